@@ -1,0 +1,59 @@
+/* The little of CUPTI's binary interface that the agent uses.
+ *
+ * NVIDIA's headers may not be redistributed, so the numbers stand here and
+ * tests/agent/test_cupti_abi.py compiles them against the real headers.
+ * Records grow at the end between releases; these offsets do not move. */
+#ifndef GPUTOP_CUPTI_ABI_H
+#define GPUTOP_CUPTI_ABI_H
+
+enum {
+    ABI_SUCCESS = 0,
+    ABI_NO_MORE_RECORDS = 12,
+    ABI_OTHER_SUBSCRIBER = 39,
+    ABI_FLUSH_FORCED = 1,
+    ABI_OLDEST_VERSION = 18, /* CUDA 11.8 */
+
+    ABI_KIND_COPY = 1,
+    ABI_KIND_MEMSET = 2,
+    ABI_KIND_KERNEL = 10,
+    ABI_KIND_PEER_COPY = 22,
+
+    /* In every kind above. */
+    ABI_START = 16,
+    ABI_END = 24,
+
+    ABI_KERNEL_REGISTERS = 6,
+    ABI_KERNEL_DEVICE = 40,
+    ABI_KERNEL_CONTEXT = 44,
+    ABI_KERNEL_STREAM = 48,
+    ABI_KERNEL_GRID = 52,
+    ABI_KERNEL_BLOCK = 64,
+    ABI_KERNEL_STATIC_SHARED = 76,
+    ABI_KERNEL_DYNAMIC_SHARED = 80,
+    ABI_KERNEL_CORRELATION = 92,
+    ABI_KERNEL_NAME = 104,
+    ABI_KERNEL_NODE = 144,
+    ABI_KERNEL_GRAPH = 156,
+
+    /* Copies, peer copies and memsets. */
+    ABI_MEMORY_BYTES = 8,
+    ABI_MEMORY_DEVICE = 32,
+    ABI_MEMORY_CONTEXT = 36,
+    ABI_MEMORY_STREAM = 40,
+
+    /* Copies and memsets. */
+    ABI_MEMORY_CORRELATION = 44,
+    ABI_MEMORY_NODE = 64,
+    ABI_MEMORY_GRAPH = 72,
+
+    /* Copies and peer copies. */
+    ABI_COPY_DIRECTION = 4,
+    ABI_COPY_SOURCE = 5,
+    ABI_COPY_DESTINATION = 6,
+
+    ABI_PEER_CORRELATION = 60,
+    ABI_PEER_NODE = 72,
+    ABI_PEER_GRAPH = 80,
+};
+
+#endif

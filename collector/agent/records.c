@@ -1,0 +1,209 @@
+#define _GNU_SOURCE
+#include "records.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cupti_abi.h"
+
+#define BUFFER_BYTES ((size_t)256 << 10)
+#define BUFFERS 256u
+#define NAME_SLOTS 16384u
+#define NAME_PROBES 32u
+#define LONGEST_NAME 16383u
+
+/* The arena is never unmapped: a late write by CUPTI to a buffer that it has
+ * handed back must not fault. A returned buffer gives up its pages instead. */
+static uint8_t *arena;
+static _Atomic bool lent[BUFFERS];
+static _Atomic pid_t owner;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    struct link *link; /* NULL between captures */
+    next_record_fn next_record;
+    uint64_t head, dropped, unfinished;
+    uint32_t names_size;
+    struct { uint32_t offset, size; } slots[NAME_SLOTS];
+} now;
+
+static uint32_t hash(const char *text, size_t length)
+{
+    uint64_t sum = length;
+    for (size_t at = 0; at < length; at += 8) {
+        uint64_t word = 0;
+        memcpy(&word, text + at, length - at < 8 ? length - at : 8);
+        sum = (sum ^ word ^ (sum >> 29)) * 0x9e3779b97f4a7c15ULL;
+    }
+    return (uint32_t)(sum >> 32);
+}
+
+/* By content, since CUPTI may reuse a name's address once its module is unloaded. */
+static uint32_t intern(const char *name)
+{
+    if (!name)
+        return LINK_NO_NAME;
+    uint32_t length = (uint32_t)strnlen(name, LONGEST_NAME);
+    uint32_t first = hash(name, length);
+    for (uint32_t probe = 0; probe < NAME_PROBES; probe++) {
+        uint32_t slot = (first + probe) % NAME_SLOTS;
+        if (now.slots[slot].size == 0) {
+            if (length + 1 > LINK_NAME_BYTES - now.names_size)
+                break;
+            memcpy(now.link->names + now.names_size, name, length);
+            now.link->names[now.names_size + length] = '\0';
+            now.slots[slot].offset = now.names_size;
+            now.slots[slot].size = length + 1;
+            now.names_size += length + 1;
+            now.link->header.names_size = now.names_size;
+        }
+        if (now.slots[slot].size == length + 1
+            && memcmp(now.link->names + now.slots[slot].offset, name, length) == 0)
+            return now.slots[slot].offset;
+    }
+    return LINK_NO_NAME;
+}
+
+#define READ(field, offset) memcpy(&(field), source + (offset), sizeof(field))
+
+static void read_kernel(const uint8_t *source, struct link_record *record)
+{
+    uint32_t static_shared, dynamic_shared;
+    const char *name;
+    READ(record->registers, ABI_KERNEL_REGISTERS);
+    READ(record->device, ABI_KERNEL_DEVICE);
+    READ(record->context, ABI_KERNEL_CONTEXT);
+    READ(record->stream, ABI_KERNEL_STREAM);
+    READ(record->grid, ABI_KERNEL_GRID);
+    READ(record->block, ABI_KERNEL_BLOCK);
+    READ(record->correlation, ABI_KERNEL_CORRELATION);
+    READ(record->node, ABI_KERNEL_NODE);
+    READ(record->graph, ABI_KERNEL_GRAPH);
+    READ(static_shared, ABI_KERNEL_STATIC_SHARED);
+    READ(dynamic_shared, ABI_KERNEL_DYNAMIC_SHARED);
+    READ(name, ABI_KERNEL_NAME);
+    record->kind = KIND_KERNEL;
+    record->shared = static_shared + dynamic_shared;
+    record->name = intern(name);
+}
+
+static void read_memory(const uint8_t *source, uint32_t kind, struct link_record *record)
+{
+    bool peer = kind == ABI_KIND_PEER_COPY;
+    READ(record->bytes, ABI_MEMORY_BYTES);
+    READ(record->device, ABI_MEMORY_DEVICE);
+    READ(record->context, ABI_MEMORY_CONTEXT);
+    READ(record->stream, ABI_MEMORY_STREAM);
+    READ(record->correlation, peer ? ABI_PEER_CORRELATION : ABI_MEMORY_CORRELATION);
+    READ(record->node, peer ? ABI_PEER_NODE : ABI_MEMORY_NODE);
+    READ(record->graph, peer ? ABI_PEER_GRAPH : ABI_MEMORY_GRAPH);
+    record->kind = kind == ABI_KIND_MEMSET ? KIND_MEMSET : KIND_COPY;
+    if (record->kind == KIND_COPY) {
+        READ(record->direction, ABI_COPY_DIRECTION);
+        READ(record->source, ABI_COPY_SOURCE);
+        READ(record->destination, ABI_COPY_DESTINATION);
+    }
+}
+
+static void keep(const uint8_t *source)
+{
+    uint32_t kind;
+    READ(kind, 0);
+    if (kind != ABI_KIND_KERNEL && kind != ABI_KIND_COPY && kind != ABI_KIND_PEER_COPY
+        && kind != ABI_KIND_MEMSET)
+        return;
+
+    struct link_record record = { .name = LINK_NO_NAME };
+    READ(record.start, ABI_START);
+    READ(record.end, ABI_END);
+    if (record.start == 0 || record.end < record.start) {
+        now.unfinished++;
+        return;
+    }
+    /* Waiting for room could hold up one of the job's threads. */
+    if (now.head - now.link->header.tail >= LINK_RECORDS) {
+        now.dropped++;
+        return;
+    }
+    if (kind == ABI_KIND_KERNEL)
+        read_kernel(source, &record);
+    else
+        read_memory(source, kind, &record);
+    now.link->ring[now.head++ % LINK_RECORDS] = record;
+}
+
+void records_lend_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
+{
+    /* With no buffer, CUPTI drops records and counts them. */
+    *buffer = NULL;
+    *size = *most_records = 0;
+    for (size_t index = 0; index < BUFFERS; index++) {
+        if (!atomic_exchange(&lent[index], true)) {
+            *buffer = arena + index * BUFFER_BYTES;
+            *size = BUFFER_BYTES;
+            return;
+        }
+    }
+}
+
+void records_take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used)
+{
+    (void)context, (void)stream, (void)size;
+    size_t index = ((uintptr_t)buffer - (uintptr_t)arena) / BUFFER_BYTES;
+    /* The buffer may be an earlier profiler's; a forked child shares the ring but not the lock. */
+    if (index >= BUFFERS || getpid() != owner)
+        return;
+
+    pthread_mutex_lock(&lock);
+    if (now.link && used) {
+        uint8_t *record = NULL;
+        int status;
+        while ((status = now.next_record(buffer, used, &record)) == ABI_SUCCESS)
+            keep(record);
+        if (status != ABI_NO_MORE_RECORDS)
+            now.unfinished++;
+        now.link->header.head = now.head;
+    }
+    pthread_mutex_unlock(&lock);
+
+    madvise(buffer, BUFFER_BYTES, MADV_DONTNEED);
+    lent[index] = false;
+}
+
+bool records_awaited(void)
+{
+    for (size_t index = 0; index < BUFFERS; index++)
+        if (lent[index])
+            return true;
+    return false;
+}
+
+bool records_open(struct link *link, next_record_fn next_record)
+{
+    if (!arena) {
+        void *memory = mmap(NULL, BUFFERS * BUFFER_BYTES, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (memory == MAP_FAILED)
+            return false;
+        madvise(memory, BUFFERS * BUFFER_BYTES, MADV_NOHUGEPAGE);
+        arena = memory;
+        owner = getpid();
+    }
+    pthread_mutex_lock(&lock);
+    memset(&now, 0, sizeof now);
+    now.link = link;
+    now.next_record = next_record;
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+void records_close(uint64_t dropped_by_cupti)
+{
+    pthread_mutex_lock(&lock);
+    now.link->header.dropped = now.dropped + dropped_by_cupti;
+    now.link->header.unfinished = now.unfinished;
+    now.link = NULL;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,176 @@
+"""Every way in which gputop can fail, each with its fix."""
+
+import msgspec
+
+from gputop.model.text import safe_text
+
+_REPORT = "Please report this, with the versions of gputop and of the driver."
+
+# code: (message, fix). docs/failures.md lists the codes.
+FAILURES: dict[str, tuple[str, str]] = {
+    "no_driver": (
+        "No NVIDIA driver was found: {cause}.",
+        "Install the driver, or start the container with --gpus all. "
+        "To look around without a GPU, run: gputop --demo",
+    ),
+    "driver_mismatch": (
+        "The NVIDIA kernel module and its library are of different versions.",
+        "The driver was upgraded while the old one was loaded. Reboot, or reload the nvidia "
+        "kernel modules; in a container, remove the image's own copy of libnvidia-ml.",
+    ),
+    "driver_error": (
+        "The NVIDIA driver {cause}.",
+        "Check that nvidia-smi works and that you may open /dev/nvidiactl; "
+        "dmesg shows the driver's own errors.",
+    ),
+    "no_gpu": (
+        "The NVIDIA driver reports no GPU.",
+        "In a container or a Slurm job, ask for one (--gpus). "
+        "To look around without a GPU, run: gputop --demo",
+    ),
+    "no_such_gpu": ("There is no GPU {index}.", "Choose from: {choices}."),
+    "no_collector": (
+        "No collector answers at {path}: {cause}.",
+        "Start one with gputop serve, or leave out --socket and gputop runs its own.",
+    ),
+    "collector_lost": (
+        "The connection to the collector ended: {cause}.",
+        "Start gputop serve again, or run gputop without it.",
+    ),
+    "untrusted_socket": (
+        "{path} is open to another user, so it was not used.",
+        "Remove it, or choose a private place with --socket.",
+    ),
+    "socket_unusable": (
+        "Cannot listen at {path}: {cause}.",
+        "Stop what is using that path, or choose another with --socket.",
+    ),
+    "protocol_mismatch": (
+        "The collector speaks protocol {theirs}, and this gputop speaks {ours}.",
+        "Restart gputop serve from the same installation as this command.",
+    ),
+    "bad_request": ("The request was refused: {cause}.", "See docs/protocol.md for the limits."),
+    "no_process": (
+        "None of your processes is using a GPU.",
+        "Start the job first, or name a process: gputop capture PID",
+    ),
+    "several_processes": (
+        "Several of your processes are using a GPU:\n{choices}",
+        "Name one or more: gputop capture PID",
+    ),
+    "no_such_process": (
+        "There is no process {pid}; it may have ended.",
+        "gputop --once lists the processes that use a GPU.",
+    ),
+    "unverified_process": (
+        "The driver's pid {pid} names no process here ({cause}).",
+        "Choose the job by its local pid, or run gputop on the host as root.",
+    ),
+    "not_cuda": (
+        "Process {pid} has not started CUDA.",
+        "Wait until it uses the GPU. If it is a launcher, capture one of its workers: "
+        "gputop --once lists them.",
+    ),
+    "not_permitted": ("You may not attach to process {pid}: {cause}.", "{fix}"),
+    "debugger_attached": (
+        "Process {pid} is being traced by process {tracer}.",
+        "Detach that debugger or tracer, then capture again.",
+    ),
+    "process_stopped": ("Process {pid} is stopped.", "Resume it first: kill -CONT {pid}"),
+    "no_safe_thread": (
+        "The CUDA driver's thread in process {pid} never came to rest, so it was left alone.",
+        "Try again once the job has finished starting up.",
+    ),
+    "unsupported_process": ("The agent cannot be loaded into process {pid}: {cause}.", "{fix}"),
+    "agent_not_loaded": (
+        "Process {pid} did not load the agent in time; it carries on untraced.",
+        "If it is busy loading libraries, try again. Otherwise it has run out of threads or "
+        "descriptors, or a policy (SELinux, AppArmor, seccomp, vm.memfd_noexec) forbids it to "
+        "run code from a memfd.",
+    ),
+    "agent_mismatch": (
+        "Process {pid} holds the agent of another gputop release (link version {version}).",
+        "Capture it with that release, or restart the job.",
+    ),
+    "agent_silent": (
+        "The agent in process {pid} stopped answering while {stage}.",
+        "The job or its GPU may be hung: check nvidia-smi and dmesg, then try again.",
+    ),
+    "capture_running": (
+        "Process {pid} is already being captured.",
+        "Wait for that capture to end, then try again.",
+    ),
+    "capture_interrupted": (
+        "gputop was held up for so long that the agent in process {pid} gave the capture up.",
+        "Capture again, and do not suspend gputop meanwhile.",
+    ),
+    "profiler_busy": (
+        "Another profiler holds CUPTI in process {pid}: torch.profiler (even one that has "
+        "ended), KINETO_USE_DAEMON, Nsight or cuda-gdb.",
+        "Use that profiler's trace, or start the job without it.",
+    ),
+    "no_cupti": (
+        "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",
+        "Run: {install}  Or set GPUTOP_CUPTI to a libcupti.so that the job can read.",
+    ),
+    "old_cupti": (
+        "The CUPTI of process {pid} is older than CUDA 11.8: {path}.",
+        "Run the job with CUDA 11.8 or later.",
+    ),
+    "cupti_error": ("{call} failed in process {pid} with CUPTI error {status}.", "{fix}"),
+    "job_out_of_memory": (
+        "Process {pid} has no room for the agent's buffers.",
+        "Raise its limit on address space (ulimit -v) by 128 MiB.",
+    ),
+    "no_kernels": (
+        "Process {pid} launched nothing on the GPU in {window}.",
+        "It may be loading data, waiting for requests, or waiting for work that it queued "
+        "earlier. Try a longer window: gputop capture {pid} -d 5s",
+    ),
+    "kernels_unfinished": (
+        "Process {pid} launched GPU work, but none had finished 3 s after the window.",
+        "Its kernels are long, deeply queued or hung. "
+        "Try a longer window: gputop capture {pid} -d 10s",
+    ),
+    "job_ended": (
+        "Process {pid} ended before any GPU work was recorded.",
+        "Capture it earlier in its run.",
+    ),
+    "output_unwritable": (
+        "Cannot write {path}: {cause}.",
+        "Free some space, or choose another file: gputop capture -o FILE",
+    ),
+    "bad_capture": (
+        "{path} cannot be read as a gputop capture: {cause}.",
+        "Check that the file is whole, and that this gputop is no older than the one that made it.",
+    ),
+    "not_recorded": (
+        "The recording holds no capture of process {pid}.",
+        "Choose another process.",
+    ),
+    "internal_error": ("gputop met an error of its own: {cause}.", _REPORT),
+}
+
+
+class Failure(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+    fix: str
+
+
+def failure(code: str, **facts: object) -> Failure:
+    """Fill in a row of the table. A list of facts becomes one line each."""
+    words = {
+        key: "\n".join(map(safe_text, fact)) if isinstance(fact, list) else safe_text(str(fact))
+        for key, fact in facts.items()
+    }
+    message, fix = FAILURES[code]
+    return Failure(code, message.format(**words), fix.format(**words))
+
+
+class GputopError(Exception):
+    """Carries a Failure up the stack."""
+
+    def __init__(self, reason: str | Failure, /, **facts: object) -> None:
+        self.failure = failure(reason, **facts) if isinstance(reason, str) else reason
+        super().__init__(self.failure.message)

@@ -1,0 +1,21 @@
+"""Makes outside text safe to print and to encode."""
+
+LONGEST_TEXT = 16384
+
+
+def _escape(character: str) -> str:
+    code = ord(character)
+    if 0xDC80 <= code <= 0xDCFF:  # a byte that was not UTF-8
+        return f"\\x{code - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode("ascii")
+
+
+def safe_text(text: str | bytes) -> str:
+    """Spell out control characters and invalid bytes, as in `\\x1b`; keep the rest."""
+    if isinstance(text, bytes):
+        text = text.decode("utf-8", "surrogateescape")
+    if len(text) > LONGEST_TEXT:
+        text = text[:LONGEST_TEXT] + "..."
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _escape(c) for c in text)

@@ -1,0 +1,69 @@
+"""Numbers as people read them. Unknown is a dash."""
+
+from collections.abc import Sequence
+
+UNKNOWN = "-"
+MICROSECOND = 1_000
+MILLISECOND = 1_000_000
+SECOND = 1_000_000_000
+TIME_UNITS = ((SECOND, "s"), (MILLISECOND, "ms"), (MICROSECOND, "µs"), (1, "ns"))
+_SIZE_UNITS = ((1 << 40, "T"), (1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K"), (1, "B"))
+
+
+def _unit(value: float, units: Sequence[tuple[int, str]]) -> tuple[int, str]:
+    return next((unit for unit in units if abs(value) >= unit[0] * 0.9995), units[-1])
+
+
+def whole(value: float | None, suffix: str = "") -> str:
+    return UNKNOWN if value is None else f"{value:.0f}{suffix}"
+
+
+def percent(value: float | None) -> str:
+    return whole(value, "%")
+
+
+def share(part: float, total: float) -> str:
+    """A percentage that does not round a small part down to nothing."""
+    if not total:
+        return UNKNOWN
+    value = 100 * part / total
+    return "<0.1%" if 0 < value < 0.1 else f"{value:.{1 if value < 9.95 else 0}f}%"
+
+
+def duration(ns: float) -> str:
+    scale, name = _unit(ns, TIME_UNITS)
+    value = ns / scale
+    return f"{value:.3g} {name}" if abs(value) < 999.5 else f"{value:,.0f} {name}"
+
+
+def _scaled(count: float, scale: int) -> str:
+    value = count / scale
+    return f"{value:.1f}" if value < 99.95 and scale >= 1 << 30 else f"{value:.0f}"
+
+
+def size(count: int | None) -> str:
+    if count is None:
+        return UNKNOWN
+    scale, name = _unit(count, _SIZE_UNITS)
+    return _scaled(count, scale) + name
+
+
+def size_of(used: int | None, total: int | None) -> str:
+    if total is None:
+        return size(used)
+    scale, _ = _unit(total, _SIZE_UNITS)
+    return f"{UNKNOWN if used is None else _scaled(used, scale)}/{size(total)}"
+
+
+def run_time(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d{hours % 24:02}h"
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
