@@ -1,0 +1,28 @@
+"""CUDA graphs, node by node."""
+
+import numpy as np
+
+from gputop.analysis.names import short_name
+from gputop.model.report import Graph, GraphNode
+from gputop.model.trace import Trace
+
+
+def graphs(trace: Trace) -> list[Graph]:
+    """Each graph that ran, with its nodes in the order in which they first started."""
+    found = []
+    members = np.flatnonzero(trace.graph)
+    members = members[np.argsort(trace.graph[members], kind="stable")]
+    numbers, firsts = np.unique(trace.graph[members], return_index=True)
+    for number, events in zip(numbers.tolist(), np.split(members, firsts[1:]), strict=False):
+        _, first, node, runs = np.unique(
+            trace.node[events], return_index=True, return_inverse=True, return_counts=True
+        )
+        mean_us = np.bincount(node, trace.end[events] - trace.start[events]) / runs / 1000
+        order = np.argsort(first)
+        names = trace.name[events[first[order]]].tolist()
+        nodes = [
+            GraphNode(short_name(trace.names[name]), round(mean, 3))
+            for name, mean in zip(names, mean_us[order].tolist(), strict=True)
+        ]
+        found.append(Graph(number, int(runs.max()), nodes))
+    return found

@@ -1,0 +1,21 @@
+"""A capture in a few words, for the timeline's title and for plain text."""
+
+from gputop.model.capture import CaptureInfo
+from gputop.model.report import Report
+from gputop.model.units import MILLISECOND, counted, duration, share
+
+
+def headline(info: CaptureInfo, report: Report) -> list[str]:
+    window_ns = info.end_ns - info.start_ns
+    if window_ns > 10 * MILLISECOND:
+        window_ns = round(window_ns, -6)
+    busy = sum(device.busy_us for device in report.devices)
+    span = sum(device.span_us for device in report.devices)
+    facts = [duration(window_ns), counted(report.kernel_count, "kernel")]
+    if report.step:
+        facts.append(f"step {duration(report.step.period_us * 1000)} ×{report.step.count:,}")
+    facts.append(f"busy {share(busy, span)}")
+    if report.graphs:
+        launches = sum(graph.launches for graph in report.graphs)
+        facts.append(counted(launches, "graph launch", "graph launches"))
+    return facts

@@ -1,0 +1,1 @@
+"""Tracing a running process through the agent."""

@@ -1,0 +1,101 @@
+"""What /proc says of the process to be traced."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputop.model.failure import GputopError
+from gputop.model.text import safe_text
+
+_DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    path: str
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path.removesuffix(" (deleted)"))
+
+
+class Job:
+    """One process, told from any later owner of its pid by its start time."""
+
+    def __init__(self, pid: int, start_ticks: int | None = None) -> None:
+        self.pid = pid
+        self.proc = Path(f"/proc/{pid}")
+        self._start_ticks = start_ticks
+        self.check()
+        # Tools such as htop show thread ids, and /proc answers to those too.
+        self.pid = int(self.status()["Tgid"])
+        if self.pid != pid:
+            self.proc, self._start_ticks = Path(f"/proc/{self.pid}"), None
+            self.check()
+
+    def check(self) -> None:
+        """Raise unless the process is still the same one, and running."""
+        try:
+            fields = (self.proc / "stat").read_bytes().rpartition(b")")[2].split()
+        except (FileNotFoundError, ProcessLookupError):
+            fields = []
+        if not fields or fields[0] in b"ZX" or self._start_ticks not in (None, int(fields[19])):
+            raise GputopError("no_such_process", pid=self.pid)
+        self._start_ticks = int(fields[19])
+        if fields[0] == b"T":
+            raise GputopError("process_stopped", pid=self.pid)
+
+    def status(self, thread: int | None = None) -> dict[str, str]:
+        path = self.proc / (f"task/{thread}/status" if thread else "status")
+        lines = (line.partition(":") for line in os.fsdecode(path.read_bytes()).split("\n"))
+        return {key: value.strip() for key, _, value in lines}
+
+    def pids(self) -> list[int]:
+        """Its pid in each namespace, ending with the one that it sees itself."""
+        return [int(pid) for pid in self.status().get("NSpid", str(self.pid)).split()]
+
+    def command(self) -> str:
+        return safe_text((self.proc / "cmdline").read_bytes().rstrip(b"\0").replace(b"\0", b" "))
+
+    def environment(self) -> dict[str, str]:
+        entries = os.fsdecode((self.proc / "environ").read_bytes()).split("\0")
+        return {key: value for key, _, value in (entry.partition("=") for entry in entries)}
+
+    def mappings(self) -> list[Mapping]:
+        mappings = []
+        for line in os.fsdecode((self.proc / "maps").read_bytes()).split("\n")[:-1]:
+            span, permissions, offset, _, _, *path = line.split(maxsplit=5)
+            start, end = (int(address, 16) for address in span.split("-"))
+            mappings.append(Mapping(start, end, permissions, int(offset, 16), "".join(path)))
+        return mappings
+
+    def driver_threads(self) -> list[int]:
+        """The threads that the CUDA driver keeps waiting in poll()."""
+        threads = []
+        for task in (self.proc / "task").iterdir():
+            try:
+                if _DRIVER_THREAD.fullmatch((task / "comm").read_bytes()):
+                    threads.append(int(task.name))
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+        return sorted(threads)
+
+    def memfds(self, name: str) -> list[Path]:
+        found = []
+        for descriptor in sorted(os.listdir(self.proc / "fd"), key=int):
+            path = self.proc / "fd" / descriptor
+            try:
+                if os.readlink(path).removesuffix(" (deleted)") == f"/memfd:{name}":
+                    found.append(path)
+            except FileNotFoundError:
+                continue
+        return found
+
+    def inside(self, path: str) -> Path:
+        """Our way to a path as the job sees it."""
+        return self.proc / "root" / path.lstrip("/")

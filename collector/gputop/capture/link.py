@@ -1,0 +1,161 @@
+"""The collector's end of the memory that it shares with an agent (agent/link.h)."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import platform
+from ctypes import c_char, c_int64, c_uint8, c_uint32, c_uint64
+from enum import IntEnum
+from pathlib import Path
+
+from gputop.capture.job import Job
+from gputop.model.failure import GputopError
+
+MAGIC = 0x706F74757067
+VERSION = 1
+HEADER_BYTES = 65536
+NAME_BYTES = 8 << 20
+RECORDS = 1 << 19
+RECORD_BYTES = 96
+LINK_BYTES = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES
+
+_FUTEX = 98 if platform.machine() == "aarch64" else 202
+_FUTEX_WAKE = 1
+_libc = ctypes.CDLL(None)
+
+
+class State(IntEnum):
+    IDLE = 0
+    PREPARING = 1
+    RECORDING = 2
+    FLUSHING = 3
+    DONE = 4
+
+
+class Outcome(IntEnum):
+    OK = 0
+    NO_CUPTI = 1
+    OLD_CUPTI = 2
+    PROFILER_BUSY = 3
+    CUPTI_ERROR = 4
+    JOB_EXITING = 5
+    NO_MEMORY = 6
+
+
+class Header(ctypes.Structure):
+    _fields_ = (
+        ("magic", c_uint64),
+        ("version", c_uint32),
+        ("pid", c_uint32),
+        ("bell", c_uint32),
+        ("request", c_uint32),
+        ("stop", c_uint32),
+        ("release", c_uint32),
+        ("pulse", c_uint64),
+        ("tail", c_uint64),
+        ("duration_ns", c_uint64),
+        ("cupti_path", c_char * 4096),
+        ("serving", c_uint32),
+        ("state", c_uint32),
+        ("head", c_uint64),
+        ("names_size", c_uint64),
+        ("window_start", c_uint64),
+        ("window_end", c_uint64),
+        ("clock_offset", c_int64),
+        ("dropped", c_uint64),
+        ("unfinished", c_uint64),
+        ("outcome", c_uint32),
+        ("cupti_status", c_uint32),
+        ("cupti_version", c_uint32),
+        ("device_count", c_uint32),
+        ("device_uuids", c_uint8 * 16 * 64),
+        ("detail", c_char * 256),
+    )
+
+
+class Link:
+    """Sole use of one agent, for one capture."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self._descriptor = path, descriptor
+        self._memory = mmap.mmap(descriptor, HEADER_BYTES)
+        self.header = Header.from_buffer(self._memory)
+        self._number = 0
+
+    @classmethod
+    def find(cls, job: Job) -> "Link | None":
+        for path in job.memfds("gputop-link"):
+            with path.open("r+b", buffering=0) as file:
+                header = Header.from_buffer_copy(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0"))
+                # A forked child inherits its parent's link, but not the agent's thread.
+                if header.magic != MAGIC or header.pid != job.pids()[-1]:
+                    continue
+                # Unsealed, the file could shrink under our mapping and crash the collector.
+                sealed = fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+                whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
+                if header.version != VERSION or not whole:
+                    raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise GputopError("capture_running", pid=job.pid) from None
+                return cls(path, os.dup(file.fileno()))
+        return None
+
+    def _ring(self) -> None:
+        self.header.bell += 1
+        bell = ctypes.byref(self.header, Header.bell.offset)
+        _libc.syscall(ctypes.c_long(_FUTEX), bell, _FUTEX_WAKE, 1, None, None, 0)
+
+    def release(self) -> None:
+        """Give up the latest capture: ours, or one whose collector died."""
+        self.header.release = self.header.request
+        self._ring()
+
+    def idle(self) -> bool:
+        return bool(self.header.serving == self.header.request and self.header.state == State.IDLE)
+
+    def request(self, duration_ns: int, cupti_path: str) -> None:
+        self.header.tail = 0
+        self.header.duration_ns = duration_ns
+        self.header.cupti_path = os.fsencode(cupti_path)
+        self._ring()  # a system call, so that the agent sees these before it sees the number
+        self._number = self.header.request = self.header.request % 0xFFFFFFFF + 1
+        self._ring()
+
+    def stop(self) -> None:
+        self.header.stop = self._number
+        self._ring()
+
+    def state(self) -> State:
+        """How far our capture is. Asking also tells the agent that we are still here."""
+        self.header.pulse += 1
+        return State(self.header.state) if self.header.serving == self._number else State.PREPARING
+
+    def alive(self) -> bool:
+        """False once the job has exited or called exec."""
+        try:
+            return os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
+        except OSError:
+            return False
+
+    def take_records(self, most: int) -> bytes:
+        if self.header.serving != self._number:
+            return b""
+        slot = self.header.tail % RECORDS
+        count = max(0, min(self.header.head - self.header.tail, RECORDS - slot, most))
+        offset = HEADER_BYTES + NAME_BYTES + slot * RECORD_BYTES
+        records = os.pread(self._descriptor, count * RECORD_BYTES, offset)
+        self.header.tail += count
+        return records
+
+    def name_at(self, offset: int) -> bytes:
+        if offset >= NAME_BYTES:
+            return b""
+        return os.pread(self._descriptor, 16384, HEADER_BYTES + offset).partition(b"\0")[0]
+
+    def close(self) -> None:
+        self.release()
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # the mapping holds a copy of the descriptor
+        os.close(self._descriptor)

@@ -1,0 +1,74 @@
+"""Holds one thread of another process still."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+GENERAL_REGISTERS = 1
+_DETACH, _GETREGSET, _SETREGSET = 17, 0x4204, 0x4205
+_SEIZE, _INTERRUPT, _GETSIGMASK = 0x4206, 0x4207, 0x420A
+_EVENT_STOP = 128
+_ALL_THREADS = 0x40000000  # __WALL
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.ptrace.argtypes = (ctypes.c_long,) * 4
+_libc.ptrace.restype = ctypes.c_long
+
+
+def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> None:
+    if _libc.ptrace(request, thread, address, data) == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+class HeldThread:
+    def __init__(self, thread: int) -> None:
+        self.id = thread
+
+    def _transfer(self, request: int, regset: int, content: bytes) -> bytes:
+        buffer = ctypes.create_string_buffer(content, len(content))
+        vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), len(content))
+        _ptrace(request, self.id, regset, ctypes.addressof(vector))
+        return buffer.raw[: vector[1]]
+
+    def read(self, regset: int) -> bytes:
+        return self._transfer(_GETREGSET, regset, bytes(65536))
+
+    def write(self, regset: int, content: bytes) -> None:
+        self._transfer(_SETREGSET, regset, content)
+
+    def signal_mask(self) -> int:
+        mask = ctypes.c_uint64()
+        _ptrace(_GETSIGMASK, self.id, ctypes.sizeof(mask), ctypes.addressof(mask))
+        return mask.value
+
+
+def _wait_for_stop(thread: int, deadline: float) -> int:
+    # WNOWAIT leaves a signal with the thread, so that it is delivered even if we are killed now.
+    options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_THREADS
+    while not (event := os.waitid(os.P_PID, thread, options)):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.0001)
+    if event.si_code in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED):
+        raise ProcessLookupError
+    return event.si_status
+
+
+@contextmanager
+def hold(thread: int, deadline: float) -> Iterator[HeldThread | None]:
+    """Stop a thread for the block. Gives None if a signal stopped it first, and passes that on.
+
+    Call this from a thread that ends soon after. A tracee that died or never stopped cannot be
+    detached; the kernel lets it go when the tracing thread ends.
+    """
+    _ptrace(_SEIZE, thread)
+    _ptrace(_INTERRUPT, thread)
+    event, stop_signal = divmod(_wait_for_stop(thread, deadline), 256)
+    try:
+        yield HeldThread(thread) if (event, stop_signal) == (_EVENT_STOP, signal.SIGTRAP) else None
+    finally:
+        with suppress(ProcessLookupError):
+            _ptrace(_DETACH, thread, 0, 0 if event else stop_signal)

@@ -1,0 +1,41 @@
+"""Runs the real capture code in the test's process."""
+
+import threading
+
+import pytest
+
+from gputop.capture.session import capture
+from gputop.model.capture import RECORDING, CaptureInfo, Chunk, Target
+from gputop.model.failure import GputopError
+from gputop.model.trace import Trace
+
+
+def events(pid, seconds=0.3, start_ticks=None, start_ns=None):
+    return capture(Target(pid, start_ticks), int(seconds * 1e9), start_ns, threading.Event())
+
+
+def trace_of(job, *orders, seconds=0.3, during=None, **options):
+    """Capture the job, giving it the orders inside the window."""
+    chunks = []
+    for item in events(job.pid, seconds, **options):
+        if item == RECORDING:
+            for order in orders:
+                job.order(order)
+            if during:
+                during()
+        elif isinstance(item, Chunk):
+            chunks.append(item)
+        elif isinstance(item, CaptureInfo):
+            return Trace.from_chunks(item, chunks)
+    raise AssertionError("the capture gave no result")
+
+
+def failure_of(job, *orders, **options):
+    with pytest.raises(GputopError) as raised:
+        trace_of(job, *orders, **options)
+    assert raised.value.failure.fix
+    return raised.value.failure
+
+
+def names(trace):
+    return [trace.names[name] for name in trace.name]

@@ -1,0 +1,34 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.fakes.machine import Machine, build
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("fakes"))
+
+
+@pytest.fixture
+def machine(built):
+    # Not tmp_path, which is too long for a socket's address.
+    folder = Path(tempfile.mkdtemp(prefix="gputop-test-"))
+    machine = Machine(built, folder)
+    yield machine
+    machine.close()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(autouse=True)
+def private_places(tmp_path, monkeypatch):
+    """No test finds a collector that it did not start, or writes to the real home."""
+    monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.delenv("GPUTOP_CUPTI", raising=False)

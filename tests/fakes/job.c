@@ -1,0 +1,130 @@
+/* A stand-in CUDA program. It takes one order a line on stdin and answers each with a line. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+void *driver_thread(void *pipes);
+
+#define GEMM "_ZN4blas4gemmIfLi128EEEvPKT_PS1_i"
+#define SOFTMAX "_Z7softmaxPfi"
+#define ADAM "adam_step"
+
+static _Atomic long signals;
+
+static uint64_t launch(uint32_t kind, const char *name, uint32_t stream, uint64_t start, uint64_t ns)
+{
+    driver_launch(&(struct work){ .kind = kind, .name = name, .stream = stream, .start = start,
+                                  .end = start + ns, .bytes = 4096 });
+    return start + ns;
+}
+
+static void *train(void *unused)
+{
+    for (uint64_t time = driver_now();; time += 2000000) {
+        while (driver_now() < time + 2000000)
+            usleep(500);
+        uint64_t at = launch(WORK_COPY, NULL, 7, time, 100000);
+        at = launch(WORK_KERNEL, GEMM, 7, at, 600000);
+        at = launch(WORK_KERNEL, SOFTMAX, 7, at + 1000, 200000);
+        at = launch(WORK_KERNEL, GEMM, 7, at + 1000, 500000);
+        launch(WORK_KERNEL, ADAM, 9, at + 1000, 300000);
+    }
+    return unused;
+}
+
+static void *burst(void *count)
+{
+    for (long n = 0; n < (long)count; n++)
+        launch(WORK_KERNEL, n % 2 ? SOFTMAX : GEMM, 7, driver_now() - 1000, 50);
+    return NULL;
+}
+
+static void on_signal(int number)
+{
+    (void)number;
+    signals++;
+}
+
+static void hold_loader(void)
+{
+    dlopen("libslow.so", RTLD_NOW);
+}
+
+int main(void)
+{
+    int ask[2], answer[2];
+    if (pipe(ask) || pipe(answer))
+        return 1;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* for machines with Yama */
+    if (!getenv("FAKE_NO_CUPTI") && !dlopen("libcupti.so.13", RTLD_NOW | RTLD_GLOBAL))
+        return 1;
+    sigaction(SIGRTMIN, &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_RESTART }, NULL);
+    pthread_t driver, threads[4];
+    pthread_create(&driver, NULL, driver_thread, (int[]){ ask[0], answer[1] });
+
+    char line[256];
+    while (fgets(line, sizeof line, stdin)) {
+        char order[32] = "", byte;
+        long number = 0, result = 0;
+        int length = 0;
+        sscanf(line, "%31s %n%ld", order, &length, &number);
+        uint64_t past = driver_now() - 1000000;
+        if (!strcmp(order, "check")) {
+            result = write(ask[1], "?", 1) == 1 && read(answer[0], &byte, 1) == 1;
+        } else if (!strcmp(order, "train")) {
+            pthread_create(threads, NULL, train, NULL);
+        } else if (!strcmp(order, "burst")) {
+            burst((void *)number);
+        } else if (!strcmp(order, "threads")) {
+            for (int n = 0; n < 4; n++)
+                pthread_create(threads + n, NULL, burst, (void *)number);
+            for (int n = 0; n < 4; n++)
+                pthread_join(threads[n], NULL);
+        } else if (!strcmp(order, "named")) {
+            line[strlen(line) - 1] = '\0';
+            launch(WORK_KERNEL, strdup(line + length), 7, past, 1000);
+        } else if (!strcmp(order, "long")) {
+            launch(WORK_KERNEL, GEMM, 7, driver_now(), (uint64_t)number * 1000000);
+        } else if (!strcmp(order, "memory")) {
+            launch(WORK_COPY, NULL, 7, past, 1000);
+            launch(WORK_MEMSET, NULL, 8, past + 2000, 1000);
+            launch(WORK_PEER_COPY, NULL, 9, past + 4000, 1000);
+        } else if (!strcmp(order, "graph")) {
+            for (uint64_t n = 0; n < (uint64_t)number * 3; n++)
+                driver_launch(&(struct work){
+                    .kind = WORK_KERNEL, .name = n % 3 ? GEMM : SOFTMAX, .stream = 7, .graph = 5,
+                    .node = (4ULL << 32) + n % 3, .start = past + n * 4000,
+                    .end = past + n * 4000 + 1000 * (n % 3 + 1) });
+        } else if (!strcmp(order, "subscribed")) {
+            result = ((int (*)(void))dlsym(RTLD_DEFAULT, "fake_cupti_subscribed"))();
+        } else if (!strcmp(order, "signal")) {
+            for (long n = 0; n < number; n++, usleep(100))
+                pthread_kill(driver, SIGRTMIN);
+        } else if (!strcmp(order, "signals")) {
+            result = signals;
+        } else if (!strcmp(order, "fork")) {
+            int status;
+            if (fork() == 0)
+                exit(0);
+            result = wait(&status) > 0 && status == 0;
+        } else if (!strcmp(order, "loader")) {
+            hold_loader();
+        } else if (!strcmp(order, "exec")) {
+            execlp("cat", "cat", (char *)NULL);
+        } else {
+            return 2;
+        }
+        printf("%ld\n", result);
+        fflush(stdout);
+    }
+    return 0;
+}

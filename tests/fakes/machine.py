@@ -1,0 +1,139 @@
+"""Builds the stand-in libraries, and runs gputop and stand-in jobs against them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+FAKES = Path(__file__).parent
+ROOT = FAKES.parents[1]
+GPUTOP = [sys.executable, "-m", "gputop"]
+CC = os.environ.get("GPUTOP_TEST_CC", "").split() or [sys.executable, "-m", "ziglang", "cc"]
+FLAGS = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror"]
+
+
+def build(folder, compiler=CC):
+    def compile_(output, *arguments):
+        (folder / output).parent.mkdir(exist_ok=True)
+        command = [*compiler, *FLAGS, *arguments, "-ldl", "-lpthread", "-o", folder / output]
+        subprocess.run(command, check=True, cwd=FAKES)
+
+    def library(output, *arguments):
+        compile_(output, "-shared", "-fPIC", f"-Wl,-soname,{Path(output).name}", *arguments)
+
+    library("libcuda.so.1", "driver.c")
+    library("libcupti.so.13", "cupti.c", folder / "libcuda.so.1")
+    library("libslow.so", "slow.c")
+    library("nvml/libnvidia-ml.so.1", "nvml.c")
+    library("old-nvml/libnvidia-ml.so.1", "nvml.c", "-DOLD_DRIVER")
+    compile_("job", "job.c", "driver_thread.c", folder / "libcuda.so.1")
+    return folder
+
+
+def wait_for(condition, seconds=20):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"never came true: {condition}"
+        time.sleep(0.01)
+    return value
+
+
+class Job:
+    def __init__(self, command, environment, **options):
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            command, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, **options
+        )
+        self.pid = self.process.pid
+        assert self.order("check") == 1
+
+    def send(self, line):
+        self.process.stdin.write(os.fsencode(line) + b"\n")
+
+    def answer(self):
+        return int(self.process.stdout.readline())
+
+    def order(self, line):
+        self.send(line)
+        return self.answer()
+
+    def threads(self):
+        tasks = Path(f"/proc/{self.pid}/task").iterdir()
+        return {int(task.name): (task / "comm").read_text().strip() for task in tasks}
+
+    def finish(self):
+        """Check that the job is unharmed, that it exits cleanly and that nothing was printed."""
+        assert self.order("check") == 1
+        assert self.process.communicate(timeout=20) == (b"", b"")
+        assert self.process.returncode == 0
+
+
+class Machine:
+    """A private world: its own GPUs, home and collector socket."""
+
+    def __init__(self, built, folder):
+        self.built, self.folder = built, folder
+        self.socket = folder / "run/collector.sock"
+        self.captures = folder / "home/.local/share/gputop/captures"
+        self._children = []
+        self._state = {}
+        (folder / "lib").mkdir()
+        self.install_driver("nvml")
+        self.environment = {
+            "LD_LIBRARY_PATH": str(folder / "lib"),
+            "HOME": str(folder / "home"),
+            "GPUTOP_RUNTIME_DIR": str(self.socket.parent),
+            "PATH": os.environ["PATH"],
+            "LANG": "C.UTF-8",
+        }
+
+    def install_driver(self, name):
+        shutil.copy(self.built / name / "libnvidia-ml.so.1", self.folder / "lib")
+
+    def set(self, key, *values, gpu=0, item=None):
+        self._state[key, gpu, item] = values
+        lines = [" ".join(map(str, (k, g, *v))) for (k, g, _), v in self._state.items()]
+        (self.folder / "lib/next").write_text("\n".join(lines) + "\n")
+        (self.folder / "lib/next").replace(self.folder / "lib/state")
+
+    def list_process(self, pid, gpu=1, memory=3 << 30, sm=91):
+        self.set("process", pid, memory, sm, gpu=gpu, item=pid)
+
+    def job(self, *arguments, listed=True, prefix=(), **variables):
+        environment = {"LD_LIBRARY_PATH": str(self.built), "PATH": os.environ["PATH"], **variables}
+        job = Job([*prefix, "./job", *arguments], environment, cwd=self.built)
+        self._children.append(job.process)
+        if listed:
+            self.list_process(job.pid)
+        return job
+
+    def start(self, *arguments, program=GPUTOP, **options):
+        pipe = subprocess.PIPE
+        defaults = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, "text": True}
+        options = defaults | {"env": self.environment, "cwd": self.folder} | options
+        self._children.append(subprocess.Popen([*program, *map(str, arguments)], **options))
+        return self._children[-1]
+
+    def run(self, *arguments, **options):
+        process = self.start(*arguments, **options)
+        stdout, stderr = process.communicate(timeout=60)
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def json(self, *arguments, status=0, **options):
+        result = self.run(*arguments, "--json", **options)
+        assert result.returncode == status, result.stdout + result.stderr
+        return json.loads(result.stdout)
+
+    def serve(self, *arguments):
+        process = self.start("serve", *arguments)
+        assert "listening" in process.stderr.readline()
+        return process
+
+    def close(self):
+        for child in reversed(self._children):
+            with child:
+                child.kill()
