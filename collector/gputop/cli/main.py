@@ -1,0 +1,47 @@
+"""The `gputop` command."""
+
+import io
+import os
+import signal
+import sys
+
+from gputop.cli.arguments import parse
+from gputop.cli.output import print_failure, print_json
+from gputop.model.failure import GputopError
+
+
+def _run(arguments: list[str] | None) -> int:
+    options = parse(arguments)
+    try:
+        # Each command loads only what it needs.
+        if options.command == "capture":
+            from gputop.cli.capture import run
+        elif options.command == "serve":
+            from gputop.cli.serve import run
+        else:
+            from gputop.cli.monitor import run
+        return run(options)
+    except GputopError as error:
+        if options.json:
+            print_json({"error": error.failure})
+        else:
+            print_failure(error.failure)
+        return 1
+
+
+def main(arguments: list[str] | None = None) -> int:
+    # numpy is used for no linear algebra, and its thread for each core is slow to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # Python would try to flush the rest at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return 0
+        print(f"gputop: {error}. Check where its output goes.", file=sys.stderr)
+        return 1

@@ -1,0 +1,102 @@
+"""`gputop`: the monitor, on screen, as a plain table or as JSON."""
+
+import argparse
+import asyncio
+import itertools
+import os
+import select
+import stat
+import sys
+import time
+
+from gputop.cli.output import print_json, table
+from gputop.model.columns import GPU_COLUMNS, PROCESS_COLUMNS, gpu_label
+from gputop.model.failure import GputopError
+from gputop.model.snapshot import Selection, Snapshot
+from gputop.model.units import UNKNOWN
+from gputop.service.client import connect
+
+
+def as_text(snapshot: Snapshot) -> str:
+    title = [
+        *(["RECORDING"] if snapshot.recording else []),
+        snapshot.host,
+        f"driver {snapshot.driver_version or UNKNOWN}",
+        f"CUDA {snapshot.cuda_version or UNKNOWN}",
+        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(snapshot.time)),
+    ]
+    gpus = [[column.title for column in GPU_COLUMNS]] + [
+        [gpu_label(gpu), gpu.error] if gpu.error else [column.text(gpu) for column in GPU_COLUMNS]
+        for gpu in snapshot.gpus
+    ]
+    lines = ["  ".join(title), "", *table(gpus, [column.left for column in GPU_COLUMNS]), ""]
+    if not snapshot.processes:
+        return "\n".join([*lines, "No GPU processes."])
+    processes = [[column.title for column in PROCESS_COLUMNS]] + [
+        [column.text(process) for column in PROCESS_COLUMNS] for process in snapshot.processes
+    ]
+    return "\n".join(lines + table(processes, [column.left for column in PROCESS_COLUMNS]))
+
+
+def _check(snapshot: Snapshot, selection: Selection) -> Snapshot:
+    if fault := selection.fault_in(snapshot):
+        raise GputopError(fault)
+    return snapshot
+
+
+def _end_with_reader() -> None:
+    """Stop when the pipe's reader leaves, rather than at the next write, an interval later."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    if task and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+        watch = select.epoll()
+        watch.register(sys.stdout, 0)  # errors are always reported
+
+        def end() -> None:
+            loop.remove_reader(watch)
+            task.cancel()
+
+        loop.add_reader(watch, end)
+
+
+async def _print(options: argparse.Namespace, selection: Selection, count: int | None) -> None:
+    _end_with_reader()
+    period = max(options.interval, options.window or 0)
+    async with connect(options.socket, interval_s=period, demo=options.demo) as client:
+        client.subscribe(options.window or options.interval)
+        if options.window:
+            _check(await client.snapshot(), selection)
+        for number in range(count) if count else itertools.count():
+            snapshot = selection.of(_check(await client.snapshot(), selection))
+            if options.json:
+                print_json(snapshot)
+            else:
+                print("\n" * bool(number) + as_text(snapshot), flush=True)
+            if options.window and number == 0 and count != 1:
+                client.subscribe(options.interval)
+                await client.snapshot()  # a subscription starts with the sample just printed
+
+
+def run(options: argparse.Namespace) -> int:
+    selection = Selection(frozenset(options.gpu), frozenset(options.user), frozenset(options.pid))
+    terminal = os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
+    if terminal and not (options.once or options.count or options.json or options.window):
+        from gputop_tui.launch import launch
+        from gputop_tui.settings import Settings
+
+        ascii_only = options.ascii or "utf" not in sys.stdout.encoding.lower()
+        return launch(
+            Settings(
+                options.socket,
+                options.interval,
+                options.demo,
+                selection,
+                ascii_only,
+                options.readonly,
+            )
+        )
+    endless = options.json and not options.once
+    try:
+        asyncio.run(_print(options, selection, options.count or (None if endless else 1)))
+    except asyncio.CancelledError:
+        raise BrokenPipeError from None
+    return 0

@@ -1,0 +1,42 @@
+"""Results to stdout; progress and errors to stderr."""
+
+import sys
+import unicodedata
+from collections.abc import Sequence
+
+import msgspec
+
+from gputop.model.failure import Failure
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_failure(failure: Failure) -> None:
+    note(f"gputop: {failure.message}\n{failure.fix}")
+
+
+def _cells(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def table(rows: Sequence[Sequence[str]], left: Sequence[bool]) -> list[str]:
+    """Aligned lines. A row with fewer cells ends in one that runs on."""
+    widths = [
+        max(_cells(row[n]) for row in rows if len(row) == len(left) or n < len(row) - 1)
+        for n in range(len(left))
+    ]
+    lines = []
+    for row in rows:
+        padded = (
+            cell + " " * (width - _cells(cell)) if flush else " " * (width - _cells(cell)) + cell
+            for cell, width, flush in zip(row, widths, left, strict=False)
+        )
+        lines.append("  ".join(padded).rstrip())
+    return lines

@@ -1,0 +1,66 @@
+"""Where captures go, and writing them whole or not at all."""
+
+import errno
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+from gputop.model.failure import GputopError
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GputopError("output_unwritable", path=path, cause=error.strerror or error) from None
+
+
+def new_capture_path(pid: int) -> Path:
+    """An unused name in the user's captures folder."""
+    folder = platformdirs.user_data_path("gputop") / "captures"
+    with _explained(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    seconds, rest = divmod(time.time_ns(), 10**9)
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
+    return folder / f"{stamp}.{rest // 10**6:03}-{pid}.json.gz"
+
+
+def _beside(path: Path) -> tuple[Path, Path]:
+    """The file that a path leads to, and a temporary name next to it."""
+    final = Path(os.path.realpath(path))
+    if final.exists() and not final.is_file():
+        raise OSError(
+            errno.EINVAL, "it is a folder" if final.is_dir() else "it is not a plain file"
+        )
+    if final.exists() and not os.access(final, os.W_OK):
+        raise OSError(errno.EACCES, "it is read-only")
+    return final, final.with_name(f".gputop-{secrets.token_hex(4)}.partial")
+
+
+def check_writable(path: Path) -> None:
+    """Raise now what saving would raise after the capture."""
+    with _explained(path):
+        _, partial = _beside(path)
+        partial.touch(exist_ok=False)
+        partial.unlink()
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    with _explained(path):
+        final, partial = _beside(path)
+        try:
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(final)
+        finally:
+            partial.unlink(missing_ok=True)

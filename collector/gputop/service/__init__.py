@@ -1,0 +1,1 @@
+"""The collector, its socket protocol and its client."""

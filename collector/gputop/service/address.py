@@ -1,0 +1,34 @@
+"""Where collectors listen, and whose sockets can be trusted."""
+
+import asyncio
+import os
+import socket
+import struct
+from pathlib import Path
+
+_NAME = "collector.sock"
+_ROOT_FOLDER = Path("/run/gputop")
+
+
+def own_socket() -> Path:
+    """The same from a login, from cron and after a logout, so it avoids XDG_RUNTIME_DIR."""
+    if folder := os.environ.get("GPUTOP_RUNTIME_DIR"):
+        return Path(folder, _NAME)
+    if os.geteuid() == 0 and os.access(_ROOT_FOLDER.parent, os.W_OK):
+        return _ROOT_FOLDER / _NAME
+    return Path(f"/tmp/gputop-{os.geteuid()}", _NAME)
+
+
+def usual_sockets() -> list[Path]:
+    """The user's own collector, then root's."""
+    if os.environ.get("GPUTOP_RUNTIME_DIR"):
+        return [own_socket()]
+    return list(dict.fromkeys((own_socket(), _ROOT_FOLDER / _NAME)))
+
+
+def trusted(writer: asyncio.StreamWriter) -> bool:
+    """Whether the other end of a connection is this user or root."""
+    credentials = writer.get_extra_info("socket").getsockopt(
+        socket.SOL_SOCKET, socket.SO_PEERCRED, 12
+    )
+    return struct.unpack("iII", credentials)[1] in (0, os.geteuid())

@@ -1,0 +1,170 @@
+"""The one way to a collector, wherever it runs."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputop.model.capture import CaptureInfo, Chunk, Target
+from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.snapshot import Snapshot
+from gputop.service import protocol
+from gputop.service.address import trusted, usual_sockets
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+_HELLO_PATIENCE_S = 3.0
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A capture as it arrived; Trace.from_chunks puts it together."""
+
+    info: CaptureInfo
+    chunks: list[Chunk]
+
+
+class Client:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._numbers = itertools.count(1)
+        self._captures: dict[int, asyncio.Queue[protocol.CaptureNews | Failure]] = {}
+        self._latest: Snapshot | None = None
+        self._lost: Failure | None = None
+        self._news = asyncio.Event()
+        self._receiving = asyncio.create_task(self._receive())
+
+    async def _receive(self) -> None:
+        try:
+            while not isinstance(
+                reply := await protocol.read_reply(self._reader), protocol.Refused
+            ):
+                if isinstance(reply, protocol.Sample):
+                    self._latest = reply.snapshot
+                    self._news.set()
+                elif isinstance(reply, protocol.CaptureNews) and reply.id in self._captures:
+                    self._captures[reply.id].put_nowait(reply)
+            self._lost = reply.error
+        except (EOFError, OSError):
+            self._lost = failure("collector_lost", cause="it has stopped")
+        except ValueError as error:
+            self._lost = failure("collector_lost", cause=f"it sent a bad message ({error})")
+        self._news.set()
+        for queue in self._captures.values():
+            queue.put_nowait(self._lost)
+
+    def _send(self, request: protocol.Request) -> None:
+        if self._lost:
+            raise GputopError(self._lost)
+        self._writer.write(protocol.frame(request))
+
+    def subscribe(self, interval_s: float) -> None:
+        self._send(protocol.Subscribe(interval_s))
+
+    async def snapshot(self) -> Snapshot:
+        """The newest snapshot not yet returned. Call subscribe first."""
+        while self._latest is None:
+            if self._lost:
+                raise GputopError(self._lost)
+            self._news.clear()
+            await self._news.wait()
+        snapshot, self._latest = self._latest, None
+        return snapshot
+
+    async def capture(
+        self,
+        targets: Sequence[Target],
+        duration_ns: int,
+        on_stage: Callable[[int, str], None] | None = None,
+        start_ns: int | None = None,
+    ) -> dict[int, Captured | Failure]:
+        """Trace the processes side by side. Cancelling the task cancels the capture."""
+        number = next(self._numbers)
+        self._send(protocol.StartCapture(number, list(targets), duration_ns, start_ns))
+        queue = self._captures[number] = asyncio.Queue()
+        chunks: dict[int, list[Chunk]] = {target.pid: [] for target in targets}
+        results: dict[int, Captured | Failure] = {}
+        try:
+            while len(results) < len(chunks):
+                news = await queue.get()
+                if isinstance(news, Failure):
+                    results = dict.fromkeys(chunks, news) | results
+                elif isinstance(news, protocol.Events):
+                    chunks[news.pid].append(news.chunk)
+                elif isinstance(news, protocol.Done):
+                    results[news.pid] = Captured(news.info, chunks[news.pid])
+                elif isinstance(news, protocol.Failed):
+                    results[news.pid] = news.error
+                elif isinstance(news, protocol.Stage) and on_stage:
+                    on_stage(news.pid, news.stage)
+        except asyncio.CancelledError:
+            if not self._lost and not self._writer.is_closing():
+                self._send(protocol.Cancel(number))
+            raise
+        finally:
+            del self._captures[number]
+        return {pid: results[pid] for pid in chunks}
+
+    def close(self) -> None:
+        self._receiving.cancel()
+        self._writer.close()
+
+
+async def _greet(streams: Streams, where: object) -> Streams:
+    reader, writer = streams
+    try:
+        if not trusted(writer):
+            raise GputopError("untrusted_socket", path=where)
+        try:
+            hello = await asyncio.wait_for(protocol.read_reply(reader), _HELLO_PATIENCE_S)
+        except (asyncio.TimeoutError, EOFError, OSError, ValueError):
+            hello = None
+        if not isinstance(hello, protocol.Hello):
+            raise GputopError("no_collector", path=where, cause="it sent no greeting")
+        if hello.protocol != protocol.PROTOCOL:
+            raise GputopError("protocol_mismatch", theirs=hello.protocol, ours=protocol.PROTOCOL)
+    except BaseException:
+        writer.close()
+        raise
+    return streams
+
+
+async def _dial(path: Path) -> Streams:
+    try:
+        streams = await asyncio.open_unix_connection(path)
+    except OSError as error:
+        raise GputopError("no_collector", path=path, cause=error.strerror or error) from None
+    return await _greet(streams, path)
+
+
+async def _dial_usual() -> Streams | None:
+    for path in usual_sockets():
+        try:
+            return await _dial(path)
+        except GputopError:
+            continue  # absent, stale or somebody else's: our own collector serves as well
+    return None
+
+
+async def _start_own(stack: AsyncExitStack, interval_s: float, demo: bool) -> Streams:
+    # A client of a running collector has no need to load NVML or psutil.
+    from gputop.service.collector import Collector
+    from gputop.service.demo import demo_collector
+
+    collector = demo_collector(interval_s) if demo else Collector(interval_s)
+    stack.push_async_callback(collector.close)
+    return await _greet(await collector.connect(), "this process")
+
+
+@asynccontextmanager
+async def connect(
+    socket: Path | None = None, *, interval_s: float = 1.0, demo: bool = False
+) -> AsyncIterator[Client]:
+    """A client of the collector at `socket`, else of a running one, else of one started here."""
+    async with AsyncExitStack() as stack:
+        streams = None if demo else await (_dial(socket) if socket else _dial_usual())
+        client = Client(*(streams or await _start_own(stack, interval_s, demo)))
+        stack.callback(client.close)
+        yield client

@@ -1,0 +1,45 @@
+"""The collector: one sampler, and a peer for each client."""
+
+import asyncio
+import socket
+from collections.abc import Coroutine
+from typing import Any
+
+from gputop.capture.session import capture
+from gputop.service.peer import Peer, Tracer
+from gputop.service.sampler import Sampler, Source
+from gputop.sources.live import LiveSource
+
+
+class Collector:
+    """Starts sampling at once, on the running event loop."""
+
+    def __init__(
+        self, interval_s: float, source: Source | None = None, tracer: Tracer = capture
+    ) -> None:
+        self._source = source or LiveSource()
+        self._tracer = tracer
+        self._captured_pids: set[int] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.sampler = Sampler(self._source, interval_s)
+        self._spawn(self.sampler.run())
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._spawn(Peer(reader, writer, self.sampler, self._tracer, self._captured_pids).serve())
+
+    async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """A connection from inside this process, which needs no file."""
+        ours, theirs = socket.socketpair()
+        self.accept(*await asyncio.open_unix_connection(sock=ours))
+        return await asyncio.open_unix_connection(sock=theirs)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._source.close()

@@ -1,0 +1,100 @@
+"""The messages between a collector and its clients. docs/protocol.md describes them."""
+
+import asyncio
+import struct
+
+import msgspec
+
+from gputop.model.capture import CaptureInfo, Chunk, Target
+from gputop.model.failure import Failure
+from gputop.model.snapshot import Snapshot
+
+PROTOCOL = 1
+SHORTEST_INTERVAL_S = 0.1
+LONGEST_INTERVAL_S = 86400.0
+MOST_TARGETS = 64
+LARGEST_REQUEST = 64 << 10
+LARGEST_REPLY = 256 << 20
+
+_LENGTH = struct.Struct(">I")
+
+
+class Message(msgspec.Struct, frozen=True, tag_field="type"):
+    pass
+
+
+class Subscribe(Message, frozen=True, tag="subscribe"):
+    interval_s: float
+
+
+class StartCapture(Message, frozen=True, tag="capture"):
+    id: int
+    targets: list[Target]
+    duration_ns: int
+    start_ns: int | None = None
+
+
+class Cancel(Message, frozen=True, tag="cancel"):
+    id: int
+
+
+class Hello(Message, frozen=True, tag="hello"):
+    protocol: int
+    version: str
+
+
+class Sample(Message, frozen=True, tag="sample"):
+    snapshot: Snapshot
+
+
+class Refused(Message, frozen=True, tag="refused"):
+    error: Failure
+
+
+class CaptureNews(Message, frozen=True):
+    id: int
+    pid: int
+
+
+class Stage(CaptureNews, frozen=True, tag="stage"):
+    stage: str
+
+
+class Events(CaptureNews, frozen=True, tag="events"):
+    chunk: Chunk
+
+
+class Done(CaptureNews, frozen=True, tag="done"):
+    info: CaptureInfo
+
+
+class Failed(CaptureNews, frozen=True, tag="failed"):
+    error: Failure
+
+
+Request = Subscribe | StartCapture | Cancel
+Reply = Hello | Sample | Refused | Stage | Events | Done | Failed
+
+_requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+_replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+
+
+def frame(message: Message) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+async def _read_frame(reader: asyncio.StreamReader, largest: int) -> bytes:
+    (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
+    if length > largest:
+        raise ValueError(f"a message of {length} bytes is over the limit of {largest}")
+    return await reader.readexactly(length)
+
+
+async def read_request(reader: asyncio.StreamReader) -> Request:
+    """Raises EOFError at the end of the stream, and ValueError for a bad message."""
+    return _requests.decode(await _read_frame(reader, LARGEST_REQUEST))
+
+
+async def read_reply(reader: asyncio.StreamReader) -> Reply:
+    return _replies.decode(await _read_frame(reader, LARGEST_REPLY))

@@ -1,0 +1,93 @@
+"""Samples one source for any number of subscribers."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Protocol
+
+from gputop.model.failure import failure
+from gputop.model.snapshot import Snapshot
+
+_UNSETTLED_INTERVAL_S = 0.3
+
+
+class Source(Protocol):
+    @property
+    def unsettled(self) -> bool: ...
+
+    async def sample(self) -> Snapshot: ...
+
+    def close(self) -> None: ...
+
+
+def _trouble(snapshot: Snapshot) -> list[object]:
+    return [snapshot.error, *(gpu.error for gpu in snapshot.gpus)]
+
+
+class Sampler:
+    """Keeps only the latest snapshot, so a slow subscriber skips some and costs nothing."""
+
+    def __init__(self, source: Source, interval_s: float) -> None:
+        self._source, self._interval_s = source, interval_s
+        self._wanted: dict[object, float] = {}
+        self._rescheduled = asyncio.Event()
+        self._sampled = asyncio.Event()
+        self._began = 0.0
+        self.latest: Snapshot | None = None
+
+    def _period(self) -> float:
+        return min([self._interval_s, *self._wanted.values()])
+
+    async def _sample(self) -> Snapshot:
+        try:
+            return await self._source.sample()
+        except Exception as error:  # clients must hear of it, not wait for ever
+            return Snapshot(
+                time=time.time(), host="", error=failure("internal_error", cause=repr(error))
+            )
+
+    async def run(self) -> None:
+        while True:
+            began = time.monotonic()
+            snapshot = await self._sample()
+            # The first sample includes opening the driver; rates count from its end.
+            self._began = began if self.latest else time.monotonic()
+            self.latest = snapshot
+            self._sampled.set()
+            self._sampled.clear()
+            await self._wait_for_turn()
+
+    async def _wait_for_turn(self) -> None:
+        while True:
+            period = self._period()
+            if self._source.unsettled:
+                period = min(period, _UNSETTLED_INTERVAL_S)
+            self._rescheduled.clear()
+            with suppress(asyncio.TimeoutError):
+                left = self._began + period - time.monotonic()
+                await asyncio.wait_for(self._rescheduled.wait(), max(left, 0.001))
+                continue
+            return
+
+    def want(self, subscriber: object, interval_s: float | None) -> None:
+        """Sample at least this often, or with None, stop doing so."""
+        if interval_s is None:
+            self._wanted.pop(subscriber, None)
+        else:
+            self._wanted[subscriber] = interval_s
+            self._rescheduled.set()
+
+    async def first(self) -> Snapshot:
+        while self.latest is None:
+            await self._sampled.wait()
+        return self.latest
+
+    async def next(self, last: Snapshot, interval_s: float) -> Snapshot:
+        """The sample nearest to one interval from now, or an earlier one with news of trouble."""
+        due = time.monotonic() + interval_s
+        while True:
+            await self._sampled.wait()
+            snapshot = await self.first()
+            early = due - time.monotonic() - self._period() / 2
+            if early <= 0 or _trouble(snapshot) != _trouble(last):
+                return snapshot
