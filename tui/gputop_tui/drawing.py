@@ -1,0 +1,106 @@
+"""Styles, glyphs and lines of text. Nothing here reads markup, so any text stays text."""
+
+import textwrap
+from collections.abc import Iterable
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+
+from gputop.model.failure import Failure
+
+PLAIN = Style()
+BOLD = Style(bold=True)
+DIM = Style(dim=True)
+CHOSEN = Style(reverse=True)
+ACCENT = Style(color="cyan", bold=True)
+GOOD = Style(color="green")
+CALM = Style(color="cyan")
+WARNING = Style(color="yellow", bold=True)
+ERROR = Style(color="red", bold=True)
+BADGE = Style(color="black", bgcolor="yellow")
+
+LEVELS = " ▁▂▃▄▅▆▇█"
+_EIGHTHS = " ▏▎▍▌▋▊▉█"
+_ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▎▍▌▋▊▉─━·▸▲└┘┴…µ×←→↑↓■", "_.,:=+*#|||||##-=.>^''^~ux<>^v#")
+
+
+def to_ascii(text: str) -> str:
+    """The same width in ASCII."""
+    return "".join(c if c.isascii() else "?" * cell_len(c) for c in text.translate(_ASCII))
+
+
+def fit(text: str, width: int, left: bool = True) -> str:
+    spare = width - cell_len(text)
+    if spare < 0:
+        return set_cell_size(text, width - 1) + "…" if width > 0 else ""
+    return text + " " * spare if left else " " * spare + text
+
+
+class Line:
+    def __init__(self, text: str = "", style: Style = PLAIN) -> None:
+        self.segments: list[Segment] = []
+        self.width = 0
+        self.add(text, style)
+
+    def add(self, text: str, style: Style = PLAIN) -> "Line":
+        if text:
+            self.width += cell_len(text)
+            if self.segments and self.segments[-1].style is style:
+                text = self.segments.pop().text + text
+            self.segments.append(Segment(text, style))
+        return self
+
+    def add_all(self, parts: Iterable[tuple[str, Style]]) -> "Line":
+        for text, style in parts:
+            self.add(text, style)
+        return self
+
+    def add_fitting(self, facts: Iterable[str], width: int, style: Style = PLAIN) -> "Line":
+        """Add, two spaces apart, each fact that there is room for."""
+        for fact in facts:
+            if self.width + 2 + cell_len(fact) <= width:
+                self.add("  ").add(fact, style)
+        return self
+
+    def pad(self, width: int, fill: str = " ", style: Style = PLAIN) -> "Line":
+        return self.add(fill * (width - self.width), style)
+
+    def add_bar(self, fraction: float | None, width: int, style: Style) -> "Line":
+        if fraction is None:
+            return self.add(" " * width)
+        full, part = divmod(round(min(max(fraction, 0), 1) * width * 8), 8)
+        bar = "█" * full + _EIGHTHS[part].strip()
+        return self.add(bar, style).add("·" * (width - len(bar)), DIM)
+
+
+def level(fraction: float | None, row: int = 0, rows: int = 1) -> str:
+    """One cell of a column `rows` high, counted from the bottom. Above 0 it never vanishes."""
+    if not fraction:
+        return " "
+    eighths = max(1, round(fraction * rows * 8))
+    return LEVELS[min(8, max(0, eighths - row * 8))]
+
+
+def rule(title: str, facts: Iterable[str], width: int, focused: bool) -> Line:
+    dash, style = ("━", ACCENT) if focused else ("─", DIM)
+    line = Line(f" {dash} ", style).add(title, ACCENT if focused else BOLD)
+    return line.add_fitting(facts, width - 3).add(" ").pad(width - 1, dash, style)
+
+
+def paragraph(text: str, width: int, style: Style = PLAIN, mark: Line | None = None) -> list[Line]:
+    """Wrapped and indented, with a mark of two cells before the first line."""
+    lines = [
+        Line("   ").add(part, style)
+        for block in text.split("\n")
+        for part in textwrap.wrap(block, max(10, min(width - 4, 140)), break_on_hyphens=False)
+    ]
+    if mark and lines:
+        first = lines[0].segments
+        first[:1] = [Segment(" ", PLAIN), *mark.segments, Segment(first[0].text[3:], PLAIN)]
+    return lines
+
+
+def failure_lines(failure: Failure, width: int) -> list[Line]:
+    message = paragraph(failure.message, width, BOLD, Line("! ", ERROR))
+    return message + paragraph(failure.fix.replace("  ", "\n"), width)

@@ -1,0 +1,58 @@
+"""Every key, once: the bindings and the help both come from here."""
+
+from typing import NamedTuple
+
+from textual.binding import Binding, BindingType
+
+
+class Key(NamedTuple):
+    label: str
+    meaning: str
+    actions: dict[str, str]  # Textual's key names: action
+
+
+EVERYWHERE = (
+    Key("c", "capture the chosen process for half a second", {"c": "capture"}),
+    Key("Tab Shift-Tab", "next and previous pane", {"tab": "pane(1)", "shift+tab": "pane(-1)"}),
+    Key("z", "enlarge this pane, or restore it", {"z": "enlarge"}),
+    Key("/", "filter processes; in a capture, search kernels", {"slash": "search"}),
+    Key("Space", "pause the figures, or resume", {"space": "pause"}),
+    Key("Esc", "back; cancel a capture; clear a filter", {"escape": "back"}),
+    Key("d", "with no GPU, play the demo", {"d": "demo"}),
+    Key("?", "this help", {"question_mark": "help"}),
+    Key("q Ctrl-C", "quit", {}),
+)
+LISTS = (
+    Key("↑ ↓ k j", "choose a row", {"up,k": "move(-1)", "down,j": "move(1)"}),
+    Key("PgUp PgDn", "move by a page", {"pageup": "page(-1)", "pagedown": "page(1)"}),
+    Key("Home End", "first and last row", {"home": "edge(-1)", "end": "edge(1)"}),
+    Key("Enter", "details of the row", {"enter": "details"}),
+)
+TIMELINE = (
+    Key("← →", "pan", {"left": "pan(-1)", "right": "pan(1)"}),
+    Key("↑ ↓ k j", "change lane", {"up,k": "lane(-1)", "down,j": "lane(1)"}),
+    Key("+ -", "zoom in and out", {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}),
+    Key("0", "fit the whole capture", {"0": "fit"}),
+    Key("n N", "next and previous kernel, or search match", {"n": "step(1)", "N": "step(-1)"}),
+    Key("Enter", "details of the kernel, with its full name", {"enter": "details"}),
+    Key("mouse", "the wheel zooms; a click selects, or jumps in the overview", {}),
+)
+KERNELS = (Key("n N", "next and previous call of this kernel", {"n": "call(1)", "N": "call(-1)"}),)
+CAPTURES = (
+    Key("1 2", "go to the timeline, or to the kernel table", {"1": "view(0)", "2": "view(1)"}),
+    Key(
+        "[ ]",
+        "earlier and later captures",
+        {"left_square_bracket": "other(-1)", "right_square_bracket": "other(1)"},
+    ),
+)
+
+SECTIONS = {
+    "Everywhere": EVERYWHERE + CAPTURES,
+    "GPUs, processes and the kernel table": LISTS + KERNELS,
+    "Timeline": TIMELINE,
+}
+
+
+def bindings(keys: tuple[Key, ...]) -> list[BindingType]:
+    return [Binding(names, action) for key in keys for names, action in key.actions.items()]

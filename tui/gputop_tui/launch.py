@@ -1,0 +1,47 @@
+"""Runs the app in a terminal, and ends it when that terminal goes away."""
+
+import asyncio
+import os
+import select
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from gputop_tui.app import GputopApp
+from gputop_tui.settings import Settings
+
+_GRACE_S = 3.0
+
+
+def _end_with_terminal(app: GputopApp, loop: asyncio.AbstractEventLoop) -> None:
+    """Without a SIGHUP, Textual would spin on the closed terminal for ever."""
+    terminal = select.poll()
+    terminal.register(0, 0)  # a hang-up is always reported
+    terminal.poll()
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(app.exit)
+    time.sleep(_GRACE_S)  # Textual can block on writing its last frame to nobody
+    os._exit(0)
+
+
+async def _run(app: GputopApp) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, app.exit)
+    threading.Thread(target=_end_with_terminal, args=(app, loop), daemon=True).start()
+    await app.run_async()
+
+
+def launch(settings: Settings) -> int:
+    app = GputopApp(settings)
+    # Textual draws on stderr, which may have been sent to a file.
+    stderr = os.dup(2)
+    os.dup2(1, 2)
+    try:
+        asyncio.run(_run(app))
+    finally:
+        os.dup2(stderr, 2)
+    for path in app.saved:
+        print(f"Saved {path}", flush=True)
+    return app.return_code or 0

@@ -1,0 +1,231 @@
+"""The main screen: which panes show, at what size, and where keys go."""
+
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Input, Label
+
+from gputop.model.failure import Failure
+from gputop.model.snapshot import Process, Snapshot
+from gputop.model.text import safe_text
+from gputop.service.client import Client
+from gputop_tui import keys
+from gputop_tui.layout import share_rows
+from gputop_tui.screens.dialog import AttachQuestion, Dialog, Help
+from gputop_tui.settings import Settings
+from gputop_tui.widgets.bars import KeyBar, TitleBar
+from gputop_tui.widgets.captures import CaptureArea
+from gputop_tui.widgets.gpus import GpuPane
+from gputop_tui.widgets.pane import Pane
+from gputop_tui.widgets.processes import ProcessPane
+from gputop_tui.widgets.status import Trouble
+
+_NOTICE_S = 4.0
+
+
+class MonitorScreen(Screen[None]):
+    AUTO_FOCUS = "ProcessPane"
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.EVERYWHERE + keys.CAPTURES)
+
+    class DemoWanted(Message):
+        pass
+
+    def __init__(self, settings: Settings, saved: list[str]) -> None:
+        super().__init__()
+        self._settings = settings
+        self.client: Client | None = None
+        self.title_bar, self.key_bar, self.trouble = TitleBar(), KeyBar(), Trouble()
+        self.gpus, self.processes = GpuPane(settings.interval_s), ProcessPane()
+        self.captures = CaptureArea(settings.readonly, saved)
+        self._pane: Pane = self.processes
+        self._enlarged = False
+        self._agreed: set[tuple[int, int | None]] = set()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.title_bar, self.trouble, self.gpus, self.processes, self.captures)
+        yield self.key_bar
+        with Horizontal(id="search"):
+            yield Label("/")
+            yield Input(compact=True, select_on_focus=False, max_length=200)
+
+    def on_mount(self) -> None:
+        self._activate(self.processes)
+
+    @property
+    def _recording(self) -> bool:
+        return bool(self.title_bar.snapshot and self.title_bar.snapshot.recording)
+
+    def show_snapshot(self, snapshot: Snapshot) -> None:
+        if self.title_bar.paused:
+            return
+        self.title_bar.snapshot = snapshot
+        self.title_bar.redraw()
+        selected = self._settings.selection.of(snapshot)
+        self.gpus.show(selected.gpus)
+        self.processes.show(selected.processes)
+        self._show_trouble(self._settings.selection.fault_in(snapshot))
+
+    def show_disconnected(self, failure: Failure) -> None:
+        self.client = None
+        self._show_trouble(failure)
+
+    def _show_trouble(self, failure: Failure | None) -> None:
+        recovered = self.trouble.failure and not failure
+        self.trouble.failure = failure
+        self.trouble.redraw()
+        self._arrange()
+        if recovered:
+            self._activate(self._pane)
+
+    def _arrange(self) -> None:
+        rows = max(0, self.size.height - 2)
+        panes = (self.trouble, self.gpus, self.processes, self.captures)
+        if self.trouble.failure:
+            heights = [rows, 0, 0, 0]
+        elif self._enlarged:
+            heights = [rows * (pane in self._pane.ancestors_with_self) for pane in panes]
+        else:
+            counts = self.gpus.row_count, self.processes.row_count
+            heights = [0, *share_rows(rows, *counts, self.captures.in_use)]
+        for pane, height in zip(panes, heights, strict=True):
+            pane.display, pane.styles.height = bool(height), height
+        self.captures.divide(heights[-1], self._pane if self._enlarged else None)
+
+        self.key_bar.hints = self._pane.HINTS
+        if self.trouble.failure:
+            self.key_bar.hints = ("d demo",)
+        elif self.captures.status.stage:
+            self.key_bar.hints = ("esc cancel",)
+        elif self._settings.readonly:
+            self.key_bar.hints = tuple(hint for hint in self._pane.HINTS if hint != "c capture")
+        self.key_bar.redraw()
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    def _activate(self, pane: Pane) -> None:
+        before, self._pane = self._pane, pane
+        before.remove_class("active")
+        pane.add_class("active")
+        self._arrange()
+        self.set_focus(pane, scroll_visible=False)
+        before.redraw()
+        pane.redraw()
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        if isinstance(self.focused, Pane):
+            self.query_one("#search").display = False
+            if self.focused is not self._pane:
+                self._activate(self.focused)
+
+    def on_capture_area_changed(self, event: CaptureArea.Changed) -> None:
+        panes = self.captures.panes
+        if not panes or self._pane not in panes:
+            self._enlarged = False
+        if not self._searching:
+            self._activate(panes[0] if panes else self.processes)
+
+    def on_pane_details(self, event: Pane.Details) -> None:
+        self.app.push_screen(Dialog(event.title, {"": event.facts}, self._recording))
+
+    def _notice(self, text: str) -> None:
+        self.key_bar.notice = text
+        self.key_bar.redraw()
+        if text:
+            self.set_timer(_NOTICE_S, lambda: self._notice(""))
+
+    def action_capture(self) -> None:
+        process = self.processes.chosen
+        if self._settings.readonly:
+            self._notice("Captures are off: gputop was started with --readonly.")
+        elif self.captures.status.stage:
+            self._notice("A capture is running; Esc cancels it.")
+        elif process is None or self.trouble.failure:
+            self._notice("There is no GPU process to capture.")
+        elif (
+            self._recording
+            or process.start_ticks is None  # it is refused, with the reason
+            or (process.pid, process.start_ticks) in self._agreed
+        ):
+            self._capture(process)
+        else:
+            question = AttachQuestion(process)
+            self.app.push_screen(question, lambda yes: self._capture(process) if yes else None)
+
+    def _capture(self, process: Process) -> None:
+        self._agreed.add((process.pid, process.start_ticks))
+        if self.client:
+            self.captures.capture(self.client, process, self._recording)
+
+    def action_pane(self, step: int) -> None:
+        panes = [self.gpus, self.processes, *self.captures.panes]
+        place = panes.index(self._pane) if self._pane in panes else 1
+        self._activate(panes[(place + step) % len(panes)])
+
+    def action_view(self, number: int) -> None:
+        if panes := self.captures.panes:
+            self._activate(panes[number])
+
+    def action_other(self, step: int) -> None:
+        self.captures.switch(step)
+
+    def action_enlarge(self) -> None:
+        self._enlarged = not self._enlarged
+        self._arrange()
+
+    def action_pause(self) -> None:
+        self.title_bar.paused = not self.title_bar.paused
+        self.title_bar.redraw()
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help(self._recording))
+
+    def action_demo(self) -> None:
+        if self.trouble.failure:
+            self.post_message(self.DemoWanted())
+
+    @property
+    def _searching(self) -> bool:
+        return isinstance(self.focused, Input)
+
+    @property
+    def _searched(self) -> ProcessPane | CaptureArea:
+        return self.captures if self._pane in self.captures.panes else self.processes
+
+    def action_search(self) -> None:
+        if self.trouble.failure:
+            return
+        box = self.query_one(Input)
+        with box.prevent(Input.Changed):
+            box.value = self._searched.filter
+        box.cursor_position = len(box.value)
+        box.placeholder = (
+            "kernel name" if self._searched is self.captures else "pid, user or command"
+        )
+        self.query_one("#search").display = True
+        self.set_focus(box)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._searched.search(safe_text(event.value))
+        self._arrange()
+
+    def on_input_submitted(self) -> None:
+        self._activate(self._pane)
+
+    def action_back(self) -> None:
+        if self._searching:
+            self._searched.search("")
+        elif self.captures.status.pid:
+            self.captures.dismiss_status()
+        elif self._searched.filter:
+            self._searched.search("")
+        elif self._enlarged:
+            self._enlarged = False
+        else:
+            self._activate(self.processes)
+        self._activate(self._pane)

@@ -1,0 +1,16 @@
+"""What the command line asked of the monitor."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gputop.model.snapshot import Selection
+
+
+@dataclass(frozen=True)
+class Settings:
+    socket: Path | None = None
+    interval_s: float = 1.0
+    demo: bool = False
+    selection: Selection = field(default_factory=Selection)
+    ascii_only: bool = False
+    readonly: bool = False

@@ -1,0 +1,129 @@
+"""Draws the overview, the ruler and the lanes, as rows of styled cells."""
+
+import itertools
+import math
+from functools import cache
+
+import numpy as np
+from rich.cells import cell_len
+from rich.style import Style
+
+from gputop.analysis.names import short_name, tight_name
+from gputop.model.units import TIME_UNITS
+from gputop_tui.drawing import ACCENT, CALM, DIM, PLAIN, fit, level
+from gputop_tui.timeline.lanes import Cell, Lane
+from gputop_tui.timeline.view import CaptureView
+
+Row = list[tuple[str, Style]]
+
+_HUES = ("green", "cyan", "yellow", "magenta", "blue", "red")
+_PALETTE = (*_HUES, *(f"bright_{hue}" for hue in _HUES))
+_DARK = ("blue", "red", "magenta")
+_SOLID = 0.8  # how full a cell must be to count as part of a bar
+_NARROWEST_LABEL = 4
+_CELLS_BETWEEN_TICKS = 14
+
+
+@cache
+def _styles(colour: int | None) -> tuple[Style, Style]:
+    """For glyphs, and for text on a bar."""
+    if colour is None:
+        return DIM, Style(dim=True, reverse=True)
+    hue = _PALETTE[colour % len(_PALETTE)]
+    return Style(color=hue), Style(color="bright_white" if hue in _DARK else "black", bgcolor=hue)
+
+
+def ink(view: CaptureView, name: str) -> tuple[Style, Style]:
+    return _styles(view.colours[name] if name in view.matching else None)
+
+
+def overview_row(view: CaptureView, columns: int) -> Row:
+    """The whole capture, with brackets round the part on screen."""
+    busy = view.overview.busy(np.arange(columns + 1) * view.length // columns)
+    first = min(view.start * columns // view.length, columns - 2)
+    last = min(max((view.start + view.span) * columns // view.length, first + 1), columns - 1)
+    row = [(level(part), CALM if first < x < last else DIM) for x, part in enumerate(busy)]
+    row[first], row[last] = ("[", ACCENT), ("]", ACCENT)
+    return row
+
+
+def ruler_row(view: CaptureView, columns: int) -> Row:
+    least = max(1.0, view.span * _CELLS_BETWEEN_TICKS / columns)
+    decade = 10 ** math.floor(math.log10(least))
+    pitch = next(decade * n for n in (1, 2, 5, 10) if decade * n >= least)
+    scale, unit = next(u for u in TIME_UNITS if view.start + view.span >= u[0])
+    decimals = max(0, round(math.log10(scale)) - len(str(pitch)) + 1)
+    text = ""
+    for tick in range(-(-view.start // pitch) * pitch, view.start + view.span, pitch):
+        column = (tick - view.start) * columns // view.span
+        label = f"▏{tick / scale:.{decimals}f} {unit}"
+        if len(text) <= column <= columns - len(label):
+            text = text.ljust(column) + label
+    return [(text, DIM)]
+
+
+def _label(name: str, room: int, rows: int) -> list[str]:
+    """A name in as many lines as it needs and has, ASCII so that a character is a cell."""
+    short = short_name(name)
+    text = (short if cell_len(short) <= room else tight_name(name)).encode("ascii", "replace")
+    whole = fit(text.decode(), room * rows).rstrip()
+    return [whole[at : at + room] for at in range(0, len(whole), room)]
+
+
+def lane_rows(view: CaptureView, lane: Lane, columns: int, height: int) -> list[Row]:
+    """An event wide enough is a named bar; elsewhere a cell's height is how busy it was."""
+    cells = lane.cells(view.edges(columns))
+    rows: list[Row] = [[(" ", PLAIN)] * columns for _ in range(height)]
+    runs = [(event, len(list(run))) for event, run in itertools.groupby(c.event for c in cells)]
+    x = 0
+    for number, (event, length) in enumerate(runs):
+        if event is not None:
+            following, gap = runs[number + 1] if number + 1 < len(runs) else (None, 0)
+            _paint(view, rows, cells, event, range(x, x + length), gap * (following is None))
+        x += length
+    return rows
+
+
+def _paint(
+    view: CaptureView, rows: list[Row], cells: list[Cell], event: int, span: range, gap: int
+) -> None:
+    name = view.name_of(event)
+    glyphs, on_bar = ink(view, name)
+    for y, row in enumerate(reversed(rows)):
+        for x in span:
+            row[x] = level(cells[x].busy, y, len(rows)), glyphs
+    solid = [x for x in span if cells[x].busy >= _SOLID]
+    if len(solid) >= 2:
+        for row in rows:
+            row[solid[0] : solid[-1] + 1] = [("▏", on_bar)] + [(" ", on_bar)] * (
+                solid[-1] - solid[0]
+            )
+    if len(solid) > _NARROWEST_LABEL:
+        left, style = solid[0] + 1, on_bar
+        lines = _label(name, len(solid) - 1, len(rows))
+    elif gap > _NARROWEST_LABEL + 2 and _alone(view, cells, event, span):
+        left, style = span.stop, glyphs
+        lines = _label(name, gap - 1, 1)
+    else:
+        return
+    for row, text in zip(rows[(len(rows) - len(lines) + 1) // 2 :], lines, strict=False):
+        row[left : left + len(text)] = [(character, style) for character in text]
+
+
+def _alone(view: CaptureView, cells: list[Cell], event: int, span: range) -> bool:
+    """Whether a name beside these cells would speak for all that is in them."""
+    start, end = view.interval(event)
+    return sum(cells[x].busy for x in span) * view.span / len(cells) <= 1.5 * (end - start) + 1
+
+
+def marker_row(view: CaptureView, columns: int) -> Row:
+    """Points at the selection from below."""
+    start, end = view.interval(view.selected)
+    first, last = (
+        (time - view.start) * columns // view.span for time in (start, max(start, end - 1))
+    )
+    if last < 0 or first >= columns:
+        return [("←" if last < 0 else "→".rjust(columns), ACCENT)]
+    first, last = max(first, 0), min(last, columns - 1)
+    mark = "▲" if first == last else "└" + "─" * (last - first - 1) + "┘"
+    return [(" " * first + mark, ACCENT)]

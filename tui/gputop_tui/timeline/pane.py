@@ -1,0 +1,152 @@
+"""The timeline pane."""
+
+from typing import ClassVar
+
+from rich.cells import cell_len
+from textual import events
+from textual.binding import BindingType
+from textual.message import Message
+
+from gputop.analysis.headline import headline
+from gputop.analysis.names import short_name
+from gputop.model.units import counted, duration
+from gputop_tui import keys
+from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule
+from gputop_tui.timeline import facts, paint
+from gputop_tui.timeline.view import CaptureView
+from gputop_tui.widgets.pane import Pane
+
+_OVERVIEW_LINE = 1
+_FIXED_LINES = 6  # title, overview, ruler, marker, selection, file
+_TALLEST_LANE = 4
+_ZOOM = 2.0
+
+
+class TimelinePane(Pane, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.TIMELINE)
+    HINTS = (
+        *("←→ pan", "+- zoom", "0 fit", "n next", "c capture", "esc back", "↑↓ lane"),
+        *("enter details", "/ search", "2 kernels", "z enlarge"),
+    )
+
+    class Moved(Message):
+        """The selection or the stretch on screen changed."""
+
+    def __init__(self, view: CaptureView) -> None:
+        super().__init__()
+        self.view = view
+        self._top_lane = 0
+        self._lane_at_line: dict[int, int] = {}
+
+    def _remarks(self, width: int) -> list[Line]:
+        mark = Line("! ", WARNING)
+        return [line for text in self.view.remarks for line in paragraph(text, width, mark=mark)]
+
+    def wanted_height(self, rows: int, width: int) -> int:
+        """Of the rows that it shares with the kernel table."""
+        fixed, lanes = _FIXED_LINES + len(self._remarks(width)), len(self.view.lanes)
+        room = max(rows * 3 // 5 - fixed, min(lanes, 3))
+        return min(rows, fixed + min(room, lanes * max(1, min(_TALLEST_LANE, room // lanes))))
+
+    def _gutter(self, width: int) -> int:
+        return min(3 + max(8, *(len(lane.label) for lane in self.view.lanes)) + 1, width // 2)
+
+    def _columns(self, width: int) -> int:
+        return max(2, width - self._gutter(width) - 1)
+
+    def _lanes(self, width: int, first_line: int, room: int) -> list[Line]:
+        view, gutter, columns = self.view, self._gutter(width), self._columns(width)
+        height = max(1, min(2 * _TALLEST_LANE, room // len(view.lanes)))
+        count = min(len(view.lanes), max(1, room))
+        top = min(self._top_lane, view.lane_number, len(view.lanes) - count)
+        self._top_lane = max(top, view.lane_number - count + 1)
+        self._lane_at_line = {}
+        lines: list[Line] = []
+        for number in range(self._top_lane, self._top_lane + count):
+            lane, chosen = view.lanes[number], number == view.lane_number
+            for y, row in enumerate(paint.lane_rows(view, lane, columns, height)):
+                label = f" {'▸' if chosen else ' '} {lane.label}" if y == height // 2 else ""
+                self._lane_at_line[first_line + len(lines)] = number
+                lines.append(Line(fit(label, gutter), BOLD if chosen else DIM).add_all(row))
+            if chosen:
+                lines.append(Line(" " * gutter).add_all(paint.marker_row(view, columns)))
+        return lines
+
+    def _selection(self, width: int) -> Line:
+        name, figures = self.view.name_of(self.view.selected), facts.summary(self.view)
+        short = short_name(name)
+        room = max(width // 3, width - 4 - sum(len(figure) + 2 for figure in figures))
+        line = Line(" ").add("■ ", paint.ink(self.view, name)[0])
+        return line.add(fit(short, min(room, cell_len(short))), BOLD).add_fitting(
+            figures, width - 1
+        )
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        view, gutter, columns = self.view, self._gutter(width), self._columns(width)
+        remarks = self._remarks(width)[: max(0, height - _FIXED_LINES - 1)]
+        room = height - _FIXED_LINES - len(remarks)
+        title = [str(view.trace.info.pid), *headline(view.trace.info, view.report)]
+        if view.query:
+            title.insert(1, f"/{view.query}: {counted(view.match_count, 'match', 'matches')}")
+        if room < len(view.lanes):
+            title.insert(1, f"lane {view.lane_number + 1} of {len(view.lanes)}")
+        lines = [
+            rule("Timeline", title, width, self.active),
+            Line(fit("   overview", gutter), DIM).add_all(paint.overview_row(view, columns)),
+            Line(fit(f"   {duration(view.span)}", gutter)).add_all(paint.ruler_row(view, columns)),
+        ]
+        if room < 0:  # a lane and its selection come before the overview and the ruler
+            del lines[max(1, 3 + room) :]
+        lines += self._lanes(width, len(lines), room)
+        saved = Line("   " + view.saved, DIM).add_fitting([view.place], width, DIM)
+        return [*lines, self._selection(width), *remarks, saved]
+
+    def _moved(self) -> None:
+        self.post_message(self.Moved())
+
+    def action_pan(self, direction: int) -> None:
+        self.view.pan(direction / 5)
+        self._moved()
+
+    def action_zoom(self, direction: int) -> None:
+        self.view.zoom(_ZOOM**direction)
+        self._moved()
+
+    def action_fit(self) -> None:
+        self.view.fit()
+        self._moved()
+
+    def action_lane(self, step: int) -> None:
+        self.view.change_lane(step)
+        self._moved()
+
+    def action_step(self, direction: int) -> None:
+        self.view.step(direction)
+        self._moved()
+
+    def action_details(self) -> None:
+        self.post_message(facts.details(self.view))
+
+    def _across(self, event: events.MouseEvent) -> float:
+        """Where the pointer is, from 0 at the left of the lanes to 1 at their right."""
+        width = self.size.width
+        return min(max((event.x - self._gutter(width) + 0.5) / self._columns(width), 0), 1)
+
+    def _time_at(self, event: events.MouseEvent) -> int:
+        return self.view.start + int(self._across(event) * self.view.span)
+
+    def on_click(self, event: events.Click) -> None:
+        if event.y in self._lane_at_line:
+            lane = self.view.lanes[self._lane_at_line[event.y]]
+            self.view.select(lane.nearest(self._time_at(event)))
+        elif event.y == _OVERVIEW_LINE:
+            self.view.centre_on(int(self._across(event) * self.view.length))
+        self._moved()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self.view.zoom(_ZOOM**0.5, self._time_at(event))
+        self._moved()
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self.view.zoom(_ZOOM**-0.5, self._time_at(event))
+        self._moved()

@@ -1,0 +1,139 @@
+"""An open capture: its analysis, the stretch of time on screen and the selection."""
+
+import numpy as np
+
+from gputop.analysis.report import analyse
+from gputop.model.trace import Array, Trace
+from gputop.service.client import Captured
+from gputop_tui.timeline.lanes import Lane, split_into_lanes
+
+_NARROWEST_SPAN_NS = 1000
+_CELLS_FOR_A_NAME = 14
+
+
+class CaptureView:
+    """`colours` is shared by all captures, so that a kernel keeps its colour."""
+
+    def __init__(self, captured: Captured, colours: dict[str, int], width: int) -> None:
+        trace = self.trace = Trace.from_chunks(captured.info, captured.chunks)
+        self.report = analyse(trace)
+        self.lanes = split_into_lanes(trace)
+        self.overview = Lane("overview", np.arange(len(trace)), trace)
+        self.length = max(int(self.overview.end.max()), _NARROWEST_SPAN_NS)
+        self._lane_of = np.empty(len(trace), np.int32)
+        for number, lane in enumerate(self.lanes):
+            self._lane_of[lane.events] = number
+
+        self.totals = {total.raw_name: total for total in self.report.kernels}
+        for name in (*self.totals, *trace.names):
+            colours.setdefault(name, len(colours))
+        self.colours = colours
+        self.remarks = [*(f.message for f in self.report.findings), *self.report.warnings]
+        self.saved = self.place = self.query = ""
+        self.matching = set(trace.names)
+        self._matches: Array | None = None
+
+        self.selected = 0
+        self.start, self.span = 0, self.length
+        self._open_on_top_kernel(width)
+
+    def _open_on_top_kernel(self, width: int) -> None:
+        """Close enough to read names, yet with a dozen events around."""
+        if self.report.kernels:
+            calls = self.calls_of(self.report.kernels[0].raw_name)
+            self.selected = int(calls[len(calls) // 2])
+        start, end = self.interval(self.selected)
+        place = int(np.searchsorted(self.lane.events, self.selected))
+        around = self.lane.start[max(0, place - width // 10) : place + width // 10 + 1]
+        usual_pitch = float(np.median(np.diff(around))) if len(around) > 1 else 0
+        self._place(0, max((end - start) * width / _CELLS_FOR_A_NAME, usual_pitch * 12))
+        self.centre_on((start + end) // 2)
+
+    @property
+    def lane_number(self) -> int:
+        return int(self._lane_of[self.selected])
+
+    @property
+    def lane(self) -> Lane:
+        return self.lanes[self.lane_number]
+
+    def name_of(self, event: int) -> str:
+        return self.trace.names[int(self.trace.name[event])]
+
+    def interval(self, event: int) -> tuple[int, int]:
+        return int(self.overview.start[event]), int(self.overview.end[event])
+
+    def calls_of(self, name: str) -> Array:
+        return np.flatnonzero(self.trace.name == self.trace.names.index(name))
+
+    def edges(self, columns: int) -> Array:
+        return self.start + np.arange(columns + 1) * self.span // columns
+
+    def _place(self, start: float, span: float) -> None:
+        self.span = int(min(max(span, _NARROWEST_SPAN_NS), self.length))
+        self.start = int(min(max(start, 0), self.length - self.span))
+
+    def _on_screen(self, event: int) -> bool:
+        start, end = self.interval(event)
+        return end >= self.start and start < self.start + self.span
+
+    def _keep_selection_in_sight(self) -> None:
+        if not self._on_screen(self.selected):
+            nearest = self.lane.nearest(self.start + self.span // 2)
+            self.selected = nearest if self._on_screen(nearest) else self.selected
+
+    def centre_on(self, time: int) -> None:
+        self._place(time - self.span / 2, self.span)
+        self._keep_selection_in_sight()
+
+    def pan(self, screens: float) -> None:
+        self.centre_on(self.start + int(self.span * (0.5 + screens)))
+
+    def zoom(self, factor: float, around: int | None = None) -> None:
+        """By default around the selection, or around the middle if that is out of sight."""
+        if around is None:
+            middle = sum(self.interval(self.selected)) // 2
+            visible = self.start <= middle <= self.start + self.span
+            around = middle if visible else self.start + self.span // 2
+        span = min(max(self.span / factor, _NARROWEST_SPAN_NS), self.length)
+        self._place(around - (around - self.start) * span / self.span, span)
+        self._keep_selection_in_sight()
+
+    def fit(self) -> None:
+        self._place(0, self.length)
+
+    def select(self, event: int) -> None:
+        self.selected = event
+        start, end = self.interval(event)
+        if start < self.start or end > self.start + self.span:
+            self.centre_on((start + end) // 2)
+
+    def change_lane(self, step: int) -> None:
+        if 0 <= self.lane_number + step < len(self.lanes):
+            lane = self.lanes[self.lane_number + step]
+            self.select(lane.nearest(sum(self.interval(self.selected)) // 2))
+
+    def step(self, direction: int, among: Array | None = None) -> None:
+        """Select the next or previous of these events, else of the matches, else of the lane."""
+        if among is None:
+            among = self.lane.events if self._matches is None else self._matches
+        if len(among):
+            after = int(np.searchsorted(among, self.selected, "right" if direction > 0 else "left"))
+            self.select(int(among[(after - (direction < 0)) % len(among)]))
+
+    def select_nearest(self, events: Array) -> None:
+        if len(events):
+            times = self.trace.start[events] - self.trace.start[self.selected]
+            self.select(int(events[np.abs(times).argmin()]))
+
+    def search(self, query: str) -> None:
+        self.query = query
+        found = [query.casefold() in name.casefold() for name in self.trace.names]
+        self.matching = {name for name, hit in zip(self.trace.names, found, strict=True) if hit}
+        self._matches = np.flatnonzero(np.array(found)[self.trace.name]) if query else None
+        if self._matches is not None:
+            self.select_nearest(self._matches)
+
+    @property
+    def match_count(self) -> int:
+        return 0 if self._matches is None else len(self._matches)

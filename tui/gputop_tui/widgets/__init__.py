@@ -1,0 +1,1 @@
+"""The panes, drawn with the Line API."""

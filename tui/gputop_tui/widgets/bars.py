@@ -1,0 +1,50 @@
+"""The top and bottom lines of the screen."""
+
+import time
+
+from gputop.model.snapshot import Snapshot
+from gputop.model.units import percent, size_of
+from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, WARNING, Line
+from gputop_tui.widgets.pane import Pane
+
+
+class TitleBar(Pane):
+    snapshot: Snapshot | None = None
+    paused = False
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        line = Line(" gputop", ACCENT)
+        snapshot = self.snapshot
+        if snapshot is None:
+            return [line]
+        if snapshot.recording:
+            line.add("  ").add(" RECORDING, not live ", BADGE)
+        if self.paused:
+            line.add("  ").add(" PAUSED ", CHOSEN)
+        clock = time.strftime("%H:%M:%S", time.localtime(snapshot.time))
+        ram = size_of(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
+        right = f"CPU {percent(snapshot.cpu_pct)}  RAM {ram}  {clock} "
+        if line.width + len(snapshot.host[:24]) + len(right) + 4 > width:
+            right = f"{clock} "
+        line.add_fitting([snapshot.host[:24]], width - len(right) - 1, BOLD)
+        versions = {"driver": snapshot.driver_version, "CUDA": snapshot.cuda_version}
+        facts = [f"{name} {version}" for name, version in versions.items() if version]
+        line.add_fitting(facts, width - len(right) - 2, DIM)
+        return [line.pad(width - len(right)).add(right)]
+
+
+class KeyBar(Pane):
+    hints: tuple[str, ...] = ()
+    notice = ""
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        if self.notice:
+            return [Line(f" {self.notice}", WARNING)]
+        hints, last = list(self.hints), ["? help", "q quit"]
+        while hints and len("  ".join(hints + last)) + 2 > width:
+            hints.pop()
+        line = Line()
+        for hint in hints + last:
+            key, _, meaning = hint.partition(" ")
+            line.add(f" {key}", ACCENT).add(f" {meaning} ")
+        return [line]

@@ -1,0 +1,115 @@
+"""The bases of every pane."""
+
+from typing import ClassVar
+
+from rich.segment import Segment
+from textual import events
+from textual.binding import BindingType
+from textual.geometry import Region
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from gputop_tui import keys
+from gputop_tui.drawing import Line, to_ascii
+
+Facts = list[tuple[str, str]]
+
+
+class Pane(Widget):
+    """Draws whole lines, and sends the terminal only those that changed."""
+
+    HINTS: ClassVar[tuple[str, ...]] = ()  # for the key bar: each is a key, a space and a word
+
+    class Details(Message):
+        def __init__(self, title: str, facts: Facts) -> None:
+            super().__init__()
+            self.title, self.facts = title, facts
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._strips: list[Strip] = []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    def redraw(self) -> None:
+        width, height = self.size
+        if not (width and height and self.display):
+            return
+        lines = self.draw(width, height)[:height]
+        lines += [Line()] * (height - len(lines))
+        before, self._strips = self._strips, [self._strip(line, width) for line in lines]
+        for y, strip in enumerate(self._strips):
+            if y >= len(before) or strip != before[y]:
+                self.refresh(Region(0, y, width, 1))
+
+    def _strip(self, line: Line, width: int) -> Strip:
+        segments = line.segments
+        if self.app.has_class("ascii"):
+            segments = [Segment(to_ascii(text), style) for text, style, _ in segments]
+        return Strip(segments).adjust_cell_length(width, self.rich_style)
+
+    def render_line(self, y: int) -> Strip:
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width)
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    @property
+    def active(self) -> bool:
+        """Whether keys come here. Unlike has_focus, it holds while the terminal is unfocused."""
+        return self.has_class("active")
+
+
+class ListPane(Pane, can_focus=True):
+    """Rows with a cursor, which scroll when they do not fit."""
+
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.LISTS)
+    HEAD_LINES: ClassVar[int] = 2
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cursor = 0
+        self._top = 0
+        self.lines_in_a_row = 1
+
+    @property
+    def row_count(self) -> int:
+        raise NotImplementedError
+
+    def visible_rows(self, height: int) -> range:
+        room = max(1, (height - self.HEAD_LINES) // self.lines_in_a_row)
+        self.cursor = max(0, min(self.cursor, self.row_count - 1))
+        self._top = max(
+            0, min(self._top, self.cursor, self.row_count - room), self.cursor - room + 1
+        )
+        return range(self._top, min(self.row_count, self._top + room))
+
+    def position(self, rows: range) -> list[str]:
+        hidden = len(rows) < self.row_count
+        return [f"{rows.start + 1}-{rows.stop} of {self.row_count:,}"] if hidden else []
+
+    def choose(self, row: int) -> None:
+        self.cursor = max(0, min(row, self.row_count - 1))
+        self.redraw()
+
+    def action_move(self, rows: int) -> None:
+        self.choose(self.cursor + rows)
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(1, self.size.height - self.HEAD_LINES))
+
+    def action_edge(self, direction: int) -> None:
+        self.action_move(direction * self.row_count)
+
+    def on_click(self, event: events.Click) -> None:
+        row = self._top + (event.y - self.HEAD_LINES) // self.lines_in_a_row
+        if event.y >= self.HEAD_LINES and row < self.row_count:
+            self.choose(row)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(1)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-1)

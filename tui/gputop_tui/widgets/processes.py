@@ -1,0 +1,88 @@
+"""The process pane."""
+
+from rich.cells import cell_len
+
+from gputop.model.columns import PROCESS_COLUMNS, command_or_note
+from gputop.model.snapshot import Process
+from gputop_tui.drawing import BOLD, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule
+from gputop_tui.widgets.pane import ListPane
+
+_WIDEST_CELL = 12
+_NARROWEST_COMMAND = 16
+
+
+class ProcessPane(ListPane):
+    HINTS = ("c capture", "↑↓ choose", "tab pane", "/ filter", "enter details", "space pause")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._all: tuple[Process, ...] | None = None
+        self._rows: list[Process] = []
+        self.filter = ""
+
+    @property
+    def row_count(self) -> int:
+        return len(self._rows)
+
+    @property
+    def chosen(self) -> Process | None:
+        return self._rows[self.cursor] if self._rows else None
+
+    def show(self, processes: tuple[Process, ...]) -> None:
+        """The cursor stays with its process as others come and go."""
+        before, wanted = self.chosen, self.filter.casefold()
+        self._all = processes
+        self._rows = [
+            process
+            for process in processes
+            if wanted in f"{process.pid} {process.user} {command_or_note(process)}".casefold()
+        ]
+        places = {(process.pid, process.gpu): row for row, process in enumerate(self._rows)}
+        self.choose(places.get((before.pid, before.gpu), self.cursor) if before else 0)
+
+    def search(self, text: str) -> None:
+        self.filter = text
+        self.show(self._all or ())
+
+    def action_details(self) -> None:
+        if process := self.chosen:
+            facts = [(column.title, column.text(process)) for column in PROCESS_COLUMNS[1:]]
+            self.post_message(self.Details(f"Process {process.pid}", facts))
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        rows = self.visible_rows(height)
+        facts = [*([f"matching {self.filter}"] if self.filter else []), *self.position(rows)]
+        lines = [rule("Processes", facts, width, self.active)]
+        if self._all is None:
+            return lines
+        if not self._rows:
+            empty = "None matches; Esc clears the filter." if self._all else "No GPU processes."
+            return lines + paragraph(empty, width, DIM)
+
+        shown = self._rows[rows.start : rows.stop]
+        *columns, command = PROCESS_COLUMNS
+        widths = {
+            column: min(_WIDEST_CELL, max(column.width, *(cell_len(column.text(p)) for p in shown)))
+            for column in columns
+        }
+        for column in sorted(columns, key=lambda column: -column.spare):
+            if (
+                column.spare
+                and width - sum(w + 2 for w in widths.values()) < _NARROWEST_COMMAND + 4
+            ):
+                del widths[column]
+        widths[command] = max(0, width - 4 - sum(cells + 2 for cells in widths.values()))
+
+        def text(process: Process | None) -> str:
+            return "  ".join(
+                fit(column.text(process) if process else column.title, cells, column.left)
+                for column, cells in widths.items()
+            )
+
+        lines.append(Line("   " + text(None), DIM))
+        for row, process in zip(rows, shown, strict=True):
+            if row == self.cursor:
+                lines.append(Line(" ").add("▸ " + text(process), CHOSEN if self.active else BOLD))
+            else:
+                lines.append(Line("   " + text(process), PLAIN if process.command else DIM))
+        return lines

@@ -1,0 +1,71 @@
+"""What stands in for the timeline, and for the whole monitor when there is no GPU."""
+
+import time
+
+from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, FLUSHING, PREPARING, RECORDING
+from gputop.model.failure import Failure
+from gputop.model.units import duration
+from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
+from gputop_tui.widgets.pane import Pane
+
+_STAGES = {
+    ATTACHING: "Attaching",
+    PREPARING: "Starting CUPTI",
+    RECORDING: f"Recording for {duration(DEFAULT_WINDOW_NS)}",
+    FLUSHING: "Waiting for the last kernels",
+}
+
+
+class CaptureStatus(Pane):
+    """An invitation, a capture's progress, or why it failed."""
+
+    def __init__(self, readonly: bool) -> None:
+        super().__init__()
+        self._readonly = readonly
+        self.pid: int | None = None
+        self.stage: str | None = None
+        self.failure: Failure | None = None
+        self._stage_began = 0.0
+
+    def on_mount(self) -> None:
+        self._ticker = self.set_interval(0.08, self.redraw, pause=True)
+
+    def show(
+        self, pid: int | None, stage: str | None = None, failure: Failure | None = None
+    ) -> None:
+        self.pid, self.stage, self.failure = pid, stage, failure
+        self._stage_began = time.monotonic()
+        if stage:
+            self._ticker.resume()
+        else:
+            self._ticker.pause()
+        self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        lines = [rule("Timeline", [str(self.pid)] if self.pid else [], width, False)]
+        lines += [Line()] * (height > 4)
+        if self.failure:
+            return lines + failure_lines(self.failure, width)
+        if self.stage:
+            elapsed = (time.monotonic() - self._stage_began) * 1e9 / DEFAULT_WINDOW_NS
+            done = {RECORDING: elapsed, FLUSHING: 1.0}.get(self.stage, 0.0)
+            line = Line("   ").add_bar(done, min(30, width // 3), GOOD)
+            return [*lines, line.add(f"  {_STAGES.get(self.stage, self.stage)}…", BOLD)]
+        if self._readonly:
+            return lines + paragraph("Captures are off (--readonly).", width, DIM)
+        invitation = Line("   Choose a process and press ").add("c", ACCENT)
+        return [*lines, invitation.add(" to see its kernels. The job keeps running.")]
+
+
+class Trouble(Pane):
+    """Why there is nothing to show."""
+
+    failure: Failure | None = None
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        if self.failure is None:
+            return []
+        offer = (
+            Line("   Press ").add("d", ACCENT).add(" to try gputop on a recording of real jobs.")
+        )
+        return [Line(), *failure_lines(self.failure, width), Line(), offer]
