@@ -1,0 +1,95 @@
+"""Records real jobs on a real GPU: the screens behind the pictures, and the demo.
+
+Run by tests/gpu/check.sh, which names a folder for the results. Its `screens` replaces
+screenshots/screens, and its `recording` replaces collector/gputop/service/recording.
+"""
+
+import gzip
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.gpu.rig import Job, Tmux, paused_jobs
+
+# The jobs take turns, because sharing a GPU would chop up their kernels.
+DEMO_TURNS = {"train": 20, "decode": 10, "eager": 10}
+
+
+def record_demo(jobs: dict[str, Job], folder: Path) -> None:
+    pids = ",".join(str(jobs[name].pid) for name in DEMO_TURNS)
+    command = [
+        "gputop",
+        "--json",
+        "--window",
+        "1s",
+        "-p",
+        pids,
+        "-n",
+        str(sum(DEMO_TURNS.values())),
+    ]
+    jobs["train"].order("resume")
+    time.sleep(1)
+    with tempfile.TemporaryFile() as lines, subprocess.Popen(command, stdout=lines) as monitor:
+        for name, seconds in DEMO_TURNS.items():
+            job, end = jobs[name], time.monotonic() + seconds
+            job.order("resume")
+            time.sleep(2)
+            capture = ["gputop", "capture", str(job.pid), "-o", str(folder / f"{job.pid}.json.gz")]
+            subprocess.run(capture, check=True)
+            time.sleep(max(0, end - time.monotonic()))
+            job.order("pause")
+        monitor.wait()
+        lines.seek(0)
+        (folder / "snapshots.jsonl.gz").write_bytes(gzip.compress(lines.read(), mtime=0))
+
+
+def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
+    def keep(name: str) -> None:
+        time.sleep(0.5)
+        (folder / f"{name}.ansi").write_text(tmux.screen(colours=True), encoding="utf-8")
+
+    for row, name in enumerate(jobs):
+        job = jobs[name]
+        job.order("resume")
+        time.sleep(2.5)
+        tmux.press("Escape")
+        time.sleep(0.3)
+        tmux.press("Home", *["Down"] * row)
+        tmux.wait_for(rf"▸ +{job.pid} ")
+        if name == "train":
+            keep("monitor")
+        tmux.press("c")
+        tmux.wait_for("Attach to process")
+        if name == "train":
+            keep("question")
+        tmux.press("y")
+        tmux.wait_for(rf"(?s)Timeline +{job.pid} .*Saved")
+        keep(name)
+        if name == "train":
+            tmux.resize(80, 24)
+            keep("train-80x24")
+            tmux.resize(200, 60)
+            keep("train-200x60")
+            tmux.resize(120, 40)
+        job.order("pause")
+
+
+def main() -> None:
+    screens, recording = (Path(sys.argv[1], name) for name in ("screens", "recording"))
+    screens.mkdir(exist_ok=True)
+    recording.mkdir(exist_ok=True)
+    with (
+        paused_jobs("train", "decode", "eager", "jax", "plain") as jobs,
+        tempfile.TemporaryDirectory() as home,
+        Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,
+    ):
+        record_demo(jobs, recording)
+        record_screens(tmux, jobs, screens)
+        for job in jobs.values():
+            job.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Every check that needs a real GPU, against the wheel installed outside the checkout.
+#
+#   tests/gpu/check.sh WHEEL RESULTS [tests] [attach] [benchmark] [record]     (default: all four)
+#
+# Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
+# network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
+set -uo pipefail
+wheel=$(realpath "$1") results=$(realpath -m "$2")
+shift 2
+[ $# -gt 0 ] || set -- tests attach benchmark record
+cd "$(dirname "$0")/../.." || exit
+mkdir -p "$results"
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+python3 -m venv --without-pip "$scratch/venv" || exit
+python3 -m pip --python "$scratch/venv/bin/python" install -q \
+    "$wheel" pytest pytest-asyncio pytest-timeout hypothesis || exit
+GPUTOP_JOB_PYTHON=$(command -v python3)
+export GPUTOP_JOB_PYTHON GPUTOP_RUNTIME_DIR=$scratch/run GPUTOP_TEST_CC=gcc
+export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1
+
+status=0
+for part; do
+    case $part in
+        tests) python -m pytest -q -rA --tb=short tests/gpu ;;
+        # With the stand-in CUPTI, for this processor's vector registers.
+        attach) python -m pytest -q --tb=short tests/capture/test_attach.py ;;
+        benchmark) python -m benchmarks.capture ;;
+        record) python -m screenshots.record "$results" ;;
+        *) echo "There is no part called $part." && false ;;
+    esac >"$results/$part.log" 2>&1 || status=1
+    tail -n 30 "$results/$part.log"
+done
+exit $status

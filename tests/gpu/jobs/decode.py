@@ -1,0 +1,58 @@
+"""A decoder's step, replayed as a CUDA graph. With --rebuild, each step builds its graph anew."""
+
+import sys
+
+import loop
+import torch
+from torch.nn import functional
+
+WIDTH, LAYERS = 4096, 16
+
+
+def weights(*shape):
+    return torch.randn(*shape, device="cuda", dtype=torch.bfloat16) / 64
+
+
+layers = [(weights(WIDTH, WIDTH), weights(WIDTH * 6, WIDTH), weights(WIDTH, WIDTH * 3))] * LAYERS
+cache = weights(8, 32, 1024, 128)
+token = weights(8, WIDTH)
+counter = torch.zeros((), dtype=torch.int64, device="cuda")
+
+
+def forward():
+    x = token
+    for project, up, down in layers:
+        query = functional.linear(functional.rms_norm(x, (WIDTH,)), project).view(8, 32, 1, 128)
+        x = x + functional.scaled_dot_product_attention(query, cache, cache).reshape(8, WIDTH)
+        gate, value = functional.linear(functional.rms_norm(x, (WIDTH,)), up).chunk(2, -1)
+        x = x + functional.linear(functional.silu(gate) * value, down)
+    counter.add_(1)
+    return x
+
+
+def build():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = forward()
+    return graph, output
+
+
+expected = forward()
+counter.zero_()
+graph, output = build()
+
+
+def step():
+    global graph, output
+    if "--rebuild" in sys.argv:
+        graph, output = build()
+    graph.replay()
+    torch.cuda.synchronize()
+
+
+def check(steps):
+    assert counter.item() == steps
+    assert torch.equal(output, expected)
+
+
+loop.run(step, check)

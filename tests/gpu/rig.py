@@ -1,0 +1,132 @@
+"""Real jobs on a real GPU, and the installed gputop in tmux. Benchmarks and screenshots share it."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+JOBS = Path(__file__).with_name("jobs")
+# The Python that has PyTorch and JAX; gputop itself is whichever is on PATH.
+PYTHON = os.environ.get("GPUTOP_JOB_PYTHON") or shutil.which("python3") or "python3"
+COMMANDS = {
+    "train": ["train.py"],
+    "decode": ["decode.py"],
+    "rebuild": ["decode.py", "--rebuild"],
+    "eager": ["tiny_ops.py"],
+    "small-graph": ["tiny_ops.py", "--graph"],
+    "jax": ["jax_train.py"],
+}
+
+
+@cache
+def _plain_folder() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    output = f"{folder.name}/heat"
+    subprocess.run(["nvcc", "-O2", "-arch=native", JOBS / "plain.cu", "-o", output], check=True)
+    return folder
+
+
+class Job:
+    """Started with no flag or variable for gputop's sake."""
+
+    def __init__(self, name: str) -> None:
+        if name == "plain":
+            command, folder = ["./heat"], Path(_plain_folder().name)
+        else:
+            command, folder = [os.path.basename(PYTHON), *COMMANDS[name]], JOBS
+        path = f"{os.path.dirname(PYTHON)}:{os.environ['PATH']}"
+        self.process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"PATH": path},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.pid = self.process.pid
+
+    def send(self, order: str) -> None:
+        print(order, file=self.process.stdin, flush=True)
+
+    def answer(self) -> str:
+        assert self.process.stdout
+        return str(self.process.stdout.readline()).strip()
+
+    def order(self, order: str) -> str:
+        self.send(order)
+        return self.answer()
+
+    def finish(self) -> None:
+        """Check that the job's result is right and that it exits cleanly."""
+        output, _ = self.process.communicate(timeout=60)
+        assert (output.strip(), self.process.returncode) == ("correct", 0)
+
+
+@contextmanager
+def paused_jobs(*names: str) -> Iterator[dict[str, Job]]:
+    """Started side by side, since most of the wait is imports."""
+    jobs = {name: Job(name) for name in names}
+    try:
+        for job in jobs.values():
+            job.send("pause")
+        for job in jobs.values():
+            assert (job.answer(), job.answer()) == ("ready", "done")
+        yield jobs
+    finally:
+        for job in jobs.values():
+            job.process.kill()
+            job.process.wait()
+
+
+class Tmux:
+    """A command in a tmux server of its own."""
+
+    def __init__(self, *command: str, columns: int = 120, rows: int = 36) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        size = ("-x", str(columns), "-y", str(rows))
+        self._tmux("new-session", "-d", *size, "env", "LANG=C.UTF-8", *command)
+        self._tmux("set", "status", "off")
+        self.resize(columns, rows)
+
+    def _tmux(self, *arguments: str, check: bool = True) -> str:
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", f"{self._folder.name}/tmux", *arguments]
+        return subprocess.run(command, check=check, capture_output=True, encoding="utf-8").stdout
+
+    def __enter__(self) -> "Tmux":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._tmux("kill-server", check=False)
+        self._folder.cleanup()
+
+    def resize(self, columns: int, rows: int) -> None:
+        self._tmux("resize-window", "-x", str(columns), "-y", str(rows))
+
+    def press(self, *keys: str) -> None:
+        self._tmux("send-keys", *keys)
+
+    def screen(self, colours: bool = False) -> str:
+        return self._tmux("capture-pane", "-p", *(["-e", "-N"] if colours else []))
+
+    def wait_for(self, pattern: str, seconds: float = 20) -> str:
+        deadline = time.monotonic() + seconds
+        while not re.search(pattern, screen := self.screen()):
+            assert time.monotonic() < deadline, f"no {pattern!r} in:\n{screen}"
+            time.sleep(0.005)
+        return screen
+
+    def first_capture(self, pid: int) -> float:
+        """Press c and agree. Gives the seconds from agreeing to the timeline."""
+        self.wait_for(rf"▸ +{pid} ")
+        self.press("c")
+        self.wait_for("Attach to process")
+        began = time.monotonic()
+        self.press("y")
+        self.wait_for(r"overview .*\[")
+        return time.monotonic() - began
