@@ -36,12 +36,10 @@ def _colours(style: Style, theme: TerminalTheme) -> tuple[Colour, Colour]:
 
 
 def _block(character: str) -> tuple[float, float, float, float] | None:
-    """The part of a cell that a block or rule fills, so that neighbours join as in a terminal."""
+    """The part of a cell that a block fills, so that neighbours join as in a terminal."""
     if character in "▁▂▃▄▅▆▇█":
         return 0, 1 - (ord(character) - 0x2580) / 8, 1, 1
-    if character in "▉▊▋▌▍▎▏":
-        return 0, 0, (0x2590 - ord(character)) / 8, 1
-    return None
+    return {"▏": (0, 0, 1 / 8, 1), "▖": (0, 0.5, 0.5, 1)}.get(character)
 
 
 def picture(screen: str, theme: TerminalTheme = DARK) -> Image.Image:

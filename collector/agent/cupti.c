@@ -171,6 +171,8 @@ void cupti_flush(void)
 
 void cupti_end_window(struct link *link)
 {
+    /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
+    cupti_flush();
     link->header.window_end = timestamp();
     disable();
 }

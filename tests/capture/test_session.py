@@ -202,7 +202,7 @@ def test_a_fork_in_the_window_changes_nothing(machine):
 def test_a_second_capture_is_refused_and_the_first_is_whole(machine):
     job = machine.job()
     codes = []
-    trace = trace_of(job, "burst 10", during=lambda: codes.append(failure_of(job).code))
+    trace = trace_of(job, "burst 10", seconds=1, during=lambda: codes.append(failure_of(job).code))
     assert (len(trace), codes) == (10, ["capture_running"])
 
 

@@ -1,4 +1,4 @@
-"""Real jobs on a real GPU, and the installed gputop in tmux. Benchmarks and screenshots share it."""
+"""Real jobs on a real GPU, and gputop in tmux. Benchmarks and screenshots share it."""
 
 import os
 import re
@@ -18,6 +18,7 @@ COMMANDS = {
     "train": ["train.py"],
     "decode": ["decode.py"],
     "rebuild": ["decode.py", "--rebuild"],
+    "queued-graph": ["decode.py", "--queue"],
     "eager": ["tiny_ops.py"],
     "small-graph": ["tiny_ops.py", "--graph"],
     "jax": ["jax_train.py"],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-JOBS = ("plain", "eager", "small-graph", "rebuild", "train")
+JOBS = ("plain", "eager", "small-graph", "queued-graph", "rebuild", "train")
 
 
 def start(job, window):
@@ -72,6 +72,16 @@ def test_a_job_that_is_building_graphs(jobs):
     job.finish()
 
 
+@pytest.mark.parametrize(("name", "window"), [("small-graph", "100ms"), ("queued-graph", "1s")])
+def test_later_launches_of_a_graph_do_not_stretch_its_nodes(jobs, name, window):
+    jobs[name].order("resume")
+    for _ in range(4):
+        report = result(start(jobs[name], window))["report"]
+        print(name, report["kernel_count"], report["unfinished_count"], report["devices"])
+        assert report["kernel_time_us"] < 1.02 * report["devices"][0]["busy_us"]
+    jobs[name].order("pause")
+
+
 def test_a_graph_job_survives_gputop_being_killed(jobs):
     job = jobs["small-graph"]
     job.order("resume")
@@ -85,7 +95,7 @@ def test_a_graph_job_survives_gputop_being_killed(jobs):
         assert report["dropped_count"] == 0
 
 
-@pytest.mark.parametrize("name", ["plain", "small-graph", "train"])
+@pytest.mark.parametrize("name", ["plain", "small-graph", "queued-graph", "train"])
 def test_a_job_that_exits_in_the_window_exits_cleanly(jobs, name):
     jobs[name].order("resume")
     gputop = start(jobs[name], "30s")

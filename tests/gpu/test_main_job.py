@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from pathlib import Path
+from statistics import mean
 
 import pytest
 
@@ -24,16 +25,21 @@ def test_figures_agree_with_nvidia_smi(jobs):
     job.order("resume")
     time.sleep(3)
     fields = "memory.used,memory.total,power.draw,power.limit,utilization.gpu,temperature.gpu"
-    before = smi(f"--query-gpu={fields}")[0]
-    snapshot = json.loads(subprocess.check_output(["gputop", "--json", "-1", "--window", "1s"]))
-    after = smi(f"--query-gpu={fields}")[0]
+    command = ["gputop", "--json", "-n", "8", "-i", "0.5", "--window", "1s"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as gputop:
+        pairs = [(json.loads(line), smi(f"--query-gpu={fields}")[0]) for line in gputop.stdout]
     held = dict(smi("--query-compute-apps=pid,used_memory"))
     job.order("pause")
-    gpu = snapshot["gpus"][0]
-    print(f"\nnvidia-smi {fields}: {before} {after}\ngputop: {gpu}")
-    used, total, power, limit, busy, degrees = (
-        (a + b) / 2 for a, b in zip(before, after, strict=True)
-    )
+    snapshot = pairs[-1][0]
+    gpu = {
+        key: mean(ours["gpus"][0][key] for ours, _ in pairs)
+        if isinstance(value, int | float)
+        else value
+        for key, value in snapshot["gpus"][0].items()
+    }
+    theirs = [mean(column) for column in zip(*(row for _, row in pairs), strict=True)]
+    used, total, power, limit, busy, degrees = theirs
+    print(f"\nMeans of 8. nvidia-smi {fields}: {theirs}\ngputop: {gpu}")
     assert gpu["memory_used_bytes"] / 2**20 == pytest.approx(used, abs=1)
     assert gpu["memory_total_bytes"] / 2**20 == pytest.approx(total, abs=1)
     assert gpu["power_w"] == pytest.approx(power, rel=0.03)
@@ -75,5 +81,8 @@ def test_c_shows_named_kernels_and_the_job_carries_on(jobs, tmp_path, name, kern
     assert saved["gputop"]["capture"]["devices"][0]["gpu"] is not None
     if name == "decode":
         assert all(event["args"]["graph id"] for event in events)
+    if name != "plain":  # one stream, so kernels cannot add up to more than their span
+        span = events[-1]["ts"] + events[-1]["dur"] - events[0]["ts"]
+        assert sum(event["dur"] for event in events) < span
     job.order("steps 10")
     job.finish()

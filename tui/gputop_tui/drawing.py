@@ -21,8 +21,7 @@ ERROR = Style(color="red", bold=True)
 BADGE = Style(color="black", bgcolor="yellow")
 
 LEVELS = " ▁▂▃▄▅▆▇█"
-_EIGHTHS = " ▏▎▍▌▋▊▉█"
-_ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▎▍▌▋▊▉─━·▸▲└┘┴…µ×←→↑↓■", "_.,:=+*#|||||##-=.>^''^~ux<>^v#")
+_ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■", "_.,:=###|:-=.>^''~ux<>^v#")
 
 
 def to_ascii(text: str) -> str:
@@ -69,8 +68,9 @@ class Line:
     def add_bar(self, fraction: float | None, width: int, style: Style) -> "Line":
         if fraction is None:
             return self.add(" " * width)
-        full, part = divmod(round(min(max(fraction, 0), 1) * width * 8), 8)
-        bar = "█" * full + _EIGHTHS[part].strip()
+        # Not full blocks, which would run together from one row to the next.
+        halves = max(round(min(fraction, 1) * width * 2), fraction >= 0.005)
+        bar = "▆" * (halves // 2) + "▖" * (halves % 2)
         return self.add(bar, style).add("·" * (width - len(bar)), DIM)
 
 

@@ -34,6 +34,8 @@ async def _run(app: GputopApp) -> None:
 
 
 def launch(settings: Settings) -> int:
+    for stale in ("COLUMNS", "LINES"):  # Textual would take these over the terminal's real size
+        os.environ.pop(stale, None)
     app = GputopApp(settings)
     # Textual draws on stderr, which may have been sent to a file.
     stderr = os.dup(2)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 _TALLEST_CHART = 8
-_SHORTEST_CHART = 3
+_SHORTEST_CHART = 4
 
 
 class Heights(NamedTuple):
@@ -19,7 +19,8 @@ def share_rows(rows: int, gpus: int, processes: int, capturing: bool) -> Heights
     want_gpus, want_processes = 1 + max(gpus, 1), 2 + max(processes, 1)
     for_gpus = max(2, min(want_gpus, max(room - want_processes, room // 2), room - 3))
     for_processes = max(0, min(want_processes, room - for_gpus))
-    chart = min(_TALLEST_CHART, (room - for_gpus - for_processes) // max(gpus, 1))
-    if gpus and chart >= _SHORTEST_CHART + capturing:
+    spare = min(room - for_gpus - for_processes, rows // (6 if capturing else 2))
+    chart = min(_TALLEST_CHART, spare // max(gpus, 1))
+    if gpus and chart >= _SHORTEST_CHART:
         for_gpus += chart * gpus
     return Heights(for_gpus, for_processes, max(0, rows - for_gpus - for_processes))

@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import platform
+import time
 from ctypes import c_char, c_int64, c_uint8, c_uint32, c_uint64
 from enum import IntEnum
 from pathlib import Path
@@ -74,6 +75,18 @@ class Header(ctypes.Structure):
     )
 
 
+def _lock(descriptor: int) -> bool:
+    # The kernel lets go of a killed collector's lock a moment after it dies.
+    for _ in range(20):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.01)
+        else:
+            return True
+    return False
+
+
 class Link:
     """Sole use of one agent, for one capture."""
 
@@ -96,10 +109,8 @@ class Link:
                 whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
                 if header.version != VERSION or not whole:
                     raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise GputopError("capture_running", pid=job.pid) from None
+                if not _lock(file.fileno()):
+                    raise GputopError("capture_running", pid=job.pid)
                 return cls(path, os.dup(file.fileno()))
         return None
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputop.model.capture import Chunk
 from gputop.model.text import safe_text
-from gputop.model.trace import COLUMNS, COPY, KERNEL, pack
+from gputop.model.trace import COLUMNS, COPY, KERNEL, Array, pack
 
 if sys.version_info >= (3, 11):
     from pycxxfilt import demangle
@@ -46,6 +46,10 @@ def kernel_name(recorded: bytes) -> str:
         return name
 
 
+def parse(data: bytes) -> Array:
+    return np.frombuffer(data, RECORD)
+
+
 class Decoder:
     """Numbers the names of one capture as they first appear."""
 
@@ -64,8 +68,7 @@ class Decoder:
             return f"Memcpy {_word(_DIRECTIONS, direction)} ({route})"
         return "Memset"
 
-    def decode(self, data: bytes, clock_offset: int) -> Chunk:
-        records = np.frombuffer(data, RECORD)
+    def decode(self, records: Array, clock_offset: int) -> Chunk:
         kind, direction, source, destination = (
             records[field].astype(np.int64)
             for field in ("kind", "direction", "source", "destination")

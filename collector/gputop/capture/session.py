@@ -3,8 +3,9 @@
 import threading
 import time
 import uuid
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from gputop.capture import cupti
 from gputop.capture.attach import attach
@@ -25,6 +26,9 @@ from gputop.model.capture import (
 from gputop.model.failure import GputopError
 from gputop.model.units import MILLISECOND, SECOND, counted, duration
 
+if TYPE_CHECKING:
+    from gputop.model.trace import Array
+
 Events = Generator[str | Chunk | CaptureInfo, None, None]
 
 STAGE_PATIENCE_S = 15.0
@@ -39,7 +43,7 @@ class _Session:
         self._header = link.header
         self._command = job.command()
         self._mappings = job.mappings()
-        self._events = 0
+        self._taken = self._events = self._unfinished = 0
         self._ended = False
 
     def _pause(self, deadline: float, stage: str) -> None:
@@ -61,41 +65,62 @@ class _Session:
         cupti_path = cupti.find_cupti(self._job, self._mappings)
         if self._cancelled.wait(max(0, (start_ns or 0) - time.time_ns()) / SECOND):
             return
+        leftovers = self._header.unfinished > 0
         self._link.request(duration_ns, cupti_path)
-        yield from self._follow(duration_ns)
+        yield from self._follow(duration_ns, leftovers)
         if not self._cancelled.is_set():
             self._check_outcome(duration_ns)
             yield self._info()
 
-    def _follow(self, duration_ns: int) -> Events:
-        # numpy loads here, while the job is already being recorded.
-        from gputop.capture.records import Decoder
-
-        decoder = Decoder(self._link.name_at)
+    def _read(self, duration_ns: int) -> Iterator[str | bytes]:
+        """Stages and raw records, until the agent is done or the job is gone."""
         stage, deadline = None, 0.0
         while not self._cancelled.is_set():
             # State first, records second: none can then arrive after the last look.
-            self._ended = not self._link.alive()
-            state = self._link.state()
+            alive, state = self._link.alive(), self._link.state()
             if _STAGES.get(state, stage) != stage:
                 stage = _STAGES[state]
                 window = duration_ns / SECOND if state == State.RECORDING else 0
                 deadline = time.monotonic() + window + STAGE_PATIENCE_S
                 yield stage
-            records = self._link.take_records(min(_CHUNK_RECORDS, MOST_EVENTS - self._events))
-            chunk = decoder.decode(records, self._clock_offset()) if records else None
-            if self._link.state() == State.IDLE:
-                raise GputopError("capture_interrupted", pid=self._job.pid)
-            if chunk:
-                self._events += len(records) // RECORD_BYTES
-                yield chunk
-                if self._events == MOST_EVENTS:
+            if records := self._link.take_records(min(_CHUNK_RECORDS, MOST_EVENTS - self._taken)):
+                self._taken += len(records) // RECORD_BYTES
+                if self._taken == MOST_EVENTS:
                     self._link.stop()
-            elif state == State.DONE or self._ended:
+                yield records
+            elif state in (State.DONE, State.IDLE) or not alive:
+                self._check_held()
                 self._ended = state != State.DONE or self._header.outcome == Outcome.JOB_EXITING
                 return
             else:
                 self._pause(deadline, stage or PREPARING)
+
+    def _check_held(self) -> None:
+        """What was read counts only if the agent has not since freed it."""
+        if self._link.state() == State.IDLE:
+            raise GputopError("capture_interrupted", pid=self._job.pid)
+
+    def _follow(self, duration_ns: int, leftovers: bool) -> Events:
+        # numpy loads here, while the job is already being recorded.
+        from gputop.capture.edges import Edges
+        from gputop.capture.records import Decoder, parse
+
+        header, decoder, edges = self._header, Decoder(self._link.name_at), Edges(leftovers)
+
+        def chunks(*batches: "Array") -> Iterator[Chunk]:
+            for records in filter(len, batches):
+                chunk = decoder.decode(records, self._clock_offset())
+                self._check_held()
+                self._events += len(records)
+                yield chunk
+
+        for item in self._read(duration_ns):
+            if isinstance(item, str):
+                yield item
+            else:
+                yield from chunks(edges.sound(parse(item), header.window_start, header.window_end))
+        yield from chunks(*edges.rest())
+        self._unfinished = header.unfinished + edges.removed
 
     def _check_outcome(self, duration_ns: int) -> None:
         header, pid = self._header, self._job.pid
@@ -116,7 +141,7 @@ class _Session:
         if outcome == Outcome.NO_MEMORY:
             raise GputopError("job_out_of_memory", pid=pid)
         if not self._events:
-            code = "kernels_unfinished" if header.unfinished else "no_kernels"
+            code = "kernels_unfinished" if self._unfinished else "no_kernels"
             code = "job_ended" if self._ended else code
             raise GputopError(code, pid=pid, window=duration(duration_ns))
 
@@ -125,7 +150,7 @@ class _Session:
         warnings = []
         if self._ended:
             warnings.append("The job ended during the capture; this is what had arrived.")
-        if self._events == MOST_EVENTS:
+        if self._taken == MOST_EVENTS:
             warnings.append(f"The capture was cut short at {MOST_EVENTS:,} events, its limit.")
         if header.dropped:
             warnings.append(
@@ -134,7 +159,7 @@ class _Session:
             )
         if header.unfinished:
             warnings.append(
-                f"Left out: {counted(header.unfinished, 'event')} still queued or running "
+                f"Left out: {counted(self._unfinished, 'event')} still queued or running "
                 "when the capture ended."
             )
         return CaptureInfo(
@@ -148,7 +173,7 @@ class _Session:
             ),
             cupti_version=header.cupti_version,
             dropped=header.dropped,
-            unfinished=header.unfinished,
+            unfinished=self._unfinished,
             warnings=tuple(warnings),
         )
 

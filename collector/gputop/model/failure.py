@@ -128,7 +128,7 @@ FAILURES: dict[str, tuple[str, str]] = {
         "earlier. Try a longer window: gputop capture {pid} -d 5s",
     ),
     "kernels_unfinished": (
-        "Process {pid} launched GPU work, but none had finished 3 s after the window.",
+        "Process {pid} launched GPU work, but none of it finished in time.",
         "Its kernels are long, deeply queued or hung. "
         "Try a longer window: gputop capture {pid} -d 10s",
     ),

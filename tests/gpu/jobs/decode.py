@@ -1,4 +1,7 @@
-"""A decoder's step, replayed as a CUDA graph. With --rebuild, each step builds its graph anew."""
+"""A decoder's step, replayed as a CUDA graph.
+
+With --rebuild each step builds its graph anew; with --queue the host runs far ahead of the GPU.
+"""
 
 import sys
 
@@ -7,6 +10,7 @@ import torch
 from torch.nn import functional
 
 WIDTH, LAYERS = 4096, 16
+REPLAYS = 300 if "--queue" in sys.argv else 1
 
 
 def weights(*shape):
@@ -46,12 +50,13 @@ def step():
     global graph, output
     if "--rebuild" in sys.argv:
         graph, output = build()
-    graph.replay()
+    for _ in range(REPLAYS):
+        graph.replay()
     torch.cuda.synchronize()
 
 
 def check(steps):
-    assert counter.item() == steps
+    assert counter.item() == steps * REPLAYS
     assert torch.equal(output, expected)
 
 

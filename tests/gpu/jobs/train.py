@@ -10,7 +10,7 @@ model = nn.Sequential(
     nn.Embedding(WORDS, WIDTH), nn.TransformerEncoder(layer, 6), nn.Linear(WIDTH, WORDS)
 ).cuda()
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-batch = torch.randint(WORDS, (16, 512)).pin_memory()
+batch = torch.randint(WORDS, (48, 512)).pin_memory()
 losses = []
 
 

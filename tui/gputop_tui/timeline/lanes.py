@@ -25,6 +25,10 @@ class Lane:
         self._busy_start, self._busy_end = merge(self.start, self.end)
         self._busy_before = np.concatenate(([0], np.cumsum(self._busy_end - self._busy_start)))
 
+    @property
+    def busy_ns(self) -> int:
+        return int(self._busy_before[-1])
+
     def busy(self, edges: Array) -> list[float]:
         begun = np.searchsorted(self._busy_start, edges, "right")
         ahead = np.where(begun > 0, np.maximum(self._busy_end[begun - 1] - edges, 0), 0)

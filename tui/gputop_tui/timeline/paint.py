@@ -21,6 +21,7 @@ _PALETTE = (*_HUES, *(f"bright_{hue}" for hue in _HUES))
 _DARK = ("blue", "red", "magenta")
 _SOLID = 0.8  # how full a cell must be to count as part of a bar
 _NARROWEST_LABEL = 4
+_NARROWEST_WRAP = 8
 _CELLS_BETWEEN_TICKS = 14
 
 
@@ -66,7 +67,7 @@ def _label(name: str, room: int, rows: int) -> list[str]:
     """A name in as many lines as it needs and has, ASCII so that a character is a cell."""
     short = short_name(name)
     text = (short if cell_len(short) <= room else tight_name(name)).encode("ascii", "replace")
-    whole = fit(text.decode(), room * rows).rstrip()
+    whole = fit(text.decode(), room * rows if room >= _NARROWEST_WRAP else room).rstrip()
     return [whole[at : at + room] for at in range(0, len(whole), room)]
 
 

@@ -42,11 +42,18 @@ class TimelinePane(Pane, can_focus=True):
         mark = Line("! ", WARNING)
         return [line for text in self.view.remarks for line in paragraph(text, width, mark=mark)]
 
+    def _lane_heights(self, room: int, tallest: int) -> list[int]:
+        """Lanes with little in them keep one line, and the others share the rest."""
+        busiest = max(lane.busy_ns for lane in self.view.lanes)
+        busy = [lane.busy_ns * 10 >= busiest for lane in self.view.lanes]
+        height = max(1, min(tallest, (room - busy.count(False)) // busy.count(True)))
+        return [height if lane else 1 for lane in busy]
+
     def wanted_height(self, rows: int, width: int) -> int:
         """Of the rows that it shares with the kernel table."""
-        fixed, lanes = _FIXED_LINES + len(self._remarks(width)), len(self.view.lanes)
-        room = max(rows * 3 // 5 - fixed, min(lanes, 3))
-        return min(rows, fixed + min(room, lanes * max(1, min(_TALLEST_LANE, room // lanes))))
+        fixed = _FIXED_LINES + len(self._remarks(width))
+        room = max(rows * 3 // 5 - fixed, min(len(self.view.lanes), 3))
+        return min(rows, fixed + min(room, sum(self._lane_heights(room, _TALLEST_LANE))))
 
     def _gutter(self, width: int) -> int:
         return min(3 + max(8, *(len(lane.label) for lane in self.view.lanes)) + 1, width // 2)
@@ -56,14 +63,14 @@ class TimelinePane(Pane, can_focus=True):
 
     def _lanes(self, width: int, first_line: int, room: int) -> list[Line]:
         view, gutter, columns = self.view, self._gutter(width), self._columns(width)
-        height = max(1, min(2 * _TALLEST_LANE, room // len(view.lanes)))
+        heights = self._lane_heights(room, 2 * _TALLEST_LANE)
         count = min(len(view.lanes), max(1, room))
         top = min(self._top_lane, view.lane_number, len(view.lanes) - count)
         self._top_lane = max(top, view.lane_number - count + 1)
         self._lane_at_line = {}
         lines: list[Line] = []
         for number in range(self._top_lane, self._top_lane + count):
-            lane, chosen = view.lanes[number], number == view.lane_number
+            lane, height, chosen = view.lanes[number], heights[number], number == view.lane_number
             for y, row in enumerate(paint.lane_rows(view, lane, columns, height)):
                 label = f" {'▸' if chosen else ' '} {lane.label}" if y == height // 2 else ""
                 self._lane_at_line[first_line + len(lines)] = number
