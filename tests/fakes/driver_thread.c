@@ -58,6 +58,8 @@ __attribute__((noinline)) static long wait_holding(struct state *state, struct p
 #else
 __attribute__((noinline)) static long wait_holding(struct state *state, struct pollfd *fd)
 {
+    uint64_t rounding = 1 << 22, flags = 1 << 27, rounding_after, flags_after;
+    __asm__ volatile("msr fpcr, %0\nmsr fpsr, %1" : : "r"(rounding), "r"(flags));
     register long x0 __asm__("x0") = (long)fd, x1 __asm__("x1") = 1, x2 __asm__("x2") = 0,
                      x3 __asm__("x3") = 0, x8 __asm__("x8") = 73, x9 __asm__("x9") = 9;
     __asm__ volatile(".irp n," LOW "," HIGH "\nldr q\\n, [%[state], \\n*64]\n.endr\nsvc 0\n"
@@ -65,7 +67,9 @@ __attribute__((noinline)) static long wait_holding(struct state *state, struct p
                      : "+r"(x0), "+r"(x1), "+r"(x2), "+r"(x3), "+r"(x8), "+r"(x9)
                      : [state] "r"(state)
                      : "memory", "v8", "v9", "v10", "v11", "v12", "v13", "v14", "v15");
-    return x1 == 1 && x8 == 73 && x9 == 9 ? x0 : -EFAULT;
+    long result = x1 == 1 && x8 == 73 && x9 == 9 ? x0 : -EFAULT;
+    __asm__ volatile("mrs %0, fpcr\nmrs %1, fpsr" : "=r"(rounding_after), "=r"(flags_after));
+    return rounding_after == rounding && flags_after == flags ? result : -EFAULT;
 }
 #endif
 
@@ -82,7 +86,7 @@ void *driver_thread(void *argument)
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
     sigaltstack(&stack, NULL);
     for (size_t at = 0; at < sizeof state.before; at++)
-        state.before[at] = (uint8_t)(at * 7 + 1);
+        state.before[at] = (uint8_t)(at % 251 + 1); /* a prime, so no two registers are alike */
     memcpy(state.after, state.before, sizeof state.after);
     prctl(PR_SET_NAME, "cuda00001400006");
 
