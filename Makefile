@@ -3,13 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT := collector/gputop/capture/libgputop_agent.so
+CUPTI_HEADERS := .cache/cupti/11.8/ready .cache/cupti/12/ready .cache/cupti/13/ready
 
 .PHONY: run test lint wheel screenshots
 
 run: $(AGENT)
 	@$(BIN)/gputop $(ARGS)
 
-test: $(AGENT)
+test: $(AGENT) $(CUPTI_HEADERS)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(AGENT)
@@ -35,3 +36,13 @@ $(VENV)/ready: pyproject.toml
 # An editable install does not rebuild the agent.
 $(AGENT): $(VENV)/ready hatch_build.py $(wildcard collector/agent/*)
 	$(BIN)/python hatch_build.py
+
+# NVIDIA's own headers, which the agent's offsets are tested against. They cannot be checked in.
+WHEELS_11.8 := 'nvidia-cuda-cupti-cu11==11.8.*' 'nvidia-cuda-runtime-cu11==11.8.*'
+WHEELS_12 := 'nvidia-cuda-cupti-cu12==12.*' 'nvidia-cuda-runtime-cu12==12.*'
+WHEELS_13 := 'nvidia-cuda-cupti==13.*' 'nvidia-cuda-runtime==13.*'
+.cache/cupti/%/ready: | $(VENV)/ready
+	$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --only-binary :all: \
+		$(foreach glibc,2014 _2_25 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_x86_64) \
+		--upgrade --target $(@D) $(WHEELS_$*)
+	touch $@

@@ -31,7 +31,7 @@ def waits(job: Job) -> tuple[str, float, list[float]]:
         for number in range(2, 2 + REPEATS):
             began = time.monotonic()
             tmux.press("c")
-            tmux.wait_for(f"capture {number} of {number}")
+            tmux.wait_for(rf"\[{number}/{number}\]")
             later.append(time.monotonic() - began)
             tmux.wait_for("Saved")
     return kernels, first, later

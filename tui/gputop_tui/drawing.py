@@ -36,6 +36,14 @@ def fit(text: str, width: int, left: bool = True) -> str:
     return text + " " * spare if left else " " * spare + text
 
 
+def shorten(name: str, width: int) -> str:
+    """Cut from the middle: kernel names often differ only at their ends."""
+    if cell_len(name) <= width or width < 8:
+        return fit(name, width).rstrip()
+    tail = set_cell_size(name[::-1], width * 3 // 5)[::-1]
+    return fit(name, width - cell_len(tail)) + tail
+
+
 class Line:
     def __init__(self, text: str = "", style: Style = PLAIN) -> None:
         self.segments: list[Segment] = []
@@ -69,8 +77,7 @@ class Line:
         if fraction is None:
             return self.add(" " * width)
         # Not full blocks, which would run together from one row to the next.
-        halves = max(round(min(fraction, 1) * width * 2), fraction >= 0.005)
-        bar = "▆" * (halves // 2) + "▖" * (halves % 2)
+        bar = "▆" * round(min(fraction, 1) * width) or "▖" * (width > 0 and fraction >= 0.005)
         return self.add(bar, style).add("·" * (width - len(bar)), DIM)
 
 
@@ -103,4 +110,4 @@ def paragraph(text: str, width: int, style: Style = PLAIN, mark: Line | None = N
 
 def failure_lines(failure: Failure, width: int) -> list[Line]:
     message = paragraph(failure.message, width, BOLD, Line("! ", ERROR))
-    return message + paragraph(failure.fix.replace("  ", "\n"), width)
+    return message + paragraph(failure.fix, width)

@@ -54,5 +54,9 @@ SECTIONS = {
 }
 
 
-def bindings(keys: tuple[Key, ...]) -> list[BindingType]:
-    return [Binding(names, action) for key in keys for names, action in key.actions.items()]
+def bindings(keys: tuple[Key, ...], priority: bool = False) -> list[BindingType]:
+    return [
+        Binding(names, action, priority=priority)
+        for key in keys
+        for names, action in key.actions.items()
+    ]

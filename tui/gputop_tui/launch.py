@@ -44,6 +44,9 @@ def launch(settings: Settings) -> int:
         asyncio.run(_run(app))
     finally:
         os.dup2(stderr, 2)
+    if not os.isatty(1):  # it hung up, and Python would fail to flush Textual's last frame
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     for path in app.saved:
         print(f"Saved {path}", flush=True)
     return app.return_code or 0

@@ -54,4 +54,4 @@ def tight_name(name: str) -> str:
     short = short_name(name)
     if short.endswith(">") and "<" in short:
         return short.partition("<")[2][:-1].removeprefix("CUDAFunctor").removeprefix("_") or short
-    return short.split()[1] if short.startswith("Memcpy ") else short
+    return copy[1] if (copy := re.match(r"Memcpy (\w+)", short)) else short

@@ -111,7 +111,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "no_cupti": (
         "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",
-        "Run: {install}  Or set GPUTOP_CUPTI to a libcupti.so that the job can read.",
+        "Run: {install}\nOr set GPUTOP_CUPTI to a libcupti.so that the job can read.",
     ),
     "old_cupti": (
         "The CUPTI of process {pid} is older than CUDA 11.8: {path}.",

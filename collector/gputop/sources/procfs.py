@@ -120,7 +120,9 @@ class ProcessTable:
             found[strangers.pop()] = found[unplaced.pop()]
         rows = [self._row(row, found.get(row.pid)) for row in listed]
         rows += [replace(found[pid], gpu=gpus[0] if len(gpus) == 1 else None) for pid in unplaced]
-        return tuple(sorted(rows, key=lambda r: (r.start_ticks is None, r.gpu or 0, r.pid)))
+        return tuple(
+            sorted(rows, key=lambda r: (r.start_ticks is None, r.gpu is None, r.gpu, r.pid))
+        )
 
     def _row(self, listed: Process, local: Process | None) -> Process:
         if local is None:

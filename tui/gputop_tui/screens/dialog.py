@@ -18,9 +18,11 @@ from gputop.model.columns import GPU_COLUMNS, PROCESS_COLUMNS, command_or_note
 from gputop.model.snapshot import Process
 from gputop.model.units import duration
 from gputop_tui import keys
-from gputop_tui.drawing import ACCENT, BOLD, fit, to_ascii
+from gputop_tui.drawing import ACCENT, BOLD, fit, shorten, to_ascii
 
 Sections = dict[str, list[tuple[str, str]]]
+
+_WIDTH = 76  # as in the stylesheet
 
 
 class Dialog(ModalScreen[bool]):
@@ -36,7 +38,7 @@ class Dialog(ModalScreen[bool]):
 
     def __init__(self, title: str, sections: Sections, recording: bool) -> None:
         super().__init__()
-        self._title = f"{title} (RECORDING)" if recording else title
+        self._title = f"RECORDING: {title}" if recording else title
         self._sections = sections
 
     def _drawable(self, text: str) -> str:
@@ -56,8 +58,10 @@ class Dialog(ModalScreen[bool]):
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(id="box") as box:
-            box.border_title = Content(self._drawable(self._title))
-            box.border_subtitle = Content(self._drawable(self.FOOTER))
+            room = min(self.app.size.width, _WIDTH) - 6
+            box.border_title, box.border_subtitle = (
+                Content(self._drawable(shorten(text, room))) for text in (self._title, self.FOOTER)
+            )
             yield Static(Group(*self._body()))
 
     def action_scroll(self, rows: int) -> None:
@@ -84,7 +88,7 @@ class AttachQuestion(Dialog):
         Binding("y,enter", "dismiss(True)"),
         Binding("n", "dismiss(False)"),
     ]
-    FOOTER = "y or enter: capture   n or esc: cancel"
+    FOOTER = "y capture   n cancel"
 
     def __init__(self, process: Process) -> None:
         window = duration(DEFAULT_WINDOW_NS)

@@ -30,7 +30,10 @@ _NOTICE_S = 4.0
 
 class MonitorScreen(Screen[None]):
     AUTO_FOCUS = "ProcessPane"
-    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.EVERYWHERE + keys.CAPTURES)
+    # These move the focus, so they act before the next key is routed: ssh sends keys in bursts.
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(
+        keys.EVERYWHERE + keys.CAPTURES, priority=True
+    )
 
     class DemoWanted(Message):
         pass
@@ -138,6 +141,9 @@ class MonitorScreen(Screen[None]):
         self.key_bar.redraw()
         if text:
             self.set_timer(_NOTICE_S, lambda: self._notice(""))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not self._searching or action in ("back", "pane")
 
     def action_capture(self) -> None:
         process = self.processes.chosen

@@ -1,5 +1,8 @@
 """The table of kernels by total time. Its cursor moves the timeline."""
 
+import re
+from collections import Counter
+from itertools import takewhile
 from typing import ClassVar
 
 from textual.binding import BindingType
@@ -7,11 +10,20 @@ from textual.binding import BindingType
 from gputop.model.report import KernelTotal
 from gputop.model.units import duration, share
 from gputop_tui import keys
-from gputop_tui.drawing import BOLD, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule
+from gputop_tui.drawing import BOLD, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule, shorten
 from gputop_tui.timeline import facts, paint
 from gputop_tui.timeline.pane import TimelinePane
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import ListPane
+
+_NARROWEST_EXTRA = 30
+
+
+def _difference(total: KernelTotal, totals: list[KernelTotal]) -> str:
+    """The full name from the word where it parts from others with the same short name."""
+    words = [re.split(r"\b", other.raw_name) for other in totals if other.name == total.name]
+    same = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
+    return "…" + total.raw_name[sum(len(column[0]) for column in same) :]
 
 
 class KernelTable(ListPane):
@@ -60,6 +72,7 @@ class KernelTable(ListPane):
             return lines + paragraph(empty, width, DIM)
         bar = 0 if width < 70 else 6 if width < 110 else 20
         lines.append(Line(f"   SHARE {'':{bar}}    TOTAL    CALLS     MEAN  KERNEL", DIM))
+        alike = Counter(total.name for total in totals)
         for row in rows:
             total = totals[row]
             colour, _ = paint.ink(self.view, total.raw_name)
@@ -71,5 +84,8 @@ class KernelTable(ListPane):
             figures = duration(total.total_us * 1000), f"{total.calls:,}"
             figures_text = "".join(f"{f:>9}" for f in (*figures, duration(total.mean_us * 1000)))
             line.add(figures_text, PLAIN if style is CHOSEN else style).add("  ").add("■ ", colour)
-            lines.append(line.add(fit(total.name, width - line.width - 1).rstrip(), style))
+            line.add(shorten(total.name, width - line.width - 1), style)
+            if alike[total.name] > 1 and width - line.width > _NARROWEST_EXTRA:
+                line.add("  " + fit(_difference(total, totals), width - line.width - 3), DIM)
+            lines.append(line)
         return lines

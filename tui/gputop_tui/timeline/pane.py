@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from rich.cells import cell_len
 from textual import events
 from textual.binding import BindingType
 from textual.message import Message
@@ -11,14 +10,14 @@ from gputop.analysis.headline import headline
 from gputop.analysis.names import short_name
 from gputop.model.units import counted, duration
 from gputop_tui import keys
-from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule
+from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule, shorten
 from gputop_tui.timeline import facts, paint
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import Pane
 
 _OVERVIEW_LINE = 1
 _FIXED_LINES = 6  # title, overview, ruler, marker, selection, file
-_TALLEST_LANE = 4
+_TALLEST_LANE = 3
 _ZOOM = 2.0
 
 
@@ -84,15 +83,15 @@ class TimelinePane(Pane, can_focus=True):
         short = short_name(name)
         room = max(width // 3, width - 4 - sum(len(figure) + 2 for figure in figures))
         line = Line(" ").add("■ ", paint.ink(self.view, name)[0])
-        return line.add(fit(short, min(room, cell_len(short))), BOLD).add_fitting(
-            figures, width - 1
-        )
+        return line.add(shorten(short, room), BOLD).add_fitting(figures, width - 1)
 
     def draw(self, width: int, height: int) -> list[Line]:
         view, gutter, columns = self.view, self._gutter(width), self._columns(width)
         remarks = self._remarks(width)[: max(0, height - _FIXED_LINES - 1)]
         room = height - _FIXED_LINES - len(remarks)
         title = [str(view.trace.info.pid), *headline(view.trace.info, view.report)]
+        if view.place:
+            title.insert(1, view.place)
         if view.query:
             title.insert(1, f"/{view.query}: {counted(view.match_count, 'match', 'matches')}")
         if room < len(view.lanes):
@@ -100,12 +99,12 @@ class TimelinePane(Pane, can_focus=True):
         lines = [
             rule("Timeline", title, width, self.active),
             Line(fit("   overview", gutter), DIM).add_all(paint.overview_row(view, columns)),
-            Line(fit(f"   {duration(view.span)}", gutter)).add_all(paint.ruler_row(view, columns)),
+            Line(fit(f"  ←{duration(view.span)}→", gutter)).add_all(paint.ruler_row(view, columns)),
         ]
         if room < 0:  # a lane and its selection come before the overview and the ruler
             del lines[max(1, 3 + room) :]
         lines += self._lanes(width, len(lines), room)
-        saved = Line("   " + view.saved, DIM).add_fitting([view.place], width, DIM)
+        saved = Line("   " + shorten(view.saved, width - 4), DIM)
         return [*lines, self._selection(width), *remarks, saved]
 
     def _moved(self) -> None:

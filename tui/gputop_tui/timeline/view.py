@@ -41,7 +41,9 @@ class CaptureView:
         """Close enough to read names, yet with a dozen events around."""
         if self.report.kernels:
             calls = self.calls_of(self.report.kernels[0].raw_name)
-            self.selected = int(calls[len(calls) // 2])
+            calls = calls[len(calls) // 2 :][:15]  # of these, the one of typical length
+            lengths = self.trace.end[calls] - self.trace.start[calls]
+            self.selected = int(calls[np.argsort(lengths)[len(calls) // 2]])
         start, end = self.interval(self.selected)
         place = int(np.searchsorted(self.lane.events, self.selected))
         around = self.lane.start[max(0, place - width // 10) : place + width // 10 + 1]

@@ -144,7 +144,7 @@ class CaptureArea(Widget):
 
     def _show(self, view: "CaptureView") -> None:
         count = len(self.views)
-        view.place = f"capture {self.views.index(view) + 1} of {count}" if count > 1 else ""
+        view.place = f"[{self.views.index(view) + 1}/{count}]" if count > 1 else ""
         for pane in self._panes or ():
             pane.view = view
         self._set_status(None)

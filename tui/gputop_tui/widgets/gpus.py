@@ -17,7 +17,7 @@ Fraction = Callable[[Gpu], float | None]
 
 _SAMPLES_KEPT = 400
 _SHORTEST_HISTORY = 7
-_NARROWEST_CHART = 24
+_NARROWEST_CHART = 25
 _BAR_STYLES = {"Util": GOOD, "Memory": CALM}
 
 
@@ -137,13 +137,19 @@ class GpuPane(ListPane):
         known = [chart for chart in _CHARTS if any(self._past(gpu, chart[1], _SAMPLES_KEPT))]
         charts = known[: max(1, (width - 2) // _NARROWEST_CHART)] if height else []
         lines = [Line(" ") for _ in range(height)]
-        for title, fraction, value, style in charts:
+        for chart in charts:
+            title, fraction, present, style = chart
             columns = (width - 2) // len(charts) - 2
             past = self._past(gpu, fraction, columns)
             end = lines[0].width + 2 + columns
-            span = f" {_span(columns * self._interval_s)}"
-            lines[0].add(f"  {title} ", DIM).add(f"{value(gpu)} ")
-            lines[0].pad(end - len(span), "·", DIM).add(span, DIM)
+            span = f" last {_span(columns * self._interval_s)}"
+            lines[0].add(f"  {title} ", DIM).add(f"{present(gpu)}")
+            if lines[0].width + len(span) <= end and chart is charts[-1]:
+                lines[0].pad(end - len(span)).add(span, DIM)
+            lines[0].pad(end)
             for row, line in enumerate(reversed(lines[1:])):
-                line.add("  ").add("".join(level(f, row, height - 1) for f in past), style)
+                line.add("  ").add_all(
+                    (level(value, row, height - 1), style) if value or row else ("·", DIM)
+                    for value in past
+                )
         return lines

@@ -1,0 +1,52 @@
+import ctypes
+import re
+import struct
+import subprocess
+
+import pytest
+
+from gputop.capture import link
+from gputop.capture.records import RECORD
+from gputop.model import trace
+from hatch_build import build_agent
+from tests.fakes.machine import CC, ROOT
+
+
+def test_python_mirrors_the_links_layout(tmp_path):
+    claims = [
+        f"sizeof(struct link) == {link.LINK_BYTES}",
+        f"sizeof(struct link_header) == {ctypes.sizeof(link.Header)}",
+        f"sizeof(struct link_record) == {RECORD.itemsize}",
+        f"sizeof(struct link_record) == {link.RECORD_BYTES}",
+        f"offsetof(struct link, names) == {link.HEADER_BYTES}",
+        f"offsetof(struct link, ring) == {link.HEADER_BYTES + link.NAME_BYTES}",
+        f"LINK_MAGIC == {link.MAGIC} && LINK_VERSION == {link.VERSION}",
+        f"KIND_KERNEL == {trace.KERNEL} && KIND_COPY == {trace.COPY}",
+        f"KIND_MEMSET == {trace.MEMSET}",
+        *(f"STATE_{state.name} == {state.value}" for state in link.State),
+        *(f"OUTCOME_{outcome.name} == {outcome.value}" for outcome in link.Outcome),
+        *(
+            f"offsetof(struct link_header, {name}) == {getattr(link.Header, name).offset}"
+            for name, _ in link.Header._fields_
+        ),
+        *(f"offsetof(struct link_record, {n}) == {RECORD.fields[n][1]}" for n in RECORD.names),
+    ]
+    (tmp_path / "check.c").write_text(
+        f'#include <stddef.h>\n#include "{ROOT}/collector/agent/link.h"\n'
+        + "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
+    )
+    command = [*CC, "-c", "check.c", "-o", "check.o"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(("machine", "elf_machine"), [("x86_64", 62), ("aarch64", 183)])
+def test_the_agent_builds_for_old_glibc_and_can_neither_print_nor_finalize(
+    tmp_path, machine, elf_machine
+):
+    build_agent(machine, tmp_path / "agent.so")
+    built = (tmp_path / "agent.so").read_bytes()
+    assert struct.unpack_from("<H", built, 18) == (elf_machine,)
+    assert max(int(minor) for minor in re.findall(rb"GLIBC_2\.(\d+)", built)) <= 17
+    for name in ("cuptiFinalize", "write", "fprintf", "puts", "sigaction", "signal", "abort"):
+        assert f"\0{name}\0".encode() not in built

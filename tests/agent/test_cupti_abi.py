@@ -1,0 +1,94 @@
+"""The numbers in agent/cupti_abi.h, against the headers in NVIDIA's wheels."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from gputop.capture import records
+from tests.fakes.machine import CC, ROOT
+
+ABI = ROOT / "collector/agent/cupti_abi.h"
+VALUES = {
+    "SUCCESS": "CUPTI_SUCCESS",
+    "NO_MORE_RECORDS": "CUPTI_ERROR_MAX_LIMIT_REACHED",
+    "OTHER_SUBSCRIBER": "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED",
+    "FLUSH_FORCED": "CUPTI_ACTIVITY_FLAG_FLUSH_FORCED",
+    "KIND_COPY": "CUPTI_ACTIVITY_KIND_MEMCPY",
+    "KIND_MEMSET": "CUPTI_ACTIVITY_KIND_MEMSET",
+    "KIND_KERNEL": "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL",
+    "KIND_PEER_COPY": "CUPTI_ACTIVITY_KIND_MEMCPY2",
+}
+KERNEL, PEER = ["Kernel"], ["MemcpyPtoP"]
+LOCAL, COPIES = ["Memcpy", "Memset"], ["Memcpy", *PEER]
+# constant: (records, field, bytes that the agent reads)
+FIELDS = {
+    "START": (KERNEL + LOCAL + PEER, "start", 8),
+    "END": (KERNEL + LOCAL + PEER, "end", 8),
+    "KERNEL_REGISTERS": (KERNEL, "registersPerThread", 2),
+    "KERNEL_DEVICE": (KERNEL, "deviceId", 4),
+    "KERNEL_CONTEXT": (KERNEL, "contextId", 4),
+    "KERNEL_STREAM": (KERNEL, "streamId", 4),
+    "KERNEL_GRID": (KERNEL, "gridX", 4),
+    "KERNEL_GRID + 8": (KERNEL, "gridZ", 4),
+    "KERNEL_BLOCK": (KERNEL, "blockX", 4),
+    "KERNEL_BLOCK + 8": (KERNEL, "blockZ", 4),
+    "KERNEL_STATIC_SHARED": (KERNEL, "staticSharedMemory", 4),
+    "KERNEL_DYNAMIC_SHARED": (KERNEL, "dynamicSharedMemory", 4),
+    "KERNEL_CORRELATION": (KERNEL, "correlationId", 4),
+    "KERNEL_NAME": (KERNEL, "name", 8),
+    "KERNEL_NODE": (KERNEL, "graphNodeId", 8),
+    "KERNEL_GRAPH": (KERNEL, "graphId", 4),
+    "MEMORY_BYTES": (LOCAL + PEER, "bytes", 8),
+    "MEMORY_DEVICE": (LOCAL + PEER, "deviceId", 4),
+    "MEMORY_CONTEXT": (LOCAL + PEER, "contextId", 4),
+    "MEMORY_STREAM": (LOCAL + PEER, "streamId", 4),
+    "MEMORY_CORRELATION": (LOCAL, "correlationId", 4),
+    "MEMORY_NODE": (LOCAL, "graphNodeId", 8),
+    "MEMORY_GRAPH": (LOCAL, "graphId", 4),
+    "COPY_DIRECTION": (COPIES, "copyKind", 1),
+    "COPY_SOURCE": (COPIES, "srcKind", 1),
+    "COPY_DESTINATION": (COPIES, "dstKind", 1),
+    "PEER_CORRELATION": (PEER, "correlationId", 4),
+    "PEER_NODE": (PEER, "graphNodeId", 8),
+    "PEER_GRAPH": (PEER, "graphId", 4),
+}
+
+
+def test_every_constant_is_checked():
+    checked = {*VALUES, *FIELDS, "OLDEST_VERSION"}
+    assert set(re.findall(r"ABI_(\w+) =", ABI.read_text())) <= checked
+
+
+def claims(header):
+    yield "ABI_OLDEST_VERSION <= CUPTI_API_VERSION"
+    yield from (f"(int)ABI_{ours} == (int){theirs}" for ours, theirs in VALUES.items())
+    for constant, (kinds, field, size) in FIELDS.items():
+        for kind in kinds:
+            newest = max(map(int, re.findall(rf"}} CUpti_Activity{kind}(\d+);", header)))
+            record = f"CUpti_Activity{kind}{newest}"
+            yield f"offsetof({record}, {field}) == ABI_{constant}"
+            yield f"sizeof((({record} *)0)->{field}) == {size}"
+    for prefix, words in (("MEMCPY", records._DIRECTIONS), ("MEMORY", records._MEMORIES)):
+        for value, word in enumerate(words[1:], 1):
+            yield f"CUPTI_ACTIVITY_{prefix}_KIND_{word.upper().replace(' ', '_')} == {value}"
+
+
+@pytest.mark.parametrize("release", ["11.8", "12", "13"])
+def test_offsets_match_nvidias_headers(release, tmp_path):
+    wheels = ROOT / ".cache/cupti" / release
+    if not wheels.exists() and not os.environ.get("CI"):
+        pytest.skip("make test fetches NVIDIA's headers")
+    (header,) = wheels.rglob("cupti_activity.h")
+    # The real one needs the compiler's wheel too, and no record depends on it.
+    (tmp_path / "builtin_types.h").write_text("typedef struct CUstream_st *cudaStream_t;\n")
+    includes = ["stddef.h", "cupti_activity.h", "cupti_version.h", ABI]
+    (tmp_path / "check.c").write_text(
+        "".join(f'#include "{name}"\n' for name in includes)
+        + "".join(f'_Static_assert({claim}, "");\n' for claim in claims(header.read_text()))
+    )
+    folders = [f"-I{folder}" for folder in (tmp_path, *wheels.rglob("include"))]
+    command = [*CC, *folders, "-w", "-c", "check.c", "-o", "check.o"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

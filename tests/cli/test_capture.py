@@ -1,0 +1,66 @@
+import gzip
+import json
+from pathlib import Path
+
+
+def training(machine):
+    job = machine.job()
+    job.order("train")
+    return job
+
+
+def test_json_has_the_file_and_its_report(machine):
+    job = training(machine)
+    (capture,) = machine.json("capture", job.pid)["captures"]
+    report = capture["report"]
+    assert capture["pid"] == job.pid
+    assert Path(capture["file"]).parent == machine.captures
+    assert [kernel["name"] for kernel in report["kernels"]] == ["gemm", "adam_step", "softmax"]
+    assert report["kernels"][2]["raw_name"] == "softmax(float*, int)"
+    assert (report["schema"], report["step"]["period_us"], report["findings"]) == (1, 2000, [])
+    assert 0.8 < report["devices"][0]["busy_us"] / report["devices"][0]["span_us"] < 0.9
+    events = json.loads(gzip.decompress(Path(capture["file"]).read_bytes()))["traceEvents"]
+    kernels = [event for event in events if event.get("cat") == "kernel"]
+    assert len(kernels) == report["kernel_count"]
+    assert sum(kernel["dur"] for kernel in kernels) == report["kernel_time_us"]
+    job.finish()
+
+
+def test_text_goes_to_stdout_and_progress_and_cost_to_stderr(machine):
+    result = machine.run("capture", training(machine).pid, "-d", "200ms", "-o", "out.json")
+    assert result.returncode == 0
+    assert "gemm" in result.stdout
+    assert f"Saved {machine.folder}/out.json" in result.stdout
+    assert "recording for 200 ms" in result.stderr
+    assert "CUPTI stays loaded" in result.stderr
+    assert json.loads((machine.folder / "out.json").read_text())["traceEvents"]
+
+
+def test_several_processes_of_which_one_fails(machine):
+    first, second, idle = training(machine), training(machine), machine.job()
+    pids = [first.pid, idle.pid, second.pid]
+    captures = machine.json("capture", *pids, first.pid, "-o", "t.json.gz", status=1)["captures"]
+    assert [capture["pid"] for capture in captures] == pids
+    assert captures[1].keys() == {"pid", "error"}
+    assert captures[1]["error"]["code"] == "no_kernels"
+    assert {path.name for path in machine.folder.glob("t.*")} == {
+        f"t.{first.pid}.json.gz",
+        f"t.{second.pid}.json.gz",
+    }
+
+
+def test_an_unwritable_output_is_found_before_the_attach(machine):
+    job = training(machine)
+    for output in ("missing/out.json.gz", "lib", "/dev/null"):
+        error = machine.json("capture", job.pid, "-o", output, status=1)["error"]
+        assert error["code"] == "output_unwritable"
+    assert "gputop-agent" not in job.threads().values()
+
+
+def test_a_failed_capture_keeps_the_earlier_file(machine):
+    (machine.folder / "out.json.gz").write_text("earlier")
+    result = machine.run("capture", machine.job().pid, "-o", "out.json.gz")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "Try a longer window" in result.stderr
+    assert (machine.folder / "out.json.gz").read_text() == "earlier"
+    assert not list(machine.folder.glob(".*"))

@@ -1,0 +1,68 @@
+"""Clients that do not read."""
+
+import asyncio
+import tracemalloc
+
+from gputop.model.capture import Chunk, Target
+from gputop.model.snapshot import Process, Snapshot
+from gputop.service import peer, protocol
+from gputop.service.collector import Collector
+
+
+class CountingSource:
+    """Snapshots of a megabyte, which soon fill a socket."""
+
+    unsettled = False
+    count = 0
+
+    async def sample(self):
+        self.count += 1
+        return Snapshot(time=self.count, host="", processes=(Process(1, command="x" * 2**20),))
+
+    def close(self):
+        pass
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+async def test_a_stalled_client_neither_stops_sampling_nor_grows_memory(monkeypatch):
+    monkeypatch.setattr(protocol, "SHORTEST_INTERVAL_S", 0)
+    source = CountingSource()
+    collector = Collector(0.002, source)
+    reader, writer = await collector.connect()
+    writer.write(protocol.frame(protocol.Subscribe(0.002)))
+    await until(lambda: source.count > 20)
+    tracemalloc.start()
+    await until(lambda: source.count > 220)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 5 * 2**20
+
+    replies = [await protocol.read_reply(reader) for _ in range(4)]
+    assert replies[-1].snapshot.time > 220  # it skips to the present
+    writer.close()
+    await collector.close()
+
+
+async def test_a_stalled_client_holds_back_its_capture_and_is_dropped(monkeypatch):
+    monkeypatch.setattr(peer, "STALL_S", 0.3)
+    made, ended = [], []
+
+    def endless(*_):
+        try:
+            while True:
+                made.append(None)
+                yield Chunk([], {"start": bytes(2**20)})
+        finally:
+            ended.append(None)
+
+    collector = Collector(1, CountingSource(), endless)
+    _, writer = await collector.connect()
+    writer.write(protocol.frame(protocol.StartCapture(1, [Target(1)], 10**9)))
+    await until(lambda: ended)
+    assert len(made) <= 2
+    writer.close()
+    await collector.close()

@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.fakes.machine import ROOT
+
+UNSHARE = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
+HOST_PID = 4_000_000
+
+# Process 1 of a container, in which nothing runs but what it starts.
+CONTAINER = f"""
+import json, sys
+from pathlib import Path
+sys.path.insert(0, {str(ROOT)!r})
+from tests.fakes.machine import Machine
+machine = Machine(Path(sys.argv[1]), Path(sys.argv[2]))
+machine.list_process({HOST_PID})
+machine.list_process(1)
+seen = {{"none": machine.json("capture", status=1)}}
+job = machine.job(listed=False)
+job.order("train")
+seen |= {{"pid": job.pid, "snapshot": machine.json("--once"), "one": machine.json("capture")}}
+other = machine.job("--other", listed=False)
+seen |= {{"other": other.pid, "two": machine.json("capture", status=1)}}
+job.finish()
+print(json.dumps(seen))
+"""
+
+
+def test_in_a_container_jobs_are_listed_and_captured_by_their_local_pid(machine):
+    if subprocess.run(["sh", "-c", " ".join([*UNSHARE, "true"])]).returncode:
+        pytest.skip("needs user namespaces")
+    inner = machine.folder / "inner"
+    inner.mkdir()
+    result = machine.run(machine.built, inner, program=[*UNSHARE, sys.executable, "-c", CONTAINER])
+    assert result.returncode == 0, result.stderr
+    seen = json.loads(result.stdout)
+
+    rows = {process["pid"]: process for process in seen["snapshot"]["processes"]}
+    assert rows.keys() == {seen["pid"], HOST_PID, 1}
+    assert (rows[seen["pid"]]["command"], rows[seen["pid"]]["gpu_memory_bytes"]) == ("./job", None)
+    for pid in (HOST_PID, 1):  # 1 exists in the container, but is not the driver's 1
+        assert (rows[pid]["command"], rows[pid]["start_ticks"]) == (None, None)
+        assert "outside this container" in rows[pid]["note"]
+
+    assert seen["none"]["error"]["code"] == "no_process"
+    assert seen["one"]["captures"][0]["pid"] == seen["pid"]
+    assert seen["one"]["captures"][0]["report"]["kernel_count"] > 0
+    assert seen["two"]["error"]["code"] == "several_processes"
+    assert f"{seen['other']}  ./job --other" in seen["two"]["error"]["message"]
+
+
+def test_a_hostile_command_line_is_text(machine):
+    job = machine.job("[/data]", "\x1b]0;x\x07", "模型", "\udcff\udcfe", "a\nb", "\u202e")
+    expected = "./job [/data] \\x1b]0;x\\x07 模型 \\xff\\xfe a\\nb \\u202e"
+    rows = {process["pid"]: process for process in machine.json("--once")["processes"]}
+    assert rows[job.pid]["command"] == expected
+    assert expected in machine.run("--once").stdout
+
+
+def test_a_process_that_ended_keeps_its_row_and_junk_pids_have_none(machine):
+    job = machine.job()
+    job.finish()
+    machine.list_process(0)
+    machine.list_process(2**32 - 1)
+    rows = {process["pid"]: process for process in machine.json("--once")["processes"]}
+    assert not rows.keys() & {0, 2**32 - 1}
+    assert (rows[job.pid]["command"], rows[job.pid]["gpu_memory_bytes"]) == (None, 3 << 30)
+    assert rows[job.pid]["note"]
+
+
+def test_jobs_are_found_when_the_driver_lists_none(machine):
+    job = machine.job(listed=False)
+    for version in (2, 3):
+        machine.set(f"nvmlDeviceGetComputeRunningProcesses_v{version}", 3)
+    assert job.pid in [process["pid"] for process in machine.json("--once")["processes"]]

@@ -1,0 +1,77 @@
+"""The real command in a real pseudo-terminal."""
+
+import fcntl
+import os
+import select
+import struct
+import termios
+
+import pyte
+import pytest
+
+from tests.fakes.machine import GPUTOP, wait_for
+
+
+class Terminal:
+    def __init__(self, machine, *arguments, controlling=True, **variables):
+        self.master, slave = os.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
+        self.screen = pyte.Screen(100, 30)
+        self.stream, self.raw = pyte.ByteStream(self.screen), b""
+        self.process = machine.start(
+            *arguments,
+            program=["setsid", "--ctty", *GPUTOP] if controlling else GPUTOP,
+            env=machine.environment | {"TERM": "xterm-256color"} | variables,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+        )
+        self.slave = slave
+
+    def read(self):
+        while select.select([self.master], [], [], 0)[0]:
+            data = os.read(self.master, 65536)
+            self.raw += data
+            self.stream.feed(data)
+        return "\n".join(self.screen.display)
+
+    def sees(self, text):
+        return wait_for(lambda: text in self.read())
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+
+@pytest.mark.parametrize("quit_key", ["q", "\x03"])
+def test_the_main_job(machine, quit_key):
+    job = machine.job("[/data]", "\x1b]0;owned\x07")
+    job.order("train")
+    terminal = Terminal(machine, "-p", job.pid, COLUMNS="40")
+    terminal.sees("./job [/data] \\x1b]0;owned\\x07")
+    terminal.type("c")
+    terminal.sees("Attach to process")
+    terminal.type("y")
+    terminal.sees("Saved ~/.local/share/gputop/captures/")
+    assert "gemm" in terminal.read()
+    terminal.type("/qc1soft")  # in one burst, as over ssh
+    terminal.sees("/qc1soft: 0 matches")
+    terminal.type("\r")
+    terminal.sees("? help")
+    terminal.type(quit_key)
+    wait_for(lambda: terminal.read() and terminal.process.poll() is not None)
+
+    assert terminal.process.returncode == 0
+    (file,) = machine.captures.iterdir()
+    terminal.read()
+    assert f"Saved {file}".encode() in terminal.raw
+    assert b"\x1b]0;owned" not in terminal.raw
+    assert b"38;2;" not in terminal.raw  # only the terminal's own colours
+    assert termios.tcgetattr(terminal.slave)[3] & termios.ECHO
+    job.finish()
+
+
+@pytest.mark.parametrize("controlling", [True, False], ids=["with SIGHUP", "without"])
+def test_it_exits_when_its_terminal_goes_away(machine, controlling):
+    machine.set("hang", 1)
+    terminal = Terminal(machine, controlling=controlling)
+    terminal.sees("not answering")
+    os.close(terminal.master)
+    assert terminal.process.wait(20) == 0
