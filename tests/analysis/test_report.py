@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gputop.analysis.headline import headline
 from gputop.analysis.names import short_name, tight_name
 from gputop.analysis.report import analyse
 from gputop.model.report import DeviceTime, KernelTotal, Step
@@ -20,6 +21,11 @@ def test_totals():
     assert report.kernels == [KernelTotal("b", "b", 1, 3, 3), KernelTotal("a", "a", 2, 2.5, 1.25)]
     assert report.devices == [DeviceTime(0, span_us=10, busy_us=6, gpu=3)]
     assert (report.step, report.graphs, report.findings) == (None, [], [])
+
+
+def test_busy_counts_the_idle_ends_of_the_window():
+    made = trace([("k", 0, 5_000_000)])
+    assert headline(made.info, analyse(made)) == ["500 ms", "1 kernel", "busy 1.0%"]
 
 
 def test_a_trace_of_copies_alone():

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gputop.capture import attach, permission, x86_64
-from gputop.capture.job import Job
+from gputop.capture.job import Job, open_memfd
 from tests.capture.tracing import failure_of, trace_of
 from tests.fakes.machine import wait_for
 
@@ -200,3 +200,15 @@ def test_the_frame_fits_a_thread_on_a_processor_with_amx(tiles_in_use, size):
     _, extended, features, stated = struct.unpack_from("<IIQI", state, 464)
     assert (stated, extended, bool(features >> 18)) == (size, size + 4, tiles_in_use)
     assert state[size : size + 4] == b"EXPF"
+
+
+def test_a_tight_address_space_is_found_before_anything_is_loaded(machine):
+    job = machine.job(prefix=["sh", "-c", 'ulimit -v 200000; exec "$0"'])
+    assert failure_of(job).code == "job_out_of_memory"
+    assert "gputop" not in Path(f"/proc/{job.pid}/maps").read_text()
+    job.finish()
+
+
+def test_a_descriptor_that_is_no_longer_the_memfd_is_not_opened(tmp_path):
+    with (tmp_path / "precious").open("w") as file, pytest.raises(FileNotFoundError):
+        open_memfd(Path(f"/proc/self/fd/{file.fileno()}"), "gputop-link")

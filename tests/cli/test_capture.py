@@ -1,6 +1,14 @@
 import gzip
 import json
+import signal
+from contextlib import closing
 from pathlib import Path
+
+import pytest
+
+from gputop.capture.job import Job
+from gputop.capture.link import Link
+from tests.fakes.machine import GPUTOP
 
 
 def training(machine):
@@ -64,3 +72,21 @@ def test_a_failed_capture_keeps_the_earlier_file(machine):
     assert "Try a longer window" in result.stderr
     assert (machine.folder / "out.json.gz").read_text() == "earlier"
     assert not list(machine.folder.glob(".*"))
+
+
+def test_a_broken_or_closed_stderr_does_not_cost_the_capture(machine):
+    job = training(machine)
+    for redirection in ("2>/dev/full", "2>&-"):
+        shell = ["sh", "-c", f'"$@" {redirection}', "sh", *GPUTOP]
+        assert machine.json("capture", job.pid, program=shell)["captures"][0]["report"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_capture_releases_the_agent(machine, number):
+    job = training(machine)
+    gputop = machine.start("capture", job.pid, "-d", "60s")
+    assert any("recording" in line for line in gputop.stderr)
+    gputop.send_signal(number)
+    assert (gputop.wait(20), gputop.stderr.read()) == (128 + number, "")
+    with closing(Link.find(Job(job.pid))) as link:
+        assert link.header.release == link.header.request

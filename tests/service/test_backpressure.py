@@ -19,6 +19,9 @@ class CountingSource:
         self.count += 1
         return Snapshot(time=self.count, host="", processes=(Process(1, command="x" * 2**20),))
 
+    async def in_order(self):
+        return True
+
     def close(self):
         pass
 

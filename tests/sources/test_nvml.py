@@ -139,3 +139,26 @@ def test_no_library_at_all(machine):
     result = machine.run()
     assert (result.returncode, result.stdout) == (1, "")
     assert "libnvidia-ml.so.1 is missing" in result.stderr
+
+
+@pytest.mark.parametrize(("key", "value"), [("error", LOST), ("hang", 1)])
+def test_a_failure_does_not_wait_for_a_long_interval(machine, key, value):
+    stream = samples(machine.start("--json", "-i", "3600"))
+    assert next(stream)["gpus"][0]["error"] is None
+    machine.set(key, value)
+    assert [bool(gpu["error"]) for gpu in next(stream)["gpus"]] == [True, False]
+
+
+def test_a_gpu_lost_in_its_last_call_is_not_called_again(machine):
+    machine.job()
+    machine.set("nvmlDeviceGetProcessUtilization", LOST, gpu=1)
+    lines = machine.run("--json", "-n", 2, "-i", "0.1").stdout.splitlines()
+    assert ["lost" in json.loads(line)["gpus"][1]["error"] for line in lines] == [True, True]
+
+
+def test_a_new_client_of_a_slow_collector_gets_a_fresh_sample(machine):
+    machine.serve("-i", "3600")
+    machine.json("--once")
+    machine.set("utilization", 17)
+    time.sleep(1.3)
+    assert machine.json("--once")["gpus"][0]["utilization_pct"] == 17

@@ -75,3 +75,18 @@ def test_it_exits_when_its_terminal_goes_away(machine, controlling):
     terminal.sees("not answering")
     os.close(terminal.master)
     assert terminal.process.wait(20) == 0
+
+
+def test_a_burst_of_keys_acts_in_order_and_a_quick_quit_still_saves(machine):
+    first, second = machine.job("first"), machine.job("second")
+    second.order("train")
+    terminal = Terminal(machine, "-p", f"{first.pid},{second.pid}", LC_ALL="C")
+    terminal.sees("second")
+    terminal.type("jc")
+    terminal.sees(f"Attach to process {second.pid}?")
+    terminal.type("y")
+    terminal.sees("overview")
+    terminal.type("q")
+    wait_for(lambda: terminal.read() and terminal.process.poll() is not None)
+    assert len(list(machine.captures.iterdir())) == 1
+    assert terminal.raw.isascii()

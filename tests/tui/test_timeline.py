@@ -23,9 +23,7 @@ def test_wide_kernels_are_named_and_gaps_are_blank():
     view = fitted([("gemm", 0, 10000), ("softmax", 30000, 10000)])
     (row,) = paint.lane_rows(view, view.lanes[0], 40, 1)
     assert text(row) == "▏gemm" + " " * 25 + "▏softmax  "
-    assert [style.bgcolor is not None for _, style in row] == [True] * 10 + [False] * 20 + [
-        True
-    ] * 10
+    assert [bool(style.reverse) for _, style in row] == [True] * 10 + [False] * 20 + [True] * 10
 
 
 def test_where_many_share_a_cell_its_height_is_how_busy_it_was():

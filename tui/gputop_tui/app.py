@@ -1,6 +1,7 @@
 """The application: a connection to a collector, and the monitor screen."""
 
 import asyncio
+import dataclasses
 import time
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 
 from gputop.model.failure import GputopError
+from gputop.model.snapshot import Selection
 from gputop.service.client import Client, connect
 from gputop_tui.screens.monitor import MonitorScreen
 from gputop_tui.settings import Settings
@@ -19,10 +21,7 @@ class GputopApp(App[None]):
     CSS_PATH = "gputop.tcss"
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("ctrl+c", "quit", priority=True),
-        Binding("q", "quit"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
 
     def __init__(self, settings: Settings) -> None:
         # The terminal's own 16 colours and background suit every theme, light or dark.
@@ -44,6 +43,7 @@ class GputopApp(App[None]):
         self.run_worker(self._stay_connected(self.monitor, demo), exclusive=True)
 
     def on_monitor_screen_demo_wanted(self) -> None:
+        self.settings = dataclasses.replace(self.settings, selection=Selection())
         self.call_later(self.watch_gpus, True)
 
     async def _stay_connected(self, monitor: MonitorScreen, demo: bool) -> None:

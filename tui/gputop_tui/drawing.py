@@ -18,7 +18,7 @@ GOOD = Style(color="green")
 CALM = Style(color="cyan")
 WARNING = Style(color="yellow", bold=True)
 ERROR = Style(color="red", bold=True)
-BADGE = Style(color="black", bgcolor="yellow")
+BADGE = Style(color="yellow", bgcolor="black", reverse=True)
 
 LEVELS = " ▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■", "_.,:=###|:-=.>^''~ux<>^v#")

@@ -1,8 +1,6 @@
-"""Every key, once: the bindings and the help both come from here."""
+"""Every key, once: what it does and the help both come from here."""
 
 from typing import NamedTuple
-
-from textual.binding import Binding, BindingType
 
 
 class Key(NamedTuple):
@@ -20,7 +18,7 @@ EVERYWHERE = (
     Key("Esc", "back; cancel a capture; clear a filter", {"escape": "back"}),
     Key("d", "with no GPU, play the demo", {"d": "demo"}),
     Key("?", "this help", {"question_mark": "help"}),
-    Key("q Ctrl-C", "quit", {}),
+    Key("q Ctrl-C", "quit", {"q": "app.quit"}),
 )
 LISTS = (
     Key("↑ ↓ k j", "choose a row", {"up,k": "move(-1)", "down,j": "move(1)"}),
@@ -54,9 +52,9 @@ SECTIONS = {
 }
 
 
-def bindings(keys: tuple[Key, ...], priority: bool = False) -> list[BindingType]:
-    return [
-        Binding(names, action, priority=priority)
-        for key in keys
-        for names, action in key.actions.items()
-    ]
+def action_for(pressed: str, keys: tuple[Key, ...]) -> str | None:
+    for key in keys:
+        for names, action in key.actions.items():
+            if pressed in names.split(","):
+                return action
+    return None

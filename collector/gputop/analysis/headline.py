@@ -10,7 +10,8 @@ def headline(info: CaptureInfo, report: Report) -> list[str]:
     if window_ns > 10 * MILLISECOND:
         window_ns = round(window_ns, -6)
     busy = sum(device.busy_us for device in report.devices)
-    span = sum(device.span_us for device in report.devices)
+    # Of the whole window: a job may well stall before its first kernel or after its last.
+    span = sum(max(device.span_us, window_ns / 1000) for device in report.devices)
     facts = [duration(window_ns), counted(report.kernel_count, "kernel")]
     if report.step:
         facts.append(f"step {duration(report.step.period_us * 1000)} ×{report.step.count:,}")

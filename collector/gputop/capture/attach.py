@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gputop.capture import aarch64, x86_64
 from gputop.capture.call import Call, ShadowStackError
-from gputop.capture.job import Job
+from gputop.capture.job import Job, open_memfd
 from gputop.capture.link import LINK_BYTES, Link
 from gputop.capture.ptrace import GENERAL_REGISTERS, hold
 from gputop.capture.symbols import find_code, find_function
@@ -19,6 +19,8 @@ from gputop.model.failure import GputopError
 
 AGENT = Path(__file__).with_name("libgputop_agent.so")
 PATIENCE_S = 3.0
+_ADDRESS_SPACE = 512 << 20  # the agent, its thread and CUPTI, with room to spare
+_OTHER_TRACER_S = 0.1
 _STACK_NEEDED = 48 * 1024
 _GLIBC = re.compile(r"lib(c|dl)(\.so\.\d|-2\.\d+\.so)")
 _MACHINE = aarch64 if platform.machine() == "aarch64" else x86_64
@@ -52,12 +54,17 @@ class _Borrower:
 
     def start(self, call: Call) -> None:
         """Set the call going. It ends, and restores the thread, without us."""
-        deadline = time.monotonic() + PATIENCE_S
-        while time.monotonic() < deadline:
+        began = time.monotonic()
+        while time.monotonic() < began + PATIENCE_S:
             for thread in self._job.driver_threads():
-                with suppress(TimeoutError):
-                    if self._start_on(thread, call, deadline):
+                try:
+                    if self._start_on(thread, call, began + PATIENCE_S):
                         return
+                except TimeoutError:
+                    break
+                except PermissionError:  # another gputop may be holding the thread for a moment
+                    if time.monotonic() > began + _OTHER_TRACER_S:
+                        raise
             time.sleep(0.002)
             self._job.check()
         raise GputopError("no_safe_thread", pid=self._job.pid)
@@ -88,8 +95,12 @@ class _Borrower:
             return True
 
 
-def _check_file_limit(job: Job) -> None:
-    limit = re.search(r"Max file size +(\d+)", (job.proc / "limits").read_text())
+def _check_limits(job: Job) -> None:
+    limits = (job.proc / "limits").read_text()
+    limit = re.search(r"Max address space +(\d+)", limits)
+    if limit and int(limit[1]) < int(job.status()["VmSize"].split()[0]) * 1024 + _ADDRESS_SPACE:
+        raise GputopError("job_out_of_memory", pid=job.pid)
+    limit = re.search(r"Max file size +(\d+)", limits)
     if limit and int(limit[1]) < LINK_BYTES:
         raise _unsupported(
             job,
@@ -128,7 +139,7 @@ def _load(job: Job, memory: int) -> Link:
     deadline = time.monotonic() + PATIENCE_S
     while not (found := job.memfds(name)):
         _pause(job, deadline)
-    with found[0].open("r+b") as library:
+    with open_memfd(found[0], name) as library:
         library.write(AGENT.read_bytes())
     borrower.start(borrower.prepare("dlopen", _name_inside(job, found[0]).encode(), os.RTLD_NOW))
     deadline = time.monotonic() + PATIENCE_S
@@ -143,7 +154,7 @@ def attach(job: Job) -> Link:
         raise GputopError("not_cuda", pid=job.pid)
     if link := Link.find(job):
         return link
-    _check_file_limit(job)
+    _check_limits(job)
     # A thread of its own, whose end releases whatever ptrace could not.
     with (job.proc / "mem").open("r+b", buffering=0) as memory, ThreadPoolExecutor(1) as tracer:
         try:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
@@ -22,6 +24,28 @@ class Mapping:
     @property
     def name(self) -> str:
         return os.path.basename(self.path.removesuffix(" (deleted)"))
+
+
+def _is_memfd(path: Path, name: str) -> bool:
+    try:
+        if os.readlink(path).removesuffix(" (deleted)") != f"/memfd:{name}":
+            return False
+        found = path.stat()
+    except FileNotFoundError:
+        return False
+    return stat.S_ISREG(found.st_mode) and found.st_nlink == 0
+
+
+def open_memfd(path: Path, name: str) -> BinaryIO:
+    """The job may put any file on the descriptor meanwhile, and root must not write to that."""
+    pinned = os.open(path, os.O_PATH)
+    try:
+        own = Path(f"/proc/self/fd/{pinned}")
+        if not _is_memfd(own, name):
+            raise FileNotFoundError(path)
+        return own.open("r+b", buffering=0)
+    finally:
+        os.close(pinned)
 
 
 class Job:
@@ -86,15 +110,9 @@ class Job:
         return sorted(threads)
 
     def memfds(self, name: str) -> list[Path]:
-        found = []
-        for descriptor in sorted(os.listdir(self.proc / "fd"), key=int):
-            path = self.proc / "fd" / descriptor
-            try:
-                if os.readlink(path).removesuffix(" (deleted)") == f"/memfd:{name}":
-                    found.append(path)
-            except FileNotFoundError:
-                continue
-        return found
+        descriptors = sorted(os.listdir(self.proc / "fd"), key=int)
+        paths = (self.proc / "fd" / descriptor for descriptor in descriptors)
+        return [path for path in paths if _is_memfd(path, name)]
 
     def inside(self, path: str) -> Path:
         """Our way to a path as the job sees it."""

@@ -10,7 +10,7 @@ from ctypes import c_char, c_int64, c_uint8, c_uint32, c_uint64
 from enum import IntEnum
 from pathlib import Path
 
-from gputop.capture.job import Job
+from gputop.capture.job import Job, open_memfd
 from gputop.model.failure import GputopError
 
 MAGIC = 0x706F74757067
@@ -21,6 +21,8 @@ RECORDS = 1 << 19
 RECORD_BYTES = 96
 LINK_BYTES = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES
 
+_NAME = "gputop-link"
+_GET_SEALS, _SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc
 _FUTEX = 98 if platform.machine() == "aarch64" else 202
 _FUTEX_WAKE = 1
 _libc = ctypes.CDLL(None)
@@ -98,14 +100,14 @@ class Link:
 
     @classmethod
     def find(cls, job: Job) -> "Link | None":
-        for path in job.memfds("gputop-link"):
-            with path.open("r+b", buffering=0) as file:
+        for path in job.memfds(_NAME):
+            with open_memfd(path, _NAME) as file:
                 header = Header.from_buffer_copy(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0"))
                 # A forked child inherits its parent's link, but not the agent's thread.
                 if header.magic != MAGIC or header.pid != job.pids()[-1]:
                     continue
                 # Unsealed, the file could shrink under our mapping and crash the collector.
-                sealed = fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+                sealed = fcntl.fcntl(file, _GET_SEALS) & _SEAL_SHRINK
                 whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
                 if header.version != VERSION or not whole:
                     raise GputopError("agent_mismatch", pid=job.pid, version=header.version)

@@ -44,6 +44,12 @@ def _numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
 
 
+def _file(text: str) -> Path:
+    if text in ("", "-") or text.endswith("/"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file's name, such as trace.json.gz")
+    return Path(text)
+
+
 def _add_monitor(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--version", action="version", version=f"gputop {__version__}")
@@ -71,9 +77,10 @@ def _add_capture(parser: argparse.ArgumentParser) -> None:
     add("pids", nargs="*", type=_positive, metavar="PID", help="default: your only GPU process")
     add("-d", "--duration", type=_window_ns, default=DEFAULT_WINDOW_NS, metavar="TIME",
         help="how long to record (default: 500ms; at most 60s)")  # fmt: skip
-    add("-o", "--output", type=Path, metavar="FILE",
+    add("-o", "--output", type=_file, metavar="FILE",
         help="default: a new file in ~/.local/share/gputop/captures")  # fmt: skip
     # SUPPRESS keeps a flag that was given before the command's name.
+    add("--ascii", action="store_true", default=argparse.SUPPRESS, help="print ASCII units")
     add("--json", action="store_true", default=argparse.SUPPRESS, help="print the report as JSON")
     add("--socket", type=Path, default=argparse.SUPPRESS, metavar="PATH",
         help="use the collector that listens here")  # fmt: skip

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,15 @@ def _conclude(captured: Captured, path: Path) -> tuple[dict[str, Any], list[str]
     return {"file": file, "report": report}, [*lines, f"Saved {file}"]
 
 
+def _exit_in_order(number: int, _: object) -> None:
+    """Unwind, so that the job's tracing ends now and no partial file is left."""
+    raise SystemExit(128 + number)
+
+
 def run(options: argparse.Namespace) -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _exit_in_order)
     entries: list[dict[str, Any]] = []
     texts = []
     for pid, (result, path) in asyncio.run(_capture(options)).items():

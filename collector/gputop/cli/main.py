@@ -6,7 +6,7 @@ import signal
 import sys
 
 from gputop.cli.arguments import parse
-from gputop.cli.output import print_failure, print_json
+from gputop.cli.output import note, print_failure, print_json
 from gputop.model.failure import GputopError
 
 
@@ -29,13 +29,25 @@ def _run(arguments: list[str] | None) -> int:
         return 1
 
 
+def _prepare_streams() -> None:
+    # A closed one gets /dev/null, before a socket of ours can take its number.
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def main(arguments: list[str] | None = None) -> int:
     # numpy is used for no linear algebra, and its thread for each core is slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
-        return _run(arguments)
+        try:
+            return _run(arguments)
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
@@ -43,5 +55,5 @@ def main(arguments: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):
             return 0
-        print(f"gputop: {error}. Check where its output goes.", file=sys.stderr)
+        note(f"gputop: {error}. Check where its output goes.")
         return 1

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import itertools
+import locale
 import os
 import select
 import stat
@@ -31,7 +32,7 @@ def as_text(snapshot: Snapshot) -> str:
     ]
     lines = ["  ".join(title), "", *table(gpus, [column.left for column in GPU_COLUMNS]), ""]
     if not snapshot.processes:
-        return "\n".join([*lines, "No GPU processes."])
+        return "\n".join([*lines, "No GPU processes to show."])
     processes = [[column.title for column in PROCESS_COLUMNS]] + [
         [column.text(process) for column in PROCESS_COLUMNS] for process in snapshot.processes
     ]
@@ -83,7 +84,8 @@ def run(options: argparse.Namespace) -> int:
         from gputop_tui.launch import launch
         from gputop_tui.settings import Settings
 
-        ascii_only = options.ascii or "utf" not in sys.stdout.encoding.lower()
+        encodings = sys.stdout.encoding, locale.nl_langinfo(locale.CODESET)
+        ascii_only = options.ascii or not all("utf" in name.lower() for name in encodings)
         return launch(
             Settings(
                 options.socket,

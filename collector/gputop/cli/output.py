@@ -1,8 +1,10 @@
 """Results to stdout; progress and errors to stderr."""
 
+import os
 import sys
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -15,7 +17,9 @@ def print_json(value: object) -> None:
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    """A closed stderr must not cost a capture."""
+    with suppress(OSError):
+        os.write(2, f"{text}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def print_failure(failure: Failure) -> None:

@@ -13,7 +13,7 @@ from gputop.service.listener import listen
 
 
 async def _warn_of_driver(collector: Collector) -> None:
-    if error := (await collector.sampler.first()).error:
+    if error := (await collector.sampler.recent()).error:
         print_failure(error)
         note("gputop: serving all the same, and looking for the driver every few seconds")
 

@@ -78,15 +78,15 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "process_stopped": ("Process {pid} is stopped.", "Resume it first: kill -CONT {pid}"),
     "no_safe_thread": (
-        "The CUDA driver's thread in process {pid} never came to rest, so it was left alone.",
-        "Try again once the job has finished starting up.",
+        "The CUDA driver's thread in process {pid} is not at rest, so it cannot be borrowed.",
+        "Try again once the job has finished starting up or loading libraries.",
     ),
     "unsupported_process": ("The agent cannot be loaded into process {pid}: {cause}.", "{fix}"),
     "agent_not_loaded": (
-        "Process {pid} did not load the agent in time; it carries on untraced.",
-        "If it is busy loading libraries, try again. Otherwise it has run out of threads or "
-        "descriptors, or a policy (SELinux, AppArmor, seccomp, vm.memfd_noexec) forbids it to "
-        "run code from a memfd.",
+        "Process {pid} has not loaded the agent in time.",
+        "If it is busy loading a library, the agent follows when that ends: try again then. "
+        "Otherwise it has run out of threads or descriptors, or a policy (SELinux, AppArmor, "
+        "seccomp, vm.memfd_noexec) forbids it to run code from a memfd.",
     ),
     "agent_mismatch": (
         "Process {pid} holds the agent of another gputop release (link version {version}).",
@@ -120,7 +120,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     "cupti_error": ("{call} failed in process {pid} with CUPTI error {status}.", "{fix}"),
     "job_out_of_memory": (
         "Process {pid} has no room for the agent's buffers.",
-        "Raise its limit on address space (ulimit -v) by 128 MiB.",
+        "Raise its limit on address space by 512 MiB: prlimit --pid {pid} --as=BYTES",
     ),
     "no_kernels": (
         "Process {pid} launched nothing on the GPU in {window}.",
@@ -138,7 +138,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "output_unwritable": (
         "Cannot write {path}: {cause}.",
-        "Free some space, or choose another file: gputop capture -o FILE",
+        "Mend that, or choose another file: gputop capture -o FILE",
     ),
     "bad_capture": (
         "{path} cannot be read as a gputop capture: {cause}.",

@@ -43,3 +43,7 @@ class Collector:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._source.close()
+        # A moment for captures to release their agents, which would otherwise record on for 5 s.
+        for _ in range(50):
+            if self._captured_pids:
+                await asyncio.sleep(0.01)

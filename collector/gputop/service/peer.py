@@ -104,7 +104,7 @@ class Peer:
 
     async def _send_samples(self, interval_s: float) -> None:
         with suppress(OSError):
-            snapshot = await self._sampler.first()
+            snapshot = await self._sampler.recent()
             while True:
                 await self._send(protocol.Sample(snapshot))
                 snapshot = await self._sampler.next(snapshot, interval_s)

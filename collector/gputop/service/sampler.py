@@ -1,6 +1,7 @@
 """Samples one source for any number of subscribers."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 from typing import Protocol
@@ -9,6 +10,8 @@ from gputop.model.failure import failure
 from gputop.model.snapshot import Snapshot
 
 _UNSETTLED_INTERVAL_S = 0.3
+_RECENT_S = 1.2
+_CHECK_INTERVAL_S = 0.7
 
 
 class Source(Protocol):
@@ -16,6 +19,8 @@ class Source(Protocol):
     def unsettled(self) -> bool: ...
 
     async def sample(self) -> Snapshot: ...
+
+    async def in_order(self) -> bool: ...
 
     def close(self) -> None: ...
 
@@ -63,11 +68,15 @@ class Sampler:
             if self._source.unsettled:
                 period = min(period, _UNSETTLED_INTERVAL_S)
             self._rescheduled.clear()
+            left = self._began + period - time.monotonic()
+            # Under a long interval a failed GPU must still be noticed soon.
+            checking = period > _RECENT_S and left > _CHECK_INTERVAL_S
             with suppress(asyncio.TimeoutError):
-                left = self._began + period - time.monotonic()
-                await asyncio.wait_for(self._rescheduled.wait(), max(left, 0.001))
+                pause = _CHECK_INTERVAL_S if checking else max(left, 0.001)
+                await asyncio.wait_for(self._rescheduled.wait(), pause)
                 continue
-            return
+            if not checking or not await self._source.in_order():
+                return
 
     def want(self, subscriber: object, interval_s: float | None) -> None:
         """Sample at least this often, or with None, stop doing so."""
@@ -77,7 +86,12 @@ class Sampler:
             self._wanted[subscriber] = interval_s
             self._rescheduled.set()
 
-    async def first(self) -> Snapshot:
+    async def recent(self) -> Snapshot:
+        """The latest sample, or a new one if that is over a second old."""
+        if self.latest and time.monotonic() - self._began > _RECENT_S:
+            self._began = -math.inf
+            self._rescheduled.set()
+            await self._sampled.wait()
         while self.latest is None:
             await self._sampled.wait()
         return self.latest
@@ -87,7 +101,7 @@ class Sampler:
         due = time.monotonic() + interval_s
         while True:
             await self._sampled.wait()
-            snapshot = await self.first()
+            snapshot = self.latest or last
             early = due - time.monotonic() - self._period() / 2
             if early <= 0 or _trouble(snapshot) != _trouble(last):
                 return snapshot

@@ -16,6 +16,7 @@ from gputop.sources.procfs import ProcessTable
 
 _PATIENCE_S = 0.4  # the longest that one slow GPU holds up the others
 _HUNG_S = 1.5
+_CHECK_S = 0.3
 _FIRST_HUNG_S = 2.2  # opening a GPU that was asleep is slow
 _DRIVER_PATIENCE_S = 10.0
 _DRIVER_RETRY_S = 5.0
@@ -23,15 +24,24 @@ _DRIVER_RETRY_S = 5.0
 
 class _WatchedGpu:
     def __init__(self, index: int) -> None:
-        self._gpu = NvmlGpu(index)
+        self.gpu = NvmlGpu(index)
         self.probe: Probe[Reading] = Probe(f"gpu-{index}")
         self._last: Reading | None = None
+        self._read_at = 0.0
+
+    @property
+    def healthy(self) -> bool:
+        return bool(self._last and not self._last.gpu.error and not self.probe.waited_s)
 
     async def read(self) -> Reading:
-        reading = await self.probe.ask(self._gpu.read, _PATIENCE_S if self._last else _FIRST_HUNG_S)
-        if reading is None and self._last and self.probe.waited_s < _HUNG_S:
+        # A late GPU is shown as it was a moment ago, but never as it was a long interval ago.
+        recent = time.monotonic() - self.probe.waited_s - self._read_at < _HUNG_S
+        patience_s = _FIRST_HUNG_S if self._last is None else _PATIENCE_S if recent else _HUNG_S
+        reading = await self.probe.ask(self.gpu.read, patience_s)
+        if reading is None and self._last and recent and self.probe.waited_s < _HUNG_S:
             return self._last
-        self._last = reading or self._gpu.failed("The GPU is not answering")
+        self._last = reading or self.gpu.failed("The GPU is not answering")
+        self._read_at = time.monotonic()
         return self._last
 
 
@@ -45,12 +55,22 @@ class LiveSource:
         self._table = ProcessTable()
         # Reading a command line blocks while its process is stuck in the driver.
         self._table_probe: Probe[tuple[Process, ...]] = Probe("processes")
+        self._check_probe: Probe[bool] = Probe("check")
         self._first = True
 
     @property
     def unsettled(self) -> bool:
         """Whether some call is late, so that the next sample should come soon."""
         return any(0 < gpu.probe.waited_s < _HUNG_S + 1 for gpu in self._gpus)
+
+    async def in_order(self) -> bool:
+        """Whether the GPUs that were healthy still answer."""
+        gpus = [watched.gpu for watched in self._gpus if watched.healthy]
+        answer = await self._check_probe.ask(lambda: all(g.responds() for g in gpus), _CHECK_S)
+        if answer is None:  # that thread is stuck with its GPU
+            self._check_probe.close()
+            self._check_probe = Probe("check")
+        return bool(answer)
 
     async def _open(self) -> Driver | Failure:
         if self._driver and (self._gpus or time.monotonic() < self._retry_at):
@@ -98,5 +118,6 @@ class LiveSource:
         # No nvmlShutdown: it would wait for a call that hangs.
         self._driver_probe.close()
         self._table_probe.close()
+        self._check_probe.close()
         for gpu in self._gpus:
             gpu.probe.close()

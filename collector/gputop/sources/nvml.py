@@ -146,10 +146,22 @@ class NvmlGpu:
         try:
             return Reading(self._metrics(), self._processes())
         except pynvml.NVMLError as error:
-            if error.value not in _FATAL:
-                return self.failed(f"The driver cannot open the GPU ({safe_text(str(error))})")
-            self._lost = self.failed(_FATAL[error.value])
-            return self._lost
+            return self._explain(error)
+
+    def responds(self) -> bool:
+        """A quick check between samples, for a GPU whose last reading was good."""
+        try:
+            self._check_reachable()
+        except pynvml.NVMLError as error:
+            self._explain(error)
+            return False
+        return True
+
+    def _explain(self, error: Any) -> Reading:
+        if error.value not in _FATAL:
+            return self.failed(f"The driver cannot open the GPU ({safe_text(str(error))})")
+        self._lost = self.failed(_FATAL[error.value])
+        return self._lost
 
     def _ask(self, function: str, *arguments: object) -> Any:
         return _ask(f"nvmlDeviceGet{function}", self._handle, *arguments)
@@ -184,7 +196,7 @@ class NvmlGpu:
         try:
             pynvml.nvmlDeviceGetMemoryInfo(self._handle)
         except pynvml.NVMLError as error:
-            if error.value == pynvml.NVML_ERROR_UNKNOWN:
+            if error.value in (pynvml.NVML_ERROR_UNKNOWN, *_FATAL):
                 raise
 
     def _sm_shares(self) -> dict[int, int | None] | None:
@@ -193,6 +205,8 @@ class NvmlGpu:
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle, int(since * 1e6))
         except pynvml.NVMLError as error:
+            if error.value in _FATAL:
+                raise
             return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None
         return {s.pid: _percent(s.smUtil) for s in sorted(samples, key=lambda s: s.timeStamp)}
 

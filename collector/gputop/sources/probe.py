@@ -10,6 +10,8 @@ from typing import Generic, TypeVar
 
 Result = TypeVar("Result")
 
+_STALE_S = 3.0  # an answer that lay uncollected may be as old as its question
+
 
 class Probe(Generic[Result]):
     """One call at a time on a daemon thread. An executor's thread would hold up exit."""
@@ -36,7 +38,7 @@ class Probe(Generic[Result]):
 
     async def ask(self, call: Callable[[], Result], patience_s: float) -> Result | None:
         """The call's result, or None while it is late. A late call is not made again."""
-        if self._pending is None:
+        if self._pending is None or (self._pending.done() and self.waited_s > _STALE_S):
             future: Future[Result] = Future()
             self._pending, self._began = asyncio.wrap_future(future), time.monotonic()
             self._calls.put((call, future))

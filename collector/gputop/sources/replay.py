@@ -21,5 +21,8 @@ class ReplaySource:
     async def sample(self) -> Snapshot:
         return msgspec.structs.replace(next(self._snapshots), recording=True)
 
+    async def in_order(self) -> bool:
+        return True
+
     def close(self) -> None:
         """Nothing is held open."""

@@ -71,11 +71,13 @@ class Dialog(ModalScreen[bool]):
 class Help(Dialog):
     FOOTER = "↑↓ scroll   esc close"
 
-    def __init__(self, recording: bool) -> None:
+    def __init__(self, recording: bool, timeline_first: bool) -> None:
         sections = {
             heading: [(key.label, key.meaning) for key in section]
             for heading, section in keys.SECTIONS.items()
         }
+        if timeline_first:
+            sections = {"Timeline": sections["Timeline"]} | sections
         sections["GPU columns (a dash is unknown)"] = [
             (c.title, c.meaning) for c in GPU_COLUMNS[1:]
         ]
@@ -88,7 +90,7 @@ class AttachQuestion(Dialog):
         Binding("y,enter", "dismiss(True)"),
         Binding("n", "dismiss(False)"),
     ]
-    FOOTER = "y capture   n cancel"
+    FOOTER = "y/enter capture   n/esc cancel"
 
     def __init__(self, process: Process) -> None:
         window = duration(DEFAULT_WINDOW_NS)

@@ -1,17 +1,12 @@
 """The main screen: which panes show, at what size, and where keys go."""
 
-from typing import ClassVar
-
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
-from textual.containers import Horizontal
 from textual.message import Message
 from textual.screen import Screen
-from textual.widgets import Input, Label
 
 from gputop.model.failure import Failure
-from gputop.model.snapshot import Process, Snapshot
+from gputop.model.snapshot import Process, Selection, Snapshot
 from gputop.model.text import safe_text
 from gputop.service.client import Client
 from gputop_tui import keys
@@ -26,14 +21,12 @@ from gputop_tui.widgets.processes import ProcessPane
 from gputop_tui.widgets.status import Trouble
 
 _NOTICE_S = 4.0
+_TROUBLE_ROWS = 5
+_LONGEST_SEARCH = 200
 
 
 class MonitorScreen(Screen[None]):
-    AUTO_FOCUS = "ProcessPane"
-    # These move the focus, so they act before the next key is routed: ssh sends keys in bursts.
-    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(
-        keys.EVERYWHERE + keys.CAPTURES, priority=True
-    )
+    """No pane takes Textual's focus: with one queue for all keys, a burst acts in order."""
 
     class DemoWanted(Message):
         pass
@@ -43,18 +36,19 @@ class MonitorScreen(Screen[None]):
         self._settings = settings
         self.client: Client | None = None
         self.title_bar, self.key_bar, self.trouble = TitleBar(), KeyBar(), Trouble()
-        self.gpus, self.processes = GpuPane(settings.interval_s), ProcessPane()
+        self.gpus, self.processes = (
+            GpuPane(settings.interval_s),
+            ProcessPane(settings.selection != Selection()),
+        )
         self.captures = CaptureArea(settings.readonly, saved)
         self._pane: Pane = self.processes
         self._enlarged = False
+        self._searching: ProcessPane | CaptureArea | None = None
         self._agreed: set[tuple[int, int | None]] = set()
 
     def compose(self) -> ComposeResult:
         yield from (self.title_bar, self.trouble, self.gpus, self.processes, self.captures)
         yield self.key_bar
-        with Horizontal(id="search"):
-            yield Label("/")
-            yield Input(compact=True, select_on_focus=False, max_length=200)
 
     def on_mount(self) -> None:
         self._activate(self.processes)
@@ -78,18 +72,16 @@ class MonitorScreen(Screen[None]):
         self._show_trouble(failure)
 
     def _show_trouble(self, failure: Failure | None) -> None:
-        recovered = self.trouble.failure and not failure
         self.trouble.failure = failure
         self.trouble.redraw()
         self._arrange()
-        if recovered:
-            self._activate(self._pane)
 
     def _arrange(self) -> None:
         rows = max(0, self.size.height - 2)
         panes = (self.trouble, self.gpus, self.processes, self.captures)
         if self.trouble.failure:
-            heights = [rows, 0, 0, 0]
+            above = min(rows, _TROUBLE_ROWS) if self.captures.in_use else rows
+            heights = [above, 0, 0, rows - above]
         elif self._enlarged:
             heights = [rows * (pane in self._pane.ancestors_with_self) for pane in panes]
         else:
@@ -98,40 +90,67 @@ class MonitorScreen(Screen[None]):
         for pane, height in zip(panes, heights, strict=True):
             pane.display, pane.styles.height = bool(height), height
         self.captures.divide(heights[-1], self._pane if self._enlarged else None)
+        self._show_keys()
 
-        self.key_bar.hints = self._pane.HINTS
-        if self.trouble.failure:
-            self.key_bar.hints = ("d demo",)
+    def _show_keys(self) -> None:
+        bar, searching = self.key_bar, self._searching
+        bar.hints = self._pane.HINTS
+        if self.trouble.failure and not self.captures.panes:
+            bar.hints = ("d demo",) if self.trouble.offers_demo else ()
         elif self.captures.status.stage:
-            self.key_bar.hints = ("esc cancel",)
+            bar.hints = ("esc cancel",)
         elif self._settings.readonly:
-            self.key_bar.hints = tuple(hint for hint in self._pane.HINTS if hint != "c capture")
-        self.key_bar.redraw()
+            bar.hints = tuple(hint for hint in bar.hints if hint != "c capture")
+        label = "Search kernels" if searching is self.captures else "Filter processes"
+        bar.search = None if searching is None else (label, searching.filter)
+        bar.redraw()
 
     def on_resize(self) -> None:
         self._arrange()
 
     def _activate(self, pane: Pane) -> None:
         before, self._pane = self._pane, pane
-        before.remove_class("active")
-        pane.add_class("active")
+        before.active, pane.active = False, True
         self._arrange()
-        self.set_focus(pane, scroll_visible=False)
         before.redraw()
         pane.redraw()
 
-    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        if isinstance(self.focused, Pane):
-            self.query_one("#search").display = False
-            if self.focused is not self._pane:
-                self._activate(self.focused)
+    async def on_key(self, event: events.Key) -> None:
+        event.stop()
+        event.prevent_default()
+        if self._searching is not None:
+            self._type(self._searching, event)
+        elif action := keys.action_for(event.key, self._pane.KEYS):
+            await self._pane.run_action(action)
+        elif action := keys.action_for(event.key, keys.EVERYWHERE + keys.CAPTURES):
+            await self.run_action(action)
 
-    def on_capture_area_changed(self, event: CaptureArea.Changed) -> None:
+    def _type(self, searched: ProcessPane | CaptureArea, event: events.Key) -> None:
+        text = searched.filter
+        if event.is_printable:
+            text += event.character or ""
+        edits = {"backspace": text[:-1], "ctrl+u": "", "escape": ""}
+        searched.search(edits.get(event.key, text)[:_LONGEST_SEARCH])
+        if event.key in ("enter", "escape", "tab", "up", "down"):
+            self._searching = None
+        self._arrange()
+
+    def on_paste(self, event: events.Paste) -> None:
+        if (searched := self._searching) is not None:
+            searched.search((searched.filter + safe_text(event.text.strip()))[:_LONGEST_SEARCH])
+            self._arrange()
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if isinstance(event.widget, Pane) and event.widget.KEYS:
+            self._searching = None
+            self._activate(event.widget)
+
+    def on_capture_area_changed(self) -> None:
         panes = self.captures.panes
-        if not panes or self._pane not in panes:
+        if self._pane not in panes:
             self._enlarged = False
-        if not self._searching:
             self._activate(panes[0] if panes else self.processes)
+        self._arrange()
 
     def on_pane_details(self, event: Pane.Details) -> None:
         self.app.push_screen(Dialog(event.title, {"": event.facts}, self._recording))
@@ -141,9 +160,6 @@ class MonitorScreen(Screen[None]):
         self.key_bar.redraw()
         if text:
             self.set_timer(_NOTICE_S, lambda: self._notice(""))
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return not self._searching or action in ("back", "pane")
 
     def action_capture(self) -> None:
         process = self.processes.chosen
@@ -189,44 +205,22 @@ class MonitorScreen(Screen[None]):
         self.title_bar.redraw()
 
     def action_help(self) -> None:
-        self.app.push_screen(Help(self._recording))
+        self.app.push_screen(Help(self._recording, self._pane.KEYS == keys.TIMELINE))
 
     def action_demo(self) -> None:
-        if self.trouble.failure:
+        if self.trouble.offers_demo:
             self.post_message(self.DemoWanted())
-
-    @property
-    def _searching(self) -> bool:
-        return isinstance(self.focused, Input)
 
     @property
     def _searched(self) -> ProcessPane | CaptureArea:
         return self.captures if self._pane in self.captures.panes else self.processes
 
     def action_search(self) -> None:
-        if self.trouble.failure:
-            return
-        box = self.query_one(Input)
-        with box.prevent(Input.Changed):
-            box.value = self._searched.filter
-        box.cursor_position = len(box.value)
-        box.placeholder = (
-            "kernel name" if self._searched is self.captures else "pid, user or command"
-        )
-        self.query_one("#search").display = True
-        self.set_focus(box)
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        self._searched.search(safe_text(event.value))
-        self._arrange()
-
-    def on_input_submitted(self) -> None:
-        self._activate(self._pane)
+        self._searching = self._searched
+        self._show_keys()
 
     def action_back(self) -> None:
-        if self._searching:
-            self._searched.search("")
-        elif self.captures.status.pid:
+        if self.captures.status.pid:
             self.captures.dismiss_status()
         elif self._searched.filter:
             self._searched.search("")
@@ -234,4 +228,4 @@ class MonitorScreen(Screen[None]):
             self._enlarged = False
         else:
             self._activate(self.processes)
-        self._activate(self._pane)
+        self._arrange()

@@ -3,9 +3,6 @@
 import re
 from collections import Counter
 from itertools import takewhile
-from typing import ClassVar
-
-from textual.binding import BindingType
 
 from gputop.model.report import KernelTotal
 from gputop.model.units import duration, share
@@ -27,7 +24,7 @@ def _difference(total: KernelTotal, totals: list[KernelTotal]) -> str:
 
 
 class KernelTable(ListPane):
-    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.KERNELS)
+    KEYS = keys.LISTS + keys.KERNELS
     HINTS = ("↑↓ choose", "n next call", "enter details", "/ search", "1 timeline", "z enlarge")
 
     def __init__(self, view: CaptureView) -> None:

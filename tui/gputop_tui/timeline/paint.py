@@ -31,7 +31,9 @@ def _styles(colour: int | None) -> tuple[Style, Style]:
     if colour is None:
         return DIM, Style(dim=True, reverse=True)
     hue = _PALETTE[colour % len(_PALETTE)]
-    return Style(color=hue), Style(color="bright_white" if hue in _DARK else "black", bgcolor=hue)
+    # Reversed rather than on a background, so that a bar is still a bar under NO_COLOR.
+    text = "bright_white" if hue in _DARK else "black"
+    return Style(color=hue), Style(color=hue, bgcolor=text, reverse=True)
 
 
 def ink(view: CaptureView, name: str) -> tuple[Style, Style]:

@@ -1,9 +1,6 @@
 """The timeline pane."""
 
-from typing import ClassVar
-
 from textual import events
-from textual.binding import BindingType
 from textual.message import Message
 
 from gputop.analysis.headline import headline
@@ -21,8 +18,8 @@ _TALLEST_LANE = 3
 _ZOOM = 2.0
 
 
-class TimelinePane(Pane, can_focus=True):
-    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.TIMELINE)
+class TimelinePane(Pane):
+    KEYS = keys.TIMELINE
     HINTS = (
         *("←→ pan", "+- zoom", "0 fit", "n next", "c capture", "esc back", "↑↓ lane"),
         *("enter details", "/ search", "2 kernels", "z enlarge"),

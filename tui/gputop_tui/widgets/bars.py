@@ -4,7 +4,7 @@ import time
 
 from gputop.model.snapshot import Snapshot
 from gputop.model.units import percent, size_of
-from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, WARNING, Line
+from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, ERROR, WARNING, Line
 from gputop_tui.widgets.pane import Pane
 
 
@@ -21,6 +21,9 @@ class TitleBar(Pane):
             line.add("  ").add(" RECORDING, not live ", BADGE)
         if self.paused:
             line.add("  ").add(" PAUSED ", CHOSEN)
+        if failed := [str(gpu.index) for gpu in snapshot.gpus if gpu.error]:  # may be scrolled away
+            which = f"GPU {', '.join(failed)}" if len(failed) < 4 else f"{len(failed)} GPUs"
+            line.add(f"  ! {which} failed", ERROR)
         clock = time.strftime("%H:%M:%S", time.localtime(snapshot.time))
         ram = size_of(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
         right = f"CPU {percent(snapshot.cpu_pct)}  RAM {ram}  {clock} "
@@ -36,8 +39,13 @@ class TitleBar(Pane):
 class KeyBar(Pane):
     hints: tuple[str, ...] = ()
     notice = ""
+    search: tuple[str, str] | None = None  # what is being searched, and the text so far
 
     def draw(self, width: int, height: int) -> list[Line]:
+        if self.search is not None:
+            label, text = self.search
+            line = Line(f" {label} /", ACCENT).add(text[-width // 2 :]).add(" ", CHOSEN)
+            return [line.add_fitting(["enter keep", "esc clear"], width, DIM)]
         if self.notice:
             return [Line(f" {self.notice}", WARNING)]
         hints, last = list(self.hints), ["? help", "q quit"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -123,19 +124,22 @@ class CaptureArea(Widget):
         self.views = [*self.views[1 - CAPTURES_KEPT :], view]
         self._show(view)
         if not recording:
-            self.set_timer(0.05, lambda: self.run_worker(self._save(view), group="save"))
+            # Handed to a thread at once, since exit waits for that but cancels a worker.
+            writing = asyncio.get_running_loop().run_in_executor(None, self._write, view)
+            self.run_worker(self._await_file(view, writing), group="save")
 
-    async def _save(self, view: "CaptureView") -> None:
+    def _write(self, view: "CaptureView") -> Path:
         from gputop.formats.writer import save
 
-        def write() -> Path:
-            path = new_capture_path(view.trace.info.pid)
-            save(view.trace, path)
-            self._saved.append(safe_text(str(path)))
-            return path
+        time.sleep(0.05)  # the timeline is drawn first
+        path = new_capture_path(view.trace.info.pid)
+        save(view.trace, path)
+        self._saved.append(safe_text(str(path)))
+        return path
 
+    async def _await_file(self, view: "CaptureView", writing: asyncio.Future[Path]) -> None:
         try:
-            view.saved = f"Saved {_from_home(await asyncio.to_thread(write))}"
+            view.saved = f"Saved {_from_home(await asyncio.shield(writing))}"
         except GputopError as error:
             view.saved = "Not saved."
             view.remarks.append(f"{error.failure.message} {error.failure.fix}")

@@ -114,7 +114,7 @@ class GpuPane(ListPane):
         for column in columns:
             head.add(fit(column.title.rjust(gap + column.width), cells(column)), heading)
         span = _span(history * self._interval_s)
-        label = f"Util, last {span}" if history > 18 else span
+        label = f"Util, last {span}" if history > 18 else "history"
         lines = [head.add(" " + fit(label, history, left=False), heading)]
         for row in rows:
             gpu = self.gpus[row]
@@ -141,12 +141,10 @@ class GpuPane(ListPane):
             title, fraction, present, style = chart
             columns = (width - 2) // len(charts) - 2
             past = self._past(gpu, fraction, columns)
-            end = lines[0].width + 2 + columns
-            span = f" last {_span(columns * self._interval_s)}"
-            lines[0].add(f"  {title} ", DIM).add(f"{present(gpu)}")
-            if lines[0].width + len(span) <= end and chart is charts[-1]:
-                lines[0].pad(end - len(span)).add(span, DIM)
-            lines[0].pad(end)
+            # The caption stands over the newest sample, at the right.
+            span = f"last {_span(columns * self._interval_s)}" if chart is charts[0] else ""
+            room = max(0, columns - len(title) - len(present(gpu)) - 1)
+            lines[0].add(f"  {fit(span, room)}{title} ", DIM).add(present(gpu))
             for row, line in enumerate(reversed(lines[1:])):
                 line.add("  ").add_all(
                     (level(value, row, height - 1), style) if value or row else ("·", DIM)

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 from rich.segment import Segment
 from textual import events
-from textual.binding import BindingType
 from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
@@ -19,6 +18,7 @@ Facts = list[tuple[str, str]]
 class Pane(Widget):
     """Draws whole lines, and sends the terminal only those that changed."""
 
+    KEYS: ClassVar[tuple[keys.Key, ...]] = ()
     HINTS: ClassVar[tuple[str, ...]] = ()  # for the key bar: each is a key, a space and a word
 
     class Details(Message):
@@ -29,6 +29,7 @@ class Pane(Widget):
     def __init__(self) -> None:
         super().__init__()
         self._strips: list[Strip] = []
+        self.active = False  # whether keys come here
 
     def draw(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
@@ -56,16 +57,11 @@ class Pane(Widget):
     def on_resize(self) -> None:
         self.redraw()
 
-    @property
-    def active(self) -> bool:
-        """Whether keys come here. Unlike has_focus, it holds while the terminal is unfocused."""
-        return self.has_class("active")
 
-
-class ListPane(Pane, can_focus=True):
+class ListPane(Pane):
     """Rows with a cursor, which scroll when they do not fit."""
 
-    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(keys.LISTS)
+    KEYS: ClassVar[tuple[keys.Key, ...]] = keys.LISTS
     HEAD_LINES: ClassVar[int] = 2
 
     def __init__(self) -> None:

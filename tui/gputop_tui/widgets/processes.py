@@ -14,8 +14,9 @@ _NARROWEST_COMMAND = 16
 class ProcessPane(ListPane):
     HINTS = ("c capture", "↑↓ choose", "tab pane", "/ filter", "enter details", "space pause")
 
-    def __init__(self) -> None:
+    def __init__(self, narrowed: bool) -> None:
         super().__init__()
+        self._nothing = "No GPU process matches -g, -u or -p." if narrowed else "No GPU processes."
         self._all: tuple[Process, ...] | None = None
         self._rows: list[Process] = []
         self.filter = ""
@@ -56,7 +57,7 @@ class ProcessPane(ListPane):
         if self._all is None:
             return lines
         if not self._rows:
-            empty = "None matches; Esc clears the filter." if self._all else "No GPU processes."
+            empty = "None matches; Esc clears the filter." if self._all else self._nothing
             return lines + paragraph(empty, width, DIM)
 
         shown = self._rows[rows.start : rows.stop]

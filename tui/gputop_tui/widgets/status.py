@@ -8,6 +8,7 @@ from gputop.model.units import duration
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
 from gputop_tui.widgets.pane import Pane
 
+_WITHOUT_GPU = ("no_driver", "no_gpu", "driver_mismatch", "driver_error")
 _STAGES = {
     ATTACHING: "Attaching",
     PREPARING: "Starting CUPTI",
@@ -62,10 +63,14 @@ class Trouble(Pane):
 
     failure: Failure | None = None
 
+    @property
+    def offers_demo(self) -> bool:
+        return bool(self.failure and self.failure.code in _WITHOUT_GPU)
+
     def draw(self, width: int, height: int) -> list[Line]:
         if self.failure is None:
             return []
         offer = (
             Line("   Press ").add("d", ACCENT).add(" to try gputop on a recording of real jobs.")
         )
-        return [Line(), *failure_lines(self.failure, width), Line(), offer]
+        return [Line(), *failure_lines(self.failure, width), Line(), *[offer] * self.offers_demo]
