@@ -14,7 +14,7 @@ class Heights(NamedTuple):
 
 def share_rows(rows: int, gpus: int, processes: int, capturing: bool) -> Heights:
     """Lists that do not fit scroll, and rows to spare become charts under each GPU."""
-    reserved = min(max(rows * 2 // 5, 12), rows - 5) if capturing else min(3, rows // 5)
+    reserved = min(max(rows * 2 // 5, 13), rows - 5) if capturing else min(3, rows // 5)
     room = rows - max(reserved, 0)
     want_gpus, want_processes = 1 + max(gpus, 1), 2 + max(processes, 1)
     for_gpus = max(2, min(want_gpus, max(room - want_processes, room // 2), room - 3))

@@ -38,7 +38,7 @@ class CaptureView:
         self._open_on_top_kernel(width)
 
     def _open_on_top_kernel(self, width: int) -> None:
-        """Close enough to read names, yet with a dozen events around."""
+        """Close enough that it, or the gap after it, has room for a name."""
         if self.report.kernels:
             calls = self.calls_of(self.report.kernels[0].raw_name)
             calls = calls[len(calls) // 2 :][:15]  # of these, the one of typical length
@@ -48,7 +48,7 @@ class CaptureView:
         place = int(np.searchsorted(self.lane.events, self.selected))
         around = self.lane.start[max(0, place - width // 10) : place + width // 10 + 1]
         usual_pitch = float(np.median(np.diff(around))) if len(around) > 1 else 0
-        self._place(0, max((end - start) * width / _CELLS_FOR_A_NAME, usual_pitch * 12))
+        self._place(0, max(end - start, usual_pitch) * width / _CELLS_FOR_A_NAME)
         self.centre_on((start + end) // 2)
 
     @property
