@@ -16,7 +16,7 @@ TORCH_JOBS = ("train", "decode", "eager", "small-graph")
 REPEATS = 4
 
 
-def step_time(job: Job, seconds: float = 1.2) -> float:
+def step_time(job: Job, seconds: float = 2.0) -> float:
     job.order("time")
     time.sleep(seconds)
     return float(job.order("time"))
@@ -48,6 +48,8 @@ def step_time_during(job: Job) -> float:
 
 
 def measure(name: str, job: Job) -> str:
+    # A launch-bound job's speed changes by a fifth as its thread moves between cores.
+    os.sched_setaffinity(job.pid, {max(os.sched_getaffinity(0))})
     job.order("resume")
     time.sleep(1)
     untouched = step_time(job) if name != "plain" else None

@@ -5,6 +5,7 @@ from textual import events
 
 from gputop.model.trace import COPY
 from gputop_tui.timeline import paint
+from gputop_tui.timeline.kernel_table import name_cell
 from gputop_tui.timeline.view import CaptureView
 from tests.traces import captured
 
@@ -39,6 +40,19 @@ def test_a_kernel_keeps_its_colour_between_captures():
     second = fitted([("b", 0, 9), ("a", 10, 1)], colours)
     assert (paint.ink(second, "a"), paint.ink(second, "b")) == before
     assert before[0] != before[1]
+
+
+def test_names_wrap_between_words():
+    view = fitted([("add_source", 0, 10000)])
+    rows = paint.lane_rows(view, view.lanes[0], 10, 2)
+    assert [text(row).strip("▏ ") for row in rows] == ["add_", "source"]
+
+
+def test_names_that_differ_only_in_the_middle_can_be_told_apart():
+    names = [f"sm90_xmma_gemm_f32_{way}_tilesize128_execute_segment_cublas" for way in ("nn", "tn")]
+    totals = fitted([(name, 0, 1) for name in names]).report.kernels
+    cells = [name_cell(total, totals, 32)[0] for total in totals]
+    assert [cell[:12] for cell in cells] == ["sm90_xmm…nn_", "sm90_xmm…tn_"]
 
 
 def test_lanes_are_streams_then_copies_for_each_gpu():

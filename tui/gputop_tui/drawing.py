@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
+from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
@@ -36,6 +37,7 @@ def fit(text: str, width: int, left: bool = True) -> str:
     return text + " " * spare if left else " " * spare + text
 
 
+@lru_cache(maxsize=4096)
 def shorten(name: str, width: int) -> str:
     """Cut from the middle: kernel names often differ only at their ends."""
     if cell_len(name) <= width or width < 8:

@@ -11,9 +11,10 @@ MOST_EVENTS = 2_000_000
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
 
+# Rounded from docs/performance.md.
 LASTING_COST = (
-    "CUPTI stays loaded until the job ends: no measurable cost for ordinary training, "
-    "about 5 to 10% for a job made of very short kernels."
+    "CUPTI stays loaded until the job ends. That slows training by about 1%, graph decoding by "
+    "about 5%, and a job of microsecond kernels by up to 40%."
 )
 
 

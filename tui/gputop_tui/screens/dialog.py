@@ -99,8 +99,8 @@ class AttachQuestion(Dialog):
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
             (
                 "During",
-                f"For {window}, training slows by about 1%, and a job made of very short kernels "
-                "by up to 50%.",
+                f"For {window}, training slows by about 1% and graph decoding by about 15%. "
+                "A job of microsecond kernels can take 2.5 times as long.",
             ),
             ("After", LASTING_COST),
             ("Avoid", "Starting the job's own profiler during the capture: it may stay blind."),

@@ -1,8 +1,9 @@
 """The table of kernels by total time. Its cursor moves the timeline."""
 
 import re
-from collections import Counter
 from itertools import takewhile
+
+from rich.cells import cell_len
 
 from gputop.model.report import KernelTotal
 from gputop.model.units import duration, share
@@ -16,11 +17,24 @@ from gputop_tui.widgets.pane import ListPane
 _NARROWEST_EXTRA = 30
 
 
-def _difference(total: KernelTotal, totals: list[KernelTotal]) -> str:
-    """The full name from the word where it parts from others with the same short name."""
-    words = [re.split(r"\b", other.raw_name) for other in totals if other.name == total.name]
+def _difference(name: str, alike: list[str]) -> str:
+    """A name from the word where it parts from the others."""
+    words = [re.findall(r"[^\W_]+|.", other) for other in alike]
     same = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
-    return "…" + total.raw_name[sum(len(column[0]) for column in same) :]
+    return "…" + name[sum(len(column[0]) for column in same) :]
+
+
+def name_cell(total: KernelTotal, totals: list[KernelTotal], room: int) -> tuple[str, str]:
+    """A name and a remark that, in the room there is, tell a kernel from its look-alikes."""
+    shown = shorten(total.name, room)
+    alike = [other for other in totals if shorten(other.name, room) == shown]
+    if len({other.name for other in alike}) > 1:
+        difference = _difference(total.name, [other.name for other in alike])
+        return fit(total.name[: room // 4] + difference, room).rstrip(), ""
+    spare = room - cell_len(shown) - 2
+    if len(alike) > 1 and spare > _NARROWEST_EXTRA:
+        return shown, "  " + fit(_difference(total.raw_name, [o.raw_name for o in alike]), spare)
+    return shown, ""
 
 
 class KernelTable(ListPane):
@@ -69,7 +83,6 @@ class KernelTable(ListPane):
             return lines + paragraph(empty, width, DIM)
         bar = 0 if width < 70 else 6 if width < 110 else 20
         lines.append(Line(f"   SHARE {'':{bar}}    TOTAL    CALLS     MEAN  KERNEL", DIM))
-        alike = Counter(total.name for total in totals)
         for row in rows:
             total = totals[row]
             colour, _ = paint.ink(self.view, total.raw_name)
@@ -81,8 +94,7 @@ class KernelTable(ListPane):
             figures = duration(total.total_us * 1000), f"{total.calls:,}"
             figures_text = "".join(f"{f:>9}" for f in (*figures, duration(total.mean_us * 1000)))
             line.add(figures_text, PLAIN if style is CHOSEN else style).add("  ").add("■ ", colour)
-            line.add(shorten(total.name, width - line.width - 1), style)
-            if alike[total.name] > 1 and width - line.width > _NARROWEST_EXTRA:
-                line.add("  " + fit(_difference(total, totals), width - line.width - 3), DIM)
+            name, remark = name_cell(total, totals, width - line.width - 1)
+            line.add(name, style).add(remark, DIM)
             lines.append(line)
         return lines

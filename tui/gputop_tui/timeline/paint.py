@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from functools import cache
 
 import numpy as np
@@ -69,6 +70,11 @@ def _label(name: str, room: int, rows: int) -> list[str]:
     """A name in as many lines as it needs and has, ASCII so that a character is a cell."""
     short = short_name(name)
     text = (short if cell_len(short) <= room else tight_name(name)).encode("ascii", "replace")
+    lines = [""]
+    for word in re.findall(r"[^_]+_?|_", text.decode()):
+        lines += [word] if len(lines[-1]) + len(word) > room else [lines.pop() + word]
+    if len(lines) <= rows and all(0 < len(line) <= room for line in lines):
+        return lines
     whole = fit(text.decode(), room * rows if room >= _NARROWEST_WRAP else room).rstrip()
     return [whole[at : at + room] for at in range(0, len(whole), room)]
 
