@@ -1,0 +1,37 @@
+"""The manual names everything that the code declares."""
+
+import re
+
+import pytest
+
+from gputop.model import report, snapshot
+from gputop.model.failure import FAILURES
+from gputop_tui.keys import SECTIONS
+from tests.fakes.machine import ROOT
+
+STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, report.Report, report.KernelTotal)
+
+
+@pytest.mark.parametrize(
+    ("page", "terms"),
+    [
+        ("failures", list(FAILURES)),
+        ("json", [key for struct in STRUCTS for key in struct.__struct_fields__]),
+        ("screen", [key.label for section in SECTIONS.values() for key in section]),
+    ],
+)
+def test_the_page_is_complete(page, terms):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [term for term in terms if f"`{term}`" not in text] == []
+
+
+def test_every_option_is_described(machine):
+    helps = "".join(machine.run(*command, "-h").stdout for command in ([], ["capture"], ["serve"]))
+    text = (ROOT / "docs/commands.md").read_text()
+    assert {flag for flag in re.findall(r"--\w+", helps) if flag not in text} == {"--help"}
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
