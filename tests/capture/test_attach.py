@@ -212,3 +212,11 @@ def test_a_tight_address_space_is_found_before_anything_is_loaded(machine):
 def test_a_descriptor_that_is_no_longer_the_memfd_is_not_opened(tmp_path):
     with (tmp_path / "precious").open("w") as file, pytest.raises(FileNotFoundError):
         open_memfd(Path(f"/proc/self/fd/{file.fileno()}"), "gputop-link")
+
+
+def test_a_driver_without_the_known_thread_is_not_called_no_cuda(machine):
+    job = machine.job()
+    job.order("context")
+    job.order("rename")
+    assert "newer driver" in failure_of(job).fix
+    job.finish()

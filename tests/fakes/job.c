@@ -54,6 +54,13 @@ static void on_signal(int number)
     signals++;
 }
 
+static void *handle_events(void *unused)
+{
+    for (;;)
+        pause();
+    return unused;
+}
+
 static void hold_loader(void)
 {
     dlopen("libslow.so", RTLD_NOW);
@@ -82,6 +89,13 @@ int main(void)
             result = write(ask[1], "?", 1) == 1 && read(answer[0], &byte, 1) == 1;
         } else if (!strcmp(order, "train")) {
             pthread_create(threads, NULL, train, NULL);
+        } else if (!strcmp(order, "context")) {
+            pthread_create(threads, NULL, handle_events, NULL);
+            pthread_setname_np(threads[0], "cuda-EvtHandlr");
+        } else if (!strcmp(order, "nvml")) {
+            result = dlopen("./nvml/libnvidia-ml.so.1", RTLD_NOW) != NULL;
+        } else if (!strcmp(order, "rename")) {
+            pthread_setname_np(driver, "job");
         } else if (!strcmp(order, "burst")) {
             burst((void *)number);
         } else if (!strcmp(order, "threads")) {

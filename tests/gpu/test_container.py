@@ -14,7 +14,12 @@ import json, subprocess
 from tests.gpu.rig import paused_jobs
 def gputop(*arguments):
     return json.loads(subprocess.run(["gputop", *arguments, "--json"], stdout=-1).stdout)
-with paused_jobs("plain") as jobs:
+monitor = subprocess.Popen(["gputop", "--json"], stdout=-1)
+monitor.stdout.readline()
+with paused_jobs("plain", "eager") as jobs:
+    both = [p["pid"] for p in gputop("--once")["processes"]]
+    assert both == sorted(job.pid for job in jobs.values()), both
+    jobs["eager"].finish()
     job = jobs["plain"]
     job.order("resume")
     seen = {"pid": job.pid, "snapshot": gputop("--once"), "capture": gputop("capture")}

@@ -18,12 +18,18 @@ from tests.fakes.machine import Machine
 machine = Machine(Path(sys.argv[1]), Path(sys.argv[2]))
 machine.list_process({HOST_PID})
 machine.list_process(1)
+assert machine.job("--monitor", listed=False).order("nvml")
 seen = {{"none": machine.json("capture", status=1)}}
 job = machine.job(listed=False)
 job.order("train")
 seen |= {{"pid": job.pid, "snapshot": machine.json("--once"), "one": machine.json("capture")}}
 other = machine.job("--other", listed=False)
 seen |= {{"other": other.pid, "two": machine.json("capture", status=1)}}
+other.finish()
+job.order("nvml")
+job.order("context")
+machine.set("process", 0, 0, 0, gpu=1, item=1)
+seen["alone"] = machine.json("--once")
 job.finish()
 print(json.dumps(seen))
 """
@@ -44,6 +50,9 @@ def test_in_a_container_jobs_are_listed_and_captured_by_their_local_pid(machine)
     for pid in (HOST_PID, 1):  # 1 exists in the container, but is not the driver's 1
         assert (rows[pid]["command"], rows[pid]["start_ticks"]) == (None, None)
         assert "outside this container" in rows[pid]["note"]
+
+    (alone,) = seen["alone"]["processes"]  # one entry each, so they are the same process
+    assert (alone["pid"], alone["gpu_memory_bytes"]) == (seen["pid"], 3 << 30)
 
     assert seen["none"]["error"]["code"] == "no_process"
     assert seen["one"]["captures"][0]["pid"] == seen["pid"]

@@ -151,6 +151,9 @@ def _load(job: Job, memory: int) -> Link:
 def attach(job: Job) -> Link:
     """The link to the job's agent, which is loaded first if need be."""
     if not job.driver_threads():
+        if job.has_context():
+            cause = "its CUDA driver has no thread that is known to be safe to borrow"
+            raise _unsupported(job, cause, "Use a newer driver; release 580 is known to work.")
         raise GputopError("not_cuda", pid=job.pid)
     if link := Link.find(job):
         return link

@@ -11,6 +11,7 @@ from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
 
 _DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
+_CONTEXT_THREAD = re.compile(rb"cuda-EvtHandlr\n")
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,16 @@ class Job:
 
     def driver_threads(self) -> list[int]:
         """The threads that the CUDA driver keeps waiting in poll()."""
+        return self._threads(_DRIVER_THREAD)
+
+    def has_context(self) -> bool:
+        return bool(self._threads(_CONTEXT_THREAD))
+
+    def _threads(self, name: re.Pattern[bytes]) -> list[int]:
         threads = []
         for task in (self.proc / "task").iterdir():
             try:
-                if _DRIVER_THREAD.fullmatch((task / "comm").read_bytes()):
+                if name.fullmatch((task / "comm").read_bytes()):
                     threads.append(int(task.name))
             except (FileNotFoundError, ProcessLookupError):
                 continue

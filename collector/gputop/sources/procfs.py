@@ -18,6 +18,7 @@ GONE = "ended, or hidden from you"
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 _DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
+_CONTEXT_THREAD = b"cuda-EvtHandlr\n"
 _TICKS = os.sysconf("SC_CLK_TCK")
 _RENAME_PERIOD_S = 10.0  # servers retitle themselves after they start
 _SCAN_SHARE = 0.001  # of one core
@@ -37,14 +38,22 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def runs_cuda(pid: int) -> bool:
-    """By the name of the driver's thread, which any user may read."""
+def _thread_names(pid: int) -> list[bytes]:
+    """Any user may read these."""
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
-        return False
-    names = (_read(f"/proc/{pid}/task/{thread}/comm") for thread in threads if thread != str(pid))
-    return any(_DRIVER_THREAD.fullmatch(name) for name in names)
+        return []
+    return [_read(f"/proc/{pid}/task/{thread}/comm") for thread in threads if thread != str(pid)]
+
+
+def runs_cuda(pid: int) -> bool:
+    names = _thread_names(pid)
+    if _CONTEXT_THREAD in names:
+        return True
+    # NVML starts the driver's first thread too, in every monitor, this one included.
+    maps = _read(f"/proc/{pid}/maps") if any(map(_DRIVER_THREAD.fullmatch, names)) else b""
+    return bool(maps) and b"libnvidia-ml" not in maps
 
 
 @dataclass
@@ -116,7 +125,7 @@ class ProcessTable:
         strangers = pids - found.keys()
         # A process with a context is on the driver's list, so a single spare entry must be its.
         one_each = self._in_container and complete and len(unplaced) == len(strangers) == 1
-        if one_each and b"/dev/nvidia-uvm" in _read(f"/proc/{unplaced[0]}/maps"):
+        if one_each and _CONTEXT_THREAD in _thread_names(unplaced[0]):
             found[strangers.pop()] = found[unplaced.pop()]
         rows = [self._row(row, found.get(row.pid)) for row in listed]
         rows += [replace(found[pid], gpu=gpus[0] if len(gpus) == 1 else None) for pid in unplaced]
