@@ -14,7 +14,7 @@ ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording
 # Rounded from docs/performance.md.
 LASTING_COST = (
     "CUPTI stays loaded until the job ends. That slows training by about 1%, graph decoding by "
-    "about 5%, and a job of microsecond kernels by up to 40%."
+    "about 5%, and a job of microsecond kernels by about 40%."
 )
 
 

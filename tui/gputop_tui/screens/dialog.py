@@ -99,7 +99,7 @@ class AttachQuestion(Dialog):
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
             (
                 "During",
-                f"For {window}, training slows by about 1% and graph decoding by about 15%. "
+                f"For {window}, training slows by about 2% and graph decoding by about 20%. "
                 "A job of microsecond kernels can take 2.5 times as long.",
             ),
             ("After", LASTING_COST),
