@@ -20,3 +20,7 @@ def headline(info: CaptureInfo, report: Report) -> list[str]:
         launches = sum(graph.launches for graph in report.graphs)
         facts.append(counted(launches, "graph launch", "graph launches"))
     return facts
+
+
+def remarks(report: Report) -> list[str]:
+    return [finding.message for finding in report.findings] + report.warnings

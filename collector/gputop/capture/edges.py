@@ -7,6 +7,7 @@ to last 10 ms. An end time inside the window cannot come from a later launch, an
 
 import numpy as np
 
+from gputop.model.capture import CHUNK_EVENTS
 from gputop.model.trace import Array
 
 
@@ -39,4 +40,4 @@ class Edges:
         last[:-1] = (np.diff(nodes["node"]) != 0) | (np.diff(nodes["graph"]) != 0)
         kept = late[late["start"] < nodes["start"][last].min()] if len(nodes) else late
         self.removed = len(late) - len(kept)
-        return np.array_split(kept, len(kept) // 16384 + 1)
+        return np.array_split(kept, len(kept) // CHUNK_EVENTS + 1)

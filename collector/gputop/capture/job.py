@@ -9,9 +9,7 @@ from typing import BinaryIO
 
 from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
-
-_DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
-_CONTEXT_THREAD = re.compile(rb"cuda-EvtHandlr\n")
+from gputop.model.threads import CONTEXT_THREAD, DRIVER_THREAD
 
 
 @dataclass(frozen=True)
@@ -101,10 +99,10 @@ class Job:
 
     def driver_threads(self) -> list[int]:
         """The threads that the CUDA driver keeps waiting in poll()."""
-        return self._threads(_DRIVER_THREAD)
+        return self._threads(DRIVER_THREAD)
 
     def has_context(self) -> bool:
-        return bool(self._threads(_CONTEXT_THREAD))
+        return bool(self._threads(CONTEXT_THREAD))
 
     def _threads(self, name: re.Pattern[bytes]) -> list[int]:
         threads = []

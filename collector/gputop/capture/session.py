@@ -14,6 +14,7 @@ from gputop.capture.link import RECORD_BYTES, Link, Outcome, State
 from gputop.capture.permission import explain_refusal
 from gputop.model.capture import (
     ATTACHING,
+    CHUNK_EVENTS,
     FLUSHING,
     MOST_EVENTS,
     PREPARING,
@@ -33,7 +34,6 @@ Events = Generator[str | Chunk | CaptureInfo, None, None]
 
 STAGE_PATIENCE_S = 15.0
 _POLL_S = 0.005
-_CHUNK_RECORDS = 16384
 _STAGES = {State.PREPARING: PREPARING, State.RECORDING: RECORDING, State.FLUSHING: FLUSHING}
 
 
@@ -83,7 +83,7 @@ class _Session:
                 window = duration_ns / SECOND if state == State.RECORDING else 0
                 deadline = time.monotonic() + window + STAGE_PATIENCE_S
                 yield stage
-            if records := self._link.take_records(min(_CHUNK_RECORDS, MOST_EVENTS - self._taken)):
+            if records := self._link.take_records(min(CHUNK_EVENTS, MOST_EVENTS - self._taken)):
                 self._taken += len(records) // RECORD_BYTES
                 if self._taken == MOST_EVENTS:
                     self._link.stop()

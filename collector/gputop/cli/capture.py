@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
+from gputop.analysis.headline import headline, remarks
 from gputop.cli.output import note, print_failure, print_json, table
 from gputop.formats.files import check_writable, new_capture_path
 from gputop.model.capture import ATTACHING, LASTING_COST, RECORDING, CaptureInfo, Target
@@ -62,8 +63,6 @@ async def _capture(options: argparse.Namespace) -> dict[int, tuple[Captured | Fa
 
 
 def _as_text(info: CaptureInfo, report: Report) -> list[str]:
-    from gputop.analysis.headline import headline
-
     rows = [["SHARE", "TOTAL", "CALLS", "MEAN", "KERNEL"]] + [
         [
             share(kernel.total_us, report.kernel_time_us),
@@ -78,8 +77,7 @@ def _as_text(info: CaptureInfo, report: Report) -> list[str]:
     lines += table(rows, [False, False, False, False, True])
     if (rest := len(report.kernels) - _KERNELS_SHOWN) > 0:
         lines.append(f"and {counted(rest, 'other kernel')}; --json lists all")
-    remarks = [finding.message for finding in report.findings] + report.warnings
-    return [*lines, "", *(f"! {remark}" for remark in remarks)]
+    return [*lines, "", *(f"! {remark}" for remark in remarks(report))]
 
 
 def _conclude(captured: Captured, path: Path) -> tuple[dict[str, Any], list[str]]:

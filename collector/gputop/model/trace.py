@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputop.model.capture import CaptureInfo, Chunk
+from gputop.model.capture import CHUNK_EVENTS, CaptureInfo, Chunk
 
 Array = NDArray[Any]
 
@@ -78,7 +78,7 @@ class Trace:
         names = [name for chunk in chunks for name in chunk.names]
         return cls(info, names, **{key: values[order] for key, values in columns.items()})
 
-    def to_chunks(self, events: int = 16384) -> list[Chunk]:
+    def to_chunks(self, events: int = CHUNK_EVENTS) -> list[Chunk]:
         return [
             pack(
                 [] if first else self.names,

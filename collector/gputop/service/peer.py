@@ -4,7 +4,7 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop import __version__
+from gputop.capture.session import Events
 from gputop.model.capture import LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError, failure
 from gputop.model.units import SECOND
@@ -19,9 +20,7 @@ from gputop.service import protocol
 from gputop.service.sampler import Sampler
 
 # Blocks; yields stages, chunks and last the CaptureInfo; raises GputopError.
-Tracer = Callable[
-    [Target, int, int | None, threading.Event], Generator[str | Chunk | CaptureInfo, None, None]
-]
+Tracer = Callable[[Target, int, int | None, threading.Event], Events]
 
 STALL_S = 30.0
 _SEND_BUFFER = 128 << 10

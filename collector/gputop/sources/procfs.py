@@ -1,7 +1,6 @@
 """Names the processes that the driver lists, and finds those that it lists under other pids."""
 
 import os
-import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from msgspec.structs import replace
 
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
+from gputop.model.threads import CONTEXT_THREAD, DRIVER_THREAD
 
 OUTSIDE = "a host pid, outside this container"
 GONE = "ended, or hidden from you"
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
-_DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
-_CONTEXT_THREAD = b"cuda-EvtHandlr\n"
 _TICKS = os.sysconf("SC_CLK_TCK")
 _RENAME_PERIOD_S = 10.0  # servers retitle themselves after they start
 _SCAN_SHARE = 0.001  # of one core
@@ -47,12 +45,16 @@ def _thread_names(pid: int) -> list[bytes]:
     return [_read(f"/proc/{pid}/task/{thread}/comm") for thread in threads if thread != str(pid)]
 
 
+def _has_context(names: list[bytes]) -> bool:
+    return any(map(CONTEXT_THREAD.fullmatch, names))
+
+
 def runs_cuda(pid: int) -> bool:
     names = _thread_names(pid)
-    if _CONTEXT_THREAD in names:
+    if _has_context(names):
         return True
     # NVML starts the driver's first thread too, in every monitor, this one included.
-    maps = _read(f"/proc/{pid}/maps") if any(map(_DRIVER_THREAD.fullmatch, names)) else b""
+    maps = _read(f"/proc/{pid}/maps") if any(map(DRIVER_THREAD.fullmatch, names)) else b""
     return bool(maps) and b"libnvidia-ml" not in maps
 
 
@@ -125,7 +127,7 @@ class ProcessTable:
         strangers = pids - found.keys()
         # A process with a context is on the driver's list, so a single spare entry must be its.
         one_each = self._in_container and complete and len(unplaced) == len(strangers) == 1
-        if one_each and _CONTEXT_THREAD in _thread_names(unplaced[0]):
+        if one_each and _has_context(_thread_names(unplaced[0])):
             found[strangers.pop()] = found[unplaced.pop()]
         rows = [self._row(row, found.get(row.pid)) for row in listed]
         rows += [replace(found[pid], gpu=gpus[0] if len(gpus) == 1 else None) for pid in unplaced]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gputop.analysis.headline import remarks
 from gputop.analysis.report import analyse
 from gputop.model.trace import Array, Trace
 from gputop.service.client import Captured
@@ -28,7 +29,7 @@ class CaptureView:
         for name in (*self.totals, *trace.names):
             colours.setdefault(name, len(colours))
         self.colours = colours
-        self.remarks = [*(f.message for f in self.report.findings), *self.report.warnings]
+        self.remarks = remarks(self.report)
         self.saved = self.place = self.query = ""
         self.matching = set(trace.names)
         self._matches: Array | None = None
