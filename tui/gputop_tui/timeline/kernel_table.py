@@ -54,12 +54,10 @@ class KernelTable(ListPane):
         return len(self._rows)
 
     def choose(self, row: int) -> None:
-        super().choose(row)
         if rows := self._rows:
-            name = rows[max(0, min(row, len(rows) - 1))].raw_name
-            self.view.select_nearest(self.view.calls_of(name))
-            self.redraw()
-            self.post_message(TimelinePane.Moved())
+            self.cursor = max(0, min(row, len(rows) - 1))
+            self.view.select_nearest(self.view.calls_of(rows[self.cursor].raw_name))
+            self.post_message(TimelinePane.Moved())  # which redraws both panes
 
     def action_call(self, direction: int) -> None:
         if rows := self._rows:

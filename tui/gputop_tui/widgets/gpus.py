@@ -134,8 +134,11 @@ class GpuPane(ListPane):
         return lines
 
     def _charts(self, gpu: Gpu, width: int, height: int) -> list[Line]:
-        known = [chart for chart in _CHARTS if any(self._past(gpu, chart[1], _SAMPLES_KEPT))]
-        charts = known[: max(1, (width - 2) // _NARROWEST_CHART)] if height else []
+        if not height:
+            return []
+        history = self._history[gpu.index]
+        known = [chart for chart in _CHARTS if any(chart[1](past) is not None for past in history)]
+        charts = known[: max(1, (width - 2) // _NARROWEST_CHART)]
         lines = [Line(" ") for _ in range(height)]
         for chart in charts:
             title, fraction, present, style = chart
