@@ -4,14 +4,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT := collector/gputop/capture/libgputop_agent.so
 CUPTI_HEADERS := .cache/cupti/11.8/ready .cache/cupti/12/ready .cache/cupti/13/ready
+NVTX_HEADERS := .cache/nvtx/ready
 
-.PHONY: run test lint wheel screenshots
+.PHONY: run test sanitize lint wheel screenshots
 
 run: $(AGENT)
 	@$(BIN)/gputop $(ARGS)
 
-test: $(AGENT) $(CUPTI_HEADERS)
+test: $(AGENT) $(CUPTI_HEADERS) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest $(ARGS)
+
+# Needs gcc: zig's sanitizers do not link.
+SANITIZED := $(addprefix tests/capture/test_,session.py detach.py harm.py) tests/agent/test_nvtx.py
+sanitize: $(AGENT) $(NVTX_HEADERS)
+	$(BIN)/python -m pytest --sanitize=address $(SANITIZED) $(ARGS)
+	$(BIN)/python -m pytest --sanitize=thread $(SANITIZED) $(ARGS)
 
 lint: $(AGENT)
 	$(BIN)/ruff check .
@@ -41,8 +48,13 @@ $(AGENT): $(VENV)/ready hatch_build.py $(wildcard collector/agent/*)
 WHEELS_11.8 := 'nvidia-cuda-cupti-cu11==11.8.*' 'nvidia-cuda-runtime-cu11==11.8.*'
 WHEELS_12 := 'nvidia-cuda-cupti-cu12==12.*' 'nvidia-cuda-runtime-cu12==12.*'
 WHEELS_13 := 'nvidia-cuda-cupti==13.*' 'nvidia-cuda-runtime==13.*'
+FETCH = $(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --only-binary :all: \
+	$(foreach glibc,2014 _2_25 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_x86_64) \
+	--upgrade --target $(@D)
 .cache/cupti/%/ready: | $(VENV)/ready
-	$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --only-binary :all: \
-		$(foreach glibc,2014 _2_25 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_x86_64) \
-		--upgrade --target $(@D) $(WHEELS_$*)
+	$(FETCH) $(WHEELS_$*)
+	touch $@
+
+$(NVTX_HEADERS): | $(VENV)/ready
+	$(FETCH) 'nvidia-nvtx==13.*'
 	touch $@

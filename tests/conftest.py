@@ -5,14 +5,22 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.fakes.machine import Machine, build
+from tests.fakes.machine import Machine, build, sanitize
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sanitize", choices=("address", "thread"), help="for the agent and the jobs")
+
+
 @pytest.fixture(scope="session")
-def built(tmp_path_factory):
+def built(tmp_path_factory, pytestconfig):
+    if sanitizer := pytestconfig.getoption("sanitize"):
+        sanitize(
+            tmp_path_factory.mktemp("agent"), sanitizer.replace("address", "address,undefined")
+        )
     return build(tmp_path_factory.mktemp("fakes"))
 
 

@@ -2,95 +2,30 @@
 #include "cupti.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <link.h>
-#include <stdio.h>
-#include <string.h>
-#include <time.h>
 
+#include "calls.h"
+#include "clock.h"
 #include "cupti_abi.h"
-#include "records.h"
+#include "library.h"
+#include "rivals.h"
+#include "threads.h"
 
-typedef void (*api_callback_fn)(void *user, uint32_t domain, uint32_t id, const void *data);
-
-static struct {
-    int (*cuptiGetVersion)(uint32_t *);
-    int (*cuptiGetTimestamp)(uint64_t *);
-    int (*cuptiSubscribe)(void **, api_callback_fn, void *);
-    int (*cuptiUnsubscribe)(void *);
-    int (*cuptiActivityRegisterCallbacks)(__typeof__(records_lend_buffer) *,
-                                          __typeof__(records_take_buffer) *);
-    int (*cuptiActivityEnable)(uint32_t);
-    int (*cuptiActivityDisable)(uint32_t);
-    int (*cuptiActivityFlushAll)(uint32_t);
-    int (*cuptiActivityGetNumDroppedRecords)(void *, uint32_t, size_t *);
-    next_record_fn cuptiActivityGetNextRecord;
-} api;
-
-static void *library;
-static void *subscriber;
+#define FINALIZE_WAIT (200 * MS)
+#define MOST_FINALIZES 50u /* CUPTI leaks a little with each */
 
 /* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
 static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_COPY, ABI_KIND_MEMSET };
 static size_t enabled;
 
-static enum link_outcome explain(struct link_header *header, enum link_outcome outcome, int status,
-                                 const char *detail)
-{
-    header->cupti_status = (uint32_t)status;
-    snprintf(header->detail, sizeof header->detail, "%.255s", detail ? detail : "");
-    return outcome;
-}
-
-static int note_cupti(struct dl_phdr_info *object, size_t size, void *path)
-{
-    (void)size;
-    const char *slash = strrchr(object->dlpi_name, '/');
-    const char *name = slash ? slash + 1 : object->dlpi_name;
-    if (strncmp(name, "libcupti.", 9) != 0 && strncmp(name, "libcupti-", 9) != 0)
-        return 0;
-    snprintf(path, PATH_MAX, "%s", object->dlpi_name);
-    return 1;
-}
-
-#define FIND(name)                                           \
-    if (!(api.name = (__typeof__(api.name))dlsym(found, #name))) \
-    return explain(header, OUTCOME_OLD_CUPTI, 0, path)
-
-static enum link_outcome load(struct link_header *header)
-{
-    /* A second CUPTI beside the job's own would fight it for the driver's hooks. */
-    char path[PATH_MAX] = "";
-    if (!dl_iterate_phdr(note_cupti, path))
-        memcpy(path, header->cupti_path, sizeof path - 1);
-    if (!path[0])
-        return explain(header, OUTCOME_NO_CUPTI, 0, "");
-    void *found = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!found)
-        return explain(header, OUTCOME_NO_CUPTI, 0, dlerror());
-
-    FIND(cuptiGetVersion);
-    FIND(cuptiGetTimestamp);
-    FIND(cuptiSubscribe);
-    FIND(cuptiUnsubscribe);
-    FIND(cuptiActivityRegisterCallbacks);
-    FIND(cuptiActivityEnable);
-    FIND(cuptiActivityDisable);
-    FIND(cuptiActivityFlushAll);
-    FIND(cuptiActivityGetNumDroppedRecords);
-    FIND(cuptiActivityGetNextRecord);
-
-    int status = api.cuptiGetVersion(&header->cupti_version);
-    if (status != ABI_SUCCESS)
-        return explain(header, OUTCOME_CUPTI_ERROR, status, "cuptiGetVersion");
-    if (header->cupti_version < ABI_OLDEST_VERSION)
-        return explain(header, OUTCOME_OLD_CUPTI, 0, path);
-    library = found;
-    return OUTCOME_OK;
-}
+static bool joined;
+static void *subscriber;
+static enum link_residue obstacle; /* to finalizing this subscription */
+static unsigned finalizes;
+static int64_t finalize_by;
+static bool (*hurried)(void);
 
 /* Records number GPUs as the job sees them; UUIDs tie those numbers to NVML's. */
-static void list_devices(struct link_header *header)
+void cupti_list_devices(struct link_header *header)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     if (!driver)
@@ -106,9 +41,50 @@ static void list_devices(struct link_header *header)
     dlclose(driver);
 }
 
-static void ignore(void *user, uint32_t domain, uint32_t id, const void *data)
+static enum link_residue first_obstacle(const struct link_header *header, unsigned threads_before)
 {
-    (void)user, (void)domain, (void)id, (void)data;
+    if (header->residue)
+        return header->residue;
+    if (header->options & OPTION_FROM_START)
+        return RESIDUE_FROM_START;
+    /* CUPTI starts threads as it attaches. With none new, it has a past that we did not see. */
+    if (threads_of_ours() <= threads_before)
+        return RESIDUE_OTHER_TOOL;
+    if (header->cupti_version < ABI_OLDEST_TO_FINALIZE)
+        return RESIDUE_OLD_CUPTI;
+    return finalizes < MOST_FINALIZES ? RESIDUE_NONE : RESIDUE_LIMIT;
+}
+
+static unsigned standing_roles(void)
+{
+    return obstacle || calls_saw_graph() ? 0 : CALLS_GRAPH;
+}
+
+enum link_outcome cupti_join(struct link *link)
+{
+    if (joined)
+        return OUTCOME_OK;
+    struct link_header *header = &link->header;
+    unsigned threads = header->residue ? 0 : threads_of_ours();
+    enum link_outcome outcome = library_load(link);
+    if (outcome != OUTCOME_OK)
+        return outcome;
+
+    /* The subscription is the lock. Touching activities without it empties the
+     * other profiler's trace and aborts the job at exit. */
+    rivals_watch();
+    int status = api.cuptiSubscribe(&subscriber, calls_callback, NULL);
+    if (status != ABI_SUCCESS) {
+        rivals_unwatch();
+        outcome = status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR;
+        return explain(header, outcome, status, "cuptiSubscribe");
+    }
+    joined = true;
+    calls_reset(subscriber);
+    obstacle = header->residue;
+    bool watching = calls_follow(standing_roles()) == ABI_SUCCESS;
+    obstacle = watching ? first_obstacle(header, threads) : RESIDUE_ERROR;
+    return OUTCOME_OK;
 }
 
 static uint64_t timestamp(void)
@@ -120,32 +96,25 @@ static uint64_t timestamp(void)
 
 static void disable(void)
 {
+    records_stop_host();
     while (enabled)
         api.cuptiActivityDisable(kinds[--enabled]);
+    calls_follow(standing_roles());
 }
 
-enum link_outcome cupti_start(struct link *link)
+enum link_outcome cupti_open_window(struct link *link, bool calls)
 {
     struct link_header *header = &link->header;
-    enum link_outcome outcome = library ? OUTCOME_OK : load(header);
-    if (outcome != OUTCOME_OK)
-        return outcome;
-    list_devices(header);
-
-    /* The subscription is the lock. Touching activities without it empties the
-     * other profiler's trace and aborts the job at exit. */
-    int status = api.cuptiSubscribe(&subscriber, ignore, NULL);
-    if (status != ABI_SUCCESS) {
-        outcome = status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR;
-        return explain(header, outcome, status, "cuptiSubscribe");
-    }
-    if (!records_open(link, api.cuptiActivityGetNextRecord)) {
-        api.cuptiUnsubscribe(subscriber);
+    if (!records_open(link, api.cuptiActivityGetNextRecord))
         return OUTCOME_NO_MEMORY;
-    }
 
-    const char *call = "cuptiActivityRegisterCallbacks";
-    status = api.cuptiActivityRegisterCallbacks(records_lend_buffer, records_take_buffer);
+    /* Calls before kernels, so that every kernel has its launch. */
+    const char *call = "cuptiEnableCallback";
+    int status = calls_follow(standing_roles() | (calls ? CALLS_RECORDED : 0));
+    if (status == ABI_SUCCESS) {
+        call = "cuptiActivityRegisterCallbacks";
+        status = api.cuptiActivityRegisterCallbacks(records_lend_buffer, records_take_buffer);
+    }
     while (status == ABI_SUCCESS && enabled < sizeof kinds / sizeof *kinds) {
         call = "cuptiActivityEnable";
         status = api.cuptiActivityEnable(kinds[enabled]);
@@ -153,14 +122,12 @@ enum link_outcome cupti_start(struct link *link)
     }
     if (status != ABI_SUCCESS) {
         disable();
-        cupti_leave();
+        cupti_close_window();
+        obstacle = obstacle ? obstacle : RESIDUE_ERROR;
         return explain(header, OUTCOME_CUPTI_ERROR, status, call);
     }
-
-    struct timespec real;
     header->window_start = timestamp();
-    clock_gettime(CLOCK_REALTIME, &real);
-    header->clock_offset = real.tv_sec * 1000000000 + real.tv_nsec - (int64_t)header->window_start;
+    header->clock_offset = (int64_t)(unix_time() - header->window_start);
     return OUTCOME_OK;
 }
 
@@ -177,12 +144,53 @@ void cupti_end_window(struct link *link)
     disable();
 }
 
-/* No cuptiFinalize: after a late attach it kills a job that launches CUDA graphs. */
-void cupti_leave(void)
+void cupti_close_window(void)
 {
     size_t dropped = 0;
     api.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
     api.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
     records_close(dropped);
-    api.cuptiUnsubscribe(subscriber);
+}
+
+static bool too_late(void)
+{
+    return hurried() || steady_time() > finalize_by;
+}
+
+/* After a late attach, cuptiFinalize kills a job that has launched CUDA graphs. It also waits for
+ * every running kernel, and one of those may be waiting for the job. So it runs only as the job
+ * returns from a wait of its own that covered all its kernels. */
+static enum link_residue finalize(struct work_seen seen)
+{
+    if (obstacle)
+        return obstacle;
+    if (seen.graphs || calls_saw_graph())
+        return RESIDUE_GRAPHS;
+    if (rivals_waiting())
+        return RESIDUE_OTHER_TOOL;
+    if (seen.unfinished || !seen.kernels)
+        return seen.unfinished ? RESIDUE_UNFINISHED : RESIDUE_IDLE;
+    if (seen.contexts)
+        return RESIDUE_CONTEXTS;
+    finalize_by = steady_time() + FINALIZE_WAIT;
+    unsigned waits = CALLS_DEVICE_WAIT | (seen.streams ? 0 : CALLS_STREAM_WAIT);
+    if (hurried() || !calls_finalize(waits, too_late))
+        return calls_saw_graph() ? RESIDUE_GRAPHS : RESIDUE_NO_MOMENT;
+    finalizes++;
+    return RESIDUE_NONE;
+}
+
+void cupti_leave(struct link *link, bool (*hurry)(void))
+{
+    if (!joined)
+        return;
+    hurried = hurry;
+    enum link_residue residue = finalize(records_release());
+    if (residue) {
+        calls_follow(0);
+        api.cuptiUnsubscribe(subscriber);
+    }
+    link->header.residue = residue;
+    rivals_unwatch();
+    joined = false;
 }

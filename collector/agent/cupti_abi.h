@@ -6,12 +6,30 @@
 #ifndef GPUTOP_CUPTI_ABI_H
 #define GPUTOP_CUPTI_ABI_H
 
+#include <string.h>
+
+#define ABI_READ(field, source, offset) memcpy(&(field), (const char *)(source) + (offset), sizeof(field))
+
 enum {
     ABI_SUCCESS = 0,
     ABI_NO_MORE_RECORDS = 12,
     ABI_OTHER_SUBSCRIBER = 39,
     ABI_FLUSH_FORCED = 1,
-    ABI_OLDEST_VERSION = 18, /* CUDA 11.8 */
+    ABI_OLDEST_VERSION = 18,      /* CUDA 11.8 */
+    ABI_OLDEST_TO_FINALIZE = 28, /* CUDA 12.9, the oldest that tests/gpu/soak.py has covered */
+
+    ABI_DOMAIN_DRIVER = 1,
+    ABI_DOMAIN_RESOURCE = 3,
+    ABI_GRAPH_CREATED = 9,
+    ABI_GRAPH_NODE_CREATED = 13,
+    ABI_SITE_ENTER = 0,
+
+    /* What a driver call's callback is given. */
+    ABI_CALL_SITE = 0,
+    ABI_CALL_NAME = 8,
+    ABI_CALL_RESULT = 24,
+    ABI_CALL_SCRATCH = 56,
+    ABI_CALL_CORRELATION = 64,
 
     ABI_KIND_COPY = 1,
     ABI_KIND_MEMSET = 2,

@@ -3,7 +3,8 @@
  * It is one sealed memfd, which a collector opens through /proc/PID/fd. That
  * crosses every namespace, and the agent never reads, writes or waits on a
  * descriptor, so a dead or stalled collector cannot block or signal the job.
- * gputop/capture/link.py mirrors this layout; a change needs a new LINK_VERSION. */
+ * gputop/capture/link.py mirrors this layout; a change needs a new LINK_VERSION.
+ * Fields are only ever added at the end, so a collector can drive an older agent. */
 #ifndef GPUTOP_LINK_H
 #define GPUTOP_LINK_H
 
@@ -12,14 +13,14 @@
 
 #define LINK_NAME "gputop-link"
 #define LINK_MAGIC 0x706f74757067ULL /* "gputop" */
-#define LINK_VERSION 1u
+#define LINK_VERSION 2u
 #define LINK_DEVICES 64u
 #define LINK_NAME_BYTES (8u << 20)
 #define LINK_RECORDS (1u << 19)
 #define LINK_NO_NAME UINT32_MAX
 #define LINK_HEADER_BYTES 65536 /* the largest page size, so that the rest can be freed alone */
 
-enum link_state { STATE_IDLE, STATE_PREPARING, STATE_RECORDING, STATE_FLUSHING, STATE_DONE };
+enum link_state { STATE_IDLE, STATE_PREPARING, STATE_RECORDING, STATE_FLUSHING, STATE_DONE, STATE_FREEING };
 
 enum link_outcome {
     OUTCOME_OK,
@@ -29,9 +30,34 @@ enum link_outcome {
     OUTCOME_CUPTI_ERROR,
     OUTCOME_JOB_EXITING,
     OUTCOME_NO_MEMORY,
+    OUTCOME_YIELDED, /* the window was cut short for the job's own profiler */
 };
 
-enum link_kind { KIND_KERNEL, KIND_COPY, KIND_MEMSET };
+enum link_option {
+    OPTION_CALLS = 1,      /* record launch, copy and synchronise calls */
+    OPTION_KEEP = 2,       /* stay subscribed for the next request, until released */
+    OPTION_JOIN_ONLY = 4,  /* subscribe, but open no window */
+    OPTION_FROM_START = 8, /* the duration counts from the first GPU work */
+};
+
+/* Why CUPTI was left attached. The first reason stands for the rest of the job's life. */
+enum link_residue {
+    RESIDUE_NONE,
+    RESIDUE_GRAPHS,
+    RESIDUE_UNFINISHED,
+    RESIDUE_IDLE,
+    RESIDUE_NO_MOMENT,
+    RESIDUE_CONTEXTS,
+    RESIDUE_OTHER_TOOL,
+    RESIDUE_OLD_CUPTI,
+    RESIDUE_LIMIT,
+    RESIDUE_FROM_START,
+    RESIDUE_ERROR,
+};
+
+/* From KIND_CALL on, records are the host's: times are CLOCK_REALTIME and `stream` is the thread.
+ * A range's `context` is its NVTX domain, and its `node` is its id, or 0 if it was pushed. */
+enum link_kind { KIND_KERNEL, KIND_COPY, KIND_MEMSET, KIND_CALL, KIND_RANGE_BEGIN, KIND_RANGE_END };
 
 struct link_record {
     uint64_t start, end, bytes, node;
@@ -64,13 +90,18 @@ struct link_header {
     _Atomic uint32_t serving;
     _Atomic uint32_t state;
     _Atomic uint64_t head;
-    _Atomic uint64_t names_size;
+    uint64_t unused;
     uint64_t window_start, window_end; /* on CUPTI's clock, as records are */
     int64_t clock_offset;              /* from that clock to CLOCK_REALTIME */
     uint64_t dropped, unfinished;
     uint32_t outcome, cupti_status, cupti_version, device_count;
     uint8_t device_uuids[LINK_DEVICES][16];
     char detail[256];
+
+    /* Since version 2. */
+    uint32_t options;
+    uint32_t cupti_bytes; /* if not 0, the ring holds a CUPTI to load in place of cupti_path */
+    _Atomic uint32_t residue;
 };
 
 struct link {

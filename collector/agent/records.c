@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cupti_abi.h"
@@ -15,19 +16,23 @@
 #define LONGEST_NAME 16383u
 
 /* The arena is never unmapped: a late write by CUPTI to a buffer that it has
- * handed back must not fault. A returned buffer gives up its pages instead. */
+ * handed back must not fault. Its pages are given up instead, once CUPTI is left;
+ * any sooner, and the job's threads would pay to fault them in again. */
 static uint8_t *arena;
 static _Atomic bool lent[BUFFERS];
 static _Atomic pid_t owner;
+static _Atomic bool taking, started;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     struct link *link; /* NULL between captures */
     next_record_fn next_record;
-    uint64_t head, dropped, unfinished;
-    uint32_t names_size;
+    uint64_t head, finished, dropped, unfinished;
+    uint32_t names_size, name_count;
     struct { uint32_t offset, size; } slots[NAME_SLOTS];
 } now;
+static struct work_seen seen;
+static uint32_t first_context, first_stream;
 
 static uint32_t hash(const char *text, size_t length)
 {
@@ -41,7 +46,7 @@ static uint32_t hash(const char *text, size_t length)
 }
 
 /* By content, since CUPTI may reuse a name's address once its module is unloaded. */
-static uint32_t intern(const char *name)
+static uint32_t intern(const char *name, bool may_add)
 {
     if (!name)
         return LINK_NO_NAME;
@@ -50,14 +55,14 @@ static uint32_t intern(const char *name)
     for (uint32_t probe = 0; probe < NAME_PROBES; probe++) {
         uint32_t slot = (first + probe) % NAME_SLOTS;
         if (now.slots[slot].size == 0) {
-            if (length + 1 > LINK_NAME_BYTES - now.names_size)
+            if (!may_add || length + 1 > LINK_NAME_BYTES - now.names_size)
                 break;
             memcpy(now.link->names + now.names_size, name, length);
             now.link->names[now.names_size + length] = '\0';
             now.slots[slot].offset = now.names_size;
             now.slots[slot].size = length + 1;
             now.names_size += length + 1;
-            now.link->header.names_size = now.names_size;
+            now.name_count++;
         }
         if (now.slots[slot].size == length + 1
             && memcmp(now.link->names + now.slots[slot].offset, name, length) == 0)
@@ -66,7 +71,7 @@ static uint32_t intern(const char *name)
     return LINK_NO_NAME;
 }
 
-#define READ(field, offset) memcpy(&(field), source + (offset), sizeof(field))
+#define READ(field, offset) ABI_READ(field, source, offset)
 
 static void read_kernel(const uint8_t *source, struct link_record *record)
 {
@@ -86,7 +91,7 @@ static void read_kernel(const uint8_t *source, struct link_record *record)
     READ(name, ABI_KERNEL_NAME);
     record->kind = KIND_KERNEL;
     record->shared = static_shared + dynamic_shared;
-    record->name = intern(name);
+    record->name = intern(name, true);
 }
 
 static void read_memory(const uint8_t *source, uint32_t kind, struct link_record *record)
@@ -107,6 +112,28 @@ static void read_memory(const uint8_t *source, uint32_t kind, struct link_record
     }
 }
 
+/* Waiting for room could hold up one of the job's threads. */
+static void append(const struct link_record *record)
+{
+    if (now.head - now.link->header.tail >= LINK_RECORDS)
+        now.dropped++;
+    else
+        now.link->ring[now.head++ % LINK_RECORDS] = *record;
+}
+
+static void note(const struct link_record *record)
+{
+    now.finished++;
+    seen.graphs |= record->graph != 0;
+    if (record->kind != KIND_KERNEL)
+        return;
+    if (!seen.kernels)
+        first_context = record->context, first_stream = record->stream;
+    seen.kernels = true;
+    seen.contexts |= record->context != first_context;
+    seen.streams |= record->stream != first_stream;
+}
+
 static void keep(const uint8_t *source)
 {
     uint32_t kind;
@@ -122,16 +149,31 @@ static void keep(const uint8_t *source)
         now.unfinished++;
         return;
     }
-    /* Waiting for room could hold up one of the job's threads. */
-    if (now.head - now.link->header.tail >= LINK_RECORDS) {
-        now.dropped++;
-        return;
-    }
     if (kind == ABI_KIND_KERNEL)
         read_kernel(source, &record);
     else
         read_memory(source, kind, &record);
-    now.link->ring[now.head++ % LINK_RECORDS] = record;
+    note(&record);
+    append(&record);
+}
+
+bool records_wanted(void)
+{
+    return taking;
+}
+
+void records_add_host(struct link_record record, const char *name)
+{
+    record.stream = (uint32_t)syscall(SYS_gettid);
+    pthread_mutex_lock(&lock);
+    if (now.link) {
+        /* Ranges may have a new name each, and must leave room for the kernels'. */
+        bool room = now.name_count < NAME_SLOTS / 2 && now.names_size < LINK_NAME_BYTES / 2;
+        record.name = intern(name, room || record.kind == KIND_CALL);
+        append(&record);
+        now.link->header.head = now.head;
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 void records_lend_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
@@ -139,6 +181,7 @@ void records_lend_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
     /* With no buffer, CUPTI drops records and counts them. */
     *buffer = NULL;
     *size = *most_records = 0;
+    started = true;
     for (size_t index = 0; index < BUFFERS; index++) {
         if (!atomic_exchange(&lent[index], true)) {
             *buffer = arena + index * BUFFER_BYTES;
@@ -167,8 +210,6 @@ void records_take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t
         now.link->header.head = now.head;
     }
     pthread_mutex_unlock(&lock);
-
-    madvise(buffer, BUFFER_BYTES, MADV_DONTNEED);
     lent[index] = false;
 }
 
@@ -178,6 +219,25 @@ bool records_awaited(void)
         if (lent[index])
             return true;
     return false;
+}
+
+bool records_started(void)
+{
+    return started;
+}
+
+bool records_arrived(void)
+{
+    pthread_mutex_lock(&lock);
+    bool any = now.finished;
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+/* A forked child shares the ring, and its copy of the lock may be held for ever. */
+void records_stop_host(void)
+{
+    taking = false;
 }
 
 bool records_open(struct link *link, next_record_fn next_record)
@@ -190,12 +250,15 @@ bool records_open(struct link *link, next_record_fn next_record)
         madvise(memory, BUFFERS * BUFFER_BYTES, MADV_NOHUGEPAGE);
         arena = memory;
         owner = getpid();
+        pthread_atfork(NULL, NULL, records_stop_host);
     }
     pthread_mutex_lock(&lock);
     memset(&now, 0, sizeof now);
     now.link = link;
     now.next_record = next_record;
     pthread_mutex_unlock(&lock);
+    started = false;
+    taking = true;
     return true;
 }
 
@@ -204,6 +267,23 @@ void records_close(uint64_t dropped_by_cupti)
     pthread_mutex_lock(&lock);
     now.link->header.dropped = now.dropped + dropped_by_cupti;
     now.link->header.unfinished = now.unfinished;
+    seen.unfinished |= now.unfinished != 0;
     now.link = NULL;
     pthread_mutex_unlock(&lock);
+}
+
+struct work_seen records_release(void)
+{
+    for (size_t index = 0; arena && index < BUFFERS; index++) {
+        if (!atomic_exchange(&lent[index], true)) {
+            madvise(arena + index * BUFFER_BYTES, BUFFER_BYTES, MADV_DONTNEED);
+            lent[index] = false;
+        }
+    }
+    pthread_mutex_lock(&lock);
+    struct work_seen all = seen;
+    seen = (struct work_seen){ 0 };
+    pthread_mutex_unlock(&lock);
+    all.unfinished |= records_awaited();
+    return all;
 }

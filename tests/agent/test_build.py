@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from gputop.capture import link
+from gputop.capture.ranges import RANGE_END
 from gputop.capture.records import RECORD
 from gputop.model import trace
 from hatch_build import build_agent
@@ -25,6 +26,10 @@ def test_python_mirrors_the_links_layout(tmp_path):
         f"KIND_MEMSET == {trace.MEMSET}",
         *(f"STATE_{state.name} == {state.value}" for state in link.State),
         *(f"OUTCOME_{outcome.name} == {outcome.value}" for outcome in link.Outcome),
+        *(f"OPTION_{option.name} == {option.value}" for option in link.Option),
+        *(f"RESIDUE_{residue.name} == {residue.value}" for residue in link.Residue),
+        f"KIND_CALL == {trace.CALL} && KIND_RANGE_BEGIN == {trace.RANGE}",
+        f"KIND_RANGE_END == {RANGE_END}",
         *(
             f"offsetof(struct link_header, {name}) == {getattr(link.Header, name).offset}"
             for name, _ in link.Header._fields_
@@ -41,12 +46,12 @@ def test_python_mirrors_the_links_layout(tmp_path):
 
 
 @pytest.mark.parametrize(("machine", "elf_machine"), [("x86_64", 62), ("aarch64", 183)])
-def test_the_agent_builds_for_old_glibc_and_can_neither_print_nor_finalize(
+def test_the_agent_builds_for_old_glibc_and_can_neither_print_nor_take_signals(
     tmp_path, machine, elf_machine
 ):
     build_agent(machine, tmp_path / "agent.so")
     built = (tmp_path / "agent.so").read_bytes()
     assert struct.unpack_from("<H", built, 18) == (elf_machine,)
     assert max(int(minor) for minor in re.findall(rb"GLIBC_2\.(\d+)", built)) <= 17
-    for name in ("cuptiFinalize", "write", "fprintf", "puts", "sigaction", "signal", "abort"):
+    for name in ("write", "fprintf", "puts", "sigaction", "signal", "abort"):
         assert f"\0{name}\0".encode() not in built

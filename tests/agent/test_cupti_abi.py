@@ -15,6 +15,16 @@ VALUES = {
     "NO_MORE_RECORDS": "CUPTI_ERROR_MAX_LIMIT_REACHED",
     "OTHER_SUBSCRIBER": "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED",
     "FLUSH_FORCED": "CUPTI_ACTIVITY_FLAG_FLUSH_FORCED",
+    "DOMAIN_DRIVER": "CUPTI_CB_DOMAIN_DRIVER_API",
+    "DOMAIN_RESOURCE": "CUPTI_CB_DOMAIN_RESOURCE",
+    "GRAPH_CREATED": "CUPTI_CBID_RESOURCE_GRAPH_CREATED",
+    "GRAPH_NODE_CREATED": "CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED",
+    "SITE_ENTER": "CUPTI_API_ENTER",
+    "CALL_SITE": "offsetof(CUpti_CallbackData, callbackSite)",
+    "CALL_NAME": "offsetof(CUpti_CallbackData, functionName)",
+    "CALL_RESULT": "offsetof(CUpti_CallbackData, functionReturnValue)",
+    "CALL_SCRATCH": "offsetof(CUpti_CallbackData, correlationData)",
+    "CALL_CORRELATION": "offsetof(CUpti_CallbackData, correlationId)",
     "KIND_COPY": "CUPTI_ACTIVITY_KIND_MEMCPY",
     "KIND_MEMSET": "CUPTI_ACTIVITY_KIND_MEMSET",
     "KIND_KERNEL": "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL",
@@ -57,7 +67,7 @@ FIELDS = {
 
 
 def test_every_constant_is_checked():
-    checked = {*VALUES, *FIELDS, "OLDEST_VERSION"}
+    checked = {*VALUES, *FIELDS, "OLDEST_VERSION", "OLDEST_TO_FINALIZE"}
     assert set(re.findall(r"ABI_(\w+) =", ABI.read_text())) <= checked
 
 

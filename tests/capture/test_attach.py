@@ -173,9 +173,9 @@ def test_a_job_whose_libc_was_replaced_on_disk(machine):
 @pytest.mark.parametrize(
     ("scope", "euid", "words"),
     [
-        ("1", 1000, ["Yama", "sudo", sys.executable]),
+        ("1", 1000, ["Yama", f"sudo {Path(sys.executable).parent}/", "gputop run --"]),
         ("3", 1000, ["forbids ptrace", "reboot"]),
-        ("0", 0, ["SYS_PTRACE"]),
+        ("0", 0, ["SYS_PTRACE", "docker exec --privileged"]),
         ("0", 1001, ["another user", "sudo"]),
     ],
 )
@@ -185,7 +185,9 @@ def test_a_refusal_says_what_would_allow_the_attach(machine, monkeypatch, scope,
     monkeypatch.setattr(permission, "YAMA", machine.folder / "scope")
     monkeypatch.setattr(os, "geteuid", lambda: euid)
     status = Job.status
-    monkeypatch.setattr(Job, "status", lambda *a: status(*a) | {"CapEff": "0", "Uid": "1000"})
+    monkeypatch.setattr(
+        Job, "status", lambda *a: status(*a) | {"CapEff": "0", "CapBnd": "80000", "Uid": "1000"}
+    )
     failure = permission.explain_refusal(job)
     assert failure.code == "not_permitted"
     assert all(word in failure.message + failure.fix for word in words)

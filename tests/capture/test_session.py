@@ -227,10 +227,10 @@ def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):
     job.finish()
 
 
-def test_an_agent_of_another_release_is_not_spoken_to(machine, monkeypatch):
+def test_an_agent_of_a_later_release_is_not_spoken_to(machine, monkeypatch):
     job = machine.job()
     trace_of(job, "burst 1")
-    monkeypatch.setattr(link, "VERSION", link.VERSION + 1)
+    monkeypatch.setattr(link, "VERSION", link.VERSION - 1)
     assert failure_of(job).code == "agent_mismatch"
 
 

@@ -4,14 +4,15 @@ import threading
 
 import pytest
 
-from gputop.capture.session import capture
+from gputop.capture.session import Manner, capture
 from gputop.model.capture import RECORDING, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError
 from gputop.model.trace import Trace
 
 
-def events(pid, seconds=0.3, start_ticks=None, start_ns=None):
-    return capture(Target(pid, start_ticks), int(seconds * 1e9), start_ns, threading.Event())
+def events(pid, seconds=0.3, start_ticks=None, start_ns=None, calls=False):
+    target, manner = Target(pid, start_ticks), Manner(calls)
+    return capture(target, int(seconds * 1e9), start_ns, threading.Event(), manner)
 
 
 def trace_of(job, *orders, seconds=0.3, during=None, **options):

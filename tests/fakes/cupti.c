@@ -1,5 +1,6 @@
 /* A stand-in libcupti. It aborts the job on the calls that kill a real one. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,7 +36,32 @@ static _Atomic int subscribed;
 static uint64_t kinds, latest_end;
 static uint8_t *buffer;
 static size_t capacity, used, dropped;
-static uint32_t correlation;
+static _Atomic uint32_t last_correlation;
+static __thread uint32_t correlation;
+static __thread int in_exit_callback;
+
+struct call {
+    uint32_t site;
+    const char *name;
+    const void *parameters;
+    int *result;
+    const void *symbol, *context;
+    uint32_t context_id;
+    uint64_t *scratch;
+    uint32_t correlation;
+};
+
+static const char *const call_names[1024] = {
+    [CALL_STREAM_SYNC] = "cuStreamSynchronize",  [CALL_COPY] = "cuMemcpyHtoD_v2",
+    [CALL_LAUNCH] = "cuLaunchKernel",            [CALL_IS_CAPTURING] = "cuStreamIsCapturing",
+    [CALL_GRAPH_LAUNCH] = "cuGraphLaunch",       [CALL_DEVICE_SYNC] = "cuCtxSynchronize_v2",
+    [CALL_GRAPH_INSTANTIATE] = "cuGraphInstantiateWithFlags",
+};
+static void (*_Atomic callback)(void *, uint32_t, uint32_t, const void *);
+static _Atomic char call_enabled[1024], resource_enabled[32];
+static _Atomic int attached, finalizes, unfit_to_finalize;
+static pthread_t worker;
+static sem_t detached;
 
 static size_t size_of(const uint8_t *record)
 {
@@ -72,9 +98,9 @@ static void observe(const struct work *work)
     if (kinds >> work->kind & 1) {
         struct kernel kernel = {
             .kind = work->kind, .registers = 32, .start = work->start, .end = work->end,
-            .device = work->device, .context = 1, .stream = work->stream, .grid = { 4, 16, 32 },
+            .device = work->device, .context = work->device + 1, .stream = work->stream, .grid = { 4, 16, 32 },
             .block = { 256, 2, 1 }, .static_shared = 1024, .dynamic_shared = 512,
-            .correlation = ++correlation, .name = work->name, .node = work->node,
+            .correlation = correlation, .name = work->name, .node = work->node,
             .graph = work->graph,
         };
         struct memory memory = {
@@ -90,6 +116,52 @@ static void observe(const struct work *work)
         append(work->kind == WORK_KERNEL ? (void *)&kernel : (void *)&memory, work->end);
     }
     pthread_mutex_unlock(&lock);
+}
+
+static void around_call(uint32_t id, void (*body)(const void *), const void *argument)
+{
+    int result = 0;
+    uint64_t scratch = 0;
+    struct call call = { .name = call_names[id], .result = &result, .scratch = &scratch };
+    call.correlation = correlation = ++last_correlation;
+    void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
+    if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
+        unfit_to_finalize = 1;
+    if (tell)
+        tell(NULL, 1, id, &call);
+    body(argument);
+    call.site = in_exit_callback = 1;
+    if (tell && call_enabled[id])
+        tell(NULL, 1, id, &call);
+    in_exit_callback = 0;
+}
+
+/* A launch into a stream that is being captured. */
+void fake_cupti_add_node(void)
+{
+    void (*tell)(void *, uint32_t, uint32_t, const void *) = callback;
+    unfit_to_finalize = attached;
+    if (tell && resource_enabled[13])
+        tell(NULL, 3, 13, NULL);
+}
+
+static void *work_until_detached(void *unused)
+{
+    while (sem_wait(&detached))
+        ;
+    return unused;
+}
+
+/* As the real one, it waits for the GPU, and starts a thread with its caller's name. */
+static void attach(void)
+{
+    if (attached)
+        return;
+    driver_wait();
+    sem_init(&detached, 0, 0);
+    pthread_create(&worker, NULL, work_until_detached, NULL);
+    attached = 1;
+    driver_call_hook = around_call;
 }
 
 static int setting(const char *name, int otherwise)
@@ -115,11 +187,15 @@ int cuptiGetTimestamp(uint64_t *ns)
     return 0;
 }
 
-int cuptiSubscribe(void **handle, void *callback, void *user)
+int cuptiSubscribe(void **handle, void (*on_call)(void *, uint32_t, uint32_t, const void *), void *user)
 {
-    (void)callback, (void)user;
+    (void)user;
     int status = setting("FAKE_CUPTI_SUBSCRIBE", subscribed ? 39 : 0);
-    subscribed += status == 0;
+    if (status == 0) {
+        subscribed++;
+        attach();
+        callback = on_call;
+    }
     *handle = &lock;
     return status;
 }
@@ -129,8 +205,28 @@ int cuptiUnsubscribe(void *handle)
     need_subscription();
     if (handle != &lock || kinds || buffer)
         abort();
+    for (size_t id = 0; id < sizeof call_enabled; id++)
+        if (call_enabled[id])
+            abort();
+    unfit_to_finalize = 1;
     subscribed = 0;
     return 0;
+}
+
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name)
+{
+    *name = domain == 1 && id < 1024 ? call_names[id] : NULL;
+    return !*name;
+}
+
+int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
+{
+    need_subscription();
+    if (domain == 1)
+        call_enabled[id] = (char)on;
+    else
+        resource_enabled[id] = (char)on;
+    return handle != &lock;
 }
 
 int cuptiActivityRegisterCallbacks(__typeof__(request) on_request, __typeof__(complete) on_complete)
@@ -199,7 +295,26 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *co
 
 int cuptiFinalize(void)
 {
-    abort();
+    need_subscription();
+    pthread_mutex_lock(&lock);
+    if (unfit_to_finalize || !in_exit_callback || kinds || buffer)
+        abort();
+    pthread_mutex_unlock(&lock);
+    driver_hook = NULL;
+    driver_call_hook = NULL;
+    callback = NULL;
+    for (size_t id = 0; id < sizeof call_enabled; id++)
+        call_enabled[id] = resource_enabled[id % sizeof resource_enabled] = 0;
+    sem_post(&detached);
+    pthread_join(worker, NULL);
+    finalizes++;
+    attached = subscribed = 0;
+    return 0;
+}
+
+int fake_cupti_finalizes(void)
+{
+    return finalizes;
 }
 
 int fake_cupti_subscribed(void)

@@ -1,10 +1,15 @@
 /* A stand-in libcuda. The job sees one GPU, which NVML calls number 1. */
 #include "driver.h"
 
+#include <dlfcn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 void (*_Atomic driver_hook)(const struct work *);
+void (*_Atomic driver_call_hook)(uint32_t, void (*)(const void *), const void *);
+_Atomic uint64_t driver_busy_until;
 
 uint64_t driver_now(void)
 {
@@ -13,11 +18,53 @@ uint64_t driver_now(void)
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
-void driver_launch(const struct work *work)
+static void call(uint32_t id, void (*body)(const void *), const void *argument)
 {
+    void (*hook)(uint32_t, void (*)(const void *), const void *) = driver_call_hook;
+    if (hook)
+        hook(id, body, argument);
+    else
+        body(argument);
+}
+
+static void submit(const void *argument)
+{
+    const struct work *work = argument;
     void (*hook)(const struct work *) = driver_hook;
+    if (work->end > driver_busy_until)
+        driver_busy_until = work->end;
     if (hook)
         hook(work);
+}
+
+void driver_launch(const struct work *work)
+{
+    call(work->graph ? CALL_GRAPH_LAUNCH : work->kind == WORK_KERNEL ? CALL_LAUNCH : CALL_COPY, submit, work);
+}
+
+void driver_wait(void)
+{
+    while (driver_now() < driver_busy_until)
+        usleep(200);
+}
+
+static void wait_if(const void *waits)
+{
+    if (waits)
+        driver_wait();
+}
+
+void driver_call(uint32_t id)
+{
+    call(id, wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? "yes" : NULL);
+}
+
+int cuInit(unsigned flags)
+{
+    const char *path = getenv("CUDA_INJECTION64_PATH");
+    void *tool = path ? dlopen(path, RTLD_NOW) : NULL;
+    int (*initialize)(void) = tool ? (int (*)(void))dlsym(tool, "InitializeInjection") : NULL;
+    return (int)flags + (initialize && initialize() != 1);
 }
 
 int cuDeviceGet(int *device, int ordinal)

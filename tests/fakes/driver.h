@@ -9,6 +9,24 @@ struct work {
     const char *name;
 };
 
+/* The numbers are the real driver's. */
+enum {
+    CALL_STREAM_SYNC = 126,
+    CALL_COPY = 276,
+    CALL_LAUNCH = 307,
+    CALL_IS_CAPTURING = 498,
+    CALL_GRAPH_LAUNCH = 514,
+    CALL_GRAPH_INSTANTIATE = 643,
+    CALL_DEVICE_SYNC = 800,
+};
+
+/* CUPTI's way round a call: `body` runs between the two callbacks. */
+extern void (*_Atomic driver_call_hook)(uint32_t id, void (*body)(const void *), const void *argument);
+extern _Atomic uint64_t driver_busy_until;
+void driver_call(uint32_t id);
+void driver_wait(void);
+int cuInit(unsigned flags);
+
 extern void (*_Atomic driver_hook)(const struct work *);
 uint64_t driver_now(void);
 void driver_launch(const struct work *work);

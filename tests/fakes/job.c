@@ -19,6 +19,7 @@ void *driver_thread(void *pipes);
 #define ADAM "adam_step"
 
 static _Atomic long signals;
+static _Atomic uint32_t streams = 1, devices = 1;
 
 static uint64_t launch(uint32_t kind, const char *name, uint32_t stream, uint64_t start, uint64_t ns)
 {
@@ -48,6 +49,25 @@ static void *burst(void *count)
     return NULL;
 }
 
+/* Launches and waits, on one stream or on several, until the job ends. */
+static void *step_for_ever(void *wait)
+{
+    for (;; usleep(1000)) {
+        for (uint32_t n = 0; n < streams; n++)
+            driver_launch(&(struct work){ .kind = WORK_KERNEL, .name = GEMM, .stream = 7 + n,
+                                          .device = n % devices, .start = driver_now() - 9000,
+                                          .end = driver_now() - 1000 });
+        driver_call(CALL_IS_CAPTURING);
+        driver_call((uint32_t)(long)wait);
+    }
+    return NULL;
+}
+
+static long call_in(void *library, const char *name)
+{
+    return ((int (*)(void))dlsym(library, name))();
+}
+
 static void on_signal(int number)
 {
     (void)number;
@@ -74,9 +94,14 @@ int main(void)
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* for machines with Yama */
     if (!getenv("FAKE_NO_CUPTI") && !dlopen("libcupti.so.13", RTLD_NOW | RTLD_GLOBAL))
         return 1;
+    void *profiler = getenv("FAKE_PROFILER") ? dlopen(getenv("FAKE_PROFILER"), RTLD_LAZY) : NULL;
+    if (cuInit(0))
+        return 1;
     sigaction(SIGRTMIN, &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_RESTART }, NULL);
     pthread_t driver, threads[4];
-    pthread_create(&driver, NULL, driver_thread, (int[]){ ask[0], answer[1] });
+    static int pipes[2]; /* the thread outlives main */
+    pipes[0] = ask[0], pipes[1] = answer[1];
+    pthread_create(&driver, NULL, driver_thread, pipes);
 
     char line[256];
     while (fgets(line, sizeof line, stdin)) {
@@ -89,9 +114,33 @@ int main(void)
             result = write(ask[1], "?", 1) == 1 && read(answer[0], &byte, 1) == 1;
         } else if (!strcmp(order, "train")) {
             pthread_create(threads, NULL, train, NULL);
+            pthread_detach(threads[0]);
+        } else if (!strcmp(order, "steps") || !strcmp(order, "stream-steps")) {
+            long wait = order[2] == 'e' ? CALL_DEVICE_SYNC : CALL_STREAM_SYNC;
+            pthread_create(threads, NULL, step_for_ever, (void *)wait);
+            pthread_detach(threads[0]);
+        } else if (!strcmp(order, "streams")) {
+            streams = (uint32_t)number;
+        } else if (!strcmp(order, "devices")) {
+            streams = devices = (uint32_t)number;
+        } else if (!strcmp(order, "sync")) {
+            driver_call(CALL_DEVICE_SYNC);
+        } else if (!strcmp(order, "instantiate")) {
+            driver_call(CALL_GRAPH_INSTANTIATE);
+        } else if (!strcmp(order, "node")) {
+            ((void (*)(void))dlsym(RTLD_DEFAULT, "fake_cupti_add_node"))();
+        } else if (!strcmp(order, "finalizes")) {
+            result = call_in(RTLD_DEFAULT, "fake_cupti_finalizes");
+        } else if (!strncmp(order, "profiler_", 9)) {
+            result = call_in(profiler, order);
+        } else if (!strcmp(order, "sleep")) {
+            usleep((useconds_t)number * 1000);
+        } else if (!strcmp(order, "exit")) {
+            exit((int)number);
         } else if (!strcmp(order, "context")) {
             pthread_create(threads, NULL, handle_events, NULL);
             pthread_setname_np(threads[0], "cuda-EvtHandlr");
+            pthread_detach(threads[0]);
         } else if (!strcmp(order, "nvml")) {
             result = dlopen("./nvml/libnvidia-ml.so.1", RTLD_NOW) != NULL;
         } else if (!strcmp(order, "rename")) {
@@ -119,7 +168,7 @@ int main(void)
                     .node = (4ULL << 32) + n % 3, .start = past + n * 4000,
                     .end = past + n * 4000 + 1000 * (n % 3 + 1) });
         } else if (!strcmp(order, "subscribed")) {
-            result = ((int (*)(void))dlsym(RTLD_DEFAULT, "fake_cupti_subscribed"))();
+            result = call_in(RTLD_DEFAULT, "fake_cupti_subscribed");
         } else if (!strcmp(order, "signal")) {
             for (long n = 0; n < number; n++, usleep(100))
                 pthread_kill(driver, SIGRTMIN);

@@ -8,11 +8,30 @@ import sys
 import time
 from pathlib import Path
 
+from gputop.capture import attach
+
 FAKES = Path(__file__).parent
 ROOT = FAKES.parents[1]
 GPUTOP = [sys.executable, "-m", "gputop"]
 CC = os.environ.get("GPUTOP_TEST_CC", "").split() or [sys.executable, "-m", "ziglang", "cc"]
 FLAGS = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror"]
+
+
+# So that the commands that a test runs load the sanitized agent too.
+_WITH_AGENT = (
+    "import pathlib, sys; from gputop.capture import attach; from gputop.cli.main import main; "
+    "attach.AGENT = pathlib.Path({!r}); sys.exit(main())"
+)
+
+
+def sanitize(folder, sanitizer):
+    """Build the agent with a sanitizer, and use that from now on. A report fails its test."""
+    CC[:] = "gcc", "-g", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"
+    attach.AGENT = folder / attach.AGENT.name
+    sources = (ROOT / "collector/agent").glob("*.c")
+    options = "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete", "-ldl", "-lpthread"
+    subprocess.run([*CC, *FLAGS, *sources, *options, "-o", attach.AGENT], check=True)
+    GPUTOP[1:] = "-c", _WITH_AGENT.format(str(attach.AGENT))
 
 
 def build(folder, compiler=CC):
@@ -26,9 +45,15 @@ def build(folder, compiler=CC):
 
     library("libcuda.so.1", "driver.c")
     library("libcupti.so.13", "cupti.c", folder / "libcuda.so.1")
+    for binding in ("lazy", "now"):
+        linking = f"-Wl,-z,{binding},-z,relro", folder / "libcupti.so.13"
+        library(f"libprofiler-{binding}.so", "profiler.c", *linking)
     library("libslow.so", "slow.c")
-    library("nvml/libnvidia-ml.so.1", "nvml.c")
-    library("old-nvml/libnvidia-ml.so.1", "nvml.c", "-DOLD_DRIVER")
+    # Python loads these, and has no sanitizer's runtime.
+    plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)
+    library("nvml/libnvidia-ml.so.1", "nvml.c", *plain)
+    library("old-nvml/libnvidia-ml.so.1", "nvml.c", "-DOLD_DRIVER", *plain)
+    compile_("no_ptrace", "no_ptrace.c")
     compile_("job", "job.c", "driver_thread.c", folder / "libcuda.so.1")
     return folder
 
@@ -69,7 +94,7 @@ class Job:
         """Check that the job is unharmed, that it exits cleanly and that nothing was printed."""
         assert self.order("check") == 1
         assert self.process.communicate(timeout=20) == (b"", b"")
-        assert self.process.returncode == 0
+        assert self.process.returncode == 0, self.process.returncode
 
 
 class Machine:
@@ -81,6 +106,14 @@ class Machine:
         self.captures = folder / "home/.local/share/gputop/captures"
         self._children = []
         self._state = {}
+        # The leak check stops every thread, which it cannot do in a forked child.
+        log = f"log_path={folder}/sanitizer"
+        reports = {
+            "ASAN_OPTIONS": f"{log}:detect_leaks=0",
+            "TSAN_OPTIONS": log,
+            "UBSAN_OPTIONS": log,
+        }
+        self._reports = reports if any("-fsanitize" in word for word in CC) else {}
         (folder / "lib").mkdir()
         self.install_driver("nvml")
         self.environment = {
@@ -89,6 +122,7 @@ class Machine:
             "GPUTOP_RUNTIME_DIR": str(self.socket.parent),
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
+            **self._reports,
         }
 
     def install_driver(self, name):
@@ -105,6 +139,7 @@ class Machine:
 
     def job(self, *arguments, listed=True, prefix=(), **variables):
         environment = {"LD_LIBRARY_PATH": str(self.built), "PATH": os.environ["PATH"], **variables}
+        environment |= self._reports
         job = Job([*prefix, "./job", *arguments], environment, cwd=self.built)
         self._children.append(job.process)
         if listed:
@@ -137,3 +172,5 @@ class Machine:
         for child in reversed(self._children):
             with child:
                 child.kill()
+        reports = [path.read_text() for path in self.folder.glob("sanitizer.*")]
+        assert not reports, reports[0]

@@ -171,9 +171,9 @@ struct query {
 
 int nvmlGpmMetricsGet(struct query *query)
 {
-    static const double values[11] = { [2] = 86.12, [3] = 38.0, [5] = 30.8, [10] = 36.0 };
+    static const double values[11] = { [2] = 86.12, [3] = 38.0, [5] = 30.8 };
     for (unsigned n = 0; n < query->count; n++) {
-        query->metrics[n].value = values[query->metrics[n].id];
+        query->metrics[n].value = query->metrics[n].id == 10 ? number("dram", -1, 36) : values[query->metrics[n].id];
         query->metrics[n].status = number("gpm_missing", -1, 0) == (int)query->metrics[n].id ? 3 : 0;
     }
     return *query->earlier && *query->earlier < *query->later ? SUCCESS : 2;

@@ -1,22 +1,27 @@
 #!/usr/bin/env bash
 # Every check that needs a real GPU, against the wheel installed outside the checkout.
 #
-#   tests/gpu/check.sh WHEEL RESULTS [tests] [attach] [benchmark] [record]     (default: all four)
+#   tests/gpu/check.sh WHEEL RESULTS [PART...]
+#
+# The parts are tests, attach, soak, soak-live, overhead, benchmark and record; by default all,
+# which takes about 15 minutes. A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
+# GPUTOP_TEST_GLIBC names a folder with another glibc's loader and libraries, and its libstdc++.
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach benchmark record
+[ $# -gt 0 ] || set -- tests attach soak soak-live overhead benchmark record
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
 scratch=$(mktemp -d)
+chmod 755 "$scratch" # some tests run gputop as another user
 trap 'rm -rf "$scratch"' EXIT
 python3 -m venv --without-pip "$scratch/venv" || exit
 python3 -m pip --python "$scratch/venv/bin/python" install -q \
-    "$wheel" pytest pytest-asyncio pytest-timeout hypothesis || exit
+    "$wheel" pytest pytest-asyncio pytest-timeout hypothesis py-spy || exit
 GPUTOP_JOB_PYTHON=$(command -v python3)
 export GPUTOP_JOB_PYTHON GPUTOP_RUNTIME_DIR=$scratch/run GPUTOP_TEST_CC=gcc
 export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1
@@ -24,13 +29,17 @@ export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1
 status=0
 for part; do
     case $part in
-        tests) python -m pytest -q -rA --tb=short tests/gpu ;;
+        tests) python -m pytest -q -rA --durations=10 --tb=short tests/gpu ;;
         # With the stand-in CUPTI, for this processor's vector registers.
         attach) python -m pytest -q --tb=short tests/capture/test_attach.py ;;
+        tests/gpu/*) python -m pytest -q -rA --tb=short "$part" ;;
+        soak) python -m tests.gpu.soak captures ;;
+        soak-live) python -m tests.gpu.soak live ;;
+        overhead) python -m benchmarks.overhead ;;
         benchmark) python -m benchmarks.capture ;;
         record) python -m screenshots.record "$results" ;;
         *) echo "There is no part called $part." && false ;;
-    esac >"$results/$part.log" 2>&1 || status=1
-    tail -n 30 "$results/$part.log"
+    esac >"$results/${part##*/}.log" 2>&1 || status=1
+    tail -n 30 "$results/${part##*/}.log"
 done
 exit $status

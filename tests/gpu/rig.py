@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -21,29 +21,39 @@ COMMANDS = {
     "queued-graph": ["decode.py", "--queue"],
     "eager": ["tiny_ops.py"],
     "small-graph": ["tiny_ops.py", "--graph"],
+    "torch-threads": ["tiny_ops.py", "--threads"],
     "jax": ["jax_train.py"],
 }
 
 
 @cache
-def _plain_folder() -> tempfile.TemporaryDirectory[str]:
+def _compiled(source: str, program: str) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory()
-    output = f"{folder.name}/heat"
-    subprocess.run(["nvcc", "-O2", "-arch=native", JOBS / "plain.cu", "-o", output], check=True)
+    os.chmod(folder.name, 0o755)  # some tests run it as another user
+    output = f"{folder.name}/{program}"
+    subprocess.run(["nvcc", "-O2", "-arch=native", JOBS / source, "-o", output], check=True)
     return folder
 
 
-class Job:
-    """Started with no flag or variable for gputop's sake."""
+def gpu_and_driver() -> str:
+    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    return subprocess.check_output(command, text=True).strip()
 
-    def __init__(self, name: str) -> None:
+
+class Job:
+    """Started with no flag or variable for gputop's sake. After `#` a name may go on freely."""
+
+    def __init__(self, name: str, prefix: Sequence[str] = ()) -> None:
+        name = name.partition("#")[0]
         if name == "plain":
-            command, folder = ["./heat"], Path(_plain_folder().name)
+            command, folder = ["./heat"], Path(_compiled("plain.cu", "heat").name)
+        elif name not in COMMANDS:
+            command, folder = ["./threads", name], Path(_compiled("threads.cu", "threads").name)
         else:
             command, folder = [os.path.basename(PYTHON), *COMMANDS[name]], JOBS
         path = f"{os.path.dirname(PYTHON)}:{os.environ['PATH']}"
         self.process = subprocess.Popen(
-            command,
+            [*prefix, *command],
             cwd=folder,
             env=os.environ | {"PATH": path},
             stdin=subprocess.PIPE,

@@ -3,26 +3,14 @@
 import gzip
 import json
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.gpu.commands import result, start, wait_for_window
+
 JOBS = ("plain", "eager", "small-graph", "queued-graph", "rebuild", "train")
-
-
-def start(job, window):
-    command = ["gputop", "capture", str(job.pid), "--json", "-d", window]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def wait_for_window(gputop):
-    assert any("recording" in line for line in gputop.stderr), gputop.stdout.read()
-
-
-def result(gputop):
-    return json.loads(gputop.communicate(timeout=60)[0])["captures"][0]
 
 
 @pytest.mark.parametrize(("name", "in_a_step"), [("plain", 3), ("eager", 60), ("small-graph", 60)])
@@ -109,8 +97,11 @@ def test_torch_profiler_works_afterwards_and_then_holds_cupti(jobs):
     job = jobs["eager"]
     job.order("resume")
     assert result(start(job, "100ms"))["report"]["kernel_count"] > 0
-    assert int(job.order("profile 0.1").split()[1]) > 0
-    job.send("profile 1.5")
+    assert int(job.order("profile 0.05").split()[1]) > 0
+    job.order("pause")
+    job.order("profiler on")
+    job.order("steps 10")
     assert result(start(job, "100ms"))["error"]["code"] == "profiler_busy"
-    assert int(job.answer().split()[1]) > 0
+    job.order("steps 10")
+    assert int(job.order("profiler count")) == 20 * 60
     job.finish()

@@ -27,7 +27,7 @@ async def test_c_asks_once_then_shows_and_saves_the_timeline(machine, watching, 
     async with watching(job) as user:
         await user.sees("./job")
         await user.press("c")
-        assert "CUPTI stays loaded" in await user.sees(f"Attach to process {job.pid}?")
+        assert "stays until the job ends" in await user.sees(f"Attach to process {job.pid}?")
         await user.press("n")
         await user.sees("Attach to", present=False)
         assert not attached(job)

@@ -17,12 +17,13 @@ CHOSEN = Style(reverse=True)
 ACCENT = Style(color="cyan", bold=True)
 GOOD = Style(color="green")
 CALM = Style(color="cyan")
+CAUTION = Style(color="yellow")
 WARNING = Style(color="yellow", bold=True)
 ERROR = Style(color="red", bold=True)
 BADGE = Style(color="yellow", bgcolor="black", reverse=True)
 
 LEVELS = " ▁▂▃▄▅▆▇█"
-_ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■", "_.,:=###|:-=.>^''~ux<>^v#")
+_ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●", "_.,:=###|:-=.>^''~ux<>^v#*")
 
 
 def to_ascii(text: str) -> str:
@@ -112,4 +113,5 @@ def paragraph(text: str, width: int, style: Style = PLAIN, mark: Line | None = N
 
 def failure_lines(failure: Failure, width: int) -> list[Line]:
     message = paragraph(failure.message, width, BOLD, Line("! ", ERROR))
-    return message + paragraph(failure.fix, width)
+    cost = paragraph(failure.lasting_cost or "", width, DIM)
+    return message + paragraph(failure.fix, width) + cost

@@ -10,12 +10,13 @@ class Key(NamedTuple):
 
 
 EVERYWHERE = (
-    Key("c", "capture the chosen process for half a second", {"c": "capture"}),
+    Key("c", "capture the chosen or marked processes for half a second", {"c": "capture"}),
+    Key("l", "live kernels of the chosen process, or stop them", {"l": "live"}),
     Key("Tab Shift-Tab", "next and previous pane", {"tab": "pane(1)", "shift+tab": "pane(-1)"}),
     Key("z", "enlarge this pane, or restore it", {"z": "enlarge"}),
     Key("/", "filter processes; in a capture, search kernels", {"slash": "search"}),
     Key("Space", "pause the figures, or resume", {"space": "pause"}),
-    Key("Esc", "back; cancel a capture; clear a filter", {"escape": "back"}),
+    Key("Esc", "back; cancel a capture; clear a filter or marks", {"escape": "back"}),
     Key("d", "with no GPU, play the demo", {"d": "demo"}),
     Key("?", "this help", {"question_mark": "help"}),
     Key("q Ctrl-C", "quit", {"q": "app.quit"}),
@@ -26,12 +27,17 @@ LISTS = (
     Key("Home End", "first and last row", {"home": "edge(-1)", "end": "edge(1)"}),
     Key("Enter", "details of the row", {"enter": "details"}),
 )
+PROCESSES = (
+    Key("m", "mark the process, to capture several together", {"m": "mark"}),
+    Key("a", "mark all that are listed, or none", {"a": "mark_all"}),
+)
 TIMELINE = (
     Key("← →", "pan", {"left": "pan(-1)", "right": "pan(1)"}),
     Key("↑ ↓ k j", "change lane", {"up,k": "lane(-1)", "down,j": "lane(1)"}),
     Key("+ -", "zoom in and out", {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}),
     Key("0", "fit the whole capture", {"0": "fit"}),
     Key("n N", "next and previous kernel, or search match", {"n": "step(1)", "N": "step(-1)"}),
+    Key("g", "with --api, go from a kernel to its launch, or back", {"g": "follow"}),
     Key("Enter", "details of the kernel, with its full name", {"enter": "details"}),
     Key("mouse", "the wheel zooms; a click selects, or jumps in the overview", {}),
 )
@@ -47,7 +53,7 @@ CAPTURES = (
 
 SECTIONS = {
     "Everywhere": EVERYWHERE + CAPTURES,
-    "GPUs, processes and the kernel table": LISTS + KERNELS,
+    "GPUs, processes and the kernel table": LISTS + PROCESSES + KERNELS,
     "Timeline": TIMELINE,
 }
 

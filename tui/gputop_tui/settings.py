@@ -14,3 +14,4 @@ class Settings:
     selection: Selection = field(default_factory=Selection)
     ascii_only: bool = False
     readonly: bool = False
+    api: bool = False

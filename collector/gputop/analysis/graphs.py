@@ -4,16 +4,13 @@ import numpy as np
 
 from gputop.analysis.names import short_name
 from gputop.model.report import Graph, GraphNode
-from gputop.model.trace import Trace
+from gputop.model.trace import Trace, groups
 
 
 def graphs(trace: Trace) -> list[Graph]:
     """Each graph that ran, with its nodes in the order in which they first started."""
     found = []
-    members = np.flatnonzero(trace.graph)
-    members = members[np.argsort(trace.graph[members], kind="stable")]
-    numbers, firsts = np.unique(trace.graph[members], return_index=True)
-    for number, events in zip(numbers.tolist(), np.split(members, firsts[1:]), strict=False):
+    for number, events in groups(trace.graph, np.flatnonzero(trace.graph)):
         _, first, node, runs = np.unique(
             trace.node[events], return_index=True, return_inverse=True, return_counts=True
         )

@@ -6,7 +6,7 @@ from gputop.analysis.graphs import graphs
 from gputop.analysis.kernels import kernel_totals
 from gputop.analysis.step import find_step
 from gputop.model.report import Report
-from gputop.model.trace import COPY, KERNEL, MEMSET, Trace
+from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, RANGE, Trace
 
 
 def analyse(trace: Trace) -> Report:
@@ -24,4 +24,6 @@ def analyse(trace: Trace) -> Report:
         step=find_step(trace),
         findings=findings(trace),
         warnings=list(trace.info.warnings),
+        api_calls=kernel_totals(trace.host, CALL) if trace.host else [],
+        ranges=kernel_totals(trace.host, RANGE) if trace.host else [],
     )

@@ -9,13 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gputop.capture import aarch64, x86_64
 from gputop.capture.call import Call, ShadowStackError
+from gputop.capture.family import gpu_children
 from gputop.capture.job import Job, open_memfd
 from gputop.capture.link import LINK_BYTES, Link
 from gputop.capture.ptrace import GENERAL_REGISTERS, hold
 from gputop.capture.symbols import find_code, find_function
-from gputop.model.failure import GputopError
+from gputop.model.failure import GputopError, failure
 
 AGENT = Path(__file__).with_name("libgputop_agent.so")
 PATIENCE_S = 3.0
@@ -148,15 +151,36 @@ def _load(job: Job, memory: int) -> Link:
     return link
 
 
+def check_uses_cuda(job: Job) -> None:
+    if job.has_context():
+        return
+    # A launcher may have started the driver too, if only to count the GPUs.
+    if children := gpu_children(job):
+        pids = " ".join(str(child.pid) for child in children)
+        refusal = failure("launcher", pid=job.pid, children=pids)
+        raise GputopError(replace(refusal, processes=children))
+    if not job.driver_threads():
+        raise GputopError("not_cuda", pid=job.pid)
+
+
+def check_borrowable(job: Job) -> None:
+    if not job.driver_threads():
+        cause = "its CUDA driver has no thread that is known to be safe to borrow"
+        fix = "Start it with gputop run, or use a newer driver; release 580 is known to work."
+        raise _unsupported(job, cause, fix)
+
+
+def check_loadable(job: Job, memory: int) -> None:
+    _check_limits(job)
+    _Borrower(job, memory).prepare("dlopen")
+
+
 def attach(job: Job) -> Link:
     """The link to the job's agent, which is loaded first if need be."""
-    if not job.driver_threads():
-        if job.has_context():
-            cause = "its CUDA driver has no thread that is known to be safe to borrow"
-            raise _unsupported(job, cause, "Use a newer driver; release 580 is known to work.")
-        raise GputopError("not_cuda", pid=job.pid)
+    check_uses_cuda(job)
     if link := Link.find(job):
         return link
+    check_borrowable(job)
     _check_limits(job)
     # A thread of its own, whose end releases whatever ptrace could not.
     with (job.proc / "mem").open("r+b", buffering=0) as memory, ThreadPoolExecutor(1) as tracer:

@@ -5,9 +5,12 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from gputop.capture.job import Job, Mapping
+from gputop.capture.link import RECORD_BYTES, RECORDS
+from gputop.model.failure import Failure, failure
 
 _PLACES = (
     "libcupti.so.*",
@@ -23,6 +26,7 @@ _SYSTEM = (
     "/usr/lib/aarch64-linux-gnu",
 )
 _SONAME = re.compile(r"libcupti\.so\.(11(?=\.8)|1[2-9])\b.*")
+_LARGEST_SENT = RECORDS * RECORD_BYTES  # it travels in the link's ring
 _WHEELS = {11: "nvidia-cuda-cupti-cu11", 12: "nvidia-cuda-cupti-cu12", 13: "nvidia-cuda-cupti"}
 _FIXES = {
     15: "That CUPTI does not fit the driver. Upgrade the driver, or use an older CUPTI.",
@@ -59,18 +63,63 @@ def _job_folders(job: Job, mappings: list[Mapping]) -> Iterator[str]:
     yield from (f"/usr/local/{path.name}" for path in job.inside("/usr/local").glob("cuda-*"))
 
 
-def find_cupti(job: Job, mappings: list[Mapping]) -> str:
-    """A path, as the job sees it, or "". The job loads it; the collector never does."""
-    if any(mapping.name.startswith(("libcupti.", "libcupti-")) for mapping in mappings):
-        return ""
+def missing(job: Job, cause: str | None = None) -> Failure:
+    install = install_command(driver_major(job.mappings()))
+    cause = cause or "none was found that fits its driver"
+    return failure("no_cupti", pid=job.pid, cause=cause, install=install)
+
+
+def _versions(folder: Path) -> Iterator[tuple[int, Path]]:
+    for path in sorted(path for place in _PLACES for path in folder.glob(place)):
+        if soname := _SONAME.fullmatch(path.name):
+            yield int(soname[1]), path
+
+
+def own_copies() -> list[tuple[int, Path]]:
+    """The major version and path of each CUPTI from a wheel installed beside gputop."""
+    return [found for folder in filter(os.path.isabs, sys.path) for found in _wheels(Path(folder))]
+
+
+def _wheels(packages: Path) -> Iterator[tuple[int, Path]]:
+    for folder in sorted(packages.glob("nvidia/cu*/lib")):
+        yield from _versions(folder)
+
+
+def loaded_by(mappings: list[Mapping]) -> Mapping | None:
+    return next((m for m in mappings if m.name.startswith(("libcupti.", "libcupti-"))), None)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The job loads it; the collector never does."""
+
+    path: str = ""  # as the job sees it, unless `sent`
+    sent: bool = False  # it is ours, and the job may be unable to see or to read it
+
+    def content(self) -> bytes:
+        with open(self.path, "rb") as library:
+            return library.read(_LARGEST_SENT)
+
+
+def choose(job: Job, mappings: list[Mapping]) -> Choice:
+    """An empty choice if the job has a CUPTI loaded, or if none fits."""
+    if loaded_by(mappings):
+        return Choice()
     if chosen := os.environ.get("GPUTOP_CUPTI"):
-        return os.path.abspath(chosen)
+        path = os.path.abspath(chosen)
+        return Choice(path, sent=os.path.isfile(path) and not job.inside(path).exists())
     newest = driver_major(mappings) or 99
-    packages = [path for path in sys.path if path.endswith("-packages")]
-    found: dict[int, str] = {}
-    for folder in filter(os.path.isabs, (*_job_folders(job, mappings), *packages)):
+    found: dict[int, Choice] = {}
+    for folder in map(job.resolve, filter(os.path.isabs, _job_folders(job, mappings))):
         inside = job.inside(folder)
-        for path in sorted(path for place in _PLACES for path in inside.glob(place)):
-            if (soname := _SONAME.fullmatch(path.name)) and int(soname[1]) <= newest:
-                found.setdefault(int(soname[1]), str(Path(folder, path.relative_to(inside))))
-    return found[max(found)] if found else ""
+        for major, seen in _versions(inside):
+            found.setdefault(major, Choice(str(Path(folder, seen.relative_to(inside)))))
+    for major, own in own_copies():
+        found.setdefault(major, Choice(str(own), sent=True))
+    fitting = [major for major in found if major <= newest]
+    return found[max(fitting)] if fitting else Choice()
+
+
+def find_cupti(job: Job, mappings: list[Mapping]) -> str:
+    """The path of the CUPTI to load, or ""."""
+    return choose(job, mappings).path

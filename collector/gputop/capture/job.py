@@ -4,12 +4,14 @@ import os
 import re
 import stat
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
 from gputop.model.threads import CONTEXT_THREAD, DRIVER_THREAD
+
+_MOST_STEPS = 256  # links may go round in a circle
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,10 @@ def open_memfd(path: Path, name: str) -> BinaryIO:
 class Job:
     """One process, told from any later owner of its pid by its start time."""
 
-    def __init__(self, pid: int, start_ticks: int | None = None) -> None:
-        self.pid = pid
+    def __init__(
+        self, pid: int, start_ticks: int | None = None, may_be_stopped: bool = False
+    ) -> None:
+        self.pid, self._may_be_stopped = pid, may_be_stopped
         self.proc = Path(f"/proc/{pid}")
         self._start_ticks = start_ticks
         self.check()
@@ -70,7 +74,7 @@ class Job:
         if not fields or fields[0] in b"ZX" or self._start_ticks not in (None, int(fields[19])):
             raise GputopError("no_such_process", pid=self.pid)
         self._start_ticks = int(fields[19])
-        if fields[0] == b"T":
+        if fields[0] == b"T" and not self._may_be_stopped:
             raise GputopError("process_stopped", pid=self.pid)
 
     def status(self, thread: int | None = None) -> dict[str, str]:
@@ -122,3 +126,17 @@ class Job:
     def inside(self, path: str) -> Path:
         """Our way to a path as the job sees it."""
         return self.proc / "root" / path.lstrip("/")
+
+    def resolve(self, path: str) -> str:
+        """A path without its links. Through `inside`, an absolute one would lead to our root."""
+        done, left = PurePosixPath("/"), list(PurePosixPath(path).parts)
+        for _ in range(_MOST_STEPS):
+            if not left:
+                break
+            part = left.pop(0)
+            step = done.parent if part == ".." else done / part
+            if step.name and os.path.islink(self.inside(str(step))):
+                left[:0] = PurePosixPath(os.readlink(self.inside(str(step)))).parts
+            else:
+                done = step
+        return str(done)

@@ -6,15 +6,17 @@ import mmap
 import os
 import platform
 import time
+from collections.abc import Iterator
 from ctypes import c_char, c_int64, c_uint8, c_uint32, c_uint64
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from pathlib import Path
 
 from gputop.capture.job import Job, open_memfd
 from gputop.model.failure import GputopError
 
 MAGIC = 0x706F74757067
-VERSION = 1
+VERSION = 2
+OLDEST_VERSION = 1  # it knows no options, and always leaves CUPTI attached
 HEADER_BYTES = 65536
 NAME_BYTES = 8 << 20
 RECORDS = 1 << 19
@@ -34,6 +36,7 @@ class State(IntEnum):
     RECORDING = 2
     FLUSHING = 3
     DONE = 4
+    FREEING = 5
 
 
 class Outcome(IntEnum):
@@ -44,6 +47,28 @@ class Outcome(IntEnum):
     CUPTI_ERROR = 4
     JOB_EXITING = 5
     NO_MEMORY = 6
+    YIELDED = 7
+
+
+class Option(IntFlag):
+    CALLS = 1
+    KEEP = 2
+    JOIN_ONLY = 4
+    FROM_START = 8
+
+
+class Residue(IntEnum):
+    NONE = 0
+    GRAPHS = 1
+    UNFINISHED = 2
+    IDLE = 3
+    NO_MOMENT = 4
+    CONTEXTS = 5
+    OTHER_TOOL = 6
+    OLD_CUPTI = 7
+    LIMIT = 8
+    FROM_START = 9
+    ERROR = 10
 
 
 class Header(ctypes.Structure):
@@ -62,7 +87,7 @@ class Header(ctypes.Structure):
         ("serving", c_uint32),
         ("state", c_uint32),
         ("head", c_uint64),
-        ("names_size", c_uint64),
+        ("unused", c_uint64),
         ("window_start", c_uint64),
         ("window_end", c_uint64),
         ("clock_offset", c_int64),
@@ -74,6 +99,9 @@ class Header(ctypes.Structure):
         ("device_count", c_uint32),
         ("device_uuids", c_uint8 * 16 * 64),
         ("detail", c_char * 256),
+        ("options", c_uint32),
+        ("cupti_bytes", c_uint32),
+        ("residue", c_uint32),
     )
 
 
@@ -89,6 +117,27 @@ def _lock(descriptor: int) -> bool:
     return False
 
 
+def _links(job: Job) -> Iterator[tuple[Path, int, Header]]:
+    """The job's link, if it has one: its path, an open descriptor and a copy of its header."""
+    for path in job.memfds(_NAME):
+        with open_memfd(path, _NAME) as file:
+            header = Header.from_buffer_copy(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0"))
+            # A forked child inherits its parent's link, but not the agent's thread.
+            if header.magic != MAGIC or header.pid != job.pids()[-1]:
+                continue
+            # Unsealed, the file could shrink under our mapping and crash the collector.
+            sealed = fcntl.fcntl(file, _GET_SEALS) & _SEAL_SHRINK
+            whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
+            if not OLDEST_VERSION <= header.version <= VERSION or not whole:
+                raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
+            yield path, file.fileno(), header
+
+
+def peek(job: Job) -> Header | None:
+    """What the job's agent says of itself, without disturbing a capture."""
+    return next((header for _, _, header in _links(job)), None)
+
+
 class Link:
     """Sole use of one agent, for one capture."""
 
@@ -100,20 +149,10 @@ class Link:
 
     @classmethod
     def find(cls, job: Job) -> "Link | None":
-        for path in job.memfds(_NAME):
-            with open_memfd(path, _NAME) as file:
-                header = Header.from_buffer_copy(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0"))
-                # A forked child inherits its parent's link, but not the agent's thread.
-                if header.magic != MAGIC or header.pid != job.pids()[-1]:
-                    continue
-                # Unsealed, the file could shrink under our mapping and crash the collector.
-                sealed = fcntl.fcntl(file, _GET_SEALS) & _SEAL_SHRINK
-                whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
-                if header.version != VERSION or not whole:
-                    raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
-                if not _lock(file.fileno()):
-                    raise GputopError("capture_running", pid=job.pid)
-                return cls(path, os.dup(file.fileno()))
+        for path, descriptor, _ in _links(job):
+            if not _lock(descriptor):
+                raise GputopError("capture_running", pid=job.pid)
+            return cls(path, os.dup(descriptor))
         return None
 
     def _ring(self) -> None:
@@ -124,13 +163,19 @@ class Link:
     def release(self) -> None:
         """Give up the latest capture: ours, or one whose collector died."""
         self.header.release = self.header.request
+        self.header.cupti_bytes = 0
         self._ring()
 
     def idle(self) -> bool:
         return bool(self.header.serving == self.header.request and self.header.state == State.IDLE)
 
-    def request(self, duration_ns: int, cupti_path: str) -> None:
+    def send_cupti(self, library: bytes) -> None:
+        """For the next request. The ring is free while the agent is idle."""
+        self.header.cupti_bytes = os.pwrite(self._descriptor, library, HEADER_BYTES + NAME_BYTES)
+
+    def request(self, duration_ns: int, cupti_path: str, options: int = 0) -> None:
         self.header.tail = 0
+        self.header.options = options
         self.header.duration_ns = duration_ns
         self.header.cupti_path = os.fsencode(cupti_path)
         self._ring()  # a system call, so that the agent sees these before it sees the number
@@ -144,7 +189,8 @@ class Link:
     def state(self) -> State:
         """How far our capture is. Asking also tells the agent that we are still here."""
         self.header.pulse += 1
-        return State(self.header.state) if self.header.serving == self._number else State.PREPARING
+        state = State(self.header.state) if self.header.serving == self._number else State.PREPARING
+        return State.IDLE if state == State.FREEING else state
 
     def alive(self) -> bool:
         """False once the job has exited or called exec."""

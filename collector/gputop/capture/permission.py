@@ -1,7 +1,9 @@
 """Says why the kernel refused an attach, and what would allow it."""
 
 import os
+import re
 import shlex
+import site
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -13,38 +15,65 @@ YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _CAP_SYS_PTRACE = 1 << 19
 
 
-def _tracer(job: Job) -> int:
+def tracer_of(job: Job) -> int:
     with suppress(OSError):
-        for thread in job.driver_threads():
+        for thread in (*job.driver_threads(), job.pid):
             if tracer := int(job.status(thread).get("TracerPid", 0)):
                 return tracer
     return 0
 
 
+def yama_scope() -> int:
+    return int(YAMA.read_text()) if YAMA.exists() else 0
+
+
+def may_ptrace_any(capabilities: str = "CapEff") -> bool:
+    return bool(int(Job(os.getpid()).status()[capabilities], 16) & _CAP_SYS_PTRACE)
+
+
+def own_command() -> str:
+    """This installation in full, since sudo and docker exec have another PATH and home."""
+    scripts = (Path(sys.argv[0]).absolute(), Path(sys.executable).with_name("gputop"))
+    script = next((s for s in scripts if s.name == "gputop" and s.is_file()), None)
+    words = [str(script)] if script else [sys.executable, "-m", "gputop"]
+    if Path(__file__).is_relative_to(packages := site.getusersitepackages()):
+        words = ["env", f"PYTHONPATH={packages}", *words]
+    return shlex.join(words)
+
+
+def _container() -> str:
+    with suppress(OSError):
+        mounts = Path("/proc/self/mountinfo").read_bytes()
+        if found := re.search(rb"/containers/([0-9a-f]{12})[0-9a-f]{52}/hostname", mounts):
+            return found[1].decode()
+    return "CONTAINER"
+
+
 def explain_refusal(job: Job) -> Failure:
-    if tracer := _tracer(job):
+    if tracer := tracer_of(job):
         return failure("debugger_attached", pid=job.pid, tracer=tracer)
-    scope = int(YAMA.read_text()) if YAMA.exists() else 0
-    capable = int(Job(os.getpid()).status()["CapEff"], 16) & _CAP_SYS_PTRACE
-    # sudo resets PATH, so the command names this installation in full.
-    fix = [f"Run: sudo {shlex.quote(sys.executable)} -m gputop capture {job.pid}"]
+    scope, owner = yama_scope(), int(job.status()["Uid"].split()[0])
+    capture = f"{own_command()} capture {job.pid}"
+    fix = [f"Run: sudo {capture}"]
+    preload = "Or start the job so that it needs no ptrace: gputop run -- COMMAND"
     if scope >= 3:
         cause = "this machine forbids ptrace (kernel.yama.ptrace_scope is 3)"
-        fix = ["An administrator must lower that setting, which takes a reboot."]
-    elif capable:
+        fix = ["An administrator must lower that setting, which takes a reboot.", preload]
+    elif may_ptrace_any():
         cause = "a security policy (seccomp, SELinux or AppArmor) forbids ptrace"
-        fix = ["Allow ptrace in that policy, or run gputop on the host."]
-    elif os.geteuid() == 0:
+        fix = ["Allow ptrace in that policy, or run gputop on the host.", preload]
+    elif os.geteuid() == 0 or not may_ptrace_any("CapBnd"):  # sudo would not help
         cause = "this container lacks the SYS_PTRACE capability"
         fix = [
-            "Run gputop on the host, or in a shell from docker exec --privileged.",
+            f"Run on the host: docker exec --privileged -u 0 {_container()} {capture}",
             "For new containers: --cap-add SYS_PTRACE (Kubernetes: securityContext.capabilities).",
+            preload if owner == os.geteuid() else f"Or run gputop as the job's user, uid {owner}.",
         ]
-    elif int(job.status()["Uid"].split()[0]) != os.geteuid():
+    elif owner != os.geteuid():
         cause = "it belongs to another user"
     elif scope:
         cause = f"Yama lets only root attach (kernel.yama.ptrace_scope is {scope})"
-        fix.append("Or, for all your jobs: sudo sysctl kernel.yama.ptrace_scope=0")
+        fix += [preload, "Or, for all your jobs: sudo sysctl kernel.yama.ptrace_scope=0"]
     else:
         cause = "it has privileges that you lack, or has made itself undumpable"
     return failure("not_permitted", pid=job.pid, cause=cause, fix=fix)

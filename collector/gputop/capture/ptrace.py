@@ -23,6 +23,15 @@ def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+def available() -> bool:
+    """Whether seccomp lets the call through. This one is about a process that we do not trace."""
+    try:
+        _ptrace(_INTERRUPT, os.getpid())
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return True
+
+
 class HeldThread:
     def __init__(self, thread: int) -> None:
         self.id = thread

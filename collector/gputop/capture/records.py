@@ -7,7 +7,7 @@ import numpy as np
 
 from gputop.model.capture import Chunk
 from gputop.model.text import safe_text
-from gputop.model.trace import COLUMNS, COPY, KERNEL, Array, pack
+from gputop.model.trace import CALL, COLUMNS, COPY, KERNEL, MEMSET, Array, pack
 
 if sys.version_info >= (3, 11):
     from pycxxfilt import demangle
@@ -66,7 +66,7 @@ class Decoder:
             direction, source, destination = detail.to_bytes(3, "big")
             route = f"{_word(_MEMORIES, source)} -> {_word(_MEMORIES, destination)}"
             return f"Memcpy {_word(_DIRECTIONS, direction)} ({route})"
-        return "Memset"
+        return "Memset" if kind == MEMSET else safe_text(self._name_at(detail)) or "(unnamed)"
 
     def decode(self, records: Array, clock_offset: int) -> Chunk:
         kind, direction, source, destination = (
@@ -83,6 +83,6 @@ class Decoder:
                 self._by_key[key] = self._by_name.setdefault(self._name(key), len(self._by_name))
         columns = {column: records[column] for column in COLUMNS}
         columns["name"] = np.array([self._by_key[key] for key in keys.tolist()])[key_of_record]
-        columns["start"] = records["start"] + clock_offset
-        columns["end"] = records["end"] + clock_offset
+        offset = np.where(kind < CALL, clock_offset, 0)
+        columns["start"], columns["end"] = records["start"] + offset, records["end"] + offset
         return pack(list(self._by_name)[known:], columns)

@@ -1,195 +1,169 @@
 """One capture of one process, from the attach to the last record."""
 
+import math
 import threading
 import time
-import uuid
 from collections.abc import Generator, Iterator
-from contextlib import closing
-from typing import TYPE_CHECKING
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from gputop.capture import cupti
 from gputop.capture.attach import attach
 from gputop.capture.job import Job
-from gputop.capture.link import RECORD_BYTES, Link, Outcome, State
+from gputop.capture.link import Link, Option, State
+from gputop.capture.outcome import lasting_cost, refusal
 from gputop.capture.permission import explain_refusal
-from gputop.model.capture import (
-    ATTACHING,
-    CHUNK_EVENTS,
-    FLUSHING,
-    MOST_EVENTS,
-    PREPARING,
-    RECORDING,
-    CaptureInfo,
-    Chunk,
-    Device,
-    Target,
-)
+from gputop.capture.window import POLL_S, SLOW_START_S, Window
+from gputop.model.capture import ATTACHING, DRAINING, MOST_EVENTS, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError
-from gputop.model.units import MILLISECOND, SECOND, counted, duration
-
-if TYPE_CHECKING:
-    from gputop.model.trace import Array
+from gputop.model.units import SECOND, duration
 
 Events = Generator[str | Chunk | CaptureInfo, None, None]
 
 STAGE_PATIENCE_S = 15.0
-_POLL_S = 0.005
-_STAGES = {State.PREPARING: PREPARING, State.RECORDING: RECORDING, State.FLUSHING: FLUSHING}
+JOB_ENDED = "The job ended during the capture; this is what had arrived."
+_FELLOWS_PATIENCE_S = 3.0
 
 
-class _Session:
+@dataclass(frozen=True)
+class Manner:
+    """What a capture does beyond the plain."""
+
+    calls: bool = False  # record launch, copy and synchronise calls too
+    from_start: bool = False  # the process is waiting in cuInit, under `gputop run --capture`
+    unready: set[int] | None = None  # shared by captures that are to start together
+    stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
+
+
+class Session:
+    """Sole use of a job's agent, for any number of windows."""
+
     def __init__(self, job: Job, link: Link, cancelled: threading.Event) -> None:
-        self._job, self._link, self._cancelled = job, link, cancelled
-        self._header = link.header
-        self._command = job.command()
-        self._mappings = job.mappings()
-        self._taken = self._events = self._unfinished = 0
-        self._ended = False
+        self.job, self.link, self._cancelled = job, link, cancelled
+        self.command = job.command()
+        self._cupti_path = ""
 
-    def _pause(self, deadline: float, stage: str) -> None:
-        if time.monotonic() > deadline:
-            self._job.check()
-            raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
-        self._cancelled.wait(_POLL_S)
-
-    def _clock_offset(self) -> int:
-        """CUPTI's clock is CLOCK_REALTIME unless the job or WSL chose another."""
-        offset: int = self._header.clock_offset
-        return offset if abs(offset) > 100 * MILLISECOND else 0
-
-    def run(self, duration_ns: int, start_ns: int | None) -> Events:
-        self._link.release()
-        deadline = time.monotonic() + STAGE_PATIENCE_S
-        while not self._link.idle() and self._link.alive() and not self._cancelled.is_set():
-            self._pause(deadline, "ending an earlier capture")
-        cupti_path = cupti.find_cupti(self._job, self._mappings)
-        if self._cancelled.wait(max(0, (start_ns or 0) - time.time_ns()) / SECOND):
-            return
-        leftovers = self._header.unfinished > 0
-        self._link.request(duration_ns, cupti_path)
-        yield from self._follow(duration_ns, leftovers)
-        if not self._cancelled.is_set():
-            self._check_outcome(duration_ns)
-            yield self._info()
-
-    def _read(self, duration_ns: int) -> Iterator[str | bytes]:
-        """Stages and raw records, until the agent is done or the job is gone."""
-        stage, deadline = None, 0.0
-        while not self._cancelled.is_set():
-            # State first, records second: none can then arrive after the last look.
-            alive, state = self._link.alive(), self._link.state()
-            if _STAGES.get(state, stage) != stage:
-                stage = _STAGES[state]
-                window = duration_ns / SECOND if state == State.RECORDING else 0
-                deadline = time.monotonic() + window + STAGE_PATIENCE_S
-                yield stage
-            if records := self._link.take_records(min(CHUNK_EVENTS, MOST_EVENTS - self._taken)):
-                self._taken += len(records) // RECORD_BYTES
-                if self._taken == MOST_EVENTS:
-                    self._link.stop()
-                yield records
-            elif state in (State.DONE, State.IDLE) or not alive:
-                self._check_held()
-                self._ended = state != State.DONE or self._header.outcome == Outcome.JOB_EXITING
+    def settle(self, patience_s: float | None = None) -> Iterator[str]:
+        """End whatever the agent is doing, for us or for a collector that died."""
+        self.link.release()
+        began, slow = time.monotonic(), False
+        while not self.link.idle() and self.link.alive():
+            waited = time.monotonic() - began
+            if patience_s is not None and waited > patience_s:
                 return
-            else:
-                self._pause(deadline, stage or PREPARING)
+            if patience_s is None and self._cancelled.is_set():
+                return
+            if waited > STAGE_PATIENCE_S:
+                self.job.check()
+                raise GputopError("agent_silent", pid=self.job.pid, stage="ending a capture")
+            if waited > SLOW_START_S and self.link.header.state == State.PREPARING and not slow:
+                slow = True
+                yield DRAINING
+            time.sleep(POLL_S)
 
-    def _check_held(self) -> None:
-        """What was read counts only if the agent has not since freed it."""
-        if self._link.state() == State.IDLE:
-            raise GputopError("capture_interrupted", pid=self._job.pid)
+    def prepare(self) -> Iterator[str]:
+        yield from self.settle()
+        if not self.link.header.cupti_version:
+            choice = cupti.choose(self.job, self.job.mappings())
+            self._cupti_path = choice.path
+            if choice.sent and self.link.header.version > 1:
+                self.link.send_cupti(choice.content())
 
-    def _follow(self, duration_ns: int, leftovers: bool) -> Events:
-        # numpy loads here, while the job is already being recorded.
-        from gputop.capture.edges import Edges
-        from gputop.capture.records import Decoder, parse
-
-        header, decoder, edges = self._header, Decoder(self._link.name_at), Edges(leftovers)
-
-        def chunks(*batches: "Array") -> Iterator[Chunk]:
-            for records in filter(len, batches):
-                chunk = decoder.decode(records, self._clock_offset())
-                self._check_held()
-                self._events += len(records)
-                yield chunk
-
-        for item in self._read(duration_ns):
-            if isinstance(item, str):
-                yield item
-            else:
-                yield from chunks(edges.sound(parse(item), header.window_start, header.window_end))
-        yield from chunks(*edges.rest())
-        self._unfinished = header.unfinished + edges.removed
-
-    def _check_outcome(self, duration_ns: int) -> None:
-        header, pid = self._header, self._job.pid
-        outcome = Outcome.JOB_EXITING if self._ended else header.outcome
-        detail = header.detail.decode(errors="surrogateescape")
-        if outcome == Outcome.NO_CUPTI:
-            cause = f"could not load {detail}" if detail else "none was found that fits its driver"
-            install = cupti.install_command(cupti.driver_major(self._mappings))
-            raise GputopError("no_cupti", pid=pid, cause=cause, install=install)
-        if outcome == Outcome.OLD_CUPTI:
-            raise GputopError("old_cupti", pid=pid, path=detail)
-        if outcome == Outcome.PROFILER_BUSY:
-            raise GputopError("profiler_busy", pid=pid)
-        if outcome == Outcome.CUPTI_ERROR:
-            status = header.cupti_status
-            fix = cupti.fix_for(status)
-            raise GputopError("cupti_error", pid=pid, call=detail, status=status, fix=fix)
-        if outcome == Outcome.NO_MEMORY:
-            raise GputopError("job_out_of_memory", pid=pid)
-        if not self._events:
-            code = "kernels_unfinished" if self._unfinished else "no_kernels"
-            code = "job_ended" if self._ended else code
-            raise GputopError(code, pid=pid, window=duration(duration_ns))
-
-    def _info(self) -> CaptureInfo:
-        header, offset = self._header, self._clock_offset()
-        warnings = []
-        if self._ended:
-            warnings.append("The job ended during the capture; this is what had arrived.")
-        if self._taken == MOST_EVENTS:
-            warnings.append(f"The capture was cut short at {MOST_EVENTS:,} events, its limit.")
-        if header.dropped:
-            warnings.append(
-                f"{counted(header.dropped, 'event')} came too fast to be kept, "
-                "so some gaps are not real. Try a shorter window."
-            )
-        if header.unfinished:
-            warnings.append(
-                f"Left out: {counted(self._unfinished, 'event')} still queued or running "
-                "when the capture ended."
-            )
-        return CaptureInfo(
-            pid=self._job.pid,
-            command=self._command,
-            start_ns=header.window_start + offset,
-            end_ns=header.window_end + offset if header.window_end else time.time_ns(),
-            devices=tuple(
-                Device(number, f"GPU-{uuid.UUID(bytes=bytes(raw))}")
-                for number, raw in enumerate(header.device_uuids[: header.device_count])
-            ),
-            cupti_version=header.cupti_version,
-            dropped=header.dropped,
-            unfinished=self._unfinished,
-            warnings=tuple(warnings),
+    def open(
+        self, duration_ns: int, options: int, stopped: threading.Event
+    ) -> Generator[str | Chunk, None, Window]:
+        """One request, followed to its end. Raises if the agent refused it."""
+        if self.link.header.version == 1:  # it takes a new request only once released
+            yield from self.settle()
+        window = Window(
+            self.job, self.link, self._cancelled, stopped, STAGE_PATIENCE_S, MOST_EVENTS
         )
+        self.link.request(duration_ns, self._cupti_path, options)
+        yield from window.follow(math.inf if options & Option.FROM_START else duration_ns / SECOND)
+        if self._cancelled.is_set() or window.job_ended:
+            return window
+        if refused := refusal(self.job, self.link.header):
+            raise GputopError(refused)
+        if window.yielded and not window.gpu_events:
+            raise GputopError("profiler_busy", pid=self.job.pid)
+        return window
+
+    def rest_until(self, time_ns: int, stopped: threading.Event) -> None:
+        """Keeps a held subscription alive meanwhile."""
+        while (left := (time_ns - time.time_ns()) / SECOND) > 0 and self.link.alive():
+            self.link.state()
+            if stopped.is_set() or self._cancelled.wait(min(left, 0.05)):
+                return
+
+    def with_cost(self, info: CaptureInfo, job_ended: bool) -> CaptureInfo:
+        if job_ended:  # the question has gone with it
+            return info
+        cost = lasting_cost(self.link.header)
+        return replace(info, cupti_attached=bool(cost), lasting_cost=cost)
 
 
-def capture(
-    target: Target, duration_ns: int, start_ns: int | None, cancelled: threading.Event
-) -> Events:
-    """Yield stages and chunks, and the CaptureInfo last. Blocks, and raises GputopError."""
-    yield ATTACHING
+@contextmanager
+def session_with(target: Target, cancelled: threading.Event, starting: bool) -> Iterator[Session]:
+    """Gives every refusal by the kernel its reason, and every failure its lasting cost."""
     try:
         job = Job(target.pid, target.start_ticks)
         try:
-            with closing(attach(job)) as link:
-                yield from _Session(job, link, cancelled).run(duration_ns, start_ns)
+            # Inside cuInit a process has its agent, but may not look like a CUDA job yet.
+            with closing((starting and Link.find(job)) or attach(job)) as link:
+                try:
+                    yield Session(job, link, cancelled)
+                except GputopError as error:
+                    lives = link.alive() and error.failure.code != "job_ended"
+                    cost = lasting_cost(link.header) if lives else None
+                    raise GputopError(replace(error.failure, lasting_cost=cost)) from None
         except PermissionError:
             job.check()
             raise GputopError(explain_refusal(job)) from None
     except (FileNotFoundError, ProcessLookupError, ChildProcessError):
         raise GputopError("no_such_process", pid=target.pid) from None
+
+
+def _wait_for_fellows(session: Session, pid: int, unready: set[int], manner: Manner) -> Events:
+    """Attaching CUPTI takes each process a different time, so all do that first."""
+    if session.link.header.version > 1:
+        yield from session.open(0, Option.KEEP | Option.JOIN_ONLY, manner.stopped)
+    unready.discard(pid)
+    deadline = time.monotonic() + _FELLOWS_PATIENCE_S
+    while unready and time.monotonic() < deadline:
+        session.link.state()
+        time.sleep(0.001)
+
+
+def capture(
+    target: Target,
+    duration_ns: int,
+    start_ns: int | None,
+    cancelled: threading.Event,
+    manner: Manner | None = None,
+) -> Events:
+    """Yield stages and chunks, and the CaptureInfo last. Blocks, and raises GputopError."""
+    manner = manner or Manner()
+    yield ATTACHING
+    with session_with(target, cancelled, manner.from_start) as session:
+        yield from session.prepare()
+        session.rest_until(start_ns or 0, manner.stopped)
+        if manner.unready is not None and not cancelled.is_set():
+            yield from _wait_for_fellows(session, target.pid, manner.unready, manner)
+        if cancelled.is_set():
+            return
+        options = Option.CALLS * manner.calls | Option.FROM_START * manner.from_start
+        window = yield from session.open(duration_ns, options, manner.stopped)
+        if cancelled.is_set():
+            return
+        if not window.gpu_events:
+            code = "kernels_unfinished" if window.unfinished else "no_kernels"
+            code = "job_ended" if window.job_ended else code
+            raise GputopError(code, pid=session.job.pid, window=duration(duration_ns))
+        info = window.info(session.command)
+        warnings = [JOB_ENDED] if window.job_ended and not manner.from_start else []
+        if manner.calls and session.link.header.version == 1:
+            warnings.append("The agent in the job is of an earlier release, and records no calls.")
+        info = replace(info, warnings=(*warnings, *info.warnings))
+        yield session.with_cost(info, window.job_ended)

@@ -5,11 +5,18 @@ import re
 from pathlib import Path
 
 from gputop import __version__
-from gputop.model.capture import DEFAULT_WINDOW_NS, LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS
+from gputop.model.capture import (
+    DEFAULT_WINDOW_NS,
+    LIVE_WINDOW_NS,
+    LONGEST_LIVE_WINDOW_NS,
+    LONGEST_WINDOW_NS,
+    SHORTEST_WINDOW_NS,
+)
 from gputop.model.units import SECOND
 from gputop.service.protocol import LONGEST_INTERVAL_S, MOST_TARGETS, SHORTEST_INTERVAL_S
 
 _TIME = re.compile(r"(\d+\.?\d*|\.\d+) ?(ms|s|m)?")
+_API = "record launch, copy and synchronise calls too, which slows a launch-bound job more"
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, None: 1.0}
 
 
@@ -30,6 +37,10 @@ def _interval(text: str) -> float:
 
 def _window_ns(text: str) -> int:
     return round(_seconds(text, SHORTEST_WINDOW_NS / SECOND, LONGEST_WINDOW_NS / SECOND) * SECOND)
+
+
+def _delay(text: str) -> float:
+    return _seconds(text, 0, LONGEST_INTERVAL_S)
 
 
 def _positive(text: str) -> int:
@@ -61,6 +72,7 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
     add("-p", "--pid", type=_numbers, action="extend", default=[], help="only this process")
     add("--ascii", action="store_true", help="draw with ASCII only")
     add("--readonly", action="store_true", help="forbid captures")
+    add("--api", action="store_true", help=f"in captures, {_API}")
     count = parser.add_mutually_exclusive_group().add_argument
     count("-1", "--once", action="store_true", help="print one sample and exit")
     count("-n", "--count", type=_positive, help="print this many samples and exit")
@@ -75,15 +87,55 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
 def _add_capture(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("pids", nargs="*", type=_positive, metavar="PID", help="default: your only GPU process")
-    add("-d", "--duration", type=_window_ns, default=DEFAULT_WINDOW_NS, metavar="TIME",
+    add("-d", "--duration", type=_window_ns, metavar="TIME",
         help="how long to record (default: 500ms; at most 60s)")  # fmt: skip
+    add("--live", action="store_true",
+        help="print the top kernels every second, from windows of -d (200ms)")  # fmt: skip
+    add("-n", "--count", type=_positive, default=argparse.SUPPRESS,
+        help="with --live, stop after this many seconds' tables")  # fmt: skip
+    _add_results(parser)
+    _add_socket(parser)
+
+
+def _add_results(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("-o", "--output", type=_file, metavar="FILE",
         help="default: a new file in ~/.local/share/gputop/captures")  # fmt: skip
     # SUPPRESS keeps a flag that was given before the command's name.
+    add("--api", action="store_true", default=argparse.SUPPRESS, help=_API)
     add("--ascii", action="store_true", default=argparse.SUPPRESS, help="print ASCII units")
     add("--json", action="store_true", default=argparse.SUPPRESS, help="print the report as JSON")
-    add("--socket", type=Path, default=argparse.SUPPRESS, metavar="PATH",
+
+
+def _add_socket(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--socket", type=Path, default=argparse.SUPPRESS, metavar="PATH",
         help="use the collector that listens here")  # fmt: skip
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "gputop run [--capture [OPTIONS]] -- COMMAND...\n       gputop run --print-env [FORM]"
+    )
+    add = parser.add_argument
+    add("--print-env", nargs="?", const="shell", choices=("shell", "sbatch", "pod"),
+        help="print the variables that do the same for any job, and run nothing")  # fmt: skip
+    add(
+        "--capture",
+        action="store_true",
+        help="record from the first kernel; takes the options below",
+    )
+    add("--delay", type=_delay, metavar="TIME", help="begin this long after the command starts")
+    add("-d", "--duration", type=_window_ns, metavar="TIME",
+        help="how long to record (default: until it ends; at most 60s)")  # fmt: skip
+    _add_results(parser)
+    add("program", nargs=argparse.REMAINDER, metavar="COMMAND", help="the job, with its arguments")
+
+
+def _add_doctor(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("process", nargs="?", type=_positive, metavar="PID", help="check this process too")
+    add("--json", action="store_true", default=argparse.SUPPRESS, help="print the checks as JSON")
+    _add_socket(parser)
 
 
 def _add_serve(parser: argparse.ArgumentParser) -> None:
@@ -92,6 +144,30 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
         help="default: where your other gputop commands look")  # fmt: skip
     add("-i", "--interval", type=_interval, default=argparse.SUPPRESS, metavar="SECONDS",
         help="time between samples, unless a client asks for less (default: 1)")  # fmt: skip
+
+
+def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if len(options.pids) > MOST_TARGETS:
+        parser.error(f"one capture takes at most {MOST_TARGETS} processes")
+    options.duration = options.duration or (LIVE_WINDOW_NS if options.live else DEFAULT_WINDOW_NS)
+    if options.count and not options.live:
+        parser.error("--count does not go with capture, except with --live")
+    if options.live and (options.output or options.api):
+        parser.error("--live keeps only kernel totals, so -o and --api do not go with it")
+    if options.live and options.duration > LONGEST_LIVE_WINDOW_NS:
+        parser.error("with --live, -d is the part of each second to record: at most 900ms")
+
+
+def _complete_run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    options.program = options.program[options.program[:1] == ["--"] :]
+    if options.print_env and (options.program or options.capture):
+        parser.error("--print-env runs nothing, so it takes no command and no --capture")
+    if not options.print_env and not (options.program and options.program[0]):
+        parser.error("name a command, as in: gputop run -- python train.py")
+    for flag in ("delay", "duration", "output", "api", "json"):
+        if getattr(options, flag) and not options.capture:
+            parser.error(f"--{flag} needs --capture")
+    options.delay, options.duration = options.delay or 0, options.duration or LONGEST_WINDOW_NS
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -104,14 +180,22 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", metavar="[COMMAND]")
     for name, add, summary in (
         ("capture", _add_capture, "trace a running job and save its kernel timeline"),
+        (
+            "run",
+            _add_run,
+            "start a job so that it can be traced without ptrace, or trace it at once",
+        ),
+        ("doctor", _add_doctor, "say what works here, what does not, and the fix"),
         ("serve", _add_serve, "run the collector alone, for several clients to share"),
     ):
         add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     options = parser.parse_args(arguments)
     if options.command:
         for flag in ("gpu", "user", "pid", "readonly", "once", "count", "window", "demo"):
-            if getattr(options, flag):
+            if getattr(options, flag) and (flag, options.command) != ("count", "capture"):
                 parser.error(f"--{flag} does not go with {options.command}")
-    if options.command == "capture" and len(options.pids) > MOST_TARGETS:
-        parser.error(f"one capture takes at most {MOST_TARGETS} processes")
+    if options.command == "capture":
+        _complete_capture(commands.choices["capture"], options)
+    elif options.command == "run":
+        _complete_run(commands.choices["run"], options)
     return options

@@ -14,7 +14,13 @@ def _run(arguments: list[str] | None) -> int:
     options = parse(arguments)
     try:
         # Each command loads only what it needs.
-        if options.command == "capture":
+        if options.command == "capture" and options.live:
+            from gputop.cli.live import run
+        elif options.command == "run":
+            from gputop.cli.run import run
+        elif options.command == "doctor":
+            from gputop.cli.doctor import run
+        elif options.command == "capture":
             from gputop.cli.capture import run
         elif options.command == "serve":
             from gputop.cli.serve import run

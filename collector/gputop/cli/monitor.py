@@ -5,12 +5,10 @@ import asyncio
 import itertools
 import locale
 import os
-import select
-import stat
 import sys
 import time
 
-from gputop.cli.output import print_json, table
+from gputop.cli.output import end_with_reader, print_json, table
 from gputop.model.columns import GPU_COLUMNS, PROCESS_COLUMNS, gpu_label
 from gputop.model.failure import GputopError
 from gputop.model.snapshot import Selection, Snapshot
@@ -45,22 +43,8 @@ def _check(snapshot: Snapshot, selection: Selection) -> Snapshot:
     return snapshot
 
 
-def _end_with_reader() -> None:
-    """Stop when the pipe's reader leaves, rather than at the next write, an interval later."""
-    task, loop = asyncio.current_task(), asyncio.get_running_loop()
-    if task and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
-        watch = select.epoll()
-        watch.register(sys.stdout, 0)  # errors are always reported
-
-        def end() -> None:
-            loop.remove_reader(watch)
-            task.cancel()
-
-        loop.add_reader(watch, end)
-
-
 async def _print(options: argparse.Namespace, selection: Selection, count: int | None) -> None:
-    _end_with_reader()
+    end_with_reader()
     period = max(options.interval, options.window or 0)
     async with connect(options.socket, interval_s=period, demo=options.demo) as client:
         client.subscribe(options.window or options.interval)
@@ -94,6 +78,7 @@ def run(options: argparse.Namespace) -> int:
                 selection,
                 ascii_only,
                 options.readonly,
+                options.api,
             )
         )
     endless = options.json and not options.once

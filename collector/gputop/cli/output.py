@@ -1,6 +1,9 @@
 """Results to stdout; progress and errors to stderr."""
 
+import asyncio
 import os
+import select
+import stat
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -23,7 +26,21 @@ def note(text: str) -> None:
 
 
 def print_failure(failure: Failure) -> None:
-    note(f"gputop: {failure.message}\n{failure.fix}")
+    note("\n".join([f"gputop: {failure.message}", failure.fix, *failure.details()]))
+
+
+def end_with_reader() -> None:
+    """Stop when the pipe's reader leaves, rather than at the next write, an interval later."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    if task and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+        watch = select.epoll()
+        watch.register(sys.stdout, 0)  # errors are always reported
+
+        def end() -> None:
+            loop.remove_reader(watch)
+            task.cancel()
+
+        loop.add_reader(watch, end)
 
 
 def _cells(text: str) -> int:

@@ -5,12 +5,13 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
 
+from gputop.formats.sudo import acting_for, sudo_user
 from gputop.model.failure import GputopError
 
 
@@ -22,10 +23,17 @@ def _explained(path: Path) -> Iterator[None]:
         raise GputopError("output_unwritable", path=path, cause=error.strerror or error) from None
 
 
+def captures_folder() -> Path:
+    user = sudo_user()
+    if user and user.home and not os.environ.get("XDG_DATA_HOME"):
+        return user.home / ".local/share/gputop/captures"
+    return platformdirs.user_data_path("gputop") / "captures"
+
+
 def new_capture_path(pid: int) -> Path:
     """An unused name in the user's captures folder."""
-    folder = platformdirs.user_data_path("gputop") / "captures"
-    with _explained(folder):
+    folder, user = captures_folder(), sudo_user()
+    with _explained(folder), acting_for(user, folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     seconds, rest = divmod(time.time_ns(), 10**9)
     stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
@@ -46,7 +54,7 @@ def _beside(path: Path) -> tuple[Path, Path]:
 
 def check_writable(path: Path) -> None:
     """Raise now what saving would raise after the capture."""
-    with _explained(path):
+    with _explained(path), acting_for(sudo_user(), path):
         _, partial = _beside(path)
         partial.touch(exist_ok=False)
         partial.unlink()
@@ -54,10 +62,14 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    with _explained(path):
+    user = sudo_user()
+    with _explained(path), acting_for(user, path):
         final, partial = _beside(path)
         try:
             with partial.open("xb") as file:
+                if user:
+                    with suppress(OSError):  # some file systems know no owners
+                        os.fchown(file.fileno(), user.uid, user.gid)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

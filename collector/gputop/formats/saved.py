@@ -12,7 +12,7 @@ from gputop.formats import writer
 from gputop.model.capture import CaptureInfo
 from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
-from gputop.model.trace import COLUMNS, Trace, pack
+from gputop.model.trace import CALL, COLUMNS, Trace, pack
 
 _KINDS = {category: kind for kind, category in writer.CATEGORIES.items()}
 _ARGS = writer.COMMON_ARGS | writer.GRAPH_ARGS | writer.KERNEL_ARGS | writer.MEMORY_ARGS
@@ -20,7 +20,8 @@ _ARGS = writer.COMMON_ARGS | writer.GRAPH_ARGS | writer.KERNEL_ARGS | writer.MEM
 
 class _Event(msgspec.Struct):
     name: str
-    args: dict[str, Any]
+    args: dict[str, Any] = {}
+    tid: int = 0
     cat: str = ""
     ts: float = 0
     dur: float = 0
@@ -52,6 +53,10 @@ def _trace(file: _File) -> Trace:
     for column, key in _ARGS.items():
         absent = 0 if COLUMNS[column][1] == 1 else [0, 0, 0]
         values[column] = [event.args.get(key, absent) for event in events]
+    values["stream"] = [
+        event.tid if kind >= CALL else stream
+        for event, kind, stream in zip(events, values["kind"], values["stream"], strict=True)
+    ]
     columns = {column: np.array(values[column], kind) for column, (kind, _) in COLUMNS.items()}
     return Trace.from_chunks(file.gputop.capture, [pack(list(map(safe_text, names)), columns)])
 

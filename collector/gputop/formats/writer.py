@@ -10,11 +10,17 @@ import msgspec
 import numpy as np
 
 from gputop.formats.files import whole_file
-from gputop.model.trace import COLUMNS, COPY, KERNEL, MEMSET, Trace
+from gputop.model.trace import CALL, COLUMNS, COPY, KERNEL, MEMSET, RANGE, Trace
 from gputop.model.units import SECOND
 
 FORMAT_VERSION = 1
-CATEGORIES = {KERNEL: "kernel", COPY: "gpu_memcpy", MEMSET: "gpu_memset"}
+CATEGORIES = {
+    KERNEL: "kernel",
+    COPY: "gpu_memcpy",
+    MEMSET: "gpu_memset",
+    CALL: "cuda_driver",
+    RANGE: "user_annotation",
+}
 # column: its key in an event's args
 COMMON_ARGS = {key: key for key in ("device", "context", "stream", "correlation")}
 GRAPH_ARGS = {"graph": "graph id", "node": "graph node id"}
@@ -36,6 +42,33 @@ def _track_names(trace: Trace) -> Iterator[dict[str, Any]]:
         yield label("process_name", device, 0, f"GPU {device}")
         for stream in np.unique(trace.stream[trace.device == device]).tolist():
             yield label("thread_name", device, stream, f"stream {stream}")
+    if trace.host:
+        yield label("process_name", trace.info.pid, 0, f"process {trace.info.pid}")
+        for thread in np.unique(trace.host.stream).tolist():
+            yield label("thread_name", trace.info.pid, thread, f"thread {thread}")
+
+
+def _flow(phase: str, event: dict[str, Any]) -> dict[str, Any]:
+    """One end of the arrow that Perfetto draws from a call to its work."""
+    place = {key: event[key] for key in ("pid", "tid", "ts")}
+    flow = {"ph": phase, "id": event["args"]["correlation"], "cat": "ac2g", "name": "ac2g"}
+    return flow | place | ({"bp": "e"} if phase == "f" else {})
+
+
+def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
+    keys = ("kind", "name", "stream", "start", "end", "correlation")
+    columns = [getattr(trace, key)[first : first + _BATCH].tolist() for key in keys]
+    for kind, name, thread, start, end, correlation in zip(*columns, strict=True):
+        yield {
+            "ph": "X",
+            "cat": CATEGORIES[kind],
+            "name": trace.names[name],
+            "pid": trace.info.pid,
+            "tid": thread,
+            "ts": (start - base_ns) / 1000,
+            "dur": (end - start) / 1000,
+            "args": {"correlation": correlation} if kind == CALL else {},
+        }
 
 
 def _events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
@@ -61,9 +94,13 @@ def _events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def _pieces(trace: Trace) -> Iterator[bytes]:
-    # Counted from a nearby base, microseconds keep their nanoseconds as floats.
-    base_ns = int(trace.start.min(initial=trace.info.start_ns)) // SECOND * SECOND
+def base_time(*traces: Trace) -> int:
+    """Counted from a nearby base, microseconds keep their nanoseconds as floats."""
+    parts = [part for trace in traces for part in (trace, trace.host) if part is not None]
+    return min(int(part.start.min(initial=part.info.start_ns)) for part in parts) // SECOND * SECOND
+
+
+def _pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
     head = {
         "schemaVersion": 1,
         "deviceProperties": [{"id": d.id, "name": d.name or ""} for d in trace.info.devices],
@@ -74,17 +111,25 @@ def _pieces(trace: Trace) -> Iterator[bytes]:
     }
     encode = msgspec.json.Encoder().encode
     yield encode(head).removesuffix(b"]}")
-    for first in range(0, len(trace), _BATCH):
-        yield b"".join(b",\n" + encode(event) for event in _events(trace, first, base_ns))
+    parts, linked = [(trace, _events, "f")], set()
+    if host := trace.host:
+        parts.append((host, _host_events, "s"))
+        calls = host.correlation[host.kind == CALL]
+        linked = set(np.intersect1d(calls, trace.correlation).tolist())
+    for part, events_of, phase in parts:
+        for first in range(0, len(part), _BATCH):
+            events = list(events_of(part, first, base_ns))
+            events += [_flow(phase, e) for e in events if e["args"].get("correlation") in linked]
+            yield b"".join(b",\n" + encode(event) for event in events)
     yield b"\n]}\n"
 
 
-def save(trace: Trace, path: Path) -> None:
-    """Gzipped, unless the name ends in .json."""
+def save(trace: Trace, path: Path, base_ns: int | None = None) -> None:
+    """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
     plain = path.suffix == ".json"
     with (
         whole_file(path) as file,
         nullcontext(file) if plain else gzip.GzipFile("", "wb", 4, file, mtime=0) as stream,
     ):
-        for piece in _pieces(trace):
+        for piece in _pieces(trace, base_time(trace) if base_ns is None else base_ns):
             stream.write(piece)

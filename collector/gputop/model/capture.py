@@ -1,5 +1,7 @@
 """What is said about a capture, apart from its events."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from gputop.model.units import MILLISECOND, SECOND
@@ -7,16 +9,25 @@ from gputop.model.units import MILLISECOND, SECOND
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
 SHORTEST_WINDOW_NS = MILLISECOND
 LONGEST_WINDOW_NS = 60 * SECOND
+LIVE_WINDOW_NS = 200 * MILLISECOND
+LONGEST_LIVE_WINDOW_NS = 900 * MILLISECOND
 MOST_EVENTS = 2_000_000
 CHUNK_EVENTS = 16384
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
+DRAINING = "draining"  # preparing takes long: CUPTI attaches only once queued GPU work has run
 
 # Rounded from docs/performance.md.
-LASTING_COST = (
-    "CUPTI stays loaded until the job ends. That slows training by about 1%, graph decoding by "
-    "about 5%, and a job of microsecond kernels by about 40%."
+DURING_COST = (
+    "While it records, training slows by about 2%, and graph decoding or a launch-bound loop by "
+    "about 20%. A graph of microsecond kernels can take 2.5 times as long."
 )
+ATTACHED_COST = (
+    "That slows training by at most 1%, graph decoding by about 5%, a launch-bound loop by about "
+    "10% and a graph of microsecond kernels by about 40%."
+)
+LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
+DETACHED = "CUPTI was detached again, so the job is back at full speed."
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -44,6 +55,8 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     dropped: int = 0
     unfinished: int = 0
     warnings: tuple[str, ...] = ()
+    cupti_attached: bool | None = None  # whether it stayed so afterwards
+    lasting_cost: str | None = None  # if it did: why, and what that costs
 
 
 class Chunk(msgspec.Struct, frozen=True):
@@ -51,3 +64,12 @@ class Chunk(msgspec.Struct, frozen=True):
 
     names: list[str]
     columns: dict[str, bytes]
+    host: dict[str, bytes] | None = None  # calls and ranges, in the same columns
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A capture as it arrived; Trace.from_chunks puts it together."""
+
+    info: CaptureInfo
+    chunks: list[Chunk]

@@ -9,6 +9,8 @@ from gputop.model.units import UNKNOWN, percent, run_time, size, size_of, whole
 
 Row = TypeVar("Row")
 
+ATTACHED_MARK = "[CUPTI on: 0-40% slower]"
+
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
@@ -31,6 +33,10 @@ def gpu_label(gpu: Gpu) -> str:
 
 def command_or_note(process: Process) -> str:
     return process.command or (f"({process.note})" if process.note else UNKNOWN)
+
+
+def command_and_cost(process: Process) -> str:
+    return command_or_note(process) + f"  {ATTACHED_MARK}" * bool(process.cupti_attached)
 
 
 def _power(gpu: Gpu) -> str:
@@ -86,5 +92,5 @@ PROCESS_COLUMNS: tuple[Column[Process], ...] = (
     Column("SM", "time in which its kernels ran", lambda process: percent(process.sm_pct), 4),
     Column("CPU", "100% is one core", lambda process: percent(process.cpu_pct), 5, spare=2),
     Column("TIME", "since it started", lambda process: run_time(process.run_time_s), 5, spare=3),
-    Column("COMMAND", "its command line", command_or_note, 7, left=True),
+    Column("COMMAND", "its command line", command_and_cost, 7, left=True),
 )

@@ -68,8 +68,11 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "not_cuda": (
         "Process {pid} has not started CUDA.",
-        "Wait until it uses the GPU. If it is a launcher, capture one of its workers: "
-        "gputop --once lists them.",
+        "Wait until it uses the GPU. gputop --once lists the processes that do.",
+    ),
+    "launcher": (
+        "Process {pid} does not use a GPU itself, but its children do.",
+        "Capture them together: gputop capture {children}",
     ),
     "not_permitted": ("You may not attach to process {pid}: {cause}.", "{fix}"),
     "debugger_attached": (
@@ -132,6 +135,12 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Its kernels are long, deeply queued or hung. "
         "Try a longer window: gputop capture {pid} -d 10s",
     ),
+    "gpu_stuck": (
+        "Process {pid} keeps its GPU busy, but none of its kernels was seen to finish. "
+        "That is a hung collective, one very long kernel or a long queue.{waiting}",
+        "Compare the ranks below: the one that is not waiting on the GPU holds up the others. "
+        "If the job is only slow, try a longer window: gputop capture {pid} -d 10s",
+    ),
     "job_ended": (
         "Process {pid} ended before any GPU work was recorded.",
         "Capture it earlier in its run.",
@@ -148,14 +157,59 @@ FAILURES: dict[str, tuple[str, str]] = {
         "The recording holds no capture of process {pid}.",
         "Choose another process.",
     ),
+    "command_not_run": (
+        "Cannot run {command}: {cause}.",
+        "Check its name and permissions, and put it after --, as in: gputop run -- python train.py",
+    ),
+    "injection_taken": (
+        "CUDA_INJECTION64_PATH already names another tool, {path}, and CUDA loads only one.",
+        "Run the job without that tool (Nsight sets the variable), or unset the variable.",
+    ),
+    "cuda_not_started": (
+        "{command} ended without starting CUDA.",
+        "Check that it uses an NVIDIA GPU, and that it passes its environment on to the process "
+        "that does; docker run, ssh and sudo do not.",
+    ),
     "internal_error": ("gputop met an error of its own: {cause}.", _REPORT),
 }
 
 
-class Failure(msgspec.Struct, frozen=True):
+class Threads(msgspec.Struct, frozen=True):
+    """Threads of one name that are doing the same."""
+
+    name: str
+    state: str
+    waits_in: str | None
+    count: int
+
+    def line(self) -> str:
+        place = f" in {self.waits_in}" if self.waits_in else ""
+        return f"{self.count:>3} {self.name:<15}  {self.state}{place}"
+
+
+class ProcessState(msgspec.Struct, frozen=True, omit_defaults=True):
+    pid: int
+    command: str
+    threads: tuple[Threads, ...] = ()
+    python_stack: tuple[str, ...] = ()
+    note: str | None = None  # why there is no stack
+
+
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     code: str
     message: str
     fix: str
+    processes: tuple[ProcessState, ...] = ()  # a launcher's children, or the ranks of a stuck job
+    lasting_cost: str | None = None  # as in CaptureInfo
+
+    def details(self) -> list[str]:
+        """The lines that follow the message and the fix."""
+        lines = []
+        for process in self.processes:
+            lines.append(f"{process.pid}  {process.command[:200]}")
+            lines += [f"  {threads.line()}" for threads in process.threads]
+            lines += [f"    {line}" for line in (*process.python_stack, process.note) if line]
+        return lines + ([self.lasting_cost] if self.lasting_cost else [])
 
 
 def failure(code: str, **facts: object) -> Failure:

@@ -53,3 +53,5 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     step: Step | None
     findings: list[Finding]
     warnings: list[str]
+    api_calls: list[KernelTotal] = []
+    ranges: list[KernelTotal] = []

@@ -39,6 +39,11 @@ class Process(msgspec.Struct, frozen=True):
     # With the pid, this names one process for good. None: the pid is not known to be a local one.
     start_ticks: int | None = None
     note: str | None = None
+    cupti_attached: bool | None = None  # by gputop, now or for good
+
+    @property
+    def identity(self) -> tuple[int, int | None]:
+        return self.pid, self.start_ticks
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):

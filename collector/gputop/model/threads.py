@@ -1,7 +1,10 @@
-"""The names that the CUDA driver gives its threads, as /proc/PID/task/TID/comm holds them."""
+"""The names of the CUDA driver's threads and the agent's, as /proc/PID/task/TID/comm holds them."""
 
 import re
 
 # It waits in poll, in any process that has started the driver, even if only for NVML.
 DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
 CONTEXT_THREAD = re.compile(rb"cuda-EvtHandlr\n")
+
+# The agent's thread, as in agent/threads.h. CUPTI's own threads inherit the first name.
+AGENT_THREAD, ATTACHED_THREAD = b"gputop-agent\n", b"gputop-attached\n"

@@ -67,3 +67,13 @@ def run_time(seconds: float | None) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def rate(per_second: float) -> str:
+    return f"{per_second:,.{int(0 < per_second < 9.95)}f}"
+
+
+def pid_list(pids: Sequence[int]) -> str:
+    return (
+        ", ".join(map(str, pids)) if len(pids) < 3 else counted(len(pids), "process", "processes")
+    )

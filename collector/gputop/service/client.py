@@ -4,26 +4,20 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
+from gputop.model.capture import Captured as Captured
 from gputop.model.capture import CaptureInfo, Chunk, Target
 from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.live import LiveKernels
 from gputop.model.snapshot import Snapshot
 from gputop.service import protocol
 from gputop.service.address import trusted, usual_sockets
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+OnStage = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
 
 _HELLO_PATIENCE_S = 3.0
-
-
-@dataclass(frozen=True)
-class Captured:
-    """A capture as it arrived; Trace.from_chunks puts it together."""
-
-    info: CaptureInfo
-    chunks: list[Chunk]
 
 
 class Client:
@@ -77,14 +71,52 @@ class Client:
         self,
         targets: Sequence[Target],
         duration_ns: int,
-        on_stage: Callable[[int, str], None] | None = None,
+        on_stage: OnStage | None = None,
         start_ns: int | None = None,
+        *,
+        api: bool = False,
+        from_start: bool = False,
+        stop: asyncio.Event | None = None,
     ) -> dict[int, Captured | Failure]:
-        """Trace the processes side by side. Cancelling the task cancels the capture."""
+        """Trace the processes side by side.
+
+        Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
+        """
         number = next(self._numbers)
-        self._send(protocol.StartCapture(number, list(targets), duration_ns, start_ns))
-        queue = self._captures[number] = asyncio.Queue()
-        chunks: dict[int, list[Chunk]] = {target.pid: [] for target in targets}
+        request = protocol.StartCapture(
+            number, list(targets), duration_ns, start_ns, api, from_start
+        )
+        return await self._follow(request, on_stage, None, stop)
+
+    async def live(
+        self,
+        targets: Sequence[Target],
+        window_ns: int,
+        on_kernels: Callable[[LiveKernels], None],
+        on_stage: OnStage | None = None,
+        stop: asyncio.Event | None = None,
+    ) -> dict[int, CaptureInfo | Failure]:
+        """Report each process's top kernels every second, until `stop` or until all have ended."""
+        request = protocol.StartLive(next(self._numbers), list(targets), window_ns)
+        results = await self._follow(request, on_stage, on_kernels, stop)
+        return {pid: r if isinstance(r, Failure) else r.info for pid, r in results.items()}
+
+    async def _pass_on(self, stop: asyncio.Event, number: int) -> None:
+        await stop.wait()
+        if not self._lost:
+            self._send(protocol.Stop(number))
+
+    async def _follow(
+        self,
+        request: protocol.StartCapture | protocol.StartLive,
+        on_stage: OnStage | None,
+        on_kernels: Callable[[LiveKernels], None] | None,
+        stop: asyncio.Event | None,
+    ) -> dict[int, Captured | Failure]:
+        self._send(request)
+        queue = self._captures[request.id] = asyncio.Queue()
+        stopping = asyncio.create_task(self._pass_on(stop or asyncio.Event(), request.id))
+        chunks: dict[int, list[Chunk]] = {target.pid: [] for target in request.targets}
         results: dict[int, Captured | Failure] = {}
         try:
             while len(results) < len(chunks):
@@ -97,14 +129,15 @@ class Client:
                     results[news.pid] = Captured(news.info, chunks[news.pid])
                 elif isinstance(news, protocol.Failed):
                     results[news.pid] = news.error
+                elif isinstance(news, protocol.Top) and on_kernels:
+                    on_kernels(news.live)
                 elif isinstance(news, protocol.Stage) and on_stage:
                     on_stage(news.pid, news.stage)
-        except asyncio.CancelledError:
-            if not self._lost and not self._writer.is_closing():
-                self._send(protocol.Cancel(number))
-            raise
         finally:
-            del self._captures[number]
+            stopping.cancel()
+            del self._captures[request.id]
+            if len(results) < len(chunks) and not self._lost and not self._writer.is_closing():
+                self._send(protocol.Cancel(request.id))
         return {pid: results[pid] for pid in chunks}
 
     def close(self) -> None:
@@ -160,11 +193,14 @@ async def _start_own(stack: AsyncExitStack, interval_s: float, demo: bool) -> St
 
 @asynccontextmanager
 async def connect(
-    socket: Path | None = None, *, interval_s: float = 1.0, demo: bool = False
+    socket: Path | None = None, *, interval_s: float = 1.0, demo: bool = False, own: bool = False
 ) -> AsyncIterator[Client]:
-    """A client of the collector at `socket`, else of a running one, else of one started here."""
+    """A client of the collector at `socket`, else of a running one, else of one started here.
+
+    With `own` it is always one started here.
+    """
     async with AsyncExitStack() as stack:
-        streams = None if demo else await (_dial(socket) if socket else _dial_usual())
+        streams = None if demo or own else await (_dial(socket) if socket else _dial_usual())
         client = Client(*(streams or await _start_own(stack, interval_s, demo)))
         stack.callback(client.close)
         yield client

@@ -5,9 +5,11 @@ import socket
 from collections.abc import Coroutine
 from typing import Any
 
+from gputop.capture.live import watch
 from gputop.capture.session import capture
-from gputop.service.peer import Peer, Tracer
+from gputop.service.peer import Peer
 from gputop.service.sampler import Sampler, Source
+from gputop.service.tracing import Tracer, Watcher
 from gputop.sources.live import LiveSource
 
 
@@ -15,10 +17,14 @@ class Collector:
     """Starts sampling at once, on the running event loop."""
 
     def __init__(
-        self, interval_s: float, source: Source | None = None, tracer: Tracer = capture
+        self,
+        interval_s: float,
+        source: Source | None = None,
+        tracer: Tracer = capture,
+        watcher: Watcher = watch,
     ) -> None:
         self._source = source or LiveSource()
-        self._tracer = tracer
+        self._tracer, self._watcher = tracer, watcher
         self._captured_pids: set[int] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self.sampler = Sampler(self._source, interval_s)
@@ -30,7 +36,8 @@ class Collector:
         task.add_done_callback(self._tasks.discard)
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._spawn(Peer(reader, writer, self.sampler, self._tracer, self._captured_pids).serve())
+        peer = Peer(reader, writer, self.sampler, self._tracer, self._captured_pids, self._watcher)
+        self._spawn(peer.serve())
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """A connection from inside this process, which needs no file."""

@@ -3,8 +3,9 @@
 import threading
 from pathlib import Path
 
+from gputop.capture.live import Windows
 from gputop.capture.session import Events
-from gputop.model.capture import Target
+from gputop.model.capture import Captured, Target
 from gputop.model.failure import GputopError
 from gputop.service.collector import Collector
 from gputop.sources.replay import ReplaySource
@@ -12,18 +13,34 @@ from gputop.sources.replay import ReplaySource
 RECORDING = Path(__file__).with_name("recording")
 
 
-def _recorded_capture(
-    target: Target, duration_ns: int, start_ns: int | None, cancelled: threading.Event
-) -> Events:
+def _recorded(target: Target) -> Captured:
     from gputop.formats.saved import load  # loads numpy
 
     path = RECORDING / f"{target.pid}.json.gz"
     if not path.exists():
         raise GputopError("not_recorded", pid=target.pid)
     trace = load(path)
-    yield from trace.to_chunks()
-    yield trace.info
+    return Captured(trace.info, trace.to_chunks())
+
+
+def _recorded_capture(
+    target: Target, duration_ns: int, start_ns: int | None, cancelled: threading.Event
+) -> Events:
+    captured = _recorded(target)
+    yield from captured.chunks
+    yield captured.info
+
+
+def _recorded_windows(
+    target: Target, window_ns: int, cancelled: threading.Event, stopped: threading.Event
+) -> Windows:
+    captured = _recorded(target)
+    while not (cancelled.is_set() or stopped.is_set()):
+        yield captured
+        stopped.wait(1)
+    yield captured.info
 
 
 def demo_collector(interval_s: float) -> Collector:
-    return Collector(interval_s, ReplaySource(RECORDING / "snapshots.jsonl.gz"), _recorded_capture)
+    source = ReplaySource(RECORDING / "snapshots.jsonl.gz")
+    return Collector(interval_s, source, _recorded_capture, _recorded_windows)

@@ -7,6 +7,7 @@ import msgspec
 
 from gputop.model.capture import CaptureInfo, Chunk, Target
 from gputop.model.failure import Failure
+from gputop.model.live import LiveKernels
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL = 1
@@ -32,6 +33,18 @@ class StartCapture(Message, frozen=True, tag="capture"):
     targets: list[Target]
     duration_ns: int
     start_ns: int | None = None
+    api: bool = False
+    from_start: bool = False
+
+
+class StartLive(Message, frozen=True, tag="live"):
+    id: int
+    targets: list[Target]
+    duration_ns: int  # of each window
+
+
+class Stop(Message, frozen=True, tag="stop"):
+    id: int
 
 
 class Cancel(Message, frozen=True, tag="cancel"):
@@ -64,6 +77,10 @@ class Events(CaptureNews, frozen=True, tag="events"):
     chunk: Chunk
 
 
+class Top(CaptureNews, frozen=True, tag="top"):
+    live: LiveKernels
+
+
 class Done(CaptureNews, frozen=True, tag="done"):
     info: CaptureInfo
 
@@ -72,8 +89,8 @@ class Failed(CaptureNews, frozen=True, tag="failed"):
     error: Failure
 
 
-Request = Subscribe | StartCapture | Cancel
-Reply = Hello | Sample | Refused | Stage | Events | Done | Failed
+Request = Subscribe | StartCapture | StartLive | Stop | Cancel
+Reply = Hello | Sample | Refused | Stage | Events | Top | Done | Failed
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 _replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)

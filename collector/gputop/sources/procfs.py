@@ -3,7 +3,7 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
-from gputop.model.threads import CONTEXT_THREAD, DRIVER_THREAD
+from gputop.model.threads import AGENT_THREAD, ATTACHED_THREAD, CONTEXT_THREAD, DRIVER_THREAD
 
 OUTSIDE = "a host pid, outside this container"
 GONE = "ended, or hidden from you"
@@ -58,12 +58,33 @@ def runs_cuda(pid: int) -> bool:
     return bool(maps) and b"libnvidia-ml" not in maps
 
 
+class _AgentWatch:
+    """Whether gputop has CUPTI attached. A job has hundreds of threads, so few are read again."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._threads: set[str] = set()
+        self._watched: set[str] = set()
+
+    def attached(self, pid: int, thread_count: int) -> bool:
+        new: set[str] = set()
+        if thread_count != self._count:
+            with suppress(OSError):
+                threads = set(os.listdir(f"/proc/{pid}/task"))
+                new, self._threads, self._count = threads - self._threads, threads, thread_count
+        names = {t: _read(f"/proc/{pid}/task/{t}/comm") for t in new | self._watched}
+        ours = {t: name for t, name in names.items() if name in (AGENT_THREAD, ATTACHED_THREAD)}
+        self._watched = new.union(ours)  # a new thread may not have taken its name yet
+        return len(ours) > 1 or ATTACHED_THREAD in ours.values()
+
+
 @dataclass
 class _Known:
     process: Process
     named_at: float
     cpu_ticks: int
     counted_at: float
+    agent: _AgentWatch = field(default_factory=_AgentWatch)
 
 
 def _name(pid: int, start_ticks: int) -> Process:
@@ -107,7 +128,10 @@ class ProcessTable:
             cpu_pct = round(100 * (cpu - known.cpu_ticks) / _TICKS / (now - known.counted_at), 1)
             known.cpu_ticks, known.counted_at = cpu, now
         age = max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - start / _TICKS)
-        known.process = replace(known.process, cpu_pct=cpu_pct, run_time_s=round(age, 1))
+        attached = known.agent.attached(pid, int(fields[17]))
+        known.process = replace(
+            known.process, cpu_pct=cpu_pct, run_time_s=round(age, 1), cupti_attached=attached
+        )
         return known.process
 
     def read(self, listed: list[Process], complete: bool, gpus: list[int]) -> tuple[Process, ...]:

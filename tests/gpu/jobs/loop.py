@@ -8,20 +8,36 @@ import threading
 import time
 
 
-def profile(step, seconds):
-    """Seconds that torch.profiler takes to a saved trace, and the kernels that it saw."""
+def kernels_in(profiler):
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        profiler.export_chrome_trace(file.name)
+        with open(file.name, "rb") as saved:
+            return saved.read().count(b"registers per thread")
+
+
+def new_profiler():
     import torch
 
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+
+
+def stall(seconds):
+    """One kernel of about that length, at 2 GHz."""
+    import torch
+
+    torch.cuda._sleep(int(seconds * 2e9))
+    torch.cuda.synchronize()
+
+
+def profile(step, seconds):
+    """Seconds that torch.profiler takes to a saved trace, and the kernels that it saw."""
     began = time.perf_counter()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    with new_profiler() as profiler:
         end = time.perf_counter() + seconds
         while time.perf_counter() < end:
             step()
-    with tempfile.NamedTemporaryFile(suffix=".json") as file:
-        profiler.export_chrome_trace(file.name)
-        took = time.perf_counter() - began
-        with open(file.name, "rb") as saved:
-            return f"{took} {saved.read().count(b'registers per thread')}"
+    kernels = kernels_in(profiler)
+    return f"{time.perf_counter() - began} {kernels}"
 
 
 def run(step, check):
@@ -62,6 +78,21 @@ def run(step, check):
             case ["time"]:
                 answer = statistics.median(times or [0])
                 times.clear()
+            case ["measure", seconds, average]:
+                timed_step()
+                times.clear()
+                end = time.perf_counter() + float(seconds)
+                while time.perf_counter() < end:
+                    timed_step()
+                answer = getattr(statistics, average)(times)
+            case ["stall", seconds]:
+                stall(float(seconds))
+            case ["profiler", "on"]:
+                profiler = new_profiler()
+                profiler.start()
+            case ["profiler", "off" | "count" as order]:
+                profiler.stop()
+                answer = kernels_in(profiler) if order == "count" else answer
             case ["profile", seconds]:
                 answer = profile(timed_step, float(seconds))
         print(answer, flush=True)

@@ -55,7 +55,7 @@ int main()
         if (!fgets(line, sizeof line, stdin))
             break;
         int number = 0;
-        if (sscanf(line, "steps %d", &number) != 1)
+        if (sscanf(line, "steps %d", &number) != 1 && strcmp(line, "time\n"))
             paused = !strcmp(line, "pause\n");
         while (number--)
             step();

@@ -1,6 +1,10 @@
-"""A launch-bound loop of 60 tiny kernels. With --graph they are replayed as a CUDA graph."""
+"""A launch-bound loop of 60 tiny kernels.
+
+With --graph they are replayed as a CUDA graph; with --threads three more threads launch and wait.
+"""
 
 import sys
+import threading
 
 import loop
 import torch
@@ -29,11 +33,38 @@ if "--graph" in sys.argv:
 
 
 def step():
+    if others:
+        turns.release(len(others))
     launch()
     torch.cuda.synchronize()
 
 
+def count_aside(results):
+    y, count = torch.zeros(64, dtype=torch.int64, device="cuda"), 0
+    while turns.acquire() and not ending:
+        for _ in range(10):
+            y.add_(1)
+        count += 10
+        assert y[0].item() == count
+    results.append(bool((y == count).all()))
+
+
+turns, ending, results = threading.Semaphore(0), False, []
+others = [
+    threading.Thread(target=count_aside, args=[results])
+    for _ in range(3 * ("--threads" in sys.argv))
+]
+for thread in others:
+    thread.start()
+
+
 def check(steps):
+    global ending
+    ending = True
+    turns.release(len(others) + 1)
+    for thread in others:
+        thread.join()
+    assert results == [True] * len(others)
     assert (x == steps).all()
 
 

@@ -1,6 +1,6 @@
 """Boxes over the monitor: help, details, and the question before an attach."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from rich.console import Group, RenderableType
@@ -13,10 +13,11 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gputop.model.capture import DEFAULT_WINDOW_NS, LASTING_COST
+from gputop.model.capture import ATTACHED_COST, DURING_COST
 from gputop.model.columns import GPU_COLUMNS, PROCESS_COLUMNS, command_or_note
+from gputop.model.failure import Failure
 from gputop.model.snapshot import Process
-from gputop.model.units import duration
+from gputop.model.units import pid_list
 from gputop_tui import keys
 from gputop_tui.drawing import ACCENT, BOLD, fit, shorten, to_ascii
 
@@ -82,6 +83,7 @@ class Help(Dialog):
             (c.title, c.meaning) for c in GPU_COLUMNS[1:]
         ]
         sections["Process columns"] = [(c.title, c.meaning) for c in PROCESS_COLUMNS[3:7]]
+        sections["Process columns"].append(("CUPTI on", f"gputop's tracer. {ATTACHED_COST}"))
         super().__init__("Help", sections, recording)
 
 
@@ -92,17 +94,36 @@ class AttachQuestion(Dialog):
     ]
     FOOTER = "y/enter capture   n/esc cancel"
 
-    def __init__(self, process: Process) -> None:
-        window = duration(DEFAULT_WINDOW_NS)
+    def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
+        job = fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
         rows = [
-            ("Job", fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()),
+            ("Job", job + f", and {len(others)} more" * bool(others)),
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
+            ("During", DURING_COST),
             (
-                "During",
-                f"For {window}, training slows by about 2% and graph decoding by about 20%. "
-                "A job of microsecond kernels can take 2.5 times as long.",
+                "After",
+                "CUPTI, NVIDIA's tracer, is detached again where that is safe. Otherwise, as "
+                f"with CUDA graphs, it stays until the job ends. {ATTACHED_COST}",
             ),
-            ("After", LASTING_COST),
-            ("Avoid", "Starting the job's own profiler during the capture: it may stay blind."),
+            (
+                "Risk",
+                "The job's CUDA calls wait until its queued GPU work ends. A kernel that runs "
+                "until a later call releases it would then never end.",
+            ),
         ]
-        super().__init__(f"Attach to process {process.pid}?", {"": rows}, recording=False)
+        pids = pid_list([process.pid, *(other.pid for other in others)])
+        noun = "" if len(others) > 1 else "processes " if others else "process "
+        super().__init__(f"Attach to {noun}{pids}?", {"": rows}, recording=False)
+
+
+class StuckJob(Dialog):
+    FOOTER = "↑↓ scroll   esc close"
+
+    def __init__(self, failure: Failure) -> None:
+        sections = {"": [("Cause", failure.message), ("Fix", failure.fix)]}
+        for process in failure.processes:
+            stack = "\n".join((*process.python_stack, process.note or "")).strip()
+            threads = "\n".join(threads.line() for threads in process.threads)
+            rows = [("Python", stack), ("Threads", threads)]
+            sections[fit(f"{process.pid}  {process.command}", 68)] = [r for r in rows if r[1]]
+        super().__init__("No kernel finished", sections, recording=False)

@@ -1,5 +1,7 @@
 """The main screen: which panes show, at what size, and where keys go."""
 
+from collections.abc import Callable
+
 from textual import events
 from textual.app import ComposeResult
 from textual.message import Message
@@ -9,9 +11,10 @@ from gputop.model.failure import Failure
 from gputop.model.snapshot import Process, Selection, Snapshot
 from gputop.model.text import safe_text
 from gputop.service.client import Client
+from gputop.service.protocol import MOST_TARGETS
 from gputop_tui import keys
 from gputop_tui.layout import share_rows
-from gputop_tui.screens.dialog import AttachQuestion, Dialog, Help
+from gputop_tui.screens.dialog import AttachQuestion, Dialog, Help, StuckJob
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.bars import KeyBar, TitleBar
 from gputop_tui.widgets.captures import CaptureArea
@@ -23,6 +26,7 @@ from gputop_tui.widgets.status import Trouble
 _NOTICE_S = 4.0
 _TROUBLE_ROWS = 5
 _LONGEST_SEARCH = 200
+_TRACING_HINTS = ("c capture", "l live", "m mark")
 
 
 class MonitorScreen(Screen[None]):
@@ -40,7 +44,7 @@ class MonitorScreen(Screen[None]):
             GpuPane(settings.interval_s),
             ProcessPane(settings.selection != Selection()),
         )
-        self.captures = CaptureArea(settings.readonly, saved)
+        self.captures = CaptureArea(settings.readonly, saved, settings.api)
         self._pane: Pane = self.processes
         self._enlarged = False
         self._searching: ProcessPane | CaptureArea | None = None
@@ -100,7 +104,7 @@ class MonitorScreen(Screen[None]):
         elif self.captures.status.stage:
             bar.hints = ("esc cancel",)
         elif self._settings.readonly:
-            bar.hints = tuple(hint for hint in bar.hints if hint != "c capture")
+            bar.hints = tuple(hint for hint in bar.hints if hint not in _TRACING_HINTS)
         label = "Search kernels" if searching is self.captures else "Filter processes"
         bar.search = None if searching is None else (label, searching.filter)
         bar.redraw()
@@ -149,11 +153,18 @@ class MonitorScreen(Screen[None]):
         panes = self.captures.panes
         if self._pane not in panes:
             self._enlarged = False
-            self._activate(panes[0] if panes else self.processes)
+            was_live = self._pane is self.captures.live
+            self._activate(panes[0] if panes and not was_live else self.processes)
         self._arrange()
 
     def on_pane_details(self, event: Pane.Details) -> None:
         self.app.push_screen(Dialog(event.title, {"": event.facts}, self._recording))
+
+    def on_capture_area_stuck(self, event: CaptureArea.Stuck) -> None:
+        self.app.push_screen(StuckJob(event.failure))
+
+    def on_capture_area_notice(self, event: CaptureArea.Notice) -> None:
+        self._notice(event.text)
 
     def _notice(self, text: str) -> None:
         self.key_bar.notice = text
@@ -161,28 +172,44 @@ class MonitorScreen(Screen[None]):
         if text:
             self.set_timer(_NOTICE_S, lambda: self._notice(""))
 
-    def action_capture(self) -> None:
-        process = self.processes.chosen
+    def _with_leave(self, processes: list[Process], trace: Callable[[Client], None]) -> None:
+        """Trace these processes, asking first about any that is new to us."""
+
+        def go(agreed: bool | None = True) -> None:
+            if agreed and self.client:
+                self._agreed.update(process.identity for process in processes)
+                trace(self.client)
+
+        # One with no start time is refused, with the reason.
+        new = [p for p in processes if p.start_ticks is not None and p.identity not in self._agreed]
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self.captures.status.stage:
             self._notice("A capture is running; Esc cancels it.")
-        elif process is None or self.trouble.failure:
+        elif not processes or self.trouble.failure:
             self._notice("There is no GPU process to capture.")
-        elif (
-            self._recording
-            or process.start_ticks is None  # it is refused, with the reason
-            or (process.pid, process.start_ticks) in self._agreed
-        ):
-            self._capture(process)
+        elif len(processes) > MOST_TARGETS:
+            self._notice(f"One capture takes at most {MOST_TARGETS} processes.")
+        elif self._recording and len(processes) > 1:
+            self._notice("The recording has no capture of several processes together.")
+        elif new and not self._recording:
+            self.app.push_screen(AttachQuestion(new[0], new[1:]), go)
         else:
-            question = AttachQuestion(process)
-            self.app.push_screen(question, lambda yes: self._capture(process) if yes else None)
+            go()
 
-    def _capture(self, process: Process) -> None:
-        self._agreed.add((process.pid, process.start_ticks))
-        if self.client:
-            self.captures.capture(self.client, process, self._recording)
+    def action_capture(self) -> None:
+        chosen = self.processes.marked or list(filter(None, [self.processes.chosen]))
+        self._with_leave(
+            chosen,
+            lambda client: self.captures.capture(client, chosen[0], self._recording, chosen[1:]),
+        )
+
+    def action_live(self) -> None:
+        chosen, live = list(filter(None, [self.processes.chosen])), self.captures.live
+        if live.pid and (self._pane is live or [live.pid] == [process.pid for process in chosen]):
+            self.captures.stop_watching()
+        else:
+            self._with_leave(chosen, lambda client: self.captures.start_watching(client, chosen[0]))
 
     def action_pane(self, step: int) -> None:
         panes = [self.gpus, self.processes, *self.captures.panes]
@@ -191,7 +218,7 @@ class MonitorScreen(Screen[None]):
 
     def action_view(self, number: int) -> None:
         if panes := self.captures.panes:
-            self._activate(panes[number])
+            self._activate(panes[number % len(panes)])
 
     def action_other(self, step: int) -> None:
         self.captures.switch(step)
@@ -201,7 +228,7 @@ class MonitorScreen(Screen[None]):
         self._arrange()
 
     def action_pause(self) -> None:
-        self.title_bar.paused = not self.title_bar.paused
+        self.title_bar.paused = self.captures.live.paused = not self.title_bar.paused
         self.title_bar.redraw()
 
     def action_help(self) -> None:
@@ -226,6 +253,10 @@ class MonitorScreen(Screen[None]):
             self._searched.search("")
         elif self._enlarged:
             self._enlarged = False
+        elif self._pane is self.captures.live:
+            self.captures.stop_watching()
+        elif self._pane is self.processes:
+            self.processes.clear_marks()
         else:
             self._activate(self.processes)
         self._arrange()

@@ -1,40 +1,14 @@
 """The table of kernels by total time. Its cursor moves the timeline."""
 
-import re
-from itertools import takewhile
-
-from rich.cells import cell_len
-
 from gputop.model.report import KernelTotal
 from gputop.model.units import duration, share
 from gputop_tui import keys
-from gputop_tui.drawing import BOLD, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule, shorten
+from gputop_tui.drawing import BOLD, CHOSEN, DIM, PLAIN, Line, paragraph, rule
+from gputop_tui.kernel_cells import bar_width, name_cell
 from gputop_tui.timeline import facts, paint
 from gputop_tui.timeline.pane import TimelinePane
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import ListPane
-
-_NARROWEST_EXTRA = 30
-
-
-def _difference(name: str, alike: list[str]) -> str:
-    """A name from the word where it parts from the others."""
-    words = [re.findall(r"[^\W_]+|.", other) for other in alike]
-    same = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
-    return "…" + name[sum(len(column[0]) for column in same) :]
-
-
-def name_cell(total: KernelTotal, totals: list[KernelTotal], room: int) -> tuple[str, str]:
-    """A name and a remark that, in the room there is, tell a kernel from its look-alikes."""
-    shown = shorten(total.name, room)
-    alike = [other for other in totals if shorten(other.name, room) == shown]
-    if len({other.name for other in alike}) > 1:
-        difference = _difference(total.name, [other.name for other in alike])
-        return fit(total.name[: room // 4] + difference, room).rstrip(), ""
-    spare = room - cell_len(shown) - 2
-    if len(alike) > 1 and spare > _NARROWEST_EXTRA:
-        return shown, "  " + fit(_difference(total.raw_name, [o.raw_name for o in alike]), spare)
-    return shown, ""
 
 
 class KernelTable(ListPane):
@@ -79,7 +53,7 @@ class KernelTable(ListPane):
         if not totals:
             empty = "None matches." if self.view.query else "None: the job only copied memory."
             return lines + paragraph(empty, width, DIM)
-        bar = 0 if width < 70 else 6 if width < 110 else 20
+        bar = bar_width(width)
         lines.append(Line(f"   SHARE {'':{bar}}    TOTAL    CALLS     MEAN  KERNEL", DIM))
         for row in rows:
             total = totals[row]

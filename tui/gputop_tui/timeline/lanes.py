@@ -1,11 +1,15 @@
 """A trace's events in lanes, and what each screen column of a lane holds."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gputop.analysis.busy import merge
-from gputop.model.trace import KERNEL, Array, Trace
+from gputop.model.trace import CALL, KERNEL, RANGE, Array, Trace, groups
+from gputop_tui.timeline.merged import PROCESS_STRIDE
+
+_DEEPEST_RANGE = 6
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Lane:
 
     def __init__(self, label: str, events: Array, trace: Trace) -> None:
         self.label, self.events = label, events
+        self.on_gpu = bool(trace.kind[events[0]] < CALL)
         self.start = trace.start[events] - trace.start[0]
         self.end = trace.end[events] - trace.start[0]
         self._reach = np.maximum.accumulate(self.end)
@@ -58,20 +63,50 @@ class Lane:
         return int(self.events[best])
 
 
-def split_into_lanes(trace: Trace) -> list[Lane]:
-    """For each GPU, a lane for each stream's kernels, then one for copies and memsets."""
+def _gpu_lanes(trace: Trace, events: Array, named: bool) -> Iterator[tuple[str, Array]]:
     gpus = {device.id: device.gpu for device in trace.info.devices}
-    devices = np.unique(trace.device).tolist()
-    lanes = []
-    for device in devices:
+    devices = groups(trace.device, events)
+    for device, own in devices:
         gpu = gpus.get(device)
-        prefix = "" if len(devices) == 1 else f"dev {device} " if gpu is None else f"GPU {gpu} "
-        own = trace.device == device
-        kernels = np.flatnonzero(own & (trace.kind == KERNEL))
-        kernels = kernels[np.argsort(trace.stream[kernels], kind="stable")]
-        streams, firsts = np.unique(trace.stream[kernels], return_index=True)
-        for stream, events in zip(streams.tolist(), np.split(kernels, firsts[1:]), strict=False):
-            lanes.append(Lane(f"{prefix}stream {stream}", events, trace))
-        if len(copies := np.flatnonzero(own & (trace.kind != KERNEL))):
-            lanes.append(Lane(f"{prefix}copies", copies, trace))
-    return lanes
+        prefix = f"dev {device % PROCESS_STRIDE} " if gpu is None else f"GPU {gpu} "
+        prefix *= named or len(devices) > 1
+        kernels = trace.kind[own] == KERNEL
+        for stream, part in groups(trace.stream, own[kernels]):
+            yield f"{prefix}stream {stream}", part
+        if not kernels.all():
+            yield f"{prefix}copies", own[~kernels]
+
+
+def _depths(trace: Trace, ranges: Array) -> Array:
+    """For each range, the first level at which it overlaps no earlier one."""
+    depths, ends = [], [0] * _DEEPEST_RANGE
+    for start, end in zip(trace.start[ranges].tolist(), trace.end[ranges].tolist(), strict=True):
+        depth = next((n for n, taken in enumerate(ends) if taken <= start), _DEEPEST_RANGE - 1)
+        ends[depth] = max(ends[depth], end)
+        depths.append(depth)
+    return np.array(depths)
+
+
+def _host_lanes(trace: Trace, events: Array) -> Iterator[tuple[str, Array]]:
+    for thread, own in groups(trace.stream, events):
+        ranges = own[trace.kind[own] == RANGE]
+        depths = _depths(trace, ranges)
+        for depth in np.unique(depths).tolist():
+            yield f"tid {thread} NVTX" + f" {depth + 1}" * bool(depth), ranges[depths == depth]
+        if len(ranges) < len(own):
+            yield f"tid {thread} calls", own[trace.kind[own] == CALL]
+
+
+def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
+    """For each process and GPU, a lane for each stream's kernels and one for copies and memsets.
+
+    Those of every GPU come first, to be compared; then each thread's ranges and calls.
+    """
+    several, lanes, host_lanes = len(pids) > 1, [], []
+    for place, own in groups(trace.device // PROCESS_STRIDE, np.arange(len(trace))):
+        prefix, on_gpu = f"{pids[place]} " if several else "", trace.kind[own] < CALL
+        for label, events in _gpu_lanes(trace, own[on_gpu], several):
+            lanes.append(Lane(prefix + label, events, trace))
+        for label, events in _host_lanes(trace, own[~on_gpu]):
+            host_lanes.append(Lane(prefix + label, events, trace))
+    return lanes + host_lanes

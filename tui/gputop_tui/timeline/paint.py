@@ -9,7 +9,6 @@ import numpy as np
 from rich.cells import cell_len
 from rich.style import Style
 
-from gputop.analysis.names import short_name, tight_name
 from gputop.model.units import TIME_UNITS
 from gputop_tui.drawing import ACCENT, CALM, DIM, PLAIN, fit, level
 from gputop_tui.timeline.lanes import Cell, Lane
@@ -66,10 +65,10 @@ def ruler_row(view: CaptureView, columns: int) -> Row:
     return [(text, DIM)]
 
 
-def _label(name: str, room: int, rows: int) -> list[str]:
+def _label(names: tuple[str, str], room: int, rows: int) -> list[str]:
     """A name in as many lines as it needs and has, ASCII so that a character is a cell."""
-    short = short_name(name)
-    text = (short if cell_len(short) <= room else tight_name(name)).encode("ascii", "replace")
+    short, tight = names
+    text = (short if cell_len(short) <= room else tight).encode("ascii", "replace")
     lines = [""]
     for word in re.findall(r"[^_]+_?|_", text.decode()):
         lines += [word] if len(lines[-1]) + len(word) > room else [lines.pop() + word]
@@ -109,10 +108,10 @@ def _paint(
             )
     if len(solid) > _NARROWEST_LABEL:
         left, style = solid[0] + 1, on_bar
-        lines = _label(name, len(solid) - 1, len(rows))
+        lines = _label(view.short_names(event), len(solid) - 1, len(rows))
     elif gap > _NARROWEST_LABEL + 2 and _alone(view, cells, event, span):
         left, style = span.stop, glyphs
-        lines = _label(name, gap - 1, 1)
+        lines = _label(view.short_names(event), gap - 1, 1)
     else:
         return
     for row, text in zip(rows[(len(rows) - len(lines) + 1) // 2 :], lines, strict=False):

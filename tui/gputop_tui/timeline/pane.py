@@ -4,8 +4,7 @@ from textual import events
 from textual.message import Message
 
 from gputop.analysis.headline import headline
-from gputop.analysis.names import short_name
-from gputop.model.units import counted, duration
+from gputop.model.units import counted, duration, pid_list
 from gputop_tui import keys
 from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule, shorten
 from gputop_tui.timeline import facts, paint
@@ -40,15 +39,15 @@ class TimelinePane(Pane):
 
     def _lane_heights(self, room: int, tallest: int) -> list[int]:
         """Lanes with little in them keep one line, and the others share the rest."""
-        busiest = max(lane.busy_ns for lane in self.view.lanes)
-        busy = [lane.busy_ns * 10 >= busiest for lane in self.view.lanes]
+        busiest = max(lane.busy_ns for lane in self.view.lanes if lane.on_gpu)
+        busy = [lane.on_gpu and lane.busy_ns * 10 >= busiest for lane in self.view.lanes]
         height = max(1, min(tallest, (room - busy.count(False)) // busy.count(True)))
         return [height if lane else 1 for lane in busy]
 
     def wanted_height(self, rows: int, width: int) -> int:
         """Of the rows that it shares with the kernel table."""
         fixed = _FIXED_LINES + len(self._remarks(width))
-        room = max(rows * 3 // 5 - fixed, min(len(self.view.lanes), 3))
+        room = max(rows * 3 // 5 - fixed, min(len(self.view.lanes), max(3, rows - fixed - 7)))
         return min(rows, fixed + min(room, sum(self._lane_heights(room, _TALLEST_LANE))))
 
     def _gutter(self, width: int) -> int:
@@ -77,7 +76,7 @@ class TimelinePane(Pane):
 
     def _selection(self, width: int) -> Line:
         name, figures = self.view.name_of(self.view.selected), facts.summary(self.view)
-        short = short_name(name)
+        short, _ = self.view.short_names(self.view.selected)
         room = max(width // 3, width - 4 - sum(len(figure) + 2 for figure in figures))
         line = Line(" ").add("■ ", paint.ink(self.view, name)[0])
         return line.add(shorten(short, room), BOLD).add_fitting(figures, width - 1)
@@ -86,7 +85,7 @@ class TimelinePane(Pane):
         view, gutter, columns = self.view, self._gutter(width), self._columns(width)
         remarks = self._remarks(width)[: max(0, height - _FIXED_LINES - 1)]
         room = height - _FIXED_LINES - len(remarks)
-        title = [str(view.trace.info.pid), *headline(view.trace.info, view.report)]
+        title = [pid_list(view.pids), *headline(view.trace.info, view.report)]
         if view.place:
             title.insert(1, view.place)
         if view.query:
@@ -102,6 +101,11 @@ class TimelinePane(Pane):
             del lines[max(1, 3 + room) :]
         lines += self._lanes(width, len(lines), room)
         saved = Line("   " + shorten(view.saved, width - 4), DIM)
+        left = {trace.info.cupti_attached for trace in view.traces}
+        if left != {None}:
+            saved.add_fitting(
+                [f"CUPTI {'left on' if True in left else 'detached'}"], width - 1, DIM
+            )
         return [*lines, self._selection(width), *remarks, saved]
 
     def _moved(self) -> None:
@@ -126,6 +130,11 @@ class TimelinePane(Pane):
     def action_step(self, direction: int) -> None:
         self.view.step(direction)
         self._moved()
+
+    def action_follow(self) -> None:
+        if len(linked := self.view.linked(self.view.selected)):
+            self.view.select(int(linked[0]))
+            self._moved()
 
     def action_details(self) -> None:
         self.post_message(facts.details(self.view))

@@ -1,26 +1,45 @@
 """An open capture: its analysis, the stretch of time on screen and the selection."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gputop.analysis.headline import remarks
+from gputop.analysis.names import short_name, tight_name
 from gputop.analysis.report import analyse
-from gputop.model.trace import Array, Trace
+from gputop.model.capture import CaptureInfo
+from gputop.model.trace import CALL, KERNEL, RANGE, Array, Trace
 from gputop.service.client import Captured
 from gputop_tui.timeline.lanes import Lane, split_into_lanes
+from gputop_tui.timeline.merged import PROCESS_STRIDE, merged
 
 _NARROWEST_SPAN_NS = 1000
 _CELLS_FOR_A_NAME = 14
 
 
 class CaptureView:
-    """`colours` is shared by all captures, so that a kernel keeps its colour."""
+    """`colours` is shared by all captures, so that a kernel keeps its colour.
 
-    def __init__(self, captured: Captured, colours: dict[str, int], width: int) -> None:
-        trace = self.trace = Trace.from_chunks(captured.info, captured.chunks)
-        self.report = analyse(trace)
-        self.lanes = split_into_lanes(trace)
-        self.overview = Lane("overview", np.arange(len(trace)), trace)
-        self.length = max(int(self.overview.end.max()), _NARROWEST_SPAN_NS)
+    `trace` holds the events of every process, the host's among them; `traces` are the files.
+    """
+
+    def __init__(
+        self,
+        captured: Captured,
+        colours: dict[str, int],
+        width: int,
+        others: Sequence[Captured] = (),
+    ) -> None:
+        self.traces = [Trace.from_chunks(each.info, each.chunks) for each in (captured, *others)]
+        self.pids = [trace.info.pid for trace in self.traces]
+        trace = self.trace = merged(self.traces, with_host=True)
+        on_gpu = trace.kind < CALL
+        self.report = analyse(trace if on_gpu.all() else merged(self.traces, with_host=False))
+        self.lanes = split_into_lanes(trace, self.pids)
+        self.overview = Lane("overview", np.flatnonzero(on_gpu), trace)
+        self.length = max(int(trace.end.max() - trace.start[0]), _NARROWEST_SPAN_NS)
+        self._ranges = {trace.names[n] for n in np.unique(trace.name[trace.kind == RANGE])}
+        self._has_calls = bool((trace.kind == CALL).any())
         self._lane_of = np.empty(len(trace), np.int32)
         for number, lane in enumerate(self.lanes):
             self._lane_of[lane.events] = number
@@ -64,10 +83,30 @@ class CaptureView:
         return self.trace.names[int(self.trace.name[event])]
 
     def interval(self, event: int) -> tuple[int, int]:
-        return int(self.overview.start[event]), int(self.overview.end[event])
+        origin = self.trace.start[0]
+        return int(self.trace.start[event] - origin), int(self.trace.end[event] - origin)
+
+    def short_names(self, event: int) -> tuple[str, str]:
+        """For a wide place and for a narrow one. A range's name is its author's, and is kept."""
+        name = self.name_of(event)
+        return (name, name) if name in self._ranges else (short_name(name), tight_name(name))
+
+    def process_of(self, event: int) -> CaptureInfo:
+        return self.traces[int(self.trace.device[event]) // PROCESS_STRIDE].info
+
+    def linked(self, event: int) -> Array:
+        """The work that a call launched, or the call that launched some work."""
+        trace = self.trace
+        if not self._has_calls or not trace.correlation[event]:
+            return np.arange(0)
+        same = np.flatnonzero(trace.correlation == trace.correlation[event])
+        own = trace.device[same] // PROCESS_STRIDE == trace.device[event] // PROCESS_STRIDE
+        other_side = (trace.kind[same] == CALL) != (trace.kind[event] == CALL)
+        return np.compress(own & other_side, same)
 
     def calls_of(self, name: str) -> Array:
-        return np.flatnonzero(self.trace.name == self.trace.names.index(name))
+        named = self.trace.name == self.trace.names.index(name)
+        return np.flatnonzero(named & (self.trace.kind == KERNEL))
 
     def edges(self, columns: int) -> Array:
         return self.start + np.arange(columns + 1) * self.span // columns

@@ -3,21 +3,25 @@
 import asyncio
 import importlib
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.message import Message
 from textual.widget import Widget
 
 from gputop.formats.files import new_capture_path
-from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, Target
+from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, DETACHED, Target
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
+from gputop.model.units import pid_list
 from gputop.service.client import Captured, Client
+from gputop_tui.widgets.live import LivePane
 from gputop_tui.widgets.pane import Pane
-from gputop_tui.widgets.status import CaptureStatus
+from gputop_tui.widgets.status import STAGES, CaptureStatus
 
 if TYPE_CHECKING:
     from gputop_tui.timeline.kernel_table import KernelTable
@@ -37,25 +41,36 @@ class CaptureArea(Widget):
     class Changed(Message):
         """A capture began, ended or was dismissed."""
 
-    def __init__(self, readonly: bool, saved: list[str]) -> None:
+    class Stuck(Message):
+        def __init__(self, failure: Failure) -> None:
+            super().__init__()
+            self.failure = failure
+
+    class Notice(Message):
+        def __init__(self, text: str) -> None:
+            super().__init__()
+            self.text = text
+
+    def __init__(self, readonly: bool, saved: list[str], api: bool = False) -> None:
         super().__init__()
-        self.status = CaptureStatus(readonly)
+        self.status, self.live = CaptureStatus(readonly), LivePane()
+        self._api = api
         self.views: list[CaptureView] = []
         self._saved = saved
         self._colours: dict[str, int] = {}
         self._panes: tuple[TimelinePane, KernelTable] | None = None
 
     def compose(self) -> ComposeResult:
-        yield self.status
+        yield from (self.status, self.live)
 
     @property
     def in_use(self) -> bool:
-        return bool(self.views or self.status.pid)
+        return bool(self.views or self.status.pid or self.live.pid)
 
     @property
     def panes(self) -> list[Pane]:
-        """The timeline and the kernel table, while they show."""
-        return list(self._panes) if self._panes and not self.status.pid else []
+        """The live kernels, or the timeline and the kernel table, while they show."""
+        return [] if self.status.pid else [self.live] if self.live.pid else list(self._panes or ())
 
     @property
     def view(self) -> "CaptureView | None":
@@ -63,10 +78,11 @@ class CaptureArea(Widget):
 
     @property
     def filter(self) -> str:
-        return self.view.query if self.view else ""
+        return self.live.query_text if self.live.pid else self.view.query if self.view else ""
 
     def divide(self, rows: int, enlarged: Pane | None) -> None:
         heights: dict[Pane, int] = {self.status: 0 if self.panes else rows}
+        heights[self.live] = rows * (self.live in self.panes)
         if self._panes:
             timeline, table = self._panes
             upper = timeline.wanted_height(rows, self.app.size.width)
@@ -74,7 +90,7 @@ class CaptureArea(Widget):
                 upper = 0
             elif enlarged is timeline or rows - upper < _FEWEST_TABLE_LINES:
                 upper = rows
-            shown = bool(self.panes)
+            shown = timeline in self.panes
             heights |= {timeline: upper * shown, table: (rows - upper) * shown}
         for pane, height in heights.items():
             pane.display, pane.styles.height = bool(height), height
@@ -84,37 +100,85 @@ class CaptureArea(Widget):
     ) -> None:
         self.status.show(pid, stage, error)
         self.post_message(self.Changed())
+        if error and any(process.threads for process in error.processes):
+            self.post_message(self.Stuck(error))
 
-    def capture(self, client: Client, process: Process, recording: bool) -> None:
+    def _verified(self, process: Process) -> bool:
+        self.status.title = ""
         if process.start_ticks is None:
             error = failure("unverified_process", pid=process.pid, cause=process.note)
             self._set_status(process.pid, error=error)
-            return
-        self._set_status(process.pid, ATTACHING)
-        target = Target(process.pid, process.start_ticks)
-        self.run_worker(self._capture(client, target, recording), group="capture")
+        return process.start_ticks is not None
 
-    async def _capture(self, client: Client, target: Target, recording: bool) -> None:
+    def start_watching(self, client: Client, process: Process) -> None:
+        self.live.close()
+        if self._verified(process):
+            self.live.open(process.pid)
+            self._set_status(None)
+            self.run_worker(self._watch(client, Target(*process.identity)), group="live")
+
+    async def _watch(self, client: Client, target: Target) -> None:
+        end = await self.live.follow(client, target)
+        if isinstance(end, Failure):
+            self.live.close()
+            self._set_status(target.pid, error=end)
+        elif end and end.cupti_attached is not None and not self.status.pid:
+            stays = f"CUPTI stays attached to {end.pid}; its row has the cost."
+            self.post_message(self.Notice(stays if end.cupti_attached else DETACHED))
+
+    def stop_watching(self) -> None:
+        self.live.close()
+        self._set_status(None)
+
+    def capture(
+        self, client: Client, process: Process, recording: bool, others: Sequence[Process] = ()
+    ) -> None:
+        self.live.close()
+        if self._verified(process):
+            targets = [Target(*each.identity) for each in (process, *others)]
+            self.status.title = pid_list([target.pid for target in targets])
+            self._set_status(process.pid, ATTACHING)
+            self.run_worker(self._capture(client, targets, recording), group="capture")
+
+    async def _capture(self, client: Client, targets: list[Target], recording: bool) -> None:
+        first, reached = targets[0].pid, [ATTACHING]
+
+        def on_stage(_: int, stage: str) -> None:
+            if stage in STAGES and list(STAGES).index(stage) > list(STAGES).index(reached[-1]):
+                reached.append(stage)
+                self.status.show(first, stage)
+
+        await self.live.released()
         # The timeline's code loads while the job is being recorded.
         loading = asyncio.to_thread(importlib.import_module, "gputop_tui.timeline.pane")
         try:
             results, _ = await asyncio.gather(
-                client.capture([target], DEFAULT_WINDOW_NS, self.status.show), loading
+                client.capture(targets, DEFAULT_WINDOW_NS, on_stage, api=self._api), loading
             )
-            result = results[target.pid]
         except GputopError as error:
-            result = error.failure
-        if isinstance(result, Failure):
-            self._set_status(target.pid, error=result)
-        else:
-            await self._open(result, recording)
+            results = {first: error.failure}
+        captures = [result for result in results.values() if isinstance(result, Captured)]
+        failures = [result for result in results.values() if isinstance(result, Failure)]
+        states = tuple(state for each in failures for state in each.processes)
+        if not captures:
+            self._set_status(first, error=replace(failures[0], processes=states))
+            return
+        await self._open(captures, failures, recording)
+        if stuck := [each for each in failures if any(s.threads for s in each.processes)]:
+            self.post_message(self.Stuck(replace(stuck[0], processes=states)))
 
-    async def _open(self, captured: Captured, recording: bool) -> None:
+    async def _open(
+        self, captures: list[Captured], failures: list[Failure], recording: bool
+    ) -> None:
         from gputop_tui.timeline.kernel_table import KernelTable
         from gputop_tui.timeline.pane import TimelinePane
         from gputop_tui.timeline.view import CaptureView
 
-        view = await asyncio.to_thread(CaptureView, captured, self._colours, self.app.size.width)
+        first, *others = captures
+        view = await asyncio.to_thread(
+            CaptureView, first, self._colours, self.app.size.width, others
+        )
+        view.remarks += [f"{each.message} {each.fix}" for each in failures]
         view.saved = "A recorded capture, played back." if recording else "Saving…"
         if self._panes is None:
             self._panes = TimelinePane(view), KernelTable(view)
@@ -128,18 +192,20 @@ class CaptureArea(Widget):
             writing = asyncio.get_running_loop().run_in_executor(None, self._write, view)
             self.run_worker(self._await_file(view, writing), group="save")
 
-    def _write(self, view: "CaptureView") -> Path:
-        from gputop.formats.writer import save
+    def _write(self, view: "CaptureView") -> list[Path]:
+        from gputop.formats.writer import base_time, save
 
         time.sleep(0.05)  # the timeline is drawn first
-        path = new_capture_path(view.trace.info.pid)
-        save(view.trace, path)
-        self._saved.append(safe_text(str(path)))
-        return path
+        paths = [new_capture_path(pid) for pid in view.pids]
+        for trace, path in zip(view.traces, paths, strict=True):
+            save(trace, path, base_time(*view.traces))
+            self._saved.append(safe_text(str(path)))
+        return paths
 
-    async def _await_file(self, view: "CaptureView", writing: asyncio.Future[Path]) -> None:
+    async def _await_file(self, view: "CaptureView", writing: asyncio.Future[list[Path]]) -> None:
         try:
-            view.saved = f"Saved {_from_home(await asyncio.shield(writing))}"
+            first, *others = await asyncio.shield(writing)
+            view.saved = f"Saved {_from_home(first)}" + f" and {len(others)} more" * bool(others)
         except GputopError as error:
             view.saved = "Not saved."
             view.remarks.append(f"{error.failure.message} {error.failure.fix}")
@@ -159,7 +225,7 @@ class CaptureArea(Widget):
             pane.redraw()
 
     def switch(self, step: int) -> None:
-        if self.view in self.views and not self.status.stage:
+        if self.view in self.views and not self.status.stage and not self.live.pid:
             place = self.views.index(self.view) + (0 if self.status.pid else step)
             self._show(self.views[max(0, min(place, len(self.views) - 1))])
 
@@ -168,6 +234,9 @@ class CaptureArea(Widget):
         self._set_status(None)
 
     def search(self, text: str) -> None:
-        if self.view:
+        if self.live.pid:
+            self.live.query_text = text
+            self.live.redraw()
+        elif self.view:
             self.view.search(text)
             self.on_timeline_pane_moved()

@@ -2,16 +2,24 @@
 
 import time
 
-from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, FLUSHING, PREPARING, RECORDING
+from gputop.model.capture import (
+    ATTACHING,
+    DEFAULT_WINDOW_NS,
+    DRAINING,
+    FLUSHING,
+    PREPARING,
+    RECORDING,
+)
 from gputop.model.failure import Failure
 from gputop.model.units import duration
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
 from gputop_tui.widgets.pane import Pane
 
 _WITHOUT_GPU = ("no_driver", "no_gpu", "driver_mismatch", "driver_error")
-_STAGES = {
+STAGES = {
     ATTACHING: "Attaching",
     PREPARING: "Starting CUPTI",
+    DRAINING: "Waiting for the GPU to run the work that it has queued",
     RECORDING: f"Recording for {duration(DEFAULT_WINDOW_NS)}",
     FLUSHING: "Waiting for the last kernels",
 }
@@ -24,6 +32,7 @@ class CaptureStatus(Pane):
         super().__init__()
         self._readonly = readonly
         self.pid: int | None = None
+        self.title = ""  # the processes, if there are several
         self.stage: str | None = None
         self.failure: Failure | None = None
         self._stage_began = 0.0
@@ -43,7 +52,7 @@ class CaptureStatus(Pane):
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        lines = [rule("Timeline", [str(self.pid)] if self.pid else [], width, False)]
+        lines = [rule("Timeline", [self.title or str(self.pid)] if self.pid else [], width, False)]
         lines += [Line()] * (height > 4)
         if self.failure:
             return lines + failure_lines(self.failure, width)
@@ -51,11 +60,12 @@ class CaptureStatus(Pane):
             elapsed = (time.monotonic() - self._stage_began) * 1e9 / DEFAULT_WINDOW_NS
             done = {RECORDING: elapsed, FLUSHING: 1.0}.get(self.stage, 0.0)
             line = Line("   ").add_bar(done, min(30, width // 3), GOOD)
-            return [*lines, line.add(f"  {_STAGES.get(self.stage, self.stage)}…", BOLD)]
+            return [*lines, line.add(f"  {STAGES.get(self.stage, self.stage)}…", BOLD)]
         if self._readonly:
             return lines + paragraph("Captures are off (--readonly).", width, DIM)
         invitation = Line("   Choose a process and press ").add("c", ACCENT)
-        return [*lines, invitation.add(" to see its kernels. The job keeps running.")]
+        invitation.add(" to see its kernels, or ").add("l", ACCENT)
+        return [*lines, invitation.add(" to watch them live.")]
 
 
 class Trouble(Pane):

@@ -1,0 +1,23 @@
+/* Callbacks on single driver calls. They record launches, copies and waits, notice graphs,
+ * and give the only place from which CUPTI may be finalized. */
+#ifndef GPUTOP_CALLS_H
+#define GPUTOP_CALLS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum call_role { CALLS_RECORDED = 1, CALLS_GRAPH = 2, CALLS_STREAM_WAIT = 4, CALLS_DEVICE_WAIT = 8 };
+
+void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data);
+
+/* Begin a subscription, with no callback enabled. */
+void calls_reset(void *subscriber);
+/* Enable callbacks for exactly these roles. Gives CUPTI's status. */
+int calls_follow(unsigned roles);
+bool calls_saw_graph(void);
+
+/* Have the next successful wait of these roles finalize CUPTI as it returns, unless a graph is
+ * touched first or `give_up` says so. After true, the subscription is gone. */
+bool calls_finalize(unsigned waits, bool (*give_up)(void));
+
+#endif

@@ -1,0 +1,14 @@
+/* Gives CUPTI up to a profiler that the job starts while we hold it.
+ *
+ * torch.profiler subscribes once. If that fails it never sees the GPU again. So for as long as
+ * we are subscribed, the libraries that link to CUPTI reach its opening calls through us. */
+#ifndef GPUTOP_RIVALS_H
+#define GPUTOP_RIVALS_H
+
+#include <stdbool.h>
+
+void rivals_watch(void);
+void rivals_unwatch(void);
+bool rivals_waiting(void);
+
+#endif

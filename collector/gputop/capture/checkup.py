@@ -1,0 +1,131 @@
+"""Whether a capture would work, found out without attaching."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from gputop.capture import attach, cupti, permission, preload, ptrace
+from gputop.capture.job import Job
+from gputop.capture.link import Outcome, State, peek
+from gputop.capture.outcome import lasting_cost
+from gputop.capture.stacks import find_py_spy
+from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
+from gputop.model.failure import GputopError, failure
+from gputop.model.text import safe_text
+
+_AT_REST = re.compile(r"poll|^0?$")  # the kernel may also keep the name to itself
+
+
+def _ptrace_here() -> Check:
+    scope, way_out = permission.yama_scope(), "Jobs started with gputop run need none."
+    if scope >= 3 or not ptrace.available():
+        return Check("ptrace", WARNING, f"This machine or container forbids ptrace. {way_out}")
+    if permission.may_ptrace_any():
+        return Check("ptrace", OK, "You may attach to any process.")
+    if scope:
+        sudo = safe_text(f"sudo {permission.own_command()}")
+        message = f"Yama lets only root attach (ptrace_scope is {scope}), so use: {sudo}\n{way_out}"
+        return Check("ptrace", WARNING, message)
+    return Check("ptrace", OK, "You may attach to your own processes.")
+
+
+def machine_checks(cuda_major: int | None) -> Iterator[Check]:
+    yield _ptrace_here()
+    if copies := [path for major, path in cupti.own_copies() if major <= (cuda_major or major)]:
+        yield Check("CUPTI", OK, f"A job that has none gets gputop's {copies[-1].name}.")
+    else:
+        install = safe_text(cupti.install_command(cuda_major))
+        message = f"gputop has none that fits the driver, for jobs that lack one. Run: {install}"
+        yield Check("CUPTI", WARNING, message)
+    if find_py_spy():
+        yield Check("py-spy", OK, "A stuck job is shown with its Python stack.")
+    else:
+        yield Check("py-spy", WARNING, "Install py-spy to see the Python stack of a stuck job.")
+
+
+def _process(job: Job) -> Check:
+    attach.check_uses_cuda(job)
+    return Check("process", OK, f"{job.pid} uses CUDA: {job.command()[:200]}")
+
+
+def _access(job: Job) -> Check:
+    if header := peek(job):
+        if header.state in (State.PREPARING, State.RECORDING, State.FLUSHING):
+            return Check.of("attach", failure("capture_running", pid=job.pid), WARNING)
+        return Check("attach", OK, "The agent is in it already, so no ptrace is needed.")
+    attach.check_borrowable(job)
+    # Opening its memory takes the same leave as attaching, and touches nothing.
+    with (job.proc / "mem").open("r+b", buffering=0) as memory:
+        if permission.tracer_of(job) or not ptrace.available():
+            raise PermissionError
+        attach.check_loadable(job, memory.fileno())
+    places = []
+    for thread in job.driver_threads():
+        with suppress(OSError):
+            places.append((job.proc / f"task/{thread}/wchan").read_text())
+    if places and not any(map(_AT_REST.search, places)):
+        return Check.of("attach", failure("no_safe_thread", pid=job.pid), WARNING)
+    return Check("attach", OK, "You may attach, and it has a thread to borrow.")
+
+
+def _library(job: Job) -> Check:
+    mappings = job.mappings()
+    if header := peek(job):
+        if cost := lasting_cost(header):
+            return Check("its CUPTI", WARNING, cost)
+        if header.cupti_version:
+            return Check("its CUPTI", OK, "An earlier capture loaded it, and it is not attached.")
+    own = cupti.loaded_by(mappings)
+    path = own.path if own else cupti.find_cupti(job, mappings)
+    if not path:
+        raise GputopError(cupti.missing(job))
+    if release := re.search(r"libcupti\.so\.(1\d)(?:\.(\d+))?(?!\d)", path):
+        major = int(release[1])
+        if (major, int(release[2] or 8)) < (11, 8):
+            raise GputopError("old_cupti", pid=job.pid, path=path)
+        if major > (cupti.driver_major(mappings) or major):
+            facts = {"call": "cuptiSubscribe", "status": 15, "fix": cupti.fix_for(15)}
+            message = f"It is of CUDA {major}, which is too new for the driver."
+            return Check("its CUPTI", FAILED, message, failure("cupti_error", pid=job.pid, **facts))
+    return Check("its CUPTI", OK, safe_text(f"It {'has loaded' if own else 'will get'} {path}"))
+
+
+def _profilers(job: Job) -> Check:
+    environment, header = job.environment(), peek(job)
+    if (
+        "KINETO_USE_DAEMON" in environment
+        or preload.other_tool(environment)
+        or (header and header.outcome in (Outcome.PROFILER_BUSY, Outcome.YIELDED))
+    ):
+        raise GputopError("profiler_busy", pid=job.pid)
+    if not cupti.loaded_by(job.mappings()):
+        return Check("profilers", OK, "It has loaded no CUPTI, so no other profiler holds one.")
+    message = "None shows from outside. A torch.profiler that has run is found only by a capture."
+    return Check("profilers", UNKNOWN, message)
+
+
+_CHECKS: dict[str, Callable[[Job], Check]] = {
+    "process": _process,
+    "attach": _access,
+    "its CUPTI": _library,
+    "profilers": _profilers,
+}
+
+
+def process_checks(pid: int) -> Iterator[Check]:
+    """Ends at a failure that leaves the rest unknowable."""
+    for name, check in _CHECKS.items():
+        try:
+            try:
+                job = Job(pid)
+                try:
+                    yield check(job)
+                except PermissionError:
+                    raise GputopError(permission.explain_refusal(job)) from None
+            except (FileNotFoundError, ProcessLookupError):
+                raise GputopError("no_such_process", pid=pid) from None
+        except GputopError as error:
+            yield Check.of(name, error.failure)
+            if name == "process" or not os.access(f"/proc/{pid}/root", os.R_OK):
+                return

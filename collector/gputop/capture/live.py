@@ -1,0 +1,69 @@
+"""Short windows of one process, one a second, under one subscription."""
+
+import random
+import threading
+import time
+from collections.abc import Generator
+
+from gputop.capture.link import Option
+from gputop.capture.session import Session, session_with
+from gputop.capture.window import Window
+from gputop.model.capture import ATTACHING, FLUSHING, Captured, CaptureInfo, Chunk, Target
+from gputop.model.units import MILLISECOND, SECOND
+
+Windows = Generator[str | Captured | CaptureInfo, None, None]
+
+_FLUSH_NS = 50 * MILLISECOND
+_LEAVE_PATIENCE_S = 2.0
+
+
+def _window(
+    session: Session, window_ns: int, stopped: threading.Event, chunks: list[Chunk], quiet: bool
+) -> Generator[str, None, Window]:
+    items = session.open(window_ns, Option.KEEP, stopped)
+    while True:
+        try:
+            item = next(items)
+        except StopIteration as end:
+            window: Window = end.value
+            return window
+        if isinstance(item, Chunk):
+            chunks.append(item)
+        elif not quiet and item != FLUSHING:
+            yield item
+
+
+def watch(
+    target: Target, window_ns: int, cancelled: threading.Event, stopped: threading.Event
+) -> Windows:
+    """Yield stages, then each window, and a CaptureInfo last. Blocks, and raises GputopError."""
+    yield ATTACHING
+    with session_with(target, cancelled, starting=False) as session:
+        yield from session.prepare()
+        began = due = time.time_ns()
+        ended = False
+        while not (ended or cancelled.is_set() or stopped.is_set()):
+            chunks: list[Chunk] = []
+            window = yield from _window(session, window_ns, stopped, chunks, quiet=due != began)
+            captured = Captured(window.info(session.command), chunks)
+            session.rest_until(due, stopped)
+            if window.job_ended or cancelled.is_set() or stopped.is_set():
+                ended = window.job_ended
+                break
+            yield captured
+            # Anywhere in its second, or a step of about a second would always show the same part.
+            second = max(due, time.time_ns() - _FLUSH_NS)
+            due = second + SECOND
+            session.rest_until(second + random.randrange(SECOND - window_ns - _FLUSH_NS), stopped)
+            ended = not session.link.alive()
+        if cancelled.is_set():
+            return
+        yield from session.settle(_LEAVE_PATIENCE_S)
+        info = CaptureInfo(
+            pid=session.job.pid,
+            command=session.command,
+            start_ns=began,
+            end_ns=time.time_ns(),
+            warnings=("The job ended.",) * ended,
+        )
+        yield session.with_cost(info, ended) if ended or session.link.idle() else info

@@ -1,0 +1,48 @@
+"""Puts what the agent reports into words."""
+
+from gputop.capture import cupti
+from gputop.capture.job import Job
+from gputop.capture.link import Header, Outcome, Residue
+from gputop.model.capture import ATTACHED_COST
+from gputop.model.failure import Failure, failure
+
+_RESIDUES: dict[int, str] = {
+    Residue.GRAPHS: "detaching it would kill a job that uses CUDA graphs",
+    Residue.UNFINISHED: "some of its kernels were still running",
+    Residue.IDLE: "it can be detached only from a job that is launching kernels",
+    Residue.NO_MOMENT: "the job did not wait for its GPU within 0.2 s, the one safe time to detach",
+    Residue.CONTEXTS: "the job uses several GPUs or contexts, and detaching could deadlock them",
+    Residue.OTHER_TOOL: "another profiler has used it too",
+    Residue.OLD_CUPTI: "detaching is not known to be safe before CUDA 12.9",
+    Residue.LIMIT: "it has been detached 50 times, and leaks a little memory each time",
+    Residue.FROM_START: "it was attached as the job started",
+    Residue.ERROR: "one of its calls failed",
+}
+
+
+def lasting_cost(header: Header) -> str | None:
+    """Why CUPTI was left attached and what that costs, or None if it was not."""
+    if header.version > 1:
+        reason = _RESIDUES.get(header.residue)
+    else:
+        reason = "the agent in it is of an earlier release" if header.window_start else None
+    return reason and f"CUPTI stays loaded until the job ends, because {reason}. {ATTACHED_COST}"
+
+
+def refusal(job: Job, header: Header) -> Failure | None:
+    """Why the agent opened no window, if it did not."""
+    pid, detail = job.pid, header.detail.decode(errors="surrogateescape")
+    if header.outcome == Outcome.NO_CUPTI:
+        return cupti.missing(job, f"could not load {detail}" if detail else None)
+    if header.outcome == Outcome.OLD_CUPTI:
+        return failure("old_cupti", pid=pid, path=detail)
+    if header.outcome == Outcome.PROFILER_BUSY:
+        return failure("profiler_busy", pid=pid)
+    if header.outcome == Outcome.CUPTI_ERROR:
+        status = header.cupti_status
+        return failure(
+            "cupti_error", pid=pid, call=detail, status=status, fix=cupti.fix_for(status)
+        )
+    if header.outcome == Outcome.NO_MEMORY:
+        return failure("job_out_of_memory", pid=pid)
+    return None

@@ -1,0 +1,70 @@
+"""What a process's threads are doing, read without stopping any of them."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from gputop.capture.job import Job
+from gputop.model.failure import GputopError, ProcessState, Threads
+from gputop.model.text import safe_text
+
+_SPY_PATIENCE_S = 3.0
+_MOST_STACK_LINES = 200
+
+
+def find_py_spy() -> str | None:
+    return shutil.which("py-spy") or shutil.which("py-spy", path=os.path.dirname(sys.executable))
+
+
+def _threads(job: Job) -> tuple[Threads, ...]:
+    counts: Counter[tuple[str, str, str | None]] = Counter()
+    for thread in sorted(map(int, os.listdir(job.proc / "task"))):
+        with suppress(OSError, KeyError):
+            status, waits_in = job.status(thread), ""
+            with suppress(OSError):
+                waits_in = (job.proc / f"task/{thread}/wchan").read_text().strip()
+            name = safe_text(status["Name"]) + " (main)" * (thread == job.pid)
+            state = status["State"].partition("(")[2].removesuffix(")")
+            counts[name, state, None if waits_in in ("", "0") else safe_text(waits_in)] += 1
+    return tuple(Threads(*key, count) for key, count in counts.items())
+
+
+def _python_stack(job: Job) -> tuple[tuple[str, ...], str | None]:
+    """The stack, or why there is none."""
+    with suppress(OSError):
+        if not any("python" in mapping.name for mapping in job.mappings()):
+            return (), None
+    spy = find_py_spy()
+    if not spy:
+        return (), f"For its Python stack: {shlex.quote(sys.executable)} -m pip install py-spy"
+    command = [spy, "dump", "--nonblocking", "--pid", str(job.pid)]
+    try:
+        result = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SPY_PATIENCE_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return (), safe_text(f"py-spy gave no stack: {error}")
+    if result.returncode:
+        cause = safe_text(result.stderr.strip().partition(b"\n")[0][:200])
+        return (), f"py-spy gave no stack ({cause}). Try: sudo {safe_text(shlex.join(command))}"
+    lines = result.stdout[max(0, result.stdout.find(b"\nThread ")) :].strip().splitlines()
+    return tuple(map(safe_text, lines[:_MOST_STACK_LINES])), None
+
+
+def _state(pid: int) -> ProcessState | None:
+    try:
+        job = Job(pid, may_be_stopped=True)
+        return ProcessState(pid, job.command(), _threads(job), *_python_stack(job))
+    except (OSError, GputopError):
+        return None
+
+
+def states(pids: Sequence[int]) -> tuple[ProcessState, ...]:
+    with ThreadPoolExecutor(len(pids)) as readers:
+        return tuple(filter(None, readers.map(_state, pids)))

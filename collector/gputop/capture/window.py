@@ -1,0 +1,160 @@
+"""One request to an agent: its stages, its records and what became of it."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gputop.capture.job import Job
+from gputop.capture.link import RECORD_BYTES, Link, Outcome, State
+from gputop.model.capture import (
+    CHUNK_EVENTS,
+    DRAINING,
+    FLUSHING,
+    PREPARING,
+    RECORDING,
+    CaptureInfo,
+    Chunk,
+    Device,
+)
+from gputop.model.failure import GputopError
+from gputop.model.units import MILLISECOND, counted
+
+if TYPE_CHECKING:
+    from gputop.model.trace import Array
+
+POLL_S = 0.005
+SLOW_START_S = 1.2
+_STAGES = {State.PREPARING: PREPARING, State.RECORDING: RECORDING, State.FLUSHING: FLUSHING}
+
+
+class Window:
+    """Make it before the request, and follow it after."""
+
+    def __init__(
+        self,
+        job: Job,
+        link: Link,
+        cancelled: threading.Event,
+        stopped: threading.Event,
+        patience_s: float,
+        most_events: int,
+    ) -> None:
+        self._job, self._link, self._header = job, link, link.header
+        self._cancelled, self._stopped = cancelled, stopped
+        self._patience_s, self._most_events = patience_s, most_events
+        self._leftovers = link.header.unfinished > 0
+        self._taken = 0
+        self.gpu_events = self.unfinished = 0
+        self.job_ended = False
+
+    @property
+    def yielded(self) -> bool:
+        return bool(self._header.outcome == Outcome.YIELDED and not self.job_ended)
+
+    def _clock_offset(self) -> int:
+        """CUPTI's clock is CLOCK_REALTIME unless the job or WSL chose another."""
+        offset: int = self._header.clock_offset
+        return offset if abs(offset) > 100 * MILLISECOND else 0
+
+    def _end_ns(self) -> int:
+        end: int = self._header.window_end
+        return end + self._clock_offset() if end else time.time_ns()
+
+    def _read(self, seconds: float) -> Iterator[str | bytes]:
+        """Stages and raw records, until the agent is done or the job is gone."""
+        stage, since, slow = None, time.monotonic(), False
+        while not self._cancelled.is_set():
+            # State first, records second: none can then arrive after the last look.
+            alive, state = self._link.alive(), self._link.state()
+            if _STAGES.get(state, stage) != stage:
+                stage, since = _STAGES[state], time.monotonic()
+                yield stage
+            if self._taken == self._most_events or self._stopped.is_set():
+                self._link.stop()
+            waited = time.monotonic() - since
+            if records := self._link.take_records(
+                min(CHUNK_EVENTS, self._most_events - self._taken)
+            ):
+                self._taken += len(records) // RECORD_BYTES
+                yield records
+                # Calls arrive one by one, and are cheaper by the thousand.
+                self._cancelled.wait(POLL_S * (len(records) < CHUNK_EVENTS * RECORD_BYTES // 16))
+            elif state in (State.DONE, State.IDLE) or not alive:
+                self._check_held()
+                self.job_ended = state != State.DONE or self._header.outcome == Outcome.JOB_EXITING
+                return
+            elif waited > self._patience_s + seconds * (stage == RECORDING):
+                self._job.check()
+                raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
+            elif stage == PREPARING and waited > SLOW_START_S and not slow:
+                slow = True
+                yield DRAINING
+            else:
+                self._cancelled.wait(POLL_S)
+
+    def _check_held(self) -> None:
+        """What was read counts only if the agent has not since freed it."""
+        if self._link.state() == State.IDLE:
+            raise GputopError("capture_interrupted", pid=self._job.pid)
+
+    def follow(self, seconds: float) -> Iterator[str | Chunk]:
+        """`seconds` is the longest that the window may stay open."""
+        # numpy loads here, while the job is already being recorded.
+        from gputop.capture.edges import Edges
+        from gputop.capture.ranges import Ranges
+        from gputop.capture.records import Decoder, parse
+        from gputop.model.trace import CALL
+
+        header, decoder = self._header, Decoder(self._link.name_at)
+        edges, ranges = Edges(self._leftovers), Ranges()
+
+        def chunks(*batches: "Array") -> Iterator[Chunk]:
+            for records in filter(len, batches):
+                chunk = decoder.decode(records, self._clock_offset())
+                self._check_held()
+                self.gpu_events += len(chunk.columns["kind"])
+                yield chunk
+
+        for item in self._read(seconds):
+            if isinstance(item, str):
+                yield item
+                continue
+            records = parse(item)
+            kind = records["kind"]
+            on_gpu = edges.sound(records[kind < CALL], header.window_start, header.window_end)
+            yield from chunks(on_gpu, records[kind == CALL], *ranges.ended(records[kind > CALL]))
+        yield from chunks(*edges.rest(), *ranges.rest(self._end_ns()))
+        self.unfinished = header.unfinished + edges.removed
+
+    def info(self, command: str) -> CaptureInfo:
+        header, warnings = self._header, []
+        if self.yielded:
+            warnings.append("The job started a profiler of its own, so the capture gave way early.")
+        if self._taken == self._most_events:
+            warnings.append(f"The capture was cut short at {self._taken:,} events, its limit.")
+        if header.dropped:
+            warnings.append(
+                f"{counted(header.dropped, 'event')} came too fast to be kept, "
+                "so some gaps are not real. Try a shorter window."
+            )
+        if header.unfinished:
+            warnings.append(
+                f"Left out: {counted(self.unfinished, 'event')} still queued or running "
+                "when the capture ended."
+            )
+        return CaptureInfo(
+            pid=self._job.pid,
+            command=command,
+            start_ns=header.window_start + self._clock_offset(),
+            end_ns=self._end_ns(),
+            devices=tuple(
+                Device(number, f"GPU-{uuid.UUID(bytes=bytes(raw))}")
+                for number, raw in enumerate(header.device_uuids[: header.device_count])
+            ),
+            cupti_version=header.cupti_version,
+            dropped=header.dropped,
+            unfinished=self.unfinished,
+            warnings=tuple(warnings),
+        )

@@ -1,0 +1,100 @@
+"""`gputop doctor`: what works on this machine, what does not, and the fix."""
+
+import argparse
+import asyncio
+import os
+import shutil
+import textwrap
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gputop.capture.checkup import machine_checks, process_checks
+from gputop.capture.stacks import states
+from gputop.cli.output import print_json
+from gputop.formats.files import check_writable, new_capture_path
+from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
+from gputop.model.failure import GputopError, failure
+from gputop.model.snapshot import Snapshot
+from gputop.model.text import safe_text
+from gputop.model.units import counted
+from gputop.service.client import connect
+from gputop.service.load import Load, load_of
+
+_WINDOW_S = 0.5
+_MARKS = {OK: "ok", WARNING: "warn", FAILED: "FAIL", UNKNOWN: "?"}
+
+
+async def _snapshot(options: argparse.Namespace) -> Snapshot:
+    async with connect(options.socket, interval_s=_WINDOW_S) as client:
+        client.subscribe(_WINDOW_S)
+        snapshot = await client.snapshot()
+        return await client.snapshot() if options.process and not snapshot.error else snapshot
+
+
+def _driver(snapshot: Snapshot) -> Iterator[Check]:
+    if snapshot.error:
+        yield Check.of("driver", snapshot.error)
+        return
+    versions = f"{snapshot.driver_version}, for CUDA up to {snapshot.cuda_version}"
+    yield Check("driver", OK, f"Release {versions}, with {counted(len(snapshot.gpus), 'GPU')}.")
+    yield from (Check(f"GPU {gpu.index}", FAILED, gpu.error) for gpu in snapshot.gpus if gpu.error)
+
+
+def _output() -> Check:
+    try:
+        check_writable(path := new_capture_path(os.getpid()))
+    except GputopError as error:
+        return Check.of("output", error.failure)
+    return Check("output", OK, safe_text(f"Captures go to {path.parent}"))
+
+
+def _activity(snapshot: Snapshot, pid: int) -> Check:
+    shares = [process.sm_pct for process in snapshot.processes if process.pid == pid]
+    load = load_of(snapshot, pid)
+    if load is Load.SPINNING:
+        known = all(gpu.dram_active_pct is not None for gpu in snapshot.gpus)
+        if not known:
+            return Check("activity", UNKNOWN, "Its GPU is busy. Only a capture shows whether hung.")
+        message = "Its GPU is busy with no memory traffic: tiny kernels, or a hung collective."
+        stuck = replace(failure("gpu_stuck", pid=pid, waiting=""), processes=states([pid]))
+        return Check("activity", WARNING, message, stuck)
+    if load is Load.WORKING or any(shares):
+        return Check("activity", OK, "It is running kernels.")
+    if not shares or None in shares:
+        return Check("activity", UNKNOWN, "The driver does not say whether it is running kernels.")
+    return Check.of("activity", failure("no_kernels", pid=pid, window="the last second"), WARNING)
+
+
+def _as_text(checks: list[Check]) -> Iterator[str]:
+    indent = " " * (8 + max(len(check.name) for check in checks))
+    width = max(40, shutil.get_terminal_size().columns - len(indent) - 1)
+    for check in checks:
+        lines = []
+        for line in f"{check.message}\n{check.error.fix if check.error else ''}".splitlines():
+            # A command stays on one line, to be copied.
+            whole = ": " in line and any(word in line for word in ("gputop ", "sudo ", "pip "))
+            lines += (
+                [line]
+                if whole
+                else textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
+            )
+        lines += check.error.details() if check.error else []
+        yield f"{_MARKS[check.status]:<6}{check.name}".ljust(len(indent)) + lines[0]
+        yield from (indent + line for line in lines[1:])
+
+
+def run(options: argparse.Namespace) -> int:
+    snapshot = asyncio.run(_snapshot(options))
+    major = int(snapshot.cuda_version.partition(".")[0]) if snapshot.cuda_version else None
+    checks = [*_driver(snapshot), *machine_checks(major), _output()]
+    if pid := options.process:
+        checks += (own := list(process_checks(pid)))
+        if own[0].status == OK and not snapshot.error:
+            checks.append(_activity(snapshot, pid))
+    passed = all(check.status != FAILED for check in checks)
+    if options.json:
+        print_json({"schema": 1, "ok": passed, "checks": checks})
+    else:
+        print("\n".join(_as_text(checks)))
+    return int(not passed)

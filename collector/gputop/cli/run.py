@@ -1,0 +1,58 @@
+"""`gputop run`: start a job that can be traced without ptrace."""
+
+import argparse
+import json
+import os
+import shlex
+import signal
+from pathlib import Path
+
+from gputop.capture import preload
+from gputop.cli.output import print_failure
+from gputop.model.failure import failure
+
+# Python ignores these, and a command would inherit that.
+RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def environment_as_given() -> dict[str, str]:
+    """Without what Python and gputop have since added to their own."""
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return {key: value for key, _, value in (entry.partition("=") for entry in entries) if key}
+
+
+def not_run(command: list[str], error: OSError) -> int:
+    """Say so, and give the status that a shell would."""
+    print_failure(failure("command_not_run", command=command[0], cause=error.strerror or error))
+    return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _lines(variables: dict[str, str], form: str) -> list[str]:
+    if form == "pod":
+        lines = ["# For a container whose image has gputop installed at this path.", "env:"]
+        for name, value in variables.items():
+            lines += [f"  - name: {name}", f"    value: {json.dumps(value)}"]
+        return lines
+    comment = {
+        "shell": "# For a shell profile. Jobs started afterwards can be captured without ptrace.",
+        "sbatch": "# Put these before srun. The nodes must see this path.",
+    }[form]
+    return [comment, *(f"export {name}={shlex.quote(value)}" for name, value in variables.items())]
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.print_env:
+        print("\n".join(_lines(preload.variables({}), options.print_env)))
+        return 0
+    environment = environment_as_given()
+    environment |= preload.variables(environment)
+    if options.capture:
+        from gputop.cli.run_capture import run_and_capture
+
+        return run_and_capture(options, environment)
+    for number in RESTORED_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(options.program[0], options.program, environment)
+    except OSError as error:
+        return not_run(options.program, error)

@@ -1,0 +1,136 @@
+"""`gputop run --capture`: record a command's processes from their first kernel."""
+
+import argparse
+import asyncio
+import os
+import socket
+import struct
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gputop.capture import preload
+from gputop.cli.child import Child
+from gputop.cli.output import note, print_failure, print_json
+from gputop.cli.results import Results, output_path
+from gputop.cli.run import not_run
+from gputop.formats.files import check_writable
+from gputop.model.capture import Captured, Target
+from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.units import SECOND
+from gputop.service.client import Client, connect
+from gputop.service.protocol import MOST_TARGETS
+
+Outcomes = dict[int, Captured | Failure]
+
+_CREDENTIALS = struct.Struct("iII")
+_LONGEST_FOLDER = 70  # a socket's address holds 107 bytes
+_NOTHING_TO_SEE = ("job_ended", "no_kernels", "no_such_process", "launcher")
+
+
+@contextmanager
+def _listening() -> Iterator[tuple[socket.socket, str]]:
+    """Where each process says that it is starting CUDA. The kernel adds its pid."""
+    place = None if len(os.fsencode(tempfile.gettempdir())) < _LONGEST_FOLDER else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(prefix="gputop-run-", dir=place) as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener,
+    ):
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        listener.setblocking(False)
+        listener.bind(path := f"{folder}/starts")
+        yield listener, path
+
+
+class _Recorder:
+    def __init__(self, options: argparse.Namespace, client: Client, from_ns: int) -> None:
+        self._options, self._client, self._from_ns = options, client, from_ns
+        self._captures: list[asyncio.Task[Outcomes]] = []
+        self._running = 0
+        self._stop = asyncio.Event()
+
+    def hear(self, listener: socket.socket) -> None:
+        word, extras, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+        pid = _CREDENTIALS.unpack(extras[0][2])[0]
+        self._captures.append(asyncio.create_task(self._capture(pid, word == preload.HELD)))
+
+    async def _capture(self, pid: int, held: bool) -> Outcomes:
+        while not held and not self._stop.is_set() and time.time_ns() < self._from_ns:
+            await asyncio.sleep(min(0.05, (self._from_ns - time.time_ns()) / SECOND))
+        if not held and self._stop.is_set():
+            return {pid: failure("job_ended", pid=pid)}
+        if self._running >= MOST_TARGETS:
+            cause = f"process {pid} is one more than the {MOST_TARGETS} that are recorded at once"
+            return {pid: failure("bad_request", cause=cause)}
+        self._running += 1
+        try:
+            duration_ns, api = self._options.duration, self._options.api
+            return await self._client.capture(
+                [Target(pid)], duration_ns, api=api, from_start=held, stop=self._stop
+            )
+        finally:
+            self._running -= 1
+
+    async def outcomes(self) -> Outcomes:
+        self._stop.set()  # for processes that outlive the command
+        outcomes: Outcomes = {}
+        for capture in self._captures:
+            for pid, outcome in (await capture).items():
+                # It may start CUDA again after an exec.
+                if not isinstance(outcomes.get(pid), Captured):
+                    outcomes[pid] = outcome
+        return outcomes
+
+
+async def _record(
+    options: argparse.Namespace, child: Child, listener: socket.socket, from_ns: int
+) -> Outcomes:
+    loop = asyncio.get_running_loop()
+    async with connect(own=True) as client:
+        recorder = _Recorder(options, client, from_ns)
+        loop.add_reader(listener, recorder.hear, listener)
+        await child.ended()
+        loop.remove_reader(listener)
+        listener.close()  # so that no later process waits for us
+        return await recorder.outcomes()
+
+
+def _report(options: argparse.Namespace, outcomes: Outcomes) -> int:
+    if not outcomes:
+        raise GputopError("cuda_not_started", command=options.program[0])
+    captured = [pid for pid, outcome in outcomes.items() if isinstance(outcome, Captured)]
+    # Launchers and helpers start CUDA too.
+    outcomes = {
+        pid: outcome
+        for pid, outcome in outcomes.items()
+        if not (captured and isinstance(outcome, Failure) and outcome.code in _NOTHING_TO_SEE)
+    }
+    paths = {pid: output_path(options.output, pid, len(captured) > 1) for pid in captured}
+    for pid in captured:
+        if isinstance(outcome := outcomes[pid], Captured) and outcome.info.cupti_attached:
+            note(f"{pid}: the window closed before the process ended. -d sets its length.")
+    return Results.saving(outcomes, paths).show(options.json, options.ascii, on_stderr=True)
+
+
+def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) -> int:
+    check_writable(output_path(options.output, os.getpid(), False))
+    with _listening() as (listener, path):
+        from_ns = time.time_ns() + round(options.delay * SECOND)
+        variables = {preload.ANNOUNCE: path, preload.CAPTURE_FROM: str(from_ns)}
+        try:
+            child = Child(options.program, environment | variables)
+        except OSError as error:
+            return not_run(options.program, error)
+        try:
+            outcomes = asyncio.run(_record(options, child, listener, from_ns))
+        except Exception:  # a fault of ours must not orphan the job
+            listener.close()
+            child.wait()
+            raise
+    try:
+        status = _report(options, outcomes)
+    except GputopError as error:
+        print_json({"error": error.failure}) if options.json else print_failure(error.failure)
+        status = 1
+    return child.end_alike() or status

@@ -1,0 +1,37 @@
+"""The processes that a command line names, and their progress on stderr."""
+
+import os
+
+from gputop.cli.output import note
+from gputop.model.capture import ATTACHING, DRAINING, RECORDING, Target
+from gputop.model.failure import GputopError
+from gputop.service.client import Client, OnStage
+
+
+async def _only_process(client: Client) -> Target:
+    client.subscribe(1.0)
+    snapshot = await client.snapshot()
+    if snapshot.error:
+        raise GputopError(snapshot.error)
+    local = {p.pid: p for p in snapshot.processes if p.start_ticks is not None}
+    own = [process for process in local.values() if process.uid == os.geteuid()]
+    # Root may trace anybody's job, but only by naming it.
+    if len(own) == 1:
+        return Target(own[0].pid, own[0].start_ticks)
+    if not own:
+        raise GputopError("no_process")
+    choices = [f"  {process.pid}  {(process.command or '')[:100]}" for process in own]
+    raise GputopError("several_processes", choices=choices)
+
+
+async def targets_of(client: Client, pids: list[int]) -> list[Target]:
+    return [Target(pid) for pid in dict.fromkeys(pids)] or [await _only_process(client)]
+
+
+def stage_notes(recording: str) -> OnStage:
+    words = {
+        ATTACHING: "attaching",
+        DRAINING: "waiting for the GPU to run the work that it has queued",
+        RECORDING: recording,
+    }
+    return lambda pid, stage: note(f"{pid}: {words[stage]}") if stage in words else None

@@ -1,0 +1,140 @@
+// Threads that launch at once, and count on the GPU what they launched. It takes loop.py's pause
+// and resume, and the orders in main. The argument chooses the work:
+//   shared   four threads on one stream, each waiting for that stream
+//   streams  four threads on a stream each, waiting for the whole device
+//   graphs   four threads, each replaying a graph
+//   wide     one thread replaying a graph of 2,000 kernels in eight branches
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#define CHECK(call) \
+    if (cudaError_t error = (call)) fprintf(stderr, "%s failed: %d\n", #call, error), _exit(1)
+
+typedef unsigned long long count_t;
+
+__global__ void count(count_t *total) { atomicAdd(total, 1); }
+
+__global__ void spin(count_t ns)
+{
+    count_t start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    while (now - start < ns);
+}
+
+static const char *work;
+static count_t *total, launched;
+static cudaStream_t streams[5];
+static cudaGraphExec_t graphs[5];
+static volatile int paused, ending, working;
+
+static bool is(const char *name) { return !strcmp(work, name); }
+
+static cudaGraphExec_t build(int branches, int length)
+{
+    cudaGraph_t graph;
+    cudaGraphExec_t built;
+    void *arguments[] = { &total };
+    cudaKernelNodeParams kernel = { (void *)count, dim3(1), dim3(1), 0, arguments, nullptr };
+    CHECK(cudaGraphCreate(&graph, 0));
+    while (branches--) {
+        cudaGraphNode_t last = nullptr, next;
+        for (int n = 0; n < length; n++, last = next)
+            CHECK(cudaGraphAddKernelNode(&next, graph, &last, n > 0, &kernel));
+    }
+    CHECK(cudaGraphInstantiate(&built, graph, 0));
+    return built;
+}
+
+static void step(long thread)
+{
+    cudaStream_t stream = streams[is("shared") ? 0 : thread];
+    if (is("graphs") || is("wide")) {
+        CHECK(cudaGraphLaunch(graphs[thread], stream));
+    } else {
+        for (int n = 0; n < 20; n++)
+            count<<<1, 1, 0, stream>>>(total);
+    }
+    __sync_fetch_and_add(&launched, is("wide") ? 2000 : 20);
+    CHECK(is("streams") ? cudaDeviceSynchronize() : cudaStreamSynchronize(stream));
+}
+
+static void *run(void *thread)
+{
+    while (!ending) {
+        __sync_fetch_and_add(&working, 1);
+        bool resting = paused;
+        if (!resting)
+            step((long)thread);
+        __sync_fetch_and_sub(&working, 1);
+        if (resting)
+            usleep(2000);
+    }
+    return nullptr;
+}
+
+int main(int, char **arguments)
+{
+    work = arguments[1];
+    CHECK(cudaMalloc(&total, sizeof *total));
+    CHECK(cudaMemset(total, 0, sizeof *total));
+    for (int n = 0; n < 5; n++) {
+        CHECK(cudaStreamCreateWithFlags(streams + n, cudaStreamNonBlocking));
+        graphs[n] = is("wide") && !n ? build(8, 250) : build(1, 20);
+    }
+    spin<<<1, 1>>>(1);
+    CHECK(cudaDeviceSynchronize());
+    pthread_t threads[4];
+    long thread_count = is("wide") ? 1 : 4;
+    for (long n = 0; n < thread_count; n++)
+        pthread_create(threads + n, nullptr, run, (void *)n);
+    setbuf(stdout, nullptr);
+    puts("ready");
+
+    cudaStream_t own = streams[4];
+    for (char line[64]; fgets(line, sizeof line, stdin); puts("done")) {
+        if (!strcmp(line, "pause\n") || !strcmp(line, "resume\n")) {
+            for (paused = line[0] == 'p', __sync_synchronize(); paused && working;)
+                usleep(100);
+        } else if (!strcmp(line, "graph\n")) { // one that was built before any capture
+            CHECK(cudaGraphLaunch(graphs[4], own));
+            CHECK(cudaStreamSynchronize(own));
+            __sync_fetch_and_add(&launched, 20);
+        } else if (!strcmp(line, "begin\n")) {
+            CHECK(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
+            count<<<1, 1, 0, own>>>(total);
+        } else if (!strcmp(line, "end\n")) {
+            cudaGraph_t graph;
+            cudaGraphExec_t built;
+            CHECK(cudaStreamEndCapture(own, &graph));
+            CHECK(cudaGraphInstantiate(&built, graph, 0));
+            CHECK(cudaGraphLaunch(built, own));
+            CHECK(cudaStreamSynchronize(own));
+            __sync_fetch_and_add(&launched, 1);
+        } else if (!strcmp(line, "spin\n")) {
+            spin<<<1, 1, 0, own>>>(5000000000);
+        } else if (!strcmp(line, "wait\n")) {
+            CHECK(cudaStreamSynchronize(own));
+        } else if (!strcmp(line, "fork\n")) {
+            if (fork() == 0)
+                _exit(0);
+            wait(nullptr);
+        } else if (!strcmp(line, "exec\n")) {
+            execlp("echo", "echo", "correct", nullptr);
+        }
+    }
+    ending = 1;
+    for (long n = 0; n < thread_count; n++)
+        pthread_join(threads[n], nullptr);
+    count_t counted;
+    CHECK(cudaDeviceSynchronize());
+    CHECK(cudaMemcpy(&counted, total, sizeof counted, cudaMemcpyDeviceToHost));
+    puts(counted == launched ? "correct" : "wrong");
+    return counted != launched;
+}

@@ -1,0 +1,136 @@
+"""A process's top kernels, refreshed every second."""
+
+import asyncio
+
+from gputop.model.capture import ATTACHING, LIVE_WINDOW_NS, RECORDING, CaptureInfo, Target
+from gputop.model.failure import Failure, GputopError
+from gputop.model.live import KernelRate, LiveKernels
+from gputop.model.units import SECOND, duration, rate, share
+from gputop.service.client import Client
+from gputop_tui.drawing import (
+    BOLD,
+    CALM,
+    CHOSEN,
+    DIM,
+    PLAIN,
+    WARNING,
+    Line,
+    paragraph,
+    rule,
+)
+from gputop_tui.kernel_cells import bar_width, name_cell
+from gputop_tui.widgets.pane import ListPane
+from gputop_tui.widgets.status import STAGES
+
+
+class LivePane(ListPane):
+    HINTS = ("l stop", "↑↓ choose", "c capture", "enter details", "/ search", "z enlarge")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pid: int | None = None  # None while it is hidden
+        self.query_text = ""
+        self.paused = False
+        self._latest: LiveKernels | None = None
+        self._stage = ATTACHING
+        self._ended: list[str] = []
+        self._stop = asyncio.Event()
+        self._following = asyncio.Lock()
+
+    @property
+    def _rows(self) -> list[KernelRate]:
+        wanted = self.query_text.casefold()
+        kernels = self._latest.kernels if self._latest else []
+        return [kernel for kernel in kernels if wanted in kernel.raw_name.casefold()]
+
+    @property
+    def row_count(self) -> int:
+        return len(self._rows)
+
+    def open(self, pid: int) -> None:
+        self.close()
+        self.pid, self._latest, self._stage, self._ended = pid, None, ATTACHING, []
+        self.cursor, self.query_text, self._stop = 0, "", asyncio.Event()
+        self.redraw()
+
+    def close(self) -> None:
+        self.pid = None
+        self._stop.set()
+
+    async def released(self) -> None:
+        """Wait until the collector has let go of the last process."""
+        async with self._following:
+            return
+
+    async def follow(self, client: Client, target: Target) -> CaptureInfo | Failure | None:
+        """Until it is closed or the job ends. None if it was closed before it began."""
+        stop = self._stop
+
+        def on_stage(_: int, stage: str) -> None:
+            if not stop.is_set():
+                self._stage = stage
+                self.redraw()
+
+        def on_kernels(live: LiveKernels) -> None:
+            if not stop.is_set() and not (self.paused and self._latest):
+                self._show(live)
+
+        async with self._following:
+            if stop.is_set():
+                return None
+            try:
+                ends = await client.live([target], LIVE_WINDOW_NS, on_kernels, on_stage, stop)
+            except GputopError as error:
+                ends = {target.pid: error.failure}
+        end = ends[target.pid]
+        if not stop.is_set() and isinstance(end, CaptureInfo):
+            self._ended = list(end.warnings)
+            self.redraw()
+        return None if stop.is_set() and isinstance(end, Failure) else end
+
+    def _show(self, live: LiveKernels) -> None:
+        """Below the first row, the cursor stays with its kernel."""
+        chosen = [kernel.raw_name for kernel in self._rows[self.cursor :][:1] if self.cursor]
+        self._latest = live
+        places = (row for row, kernel in enumerate(self._rows) if kernel.raw_name in chosen)
+        self.choose(next(places, self.cursor))
+
+    def action_details(self) -> None:
+        if rows := self._rows:
+            kernel = rows[self.cursor]
+            figures = (
+                f"{share(kernel.share_pct, 100)} of kernel time, {rate(kernel.calls_per_s)} calls "
+                f"a second, {duration(kernel.mean_us * 1000)} each"
+            )
+            facts = [("Figures", figures), ("Full name", kernel.raw_name)]
+            self.post_message(self.Details(kernel.name, facts))
+
+    def _row(self, kernel: KernelRate, rows: list[KernelRate], chosen: bool, width: int) -> Line:
+        bar = bar_width(width)
+        style = (CHOSEN if self.active else BOLD) if chosen else PLAIN
+        line = Line(" ").add(f"{'▸' if chosen else ' '} {share(kernel.share_pct, 100):>5}", style)
+        line.add(" ").add_bar(kernel.share_pct / (rows[0].share_pct or 1), bar, CALM)
+        line.add(f"{rate(kernel.calls_per_s):>10}{duration(kernel.mean_us * 1000):>9}  ")
+        name, remark = name_cell(kernel, rows, width - line.width - 1)
+        return line.add(name, style).add(remark, DIM)
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        live, kernels = self._latest, self._rows
+        warnings = self._ended or (live.warnings if live else [])
+        remarks = [line for w in warnings for line in paragraph(w, width, mark=Line("! ", WARNING))]
+        rows = self.visible_rows(height - len(remarks))
+        facts = [str(self.pid), *([f"/{self.query_text}"] if self.query_text else [])]
+        if live:
+            sampled = duration(round(live.sampled_us / 1000, -1) * SECOND / 1000)
+            facts += [f"{rate(live.kernels_per_s)} kernels/s", *self.position(rows)]
+            facts.append(f"{sampled} sampled in the last {live.windows} s")
+        lines = [rule("Live kernels", facts, width, self.active)]
+        if live is None and not remarks:
+            stage = (STAGES | {RECORDING: "Recording"}).get(self._stage, self._stage)
+            return [*lines, Line(), Line(f"   {stage}…", BOLD)]
+        if not kernels:
+            return lines + (remarks or paragraph("None matches.", width, DIM))
+        bar = bar_width(width)
+        lines.append(Line(f"   SHARE {'':{bar}}   CALLS/S     MEAN  KERNEL", DIM))
+        lines += [self._row(kernels[row], kernels, row == self.cursor, width) for row in rows]
+        return lines + remarks
