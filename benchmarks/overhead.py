@@ -18,8 +18,9 @@ from tests.gpu.rig import Job, gpu_and_driver, paused_jobs
 # job: seconds in a turn, and turns
 JOBS = {
     "train": (0.4, 3),
-    "decode": (0.1, 4),
+    "decode": (0.05, 16),
     "eager": (0.04, 25),
+    "eager-allocating": (0.04, 15),
     "small-graph": (0.04, 8),
     "jax": (0.1, 4),
 }

@@ -1,7 +1,7 @@
 """Records real jobs on a real GPU: the screens behind the pictures, and the demo.
 
-Run by tests/gpu/check.sh, which names a folder for the results. Its `screens` replaces
-screenshots/screens, and its `recording` replaces collector/gputop/service/recording.
+Run by tests/gpu/check.sh, which names a folder for the results and one of the two. `screens`
+replaces screenshots/screens, and `recording` replaces collector/gputop/service/recording.
 """
 
 import gzip
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from tests.gpu.rig import Job, Tmux, paused_jobs
@@ -45,11 +46,45 @@ def record_demo(jobs: dict[str, Job], folder: Path) -> None:
         (folder / "snapshots.jsonl.gz").write_bytes(gzip.compress(lines.read(), mtime=0))
 
 
-def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
-    def keep(name: str) -> None:
-        time.sleep(0.5)
-        (folder / f"{name}.ansi").write_text(tmux.screen(colours=True), encoding="utf-8")
+def _keep(tmux: Tmux, folder: Path, name: str) -> None:
+    time.sleep(0.5)
+    (folder / f"{name}.ansi").write_text(tmux.screen(colours=True), encoding="utf-8")
 
+
+def record_ranks(home: str, folder: Path) -> None:
+    """Two processes under `gputop run`, with their calls and NVTX ranges."""
+    prefix = "gputop", "run", "--"
+    with (
+        paused_jobs("ranges#0", "ranges#1", prefix=prefix) as jobs,
+        Tmux(f"HOME={home}", "gputop", "--api", columns=120, rows=40) as tmux,
+    ):
+        for job in jobs.values():
+            job.order("resume")
+            tmux.wait_for(rf" {job.pid} ")
+        time.sleep(1)
+        tmux.press("a", "c")
+        tmux.wait_for("Attach to")
+        tmux.press("y")
+        tmux.wait_for("Saved")
+        tmux.press("-", "-")
+        _keep(tmux, folder, "ranks")
+        tmux.press("Escape")
+        first, second = jobs.values()
+        second.order("pause")
+        first.send("stall 5")
+        time.sleep(0.5)
+        tmux.press("Escape")
+        time.sleep(0.5)
+        tmux.press("c")
+        tmux.wait_for("No kernel finished")
+        _keep(tmux, folder, "stuck")
+        first.answer()
+        for job in jobs.values():
+            job.finish()
+
+
+def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
+    keep = partial(_keep, tmux, folder)
     for row, name in enumerate(jobs):
         job = jobs[name]
         job.order("resume")
@@ -59,6 +94,7 @@ def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
         tmux.press("Home", *["Down"] * row)
         tmux.wait_for(rf"▸ +{job.pid} ")
         if name == "train":
+            time.sleep(8)  # for the charts to fill
             keep("monitor")
         tmux.press("c")
         tmux.wait_for("Attach to process")
@@ -73,22 +109,32 @@ def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
             tmux.resize(200, 60)
             keep("train-200x60")
             tmux.resize(120, 40)
+        if name == "decode":
+            tmux.press("l")
+            tmux.wait_for("in the last 3 s")
+            keep("live")
+            tmux.press("l")
+            tmux.wait_for("CUPTI stays")
+            time.sleep(2)  # for the notice to go
         job.order("pause")
 
 
 def main() -> None:
-    screens, recording = (Path(sys.argv[1], name) for name in ("screens", "recording"))
-    screens.mkdir(exist_ok=True)
-    recording.mkdir(exist_ok=True)
-    with (
-        paused_jobs("train", "decode", "eager", "jax", "plain") as jobs,
-        tempfile.TemporaryDirectory() as home,
-        Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,
-    ):
-        record_demo(jobs, recording)
-        record_screens(tmux, jobs, screens)
-        for job in jobs.values():
-            job.finish()
+    folder = Path(*sys.argv[1:])
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as home:
+        with (
+            paused_jobs("train", "decode", "eager", "jax", "plain") as jobs,
+            Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,
+        ):
+            if folder.name == "recording":
+                record_demo(jobs, folder)
+            else:
+                record_screens(tmux, jobs, folder)
+            for job in jobs.values():
+                job.finish()
+        if folder.name == "screens":
+            record_ranks(home, folder)
 
 
 if __name__ == "__main__":

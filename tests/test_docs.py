@@ -4,18 +4,19 @@ import re
 
 import pytest
 
-from gputop.model import report, snapshot
-from gputop.model.failure import FAILURES
+from gputop.model import check, failure, live, report, snapshot
 from gputop_tui.keys import SECTIONS
 from tests.fakes.machine import ROOT
 
 STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, report.Report, report.KernelTotal)
+STRUCTS += (live.LiveKernels, live.KernelRate, check.Check)
+STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
 
 
 @pytest.mark.parametrize(
     ("page", "terms"),
     [
-        ("failures", list(FAILURES)),
+        ("failures", list(failure.FAILURES)),
         ("json", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("screen", [key.label for section in SECTIONS.values() for key in section]),
     ],
@@ -26,7 +27,10 @@ def test_the_page_is_complete(page, terms):
 
 
 def test_every_option_is_described(machine):
-    helps = "".join(machine.run(*command, "-h").stdout for command in ([], ["capture"], ["serve"]))
+    helps = "".join(
+        machine.run(*command, "-h").stdout
+        for command in ([], ["capture"], ["run"], ["doctor"], ["serve"])
+    )
     text = (ROOT / "docs/commands.md").read_text()
     assert {flag for flag in re.findall(r"--\w+", helps) if flag not in text} == {"--help"}
 
@@ -35,3 +39,8 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_every_failure_has_a_test():
+    text = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert [code for code in failure.FAILURES if f'"{code}"' not in text] == []

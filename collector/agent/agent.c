@@ -21,6 +21,7 @@
 #include "threads.h"
 
 #define LONGEST_WINDOW (60000 * MS)
+#define FIRST_FLUSH (20 * MS)
 #define FLUSH_PERIOD (250 * MS)
 #define SHORT_GRACE (300 * MS)
 #define LONG_GRACE (1500 * MS)
@@ -35,6 +36,7 @@ static struct {
     uint32_t number, options;
     uint64_t pulse;
     int64_t heard;
+    bool deserted; /* for good: a collector that wakes up must not take a cut window for a whole one */
     enum link_outcome outcome;
 } capture;
 
@@ -58,7 +60,8 @@ static bool abandoned(void)
         capture.pulse = pulse;
         capture.heard = steady_time();
     }
-    return shared->header.release == capture.number || steady_time() - capture.heard > SILENCE;
+    capture.deserted |= steady_time() - capture.heard > SILENCE;
+    return shared->header.release == capture.number || capture.deserted;
 }
 
 static bool wanted_out(void)
@@ -82,6 +85,13 @@ static void leave_before_exit(void)
     agent_wait_until_out(EXIT_WAIT);
 }
 
+/* Exit handlers run newest first, and CUDA or CUPTI may have just added their own. */
+static void hook_exit(bool *hooked)
+{
+    if (!*hooked && !exiting)
+        *hooked = atexit(leave_before_exit) == 0;
+}
+
 static bool window_may_go_on(void)
 {
     return !wanted_out() && shared->header.stop != capture.number && !abandoned();
@@ -91,7 +101,7 @@ static void wait_out_window(void)
 {
     uint64_t asked = shared->header.duration_ns;
     int64_t end = steady_time() + (asked < LONGEST_WINDOW ? (int64_t)asked : LONGEST_WINDOW);
-    for (int64_t flush = steady_time() + FLUSH_PERIOD;;) {
+    for (int64_t flush = steady_time() + FIRST_FLUSH;;) {
         uint32_t bell = shared->header.bell;
         int64_t time = steady_time();
         if (time >= end || !window_may_go_on())
@@ -126,9 +136,10 @@ static void begin(uint32_t number)
 {
     struct link_header *header = &shared->header;
     capture.number = number, capture.options = header->options;
-    capture.pulse = header->pulse, capture.heard = steady_time();
+    capture.pulse = header->pulse, capture.heard = steady_time(), capture.deserted = false;
     header->head = header->window_start = header->window_end = 0;
-    header->dropped = header->unfinished = 0;
+    if (!(capture.options & OPTION_JOIN_ONLY)) /* the next window needs to know of leftovers */
+        header->dropped = header->unfinished = 0;
     header->state = STATE_PREPARING;
     header->serving = number;
 
@@ -136,6 +147,9 @@ static void begin(uint32_t number)
     capture.outcome = interruption();
     if (capture.outcome == OUTCOME_OK)
         capture.outcome = cupti_join(shared);
+    static bool hooked;
+    if (capture.outcome == OUTCOME_OK)
+        hook_exit(&hooked);
     if (capture.outcome == OUTCOME_OK && !(capture.options & OPTION_JOIN_ONLY))
         capture.outcome = cupti_open_window(shared, capture.options & OPTION_CALLS);
 }
@@ -145,10 +159,8 @@ static void record(void)
     shared->header.state = STATE_RECORDING;
     while (capture.options & OPTION_FROM_START && !records_started() && window_may_go_on())
         doze(shared->header.bell, 5 * MS);
-    /* Exit handlers run newest first, and CUPTI may have just added its own. */
     static bool hooked;
-    if (!hooked && !exiting)
-        hooked = atexit(leave_before_exit) == 0;
+    hook_exit(&hooked);
     cupti_list_devices(&shared->header);
 
     wait_out_window();
@@ -176,11 +188,14 @@ static void finish(void)
     if (capture.outcome != OUTCOME_OK || !(capture.options & OPTION_KEEP))
         leave();
     header->outcome = capture.outcome;
-    header->state = STATE_DONE;
+    if (!capture.deserted)
+        header->state = STATE_DONE;
 
     for (uint32_t bell = header->bell; !abandoned(); bell = header->bell) {
         if (in_cupti && wanted_out())
             leave();
+        if (in_cupti)
+            rivals_watch();
         if (header->request != capture.number)
             return;
         doze(bell, 250 * MS);

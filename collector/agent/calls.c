@@ -17,7 +17,8 @@ static _Atomic unsigned followed;
 static _Atomic uint64_t followed_since;
 static _Atomic bool saw_graph;
 static _Atomic enum gate gate;
-static void *subscription;
+static _Atomic uint32_t awaited_stream;
+static void *const *subscription;
 
 static bool begins(const char *name, const char *prefix)
 {
@@ -29,10 +30,10 @@ static uint8_t role_of(const char *name)
 {
     if (begins(name, "cuCtxSynchronize"))
         return CALLS_RECORDED | CALLS_DEVICE_WAIT;
-    if (begins(name, "cuStreamSynchronize") || begins(name, "cuEventSynchronize")
-        || begins(name, "cuMemcpyDtoH_"))
+    if (begins(name, "cuStreamSynchronize") || begins(name, "cuMemcpyDtoH_"))
         return CALLS_RECORDED | CALLS_STREAM_WAIT;
-    if (begins(name, "cuLaunch") || begins(name, "cuMemcpy") || begins(name, "cuMemset"))
+    if (begins(name, "cuLaunch") || begins(name, "cuMemcpy") || begins(name, "cuMemset")
+        || begins(name, "cuEventSynchronize"))
         return CALLS_RECORDED;
     if (begins(name, "cuGraphLaunch"))
         return CALLS_RECORDED | CALLS_GRAPH;
@@ -57,7 +58,21 @@ static void record(const void *data, bool entering)
     }
 }
 
-static void finalize_here(const void *data)
+/* A plain copy waits for the default stream. */
+static bool waited_for_our_stream(const void *data)
+{
+    const char *name;
+    void *const *arguments, *context;
+    uint32_t id;
+    ABI_READ(name, data, ABI_CALL_NAME);
+    ABI_READ(arguments, data, ABI_CALL_ARGUMENTS);
+    ABI_READ(context, data, ABI_CALL_CONTEXT);
+    void *stream = begins(name, "cuStreamSynchronize") && arguments ? arguments[0] : NULL;
+    bool per_thread = strstr(name, "_pt");
+    return api.cuptiGetStreamIdEx(context, stream, per_thread, &id) == ABI_SUCCESS && id == awaited_stream;
+}
+
+static void finalize_here(const void *data, unsigned role)
 {
     const int *result;
     enum gate open = GATE_OPEN;
@@ -65,7 +80,10 @@ static void finalize_here(const void *data)
     if (!result || *result != 0 || !atomic_compare_exchange_strong(&gate, &open, GATE_FINALIZING))
         return;
     int before = errno;
-    gate = !saw_graph && api.cuptiFinalize() == ABI_SUCCESS ? GATE_FINALIZED : GATE_SHUT;
+    if (!(role & CALLS_DEVICE_WAIT) && !waited_for_our_stream(data))
+        gate = GATE_OPEN;
+    else
+        gate = !saw_graph && api.cuptiFinalize() == ABI_SUCCESS ? GATE_FINALIZED : GATE_SHUT;
     errno = before;
 }
 
@@ -84,10 +102,10 @@ void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
     if (role & CALLS_RECORDED)
         record(data, site == ABI_SITE_ENTER);
     if (role & (CALLS_STREAM_WAIT | CALLS_DEVICE_WAIT) && site != ABI_SITE_ENTER)
-        finalize_here(data);
+        finalize_here(data, role);
 }
 
-void calls_reset(void *subscriber)
+void calls_prepare(void *const *subscriber)
 {
     subscription = subscriber;
     followed = 0;
@@ -101,7 +119,7 @@ void calls_reset(void *subscriber)
 
 static int enable(int status, bool on, uint32_t domain, uint32_t id)
 {
-    int next = api.cuptiEnableCallback(on, subscription, domain, id);
+    int next = api.cuptiEnableCallback(on, *subscription, domain, id);
     return status != ABI_SUCCESS ? status : next;
 }
 
@@ -109,7 +127,8 @@ int calls_follow(unsigned wanted)
 {
     unsigned before = followed;
     int status = ABI_SUCCESS;
-    followed_since = unix_time();
+    if (wanted & ~before & CALLS_RECORDED)
+        followed_since = unix_time();
     followed = wanted;
     for (uint32_t id = 1; id < MOST_CALLS; id++) {
         bool was = roles[id] & before, is = roles[id] & wanted;
@@ -129,8 +148,9 @@ bool calls_saw_graph(void)
     return saw_graph;
 }
 
-bool calls_finalize(unsigned waits, bool (*give_up)(void))
+bool calls_finalize(unsigned waits, uint32_t stream, bool (*give_up)(void))
 {
+    awaited_stream = stream;
     if (calls_follow(CALLS_GRAPH | waits) != ABI_SUCCESS)
         return false;
     for (gate = GATE_OPEN;; usleep(500)) {

@@ -10,14 +10,15 @@ enum call_role { CALLS_RECORDED = 1, CALLS_GRAPH = 2, CALLS_STREAM_WAIT = 4, CAL
 
 void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data);
 
-/* Begin a subscription, with no callback enabled. */
-void calls_reset(void *subscriber);
+/* Before each subscription, whose handle will be at this address. */
+void calls_prepare(void *const *subscriber);
 /* Enable callbacks for exactly these roles. Gives CUPTI's status. */
 int calls_follow(unsigned roles);
 bool calls_saw_graph(void);
 
 /* Have the next successful wait of these roles finalize CUPTI as it returns, unless a graph is
- * touched first or `give_up` says so. After true, the subscription is gone. */
-bool calls_finalize(unsigned waits, bool (*give_up)(void));
+ * touched first or `give_up` says so. A wait for a stream counts only if it is for `stream`.
+ * After true, the subscription is gone. */
+bool calls_finalize(unsigned waits, uint32_t stream, bool (*give_up)(void));
 
 #endif

@@ -11,11 +11,12 @@
 #include "threads.h"
 
 #define FINALIZE_WAIT (200 * MS)
-#define MOST_FINALIZES 50u /* CUPTI leaks a little with each */
+#define MOST_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
 /* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
 static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_COPY, ABI_KIND_MEMSET };
 static size_t enabled;
+static unsigned window_roles;
 
 static bool joined;
 static void *subscriber;
@@ -48,7 +49,7 @@ static enum link_residue first_obstacle(const struct link_header *header, unsign
     if (header->options & OPTION_FROM_START)
         return RESIDUE_FROM_START;
     /* CUPTI starts threads as it attaches. With none new, it has a past that we did not see. */
-    if (threads_of_ours() <= threads_before)
+    if (!threads_before || threads_of_ours() <= threads_before)
         return RESIDUE_OTHER_TOOL;
     if (header->cupti_version < ABI_OLDEST_TO_FINALIZE)
         return RESIDUE_OLD_CUPTI;
@@ -70,6 +71,11 @@ enum link_outcome cupti_join(struct link *link)
     if (outcome != OUTCOME_OK)
         return outcome;
 
+    if (rivals_hold_activities())
+        return OUTCOME_PROFILER_BUSY;
+
+    /* Before subscribing: the job's calls resume as that returns, and a graph's must be seen. */
+    calls_prepare(&subscriber);
     /* The subscription is the lock. Touching activities without it empties the
      * other profiler's trace and aborts the job at exit. */
     rivals_watch();
@@ -80,7 +86,6 @@ enum link_outcome cupti_join(struct link *link)
         return explain(header, outcome, status, "cuptiSubscribe");
     }
     joined = true;
-    calls_reset(subscriber);
     obstacle = header->residue;
     bool watching = calls_follow(standing_roles()) == ABI_SUCCESS;
     obstacle = watching ? first_obstacle(header, threads) : RESIDUE_ERROR;
@@ -110,7 +115,8 @@ enum link_outcome cupti_open_window(struct link *link, bool calls)
 
     /* Calls before kernels, so that every kernel has its launch. */
     const char *call = "cuptiEnableCallback";
-    int status = calls_follow(standing_roles() | (calls ? CALLS_RECORDED : 0));
+    window_roles = calls ? CALLS_RECORDED : 0;
+    int status = calls_follow(standing_roles() | window_roles);
     if (status == ABI_SUCCESS) {
         call = "cuptiActivityRegisterCallbacks";
         status = api.cuptiActivityRegisterCallbacks(records_lend_buffer, records_take_buffer);
@@ -133,7 +139,10 @@ enum link_outcome cupti_open_window(struct link *link, bool calls)
 
 void cupti_flush(void)
 {
+    /* Once a graph is seen there is no need to slow its launches by watching for one. */
+    calls_follow(standing_roles() | (enabled ? window_roles : 0));
     api.cuptiActivityFlushAll(0);
+    rivals_watch();
 }
 
 void cupti_end_window(struct link *link)
@@ -174,7 +183,7 @@ static enum link_residue finalize(struct work_seen seen)
         return RESIDUE_CONTEXTS;
     finalize_by = steady_time() + FINALIZE_WAIT;
     unsigned waits = CALLS_DEVICE_WAIT | (seen.streams ? 0 : CALLS_STREAM_WAIT);
-    if (hurried() || !calls_finalize(waits, too_late))
+    if (hurried() || !calls_finalize(waits, seen.stream, too_late))
         return calls_saw_graph() ? RESIDUE_GRAPHS : RESIDUE_NO_MOMENT;
     finalizes++;
     return RESIDUE_NONE;

@@ -27,7 +27,9 @@ enum {
     /* What a driver call's callback is given. */
     ABI_CALL_SITE = 0,
     ABI_CALL_NAME = 8,
+    ABI_CALL_ARGUMENTS = 16,
     ABI_CALL_RESULT = 24,
+    ABI_CALL_CONTEXT = 40,
     ABI_CALL_SCRATCH = 56,
     ABI_CALL_CORRELATION = 64,
 

@@ -77,6 +77,7 @@ static enum link_outcome adopt(struct link_header *header, void *found, const ch
     FIND(cuptiUnsubscribe);
     FIND(cuptiFinalize);
     FIND(cuptiGetCallbackName);
+    FIND(cuptiGetStreamIdEx);
     FIND(cuptiEnableCallback);
     FIND(cuptiActivityRegisterCallbacks);
     FIND(cuptiActivityEnable);

@@ -15,6 +15,7 @@ extern struct cupti_api {
     int (*cuptiUnsubscribe)(void *);
     int (*cuptiFinalize)(void);
     int (*cuptiGetCallbackName)(uint32_t, uint32_t, const char **);
+    int (*cuptiGetStreamIdEx)(void *context, void *stream, uint8_t per_thread, uint32_t *id);
     int (*cuptiEnableCallback)(uint32_t, void *, uint32_t, uint32_t);
     int (*cuptiActivityRegisterCallbacks)(__typeof__(records_lend_buffer) *,
                                           __typeof__(records_take_buffer) *);

@@ -32,7 +32,6 @@ static struct {
     struct { uint32_t offset, size; } slots[NAME_SLOTS];
 } now;
 static struct work_seen seen;
-static uint32_t first_context, first_stream;
 
 static uint32_t hash(const char *text, size_t length)
 {
@@ -128,10 +127,10 @@ static void note(const struct link_record *record)
     if (record->kind != KIND_KERNEL)
         return;
     if (!seen.kernels)
-        first_context = record->context, first_stream = record->stream;
+        seen.context = record->context, seen.stream = record->stream;
     seen.kernels = true;
-    seen.contexts |= record->context != first_context;
-    seen.streams |= record->stream != first_stream;
+    seen.contexts |= record->context != seen.context;
+    seen.streams |= record->stream != seen.stream;
 }
 
 static void keep(const uint8_t *source)

@@ -9,9 +9,10 @@
 
 typedef int (*next_record_fn)(uint8_t *buffer, size_t size, uint8_t **record);
 
-/* What the records of one subscription held. The last two mean that kernels ran on several. */
+/* What the records of one subscription held. The plurals mean that kernels ran on several. */
 struct work_seen {
     bool kernels, graphs, unfinished, contexts, streams;
+    uint32_t context, stream; /* the first kernel's */
 };
 
 /* Start taking records. False when there is no memory for buffers. */

@@ -19,17 +19,22 @@
 #define IS_IMPORT(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
 #endif
 
+#define REGISTER_CALLBACKS 2u /* its place in `openings` */
 #define MOST_SLOTS 32u
 #define YIELD_WAIT (10000 * MS)
 
 typedef int (*opening_fn)(void *, void *, void *, void *);
 
 static _Atomic unsigned waiting;
+static _Atomic bool activities_taken;
 static _Atomic opening_fn real[3];
+static unsigned long long loads_seen;
 
 static int give_way(size_t which, void *a, void *b, void *c, void *d)
 {
     waiting++;
+    if (which == REGISTER_CALLBACKS)
+        activities_taken = true;
     agent_wait_until_out(YIELD_WAIT);
     int status = real[which](a, b, c, d);
     waiting--;
@@ -155,8 +160,20 @@ static void divert_imports(const struct object *object, int64_t table, int64_t b
     }
 }
 
+static int count_loads(struct dl_phdr_info *info, size_t size, void *loads)
+{
+    (void)size;
+    *(unsigned long long *)loads = info->dlpi_adds;
+    return 1;
+}
+
 void rivals_watch(void)
 {
+    unsigned long long loads = 0;
+    dl_iterate_phdr(count_loads, &loads);
+    if (loads == loads_seen || waiting)
+        return;
+    loads_seen = loads;
     for (size_t which = 0; which < OPENINGS; which++)
         real[which] = (opening_fn)dlsym(api.library, openings[which].name);
     struct object object;
@@ -173,6 +190,7 @@ void rivals_watch(void)
 
 void rivals_unwatch(void)
 {
+    loads_seen = 0;
     while (slot_count) {
         const struct slot *slot = &slots[--slot_count];
         replace(slot, slot->hook, slot->before);
@@ -182,4 +200,9 @@ void rivals_unwatch(void)
 bool rivals_waiting(void)
 {
     return waiting;
+}
+
+bool rivals_hold_activities(void)
+{
+    return activities_taken;
 }

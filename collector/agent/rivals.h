@@ -7,8 +7,11 @@
 
 #include <stdbool.h>
 
+/* Call it again now and then, for libraries loaded since. That costs nothing if there are none. */
 void rivals_watch(void);
 void rivals_unwatch(void);
 bool rivals_waiting(void);
+/* One has taken the activity buffers, perhaps without subscribing. That is for good. */
+bool rivals_hold_activities(void);
 
 #endif

@@ -23,6 +23,8 @@ VALUES = {
     "CALL_SITE": "offsetof(CUpti_CallbackData, callbackSite)",
     "CALL_NAME": "offsetof(CUpti_CallbackData, functionName)",
     "CALL_RESULT": "offsetof(CUpti_CallbackData, functionReturnValue)",
+    "CALL_ARGUMENTS": "offsetof(CUpti_CallbackData, functionParams)",
+    "CALL_CONTEXT": "offsetof(CUpti_CallbackData, context)",
     "CALL_SCRATCH": "offsetof(CUpti_CallbackData, correlationData)",
     "CALL_CORRELATION": "offsetof(CUpti_CallbackData, correlationId)",
     "KIND_COPY": "CUPTI_ACTIVITY_KIND_MEMCPY",

@@ -36,6 +36,7 @@ def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
         (["steps"], ["node"], "CUDA graphs"),
         (["train"], [], "did not wait for its GPU"),
         (["streams 2", "stream-steps"], [], "did not wait for its GPU"),
+        (["await 9", "stream-steps"], [], "did not wait for its GPU"),
         (["devices 2", "steps"], [], "several GPUs"),
         ([], ["burst 3000", "long 1000"], "still running"),
     ],
@@ -72,9 +73,9 @@ def test_an_old_cupti_is_never_finalized(machine):
 
 def test_detaching_ends_before_cuptis_leak_can_add_up(machine):
     job = stepping(machine)
-    costs = [trace_of(job, "burst 1", seconds=0.1).info.lasting_cost for _ in range(52)]
-    assert costs[:50] == [None] * 50
-    assert "50 times" in costs[50] == costs[51]
+    costs = [trace_of(job, "burst 1", seconds=0.1).info.lasting_cost for _ in range(10)]
+    assert costs[:8] == [None] * 8
+    assert "8 times" in costs[8] == costs[9]
     job.finish()
 
 

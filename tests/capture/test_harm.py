@@ -55,18 +55,42 @@ def test_live_kernels_end_for_a_profiler(machine, library):
     job.finish()
 
 
+def test_a_profiler_that_is_loaded_in_the_window_is_given_way_to(machine):
+    job, statuses = machine.job(), []
+    orders = "burst 7", "import", "sleep 800"
+    trace_of(job, *orders, seconds=60, during=lambda: statuses.append(job.order("profiler_start")))
+    assert statuses == [0]
+
+
+def test_a_tool_that_takes_the_buffers_without_subscribing_keeps_them(machine):
+    job = machine.job(FAKE_PROFILER="libprofiler-now.so")
+    assert len(trace_of(job, "burst 7", "profiler_register", seconds=60)) == 7
+    assert failure_of(job).code == "profiler_busy"
+    job.finish()
+
+
+def test_a_reader_that_wakes_as_the_agent_gives_up_gets_no_cut_window(machine):
+    job = machine.job()
+    job.order("train")
+
+    def stall():
+        wait_for(lambda: link.peek(Job(job.pid)).state != link.State.RECORDING)
+
+    assert failure_of(job, seconds=60, during=stall).code == "capture_interrupted"
+
+
 def test_signals_in_the_window_reach_the_job(machine):
     job = machine.job(FAKE_SIGNALS="1")
 
     def signal_it():
-        for _ in range(200):
+        for count in range(1, 21):  # one at a time, as the thread sanitizer merges them
             os.kill(job.pid, signal.SIGRTMIN)
+            wait_for(lambda count=count: job.order("check") and job.order("signals") == count)
         for number in (signal.SIGSTOP, signal.SIGCONT):
             os.kill(job.pid, number)
         job.order("burst 5")
 
-    assert len(trace_of(job, "burst 5", seconds=1, during=signal_it)) == 10
-    assert wait_for(lambda: job.order("signals") == 200)
+    assert len(trace_of(job, "burst 5", seconds=2, during=signal_it)) == 10
     job.finish()
 
 

@@ -238,3 +238,13 @@ def test_a_thread_id_stands_for_its_process(machine):
     job = machine.job()
     job.order("train")
     assert trace_of(SimpleNamespace(pid=max(job.threads()))).info.pid == job.pid
+
+
+def test_an_agent_that_makes_no_progress_is_given_up_on(machine, monkeypatch):
+    monkeypatch.setattr(session, "STAGE_PATIENCE_S", 0.5)
+    job = machine.job()
+    job.order("long 2000")  # CUPTI attaches only once that has run
+    assert failure_of(job).code == "agent_silent"
+    job.order("sync")
+    assert len(trace_of(job, "burst 3")) == 3
+    job.finish()

@@ -104,7 +104,16 @@ def test_a_long_queue_that_is_moving_is_waited_for(machine):
     job.order("train")
     machine.set("dram", 40)
     result = machine.run("capture", job.pid)
-    assert (result.returncode, "work that it has queued" in result.stderr) == (0, True)
+    assert (result.returncode, "waiting for a pause" in result.stderr) == (0, True)
+
+
+def test_threads_that_crowd_out_the_attach_are_not_called_stuck(machine):
+    job = machine.job()
+    job.order("long 600000")
+    job.order("churn")
+    machine.set("dram", 0)
+    error = error_of(machine, job.pid)
+    assert (error["code"], "next pause" in error["fix"]) == ("driver_crowded", True)
 
 
 @pytest.mark.parametrize(("utilization", "share"), [(3, 3), (100, 0)])

@@ -10,6 +10,7 @@ import pytest
 
 from gputop.capture.attach import AGENT
 from gputop.formats.saved import load
+from gputop.model.failure import FAILURES
 from tests.fakes.machine import GPUTOP, wait_for
 
 BOTH = pytest.mark.parametrize("mode", [["run", "--"], ["run", "--capture", "--"]])
@@ -71,7 +72,8 @@ def test_a_signal_reaches_the_command_and_its_death_is_ours(machine, mode, numbe
     assert gputop.wait(20) == -number
 
 
-def test_ctrl_c_reaches_the_command_once(machine):
+@pytest.mark.parametrize("way", ["typed", "to the group", "to gputop"])
+def test_a_signal_reaches_the_command_once(machine, way):
     counter = (
         "import signal, time; seen = []; signal.signal(2, lambda *_: seen.append(1)); "
         "print(flush=True); signal.pause(); time.sleep(0.5); raise SystemExit(10 + len(seen))"
@@ -82,7 +84,10 @@ def test_ctrl_c_reaches_the_command_once(machine):
     gputop = machine.start(*arguments, program=program, stdin=inside)
     gputop.stdout.readline()
     time.sleep(0.1)
-    os.write(terminal, b"\x03")
+    if way == "typed":
+        os.write(terminal, b"\x03")
+    else:
+        (os.killpg if "group" in way else os.kill)(gputop.pid, signal.SIGINT)
     assert gputop.wait(20) == 11
     os.close(terminal), os.close(inside)
 
@@ -91,6 +96,7 @@ def test_ctrl_c_reaches_the_command_once(machine):
 def test_a_command_that_cannot_run(machine, mode):
     missing, folder = machine.run(*mode, "no-such-[/x]"), machine.run(*mode, "./lib")
     assert (missing.returncode, folder.returncode) == (127, 126)
+    assert FAILURES["command_not_run"][1] in missing.stderr
     assert "Cannot run no-such-[/x]: No such file" in missing.stderr
 
 
@@ -98,7 +104,7 @@ def test_another_tools_injection_is_not_replaced(machine):
     machine.environment["CUDA_INJECTION64_PATH"] = "/opt/nsight/libToolsInjection64.so"
     result = machine.run("run", "--", "echo", "ran")
     assert (result.returncode, result.stdout) == (1, "")
-    assert "already names another tool" in result.stderr
+    assert FAILURES["injection_taken"][1] in result.stderr
 
 
 @pytest.mark.parametrize("form", [[], ["sbatch"]])
@@ -135,6 +141,12 @@ def test_the_duration_counts_from_the_first_kernel(machine):
     command = "sh", "-c", script(machine, "sleep 1000", "burst 5", "sleep 1500", "burst 70")
     result = machine.run("run", "--capture", "-d", "300ms", "-o", "t.json", "--", *command)
     assert "the window closed before the process ended" in result.stderr
+    assert len(load(machine.folder / "t.json")) == 5
+
+
+def test_a_process_that_starts_cuda_and_then_execs(machine):
+    command = "env", "FAKE_EXEC=1", "sh", "-c", script(machine, "burst 5")
+    assert machine.run("run", "--capture", "-o", "t.json", "--", *command).returncode == 0
     assert len(load(machine.folder / "t.json")) == 5
 
 

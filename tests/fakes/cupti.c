@@ -122,7 +122,7 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
 {
     int result = 0;
     uint64_t scratch = 0;
-    struct call call = { .name = call_names[id], .result = &result, .scratch = &scratch };
+    struct call call = { .name = call_names[id], .parameters = argument, .result = &result, .scratch = &scratch };
     call.correlation = correlation = ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
@@ -219,6 +219,13 @@ int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name)
     return !*name;
 }
 
+int cuptiGetStreamIdEx(void *context, void *stream, uint8_t per_thread, uint32_t *id)
+{
+    (void)context, (void)per_thread;
+    *id = (uint32_t)(uintptr_t)stream;
+    return 0;
+}
+
 int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
 {
     need_subscription();
@@ -231,7 +238,8 @@ int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
 
 int cuptiActivityRegisterCallbacks(__typeof__(request) on_request, __typeof__(complete) on_complete)
 {
-    need_subscription();
+    if (on_request) /* not the stand-in profiler */
+        need_subscription();
     pthread_mutex_lock(&lock);
     request = on_request, complete = on_complete;
     pthread_mutex_unlock(&lock);

@@ -9,7 +9,7 @@
 
 void (*_Atomic driver_hook)(const struct work *);
 void (*_Atomic driver_call_hook)(uint32_t, void (*)(const void *), const void *);
-_Atomic uint64_t driver_busy_until;
+_Atomic uint64_t driver_busy_until, driver_awaited_stream = 7;
 
 uint64_t driver_now(void)
 {
@@ -45,7 +45,7 @@ void driver_launch(const struct work *work)
 void driver_wait(void)
 {
     while (driver_now() < driver_busy_until)
-        usleep(200);
+        usleep(1000);
 }
 
 static void wait_if(const void *waits)
@@ -56,7 +56,8 @@ static void wait_if(const void *waits)
 
 void driver_call(uint32_t id)
 {
-    call(id, wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? "yes" : NULL);
+    uintptr_t stream = driver_awaited_stream;
+    call(id, wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? &stream : NULL);
 }
 
 int cuInit(unsigned flags)

@@ -63,6 +63,13 @@ static void *step_for_ever(void *wait)
     return NULL;
 }
 
+static void *churn(void *unused)
+{
+    for (;;)
+        usleep(20);
+    return unused;
+}
+
 static long call_in(void *library, const char *name)
 {
     return ((int (*)(void))dlsym(library, name))();
@@ -97,6 +104,8 @@ int main(void)
     void *profiler = getenv("FAKE_PROFILER") ? dlopen(getenv("FAKE_PROFILER"), RTLD_LAZY) : NULL;
     if (cuInit(0))
         return 1;
+    if (getenv("FAKE_EXEC") && !unsetenv("FAKE_EXEC"))
+        execl("/proc/self/exe", "job", (char *)NULL);
     sigaction(SIGRTMIN, &(struct sigaction){ .sa_handler = on_signal, .sa_flags = SA_RESTART }, NULL);
     pthread_t driver, threads[4];
     static int pipes[2]; /* the thread outlives main */
@@ -119,8 +128,14 @@ int main(void)
             long wait = order[2] == 'e' ? CALL_DEVICE_SYNC : CALL_STREAM_SYNC;
             pthread_create(threads, NULL, step_for_ever, (void *)wait);
             pthread_detach(threads[0]);
+        } else if (!strcmp(order, "churn")) {
+            pthread_create(threads, NULL, churn, NULL);
         } else if (!strcmp(order, "streams")) {
             streams = (uint32_t)number;
+        } else if (!strcmp(order, "await")) {
+            driver_awaited_stream = (uint64_t)number;
+        } else if (!strcmp(order, "import")) {
+            profiler = dlopen("libprofiler-now.so", RTLD_LAZY);
         } else if (!strcmp(order, "devices")) {
             streams = devices = (uint32_t)number;
         } else if (!strcmp(order, "sync")) {

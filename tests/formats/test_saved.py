@@ -14,7 +14,7 @@ from gputop.formats.saved import load
 from gputop.formats.writer import save
 from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
-from gputop.model.trace import COLUMNS, COPY, MEMSET
+from gputop.model.trace import CALL, COLUMNS, COPY, MEMSET, RANGE
 from tests.traces import EPOCH, trace
 
 WORD = st.integers(0, 2**32 - 1)
@@ -97,3 +97,30 @@ def test_a_damaged_file_is_refused_with_the_cause(tmp_path, damage):
     with pytest.raises(GputopError) as raised:
         load(tmp_path / "t")
     assert raised.value.failure.code == "bad_capture"
+
+
+def test_calls_and_ranges_are_saved_on_the_process_with_arrows_to_their_kernels(tmp_path):
+    before = trace(
+        [
+            ("step", 0, 9000, {"kind": RANGE, "stream": 712}),
+            ("cuLaunchKernel", 100, 50, {"kind": CALL, "stream": 712, "correlation": 4}),
+            ("gemm", 2000, 500, {"correlation": 4}),
+            ("cuCtxSynchronize", 300, 2500, {"kind": CALL, "stream": 713, "correlation": 5}),
+        ]
+    )
+    save(before, tmp_path / "t.json")
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert [(e["cat"], e["pid"], e["tid"]) for e in events if e["ph"] == "X"] == [
+        ("kernel", 0, 7),
+        ("user_annotation", 711, 712),
+        ("cuda_driver", 711, 712),
+        ("cuda_driver", 711, 713),
+    ]
+    assert [(e["ph"], e["id"], e["tid"]) for e in events if e.get("cat") == "ac2g"] == [
+        ("f", 4, 7),
+        ("s", 4, 712),
+    ]
+    after = load(tmp_path / "t.json")
+    assert analyse(after) == analyse(before)
+    for column in ("start", "end", "kind", "stream", "correlation"):
+        assert getattr(after.host, column).tolist() == getattr(before.host, column).tolist()

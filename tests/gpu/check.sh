@@ -3,8 +3,8 @@
 #
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
-# The parts are tests, attach, soak, soak-live, overhead, benchmark and record; by default all,
-# which takes about 15 minutes. A part may also be a path under tests/gpu.
+# The parts are tests, attach, soak, soak-live, overhead, benchmark, screens and recording; by default
+# all, which takes about 15 minutes. A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
@@ -12,7 +12,7 @@
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach soak soak-live overhead benchmark record
+[ $# -gt 0 ] || set -- tests attach soak soak-live overhead benchmark screens recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -37,7 +37,7 @@ for part; do
         soak-live) python -m tests.gpu.soak live ;;
         overhead) python -m benchmarks.overhead ;;
         benchmark) python -m benchmarks.capture ;;
-        record) python -m screenshots.record "$results" ;;
+        screens | recording) python -m screenshots.record "$results" "$part" ;;
         *) echo "There is no part called $part." && false ;;
     esac >"$results/${part##*/}.log" 2>&1 || status=1
     tail -n 30 "$results/${part##*/}.log"

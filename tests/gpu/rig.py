@@ -20,8 +20,10 @@ COMMANDS = {
     "rebuild": ["decode.py", "--rebuild"],
     "queued-graph": ["decode.py", "--queue"],
     "eager": ["tiny_ops.py"],
+    "eager-allocating": ["tiny_ops.py", "--allocating"],
     "small-graph": ["tiny_ops.py", "--graph"],
     "torch-threads": ["tiny_ops.py", "--threads"],
+    "ranges": ["ranges.py"],
     "jax": ["jax_train.py"],
 }
 
@@ -80,9 +82,9 @@ class Job:
 
 
 @contextmanager
-def paused_jobs(*names: str) -> Iterator[dict[str, Job]]:
+def paused_jobs(*names: str, prefix: Sequence[str] = ()) -> Iterator[dict[str, Job]]:
     """Started side by side, since most of the wait is imports."""
-    jobs = {name: Job(name) for name in names}
+    jobs = {name: Job(name, prefix) for name in names}
     try:
         for job in jobs.values():
             job.send("pause")

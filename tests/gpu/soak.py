@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gputop.capture.cupti import own_copies
+from gputop.model.failure import GputopError
+from tests.capture.tracing import trace_of
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs
 
@@ -28,12 +30,14 @@ KINDS = {
     "streams": 8,
     "graphs": 4,
 }
-CAPTURES, LONG_RUN, SETTLED = 24, 110, 4
-AT_ONCE = 9
-LIVE_RECORDS = 25_000_000
-MOST_DETACHES = 50  # as in agent/cupti.c
-# What a job's allocator may add by itself, and what CUPTI may leak with each detach.
-SLACK_KIB, DETACH_KIB = 2048, 600
+CAPTURES, LONG_RUN = 26, 100
+SETTLED = 10  # captures after which CUPTI, which leaks with each detach, is detached no more
+# turn: the progress line after which gputop is killed, and the most seconds later
+KILLS = {0: ("attaching", 0.06), 2: ("recording", 0.3), 15: ("recording", 0.3)}
+AT_ONCE = 8
+LIVE_RECORDS, LIVE_SETTLED = 25_000_000, 5
+LIVE_PATIENCE_S = 120
+SLACK_KIB = 2048  # what a job's own allocator may add
 
 
 def host_kib(job):
@@ -49,50 +53,50 @@ def memory(job):
 
 
 def kill_one(job, word, delay, environment):
-    gputop = start(job, "150ms", env=environment)
+    gputop = start(job, "250ms", env=environment)
     assert any(word in line for line in gputop.stderr), gputop.stdout.read()
     time.sleep(delay)
     gputop.kill()
     gputop.communicate()
 
 
+def capture_one(job, turn, window_ms, environment):
+    """Whether CUPTI was detached, or the failure's code. Starting the command takes most of a
+    second, so most captures call the collector's code from here."""
+    calls = turn % 4 == 3
+    if turn % 13 == 0:
+        capture = result(start(job, f"{window_ms}ms", env=environment))
+        return capture["error"]["code"] if "error" in capture else not capture["cupti_attached"]
+    try:
+        return not trace_of(job, seconds=window_ms / 1000, calls=calls).info.cupti_attached
+    except GputopError as error:
+        return error.failure.code
+
+
 def soak_one(name, job):
-    """Counts of what happened, and the growth in KiB: host, GPU, and host once detaching ends."""
+    """Counts of what happened, and the job's memory: untouched, once settled, and at the end."""
     number = int(name.partition("#")[2])
     chance, counts, environment = random.Random(name), Counter(), dict(os.environ)
     if name.startswith(("shared", "streams")) and number % 2:
         environment["GPUTOP_CUPTI"] = str(own_copies()[0][1])
-    captures = LONG_RUN if name in ("shared#0", "streams#0", "graphs#0") else CAPTURES
     job.order("resume")
-    kill_one(job, "attaching", chance.uniform(0, 0.06), environment)
-    counts["killed"] += 1
-    before = late = None
-    for turn in range(captures):
-        if turn in (2, 12):
-            kill_one(job, "recording", chance.uniform(0, 0.25), environment)
+    memories = [memory(job)]
+    for turn in range(LONG_RUN if number == 0 else CAPTURES):
+        if turn in KILLS:
+            word, longest = KILLS[turn]
+            kill_one(job, word, chance.uniform(0, longest), environment)
             counts["killed"] += 1
         if turn == SETTLED:
-            before = memory(job)
-        if turn == MOST_DETACHES + 10:
-            late = memory(job)
+            memories.append(memory(job))
         if name.startswith("shared") and number > 5:
-            job.order("graph")  # between captures, so only ever after a detach
-        options = ["--api"] * (turn % 4 == 3)
-        capture = result(
-            start(job, "250ms" if "rebuild" in name else "60ms", *options, env=environment)
-        )
-        counts["captures"] += 1
-        if "error" in capture:
-            counts[capture["error"]["code"]] += 1
-            assert capture["error"]["code"] in ("no_kernels", "kernels_unfinished"), capture
-        else:
-            counts["detached"] += not capture["cupti_attached"]
-            os.unlink(capture["file"])
-    after = memory(job)
+            job.order("graph")  # between captures, so also after each detach
+        outcome = capture_one(job, turn, 300 if "rebuild" in name else 60, environment)
+        assert outcome in (True, False, "no_kernels", "kernels_unfinished"), outcome
+        counts.update(["captures", {True: "detached", False: "stayed"}.get(outcome, outcome)])
+    memories.append(memory(job))
     job.finish()
-    reason = (capture.get("error", capture).get("lasting_cost") or "").partition("because ")[2]
-    print(name, dict(counts), before, late, after, reason[:40], flush=True)
-    return counts, (after[0] - before[0], after[1] - before[1], late and after[0] - late[0])
+    print(name, dict(counts), memories, flush=True)
+    return counts, memories
 
 
 def soak_live():
@@ -108,16 +112,16 @@ def soak_live():
                 records += live["kernels_per_s"] * live["sampled_us"] / 1e6 / live["windows"]
                 dropped += live["dropped_count"]
                 means.append(live["kernels"][0]["mean_us"])
-                if number == SETTLED:
+                if number == LIVE_SETTLED:
                     before = memory(job)
-                if records > LIVE_RECORDS * 1.04:
+                if records > LIVE_RECORDS * 1.04 or time.monotonic() > began + LIVE_PATIENCE_S:
                     break
             after = memory(job)
             gputop.terminate()
         job.finish()
     print(
         f"live: {records:,.0f} graph records in {time.monotonic() - began:.0f} s, "
-        f"{dropped} dropped; mean {means[SETTLED]} then {means[-1]} us; "
+        f"{dropped} dropped; mean {means[LIVE_SETTLED]} then {means[-1]} us; "
         f"host and GPU KiB {before} then {after}",
         flush=True,
     )
@@ -130,19 +134,19 @@ def soak_captures():
         runs = {name: workers.submit(soak_one, name, job) for name, job in jobs.items()}
         failed = {name: run.exception() for name, run in runs.items() if run.exception()}
     by_kind, passed = defaultdict(list), not failed
-    for name, run in runs.items():
-        if name not in failed:
-            counts, (host, gpu, late) = run.result()
-            by_kind[name.partition("#")[0]].append(run.result())
-            passed &= gpu <= 0 and host < SLACK_KIB + DETACH_KIB * counts["detached"]
-            passed &= (late or 0) < SLACK_KIB
-    print("| job | processes | counts | most host growth, KiB | GPU | host, after 50 detaches |")
-    for kind, results in by_kind.items():
+    for name in runs.keys() - failed.keys():
+        by_kind[name.partition("#")[0]].append(runs[name].result())
+    print("| job | processes | counts | most growth in KiB, host and GPU: to settled | from then |")
+    for kind, results in sorted(by_kind.items()):
         counts = sum((counts for counts, _ in results), Counter())
-        most = [max((g[n] for _, g in results if g[n] is not None), default="") for n in range(3)]
-        print(f"| {kind} | {len(results)} | {dict(counts)} | {most[0]} | {most[1]} | {most[2]} |")
+        first, then = (
+            [max(m[step + 1][part] - m[step][part] for _, m in results) for part in (0, 1)]
+            for step in (0, 1)
+        )
+        passed &= then[0] < SLACK_KIB and then[1] <= 0
+        print(f"| {kind} | {len(results)} | {dict(counts)} | {first} | {then} |")
     print("in all:", dict(sum((c for results in by_kind.values() for c, _ in results), Counter())))
-    print("failed:", failed)
+    print("failed:", {name: repr(error)[:300] for name, error in failed.items()})
     return passed
 
 

@@ -59,6 +59,19 @@ def test_a_graph_that_is_being_built_unseen_survives_a_detach(threads):
     threads.finish()
 
 
+def test_threads_that_crowd_out_the_attach_are_not_called_stuck():
+    with paused_jobs("crowded") as jobs:
+        jobs["crowded"].order("resume")
+        gputop = start(jobs["crowded"], "100ms")
+        time.sleep(3.5)
+        jobs["crowded"].order("pause")
+        jobs["crowded"].order("resume")
+        output, progress = gputop.communicate(timeout=30)
+        print(progress)
+        assert "report" in json.loads(output)["captures"][0], output
+        jobs["crowded"].finish()
+
+
 def test_fork_and_exec_in_the_window(threads):
     threads.order("resume")
     gputop = start(threads, "5s")
@@ -122,6 +135,8 @@ def test_every_kernel_has_its_launch(jobs, name):
     print(capture["report"]["api_calls"])
     calls = {event["args"]["correlation"]: event for event in events(capture, "cuda_driver")}
     kernels = events(capture, "kernel")
+    print([(e["name"], e["args"]["correlation"]) for e in events(capture, "cuda_driver")][:12])
+    print([kernel["args"]["correlation"] for kernel in kernels][:400:20])
     assert len(kernels) == 1200 or name == "jax"
     for kernel in kernels:
         call = calls[kernel["args"]["correlation"]]
@@ -145,7 +160,9 @@ def test_live_kernels_agree_with_a_capture_and_leave_nothing(jobs):
     assert "detached" in ran.stderr
     with Tmux("gputop", "-p", str(job.pid)) as tmux:
         tmux.wait_for(rf"▸ +{job.pid} ")
-        tmux.press("l", "y")
+        tmux.press("l")
+        tmux.wait_for("Attach to")
+        tmux.press("y")
         print(tmux.wait_for("(?s)CALLS/S.*(nvjet|gemm)"))
     time.sleep(1)
     assert row(job)["cupti_attached"] is False

@@ -6,6 +6,7 @@ import tracemalloc
 from gputop.model.capture import Chunk, Target
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import peer, protocol
+from gputop.service.client import Client
 from gputop.service.collector import Collector
 
 
@@ -68,4 +69,16 @@ async def test_a_stalled_client_holds_back_its_capture_and_is_dropped(monkeypatc
     await until(lambda: ended)
     assert len(made) <= 2
     writer.close()
+    await collector.close()
+
+
+async def test_a_fault_in_a_capture_reaches_its_client():
+    def faulty(target, duration_ns, start_ns, cancelled):
+        raise KeyError("no such thing")
+
+    collector = Collector(1, CountingSource(), faulty)
+    client = Client(*await collector.connect())
+    (error,) = (await client.capture([Target(1)], SECOND)).values()
+    assert (error.code, "no such thing" in error.message) == ("internal_error", True)
+    client.close()
     await collector.close()

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from gputop.model.capture import RECORDING, Target
-from gputop.model.failure import GputopError
+from gputop.model.failure import FAILURES, GputopError
 from gputop.model.trace import Trace
 from gputop.service import protocol
 from gputop.service.client import connect
@@ -48,6 +48,7 @@ def test_a_second_collector_is_refused_and_a_stale_socket_is_replaced(machine):
     second = machine.run("serve")
     assert second.returncode == 1
     assert "already running" in second.stderr
+    assert FAILURES["socket_unusable"][1] in second.stderr
     server.kill()
     server.wait()
     machine.serve()
@@ -118,6 +119,7 @@ async def test_many_clients_each_get_samples(machine):
         protocol.frame(protocol.Subscribe(float("nan"))),
         protocol.frame(protocol.StartCapture(1, [], SECOND)),
         protocol.frame(protocol.StartCapture(1, [Target(2**22 + 1)], 61 * SECOND)),
+        protocol.frame(protocol.StartLive(1, [Target(2**22 + 1)], SECOND)),
     ],
 )
 async def test_a_bad_request_costs_only_its_sender(machine, message):
@@ -193,3 +195,8 @@ def test_a_program_that_knows_only_the_documented_messages(machine):
             )
     assert (hello["type"], hello["protocol"]) == ("hello", 1)
     assert (sample["type"], sample["snapshot"]["gpus"][0]["power_w"]) == ("sample", 643.4)
+
+
+async def test_the_demo_has_no_capture_of_another_process():
+    async with connect(demo=True) as client:
+        assert (await client.capture([Target(1)], SECOND))[1].code == "not_recorded"

@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from gputop.model.snapshot import Selection
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 
@@ -36,5 +37,16 @@ def open_app():
         app = GputopApp(Settings(**{"interval_s": 0.2} | settings))
         async with app.run_test(size=size) as pilot:
             yield User(pilot)
+
+    return opened
+
+
+@pytest.fixture
+def watching(machine, open_app):
+    machine.serve()
+
+    def opened(*jobs, **settings):
+        selection = Selection(pids=frozenset(job.pid for job in jobs))
+        return open_app(socket=machine.socket, selection=selection, **settings)
 
     return opened

@@ -1,20 +1,6 @@
 """Key presses, through the real socket and agent."""
 
-import pytest
-
 from gputop.formats.saved import load
-from gputop.model.snapshot import Selection
-
-
-@pytest.fixture
-def watching(machine, open_app):
-    machine.serve()
-
-    def opened(*jobs, **settings):
-        selection = Selection(pids=frozenset(job.pid for job in jobs))
-        return open_app(socket=machine.socket, selection=selection, **settings)
-
-    return opened
 
 
 def attached(job):

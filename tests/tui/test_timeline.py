@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from textual import events
 
-from gputop.model.trace import COPY
+from gputop.model.trace import CALL, COPY, RANGE
+from gputop_tui.kernel_cells import name_cell
 from gputop_tui.timeline import paint
-from gputop_tui.timeline.kernel_table import name_cell
 from gputop_tui.timeline.view import CaptureView
 from tests.traces import captured
 
@@ -137,3 +137,24 @@ async def test_keys_and_mouse(open_app):
         assert table.row_count < len(view.report.kernels)
         await user.press("escape", "escape")
         assert (view.query, user.app.monitor.processes.active) == ("", True)
+
+
+def test_nested_ranges_get_a_lane_each_and_keep_their_names():
+    ranges = [("epoch 3 (train)", 0, 9000), ("aten::mm, seq = 1", 100, 4000), ("loss", 5000, 3000)]
+    view = fitted([("gemm", 50, 500), *((*r, {"kind": RANGE, "stream": 12}) for r in ranges)])
+    assert [lane.label for lane in view.lanes] == ["stream 7", "tid 12 NVTX", "tid 12 NVTX 2"]
+    assert "aten::mm, seq = 1" in text(paint.lane_rows(view, view.lanes[2], 80, 1)[0])
+    assert view.report.kernel_count == 1
+
+
+def test_a_call_is_linked_only_within_its_process():
+    def process(pid, kernel):
+        call = "cuLaunchKernel", pid, 10, {"kind": CALL, "correlation": 1, "stream": pid}
+        return captured([call, (kernel, 500 + pid, 100, {"correlation": 1})], pid=pid)
+
+    view = CaptureView(process(1, "gemm"), {}, 80, [process(2, "softmax")])
+    assert [[view.name_of(e) for e in view.linked(call)] for call in (0, 1)] == [
+        ["gemm"],
+        ["softmax"],
+    ]
+    assert [lane.label for lane in view.lanes][:2] == ["1 GPU 3 stream 7", "2 GPU 3 stream 7"]

@@ -14,7 +14,7 @@ _RESIDUES: dict[int, str] = {
     Residue.CONTEXTS: "the job uses several GPUs or contexts, and detaching could deadlock them",
     Residue.OTHER_TOOL: "another profiler has used it too",
     Residue.OLD_CUPTI: "detaching is not known to be safe before CUDA 12.9",
-    Residue.LIMIT: "it has been detached 50 times, and leaks a little memory each time",
+    Residue.LIMIT: "it has been detached 8 times, and leaks a little GPU memory each time",
     Residue.FROM_START: "it was attached as the job started",
     Residue.ERROR: "one of its calls failed",
 }

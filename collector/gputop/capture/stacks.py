@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +14,20 @@ from contextlib import suppress
 from gputop.capture.job import Job
 from gputop.model.failure import GputopError, ProcessState, Threads
 from gputop.model.text import safe_text
+from gputop.model.threads import AGENT_THREAD, ATTACHED_THREAD
 
 _SPY_PATIENCE_S = 3.0
 _MOST_STACK_LINES = 200
+_LOOK_S = 0.1
+_CROWDED_WAKINGS_PER_S = 2000
 
 
 def find_py_spy() -> str | None:
     return shutil.which("py-spy") or shutil.which("py-spy", path=os.path.dirname(sys.executable))
+
+
+def _is_ours(status: dict[str, str]) -> bool:
+    return os.fsencode(status["Name"]) + b"\n" in (AGENT_THREAD, ATTACHED_THREAD)
 
 
 def _threads(job: Job) -> tuple[Threads, ...]:
@@ -29,6 +37,8 @@ def _threads(job: Job) -> tuple[Threads, ...]:
             status, waits_in = job.status(thread), ""
             with suppress(OSError):
                 waits_in = (job.proc / f"task/{thread}/wchan").read_text().strip()
+            if _is_ours(status):
+                continue
             name = safe_text(status["Name"]) + " (main)" * (thread == job.pid)
             state = status["State"].partition("(")[2].removesuffix(")")
             counts[name, state, None if waits_in in ("", "0") else safe_text(waits_in)] += 1
@@ -68,3 +78,28 @@ def _state(pid: int) -> ProcessState | None:
 def states(pids: Sequence[int]) -> tuple[ProcessState, ...]:
     with ThreadPoolExecutor(len(pids)) as readers:
         return tuple(filter(None, readers.map(_state, pids)))
+
+
+def _wakings(job: Job) -> tuple[int, bool]:
+    """How often its threads have woken, and whether the agent's is running."""
+    total, agent_runs = 0, False
+    for thread in map(int, os.listdir(job.proc / "task")):
+        with suppress(OSError, KeyError):
+            status = job.status(thread)
+            total += int(status["voluntary_ctxt_switches"])
+            agent_runs |= _is_ours(status) and status["State"].startswith("R")
+    return total, agent_runs
+
+
+def crowds_out_cupti(pid: int) -> bool:
+    """Whether a slow attach waits behind threads that keep handing the driver's lock around.
+
+    When it waits for the GPU instead, the agent's thread spins.
+    """
+    try:
+        before, ran = _wakings(job := Job(pid))
+        time.sleep(_LOOK_S)
+        after, runs = _wakings(job)
+    except (OSError, GputopError):
+        return False
+    return not (ran and runs) and after - before > _CROWDED_WAKINGS_PER_S * _LOOK_S

@@ -1,5 +1,6 @@
 """One request to an agent: its stages, its records and what became of it."""
 
+import itertools
 import threading
 import time
 import uuid
@@ -101,6 +102,17 @@ class Window:
 
     def follow(self, seconds: float) -> Iterator[str | Chunk]:
         """`seconds` is the longest that the window may stay open."""
+        items = self._read(seconds)
+        for item in items:
+            if isinstance(item, bytes):
+                items = itertools.chain([item], items)
+                break
+            yield item
+            if item == RECORDING:
+                break
+        yield from self._decoded(items)
+
+    def _decoded(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
         # numpy loads here, while the job is already being recorded.
         from gputop.capture.edges import Edges
         from gputop.capture.ranges import Ranges
@@ -117,7 +129,7 @@ class Window:
                 self.gpu_events += len(chunk.columns["kind"])
                 yield chunk
 
-        for item in self._read(seconds):
+        for item in items:
             if isinstance(item, str):
                 yield item
                 continue

@@ -5,6 +5,7 @@ import asyncio
 import os
 import resource
 import signal
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -16,8 +17,34 @@ _PASSED_ON = {
     *_FROM_KEYBOARD,
     *(signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
 }
-_SI_KERNEL = 0x80
+_GROUP_SPREAD_S = 0.05
 _SAME_SIGNAL_S = 1.0
+
+
+class _Witness:
+    """A process beside the command, which tells a signal to the whole group from one to us alone.
+
+    The terminal, `kill -- -PGID` and batch schedulers reach the command themselves, and a second
+    signal can cost a job its checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self._line, theirs = socket.socketpair()
+        if os.fork() == 0:
+            try:
+                os.dup2(theirs.fileno(), 0)
+                os.closerange(1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+                while number := os.read(0, 1):
+                    os.write(0, b"y" if signal.sigtimedwait(number, _GROUP_SPREAD_S) else b"n")
+            finally:
+                os._exit(0)
+        theirs.close()
+
+    def got(self, number: int) -> bool:
+        with suppress(OSError):
+            self._line.sendall(bytes([number]))
+            return self._line.recv(1) == b"y"
+        return False
 
 
 class Child:
@@ -26,6 +53,7 @@ class Child:
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+        self._witness = _Witness()
         self.pid = os.posix_spawnp(
             command[0], command, environment, setsigmask=mask, setsigdef=RESTORED_SIGNALS
         )
@@ -44,12 +72,10 @@ class Child:
 
     def _pass_signals_on(self) -> None:
         while info := signal.sigwaitinfo(_PASSED_ON):
-            # The terminal signals the command itself, and so does a command that signals its group.
-            typed = info.si_code == _SI_KERNEL and info.si_signo in _FROM_KEYBOARD
             if self._ended_at and time.monotonic() > self._ended_at + _SAME_SIGNAL_S:
                 if info.si_signo in (*_FROM_KEYBOARD, signal.SIGTERM):
                     _thread.interrupt_main()
-            elif not typed and info.si_pid != self.pid:
+            elif not self._witness.got(info.si_signo) and info.si_pid != self.pid:
                 with suppress(PermissionError):
                     os.kill(self.pid, info.si_signo)
 

@@ -47,15 +47,24 @@ class _Recorder:
     def __init__(self, options: argparse.Namespace, client: Client, from_ns: int) -> None:
         self._options, self._client, self._from_ns = options, client, from_ns
         self._captures: list[asyncio.Task[Outcomes]] = []
+        self._latest: dict[int, asyncio.Task[Outcomes]] = {}
         self._running = 0
         self._stop = asyncio.Event()
 
     def hear(self, listener: socket.socket) -> None:
         word, extras, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
         pid = _CREDENTIALS.unpack(extras[0][2])[0]
-        self._captures.append(asyncio.create_task(self._capture(pid, word == preload.HELD)))
+        capture = self._capture(pid, word == preload.HELD, self._latest.get(pid))
+        self._captures.append(asyncio.create_task(capture))
+        self._latest[pid] = self._captures[-1]
 
-    async def _capture(self, pid: int, held: bool) -> Outcomes:
+    async def _capture(
+        self, pid: int, held: bool, before_exec: "asyncio.Task[Outcomes] | None"
+    ) -> Outcomes:
+        if before_exec and held:
+            await asyncio.wait([before_exec])
+        elif before_exec and not before_exec.done():
+            return {}  # that one is still waiting for the same moment
         while not held and not self._stop.is_set() and time.time_ns() < self._from_ns:
             await asyncio.sleep(min(0.05, (self._from_ns - time.time_ns()) / SECOND))
         if not held and self._stop.is_set():

@@ -31,7 +31,7 @@ async def targets_of(client: Client, pids: list[int]) -> list[Target]:
 def stage_notes(recording: str) -> OnStage:
     words = {
         ATTACHING: "attaching",
-        DRAINING: "waiting for the GPU to run the work that it has queued",
+        DRAINING: "waiting for a pause in the job's GPU work",
         RECORDING: recording,
     }
     return lambda pid, stage: note(f"{pid}: {words[stage]}") if stage in words else None

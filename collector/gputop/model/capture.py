@@ -15,16 +15,16 @@ MOST_EVENTS = 2_000_000
 CHUNK_EVENTS = 16384
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
-DRAINING = "draining"  # preparing takes long: CUPTI attaches only once queued GPU work has run
+DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
 
 # Rounded from docs/performance.md.
 DURING_COST = (
-    "While it records, training slows by about 2%, and graph decoding or a launch-bound loop by "
-    "about 20%. A graph of microsecond kernels can take 2.5 times as long."
+    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 25%. A graph of "
+    "microsecond kernels can take 2.5 times as long."
 )
 ATTACHED_COST = (
-    "That slows training by at most 1%, graph decoding by about 5%, a launch-bound loop by about "
-    "10% and a graph of microsecond kernels by about 40%."
+    "That slows training by at most 1%, graph decoding by about 5%, a launch-bound loop by 10% "
+    "and a graph of microsecond kernels by 40%."
 )
 LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
 DETACHED = "CUPTI was detached again, so the job is back at full speed."

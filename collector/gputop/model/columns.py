@@ -9,7 +9,7 @@ from gputop.model.units import UNKNOWN, percent, run_time, size, size_of, whole
 
 Row = TypeVar("Row")
 
-ATTACHED_MARK = "[CUPTI on: 0-40% slower]"
+ATTACHED_MARK, SHORT_ATTACHED_MARK = "[CUPTI on: 0-40% slower]", "[CUPTI +0-40%]"
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,10 @@ FAILURES: dict[str, tuple[str, str]] = {
         "The agent in process {pid} stopped answering while {stage}.",
         "The job or its GPU may be hung: check nvidia-smi and dmesg, then try again.",
     ),
+    "driver_crowded": (
+        "The threads of process {pid} call CUDA without a pause, so CUPTI could not attach.",
+        "The job runs on, and CUPTI attaches at its next pause. Capture again then.",
+    ),
     "capture_running": (
         "Process {pid} is already being captured.",
         "Wait for that capture to end, then try again.",
@@ -138,7 +142,8 @@ FAILURES: dict[str, tuple[str, str]] = {
     "gpu_stuck": (
         "Process {pid} keeps its GPU busy, but none of its kernels was seen to finish. "
         "That is a hung collective, one very long kernel or a long queue.{waiting}",
-        "Compare the ranks below: the one that is not waiting on the GPU holds up the others. "
+        "Compare the ranks below, if there are several: one that is not waiting on its GPU holds "
+        "up the others.\n"
         "If the job is only slow, try a longer window: gputop capture {pid} -d 10s",
     ),
     "job_ended": (

@@ -12,7 +12,7 @@ from gputop.capture.family import fellow_ranks
 from gputop.capture.job import Job
 from gputop.capture.live import Windows
 from gputop.capture.session import Events, Manner
-from gputop.capture.stacks import states
+from gputop.capture.stacks import crowds_out_cupti, states
 from gputop.model.capture import DRAINING, LASTING_COST, Captured, CaptureInfo, Chunk, Target
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.service import protocol
@@ -82,11 +82,14 @@ class Tracing:
                 yield protocol.Top(*self.key, rates.add(Trace.from_chunks(item.info, item.chunks)))
             else:
                 yield protocol.Stage(*self.key, item)
-                if item == DRAINING and self._load() is Load.SPINNING:
+                if item == DRAINING and self._load() is Load.SPINNING and not self._crowded():
                     raise GputopError(self._stuck(_WAITING, LASTING_COST))
 
     def _load(self) -> Load:
         return self._on_loop(load_now(self._sampler, self._target.pid))
+
+    def _crowded(self) -> bool:
+        return crowds_out_cupti(self._target.pid)
 
     def _stuck(self, waiting: str, cost: str | None) -> Failure:
         return replace(
@@ -97,6 +100,10 @@ class Tracing:
         """Seen from inside, a job that waits on a hung GPU looks like an idle one."""
         if error.code == "no_kernels" and self._load() is Load.SPINNING:
             error = self._stuck("", error.lasting_cost)
+        elif error.code == "agent_silent" and self._crowded():
+            error = replace(
+                failure("driver_crowded", pid=self._target.pid), lasting_cost=LASTING_COST
+            )
         elif error.code == "agent_silent" and self._load() is not Load.IDLE:
             error = self._stuck(_WAITING, LASTING_COST)
         if error.code not in ("gpu_stuck", "kernels_unfinished"):

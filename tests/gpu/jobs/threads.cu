@@ -1,6 +1,7 @@
 // Threads that launch at once, and count on the GPU what they launched. It takes loop.py's pause
 // and resume, and the orders in main. The argument chooses the work:
 //   shared   four threads on one stream, each waiting for that stream
+//   crowded  the same with no pause, which keeps CUPTI from attaching for seconds
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
 //   wide     one thread replaying a graph of 2,000 kernels in eight branches
@@ -54,7 +55,7 @@ static cudaGraphExec_t build(int branches, int length)
 
 static void step(long thread)
 {
-    cudaStream_t stream = streams[is("shared") ? 0 : thread];
+    cudaStream_t stream = streams[is("shared") || is("crowded") ? 0 : thread];
     if (is("graphs") || is("wide")) {
         CHECK(cudaGraphLaunch(graphs[thread], stream));
     } else {
@@ -73,8 +74,8 @@ static void *run(void *thread)
         if (!resting)
             step((long)thread);
         __sync_fetch_and_sub(&working, 1);
-        if (resting)
-            usleep(2000);
+        if (resting || is("shared"))
+            usleep(resting ? 2000 : 1000);
     }
     return nullptr;
 }

@@ -1,6 +1,7 @@
 """A launch-bound loop of 60 tiny kernels.
 
 With --graph they are replayed as a CUDA graph; with --threads three more threads launch and wait.
+With --allocating each kernel makes a new tensor, as in a model's code, and takes longer to launch.
 """
 
 import sys
@@ -22,7 +23,14 @@ def kernels():
     x.mul_(1)
 
 
-launch = kernels
+def allocating():
+    y = x
+    for _ in range(19):
+        y = (y + 3).neg().abs()
+    torch.mul((y - 56).clamp(min=0), 1, out=x)
+
+
+launch = allocating if "--allocating" in sys.argv else kernels
 if "--graph" in sys.argv:
     kernels()
     x.zero_()

@@ -107,8 +107,8 @@ class AttachQuestion(Dialog):
             ),
             (
                 "Risk",
-                "The job's CUDA calls wait until its queued GPU work ends. A kernel that runs "
-                "until a later call releases it would then never end.",
+                "Attaching holds the job's CUDA calls until its running kernels end. Say no if "
+                "it has a persistent kernel, one that waits for the job's own next call.",
             ),
         ]
         pids = pid_list([process.pid, *(other.pid for other in others)])

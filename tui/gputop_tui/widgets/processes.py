@@ -3,13 +3,19 @@
 from rich.cells import cell_len
 
 from gputop.model.capture import ATTACHED_COST
-from gputop.model.columns import ATTACHED_MARK, PROCESS_COLUMNS, command_or_note
+from gputop.model.columns import (
+    ATTACHED_MARK,
+    PROCESS_COLUMNS,
+    SHORT_ATTACHED_MARK,
+    command_or_note,
+)
 from gputop.model.snapshot import Process
 from gputop_tui import keys
 from gputop_tui.drawing import ACCENT, BOLD, CAUTION, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule
 from gputop_tui.widgets.pane import ListPane
 
 _WIDEST_CELL = 12
+_ROOM_FOR_MARK = 50
 _NARROWEST_COMMAND = 16
 
 
@@ -124,7 +130,7 @@ class ProcessPane(ListPane):
             )
             cost = ""
             if process.cupti_attached:
-                cost = f" {ATTACHED_MARK}" if room > len(ATTACHED_MARK) + 8 else " [CUPTI]"[:room]
+                cost = f" {ATTACHED_MARK if room > _ROOM_FOR_MARK else SHORT_ATTACHED_MARK}"[:room]
             line = Line(" ").add("▸" if chosen else " ", style)
             marked = process.identity in self._marks
             line.add("●" if marked else " ", ACCENT if marked and style is not CHOSEN else style)

@@ -19,7 +19,7 @@ _WITHOUT_GPU = ("no_driver", "no_gpu", "driver_mismatch", "driver_error")
 STAGES = {
     ATTACHING: "Attaching",
     PREPARING: "Starting CUPTI",
-    DRAINING: "Waiting for the GPU to run the work that it has queued",
+    DRAINING: "Waiting for a pause in the job's GPU work",
     RECORDING: f"Recording for {duration(DEFAULT_WINDOW_NS)}",
     FLUSHING: "Waiting for the last kernels",
 }
