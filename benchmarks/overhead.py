@@ -18,10 +18,10 @@ from tests.gpu.rig import Job, gpu_and_driver, paused_jobs
 # job: seconds in a turn, and turns
 JOBS = {
     "train": (0.4, 3),
-    "decode": (0.05, 16),
-    "eager": (0.04, 25),
-    "eager-allocating": (0.04, 15),
-    "small-graph": (0.04, 8),
+    "decode": (0.04, 16),
+    "eager": (0.04, 20),
+    "eager-allocating": (0.04, 12),
+    "small-graph": (0.02, 8),
     "jax": (0.1, 4),
 }
 LIVE_S = 4.0
@@ -72,7 +72,9 @@ def measure(name: str, job: Job, twin: Job) -> dict[str, float | bool]:
     row["after --api"] = settled / before
     if name != "jax":
         twin.order("profiler on")
-        row["peer during"] = settled / against(job, twin, seconds, min(turns, 8))
+        row["peer during"] = settled / against(
+            job, twin, seconds, min(turns, 12 if name == "decode" else 5)
+        )
         twin.order("profiler off")
         row["peer after"] = settled / against(job, twin, seconds, turns)
     job.finish()

@@ -7,14 +7,13 @@
 #include "clock.h"
 #include "cupti_abi.h"
 #include "library.h"
-
-#define MOST_CALLS 2048u
+#include "switches.h"
 
 enum gate { GATE_SHUT, GATE_OPEN, GATE_FINALIZING, GATE_FINALIZED };
 
 static _Atomic uint8_t roles[MOST_CALLS];
 static _Atomic unsigned followed;
-static _Atomic uint64_t followed_since;
+static _Atomic uint64_t subscribed_at, recorded_since;
 static _Atomic bool saw_graph;
 static _Atomic enum gate gate;
 static _Atomic uint32_t awaited_stream;
@@ -43,19 +42,13 @@ static uint8_t role_of(const char *name)
     return 0;
 }
 
-static void record(const void *data, bool entering)
+static void record(const void *data, uint64_t start, uint64_t end)
 {
-    uint64_t *scratch, time = unix_time();
-    ABI_READ(scratch, data, ABI_CALL_SCRATCH);
-    if (entering) {
-        *scratch = time;
-    } else if (followed_since <= *scratch && *scratch <= time && records_wanted()) {
-        struct link_record call = { .kind = KIND_CALL, .start = *scratch, .end = time };
-        const char *name;
-        ABI_READ(call.correlation, data, ABI_CALL_CORRELATION);
-        ABI_READ(name, data, ABI_CALL_NAME);
-        records_add_host(call, name);
-    }
+    struct link_record call = { .kind = KIND_CALL, .start = start, .end = end };
+    const char *name;
+    ABI_READ(call.correlation, data, ABI_CALL_CORRELATION);
+    ABI_READ(name, data, ABI_CALL_NAME);
+    records_add_host(call, name);
 }
 
 /* A plain copy waits for the default stream. */
@@ -79,12 +72,22 @@ static void finalize_here(const void *data, unsigned role)
     ABI_READ(result, data, ABI_CALL_RESULT);
     if (!result || *result != 0 || !atomic_compare_exchange_strong(&gate, &open, GATE_FINALIZING))
         return;
-    int before = errno;
     if (!(role & CALLS_DEVICE_WAIT) && !waited_for_our_stream(data))
         gate = GATE_OPEN;
     else
         gate = !saw_graph && api.cuptiFinalize() == ABI_SUCCESS ? GATE_FINALIZED : GATE_SHUT;
-    errno = before;
+}
+
+static void leave_call(uint32_t id, unsigned role, const void *data, uint64_t start, uint64_t end)
+{
+    /* A call that was under way as its callback came on has no start. */
+    if (subscribed_at <= start && start <= end) {
+        if (role & CALLS_RECORDED && recorded_since <= start && records_wanted())
+            record(data, start, end);
+        switches_exit(id);
+    }
+    if (role & (CALLS_STREAM_WAIT | CALLS_DEVICE_WAIT))
+        finalize_here(data, role);
 }
 
 void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
@@ -94,22 +97,32 @@ void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
         saw_graph = true;
     if (domain != ABI_DOMAIN_DRIVER || id >= MOST_CALLS)
         return;
-    uint32_t site;
-    unsigned role = roles[id] & followed;
-    ABI_READ(site, data, ABI_CALL_SITE);
-    if (role & CALLS_GRAPH)
+    if (roles[id] & CALLS_GRAPH)
         saw_graph = true;
-    if (role & CALLS_RECORDED)
-        record(data, site == ABI_SITE_ENTER);
-    if (role & (CALLS_STREAM_WAIT | CALLS_DEVICE_WAIT) && site != ABI_SITE_ENTER)
-        finalize_here(data, role);
+
+    uint32_t site;
+    uint64_t *scratch, time = unix_time();
+    ABI_READ(site, data, ABI_CALL_SITE);
+    ABI_READ(scratch, data, ABI_CALL_SCRATCH);
+    if (site == ABI_SITE_ENTER) {
+        *scratch = time;
+        switches_enter(id);
+    } else if (scratch) {
+        int before = errno;
+        uint64_t start = *scratch;
+        *scratch = 0;
+        leave_call(id, roles[id] & followed, data, start, time);
+        errno = before;
+    }
 }
 
 void calls_prepare(void *const *subscriber)
 {
-    subscription = subscriber;
+    switches_reset(subscription = subscriber);
+    subscribed_at = unix_time();
     followed = 0;
     saw_graph = false;
+    gate = GATE_SHUT;
     for (uint32_t id = 1; id < MOST_CALLS; id++) {
         const char *name = NULL;
         int status = api.cuptiGetCallbackName(ABI_DOMAIN_DRIVER, id, &name);
@@ -117,10 +130,9 @@ void calls_prepare(void *const *subscriber)
     }
 }
 
-static int enable(int status, bool on, uint32_t domain, uint32_t id)
+static int first_error(int earlier, int later)
 {
-    int next = api.cuptiEnableCallback(on, *subscription, domain, id);
-    return status != ABI_SUCCESS ? status : next;
+    return earlier != ABI_SUCCESS ? earlier : later;
 }
 
 int calls_follow(unsigned wanted)
@@ -128,19 +140,29 @@ int calls_follow(unsigned wanted)
     unsigned before = followed;
     int status = ABI_SUCCESS;
     if (wanted & ~before & CALLS_RECORDED)
-        followed_since = unix_time();
+        recorded_since = unix_time();
     followed = wanted;
-    for (uint32_t id = 1; id < MOST_CALLS; id++) {
-        bool was = roles[id] & before, is = roles[id] & wanted;
-        if (was != is)
-            status = enable(status, is, ABI_DOMAIN_DRIVER, id);
+    for (uint32_t id = 1; wanted != before && id < MOST_CALLS; id++) {
+        if (roles[id] & wanted)
+            status = first_error(status, switches_on(id));
+        else
+            switches_retire(id);
     }
     /* These catch a graph that was begun before we subscribed, and grows by plain launches. */
-    if ((before ^ wanted) & CALLS_GRAPH) {
-        status = enable(status, wanted & CALLS_GRAPH, ABI_DOMAIN_RESOURCE, ABI_GRAPH_CREATED);
-        status = enable(status, wanted & CALLS_GRAPH, ABI_DOMAIN_RESOURCE, ABI_GRAPH_NODE_CREATED);
+    static const uint32_t events[] = { ABI_GRAPH_CREATED, ABI_GRAPH_NODE_CREATED };
+    for (size_t n = 0; (before ^ wanted) & CALLS_GRAPH && n < 2; n++) {
+        bool on = wanted & CALLS_GRAPH;
+        status = first_error(status, api.cuptiEnableCallback(on, *subscription, ABI_DOMAIN_RESOURCE, events[n]));
     }
     return status;
+}
+
+void calls_end(bool (*give_up)(void))
+{
+    switches_freeze(false);
+    calls_follow(0);
+    while (!switches_sweep(give_up()))
+        usleep(1000);
 }
 
 bool calls_saw_graph(void)
@@ -153,6 +175,7 @@ bool calls_finalize(unsigned waits, uint32_t stream, bool (*give_up)(void))
     awaited_stream = stream;
     if (calls_follow(CALLS_GRAPH | waits) != ABI_SUCCESS)
         return false;
+    switches_freeze(true);
     for (gate = GATE_OPEN;; usleep(500)) {
         /* Once a thread has gone through, nothing may touch CUPTI until it is back. */
         enum gate seen = GATE_OPEN;

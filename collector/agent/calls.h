@@ -12,8 +12,10 @@ void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data);
 
 /* Before each subscription, whose handle will be at this address. */
 void calls_prepare(void *const *subscriber);
-/* Enable callbacks for exactly these roles. Gives CUPTI's status. */
+/* Follow the calls of exactly these roles. Gives CUPTI's status. */
 int calls_follow(unsigned roles);
+/* Turn every callback off, waiting for the calls under way until `give_up` says not to. */
+void calls_end(bool (*give_up)(void));
 bool calls_saw_graph(void);
 
 /* Have the next successful wait of these roles finalize CUPTI as it returns, unless a graph is

@@ -11,6 +11,7 @@
 #include "threads.h"
 
 #define FINALIZE_WAIT (200 * MS)
+#define CALLS_WAIT (1000 * MS)
 #define MOST_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
 /* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
@@ -22,7 +23,7 @@ static bool joined;
 static void *subscriber;
 static enum link_residue obstacle; /* to finalizing this subscription */
 static unsigned finalizes;
-static int64_t finalize_by;
+static int64_t deadline;
 static bool (*hurried)(void);
 
 /* Records number GPUs as the job sees them; UUIDs tie those numbers to NVML's. */
@@ -163,7 +164,13 @@ void cupti_close_window(void)
 
 static bool too_late(void)
 {
-    return hurried() || steady_time() > finalize_by;
+    return hurried() || steady_time() > deadline;
+}
+
+/* A profiler that is waiting for us is the one that needs its correlation ids sound. */
+static bool too_late_for_calls(void)
+{
+    return (hurried() && !rivals_waiting()) || steady_time() > deadline;
 }
 
 /* After a late attach, cuptiFinalize kills a job that has launched CUDA graphs. It also waits for
@@ -181,7 +188,7 @@ static enum link_residue finalize(struct work_seen seen)
         return seen.unfinished ? RESIDUE_UNFINISHED : RESIDUE_IDLE;
     if (seen.contexts)
         return RESIDUE_CONTEXTS;
-    finalize_by = steady_time() + FINALIZE_WAIT;
+    deadline = steady_time() + FINALIZE_WAIT;
     unsigned waits = CALLS_DEVICE_WAIT | (seen.streams ? 0 : CALLS_STREAM_WAIT);
     if (hurried() || !calls_finalize(waits, seen.stream, too_late))
         return calls_saw_graph() ? RESIDUE_GRAPHS : RESIDUE_NO_MOMENT;
@@ -196,7 +203,8 @@ void cupti_leave(struct link *link, bool (*hurry)(void))
     hurried = hurry;
     enum link_residue residue = finalize(records_release());
     if (residue) {
-        calls_follow(0);
+        deadline = steady_time() + CALLS_WAIT;
+        calls_end(too_late_for_calls);
         api.cuptiUnsubscribe(subscriber);
     }
     link->header.residue = residue;

@@ -47,3 +47,8 @@ def test_an_earlier_captures_graph_nodes_are_not_counted():
     made = records((5, 60, 1, 0), (55, 58, 1, 0))
     assert starts(Edges(leftovers=True), made, window_start=50) == [55]
     assert starts(Edges(leftovers=False), made, window_start=50) == [5, 55]
+
+
+def test_nor_are_those_that_cupti_hands_over_captures_later():
+    made = records((5, 5_000_000_060, 1, 0), (5_000_000_055, 5_000_000_058, 1, 0))
+    assert len(Edges(leftovers=False).sound(made, 5_000_000_000, 0)) == 1

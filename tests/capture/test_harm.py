@@ -15,7 +15,7 @@ from gputop.capture.job import Job
 from gputop.capture.live import watch
 from gputop.model.capture import Captured, Target
 from gputop.model.failure import GputopError
-from gputop.model.trace import CALL
+from gputop.model.trace import CALL, linked_ids
 from tests.capture.tracing import failure_of, names, trace_of
 from tests.fakes.machine import wait_for
 
@@ -151,6 +151,22 @@ def test_calls_are_recorded_on_request_and_linked_to_their_kernels(machine):
     )
     assert trace.info.start_ns < host.start[0] <= host.end.max() < trace.info.end_ns
     job.finish()
+
+
+def test_a_call_that_outlasts_the_window_does_not_spoil_later_correlation_ids(machine):
+    job = machine.job()
+    trace_of(job, "graph 1", "long 900", during=lambda: job.send("sync"), calls=True)
+    job.answer()
+    assert len(set(trace_of(job, "burst 5", calls=True).correlation)) == 5
+
+
+def test_spoilt_correlation_ids_are_reported_and_link_nothing(machine):
+    job = machine.job()
+    failure_of(job, "long 4000", during=lambda: job.send("sync"), calls=True)
+    job.answer()
+    trace = trace_of(job, "burst 5", calls=True)
+    assert "cannot be linked" in trace.info.warnings[0]
+    assert len(linked_ids(trace.host)) == 0
 
 
 def test_the_job_exits_while_its_threads_launch_and_calls_are_recorded(machine):

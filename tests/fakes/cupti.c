@@ -38,7 +38,7 @@ static uint8_t *buffer;
 static size_t capacity, used, dropped;
 static _Atomic uint32_t last_correlation;
 static __thread uint32_t correlation;
-static __thread int in_exit_callback;
+static __thread int in_exit_callback, never_returned;
 
 struct call {
     uint32_t site;
@@ -123,7 +123,7 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
     int result = 0;
     uint64_t scratch = 0;
     struct call call = { .name = call_names[id], .parameters = argument, .result = &result, .scratch = &scratch };
-    call.correlation = correlation = ++last_correlation;
+    call.correlation = correlation = never_returned ? correlation : ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
         unfit_to_finalize = 1;
@@ -131,6 +131,7 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
         tell(NULL, 1, id, &call);
     body(argument);
     call.site = in_exit_callback = 1;
+    never_returned |= tell && !call_enabled[id] && attached; /* as the real one before 13.1 */
     if (tell && call_enabled[id])
         tell(NULL, 1, id, &call);
     in_exit_callback = 0;

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.capture.tracing import trace_of
 from tests.gpu.commands import events, gputop_json, result, start, wait_for_window
 from tests.gpu.rig import Tmux, paused_jobs
 
@@ -128,6 +129,10 @@ def test_a_torch_profiler_that_first_starts_in_the_window_is_given_way_to(jobs):
 @pytest.mark.parametrize("name", ["eager", "small-graph", "jax"])
 def test_every_kernel_has_its_launch(jobs, name):
     job = jobs[name]
+    job.order("resume")  # so that these end in the middle of calls
+    for _ in range(6):
+        assert trace_of(job, seconds=0.03, calls=True).info.warnings == ()
+    job.order("pause")
     gputop = start(job, "700ms", "--api")
     wait_for_window(gputop)
     job.order("steps 20")
@@ -135,8 +140,7 @@ def test_every_kernel_has_its_launch(jobs, name):
     print(capture["report"]["api_calls"])
     calls = {event["args"]["correlation"]: event for event in events(capture, "cuda_driver")}
     kernels = events(capture, "kernel")
-    print([(e["name"], e["args"]["correlation"]) for e in events(capture, "cuda_driver")][:12])
-    print([kernel["args"]["correlation"] for kernel in kernels][:400:20])
+    assert len(calls) == len(events(capture, "cuda_driver"))
     assert len(kernels) == 1200 or name == "jax"
     for kernel in kernels:
         call = calls[kernel["args"]["correlation"]]

@@ -5,6 +5,7 @@ import tracemalloc
 
 from gputop.model.capture import Chunk, Target
 from gputop.model.snapshot import Process, Snapshot
+from gputop.model.units import SECOND
 from gputop.service import peer, protocol
 from gputop.service.client import Client
 from gputop.service.collector import Collector

@@ -3,12 +3,18 @@
 Once tracing stops, a CUDA graph goes on writing its nodes' end times to the place of its last
 traced launch. Each later launch overwrites them until CUPTI reads them, so a 2 µs node can appear
 to last 10 ms. An end time inside the window cannot come from a later launch, and is sound.
+CUPTI may also hand over such a launch several captures later, with its old start.
 """
 
 import numpy as np
 
 from gputop.model.capture import CHUNK_EVENTS
 from gputop.model.trace import Array
+from gputop.model.units import MILLISECOND
+
+_ENABLING_NS = (
+    20 * MILLISECOND
+)  # a launch may be traced this long before the window's start is read
 
 
 class Edges:
@@ -21,8 +27,8 @@ class Edges:
 
     def sound(self, records: Array, window_start: int, window_end: int) -> Array:
         """The records that can go out now. `window_end` is 0 while the window is open."""
-        if self._leftovers:
-            records = records[(records["graph"] == 0) | (records["start"] >= window_start)]
+        earliest = window_start - (0 if self._leftovers else _ENABLING_NS)
+        records = np.compress((records["graph"] == 0) | (records["start"] >= earliest), records)
         if not window_end:
             return records
         late = records["end"] > window_end

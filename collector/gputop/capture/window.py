@@ -48,7 +48,7 @@ class Window:
         self._leftovers = link.header.unfinished > 0
         self._taken = 0
         self.gpu_events = self.unfinished = 0
-        self.job_ended = False
+        self.job_ended = self._repeated_ids = False
 
     @property
     def yielded(self) -> bool:
@@ -136,7 +136,9 @@ class Window:
             records = parse(item)
             kind = records["kind"]
             on_gpu = edges.sound(records[kind < CALL], header.window_start, header.window_end)
-            yield from chunks(on_gpu, records[kind == CALL], *ranges.ended(records[kind > CALL]))
+            calls = records[kind == CALL]
+            self._repeated_ids |= len(set(calls["correlation"].tolist())) < len(calls)
+            yield from chunks(on_gpu, calls, *ranges.ended(records[kind > CALL]))
         yield from chunks(*edges.rest(), *ranges.rest(self._end_ns()))
         self.unfinished = header.unfinished + edges.removed
 
@@ -146,6 +148,11 @@ class Window:
             warnings.append("The job started a profiler of its own, so the capture gave way early.")
         if self._taken == self._most_events:
             warnings.append(f"The capture was cut short at {self._taken:,} events, its limit.")
+        if self._repeated_ids:
+            warnings.append(
+                "Some calls cannot be linked to their kernels: CUPTI gave them one id, as it can "
+                "before CUDA 13.1 Update 1."
+            )
         if header.dropped:
             warnings.append(
                 f"{counted(header.dropped, 'event')} came too fast to be kept, "

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from gputop.formats.files import whole_file
-from gputop.model.trace import CALL, COLUMNS, COPY, KERNEL, MEMSET, RANGE, Trace
+from gputop.model.trace import CALL, COLUMNS, COPY, KERNEL, MEMSET, RANGE, Trace, linked_ids
 from gputop.model.units import SECOND
 
 FORMAT_VERSION = 1
@@ -114,8 +114,7 @@ def _pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
     parts, linked = [(trace, _events, "f")], set()
     if host := trace.host:
         parts.append((host, _host_events, "s"))
-        calls = host.correlation[host.kind == CALL]
-        linked = set(np.intersect1d(calls, trace.correlation).tolist())
+        linked = set(np.intersect1d(linked_ids(host), trace.correlation).tolist())
     for part, events_of, phase in parts:
         for first in range(0, len(part), _BATCH):
             events = list(events_of(part, first, base_ns))

@@ -110,3 +110,9 @@ class Trace:
             for first in range(0, len(part), events)
         ]
         return [pack([] if number else self.names, part) for number, part in enumerate(slices)]
+
+
+def linked_ids(trace: Trace) -> Array:
+    """The correlation ids that name exactly one call. CUPTI can repeat one for ever."""
+    ids, counts = np.unique(trace.correlation[trace.kind == CALL], return_counts=True)
+    return np.compress((counts == 1) & (ids != 0), ids)

@@ -101,8 +101,9 @@ class CaptureView:
             return np.arange(0)
         same = np.flatnonzero(trace.correlation == trace.correlation[event])
         own = trace.device[same] // PROCESS_STRIDE == trace.device[event] // PROCESS_STRIDE
-        other_side = (trace.kind[same] == CALL) != (trace.kind[event] == CALL)
-        return np.compress(own & other_side, same)
+        calls = trace.kind[same] == CALL
+        sure = (own & calls).sum() == 1  # CUPTI can repeat an id for ever
+        return np.compress(own & (calls != (trace.kind[event] == CALL)) & sure, same)
 
     def calls_of(self, name: str) -> Array:
         named = self.trace.name == self.trace.names.index(name)
