@@ -176,14 +176,14 @@ void rivals_watch(void)
     loads_seen = loads;
     for (size_t which = 0; which < OPENINGS; which++)
         real[which] = (opening_fn)dlsym(api.library, openings[which].name);
-    struct object object;
+    struct object object, pinned;
     for (size_t passed = 0; object.skip = passed, dl_iterate_phdr(find_user, &object); passed++) {
         /* This waits for a library that is still being relocated, and keeps it loaded for good. */
         void *handle = dlopen(object.path[0] ? object.path : NULL, RTLD_LAZY | RTLD_NOLOAD);
-        struct link_map *map;
-        if (handle && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0 && map->l_ld == object.dynamic) {
-            divert_imports(&object, DT_JMPREL, DT_PLTRELSZ);
-            divert_imports(&object, DT_RELA, DT_RELASZ);
+        pinned.skip = passed;
+        if (handle && dl_iterate_phdr(find_user, &pinned) && strcmp(pinned.path, object.path) == 0) {
+            divert_imports(&pinned, DT_JMPREL, DT_PLTRELSZ);
+            divert_imports(&pinned, DT_RELA, DT_RELASZ);
         }
     }
 }
