@@ -19,12 +19,13 @@ from tests.gpu.rig import Job, gpu_and_driver, paused_jobs
 JOBS = {
     "train": (0.4, 3),
     "decode": (0.04, 16),
-    "eager": (0.04, 20),
-    "eager-allocating": (0.04, 12),
+    "eager": (0.008, 100),
+    "eager-allocating": (0.008, 100),
     "small-graph": (0.02, 8),
     "jax": (0.1, 4),
 }
 LIVE_S = 4.0
+PEER_S = 0.4  # the peer takes many times as long again to stop
 
 
 def step_time(job: Job, seconds: float, average: str = "median") -> float:
@@ -70,10 +71,14 @@ def measure(name: str, job: Job, twin: Job) -> dict[str, float | bool]:
         row["during, --api"] = against(job, twin, seconds, turns) / before
     settled = against(job, twin, seconds, turns)
     row["after --api"] = settled / before
+    if row["detached"]:
+        gputop_json("capture", job.pid)  # of a paused job, which leaves CUPTI attached
+        settled = against(job, twin, seconds, turns)
+        row["left attached"] = settled / before
     if name != "jax":
         twin.order("profiler on")
         row["peer during"] = settled / against(
-            job, twin, seconds, min(turns, 12 if name == "decode" else 5)
+            job, twin, seconds, min(turns, int(PEER_S / seconds) + 1)
         )
         twin.order("profiler off")
         row["peer after"] = settled / against(job, twin, seconds, turns)

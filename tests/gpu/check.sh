@@ -3,8 +3,9 @@
 #
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
-# The parts are tests, attach, soak, soak-live, overhead, benchmark, screens and recording; by default
-# all, which takes about 15 minutes. A part may also be a path under tests/gpu.
+# The parts are tests, attach, soak, soak-live, soak-graphs, overhead, benchmark, screens and
+# recording; by default all, which takes about 15 minutes.
+# A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
@@ -12,7 +13,7 @@
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach soak soak-live overhead benchmark screens recording
+[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs overhead benchmark screens recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -33,8 +34,7 @@ for part; do
         # With the stand-in CUPTI, for this processor's vector registers.
         attach) python -m pytest -q --tb=short tests/capture/test_attach.py ;;
         tests/gpu/*) python -m pytest -q -rA --tb=short "$part" ;;
-        soak) python -m tests.gpu.soak captures ;;
-        soak-live) python -m tests.gpu.soak live ;;
+        soak | soak-live | soak-graphs) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;
         benchmark) python -m benchmarks.capture ;;
         screens | recording) python -m screenshots.record "$results" "$part" ;;

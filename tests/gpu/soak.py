@@ -35,6 +35,7 @@ SETTLED = 10  # captures after which CUPTI, which leaks with each detach, is det
 # turn: the progress line after which gputop is killed, and the most seconds later
 KILLS = {0: ("attaching", 0.06), 2: ("recording", 0.3), 15: ("recording", 0.3)}
 AT_ONCE = 8
+REBUILD_ROUNDS = 60
 LIVE_RECORDS, LIVE_SETTLED = 25_000_000, 5
 LIVE_PATIENCE_S = 120
 SLACK_KIB = 2048  # what a job's own allocator may add
@@ -128,6 +129,24 @@ def soak_live():
     return records > LIVE_RECORDS and after[1] <= before[1] and after[0] - before[0] < SLACK_KIB * 4
 
 
+def soak_rebuilding():
+    """Whether a job that keeps building graphs grows by itself, or by CUPTI."""
+    with paused_jobs("rebuild") as jobs:
+        job, growths = jobs["rebuild"], []
+        for traced in (False, True):
+            sizes = []
+            for _ in range(REBUILD_ROUNDS):
+                if traced:
+                    trace_of(job, "steps 10", seconds=0.6)
+                else:
+                    job.order("steps 10")
+                sizes.append(host_kib(job))
+            growths.append(sizes[-1] - sizes[SETTLED])
+            print("rebuilding,", "traced:" if traced else "untouched:", sizes[::5], flush=True)
+        job.finish()
+    return growths[1] <= growths[0] + SLACK_KIB // 8
+
+
 def soak_captures():
     names = [f"{kind}#{number}" for number in range(8) for kind in KINDS if number < KINDS[kind]]
     with paused_jobs(*names) as jobs, ThreadPoolExecutor(AT_ONCE) as workers:
@@ -153,4 +172,5 @@ def soak_captures():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as data:
         os.environ["XDG_DATA_HOME"] = data
-        sys.exit(not {"captures": soak_captures, "live": soak_live}[sys.argv[1]]())
+        parts = {"soak": soak_captures, "soak-live": soak_live, "soak-graphs": soak_rebuilding}
+        sys.exit(not parts[sys.argv[1]]())

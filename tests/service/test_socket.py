@@ -200,3 +200,16 @@ def test_a_program_that_knows_only_the_documented_messages(machine):
 async def test_the_demo_has_no_capture_of_another_process():
     async with connect(demo=True) as client:
         assert (await client.capture([Target(1)], SECOND))[1].code == "not_recorded"
+
+
+async def test_an_earlier_releases_collector_is_not_asked_for_what_it_lacks(machine):
+    def greet(reader, writer):
+        writer.write(protocol.frame(protocol.Hello(protocol.PROTOCOL, "0.1.0")))
+        writer.close()
+
+    path = machine.folder / "old.sock"
+    async with await asyncio.start_unix_server(greet, path), connect(path) as client:
+        for request in (client.live([], SECOND, print), client.capture([], SECOND, api=True)):
+            with pytest.raises(GputopError) as raised:
+                await request
+            assert raised.value.failure.code == "collector_outdated"

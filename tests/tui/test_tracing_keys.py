@@ -133,3 +133,14 @@ async def test_a_pid_from_outside_is_not_attached_to(machine, open_app):
         for key in "cl":
             await user.press("escape", key)
             await user.sees(FAILURES["unverified_process"][1])
+
+
+async def test_the_row_loses_its_mark_with_the_detach_not_with_the_next_sample(machine, watching):
+    job = running(machine, "steps")
+    async with watching(job) as user:
+        await user.sees("./job")
+        await user.press("l", "y")
+        await user.sees("CUPTI on")
+        await user.press("space", "c")  # paused, so that no sample comes
+        await user.sees("Saved")
+        await user.sees("CUPTI on", present=False)

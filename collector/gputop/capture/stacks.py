@@ -36,7 +36,7 @@ def _threads(job: Job) -> tuple[Threads, ...]:
         with suppress(OSError, KeyError):
             status, waits_in = job.status(thread), ""
             with suppress(OSError):
-                waits_in = (job.proc / f"task/{thread}/wchan").read_text().strip()
+                waits_in = (job.proc / f"task/{thread}/wchan").read_text().partition(".")[0]
             if _is_ours(status):
                 continue
             name = safe_text(status["Name"]) + " (main)" * (thread == job.pid)

@@ -19,7 +19,7 @@ DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of
 
 # Rounded from docs/performance.md.
 DURING_COST = (
-    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 25%. A graph of "
+    "Training slows by about 2%, graph decoding by 20% and a launch-bound loop by 25%. A graph of "
     "microsecond kernels can take 2.5 times as long."
 )
 ATTACHED_COST = (

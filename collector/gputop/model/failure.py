@@ -49,6 +49,10 @@ FAILURES: dict[str, tuple[str, str]] = {
         "The collector speaks protocol {theirs}, and this gputop speaks {ours}.",
         "Restart gputop serve from the same installation as this command.",
     ),
+    "collector_outdated": (
+        "The running collector is of an earlier release, which has no --{feature}.",
+        "Restart gputop serve from the same installation as this command.",
+    ),
     "bad_request": ("The request was refused: {cause}.", "See docs/protocol.md for the limits."),
     "no_process": (
         "None of your processes is using a GPU.",

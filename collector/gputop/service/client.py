@@ -15,14 +15,20 @@ from gputop.service import protocol
 from gputop.service.address import trusted, usual_sockets
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Greeted = tuple[asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]]  # and its features
 OnStage = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
 
 _HELLO_PATIENCE_S = 3.0
 
 
 class Client:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        features: tuple[str, ...] = protocol.FEATURES,
+    ) -> None:
+        self._reader, self._writer, self._features = reader, writer, features
         self._numbers = itertools.count(1)
         self._captures: dict[int, asyncio.Queue[protocol.CaptureNews | Failure]] = {}
         self._latest: Snapshot | None = None
@@ -54,6 +60,10 @@ class Client:
             raise GputopError(self._lost)
         self._writer.write(protocol.frame(request))
 
+    def _need(self, feature: str) -> None:
+        if feature not in self._features:
+            raise GputopError("collector_outdated", feature=feature)
+
     def subscribe(self, interval_s: float) -> None:
         self._send(protocol.Subscribe(interval_s))
 
@@ -82,6 +92,8 @@ class Client:
 
         Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
         """
+        if api:
+            self._need("api")
         number = next(self._numbers)
         request = protocol.StartCapture(
             number, list(targets), duration_ns, start_ns, api, from_start
@@ -97,6 +109,7 @@ class Client:
         stop: asyncio.Event | None = None,
     ) -> dict[int, CaptureInfo | Failure]:
         """Report each process's top kernels every second, until `stop` or until all have ended."""
+        self._need("live")
         request = protocol.StartLive(next(self._numbers), list(targets), window_ns)
         results = await self._follow(request, on_stage, on_kernels, stop)
         return {pid: r if isinstance(r, Failure) else r.info for pid, r in results.items()}
@@ -145,7 +158,7 @@ class Client:
         self._writer.close()
 
 
-async def _greet(streams: Streams, where: object) -> Streams:
+async def _greet(streams: Streams, where: object) -> Greeted:
     reader, writer = streams
     try:
         if not trusted(writer):
@@ -161,10 +174,10 @@ async def _greet(streams: Streams, where: object) -> Streams:
     except BaseException:
         writer.close()
         raise
-    return streams
+    return reader, writer, hello.features
 
 
-async def _dial(path: Path) -> Streams:
+async def _dial(path: Path) -> Greeted:
     try:
         streams = await asyncio.open_unix_connection(path)
     except OSError as error:
@@ -172,7 +185,7 @@ async def _dial(path: Path) -> Streams:
     return await _greet(streams, path)
 
 
-async def _dial_usual() -> Streams | None:
+async def _dial_usual() -> Greeted | None:
     for path in usual_sockets():
         try:
             return await _dial(path)
@@ -181,7 +194,7 @@ async def _dial_usual() -> Streams | None:
     return None
 
 
-async def _start_own(stack: AsyncExitStack, interval_s: float, demo: bool) -> Streams:
+async def _start_own(stack: AsyncExitStack, interval_s: float, demo: bool) -> Greeted:
     # A client of a running collector has no need to load NVML or psutil.
     from gputop.service.collector import Collector
     from gputop.service.demo import demo_collector

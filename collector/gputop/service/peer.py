@@ -70,7 +70,7 @@ class Peer:
 
     async def serve(self) -> None:
         try:
-            await self._send(protocol.Hello(protocol.PROTOCOL, __version__))
+            await self._send(protocol.Hello(protocol.PROTOCOL, __version__, protocol.FEATURES))
             try:
                 while True:
                     await self._handle(await protocol.read_request(self._reader))

@@ -11,6 +11,7 @@ from gputop.model.live import LiveKernels
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL = 1
+FEATURES = ("api", "live")  # added since the protocol's first release
 SHORTEST_INTERVAL_S = 0.1
 LONGEST_INTERVAL_S = 86400.0
 MOST_TARGETS = 64
@@ -54,6 +55,7 @@ class Cancel(Message, frozen=True, tag="cancel"):
 class Hello(Message, frozen=True, tag="hello"):
     protocol: int
     version: str
+    features: tuple[str, ...] = ()
 
 
 class Sample(Message, frozen=True, tag="sample"):

@@ -163,6 +163,9 @@ class MonitorScreen(Screen[None]):
     def on_capture_area_stuck(self, event: CaptureArea.Stuck) -> None:
         self.app.push_screen(StuckJob(event.failure))
 
+    def on_capture_area_detached(self, event: CaptureArea.Detached) -> None:
+        self.processes.note_detached(event.pid)
+
     def on_capture_area_notice(self, event: CaptureArea.Notice) -> None:
         self._notice(event.text)
 

@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from gputop.formats.files import new_capture_path
-from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, DETACHED, Target
+from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, DETACHED, CaptureInfo, Target
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
@@ -45,6 +45,11 @@ class CaptureArea(Widget):
         def __init__(self, failure: Failure) -> None:
             super().__init__()
             self.failure = failure
+
+    class Detached(Message):
+        def __init__(self, pid: int) -> None:
+            super().__init__()
+            self.pid = pid
 
     class Notice(Message):
         def __init__(self, text: str) -> None:
@@ -125,6 +130,11 @@ class CaptureArea(Widget):
         elif end and end.cupti_attached is not None and not self.status.pid:
             stays = f"CUPTI stays attached to {end.pid}; its row has the cost."
             self.post_message(self.Notice(stays if end.cupti_attached else DETACHED))
+            self._tell_of_detach(end)
+
+    def _tell_of_detach(self, info: CaptureInfo) -> None:
+        if info.cupti_attached is False:
+            self.post_message(self.Detached(info.pid))
 
     def stop_watching(self) -> None:
         self.live.close()
@@ -163,6 +173,8 @@ class CaptureArea(Widget):
         if not captures:
             self._set_status(first, error=replace(failures[0], processes=states))
             return
+        for captured in captures:
+            self._tell_of_detach(captured.info)
         await self._open(captures, failures, recording)
         if stuck := [each for each in failures if any(s.threads for s in each.processes)]:
             self.post_message(self.Stuck(replace(stuck[0], processes=states)))

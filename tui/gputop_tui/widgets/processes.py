@@ -1,5 +1,6 @@
 """The process pane."""
 
+from msgspec.structs import replace
 from rich.cells import cell_len
 
 from gputop.model.capture import ATTACHED_COST
@@ -78,6 +79,11 @@ class ProcessPane(ListPane):
         ]
         places = {(process.pid, process.gpu): row for row, process in enumerate(self._rows)}
         self.choose(places.get((before.pid, before.gpu), self.cursor) if before else 0)
+
+    def note_detached(self, pid: int) -> None:
+        """The last sample may be from the middle of the capture, and the next a long way off."""
+        rows = self._all or ()
+        self.show(tuple(replace(p, cupti_attached=False) if p.pid == pid else p for p in rows))
 
     def search(self, text: str) -> None:
         self.filter = text
