@@ -8,6 +8,7 @@ import pytest
 
 from gputop.capture.job import Job
 from gputop.capture.link import Link
+from gputop.model.capture import left_in_doubt
 from tests.fakes.machine import GPUTOP
 
 
@@ -87,6 +88,6 @@ def test_an_interrupted_capture_releases_the_agent(machine, number):
     gputop = machine.start("capture", job.pid, "-d", "60s")
     assert any("recording" in line for line in gputop.stderr)
     gputop.send_signal(number)
-    assert (gputop.wait(20), gputop.stderr.read()) == (128 + number, "")
+    assert (gputop.wait(20), gputop.stderr.read()) == (128 + number, f"{left_in_doubt(job.pid)}\n")
     with closing(Link.find(Job(job.pid))) as link:
         assert link.header.release == link.header.request

@@ -54,6 +54,7 @@ def test_it_stops_when_the_client_goes_away(machine, way):
     assert job.order("subscribed") == 1
     gputop.kill() if way == "killed" else gputop.stdout.close()
     assert gputop.wait(20) == (-9 if way == "killed" else 0)
+    assert ("may stay loaded" in gputop.stderr.read()) == (way != "killed")
     assert wait_for(lambda: job.order("finalizes") == 1)
     assert wait_for(lambda: machine.run("capture", job.pid).returncode == 0)
 
@@ -69,3 +70,11 @@ def test_one_failure_does_not_end_the_others(machine):
 @pytest.mark.parametrize("options", [["-d", "1s"], ["-o", "t.json"], ["--api"]])
 def test_options_that_do_not_go_with_it(machine, options):
     assert machine.run("capture", "--live", *options).returncode == 2
+
+
+def test_doctor_knows_that_they_are_running(machine):
+    job = running(machine, "steps")
+    machine.start("capture", job.pid, "--live").stdout.readline()
+    checks = {check["name"]: check for check in machine.json("doctor", job.pid)["checks"]}
+    assert checks["attach"]["error"]["code"] == "capture_running"
+    assert "attached now" in checks["its CUPTI"]["message"]

@@ -182,6 +182,8 @@ def test_no_trace_has_a_reason(machine):
 
     assert run("--", "true")["error"]["code"] == "cuda_not_started"
     assert run("--", "sh", "-c", script(machine))["captures"][0]["error"]["code"] == "job_ended"
+    late = run("--delay", "1m", "--", "sh", "-c", script(machine))
+    assert late["captures"][0]["error"]["code"] == "delay_too_long"
     assert run("-o", "no/t.json", "--", "touch", "ran")["error"]["code"] == "output_unwritable"
     assert not (machine.folder / "ran").exists()
 

@@ -1,5 +1,7 @@
 """Live kernels, several processes and driver calls, through the real socket and agent."""
 
+import os
+import signal
 from pathlib import Path
 
 from gputop.formats.saved import load
@@ -43,6 +45,8 @@ async def test_c_takes_over_from_live_kernels_and_quitting_stops_them(machine, w
         await user.press("c")
         await user.sees("Saved")
         await user.sees("[CUPTI +0-40%]")
+        await user.press("g")
+        await user.sees("start gputop with --api")
         await user.press("l")
         await user.sees("CALLS/S")
     assert wait_for(lambda: job.order("subscribed") == 0)
@@ -144,3 +148,17 @@ async def test_the_row_loses_its_mark_with_the_detach_not_with_the_next_sample(m
         await user.press("space", "c")  # paused, so that no sample comes
         await user.sees("Saved")
         await user.sees("CUPTI on", present=False)
+
+
+async def test_live_figures_that_stop_coming_are_called_old(machine, watching):
+    job = running(machine, "train")
+    async with watching(job, size=(60, 15)) as user:
+        await user.sees("./job")
+        await user.press("l")
+        await user.sees("persistent")
+        await user.press("y")
+        await user.sees("gemm")
+        os.kill(job.pid, signal.SIGSTOP)
+        await user.sees("These figures are old")
+        assert user.app.tracing == [job.pid]
+        os.kill(job.pid, signal.SIGCONT)

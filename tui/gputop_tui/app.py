@@ -30,6 +30,16 @@ class GputopApp(App[None]):
         self.settings = settings
         self.saved: list[str] = []
 
+    @property
+    def tracing(self) -> list[int]:
+        """The process whose capture or live kernels are under way."""
+        monitor = getattr(self, "monitor", None)
+        if monitor is None or monitor.recording:
+            return []
+        status, live = monitor.captures.status, monitor.captures.live
+        pid = status.pid if status.stage else live.pid if live.running else None
+        return [pid] if pid else []
+
     async def on_mount(self) -> None:
         self.set_class(self.settings.ascii_only, "ascii")
         await self.watch_gpus(self.settings.demo)

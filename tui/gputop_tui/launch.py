@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
+from gputop.model.capture import left_in_doubt
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 
@@ -49,4 +50,6 @@ def launch(settings: Settings) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     for path in app.saved:
         print(f"Saved {path}", flush=True)
+    for pid in app.tracing:
+        print(left_in_doubt(pid), flush=True)
     return app.return_code or 0

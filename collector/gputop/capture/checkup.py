@@ -51,7 +51,7 @@ def _process(job: Job) -> Check:
 
 def _access(job: Job) -> Check:
     if header := peek(job):
-        if header.state in (State.PREPARING, State.RECORDING, State.FLUSHING):
+        if header.state != State.IDLE:
             return Check.of("attach", failure("capture_running", pid=job.pid), WARNING)
         return Check("attach", OK, "The agent is in it already, so no ptrace is needed.")
     attach.check_borrowable(job)
@@ -74,6 +74,8 @@ def _library(job: Job) -> Check:
     if header := peek(job):
         if cost := lasting_cost(header):
             return Check("its CUPTI", WARNING, cost)
+        if header.state != State.IDLE:
+            return Check("its CUPTI", OK, "A capture has it attached now.")
         if header.cupti_version:
             return Check("its CUPTI", OK, "An earlier capture loaded it, and it is not attached.")
     own = cupti.loaded_by(mappings)

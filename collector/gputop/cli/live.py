@@ -9,7 +9,7 @@ from collections import Counter
 from gputop.cli.output import end_with_reader, note, print_failure, print_json, table
 from gputop.cli.results import KERNELS_SHOWN, in_ascii, note_aftermath
 from gputop.cli.targets import stage_notes, targets_of
-from gputop.model.capture import CaptureInfo, Target
+from gputop.model.capture import CaptureInfo, Target, left_in_doubt
 from gputop.model.failure import Failure
 from gputop.model.live import LiveKernels
 from gputop.model.units import duration, rate, share
@@ -58,7 +58,11 @@ class _Watch:
 
         on_stage = stage_notes(f"recording {duration(options.duration)} of every second")
         end: CaptureInfo | Failure
-        (end,) = (await client.live([target], options.duration, show, on_stage, stop)).values()
+        try:
+            (end,) = (await client.live([target], options.duration, show, on_stage, stop)).values()
+        except (asyncio.CancelledError, OSError):  # the reader has gone
+            note(left_in_doubt(target.pid))
+            raise
         if isinstance(end, CaptureInfo):
             for warning in end.warnings:
                 note(f"{end.pid}: {warning}")

@@ -6,7 +6,7 @@ import signal
 import sys
 
 from gputop.cli.arguments import parse
-from gputop.cli.output import note, print_failure, print_json
+from gputop.cli.output import note, report_failure
 from gputop.model.failure import GputopError
 
 
@@ -28,10 +28,7 @@ def _run(arguments: list[str] | None) -> int:
             from gputop.cli.monitor import run
         return run(options)
     except GputopError as error:
-        if options.json:
-            print_json({"error": error.failure})
-        else:
-            print_failure(error.failure)
+        report_failure(error.failure, options.json)
         return 1
 
 

@@ -29,6 +29,13 @@ def print_failure(failure: Failure) -> None:
     note("\n".join([f"gputop: {failure.message}", failure.fix, *failure.details()]))
 
 
+def report_failure(failure: Failure, as_json: bool) -> None:
+    if as_json:
+        print_json({"error": failure})
+    else:
+        print_failure(failure)
+
+
 def end_with_reader() -> None:
     """Stop when the pipe's reader leaves, rather than at the next write, an interval later."""
     task, loop = asyncio.current_task(), asyncio.get_running_loop()

@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 from gputop.capture import preload
-from gputop.cli.output import print_failure
+from gputop.cli.output import report_failure
 from gputop.model.failure import failure
 
 # Python ignores these, and a command would inherit that.
@@ -21,9 +21,12 @@ def environment_as_given() -> dict[str, str]:
     return {key: value for key, _, value in (entry.partition("=") for entry in entries) if key}
 
 
-def not_run(command: list[str], error: OSError) -> int:
+def not_run(options: argparse.Namespace, error: OSError) -> int:
     """Say so, and give the status that a shell would."""
-    print_failure(failure("command_not_run", command=command[0], cause=error.strerror or error))
+    cause = error.strerror or error
+    report_failure(
+        failure("command_not_run", command=options.program[0], cause=cause), options.json
+    )
     return 127 if isinstance(error, FileNotFoundError) else 126
 
 
@@ -55,4 +58,4 @@ def run(options: argparse.Namespace) -> int:
     try:
         os.execvpe(options.program[0], options.program, environment)
     except OSError as error:
-        return not_run(options.program, error)
+        return not_run(options, error)

@@ -8,11 +8,11 @@ import struct
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from gputop.capture import preload
 from gputop.cli.child import Child
-from gputop.cli.output import note, print_failure, print_json
+from gputop.cli.output import note, report_failure
 from gputop.cli.results import Results, output_path
 from gputop.cli.run import not_run
 from gputop.formats.files import check_writable
@@ -26,7 +26,7 @@ Outcomes = dict[int, Captured | Failure]
 
 _CREDENTIALS = struct.Struct("iII")
 _LONGEST_FOLDER = 70  # a socket's address holds 107 bytes
-_NOTHING_TO_SEE = ("job_ended", "no_kernels", "no_such_process", "launcher")
+_NOTHING_TO_SEE = ("job_ended", "no_kernels", "no_such_process", "launcher", "delay_too_long")
 
 
 @contextmanager
@@ -68,7 +68,7 @@ class _Recorder:
         while not held and not self._stop.is_set() and time.time_ns() < self._from_ns:
             await asyncio.sleep(min(0.05, (self._from_ns - time.time_ns()) / SECOND))
         if not held and self._stop.is_set():
-            return {pid: failure("job_ended", pid=pid)}
+            return {pid: failure("delay_too_long", pid=pid)}
         if self._running >= MOST_TARGETS:
             cause = f"process {pid} is one more than the {MOST_TARGETS} that are recorded at once"
             return {pid: failure("bad_request", cause=cause)}
@@ -101,6 +101,9 @@ async def _record(
         loop.add_reader(listener, recorder.hear, listener)
         await child.ended()
         loop.remove_reader(listener)
+        with suppress(BlockingIOError):
+            while True:  # a quick command may end before it has been heard
+                recorder.hear(listener)
         listener.close()  # so that no later process waits for us
         return await recorder.outcomes()
 
@@ -130,7 +133,7 @@ def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) ->
         try:
             child = Child(options.program, environment | variables)
         except OSError as error:
-            return not_run(options.program, error)
+            return not_run(options, error)
         try:
             outcomes = asyncio.run(_record(options, child, listener, from_ns))
         except Exception:  # a fault of ours must not orphan the job
@@ -140,6 +143,6 @@ def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) ->
     try:
         status = _report(options, outcomes)
     except GputopError as error:
-        print_json({"error": error.failure}) if options.json else print_failure(error.failure)
+        report_failure(error.failure, options.json)
         status = 1
     return child.end_alike() or status

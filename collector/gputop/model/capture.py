@@ -30,6 +30,11 @@ LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
 DETACHED = "CUPTI was detached again, so the job is back at full speed."
 
 
+def left_in_doubt(pid: int) -> str:
+    """For when gputop ends before the agent has said whether it detached."""
+    return f"{pid}: CUPTI may stay loaded, and slow the job. To see: gputop doctor {pid}"
+
+
 class Target(msgspec.Struct, frozen=True):
     pid: int
     start_ticks: int | None = None  # if given, a later process with this pid is refused

@@ -156,7 +156,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "output_unwritable": (
         "Cannot write {path}: {cause}.",
-        "Mend that, or choose another file: gputop capture -o FILE",
+        "Mend that, or choose another file with -o FILE.",
     ),
     "bad_capture": (
         "{path} cannot be read as a gputop capture: {cause}.",
@@ -173,6 +173,10 @@ FAILURES: dict[str, tuple[str, str]] = {
     "injection_taken": (
         "CUDA_INJECTION64_PATH already names another tool, {path}, and CUDA loads only one.",
         "Run the job without that tool (Nsight sets the variable), or unset the variable.",
+    ),
+    "delay_too_long": (
+        "The command ended before the delay was over, so process {pid} was not recorded.",
+        "Shorten --delay, or leave it out to record from the first kernel.",
     ),
     "cuda_not_started": (
         "{command} ended without starting CUDA.",

@@ -92,23 +92,25 @@ class AttachQuestion(Dialog):
         Binding("y,enter", "dismiss(True)"),
         Binding("n", "dismiss(False)"),
     ]
-    FOOTER = "y/enter capture   n/esc cancel"
+    FOOTER = "y/enter attach   n/esc cancel"
 
-    def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
+    def __init__(
+        self, process: Process, others: Sequence[Process] = (), live: bool = False
+    ) -> None:
         job = fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
         rows = [
             ("Job", job + f", and {len(others)} more" * bool(others)),
-            ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
-            ("During", DURING_COST),
-            (
-                "After",
-                "CUPTI, NVIDIA's tracer, is detached again where that is safe. Otherwise, as "
-                f"with CUDA graphs, it stays until the job ends. {ATTACHED_COST}",
-            ),
             (
                 "Risk",
                 "Attaching holds the job's CUDA calls until its running kernels end. Say no if "
                 "it has a persistent kernel, one that waits for the job's own next call.",
+            ),
+            ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
+            ("During", "For a fifth of every second, until you stop it. " * live + DURING_COST),
+            (
+                "After",
+                "CUPTI, NVIDIA's tracer, is detached again where that is safe. Otherwise, as "
+                f"with CUDA graphs, it stays until the job ends. {ATTACHED_COST}",
             ),
         ]
         pids = pid_list([process.pid, *(other.pid for other in others)])

@@ -58,7 +58,7 @@ class MonitorScreen(Screen[None]):
         self._activate(self.processes)
 
     @property
-    def _recording(self) -> bool:
+    def recording(self) -> bool:
         return bool(self.title_bar.snapshot and self.title_bar.snapshot.recording)
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
@@ -158,7 +158,7 @@ class MonitorScreen(Screen[None]):
         self._arrange()
 
     def on_pane_details(self, event: Pane.Details) -> None:
-        self.app.push_screen(Dialog(event.title, {"": event.facts}, self._recording))
+        self.app.push_screen(Dialog(event.title, {"": event.facts}, self.recording))
 
     def on_capture_area_stuck(self, event: CaptureArea.Stuck) -> None:
         self.app.push_screen(StuckJob(event.failure))
@@ -166,7 +166,7 @@ class MonitorScreen(Screen[None]):
     def on_capture_area_detached(self, event: CaptureArea.Detached) -> None:
         self.processes.note_detached(event.pid)
 
-    def on_capture_area_notice(self, event: CaptureArea.Notice) -> None:
+    def on_pane_notice(self, event: Pane.Notice) -> None:
         self._notice(event.text)
 
     def _notice(self, text: str) -> None:
@@ -175,7 +175,9 @@ class MonitorScreen(Screen[None]):
         if text:
             self.set_timer(_NOTICE_S, lambda: self._notice(""))
 
-    def _with_leave(self, processes: list[Process], trace: Callable[[Client], None]) -> None:
+    def _with_leave(
+        self, processes: list[Process], trace: Callable[[Client], None], live: bool = False
+    ) -> None:
         """Trace these processes, asking first about any that is new to us."""
 
         def go(agreed: bool | None = True) -> None:
@@ -193,10 +195,10 @@ class MonitorScreen(Screen[None]):
             self._notice("There is no GPU process to capture.")
         elif len(processes) > MOST_TARGETS:
             self._notice(f"One capture takes at most {MOST_TARGETS} processes.")
-        elif self._recording and len(processes) > 1:
+        elif self.recording and len(processes) > 1:
             self._notice("The recording has no capture of several processes together.")
-        elif new and not self._recording:
-            self.app.push_screen(AttachQuestion(new[0], new[1:]), go)
+        elif new and not self.recording:
+            self.app.push_screen(AttachQuestion(new[0], new[1:], live), go)
         else:
             go()
 
@@ -204,7 +206,7 @@ class MonitorScreen(Screen[None]):
         chosen = self.processes.marked or list(filter(None, [self.processes.chosen]))
         self._with_leave(
             chosen,
-            lambda client: self.captures.capture(client, chosen[0], self._recording, chosen[1:]),
+            lambda client: self.captures.capture(client, chosen[0], self.recording, chosen[1:]),
         )
 
     def action_live(self) -> None:
@@ -212,7 +214,9 @@ class MonitorScreen(Screen[None]):
         if live.pid and (self._pane is live or [live.pid] == [process.pid for process in chosen]):
             self.captures.stop_watching()
         else:
-            self._with_leave(chosen, lambda client: self.captures.start_watching(client, chosen[0]))
+            self._with_leave(
+                chosen, lambda client: self.captures.start_watching(client, chosen[0]), live=True
+            )
 
     def action_pane(self, step: int) -> None:
         panes = [self.gpus, self.processes, *self.captures.panes]
@@ -235,7 +239,7 @@ class MonitorScreen(Screen[None]):
         self.title_bar.redraw()
 
     def action_help(self) -> None:
-        self.app.push_screen(Help(self._recording, self._pane.KEYS == keys.TIMELINE))
+        self.app.push_screen(Help(self.recording, self._pane.KEYS == keys.TIMELINE))
 
     def action_demo(self) -> None:
         if self.trouble.offers_demo:

@@ -86,6 +86,8 @@ class TimelinePane(Pane):
         remarks = self._remarks(width)[: max(0, height - _FIXED_LINES - 1)]
         room = height - _FIXED_LINES - len(remarks)
         title = [pid_list(view.pids), *headline(view.trace.info, view.report)]
+        if len(view.pids) > 1:
+            title = [f"mean {fact}" if fact.startswith("busy") else fact for fact in title]
         if view.place:
             title.insert(1, view.place)
         if view.query:
@@ -101,11 +103,12 @@ class TimelinePane(Pane):
             del lines[max(1, 3 + room) :]
         lines += self._lanes(width, len(lines), room)
         saved = Line("   " + shorten(view.saved, width - 4), DIM)
-        left = {trace.info.cupti_attached for trace in view.traces}
-        if left != {None}:
-            saved.add_fitting(
-                [f"CUPTI {'left on' if True in left else 'detached'}"], width - 1, DIM
-            )
+        left = [trace.info.pid for trace in view.traces if trace.info.cupti_attached]
+        if left:
+            where = f" in {pid_list(left)}" * (len(view.pids) > 1)
+            saved.add_fitting([f"CUPTI left on{where}"], width - 1, DIM)
+        elif any(trace.info.cupti_attached is False for trace in view.traces):
+            saved.add_fitting(["CUPTI detached"], width - 1, DIM)
         return [*lines, self._selection(width), *remarks, saved]
 
     def _moved(self) -> None:
@@ -135,6 +138,10 @@ class TimelinePane(Pane):
         if len(linked := self.view.linked(self.view.selected)):
             self.view.select(int(linked[0]))
             self._moved()
+        elif any(trace.host for trace in self.view.traces):
+            self.post_message(self.Notice("Nothing in this capture is linked to this event."))
+        else:
+            self.post_message(self.Notice("This capture has no calls: start gputop with --api."))
 
     def action_details(self) -> None:
         self.post_message(facts.details(self.view))

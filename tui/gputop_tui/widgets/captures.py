@@ -51,11 +51,6 @@ class CaptureArea(Widget):
             super().__init__()
             self.pid = pid
 
-    class Notice(Message):
-        def __init__(self, text: str) -> None:
-            super().__init__()
-            self.text = text
-
     def __init__(self, readonly: bool, saved: list[str], api: bool = False) -> None:
         super().__init__()
         self.status, self.live = CaptureStatus(readonly), LivePane()
@@ -129,7 +124,9 @@ class CaptureArea(Widget):
             self._set_status(target.pid, error=end)
         elif end and end.cupti_attached is not None and not self.status.pid:
             stays = f"CUPTI stays attached to {end.pid}; its row has the cost."
-            self.post_message(self.Notice(stays if end.cupti_attached else DETACHED))
+            self.post_message(
+                Pane.Notice(stays if end.cupti_attached else f"{end.pid}: {DETACHED}")
+            )
             self._tell_of_detach(end)
 
     def _tell_of_detach(self, info: CaptureInfo) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from textual.timer import Timer
+
 from gputop.model.capture import ATTACHING, LIVE_WINDOW_NS, RECORDING, CaptureInfo, Target
 from gputop.model.failure import Failure, GputopError
 from gputop.model.live import KernelRate, LiveKernels
@@ -22,9 +24,12 @@ from gputop_tui.kernel_cells import bar_width, name_cell
 from gputop_tui.widgets.pane import ListPane
 from gputop_tui.widgets.status import STAGES
 
+_LATE_S = 4.0
+_LATE = "These figures are old: the job has stopped answering. It may be suspended or hung."
+
 
 class LivePane(ListPane):
-    HINTS = ("l stop", "↑↓ choose", "c capture", "enter details", "/ search", "z enlarge")
+    HINTS = ("l close", "↑↓ choose", "c capture", "enter details", "/ search", "z enlarge")
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,6 +39,8 @@ class LivePane(ListPane):
         self._latest: LiveKernels | None = None
         self._stage = ATTACHING
         self._ended: list[str] = []
+        self._overdue: Timer | None = None
+        self._late = False
         self._stop = asyncio.Event()
         self._following = asyncio.Lock()
 
@@ -72,6 +79,8 @@ class LivePane(ListPane):
                 self.redraw()
 
         def on_kernels(live: LiveKernels) -> None:
+            if not stop.is_set():
+                self._expect_more(True)
             if not stop.is_set() and not (self.paused and self._latest):
                 self._show(live)
 
@@ -82,11 +91,25 @@ class LivePane(ListPane):
                 ends = await client.live([target], LIVE_WINDOW_NS, on_kernels, on_stage, stop)
             except GputopError as error:
                 ends = {target.pid: error.failure}
+            self._expect_more(False)
         end = ends[target.pid]
         if not stop.is_set() and isinstance(end, CaptureInfo):
             self._ended = list(end.warnings)
             self.redraw()
         return None if stop.is_set() and isinstance(end, Failure) else end
+
+    def _expect_more(self, expected: bool) -> None:
+        def overdue() -> None:
+            self._late = True
+            self.redraw()
+
+        if self._overdue:
+            self._overdue.stop()
+        self._late, self._overdue = False, self.set_timer(_LATE_S, overdue) if expected else None
+
+    @property
+    def running(self) -> bool:
+        return bool(self.pid and not self._ended)
 
     def _show(self, live: LiveKernels) -> None:
         """Below the first row, the cursor stays with its kernel."""
@@ -116,14 +139,16 @@ class LivePane(ListPane):
 
     def draw(self, width: int, height: int) -> list[Line]:
         live, kernels = self._latest, self._rows
-        warnings = self._ended or (live.warnings if live else [])
+        warnings = self._ended or [_LATE] * self._late or (live.warnings if live else [])
         remarks = [line for w in warnings for line in paragraph(w, width, mark=Line("! ", WARNING))]
         rows = self.visible_rows(height - len(remarks))
         facts = [str(self.pid), *([f"/{self.query_text}"] if self.query_text else [])]
         if live:
             sampled = duration(round(live.sampled_us / 1000, -1) * SECOND / 1000)
             facts += [f"{rate(live.kernels_per_s)} kernels/s", *self.position(rows)]
-            facts.append(f"{sampled} sampled in the last {live.windows} s")
+            facts.append(
+                f"{sampled} sampled in {'its' if self._ended else 'the'} last {live.windows} s"
+            )
         lines = [rule("Live kernels", facts, width, self.active)]
         if live is None and not remarks:
             stage = (STAGES | {RECORDING: "Recording"}).get(self._stage, self._stage)

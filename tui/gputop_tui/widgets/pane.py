@@ -26,6 +26,11 @@ class Pane(Widget):
             super().__init__()
             self.title, self.facts = title, facts
 
+    class Notice(Message):
+        def __init__(self, text: str) -> None:
+            super().__init__()
+            self.text = text
+
     def __init__(self) -> None:
         super().__init__()
         self._strips: list[Strip] = []

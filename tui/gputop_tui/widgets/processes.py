@@ -17,6 +17,7 @@ from gputop_tui.widgets.pane import ListPane
 
 _WIDEST_CELL = 12
 _ROOM_FOR_MARK = 50
+_SHORTEST_COMMAND = 10
 _NARROWEST_COMMAND = 16
 
 
@@ -137,6 +138,8 @@ class ProcessPane(ListPane):
             cost = ""
             if process.cupti_attached:
                 cost = f" {ATTACHED_MARK if room > _ROOM_FOR_MARK else SHORT_ATTACHED_MARK}"[:room]
+            if room - len(cost) < _SHORTEST_COMMAND:
+                cost = " [CUPTI]"[: len(cost)]
             line = Line(" ").add("▸" if chosen else " ", style)
             marked = process.identity in self._marks
             line.add("●" if marked else " ", ACCENT if marked and style is not CHOSEN else style)
