@@ -38,7 +38,7 @@ def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
         (["streams 2", "stream-steps"], [], "did not wait for its GPU"),
         (["await 9", "stream-steps"], [], "did not wait for its GPU"),
         (["devices 2", "steps"], [], "several GPUs"),
-        ([], ["burst 3000", "long 1000"], "still running"),
+        ([], ["burst 1300", "long 2000"], "still running"),
     ],
 )
 def test_otherwise_cupti_stays_and_the_reason_is_given(machine, before, during, reason):
