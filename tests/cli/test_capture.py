@@ -12,14 +12,8 @@ from gputop.model.capture import left_in_doubt
 from tests.fakes.machine import GPUTOP
 
 
-def training(machine):
-    job = machine.job()
-    job.order("train")
-    return job
-
-
 def test_json_has_the_file_and_its_report(machine):
-    job = training(machine)
+    job = machine.running()
     (capture,) = machine.json("capture", job.pid)["captures"]
     report = capture["report"]
     assert capture["pid"] == job.pid
@@ -36,7 +30,7 @@ def test_json_has_the_file_and_its_report(machine):
 
 
 def test_text_goes_to_stdout_and_progress_and_cost_to_stderr(machine):
-    result = machine.run("capture", training(machine).pid, "-d", "200ms", "-o", "out.json")
+    result = machine.run("capture", machine.running().pid, "-d", "200ms", "-o", "out.json")
     assert result.returncode == 0
     assert "gemm" in result.stdout
     assert f"Saved {machine.folder}/out.json" in result.stdout
@@ -46,7 +40,7 @@ def test_text_goes_to_stdout_and_progress_and_cost_to_stderr(machine):
 
 
 def test_several_processes_of_which_one_fails(machine):
-    first, second, idle = training(machine), training(machine), machine.job()
+    first, second, idle = machine.running(), machine.running(), machine.job()
     pids = [first.pid, idle.pid, second.pid]
     captures = machine.json("capture", *pids, first.pid, "-o", "t.json.gz", status=1)["captures"]
     assert [capture["pid"] for capture in captures] == pids
@@ -59,7 +53,7 @@ def test_several_processes_of_which_one_fails(machine):
 
 
 def test_an_unwritable_output_is_found_before_the_attach(machine):
-    job = training(machine)
+    job = machine.running()
     for output in ("missing/out.json.gz", "lib", "/dev/null"):
         error = machine.json("capture", job.pid, "-o", output, status=1)["error"]
         assert error["code"] == "output_unwritable"
@@ -76,7 +70,7 @@ def test_a_failed_capture_keeps_the_earlier_file(machine):
 
 
 def test_a_broken_or_closed_stderr_does_not_cost_the_capture(machine):
-    job = training(machine)
+    job = machine.running()
     for redirection in ("2>/dev/full", "2>&-"):
         shell = ["sh", "-c", f'"$@" {redirection}', "sh", *GPUTOP]
         assert machine.json("capture", job.pid, program=shell)["captures"][0]["report"]
@@ -84,7 +78,7 @@ def test_a_broken_or_closed_stderr_does_not_cost_the_capture(machine):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_capture_releases_the_agent(machine, number):
-    job = training(machine)
+    job = machine.running()
     gputop = machine.start("capture", job.pid, "-d", "60s")
     assert any("recording" in line for line in gputop.stderr)
     gputop.send_signal(number)

@@ -6,14 +6,8 @@ import pytest
 from tests.fakes.machine import wait_for
 
 
-def running(machine, order="train"):
-    job = machine.job()
-    job.order(order)
-    return job
-
-
 def test_json_has_shares_rates_and_means(machine):
-    job = running(machine)
+    job = machine.running()
     result = machine.run("capture", job.pid, "--live", "--json", "-n", "3")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [(line["pid"], line["windows"]) for line in lines] == [(job.pid, n) for n in (1, 2, 3)]
@@ -38,7 +32,7 @@ def test_an_idle_job_gets_a_reason_and_an_ended_one_an_end(machine):
 
 
 def test_ctrl_c_says_that_cupti_was_detached(machine):
-    gputop = machine.start("capture", running(machine, "steps").pid, "--live")
+    gputop = machine.start("capture", machine.running("steps").pid, "--live")
     assert any("gemm" in line for line in gputop.stdout)
     gputop.send_signal(signal.SIGINT)
     assert "detached" in gputop.communicate(timeout=20)[1]
@@ -48,7 +42,7 @@ def test_ctrl_c_says_that_cupti_was_detached(machine):
 @pytest.mark.parametrize("way", ["killed", "closed pipe"])
 def test_it_stops_when_the_client_goes_away(machine, way):
     machine.serve()
-    job = running(machine, "steps")
+    job = machine.running("steps")
     gputop = machine.start("capture", job.pid, "--live", "--json")
     gputop.stdout.readline()
     assert job.order("subscribed") == 1
@@ -60,7 +54,7 @@ def test_it_stops_when_the_client_goes_away(machine, way):
 
 
 def test_one_failure_does_not_end_the_others(machine):
-    job, sleeper = running(machine), machine.start("60", program=["sleep"])
+    job, sleeper = machine.running(), machine.start("60", program=["sleep"])
     result = machine.run("capture", job.pid, sleeper.pid, "--live", "--json", "-n", "1")
     lines = {line["pid"]: line for line in map(json.loads, result.stdout.splitlines())}
     assert (result.returncode, lines[sleeper.pid]["error"]["code"]) == (1, "not_cuda")
@@ -73,7 +67,7 @@ def test_options_that_do_not_go_with_it(machine, options):
 
 
 def test_doctor_knows_that_they_are_running(machine):
-    job = running(machine, "steps")
+    job = machine.running("steps")
     machine.start("capture", job.pid, "--live").stdout.readline()
     checks = {check["name"]: check for check in machine.json("doctor", job.pid)["checks"]}
     assert checks["attach"]["error"]["code"] == "capture_running"

@@ -146,6 +146,11 @@ class Machine:
             self.list_process(job.pid)
         return job
 
+    def running(self, order="train"):
+        job = self.job()
+        job.order(order)
+        return job
+
     def start(self, *arguments, program=GPUTOP, **options):
         pipe = subprocess.PIPE
         defaults = {"stdin": subprocess.DEVNULL, "stdout": pipe, "stderr": pipe, "text": True}

@@ -10,14 +10,8 @@ from gputop.model.snapshot import Selection
 from tests.fakes.machine import wait_for
 
 
-def running(machine, order):
-    job = machine.job()
-    job.order(order)
-    return job
-
-
 async def test_l_shows_live_kernels_until_it_is_pressed_again(machine, watching):
-    job = running(machine, "steps")
+    job = machine.running("steps")
     async with watching(job) as user:
         await user.sees("./job")
         await user.press("l")
@@ -35,7 +29,7 @@ async def test_l_shows_live_kernels_until_it_is_pressed_again(machine, watching)
 
 
 async def test_c_takes_over_from_live_kernels_and_quitting_stops_them(machine, watching):
-    job = running(machine, "train")
+    job = machine.running("train")
     async with watching(job, size=(80, 24)) as user:
         await user.sees("./job")
         await user.press("l", "y")
@@ -54,7 +48,7 @@ async def test_c_takes_over_from_live_kernels_and_quitting_stops_them(machine, w
 
 
 async def test_live_kernels_give_a_refusal_and_the_jobs_end(machine, watching):
-    busy, job = machine.job(FAKE_CUPTI_SUBSCRIBE="39"), running(machine, "train")
+    busy, job = machine.job(FAKE_CUPTI_SUBSCRIBE="39"), machine.running("train")
     async with watching(busy, job) as user:
         await user.sees(str(job.pid))
         await user.press("l", "y")
@@ -66,7 +60,7 @@ async def test_live_kernels_give_a_refusal_and_the_jobs_end(machine, watching):
 
 
 async def test_readonly_forbids_live_kernels(machine, watching):
-    job = running(machine, "train")
+    job = machine.running("train")
     async with watching(job, readonly=True) as user:
         await user.sees("./job")
         await user.press("l")
@@ -75,7 +69,7 @@ async def test_readonly_forbids_live_kernels(machine, watching):
 
 
 async def test_marked_processes_share_one_timeline(machine, watching):
-    first, second, idle = running(machine, "train"), running(machine, "steps"), machine.job()
+    first, second, idle = machine.running("train"), machine.running("steps"), machine.job()
     async with watching(first, second, idle, size=(140, 50)) as user:
         await user.sees(str(idle.pid))
         await user.press("m")
@@ -96,7 +90,7 @@ async def test_marked_processes_share_one_timeline(machine, watching):
 
 
 async def test_g_goes_from_a_kernel_to_its_launch_and_back(machine, watching):
-    job = running(machine, "steps")
+    job = machine.running("steps")
     async with watching(job, api=True) as user:
         await user.sees("./job")
         await user.press("c", "y")
@@ -140,7 +134,7 @@ async def test_a_pid_from_outside_is_not_attached_to(machine, open_app):
 
 
 async def test_the_row_loses_its_mark_with_the_detach_not_with_the_next_sample(machine, watching):
-    job = running(machine, "steps")
+    job = machine.running("steps")
     async with watching(job) as user:
         await user.sees("./job")
         await user.press("l", "y")
@@ -151,7 +145,7 @@ async def test_the_row_loses_its_mark_with_the_detach_not_with_the_next_sample(m
 
 
 async def test_live_figures_that_stop_coming_are_called_old(machine, watching):
-    job = running(machine, "train")
+    job = machine.running("train")
     async with watching(job, size=(60, 15)) as user:
         await user.sees("./job")
         await user.press("l")

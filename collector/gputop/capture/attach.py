@@ -74,9 +74,7 @@ class _Borrower:
 
     def _start_on(self, thread_id: int, call: Call, deadline: float) -> bool:
         task = self._job.proc / "task" / str(thread_id)
-        waits_in = ""
-        with suppress(OSError):
-            waits_in = (task / "wchan").read_text()
+        waits_in = self._job.waits_in(thread_id)
         with hold(thread_id, deadline) as thread:
             # While it is held, its id cannot pass to another process.
             self._job.check()

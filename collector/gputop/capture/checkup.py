@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from gputop.capture import attach, cupti, permission, preload, ptrace
 from gputop.capture.job import Job
@@ -60,10 +59,7 @@ def _access(job: Job) -> Check:
         if permission.tracer_of(job) or not ptrace.available():
             raise PermissionError
         attach.check_loadable(job, memory.fileno())
-    places = []
-    for thread in job.driver_threads():
-        with suppress(OSError):
-            places.append((job.proc / f"task/{thread}/wchan").read_text())
+    places = [job.waits_in(thread) for thread in job.driver_threads()]
     if places and not any(map(_AT_REST.search, places)):
         return Check.of("attach", failure("no_safe_thread", pid=job.pid), WARNING)
     return Check("attach", OK, "You may attach, and it has a thread to borrow.")
@@ -119,14 +115,8 @@ def process_checks(pid: int) -> Iterator[Check]:
     """Ends at a failure that leaves the rest unknowable."""
     for name, check in _CHECKS.items():
         try:
-            try:
-                job = Job(pid)
-                try:
-                    yield check(job)
-                except PermissionError:
-                    raise GputopError(permission.explain_refusal(job)) from None
-            except (FileNotFoundError, ProcessLookupError):
-                raise GputopError("no_such_process", pid=pid) from None
+            with permission.reaching(pid) as job:
+                yield check(job)
         except GputopError as error:
             yield Check.of(name, error.failure)
             if name == "process" or not os.access(f"/proc/{pid}/root", os.R_OK):

@@ -12,9 +12,8 @@ from gputop.model.capture import CHUNK_EVENTS
 from gputop.model.trace import Array
 from gputop.model.units import MILLISECOND
 
-_ENABLING_NS = (
-    20 * MILLISECOND
-)  # a launch may be traced this long before the window's start is read
+# A launch may be traced this long before the window's start is read.
+_ENABLING_NS = 20 * MILLISECOND
 
 
 class Edges:

@@ -49,6 +49,12 @@ def open_memfd(path: Path, name: str) -> BinaryIO:
         os.close(pinned)
 
 
+def read_environment(proc: Path) -> dict[str, str]:
+    """As the process was given it, whatever it has changed since."""
+    entries = os.fsdecode((proc / "environ").read_bytes()).split("\0")
+    return {key: value for key, _, value in (entry.partition("=") for entry in entries) if key}
+
+
 class Job:
     """One process, told from any later owner of its pid by its start time."""
 
@@ -90,8 +96,14 @@ class Job:
         return safe_text((self.proc / "cmdline").read_bytes().rstrip(b"\0").replace(b"\0", b" "))
 
     def environment(self) -> dict[str, str]:
-        entries = os.fsdecode((self.proc / "environ").read_bytes()).split("\0")
-        return {key: value for key, _, value in (entry.partition("=") for entry in entries)}
+        return read_environment(self.proc)
+
+    def waits_in(self, thread: int) -> str:
+        """The kernel function in which a thread sleeps; "" or "0" if none, or if not told."""
+        try:
+            return (self.proc / f"task/{thread}/wchan").read_text()
+        except OSError:
+            return ""
 
     def mappings(self) -> list[Mapping]:
         mappings = []

@@ -5,11 +5,12 @@ import re
 import shlex
 import site
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gputop.capture.job import Job
-from gputop.model.failure import Failure, failure
+from gputop.model.failure import Failure, GputopError, failure
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _CAP_SYS_PTRACE = 1 << 19
@@ -77,3 +78,17 @@ def explain_refusal(job: Job) -> Failure:
     else:
         cause = "it has privileges that you lack, or has made itself undumpable"
     return failure("not_permitted", pid=job.pid, cause=cause, fix=fix)
+
+
+@contextmanager
+def reaching(pid: int, start_ticks: int | None = None) -> Iterator[Job]:
+    """The job, for a block in which the kernel's refusals become failures with their reasons."""
+    try:
+        job = Job(pid, start_ticks)
+        try:
+            yield job
+        except PermissionError:
+            job.check()
+            raise GputopError(explain_refusal(job)) from None
+    except (FileNotFoundError, ProcessLookupError, ChildProcessError):
+        raise GputopError("no_such_process", pid=pid) from None

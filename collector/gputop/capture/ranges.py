@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gputop.capture.records import parse
 from gputop.model.trace import RANGE, Array
 
 RANGE_END = RANGE + 1  # in the link only
@@ -12,17 +13,16 @@ class Ranges:
 
     def __init__(self) -> None:
         self._open: dict[tuple[int, ...], list[bytes]] = {}
-        self._type: np.dtype[np.void] | None = None
 
     def _table(self, begun: list[bytes], ends: list[int] | int) -> Array:
-        ranges = np.frombuffer(b"".join(begun), self._type).copy()
+        ranges = parse(b"".join(begun)).copy()
         ranges["end"] = np.maximum(ends, ranges["start"])
         ranges["node"] = ranges["context"] = 0
         return ranges
 
     def ended(self, records: Array) -> list[Array]:
         """Takes only beginnings and ends, in the order in which they were made."""
-        self._type, data, size = records.dtype, records.tobytes(), records.itemsize
+        data, size = records.tobytes(), records.itemsize
         fields = (records[field].tolist() for field in ("kind", "node", "stream", "context", "end"))
         begun, ends = [], []
         for row, (kind, number, thread, domain, time) in enumerate(zip(*fields, strict=True)):

@@ -14,7 +14,7 @@ from gputop.capture.attach import attach
 from gputop.capture.job import Job
 from gputop.capture.link import Link, Option, State
 from gputop.capture.outcome import lasting_cost, refusal
-from gputop.capture.permission import explain_refusal
+from gputop.capture.permission import reaching
 from gputop.capture.window import POLL_S, SLOW_START_S, Window
 from gputop.model.capture import ATTACHING, DRAINING, MOST_EVENTS, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError
@@ -107,22 +107,17 @@ class Session:
 @contextmanager
 def session_with(target: Target, cancelled: threading.Event, starting: bool) -> Iterator[Session]:
     """Gives every refusal by the kernel its reason, and every failure its lasting cost."""
-    try:
-        job = Job(target.pid, target.start_ticks)
+    with (
+        reaching(target.pid, target.start_ticks) as job,
+        # Inside cuInit a process has its agent, but may not look like a CUDA job yet.
+        closing((starting and Link.find(job)) or attach(job)) as link,
+    ):
         try:
-            # Inside cuInit a process has its agent, but may not look like a CUDA job yet.
-            with closing((starting and Link.find(job)) or attach(job)) as link:
-                try:
-                    yield Session(job, link, cancelled)
-                except GputopError as error:
-                    lives = link.alive() and error.failure.code != "job_ended"
-                    cost = lasting_cost(link.header) if lives else None
-                    raise GputopError(replace(error.failure, lasting_cost=cost)) from None
-        except PermissionError:
-            job.check()
-            raise GputopError(explain_refusal(job)) from None
-    except (FileNotFoundError, ProcessLookupError, ChildProcessError):
-        raise GputopError("no_such_process", pid=target.pid) from None
+            yield Session(job, link, cancelled)
+        except GputopError as error:
+            lives = link.alive() and error.failure.code != "job_ended"
+            cost = lasting_cost(link.header) if lives else None
+            raise GputopError(replace(error.failure, lasting_cost=cost)) from None
 
 
 def _wait_for_fellows(session: Session, pid: int, unready: set[int], manner: Manner) -> Events:

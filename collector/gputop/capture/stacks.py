@@ -34,9 +34,7 @@ def _threads(job: Job) -> tuple[Threads, ...]:
     counts: Counter[tuple[str, str, str | None]] = Counter()
     for thread in sorted(map(int, os.listdir(job.proc / "task"))):
         with suppress(OSError, KeyError):
-            status, waits_in = job.status(thread), ""
-            with suppress(OSError):
-                waits_in = (job.proc / f"task/{thread}/wchan").read_text().partition(".")[0]
+            status, waits_in = job.status(thread), job.waits_in(thread).partition(".")[0]
             if _is_ours(status):
                 continue
             name = safe_text(status["Name"]) + " (main)" * (thread == job.pid)

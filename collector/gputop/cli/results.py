@@ -74,7 +74,8 @@ class Results:
     entries: list[dict[str, Any]] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
 
-    def _add(self, trace: "Trace", path: Path, base_ns: int) -> None:
+    def _add(self, pid: int, trace: "Trace", path: Path, base_ns: int) -> None:
+        """`pid` is as it was asked for, and may be a thread's id."""
         from gputop.analysis.report import analyse
         from gputop.formats.writer import save
 
@@ -83,11 +84,11 @@ class Results:
         try:
             save(trace, path, base_ns)
         except GputopError as error:
-            self.entries.append({"pid": info.pid, "error": error.failure})
+            self.entries.append({"pid": pid, "error": error.failure})
         else:
             file = safe_text(os.path.abspath(path))
             cost = {"cupti_attached": info.cupti_attached, "lasting_cost": info.lasting_cost}
-            self.entries.append({"pid": info.pid, "file": file, "report": report, **cost})
+            self.entries.append({"pid": pid, "file": file, "report": report, **cost})
             lines.append(f"Saved {file}")
         self.texts.append("\n".join(lines))
 
@@ -105,8 +106,7 @@ class Results:
         results, base_ns = cls(), base_time(*traces.values()) if traces else 0
         for pid, outcome in outcomes.items():
             if pid in traces:
-                results._add(traces[pid], paths[pid], base_ns)
-                results.entries[-1]["pid"] = pid  # as asked for, which may be a thread's id
+                results._add(pid, traces[pid], paths[pid], base_ns)
             else:
                 results.entries.append({"pid": pid, "error": outcome})
         return results

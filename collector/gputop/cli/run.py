@@ -8,17 +8,12 @@ import signal
 from pathlib import Path
 
 from gputop.capture import preload
+from gputop.capture.job import read_environment
 from gputop.cli.output import report_failure
 from gputop.model.failure import failure
 
 # Python ignores these, and a command would inherit that.
 RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
-
-
-def environment_as_given() -> dict[str, str]:
-    """Without what Python and gputop have since added to their own."""
-    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    return {key: value for key, _, value in (entry.partition("=") for entry in entries) if key}
 
 
 def not_run(options: argparse.Namespace, error: OSError) -> int:
@@ -47,7 +42,8 @@ def run(options: argparse.Namespace) -> int:
     if options.print_env:
         print("\n".join(_lines(preload.variables({}), options.print_env)))
         return 0
-    environment = environment_as_given()
+    # Not os.environ, to which Python and gputop have added.
+    environment = read_environment(Path("/proc/self"))
     environment |= preload.variables(environment)
     if options.capture:
         from gputop.cli.run_capture import run_and_capture

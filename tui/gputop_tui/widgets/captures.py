@@ -37,6 +37,10 @@ def _from_home(path: Path) -> str:
     return safe_text(f"~/{path.relative_to(Path.home())}" if inside else str(path))
 
 
+def _is_stuck(error: Failure) -> bool:
+    return any(process.threads for process in error.processes)
+
+
 class CaptureArea(Widget):
     class Changed(Message):
         """A capture began, ended or was dismissed."""
@@ -100,7 +104,7 @@ class CaptureArea(Widget):
     ) -> None:
         self.status.show(pid, stage, error)
         self.post_message(self.Changed())
-        if error and any(process.threads for process in error.processes):
+        if error and _is_stuck(error):
             self.post_message(self.Stuck(error))
 
     def _verified(self, process: Process) -> bool:
@@ -148,11 +152,11 @@ class CaptureArea(Widget):
             self.run_worker(self._capture(client, targets, recording), group="capture")
 
     async def _capture(self, client: Client, targets: list[Target], recording: bool) -> None:
-        first, reached = targets[0].pid, [ATTACHING]
+        first, order = targets[0].pid, list(STAGES)
 
         def on_stage(_: int, stage: str) -> None:
-            if stage in STAGES and list(STAGES).index(stage) > list(STAGES).index(reached[-1]):
-                reached.append(stage)
+            """Of several processes, the one that is furthest on."""
+            if (shown := self.status.stage) and stage in order[order.index(shown) + 1 :]:
                 self.status.show(first, stage)
 
         await self.live.released()
@@ -173,7 +177,7 @@ class CaptureArea(Widget):
         for captured in captures:
             self._tell_of_detach(captured.info)
         await self._open(captures, failures, recording)
-        if stuck := [each for each in failures if any(s.threads for s in each.processes)]:
+        if stuck := list(filter(_is_stuck, failures)):
             self.post_message(self.Stuck(replace(stuck[0], processes=states)))
 
     async def _open(
@@ -206,8 +210,9 @@ class CaptureArea(Widget):
 
         time.sleep(0.05)  # the timeline is drawn first
         paths = [new_capture_path(pid) for pid in view.pids]
+        base_ns = base_time(*view.traces)
         for trace, path in zip(view.traces, paths, strict=True):
-            save(trace, path, base_time(*view.traces))
+            save(trace, path, base_ns)
             self._saved.append(safe_text(str(path)))
         return paths
 
