@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 from gputop.formats.saved import load
+from gputop.model.capture import LONGEST_WINDOW_NS
 from gputop.model.failure import FAILURES
 from gputop.model.snapshot import Selection
 from tests.fakes.machine import wait_for
@@ -87,6 +88,18 @@ async def test_marked_processes_share_one_timeline(machine, watching):
         assert user.view.pids == [first.pid, second.pid]
         await user.press("escape", "escape")
         await user.sees("3 marked", present=False)
+
+
+async def test_quitting_in_a_capture_would_warn_of_every_process(machine, watching, monkeypatch):
+    monkeypatch.setattr("gputop_tui.widgets.captures.DEFAULT_WINDOW_NS", LONGEST_WINDOW_NS)
+    first, second = machine.running("train"), machine.running("steps")
+    async with watching(first, second) as user:
+        await user.sees(str(second.pid))
+        await user.press("a", "c", "y")
+        await user.sees("Recording for")
+        assert user.app.tracing == [first.pid, second.pid]
+        await user.press("escape")
+        assert user.app.tracing == []
 
 
 async def test_g_goes_from_a_kernel_to_its_launch_and_back(machine, watching):

@@ -32,13 +32,9 @@ class GputopApp(App[None]):
 
     @property
     def tracing(self) -> list[int]:
-        """The process whose capture or live kernels are under way."""
+        """The processes whose capture or live kernels are under way."""
         monitor = getattr(self, "monitor", None)
-        if monitor is None or monitor.recording:
-            return []
-        status, live = monitor.captures.status, monitor.captures.live
-        pid = status.pid if status.stage else live.pid if live.running else None
-        return [pid] if pid else []
+        return [] if monitor is None or monitor.recording else monitor.captures.tracing
 
     async def on_mount(self) -> None:
         self.set_class(self.settings.ascii_only, "ascii")

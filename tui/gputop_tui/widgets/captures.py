@@ -61,6 +61,7 @@ class CaptureArea(Widget):
         self._api = api
         self.views: list[CaptureView] = []
         self._saved = saved
+        self._capturing: list[int] = []
         self._colours: dict[str, int] = {}
         self._panes: tuple[TimelinePane, KernelTable] | None = None
 
@@ -70,6 +71,12 @@ class CaptureArea(Widget):
     @property
     def in_use(self) -> bool:
         return bool(self.views or self.status.pid or self.live.pid)
+
+    @property
+    def tracing(self) -> list[int]:
+        if self.status.stage:
+            return self._capturing
+        return [self.live.pid] if self.live.pid and self.live.running else []
 
     @property
     def panes(self) -> list[Pane]:
@@ -147,7 +154,8 @@ class CaptureArea(Widget):
         self.live.close()
         if self._verified(process):
             targets = [Target(*each.identity) for each in (process, *others)]
-            self.status.title = pid_list([target.pid for target in targets])
+            self._capturing = [target.pid for target in targets]
+            self.status.title = pid_list(self._capturing)
             self._set_status(process.pid, ATTACHING)
             self.run_worker(self._capture(client, targets, recording), group="capture")
 
