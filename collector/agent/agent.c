@@ -209,7 +209,7 @@ static void finish(void)
 
 static void *run(void *unused)
 {
-    prctl(PR_SET_NAME, AGENT_THREAD);
+    prctl(PR_SET_NAME, AGENT_THREAD); /* its creator's naming of it needs a writable /proc */
     for (uint32_t bell = shared->header.bell; !going; bell = shared->header.bell)
         doze(bell, 5 * MS);
     if (capture.number)
