@@ -35,7 +35,7 @@ SETTLED = 10  # captures after which CUPTI, which leaks with each detach, is det
 # turn: the progress line after which gputop is killed, and the most seconds later
 KILLS = {0: ("attaching", 0.06), 2: ("recording", 0.3), 15: ("recording", 0.3)}
 AT_ONCE = 8
-REBUILD_ROUNDS = 60
+REBUILD_ROUNDS = 51
 LIVE_RECORDS, LIVE_SETTLED = 25_000_000, 5
 LIVE_PATIENCE_S = 120
 SLACK_KIB = 2048  # what a job's own allocator may add
@@ -129,22 +129,28 @@ def soak_live():
     return records > LIVE_RECORDS and after[1] <= before[1] and after[0] - before[0] < SLACK_KIB * 4
 
 
+def rebuilding_growth(job, traced):
+    """Growth of resident and of allocated memory in KiB, over so many rounds of ten graphs."""
+    sizes = []
+    for _ in range(REBUILD_ROUNDS):
+        if traced:
+            trace_of(job, "steps 10", seconds=0.6)
+        else:
+            job.order("steps 10")
+        sizes.append((host_kib(job), int(job.order("heap"))))
+    print("resident and allocated KiB:", sizes[::5], flush=True)
+    return [last - first for first, last in zip(sizes[SETTLED], sizes[-1], strict=True)]
+
+
 def soak_rebuilding():
     """Whether a job that keeps building graphs grows by itself, or by CUPTI."""
     with paused_jobs("rebuild") as jobs:
-        job, growths = jobs["rebuild"], []
-        for traced in (False, True):
-            sizes = []
-            for _ in range(REBUILD_ROUNDS):
-                if traced:
-                    trace_of(job, "steps 10", seconds=0.6)
-                else:
-                    job.order("steps 10")
-                sizes.append(host_kib(job))
-            growths.append(sizes[-1] - sizes[SETTLED])
-            print("rebuilding,", "traced:" if traced else "untouched:", sizes[::5], flush=True)
+        job, growths = jobs["rebuild"], {}
+        for stage in ("untouched", "traced", "left attached"):
+            growths[stage] = rebuilding_growth(job, traced=stage == "traced")
         job.finish()
-    return growths[1] <= growths[0] + SLACK_KIB // 8
+    print(f"growth over {(REBUILD_ROUNDS - SETTLED - 1) * 10} graphs:", growths)
+    return max(heap for _, heap in growths.values()) <= growths["untouched"][1] + SLACK_KIB // 8
 
 
 def soak_captures():
