@@ -1,6 +1,5 @@
 """Runs a job's step until stdin closes. Each line on stdin is an order, answered by a line."""
 
-import ctypes
 import queue
 import statistics
 import sys
@@ -28,19 +27,6 @@ def stall(seconds):
 
     torch.cuda._sleep(int(seconds * 2e9))
     torch.cuda.synchronize()
-
-
-class Heap(ctypes.Structure):
-    _fields_ = [("mallinfo2", ctypes.c_size_t * 10)]
-
-
-def heap_kib():
-    """What malloc has handed out. Unlike resident memory, it does not grow by fragmentation."""
-    ask = ctypes.CDLL(None).mallinfo2
-    ask.restype = Heap
-    counts = ask().mallinfo2
-    mapped, in_arenas = counts[4], counts[7]
-    return (mapped + in_arenas) >> 10
 
 
 def profile(step, seconds):
@@ -99,11 +85,6 @@ def run(step, check):
                 while time.perf_counter() < end:
                     timed_step()
                 answer = getattr(statistics, average)(times)
-            case ["heap"]:
-                times.clear()
-                answer = heap_kib()
-            case ["call", library, function]:
-                answer = getattr(ctypes.CDLL(library), function)()
             case ["stall", seconds]:
                 stall(float(seconds))
             case ["profiler", "on"]:

@@ -23,7 +23,7 @@ from gputop_tui.drawing import ACCENT, BOLD, fit, shorten, to_ascii
 
 Sections = dict[str, list[tuple[str, str]]]
 
-_WIDTH = 76  # as in the stylesheet
+_WIDTH = 80  # as in the stylesheet
 
 
 class Dialog(ModalScreen[bool]):
