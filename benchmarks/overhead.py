@@ -29,7 +29,7 @@ JOBS = {
     "jax": (0.1, 4),
 }
 LAUNCH_BOUND = ("eager", "eager-allocating")
-ROUNDS = 5  # of those jobs, whose figures vary most
+REPEATED, ROUNDS = (*LAUNCH_BOUND, "decode"), 5  # the figures that vary most
 LIVE_S = 4.0
 PEER_S = 0.4  # the peer takes many times as long again to stop
 
@@ -75,7 +75,7 @@ def summary(figures: list[float]) -> str:
 
 def measure(name: str, job: Job, twin: Job, bare_cupti: str) -> dict[str, list[float]]:
     seconds, turns = JOBS[name]
-    rounds = ROUNDS if name in LAUNCH_BOUND else 1
+    rounds = ROUNDS if name in REPEATED else 1
     ratio = partial(against, job, twin, seconds)
     for each in (job, twin):
         os.sched_setaffinity(each.pid, {max(os.sched_getaffinity(0))})
@@ -102,7 +102,7 @@ def measure(name: str, job: Job, twin: Job, bare_cupti: str) -> dict[str, list[f
         gputop_json("capture", job.pid)  # of a paused job, which leaves CUPTI attached
         settled = ratio(turns)
         row["left attached"].append(settled / before)
-    if name != "jax":
+    for _ in range({"jax": 0, "decode": ROUNDS}.get(name, 1)):
         twin.order("profiler on")
         row["peer during"].append(settled / ratio(min(turns, int(PEER_S / seconds) + 1)))
         twin.order("profiler off")

@@ -19,12 +19,12 @@ DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of
 
 # Rounded from docs/performance.md.
 DURING_COST = (
-    "Training slows by about 2%, graph decoding by 20% and a launch-bound loop by 25%. A graph of "
+    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 20%. A graph of "
     "microsecond kernels can take 2.5 times as long."
 )
 ATTACHED_COST = (
-    "That slows training by at most 1%, graph decoding by about 5%, a launch-bound loop by 10% "
-    "and a graph of microsecond kernels by 40%."
+    "That slows training by about 1%, graph decoding by 5%, a launch-bound loop by 15% "
+    "and a graph of microsecond kernels by up to 40%."
 )
 LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
 DETACHED = "CUPTI was detached again, so the job is back at full speed."
