@@ -6,6 +6,7 @@ import pytest
 
 from gputop.capture.live import watch
 from gputop.model.capture import Captured, Target
+from gputop.model.failure import GputopError
 from tests.capture.tracing import failure_of, trace_of
 from tests.fakes.machine import wait_for
 
@@ -90,6 +91,39 @@ def test_live_windows_share_one_subscription(machine, between, finalizes):
             if (windows := windows + 1) == 2:
                 stopped.set()
     assert (item.cupti_attached, job.order("finalizes")) == (not finalizes, finalizes)
+    job.finish()
+
+
+def live_windows(job, order, count):
+    """Gives the job the order again and again, until so many windows have held its kernels."""
+    stopped = threading.Event()
+
+    def repeat():
+        while not stopped.wait(0.02):
+            job.order(order)
+
+    giver = threading.Thread(target=repeat)
+    giver.start()
+    try:
+        for item in watch(Target(job.pid), 300_000_000, threading.Event(), stopped):
+            count -= isinstance(item, Captured) and bool(item.chunks)
+            if not count:
+                stopped.set()
+    finally:
+        stopped.set()
+        giver.join()
+    return item
+
+
+def test_live_kernels_stop_before_new_graphs_leak_much(machine, monkeypatch):
+    monkeypatch.setattr("gputop.capture.live.MOST_NEW_NODES", 4)
+    job = machine.job()
+    assert live_windows(job, "graph 2", 3).cupti_attached  # the same three nodes count once
+    with pytest.raises(GputopError) as raised:
+        live_windows(job, "new-graph 3", 3)
+    assert raised.value.failure.code == "graphs_rebuilt"
+    assert "graph" in raised.value.failure.lasting_cost
+    assert job.order("subscribed") == 0
     job.finish()
 
 

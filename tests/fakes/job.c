@@ -182,6 +182,14 @@ int main(void)
                     .kind = WORK_KERNEL, .name = n % 3 ? GEMM : SOFTMAX, .stream = 7, .graph = 5,
                     .node = (4ULL << 32) + n % 3, .start = past + n * 4000,
                     .end = past + n * 4000 + 1000 * (n % 3 + 1) });
+        } else if (!strcmp(order, "new-graph")) {
+            static uint32_t graph = 5;
+            graph++;
+            for (uint64_t n = 0; n < (uint64_t)number; n++)
+                driver_launch(&(struct work){
+                    .kind = WORK_KERNEL, .name = GEMM, .stream = 7, .graph = graph,
+                    .node = ((uint64_t)graph << 32) + n, .start = past + n * 100,
+                    .end = past + n * 100 + 50 });
         } else if (!strcmp(order, "subscribed")) {
             result = call_in(RTLD_DEFAULT, "fake_cupti_subscribed");
         } else if (!strcmp(order, "signal")) {

@@ -35,10 +35,11 @@ SETTLED = 10  # captures after which CUPTI, which leaks with each detach, is det
 # turn: the progress line after which gputop is killed, and the most seconds later
 KILLS = {0: ("attaching", 0.06), 2: ("recording", 0.3), 15: ("recording", 0.3)}
 AT_ONCE = 8
-REBUILD_ROUNDS = 51
 LIVE_RECORDS, LIVE_SETTLED = 25_000_000, 5
 LIVE_PATIENCE_S = 120
 SLACK_KIB = 2048  # what a job's own allocator may add
+# CUPTI leaks for each new graph that it traces: over 90 captures, and until live kernels stop.
+GRAPH_LEAK_KIB, LIVE_LEAK_KIB = 4096, 32768
 
 
 def host_kib(job):
@@ -129,28 +130,33 @@ def soak_live():
     return records > LIVE_RECORDS and after[1] <= before[1] and after[0] - before[0] < SLACK_KIB * 4
 
 
-def rebuilding_growth(job, traced):
-    """Growth of resident and of allocated memory in KiB, over so many rounds of ten graphs."""
-    sizes = []
-    for _ in range(REBUILD_ROUNDS):
-        if traced:
-            trace_of(job, "steps 10", seconds=0.6)
-        else:
-            job.order("steps 10")
-        sizes.append((host_kib(job), int(job.order("heap"))))
-    print("resident and allocated KiB:", sizes[::5], flush=True)
-    return [last - first for first, last in zip(sizes[SETTLED], sizes[-1], strict=True)]
+def growth_in(job, seconds):
+    before = host_kib(job)
+    time.sleep(seconds)
+    return host_kib(job) - before
 
 
 def soak_rebuilding():
-    """Whether a job that keeps building graphs grows by itself, or by CUPTI."""
-    with paused_jobs("rebuild") as jobs:
-        job, growths = jobs["rebuild"], {}
-        for stage in ("untouched", "traced", "left attached"):
-            growths[stage] = rebuilding_growth(job, traced=stage == "traced")
+    """A job that does nothing but instantiate graphs, under live kernels until they stop."""
+    with paused_jobs("fresh") as jobs:
+        job = jobs["fresh"]
+        job.order("resume")
+        time.sleep(1)
+        untouched = growth_in(job, 4)
+        trace_of(job, seconds=0.01)  # for CUPTI's own buffers
+        before, began = host_kib(job), time.monotonic()
+        command = ["gputop", "capture", str(job.pid), "--live", "--json", "-d", "900ms"]
+        ran = subprocess.run(command, stdout=subprocess.PIPE, timeout=LIVE_PATIENCE_S, check=False)
+        seconds, traced = time.monotonic() - began, host_kib(job) - before
+        afterwards = growth_in(job, 4)
         job.finish()
-    print(f"growth over {(REBUILD_ROUNDS - SETTLED - 1) * 10} graphs:", growths)
-    return max(heap for _, heap in growths.values()) <= growths["untouched"][1] + SLACK_KIB // 8
+    end = json.loads(ran.stdout.splitlines()[-1])["error"]
+    print(end["message"])
+    print(f"host KiB gained: {untouched} untouched, {traced} in {seconds:.0f} s of live kernels,")
+    print(f"{afterwards} afterwards")
+    return (
+        end["code"] == "graphs_rebuilt" and traced < LIVE_LEAK_KIB and afterwards < SLACK_KIB // 8
+    )
 
 
 def soak_captures():
@@ -168,7 +174,7 @@ def soak_captures():
             [max(m[step + 1][part] - m[step][part] for _, m in results) for part in (0, 1)]
             for step in (0, 1)
         )
-        passed &= then[0] < SLACK_KIB and then[1] <= 0
+        passed &= then[0] < (GRAPH_LEAK_KIB if kind == "rebuild" else SLACK_KIB) and then[1] <= 0
         print(f"| {kind} | {len(results)} | {dict(counts)} | {first} | {then} |")
     print("in all:", dict(sum((c for results in by_kind.values() for c, _ in results), Counter())))
     print("failed:", {name: repr(error)[:300] for name, error in failed.items()})

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from gputop.capture.new_graphs import NewGraphs
 from tests.capture.tracing import trace_of
 from tests.gpu.commands import events, gputop_json, result, start, wait_for_window
 from tests.gpu.rig import Tmux, paused_jobs
@@ -171,3 +172,16 @@ def test_live_kernels_agree_with_a_capture_and_leave_nothing(jobs):
     time.sleep(1)
     assert row(job)["cupti_attached"] is False
     job.finish()
+
+
+@pytest.mark.parametrize(("name", "is_new"), [("fresh", True), ("updated", False)])
+def test_only_instantiated_graphs_count_towards_the_leak(name, is_new):
+    with paused_jobs(name) as started:
+        job, graphs, counts = started[name], NewGraphs(), []
+        job.order("resume")
+        for _ in range(3):
+            graphs.add(trace_of(job, seconds=0.2).to_chunks())
+            counts.append(graphs.nodes)
+        print(counts)
+        assert counts[-1] > 3000 if is_new else counts == [150] * 3
+        job.finish()

@@ -9,10 +9,12 @@ from gputop.capture.link import Option
 from gputop.capture.session import Session, session_with
 from gputop.capture.window import Window
 from gputop.model.capture import ATTACHING, FLUSHING, Captured, CaptureInfo, Chunk, Target
+from gputop.model.failure import GputopError
 from gputop.model.units import MILLISECOND, SECOND
 
 Windows = Generator[str | Captured | CaptureInfo, None, None]
 
+MOST_NEW_NODES = 4_000_000  # by then CUPTI has leaked about 20 MiB of the job's host memory
 _FLUSH_NS = 50 * MILLISECOND
 _LEAVE_PATIENCE_S = 2.0
 
@@ -37,11 +39,13 @@ def watch(
     target: Target, window_ns: int, cancelled: threading.Event, stopped: threading.Event
 ) -> Windows:
     """Yield stages, then each window, and a CaptureInfo last. Blocks, and raises GputopError."""
+    from gputop.capture.new_graphs import NewGraphs  # loads numpy
+
     yield ATTACHING
     with session_with(target, cancelled, starting=False) as session:
         yield from session.prepare()
         began = due = time.time_ns()
-        ended = False
+        ended, new_graphs = False, NewGraphs()
         while not (ended or cancelled.is_set() or stopped.is_set()):
             chunks: list[Chunk] = []
             window = yield from _window(session, window_ns, stopped, chunks, quiet=due != began)
@@ -51,6 +55,10 @@ def watch(
                 ended = window.job_ended
                 break
             yield captured
+            new_graphs.add(chunks)
+            if new_graphs.nodes >= MOST_NEW_NODES:
+                yield from session.settle(_LEAVE_PATIENCE_S)
+                raise GputopError("graphs_rebuilt", pid=session.job.pid)
             # Anywhere in its second, or a step of about a second would always show the same part.
             second = max(due, time.time_ns() - _FLUSH_NS)
             due = second + SECOND

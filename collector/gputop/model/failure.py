@@ -143,6 +143,12 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Its kernels are long, deeply queued or hung. "
         "Try a longer window: gputop capture {pid} -d 10s",
     ),
+    "graphs_rebuilt": (
+        "Live kernels of process {pid} were stopped. It keeps building new CUDA graphs, and CUPTI "
+        "leaks host memory with each that it traces: an estimated 20 MiB so far.",
+        "If the job can spare that much more, start them again. "
+        "A single capture costs far less: gputop capture {pid}",
+    ),
     "gpu_stuck": (
         "Process {pid} keeps its GPU busy, but none of its kernels was seen to finish. "
         "That is a hung collective, one very long kernel or a long queue.{waiting}",

@@ -1,5 +1,6 @@
 """Runs a job's step until stdin closes. Each line on stdin is an order, answered by a line."""
 
+import ctypes
 import queue
 import statistics
 import sys
@@ -85,6 +86,8 @@ def run(step, check):
                 while time.perf_counter() < end:
                     timed_step()
                 answer = getattr(statistics, average)(times)
+            case ["call", library, function]:
+                answer = getattr(ctypes.CDLL(library), function)()
             case ["stall", seconds]:
                 stall(float(seconds))
             case ["profiler", "on"]:

@@ -5,6 +5,8 @@
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
 //   wide     one thread replaying a graph of 2,000 kernels in eight branches
+//   fresh    one thread instantiating a graph of 150 kernels for each launch
+//   updated  the same, but updating one instance, as llama.cpp does
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -37,10 +39,9 @@ static volatile int paused, ending, working;
 
 static bool is(const char *name) { return !strcmp(work, name); }
 
-static cudaGraphExec_t build(int branches, int length)
+static cudaGraph_t describe(int branches, int length)
 {
     cudaGraph_t graph;
-    cudaGraphExec_t built;
     void *arguments[] = { &total };
     cudaKernelNodeParams kernel = { (void *)count, dim3(1), dim3(1), 0, arguments, nullptr };
     CHECK(cudaGraphCreate(&graph, 0));
@@ -49,20 +50,39 @@ static cudaGraphExec_t build(int branches, int length)
         for (int n = 0; n < length; n++, last = next)
             CHECK(cudaGraphAddKernelNode(&next, graph, &last, n > 0, &kernel));
     }
+    return graph;
+}
+
+static cudaGraphExec_t build(int branches, int length)
+{
+    cudaGraph_t graph = describe(branches, length);
+    cudaGraphExec_t built;
     CHECK(cudaGraphInstantiate(&built, graph, 0));
+    CHECK(cudaGraphDestroy(graph));
     return built;
 }
+
+static int step_kernels() { return is("wide") ? 2000 : is("fresh") || is("updated") ? 150 : 20; }
 
 static void step(long thread)
 {
     cudaStream_t stream = streams[is("shared") || is("crowded") ? 0 : thread];
-    if (is("graphs") || is("wide")) {
+    if (is("fresh")) {
+        CHECK(cudaGraphExecDestroy(graphs[thread]));
+        graphs[thread] = build(1, step_kernels());
+    } else if (is("updated")) {
+        cudaGraph_t graph = describe(1, step_kernels());
+        cudaGraphExecUpdateResultInfo result;
+        CHECK(cudaGraphExecUpdate(graphs[thread], graph, &result));
+        CHECK(cudaGraphDestroy(graph));
+    }
+    if (is("graphs") || step_kernels() > 20) {
         CHECK(cudaGraphLaunch(graphs[thread], stream));
     } else {
         for (int n = 0; n < 20; n++)
             count<<<1, 1, 0, stream>>>(total);
     }
-    __sync_fetch_and_add(&launched, is("wide") ? 2000 : 20);
+    __sync_fetch_and_add(&launched, step_kernels());
     CHECK(is("streams") ? cudaDeviceSynchronize() : cudaStreamSynchronize(stream));
 }
 
@@ -87,12 +107,12 @@ int main(int, char **arguments)
     CHECK(cudaMemset(total, 0, sizeof *total));
     for (int n = 0; n < 5; n++) {
         CHECK(cudaStreamCreateWithFlags(streams + n, cudaStreamNonBlocking));
-        graphs[n] = is("wide") && !n ? build(8, 250) : build(1, 20);
+        graphs[n] = n ? build(1, 20) : is("wide") ? build(8, 250) : build(1, step_kernels());
     }
     spin<<<1, 1>>>(1);
     CHECK(cudaDeviceSynchronize());
     pthread_t threads[4];
-    long thread_count = is("wide") ? 1 : 4;
+    long thread_count = step_kernels() > 20 ? 1 : 4;
     for (long n = 0; n < thread_count; n++)
         pthread_create(threads + n, nullptr, run, (void *)n);
     setbuf(stdout, nullptr);
