@@ -9,14 +9,17 @@
 #include "library.h"
 #include "switches.h"
 
+#define LISTENING_MS 50
+
 enum gate { GATE_SHUT, GATE_OPEN, GATE_FINALIZING, GATE_FINALIZED };
 
 static _Atomic uint8_t roles[MOST_CALLS];
 static _Atomic unsigned followed;
 static _Atomic uint64_t subscribed_at, recorded_since;
-static _Atomic bool saw_graph;
+static _Atomic bool saw_graph, saw_crowd;
 static _Atomic enum gate gate;
 static _Atomic uint32_t awaited_stream;
+static _Atomic unsigned awaited_roles;
 static void *const *subscription;
 
 static bool begins(const char *name, const char *prefix)
@@ -34,6 +37,8 @@ static uint8_t role_of(const char *name)
     if (begins(name, "cuLaunch") || begins(name, "cuMemcpy") || begins(name, "cuMemset")
         || begins(name, "cuEventSynchronize"))
         return CALLS_RECORDED;
+    if (begins(name, "cuEventQuery") || begins(name, "cuStreamQuery") || begins(name, "cuEventRecord"))
+        return CALLS_POLL;
     if (begins(name, "cuGraphLaunch"))
         return CALLS_RECORDED | CALLS_GRAPH;
     if ((begins(name, "cuGraph") && !begins(name, "cuGraphics"))
@@ -65,6 +70,16 @@ static bool waited_for_our_stream(const void *data)
     return api.cuptiGetStreamIdEx(context, stream, per_thread, &id) == ABI_SUCCESS && id == awaited_stream;
 }
 
+/* cuptiFinalize can crash a thread that calls CUDA meanwhile. Threads that take turns, as
+ * PyTorch's do, fall silent while this one is held; one that runs on its own is heard. */
+static bool alone(void)
+{
+    int64_t until = steady_time() + LISTENING_MS * MS;
+    while (!saw_crowd && steady_time() < until)
+        usleep(1000);
+    return !saw_crowd;
+}
+
 static void finalize_here(const void *data, unsigned role)
 {
     const int *result;
@@ -75,7 +90,7 @@ static void finalize_here(const void *data, unsigned role)
     if (!(role & CALLS_DEVICE_WAIT) && !waited_for_our_stream(data))
         gate = GATE_OPEN;
     else
-        gate = !saw_graph && api.cuptiFinalize() == ABI_SUCCESS ? GATE_FINALIZED : GATE_SHUT;
+        gate = alone() && !saw_graph && api.cuptiFinalize() == ABI_SUCCESS ? GATE_FINALIZED : GATE_SHUT;
 }
 
 static void leave_call(uint32_t id, unsigned role, const void *data, uint64_t start, uint64_t end)
@@ -86,7 +101,7 @@ static void leave_call(uint32_t id, unsigned role, const void *data, uint64_t st
             record(data, start, end);
         switches_exit(id);
     }
-    if (role & (CALLS_STREAM_WAIT | CALLS_DEVICE_WAIT))
+    if (role & awaited_roles)
         finalize_here(data, role);
 }
 
@@ -99,6 +114,8 @@ void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
         return;
     if (roles[id] & CALLS_GRAPH)
         saw_graph = true;
+    if (gate == GATE_FINALIZING)
+        saw_crowd = true;
 
     uint32_t site;
     uint64_t *scratch, time = unix_time();
@@ -121,7 +138,7 @@ void calls_prepare(void *const *subscriber)
     switches_reset(subscription = subscriber);
     subscribed_at = unix_time();
     followed = 0;
-    saw_graph = false;
+    saw_graph = saw_crowd = false;
     gate = GATE_SHUT;
     for (uint32_t id = 1; id < MOST_CALLS; id++) {
         const char *name = NULL;
@@ -170,16 +187,22 @@ bool calls_saw_graph(void)
     return saw_graph;
 }
 
+bool calls_saw_crowd(void)
+{
+    return saw_crowd;
+}
+
 bool calls_finalize(unsigned waits, uint32_t stream, bool (*give_up)(void))
 {
     awaited_stream = stream;
-    if (calls_follow(CALLS_GRAPH | waits) != ABI_SUCCESS)
+    awaited_roles = waits;
+    if (calls_follow(CALLS_GRAPH | CALLS_RECORDED | CALLS_POLL | waits) != ABI_SUCCESS)
         return false;
     switches_freeze(true);
     for (gate = GATE_OPEN;; usleep(500)) {
         /* Once a thread has gone through, nothing may touch CUPTI until it is back. */
         enum gate seen = GATE_OPEN;
-        if (saw_graph || give_up())
+        if (saw_graph || saw_crowd || give_up())
             atomic_compare_exchange_strong(&gate, &seen, GATE_SHUT);
         seen = gate;
         if (seen == GATE_SHUT || seen == GATE_FINALIZED)

@@ -193,7 +193,7 @@ static enum link_residue finalize(struct work_seen seen)
     deadline = steady_time() + FINALIZE_WAIT;
     unsigned waits = CALLS_DEVICE_WAIT | (seen.streams ? 0 : CALLS_STREAM_WAIT);
     if (hurried() || !calls_finalize(waits, seen.stream, too_late))
-        return calls_saw_graph() ? RESIDUE_GRAPHS : RESIDUE_NO_MOMENT;
+        return calls_saw_graph() ? RESIDUE_GRAPHS : calls_saw_crowd() ? RESIDUE_THREADS : RESIDUE_NO_MOMENT;
     finalizes++;
     return RESIDUE_NONE;
 }

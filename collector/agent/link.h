@@ -53,6 +53,7 @@ enum link_residue {
     RESIDUE_LIMIT,
     RESIDUE_FROM_START,
     RESIDUE_ERROR,
+    RESIDUE_THREADS,
 };
 
 /* From KIND_CALL on, records are the host's: times are CLOCK_REALTIME and `stream` is the thread.

@@ -18,7 +18,7 @@ def stepping(machine, *orders, **variables):
     return job
 
 
-@pytest.mark.parametrize("orders", [["steps"], ["stream-steps"], ["streams 3", *["steps"] * 4]])
+@pytest.mark.parametrize("orders", [["steps"], ["stream-steps"], ["streams 3", "steps"]])
 def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
     job = stepping(machine, *orders)
     for count in (1, 2, 3):
@@ -38,6 +38,8 @@ def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
         (["train"], [], "did not wait for its GPU"),
         (["streams 2", "stream-steps"], [], "did not wait for its GPU"),
         (["await 9", "stream-steps"], [], "did not wait for its GPU"),
+        (["steps"] * 4, [], "several threads"),
+        (["steps", "train"], [], "several threads"),
         (["devices 2", "steps"], [], "several GPUs"),
         ([], ["burst 1300", "long 2000"], "still running"),
     ],

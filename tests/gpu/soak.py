@@ -27,8 +27,9 @@ KINDS = {
     "rebuild": 2,
     "jax": 3,
     "plain": 3,
-    "shared": 8,
-    "streams": 8,
+    "single": 8,
+    "shared": 4,
+    "streams": 4,
     "graphs": 4,
 }
 CAPTURES, LONG_RUN = 26, 100
@@ -80,7 +81,7 @@ def soak_one(name, job):
     """Counts of what happened, and the job's memory: untouched, once settled, and at the end."""
     number = int(name.partition("#")[2])
     chance, counts, environment = random.Random(name), Counter(), dict(os.environ)
-    if name.startswith(("shared", "streams")) and number % 2:
+    if name.startswith(("single", "shared", "streams")) and number % 2:
         environment["GPUTOP_CUPTI"] = str(own_copies()[0][1])
     job.order("resume")
     memories = [memory(job)]
@@ -91,7 +92,7 @@ def soak_one(name, job):
             counts["killed"] += 1
         if turn == SETTLED:
             memories.append(memory(job))
-        if name.startswith("shared") and number > 5:
+        if name.startswith("single") and number > 5:
             job.order("graph")  # between captures, so also after each detach
         outcome = capture_one(job, turn, 300 if "rebuild" in name else 60, environment)
         assert outcome in (True, False, "no_kernels", "kernels_unfinished"), (

@@ -21,8 +21,8 @@ def row(job):
 
 @pytest.fixture
 def threads():
-    with paused_jobs("shared") as jobs:
-        yield jobs["shared"]
+    with paused_jobs("single") as jobs:
+        yield jobs["single"]
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,13 @@ def test_cupti_is_detached_unless_graphs_ran(jobs, name, stays):
         assert capture["cupti_attached"] == bool(stays), capture["lasting_cost"]
         assert (stays or "") in (capture["lasting_cost"] or "")
     assert row(job)["cupti_attached"] == bool(stays)
+
+
+def test_cupti_stays_in_a_job_whose_threads_launch_at_once():
+    with paused_jobs("shared") as jobs:
+        jobs["shared"].order("resume")
+        assert "several threads" in result(start(jobs["shared"], "100ms"))["lasting_cost"]
+        jobs["shared"].finish()
 
 
 def test_a_graph_from_before_runs_after_a_detach_and_can_be_traced(threads):

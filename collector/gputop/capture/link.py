@@ -69,6 +69,7 @@ class Residue(IntEnum):
     LIMIT = 8
     FROM_START = 9
     ERROR = 10
+    THREADS = 11
 
 
 class Header(ctypes.Structure):

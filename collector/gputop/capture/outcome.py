@@ -12,6 +12,7 @@ _RESIDUES: dict[int, str] = {
     Residue.IDLE: "it can be detached only from a job that is launching kernels",
     Residue.NO_MOMENT: "the job did not wait for its GPU within 0.2 s, the one safe time to detach",
     Residue.CONTEXTS: "the job uses several GPUs or contexts, and detaching could deadlock them",
+    Residue.THREADS: "several threads of the job call CUDA at once, and detaching could crash one",
     Residue.OTHER_TOOL: "another profiler has used it too",
     Residue.OLD_CUPTI: "detaching is not known to be safe before CUDA 12.9",
     Residue.LIMIT: "it has been detached 8 times, and leaks a little GPU memory each time",

@@ -1,6 +1,7 @@
 // Threads that launch at once, and count on the GPU what they launched. It takes loop.py's pause
 // and resume, and the orders in main. The argument chooses the work:
 //   shared   four threads on one stream, each waiting for that stream
+//   single   one such thread
 //   crowded  the same with no pause, which keeps CUPTI from attaching for seconds
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
@@ -95,7 +96,7 @@ static void *run(void *thread)
         if (!resting)
             step((long)thread);
         __sync_fetch_and_sub(&working, 1);
-        if (resting || is("shared"))
+        if (resting || is("shared") || is("single"))
             usleep(resting ? 2000 : 1000);
     }
     return nullptr;
@@ -113,7 +114,7 @@ int main(int, char **arguments)
     spin<<<1, 1>>>(1);
     CHECK(cudaDeviceSynchronize());
     pthread_t threads[4];
-    long thread_count = one_large_graph() ? 1 : 4;
+    long thread_count = one_large_graph() || is("single") ? 1 : 4;
     for (long n = 0; n < thread_count; n++)
         pthread_create(threads + n, nullptr, run, (void *)n);
     setbuf(stdout, nullptr);
