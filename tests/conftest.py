@@ -41,5 +41,6 @@ def private_places(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("GPUTOP_DCGM", "off")
+    monkeypatch.setenv("KINETO_IPC_SOCKET_DIR", str(tmp_path / "kineto"))
     for name in ("GPUTOP_CUPTI", "GPUTOP_CONFIG", "NO_COLOR", "COLORFGBG"):
         monkeypatch.delenv(name, raising=False)

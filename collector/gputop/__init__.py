@@ -5,10 +5,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["GputopError", "Profile", "Snapshot", "capture", "load", "snapshot", "watch"]
+__all__ = ["GputopError", "Profile", "Recipe", "Snapshot", "capture", "load", "snapshot", "watch"]
 
 if TYPE_CHECKING:
     from gputop.api import Profile, capture, load, snapshot, watch
+    from gputop.model.capture import Recipe
     from gputop.model.failure import GputopError
     from gputop.model.snapshot import Snapshot
 else:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gputop.model.capture import LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS, Target
+from gputop.model.capture import LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS, Recipe, Target
 from gputop.model.failure import Failure, GputopError
 from gputop.model.report import Report
 from gputop.model.snapshot import Selection, Snapshot
@@ -103,15 +103,16 @@ def capture(
     output: Place | None = None,
     api: bool = False,
     socket: Place | None = None,
+    recipe: Recipe | None = None,
 ) -> Profile:
     """Trace a running job, without asking first. It is saved only if `output` names a file."""
     from gputop.analysis.report import analyse
+    from gputop.formats.captured import keep, trace_of
     from gputop.formats.files import check_writable
-    from gputop.formats.writer import save
-    from gputop.model.trace import Trace
 
     pid, file = operator.index(pid), None if output is None else Path(output)
     _within("duration_s", duration_s, SHORTEST_WINDOW_NS / SECOND, LONGEST_WINDOW_NS / SECOND)
+    (recipe := recipe or Recipe()).check()
     if not 0 < pid < 1 << 31:
         raise GputopError("no_such_process", pid=pid)
     if pid == os.getpid():
@@ -119,12 +120,13 @@ def capture(
     if file:
         check_writable(file)
     with _connected(socket) as (client, wait):
-        outcome = wait(client.capture([Target(pid)], round(duration_s * SECOND), api=api))[pid]
+        window_ns = round(duration_s * SECOND)
+        outcome = wait(client.capture([Target(pid)], window_ns, api=api, recipe=recipe))[pid]
     if isinstance(outcome, Failure):
         raise GputopError(outcome)
-    trace = Trace.from_chunks(outcome.info, outcome.chunks)
+    trace = trace_of(outcome)
     if file:
-        save(trace, file)
+        keep(outcome, trace, file)
     return Profile(analyse(trace), trace, file)
 
 

@@ -114,13 +114,16 @@ class Machine:
             "UBSAN_OPTIONS": log,
         }
         self._reports = reports if any("-fsanitize" in word for word in CC) else {}
-        (folder / "lib").mkdir()
+        self.polls = folder / "k"  # so that no collector takes the host's abstract name
+        for name in ("lib", "k"):
+            (folder / name).mkdir()
         self.install_driver("nvml")
         self.environment = {
             "LD_LIBRARY_PATH": str(folder / "lib"),
             "HOME": str(folder / "home"),
             "GPUTOP_RUNTIME_DIR": str(self.socket.parent),
             "GPUTOP_DCGM": "off",
+            "KINETO_IPC_SOCKET_DIR": str(self.polls),
             "GPUTOP_SYSFS": str(folder / "sys"),
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",

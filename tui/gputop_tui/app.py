@@ -16,7 +16,7 @@ from textual.filter import LineFilter
 
 from gputop.model.failure import Failure, GputopError
 from gputop.model.snapshot import Selection
-from gputop.service.client import Client, connect
+from gputop.service.client import RESTART_S, Client, connect
 from gputop_tui.keymap import Keymap
 from gputop_tui.screens.monitor import MonitorScreen
 from gputop_tui.settings import Settings
@@ -118,18 +118,26 @@ class GputopApp(App[None]):
         self.call_later(self.watch_gpus, True)
 
     async def _stay_connected(self, monitor: MonitorScreen, demo: bool) -> None:
+        def warn(failure: Failure) -> None:
+            monitor.post_message(Pane.Notice(f"{failure.message} {failure.fix}"))
+
         interval_s = self.settings.interval_s
+        last, lost_at = None, 0.0  # a running collector gets time to come back from a restart
         while True:
             began = time.monotonic()
             try:
                 async with connect(
-                    self.settings.socket,
+                    self.settings.socket or (last if began < lost_at + RESTART_S else None),
                     interval_s=interval_s,
                     demo=demo,
                     own=self.settings.own_collector,
                     sampling=self.settings.sampling,
+                    warn=warn,
                 ) as client:
-                    await self._follow(client, monitor)
+                    try:
+                        await self._follow(client, monitor)
+                    finally:
+                        last, lost_at = client.address, time.monotonic()
             except GputopError as error:
                 monitor.show_disconnected(error.failure)
             await asyncio.sleep(began + _RETRY_S - time.monotonic())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gputop.model.capture import Recipe
 from gputop.model.config import Config
 from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Selection
@@ -23,3 +24,4 @@ class Settings:
     own_collector: bool = False
     replay: Path | None = None
     speed: float = 1.0
+    recipe: Recipe = field(default_factory=Recipe)

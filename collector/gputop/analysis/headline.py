@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 def subject(trace: "Trace") -> list[str]:
     """Which files these are, and of what."""
-    paths = list(dict.fromkeys(origin.path for _, origin in trace.processes if origin))
+    paths = list(
+        dict.fromkeys(origin.path for _, origin in trace.processes if origin and origin.path)
+    )
     folders = {os.path.dirname(path) or "." for path in paths}
     where = f" in {folders.pop()}" if len(folders) == 1 else ""
     facts = paths if len(paths) < 2 else [counted(len(paths), "file") + where]

@@ -217,12 +217,16 @@ def host_tables(report: Report) -> list[Table]:
     ]
     return [
         _scopes("Annotations and NVTX ranges", "ANNOTATION", report.annotations),
-        _scopes("Operators", "OPERATOR", report.operators),
+        operator_table(report),
         Table(
             "Repeated kernel sequences", ("GPU", "HOST", "CALLS", "KERNELS", "OPERATOR"), sequences
         ),
         totals_table("Runtime and driver calls", "CALL", report.api_calls),
     ]
+
+
+def operator_table(report: Report) -> Table:
+    return _scopes("Operators", "OPERATOR", report.operators)
 
 
 def counter_tables(report: Report) -> list[Table]:

@@ -7,6 +7,7 @@ import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,6 +28,12 @@ _OTHER_TRACER_S = 0.1
 _STACK_NEEDED = 48 * 1024
 _GLIBC = re.compile(r"lib(c|dl)(\.so\.\d|-2\.\d+\.so)")
 _MACHINE = aarch64 if platform.machine() == "aarch64" else x86_64
+
+
+@cache
+def content_of(library: Path) -> bytes:
+    """A worker reads it while it is still root."""
+    return library.read_bytes()
 
 
 def _unsupported(job: Job, cause: str, fix: str) -> GputopError:
@@ -141,7 +148,7 @@ def _load(job: Job, memory: int) -> Link:
     while not (found := job.memfds(name)):
         _pause(job, deadline)
     with open_memfd(found[0], name) as library:
-        library.write(AGENT.read_bytes())
+        library.write(content_of(AGENT))
     borrower.start(borrower.prepare("dlopen", _name_inside(job, found[0]).encode(), os.RTLD_NOW))
     deadline = time.monotonic() + PATIENCE_S
     while not (link := Link.find(job)):

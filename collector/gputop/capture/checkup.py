@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 
 from gputop.capture import attach, cupti, permission, preload, ptrace
 from gputop.capture.job import Job
+from gputop.capture.kineto import line, route
 from gputop.capture.link import Outcome, State, peek
 from gputop.capture.outcome import lasting_cost
 from gputop.capture.stacks import find_py_spy
+from gputop.model.capture import Target
 from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
 from gputop.model.failure import GputopError, failure
 from gputop.model.text import safe_text
@@ -111,9 +113,28 @@ _CHECKS: dict[str, Callable[[Job], Check]] = {
 }
 
 
+def _pytorch(job: Job) -> Check:
+    route.check_runs_model(job)
+    return Check("process", OK, f"{job.pid} is traced through PyTorch: {job.command()[:200]}")
+
+
+def _polls(job: Job) -> Check:
+    place = route.place_of(job)
+    if line.has_station(job, place):
+        return Check("Kineto", OK, safe_text(f"A gputop answers its polls at {place}."))
+    message = f"Nothing answers at {place} until a capture, so the job logs errors meanwhile. "
+    return Check("Kineto", WARNING, safe_text(message + "gputop serve would answer it."))
+
+
+_KINETO_CHECKS: dict[str, Callable[[Job], Check]] = {
+    "process": _pytorch,
+    "Kineto": _polls,
+}
+
+
 def process_checks(pid: int) -> Iterator[Check]:
     """Ends at a failure that leaves the rest unknowable."""
-    for name, check in _CHECKS.items():
+    for name, check in (_KINETO_CHECKS if route.is_kineto_job(Target(pid)) else _CHECKS).items():
         try:
             with permission.reaching(pid) as job:
                 yield check(job)

@@ -3,13 +3,16 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 from gputop.model.environment import read_environment as read_environment
 from gputop.model.failure import GputopError
-from gputop.model.proc_stat import parse_stat
+from gputop.model.proc_stat import parse_stat, parse_status
+from gputop.model.rights import Rights, check_attachable
 from gputop.model.text import safe_text
 from gputop.model.threads import CONTEXT_THREAD, DRIVER_THREAD
 
@@ -54,6 +57,9 @@ def open_memfd(path: Path, name: str) -> BinaryIO:
 class Job:
     """One process, told from any later owner of its pid by its start time."""
 
+    # Set in a worker that holds CAP_SYS_PTRACE for a user, which the kernel would not hold back.
+    confined_to: ClassVar[Rights | None] = None
+
     def __init__(
         self, pid: int, start_ticks: int | None = None, may_be_stopped: bool = False
     ) -> None:
@@ -78,11 +84,23 @@ class Job:
         self._start_ticks = now.start_ticks
         if now.state == "T" and not self._may_be_stopped:
             raise GputopError("process_stopped", pid=self.pid)
+        if self.confined_to:
+            check_attachable(self.confined_to, self.pid)
+
+    @property
+    def start_ticks(self) -> int:
+        return self._start_ticks or 0
+
+    def lives(self) -> bool:
+        try:
+            self.check()
+        except GputopError as error:
+            return error.failure.code == "process_stopped"
+        return True
 
     def status(self, thread: int | None = None) -> dict[str, str]:
         path = self.proc / (f"task/{thread}/status" if thread else "status")
-        lines = (line.partition(":") for line in os.fsdecode(path.read_bytes()).split("\n"))
-        return {key: value.strip() for key, _, value in lines}
+        return parse_status(path.read_bytes())
 
     def pids(self) -> list[int]:
         """Its pid in each namespace, ending with the one that it sees itself."""
@@ -148,3 +166,14 @@ class Job:
             else:
                 done = step
         return str(done)
+
+    @contextmanager
+    def folder(self, path: str) -> Iterator[int]:
+        """A descriptor of a folder of the job's. A link put there meanwhile cannot lead outside."""
+        with ExitStack() as stack:
+            descriptor = os.open(self.proc / "root", os.O_PATH)
+            stack.callback(os.close, descriptor)
+            for part in PurePosixPath(self.resolve(path)).parts[1:]:
+                flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+                stack.callback(os.close, descriptor := os.open(part, flags, dir_fd=descriptor))
+            yield descriptor

@@ -1,16 +1,20 @@
 """The command line's grammar."""
 
 import argparse
+import ipaddress
+import os
 import re
 from pathlib import Path
 
 from gputop import __version__
-from gputop.cli import times
+from gputop.cli import dynolog_flags, times
 from gputop.model.capture import (
     DEFAULT_WINDOW_NS,
     LIVE_WINDOW_NS,
     LONGEST_LIVE_WINDOW_NS,
     LONGEST_WINDOW_NS,
+    ROUTES,
+    Recipe,
 )
 from gputop.model.config import THEMES
 from gputop.model.dcgm import check_choice
@@ -62,6 +66,37 @@ def _speed(text: str) -> float:
     return float(match[1])
 
 
+def _port(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", text) or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+    return int(text)
+
+
+def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    try:
+        return ipaddress.ip_network(text, strict=False)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a network such as 10.0.0.0/24") from None
+
+
+def _add_recipe(parser: argparse.ArgumentParser) -> None:
+    """Each is absent from the options unless it was given."""
+    group = parser.add_argument_group(
+        "captures through PyTorch",
+        "For a job started with KINETO_USE_DAEMON=1 or gputop run --kineto.",
+        argument_default=argparse.SUPPRESS,
+    )
+    add = group.add_argument
+    add("--via", choices=ROUTES, help="default: auto, which is kineto for such a job")
+    add("--iterations", type=_positive, metavar="N", help="record this many optimizer steps")
+    add("--shapes", action="store_true", help="record the shapes of operators' inputs")
+    add("--stacks", action="store_true", help="record Python calls")
+    add("--flops", action="store_true", help="ask for operators' FLOP counts")
+    add("--modules", action="store_true", help="ask for the module hierarchy")
+    add("--wait", dest="wait_s", type=times.delay, metavar="TIME",
+        help="how long to wait for the job to poll, be free or step (default: 30s)")  # fmt: skip
+
+
 def _add_monitor(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--version", action="version", version=f"gputop {__version__}")
@@ -92,6 +127,7 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
     )
     add("--theme", choices=THEMES, help="default: auto, which follows COLORFGBG")
     add("--config", type=Path, metavar="FILE", help=_CONFIG)
+    _add_recipe(parser)
 
 
 def _add_capture(parser: argparse.ArgumentParser) -> None:
@@ -105,6 +141,7 @@ def _add_capture(parser: argparse.ArgumentParser) -> None:
         help="with --live, stop after this many seconds' tables")  # fmt: skip
     _add_results(parser)
     _add_socket(parser)
+    _add_recipe(parser)
 
 
 def _add_results(parser: argparse.ArgumentParser) -> None:
@@ -129,11 +166,14 @@ def _add_socket(parser: argparse.ArgumentParser) -> None:
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "gputop run [--capture [OPTIONS]] -- COMMAND...\n       gputop run --print-env [FORM]"
+        "gputop run [--kineto | --capture [OPTIONS]] -- COMMAND...\n"
+        "       gputop run --print-env [FORM]"
     )
     add = parser.add_argument
     add("--print-env", nargs="?", const="shell", choices=("shell", "sbatch", "pod"),
         help="print the variables that do the same for any job, and run nothing")  # fmt: skip
+    add("--kineto", action="store_true",
+        help="for PyTorch: have captures go through it, with its operators")  # fmt: skip
     add(
         "--capture",
         action="store_true",
@@ -156,12 +196,24 @@ def _add_doctor(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_serve(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Run by root, it serves every user. dynolog's flags work too: --enable_ipc_monitor, "
+        "--port, --enable_gpu_monitor, --dcgm_lib_path, --use_JSON, --flagfile and the reporting "
+        "intervals."
+    )
     add = parser.add_argument
     add("--socket", type=Path, default=argparse.SUPPRESS, metavar="PATH",
         help="default: where your other gputop commands look")  # fmt: skip
     add("-i", "--interval", type=times.interval, default=argparse.SUPPRESS, metavar="SECONDS",
         help="time between samples, unless a client asks for less (default: 1)")  # fmt: skip
     add("--dcgm", type=_dcgm, default=argparse.SUPPRESS, metavar="SOURCE", help=_DCGM)
+    sharing = parser.add_mutually_exclusive_group().add_argument
+    sharing("--private", action="store_true", help="as root, keep the socket from other users")
+    sharing("--owners-attach", action="store_true",
+        help="as root, let users attach to their own jobs where Yama forbids it")  # fmt: skip
+    add("--dyno-port", type=_port, metavar="PORT", help="answer dyno on loopback; it uses 1778")
+    add("--dyno-remote", type=_network, action="append", default=[], metavar="NETWORK",
+        help="let anybody at these addresses trace every job with dyno")  # fmt: skip
     add("--config", type=Path, default=argparse.SUPPRESS, metavar="FILE", help=_CONFIG)
 
 
@@ -210,6 +262,10 @@ def _add_text(parser: argparse.ArgumentParser) -> None:
 def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     if len(options.pids) > MOST_TARGETS:
         parser.error(f"one capture takes at most {MOST_TARGETS} processes")
+    if options.recipe.iterations and options.duration:
+        parser.error("give -d or --iterations, not both")
+    if options.live and options.recipe.needs_kineto:
+        parser.error("--live needs the agent; PyTorch gives only whole traces")
     options.duration = options.duration or (LIVE_WINDOW_NS if options.live else DEFAULT_WINDOW_NS)
     if options.count and not options.live:
         parser.error("--count does not go with capture, except with --live")
@@ -223,12 +279,38 @@ def _complete_run(parser: argparse.ArgumentParser, options: argparse.Namespace) 
     options.program = options.program[options.program[:1] == ["--"] :]
     if options.print_env and (options.program or options.capture):
         parser.error("--print-env runs nothing, so it takes no command and no --capture")
+    if options.kineto and (options.print_env or options.capture):
+        parser.error("--kineto only starts the job; then use gputop capture, or c on the screen")
     if not options.print_env and not (options.program and options.program[0]):
         parser.error("name a command, as in: gputop run -- python train.py")
     for flag in ("delay", "duration", "output", "api", "json"):
         if getattr(options, flag) and not options.capture:
             parser.error(f"--{flag} needs --capture")
     options.delay, options.duration = options.delay or 0, options.duration or LONGEST_WINDOW_NS
+
+
+def _complete_serve(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, others: list[str]
+) -> None:
+    try:
+        dynolog_flags.apply(others, options)
+    except dynolog_flags.FlagError as error:
+        parser.error(str(error))
+    if options.dyno_remote and not options.dyno_port:
+        parser.error("--dyno-remote needs --dyno-port")
+    if options.owners_attach and os.geteuid():
+        parser.error("--owners-attach is for a collector that root runs")
+
+
+def _recipe(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Recipe:
+    given = {key: getattr(options, key) for key in Recipe.__struct_fields__ if key in options}
+    if given and options.command not in (None, "capture"):
+        parser.error(f"--{next(iter(given)).removesuffix('_s')} does not go with {options.command}")
+    try:
+        (recipe := Recipe(**given)).check()
+    except ValueError as error:
+        parser.error(str(error))
+    return recipe
 
 
 def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -261,7 +343,12 @@ def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser, commands = grammar()
-    options = parser.parse_args(arguments)
+    options, others = parser.parse_known_args(arguments)
+    if options.command == "serve":
+        _complete_serve(commands["serve"], options, others)
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    options.recipe = _recipe(commands.get(options.command, parser), options)
     options.interval_given, options.interval = bool(options.interval), options.interval or 1.0
     for flag in _MONITOR_ONLY if options.command else ():
         if getattr(options, flag) and (flag, options.command) not in _ALSO_WITH:

@@ -5,27 +5,36 @@ import asyncio
 import signal
 from pathlib import Path
 
-from gputop.cli.output import note
-from gputop.cli.results import Results, note_aftermath, output_path
+from gputop.cli.output import note, print_failure
+from gputop.cli.results import Results, load_analysis, note_aftermath, output_path
 from gputop.cli.targets import stage_notes, targets_of
 from gputop.formats.files import check_writable
-from gputop.model.capture import Captured, left_in_doubt
+from gputop.model.capture import ATTACHING, WARMING, Captured, extent, left_in_doubt
 from gputop.model.failure import Failure
-from gputop.model.units import duration
 from gputop.service.client import connect
 
 
 async def _capture(
-    options: argparse.Namespace, paths: dict[int, Path]
+    options: argparse.Namespace, paths: dict[int, Path], attached: set[int]
 ) -> dict[int, Captured | Failure]:
     """Fills `paths` before it touches any job."""
-    async with connect(options.socket) as client:
+    async with connect(options.socket, warn=print_failure) as client:
         targets = await targets_of(client, options.pids)
         paths |= {t.pid: output_path(options.output, t.pid, len(targets) > 1) for t in targets}
         for path in paths.values():
             check_writable(path)
-        on_stage = stage_notes(f"recording for {duration(options.duration)}")
-        return await client.capture(targets, options.duration, on_stage, api=options.api)
+        notes = stage_notes(f"recording for {extent(options.duration, options.recipe)}")
+
+        def on_stage(pid: int, stage: str) -> None:
+            notes(pid, stage)
+            if stage == ATTACHING:
+                attached.add(pid)
+            elif stage == WARMING:  # there is a second to spare
+                asyncio.get_running_loop().run_in_executor(None, load_analysis)
+
+        return await client.capture(
+            targets, options.duration, on_stage, api=options.api, recipe=options.recipe
+        )
 
 
 def _exit_in_order(number: int, _: object) -> None:
@@ -38,10 +47,11 @@ def run(options: argparse.Namespace) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _exit_in_order)
     paths: dict[int, Path] = {}
+    attached: set[int] = set()
     try:
-        outcomes = asyncio.run(_capture(options, paths))
+        outcomes = asyncio.run(_capture(options, paths, attached))
     except (KeyboardInterrupt, SystemExit):
-        for pid in paths:
+        for pid in sorted(attached):
             note(left_in_doubt(pid))
         raise
     results = Results.saving(outcomes, paths)

@@ -41,7 +41,8 @@ def _driver(snapshot: Snapshot) -> Iterator[Check]:
     if any(gpu.source in ("nvml", None) for gpu in snapshot.gpus):
         yield Check("driver", OK, f"Release {versions}, with {count}.")
     else:
-        yield Check("driver", WARNING, f"{count} to watch, but captures need NVIDIA's driver.")
+        only = "Without NVIDIA's driver, only PyTorch can be captured: gputop run --kineto"
+        yield Check("driver", WARNING, f"{count} to watch. {only}")
     yield from (Check("driver", FAILED, warning) for warning in snapshot.warnings)
     yield from (Check(f"GPU {gpu.index}", FAILED, gpu.error) for gpu in snapshot.gpus if gpu.error)
     for gpu in snapshot.gpus:

@@ -78,7 +78,7 @@ class _Watch:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-        async with connect(self._options.socket) as client:
+        async with connect(self._options.socket, warn=print_failure) as client:
             targets = await targets_of(client, self._options.pids)
             self._stops = {target.pid: asyncio.Event() for target in targets}
             return all(await asyncio.gather(*(self._follow(client, t) for t in targets)))

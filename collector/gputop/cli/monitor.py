@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from gputop.cli.config import configured, sampling_of
-from gputop.cli.output import end_with_reader, note, print_json
+from gputop.cli.output import end_with_reader, note, print_failure, print_json
 from gputop.cli.screen import can_draw, show_monitor
 from gputop.cli.snapshot_text import as_text as as_text
 from gputop.model.config import Config
@@ -44,6 +44,7 @@ async def _print(
             demo=options.demo,
             own=bool(options.dcgm),
             sampling=sampling_of(config),
+            warn=print_failure,
         ) as client,
         aclosing(stream(client, config.interval, options.window, selection)) as snapshots,
     ):

@@ -1,5 +1,6 @@
 """Saves finished captures and reports on them."""
 
+import importlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gputop.analysis.headline import headline
 from gputop.cli.output import note, print_failure, print_json
 from gputop.formats.files import new_capture_path
-from gputop.model.capture import DETACHED, Captured, CaptureInfo, longer_window
+from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo, longer_window
 from gputop.model.failure import Failure, GputopError
 from gputop.model.report import Report
 from gputop.model.text import safe_text
@@ -34,15 +35,23 @@ def in_ascii(text: str) -> str:
     return text.replace("µ", "u").replace("×", "x").replace("±", "+-")
 
 
+def load_analysis() -> None:
+    for name in ("analysis.report", "cli.report_text", "formats.captured"):
+        importlib.import_module(f"gputop.{name}")
+
+
 def _as_text(info: CaptureInfo, report: Report) -> list[str]:
     # These load numpy, which would otherwise delay the attach.
     from gputop.analysis.passages import passages
-    from gputop.analysis.tables import kernel_tables, totals_table
+    from gputop.analysis.tables import kernel_tables, operator_table, totals_table
     from gputop.cli.report_text import passage_lines, table_lines
 
+    calls = ("Runtime calls", "RUNTIME CALL") if info.via else ("Driver calls", "DRIVER CALL")
+    ranges = ("Annotations", "ANNOTATION") if info.via else ("NVTX ranges", "NVTX RANGE")
     others = [
-        totals_table("Driver calls", "DRIVER CALL", report.api_calls),
-        totals_table("NVTX ranges", "NVTX RANGE", report.ranges),
+        operator_table(report),
+        totals_table(*calls, report.api_calls),
+        totals_table(*ranges, report.ranges),
     ]
     longer = longer_window(info.end_ns - info.start_ns) / SECOND
     more = f"For a longer window: gputop capture {info.pid} -d {longer:.0f}s"
@@ -71,39 +80,43 @@ class Results:
     entries: list[dict[str, Any]] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
 
-    def _add(self, pid: int, trace: "Trace", path: Path, base_ns: int) -> None:
+    def _add(self, pid: int, captured: Captured, trace: "Trace", path: Path, base_ns: int) -> None:
         """`pid` is as it was asked for, and may be a thread's id."""
         from gputop.analysis.report import analyse
-        from gputop.formats.writer import save
+        from gputop.formats.captured import keep
 
         info, report = trace.info, analyse(trace)
         lines = _as_text(info, report)
         try:
-            save(trace, path, base_ns)
+            keep(captured, trace, path, base_ns)
         except GputopError as error:
             self.entries.append({"pid": pid, "error": error.failure})
         else:
             file = safe_text(os.path.abspath(path))
             cost = {"cupti_attached": info.cupti_attached, "lasting_cost": info.lasting_cost}
-            self.entries.append({"pid": pid, "file": file, "report": report, **cost})
+            self.entries.append(
+                {"pid": pid, "file": file, "report": report, **cost, "via": info.via or AGENT}
+            )
             lines.append(f"Saved {file}")
         self.texts.append("\n".join(lines))
 
     @classmethod
     def saving(cls, outcomes: dict[int, Captured | Failure], paths: dict[int, Path]) -> "Results":
         # These load numpy, which would otherwise delay the attach.
+        from gputop.formats.captured import trace_of
         from gputop.formats.writer import base_time
-        from gputop.model.trace import Trace
 
-        traces = {
-            pid: Trace.from_chunks(outcome.info, outcome.chunks)
-            for pid, outcome in outcomes.items()
-            if isinstance(outcome, Captured)
-        }
+        traces: dict[int, Trace] = {}
+        outcomes = dict(outcomes)
+        for pid, outcome in outcomes.items():
+            try:
+                traces |= {pid: trace_of(outcome)} if isinstance(outcome, Captured) else {}
+            except GputopError as error:
+                outcomes[pid] = error.failure
         results, base_ns = cls(), base_time(*traces.values()) if traces else 0
         for pid, outcome in outcomes.items():
-            if pid in traces:
-                results._add(pid, traces[pid], paths[pid], base_ns)
+            if isinstance(outcome, Captured):
+                results._add(pid, outcome, traces[pid], paths[pid], base_ns)
             else:
                 results.entries.append({"pid": pid, "error": outcome})
         return results

@@ -44,7 +44,12 @@ def run(options: argparse.Namespace) -> int:
         return 0
     # Not os.environ, to which Python and gputop have added.
     environment = read_environment(Path("/proc/self"))
-    environment |= preload.variables(environment)
+    if options.kineto:
+        from gputop.capture.kineto import keeper
+
+        environment |= keeper.start(environment)
+    else:
+        environment |= preload.variables(environment)
     if options.capture:
         from gputop.cli.run_capture import run_and_capture
 

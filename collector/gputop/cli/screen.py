@@ -51,6 +51,7 @@ def show_monitor(options: Namespace, selection: Selection) -> int:
             own_collector=bool(options.dcgm),
             replay=options.replay,
             speed=options.speed or 1.0,
+            recipe=options.recipe,
         )
     )
 

@@ -2,40 +2,89 @@
 
 import argparse
 import asyncio
+import dataclasses
+import os
 import signal
-from pathlib import Path
+from contextlib import AsyncExitStack, suppress
 
+from msgspec.structs import replace
+
+from gputop.capture.kineto.place import Place
 from gputop.cli.config import configured, sampling_of
-from gputop.cli.output import note, print_failure
+from gputop.cli.output import note, print_failure, print_json
 from gputop.model.config import Config
+from gputop.model.dcgm import AUTO, EMBEDDED
+from gputop.model.sampling import Sampling
 from gputop.model.text import safe_text
 from gputop.service.address import own_socket
-from gputop.service.collector import Collector, sampling_collector
+from gputop.service.collector import Collector
+from gputop.service.dyno.gputrace import Gputrace
+from gputop.service.dyno.server import serve_dyno
+from gputop.service.guests import Guests
+from gputop.service.kineto_post import KinetoPost
 from gputop.service.listener import listen
+from gputop.sources.live import LiveSource
+
+
+def _log(text: str) -> None:
+    note(f"gputop: {text}")
 
 
 async def _warn_of_driver(collector: Collector) -> None:
     if error := (await collector.sampler.recent()).error:
         print_failure(error)
-        note("gputop: serving all the same, and looking for the driver every few seconds")
+        _log("serving all the same, and looking for the driver every few seconds")
 
 
-async def _serve(path: Path, config: Config) -> None:
-    stop = asyncio.Event()
+async def _report(collector: Collector, interval_s: float) -> None:
+    """Off the loop, since a reader that stalls must not stall the collector."""
+    sampler, sent = collector.sampler, 0
+    sampler.want(_report, interval_s)
+    snapshot = await sampler.recent()
+    with suppress(OSError):
+        while True:
+            events, sent = sampler.log.after(sent), sampler.log.count
+            await asyncio.to_thread(print_json, replace(snapshot, events=events))
+            snapshot = await sampler.next(snapshot, interval_s)
+    _log("stdout is closed, so --use_JSON has ended")
+
+
+def _sampling(options: argparse.Namespace, config: Config) -> Sampling:
+    """dynolog's GPU monitor starts a DCGM engine of its own."""
+    own = options.own_dcgm and config.dcgm == AUTO and not options.dcgm
+    return dataclasses.replace(
+        sampling_of(config),
+        dcgm=EMBEDDED if own else config.dcgm,
+        dcgm_library=options.dcgm_library,
+    )
+
+
+async def _serve(options: argparse.Namespace, config: Config) -> None:
+    stop, path = asyncio.Event(), options.socket or own_socket()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    collector = sampling_collector(config.interval, sampling_of(config))
-    try:
-        async with listen(collector, path):
-            note(f"gputop: listening at {safe_text(str(path))}")
-            warning = asyncio.create_task(_warn_of_driver(collector))
-            await stop.wait()
-            warning.cancel()
-    finally:
-        await collector.close()
+    shared, guests = os.geteuid() == 0 and not options.private, Guests(options.owners_attach)
+    post = KinetoPost(Place.from_environment(), _log)
+    source = LiveSource(_sampling(options, config), lambda: [p.pid for p in post.pollers()])
+    collector = Collector(config.interval, source)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(collector.close)
+        await stack.enter_async_context(listen(collector, path, guests if shared else None))
+        places = [safe_text(str(path)) + " for all users" * shared]
+        if port := options.dyno_port:
+            gputrace = Gputrace(post, collector.sampler, guests.captures, _log)
+            dyno = serve_dyno(collector, gputrace, port, options.dyno_remote, _log)
+            await stack.enter_async_context(dyno)
+            places.append(f"on port {port} for dyno")
+        _log(f"listening at {', and '.join(places)}")
+        duties = [post.keep(), _warn_of_driver(collector)]
+        duties += [_report(collector, options.report_s)] if options.report_s else []
+        for duty in duties:
+            stack.callback(asyncio.create_task(duty).cancel)
+        await stop.wait()
 
 
 def run(options: argparse.Namespace) -> int:
-    asyncio.run(_serve(options.socket or own_socket(), configured(options)))
+    asyncio.run(_serve(options, configured(options)))
     return 0

@@ -3,7 +3,17 @@
 import os
 
 from gputop.cli.output import note
-from gputop.model.capture import ATTACHING, DRAINING, RECORDING, Target
+from gputop.model.capture import (
+    ATTACHING,
+    DRAINING,
+    EXIT_RISK,
+    HELD,
+    POLLING,
+    RECORDING,
+    WARMING,
+    WRITING,
+    Target,
+)
 from gputop.model.failure import GputopError
 from gputop.service.client import Client, OnStage
 
@@ -32,6 +42,10 @@ def stage_notes(recording: str) -> OnStage:
     words = {
         ATTACHING: "attaching",
         DRAINING: "waiting for a pause in the job's GPU work",
+        POLLING: "waiting for the job's poll",
+        HELD: "the job is inside its own torch.profiler; holding the request until it is free",
+        WARMING: f"warming up. {EXIT_RISK}",
         RECORDING: recording,
+        WRITING: "the job is writing its trace",
     }
     return lambda pid, stage: note(f"{pid}: {words[stage]}") if stage in words else None

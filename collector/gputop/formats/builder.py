@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from gputop.formats.graph_ids import with_graph_ids
 from gputop.formats.source import Source
-from gputop.model.capture import CaptureInfo, Device
+from gputop.model.capture import KINETO, CaptureInfo, Device
 from gputop.model.text import safe_text
 from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Origin, Trace
 from gputop.model.units import SECOND, counted
@@ -73,6 +73,15 @@ class _Numbered(dict[str, int]):
         return self.setdefault(text, len(self))
 
 
+def _stamped(info: CaptureInfo, stamp: CaptureInfo) -> CaptureInfo:
+    """PyTorch knows neither the job's pid on the host nor the monitor's numbers for its GPUs."""
+    devices = info.devices
+    if len(devices) == len(stamp.devices) == 1:
+        devices = (replace(devices[0], gpu=stamp.devices[0].gpu, shared=stamp.devices[0].shared),)
+    facts = {"pid": stamp.pid, "command": stamp.command, "host": stamp.host or info.host}
+    return replace(info, **facts, devices=devices, via=KINETO)
+
+
 class Builder:
     """`processes` is keyed by whatever tells them apart in the file."""
 
@@ -81,6 +90,7 @@ class Builder:
         self.processes: dict[int, Process] = defaultdict(Process)
         self.base_ns = 0  # added to every time
         self.warnings: list[str] = []
+        self.stamp: CaptureInfo | None = None
         self._names = _Numbered()
 
     def names(self, texts: Iterable[str]) -> list[int]:
@@ -161,6 +171,7 @@ class Builder:
                 replace(d, name=_safe(d.name)) for d in process.devices.values() if d.id in used
             ),
         )
+        info = _stamped(info, self.stamp) if self.stamp else info
         threads = {tid: safe_text(name) for tid, name in process.threads.items()}
         path = safe_text(str(self.source.path))
         trace = Trace(

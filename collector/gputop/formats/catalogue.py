@@ -1,6 +1,7 @@
 """The captures that have been saved, without reading their events."""
 
 import gzip
+import re
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +41,8 @@ class _Own(msgspec.Struct):
 
 
 class _Head(msgspec.Struct):
-    gputop: _Own
+    gputop: _Own | None = None
+    kineto: CaptureInfo | None = msgspec.field(default=None, name="gputopKineto")
 
 
 def _described(path: Path) -> SavedCapture:
@@ -48,8 +50,10 @@ def _described(path: Path) -> SavedCapture:
     saved = SavedCapture(path, status.st_size, round(status.st_mtime, 3))
     with suppress(OSError, EOFError, ValueError, zlib.error):
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            head = file.read(_HEAD_BYTES).partition(b',"traceEvents":')[0]
-        info = msgspec.json.decode(head + b"}", type=_Head).gputop.capture
+            head = file.read(_HEAD_BYTES)
+        own = msgspec.json.decode(re.split(rb',(?:"traceEvents":|\n)', head)[0] + b"}", type=_Head)
+        if not (info := own.gputop.capture if own.gputop else own.kineto):
+            return saved
         return msgspec.structs.replace(
             saved,
             pid=info.pid,

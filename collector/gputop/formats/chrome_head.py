@@ -1,6 +1,7 @@
 """What a Chrome trace says outside its events. Each key is read alone: others may be broken."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
 
 OWN_FORMAT = "gputop"
+KINETO_STAMP = "gputopKineto"  # what gputop knows of a trace that PyTorch wrote at its request
 _RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*"?(\d{1,9})')
 
 
@@ -73,6 +75,8 @@ def read_head(builder: Builder, text: str) -> None:
     builder.base_ns = integer(_value(text, "baseTimeNanoseconds")) % LATEST_NS
     capture, rank = _capture(builder, _value(text, OWN_FORMAT)), _RANK.search(text)
     devices, host = _devices(_value(text, "deviceProperties")), _value(text, "host_name")
+    with suppress(msgspec.ValidationError):
+        builder.stamp = msgspec.convert(_safe(_value(text, KINETO_STAMP)), CaptureInfo | None)
     builder.format = OWN_FORMAT if capture else builder.format
     for process in list(builder.processes.values()) or [builder.processes[0]]:
         process.capture, process.devices = capture, devices

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gputop.model.capture import KINETO
 from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, OPERATOR, RANGE, Array, Trace
 from gputop.model.units import counted
 
@@ -54,6 +55,8 @@ def _likely_cause(trace: Trace) -> str:
             "DCGM may have held the GPU's tracing, or its CUPTI may be older than the driver; "
             "the job's log has the error."
         )
+    if trace.info.via == KINETO:
+        return "The job ran none while it was traced; it may use only the CPU."
     how = _HOW_TO_RECORD.get(origin.format if origin else "", "run rocprofv3 with --kernel-trace")
     return f"The job ran no kernel while it was traced, or GPU tracing was off: {how}."
 

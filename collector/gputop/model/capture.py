@@ -1,10 +1,11 @@
 """What is said about a capture, apart from its events."""
 
 from dataclasses import dataclass
+from typing import IO
 
 import msgspec
 
-from gputop.model.units import MILLISECOND, SECOND
+from gputop.model.units import MILLISECOND, SECOND, counted, duration
 
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
 SHORTEST_WINDOW_NS = MILLISECOND
@@ -16,6 +17,13 @@ CHUNK_EVENTS = 16384
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
 DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
+# On the Kineto route. A request is held while the job's own profiler runs.
+POLLING, HELD, WARMING, WRITING = "polling", "held", "warming", "writing"
+
+AUTO, AGENT, KINETO = ROUTES = "auto", "agent", "kineto"
+MOST_ITERATIONS = 1000
+USUAL_WAIT_S, LONGEST_WAIT_S = 30.0, 3600.0
+EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
 
 # Rounded from docs/performance.md.
 DURING_COST = (
@@ -43,6 +51,41 @@ def left_in_doubt(pid: int) -> str:
 class Target(msgspec.Struct, frozen=True):
     pid: int
     start_ticks: int | None = None  # if given, a later process with this pid is refused
+
+
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which route a capture takes, and what the Kineto route is to record."""
+
+    via: str = AUTO
+    iterations: int | None = None  # in place of the duration
+    shapes: bool = False
+    stacks: bool = False
+    flops: bool = False
+    modules: bool = False
+    wait_s: float = USUAL_WAIT_S  # for the job's poll, for it to be free, and for its steps
+
+    @property
+    def needs_kineto(self) -> bool:
+        options = self.iterations, self.shapes, self.stacks, self.flops, self.modules
+        return self.via == KINETO or any(options)
+
+    def goes_through_kineto(self, job_polls: bool | None) -> bool:
+        return self.needs_kineto or (bool(job_polls) and self.via != AGENT)
+
+    def check(self) -> None:
+        """Raises ValueError."""
+        if self.via not in ROUTES:
+            raise ValueError(f"via is one of {', '.join(ROUTES)}")
+        if self.via == AGENT and self.needs_kineto:
+            raise ValueError("iterations, shapes, stacks, flops and modules need the Kineto route")
+        if self.iterations is not None and not 1 <= self.iterations <= MOST_ITERATIONS:
+            raise ValueError(f"a capture takes 1 to {MOST_ITERATIONS} iterations")
+        if not 1 <= self.wait_s <= LONGEST_WAIT_S:
+            raise ValueError(f"a capture waits from 1 to {LONGEST_WAIT_S:.0f} s for its job")
+
+
+def extent(window_ns: int, recipe: Recipe) -> str:
+    return counted(recipe.iterations, "iteration") if recipe.iterations else duration(window_ns)
 
 
 class Device(msgspec.Struct, frozen=True):
@@ -82,6 +125,7 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     lasting_cost: str | None = None  # if it did: why, and what that costs
     host_samples: tuple[HostSample, ...] = ()
     rank: int | None = None
+    via: str | None = None  # KINETO on that route
 
 
 class Chunk(msgspec.Struct, frozen=True):
@@ -98,3 +142,10 @@ class Captured:
 
     info: CaptureInfo
     chunks: list[Chunk]
+
+
+@dataclass(frozen=True)
+class KinetoCaptured(Captured):
+    """It has no chunks, but the job's own file. gputop.formats.captured reads either kind."""
+
+    file: IO[bytes]

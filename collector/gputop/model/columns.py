@@ -12,6 +12,7 @@ from gputop.model.units import UNKNOWN, energy, percent, run_time, size, size_of
 Row = TypeVar("Row")
 
 ATTACHED_MARK, SHORT_ATTACHED_MARK = "[CUPTI on: 0-40% slower]", "[CUPTI +0-40%]"
+KINETO_MARK = "[Kineto]"
 _BRAND = re.compile(r"^(NVIDIA (GeForce )?|GeForce |AMD (Instinct|Radeon) )")
 _NAMES = {"SM/mem MHz": "clocks", "PCIe in/out": "pcie", "NVLink in/out": "nvlink"}
 _TYPES = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
@@ -59,7 +60,11 @@ def idle_message(process: Process) -> str:
 
 
 def command_and_cost(process: Process) -> str:
-    marks = flag(process), ATTACHED_MARK * bool(process.cupti_attached)
+    marks = (
+        flag(process),
+        KINETO_MARK * bool(process.kineto),
+        ATTACHED_MARK * bool(process.cupti_attached),
+    )
     return "  ".join((command_or_note(process), *filter(None, marks)))
 
 

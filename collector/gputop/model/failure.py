@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gputop.model.kineto_failures import KINETO_FAILURES
 from gputop.model.text import safe_text
 
 _REPORT = "Please report this, with the versions of gputop and of the driver."
@@ -78,6 +79,24 @@ FAILURES: dict[str, tuple[str, str]] = {
     "not_yours": (
         "You may not {deed} process {pid}.",
         "Only its owner or root may. Run gputop as that user, or with sudo.",
+    ),
+    "privileged_process": (
+        "gputop will not {deed} process {pid}: it has privileges beyond its user's, another "
+        "group, or has made itself undumpable.",
+        "Start the job as an ordinary process, or run: sudo gputop capture {pid} --via agent",
+    ),
+    "too_many": (
+        "The collector takes at most {limit} {what} at once.",
+        "Wait for some to end, then try again.",
+    ),
+    "worker_failed": (
+        "The shared collector could not act with the rights of uid {uid}: {cause}.",
+        "It needs CAP_SETUID and CAP_SETGID, and an installation that every user can read. "
+        "Its log may say more.",
+    ),
+    "port_unusable": (
+        "Cannot listen on port {port}: {cause}.",
+        "Stop what has that port, which may be dynolog, or choose another with --dyno-port.",
     ),
     "bad_request": ("The request was refused: {cause}.", "See docs/protocol.md for the limits."),
     "no_process": (
@@ -190,6 +209,7 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Process {pid} ended before any GPU work was recorded.",
         "Capture it earlier in its run.",
     ),
+    **KINETO_FAILURES,
     "output_unwritable": (
         "Cannot write {path}: {cause}.",
         "Mend that, or choose another file with -o FILE.",

@@ -1,6 +1,7 @@
-"""The fields of /proc/PID/stat that gputop uses."""
+"""Reads a process's files in /proc, and the fields of its stat that gputop uses."""
 
 import os
+import time
 from typing import NamedTuple
 
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -23,3 +24,34 @@ def parse_stat(content: bytes) -> Stat | None:
         return None
     parent, user, system, threads, start, pages = (int(fields[n]) for n in (1, 11, 12, 17, 19, 21))
     return Stat(fields[0].decode(), parent, user + system, threads, start, pages * _PAGE)
+
+
+def parse_status(content: bytes) -> dict[str, str]:
+    lines = (line.partition(":") for line in os.fsdecode(content).split("\n"))
+    return {key: value.strip() for key, _, value in lines}
+
+
+def read_proc(pid: int | str, name: str) -> bytes:
+    """Nothing if the process has ended, or is hidden."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def stat_of(pid: int) -> Stat | None:
+    return parse_stat(read_proc(pid, "stat"))
+
+
+def age_s(stat: Stat) -> float:
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / TICKS)
+
+
+def thread_names(pid: int) -> list[bytes]:
+    """Of all but the first. Any user may read these."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [read_proc(pid, f"task/{thread}/comm") for thread in threads if thread != str(pid)]

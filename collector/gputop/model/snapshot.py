@@ -160,6 +160,7 @@ class Process(msgspec.Struct, frozen=True):
     pod: str | None = None
     idle_s: float | None = None
     long_idle: bool | None = None
+    kineto: bool | None = None  # true if it is seen to poll for Kineto's requests
 
     @property
     def identity(self) -> tuple[int, int | None]:

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-import socket
-import struct
 from pathlib import Path
+
+from gputop.model.sockets import is_trusted, peer_of
 
 _NAME = "collector.sock"
 _ROOT_FOLDER = Path("/run/gputop")
@@ -28,7 +28,4 @@ def usual_sockets() -> list[Path]:
 
 def trusted(writer: asyncio.StreamWriter) -> bool:
     """Whether the other end of a connection is this user or root."""
-    credentials = writer.get_extra_info("socket").getsockopt(
-        socket.SOL_SOCKET, socket.SO_PEERCRED, 12
-    )
-    return struct.unpack("iII", credentials)[1] in (0, os.geteuid())
+    return is_trusted(peer_of(writer.get_extra_info("socket")).uid)

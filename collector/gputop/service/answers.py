@@ -1,43 +1,53 @@
 """Answers a client's questions: the history, an environment, a signal."""
 
-from gputop.model.failure import GputopError, failure
+import dataclasses
+
+from gputop.model.failure import GputopError
+from gputop.model.rights import Rights, check_owner
 from gputop.service import protocol
 from gputop.service.sampler import Sampler
-from gputop.sources.control import environment_of, send_signal
+from gputop.service.tasks import Control
+from gputop.service.worker import Controls, run_as
 from gputop.sources.probe import Probe
 
 _PATIENCE_S = 3.0
+_WORKER_START_S = 7.0
 
 
-async def _environment(question: protocol.AskEnvironment) -> protocol.Answer:
-    # Reading it blocks while the process is stuck in the driver.
-    probe: Probe[protocol.Answer] = Probe("environment")
-
-    def read() -> protocol.Answer:
-        variables = environment_of(question.pid, question.start_ticks, question.reveal)
-        return protocol.Answer(question.id, variables=variables)
-
+async def _control(task: Control, rights: Rights | None) -> protocol.Answer:
+    # Reading an environment blocks while the process is stuck in the driver.
+    probe: Probe[list[protocol.Answer]] = Probe("control")
+    controls, patience_s = Controls(), _PATIENCE_S + _WORKER_START_S * bool(rights)
     try:
-        answer = await probe.ask(read, _PATIENCE_S)
+        answers = await probe.ask(lambda: list(run_as(rights, task, controls)), patience_s)
     finally:
+        controls.cancelled.set()
         probe.close()
-    return answer or protocol.Answer(question.id, failure("process_stuck", pid=question.pid))
+    if not answers:
+        raise GputopError("process_stuck", pid=task.question.pid)
+    return answers[0]
 
 
-async def answer(question: protocol.Question, sampler: Sampler) -> protocol.Answer:
+async def answer(
+    question: protocol.Question, sampler: Sampler, rights: Rights | None = None
+) -> protocol.Answer:
+    """`rights` are those of a guest who asks."""
     if isinstance(question, protocol.AskHistory):
         return protocol.Answer(question.id, tracks=sampler.history.packed())
+    signal = question.signal if isinstance(question, protocol.SendSignal) else None
     try:
         if sampler.latest and sampler.latest.recording:
             raise GputopError("only_recorded", pid=question.pid)
-        if isinstance(question, protocol.AskEnvironment):
-            return await _environment(question)
-        if question.signal not in protocol.SIGNALS:
+        if signal is not None and signal not in protocol.SIGNALS:
             raise GputopError(
                 "bad_request", cause=f"a signal is one of {', '.join(protocol.SIGNALS)}"
             )
-        send_signal(question.pid, question.start_ticks, question.signal)
+        if rights:
+            check_owner(rights.uid, question.pid, "signal" if signal else "read the environment of")
+            rights = dataclasses.replace(rights, ptrace=False)
+        reply = await _control(Control(question), rights)
     except GputopError as error:
         return protocol.Answer(question.id, error.failure)
-    sampler.note("signal", f"Process {question.pid} was sent SIG{question.signal}.", question.pid)
-    return protocol.Answer(question.id)
+    if signal:
+        sampler.note("signal", f"Process {question.pid} was sent SIG{signal}.", question.pid)
+    return reply

@@ -2,20 +2,24 @@
 
 import asyncio
 import itertools
+import tempfile
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import replace
 
 from gputop.model.capture import Captured as Captured
-from gputop.model.capture import CaptureInfo, Chunk, Target
+from gputop.model.capture import CaptureInfo, Chunk, KinetoCaptured, Recipe, Target
 from gputop.model.environment import Variable
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.history import MOST_EVENTS, History
 from gputop.model.live import LiveKernels
 from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Process, Snapshot
+from gputop.model.text import safe_text
 from gputop.service import protocol
 from gputop.service.address import trusted, usual_sockets
 
@@ -23,7 +27,35 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Greeted = tuple[asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]]  # and its features
 OnStage = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
 
+Warn = Callable[[Failure], None]
+
+RESTART_S = 10.0
 _HELLO_PATIENCE_S = 3.0
+_WORTH_TELLING = ("protocol_mismatch", "too_many")
+
+
+class _Arrival:
+    """One process's capture so far. PyTorch's file may be large, so it waits on disk."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Chunk] = []
+        self._file: IO[bytes] | None = None
+        self._error: OSError | None = None
+
+    def add(self, content: bytes) -> None:
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            self._file.write(content)
+            self._file.flush()
+        except OSError as error:
+            self._error = error
+
+    def whole(self, info: CaptureInfo) -> Captured | Failure:
+        if self._error:
+            cause = self._error.strerror or self._error
+            error = failure("output_unwritable", path="a temporary file", cause=cause)
+            return replace(error, fix="Make room in /tmp, or set TMPDIR to another folder.")
+        return KinetoCaptured(info, [], self._file) if self._file else Captured(info, self.chunks)
 
 
 class Client:
@@ -34,6 +66,7 @@ class Client:
         features: tuple[str, ...] = protocol.FEATURES,
     ) -> None:
         self._reader, self._writer, self._features = reader, writer, features
+        self.address: Path | None = None  # None for a collector inside this process
         self._numbers = itertools.count(1)
         self._captures: dict[int, asyncio.Queue[protocol.CaptureNews | Failure]] = {}
         self._answers: dict[int, asyncio.Queue[protocol.Answer]] = {}
@@ -138,16 +171,19 @@ class Client:
         api: bool = False,
         from_start: bool = False,
         stop: asyncio.Event | None = None,
+        recipe: Recipe | None = None,
     ) -> dict[int, Captured | Failure]:
-        """Trace the processes side by side.
+        """Trace the processes side by side: by the agent, unless a recipe lets it be otherwise.
 
         Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
         """
         if api:
             self._need("api")
+        if recipe and recipe.needs_kineto and "kineto" not in self._features:
+            raise GputopError("collector_too_old", deed="trace through PyTorch")
         number = next(self._numbers)
         request = protocol.StartCapture(
-            number, list(targets), duration_ns, start_ns, api, from_start
+            number, list(targets), duration_ns, start_ns, api, from_start, recipe
         )
         return await self._follow(request, on_stage, None, stop)
 
@@ -180,17 +216,19 @@ class Client:
         self._send(request)
         queue = self._captures[request.id] = asyncio.Queue()
         stopping = asyncio.create_task(self._pass_on(stop or asyncio.Event(), request.id))
-        chunks: dict[int, list[Chunk]] = {target.pid: [] for target in request.targets}
+        arrivals = {target.pid: _Arrival() for target in request.targets}
         results: dict[int, Captured | Failure] = {}
         try:
-            while len(results) < len(chunks):
+            while len(results) < len(arrivals):
                 news = await queue.get()
                 if isinstance(news, Failure):
-                    results = dict.fromkeys(chunks, news) | results
+                    results = dict.fromkeys(arrivals, news) | results
                 elif isinstance(news, protocol.Events):
-                    chunks[news.pid].append(news.chunk)
+                    arrivals[news.pid].chunks.append(news.chunk)
+                elif isinstance(news, protocol.Part):
+                    arrivals[news.pid].add(news.content)
                 elif isinstance(news, protocol.Done):
-                    results[news.pid] = Captured(news.info, chunks[news.pid])
+                    results[news.pid] = arrivals[news.pid].whole(news.info)
                 elif isinstance(news, protocol.Failed):
                     results[news.pid] = news.error
                 elif isinstance(news, protocol.Top) and on_kernels:
@@ -200,9 +238,9 @@ class Client:
         finally:
             stopping.cancel()
             del self._captures[request.id]
-            if len(results) < len(chunks) and not self._lost and not self._writer.is_closing():
+            if len(results) < len(arrivals) and not self._lost and not self._writer.is_closing():
                 self._send(protocol.Cancel(request.id))
-        return {pid: results[pid] for pid in chunks}
+        return {pid: results[pid] for pid in arrivals}
 
     def close(self) -> None:
         self._receiving.cancel()
@@ -218,6 +256,8 @@ async def _greet(streams: Streams, where: object) -> Greeted:
             hello = await asyncio.wait_for(protocol.read_reply(reader), _HELLO_PATIENCE_S)
         except (asyncio.TimeoutError, EOFError, OSError, ValueError):
             hello = None
+        if isinstance(hello, protocol.Refused):
+            raise GputopError(hello.error)
         if not isinstance(hello, protocol.Hello):
             raise GputopError("no_collector", path=where, cause="it sent no greeting")
         if hello.protocol != protocol.PROTOCOL:
@@ -236,13 +276,16 @@ async def _dial(path: Path) -> Greeted:
     return await _greet(streams, path)
 
 
-async def _dial_usual() -> Greeted | None:
+async def _dial_usual(warn: Warn | None) -> tuple[Greeted | None, Path | None]:
     for path in usual_sockets():
         try:
-            return await _dial(path)
-        except GputopError:
-            continue  # absent, stale or somebody else's: our own collector serves as well
-    return None
+            return await _dial(path), path
+        except GputopError as error:
+            # Absent, stale or somebody else's: our own collector serves as well.
+            if warn and error.failure.code in _WORTH_TELLING:
+                message = f"{error.failure.message} {safe_text(str(path))} was passed over."
+                warn(replace(error.failure, message=message))
+    return None, None
 
 
 async def _start_own(
@@ -265,15 +308,33 @@ async def connect(
     demo: bool = False,
     own: bool = False,
     sampling: Sampling | None = None,
+    warn: Warn | None = None,
 ) -> AsyncIterator[Client]:
     """A client of the collector at `socket`, else of a running one, else of one started here.
 
     With `own` it is always one started here. Only such a one follows `sampling`.
+    `warn` hears of a running collector that could not be used.
     """
     async with AsyncExitStack() as stack:
-        streams = None if demo or own else await (_dial(socket) if socket else _dial_usual())
+        streams, address = None, None
+        if not (demo or own):
+            streams, address = (await _dial(socket), socket) if socket else await _dial_usual(warn)
         client = Client(
             *(streams or await _start_own(stack, interval_s, demo, sampling or Sampling()))
         )
+        client.address = address
         stack.callback(client.close)
         yield client
+
+
+async def reconnect(stack: AsyncExitStack, address: Path) -> Client | None:
+    """A client of a collector that is being restarted, if it comes back in time."""
+    deadline = time.monotonic() + RESTART_S
+    while time.monotonic() < deadline:
+        await asyncio.sleep(0.25)
+        try:
+            return await stack.enter_async_context(connect(address))
+        except GputopError as error:
+            if error.failure.code != "no_collector":
+                raise
+    return None

@@ -8,6 +8,7 @@ from typing import Any
 from gputop.capture.live import watch
 from gputop.capture.session import capture
 from gputop.model.sampling import Sampling
+from gputop.service.guests import Guest
 from gputop.service.peer import Peer
 from gputop.service.sampler import Sampler, Source
 from gputop.service.tracing import Tracer, Watcher
@@ -36,9 +37,15 @@ class Collector:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = Peer(reader, writer, self.sampler, self._tracer, self._captured_pids, self._watcher)
-        self._spawn(peer.serve())
+    def accept(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, guest: Guest | None = None
+    ) -> None:
+        shared = self.sampler, self._tracer, self._captured_pids, self._watcher
+        self._spawn(Peer(reader, writer, *shared, guest).serve())
+
+    def pause_dcgm(self, seconds: float) -> bool:
+        """0 resumes. False if DCGM is sampling nothing for this collector."""
+        return isinstance(self._source, LiveSource) and self._source.dcgm.pause(seconds)
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """A connection from inside this process, which needs no file."""

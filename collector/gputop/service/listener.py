@@ -1,66 +1,56 @@
-"""Puts a collector on a Unix socket that only its user can open."""
+"""Puts a collector on a Unix socket: for its own user, or for all if it is shared."""
 
 import asyncio
-import errno
 import os
 import socket
 import stat
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from gputop.model.failure import GputopError
-from gputop.service.address import trusted
+from gputop.model.sockets import Binding
+from gputop.service.address import own_socket, trusted
 from gputop.service.collector import Collector
+from gputop.service.guests import Guests
 
 
-def _prepare_folder(folder: Path) -> None:
+def _prepare_folder(folder: Path, shared: bool) -> None:
+    new = not os.path.lexists(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     owners, mode = {folder.lstat().st_uid, folder.stat().st_uid}, folder.stat().st_mode
     if owners - {0, os.geteuid()} or (mode & stat.S_IWOTH and not mode & stat.S_ISVTX):
         raise GputopError("untrusted_socket", path=folder)
+    # Any other folder's mode is the operator's, who may be limiting the socket to a group.
+    if shared and (new or (folder == own_socket().parent and stat.S_IMODE(mode) == 0o700)):
+        folder.chmod(0o755)
 
 
-def _remove_if_stale(path: Path) -> None:
-    if not os.path.lexists(path):
-        return
-    if not stat.S_ISSOCK(path.lstat().st_mode):
-        raise OSError(errno.EEXIST, "a file is in the way")
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:
-            raise OSError(errno.EADDRINUSE, "a collector is already running there")
-    path.unlink()
+@asynccontextmanager
+async def listen(
+    collector: Collector, path: Path, guests: Guests | None = None
+) -> AsyncIterator[None]:
+    """With `guests`, which takes root, every user may connect."""
 
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if trusted(writer):
+            collector.accept(reader, writer)
+        elif guests:
+            collector.accept(reader, writer, guests.at(writer.get_extra_info("socket")))
+        else:
+            writer.close()
 
-def _bind(path: Path) -> socket.socket:
     listening = socket.socket(socket.AF_UNIX)
     try:
-        _prepare_folder(path.parent)
-        _remove_if_stale(path)
-        os.fchmod(listening.fileno(), 0o600)  # bind gives the file this mode from the start
-        listening.bind(str(path))
+        _prepare_folder(path.parent, bool(guests))
+        binding = Binding(listening, str(path), for_all=bool(guests))
         listening.listen(1024)
     except OSError as error:
         listening.close()
         raise GputopError("socket_unusable", path=path, cause=error.strerror or error) from None
-    return listening
-
-
-@asynccontextmanager
-async def listen(collector: Collector, path: Path) -> AsyncIterator[None]:
-    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if trusted(writer):
-            collector.accept(reader, writer)
-        else:
-            writer.close()
-
-    server = await asyncio.start_unix_server(accept, sock=_bind(path), backlog=1024)
-    bound = path.stat()
+    server = await asyncio.start_unix_server(accept, sock=listening, backlog=1024)
     try:
         yield
     finally:
-        with suppress(OSError):
-            if os.path.samestat(bound, path.stat()):
-                path.unlink()
+        binding.release()
         server.close()

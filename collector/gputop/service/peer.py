@@ -14,10 +14,12 @@ from msgspec.structs import replace
 from gputop import __version__
 from gputop.capture.live import watch
 from gputop.model.capture import LONGEST_LIVE_WINDOW_NS, LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS
-from gputop.model.failure import failure
+from gputop.model.failure import GputopError, failure
+from gputop.model.rights import check_owner
 from gputop.model.units import SECOND, duration
 from gputop.service import protocol
 from gputop.service.answers import answer
+from gputop.service.guests import Guest
 from gputop.service.sampler import Sampler
 from gputop.service.tracing import Start, Tracer, Tracing, Watcher
 
@@ -37,6 +39,8 @@ def _check(request: Start) -> None:
         longest = LONGEST_LIVE_WINDOW_NS
     elif (request.start_ns or 0) > time.time_ns() + LONGEST_WINDOW_NS:
         raise ValueError(f"a capture starts within {LONGEST_WINDOW_NS // SECOND} s")
+    elif request.recipe:
+        request.recipe.check()
     if not SHORTEST_WINDOW_NS <= request.duration_ns <= longest:
         raise ValueError(f"a window lasts from 1 ms to {duration(longest)}")
 
@@ -50,10 +54,12 @@ class Peer:
         tracer: Tracer,
         captured_pids: set[int],
         watcher: Watcher = watch,
+        guest: Guest | None = None,
     ) -> None:
         self._reader, self._writer = reader, writer
         self._sampler, self._tracer, self._captured_pids = sampler, tracer, captured_pids
-        self._watcher = watcher
+        self._watcher, self._guest = watcher, guest
+        self._rights = guest.rights if guest else None
         self._loop = asyncio.get_running_loop()
         self._sending = asyncio.Lock()
         self._events_sent = 0
@@ -73,6 +79,21 @@ class Peer:
             await self._writer.drain()
 
     async def serve(self) -> None:
+        if not (guest := self._guest):
+            await self._converse()
+            return
+        try:
+            guest.guests.clients.take(guest.rights.uid)
+        except GputopError as error:
+            self._writer.write(protocol.frame(protocol.Refused(error.failure)))
+            self._writer.close()
+            return
+        try:
+            await self._converse()
+        finally:
+            guest.guests.clients.give_back(guest.rights.uid)
+
+    async def _converse(self) -> None:
         try:
             await self._send(protocol.Hello(protocol.PROTOCOL, __version__, protocol.FEATURES))
             try:
@@ -103,7 +124,7 @@ class Peer:
             _check(request)
             await self._start(request)
         elif isinstance(request, protocol.Question):
-            await self._send(await answer(request, self._sampler))
+            await self._send(await answer(request, self._sampler, self._rights))
         else:
             stop = isinstance(request, protocol.Stop)
             for (number, _), tracing in self._captures.items():
@@ -116,19 +137,31 @@ class Peer:
             while True:
                 log = self._sampler.log
                 events, self._events_sent = log.after(self._events_sent), log.count
-                await self._send(protocol.Sample(replace(snapshot, events=events)))
+                shown = self._guest.view_of(snapshot) if self._guest else snapshot
+                await self._send(protocol.Sample(replace(shown, events=events)))
                 snapshot = await self._sampler.next(snapshot, interval_s)
 
+    def _admit(self, pid: int) -> None:
+        if self._guest:
+            check_owner(self._guest.rights.uid, pid, "capture")
+        if pid in self._captured_pids:
+            raise GputopError("capture_running", pid=pid)
+        if self._guest:
+            self._guest.guests.captures.take(self._guest.rights.uid)
+        self._captured_pids.add(pid)
+
     async def _start(self, request: Start) -> None:
-        unready = {target.pid for target in request.targets}
+        unready, now_ns = {target.pid for target in request.targets}, time.time_ns()
         for target in request.targets:
-            if target.pid in self._captured_pids:
+            try:
+                self._admit(target.pid)
+            except GputopError as error:
                 unready.discard(target.pid)
-                error = failure("capture_running", pid=target.pid)
-                await self._send(protocol.Failed(request.id, target.pid, error))
+                await self._send(protocol.Failed(request.id, target.pid, error.failure))
                 continue
-            self._captured_pids.add(target.pid)
-            tracing = Tracing(request, target, unready, self._sampler, self._on_loop)
+            tracing = Tracing(
+                request, target, unready, self._sampler, self._on_loop, self._rights, now_ns
+            )
             self._captures[request.id, target.pid] = tracing
             threading.Thread(
                 target=self._relay, args=[tracing], name="capture", daemon=True
@@ -163,6 +196,8 @@ class Peer:
     async def _finish(self, tracing: Tracing, last: protocol.CaptureNews | None) -> None:
         del self._captures[tracing.key]
         self._captured_pids.discard(tracing.key[1])
+        if self._guest:
+            self._guest.guests.captures.give_back(self._guest.rights.uid)
         if isinstance(last, protocol.Done):
             tracing.log(last.info)
         if last:

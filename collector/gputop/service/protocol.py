@@ -5,7 +5,7 @@ import struct
 
 import msgspec
 
-from gputop.model.capture import CaptureInfo, Chunk, Target
+from gputop.model.capture import CaptureInfo, Chunk, Recipe, Target
 from gputop.model.environment import Variable
 from gputop.model.failure import Failure
 from gputop.model.history import PackedTrack
@@ -13,7 +13,13 @@ from gputop.model.live import LiveKernels
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL = 1
-FEATURES = ("api", "live", "history", "control")  # added since the protocol's first release
+FEATURES = (
+    "api",
+    "live",
+    "history",
+    "control",
+    "kineto",
+)  # added since the protocol's first release
 SHORTEST_INTERVAL_S = 0.1
 LONGEST_INTERVAL_S = 86400.0
 MOST_TARGETS = 64
@@ -48,6 +54,7 @@ class StartCapture(Message, frozen=True, tag="capture"):
     start_ns: int | None = None
     api: bool = False
     from_start: bool = False
+    recipe: Recipe | None = None  # without one it is the agent, and no `part` is sent
 
 
 class StartLive(Message, frozen=True, tag="live"):
@@ -118,6 +125,10 @@ class Events(CaptureNews, frozen=True, tag="events"):
     chunk: Chunk
 
 
+class Part(CaptureNews, frozen=True, tag="part"):
+    content: bytes  # the next of PyTorch's own file
+
+
 class Top(CaptureNews, frozen=True, tag="top"):
     live: LiveKernels
 
@@ -132,27 +143,34 @@ class Failed(CaptureNews, frozen=True, tag="failed"):
 
 Question = AskHistory | AskEnvironment | SendSignal
 Request = Subscribe | StartCapture | StartLive | Stop | Cancel | Question
-Reply = Hello | Sample | Refused | Answer | Stage | Events | Top | Done | Failed
+Reply = Hello | Sample | Refused | Answer | Stage | Events | Part | Top | Done | Failed
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 _replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 
 
-def frame(message: Message) -> bytes:
+def frame(message: object) -> bytes:
     body = msgspec.msgpack.encode(message)
     return _LENGTH.pack(len(body)) + body
 
 
-async def _read_frame(reader: asyncio.StreamReader, largest: int) -> bytes:
-    (length,) = _LENGTH.unpack(await reader.readexactly(_LENGTH.size))
+def length_of(header: bytes, largest: int) -> int:
+    (length,) = _LENGTH.unpack(header)
     if length > largest:
         raise ValueError(f"a message of {length} bytes is over the limit of {largest}")
-    return await reader.readexactly(length)
+    return int(length)
+
+
+async def _read_frame(reader: asyncio.StreamReader, largest: int) -> bytes:
+    return await reader.readexactly(length_of(await reader.readexactly(_LENGTH.size), largest))
 
 
 async def read_request(reader: asyncio.StreamReader) -> Request:
     """Raises EOFError at the end of the stream, and ValueError for a bad message."""
-    return _requests.decode(await _read_frame(reader, LARGEST_REQUEST))
+    try:
+        return _requests.decode(await _read_frame(reader, LARGEST_REQUEST))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 async def read_reply(reader: asyncio.StreamReader) -> Reply:

@@ -1,12 +1,13 @@
 """Snapshots one after another, for output and for the Python API."""
 
 from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
 
 from gputop.model.failure import GputopError
 from gputop.model.snapshot import Selection, Snapshot
-from gputop.service.client import Client
+from gputop.service.client import Client, reconnect
 
 
 def selected(snapshot: Snapshot, selection: Selection) -> Snapshot:
@@ -19,7 +20,10 @@ def selected(snapshot: Snapshot, selection: Selection) -> Snapshot:
 async def stream(
     client: Client, interval_s: float, window_s: float | None, selection: Selection
 ) -> AsyncGenerator[Snapshot, None]:
-    """With a window, the first is that long after an earlier one, so that it has rates."""
+    """With a window, the first is that long after an earlier one, so that it has rates.
+
+    It goes on across a restart of the collector.
+    """
     if window_s:
         client.subscribe(window_s)
         first = selected(await client.snapshot(), selection)
@@ -28,7 +32,17 @@ async def stream(
     client.subscribe(interval_s)
     # A subscription starts with the latest sample, which has then been given already.
     events = selection.of(await client.snapshot()).events if window_s else ()
-    while True:
-        snapshot = selected(await client.snapshot(), selection)
-        yield replace(snapshot, events=events + snapshot.events)
-        events = ()
+    async with AsyncExitStack() as stack:
+        while True:
+            try:
+                snapshot = await client.snapshot()
+            except GputopError as error:
+                lost = client.address if error.failure.code == "collector_lost" else None
+                await stack.aclose()
+                if not (lost and (again := await reconnect(stack, lost))):
+                    raise
+                (client := again).subscribe(interval_s)
+                continue
+            snapshot = selected(snapshot, selection)
+            yield replace(snapshot, events=events + snapshot.events)
+            events = ()

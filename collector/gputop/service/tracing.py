@@ -1,6 +1,5 @@
 """One process's part in a capture or in live kernels, as messages for the client."""
 
-import inspect
 import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Generator, Iterator
@@ -9,13 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gputop.capture.family import fellow_ranks
-from gputop.capture.job import Job
-from gputop.capture.live import Windows
-from gputop.capture.session import Events, Manner
-from gputop.capture.stacks import crowds_out_cupti, states
+from gputop.capture.kineto.route import holds_cupti, is_kineto_job
+from gputop.capture.permission import yama_scope
+from gputop.capture.session import capture
+from gputop.capture.stacks import crowds_out_cupti
 from gputop.model.capture import (
     DRAINING,
+    KINETO,
     LASTING_COST,
     Captured,
     CaptureInfo,
@@ -24,21 +23,26 @@ from gputop.model.capture import (
     Target,
 )
 from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.rights import Rights
 from gputop.model.units import SECOND, duration
 from gputop.service import protocol
 from gputop.service.load import Load, load_now
 from gputop.service.sampler import Sampler
-
-# Both block, and raise GputopError. A tracer may also take a Manner, named `manner`.
-Tracer = Callable[[Target, int, int | None, threading.Event], Events]
-Watcher = Callable[[Target, int, threading.Event, threading.Event], Windows]
-Start = protocol.StartCapture | protocol.StartLive
+from gputop.service.tasks import ByAgent, ByKineto, Stacks, as_owner
+from gputop.service.tasks import Start as Start
+from gputop.service.tasks import Tracer as Tracer
+from gputop.service.tasks import Watcher as Watcher
+from gputop.service.worker import Controls, run_as
 
 _WAITING = " CUPTI attaches once that work ends, and until then new CUDA calls in the job wait."
+_ASK_OPERATOR = "Or ask the operator to run the shared collector with --owners-attach."
 
 
 class Tracing:
-    """`on_loop` runs a coroutine on the collector's loop, and waits for it."""
+    """`on_loop` runs a coroutine on the collector's loop, and waits for it.
+
+    `rights` are those of a guest who asked, at the Unix time `asked_ns`.
+    """
 
     def __init__(
         self,
@@ -47,20 +51,39 @@ class Tracing:
         unready: set[int],
         sampler: Sampler,
         on_loop: Callable[[Coroutine[Any, Any, Load]], Load],
+        rights: Rights | None = None,
+        asked_ns: int | None = None,
     ) -> None:
         self._request, self._target, self._unready = request, target, unready
         self._sampler, self._on_loop = sampler, on_loop
+        self._rights, self._asked_ns = rights, asked_ns
         self.key = request.id, target.pid
         self.cancelled, self.stopped = threading.Event(), threading.Event()
 
-    def _items(self, tracer: Tracer, watcher: Watcher) -> Events | Windows:
-        request = self._request
+    def _kineto_task(self) -> ByKineto | None:
+        """Raises if neither route can serve."""
+        request, target = self._request, self._target
         if isinstance(request, protocol.StartLive):
-            return watcher(self._target, request.duration_ns, self.cancelled, self.stopped)
-        unready = self._unready if len(request.targets) > 1 else None
-        manner = Manner(request.api, request.from_start, unready, self.stopped)
-        more = {"manner": manner} if "manner" in inspect.signature(tracer).parameters else {}
-        return tracer(self._target, request.duration_ns, request.start_ns, self.cancelled, **more)
+            if is_kineto_job(target):
+                raise GputopError(holds_cupti(target.pid))
+            return None
+        recipe = request.recipe
+        if not recipe or not recipe.goes_through_kineto(is_kineto_job(target)):
+            return None
+        together_ns = self._asked_ns if len(request.targets) > 1 else None
+        return ByKineto(request, target, recipe, together_ns)
+
+    def _items(self, tracer: Tracer, watcher: Watcher) -> Generator[Any, None, None]:
+        pid, several = self._target.pid, len(self._request.targets) > 1
+        controls = Controls(pid, self._unready if several else None, self.cancelled, self.stopped)
+        # A recording's pids are not this host's.
+        if tracer is capture and (task := self._kineto_task()):
+            self._unready.discard(pid)
+            rights = as_owner(pid)
+            if self._rights and not (rights and rights.uid == self._rights.uid):
+                raise GputopError("not_yours", pid=pid, deed="capture")
+            return run_as(rights, task, controls)
+        return run_as(self._rights, ByAgent(self._request, self._target, tracer, watcher), controls)
 
     def news(self, tracer: Tracer, watcher: Watcher) -> Generator[protocol.CaptureNews, None, None]:
         """Blocks. The last is Done or Failed, unless it was cancelled."""
@@ -77,13 +100,15 @@ class Tracing:
         except Exception as error:
             yield protocol.Failed(*self.key, failure("internal_error", cause=repr(error)))
 
-    def _messages(self, items: Events | Windows) -> Iterator[protocol.CaptureNews]:
+    def _messages(self, items: Iterator[Any]) -> Iterator[protocol.CaptureNews]:
         rates = None
         for item in items:
             if isinstance(item, CaptureInfo):
                 yield protocol.Done(*self.key, self._with_gpu_names(item))
             elif isinstance(item, Chunk):
                 yield protocol.Events(*self.key, item)
+            elif isinstance(item, bytes):
+                yield protocol.Part(*self.key, item)
             elif isinstance(item, Captured):
                 from gputop.analysis.rates import Rates  # loads numpy
                 from gputop.model.trace import Trace
@@ -118,7 +143,9 @@ class Tracing:
 
     def _explained(self, error: Failure) -> Failure:
         """Seen from inside, a job that waits on a hung GPU looks like an idle one."""
-        if error.code == "no_kernels" and self._load() is Load.SPINNING:
+        if error.code == "not_permitted" and self._rights and yama_scope() in (1, 2):
+            error = replace(error, fix=f"{error.fix}\n{_ASK_OPERATOR}")
+        elif error.code == "no_kernels" and self._load() is Load.SPINNING:
             error = self._stuck("", error.lasting_cost)
         elif error.code == "agent_silent" and self._crowded():
             error = replace(
@@ -128,11 +155,11 @@ class Tracing:
             error = self._stuck(_WAITING, LASTING_COST)
         if error.code not in ("gpu_stuck", "kernels_unfinished"):
             return error
-        pids = [self._target.pid]
-        if len(self._request.targets) == 1:
-            with suppress(OSError, GputopError):
-                pids += fellow_ranks(Job(self._target.pid))
-        return replace(error, processes=states(pids))
+        task = Stacks(self._target.pid, with_fellows=len(self._request.targets) == 1)
+        with suppress(GputopError):
+            controls = Controls(cancelled=self.cancelled)
+            return replace(error, processes=tuple(run_as(self._rights, task, controls)))
+        return error
 
     def _with_gpu_names(self, info: CaptureInfo) -> CaptureInfo:
         snapshot = self._sampler.latest
@@ -149,4 +176,7 @@ class Tracing:
             return replace(device, **facts, shared=active[gpu.index] > 1)
 
         devices = tuple(map(described, info.devices))
+        own = [p.gpu for p in snapshot.processes if p.pid == info.pid and p.gpu is not None]
+        if info.via == KINETO and len(own) == 1:  # its file has no UUIDs to tell several apart
+            devices = (Device(0, gpu=own[0], shared=active[own[0]] > 1),)
         return replace(info, host=snapshot.host, devices=devices)

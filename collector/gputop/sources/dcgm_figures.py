@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from gputop.model.dcgm import AUTO, is_url
 from gputop.model.snapshot import Gpu, MigInstance
+from gputop.model.units import span
 from gputop.sources.probe import Probe
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ _PATIENCE_S = 0.2
 _FIRST_PATIENCE_S = 1.5
 _OLDEST_S = 5.0
 _OFF = "SM, tensor and DRAM figures need GPM (Hopper and later) or DCGM, which is turned off."
+_PAUSED = "DCGM is paused for a profiler, for {left} more. `dyno dcgm-resume` ends that."
 _SILENT = "DCGM is not answering, so there are no SM figures. If that lasts, restart it."
 
 
@@ -37,8 +40,9 @@ def _with_reading(gpu: Gpu, reading: "DcgmReading") -> Gpu:
 class DcgmFigures:
     """DCGM's code is loaded, and its thread started, only if some GPU needs them."""
 
-    def __init__(self, choice: str) -> None:
-        self._choice = choice
+    def __init__(self, choice: str, library: str | None = None) -> None:
+        self._choice, self._library = choice, library
+        self._paused_until = 0.0
         self._running: tuple[Dcgm, Probe[DcgmReading]] | None = None
         self._last: DcgmReading | None = None
         self._read_at = 0.0
@@ -48,16 +52,27 @@ class DcgmFigures:
         if self._running is None:
             from gputop.sources.dcgm import Dcgm
 
-            self._running, patience_s = (Dcgm(self._choice), Probe("dcgm")), _FIRST_PATIENCE_S
+            dcgm = Dcgm(self._choice, self._library)
+            self._running, patience_s = (dcgm, Probe("dcgm")), _FIRST_PATIENCE_S
         dcgm, probe = self._running
         if reading := await probe.ask(lambda: dcgm.read(uuids), patience_s):
             self._last, self._read_at = reading, time.monotonic()
         return self._last if time.monotonic() - self._read_at < _OLDEST_S else None
 
+    def pause(self, seconds: float) -> bool:
+        """Leave the counters to a profiler; 0 resumes. False if no engine samples for us."""
+        if not self._running or self._choice == AUTO or is_url(self._choice):
+            return False
+        self._paused_until = time.monotonic() + seconds
+        return True
+
     async def added_to(self, gpus: Sequence[Gpu], lacking: set[int]) -> tuple[Gpu, ...]:
         wanting = {g.index: g.uuid for g in gpus if g.index in lacking and g.uuid}
         reading, note = None, _OFF
-        if wanting and self._choice != "off":
+        if wanting and (left_s := self._paused_until - time.monotonic()) > 0:
+            await self._read([])  # which lets go of every watch
+            self._last, note = None, _PAUSED.format(left=span(left_s))
+        elif wanting and self._choice != "off":
             reading, note = await self._read([*wanting.values()]), _SILENT
         return tuple(
             gpu

@@ -16,6 +16,7 @@ from gputop.sources.amdgpu import find_cards
 from gputop.sources.dcgm_figures import DcgmFigures
 from gputop.sources.health import Health
 from gputop.sources.host import Host
+from gputop.sources.kineto_jobs import Roster
 from gputop.sources.nvml import Driver, NvmlGpu, open_driver
 from gputop.sources.probe import Probe
 from gputop.sources.procfs import ProcessTable
@@ -69,17 +70,18 @@ def _with_unaccounted_memory(reading: Reading) -> Gpu:
 
 
 class LiveSource:
-    def __init__(self, sampling: Sampling | None = None) -> None:
+    def __init__(self, sampling: Sampling | None = None, roster: Roster = tuple) -> None:
         sampling = sampling or Sampling()
         self._name = safe_text(socket.gethostname())
         self._host, self._health = Host(), Health(sampling.idle_after_s)
-        self._dcgm, self._jetson = DcgmFigures(sampling.dcgm), find_jetson(sysfs())
+        self.dcgm = DcgmFigures(sampling.dcgm, sampling.dcgm_library)
+        self._jetson = find_jetson(sysfs())
         self._driver: Driver | Failure | None = None
         self._retry_at = 0.0
         self._driver_probe: Probe[Driver] = Probe("driver")
         self._nvidia: list[NvmlGpu] = []
         self._gpus: list[_WatchedGpu] = []
-        self._table = ProcessTable()
+        self._table = ProcessTable(roster)
         # Reading a command line blocks while its process is stuck in the driver.
         self._table_probe: Probe[tuple[Process, ...]] = Probe("processes")
         self._check_probe: Probe[bool] = Probe("check")
@@ -143,13 +145,13 @@ class LiveSource:
             if gpu.memory_unified and gpu.vendor == "nvidia" and not gpu.error:
                 gpus[number] = with_host_memory(gpu, host, self._jetson)
         lacking = {index for index, gpu in enumerate(self._nvidia) if gpu.lacks_gpm}
-        return await self._dcgm.added_to(gpus, lacking)
+        return await self.dcgm.added_to(gpus, lacking)
 
     async def sample(self) -> Snapshot:
         driver = self._driver = await self._open()
         self._find_gpus(driver)
         readings = await asyncio.gather(*(gpu.read() for gpu in self._gpus))
-        processes = await self._processes(readings) if readings else ()
+        processes = await self._processes(readings)
         host = await self._host_probe.ask(
             self._host.read, _FIRST_HUNG_S if self._first else _CHECK_S
         )
@@ -164,15 +166,15 @@ class LiveSource:
             return replace(
                 snapshot, driver_version=driver.version, cuda_version=driver.cuda_version
             )
-        if not readings:
-            return replace(snapshot, error=driver)
         broken = driver.code not in ("no_driver", "no_gpu")
+        if not readings and (broken or not processes):  # PyTorch can be traced on a CPU too
+            return replace(snapshot, error=driver)
         return replace(snapshot, warnings=(f"{driver.message} {driver.fix}",) * broken)
 
     def close(self) -> None:
         # No nvmlShutdown: it would wait for a call that hangs.
         for probe in (self._driver_probe, self._table_probe, self._check_probe, self._host_probe):
             probe.close()
-        self._dcgm.close()
+        self.dcgm.close()
         for gpu in self._gpus:
             gpu.close()

@@ -11,10 +11,11 @@ import psutil
 from msgspec.structs import replace
 
 from gputop.model.environment import masked_command
-from gputop.model.proc_stat import TICKS, parse_stat
+from gputop.model.proc_stat import TICKS, age_s, read_proc, stat_of, thread_names
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
 from gputop.model.threads import AGENT_THREAD, ATTACHED_THREAD, CONTEXT_THREAD, DRIVER_THREAD
+from gputop.sources.kineto_jobs import KinetoJobs, Roster
 from gputop.sources.owners import owners
 
 OUTSIDE = "a host pid, outside this container"
@@ -39,32 +40,16 @@ def in_container() -> bool:
         return False
 
 
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError:
-        return b""
-
-
-def _thread_names(pid: int) -> list[bytes]:
-    """Any user may read these."""
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
-    return [_read(f"/proc/{pid}/task/{thread}/comm") for thread in threads if thread != str(pid)]
-
-
 def _has_context(names: list[bytes]) -> bool:
     return any(map(CONTEXT_THREAD.fullmatch, names))
 
 
 def runs_cuda(pid: int) -> bool:
-    names = _thread_names(pid)
+    names = thread_names(pid)
     if _has_context(names):
         return True
     # NVML starts the driver's first thread too, in every monitor, this one included.
-    maps = _read(f"/proc/{pid}/maps") if any(map(DRIVER_THREAD.fullmatch, names)) else b""
+    maps = read_proc(pid, "maps") if any(map(DRIVER_THREAD.fullmatch, names)) else b""
     return bool(maps) and b"libnvidia-ml" not in maps
 
 
@@ -82,7 +67,7 @@ class _AgentWatch:
             with suppress(OSError):
                 threads = set(os.listdir(f"/proc/{pid}/task"))
                 new, self._threads, self._count = threads - self._threads, threads, thread_count
-        names = {t: _read(f"/proc/{pid}/task/{t}/comm") for t in new | self._watched}
+        names = {t: read_proc(pid, f"task/{t}/comm") for t in new | self._watched}
         ours = {t: name for t, name in names.items() if name in (AGENT_THREAD, ATTACHED_THREAD)}
         self._watched = new.union(ours)  # a new thread may not have taken its name yet
         return len(ours) > 1 or ATTACHED_THREAD in ours.values()
@@ -111,7 +96,7 @@ def _named(process: Process) -> Process:
 
 def _describe(pid: int, known: _Known | None, uses_gpu: bool = False) -> _Known | None:
     """None if it has ended."""
-    if not (stat := parse_stat(_read(f"/proc/{pid}/stat"))):
+    if not (stat := stat_of(pid)):
         return None
     now = time.monotonic()
     if known is None or known.process.start_ticks != stat.start_ticks:
@@ -125,11 +110,10 @@ def _describe(pid: int, known: _Known | None, uses_gpu: bool = False) -> _Known 
     if (seconds := now - known.counted_at) > 0.05:
         cpu_pct = round(100 * (stat.cpu_ticks - known.cpu_ticks) / TICKS / seconds, 1)
         known.cpu_ticks, known.counted_at = stat.cpu_ticks, now
-    age = max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / TICKS)
     known.process = replace(
         known.process,
         cpu_pct=cpu_pct,
-        run_time_s=round(age, 1),
+        run_time_s=round(age_s(stat), 1),
         cupti_attached=known.agent.attached(pid, stat.threads) if uses_gpu else None,
         ram_bytes=stat.ram_bytes,
         parent_pid=stat.parent_pid,
@@ -139,8 +123,8 @@ def _describe(pid: int, known: _Known | None, uses_gpu: bool = False) -> _Known 
 
 
 class ProcessTable:
-    def __init__(self) -> None:
-        self._in_container = in_container()
+    def __init__(self, roster: Roster = tuple) -> None:
+        self._in_container, self._kineto = in_container(), KinetoJobs(roster)
         self._known: dict[int, _Known] = {}
         self._above: dict[int, _Known] = {}
         self._parents: set[int | None] = set()
@@ -163,26 +147,32 @@ class ProcessTable:
         """`listed` is what the driver says; `complete`, whether every GPU answered."""
         pids = {row.pid for row in listed}
         local = set(pids)
-        if self._in_container or not complete or not all(map(psutil.pid_exists, pids)):
+        if gpus and (self._in_container or not complete or not all(map(psutil.pid_exists, pids))):
             cuda = self._scan(pids)
             if self._in_container:
                 # A host pid may happen to be the pid of something else in here.
-                local = {p for p in pids - cuda if _GPU_FILE.search(_read(f"/proc/{p}/maps"))}
+                local = {p for p in pids - cuda if _GPU_FILE.search(read_proc(p, "maps"))}
             local |= cuda
-        self._known = {
-            pid: known for pid in local if (known := _describe(pid, self._known.get(pid), True))
-        }
+        self._kineto.refresh(local)
+        polling = self._kineto.pids
+        described = {pid: _describe(pid, self._known.get(pid), True) for pid in local | polling}
+        self._known = {pid: known for pid, known in described.items() if known}
+        for pid, known in self._known.items():
+            if bool(known.process.kineto) != (pid in polling):
+                known.process = replace(known.process, kineto=pid in polling or None)
         found = {pid: known.process for pid, known in self._known.items()}
         self._find_ancestors(found)
+        on_cpu = [found.pop(pid) for pid in polling - local if pid in found]
 
         unplaced = sorted(found.keys() - pids)
         strangers = pids - found.keys()
         # A process with a context is on the driver's list, so a single spare entry must be its.
         one_each = self._in_container and complete and len(unplaced) == len(strangers) == 1
-        if one_each and _has_context(_thread_names(unplaced[0])):
+        if one_each and _has_context(thread_names(unplaced[0])):
             found[strangers.pop()] = found[unplaced.pop()]
         rows = [self._row(row, found.get(row.pid)) for row in listed]
         rows += [replace(found[pid], gpu=gpus[0] if len(gpus) == 1 else None) for pid in unplaced]
+        rows += on_cpu
         return tuple(
             sorted(rows, key=lambda r: (r.start_ticks is None, r.gpu is None, r.gpu, r.pid))
         )

@@ -128,6 +128,7 @@ def _process(process: Process, snapshot: Snapshot) -> Description:
         (process.start_ticks is None, WARNING, _UNNAMED),
         (process.state == "zombie", WARNING, _ZOMBIE),
         (process.long_idle, WARNING, idle_message(process)),
+        (process.kineto, INFO, "It polls for Kineto's requests, so captures go through PyTorch."),
         (process.cupti_attached, INFO, f"gputop has CUPTI attached. {ATTACHED_COST}"),
     ]
     instance = _of(process.gpu_instance, f"MIG instance {process.gpu_instance}")

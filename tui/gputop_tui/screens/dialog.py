@@ -14,7 +14,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gputop.model.capture import ATTACHED_COST, DURING_COST
+from gputop.model.capture import ATTACHED_COST, DURING_COST, EXIT_RISK
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
 from gputop.model.failure import Failure
 from gputop.model.snapshot import Process
@@ -92,6 +92,7 @@ class Help(Dialog):
         ]
         sections["Process columns"] = [(c.title, c.meaning) for c in ALL_PROCESS_COLUMNS[2:-1]]
         sections["Process columns"].append(("CUPTI on", f"gputop's tracer. {ATTACHED_COST}"))
+        sections["Process columns"].append(("Kineto", "A capture goes through PyTorch itself."))
         super().__init__("Help", sections, recording)
 
 
@@ -105,19 +106,44 @@ class ViewerHelp(Dialog):
         )
 
 
-class AttachQuestion(Dialog):
+def _job_and_pids(process: Process, others: Sequence[Process]) -> tuple[tuple[str, str], str]:
+    job = fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
+    noun = "" if len(others) > 1 else "processes " if others else "process "
+    pids = pid_list([process.pid, *(other.pid for other in others)])
+    return ("Job", job + f", and {len(others)} more" * bool(others)), noun + pids
+
+
+class _Question(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y,enter", "dismiss(True)"),
         Binding("n", "dismiss(False)"),
     ]
+
+
+class KinetoQuestion(_Question):
+    FOOTER = "y/enter trace   n/esc cancel"
+
+    def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
+        job, pids = _job_and_pids(process, others)
+        rows = [
+            job,
+            ("Risk", f"{EXIT_RISK} Say no if it is about to finish."),
+            ("How", "PyTorch traces itself, operators too, when it next polls. Nothing attaches."),
+            ("During", "It runs slower while it records and writes, which nothing can cancel."),
+            ("After", "On a GPU, PyTorch keeps CUPTI loaded, which can slow launches by 10-20%."),
+        ]
+        super().__init__(f"Trace {pids} through PyTorch?", {"": rows}, recording=False)
+
+
+class AttachQuestion(_Question):
     FOOTER = "y/enter attach   n/esc cancel"
 
     def __init__(
         self, process: Process, others: Sequence[Process] = (), live: bool = False
     ) -> None:
-        job = fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
+        job, pids = _job_and_pids(process, others)
         rows = [
-            ("Job", job + f", and {len(others)} more" * bool(others)),
+            job,
             (
                 "Risk",
                 "Attaching holds the job's CUDA calls until its running kernels end. Say no if "
@@ -131,9 +157,7 @@ class AttachQuestion(Dialog):
                 f"with CUDA graphs, it stays until the job ends. {ATTACHED_COST}",
             ),
         ]
-        pids = pid_list([process.pid, *(other.pid for other in others)])
-        noun = "" if len(others) > 1 else "processes " if others else "process "
-        super().__init__(f"Attach to {noun}{pids}?", {"": rows}, recording=False)
+        super().__init__(f"Attach to {pids}?", {"": rows}, recording=False)
 
 
 class StuckJob(Dialog):

@@ -12,7 +12,7 @@ from gputop.service.client import Client
 from gputop.service.protocol import MOST_TARGETS
 from gputop_tui import keys
 from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.dialog import AttachQuestion, Dialog, Help, StuckJob
+from gputop_tui.screens.dialog import AttachQuestion, Dialog, Help, KinetoQuestion, StuckJob
 from gputop_tui.screens.menu import SignalQuestion, SortMenu
 from gputop_tui.screens.overview import OverviewScreen
 from gputop_tui.settings import Settings
@@ -74,12 +74,14 @@ class MonitorScreen(OverviewScreen):
 
         def go(agreed: bool | None = True) -> None:
             if agreed and self.client:
-                self._agreed.update(process.identity for process in processes)
+                self._agreed.update(p.identity for p in processes if attached or not live)
                 self._close_pages()
                 trace(self.client)
 
         # One with no start time is refused, with the reason.
         new = [p for p in processes if p.start_ticks is not None and p.identity not in self._agreed]
+        by_kineto = self._settings.recipe.goes_through_kineto
+        attached = [p for p in processes if not (p.kineto if live else by_kineto(p.kineto))]
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self._settings.replay:
@@ -92,16 +94,20 @@ class MonitorScreen(OverviewScreen):
             self._notice("There is no GPU process to capture.")
         elif not self.processes.uses_gpu(processes[0]):
             self._notice(f"Process {processes[0].pid} uses no GPU; choose a job under it.")
-        elif any(gpu.vendor == "amd" for gpu in self.gpus.gpus if gpu.index == processes[0].gpu):
-            self._notice("Captures need an NVIDIA GPU; gputop view opens ROCm's own traces.")
+        elif attached and any(
+            g.vendor == "amd" for g in self.gpus.gpus if g.index == attached[0].gpu
+        ):
+            self._notice("On an AMD GPU, start the job with gputop run --kineto to capture it.")
         elif len(processes) > MOST_TARGETS:
             self._notice(f"One capture takes at most {MOST_TARGETS} processes.")
         elif self.recording and len(processes) > 1:
             self._notice("The recording has no capture of several processes together.")
-        elif new and not self.recording:
+        elif not new or self.recording or (live and not attached):
+            go()  # the collector says why live kernels cannot work through PyTorch
+        elif attached:
             self.app.push_screen(AttachQuestion(new[0], new[1:], live), go)
         else:
-            go()
+            self.app.push_screen(KinetoQuestion(new[0], new[1:]), go)
 
     def action_capture(self) -> None:
         chosen = self._marked_or_chosen
@@ -117,6 +123,8 @@ class MonitorScreen(OverviewScreen):
             self._notice("There is no capture to repeat; c takes one.")
         elif self.recording:
             self._notice("The recording has no longer capture.")
+        elif self._settings.recipe.iterations:
+            self._notice("--iterations sets the length of these captures.")
         else:
             (first, *others), window_ns = last.processes, longer_window(last.window_ns)
             self._with_leave(

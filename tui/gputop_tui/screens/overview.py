@@ -42,7 +42,7 @@ class OverviewScreen(PanedScreen):
         self.gpus = GpuPane(settings.interval_s, past, config)
         self.processes = ProcessPane(settings.selection != Selection(), config)
         self.host, self.events = HostPane(past), EventPane(past)
-        self.captures = CaptureArea(settings.readonly, saved, settings.api)
+        self.captures = CaptureArea(settings.readonly, saved, settings.api, settings.recipe)
         self.details, self.event_log = DetailsPage(past, self.processes.listed), EventsPage(past)
         self.host_details = DetailsPage(past)
         self.environment, self.saved_captures = EnvironmentPage(), CapturesPage()

@@ -8,6 +8,7 @@ from gputop.analysis.names import short_name, tight_name
 from gputop.analysis.passages import FEW_STEPS
 from gputop.analysis.report import report_of
 from gputop.analysis.study import Study
+from gputop.formats.captured import trace_of
 from gputop.model.capture import Captured, CaptureInfo
 from gputop.model.combined import combined
 from gputop.model.trace import CALL, KERNEL, PROCESS_STRIDE, Array, Trace
@@ -35,8 +36,7 @@ class CaptureView:
         others: Sequence[Captured | Trace] = (),
     ) -> None:
         self.traces = [
-            each if isinstance(each, Trace) else Trace.from_chunks(each.info, each.chunks)
-            for each in (captured, *others)
+            each if isinstance(each, Trace) else trace_of(each) for each in (captured, *others)
         ]
         self.pids = [trace.info.pid for trace in self.traces]
         study = Study(combined(self.traces))

@@ -13,7 +13,16 @@ from textual.app import ComposeResult
 from textual.message import Message
 
 from gputop.formats.files import new_capture_path
-from gputop.model.capture import ATTACHING, DEFAULT_WINDOW_NS, DETACHED, CaptureInfo, Target
+from gputop.model.capture import (
+    ATTACHING,
+    DEFAULT_WINDOW_NS,
+    DETACHED,
+    HELD,
+    POLLING,
+    CaptureInfo,
+    Recipe,
+    Target,
+)
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
@@ -54,11 +63,13 @@ class CaptureArea(TraceArea):
             super().__init__()
             self.pid = pid
 
-    def __init__(self, readonly: bool, saved: list[str], api: bool = False) -> None:
+    def __init__(
+        self, readonly: bool, saved: list[str], api: bool = False, recipe: Recipe | None = None
+    ) -> None:
         super().__init__()
         self.status, self.live = CaptureStatus(readonly), LivePane()
-        self._api = api
-        self._saved = saved
+        self._api, self.status.recipe = api, recipe or Recipe()
+        self._saved, self._attaches = saved, False
         self._asked: Request | None = None
         self._requests: WeakKeyDictionary[CaptureView, Request | None] = WeakKeyDictionary()
         self._colours: dict[str, int] = {}
@@ -73,7 +84,7 @@ class CaptureArea(TraceArea):
     @property
     def tracing(self) -> list[int]:
         if self.status.stage:
-            return self.status.pids
+            return self.status.pids if self._attaches else []
         return [self.live.pid] if self.live.pid and self.live.running else []
 
     @property
@@ -149,23 +160,26 @@ class CaptureArea(TraceArea):
             targets = [Target(*each.identity) for each in (process, *others)]
             self._asked = Request((process, *others), window_ns)
             self.status.pids, self.status.window_ns = [t.pid for t in targets], window_ns
-            self._set_status(process.pid, ATTACHING)
+            self._attaches = not self.status.recipe.goes_through_kineto(process.kineto)
+            self._set_status(process.pid, ATTACHING if self._attaches else POLLING)
             self.run_worker(self._capture(client, targets, recording), group="capture")
 
     async def _capture(self, client: Client, targets: list[Target], recording: bool) -> None:
         first, order = targets[0].pid, list(STAGES)
 
         def on_stage(_: int, stage: str) -> None:
-            """Of several processes, the one that is furthest on."""
-            if (shown := self.status.stage) and stage in order[order.index(shown) + 1 :]:
+            """Of several processes, the one that is furthest on. PyTorch may be asked twice."""
+            shown, again = self.status.stage, stage in (POLLING, HELD) and len(targets) == 1
+            if shown and (again or stage in order[order.index(shown) + 1 :]):
                 self.status.show(first, stage)
 
         await self.live.released()
         # The timeline's code loads while the job is being recorded.
         loading = asyncio.to_thread(importlib.import_module, "gputop_tui.timeline.sheet")
         try:
+            window_ns, recipe = self.status.window_ns, self.status.recipe
             results, _ = await asyncio.gather(
-                client.capture(targets, self.status.window_ns, on_stage, api=self._api), loading
+                client.capture(targets, window_ns, on_stage, api=self._api, recipe=recipe), loading
             )
         except GputopError as error:
             results = {first: error.failure}
@@ -187,16 +201,20 @@ class CaptureArea(TraceArea):
         from gputop_tui.timeline.view import CaptureView
 
         first, *others = captures
-        view = await asyncio.to_thread(
-            CaptureView, first, self._colours, self.app.size.width, others
-        )
+        try:
+            view = await asyncio.to_thread(
+                CaptureView, first, self._colours, self.app.size.width, others
+            )
+        except GputopError as error:
+            self._set_status(first.info.pid, error=error.failure)
+            return
         view.troubles += [f"{each.message} {each.fix}" for each in failures]
         view.live, self._requests[view] = not recording, self._asked
         view.saved = "A recorded capture, played back." if recording else "Saving…"
         await self._keep(view)
         if not recording:
             # Handed to a thread at once, since exit waits for that but cancels a worker.
-            writing = asyncio.get_running_loop().run_in_executor(None, self._write, view)
+            writing = asyncio.get_running_loop().run_in_executor(None, self._write, view, captures)
             self.run_worker(self._await_file(view, writing), group="save")
 
     async def _keep(self, view: "CaptureView") -> None:
@@ -226,14 +244,15 @@ class CaptureArea(TraceArea):
             await self._keep(view)
         self.post_message(Pane.Notice(""))
 
-    def _write(self, view: "CaptureView") -> list[Path]:
-        from gputop.formats.writer import base_time, save
+    def _write(self, view: "CaptureView", captures: list[Captured]) -> list[Path]:
+        from gputop.formats.captured import keep
+        from gputop.formats.writer import base_time
 
         time.sleep(0.05)  # the timeline is drawn first
         paths = [new_capture_path(pid) for pid in view.pids]
         base_ns = base_time(*view.traces)
-        for trace, path in zip(view.traces, paths, strict=True):
-            save(trace, path, base_ns)
+        for captured, trace, path in zip(captures, view.traces, paths, strict=True):
+            keep(captured, trace, path, base_ns)
             self._saved.append(safe_text(str(path)))
         return paths
 

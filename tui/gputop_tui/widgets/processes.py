@@ -7,6 +7,7 @@ from textual import events
 from gputop.model.columns import (
     ALL_PROCESS_COLUMNS,
     ATTACHED_MARK,
+    KINETO_MARK,
     SHORT_ATTACHED_MARK,
     Column,
     chosen_columns,
@@ -31,6 +32,8 @@ _OF_THE_GPU = ("gpu", "type", "mem", "sm", "membusy", "enc", "dec", "idle")
 def _marks(process: Process, room: int) -> str:
     """What stands after the command, as far as there is room."""
     own, cost = f" {flag(process)}".rstrip(), ""
+    if process.kineto and room - len(own + KINETO_MARK) > _SHORTEST_COMMAND:
+        own += f" {KINETO_MARK}"
     if process.cupti_attached:
         cost = f" {ATTACHED_MARK if room > _ROOM_FOR_MARK else SHORT_ATTACHED_MARK}"
     if room - len(own + cost) < _SHORTEST_COMMAND:
@@ -201,5 +204,6 @@ class ProcessPane(ListPane):
             marks = _marks(process, room)
             branch = self._branches[row][-(room // 4 * 2 or 1) :] if self._tree else ""
             line.add(fit(branch + command_or_note(process), room - len(marks)), style)
-            lines.append(line.add(marks, style if style is CHOSEN else CAUTION))
+            tone = ACCENT if marks.strip() == KINETO_MARK else CAUTION
+            lines.append(line.add(marks, style if style is CHOSEN else tone))
         return lines

@@ -6,12 +6,19 @@ from gputop.model.capture import (
     ATTACHING,
     DEFAULT_WINDOW_NS,
     DRAINING,
+    EXIT_RISK,
     FLUSHING,
+    HELD,
+    POLLING,
     PREPARING,
     RECORDING,
+    WARMING,
+    WRITING,
+    Recipe,
+    extent,
 )
 from gputop.model.failure import Failure
-from gputop.model.units import duration, pid_list
+from gputop.model.units import pid_list
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
 from gputop_tui.keymap import keymap_of
 from gputop_tui.widgets.pane import Pane
@@ -21,8 +28,17 @@ STAGES = {
     ATTACHING: "Attaching",
     PREPARING: "Starting CUPTI",
     DRAINING: "Waiting for a pause in the job's GPU work",
+    POLLING: "Waiting for the job's poll",
+    HELD: "Waiting for the job's own profiler to end",
+    WARMING: "Warming up",
     RECORDING: "Recording",
     FLUSHING: "Waiting for the last kernels",
+    WRITING: "The job is writing its trace",
+}
+_ASIDES = {
+    POLLING: "PyTorch asks for requests every 5 s, or every second under gputop run --kineto.",
+    HELD: "It is inside torch.profiler.profile, and takes no request meanwhile.",
+    WARMING: EXIT_RISK,
 }
 
 
@@ -34,7 +50,7 @@ class CaptureStatus(Pane):
         self._readonly = readonly
         self.pid: int | None = None
         self.pids: list[int] = []  # with those that are captured beside it
-        self.window_ns = DEFAULT_WINDOW_NS
+        self.window_ns, self.recipe = DEFAULT_WINDOW_NS, Recipe()
         self.stage: str | None = None
         self.failure: Failure | None = None
         self._stage_began = 0.0
@@ -60,10 +76,17 @@ class CaptureStatus(Pane):
             return lines + failure_lines(self.failure, width)
         if self.stage:
             elapsed = (time.monotonic() - self._stage_began) * 1e9 / self.window_ns
-            done = {RECORDING: elapsed, FLUSHING: 1.0}.get(self.stage, 0.0)
+            elapsed = 0.5 if self.recipe.iterations else elapsed
+            done = {RECORDING: elapsed, FLUSHING: 1.0, WRITING: 1.0}.get(self.stage, 0.0)
             line = Line("   ").add_bar(done, min(30, width // 3), GOOD)
-            length = f" for {duration(self.window_ns)}" * (self.stage == RECORDING)
-            return [*lines, line.add(f"  {STAGES.get(self.stage, self.stage)}{length}…", BOLD)]
+            length = f" for {extent(self.window_ns, self.recipe)}" * (self.stage == RECORDING)
+            lines.append(line.add(f"  {STAGES.get(self.stage, self.stage)}{length}…", BOLD))
+            aside = _ASIDES.get(self.stage)
+            return (
+                [*lines, *[Line()] * (height > 5), *paragraph(aside, width, DIM)]
+                if aside
+                else lines
+            )
         if self._readonly:
             return lines + paragraph("Captures are off (--readonly).", width, DIM)
         label = keymap_of(self).label

@@ -21,9 +21,9 @@ class DcgmReading:
 class Dcgm:
     """Both calls block, and belong to one thread."""
 
-    def __init__(self, choice: str) -> None:
+    def __init__(self, choice: str, library: str | None = None) -> None:
         self._off = check_choice(choice) == OFF
-        self._source = Exporter(choice) if is_url(choice) else Engine(choice)
+        self._source = Exporter(choice) if is_url(choice) else Engine(choice, library)
 
     def read(self, uuids: Sequence[str]) -> DcgmReading:
         name = self._source.name

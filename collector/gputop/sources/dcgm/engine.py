@@ -46,7 +46,8 @@ def _status(sample: Sample, oldest_s: float) -> int:
 class Engine:
     name = "dcgm"
 
-    def __init__(self, choice: str) -> None:
+    def __init__(self, choice: str, library: str | None = None) -> None:
+        self._library = library
         self._address = {AUTO: _LOCAL, WATCH: _LOCAL, EMBEDDED: None}.get(choice, choice)
         self._passive = choice == AUTO
         self._link: tuple[Connection, Watches] | None = None
@@ -81,7 +82,7 @@ class Engine:
 
     def _read(self, uuids: Sequence[str]) -> tuple[Figures, dict[str, str]]:
         if not self._link:
-            connection = Connection(self._address)
+            connection = Connection(self._address, self._library)
             self._link, self._survey_at = (connection, Watches(connection)), 0.0
         connection, watches = self._link
         if monotonic() >= self._survey_at or self._surveyed != frozenset(uuids):

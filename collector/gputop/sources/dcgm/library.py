@@ -137,8 +137,8 @@ def _sample(cell: _Value) -> Sample:
     return Sample(Status.OK, time, number)
 
 
-def _load() -> ctypes.CDLL:
-    for soname in SONAMES:
+def _load(path: str | None) -> ctypes.CDLL:
+    for soname in filter(None, (path, *SONAMES)):
         with suppress(OSError):
             return ctypes.CDLL(soname)
     raise DcgmError(Status.NO_LIBRARY)
@@ -152,8 +152,8 @@ def _unique_name() -> bytes:
 class Connection:
     """To the host engine at an address, or with none to an engine started in this process."""
 
-    def __init__(self, address: str | None) -> None:
-        self._library, self._handle = _load(), c_size_t()
+    def __init__(self, address: str | None, library: str | None = None) -> None:
+        self._library, self._handle = _load(library), c_size_t()
         self._embedded = address is None
         self._call("dcgmInit")
         try:

@@ -1,0 +1,128 @@
+"""Follows one request to its file, or to the reason why none comes.
+
+Kineto acknowledges nothing. Its state shows only in the busy bit of its polls, and in its files.
+"""
+
+import threading
+import time
+from collections.abc import Generator
+
+from gputop.capture.job import Job
+from gputop.capture.kineto.config import ITERATIONS, Config, parse
+from gputop.capture.kineto.line import Line, name_taken, unheard
+from gputop.capture.kineto.output import Output
+from gputop.capture.kineto.place import Heard, Order, Place
+from gputop.model.capture import HELD, POLLING, RECORDING, WARMING, WRITING
+from gputop.model.failure import GputopError
+from gputop.model.units import SECOND, duration
+
+Stages = Generator[str, None, bool]  # whether it came to its end, rather than being cancelled
+
+_LOOK_S = 0.01
+_GRACE_S = 2.0  # Kineto's thread wakes once a second, and says idle until its warm-up has begun
+_WRITING_FACTOR = 10  # how many times a window's length it may take to work it up
+_STEP_S = 2.0
+_UNSETTLED = ("kineto_not_stepping", "kineto_stalled")
+
+
+class Follower:
+    def __init__(
+        self, job: Job, place: Place, output: Output, wait_s: float, cancelled: threading.Event
+    ) -> None:
+        self._job, self._place, self._output = job, place, output
+        self._wait_s, self._cancelled = wait_s, cancelled
+        self._last = Heard()
+        self._was_busy = False
+        self.start_s = self.end_s = 0.0
+
+    def follow(self, order: Order) -> Stages:
+        """Yields stages, each as it begins. Raises GputopError."""
+        line, settled, stage = Line(self._job, self._place, order), False, None
+        try:
+            for now in self._stages(line):
+                if self._cancelled.is_set():
+                    return False
+                if now != stage:
+                    yield (stage := now)
+            settled = True
+            return True
+        except GputopError as error:
+            settled = error.failure.code not in _UNSETTLED
+            raise
+        finally:
+            line.close(settled)
+
+    def _error(self, code: str) -> GputopError:
+        return GputopError(code, pid=self._job.pid, wait=duration(self._wait_s * SECOND))
+
+    def _stages(self, line: Line) -> Generator[str, None, None]:
+        deadline, taken = time.monotonic() + self._wait_s, None
+        while taken is None:
+            self._job.check()
+            line.open()
+            for self._last in line.listen(_LOOK_S):
+                taken = taken or self._last.config
+            if taken is None and time.monotonic() > deadline:
+                raise self._why_not_taken(line)
+            yield HELD if self._last.busy and not (taken or self._last.ours) else POLLING
+        if not (config := parse(taken)).memory_snapshot:  # that can take minutes, and is no trace
+            yield from self._await_file(line, config)
+
+    def _why_not_taken(self, line: Line) -> GputopError:
+        if line.stranger is not None:
+            return name_taken(self._place, f"The gputop of another user, uid {line.stranger},")
+        if self._last.busy:
+            return self._error("kineto_stalled" if self._last.ours else "kineto_own_profiler")
+        return unheard(
+            self._job,
+            f"no poll of it was answered at {self._place} in {duration(self._wait_s * SECOND)}",
+            "It may not have imported PyTorch yet: try again, or with a longer --wait. "
+            "PyTorch before 2.7 often fails to register at all, and 1.13 never does.",
+        )
+
+    def _await_file(self, line: Line, config: Config) -> Generator[str, None, None]:
+        changed_s, size, self._was_busy = time.time(), None, False
+        if config.by_iterations:
+            self.start_s = self.end_s = changed_s
+            patience_s = self._wait_s + _STEP_S * config.number(ITERATIONS)
+        else:
+            self.start_s = config.start_s(changed_s)
+            self.end_s = self.start_s + config.duration_s
+            patience_s = self._wait_s + _WRITING_FACTOR * config.duration_s
+        while True:
+            # The polls and the job first: the file is whole before either tells of the end.
+            for self._last in line.listen(_LOOK_S):
+                self._was_busy |= self._last.busy
+            lives, written, now = self._job.lives(), self._output.written, time.time()
+            if self._output.finished:
+                self.end_s = now if config.by_iterations else self.end_s
+                return
+            if not lives:
+                raise self._error("kineto_job_ended")
+            if written != size:
+                size, changed_s = written, now
+            settled_s = max(self.start_s, changed_s) + _GRACE_S
+            idle = not self._last.busy and (self._last.time_s or 0) > settled_s
+            late = now > max(self.end_s, changed_s) + patience_s
+            awaits_step = config.by_iterations and size is None and not self._was_busy
+            if late or (idle and not awaits_step):
+                raise self._verdict(config, size, idle)
+            if size or (size == 0 and not config.by_iterations and now > self.end_s):
+                yield WRITING
+            else:
+                yield RECORDING if size == 0 and now >= self.start_s else WARMING
+
+    def _verdict(self, config: Config, size: int | None, idle: bool) -> GputopError:
+        self._output.check_writable()
+        if size and idle:
+            self._output.remove()
+            return self._output.unwritable("the job stopped part of the way; is the disk full?")
+        if size or (size == 0 and not idle and config.by_iterations):
+            return self._error("kineto_stalled")
+        if idle:
+            self._output.remove()
+        if self._was_busy:
+            return self._error("kineto_cancelled")
+        if config.by_iterations:
+            return self._error("kineto_not_stepping" if size is None else "kineto_never_stepped")
+        return self._error("kineto_ignored" if size is None else "kineto_missed_start")

@@ -1,0 +1,64 @@
+"""Which jobs take the Kineto route, and where they poll."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gputop.capture.attach import check_uses_cuda
+from gputop.capture.job import Job
+from gputop.capture.kineto.line import unheard
+from gputop.capture.kineto.place import Place
+from gputop.model import pytorch
+from gputop.model.capture import Target
+from gputop.model.failure import Failure, GputopError, failure
+
+
+def is_kineto_job(target: Target) -> bool:
+    """Even before its first poll. A cluster may set the variable for other programs too."""
+    with suppress(OSError, GputopError):
+        job = Job(target.pid, target.start_ticks)
+        if pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid)):
+            return True
+        return pytorch.USE_DAEMON in job.environment() and (
+            not job.has_context() or any(m.name.startswith("libtorch") for m in job.mappings())
+        )
+    return False
+
+
+def holds_cupti(pid: int) -> Failure:
+    """A profiler_busy, for a job of which we know the profiler."""
+    return replace(
+        failure("profiler_busy", pid=pid),
+        message=f"Process {pid} was started with KINETO_USE_DAEMON, so PyTorch holds CUPTI, which "
+        "serves one tool at a time. Live kernels and counters cannot work in it.",
+        fix=f"Take a capture, which goes through PyTorch: gputop capture {pid}\n"
+        "Or start the job without that variable.",
+    )
+
+
+def place_of(job: Job) -> Place:
+    """Raises if it cannot be polling."""
+    environment, sockets = job.environment(), pytorch.client_sockets(job.pid)
+    if socket := pytorch.client_socket(job.pid, sockets):
+        if pytorch.is_forked(job.pid, socket):
+            parent = pytorch.parent_of(job.pid)
+            fix = f"Capture its parent: gputop capture {parent}\nOr start it by spawn, not by fork."
+            raise unheard(job, "it was forked after PyTorch was imported", fix)
+        return Place(sockets[socket])
+    if pytorch.USE_DAEMON not in environment:
+        raise GputopError("kineto_off", pid=job.pid)
+    return Place(environment.get(pytorch.SOCKET_DIR, ""))
+
+
+def check_runs_model(job: Job) -> None:
+    role = pytorch.side_role(job.pid)
+    if role is None:
+        return
+    others = [pytorch.parent_of(job.pid)]
+    if role == pytorch.LAUNCHER:
+        others = [pid for pid in pytorch.children_of(job.pid) if pytorch.side_role(pid) is None]
+        if any(map(pytorch.uses_gpu, others)):
+            with suppress(OSError):
+                check_uses_cuda(job)
+    pids = " ".join(map(str, others)) or "PID"
+    raise GputopError("kineto_no_model", pid=job.pid, role=role, pids=pids)

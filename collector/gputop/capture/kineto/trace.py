@@ -1,0 +1,100 @@
+"""One trace of one process: for gputop, which takes the file, or for `dyno`, which leaves it."""
+
+import os
+import re
+import threading
+from collections.abc import Generator
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from gputop.capture.job import Job
+from gputop.capture.kineto.config import LOG_FILE, Config, of_recipe
+from gputop.capture.kineto.follow import Follower, Stages
+from gputop.capture.kineto.output import named_output, own_output
+from gputop.capture.kineto.place import Order
+from gputop.capture.kineto.route import check_runs_model, place_of
+from gputop.capture.permission import reaching
+from gputop.formats.source import SHORTER
+from gputop.model.capture import KINETO, CaptureInfo, Recipe, Target
+from gputop.model.failure import GputopError
+from gputop.model.units import SECOND
+
+Items = Generator[str | bytes | CaptureInfo, None, None]
+
+LARGEST_TRACE = 4 << 30
+_PART_BYTES = 1 << 20
+# Kineto's thread first wakes a second after the request, and refuses a start that is past by then.
+_LEAD_S, _SAFE_LEAD_S = 1.1, 2.5
+_MISSED = ("kineto_missed_start", "kineto_ignored")
+_SMALL_BYTES = 256 << 10
+_WORK = re.compile(rb'"cat": ?"(cpu_op|kernel|gpu_mem|python_function)')
+
+
+def _check_has_work(job: Job, file: BinaryIO) -> None:
+    if len(head := file.read(_SMALL_BYTES)) < _SMALL_BYTES and not _WORK.search(head):
+        raise GputopError("kineto_empty", pid=job.pid)
+    file.seek(0)
+
+
+def _follow_twice(follower: Follower, order: Order) -> Stages:
+    """A busy host can miss the early start, and so does a job that is a reply behind."""
+    try:
+        return (yield from follower.follow(order))
+    except GputopError as error:
+        if error.failure.code not in _MISSED:
+            raise
+    return (yield from follower.follow(replace(order, lead_s=_SAFE_LEAD_S, after_silence=True)))
+
+
+def capture(
+    target: Target,
+    recipe: Recipe,
+    duration_ns: int,
+    start_ns: int | None,
+    together_ns: int | None,
+    cancelled: threading.Event,
+) -> Items:
+    """Yield stages, the file in parts, and the CaptureInfo last. Blocks, and raises GputopError.
+
+    Captures that share `together_ns`, the time of their request, begin at the same moment.
+    """
+    with reaching(target.pid, target.start_ticks) as job:
+        if recipe.via != KINETO:
+            check_runs_model(job)
+        place, command = place_of(job), job.command()
+        with own_output(job) as output:
+            text = of_recipe(recipe, duration_ns, output.path).text()
+            # By iterations the start time counts only in a job that has never stepped, which would
+            # fall back on a duration. A time that is past makes it refuse instead.
+            order = Order(job.pids(), job.start_ticks, text, 0.0)
+            if not recipe.iterations:
+                times = (start_ns or 0) / SECOND, together_ns and together_ns / SECOND
+                order = Order(job.pids(), job.start_ticks, text, _LEAD_S, *times)
+            follower = Follower(job, place, output, recipe.wait_s, cancelled)
+            if not (yield from _follow_twice(follower, order)):
+                return
+            with output.open() as file:
+                if os.fstat(file.fileno()).st_size > LARGEST_TRACE:
+                    limit = f"it is over {LARGEST_TRACE >> 30} GiB"
+                    raise GputopError("trace_too_large", path="The trace", limit=limit, fix=SHORTER)
+                _check_has_work(job, file)
+                while part := file.read(_PART_BYTES):
+                    yield part
+        start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
+        yield CaptureInfo(pid=job.pid, command=command, start_ns=start, end_ns=end, via=KINETO)
+
+
+def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Event) -> Items:
+    """As `capture`, but the file stays. The first stage comes once the request is known good."""
+    with reaching(target.pid, target.start_ticks) as job:
+        with named_output(job, config.values.get(LOG_FILE, "")) as output:
+            follower = Follower(job, place_of(job), output, wait_s, cancelled)
+            order = Order(job.pids(), job.start_ticks, config.text())
+            if not (yield from follower.follow(order)) or config.memory_snapshot:
+                return
+            output.bring_home()
+            with output.open() as file:
+                _check_has_work(job, file)
+        start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
+        yield CaptureInfo(pid=job.pid, start_ns=start, end_ns=end, via=KINETO)

@@ -1,0 +1,106 @@
+"""Turns dynolog's daemon flags, in gflags syntax, into those of `gputop serve`."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+DYNO_PORT = 1778
+_SWITCHES = ("enable_ipc_monitor", "enable_gpu_monitor", "use_JSON")
+_HOST_INTERVAL, _GPU_INTERVAL = "kernel_monitor_reporting_interval_s", "dcgm_reporting_interval_s"
+_INTERVALS = {_HOST_INTERVAL: 60, _GPU_INTERVAL: 10}
+_UNUSED_INTERVALS = ("perf_monitor_reporting_interval_s", "tpu_reporting_interval_s")
+_VALUED = ("port", "dcgm_lib_path", "flagfile", *_INTERVALS, *_UNUSED_INTERVALS)
+_YES, _NO = ("1", "t", "true", "y", "yes"), ("0", "f", "false", "n", "no")
+_LARGEST_FILE = 64 << 10
+_DEEPEST = 8
+_FROM_JSON = "gputop has no such sink. Send the lines of --use_JSON, or of gputop --json, to it"
+# a pattern of flags: what to do in their place
+REPLACEMENTS = {
+    r"dcgm_standalone_address": "use --dcgm HOST:PORT",
+    r"dcgm_major_version": "leave it out; gputop works with DCGM 3 and 4 as it finds them",
+    r"dcgm_fields": "leave it out; gputop reads every figure that the GPU has",
+    r"enable_perf_monitor": "gputop reads no CPU counters. Use perf stat -a",
+    r"enable_tpu_monitor|tpu_\w+": "gputop watches no TPU. Keep dynolog for that, on another port",
+    r"use_prometheus|prometheus_\w+": "gputop has no such exporter. Use --use_JSON or gputop --csv",
+    r"use_(otlp|otel\w*|fbrelay|ODS|scuba)|(otlp|otel|fbrelay)_\w+": _FROM_JSON,
+    r"access_token|certificate_path|category_id|ods_entity_prefix|scribe_category": _FROM_JSON,
+    r"filter_nic_interfaces|allow_interface_prefixes": (
+        "leave it out; gputop adds up the host's physical interfaces"
+    ),
+    r"enable_(env_var|pod_resources)_attribution|env_attribution_\w+|pod_resources_\w+": (
+        "leave it out; gputop always names each process's Slurm job, container and pod"
+    ),
+    r"(also)?logtostderr|log_dir|minloglevel|stderrthreshold|v|vmodule": (
+        "leave it out; gputop logs to stderr, which systemd keeps"
+    ),
+}
+
+
+class FlagError(Exception):
+    pass
+
+
+def _file_flags(name: str, depth: int) -> Iterator[tuple[str, str]]:
+    if depth >= _DEEPEST:
+        raise FlagError(f"flag files include each other more than {_DEEPEST} deep, at {name!r}")
+    try:
+        with Path(name).open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+        if len(content) > _LARGEST_FILE:
+            raise FlagError(f"the flag file {name!r} is over {_LARGEST_FILE >> 10} KiB")
+        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise FlagError(f"cannot read the flag file {name!r}: {cause}") from None
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if line and not line.startswith("#"):
+            try:
+                yield from _flags([line] if "=" in line else line.split(None, 1), depth + 1)
+            except FlagError as error:
+                raise FlagError(f"in {name!r}, line {number}: {error}") from None
+
+
+def _flags(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
+    rest = iter(words)
+    for word in rest:
+        flag, equals, value = map(str.strip, word.partition("="))
+        name = flag.lstrip("-").replace("-", "_") if flag.startswith("-") else ""
+        if name.removeprefix("no") in _SWITCHES:
+            if equals and (name.startswith("no") or value.lower() not in _YES + _NO):
+                raise FlagError(f"--{name} is true or false, not {value!r}")
+            on = not name.startswith("no") and (not equals or value.lower() in _YES)
+            yield name.removeprefix("no"), "on" * on
+        elif name in _VALUED:
+            if not (value := value if equals else next(rest, "")):
+                raise FlagError(f"--{name} needs a value")
+            yield from _file_flags(value, depth) if name == "flagfile" else [(name, value)]
+        else:
+            for pattern, advice in REPLACEMENTS.items():
+                if re.fullmatch(f"(no)?(?:{pattern})", name):
+                    raise FlagError(f"--{name} is a flag of dynolog's with no use here: {advice}")
+            raise FlagError(f"unrecognized argument {word[:80]!r}; gputop serve --help lists them")
+
+
+def _number(flags: dict[str, str], name: str, default: int, most: int) -> int:
+    text = flags.get(name, str(default))
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= most:
+        raise FlagError(f"--{name} is a whole number from 1 to {most}, not {text!r}")
+    return int(text)
+
+
+def apply(words: list[str], options: argparse.Namespace) -> None:
+    """`words` are those that gputop's own grammar does not know, whose flags come first."""
+    flags = dict(_flags(words))
+    port = _number(flags, "port", DYNO_PORT, 65535)
+    if "port" in flags or flags.get("enable_ipc_monitor"):
+        options.dyno_port = options.dyno_port or port
+    every = {name: _number(flags, name, _INTERVALS.get(name, 1), 86400) for name in _VALUED[3:]}
+    gpus = bool(flags.get("enable_gpu_monitor"))
+    options.own_dcgm, options.dcgm_library = gpus, flags.get("dcgm_lib_path")
+    options.report_s = None
+    if flags.get("use_JSON"):
+        options.report_s = min(
+            every[_HOST_INTERVAL], every[_GPU_INTERVAL if gpus else _HOST_INTERVAL]
+        )

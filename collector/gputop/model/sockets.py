@@ -1,0 +1,79 @@
+"""Unix sockets: binding one without taking another's place, and who is at the other end."""
+
+import errno
+import os
+import socket
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+CREDENTIALS = struct.Struct("iII")
+
+
+class Credentials(NamedTuple):
+    pid: int
+    uid: int
+    gid: int
+
+
+def peer_of(connection: socket.socket) -> Credentials:
+    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+    return Credentials(*CREDENTIALS.unpack(packed))
+
+
+def is_trusted(uid: int) -> bool:
+    return uid in (0, os.geteuid())
+
+
+@contextmanager
+def pinned(path: str, owner: int) -> Iterator[str]:
+    """A name for this user's socket file, which cannot be swapped for a link meanwhile."""
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        found = os.fstat(descriptor)
+        if not stat.S_ISSOCK(found.st_mode) or found.st_uid != owner:
+            raise OSError(errno.ENOTSOCK, "a file is in the way")
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
+
+
+def _remove_if_stale(path: str, kind: int) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(os.lstat(path).st_mode):
+        raise OSError(errno.EEXIST, "a file is in the way")
+    with socket.socket(socket.AF_UNIX, kind) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(path) != errno.ECONNREFUSED:
+            raise OSError(errno.EADDRINUSE, "a collector is already running there")
+    os.unlink(path)
+
+
+class Binding:
+    """A socket's hold on a path, or on an abstract name, which begins with NUL. Raises OSError."""
+
+    def __init__(self, unbound: socket.socket, address: str, for_all: bool) -> None:
+        self._path = None if address.startswith("\0") else address
+        if self._path:
+            _remove_if_stale(address, unbound.type)
+            os.fchmod(unbound.fileno(), 0o600)  # bind gives the file this mode from the start
+        unbound.bind(address)
+        if self._path:
+            self._file = os.lstat(address)
+            if for_all:
+                with pinned(address, os.geteuid()) as name:
+                    os.chmod(name, 0o666)
+
+    def holds(self) -> bool:
+        """A file can be deleted, or replaced by another program's."""
+        with suppress(OSError):
+            return not self._path or os.path.samestat(self._file, os.lstat(self._path))
+        return False
+
+    def release(self) -> None:
+        if self._path and self.holds():
+            with suppress(OSError):
+                os.unlink(self._path)

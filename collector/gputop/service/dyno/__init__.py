@@ -1,0 +1,1 @@
+"""dynolog's JSON-RPC, which the `dyno` command speaks."""

@@ -1,0 +1,135 @@
+"""Listens for `dyno`, and decides who is asking."""
+
+import asyncio
+import errno
+import socket
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from ipaddress import IPv4Network, IPv6Network
+
+from gputop import __version__
+from gputop.model.failure import Failure, GputopError, failure
+from gputop.service.collector import Collector
+from gputop.service.dyno import caller, wire
+from gputop.service.dyno.gputrace import Gputrace, trace_reply
+
+Network = IPv4Network | IPv6Network
+Reply = dict[str, object]
+
+LONGEST_PAUSE_S = 86400
+_MOST_A_CALLER, _MOST_IN_ALL = 16, 256
+_PATIENCE_S = 5.0
+_NO_SUCH_FAMILY = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+_NOT_SAMPLING = "gputop is sampling nothing through DCGM, so it holds no counters."
+
+
+def _refusal(error: Failure) -> Reply:
+    return {"status": f"failed: {error.message}"} | trace_reply([], {None: error})
+
+
+class _Server:
+    def __init__(
+        self,
+        collector: Collector,
+        gputrace: Gputrace,
+        remote: Sequence[Network],
+        log: Callable[[str], None],
+    ) -> None:
+        self._collector, self._gputrace, self._remote, self._log = collector, gputrace, remote, log
+        self._open: Counter[object] = Counter()
+        self._looking = asyncio.Lock()
+
+    async def _uid(self, theirs: caller.End, ours: caller.End) -> int | None:
+        """A user of this host is that user at any of its addresses. Other hosts count as root."""
+        async with self._looking:
+            rows = await asyncio.to_thread(caller.rows_of, theirs, ours)
+        address = theirs[0]
+        if rows or address.is_loopback or caller.is_ours(address):
+            return next((uid for uid, is_open in rows if is_open), None)
+        return 0 if any(address in network for network in self._remote) else None
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        who: object = None
+        self._open[who] += 1
+        try:
+            names = [writer.get_extra_info(key) for key in ("peername", "sockname")]
+            if None in names or self._open.total() > _MOST_IN_ALL:
+                return
+            theirs, ours = map(caller.end_of, names)
+            uid = await self._uid(theirs, ours)
+            self._open -= Counter([who])
+            who = uid if theirs[0].is_loopback or uid else theirs[0]
+            self._open[who] += 1
+            if self._open[who] > _MOST_A_CALLER:
+                reply = _refusal(failure("too_many", what="requests", limit=_MOST_A_CALLER))
+            else:
+                reply = await self._exchange(reader, uid, theirs[0])
+            writer.write(wire.encode(reply))
+            await asyncio.wait_for(writer.drain(), _PATIENCE_S)
+        except (OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
+            pass  # it costs only its sender
+        finally:
+            self._open -= Counter([who])
+            writer.close()
+
+    async def _exchange(
+        self, reader: asyncio.StreamReader, uid: int | None, address: caller.Address
+    ) -> Reply:
+        async def body() -> bytes:
+            length = wire.length_of(await reader.readexactly(wire.LENGTH.size))
+            return await reader.readexactly(length)
+
+        try:
+            request = wire.decode(await asyncio.wait_for(body(), _PATIENCE_S))
+        except ValueError as error:
+            return _refusal(failure("bad_request", cause=error))
+        if isinstance(request, wire.GetVersion):
+            return {"version": f"gputop {__version__}"}
+        if isinstance(request, wire.GetStatus):
+            gpus = (await self._collector.sampler.recent()).gpus
+            return {"status": int(not any(gpu.error for gpu in gpus))}
+        if uid is None:
+            return _refusal(failure("dyno_unknown_caller", address=address))
+        if isinstance(request, wire.Trace):
+            return await self._gputrace.answer(request, uid)
+        return self._pause(request.duration_s if isinstance(request, wire.Pause) else 0, uid)
+
+    def _pause(self, seconds: int, uid: int) -> Reply:
+        if not 0 <= seconds <= LONGEST_PAUSE_S:
+            return _refusal(failure("bad_request", cause=f"a pause is 0 to {LONGEST_PAUSE_S} s"))
+        if not self._collector.pause_dcgm(seconds):
+            return {"status": False, "gputop": {"warning": _NOT_SAMPLING}}
+        self._log(
+            f"dyno: uid {uid} {f'paused DCGM for {seconds} s' if seconds else 'resumed DCGM'}"
+        )
+        return {"status": True}
+
+
+def _listening(family: socket.AddressFamily, host: str, port: int) -> socket.socket | None:
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if family == socket.AF_INET6 and error.errno in _NO_SUCH_FAMILY:
+            return None
+        cause = errno.errorcode.get(error.errno or 0) and (error.strerror or "").partition(" (")[0]
+        raise GputopError("port_unusable", port=port, cause=cause or error) from None
+
+
+@asynccontextmanager
+async def serve_dyno(
+    collector: Collector,
+    gputrace: Gputrace,
+    port: int,
+    remote: Sequence[Network],
+    log: Callable[[str], None],
+) -> AsyncIterator[None]:
+    """On both loopbacks, since `dyno` tries only one; on every address if `remote` names any."""
+    server = _Server(collector, gputrace, remote, log)
+    hosts = ("0.0.0.0", "::") if remote else ("127.0.0.1", "::1")
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(gputrace.close)
+        for family, host in zip((socket.AF_INET, socket.AF_INET6), hosts, strict=True):
+            if listening := _listening(family, host, port):
+                stack.callback((await asyncio.start_server(server.serve, sock=listening)).close)
+        yield

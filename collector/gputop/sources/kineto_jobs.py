@@ -1,0 +1,52 @@
+"""Finds the processes that poll for Kineto's requests, whoever answers them."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+from gputop.model import pytorch
+
+Roster = Callable[[], Iterable[int]]
+
+_PERIOD_S = 3.0
+_SHARE = 0.002  # of one core
+
+
+def _link(pid: int | str, name: str) -> str:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/{name}")
+    return ""
+
+
+class KinetoJobs:
+    """`roster` names those that poll our own station, which finds them in any container."""
+
+    def __init__(self, roster: Roster = tuple) -> None:
+        self._roster = roster
+        self._sockets: dict[str, str] = {}
+        self._clients: set[int] = set()
+        self._networks: dict[int, str] = {}
+        self._next_at = 0.0
+        self.pids: set[int] = set()  # without launchers, workers and forked children
+
+    def _open_sockets(self, known: set[int]) -> dict[str, str]:
+        self._networks = {pid: self._networks.get(pid) or _link(pid, "ns/net") for pid in known}
+        one_each: dict[str, int | str] = {net: pid for pid, net in self._networks.items() if net}
+        one_each[_link("self", "ns/net")] = "self"
+        return {k: v for pid in one_each.values() for k, v in pytorch.client_sockets(pid).items()}
+
+    def refresh(self, on_gpus: set[int]) -> None:
+        if time.monotonic() < self._next_at:
+            return
+        began, roster = time.thread_time(), set(self._roster())
+        sockets = self._open_sockets(on_gpus)
+        if sockets != self._sockets:
+            pythons = {pid for pid in psutil.pids() if "python" in _link(pid, "exe")} | on_gpus
+            found = {pid: pytorch.client_socket(pid, sockets) for pid in pythons}
+            self._clients = {p for p, s in found.items() if s and not pytorch.is_forked(p, s)}
+            self._sockets = sockets
+        self.pids = {pid for pid in self._clients | roster if pytorch.side_role(pid) is None}
+        self._next_at = time.monotonic() + max(_PERIOD_S, (time.thread_time() - began) / _SHARE)

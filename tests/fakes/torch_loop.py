@@ -1,0 +1,40 @@
+"""A real PyTorch loop on the CPU. It takes an order a line, and answers each between steps."""
+
+import queue
+import sys
+import threading
+import time
+
+import torch
+
+torch.set_num_threads(1)
+model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(32, 64)
+orders, work, profile = queue.SimpleQueue(), sys.argv[1], None
+
+
+def read():
+    for line in sys.stdin:
+        orders.put(line.strip())
+    orders.put("exit")
+
+
+threading.Thread(target=read, daemon=True).start()
+while work != "exit":
+    if work != "idle":
+        loss = model(batch).square().mean()
+    if work == "train":
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    time.sleep(0.02)
+    if orders.empty():
+        continue
+    order = orders.get()
+    if order == "profile":
+        (profile := torch.profiler.profile()).__enter__()
+    elif order == "unprofile":
+        profile.__exit__(None, None, None)
+    elif order != "check":
+        work = order
+    print(1, flush=True)
