@@ -1,7 +1,7 @@
 """Records real jobs on a real GPU: the screens behind the pictures, and the demo.
 
-Run by tests/gpu/check.sh, which names a folder for the results and one of the two. `screens`
-replaces screenshots/screens, and `recording` replaces collector/gputop/service/recording.
+Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens` and
+`kineto-screens` fill screenshots/screens, and `recording` replaces collector/gputop/service/recording.
 """
 
 import gzip
@@ -110,6 +110,24 @@ def record_faults(home: str, folder: Path) -> None:
         _keep(tmux, folder, "time")
 
 
+def record_kineto(home: str, folder: Path) -> None:
+    with (
+        paused_jobs("train", prefix=("gputop", "run", "--kineto", "--")) as jobs,
+        Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,
+    ):
+        jobs["train"].order("resume")
+        tmux.wait_for(r"\[Kineto\]")
+        time.sleep(4)
+        tmux.press("c")
+        tmux.wait_for("through PyTorch")
+        tmux.press("y")
+        tmux.wait_for("Saved")
+        _keep(tmux, folder, "kineto")
+        tmux.resize(80, 24)
+        _keep(tmux, folder, "kineto-80x24")
+        jobs["train"].finish()
+
+
 def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
     keep = partial(_keep, tmux, folder)
     for row, name in enumerate(jobs):
@@ -161,6 +179,9 @@ def main() -> None:
     folder = Path(*sys.argv[1:])
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
+        if folder.name == "kineto-screens":
+            record_kineto(home, folder)
+            return
         with (
             paused_jobs("train", "decode", "eager", "jax", "plain") as jobs,
             Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,

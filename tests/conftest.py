@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests import containers
 from tests.fakes.machine import Machine, build, sanitize
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -32,6 +33,16 @@ def machine(built):
     yield machine
     machine.close()
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def open_machine(machine):
+    """One whose programs and folders every user may reach."""
+    containers.need_root()
+    machine.built = shutil.copytree(machine.built, machine.folder / "built")
+    for folder in (machine.folder, machine.built):
+        folder.chmod(0o777)
+    return machine
 
 
 @pytest.fixture(autouse=True)

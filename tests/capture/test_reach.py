@@ -17,16 +17,6 @@ from tests.containers import OTHER_USER, USER, WITHOUT_SYS_PTRACE, as_user
 from tests.fakes.machine import CC, GPUTOP, ROOT, Machine, build
 
 
-@pytest.fixture
-def open_machine(machine):
-    """One whose programs and folders every user may reach."""
-    containers.need_root()
-    machine.built = shutil.copytree(machine.built, machine.folder / "built")
-    for folder in (machine.folder, machine.built):
-        folder.chmod(0o777)
-    return machine
-
-
 def install_cupti(machine, monkeypatch, source):
     """As a wheel beside gputop would."""
     folder = machine.folder / "site-packages/nvidia/cuda_cupti/lib"

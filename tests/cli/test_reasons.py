@@ -150,7 +150,7 @@ def test_doctor_finds_what_a_capture_would(machine):
     sleeper.kill()
     sleeper.wait()
     assert failed(machine, sleeper.pid) == ["no_such_process"]
-    assert failed(machine, machine.job(KINETO_USE_DAEMON="1").pid) == ["profiler_busy"]
+    assert failed(machine, machine.job(CUDA_INJECTION64_PATH="/other.so").pid) == ["profiler_busy"]
     limited = machine.job(prefix=["sh", "-c", 'ulimit -f 1000; exec "$0"'])
     assert failed(machine, limited.pid) == ["unsupported_process"]
 

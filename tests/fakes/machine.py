@@ -157,6 +157,12 @@ class Machine:
             self.list_process(job.pid)
         return job
 
+    def program(self, command, **variables):
+        """Any other job that answers orders."""
+        job = Job(command, {"PATH": os.environ["PATH"], **variables}, cwd=self.folder)
+        self._children.append(job.process)
+        return job
+
     def running(self, order="train"):
         job = self.job()
         job.order(order)

@@ -4,7 +4,7 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, overhead, benchmark,
-# day, screens and recording; by default all, which takes about 22 minutes.
+# kineto, day, screens, kineto-screens and recording; by default all, which takes about 27 minutes.
 # A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
@@ -14,7 +14,8 @@
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach overhead benchmark day screens recording
+[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach overhead benchmark kineto day \
+    screens kineto-screens recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -38,8 +39,9 @@ for part; do
         soak | soak-*) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;
         benchmark) python -m benchmarks.capture ;;
+        kineto) python -m benchmarks.kineto ;;
         day) python -m benchmarks.day --live 8640 ;;
-        screens | recording) python -m screenshots.record "$results" "$part" ;;
+        screens | kineto-screens | recording) python -m screenshots.record "$results" "$part" ;;
         *) echo "There is no part called $part." && false ;;
     esac >"$results/${part##*/}.log" 2>&1 || status=1
     tail -n 30 "$results/${part##*/}.log"

@@ -20,7 +20,7 @@ SECOND = 10**9
 
 
 def test_the_socket_is_private_and_goes_with_the_collector(machine):
-    server = machine.serve()
+    server = machine.serve("--private")
     assert stat.S_IMODE(machine.socket.stat().st_mode) == 0o600
     assert stat.S_IMODE(machine.socket.parent.stat().st_mode) == 0o700
     server.terminate()
@@ -71,7 +71,7 @@ def test_a_folder_that_others_can_change_is_refused(machine):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root to be another user")
 async def test_another_user_is_refused_at_both_ends(machine):
-    machine.serve()
+    machine.serve("--private")
     for path in (machine.folder, machine.socket.parent, machine.socket):
         path.chmod(0o777)
     with socket.socket(socket.AF_UNIX) as guest, socket.socket(socket.AF_UNIX) as impostor:

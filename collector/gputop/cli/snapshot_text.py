@@ -57,7 +57,7 @@ def as_text(snapshot: Snapshot, columns: Columns | None = None) -> str:
     ]
     parts = (
         ["  ".join(title)],
-        _gpu_lines(snapshot.gpus, columns.gpu),
+        _gpu_lines(snapshot.gpus, columns.gpu) if snapshot.gpus else ["No GPU was found."],
         [*(f"! {warning}" for warning in snapshot.warnings), *alerts],
         _process_lines(snapshot.processes, columns.process),
     )

@@ -25,6 +25,7 @@ async def _only_process(client: Client) -> Target:
         raise GputopError(snapshot.error)
     local = {p.pid: p for p in snapshot.processes if p.start_ticks is not None}
     own = [process for process in local.values() if process.uid == os.geteuid()]
+    own = [process for process in own if process.gpu is not None or not process.kineto] or own
     # Root may trace anybody's job, but only by naming it.
     if len(own) == 1:
         return Target(own[0].pid, own[0].start_ticks)

@@ -22,11 +22,14 @@ def _link(pid: int | str, name: str) -> str:
 
 
 class KinetoJobs:
-    """`roster` names those that poll our own station, which finds them in any container."""
+    """`roster` names those that poll our own station, which finds them in any container.
+
+    With a socket folder of our own, a job that polls in another counts only if it uses a GPU.
+    """
 
     def __init__(self, roster: Roster = tuple) -> None:
-        self._roster = roster
-        self._sockets: dict[str, str] = {}
+        self._roster, self._folder = roster, os.environ.get(pytorch.SOCKET_DIR, "")
+        self._seen: tuple[dict[str, str], set[int]] = {}, set()
         self._clients: set[int] = set()
         self._networks: dict[int, str] = {}
         self._next_at = 0.0
@@ -43,10 +46,12 @@ class KinetoJobs:
             return
         began, roster = time.thread_time(), set(self._roster())
         sockets = self._open_sockets(on_gpus)
-        if sockets != self._sockets:
-            pythons = {pid for pid in psutil.pids() if "python" in _link(pid, "exe")} | on_gpus
-            found = {pid: pytorch.client_socket(pid, sockets) for pid in pythons}
+        if (sockets, on_gpus) != self._seen:
+            near = {k: folder for k, folder in sockets.items() if self._folder in ("", folder)}
+            pythons = (pid for pid in psutil.pids() if near and "python" in _link(pid, "exe"))
+            found = {pid: pytorch.client_socket(pid, near) for pid in pythons}
+            found |= {pid: pytorch.client_socket(pid, sockets) for pid in on_gpus}
             self._clients = {p for p, s in found.items() if s and not pytorch.is_forked(p, s)}
-            self._sockets = sockets
+            self._seen = sockets, set(on_gpus)
         self.pids = {pid for pid in self._clients | roster if pytorch.side_role(pid) is None}
         self._next_at = time.monotonic() + max(_PERIOD_S, (time.thread_time() - began) / _SHARE)

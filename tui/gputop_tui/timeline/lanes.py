@@ -119,7 +119,8 @@ def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
     """For each GPU, a lane of graph launches, one for each stream's kernels and one for copies.
 
     Those of every GPU come first, to be compared. Then each thread has a lane for each level of
-    its annotations, operators and calls; Python functions, which are many, come last.
+    its annotations, operators and calls; Python functions, which are many, come last. In a
+    capture through PyTorch, each thread's operators stand above the kernels.
     """
     on_gpu = (trace.kind < CALL) | (trace.kind == LAUNCH)
     found = list(_gpu_lanes(trace, np.flatnonzero(on_gpu)))
@@ -132,4 +133,6 @@ def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
             found += [
                 (f"{labels[place]} {text}".strip(), e) for text, e in _host_lanes(trace, own, kinds)
             ]
+    if trace.info.via:  # only the outermost, so that they fit on screen together with the kernels
+        found.sort(key=lambda lane: not lane[0].endswith(f" {_HOST_KINDS[OPERATOR]}"))
     return [Lane(label, events, trace) for label, events in found]

@@ -2,6 +2,7 @@
 
 import ipaddress
 import struct
+from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address
 
 import psutil
@@ -9,6 +10,7 @@ import psutil
 from gputop.model.proc_stat import read_proc
 
 Address = IPv4Address | IPv6Address
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 End = tuple[Address, int]
 
 
@@ -29,7 +31,7 @@ def _spelt(end: End, table: str) -> bytes | None:
     return b"".join(b"%08X" % word for word in words) + b":%04X" % port
 
 
-def rows_of(theirs: End, ours: End) -> list[tuple[int, bool]]:
+def _rows(theirs: End, ours: End) -> list[tuple[int, bool]]:
     """The uid of their socket, and whether it is open. Empty if it is not on this host."""
     rows = []
     for table in ("tcp", "tcp6"):
@@ -41,7 +43,15 @@ def rows_of(theirs: End, ours: End) -> list[tuple[int, bool]]:
     return rows
 
 
-def is_ours(address: Address) -> bool:
+def _is_ours(address: Address) -> bool:
     """A socket that was reset is in no table, and must not pass for another host's."""
     names = (each.address for found in psutil.net_if_addrs().values() for each in found)
     return str(address) in {name.partition("%")[0] for name in names}
+
+
+def uid_of(theirs: End, ours: End, remote: Sequence[Network]) -> int | None:
+    """A user of this host is that user at any of its addresses. Those at `remote` count as root."""
+    rows, address = _rows(theirs, ours), theirs[0]
+    if rows or address.is_loopback or _is_ours(address):
+        return next((uid for uid, is_open in rows if is_open), None)
+    return 0 if any(address in network for network in remote) else None

@@ -6,15 +6,14 @@ import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from ipaddress import IPv4Network, IPv6Network
 
 from gputop import __version__
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.service.collector import Collector
 from gputop.service.dyno import caller, wire
+from gputop.service.dyno.caller import Network
 from gputop.service.dyno.gputrace import Gputrace, trace_reply
 
-Network = IPv4Network | IPv6Network
 Reply = dict[str, object]
 
 LONGEST_PAUSE_S = 86400
@@ -40,15 +39,6 @@ class _Server:
         self._open: Counter[object] = Counter()
         self._looking = asyncio.Lock()
 
-    async def _uid(self, theirs: caller.End, ours: caller.End) -> int | None:
-        """A user of this host is that user at any of its addresses. Other hosts count as root."""
-        async with self._looking:
-            rows = await asyncio.to_thread(caller.rows_of, theirs, ours)
-        address = theirs[0]
-        if rows or address.is_loopback or caller.is_ours(address):
-            return next((uid for uid, is_open in rows if is_open), None)
-        return 0 if any(address in network for network in self._remote) else None
-
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         who: object = None
         self._open[who] += 1
@@ -57,7 +47,8 @@ class _Server:
             if None in names or self._open.total() > _MOST_IN_ALL:
                 return
             theirs, ours = map(caller.end_of, names)
-            uid = await self._uid(theirs, ours)
+            async with self._looking:
+                uid = await asyncio.to_thread(caller.uid_of, theirs, ours, self._remote)
             self._open -= Counter([who])
             who = uid if theirs[0].is_loopback or uid else theirs[0]
             self._open[who] += 1

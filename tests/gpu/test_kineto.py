@@ -1,0 +1,91 @@
+"""PyTorch's own tracing on a real GPU, and root's collector serving another user."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests import containers
+from tests.containers import OTHER_USER, USER, as_user
+from tests.gpu.commands import events, gputop_json, result, start
+from tests.gpu.rig import Tmux, paused_jobs
+
+UNDER_RUN = ["gputop", "run", "--kineto", "--"]
+
+
+@contextmanager
+def serving(*arguments):
+    command = ["gputop", "serve", *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert "listening" in server.stderr.readline()
+            yield server
+        finally:
+            server.terminate()
+
+
+@pytest.fixture(scope="module")
+def through_kineto():
+    with paused_jobs("train", "decode", prefix=UNDER_RUN) as jobs:
+        yield jobs
+        for job in jobs.values():
+            job.finish()
+
+
+def test_kernels_and_operators_arrive_within_five_seconds(through_kineto):
+    job = through_kineto["train"]
+    job.order("resume")
+    (row,) = gputop_json("--once", "-p", job.pid)["processes"]
+    began = time.monotonic()
+    capture = result(start(job, "500ms"))
+    seconds, report = time.monotonic() - began, capture["report"]
+    print(f"{seconds:.2f} s, {report['kernel_count']} kernels, step {report['step']}")
+    assert (row["kineto"], capture["via"], seconds < 5) == (True, "kineto", True)
+    assert report["devices"][0]["span_us"] > 480_000
+    assert report["devices"][0]["gpu"] == 0
+    assert any(operator["launches"] for operator in report["operators"])
+
+    (capture,) = gputop_json("capture", job.pid, "--iterations", 3, "--shapes", "--stacks")[
+        "captures"
+    ]
+    steps = [e for e in events(capture, "user_annotation") if "step#" in e["name"]]
+    assert (len(steps), bool(events(capture, "python_function"))) == (3, True)
+    assert capture["report"]["kernel_count"]
+    assert "holds CUPTI" in gputop_json("capture", job.pid, "--live")["error"]["message"]
+    assert gputop_json("capture", job.pid, "--via", "agent")["captures"][0]["error"]["code"] == (
+        "profiler_busy"
+    )
+    with Tmux("gputop", "-p", str(job.pid)) as tmux:
+        tmux.wait_for(r"\[Kineto\]")
+        tmux.press("c")
+        tmux.wait_for("through PyTorch")
+        tmux.press("y")
+        tmux.wait_for(r"(?s) ops .*stream")
+    job.order("pause")
+
+
+def test_a_job_that_replays_graphs(through_kineto):
+    job = through_kineto["decode"]
+    job.order("resume")
+    assert result(start(job, "200ms"))["report"]["kernel_count"] > 1000
+    job.order("pause")
+
+
+def test_a_user_captures_through_roots_collector_and_another_cannot():
+    containers.need_root()
+    with serving(), paused_jobs("single", prefix=as_user(USER)) as jobs:
+        job, file = jobs["single"], f"/tmp/gputop-test-{os.getpid()}.json"
+        job.order("resume")
+        shared = "--socket", os.path.join(os.environ["GPUTOP_RUNTIME_DIR"], "collector.sock")
+        mine, theirs = (
+            result(start(job, "200ms", "-o", f"{file}.{uid}", *shared, prefix=as_user(uid, True)))
+            for uid in (USER, OTHER_USER)
+        )
+        print(json.dumps(theirs))
+        assert (mine["report"]["kernel_count"] > 100, mine["cupti_attached"]) == (True, False)
+        assert (os.stat(mine["file"]).st_uid, theirs["error"]["code"]) == (USER, "not_yours")
+        os.unlink(mine["file"])
+        job.finish()

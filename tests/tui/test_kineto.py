@@ -1,0 +1,25 @@
+"""The capture key on a job that polls for Kineto's requests."""
+
+from gputop.model.capture import Recipe
+from tests.fakes.machine import wait_for
+from tests.kineto.jobs import events_in, heard, stand_in
+
+
+async def test_c_traces_it_through_pytorch_and_shows_each_stage(machine, watching):
+    job = heard(stand_in(machine))
+    job.order("profile")
+    async with watching(job, recipe=Recipe(shapes=True), size=(80, 24)) as user:
+        await user.sees("[Kineto]")
+        await user.type("l")
+        await user.sees("PyTorch holds CUPTI")
+        await user.type("c")
+        assert "can crash" in await user.sees("through PyTorch?")
+        await user.type("y")
+        await user.sees("own profiler to end")
+        job.order("unprofile")
+        await user.sees("Warming up")
+        screen = await user.sees("stream 7")
+        assert screen.index("tid 1 ops") < screen.index("stream 7")
+        wait_for(lambda: user.app.saved)
+        (operator,) = events_in(user.app.saved[0], "cpu_op")
+        assert operator["args"]["config"]["PROFILE_REPORT_INPUT_SHAPES"] == "true"
