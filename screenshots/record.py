@@ -1,7 +1,8 @@
 """Records real jobs on a real GPU: the screens behind the pictures, and the demo.
 
 Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens` and
-`kineto-screens` fill screenshots/screens, and `recording` replaces collector/gputop/service/recording.
+`kineto-screens` fill screenshots/screens, and `recording` replaces
+collector/gputop/service/recording.
 """
 
 import gzip

@@ -25,7 +25,7 @@ STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
 @pytest.mark.parametrize(
     ("page", "terms"),
     [
-        ("failures", list(failure.FAILURES)),
+        ("failures kineto dynolog", list(failure.FAILURES)),
         ("json", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("analysis", list(KINDS)),
         ("health", list(alerts.KINDS)),
@@ -35,7 +35,7 @@ STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
     ],
 )
 def test_the_page_is_complete(page, terms):
-    text = (ROOT / f"docs/{page}.md").read_text()
+    text = "".join((ROOT / f"docs/{name}.md").read_text() for name in page.split())
     assert [term for term in terms if f"`{term}`" not in text] == []
 
 

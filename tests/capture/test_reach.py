@@ -115,3 +115,13 @@ def test_under_sudo_the_trace_belongs_to_the_user(open_machine):
 
     (home / "link").symlink_to(open_machine.folder / "lib/state")
     assert capture("-o", home / "link", status=1)["error"]["code"] == "output_unwritable"
+
+
+def test_root_looks_for_a_cupti_only_where_the_job_could(open_machine, monkeypatch):
+    (folder := open_machine.folder / "cuda").mkdir(0o700)
+    monkeypatch.setattr(cupti, "_job_folders", lambda *_: [str(folder)])
+    (folder / "libcupti.so.13").touch()
+    job = Job(open_machine.job(prefix=as_user(USER), FAKE_NO_CUPTI="1").pid)
+    assert cupti.choose(job, job.mappings()).sent
+    folder.chmod(0o755)
+    assert cupti.find_cupti(job, job.mappings()) == f"{folder}/libcupti.so.13"

@@ -60,6 +60,10 @@ def trace(config):
     time.sleep(max(0, start - time.time()) + 0.3)
     if fault == "ends":
         os._exit(0)
+    if fault == "dies-slowly":
+        state["busy"] = False
+        time.sleep(1.5)
+        os._exit(0)
     if fault not in ("stalls", "cancels", "unwritable"):
         with open(f"{path}.tmp", "w") as file:
             listed = [] if fault == "empty" else list(events(config, start or time.time()))

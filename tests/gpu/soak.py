@@ -19,7 +19,7 @@ from tests.capture.tracing import trace_of
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs
 
-ATTACHING_S = 60
+RACING_S = 60
 KINDS = {
     "eager": 5,
     "torch-threads": 4,
@@ -163,26 +163,39 @@ def soak_rebuilding():
     )
 
 
-def soak_attaching():
-    """First attaches to jobs that build graphs without a pause, which race with CUPTI's set-up."""
-    end, counts = time.monotonic() + ATTACHING_S, Counter()
+def soak_races(kinds, captures):
+    """Captures each of many short-lived jobs, eight at a time, and stops at the first harm."""
+    end, counts = time.monotonic() + RACING_S, Counter()
 
     def attach_again_and_again(name):
         while time.monotonic() < end and not counts["harmed"]:
             with paused_jobs(name) as jobs:
                 try:
                     jobs[name].order("resume")
-                    trace_of(jobs[name], seconds=0.05)
+                    for _ in range(captures):
+                        stayed = trace_of(jobs[name], seconds=0.05).info.cupti_attached
+                        counts["stayed" if stayed else "detached"] += 1
                     jobs[name].finish()
                     counts[name] += 1
                 except (GputopError, AssertionError) as error:
                     print(name, repr(error), jobs[name].process.poll())
                     counts["harmed"] += 1
 
-    with paused_jobs("fresh"), ThreadPoolExecutor(8) as pool:  # the first one compiles the job
-        list(pool.map(attach_again_and_again, ["fresh", "updated"] * 4))
+    with paused_jobs(kinds[0]), ThreadPoolExecutor(8) as pool:  # the first one compiles the job
+        list(pool.map(attach_again_and_again, kinds * (8 // len(kinds))))
     print(dict(counts))
     return not counts["harmed"]
+
+
+def soak_attaching():
+    """Jobs that build graphs without a pause race with CUPTI's set-up."""
+    return soak_races(["fresh", "updated"], captures=1)
+
+
+def soak_detaching():
+    """Jobs whose threads launch all the time race with a detach, most of all in CUPTI 12."""
+    os.environ["GPUTOP_CUPTI"] = str(own_copies()[0][1])
+    return soak_races(["shared", "shared", "streams", "single"], captures=8)
 
 
 def soak_captures():
@@ -211,5 +224,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as data:
         os.environ["XDG_DATA_HOME"] = data
         parts = {"soak": soak_captures, "soak-live": soak_live, "soak-graphs": soak_rebuilding}
-        parts["soak-attach"] = soak_attaching
+        parts |= {"soak-attach": soak_attaching, "soak-detach": soak_detaching}
         sys.exit(not parts[sys.argv[1]]())

@@ -46,7 +46,7 @@ def test_kernels_and_operators_arrive_within_five_seconds(through_kineto):
     assert (row["kineto"], capture["via"], seconds < 5) == (True, "kineto", True)
     assert report["devices"][0]["span_us"] > 480_000
     assert report["devices"][0]["gpu"] == 0
-    assert any(operator["launches"] for operator in report["operators"])
+    assert any(operator["launch_count"] for operator in report["operators"])
 
     (capture,) = gputop_json("capture", job.pid, "--iterations", 3, "--shapes", "--stacks")[
         "captures"

@@ -26,6 +26,8 @@ SIGNS = [
     ("late", 1, "kineto_never_stepped"),
     ("empty", None, "kineto_empty"),
     ("ends", None, "kineto_job_ended"),
+    ("dies-slowly", None, "kineto_job_ended"),
+    ("stalls", None, "kineto_cancelled"),  # its own profiler stays open
     ("silent", None, "kineto_not_polling"),
     ("late-once", None, None),
     ("confined", None, None),
@@ -73,6 +75,9 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
     assert cause(job) == "capture_running"
     cancelled.set()
     assert list(stages) == []
+    assert machine.json("doctor", job.pid, status=1)["checks"][-2]["error"]["code"] == (
+        "kineto_own_profiler"
+    )
     job.order("unprofile")
     assert heard(job).order("configs") == 0
 

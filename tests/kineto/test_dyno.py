@@ -52,7 +52,7 @@ def test_the_five_requests_of_the_real_dyno(machine):
     assert dyno.replay("dcgm-resume") == {"status": True}
     wait_for(watches)
 
-    assert dyno.replay("memory")["processesMatched"] == [job.pid]
+    assert "spinning" in dyno.replay("memory")["gputop"]["warning"]
     wait_for(lambda: job.order("memory"))
 
 
@@ -86,6 +86,12 @@ def test_no_file_is_announced_that_cannot_come(machine):
         reply = dyno.trace(config)
         assert (reply["processesMatched"], problems(reply)) == ([], problem)
     assert heard(job).order("configs") == 0
+    other = heard(stand_in(machine))
+    reply = dyno.trace(f"ACTIVITIES_LOG_FILE={machine.folder}/plain")
+    assert (reply["processesMatched"], problems(reply)) == (
+        [job.pid],
+        {other.pid: "dyno_same_file"},
+    )
     assert dyno.replay("dcgm-pause")["status"] is False
 
 
@@ -135,6 +141,7 @@ def test_use_json_prints_snapshots(machine):
         ("-enable_ipc_monitor=true --port 1800", 1800, None),
         ("--enable_ipc_monitor --noenable_ipc_monitor --use_JSON", None, 60),
         ("--enable_ipc_monitor=false --use_JSON --enable_gpu_monitor", None, 10),
+        ("--use_prometheus=false --noenable_perf_monitor", None, None),
         ("--dyno-port 9 --port=8 --perf_monitor_reporting_interval_s=5", 9, None),
     ],
 )
@@ -176,7 +183,7 @@ def test_a_flag_that_is_refused_says_what_to_do(tmp_path, monkeypatch, capsys, c
 
 
 async def test_a_caller_who_is_not_known_may_ask_only_for_the_status(machine, monkeypatch):
-    monkeypatch.setattr(caller, "uid_of", lambda *_: None)
+    monkeypatch.setattr(caller, "_survey", lambda: ({}, set()))
     collector = collector_with_a_past(1, 0, 1)
     dyno = Dyno(machine, serve=False)
     gputrace = Gputrace(KinetoPost(Place(), print), collector.sampler, Guests().captures, print)

@@ -191,6 +191,14 @@ async def test_limits_bind_a_user_but_not_the_rest(node):
             assert (await outcome(client, idlers[-1])).code == "not_cuda"
 
 
+def test_one_users_idle_connections_leave_dyno_to_the_rest(node):
+    dyno = Dyno(node)
+    with ExitStack() as stack:
+        held = [stack.enter_context(dyno.dial(uid=USER)) for _ in range(400)]
+        assert b"too_many" in held[-1].recv(4096)
+        assert dyno.replay("status") == dyno.replay("status", uid=OTHER_USER) == {"status": 1}
+
+
 async def test_a_worker_that_is_killed_is_reported_and_the_job_runs_on(node):
     server, job = node.serve(), cuda_job(node, USER)
 
@@ -258,9 +266,10 @@ def test_other_addresses_are_served_only_with_the_operators_leave(node):
 @pytest.mark.parametrize(
     ("address", "uid"), [("198.51.100.7", 0), ("203.0.113.7", None), ("127.0.0.1", None)]
 )
-def test_a_caller_with_no_socket_here_counts_only_from_a_named_network(address, uid):
+async def test_a_caller_with_no_socket_here_counts_only_from_a_named_network(address, uid):
     networks = [ip_network("198.51.100.0/24"), ip_network("127.0.0.0/8")]
-    assert caller.uid_of(caller.end_of((address, 1)), caller.end_of((address, 2)), networks) == uid
+    ends = (caller.end_of((address, port)) for port in (1, 2))
+    assert await caller.Callers(networks).uid_of(*ends) == uid
 
 
 def test_a_stream_goes_on_across_a_restart(machine):

@@ -2,18 +2,17 @@
 
 import asyncio
 import dataclasses
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 
+from gputop.model.daemon import on_daemon_thread
 from gputop.model.failure import Failure, GputopError
 from gputop.model.snapshot import Selection
 from gputop.service.client import RESTART_S, Client, connect
@@ -26,24 +25,7 @@ from gputop_tui.widgets.pane import Pane
 if TYPE_CHECKING:
     from gputop_tui.screens.viewer import ViewerScreen
 
-Result = TypeVar("Result")
-
 _RETRY_S = 2.0
-
-
-async def _on_daemon_thread(call: Callable[[], Result]) -> Result:
-    """Quitting would wait for an executor's."""
-    future: Future[Result] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:
-            future.set_exception(error)
-
-    future.set_running_or_notify_cancel()
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 class GputopApp(App[None]):
@@ -102,7 +84,7 @@ class GputopApp(App[None]):
 
         monitor.gpus.waiting_for = "Reading the recording…"
         try:
-            recording = await _on_daemon_thread(lambda: SeekableRecording(path))
+            recording = await on_daemon_thread(lambda: SeekableRecording(path))
         except GputopError as error:
             self.failure = error.failure
             self.exit()

@@ -9,7 +9,7 @@ class Key(NamedTuple):
     actions: dict[str, str]  # Textual's key names: action
 
 
-KERNELS_TAB, FINDINGS_TAB = 2, 4
+KERNELS_TAB, FINDINGS_TAB, OPERATORS_TAB = 2, 4, 7
 
 EVERYWHERE = (
     Key("c", "capture the chosen or marked processes for half a second", {"c": "capture"}),

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from gputop.capture import attach, cupti, permission, preload, ptrace
 from gputop.capture.job import Job
 from gputop.capture.kineto import line, route
+from gputop.capture.kineto.place import Order
 from gputop.capture.link import Outcome, State, peek
 from gputop.capture.outcome import lasting_cost
 from gputop.capture.stacks import find_py_spy
@@ -121,6 +123,10 @@ def _pytorch(job: Job) -> Check:
 def _polls(job: Job) -> Check:
     place = route.place_of(job)
     if line.has_station(job, place):
+        with closing(line.Line(job, place, Order(job.pids(), job.start_ticks, ""))) as asking:
+            asking.open()
+            if any(heard.busy and not heard.ours for heard in asking.listen(1)):
+                raise GputopError("kineto_own_profiler", pid=job.pid)
         return Check("Kineto", OK, safe_text(f"A gputop answers its polls at {place}."))
     message = f"Nothing answers at {place} until a capture, so the job logs errors meanwhile. "
     return Check("Kineto", WARNING, safe_text(message + "gputop serve would answer it."))

@@ -5,11 +5,13 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gputop.capture.job import Job, Mapping
 from gputop.capture.link import RECORD_BYTES, RECORDS
+from gputop.capture.permission import with_its_file_rights
 from gputop.model.failure import Failure, failure
 
 _PLACES = (
@@ -101,6 +103,16 @@ class Choice:
             return library.read(_LARGEST_SENT)
 
 
+def _copies_in(job: Job, folders: list[str]) -> dict[int, Choice]:
+    found: dict[int, Choice] = {}
+    for folder in map(job.resolve, folders):
+        inside = job.inside(folder)
+        with suppress(PermissionError):
+            for major, seen in _versions(inside):
+                found.setdefault(major, Choice(str(Path(folder, seen.relative_to(inside)))))
+    return found
+
+
 def choose(job: Job, mappings: list[Mapping]) -> Choice:
     """An empty choice if the job has a CUPTI loaded, or if none fits."""
     if loaded_by(mappings):
@@ -109,11 +121,8 @@ def choose(job: Job, mappings: list[Mapping]) -> Choice:
         path = os.path.abspath(chosen)
         return Choice(path, sent=os.path.isfile(path) and not job.inside(path).exists())
     newest = driver_major(mappings) or 99
-    found: dict[int, Choice] = {}
-    for folder in map(job.resolve, filter(os.path.isabs, _job_folders(job, mappings))):
-        inside = job.inside(folder)
-        for major, seen in _versions(inside):
-            found.setdefault(major, Choice(str(Path(folder, seen.relative_to(inside)))))
+    folders = list(filter(os.path.isabs, _job_folders(job, mappings)))
+    found = with_its_file_rights(job, lambda: _copies_in(job, folders))
     for major, own in own_copies():
         found.setdefault(major, Choice(str(own), sent=True))
     fitting = [major for major in found if major <= newest]

@@ -1,17 +1,24 @@
 """Says why the kernel refused an attach, and what would allow it."""
 
+import ctypes
 import os
+import platform
 import re
 import shlex
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gputop.capture.job import Job
 from gputop.model.failure import Failure, GputopError, failure
 
+Result = TypeVar("Result")
+
+_SETGROUPS = 159 if platform.machine() == "aarch64" else 116
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _CAP_SYS_PTRACE = 1 << 19
 
@@ -30,6 +37,25 @@ def yama_scope() -> int:
 
 def may_ptrace_any(capabilities: str = "CapEff") -> bool:
     return bool(int(Job(os.getpid()).status()[capabilities], 16) & _CAP_SYS_PTRACE)
+
+
+def with_its_file_rights(job: Job, look: Callable[[], Result]) -> Result:
+    """So that root opens no path that the job chose and could not open itself."""
+    status = job.status()
+    uid, gid = (int(status[key].split()[3]) for key in ("Uid", "Gid"))
+    if os.geteuid() or not uid:
+        return look()
+
+    def as_user() -> Result:
+        libc, groups = ctypes.CDLL(None), [*map(int, status["Groups"].split())]
+        # These three bind only this thread; glibc's setgroups would bind them all.
+        libc.syscall(_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
+        libc.setfsgid(gid)
+        libc.setfsuid(uid)
+        return look()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(as_user).result()
 
 
 def own_command() -> str:

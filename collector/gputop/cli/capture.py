@@ -15,9 +15,9 @@ from gputop.service.client import connect
 
 
 async def _capture(
-    options: argparse.Namespace, paths: dict[int, Path], attached: set[int]
+    options: argparse.Namespace, paths: dict[int, Path], parting: dict[int, str]
 ) -> dict[int, Captured | Failure]:
-    """Fills `paths` before it touches any job."""
+    """Fills `paths` before it touches any job, and `parting` with what to say if interrupted."""
     async with connect(options.socket, warn=print_failure) as client:
         targets = await targets_of(client, options.pids)
         paths |= {t.pid: output_path(options.output, t.pid, len(targets) > 1) for t in targets}
@@ -28,8 +28,9 @@ async def _capture(
         def on_stage(pid: int, stage: str) -> None:
             notes(pid, stage)
             if stage == ATTACHING:
-                attached.add(pid)
+                parting[pid] = left_in_doubt(pid)
             elif stage == WARMING:  # there is a second to spare
+                parting[pid] = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
                 asyncio.get_running_loop().run_in_executor(None, load_analysis)
 
         return await client.capture(
@@ -47,12 +48,12 @@ def run(options: argparse.Namespace) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _exit_in_order)
     paths: dict[int, Path] = {}
-    attached: set[int] = set()
+    parting: dict[int, str] = {}
     try:
-        outcomes = asyncio.run(_capture(options, paths, attached))
+        outcomes = asyncio.run(_capture(options, paths, parting))
     except (KeyboardInterrupt, SystemExit):
-        for pid in sorted(attached):
-            note(left_in_doubt(pid))
+        for words in parting.values():
+            note(words)
         raise
     results = Results.saving(outcomes, paths)
     note_aftermath([o.info for o in outcomes.values() if isinstance(o, Captured)])

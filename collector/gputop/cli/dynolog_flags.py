@@ -62,6 +62,11 @@ def _file_flags(name: str, depth: int) -> Iterator[tuple[str, str]]:
                 raise FlagError(f"in {name!r}, line {number}: {error}") from None
 
 
+def _replacement(name: str) -> str | None:
+    named = (flags for flags in REPLACEMENTS if re.fullmatch(f"(no)?(?:{flags})", name))
+    return REPLACEMENTS.get(next(named, ""))
+
+
 def _flags(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
     rest = iter(words)
     for word in rest:
@@ -76,11 +81,10 @@ def _flags(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
             if not (value := value if equals else next(rest, "")):
                 raise FlagError(f"--{name} needs a value")
             yield from _file_flags(value, depth) if name == "flagfile" else [(name, value)]
-        else:
-            for pattern, advice in REPLACEMENTS.items():
-                if re.fullmatch(f"(no)?(?:{pattern})", name):
-                    raise FlagError(f"--{name} is a flag of dynolog's with no use here: {advice}")
+        elif not (advice := _replacement(name)):
             raise FlagError(f"unrecognized argument {word[:80]!r}; gputop serve --help lists them")
+        elif not (name.startswith("no") or (equals and value.lower() in ("false", "no"))):
+            raise FlagError(f"--{name} is a flag of dynolog's with no use here: {advice}")
 
 
 def _number(flags: dict[str, str], name: str, default: int, most: int) -> int:

@@ -4,8 +4,10 @@ import argparse
 import asyncio
 import dataclasses
 import os
+import resource
 import signal
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,6 +15,7 @@ from gputop.capture.kineto.place import Place
 from gputop.cli.config import configured, sampling_of
 from gputop.cli.output import note, print_failure, print_json
 from gputop.model.config import Config
+from gputop.model.daemon import on_daemon_thread
 from gputop.model.dcgm import AUTO, EMBEDDED
 from gputop.model.sampling import Sampling
 from gputop.model.text import safe_text
@@ -24,6 +27,8 @@ from gputop.service.guests import Guests
 from gputop.service.kineto_post import KinetoPost
 from gputop.service.listener import listen
 from gputop.sources.live import LiveSource
+
+_FILES = 16384
 
 
 def _log(text: str) -> None:
@@ -44,7 +49,7 @@ async def _report(collector: Collector, interval_s: float) -> None:
     with suppress(OSError):
         while True:
             events, sent = sampler.log.after(sent), sampler.log.count
-            await asyncio.to_thread(print_json, replace(snapshot, events=events))
+            await on_daemon_thread(partial(print_json, replace(snapshot, events=events)))
             snapshot = await sampler.next(snapshot, interval_s)
     _log("stdout is closed, so --use_JSON has ended")
 
@@ -86,5 +91,8 @@ async def _serve(options: argparse.Namespace, config: Config) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # the limits on clients add up to more than the usual 1024
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, _FILES), most_files))
     asyncio.run(_serve(options, configured(options)))
     return 0

@@ -19,6 +19,7 @@ ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording
 DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
 # On the Kineto route. A request is held while the job's own profiler runs.
 POLLING, HELD, WARMING, WRITING = "polling", "held", "warming", "writing"
+QUEUED = "queued"  # behind a trace that was given up, which nothing can cancel
 
 AUTO, AGENT, KINETO = ROUTES = "auto", "agent", "kineto"
 MOST_ITERATIONS = 1000

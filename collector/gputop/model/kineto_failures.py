@@ -75,11 +75,16 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "No process that you may trace, that runs a model and that polls has job id {job} and "
         "one of those pids.",
         "Start PyTorch with KINETO_USE_DAEMON=1. Under Slurm give --job-id, since 0 matches only "
-        "jobs with none. These poll now: {choices}.",
+        "jobs with none. A job under gputop run --kineto polls a socket of its own: trace it with "
+        "gputop capture. These poll now: {choices}.",
     ),
     "dyno_over_limit": (
         "Process {pid} matches, but is past the limit of {limit}.",
         "Raise it with --process-limit.",
+    ),
+    "dyno_same_file": (
+        "Process {pid} would write {path} at the same time as another process.",
+        "End the name in .json, so that each process adds its pid to it.",
     ),
     "dyno_unknown_caller": (
         "gputop cannot tell which user is asking from {address}.",

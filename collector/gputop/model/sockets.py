@@ -28,12 +28,12 @@ def is_trusted(uid: int) -> bool:
 
 
 @contextmanager
-def pinned(path: str, owner: int) -> Iterator[str]:
-    """A name for this user's socket file, which cannot be swapped for a link meanwhile."""
+def pinned(path: str, owner: int | None = None) -> Iterator[str]:
+    """A name for a socket file, which cannot be swapped for a link meanwhile."""
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         found = os.fstat(descriptor)
-        if not stat.S_ISSOCK(found.st_mode) or found.st_uid != owner:
+        if not stat.S_ISSOCK(found.st_mode) or owner not in (None, found.st_uid):
             raise OSError(errno.ENOTSOCK, "a file is in the way")
         yield f"/proc/self/fd/{descriptor}"
     finally:

@@ -4,7 +4,8 @@ import array
 import re
 import socket
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from gputop.model.failure import GputopError
 from gputop.model.proc_stat import read_proc
 from gputop.model.rights import Rights
 from gputop.model.snapshot import Process, Snapshot
-from gputop.model.sockets import peer_of
+from gputop.model.sockets import is_trusted, peer_of
 
 HIDDEN = "another user's, hidden from you"
 _SO_PEERGROUPS = 59
@@ -28,6 +29,8 @@ class Quota:
         self._held: Counter[int] = Counter()
 
     def take(self, uid: int) -> None:
+        if is_trusted(uid):
+            return
         if self._held[uid] >= self._each:
             raise GputopError("too_many", what=f"{self._what} from one user", limit=self._each)
         if self._held.total() >= self._in_all:
@@ -36,6 +39,14 @@ class Quota:
 
     def give_back(self, uid: int) -> None:
         self._held -= Counter([uid])
+
+    @contextmanager
+    def held(self, uid: int) -> Iterator[None]:
+        self.take(uid)
+        try:
+            yield
+        finally:
+            self.give_back(uid)
 
 
 def _hides_processes() -> bool:
@@ -48,6 +59,7 @@ class Guests:
 
     def __init__(self, ptrace: bool = False) -> None:
         self.clients, self.captures = Quota("clients", 32, 512), Quota("captures", 16, 64)
+        self.questions = Quota("signals and reads of environments", 4, 32)
         self.hides_processes = _hides_processes()
         self._ptrace = ptrace
 

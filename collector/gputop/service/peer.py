@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -79,19 +79,13 @@ class Peer:
             await self._writer.drain()
 
     async def serve(self) -> None:
-        if not (guest := self._guest):
-            await self._converse()
-            return
+        guest = self._guest
         try:
-            guest.guests.clients.take(guest.rights.uid)
+            with guest.guests.clients.held(guest.rights.uid) if guest else nullcontext():
+                await self._converse()
         except GputopError as error:
             self._writer.write(protocol.frame(protocol.Refused(error.failure)))
             self._writer.close()
-            return
-        try:
-            await self._converse()
-        finally:
-            guest.guests.clients.give_back(guest.rights.uid)
 
     async def _converse(self) -> None:
         try:
@@ -124,7 +118,7 @@ class Peer:
             _check(request)
             await self._start(request)
         elif isinstance(request, protocol.Question):
-            await self._send(await answer(request, self._sampler, self._rights))
+            await self._send(await answer(request, self._sampler, self._guest))
         else:
             stop = isinstance(request, protocol.Stop)
             for (number, _), tracing in self._captures.items():

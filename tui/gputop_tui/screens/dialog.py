@@ -128,9 +128,13 @@ class KinetoQuestion(_Question):
         rows = [
             job,
             ("Risk", f"{EXIT_RISK} Say no if it is about to finish."),
-            ("How", "PyTorch traces itself, operators too, when it next polls. Nothing attaches."),
-            ("During", "It runs slower while it records and writes, which nothing can cancel."),
-            ("After", "On a GPU, PyTorch keeps CUPTI loaded, which can slow launches by 10-20%."),
+            ("How", "PyTorch traces itself, operators too. Nothing attaches."),
+            ("During", "It runs slower. Once begun, the trace cannot be cancelled."),
+            (
+                "After",
+                "On a GPU, PyTorch keeps CUPTI attached until the job ends. That "
+                "can slow a launch-bound loop by a third.",
+            ),
         ]
         super().__init__(f"Trace {pids} through PyTorch?", {"": rows}, recording=False)
 

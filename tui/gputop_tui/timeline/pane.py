@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+from itertools import takewhile
 
 from textual import events
 from textual.message import Message
@@ -62,7 +63,8 @@ class TimelinePane(Pane):
     def wanted_height(self, rows: int, width: int, modest: bool = False) -> int:
         """Of the rows that it shares with a tab. It is `modest` while that tab is being read."""
         fixed, lanes = self._fixed_lines + len(self._remarks(width)), len(self.view.lanes)
-        on_gpu = sum(lane.on_gpu for lane in self.view.lanes)
+        above = takewhile(lambda lane: not lane.on_gpu and lane.kind != LAUNCH, self.view.lanes)
+        on_gpu = sum(lane.on_gpu for lane in self.view.lanes) + sum(1 for _ in above)
         least = min(on_gpu, max(3, rows - fixed - max(7, rows // 3)))
         room = (
             max(rows * 2 // 5 - fixed, min(lanes, 3))

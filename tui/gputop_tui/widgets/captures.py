@@ -19,6 +19,7 @@ from gputop.model.capture import (
     DETACHED,
     HELD,
     POLLING,
+    QUEUED,
     CaptureInfo,
     Recipe,
     Target,
@@ -27,6 +28,7 @@ from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
 from gputop.service.client import Captured, Client
+from gputop_tui.keys import OPERATORS_TAB
 from gputop_tui.widgets.live import LivePane
 from gputop_tui.widgets.pane import Pane
 from gputop_tui.widgets.status import STAGES, CaptureStatus
@@ -169,7 +171,7 @@ class CaptureArea(TraceArea):
 
         def on_stage(_: int, stage: str) -> None:
             """Of several processes, the one that is furthest on. PyTorch may be asked twice."""
-            shown, again = self.status.stage, stage in (POLLING, HELD) and len(targets) == 1
+            shown, again = self.status.stage, stage in (POLLING, QUEUED, HELD) and len(targets) == 1
             if shown and (again or stage in order[order.index(shown) + 1 :]):
                 self.status.show(first, stage)
 
@@ -212,6 +214,8 @@ class CaptureArea(TraceArea):
         view.live, self._requests[view] = not recording, self._asked
         view.saved = "A recorded capture, played back." if recording else "Saving…"
         await self._keep(view)
+        if view.report.operators and not view.report.kernels:
+            self.pane_for(OPERATORS_TAB)
         if not recording:
             # Handed to a thread at once, since exit waits for that but cancels a worker.
             writing = asyncio.get_running_loop().run_in_executor(None, self._write, view, captures)

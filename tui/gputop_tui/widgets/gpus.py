@@ -92,7 +92,7 @@ class GpuPane(ListPane):
         return self._rows[min(self.cursor, len(self._rows) - 1)].gpu if self._rows else None
 
     def show(self, gpus: tuple[Gpu, ...]) -> None:
-        self.gpus, self._rows = gpus, []
+        self.gpus, self._rows, self.waiting_for = gpus, [], "No GPU was found."
         for gpu in gpus:
             self._rows.append(_Row(gpu_label(gpu), gpu, gpu))
             for each in gpu.mig_instances:

@@ -3,24 +3,29 @@
 Kineto acknowledges nothing. Its state shows only in the busy bit of its polls, and in its files.
 """
 
+import os
 import threading
 import time
 from collections.abc import Generator
+from contextlib import suppress
 
 from gputop.capture.job import Job
 from gputop.capture.kineto.config import ITERATIONS, Config, parse
 from gputop.capture.kineto.line import Line, name_taken, unheard
 from gputop.capture.kineto.output import Output
 from gputop.capture.kineto.place import Heard, Order, Place
-from gputop.model.capture import HELD, POLLING, RECORDING, WARMING, WRITING
+from gputop.model.capture import HELD, POLLING, QUEUED, RECORDING, WARMING, WRITING
 from gputop.model.failure import GputopError
+from gputop.model.proc_stat import parse_stat, read_proc
 from gputop.model.units import SECOND, duration
 
 Stages = Generator[str, None, bool]  # whether it came to its end, rather than being cancelled
 
 _LOOK_S = 0.01
 _GRACE_S = 2.0  # Kineto's thread wakes once a second, and says idle until its warm-up has begun
-_WRITING_FACTOR = 10  # how many times a window's length it may take to work it up
+_DYING_S = 3.0
+_WORKING_TICKS = 2
+_THREAD = b"Kineto Activity\n"
 _STEP_S = 2.0
 _UNSETTLED = ("kineto_not_stepping", "kineto_stalled")
 
@@ -32,7 +37,8 @@ class Follower:
         self._job, self._place, self._output = job, place, output
         self._wait_s, self._cancelled = wait_s, cancelled
         self._last = Heard()
-        self._was_busy = False
+        self._was_busy, self._looked_s = False, 0.0
+        self._ticks: int | None = None
         self.start_s = self.end_s = 0.0
 
     def follow(self, order: Order) -> Stages:
@@ -64,13 +70,13 @@ class Follower:
                 taken = taken or self._last.config
             if taken is None and time.monotonic() > deadline:
                 raise self._why_not_taken(line)
-            yield HELD if self._last.busy and not (taken or self._last.ours) else POLLING
+            yield POLLING if taken or not self._last.busy else QUEUED if self._last.ours else HELD
         if not (config := parse(taken)).memory_snapshot:  # that can take minutes, and is no trace
             yield from self._await_file(line, config)
 
     def _why_not_taken(self, line: Line) -> GputopError:
         if line.stranger is not None:
-            return name_taken(self._place, f"The gputop of another user, uid {line.stranger},")
+            return name_taken(self._place, line.stranger)
         if self._last.busy:
             return self._error("kineto_stalled" if self._last.ours else "kineto_own_profiler")
         return unheard(
@@ -88,7 +94,7 @@ class Follower:
         else:
             self.start_s = config.start_s(changed_s)
             self.end_s = self.start_s + config.duration_s
-            patience_s = self._wait_s + _WRITING_FACTOR * config.duration_s
+            patience_s = self._wait_s
         while True:
             # The polls and the job first: the file is whole before either tells of the end.
             for self._last in line.listen(_LOOK_S):
@@ -99,7 +105,7 @@ class Follower:
                 return
             if not lives:
                 raise self._error("kineto_job_ended")
-            if written != size:
+            if written != size or (size == 0 and now > self.end_s and self._works(now)):
                 size, changed_s = written, now
             settled_s = max(self.start_s, changed_s) + _GRACE_S
             idle = not self._last.busy and (self._last.time_s or 0) > settled_s
@@ -112,7 +118,31 @@ class Follower:
             else:
                 yield RECORDING if size == 0 and now >= self.start_s else WARMING
 
+    def _works(self, now: float) -> bool:
+        """Whether Kineto's thread is working a trace up, which can take long and writes nothing."""
+        if now < self._looked_s + 1:
+            return False
+        pid, before, self._looked_s = self._job.pid, self._ticks, now
+        with suppress(OSError):
+            threads = (f"task/{thread}" for thread in os.listdir(self._job.proc / "task"))
+            own = (task for task in threads if read_proc(pid, f"{task}/comm") == _THREAD)
+            stats = (parse_stat(read_proc(pid, f"{task}/stat")) for task in own)
+            self._ticks = sum(stat.cpu_ticks for stat in stats if stat)
+        return before is not None and (self._ticks or 0) - before >= _WORKING_TICKS
+
+    def _is_dying(self) -> bool:
+        """On its way out a job says idle, as after a trace that it has cancelled."""
+        deadline = time.monotonic() + _DYING_S
+        while self._job.lives() and time.monotonic() < deadline:
+            if self._cancelled.wait(_LOOK_S):
+                break
+        with suppress(OSError):
+            return not self._job.lives() or self._job.status().get("CoreDumping") == "1"
+        return True
+
     def _verdict(self, config: Config, size: int | None, idle: bool) -> GputopError:
+        if self._was_busy and self._is_dying():
+            return self._error("kineto_job_ended")
         self._output.check_writable()
         if size and idle:
             self._output.remove()

@@ -13,13 +13,15 @@ from gputop.capture.job import Job
 from gputop.capture.kineto.place import ORDERS_FILE, SETTLED, Heard, Order, Place
 from gputop.capture.kineto.station import Station
 from gputop.model.failure import GputopError
-from gputop.model.sockets import is_trusted, peer_of
+from gputop.model.sockets import is_trusted, peer_of, pinned
 
 _TRIES = 5  # two captures may race to start a station
 _PATIENCE_S = 5.0
 
 
-def name_taken(place: Place, holder: str = "Another program, most likely dynolog,") -> GputopError:
+def name_taken(place: Place, uid: int | None = None) -> GputopError:
+    """`uid` is the user whose gputop has it."""
+    holder = f"The gputop of uid {uid}" if uid else "Another program, most likely dynolog,"
     return GputopError("kineto_name_taken", holder=holder, place=place)
 
 
@@ -61,8 +63,11 @@ def _dial(job: Job, place: Place) -> socket.socket | None:
         if not place.folder:
             connection.connect(place.orders)
             return connection
-        with job.folder(place.folder) as folder:
-            connection.connect(f"/proc/self/fd/{folder}/{ORDERS_FILE}")
+        with (
+            job.folder(place.folder) as folder,
+            pinned(f"/proc/self/fd/{folder}/{ORDERS_FILE}") as name,
+        ):
+            connection.connect(name)
             return connection
     connection.close()
     return None
@@ -71,9 +76,13 @@ def _dial(job: Job, place: Place) -> socket.socket | None:
 def has_station(job: Job, place: Place) -> bool:
     """Raises if it has none and could get none."""
     if connection := _dial(job, place):
-        connection.close()
+        with connection:
+            if not is_trusted(uid := peer_of(connection).uid):
+                raise name_taken(place, uid)
         return True
     _check_reach(job, place)
+    if place.folder and os.path.islink(place.polls):
+        return False
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         if probe.connect_ex(place.polls) == 0:  # which sends nothing
             raise name_taken(place)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
@@ -10,6 +11,7 @@ from gputop.model.pytorch import CLIENT_NAME, SOCKET_DIR
 
 ORDERS_FILE = "gputop"
 SETTLED = b"settled\n"  # ends an order: the job is no longer at work on it
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,10 @@ class Order(msgspec.Struct, frozen=True):
 
     pids: list[int]  # the process's in each namespace
     start_ticks: int
-    config: str
-    lead_s: float | None = None  # if given, the start is set this long after the delivery,
-    not_before_s: float = 0.0  # or at this Unix time,
-    together_s: float | None = None  # or when every job that polls alike has heard of this time
+    config: str  # an empty one only asks how the process is
+    lead_s: Time | None = None  # if given, the start is set this long after the delivery,
+    not_before_s: Time = 0.0  # or at this Unix time,
+    together_s: Time | None = None  # or when every job that polls alike has heard of this time
     after_silence: bool = False  # first leave a poll unanswered, to use up a reply that lies unread
 
 

@@ -1,11 +1,12 @@
 """The processes that poll, and what each poll is answered."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from gputop.capture.kineto import wire
-from gputop.capture.kineto.config import START_TIME
+from gputop.capture.kineto.config import START_TIME, Config, parse
 from gputop.capture.kineto.datagrams import Sender
 from gputop.capture.kineto.place import Heard, Order
 from gputop.model.failure import GputopError
@@ -21,7 +22,7 @@ _DOUBLE_POLL_S = 0.02
 _IMPORT_S = 30.0
 _USUAL_INTERVAL_S = 5
 _SILENCE_S = 60.0
-_TAKING_UP_S = 3.0
+_TAKING_UP_S, _WRITING_S = 3.0, 30.0
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Poller:
     time_s: float
     interval_s: int = _USUAL_INTERVAL_S
     ordered_s: float | None = None  # when it took an order that it may still be at work on
+    due_s: float = 0.0  # by when that should be over
 
     def heard(self, config: str | None = None) -> Heard:
         return Heard(self.time_s, self.poll.busy, self.ordered_s is not None, config)
@@ -105,8 +107,9 @@ class Registry:
             self._pollers[sender.pid], importing = poller, age_s(stat) < _IMPORT_S
         else:
             return
-        if not poll.busy and poller.ordered_s and poller.time_s > poller.ordered_s + _TAKING_UP_S:
-            poller.ordered_s = None
+        if poller.ordered_s:
+            over_s = poller.due_s if poll.busy else poller.ordered_s + _TAKING_UP_S
+            poller.ordered_s = None if poller.time_s > over_s else poller.ordered_s
         self._serve(poller, sender, importing)
 
     def _serve(self, poller: Poller, sender: Sender, importing: bool) -> None:
@@ -116,10 +119,11 @@ class Registry:
             return
         if standing.polls_to_pass:
             standing.polls_to_pass -= 1
-        elif standing.delivered or poller.poll.busy or importing:
+        elif standing.delivered or poller.poll.busy or importing or not standing.order.config:
             self._answer(sender, "")
         elif self._answer(sender, text := _timed(standing.order, poller.interval_s)):
             standing.delivered, poller.ordered_s, config = True, poller.time_s, text
+            poller.due_s = _due_s(parse(text))
         standing.tell(poller.heard(config))
 
     def _answer(self, sender: Sender, config: str) -> bool:
@@ -132,10 +136,15 @@ def _lives(poller: Poller) -> bool:
     return bool(stat and stat.start_ticks == poller.start_ticks and stat.state not in "ZX")
 
 
+def _due_s(config: Config) -> float:
+    end_s = config.start_s(time.time()) + config.duration_s
+    return math.inf if config.by_iterations else end_s + _WRITING_S
+
+
 def _timed(order: Order, interval_s: int) -> str:
     if order.lead_s is None:
         return order.config
     starts = [time.time() + order.lead_s, order.not_before_s]
     if order.together_s:
         starts.append(order.together_s + min(interval_s, _USUAL_INTERVAL_S) + 1 + order.lead_s)
-    return f"{order.config}{START_TIME}={max(starts) * 1000:.0f}\n"
+    return f"{order.config.rstrip()}\n{START_TIME}={max(starts) * 1000:.0f}\n"

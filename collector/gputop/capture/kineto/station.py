@@ -16,11 +16,12 @@ from gputop.capture.kineto.datagrams import PollSocket, Sender
 from gputop.capture.kineto.place import SETTLED, Heard, Order, Place
 from gputop.capture.kineto.registry import Registry
 from gputop.model.failure import GputopError
-from gputop.model.sockets import Binding, peer_of
+from gputop.model.sockets import Binding, is_trusted, peer_of
 
-_MOST_LINES_A_USER = 80
+_MOST_LINES_A_USER, _MOST_LINES = 80, 512
 _ORDER_PATIENCE_S = 5.0
 _MOST_UNREAD = 64 << 10
+_ROOM_FOR_A_START = 64
 _SWEEP_S = 2.0
 
 
@@ -95,7 +96,7 @@ class Station:
     async def _hear(self, stream: asyncio_dgram.aio.DatagramStream) -> None:
         """Nothing here waits, so the library's queue, which has no bound, stays empty."""
         while True:
-            with suppress(OSError):
+            with suppress(OSError, ValueError):
                 datagram, origin = await stream.recv()
                 if self.place.is_client((sender := cast(Sender, origin)).address):
                     self.registry.hear(datagram, sender)
@@ -110,11 +111,12 @@ class Station:
         uid = peer_of(writer.get_extra_info("socket")).uid
         self._lines[uid] += 1
         try:
-            if self._lines[uid] > _MOST_LINES_A_USER:
+            crowded = self._lines.total() > _MOST_LINES and not is_trusted(uid)
+            if self._lines[uid] > _MOST_LINES_A_USER or crowded:
                 raise GputopError("too_many", what="captures", limit=_MOST_LINES_A_USER)
             line = await asyncio.wait_for(reader.readline(), _ORDER_PATIENCE_S)
             order = msgspec.json.decode(line, type=Order)
-            parse(order.config)
+            parse(order.config + " " * _ROOM_FOR_A_START)
             pid, last = self.registry.place(order, uid, tell), b""
             try:
                 last = await reader.readline()

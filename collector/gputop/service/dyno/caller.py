@@ -1,17 +1,21 @@
 """The user at the other end of a TCP connection within this host."""
 
+import asyncio
 import ipaddress
 import struct
+import time
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address
 
 import psutil
 
+from gputop.model.daemon import on_daemon_thread
 from gputop.model.proc_stat import read_proc
 
 Address = IPv4Address | IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 End = tuple[Address, int]
+Owners = dict[tuple[bytes, bytes], int | None]  # by a socket's own end, and its other end
 
 
 def end_of(name: tuple[str, int]) -> End:
@@ -19,39 +23,46 @@ def end_of(name: tuple[str, int]) -> End:
     return getattr(address, "ipv4_mapped", None) or address, name[1]
 
 
-def _spelt(end: End, table: str) -> bytes | None:
-    """As the kernel's table has it: 32-bit words in the processor's own order."""
+def _spellings(end: End) -> list[bytes]:
+    """As the kernel's tables have it: 32-bit words in the processor's own order."""
     address, port = end
-    packed = address.packed
-    if address.version == 4 and table == "tcp6":
-        packed = IPv6Address(f"::ffff:{address}").packed
-    elif address.version == 6 and table == "tcp":
-        return None
-    words = struct.unpack(f"={len(packed) // 4}I", packed)
-    return b"".join(b"%08X" % word for word in words) + b":%04X" % port
+    forms: list[Address] = [address]
+    forms += [IPv6Address(f"::ffff:{address}")] if address.version == 4 else []
+    words = (struct.unpack(f"={len(form.packed) // 4}I", form.packed) for form in forms)
+    return [b"".join(b"%08X" % word for word in each) + b":%04X" % port for each in words]
 
 
-def _rows(theirs: End, ours: End) -> list[tuple[int, bool]]:
-    """The uid of their socket, and whether it is open. Empty if it is not on this host."""
-    rows = []
-    for table in ("tcp", "tcp6"):
-        ends = [_spelt(theirs, table), _spelt(ours, table)]
-        for fields in map(bytes.split, read_proc("self", f"net/{table}").splitlines()):
-            if fields[1:3] == ends:
-                # A socket that was closed at once lingers with no inode, and under root's uid.
-                rows.append((int(fields[7]), fields[9] != b"0"))
-    return rows
-
-
-def _is_ours(address: Address) -> bool:
-    """A socket that was reset is in no table, and must not pass for another host's."""
+def _survey() -> tuple[Owners, set[str]]:
+    """The host's sockets, and its addresses."""
+    owners: Owners = {}
+    for table in ("net/tcp", "net/tcp6"):
+        for fields in map(bytes.split, read_proc("self", table).splitlines()[1:]):
+            # A socket that was closed at once lingers with no inode, and under root's uid.
+            owners[fields[1], fields[2]] = int(fields[7]) if fields[9] != b"0" else None
     names = (each.address for found in psutil.net_if_addrs().values() for each in found)
-    return str(address) in {name.partition("%")[0] for name in names}
+    return owners, {name.partition("%")[0] for name in names}
 
 
-def uid_of(theirs: End, ours: End, remote: Sequence[Network]) -> int | None:
+class Callers:
     """A user of this host is that user at any of its addresses. Those at `remote` count as root."""
-    rows, address = _rows(theirs, ours), theirs[0]
-    if rows or address.is_loopback or _is_ours(address):
-        return next((uid for uid, is_open in rows if is_open), None)
-    return 0 if any(address in network for network in remote) else None
+
+    def __init__(self, remote: Sequence[Network]) -> None:
+        self._remote, self._looking = remote, asyncio.Lock()
+        self._owners: Owners = {}
+        self._addresses: set[str] = set()
+        self._surveyed_at = 0.0
+
+    async def uid_of(self, theirs: End, ours: End) -> int | None:
+        asked_at = time.monotonic()
+        async with self._looking:
+            if self._surveyed_at < asked_at:  # one survey serves all who were waiting for it
+                began = time.monotonic()
+                self._owners, self._addresses = await on_daemon_thread(_survey)
+                self._surveyed_at = began
+        for ends in zip(_spellings(theirs), _spellings(ours), strict=False):
+            if ends in self._owners:
+                return self._owners[ends]
+        # A socket that was reset is in no table, and must not pass for another host's.
+        if (address := theirs[0]).is_loopback or str(address) in self._addresses:
+            return None
+        return 0 if any(address in network for network in self._remote) else None

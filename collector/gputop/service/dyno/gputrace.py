@@ -5,16 +5,25 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
+from typing import Any
 
-from gputop.capture.kineto.config import START_TIME, USUAL_WARM_UP_S, WARM_UP, Config, parse
+from gputop.capture.kineto.config import (
+    LOG_FILE,
+    START_TIME,
+    USUAL_WARM_UP_S,
+    WARM_UP,
+    Config,
+    file_of,
+    parse,
+)
 from gputop.capture.kineto.registry import Poller
 from gputop.model import pytorch
 from gputop.model.capture import EXIT_RISK, CaptureInfo, Target
+from gputop.model.daemon import on_daemon_thread
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import check_owner
-from gputop.model.sockets import is_trusted
 from gputop.model.units import SECOND
 from gputop.service.dyno.wire import Trace
 from gputop.service.guests import Quota
@@ -25,7 +34,11 @@ from gputop.service.worker import Controls, run_as
 
 _WAIT_S, _STEPS_WAIT_S = 60.0, 3600.0  # a request may be rounded up to the thousandth step
 _BUSY = ("kineto_own_profiler", "kineto_stalled", "capture_running")
-_LEAVE_S = 1.0
+_PATIENCE_S, _LEAVE_S = 15.0, 1.0
+_SPINNING = (
+    "A memory snapshot leaves a thread of the job spinning until the job ends. gputop does not "
+    "follow it, and a CPU-only job writes none."
+)
 
 
 def trace_reply(
@@ -46,7 +59,15 @@ def trace_reply(
     }
 
 
-def _matches(request: Trace, poller: Poller) -> bool:
+async def _patiently(futures: "Collection[asyncio.Future[Any]]") -> None:
+    if futures:
+        await asyncio.wait(futures, timeout=_PATIENCE_S)
+
+
+def _matches(request: Trace, poller: Poller, uid: int) -> bool:
+    """Another user's process matches only by its own pid, and then only to be refused."""
+    if uid not in (0, poller.uid) and poller.pid not in request.pids:
+        return False
     named = set(request.pids) & {poller.pid, *poller.poll.pids}
     return poller.poll.job_id == request.job_id and (request.pids in ([], [0]) or bool(named))
 
@@ -69,6 +90,7 @@ class Gputrace:
         self._post, self._sampler, self._captures, self._log = post, sampler, captures, log
         self._loop = asyncio.get_running_loop()
         self._running: dict[int, Controls] = {}
+        self._roles: dict[int, asyncio.Future[str | None]] = {}
 
     async def answer(self, request: Trace, uid: int) -> dict[str, object]:
         try:
@@ -77,33 +99,47 @@ class Gputrace:
             return trace_reply([], {None: failure("bad_request", cause=error)})
         problems: dict[int | None, Failure] = {}
         started: dict[int, asyncio.Future[Failure | None]] = {}
-        pollers = {p.pid: p for p in self._post.pollers() if _matches(request, p)}
-        # Reading a command line blocks while its process is stuck in the driver.
-        roles = await asyncio.to_thread(lambda: {pid: pytorch.side_role(pid) for pid in pollers})
+        pollers = {p.pid: p for p in self._post.pollers() if _matches(request, p, uid)}
+        roles = {pid: self._role_of(pid) for pid, p in pollers.items() if uid in (0, p.uid)}
+        await _patiently(roles.values())
         for pid, poller in sorted(pollers.items()):
             try:
-                if roles[pid] is None and self._admits(request, uid, poller, len(started)):
+                for user in (uid, os.geteuid()):
+                    check_owner(user, pid, "capture")
+                if pid not in roles or not roles[pid].done():
+                    raise GputopError("process_stuck", pid=pid)
+                if roles[pid].result() is None:
+                    self._admit(request, config, poller, len(started))
                     started[pid] = self._start(poller, _for_job(config, poller), uid)
             except GputopError as error:
                 problems[pid] = error.failure
-        problems |= {pid: refusal for pid, start in started.items() if (refusal := await start)}
+        await _patiently(started.values())
+        for pid, start in started.items():
+            if not start.done():
+                self._running[pid].cancelled.set()
+            if refusal := start.result() if start.done() else failure("process_stuck", pid=pid):
+                problems[pid] = refusal
         pids = [pollers[pid].poll.pids[0] for pid in started if pid not in problems]
         if not (pids or problems):
             problems[None] = self._post.trouble or self._unmatched(request, uid)
-        return trace_reply(pids, problems, EXIT_RISK if pids else None)
+        warning = _SPINNING if config.memory_snapshot else EXIT_RISK
+        return trace_reply(pids, problems, warning if pids else None)
+
+    def _role_of(self, pid: int) -> "asyncio.Future[str | None]":
+        """Reading a command line blocks while its process is stuck in the driver."""
+        self._roles = {pid: role for pid, role in self._roles.items() if not role.done()}
+        if pid not in self._roles:
+            self._roles[pid] = on_daemon_thread(lambda: pytorch.side_role(pid))
+        return self._roles[pid]
 
     def _unmatched(self, request: Trace, uid: int) -> Failure:
         own = [p for p in self._post.pollers() if uid in (0, p.uid)]
         choices = ", ".join(f"--job-id {p.poll.job_id} --pids {p.pid}" for p in own[:4])
         return failure("dyno_no_match", job=request.job_id, choices=choices or "none")
 
-    def _admits(self, request: Trace, uid: int, poller: Poller, count: int) -> bool:
-        """Raises where the caller should hear why not."""
-        pid = poller.pid
-        if uid not in (0, poller.uid) and pid not in request.pids:
-            return False
-        for user in (uid, os.geteuid()):
-            check_owner(user, pid, "capture")
+    def _admit(self, request: Trace, config: Config, poller: Poller, count: int) -> None:
+        """`count` are to be traced already."""
+        pid, path = poller.pid, config.values.get(LOG_FILE, "")
         if pid in self._running or self._post.is_ordered(pid):
             raise GputopError("capture_running", pid=pid)
         if poller.poll.busy:
@@ -111,7 +147,8 @@ class Gputrace:
             raise GputopError(code, pid=pid)
         if count >= request.process_limit:
             raise GputopError("dyno_over_limit", pid=pid, limit=request.process_limit)
-        return True
+        if count and path and file_of(path, pid) == path:
+            raise GputopError("dyno_same_file", pid=pid, path=path)
 
     def _start(self, poller: Poller, config: Config, uid: int) -> "asyncio.Future[Failure | None]":
         """Resolves once the request stands, or with the reason why it cannot."""
@@ -119,8 +156,7 @@ class Gputrace:
         wait_s = _STEPS_WAIT_S if config.by_iterations else _WAIT_S
         task = ForDyno(Target(pid, poller.start_ticks), config, wait_s)
         rights = as_owner(pid)
-        if not is_trusted(uid):
-            self._captures.take(uid)
+        self._captures.take(uid)
         controls = self._running[pid] = Controls(pid)
 
         def tell(callback: Callable[..., None], *arguments: object) -> None:
@@ -133,8 +169,7 @@ class Gputrace:
 
         def finish(outcome: Failure | CaptureInfo | None) -> None:
             del self._running[pid]
-            if not is_trusted(uid):
-                self._captures.give_back(uid)
+            self._captures.give_back(uid)
             if started.done():
                 self._record(pid, outcome)
             settle(outcome if isinstance(outcome, Failure) else None)
@@ -164,6 +199,8 @@ class Gputrace:
             self._log(f"dyno: process {pid} has written its trace")
             at = outcome.start_ns / SECOND
             self._sampler.note("capture", f"Process {pid} was traced for dyno.", pid, at)
+        else:
+            self._log(f"dyno: the request to process {pid} is followed no further")
 
     async def close(self) -> None:
         for controls in self._running.values():

@@ -2,22 +2,25 @@
 
 import asyncio
 import errno
+import os
 import socket
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from gputop import __version__
 from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.sockets import is_trusted
 from gputop.service.collector import Collector
 from gputop.service.dyno import caller, wire
 from gputop.service.dyno.caller import Network
 from gputop.service.dyno.gputrace import Gputrace, trace_reply
+from gputop.service.guests import Quota
 
 Reply = dict[str, object]
 
-LONGEST_PAUSE_S = 86400
-_MOST_A_CALLER, _MOST_IN_ALL = 16, 256
+LONGEST_PAUSE_S, LONGEST_USERS_PAUSE_S = 86400, 3600
+_UNKNOWN = -1
+_BACKLOG = 1024
 _PATIENCE_S = 5.0
 _NO_SUCH_FAMILY = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _NOT_SAMPLING = "gputop is sampling nothing through DCGM, so it holds no counters."
@@ -35,33 +38,26 @@ class _Server:
         remote: Sequence[Network],
         log: Callable[[str], None],
     ) -> None:
-        self._collector, self._gputrace, self._remote, self._log = collector, gputrace, remote, log
-        self._open: Counter[object] = Counter()
-        self._looking = asyncio.Lock()
+        self._collector, self._gputrace, self._log = collector, gputrace, log
+        self._callers, self._requests = caller.Callers(remote), Quota("requests", 16, 256)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        who: object = None
-        self._open[who] += 1
         try:
             names = [writer.get_extra_info(key) for key in ("peername", "sockname")]
-            if None in names or self._open.total() > _MOST_IN_ALL:
+            if None in names:
                 return
             theirs, ours = map(caller.end_of, names)
-            async with self._looking:
-                uid = await asyncio.to_thread(caller.uid_of, theirs, ours, self._remote)
-            self._open -= Counter([who])
-            who = uid if theirs[0].is_loopback or uid else theirs[0]
-            self._open[who] += 1
-            if self._open[who] > _MOST_A_CALLER:
-                reply = _refusal(failure("too_many", what="requests", limit=_MOST_A_CALLER))
-            else:
-                reply = await self._exchange(reader, uid, theirs[0])
+            uid = await self._callers.uid_of(theirs, ours)
+            try:
+                with self._requests.held(_UNKNOWN if uid is None else uid):
+                    reply = await self._exchange(reader, uid, theirs[0])
+            except GputopError as error:
+                reply = _refusal(error.failure)
             writer.write(wire.encode(reply))
             await asyncio.wait_for(writer.drain(), _PATIENCE_S)
         except (OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
             pass  # it costs only its sender
         finally:
-            self._open -= Counter([who])
             writer.close()
 
     async def _exchange(
@@ -87,8 +83,11 @@ class _Server:
         return self._pause(request.duration_s if isinstance(request, wire.Pause) else 0, uid)
 
     def _pause(self, seconds: int, uid: int) -> Reply:
-        if not 0 <= seconds <= LONGEST_PAUSE_S:
-            return _refusal(failure("bad_request", cause=f"a pause is 0 to {LONGEST_PAUSE_S} s"))
+        longest = LONGEST_PAUSE_S if is_trusted(uid) else LONGEST_USERS_PAUSE_S
+        if os.geteuid() and not is_trusted(uid):
+            raise GputopError("bad_request", cause="this collector is another user's")
+        if not 0 <= seconds <= longest:
+            raise GputopError("bad_request", cause=f"a pause is 0 to {longest} s")
         if not self._collector.pause_dcgm(seconds):
             return {"status": False, "gputop": {"warning": _NOT_SAMPLING}}
         self._log(
@@ -99,12 +98,12 @@ class _Server:
 
 def _listening(family: socket.AddressFamily, host: str, port: int) -> socket.socket | None:
     try:
-        return socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         if family == socket.AF_INET6 and error.errno in _NO_SUCH_FAMILY:
             return None
-        cause = errno.errorcode.get(error.errno or 0) and (error.strerror or "").partition(" (")[0]
-        raise GputopError("port_unusable", port=port, cause=cause or error) from None
+        cause = os.strerror(error.errno) if error.errno else error
+        raise GputopError("port_unusable", port=port, cause=cause) from None
 
 
 @asynccontextmanager
@@ -122,5 +121,6 @@ async def serve_dyno(
         stack.push_async_callback(gputrace.close)
         for family, host in zip((socket.AF_INET, socket.AF_INET6), hosts, strict=True):
             if listening := _listening(family, host, port):
-                stack.callback((await asyncio.start_server(server.serve, sock=listening)).close)
+                port_server = asyncio.start_server(server.serve, sock=listening, backlog=_BACKLOG)
+                stack.callback((await port_server).close)
         yield
