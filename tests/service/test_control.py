@@ -14,7 +14,7 @@ from gputop.model.environment import MASK, masked_command, shown
 from gputop.model.failure import GputopError
 from gputop.model.proc_stat import parse_stat
 from gputop.model.snapshot import Process
-from gputop.service import answers
+from gputop.service import answers, tasks
 from gputop.service.client import Client, connect
 from gputop.service.collector import Collector
 from tests import containers
@@ -125,7 +125,7 @@ for deed, last in ((send_signal, "TERM"), (environment_of, True)):
 async def test_a_stuck_process_does_not_hold_the_collector(client, sleeper, monkeypatch):
     stuck = threading.Event()
     monkeypatch.setattr(answers, "_PATIENCE_S", 0.05)
-    monkeypatch.setattr(answers, "environment_of", lambda *_: stuck.wait())
+    monkeypatch.setattr(tasks, "environment_of", lambda *_: stuck.wait())
     assert await code_of(client.environment(sleeper.row)) == "process_stuck"
     stuck.set()
 
