@@ -68,7 +68,7 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_DATA_HOME"] = folder
+        os.environ["XDG_DATA_HOME"] = f"{folder}/data"
         cluster = ["env", f"KINETO_IPC_SOCKET_DIR={folder}", "KINETO_USE_DAEMON=1"]
         serve = ["gputop", "serve", "--socket", f"{folder}/socket", "--dyno-port", str(port)]
         with (

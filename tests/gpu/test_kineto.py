@@ -67,6 +67,20 @@ def test_kernels_and_operators_arrive_within_five_seconds(through_kineto):
     job.order("pause")
 
 
+def test_a_job_in_its_own_profiler_is_named_and_keeps_its_profile(through_kineto):
+    job = through_kineto["train"]
+    job.order("resume")
+    job.order("profiler on")
+    codes = [
+        result(start(job, "200ms", *more))["error"]["code"]
+        for more in (("--wait", "3s"), ("--via", "agent"))
+    ]
+    assert int(job.order("profiler count")) > 0
+    assert codes == ["kineto_own_profiler", "profiler_busy"]
+    assert result(start(job, "200ms"))["report"]["kernel_count"]
+    job.order("pause")
+
+
 def test_a_job_that_replays_graphs(through_kineto):
     job = through_kineto["decode"]
     job.order("resume")

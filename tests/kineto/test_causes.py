@@ -101,9 +101,12 @@ def test_a_job_that_is_not_pytorch_keeps_the_agent_despite_the_variable(machine)
     assert machine.json("capture", job.pid)["captures"][0]["via"] == "agent"
 
 
-def test_live_kernels_are_refused_with_the_reason(machine):
-    error = machine.json("capture", stand_in(machine).pid, "--live", status=1)["error"]
-    assert (error["code"], "PyTorch holds CUPTI" in error["message"]) == ("profiler_busy", True)
+def test_the_agent_and_live_kernels_are_refused_with_the_reason(machine):
+    pid = stand_in(machine).pid
+    live = machine.json("capture", pid, "--live", status=1)
+    (forced,) = machine.json("capture", pid, "--via", "agent", status=1)["captures"]
+    for error in (live["error"], forced["error"]):
+        assert (error["code"], "PyTorch holds CUPTI" in error["message"]) == ("profiler_busy", True)
 
 
 @pytest.mark.parametrize("name", ["pt_elastic", "pt_data_worker"])

@@ -63,15 +63,15 @@ class Tracing:
     def _kineto_task(self) -> ByKineto | None:
         """Raises if neither route can serve."""
         request, target = self._request, self._target
-        if isinstance(request, protocol.StartLive):
-            if is_kineto_job(target):
-                raise GputopError(holds_cupti(target.pid))
-            return None
-        recipe = request.recipe
-        if not recipe or not recipe.goes_through_kineto(is_kineto_job(target)):
-            return None
-        together_ns = self._asked_ns if len(request.targets) > 1 else None
-        return ByKineto(request, target, recipe, together_ns)
+        if isinstance(request, protocol.StartCapture):
+            if request.recipe and request.recipe.goes_through_kineto(is_kineto_job(target)):
+                together_ns = self._asked_ns if len(request.targets) > 1 else None
+                return ByKineto(request, target, request.recipe, together_ns)
+            if request.from_start:  # Kineto cannot be recording yet, and the agent gives way to it
+                return None
+        if is_kineto_job(target, starting_too=False):
+            raise GputopError(holds_cupti(target.pid))
+        return None
 
     def _items(self, tracer: Tracer, watcher: Watcher) -> Generator[Any, None, None]:
         pid, several = self._target.pid, len(self._request.targets) > 1

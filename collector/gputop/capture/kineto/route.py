@@ -13,24 +13,26 @@ from gputop.model.capture import Target
 from gputop.model.failure import Failure, GputopError, failure
 
 
-def is_kineto_job(target: Target) -> bool:
+def is_kineto_job(target: Target, starting_too: bool = True) -> bool:
     """Even before its first poll. A cluster may set the variable for other programs too."""
     with suppress(OSError, GputopError):
         job = Job(target.pid, target.start_ticks)
         if pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid)):
             return True
         return pytorch.USE_DAEMON in job.environment() and (
-            not job.has_context() or any(m.name.startswith("libtorch") for m in job.mappings())
+            (starting_too and not job.has_context())
+            or any(m.name.startswith("libtorch") for m in job.mappings())
         )
     return False
 
 
 def holds_cupti(pid: int) -> Failure:
-    """A profiler_busy, for a job of which we know the profiler."""
+    """CUPTI itself would let the agent in: with that variable, Kineto records without subscribing.
+    Taking its records while it does so empties its profile, and aborts the job at exit."""
     return replace(
         failure("profiler_busy", pid=pid),
         message=f"Process {pid} was started with KINETO_USE_DAEMON, so PyTorch holds CUPTI, which "
-        "serves one tool at a time. Live kernels and counters cannot work in it.",
+        "serves one tool at a time. The agent, live kernels and counters cannot work in it.",
         fix=f"Take a capture, which goes through PyTorch: gputop capture {pid}\n"
         "Or start the job without that variable.",
     )
