@@ -31,8 +31,9 @@ def step_s(job: Job) -> float:
 def own_wait(job: Job, turn: int) -> tuple[float, int]:
     time.sleep(turn * 0.23)  # so that the requests fall all over the poll's second
     began = time.monotonic()
-    report = result(start(job, "500ms"))["report"]
-    return time.monotonic() - began, report["kernel_count"]
+    capture = result(start(job, "500ms"))
+    assert "report" in capture, f"{capture} in turn {turn}; exit status {job.process.poll()}"
+    return time.monotonic() - began, capture["report"]["kernel_count"]
 
 
 def peer_wait(job: Job, port: int, file: Path) -> float:

@@ -16,6 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--sanitize", choices=("address", "thread"), help="for the agent and the jobs")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items, config):
+    """gputop finds CUDA jobs all over the host, so tests that may start one take turns."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        if "built" in item.fixturenames and item.path.name != "test_pytorch.py":
+            item.add_marker(pytest.mark.xdist_group("jobs"))
+
+
 @pytest.fixture(scope="session")
 def built(tmp_path_factory, pytestconfig):
     if sanitizer := pytestconfig.getoption("sanitize"):

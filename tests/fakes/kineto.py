@@ -1,11 +1,12 @@
 """A stand-in for PyTorch's Kineto client: it polls, and writes traces or fails to.
 
-Its arguments are KEY=VALUE: `fault`, `interval` in seconds, `uid` to become, and `name`. It takes
-an order a line, and answers each with a number.
+Its arguments are KEY=VALUE: `fault`, `interval` in seconds, `uid` to become, `name`, and a
+`library` to map. It takes an order a line, and answers each with a number.
 """
 
 import ctypes
 import json
+import mmap
 import os
 import shutil
 import socket
@@ -32,6 +33,8 @@ if folder:
 client.settimeout(0.09)
 state = {"busy": False, "polls": 0, "answered": 0, "configs": 0, "first": 0}
 fault = options.get("fault")
+if "library" in options:
+    library = mmap.mmap(os.open(options["library"], os.O_RDONLY), 0, prot=mmap.PROT_READ)
 
 
 def events(config, start):

@@ -26,6 +26,13 @@ def stand_in(machine, prefix=(), env=None, **options):
     return machine.program(command, **variables(machine, **env or {}))
 
 
+def of_release(machine, version):
+    (library := machine.folder / version / "lib/libtorch_cpu.so").parent.mkdir(parents=True)
+    library.write_text("stand-in")
+    (machine.folder / version / "version.py").write_text(f"__version__ = '{version}'\n")
+    return stand_in(machine, library=library)
+
+
 def heard(job):
     """Once a collector has had its latest state."""
     before = job.order("answered")

@@ -9,10 +9,10 @@ import pytest
 from gputop.capture.kineto import follow, trace
 from gputop.capture.kineto.place import Place
 from gputop.capture.kineto.station import Station
-from gputop.model.capture import POLLING, WARMING, CaptureInfo, Recipe, Target
+from gputop.model.capture import POLLING, PROFILER_RISK, WARMING, CaptureInfo, Recipe, Target
 from gputop.model.failure import GputopError
 from tests import containers
-from tests.kineto.jobs import error_of, heard, stand_in
+from tests.kineto.jobs import Dyno, captured, error_of, heard, of_release, problems, stand_in
 
 # the stand-in's fault, the iterations asked for, and the cause
 SIGNS = [
@@ -80,6 +80,31 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
     )
     job.order("unprofile")
     assert heard(job).order("configs") == 0
+
+
+@pytest.mark.parametrize(
+    ("version", "fragile"),
+    [("2.9.1", True), ("2.11.0+cu130", True), ("2.12.0a0+5aff", True), ("2.12.0", False)],
+)
+def test_an_old_pytorch_that_profiles_itself_is_left_alone(machine, station, version, fragile):
+    job = of_release(machine, version)
+    for order in ("profile", "unprofile"):
+        job.order(order)
+        heard(job)
+    assert cause(job, iterations=1) == ("kineto_would_crash" if fragile else None)
+    assert heard(job).order("configs") == (not fragile)
+    assert cause(job, iterations=1, via="kineto") is None
+
+
+def test_an_old_pytorch_is_warned_of_and_dyno_is_held_to_the_same(machine):
+    dyno, job = Dyno(machine), of_release(machine, "2.11.0")
+    for _ in range(2):  # our own trace does not count as its profile
+        assert PROFILER_RISK in captured(machine, job, "--iterations", 1)["report"]["warnings"]
+    job.order("profile")
+    assert error_of(machine, job)["code"] == "kineto_would_crash"
+    job.order("unprofile")
+    reply = dyno.trace(pids=[heard(job).pid])
+    assert (reply["processesMatched"], problems(reply)) == ([], {job.pid: "kineto_would_crash"})
 
 
 def test_the_poll_during_import_gets_no_request(machine):

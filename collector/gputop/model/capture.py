@@ -25,6 +25,7 @@ AUTO, AGENT, KINETO = ROUTES = "auto", "agent", "kineto"
 MOST_ITERATIONS = 1000
 USUAL_WAIT_S, LONGEST_WAIT_S = 30.0, 3600.0
 EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
+PROFILER_RISK = "Before PyTorch 2.12, a job that was traced can crash in its own torch.profiler."
 
 # Rounded from docs/performance.md.
 DURING_COST = (

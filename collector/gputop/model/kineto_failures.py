@@ -20,6 +20,12 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "Take that block out of the job, or use the trace that it writes. If the block ends "
         "soon, wait for it: gputop capture {pid} --wait 10m",
     ),
+    "kineto_would_crash": (
+        "Process {pid} has been inside its own torch.profiler.profile, and its PyTorch is before "
+        "2.12. Once traced on demand it could crash in its next profile, so it was left alone.",
+        "Use the trace that it writes itself, or a newer PyTorch. If it will not profile itself "
+        "again: gputop capture {pid} --via kineto",
+    ),
     "kineto_cancelled": (
         "Process {pid} took the request, then dropped it: it opened its own torch.profiler, "
         "which comes first.",

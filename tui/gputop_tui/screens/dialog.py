@@ -14,7 +14,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gputop.model.capture import ATTACHED_COST, DURING_COST, EXIT_RISK
+from gputop.model.capture import ATTACHED_COST, DURING_COST, EXIT_RISK, PROFILER_RISK
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
 from gputop.model.failure import Failure
 from gputop.model.snapshot import Process
@@ -127,7 +127,8 @@ class KinetoQuestion(_Question):
         job, pids = _job_and_pids(process, others)
         rows = [
             job,
-            ("Risk", f"{EXIT_RISK} Say no if it is about to finish."),
+            ("Risks", EXIT_RISK),
+            ("", PROFILER_RISK),
             ("How", "PyTorch traces itself, operators too. Nothing attaches."),
             ("During", "It runs slower. Once begun, the trace cannot be cancelled."),
             (

@@ -22,6 +22,7 @@ from gputop.model.units import SECOND, duration
 Stages = Generator[str, None, bool]  # whether it came to its end, rather than being cancelled
 
 _LOOK_S = 0.01
+_FIRST_LOOK_S = 1.0  # a station answers at once, and dyno is told what follows from that
 _GRACE_S = 2.0  # Kineto's thread wakes once a second, and says idle until its warm-up has begun
 _DYING_S = 3.0
 _WORKING_TICKS = 2
@@ -45,7 +46,7 @@ class Follower:
         """Yields stages, each as it begins. Raises GputopError."""
         line, settled, stage = Line(self._job, self._place, order), False, None
         try:
-            for now in self._stages(line):
+            for now in self._stages(line, order):
                 if self._cancelled.is_set():
                     return False
                 if now != stage:
@@ -61,13 +62,16 @@ class Follower:
     def _error(self, code: str) -> GputopError:
         return GputopError(code, pid=self._job.pid, wait=duration(self._wait_s * SECOND))
 
-    def _stages(self, line: Line) -> Generator[str, None, None]:
-        deadline, taken = time.monotonic() + self._wait_s, None
+    def _stages(self, line: Line, order: Order) -> Generator[str, None, None]:
+        deadline, taken, look_s = time.monotonic() + self._wait_s, None, _FIRST_LOOK_S
         while taken is None:
             self._job.check()
             line.open()
-            for self._last in line.listen(_LOOK_S):
+            for self._last in line.listen(look_s):
                 taken = taken or self._last.config
+            look_s = _LOOK_S
+            if taken is None and order.unless_profiled and self._last.profiled:
+                raise self._error("kineto_would_crash")
             if taken is None and time.monotonic() > deadline:
                 raise self._why_not_taken(line)
             yield POLLING if taken or not self._last.busy else QUEUED if self._last.ours else HELD

@@ -35,9 +35,12 @@ class Poller:
     interval_s: int = _USUAL_INTERVAL_S
     ordered_s: float | None = None  # when it took an order that it may still be at work on
     due_s: float = 0.0  # by when that should be over
+    settled_s: float = 0.0  # it may say busy for a moment longer, and not mean its own profiler
+    profiled: bool = False
 
     def heard(self, config: str | None = None) -> Heard:
-        return Heard(self.time_s, self.poll.busy, self.ordered_s is not None, config)
+        ours = self.ordered_s is not None
+        return Heard(self.time_s, self.poll.busy, ours, config, profiled=self.profiled)
 
 
 @dataclass
@@ -84,6 +87,7 @@ class Registry:
     def withdraw(self, pid: int, settled: bool) -> None:
         if self._orders.pop(pid).delivered and settled and (poller := self._pollers.get(pid)):
             poller.ordered_s, poller.poll = None, poller.poll._replace(busy=False)
+            poller.settled_s = time.time()
 
     def hear(self, datagram: bytes, sender: Sender) -> None:
         try:
@@ -110,6 +114,8 @@ class Registry:
         if poller.ordered_s:
             over_s = poller.due_s if poll.busy else poller.ordered_s + _TAKING_UP_S
             poller.ordered_s = None if poller.time_s > over_s else poller.ordered_s
+        if poll.busy and not poller.ordered_s and poller.time_s > poller.settled_s + _TAKING_UP_S:
+            poller.profiled = True
         self._serve(poller, sender, importing)
 
     def _serve(self, poller: Poller, sender: Sender, importing: bool) -> None:
@@ -117,9 +123,10 @@ class Registry:
         if not standing or standing.order.start_ticks != poller.start_ticks:
             self._answer(sender, "")
             return
+        withheld = not standing.order.config or (standing.order.unless_profiled and poller.profiled)
         if standing.polls_to_pass:
             standing.polls_to_pass -= 1
-        elif standing.delivered or poller.poll.busy or importing or not standing.order.config:
+        elif standing.delivered or poller.poll.busy or importing or withheld:
             self._answer(sender, "")
         elif self._answer(sender, text := _timed(standing.order, poller.interval_s)):
             standing.delivered, poller.ordered_s, config = True, poller.time_s, text

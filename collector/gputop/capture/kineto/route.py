@@ -1,6 +1,9 @@
 """Which jobs take the Kineto route, and where they poll."""
 
+import os
+import re
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,6 +14,8 @@ from gputop.capture.kineto.place import Place
 from gputop.model import pytorch
 from gputop.model.capture import Target
 from gputop.model.failure import Failure, GputopError, failure
+
+_VERSION = re.compile(rb"__version__ = .(\d+)\.(\d+)(\.0a|\.0\.dev)?")
 
 
 def is_kineto_job(target: Target, starting_too: bool = True) -> bool:
@@ -36,6 +41,18 @@ def holds_cupti(pid: int) -> Failure:
         fix=f"Take a capture, which goes through PyTorch: gputop capture {pid}\n"
         "Or start the job without that variable.",
     )
+
+
+def is_fragile(job: Job) -> bool:
+    """Whether its PyTorch is before 2.12. There the thread that an on-demand trace starts lives on,
+    takes the job's own profiles for its own, and crashes (pytorch/kineto#1327)."""
+    with suppress(OSError):
+        for library in {Path(m.path) for m in job.mappings() if m.name == "libtorch_cpu.so"}:
+            file = job.inside(job.resolve(str(library.parent.parent / "version.py")))
+            with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as version:
+                if found := _VERSION.search(version.read(4096) or b""):
+                    return (int(found[1]), int(found[2]), not found[3]) < (2, 12, True)
+    return False
 
 
 def place_of(job: Job) -> Place:

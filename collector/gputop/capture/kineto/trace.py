@@ -13,10 +13,10 @@ from gputop.capture.kineto.config import LOG_FILE, Config, of_recipe
 from gputop.capture.kineto.follow import Follower, Stages
 from gputop.capture.kineto.output import named_output, own_output
 from gputop.capture.kineto.place import Order
-from gputop.capture.kineto.route import check_runs_model, place_of
+from gputop.capture.kineto.route import check_runs_model, is_fragile, place_of
 from gputop.capture.permission import reaching
 from gputop.formats.source import SHORTER
-from gputop.model.capture import KINETO, CaptureInfo, Recipe, Target
+from gputop.model.capture import KINETO, PROFILER_RISK, CaptureInfo, Recipe, Target
 from gputop.model.failure import GputopError
 from gputop.model.units import SECOND
 
@@ -62,7 +62,7 @@ def capture(
     with reaching(target.pid, target.start_ticks) as job:
         if recipe.via != KINETO:
             check_runs_model(job)
-        place, command = place_of(job), job.command()
+        place, command, fragile = place_of(job), job.command(), is_fragile(job)
         with own_output(job) as output:
             text = of_recipe(recipe, duration_ns, output.path).text()
             # By iterations the start time counts only in a job that has never stepped, which would
@@ -71,6 +71,7 @@ def capture(
             if not recipe.iterations:
                 times = (start_ns or 0) / SECOND, together_ns and together_ns / SECOND
                 order = Order(job.pids(), job.start_ticks, text, _LEAD_S, *times)
+            order = replace(order, unless_profiled=fragile and recipe.via != KINETO)
             follower = Follower(job, place, output, recipe.wait_s, cancelled)
             if not (yield from _follow_twice(follower, order)):
                 return
@@ -82,7 +83,8 @@ def capture(
                 while part := file.read(_PART_BYTES):
                     yield part
         start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
-        yield CaptureInfo(pid=job.pid, command=command, start_ns=start, end_ns=end, via=KINETO)
+        info = CaptureInfo(pid=job.pid, command=command, start_ns=start, end_ns=end, via=KINETO)
+        yield replace(info, warnings=(PROFILER_RISK,) * fragile)
 
 
 def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Event) -> Items:
@@ -90,7 +92,9 @@ def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Ev
     with reaching(target.pid, target.start_ticks) as job:
         with named_output(job, config.values.get(LOG_FILE, "")) as output:
             follower = Follower(job, place_of(job), output, wait_s, cancelled)
-            order = Order(job.pids(), job.start_ticks, config.text())
+            order = Order(
+                job.pids(), job.start_ticks, config.text(), unless_profiled=is_fragile(job)
+            )
             if not (yield from follower.follow(order)) or config.memory_snapshot:
                 return
             output.bring_home()
