@@ -123,8 +123,7 @@ def record_kineto(home: str, folder: Path) -> None:
         tmux.wait_for("through PyTorch")
         tmux.press("y")
         tmux.wait_for("Saved")
-        _keep(tmux, folder, "kineto-first")
-        tmux.press("g")
+        tmux.press("g")  # to the launch, among its operators
         _keep(tmux, folder, "kineto")
         tmux.resize(80, 24)
         _keep(tmux, folder, "kineto-80x24")

@@ -3,9 +3,9 @@
 #
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
-# The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, overhead,
-# benchmark, kineto, day, screens, kineto-screens and recording; by default all, which takes about
-# half an hour. A part may also be a path under tests/gpu.
+# The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-kineto,
+# overhead, benchmark, kineto, day, screens, kineto-screens and recording; by default all, which
+# takes about half an hour. A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
@@ -14,8 +14,8 @@
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach overhead \
-    benchmark kineto day screens kineto-screens recording
+[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-kineto \
+    overhead benchmark kineto day screens kineto-screens recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 

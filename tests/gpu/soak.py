@@ -198,6 +198,33 @@ def soak_detaching():
     return soak_races(["shared", "shared", "streams", "single"], captures=8)
 
 
+def soak_kineto():
+    """Trace after trace through PyTorch, at every phase of the jobs' clocks."""
+
+    def trace_again_and_again(name, job):
+        counts, chance = Counter(), random.Random(name)
+        job.order("resume")
+        while time.monotonic() < end and job.process.poll() is None:
+            time.sleep(chance.random())
+            error = result(start(job, f"{chance.choice((200, 500, 1000))}ms")).get("error")
+            counts[error["code"] if error else "traced"] += 1
+            if error:
+                print(name, dict(counts), error, job.process.poll(), flush=True)
+        return counts
+
+    names = [f"{kind}#{number}" for kind in ("train", "healthy", "tiny") for number in range(3)]
+    with (
+        paused_jobs(*names, prefix=["gputop", "run", "--kineto", "--"]) as jobs,
+        ThreadPoolExecutor(len(jobs)) as pool,
+    ):
+        end = time.monotonic() + RACING_S
+        counts = sum(pool.map(trace_again_and_again, jobs, jobs.values()), Counter())
+        print(dict(counts), flush=True)
+        for job in jobs.values():
+            job.finish()
+    return list(counts) == ["traced"]
+
+
 def soak_captures():
     names = [f"{kind}#{number}" for number in range(8) for kind in KINDS if number < KINDS[kind]]
     with paused_jobs(*names) as jobs, ThreadPoolExecutor(AT_ONCE) as workers:
@@ -225,4 +252,5 @@ if __name__ == "__main__":
         os.environ["XDG_DATA_HOME"] = data
         parts = {"soak": soak_captures, "soak-live": soak_live, "soak-graphs": soak_rebuilding}
         parts |= {"soak-attach": soak_attaching, "soak-detach": soak_detaching}
+        parts["soak-kineto"] = soak_kineto
         sys.exit(not parts[sys.argv[1]]())
