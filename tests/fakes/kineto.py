@@ -69,7 +69,8 @@ def trace(config):
         os._exit(0)
     if fault not in ("stalls", "cancels", "unwritable"):
         with open(f"{path}.tmp", "w") as file:
-            listed = [] if fault == "empty" else list(events(config, start or time.time()))
+            empty = fault == "empty" or (fault == "empty-once" and state["configs"] == 1)
+            listed = [] if empty else list(events(config, start or time.time()))
             json.dump({"deviceProperties": [{"id": 0}], "traceEvents": listed}, file)
         if fault != "full":
             os.rename(f"{path}.tmp", path)

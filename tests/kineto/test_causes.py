@@ -30,6 +30,7 @@ SIGNS = [
     ("stalls", None, "kineto_cancelled"),  # its own profiler stays open
     ("silent", None, "kineto_not_polling"),
     ("late-once", None, None),
+    ("empty-once", None, None),
     ("confined", None, None),
 ]
 

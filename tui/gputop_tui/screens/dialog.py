@@ -134,7 +134,7 @@ class KinetoQuestion(_Question):
             (
                 "After",
                 "On a GPU, PyTorch keeps CUPTI attached until the job ends. That "
-                "can slow a launch-bound loop by a third.",
+                "can slow a launch-bound loop by 80%.",
             ),
         ]
         super().__init__(f"Trace {pids} through PyTorch?", {"": rows}, recording=False)

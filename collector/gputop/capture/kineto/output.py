@@ -15,6 +15,8 @@ from gputop.model.failure import GputopError
 from gputop.model.pytorch import TRACE_DIR
 
 _UNFINISHED = ".tmp"
+_SMALL_BYTES = 256 << 10
+_WORK = re.compile(rb'"cat": ?"(cpu_op|kernel|gpu_mem|python_function)')
 _OWN_FIX = f"Start the job with {TRACE_DIR} set to a folder that it can write and that has room."
 _NAMED_FIX = "Name a file in a folder that exists, and can be written, where the job runs."
 
@@ -103,6 +105,11 @@ class Output:
             return (self._finished() or self._spots[0]).open()
         except OSError as error:
             raise self.unwritable(f"it could not be read back ({error.strerror})") from None
+
+    def has_work(self) -> bool:
+        with self.open() as file:
+            head = file.read(_SMALL_BYTES)
+        return len(head) == _SMALL_BYTES or bool(_WORK.search(head))
 
     def bring_home(self) -> None:
         """From where PyTorch 2.14 puts a trace whose name is outside its allowed folder."""

@@ -1,17 +1,14 @@
 """One trace of one process: for gputop, which takes the file, or for `dyno`, which leaves it."""
 
 import os
-import re
 import threading
 from collections.abc import Generator
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from gputop.capture.job import Job
 from gputop.capture.kineto.config import LOG_FILE, Config, of_recipe
 from gputop.capture.kineto.follow import Follower, Stages
-from gputop.capture.kineto.output import named_output, own_output
+from gputop.capture.kineto.output import Output, named_output, own_output
 from gputop.capture.kineto.place import Order
 from gputop.capture.kineto.route import check_runs_model, is_fragile, place_of
 from gputop.capture.permission import reaching
@@ -27,24 +24,22 @@ _PART_BYTES = 1 << 20
 # Kineto's thread first wakes a second after the request, and refuses a start that is past by then.
 _LEAD_S, _SAFE_LEAD_S = 1.1, 2.5
 _MISSED = ("kineto_missed_start", "kineto_ignored")
-_SMALL_BYTES = 256 << 10
-_WORK = re.compile(rb'"cat": ?"(cpu_op|kernel|gpu_mem|python_function)')
 
 
-def _check_has_work(job: Job, file: BinaryIO) -> None:
-    if len(head := file.read(_SMALL_BYTES)) < _SMALL_BYTES and not _WORK.search(head):
-        raise GputopError("kineto_empty", pid=job.pid)
-    file.seek(0)
-
-
-def _follow_twice(follower: Follower, order: Order) -> Stages:
-    """A busy host can miss the early start, and so does a job that is a reply behind."""
+def _follow_twice(follower: Follower, output: Output, order: Order) -> Stages:
+    """A busy host can miss the early start, and so does a job that is a reply behind. In a job's
+    first trace, attaching CUPTI can use up the whole window."""
+    again = replace(order, lead_s=_SAFE_LEAD_S, after_silence=True)
     try:
-        return (yield from follower.follow(order))
+        if not (yield from follower.follow(order)):
+            return False
+        if output.has_work() or not order.lead_s:
+            return True
+        output.remove(("",))
     except GputopError as error:
         if error.failure.code not in _MISSED:
             raise
-    return (yield from follower.follow(replace(order, lead_s=_SAFE_LEAD_S, after_silence=True)))
+    return (yield from follower.follow(again))
 
 
 def capture(
@@ -73,13 +68,14 @@ def capture(
                 order = Order(job.pids(), job.start_ticks, text, _LEAD_S, *times)
             order = replace(order, unless_profiled=fragile and recipe.via != KINETO)
             follower = Follower(job, place, output, recipe.wait_s, cancelled)
-            if not (yield from _follow_twice(follower, order)):
+            if not (yield from _follow_twice(follower, output, order)):
                 return
+            if not output.has_work():
+                raise GputopError("kineto_empty", pid=job.pid)
             with output.open() as file:
                 if os.fstat(file.fileno()).st_size > LARGEST_TRACE:
                     limit = f"it is over {LARGEST_TRACE >> 30} GiB"
                     raise GputopError("trace_too_large", path="The trace", limit=limit, fix=SHORTER)
-                _check_has_work(job, file)
                 while part := file.read(_PART_BYTES):
                     yield part
         start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
@@ -98,7 +94,7 @@ def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Ev
             if not (yield from follower.follow(order)) or config.memory_snapshot:
                 return
             output.bring_home()
-            with output.open() as file:
-                _check_has_work(job, file)
+            if not output.has_work():
+                raise GputopError("kineto_empty", pid=job.pid)
         start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
         yield CaptureInfo(pid=job.pid, start_ns=start, end_ns=end, via=KINETO)
