@@ -1,7 +1,7 @@
 """Records real jobs on a real GPU: the screens behind the pictures, and the demo.
 
-Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens` and
-`kineto-screens` fill screenshots/screens, and `recording` replaces
+Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens`,
+`kineto-screens` and `counter-screens` fill screenshots/screens, and `recording` replaces
 collector/gputop/service/recording.
 """
 
@@ -130,6 +130,27 @@ def record_kineto(home: str, folder: Path) -> None:
         jobs["train"].finish()
 
 
+def record_counters(home: str, folder: Path) -> None:
+    with (
+        paused_jobs("train") as jobs,
+        Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,
+    ):
+        jobs["train"].order("resume")
+        tmux.wait_for(rf"▸ +{jobs['train'].pid} ")
+        time.sleep(2)
+        tmux.press("C")
+        tmux.wait_for("read counters")
+        _keep(tmux, folder, "counters-question")
+        tmux.press("f")
+        tmux.wait_for("job held")
+        tmux.press("z")
+        _keep(tmux, folder, "counters")
+        tmux.resize(80, 24)
+        tmux.press("z")
+        _keep(tmux, folder, "counters-80x24")
+        jobs["train"].finish()
+
+
 def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
     keep = partial(_keep, tmux, folder)
     for row, name in enumerate(jobs):
@@ -181,8 +202,9 @@ def main() -> None:
     folder = Path(*sys.argv[1:])
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
-        if folder.name == "kineto-screens":
-            record_kineto(home, folder)
+        alone = {"kineto-screens": record_kineto, "counter-screens": record_counters}
+        if folder.name in alone:
+            alone[folder.name](home, folder)
             return
         with (
             paused_jobs("train", "decode", "eager", "jax", "plain") as jobs,

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "clock.h"
+#include "counting.h"
 #include "cupti.h"
 #include "records.h"
 #include "rivals.h"
@@ -56,7 +57,8 @@ static void ring(void)
 static bool abandoned(void)
 {
     uint64_t pulse = shared->header.pulse;
-    if (pulse != capture.pulse) {
+    bool own_window = capture.options & OPTION_OWN && shared->header.state == STATE_RECORDING;
+    if (pulse != capture.pulse || own_window) {
         capture.pulse = pulse;
         capture.heard = steady_time();
     }
@@ -101,8 +103,10 @@ static void wait_out_window(void)
 {
     uint64_t asked = shared->header.duration_ns;
     int64_t end = steady_time() + (asked < LONGEST_WINDOW ? (int64_t)asked : LONGEST_WINDOW);
+    end = capture.options & OPTION_OWN ? INT64_MAX : end;
     for (int64_t flush = steady_time() + FIRST_FLUSH;;) {
         uint32_t bell = shared->header.bell;
+        counting_serve();
         int64_t time = steady_time();
         if (time >= end || !window_may_go_on())
             return;
@@ -150,6 +154,8 @@ static void begin(uint32_t number)
     static bool hooked;
     if (capture.outcome == OUTCOME_OK)
         hook_exit(&hooked);
+    if (capture.outcome == OUTCOME_OK && capture.options & OPTION_COUNT)
+        cupti_count(shared, capture.options & OPTION_FROM_START);
     if (capture.outcome == OUTCOME_OK && !(capture.options & OPTION_JOIN_ONLY))
         capture.outcome = cupti_open_window(shared, capture.options & OPTION_CALLS);
 }
@@ -157,8 +163,11 @@ static void begin(uint32_t number)
 static void record(void)
 {
     shared->header.state = STATE_RECORDING;
-    while (capture.options & OPTION_FROM_START && !records_started() && window_may_go_on())
-        doze(shared->header.bell, 5 * MS);
+    while (capture.options & OPTION_FROM_START && !records_started() && window_may_go_on()) {
+        uint32_t bell = shared->header.bell;
+        counting_serve();
+        doze(bell, 5 * MS);
+    }
     static bool hooked;
     hook_exit(&hooked);
     cupti_list_devices(&shared->header);
@@ -196,6 +205,7 @@ static void finish(void)
             leave();
         if (in_cupti)
             rivals_watch();
+        counting_serve();
         if (header->request != capture.number)
             return;
         doze(bell, 250 * MS);
@@ -203,7 +213,7 @@ static void finish(void)
     leave();
     /* The state changes first, so that a late reader knows not to trust what it read. */
     header->state = STATE_FREEING;
-    madvise(shared->names, sizeof shared->names + sizeof shared->ring, MADV_REMOVE);
+    madvise(shared->names, sizeof *shared - LINK_HEADER_BYTES, MADV_REMOVE);
     header->state = STATE_IDLE;
 }
 

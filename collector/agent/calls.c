@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "clock.h"
+#include "counting.h"
 #include "cupti_abi.h"
 #include "library.h"
 #include "switches.h"
@@ -13,7 +14,7 @@
 
 enum gate { GATE_SHUT, GATE_OPEN, GATE_FINALIZING, GATE_FINALIZED };
 
-static _Atomic uint8_t roles[MOST_CALLS];
+static _Atomic uint16_t roles[MOST_CALLS];
 static _Atomic unsigned followed;
 static _Atomic uint64_t subscribed_at, recorded_since;
 static _Atomic bool saw_graph, saw_crowd;
@@ -45,6 +46,21 @@ static uint8_t role_of(const char *name)
         || begins(name, "cuStreamBeginCapture") || begins(name, "cuStreamEndCapture"))
         return CALLS_GRAPH;
     return 0;
+}
+
+static uint16_t counting_role_of(const char *name)
+{
+    if (begins(name, "cuLaunchKernel"))
+        return CALLS_COUNTED | CALLS_KERNEL;
+    if (begins(name, "cuStreamBeginCapture"))
+        return CALLS_COUNTED | CALLS_GRAPH_BEGIN;
+    if (begins(name, "cuStreamEndCapture"))
+        return CALLS_COUNTED | CALLS_GRAPH_END;
+    if (begins(name, "cuCtxDestroy") || begins(name, "cuGreenCtxDestroy") || begins(name, "cuDevicePrimaryCtxRes")
+        || begins(name, "cuDevicePrimaryCtxRelease"))
+        return CALLS_COUNTED | CALLS_CONTEXT_END;
+    /* Cooperative launches are among these, and are never measured: their blocks wait for each other. */
+    return begins(name, "cuLaunch") || begins(name, "cuGraphLaunch") ? CALLS_COUNTED : 0;
 }
 
 static void record(const void *data, uint64_t start, uint64_t end)
@@ -108,8 +124,10 @@ static void leave_call(uint32_t id, unsigned role, const void *data, uint64_t st
 void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
 {
     (void)user;
-    if (domain == ABI_DOMAIN_RESOURCE && (id == ABI_GRAPH_CREATED || id == ABI_GRAPH_NODE_CREATED))
+    if (domain == ABI_DOMAIN_RESOURCE && (id == ABI_GRAPH_CREATED || id == ABI_GRAPH_NODE_CREATED)) {
         saw_graph = true;
+        counting_saw_node();
+    }
     if (domain != ABI_DOMAIN_DRIVER || id >= MOST_CALLS)
         return;
     if (roles[id] & CALLS_GRAPH)
@@ -121,16 +139,18 @@ void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
     uint64_t *scratch, time = unix_time();
     ABI_READ(site, data, ABI_CALL_SITE);
     ABI_READ(scratch, data, ABI_CALL_SCRATCH);
+    int before = errno;
     if (site == ABI_SITE_ENTER) {
-        *scratch = time;
         switches_enter(id);
+        /* The time's last two bits make way for the passage. */
+        *scratch = (time & ~(uint64_t)PASSAGE_MASK) | counting_enter(roles[id], data);
     } else if (scratch) {
-        int before = errno;
-        uint64_t start = *scratch;
+        uint64_t start = *scratch & ~(uint64_t)PASSAGE_MASK;
+        counting_exit(roles[id], (enum passage)(*scratch & PASSAGE_MASK));
         *scratch = 0;
         leave_call(id, roles[id] & followed, data, start, time);
-        errno = before;
     }
+    errno = before;
 }
 
 void calls_prepare(void *const *subscriber)
@@ -143,7 +163,7 @@ void calls_prepare(void *const *subscriber)
     for (uint32_t id = 1; id < MOST_CALLS; id++) {
         const char *name = NULL;
         int status = api.cuptiGetCallbackName(ABI_DOMAIN_DRIVER, id, &name);
-        roles[id] = status == ABI_SUCCESS && name ? role_of(name) : 0;
+        roles[id] = status == ABI_SUCCESS && name ? role_of(name) | counting_role_of(name) : 0;
     }
 }
 

@@ -1,12 +1,23 @@
 /* Callbacks on single driver calls. They record launches, copies and waits, notice graphs,
- * and give the only place from which CUPTI may be finalized. */
+ * pass launches on to be counted, and give the only place from which CUPTI may be finalized. */
 #ifndef GPUTOP_CALLS_H
 #define GPUTOP_CALLS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-enum call_role { CALLS_RECORDED = 1, CALLS_GRAPH = 2, CALLS_STREAM_WAIT = 4, CALLS_DEVICE_WAIT = 8, CALLS_POLL = 16 };
+enum call_role {
+    CALLS_RECORDED = 1,
+    CALLS_GRAPH = 2,
+    CALLS_STREAM_WAIT = 4,
+    CALLS_DEVICE_WAIT = 8,
+    CALLS_POLL = 16,
+    CALLS_COUNTED = 32, /* must not run beside a launch that is measured; some have one of the rest too */
+    CALLS_KERNEL = 64,
+    CALLS_GRAPH_BEGIN = 128,
+    CALLS_GRAPH_END = 256,
+    CALLS_CONTEXT_END = 512,
+};
 
 void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data);
 

@@ -5,8 +5,10 @@
 
 #include "calls.h"
 #include "clock.h"
+#include "counting.h"
 #include "cupti_abi.h"
 #include "library.h"
+#include "profiler.h"
 #include "rivals.h"
 #include "tables.h"
 #include "threads.h"
@@ -60,6 +62,8 @@ static enum link_residue first_obstacle(const struct link_header *header, unsign
 
 static unsigned standing_roles(void)
 {
+    if (counting_is_on())
+        return CALLS_COUNTED | CALLS_GRAPH;
     return obstacle || calls_saw_graph() ? 0 : CALLS_GRAPH;
 }
 
@@ -93,6 +97,12 @@ enum link_outcome cupti_join(struct link *link)
     bool watching = calls_follow(standing_roles()) == ABI_SUCCESS;
     obstacle = watching ? first_obstacle(header, threads) : RESIDUE_ERROR;
     return OUTCOME_OK;
+}
+
+void cupti_count(struct link *link, bool asking)
+{
+    counting_begin(link, asking);
+    calls_follow(standing_roles());
 }
 
 static uint64_t timestamp(void)
@@ -182,6 +192,8 @@ static enum link_residue finalize(struct work_seen seen)
 {
     if (obstacle)
         return obstacle;
+    if (profiler_was_used())
+        return RESIDUE_COUNTERS;
     if (seen.graphs || calls_saw_graph())
         return RESIDUE_GRAPHS;
     if (rivals_waiting())
@@ -203,7 +215,10 @@ void cupti_leave(struct link *link, bool (*hurry)(void))
     if (!joined)
         return;
     hurried = hurry;
-    enum link_residue residue = finalize(records_release());
+    counting_end();
+    struct work_seen seen = records_release();
+    seen.streams |= link->header.options & OPTION_OWN; /* its last window was seconds ago */
+    enum link_residue residue = finalize(seen);
     if (residue) {
         deadline = steady_time() + CALLS_WAIT;
         calls_end(too_late_for_calls);

@@ -10,6 +10,9 @@
  * and holds up the job's CUDA calls meanwhile. */
 enum link_outcome cupti_join(struct link *link);
 
+/* Before any window that is to overlap it. It ends with the subscription. */
+void cupti_count(struct link *link, bool asking);
+
 /* After OUTCOME_OK, and only then, end the window and then close it. */
 enum link_outcome cupti_open_window(struct link *link, bool calls);
 void cupti_flush(void);

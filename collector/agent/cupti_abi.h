@@ -29,9 +29,17 @@ enum {
     ABI_CALL_NAME = 8,
     ABI_CALL_ARGUMENTS = 16,
     ABI_CALL_RESULT = 24,
+    ABI_CALL_SYMBOL = 32,
     ABI_CALL_CONTEXT = 40,
     ABI_CALL_SCRATCH = 56,
     ABI_CALL_CORRELATION = 64,
+
+    /* A launch's arguments. Those of cuLaunchKernelEx point to a configuration. A block follows its grid. */
+    ABI_LAUNCH_GRID = 8,
+    ABI_LAUNCH_STREAM = 40,
+    ABI_LAUNCH_CONFIG = 0,
+    ABI_CONFIG_GRID = 0,
+    ABI_CONFIG_STREAM = 32,
 
     ABI_KIND_COPY = 1,
     ABI_KIND_MEMSET = 2,

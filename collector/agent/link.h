@@ -11,9 +11,11 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "desk.h"
+
 #define LINK_NAME "gputop-link"
 #define LINK_MAGIC 0x706f74757067ULL /* "gputop" */
-#define LINK_VERSION 2u
+#define LINK_VERSION 3u
 #define LINK_DEVICES 64u
 #define LINK_NAME_BYTES (8u << 20)
 #define LINK_RECORDS (1u << 19)
@@ -38,6 +40,8 @@ enum link_option {
     OPTION_KEEP = 2,       /* stay subscribed for the next request, until released */
     OPTION_JOIN_ONLY = 4,  /* subscribe, but open no window */
     OPTION_FROM_START = 8, /* the duration counts from the first GPU work */
+    OPTION_COUNT = 16,     /* serve the desk, until the subscription ends */
+    OPTION_OWN = 32,       /* the collector is this process, so the window needs no limit or pulse */
 };
 
 /* Why CUPTI was left attached. The first reason stands for the rest of the job's life. */
@@ -54,6 +58,7 @@ enum link_residue {
     RESIDUE_FROM_START,
     RESIDUE_ERROR,
     RESIDUE_THREADS,
+    RESIDUE_COUNTERS,
 };
 
 /* From KIND_CALL on, records are the host's: times are CLOCK_REALTIME and `stream` is the thread.
@@ -103,6 +108,9 @@ struct link_header {
     uint32_t options;
     uint32_t cupti_bytes; /* if not 0, the ring holds a CUPTI to load in place of cupti_path */
     _Atomic uint32_t residue;
+
+    /* Since version 3. */
+    uint64_t hold_ns; /* the budget of OPTION_COUNT */
 };
 
 struct link {
@@ -110,6 +118,7 @@ struct link {
     char unused[LINK_HEADER_BYTES - sizeof(struct link_header)];
     char names[LINK_NAME_BYTES];
     struct link_record ring[LINK_RECORDS];
+    struct desk desk; /* since version 3 */
 };
 
 #endif

@@ -8,12 +8,12 @@
 #include <unistd.h>
 
 #include "cupti_abi.h"
+#include "hash.h"
 
 #define BUFFER_BYTES ((size_t)256 << 10)
 #define BUFFERS 256u
 #define NAME_SLOTS 16384u
 #define NAME_PROBES 32u
-#define LONGEST_NAME 16383u
 
 /* The arena is never unmapped: a late write by CUPTI to a buffer that it has
  * handed back must not fault. Its pages are given up instead, once CUPTI is left;
@@ -33,24 +33,13 @@ static struct {
 } now;
 static struct work_seen seen;
 
-static uint32_t hash(const char *text, size_t length)
-{
-    uint64_t sum = length;
-    for (size_t at = 0; at < length; at += 8) {
-        uint64_t word = 0;
-        memcpy(&word, text + at, length - at < 8 ? length - at : 8);
-        sum = (sum ^ word ^ (sum >> 29)) * 0x9e3779b97f4a7c15ULL;
-    }
-    return (uint32_t)(sum >> 32);
-}
-
 /* By content, since CUPTI may reuse a name's address once its module is unloaded. */
 static uint32_t intern(const char *name, bool may_add)
 {
     if (!name)
         return LINK_NO_NAME;
     uint32_t length = (uint32_t)strnlen(name, LONGEST_NAME);
-    uint32_t first = hash(name, length);
+    uint32_t first = (uint32_t)(hash(0, name, length) >> 32);
     for (uint32_t probe = 0; probe < NAME_PROBES; probe++) {
         uint32_t slot = (first + probe) % NAME_SLOTS;
         if (now.slots[slot].size == 0) {

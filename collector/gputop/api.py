@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gputop.model.capture import LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS, Recipe, Target
+from gputop.model.counters import Counting
 from gputop.model.failure import Failure, GputopError
 from gputop.model.report import Report
 from gputop.model.snapshot import Selection, Snapshot
@@ -104,6 +105,7 @@ def capture(
     api: bool = False,
     socket: Place | None = None,
     recipe: Recipe | None = None,
+    counting: Counting | None = None,
 ) -> Profile:
     """Trace a running job, without asking first. It is saved only if `output` names a file."""
     from gputop.analysis.report import analyse
@@ -113,6 +115,10 @@ def capture(
     pid, file = operator.index(pid), None if output is None else Path(output)
     _within("duration_s", duration_s, SHORTEST_WINDOW_NS / SECOND, LONGEST_WINDOW_NS / SECOND)
     (recipe := recipe or Recipe()).check()
+    if counting:
+        counting.check()
+        if recipe.needs_kineto:
+            raise ValueError("counters need the agent, and that recipe needs the Kineto route")
     if not 0 < pid < 1 << 31:
         raise GputopError("no_such_process", pid=pid)
     if pid == os.getpid():
@@ -121,7 +127,9 @@ def capture(
         check_writable(file)
     with _connected(socket) as (client, wait):
         window_ns = round(duration_s * SECOND)
-        outcome = wait(client.capture([Target(pid)], window_ns, api=api, recipe=recipe))[pid]
+        outcome = wait(
+            client.capture([Target(pid)], window_ns, api=api, recipe=recipe, counting=counting)
+        )[pid]
     if isinstance(outcome, Failure):
         raise GputopError(outcome)
     trace = trace_of(outcome)

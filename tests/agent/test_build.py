@@ -6,11 +6,19 @@ import subprocess
 import pytest
 
 from gputop.capture import link
+from gputop.capture.counters import desk
 from gputop.capture.ranges import RANGE_END
 from gputop.capture.records import RECORD
 from gputop.model import trace
 from hatch_build import build_agent
 from tests.fakes.machine import CC, ROOT
+
+DESK_STRUCTS = {
+    "desk": desk.RawDesk,
+    "desk_fault": desk.RawFault,
+    "desk_kernel": desk.RawKernel,
+    "desk_sample": desk.RawSample,
+}
 
 
 def test_python_mirrors_the_links_layout(tmp_path):
@@ -35,6 +43,18 @@ def test_python_mirrors_the_links_layout(tmp_path):
             for name, _ in link.Header._fields_
         ),
         *(f"offsetof(struct link_record, {n}) == {RECORD.fields[n][1]}" for n in RECORD.names),
+        f"offsetof(struct link, desk) == {link.DESK_OFFSET}",
+        f"sizeof(struct desk) == {ctypes.sizeof(desk.RawDesk)}",
+        *(
+            f"offsetof(struct {theirs}, {name}) == {getattr(ours, name).offset}"
+            for theirs, ours in DESK_STRUCTS.items()
+            for name, _ in ours._fields_
+        ),
+        *(
+            f"{kind.__name__.upper()}_{each.name} == {each.value}"
+            for kind in (desk.Verb, desk.Order, desk.Fault, desk.Hitch)
+            for each in kind
+        ),
     ]
     (tmp_path / "check.c").write_text(
         f'#include <stddef.h>\n#include "{ROOT}/collector/agent/link.h"\n'

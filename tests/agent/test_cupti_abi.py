@@ -1,6 +1,5 @@
 """The numbers in agent/cupti_abi.h, against the headers in NVIDIA's wheels."""
 
-import os
 import re
 import subprocess
 
@@ -8,6 +7,7 @@ import pytest
 
 from gputop.capture import records
 from tests.fakes.machine import CC, ROOT
+from tests.wheels import cupti_wheel
 
 ABI = ROOT / "collector/agent/cupti_abi.h"
 VALUES = {
@@ -24,6 +24,14 @@ VALUES = {
     "CALL_NAME": "offsetof(CUpti_CallbackData, functionName)",
     "CALL_RESULT": "offsetof(CUpti_CallbackData, functionReturnValue)",
     "CALL_ARGUMENTS": "offsetof(CUpti_CallbackData, functionParams)",
+    "CALL_SYMBOL": "offsetof(CUpti_CallbackData, symbolName)",
+    "LAUNCH_GRID": "offsetof(cuLaunchKernel_params, gridDimX)",
+    "LAUNCH_GRID + 12": "offsetof(cuLaunchKernel_ptsz_params, blockDimX)",
+    "LAUNCH_STREAM": "offsetof(cuLaunchKernel_params, hStream)",
+    "LAUNCH_CONFIG": "offsetof(cuLaunchKernelEx_params, config)",
+    "CONFIG_GRID": "offsetof(CUlaunchConfig, gridDimX)",
+    "CONFIG_GRID + 12": "offsetof(CUlaunchConfig, blockDimX)",
+    "CONFIG_STREAM": "offsetof(CUlaunchConfig, hStream)",
     "CALL_CONTEXT": "offsetof(CUpti_CallbackData, context)",
     "CALL_SCRATCH": "offsetof(CUpti_CallbackData, correlationData)",
     "CALL_CORRELATION": "offsetof(CUpti_CallbackData, correlationId)",
@@ -89,18 +97,25 @@ def claims(header):
 
 @pytest.mark.parametrize("release", ["11.8", "12", "13"])
 def test_offsets_match_nvidias_headers(release, tmp_path):
-    wheels = ROOT / ".cache/cupti" / release
-    if not wheels.exists() and not os.environ.get("CI"):
-        pytest.skip("make test fetches NVIDIA's headers")
+    wheels = cupti_wheel(release)
     (header,) = wheels.rglob("cupti_activity.h")
     # The real one needs the compiler's wheel too, and no record depends on it.
     (tmp_path / "builtin_types.h").write_text("typedef struct CUstream_st *cudaStream_t;\n")
-    includes = ["stddef.h", "cupti_activity.h", "cupti_version.h", ABI]
+    includes = ["stddef.h", "cupti_activity.h", "cupti_version.h", "generated_cuda_meta.h", ABI]
     (tmp_path / "check.c").write_text(
         "".join(f'#include "{name}"\n' for name in includes)
         + "".join(f'_Static_assert({claim}, "");\n' for claim in claims(header.read_text()))
     )
     folders = [f"-I{folder}" for folder in (tmp_path, *wheels.rglob("include"))]
-    command = [*CC, *folders, "-w", "-c", "check.c", "-o", "check.o"]
+    command = [
+        *CC,
+        *folders,
+        "-D__CUDA_API_VERSION_INTERNAL",
+        "-w",
+        "-c",
+        "check.c",
+        "-o",
+        "check.o",
+    ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -5,17 +5,17 @@ import threading
 import pytest
 
 from gputop.capture.session import Manner, capture
-from gputop.model.capture import RECORDING, CaptureInfo, Chunk, Target
+from gputop.model.capture import COUNTING, RECORDING, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError
 from gputop.model.trace import Trace
 
 
-def events(pid, seconds=0.3, start_ticks=None, start_ns=None, calls=False):
-    target, manner = Target(pid, start_ticks), Manner(calls)
+def events(pid, seconds=0.3, start_ticks=None, start_ns=None, calls=False, counting=None):
+    target, manner = Target(pid, start_ticks), Manner(calls, counting=counting)
     return capture(target, int(seconds * 1e9), start_ns, threading.Event(), manner)
 
 
-def trace_of(job, *orders, seconds=0.3, during=None, **options):
+def trace_of(job, *orders, seconds=0.3, during=None, on_counting=None, **options):
     """Capture the job, giving it the orders inside the window."""
     chunks = []
     for item in events(job.pid, seconds, **options):
@@ -24,6 +24,8 @@ def trace_of(job, *orders, seconds=0.3, during=None, **options):
                 job.order(order)
             if during:
                 during()
+        elif item == COUNTING and on_counting:
+            on_counting()
         elif isinstance(item, Chunk):
             chunks.append(item)
         elif isinstance(item, CaptureInfo):

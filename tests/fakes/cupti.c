@@ -56,6 +56,8 @@ static const char *const call_names[1024] = {
     [CALL_LAUNCH] = "cuLaunchKernel",            [CALL_IS_CAPTURING] = "cuStreamIsCapturing",
     [CALL_GRAPH_LAUNCH] = "cuGraphLaunch",       [CALL_DEVICE_SYNC] = "cuCtxSynchronize_v2",
     [CALL_GRAPH_INSTANTIATE] = "cuGraphInstantiateWithFlags",
+    [CALL_BEGIN_CAPTURE] = "cuStreamBeginCapture_v2", [CALL_END_CAPTURE] = "cuStreamEndCapture",
+    [CALL_CONTEXT_DESTROY] = "cuCtxDestroy_v2",
 };
 static void (*_Atomic callback)(void *, uint32_t, uint32_t, const void *);
 static _Atomic char call_enabled[1024], resource_enabled[32];
@@ -123,12 +125,22 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
     int result = 0;
     uint64_t scratch = 0;
     struct call call = { .name = call_names[id], .parameters = argument, .result = &result, .scratch = &scratch };
+    struct { void *function; uint32_t grid[3], block[3], shared; void *stream; } launch = {
+        .grid = { 4, 16, 32 }, .block = { 256, 2, 1 },
+    };
+    if (id == CALL_LAUNCH) {
+        call.parameters = &launch, call.symbol = ((const struct work *)argument)->name;
+        call.context = (void *)(uintptr_t)(driver_device + 1);
+    }
     call.correlation = correlation = never_returned ? correlation : ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
         unfit_to_finalize = 1;
     if (tell)
         tell(NULL, 1, id, &call);
+    range_profiler_check_call(id);
+    if (id == CALL_LAUNCH || id == CALL_GRAPH_LAUNCH)
+        range_profiler_sees(argument);
     body(argument);
     call.site = in_exit_callback = 1;
     never_returned |= tell && !call_enabled[id] && attached; /* as the real one before 13.1 */
@@ -306,7 +318,7 @@ int cuptiFinalize(void)
 {
     need_subscription();
     pthread_mutex_lock(&lock);
-    if (unfit_to_finalize || !in_exit_callback || kinds || buffer)
+    if (unfit_to_finalize || range_profiler_was_used() || !in_exit_callback || kinds || buffer)
         abort();
     pthread_mutex_unlock(&lock);
     driver_hook = NULL;

@@ -1,4 +1,4 @@
-/* A stand-in libcuda. The job sees one GPU, which NVML calls number 1. */
+/* A stand-in libcuda. Unless FAKE_DEVICES says more, the job sees one GPU, which NVML calls number 1. */
 #include "driver.h"
 
 #include <dlfcn.h>
@@ -10,6 +10,7 @@
 void (*_Atomic driver_hook)(const struct work *);
 void (*_Atomic driver_call_hook)(uint32_t, void (*)(const void *), const void *);
 _Atomic uint64_t driver_busy_until, driver_awaited_stream = 7;
+__thread int driver_device;
 
 uint64_t driver_now(void)
 {
@@ -39,6 +40,7 @@ static void submit(const void *argument)
 
 void driver_launch(const struct work *work)
 {
+    driver_device = (int)work->device;
     call(work->graph ? CALL_GRAPH_LAUNCH : work->kind == WORK_KERNEL ? CALL_LAUNCH : CALL_COPY, submit, work);
 }
 
@@ -68,10 +70,18 @@ int cuInit(unsigned flags)
     return (int)flags + (initialize && initialize() != 1);
 }
 
+int cuDeviceGetCount(int *count)
+{
+    *count = getenv("FAKE_DEVICES") ? atoi(getenv("FAKE_DEVICES")) : 1;
+    return 0;
+}
+
 int cuDeviceGet(int *device, int ordinal)
 {
+    int count;
+    cuDeviceGetCount(&count);
     *device = ordinal;
-    return ordinal == 0 ? 0 : 101;
+    return ordinal < count ? 0 : 101;
 }
 
 int cuDeviceGetUuid(unsigned char *uuid, int device)

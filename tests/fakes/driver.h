@@ -15,6 +15,9 @@ enum {
     CALL_COPY = 276,
     CALL_LAUNCH = 307,
     CALL_IS_CAPTURING = 498,
+    CALL_BEGIN_CAPTURE = 539,
+    CALL_END_CAPTURE = 496,
+    CALL_CONTEXT_DESTROY = 322,
     CALL_GRAPH_LAUNCH = 514,
     CALL_GRAPH_INSTANTIATE = 643,
     CALL_DEVICE_SYNC = 800,
@@ -26,7 +29,14 @@ extern _Atomic uint64_t driver_busy_until, driver_awaited_stream;
 void driver_call(uint32_t id);
 void driver_wait(void);
 int cuInit(unsigned flags);
+int cuDeviceGetCount(int *count);
+extern __thread int driver_device;
 
 extern void (*_Atomic driver_hook)(const struct work *);
 uint64_t driver_now(void);
+/* Between the stand-in CUPTI's two files. */
+void range_profiler_sees(const struct work *work);
+void range_profiler_check_call(uint32_t id);
+int range_profiler_was_used(void);
+
 void driver_launch(const struct work *work);

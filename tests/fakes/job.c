@@ -63,6 +63,15 @@ static void *step_for_ever(void *wait)
     return NULL;
 }
 
+/* One kernel every 2 ms, from a graph if its name begins so. */
+static void *repeat(void *name)
+{
+    for (uint32_t graph = !strncmp(name, "graph", 5);; usleep(2000))
+        driver_launch(&(struct work){ .kind = WORK_KERNEL, .name = name, .stream = 7, .graph = graph,
+                                      .node = graph, .start = driver_now() - 9000, .end = driver_now() - 1000 });
+    return NULL;
+}
+
 static void *churn(void *unused)
 {
     for (;;)
@@ -142,6 +151,16 @@ int main(void)
             driver_call(CALL_DEVICE_SYNC);
         } else if (!strcmp(order, "instantiate")) {
             driver_call(CALL_GRAPH_INSTANTIATE);
+        } else if (!strcmp(order, "begin") || !strcmp(order, "end")) {
+            driver_call(order[0] == 'b' ? CALL_BEGIN_CAPTURE : CALL_END_CAPTURE);
+        } else if (!strcmp(order, "destroy")) {
+            driver_call(CALL_CONTEXT_DESTROY);
+        } else if (!strcmp(order, "repeat")) {
+            line[strlen(line) - 1] = '\0';
+            pthread_create(threads, NULL, repeat, strdup(line + length));
+            pthread_detach(threads[0]);
+        } else if (!strcmp(order, "counting")) {
+            result = call_in(RTLD_DEFAULT, "fake_cupti_counting");
         } else if (!strcmp(order, "node")) {
             ((void (*)(void))dlsym(RTLD_DEFAULT, "fake_cupti_add_node"))();
         } else if (!strcmp(order, "finalizes")) {

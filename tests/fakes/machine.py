@@ -43,8 +43,9 @@ def build(folder, compiler=CC):
     def library(output, *arguments):
         compile_(output, "-shared", "-fPIC", f"-Wl,-soname,{Path(output).name}", *arguments)
 
-    library("libcuda.so.1", "driver.c")
-    library("libcupti.so.13", "cupti.c", folder / "libcuda.so.1")
+    library("libcuda.so.1", "driver.c", "driver_calls.c")
+    library("libnvperf_host.so", "-x", "c", "/dev/null")
+    library("libcupti.so.13", "cupti.c", "range_profiler.c", folder / "libcuda.so.1")
     for binding in ("lazy", "now"):
         linking = f"-Wl,-z,{binding},-z,relro", folder / "libcupti.so.13"
         library(f"libprofiler-{binding}.so", "profiler.c", *linking)

@@ -4,8 +4,9 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-kineto,
-# overhead, benchmark, kineto, day, screens, kineto-screens and recording; by default all, which
-# takes about half an hour. A part may also be a path under tests/gpu.
+# soak-counters, overhead, benchmark, kineto, timing, day, screens, kineto-screens, counter-screens
+# and recording; by default all, which takes about 40 minutes.
+# A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
@@ -15,7 +16,7 @@ set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-kineto \
-    overhead benchmark kineto day screens kineto-screens recording
+    soak-counters overhead benchmark kineto timing day screens kineto-screens counter-screens recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -36,12 +37,14 @@ for part; do
         # With the stand-in CUPTI, for this processor's vector registers.
         attach) python -m pytest -q --tb=short tests/capture/test_attach.py ;;
         tests/gpu/*) python -m pytest -q -rA --tb=short "$part" ;;
+        soak-counters) python -m tests.gpu.soak_counters ;;
         soak | soak-*) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;
         benchmark) python -m benchmarks.capture ;;
         kineto) python -m benchmarks.kineto ;;
+        timing) python -m benchmarks.timing ;;
         day) python -m benchmarks.day --live 8640 ;;
-        screens | kineto-screens | recording) python -m screenshots.record "$results" "$part" ;;
+        screens | *-screens | recording) python -m screenshots.record "$results" "$part" ;;
         *) echo "There is no part called $part." && false ;;
     esac >"$results/${part##*/}.log" 2>&1 || status=1
     tail -n 30 "$results/${part##*/}.log"

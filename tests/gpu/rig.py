@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,7 @@ COMMANDS = {
     "eager-allocating": ["tiny_ops.py", "--allocating"],
     "small-graph": ["tiny_ops.py", "--graph"],
     "torch-threads": ["tiny_ops.py", "--threads"],
+    "roofline": ["roofline.py"],
     "ranges": ["ranges.py"],
     "copies": ["copies.py"],
     "graphics": ["graphics.py"],
@@ -46,6 +48,13 @@ def _compiled(source: str, program: str) -> tempfile.TemporaryDirectory[str]:
     output = f"{folder.name}/{program}"
     subprocess.run(["nvcc", "-O2", "-arch=native", JOBS / source, "-o", output], check=True)
     return folder
+
+
+def with_gputop() -> dict[str, str]:
+    """An environment in which PYTHON imports this gputop, after its own packages."""
+    command = [PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
+    folders = subprocess.check_output(command, text=True).strip(), sysconfig.get_path("purelib")
+    return os.environ | {"PYTHONPATH": ":".join(folders)}
 
 
 def gpu_and_driver() -> str:

@@ -11,6 +11,7 @@ from gputop_tui import keys
 # The config's name for an action, and its usual key.
 ACTIONS = {
     "capture": "c",
+    "counters": "C",
     "live": "l",
     "mark": "m",
     "mark_all": "a",
@@ -51,6 +52,8 @@ class Keymap:
             if action not in ACTIONS:
                 raise BadKeyError(f"there is no key keys.{action}", action, ACTIONS)
         self._moved = {_typed(ACTIONS[action]): key for action, key in chosen.items()}
+        if "C" in chosen.values():  # a config from before that key had a meaning
+            self._moved.setdefault("C", "(none)")
         self._usual: dict[str, str] = {}
         taken = {
             _typed(name): key.meaning

@@ -9,10 +9,11 @@ class Key(NamedTuple):
     actions: dict[str, str]  # Textual's key names: action
 
 
-KERNELS_TAB, FINDINGS_TAB, OPERATORS_TAB = 2, 4, 7
+KERNELS_TAB, FINDINGS_TAB, COUNTERS_TAB, OPERATORS_TAB = 2, 4, 5, 7
 
 EVERYWHERE = (
     Key("c", "capture the chosen or marked processes for half a second", {"c": "capture"}),
+    Key("C", "the same, then read hardware counters; asks first", {"C": "counters"}),
     Key("L", "capture again for longer, as when too few steps were seen", {"L": "longer"}),
     Key("l", "live kernels of the chosen process, or stop them", {"l": "live"}),
     Key("o", "list the saved captures, and open one", {"o": "open"}),

@@ -1,18 +1,23 @@
-"""Hardware counters that Kineto's range profiler recorded."""
+"""Hardware counters: those that the agent read, and those of Kineto's counter mode."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 import numpy as np
 
-from gputop.analysis.names import short_name
 from gputop.analysis.nesting import innermost
-from gputop.analysis.study import Study
-from gputop.model.report import KernelCounters
-from gputop.model.trace import CALL, OPERATOR
+from gputop.analysis.roofline import Values, figures
+from gputop.analysis.study import Study, pct, us
+from gputop.model.combined import process_labels
+from gputop.model.counter_names import tensor_operations
+from gputop.model.counters import CountedKernel
+from gputop.model.names import short_name
+from gputop.model.report import CounterSummary, KernelCounters
+from gputop.model.trace import CALL, KERNEL, OPERATOR, PROCESS_STRIDE
 
 _LAUNCH = re.compile(r"^cu(da)?Launch(Cooperative)?Kernel")
-_ARITHMETIC = re.compile(r"thread_inst_executed_op_[dfh](add|mul|fma)_pred_on\.sum$")
 
 
 def _operators(study: Study, count: int) -> list[str | None]:
@@ -25,14 +30,7 @@ def _operators(study: Study, count: int) -> list[str | None]:
     return [host.names[host.name[row]] if row >= 0 else None for row in rows.tolist()]
 
 
-def _flops(values: dict[str, float]) -> float | None:
-    found = [
-        (match[1], value) for key, value in values.items() if (match := _ARITHMETIC.search(key))
-    ]
-    return sum(value * (1 + (kind == "fma")) for kind, value in found) if found else None
-
-
-def counters(study: Study) -> list[KernelCounters]:
+def _of_kineto(study: Study) -> list[KernelCounters]:
     ranges = [each for _, origin in study.trace.processes if origin for each in origin.counters]
     if not ranges:
         return []
@@ -42,8 +40,67 @@ def counters(study: Study) -> list[KernelCounters]:
         calls[name, operator] += 1
         totals = sums.setdefault((name, operator), {})
         totals |= {key: totals.get(key, 0) + value for key, value in values.items()}
-    found = [
-        KernelCounters(short_name(name), operator, calls[name, operator], _flops(values), values)
-        for (name, operator), values in sums.items()
-    ]
+    found = []
+    for (name, operator), values in sums.items():
+        count = calls[name, operator]
+        derived = figures({key: total / count for key, total in values.items()})
+        derived |= {"flops": figures(values)["flops"], "raw_name": name, "launch_count": count}
+        found.append(KernelCounters(short_name(name), operator, count, values=values, **derived))
     return sorted(found, key=lambda each: -(each.flops or 0))
+
+
+def _means(launches: Sequence[Values]) -> dict[str, float]:
+    names = dict.fromkeys(name for launch in launches for name in launch)
+    return {name: fmean(each[name] for each in launches if name in each) for name in names}
+
+
+def _typical(kernel: CountedKernel) -> dict[str, float]:
+    """One shape can serve several sizes of matrix, so time and bytes come from the launch whose
+    operations were counted."""
+    counted = [launch for launch in kernel.launches if tensor_operations(launch)]
+    return _means(kernel.launches) | _means(counted)
+
+
+def _of_agent(study: Study) -> Iterator[KernelCounters]:
+    trace = study.trace
+    for place, (info, _) in enumerate(trace.processes):
+        if not (info.counters and info.counters.kernels):
+            continue
+        own = (trace.kind == KERNEL) & (trace.device // PROCESS_STRIDE == place)
+        rows, numbers = np.flatnonzero(own), {name: n for n, name in enumerate(trace.names)}
+        for kernel in info.counters.kernels:
+            alike = rows[trace.name[rows] == numbers.get(kernel.name, len(numbers))]
+            shaped = (trace.grid[alike] == kernel.grid) & (trace.block[alike] == kernel.block)
+            spent = study.length[alike[shaped.all(axis=1)]].sum()
+            values = _typical(kernel)
+            yield KernelCounters(
+                short_name(kernel.name),
+                None,
+                1,
+                values=values,
+                raw_name=kernel.name,
+                label=process_labels(trace)[place] if trace.members else None,
+                grid=kernel.grid,
+                block=kernel.block,
+                launch_count=len(kernel.launches),
+                share_pct=pct(spent, study.length[rows].sum()) if spent else None,
+                **figures(values),
+            )
+
+
+def counters(study: Study) -> list[KernelCounters]:
+    return sorted(_of_agent(study), key=lambda each: -(each.share_pct or 0)) + _of_kineto(study)
+
+
+def counter_summary(study: Study) -> CounterSummary | None:
+    """Of the runs in which gputop was asked for counters."""
+    runs = [info.counters for info, _ in study.trace.processes if info.counters]
+    if not runs:
+        return None
+    return CounterSummary(
+        held_us=us(max(run.held_ns for run in runs)),
+        launch_count=sum(len(kernel.launches) for run in runs for kernel in run.kernels),
+        metrics=list(dict.fromkeys(name for run in runs for name in run.asked.metrics)),
+        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        errors=[run.error for run in runs if run.error],
+    )

@@ -7,7 +7,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from gputop.analysis.kernels import kernel_totals
-from gputop.analysis.names import short_name
 from gputop.analysis.step import Steps
 from gputop.analysis.study import Study, us
 from gputop.model.diff import (
@@ -24,6 +23,7 @@ from gputop.model.diff import (
     Measure,
 )
 from gputop.model.mangling import demangled
+from gputop.model.names import short_name
 from gputop.model.trace import Array, Trace
 
 Measures = dict[str, Measure]

@@ -59,7 +59,7 @@ def findings_of(gpus: list[Stalls], ranks: list[RankWait]) -> list[Finding]:
 
 
 def findings(trace: Trace) -> list[Finding]:
-    if trace.info.dropped:  # lost events look like gaps
+    if trace.false_gaps:
         return []
     study = Study(trace)
     return findings_of([stalls(study, device) for device in study.devices], rank_waits(study))

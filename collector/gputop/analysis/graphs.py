@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gputop.analysis.names import short_name
 from gputop.analysis.study import Study, pct, us
+from gputop.model.names import short_name
 from gputop.model.report import Graph, GraphNode
 from gputop.model.trace import KERNEL, Array, Trace, groups
 

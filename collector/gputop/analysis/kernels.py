@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputop.analysis.names import short_name
 from gputop.analysis.study import pct, us
+from gputop.model.names import short_name
 from gputop.model.report import KernelTotal
 from gputop.model.trace import KERNEL, Array, Trace, stable_order
 

@@ -7,6 +7,7 @@ from gputop.analysis.repeats import FEWEST_STEPS
 from gputop.analysis.tables import time
 from gputop.model.report import Difference, Finding, Report, Step
 
+NOT_LOOKED = "No finding was looked for"
 FEW_STEPS = (
     f"No kernel sequence repeats {FEWEST_STEPS} times: there are fewer steps, or no two alike."
 )
@@ -69,7 +70,7 @@ def passages(report: Report, for_more_steps: str) -> list[Passage]:
     """`for_more_steps` says how to get a longer trace."""
     found = [_of_finding(number, each) for number, each in enumerate(report.findings, 1)]
     if report.kernel_count:
-        if not found and not report.dropped_count:
+        if not found and not any(note.startswith(NOT_LOOKED) for note in report.notes):
             found.append(
                 Passage("No findings", ["None of the faults that gputop knows costs much here."])
             )

@@ -7,8 +7,8 @@ last. That holds whatever the hosts' clocks say.
 import numpy as np
 
 from gputop.analysis.kernels import totals
-from gputop.analysis.names import short_name
 from gputop.analysis.study import COMMUNICATION, Study, pct, us
+from gputop.model.names import short_name
 from gputop.model.report import KernelTotal, RankWait
 from gputop.model.trace import Array, groups
 

@@ -3,9 +3,9 @@
 from collections import Counter, deque
 
 from gputop.analysis.kernels import kernel_totals
-from gputop.analysis.names import short_name
 from gputop.model.capture import CaptureInfo
 from gputop.model.live import KernelRate, LiveKernels
+from gputop.model.names import short_name
 from gputop.model.report import KernelTotal
 from gputop.model.trace import Trace
 from gputop.model.units import SECOND, counted

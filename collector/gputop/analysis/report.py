@@ -2,12 +2,13 @@
 
 from gputop.analysis.busy import device_time
 from gputop.analysis.copies import copy_rates
-from gputop.analysis.counters import counters
+from gputop.analysis.counters import counter_summary, counters
 from gputop.analysis.critical_path import critical_path
 from gputop.analysis.findings import findings_of
 from gputop.analysis.graphs import graphs_of
 from gputop.analysis.kernels import kernel_totals
 from gputop.analysis.launches import launch_times, queues
+from gputop.analysis.passages import NOT_LOOKED
 from gputop.analysis.ranks import collectives, rank_waits
 from gputop.analysis.scopes import scopes, sequences
 from gputop.analysis.stalls import Stalls, stalls
@@ -25,8 +26,8 @@ def _notes(
     trace, notes = study.trace, []
     if not gpus:
         return []
-    if trace.info.dropped:
-        return ["No finding was looked for, because lost events look like gaps."]
+    if cause := trace.false_gaps:
+        return [f"{NOT_LOOKED}, because {cause} look like gaps."]
     if waiting := max(gpu.request_ns or 0 for gpu in gpus):
         notes.append(
             f"This looks like a server, so {duration(waiting)} of long pauses count as waiting "
@@ -53,7 +54,7 @@ def report_of(study: Study) -> Report:
     gpus = [stalls(study, device) for device in study.devices]
     times = {device: device_time(study, device) for device in study.devices}
     waits = [gpu.request_ns for gpu in gpus if gpu.request_ns is not None]
-    findings = [] if trace.info.dropped else findings_of(gpus, ranks)
+    findings = [] if trace.false_gaps else findings_of(gpus, ranks)
     return Report(
         kernel_count=int(kernels.sum()),
         kernel_time_us=int(study.length[kernels].sum()) / 1000,
@@ -82,6 +83,7 @@ def report_of(study: Study) -> Report:
         annotations=scopes(study, RANGE),
         sequences=sequences(study),
         counters=counters(study),
+        counter_summary=counter_summary(study),
         api_calls=kernel_totals(host, CALL) if host else [],
         ranges=kernel_totals(host, RANGE) if host else [],
     )

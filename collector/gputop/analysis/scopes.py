@@ -7,9 +7,9 @@ import numpy as np
 
 from gputop.analysis.busy import merge
 from gputop.analysis.launches import delays
-from gputop.analysis.names import short_name
 from gputop.analysis.nesting import by_thread, depths, innermost, thread_keys
 from gputop.analysis.study import Study, us
+from gputop.model.names import short_name
 from gputop.model.report import KernelSequence, Scope
 from gputop.model.trace import OPERATOR, RANGE, Array, Trace, groups, scrambled
 

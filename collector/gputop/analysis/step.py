@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.names import short_name
 from gputop.analysis.repeats import find_repeats
 from gputop.analysis.study import Study, us
+from gputop.model.names import short_name
 from gputop.model.report import Difference, SlowestStep, Step
 from gputop.model.trace import KERNEL, Array, Trace
 

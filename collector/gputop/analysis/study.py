@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 
 from gputop.model.combined import device_labels
+from gputop.model.communication import COLLECTIVE
 from gputop.model.trace import CALL, COPY, KERNEL, PROCESS_STRIDE, Array, Trace, groups, occurrences
 
 COMPUTE, COMMUNICATION, MEMORY = 0, 1, 2
-_COLLECTIVE = re.compile(
-    r"[nr]ccl(?!CheckForNaN)|msccl|nvshmem|rocshmem|dpsk::ep|deep_ep|cross_device_reduce"
-    r"|(?:(?<![a-z])all_?|(?<!sm)all)(?:reduce|gather|to_?all)|reduce_?scatter",
-    re.I,
-)
 _MOVES_MEMORY = re.compile(r"__amd_rocclr_(copy|fill)|memcpy\d+_post|memset\d+$")
 _TO_THE_HOST = re.compile("DtoH|DeviceToHost")
 _TO_THE_GPU = re.compile("HtoD")
@@ -63,7 +59,7 @@ class Study:
     @cached_property
     def work(self) -> Array:
         """COMPUTE, COMMUNICATION or MEMORY."""
-        talks = self.named(_COLLECTIVE)
+        talks = self.named(COLLECTIVE)
         if self.trace.collective is not None:
             talks |= self.trace.collective != 0
         moves = (self.trace.kind != KERNEL) | self.named(_MOVES_MEMORY)

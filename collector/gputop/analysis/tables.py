@@ -233,10 +233,9 @@ def counter_tables(report: Report) -> list[Table]:
     """A table for each counter, since their names are too long to head columns."""
     values: dict[str, list[Row]] = {"Floating-point operations": []}
     for each in report.counters:
-        name = each.name + f"  in {each.operator}" * bool(each.operator)
         for counter, value in {"Floating-point operations": each.flops, **each.values}.items():
             if value:
-                row = Row((_number(value), f"{each.calls:,}", name), weight=value)
+                row = Row((_number(value), f"{each.calls:,}", each.title), weight=value)
                 values.setdefault(counter, []).append(row)
     return [
         Table(counter, ("TOTAL", "CALLS", "KERNEL"), sorted(rows, key=lambda row: -row.weight))

@@ -4,9 +4,9 @@ import numpy as np
 
 from gputop.analysis.busy import Cover
 from gputop.analysis.idle_findings import finding
-from gputop.analysis.names import short_name
 from gputop.analysis.stalls import Stalls
 from gputop.analysis.study import COMMUNICATION, COMPUTE, Study
+from gputop.model.names import short_name
 from gputop.model.report import Finding, RankWait
 from gputop.model.trace import Array, Trace
 from gputop.model.units import MICROSECOND, counted, duration, share, size

@@ -117,7 +117,7 @@ def _check_limits(job: Job) -> None:
         )
 
 
-def _name_inside(job: Job, descriptor: Path) -> str:
+def name_inside(job: Job, descriptor: Path) -> str:
     """The path by which the job can open its own descriptor.
 
     Not /proc/self, which a debugger would read as its own. The loader knows libraries by name, so
@@ -149,7 +149,7 @@ def _load(job: Job, memory: int) -> Link:
         _pause(job, deadline)
     with open_memfd(found[0], name) as library:
         library.write(content_of(AGENT))
-    borrower.start(borrower.prepare("dlopen", _name_inside(job, found[0]).encode(), os.RTLD_NOW))
+    borrower.start(borrower.prepare("dlopen", name_inside(job, found[0]).encode(), os.RTLD_NOW))
     deadline = time.monotonic() + PATIENCE_S
     while not (link := Link.find(job)):
         _pause(job, deadline)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 
 from gputop.capture import attach, cupti, permission, preload, ptrace
+from gputop.capture.counters.rights import restricted
 from gputop.capture.job import Job
 from gputop.capture.kineto import line, route
 from gputop.capture.kineto.place import Order
@@ -41,6 +42,12 @@ def machine_checks(cuda_major: int | None) -> Iterator[Check]:
         install = safe_text(cupti.install_command(cuda_major))
         message = f"gputop has none that fits the driver, for jobs that lack one. Run: {install}"
         yield Check("CUPTI", WARNING, message)
+    if restricted():
+        refusal = failure("counters_restricted", pid=0)
+        message = f"The driver lets only administrators' jobs read them. {refusal.fix}"
+        yield Check("counters", WARNING, message)
+    elif restricted() is False:
+        yield Check("counters", OK, "The driver lets any job read them.")
     if find_py_spy():
         yield Check("py-spy", OK, "A stuck job is shown with its Python stack.")
     else:

@@ -51,8 +51,17 @@ def driver_major(mappings: list[Mapping]) -> int | None:
     return None
 
 
+def major_of(cupti_version: int) -> int:
+    """CUPTI's own version followed CUDA's only from 13 on, and 11.8 shares one with 12.0."""
+    return max(cupti_version // 10000, 12)
+
+
+def wheel_for(major: int) -> str:
+    return _WHEELS[min(major, 13)]
+
+
 def install_command(major: int | None) -> str:
-    return f"{shlex.quote(sys.executable)} -m pip install {_WHEELS[major or 12]}"
+    return f"{shlex.quote(sys.executable)} -m pip install {wheel_for(major or 12)}"
 
 
 def _job_folders(job: Job, mappings: list[Mapping]) -> Iterator[str]:

@@ -15,13 +15,14 @@ from gputop.capture.job import Job, open_memfd
 from gputop.model.failure import GputopError
 
 MAGIC = 0x706F74757067
-VERSION = 2
+VERSION = 3
 OLDEST_VERSION = 1  # it knows no options, and always leaves CUPTI attached
 HEADER_BYTES = 65536
 NAME_BYTES = 8 << 20
 RECORDS = 1 << 19
 RECORD_BYTES = 96
-LINK_BYTES = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES
+DESK_OFFSET = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES  # where version 2 ended
+LINK_BYTES = DESK_OFFSET + 6_504_720
 
 _NAME = "gputop-link"
 _GET_SEALS, _SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc
@@ -55,6 +56,8 @@ class Option(IntFlag):
     KEEP = 2
     JOIN_ONLY = 4
     FROM_START = 8
+    COUNT = 16
+    OWN = 32
 
 
 class Residue(IntEnum):
@@ -70,6 +73,7 @@ class Residue(IntEnum):
     FROM_START = 9
     ERROR = 10
     THREADS = 11
+    COUNTERS = 12
 
 
 class Header(ctypes.Structure):
@@ -103,6 +107,7 @@ class Header(ctypes.Structure):
         ("options", c_uint32),
         ("cupti_bytes", c_uint32),
         ("residue", c_uint32),
+        ("hold_ns", c_uint64),
     )
 
 
@@ -128,7 +133,8 @@ def _links(job: Job) -> Iterator[tuple[Path, int, Header]]:
                 continue
             # Unsealed, the file could shrink under our mapping and crash the collector.
             sealed = fcntl.fcntl(file, _GET_SEALS) & _SEAL_SHRINK
-            whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
+            least = LINK_BYTES if header.version > 2 else DESK_OFFSET
+            whole = sealed and least <= os.fstat(file.fileno()).st_size <= LINK_BYTES
             if not OLDEST_VERSION <= header.version <= VERSION or not whole:
                 raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
             yield path, file.fileno(), header
@@ -156,7 +162,7 @@ class Link:
             return cls(path, os.dup(descriptor))
         return None
 
-    def _ring(self) -> None:
+    def ring(self) -> None:
         self.header.bell += 1
         bell = ctypes.byref(self.header, Header.bell.offset)
         _libc.syscall(ctypes.c_long(_FUTEX), bell, _FUTEX_WAKE, 1, None, None, 0)
@@ -165,7 +171,7 @@ class Link:
         """Give up the latest capture: ours, or one whose collector died."""
         self.header.release = self.header.request
         self.header.cupti_bytes = 0
-        self._ring()
+        self.ring()
 
     def idle(self) -> bool:
         return bool(self.header.serving == self.header.request and self.header.state == State.IDLE)
@@ -179,13 +185,13 @@ class Link:
         self.header.options = options
         self.header.duration_ns = duration_ns
         self.header.cupti_path = os.fsencode(cupti_path)
-        self._ring()  # a system call, so that the agent sees these before it sees the number
+        self.ring()  # a system call, so that the agent sees these before it sees the number
         self._number = self.header.request = self.header.request % 0xFFFFFFFF + 1
-        self._ring()
+        self.ring()
 
     def stop(self) -> None:
         self.header.stop = self._number
-        self._ring()
+        self.ring()
 
     def state(self) -> State:
         """How far our capture is. Asking also tells the agent that we are still here."""
@@ -215,7 +221,14 @@ class Link:
             return b""
         return os.pread(self._descriptor, 16384, HEADER_BYTES + offset).partition(b"\0")[0]
 
+    def map_desk(self) -> mmap.mmap:
+        return mmap.mmap(self._descriptor, LINK_BYTES - DESK_OFFSET, offset=DESK_OFFSET)
+
     def close(self) -> None:
         self.release()
+        self.let_go()
+
+    def let_go(self) -> None:
+        """Without a release, the agent keeps a subscription until 5 s of silence."""
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # the mapping holds a copy of the descriptor
         os.close(self._descriptor)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator
 
 from gputop.capture.link import Option
-from gputop.capture.session import Session, session_with
+from gputop.capture.session import LEAVE_PATIENCE_S, Session, session_with
 from gputop.capture.window import Window
 from gputop.model.capture import ATTACHING, FLUSHING, Captured, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError
@@ -16,7 +16,6 @@ Windows = Generator[str | Captured | CaptureInfo, None, None]
 
 MOST_NEW_NODES = 4_000_000  # by then CUPTI has leaked about 20 MiB of the job's host memory
 _FLUSH_NS = 50 * MILLISECOND
-_LEAVE_PATIENCE_S = 2.0
 
 
 def _window(
@@ -58,7 +57,7 @@ def watch(
             new_graphs = new_graphs or NewGraphs()
             new_graphs.add(chunks)
             if new_graphs.nodes >= MOST_NEW_NODES:
-                yield from session.settle(_LEAVE_PATIENCE_S)
+                yield from session.settle(LEAVE_PATIENCE_S)
                 raise GputopError("graphs_rebuilt", pid=session.job.pid)
             # Anywhere in its second, or a step of about a second would always show the same part.
             second = max(due, time.time_ns() - _FLUSH_NS)
@@ -67,7 +66,7 @@ def watch(
             ended = not session.link.alive()
         if cancelled.is_set():
             return
-        yield from session.settle(_LEAVE_PATIENCE_S)
+        yield from session.settle(LEAVE_PATIENCE_S)
         info = CaptureInfo(
             pid=session.job.pid,
             command=session.command,

@@ -17,6 +17,7 @@ _RESIDUES: dict[int, str] = {
     Residue.OLD_CUPTI: "detaching is not known to be safe before CUDA 12.9",
     Residue.LIMIT: "it has been detached 8 times, and leaks a little GPU memory each time",
     Residue.FROM_START: "it was attached as the job started",
+    Residue.COUNTERS: "detaching is not known to be safe once it has read counters",
     Residue.ERROR: "one of its calls failed",
 }
 

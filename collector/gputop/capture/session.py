@@ -18,6 +18,7 @@ from gputop.capture.outcome import lasting_cost, refusal
 from gputop.capture.permission import reaching
 from gputop.capture.window import POLL_S, SLOW_START_S, Window
 from gputop.model.capture import ATTACHING, DRAINING, MOST_EVENTS, CaptureInfo, Chunk, Target
+from gputop.model.counters import Counting
 from gputop.model.failure import GputopError
 from gputop.model.units import SECOND, duration
 
@@ -25,6 +26,7 @@ Events = Generator[str | Chunk | CaptureInfo, None, None]
 
 STAGE_PATIENCE_S = 15.0
 JOB_ENDED = "The job ended during the capture; this is what had arrived."
+LEAVE_PATIENCE_S = 2.0
 _FELLOWS_PATIENCE_S = 3.0
 
 
@@ -36,6 +38,7 @@ class Manner:
     from_start: bool = False  # the process is waiting in cuInit, under `gputop run --capture`
     unready: set[int] | None = None  # shared by captures that are to start together
     stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
+    counting: Counting | None = None
 
 
 class Session:
@@ -151,10 +154,18 @@ def capture(
             return
         options = Option.CALLS * manner.calls | Option.FROM_START * manner.from_start
         with sampled(session.job.pid, duration_ns) as samples:
-            window = yield from session.open(duration_ns, options, manner.stopped)
+            if manner.counting:
+                from gputop.capture.counters.capture import CounterCapture  # loads numpy
+
+                counters = CounterCapture(session, manner.counting, cancelled, manner.stopped)
+                window = yield from counters.open(duration_ns, options)
+            else:
+                window = yield from session.open(duration_ns, options, manner.stopped)
         if cancelled.is_set():
             return
         if not window.gpu_events:
+            if manner.counting:  # it is still subscribed, so the lasting cost is not yet known
+                yield from session.settle(LEAVE_PATIENCE_S)
             code = "kernels_unfinished" if window.unfinished else "no_kernels"
             code = "job_ended" if window.job_ended else code
             raise GputopError(code, pid=session.job.pid, window=duration(duration_ns))
@@ -163,4 +174,11 @@ def capture(
         if manner.calls and session.link.header.version == 1:
             warnings.append("The agent in the job is of an earlier release, and records no calls.")
         info = replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
-        yield session.with_cost(info, window.job_ended)
+        if manner.counting:
+            info = replace(info, counters=(yield from counters.measure(window, info)))
+            yield from session.settle(LEAVE_PATIENCE_S)
+            if not session.link.idle():  # the job has ended, or the agent has yet to say
+                yield info
+                return
+        if not cancelled.is_set():
+            yield session.with_cost(info, window.job_ended)

@@ -54,6 +54,10 @@ class Window:
     def yielded(self) -> bool:
         return bool(self._header.outcome == Outcome.YIELDED and not self.job_ended)
 
+    @property
+    def cut_short(self) -> bool:
+        return self._taken == self._most_events
+
     def _clock_offset(self) -> int:
         """CUPTI's clock is CLOCK_REALTIME unless the job or WSL chose another."""
         offset: int = self._header.clock_offset
@@ -63,7 +67,7 @@ class Window:
         end: int = self._header.window_end
         return end + self._clock_offset() if end else time.time_ns()
 
-    def _read(self, seconds: float) -> Iterator[str | bytes]:
+    def read(self, seconds: float) -> Iterator[str | bytes]:
         """Stages and raw records, until the agent is done or the job is gone."""
         stage, since, slow = None, time.monotonic(), False
         while not self._cancelled.is_set():
@@ -72,7 +76,7 @@ class Window:
             if _STAGES.get(state, stage) != stage:
                 stage, since = _STAGES[state], time.monotonic()
                 yield stage
-            if self._taken == self._most_events or self._stopped.is_set():
+            if self.cut_short or self._stopped.is_set():
                 self._link.stop()
             waited = time.monotonic() - since
             if records := self._link.take_records(
@@ -102,7 +106,7 @@ class Window:
 
     def follow(self, seconds: float) -> Iterator[str | Chunk]:
         """`seconds` is the longest that the window may stay open."""
-        items = self._read(seconds)
+        items = self.read(seconds)
         for item in items:
             if isinstance(item, bytes):
                 items = itertools.chain([item], items)
@@ -110,9 +114,9 @@ class Window:
             yield item
             if item == RECORDING:
                 break
-        yield from self._decoded(items)
+        yield from self.decoded(items)
 
-    def _decoded(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
+    def decoded(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
         # numpy loads here, while the job is already being recorded.
         from gputop.capture.edges import Edges
         from gputop.capture.ranges import Ranges
@@ -146,7 +150,7 @@ class Window:
         header, warnings = self._header, []
         if self.yielded:
             warnings.append("The job started a profiler of its own, so the capture gave way early.")
-        if self._taken == self._most_events:
+        if self.cut_short:
             warnings.append(f"The capture was cut short at {self._taken:,} events, its limit.")
         if self._repeated_ids:
             warnings.append(

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from gputop import __version__
-from gputop.cli import dynolog_flags, times
+from gputop.cli import counter_flags, dynolog_flags, times
 from gputop.model.capture import (
     DEFAULT_WINDOW_NS,
     LIVE_WINDOW_NS,
@@ -141,6 +141,7 @@ def _add_capture(parser: argparse.ArgumentParser) -> None:
         help="with --live, stop after this many seconds' tables")  # fmt: skip
     _add_results(parser)
     _add_socket(parser)
+    counter_flags.add_to(parser)
     _add_recipe(parser)
 
 
@@ -185,6 +186,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add("-d", "--duration", type=times.window_ns, metavar="TIME",
         help="how long to record (default: until it ends; at most 60s)")  # fmt: skip
     _add_results(parser)
+    counter_flags.add_to(parser)
     add("program", nargs=argparse.REMAINDER, metavar="COMMAND", help="the job, with its arguments")
 
 
@@ -266,6 +268,9 @@ def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespa
         parser.error("give -d or --iterations, not both")
     if options.live and options.recipe.needs_kineto:
         parser.error("--live needs the agent; PyTorch gives only whole traces")
+    options.counting = counter_flags.counting(parser, options)
+    if options.counting and (options.live or options.recipe.needs_kineto):
+        parser.error("--counters needs the agent, and goes with neither --live nor PyTorch's route")
     options.duration = options.duration or (LIVE_WINDOW_NS if options.live else DEFAULT_WINDOW_NS)
     if options.count and not options.live:
         parser.error("--count does not go with capture, except with --live")
@@ -283,10 +288,13 @@ def _complete_run(parser: argparse.ArgumentParser, options: argparse.Namespace) 
         parser.error("--kineto only starts the job; then use gputop capture, or c on the screen")
     if not options.print_env and not (options.program and options.program[0]):
         parser.error("name a command, as in: gputop run -- python train.py")
-    for flag in ("delay", "duration", "output", "api", "json"):
+    options.counting = counter_flags.counting(parser, options)
+    for flag in ("delay", "duration", "output", "api", "json", "counters"):
         if getattr(options, flag) and not options.capture:
             parser.error(f"--{flag} needs --capture")
-    options.delay, options.duration = options.delay or 0, options.duration or LONGEST_WINDOW_NS
+    # Once a job is under way, counters follow the window, so that must end before the job does.
+    usual_ns = DEFAULT_WINDOW_NS if options.counting and options.delay else LONGEST_WINDOW_NS
+    options.delay, options.duration = options.delay or 0, options.duration or usual_ns
 
 
 def _complete_serve(

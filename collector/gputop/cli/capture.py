@@ -23,6 +23,8 @@ async def _capture(
         paths |= {t.pid: output_path(options.output, t.pid, len(targets) > 1) for t in targets}
         for path in paths.values():
             check_writable(path)
+        if options.counting:
+            note(options.counting.warning)
         notes = stage_notes(f"recording for {extent(options.duration, options.recipe)}")
 
         def on_stage(pid: int, stage: str) -> None:
@@ -34,7 +36,12 @@ async def _capture(
                 asyncio.get_running_loop().run_in_executor(None, load_analysis)
 
         return await client.capture(
-            targets, options.duration, on_stage, api=options.api, recipe=options.recipe
+            targets,
+            options.duration,
+            on_stage,
+            api=options.api,
+            recipe=options.recipe,
+            counting=options.counting,
         )
 
 

@@ -3,12 +3,20 @@
 import argparse
 
 from gputop.analysis import tables
+from gputop.analysis.counter_blocks import counter_blocks
 from gputop.analysis.headline import headline, subject
 from gputop.analysis.passages import passages
 from gputop.analysis.report import analyse
 from gputop.cli.output import print_json
 from gputop.cli.reading import read_with_progress
-from gputop.cli.report_text import ROWS_SHOWN, passage_lines, table_lines
+from gputop.cli.report_text import (
+    COUNTER_ROWS_SHOWN,
+    FOR_FLOPS,
+    ROWS_SHOWN,
+    block_lines,
+    passage_lines,
+    table_lines,
+)
 from gputop.cli.results import in_ascii
 from gputop.model.combined import combined
 from gputop.model.report import Report
@@ -19,16 +27,20 @@ _COUNTERS_SHOWN = 3
 
 
 def as_text(trace: Trace, report: Report, everything: bool) -> str:
-    graphs, counters = tables.graph_tables(report), tables.counter_tables(report)
+    graphs, counters = tables.graph_tables(report), counter_blocks(report, FOR_FLOPS)
     shown = [
         *tables.kernel_tables(report),
         *(graphs if everything else graphs[: 1 + _GRAPHS_SHOWN]),
         *tables.time_tables(report),
         *tables.host_tables(report),
-        *(counters if everything else counters[:_COUNTERS_SHOWN]),
     ]
+    if not everything and not report.counter_summary:  # Kineto's have a table for each counter
+        lesser = tables.counter_tables(report)[_COUNTERS_SHOWN:]
+        counters = [block for block in counters if block not in lesser]
     lines = ["  ".join(subject(trace)), "  ".join(headline(trace.info, report)), ""]
     lines += passage_lines(passages(report, "Record for longer."))
+    rows = COUNTER_ROWS_SHOWN if report.counter_summary else ROWS_SHOWN
+    lines += block_lines(counters, None if everything else rows, "--all lists them")
     lines += table_lines(shown, None if everything else ROWS_SHOWN, "--all lists them")
     return "\n".join(lines).rstrip()
 

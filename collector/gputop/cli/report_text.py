@@ -4,19 +4,25 @@ import shutil
 import textwrap
 from collections.abc import Iterable
 
+from gputop.analysis.counter_blocks import Block
 from gputop.analysis.passages import Passage
 from gputop.analysis.tables import Table, time
 from gputop.cli.output import table
 
 ROWS_SHOWN = 10
+COUNTER_ROWS_SHOWN = 26
+FOR_FLOPS = "add --metrics flops"
 _LONGEST_NAME = 100
 
 
+def _width() -> int:
+    return max(40, min(shutil.get_terminal_size((100, 24)).columns, 100))
+
+
 def wrapped(text: str, indent: str = "") -> list[str]:
-    width = max(40, min(shutil.get_terminal_size((100, 24)).columns, 100))
     return textwrap.wrap(
         text,
-        width,
+        _width(),
         initial_indent=indent,
         subsequent_indent=indent,
         break_long_words=False,
@@ -36,6 +42,18 @@ def passage_lines(passages: Iterable[Passage]) -> list[str]:
 
 def _cut(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:60]}...{name[63 - _LONGEST_NAME :]}"
+
+
+def block_lines(blocks: Iterable[Block], most: int | None, more: str) -> list[str]:
+    lines = []
+    for block in blocks:
+        if isinstance(block, Table):
+            lines += table_lines([block], most, more)
+        elif isinstance(block, Passage):
+            lines += passage_lines([block])
+        else:
+            lines += [f"{block.title}  ({block.remark})", *block.lines(_width()), ""]
+    return lines
 
 
 def table_lines(tables: Iterable[Table], most: int | None, more: str) -> list[str]:

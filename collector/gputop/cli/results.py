@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 KERNELS_SHOWN = 10
 _OTHERS_SHOWN = 5
+_ASCII = str.maketrans("µ×·─│└", "ux.-|+")
 
 
 def output_path(chosen: Path | None, pid: int, several: bool) -> Path:
@@ -32,7 +33,7 @@ def output_path(chosen: Path | None, pid: int, several: bool) -> Path:
 
 
 def in_ascii(text: str) -> str:
-    return text.replace("µ", "u").replace("×", "x").replace("±", "+-")
+    return text.translate(_ASCII).replace("±", "+-")
 
 
 def load_analysis() -> None:
@@ -42,9 +43,16 @@ def load_analysis() -> None:
 
 def _as_text(info: CaptureInfo, report: Report) -> list[str]:
     # These load numpy, which would otherwise delay the attach.
+    from gputop.analysis.counter_blocks import counter_blocks
     from gputop.analysis.passages import passages
     from gputop.analysis.tables import kernel_tables, operator_table, totals_table
-    from gputop.cli.report_text import passage_lines, table_lines
+    from gputop.cli.report_text import (
+        COUNTER_ROWS_SHOWN,
+        FOR_FLOPS,
+        block_lines,
+        passage_lines,
+        table_lines,
+    )
 
     calls = ("Runtime calls", "RUNTIME CALL") if info.via else ("Driver calls", "DRIVER CALL")
     ranges = ("Annotations", "ANNOTATION") if info.via else ("NVTX ranges", "NVTX RANGE")
@@ -62,6 +70,9 @@ def _as_text(info: CaptureInfo, report: Report) -> list[str]:
         *table_lines(kernel_tables(report), KERNELS_SHOWN, "--json lists all"),
         *table_lines(others, _OTHERS_SHOWN, "--json lists all"),
         *passage_lines(passages(report, more)),
+        *block_lines(
+            counter_blocks(report, FOR_FLOPS, False), COUNTER_ROWS_SHOWN, "--json lists all"
+        ),
     ]
 
 
@@ -97,6 +108,8 @@ class Results:
             self.entries.append(
                 {"pid": pid, "file": file, "report": report, **cost, "via": info.via or AGENT}
             )
+            if info.counters and info.counters.error:
+                self.entries[-1]["error"] = info.counters.error
             lines.append(f"Saved {file}")
         self.texts.append("\n".join(lines))
 

@@ -74,9 +74,14 @@ class _Recorder:
             return {pid: failure("bad_request", cause=cause)}
         self._running += 1
         try:
-            duration_ns, api = self._options.duration, self._options.api
+            options = self._options
             return await self._client.capture(
-                [Target(pid)], duration_ns, api=api, from_start=held, stop=self._stop
+                [Target(pid)],
+                options.duration,
+                api=options.api,
+                from_start=held,
+                stop=self._stop,
+                counting=options.counting,
             )
         finally:
             self._running -= 1
@@ -127,6 +132,8 @@ def _report(options: argparse.Namespace, outcomes: Outcomes) -> int:
 
 def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) -> int:
     check_writable(output_path(options.output, os.getpid(), False))
+    if options.counting:
+        note(options.counting.warning)
     with _listening() as (listener, path):
         from_ns = time.time_ns() + round(options.delay * SECOND)
         variables = {preload.ANNOUNCE: path, preload.CAPTURE_FROM: str(from_ns)}

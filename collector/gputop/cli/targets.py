@@ -5,6 +5,7 @@ import os
 from gputop.cli.output import note
 from gputop.model.capture import (
     ATTACHING,
+    COUNTING,
     DRAINING,
     EXIT_RISK,
     HELD,
@@ -49,6 +50,7 @@ def stage_notes(recording: str) -> OnStage:
         HELD: "the job is inside its own torch.profiler; holding the request until it is free",
         WARMING: f"warming up. {EXIT_RISK}",
         RECORDING: recording,
+        COUNTING: "reading counters",
         WRITING: "the job is writing its trace",
     }
     return lambda pid, stage: note(f"{pid}: {words[stage]}") if stage in words else None

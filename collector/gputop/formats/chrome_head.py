@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -30,9 +31,11 @@ def _value(text: str, key: str) -> Any:
 
 def _safe(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _safe(item) for key, item in value.items()}
+        return {safe_text(key): _safe(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_safe(item) for item in value]
+    if isinstance(value, Decimal):
+        return float(value) if abs(value) < 1e100 else None
     return safe_text(value) if isinstance(value, str) else value
 
 

@@ -5,6 +5,7 @@ from typing import IO
 
 import msgspec
 
+from gputop.model.counters import CounterRun
 from gputop.model.units import MILLISECOND, SECOND, counted, duration
 
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
@@ -17,6 +18,7 @@ CHUNK_EVENTS = 16384
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
 DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
+COUNTING = "counting"  # after the window, if counters were asked for
 # On the Kineto route. A request is held while the job's own profiler runs.
 POLLING, HELD, WARMING, WRITING = "polling", "held", "warming", "writing"
 QUEUED = "queued"  # behind a trace that was given up, which nothing can cancel
@@ -128,6 +130,7 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     host_samples: tuple[HostSample, ...] = ()
     rank: int | None = None
     via: str | None = None  # KINETO on that route
+    counters: CounterRun | None = None  # if they were asked for
 
 
 class Chunk(msgspec.Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gputop.model.counter_failures import COUNTER_FAILURES
 from gputop.model.kineto_failures import KINETO_FAILURES
 from gputop.model.text import safe_text
 
@@ -117,7 +118,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "own_process": (
         "Process {pid} is this one, and a process cannot attach to itself.",
-        "Capture it from another process: gputop capture {pid}",
+        "Use gputop.trace() here, or capture it from another process: gputop capture {pid}",
     ),
     "not_cuda": (
         "Process {pid} has not started CUDA.",
@@ -210,6 +211,26 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Capture it earlier in its run.",
     ),
     **KINETO_FAILURES,
+    **COUNTER_FAILURES,
+    "no_cuda": (
+        "CUDA cannot be used in this process: {cause}.",
+        "gputop.bench and gputop.trace need an NVIDIA GPU. Check nvidia-smi and "
+        "CUDA_VISIBLE_DEVICES; a forked child of a CUDA process cannot use CUDA.",
+    ),
+    "cuda_error": (
+        "{call} failed with {error}.",
+        "If that is not for want of memory, an earlier kernel has probably failed. "
+        "CUDA_LAUNCH_BLOCKING=1 shows which.",
+    ),
+    "nothing_launched": (
+        "The function launched nothing on the GPU.",
+        "Check that its arrays are on the GPU. With JAX, have it return its result.",
+    ),
+    "not_capturable": (
+        "The function cannot be captured in a CUDA graph: {cause}.",
+        'Use method="cupti". A graph\'s function must not wait for the GPU, and must launch on '
+        "PyTorch's or CuPy's current stream, or on the one given as stream=.",
+    ),
     "output_unwritable": (
         "Cannot write {path}: {cause}.",
         "Mend that, or choose another file with -o FILE.",

@@ -5,6 +5,9 @@
 
 import msgspec
 
+from gputop.model.counters import Shape
+from gputop.model.failure import Failure
+
 
 class KernelTotal(msgspec.Struct, frozen=True):
     name: str
@@ -184,11 +187,51 @@ class RankWait(msgspec.Struct, frozen=True):
 
 
 class KernelCounters(msgspec.Struct, frozen=True):
+    """`flops` and `values` are sums over `calls` launches. The later figures are of one launch."""
+
     name: str
     operator: str | None
     calls: int
     flops: float | None
     values: dict[str, float]
+    raw_name: str | None = None
+    label: str | None = None
+    grid: Shape | None = None
+    block: Shape | None = None
+    launch_count: int | None = None
+    share_pct: float | None = None
+    duration_us: float | None = None
+    dram_read_bytes: float | None = None
+    dram_write_bytes: float | None = None
+    tensor_instructions: float | None = None
+    dram_bytes_per_s: float | None = None
+    peak_dram_bytes_per_s: float | None = None
+    dram_peak_pct: float | None = None
+    precision: str | None = None
+    flops_per_s: float | None = None
+    peak_flops_per_s: float | None = None
+    flops_peak_pct: float | None = None
+    flops_per_byte: float | None = None
+    verdict: str | None = None
+    busiest_unit: str | None = None
+    busiest_pct: float | None = None
+    occupancy_pct: float | None = None
+    sm_active_pct: float | None = None
+    l1_hit_pct: float | None = None
+    l2_hit_pct: float | None = None
+
+    @property
+    def title(self) -> str:
+        where = self.operator or self.label
+        return self.name + f"  in {where}" * bool(where)
+
+
+class CounterSummary(msgspec.Struct, frozen=True):
+    held_us: float
+    launch_count: int
+    metrics: list[str]
+    notes: list[str]
+    errors: list[Failure]
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -222,3 +265,4 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     critical_path: CriticalPath | None = None
     ranks: list[RankWait] = []
     counters: list[KernelCounters] = []
+    counter_summary: CounterSummary | None = None

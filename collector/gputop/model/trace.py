@@ -166,6 +166,12 @@ class Trace:
         starts = [int(part.start[0]) for part in (self, self.host) if part]
         return min(starts, default=self.info.start_ns)
 
+    @property
+    def false_gaps(self) -> str | None:
+        """What makes gaps in it that are not the job's own."""
+        held = any(info.counters and info.counters.during_window for info, _ in self.processes)
+        return "lost events" if self.info.dropped else "the holds for counters" if held else None
+
     def named(self, pattern: str | re.Pattern[str]) -> Array:
         """Whether each event's name has this in it."""
         search, hits = re.compile(pattern).search, np.zeros(len(self.names), bool)

@@ -9,6 +9,7 @@ MILLISECOND = 1_000_000
 SECOND = 1_000_000_000
 TIME_UNITS = ((SECOND, "s"), (MILLISECOND, "ms"), (MICROSECOND, "µs"), (1, "ns"))
 _SIZE_UNITS = ((1 << 40, "T"), (1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K"), (1, "B"))
+_DECIMAL_UNITS = ((10**15, "P"), (10**12, "T"), (10**9, "G"), (10**6, "M"), (1000, "k"), (1, ""))
 
 
 def _unit(value: float, units: Sequence[tuple[int, str]]) -> tuple[int, str]:
@@ -58,6 +59,14 @@ def size_of(used: int | None, total: int | None) -> str:
 
 def throughput(bytes_per_s: float | None) -> str:
     return UNKNOWN if bytes_per_s is None else f"{size(bytes_per_s)}/s"
+
+
+def scaled(value: float | None, unit: str) -> str:
+    """In powers of 1000, as data sheets give rates: "3.35 TB/s", or with no unit "3.35T"."""
+    if value is None:
+        return UNKNOWN
+    scale, prefix = _unit(value, _DECIMAL_UNITS)
+    return f"{value / scale:.3g}{' ' * bool(unit)}{prefix}{unit}"
 
 
 def energy(joules: float | None) -> str:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from gputop.model.capture import Captured as Captured
 from gputop.model.capture import CaptureInfo, Chunk, KinetoCaptured, Recipe, Target
+from gputop.model.counters import Counting
 from gputop.model.environment import Variable
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.history import MOST_EVENTS, History
@@ -172,6 +173,7 @@ class Client:
         from_start: bool = False,
         stop: asyncio.Event | None = None,
         recipe: Recipe | None = None,
+        counting: Counting | None = None,
     ) -> dict[int, Captured | Failure]:
         """Trace the processes side by side: by the agent, unless a recipe lets it be otherwise.
 
@@ -179,11 +181,13 @@ class Client:
         """
         if api:
             self._need("api")
+        if counting:
+            self._need("counters")
         if recipe and recipe.needs_kineto and "kineto" not in self._features:
             raise GputopError("collector_too_old", deed="trace through PyTorch")
         number = next(self._numbers)
         request = protocol.StartCapture(
-            number, list(targets), duration_ns, start_ns, api, from_start, recipe
+            number, list(targets), duration_ns, start_ns, api, from_start, recipe, counting
         )
         return await self._follow(request, on_stage, None, stop)
 

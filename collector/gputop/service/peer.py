@@ -13,7 +13,13 @@ from msgspec.structs import replace
 
 from gputop import __version__
 from gputop.capture.live import watch
-from gputop.model.capture import LONGEST_LIVE_WINDOW_NS, LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS
+from gputop.model.capture import (
+    LONGEST_LIVE_WINDOW_NS,
+    LONGEST_WINDOW_NS,
+    SHORTEST_WINDOW_NS,
+    Recipe,
+)
+from gputop.model.counters import Counting
 from gputop.model.failure import GputopError, failure
 from gputop.model.rights import check_owner
 from gputop.model.units import SECOND, duration
@@ -39,8 +45,9 @@ def _check(request: Start) -> None:
         longest = LONGEST_LIVE_WINDOW_NS
     elif (request.start_ns or 0) > time.time_ns() + LONGEST_WINDOW_NS:
         raise ValueError(f"a capture starts within {LONGEST_WINDOW_NS // SECOND} s")
-    elif request.recipe:
-        request.recipe.check()
+    else:
+        (request.recipe or Recipe()).check()
+        (request.counting or Counting()).check()
     if not SHORTEST_WINDOW_NS <= request.duration_ns <= longest:
         raise ValueError(f"a window lasts from 1 ms to {duration(longest)}")
 

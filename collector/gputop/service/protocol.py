@@ -6,6 +6,7 @@ import struct
 import msgspec
 
 from gputop.model.capture import CaptureInfo, Chunk, Recipe, Target
+from gputop.model.counters import Counting
 from gputop.model.environment import Variable
 from gputop.model.failure import Failure
 from gputop.model.history import PackedTrack
@@ -19,6 +20,7 @@ FEATURES = (
     "history",
     "control",
     "kineto",
+    "counters",
 )  # added since the protocol's first release
 SHORTEST_INTERVAL_S = 0.1
 LONGEST_INTERVAL_S = 86400.0
@@ -55,6 +57,7 @@ class StartCapture(Message, frozen=True, tag="capture"):
     api: bool = False
     from_start: bool = False
     recipe: Recipe | None = None  # without one it is the agent, and no `part` is sent
+    counting: Counting | None = None  # with this it is the agent, whatever the recipe
 
 
 class StartLive(Message, frozen=True, tag="live"):

@@ -46,7 +46,9 @@ class ByAgent:
         request, target, cancelled = self.request, self.target, controls.cancelled
         if isinstance(request, protocol.StartLive):
             return self.watcher(target, request.duration_ns, cancelled, controls.stopped)
-        manner = Manner(request.api, request.from_start, controls.unready, controls.stopped)
+        manner = Manner(
+            request.api, request.from_start, controls.unready, controls.stopped, request.counting
+        )
         more = {"manner": manner} if "manner" in inspect.signature(self.tracer).parameters else {}
         return self.tracer(target, request.duration_ns, request.start_ns, cancelled, **more)
 

@@ -64,9 +64,10 @@ class Tracing:
         """Raises if neither route can serve."""
         request, target = self._request, self._target
         if isinstance(request, protocol.StartCapture):
-            if request.recipe and request.recipe.goes_through_kineto(is_kineto_job(target)):
+            recipe = None if request.counting else request.recipe
+            if recipe and recipe.goes_through_kineto(is_kineto_job(target)):
                 together_ns = self._asked_ns if len(request.targets) > 1 else None
-                return ByKineto(request, target, request.recipe, together_ns)
+                return ByKineto(request, target, recipe, together_ns)
             if request.from_start:  # Kineto cannot be recording yet, and the agent gives way to it
                 return None
         if is_kineto_job(target, starting_too=False):

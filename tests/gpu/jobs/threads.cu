@@ -5,6 +5,7 @@
 //   crowded  the same with no pause, which keeps CUPTI from attaching for seconds
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
+//   mixed    two threads replaying graphs, one launching singly, and one capturing graphs
 //   wide     one thread replaying a graph of 2,000 kernels in eight branches
 //   fresh    one thread instantiating a graph of 150 kernels for each launch
 //   updated  the same, but updating one instance, as llama.cpp does
@@ -78,7 +79,18 @@ static void step(long thread)
         CHECK(cudaGraphExecUpdate(graphs[thread], graph, &result));
         CHECK(cudaGraphDestroy(graph));
     }
-    if (is("graphs") || one_large_graph()) {
+    if (is("mixed") && thread == 3) {
+        cudaGraph_t graph;
+        usleep(700000);
+        CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+        for (int n = 0; n < 20; n++, usleep(1000))
+            count<<<1, 1, 0, stream>>>(total);
+        CHECK(cudaStreamEndCapture(stream, &graph));
+        CHECK(cudaGraphExecDestroy(graphs[thread]));
+        CHECK(cudaGraphInstantiate(graphs + thread, graph, 0));
+        CHECK(cudaGraphDestroy(graph));
+    }
+    if (is("graphs") || one_large_graph() || (is("mixed") && thread)) {
         CHECK(cudaGraphLaunch(graphs[thread], stream));
     } else {
         for (int n = 0; n < 20; n++)
@@ -96,7 +108,7 @@ static void *run(void *thread)
         if (!resting)
             step((long)thread);
         __sync_fetch_and_sub(&working, 1);
-        if (resting || is("shared") || is("single"))
+        if (resting || is("mixed") || is("shared") || is("single"))
             usleep(resting ? 2000 : 1000);
     }
     return nullptr;

@@ -14,8 +14,9 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gputop.model.capture import ATTACHED_COST, DURING_COST, EXIT_RISK, PROFILER_RISK
+from gputop.model.capture import ATTACHED_COST, DURING_COST, EXIT_RISK, LASTING_COST, PROFILER_RISK
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
+from gputop.model.counters import Counting
 from gputop.model.failure import Failure
 from gputop.model.snapshot import Process
 from gputop.model.units import pid_list
@@ -26,6 +27,10 @@ from gputop_tui.keymap import Keymap, keymap_of
 Sections = dict[str, list[tuple[str, str]]]
 
 _MOVABLE = {"question_mark": "dismiss(False)", "q": "app.quit", "j": "scroll(1)", "k": "scroll(-1)"}
+_ATTACH_RISK = (
+    "Attaching holds the job's CUDA calls until its running kernels end. Say no if it has a "
+    "persistent kernel, one that waits for the job's own next call."
+)
 _WIDTH = 80  # as in the stylesheet
 
 
@@ -149,11 +154,7 @@ class AttachQuestion(_Question):
         job, pids = _job_and_pids(process, others)
         rows = [
             job,
-            (
-                "Risk",
-                "Attaching holds the job's CUDA calls until its running kernels end. Say no if "
-                "it has a persistent kernel, one that waits for the job's own next call.",
-            ),
+            ("Risk", _ATTACH_RISK),
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
             ("During", "For a fifth of every second, until you stop it. " * live + DURING_COST),
             (
@@ -163,6 +164,37 @@ class AttachQuestion(_Question):
             ),
         ]
         super().__init__(f"Attach to {pids}?", {"": rows}, recording=False)
+
+
+class CountersQuestion(_Question):
+    """Once it closes with True, `counting` is what was agreed to."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("f", "agree('flops')"),
+        Binding("a", "agree('flops', 'occupancy', 'cache')"),
+    ]
+    FOOTER = "y/enter measure   f or a with more   n/esc cancel"
+
+    def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
+        job, pids = _job_and_pids(process, others)
+        self.counting = Counting()
+        rows = [
+            job,
+            ("Hold", f"{self.counting.warning} No kernel is run twice."),
+            ("Risk", _ATTACH_RISK),
+            ("After", LASTING_COST),
+        ]
+        choices = [
+            ("y", "DRAM traffic, tensor FLOPs, and what bounds the top kernels"),
+            ("f", "and all other FLOPs, by running instrumented launches"),
+            ("a", "and occupancy and cache hit rates too, for fewer kernels"),
+        ]
+        title = f"Capture {pids}, then read counters?"
+        super().__init__(title, {"": rows, "Measure": choices}, recording=False)
+
+    def action_agree(self, *presets: str) -> None:
+        self.counting = Counting(presets)
+        self.dismiss(True)
 
 
 class StuckJob(Dialog):

@@ -12,13 +12,20 @@ from gputop.service.client import Client
 from gputop.service.protocol import MOST_TARGETS
 from gputop_tui import keys
 from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.dialog import AttachQuestion, Dialog, Help, KinetoQuestion, StuckJob
+from gputop_tui.screens.dialog import (
+    AttachQuestion,
+    CountersQuestion,
+    Dialog,
+    Help,
+    KinetoQuestion,
+    StuckJob,
+)
 from gputop_tui.screens.menu import SignalQuestion, SortMenu
 from gputop_tui.screens.overview import OverviewScreen
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.captures import CaptureArea
 
-_ACTING_HINTS = ("c capture", "l live", "m mark", "K signal")
+_ACTING_HINTS = ("c capture", "C counters", "l live", "m mark", "K signal")
 _REPLAY_HINTS = ("space pause", "←→ seek", "{} speed")
 
 
@@ -68,20 +75,28 @@ class MonitorScreen(OverviewScreen):
         self.processes.note_detached(event.pid)
 
     def _with_leave(
-        self, processes: list[Process], trace: Callable[[Client], None], live: bool = False
+        self,
+        processes: list[Process],
+        trace: Callable[[Client], None],
+        live: bool = False,
+        question: Dialog | None = None,
     ) -> None:
-        """Trace these processes, asking first about any that is new to us."""
+        """Trace these processes, asking first about any that is new to us.
+
+        A `question` is asked in any case. Like live kernels, what it is for needs the agent.
+        """
+        by_agent = live or question is not None
 
         def go(agreed: bool | None = True) -> None:
             if agreed and self.client:
-                self._agreed.update(p.identity for p in processes if attached or not live)
+                self._agreed.update(p.identity for p in processes if attached or not by_agent)
                 self._close_pages()
                 trace(self.client)
 
         # One with no start time is refused, with the reason.
         new = [p for p in processes if p.start_ticks is not None and p.identity not in self._agreed]
         by_kineto = self._settings.recipe.goes_through_kineto
-        attached = [p for p in processes if not (p.kineto if live else by_kineto(p.kineto))]
+        attached = [p for p in processes if not (p.kineto if by_agent else by_kineto(p.kineto))]
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self._settings.replay:
@@ -102,8 +117,12 @@ class MonitorScreen(OverviewScreen):
             self._notice(f"One capture takes at most {MOST_TARGETS} processes.")
         elif self.recording and len(processes) > 1:
             self._notice("The recording has no capture of several processes together.")
-        elif not new or self.recording or (live and not attached):
-            go()  # the collector says why live kernels cannot work through PyTorch
+        elif question and self.recording:
+            self._notice("The recording has no counters; they need a live process.")
+        elif question and attached:
+            self.app.push_screen(question, go)
+        elif not new or self.recording or (by_agent and not attached):
+            go()  # the collector says why these cannot work through PyTorch
         elif attached:
             self.app.push_screen(AttachQuestion(new[0], new[1:], live), go)
         else:
@@ -114,6 +133,20 @@ class MonitorScreen(OverviewScreen):
         self._with_leave(
             chosen,
             lambda client: self.captures.capture(client, chosen[0], self.recording, chosen[1:]),
+        )
+
+    def action_counters(self) -> None:
+        if not (chosen := self._marked_or_chosen):
+            self.action_capture()  # which says why there is nothing to do
+            return
+        first, *others = chosen
+        question = CountersQuestion(first, others)
+        self._with_leave(
+            chosen,
+            lambda client: self.captures.capture(
+                client, first, False, others, counting=question.counting
+            ),
+            question=question,
         )
 
     def action_longer(self) -> None:

@@ -90,7 +90,9 @@ class ViewerScreen(PanedScreen):
         for view in event.views:
             await self.traces.add(view)
         self.traces.show(first := event.views[0])
-        if first.report.findings or not first.report.kernels:
+        if first.report.counters or first.report.counter_summary:
+            self.traces.pane_for(keys.COUNTERS_TAB)
+        elif first.report.findings or not first.report.kernels:
             self.traces.pane_for(keys.FINDINGS_TAB)
         self._activate(self.traces.panes[0])
 

@@ -7,7 +7,9 @@ from functools import partial
 from rich.cells import cell_len
 from textual import events
 
+from gputop.analysis.counter_blocks import Block
 from gputop.analysis.passages import Passage
+from gputop.analysis.roofline_plot import Plot
 from gputop.analysis.tables import Row, Table
 from gputop_tui import keys
 from gputop_tui.drawing import ACCENT, BOLD, CHOSEN, DIM, PLAIN, WARNING, Line, paragraph, shorten
@@ -36,23 +38,34 @@ class _Stop:
 class _Page:
     """Rows are drawn only when they show: a graph can have many thousands."""
 
-    def __init__(self, blocks: Sequence[Table | Passage], width: int, query: str) -> None:
+    def __init__(self, blocks: Sequence[Block], width: int, query: str) -> None:
         self.lines: list[Line | _Stop] = []
         self._width, self._query = width, query.casefold()
         for block in blocks:
             if isinstance(block, Table):
                 self._add_table(block)
-            else:
+            elif isinstance(block, Passage):
                 self._add_passage(block)
+            else:
+                self._add_plot(block)
         del self.lines[-1:]
         self.stops = [line for line in self.lines if isinstance(line, _Stop)]
 
-    def _add_passage(self, passage: Passage) -> None:
+    def _add_plot(self, plot: Plot) -> None:
+        body = [
+            Line().add_all((text, ACCENT if marked else PLAIN) for text, marked in row)
+            for row in plot.pieces(self._width)
+        ]
+        self._add_passage(Passage(plot.title), body, plot.remark)
+
+    def _add_passage(self, passage: Passage, drawn: Sequence[Line] = (), remark: str = "") -> None:
         def draw(focused: bool) -> Line:
             style = CHOSEN if focused else WARNING if passage.alarming else BOLD
-            return Line(" ").add("▸" if focused else " ", ACCENT).add(" ").add(passage.title, style)
+            line = Line(" ").add("▸" if focused else " ", ACCENT).add(" ").add(passage.title, style)
+            return line.add_fitting([remark] * bool(remark), self._width, DIM)
 
         body = [line for text in passage.lines for line in paragraph(text, self._width)]
+        body += drawn
         at = len(self.lines)
         place = passage.at_us, passage.duration_us
         self.lines += [_Stop(at, at, at + len(body), draw, "", *place), *body, Line()]

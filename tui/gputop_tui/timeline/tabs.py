@@ -7,17 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gputop.analysis import tables
+from gputop.analysis.counter_blocks import Block, counter_blocks
 from gputop.analysis.passages import Passage, passages
-from gputop.analysis.tables import Table
 from gputop.model.units import duration
 from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, Line
-from gputop_tui.keys import FINDINGS_TAB, KERNELS_TAB
+from gputop_tui.keys import COUNTERS_TAB, FINDINGS_TAB, KERNELS_TAB
 from gputop_tui.timeline.view import CaptureView
+
+_FOR_FLOPS = {True: "press C and then f", False: "capture with --metrics flops"}
 
 
 class Tab(NamedTuple):
     title: str
-    blocks: Callable[[CaptureView], Sequence[Table | Passage]]
+    blocks: Callable[[CaptureView], Sequence[Block]]
     if_empty: str = ""
     searched: bool = True
 
@@ -36,10 +38,11 @@ TABS = {
         "Graphs", lambda view: tables.graph_tables(view.shown), "No CUDA or HIP graph ran here."
     ),
     FINDINGS_TAB: Tab("Findings", _findings, "No kernel ran here."),
-    5: Tab(
+    COUNTERS_TAB: Tab(
         "Counters",
-        lambda view: tables.counter_tables(view.shown),
-        "No hardware counters were recorded. torch.profiler records them with profiler_metrics.",
+        lambda view: counter_blocks(view.shown, _FOR_FLOPS[view.live]),
+        "This trace has no hardware counters. To measure a running job's, press C on it in the "
+        "monitor, or run: gputop capture --counters",
     ),
     6: Tab(
         "Time", lambda view: tables.time_tables(view.shown), "No GPU work ran here.", searched=False
@@ -64,12 +67,15 @@ def _badge(view: CaptureView) -> str:
     )
 
 
+_LEAST_USED = COUNTERS_TAB, 7, 6, 3, KERNELS_TAB, FINDINGS_TAB
+
+
 def _titles(view: CaptureView, tab: int, width: int) -> dict[int, str]:
     """Where there is no room, the less used tabs show only their keys."""
     titles = {key: f" {key} {each.title} " for key, each in TABS.items()}
     if count := len(view.shown.findings):
         titles[FINDINGS_TAB] += f"({count}) "
-    for key in (5, 7, 6, 3, KERNELS_TAB, FINDINGS_TAB):
+    for key in (7, 6, 3, KERNELS_TAB, COUNTERS_TAB) if view.report.counters else _LEAST_USED:
         if key != tab and len("".join(titles.values()) + _badge(view)) + 3 > width:
             titles[key] = f" {key} "
     return titles

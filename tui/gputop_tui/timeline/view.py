@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gputop.analysis.names import short_name, tight_name
 from gputop.analysis.passages import FEW_STEPS
 from gputop.analysis.report import report_of
 from gputop.analysis.study import Study
 from gputop.formats.captured import trace_of
 from gputop.model.capture import Captured, CaptureInfo
 from gputop.model.combined import combined
+from gputop.model.names import short_name, tight_name
 from gputop.model.trace import CALL, KERNEL, PROCESS_STRIDE, Array, Trace
 from gputop_tui.timeline.lanes import Lane, split_into_lanes
 from gputop_tui.timeline.links import Links

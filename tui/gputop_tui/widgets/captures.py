@@ -24,11 +24,12 @@ from gputop.model.capture import (
     Recipe,
     Target,
 )
+from gputop.model.counters import Counting
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
 from gputop.service.client import Captured, Client
-from gputop_tui.keys import OPERATORS_TAB
+from gputop_tui.keys import COUNTERS_TAB, OPERATORS_TAB
 from gputop_tui.widgets.live import LivePane
 from gputop_tui.widgets.pane import Pane
 from gputop_tui.widgets.status import STAGES, CaptureStatus
@@ -156,13 +157,15 @@ class CaptureArea(TraceArea):
         recording: bool,
         others: Sequence[Process] = (),
         window_ns: int = DEFAULT_WINDOW_NS,
+        counting: Counting | None = None,
     ) -> None:
         self.live.close()
         if self._verified(process):
             targets = [Target(*each.identity) for each in (process, *others)]
             self._asked = Request((process, *others), window_ns)
             self.status.pids, self.status.window_ns = [t.pid for t in targets], window_ns
-            self._attaches = not self.status.recipe.goes_through_kineto(process.kineto)
+            by_kineto = self.status.recipe.goes_through_kineto(process.kineto)
+            self._attaches, self.status.counting = bool(counting) or not by_kineto, counting
             self._set_status(process.pid, ATTACHING if self._attaches else POLLING)
             self.run_worker(self._capture(client, targets, recording), group="capture")
 
@@ -179,9 +182,13 @@ class CaptureArea(TraceArea):
         # The timeline's code loads while the job is being recorded.
         loading = asyncio.to_thread(importlib.import_module, "gputop_tui.timeline.sheet")
         try:
-            window_ns, recipe = self.status.window_ns, self.status.recipe
+            window_ns, counting = self.status.window_ns, self.status.counting
+            recipe = None if counting else self.status.recipe
             results, _ = await asyncio.gather(
-                client.capture(targets, window_ns, on_stage, api=self._api, recipe=recipe), loading
+                client.capture(
+                    targets, window_ns, on_stage, api=self._api, recipe=recipe, counting=counting
+                ),
+                loading,
             )
         except GputopError as error:
             results = {first: error.failure}
@@ -225,6 +232,8 @@ class CaptureArea(TraceArea):
         await self.add(view)
         del self.views[:-CAPTURES_KEPT]
         self.show(view)
+        if view.report.counter_summary:
+            self.post_message(Pane.Wanted(COUNTERS_TAB))
 
     def reopen(self, path: Path) -> None:
         self.live.close()

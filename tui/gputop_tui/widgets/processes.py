@@ -45,7 +45,16 @@ class ProcessPane(ListPane):
     KEYS = keys.LISTS + keys.PROCESSES
     SEARCH = "Filter processes"
     HINTS = (
-        *("c capture", "l live", "enter details", "s sort", "/ filter", "t tree", "K signal"),
+        *(
+            "c capture",
+            "C counters",
+            "l live",
+            "enter details",
+            "s sort",
+            "/ filter",
+            "t tree",
+            "K signal",
+        ),
         *("tab pane", "e environment", "o saved", "m mark", "H host", "E events", "space pause"),
     )
 

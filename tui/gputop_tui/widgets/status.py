@@ -4,6 +4,7 @@ import time
 
 from gputop.model.capture import (
     ATTACHING,
+    COUNTING,
     DEFAULT_WINDOW_NS,
     DRAINING,
     EXIT_RISK,
@@ -18,6 +19,7 @@ from gputop.model.capture import (
     Recipe,
     extent,
 )
+from gputop.model.counters import Counting
 from gputop.model.failure import Failure
 from gputop.model.units import pid_list
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
@@ -36,6 +38,7 @@ STAGES = {
     RECORDING: "Recording",
     FLUSHING: "Waiting for the last kernels",
     WRITING: "The job is writing its trace",
+    COUNTING: "Reading counters",
 }
 _ASIDES = {
     POLLING: "PyTorch asks for requests every 5 s, or every second under gputop run --kineto.",
@@ -53,6 +56,7 @@ class CaptureStatus(Pane):
         self.pid: int | None = None
         self.pids: list[int] = []  # with those that are captured beside it
         self.window_ns, self.recipe = DEFAULT_WINDOW_NS, Recipe()
+        self.counting: Counting | None = None
         self.stage: str | None = None
         self.failure: Failure | None = None
         self._stage_began = 0.0
@@ -80,10 +84,13 @@ class CaptureStatus(Pane):
             elapsed = (time.monotonic() - self._stage_began) * 1e9 / self.window_ns
             elapsed = 0.5 if self.recipe.iterations else elapsed
             done = {RECORDING: elapsed, FLUSHING: 1.0, WRITING: 1.0}.get(self.stage, 0.0)
+            aside = _ASIDES.get(self.stage)
+            if self.stage == COUNTING and self.counting:
+                done = (time.monotonic() - self._stage_began) / (self.counting.hold_s + 1)
+                aside = self.counting.warning
             line = Line("   ").add_bar(done, min(30, width // 3), GOOD)
             length = f" for {extent(self.window_ns, self.recipe)}" * (self.stage == RECORDING)
             lines.append(line.add(f"  {STAGES.get(self.stage, self.stage)}{length}…", BOLD))
-            aside = _ASIDES.get(self.stage)
             return (
                 [*lines, *[Line()] * (height > 5), *paragraph(aside, width, DIM)]
                 if aside

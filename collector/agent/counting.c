@@ -1,0 +1,273 @@
+/* The profiler takes in whatever is launched while it is started, and waits for all of the GPU's
+ * work. So every launch passes a gate, which the measured one keeps shut until it returns. */
+#define _GNU_SOURCE
+#include "counting.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "calls.h"
+#include "clock.h"
+#include "cupti_abi.h"
+#include "driver.h"
+#include "launches.h"
+#include "profiler.h"
+
+#define LONGEST_HOLD (30000 * MS)
+/* Allowed for, with room to spare: taking the counters, one launch, and giving them back. */
+#define OPENING (250 * MS)
+#define LAUNCH (45 * MS)
+#define CLOSING (25 * MS)
+#define GRAPH_QUIET (250 * MS)
+#define GATE_PATIENCE_S 5
+
+static struct desk *desk;
+static _Atomic bool on, ending;
+static uint32_t answered;
+
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic pthread_t keeper;
+static _Atomic int launching, graphs_open;
+static _Atomic int64_t node_made_at;
+
+/* Behind the gate. */
+static struct {
+    bool asking, halted;
+    int64_t budget, held, since;
+    uint32_t samples, set;
+    struct desk_kernel *kernel;
+} now;
+
+/* Not for ever: the measured kernel may be waiting for this very launch. */
+static bool shut_gate(void)
+{
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec += GATE_PATIENCE_S;
+    if (pthread_mutex_timedlock(&gate, &limit))
+        return false;
+    keeper = pthread_self();
+    now.since = steady_time();
+    return true;
+}
+
+static void open_gate(void)
+{
+    keeper = 0;
+    pthread_mutex_unlock(&gate);
+}
+
+static void charge(void)
+{
+    int64_t time = steady_time();
+    desk->held_ns = (uint64_t)(now.held += time - now.since);
+    now.since = time;
+}
+
+static int64_t time_left(void)
+{
+    return now.budget - now.held - (steady_time() - now.since) - CLOSING;
+}
+
+static bool hitch(enum desk_hitch cause, bool halt)
+{
+    desk->hitches |= cause;
+    now.halted |= halt;
+    return false;
+}
+
+static void ask(const struct desk_kernel *kernel)
+{
+    desk->question = 1 + (uint32_t)(kernel - desk->kernels);
+    while (!ending && desk->question && time_left() > 0)
+        usleep(50);
+    if (!ending && desk->question)
+        hitch(HITCH_UNANSWERED, true);
+}
+
+/* Waiting for the GPU would spoil a graph that any thread is capturing from a stream.
+ * One that was begun before we listened shows by its new nodes. */
+static bool graph_in_the_making(void *stream)
+{
+    int capturing = 0;
+    return graphs_open > 0 || (!now.asking && steady_time() - node_made_at < GRAPH_QUIET)
+        || driver.cuStreamIsCapturing(stream, &capturing) || capturing;
+}
+
+/* CUPTI would wait without limit, and a running kernel may be waiting for this thread. */
+static bool drain(void *context, int64_t reserve)
+{
+    while (launching > 0 && !ending && time_left() > reserve)
+        usleep(50);
+    void *event;
+    if (launching > 0 || driver.cuEventCreate(&event, DRIVER_UNTIMED_EVENT))
+        return false;
+    int status = driver.cuCtxRecordEvent(context, event);
+    while (!status && (status = driver.cuEventQuery(event)) == DRIVER_NOT_READY && !ending && time_left() > reserve) {
+        usleep(50);
+        status = 0;
+    }
+    driver.cuEventDestroy_v2(event);
+    return status == 0;
+}
+
+static void give_up(void)
+{
+    profiler_close();
+    now.halted = true;
+}
+
+static bool start(struct desk_kernel *kernel, uint32_t set, void *context, void *stream)
+{
+    if (!profiler_has_set(set))
+        return false;
+    uint64_t extra = kernel->extra_ns;
+    int64_t cost = LAUNCH + (extra < LONGEST_HOLD ? (int64_t)extra : LONGEST_HOLD);
+    cost += profiler_is_open(context, set) ? 0 : OPENING;
+    if (time_left() < cost || now.samples == DESK_SAMPLES) {
+        kernel->order = ORDER_SKIP;
+        return hitch(HITCH_SPENT, false);
+    }
+    if (graph_in_the_making(stream))
+        return hitch(HITCH_GRAPH_BUILDING, false);
+    if (!drain(context, cost))
+        return !ending && hitch(HITCH_BUSY_GPU, true);
+    if (!profiler_start(context, set, &desk->trouble)) {
+        give_up();
+        return false;
+    }
+    now.kernel = kernel, now.set = set;
+    return true;
+}
+
+static bool measure(const void *data)
+{
+    void *stream, *context;
+    struct desk_kernel *kernel = launches_find(desk, data, &stream);
+    if (!kernel)
+        return false;
+    if (kernel->order == ORDER_NONE && now.asking) {
+        ask(kernel);
+        charge();
+    }
+    uint32_t order = kernel->order;
+    if (order < ORDER_FIRST_SET || now.halted || ending)
+        return false;
+    ABI_READ(context, data, ABI_CALL_CONTEXT);
+    bool started = start(kernel, order - ORDER_FIRST_SET, context, stream);
+    charge();
+    return started;
+}
+
+enum passage counting_enter(unsigned role, const void *data)
+{
+    if (!on || !(role & CALLS_COUNTED) || keeper == pthread_self())
+        return PASSAGE_UNSEEN;
+    if (role & CALLS_GRAPH_BEGIN)
+        graphs_open++;
+    if (!shut_gate())
+        return PASSAGE_UNSEEN;
+    if (on && role & (CALLS_GRAPH_BEGIN | CALLS_CONTEXT_END)) {
+        profiler_close();
+        charge();
+    } else if (on && role & CALLS_KERNEL && !now.halted && measure(data)) {
+        return PASSAGE_MEASURED;
+    }
+    launching++;
+    open_gate();
+    return PASSAGE_FREE;
+}
+
+static void stop(void)
+{
+    struct desk_sample *sample = &desk->samples[now.samples];
+    sample->kernel = (uint32_t)(now.kernel - desk->kernels), sample->set = now.set;
+    bool read = profiler_stop(sample->values, &desk->trouble);
+    if (!read)
+        give_up();
+    charge();
+    now.kernel->order = ORDER_NONE;
+    desk->sample_count = now.samples += read;
+    open_gate();
+}
+
+void counting_exit(unsigned role, enum passage passage)
+{
+    if (passage == PASSAGE_MEASURED && keeper == pthread_self())
+        stop();
+    if (passage != PASSAGE_FREE)
+        return;
+    for (int open = graphs_open; role & CALLS_GRAPH_END && open > 0;)
+        if (atomic_compare_exchange_weak(&graphs_open, &open, open - 1))
+            break;
+    launching--;
+}
+
+void counting_saw_node(void)
+{
+    node_made_at = steady_time();
+}
+
+void counting_begin(struct link *link, bool asking)
+{
+    if (desk)
+        return;
+    pthread_mutex_lock(&gate);
+    desk = &link->desk;
+    uint64_t budget = link->header.hold_ns;
+    now = (__typeof__(now)){ .asking = asking, .budget = budget < LONGEST_HOLD ? (int64_t)budget : LONGEST_HOLD };
+    launches_reset();
+    answered = 0;
+    ending = false;
+    launching = graphs_open = 0;
+    node_made_at = steady_time();
+    if (!(on = driver_load()))
+        desk->trouble.status = FAULT_OLD_DRIVER;
+    pthread_mutex_unlock(&gate);
+}
+
+bool counting_is_on(void)
+{
+    return on;
+}
+
+static void turn_off(void)
+{
+    ending = true; /* but still on, so that a context's end waits for the profiler's */
+    pthread_mutex_lock(&gate);
+    keeper = pthread_self();
+    now.since = steady_time();
+    profiler_close();
+    if (on)
+        charge();
+    profiler_forget();
+    on = false;
+    open_gate();
+}
+
+void counting_serve(void)
+{
+    if (!desk || desk->command == answered)
+        return;
+    answered = desk->command;
+    desk->refusal.status = 0;
+    uint32_t verb = on ? desk->verb : VERB_END;
+    if (verb == VERB_PREPARE)
+        profiler_prepare(desk, &desk->refusal);
+    else if (verb == VERB_LIST)
+        profiler_list(desk, &desk->refusal);
+    else if (verb == VERB_TRY || verb == VERB_DEFINE)
+        profiler_define(desk, verb == VERB_DEFINE, &desk->refusal);
+    else
+        turn_off();
+    desk->answered = answered;
+}
+
+void counting_end(void)
+{
+    if (!desk)
+        return;
+    turn_off();
+    desk->hitches |= HITCH_LEFT;
+    desk = NULL;
+}

@@ -1,0 +1,131 @@
+"""Kernels under their GPU's roofs, drawn in text. Both axes are logarithmic."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gputop.model.report import KernelCounters
+from gputop.model.units import scaled
+
+SLOPE, ROOF, CROWD = "·", "─", "*"
+_ROWS, _WIDEST, _NARROWEST, _MARGIN = 12, 96, 24, 6
+_MOST_DECADES = 6
+
+
+def _log(value: float | None) -> float | None:
+    return math.log10(value) if value and 1e-30 < value < 1e30 else None
+
+
+def place_of(kernel: KernelCounters) -> tuple[float, float] | None:
+    x, y = _log(kernel.flops_per_byte), _log(kernel.flops_per_s)
+    return None if x is None or y is None else (x, y)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: int
+    high: int
+    cells: int
+
+    @classmethod
+    def over(cls, values: list[float], cells: int) -> "_Axis":
+        high = math.ceil(max(values) + 0.05)
+        return cls(
+            max(min(math.floor(min(values) - 0.05), high - 2), high - _MOST_DECADES), high, cells
+        )
+
+    def exact(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low) * (self.cells - 1)
+
+    def cell(self, value: float) -> int:
+        return max(0, min(round(self.exact(value)), self.cells - 1))
+
+    def value(self, cell: int) -> float:
+        return self.low + cell * (self.high - self.low) / (self.cells - 1)
+
+    def ticks(self) -> Iterator[tuple[int, str]]:
+        return (
+            (self.cell(power), scaled(10.0**power, "")) for power in range(self.low, self.high + 1)
+        )
+
+
+def _write(row: list[str], at: int, text: str) -> bool:
+    """Only where nothing but a roof is drawn."""
+    free = (
+        at >= 0
+        and len(cells := row[at : at + len(text)]) == len(text)
+        and set(cells) <= {" ", ROOF}
+    )
+    if free:
+        row[at : at + len(text)] = text
+    return free
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`points` are by their marks."""
+
+    points: dict[str, KernelCounters]
+    title = "Roofline"
+    remark = "FLOP/s against FLOPs for each byte of DRAM traffic"
+
+    def _roofs(self) -> tuple[float | None, dict[str, float]]:
+        kernels, roofs = self.points.values(), dict[str, float]()
+        for kernel in kernels:
+            if kernel.precision and (peak := _log(kernel.peak_flops_per_s)):
+                roofs[kernel.precision] = max(peak, roofs.get(kernel.precision, peak))
+        return _log(max(kernel.peak_dram_bytes_per_s or 0 for kernel in kernels)), roofs
+
+    def _mark(self, grid: list[list[str]], x: _Axis, y: _Axis) -> None:
+        """A mark whose cell is taken moves a little to the right."""
+        for mark, kernel in self.points.items():
+            across, up = place_of(kernel) or (0, 0)
+            row, at = grid[y.cell(up)], x.cell(across)
+            near = [n for n in range(at, at + 4) if row[n : n + 1] in ([" "], [SLOPE], [ROOF])]
+            row[near[0] if near else at] = mark if near else CROWD
+
+    def lines(self, width: int) -> list[str]:
+        return ["".join(text for text, _ in row).rstrip() for row in self.pieces(width)]
+
+    def pieces(self, width: int) -> list[list[tuple[str, bool]]]:
+        """Lines of text, split so that a kernel's mark stands alone, with True."""
+        dram, roofs = self._roofs()
+        xs, ys = zip(*filter(None, map(place_of, self.points.values())), strict=True)
+        ridges = [roof - dram + side for roof in roofs.values() for side in (-1, 0.7) if dram]
+        x = _Axis.over([*xs, *ridges], max(_NARROWEST, min(width, _WIDEST) - _MARGIN - 5))
+        y = _Axis.over([*ys, *roofs.values()], _ROWS)
+        y = _Axis(y.low, y.high, (y.high - y.low) * (_ROWS // (y.high - y.low)) + 1)
+        grid = [[" "] * x.cells for _ in range(y.cells)]
+        for cell in range(x.cells):
+            slope = dram + x.value(cell) if dram else math.inf
+            if -0.5 < y.exact(slope) < y.cells - 0.5 and slope < max(
+                roofs.values(), default=math.inf
+            ):
+                grid[y.cell(slope)][cell] = SLOPE
+            for roof in roofs.values():
+                if roof <= slope:
+                    grid[y.cell(roof)][cell] = ROOF
+        self._mark(grid, x, y)
+        marked = [[cell not in (" ", SLOPE, ROOF) for cell in row] for row in grid]
+        for name, roof in sorted(roofs.items(), key=lambda item: -item[1]):
+            text, row = f" {name} {scaled(10**roof, 'FLOP/s')} ", y.cell(roof)
+            rows = (grid[n] for n in (row + 1, row, row - 1) if 0 <= n < y.cells)
+            any(_write(each, x.cells - len(text), text) for each in rows)
+        labels = dict(y.ticks())
+        lines = [
+            [
+                (f"{labels.get(n, ''):>{_MARGIN - 1}} │", False),
+                *zip(grid[n], marked[n], strict=True),
+            ]
+            for n in reversed(range(y.cells))
+        ]
+        scale = [" "] * (x.cells + _MARGIN + 4)
+        for cell, text in x.ticks():
+            _write(scale, _MARGIN + 1 + cell - len(text) // 2, text)
+        slope_is = (
+            f"{SLOPE * 3} DRAM {scaled(10**dram, 'B/s')}" if dram else "DRAM's peak is unknown"
+        )
+        key = slope_is + "; the peak FLOP/s is unknown" * (not roofs)
+        axis = " " * _MARGIN + "└" + ROOF * x.cells
+        below = axis, "".join(scale), " " * (_MARGIN + 1) + key
+        return lines + [[(text, False)] for text in below]

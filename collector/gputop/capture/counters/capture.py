@@ -1,0 +1,87 @@
+"""What counters add to a capture's window, and after it."""
+
+import threading
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING
+
+from gputop.capture.counters.choice import Choice
+from gputop.capture.counters.run import Run
+from gputop.capture.link import Option
+from gputop.capture.window import Window
+from gputop.model.capture import COUNTING, CaptureInfo, Chunk
+from gputop.model.counters import CounterRun, Counting
+from gputop.model.failure import GputopError
+from gputop.model.trace import Trace
+from gputop.model.units import SECOND
+
+if TYPE_CHECKING:
+    from gputop.capture.session import Session
+
+LEAST_PATIENCE_S = 2.0
+
+
+class CounterCapture:
+    def __init__(
+        self,
+        session: "Session",
+        counting: Counting,
+        cancelled: threading.Event,
+        stopped: threading.Event,
+    ) -> None:
+        self._session, self._counting = session, counting
+        self._cancelled, self._stopped = cancelled, stopped
+        self._able = session.link.header.version > 2
+        self._chunks: list[Chunk] = []
+        self._alongside: Run | None = None
+
+    def _new_run(self) -> Run:
+        session, events = self._session, (self._cancelled, self._stopped)
+        return Run(
+            session.job, session.link, self._counting, lambda: any(e.is_set() for e in events)
+        )
+
+    def open(self, duration_ns: int, options: int) -> Generator[str | Chunk, None, Window]:
+        """As Session.open. A script may run each kernel once, so it is measured in the window."""
+        if self._able and options & Option.FROM_START:
+            self._alongside, options = self._new_run(), options | Option.COUNT
+        elif self._able:
+            options |= Option.KEEP
+        with (
+            self._alongside.alongside() if self._alongside else nullcontext(),
+            closing(self._session.open(duration_ns, options, self._stopped)) as items,
+        ):
+            while True:
+                try:
+                    item = next(items)
+                except StopIteration as end:
+                    window: Window = end.value
+                    return window
+                if isinstance(item, Chunk):
+                    self._chunks.append(item)
+                yield item
+
+    def _after(self, window: Window, trace: Trace) -> Generator[str, None, CounterRun]:
+        pid, info = self._session.job.pid, trace.info
+        if not self._able:
+            raise GputopError("counters_old_agent", pid=pid)
+        if window.yielded or window.job_ended:
+            raise GputopError("counters_interrupted", pid=pid)
+        choice, run = Choice(trace, self._counting), self._new_run()
+        yield COUNTING
+        for _ in self._session.open(
+            0, Option.KEEP | Option.JOIN_ONLY | Option.COUNT, self._stopped
+        ):
+            pass
+        run.in_rounds(choice, max(LEAST_PATIENCE_S, 2 * (info.end_ns - info.start_ns) / SECOND))
+        return run.result()
+
+    def measure(self, window: Window, info: CaptureInfo) -> Generator[str, None, CounterRun]:
+        """A failure is part of the result, since the capture is still worth having."""
+        trace = Trace.from_chunks(info, self._chunks)
+        if self._alongside:
+            return self._alongside.result(during=trace)
+        try:
+            return (yield from self._after(window, trace))
+        except GputopError as error:
+            return CounterRun(self._counting, error=error.failure)

@@ -1,0 +1,106 @@
+"""Drives the agent in this very process."""
+
+import ctypes
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from gputop.capture import attach, cupti
+from gputop.capture.job import Job
+from gputop.capture.kineto.route import holds_cupti
+from gputop.capture.link import Link, Option, State
+from gputop.capture.outcome import refusal
+from gputop.capture.session import STAGE_PATIENCE_S, Session
+from gputop.capture.window import Window
+from gputop.model.capture import LONGEST_WINDOW_NS, MOST_EVENTS, Chunk
+from gputop.model.failure import GputopError
+from gputop.model.pytorch import USE_DAEMON
+from gputop.model.trace import Trace
+
+_OPTIONS = Option.OWN | Option.KEEP | Option.CALLS
+_POLL_S = 0.0002
+
+
+def _link(job: Job) -> Link:
+    if link := Link.find(job):
+        return link
+    # As after an attach: the agent starts when it is loaded from /proc, and the file stays open.
+    descriptor = os.memfd_create("gputop-agent")
+    with open(descriptor, "wb", closefd=False) as library:
+        library.write(attach.content_of(attach.AGENT))
+    try:
+        ctypes.CDLL(attach.name_inside(job, job.proc / "fd" / str(descriptor)))
+    except OSError:
+        os.close(descriptor)
+    if link := Link.find(job):
+        return link
+    raise GputopError("agent_not_loaded", pid=job.pid)
+
+
+class Recorder:
+    """One window. The agent stays subscribed for 5 s after it, so that the next opens at once."""
+
+    def __init__(self, job: Job, link: Link) -> None:
+        self._job, self._link = job, link
+        never = threading.Event()
+        self._session = Session(job, link, never)
+        self._window = Window(job, link, never, never, STAGE_PATIENCE_S, MOST_EVENTS)
+        self._reader = threading.Thread(target=self._read, name="gputop-trace", daemon=True)
+        self._records: list[bytes] = []
+        self._error: GputopError | None = None
+        self.whole = False  # whether nothing was lost
+
+    def _read(self) -> None:
+        try:
+            self._records = [r for r in self._window.read(math.inf) if isinstance(r, bytes)]
+        except GputopError as error:
+            self._error = error
+
+    def start(self) -> None:
+        job, link = self._job, self._link
+        if link.header.state not in (State.IDLE, State.DONE):
+            list(self._session.settle())
+        path = "" if link.header.cupti_version else cupti.find_cupti(job, job.mappings())
+        link.request(LONGEST_WINDOW_NS, path, _OPTIONS)
+        self._reader.start()
+        while link.state() == State.PREPARING and self._reader.is_alive():
+            time.sleep(_POLL_S)
+        if link.state() != State.RECORDING:
+            self._reader.join()
+            busy = GputopError("profiler_busy", pid=job.pid)
+            raise self._error or GputopError(refusal(job, link.header) or busy.failure)
+
+    def stop(self) -> None:
+        self._link.stop()
+        if self._reader.is_alive():
+            self._reader.join()
+
+    def close(self) -> None:
+        if os.getpid() == self._job.pid:  # a forked child shares the link, and must leave it be
+            self.stop()
+            self._link.let_go()
+
+    def trace(self) -> Trace:
+        """Once it has stopped."""
+        if self._error:
+            raise self._error
+        window, records = self._window, b"".join(self._records)
+        chunks = [c for c in window.decoded(iter([records])) if isinstance(c, Chunk)]
+        info = window.info(self._session.command)
+        self.whole = not (info.dropped or window.yielded or window.cut_short)
+        return Trace.from_chunks(info, chunks)
+
+
+@contextmanager
+def recording() -> Iterator[Recorder]:
+    """Raises GputopError if CUPTI cannot be had."""
+    job = Job(os.getpid())
+    if USE_DAEMON in os.environ and "torch" in sys.modules:
+        raise GputopError(holds_cupti(job.pid))
+    with closing(Recorder(job, _link(job))) as recorder:
+        recorder.start()
+        yield recorder

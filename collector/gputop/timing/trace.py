@@ -1,0 +1,77 @@
+"""`with gputop.trace() as t:`"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from gputop.analysis.report import analyse
+from gputop.analysis.tables import kernel_tables
+from gputop.formats.files import check_writable
+from gputop.formats.writer import save
+from gputop.model.failure import GputopError
+from gputop.model.report import KernelTotal, Report
+from gputop.model.trace import Trace
+from gputop.model.units import counted, duration
+from gputop.timing import driver
+from gputop.timing.recorder import recording
+from gputop.timing.result import aligned
+
+_KERNELS_SHOWN = 10
+_NOTHING = "Nothing ran on an NVIDIA GPU inside the block."
+
+
+class Recording:
+    """What ran inside the block. It is filled as the block ends."""
+
+    def __init__(self) -> None:
+        self._trace: Trace | None = None
+
+    @property
+    def trace(self) -> Trace:
+        if self._trace is None:
+            raise RuntimeError("a recording is complete only once its with block has ended")
+        return self._trace
+
+    @cached_property
+    def report(self) -> Report:
+        return analyse(self.trace)
+
+    @property
+    def kernels(self) -> list[KernelTotal]:
+        return self.report.kernels
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save(self.trace, Path(path))
+
+    def __repr__(self) -> str:
+        if self._trace is None:
+            return "<an unfinished recording>"
+        report, (table,) = self.report, kernel_tables(self.report)
+        head = f"{counted(report.kernel_count, 'kernel')}, {duration(report.kernel_time_us * 1000)}"
+        rows = [row.cells for row in table.rows[:_KERNELS_SHOWN]]
+        return "\n".join([head, *aligned([table.head, *rows] if rows else []), *report.warnings])
+
+
+@contextmanager
+def trace(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
+    """Record this process's GPU work, from all its threads. Saved if `output` names a file."""
+    if output is not None:
+        check_writable(Path(output))
+    driver.synchronize_all()
+    result = Recording()
+    with recording() as recorder:
+        try:
+            yield result
+            driver.synchronize_all()
+        except BaseException:
+            recorder.stop()
+            with suppress(GputopError):  # what ran up to the error may well explain it
+                result._trace = recorder.trace()
+            raise
+        recorder.stop()
+        recorded = recorder.trace()
+    result._trace = recorded if len(recorded) else recorded.warned(_NOTHING)
+    if output is not None:
+        result.save(output)

@@ -1,0 +1,98 @@
+/* The stand-in libcuda's contexts, events and graphs, and a kernel for Python to launch. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver.h"
+
+#define LATENCY 4000 /* from a launch to its start on an idle GPU */
+
+struct graph {
+    size_t count;
+    struct work nodes[64];
+};
+
+static _Atomic uint64_t queued_until[8];
+static __thread int pushed[8], depth;
+static __thread struct graph *capture;
+static _Atomic int flushes;
+
+static uint64_t next_start(uint64_t latency)
+{
+    uint64_t soonest = driver_now() + latency;
+    return soonest > queued_until[driver_device] ? soonest : queued_until[driver_device];
+}
+
+static void run(struct work work)
+{
+    uint64_t start = next_start(LATENCY);
+    work.start += start, work.end += start, work.device = (uint32_t)driver_device;
+    queued_until[driver_device] = work.end;
+    driver_launch(&work);
+}
+
+void fake_kernel(const char *name, int ns)
+{
+    struct work work = { .kind = WORK_KERNEL, .name = strdup(name), .stream = 7, .end = (uint64_t)ns };
+    if (capture)
+        capture->nodes[capture->count++] = work;
+    else
+        run(work);
+}
+
+/* On another stream, over the last `ns` of the kernel before. */
+void fake_kernel_beside(const char *name, int ns)
+{
+    queued_until[driver_device] -= (uint64_t)ns;
+    driver_launch(&(struct work){ .kind = WORK_KERNEL, .name = strdup(name), .stream = 9,
+                                  .start = queued_until[driver_device],
+                                  .end = queued_until[driver_device] + (uint64_t)ns });
+    queued_until[driver_device] += (uint64_t)ns;
+}
+
+int fake_flushes(void) { return flushes; }
+
+int cuMemsetD8Async(void)
+{
+    flushes++;
+    run((struct work){ .kind = WORK_MEMSET, .stream = 7, .end = 30000 });
+    return 0;
+}
+
+int cuGetErrorName(int status, const char **name) { return *name = "CUDA_ERROR_STAND_IN", !status; }
+int cuDeviceGetName(char *name, int size) { return snprintf(name, (size_t)size, "%s", getenv("FAKE_GPU") ?: "GPU") < 0; }
+int cuDeviceGetAttribute(int *value) { return *value = 50 << 20, 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = 0, *active = !device, 0; }
+int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { return *context = (uintptr_t)device + 1, 0; }
+int cuCtxGetDevice(int *device) { return *device = driver_device, 0; }
+int cuCtxPushCurrent_v2(uintptr_t context) { return pushed[depth++] = driver_device, driver_device = (int)context - 1, 0; }
+int cuCtxPopCurrent_v2(void) { return driver_device = pushed[--depth], 0; }
+int cuCtxSynchronize(void) { return driver_call(CALL_DEVICE_SYNC), 0; }
+
+int cuEventCreate(uint64_t **event) { return !(*event = calloc(1, sizeof **event)); }
+int cuEventRecord(uint64_t *event) { return *event = next_start(0), 0; }
+int cuCtxRecordEvent(void *context, uint64_t *event) { return *event = driver_busy_until, !context; }
+int cuEventQuery(uint64_t *event) { return driver_now() < *event ? 600 : 0; }
+int cuEventElapsedTime(float *ms, uint64_t *start, uint64_t *end) { return *ms = (float)(*end - *start) / 1e6f, 0; }
+int cuEventDestroy_v2(void *event) { return free(event), 0; }
+int cuMemAlloc_v2(void **memory) { return !(*memory = malloc(1)); }
+int cuMemFree_v2(void *memory) { return free(memory), 0; }
+int cuStreamCreate(uintptr_t *stream) { return *stream = 11, 0; }
+
+int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *status = capture != NULL, 0; }
+int cuStreamBeginCapture_v2(void) { return !(capture = calloc(1, sizeof *capture)); }
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *graph = capture, cuStreamIsCapturing(stream, status); }
+int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, capture = NULL, !stream; }
+int cuGraphGetNodes(struct graph *graph, void *nodes, size_t *count) { return *count = graph->count, nodes != NULL; }
+int cuGraphInstantiateWithFlags(struct graph **instance, struct graph *graph) { return *instance = graph, 0; }
+int cuGraphExecDestroy(void) { return 0; }
+int cuGraphDestroy(void *graph) { return free(graph), 0; }
+
+int cuGraphLaunch(struct graph *graph)
+{
+    for (size_t n = 0; n < graph->count; n++) {
+        graph->nodes[n].graph = 5, graph->nodes[n].node = n + 1;
+        run(graph->nodes[n]);
+    }
+    return 0;
+}

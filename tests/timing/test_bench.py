@@ -1,0 +1,127 @@
+"""gputop.bench and gputop.trace, each in a Python of its own on the stand-in driver and CUPTI."""
+
+import json
+import sys
+import textwrap
+
+import pytest
+
+PRELUDE = """
+import ctypes, json, threading, warnings
+import pytest, gputop
+cuda = ctypes.CDLL("libcuda.so.1")
+cupti = ctypes.CDLL("libcupti.so.13")
+def kernel(name, us): cuda.fake_kernel(name.encode(), round(us * 1000))
+def code_of(deed):
+    with pytest.raises(gputop.GputopError) as raised: deed()
+    return raised.value.failure.code
+"""
+
+
+@pytest.fixture
+def python(machine):
+    def run(source, **variables):
+        environment = machine.environment | {"LD_LIBRARY_PATH": str(machine.built), **variables}
+        program = [sys.executable, "-c", PRELUDE + textwrap.dedent(source)]
+        result = machine.run(program=program, env=environment)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    return run
+
+
+def test_bench_gives_device_time_and_its_kernels_without_gaps_flushes_or_overlap(python):
+    text = python("""
+        def step():
+            kernel("_Z4gemmPf", 20)
+            cuda.fake_kernel_beside(b"copy_out", 5000)
+            kernel("relu", 2), kernel("relu", 2)
+        timing = gputop.bench(step, repeats=7, flush_l2=True)
+        assert (timing.method, timing.samples_us, timing.spread_us) == ("cupti", (24.0,) * 7, 0)
+        assert [(k.name, k.calls, k.median_us) for k in timing.kernels] == [
+            ("gemm", 1, 20), ("copy_out", 1, 5), ("relu", 2, 2)]
+        assert cuda.fake_flushes() == 7 and timing.launch_us > 0
+        assert timing.quantiles_ms((0.5, 0.2, 0.8)) == [0.024] * 3
+
+        def by_another_thread():
+            thread = threading.Thread(target=kernel, args=("backward", 3))
+            thread.start(), thread.join()
+        assert gputop.bench(by_another_thread).median_us == 3
+
+        compared = gputop.bench(lambda: kernel("tiny", 2), compare=True)
+        assert compared.median_us == compared.compared["cupti"].median_us == 2
+        assert compared.compared["events"].median_us > 2 <= compared.compared["graph"].median_us
+        print(compared)
+    """)
+    assert text.startswith("2 µs on the GPU")
+    assert [line.split()[-1] for line in text.splitlines()[2:]] == [
+        "METHOD",
+        "cupti",
+        "events",
+        "graph",
+    ]
+
+
+def test_bench_many_spreads_candidates_over_gpus_and_keeps_going_past_a_bad_one(python):
+    found = python(
+        """
+        def candidate(us):
+            return lambda name: kernel(name, 60 / us)
+        timings = gputop.bench_many(
+            map(candidate, (1, 2, 0, 4, 5)), device=[0, "cuda:1"], setup=lambda gpu: f"on{gpu}")
+        assert isinstance(timings[2].error, ZeroDivisionError)
+        assert timings[2].quantiles_ms([0.5]) == [float("inf")]
+        print(json.dumps([(t.median_us, t.device, [k.name for k in t.kernels]) for t in timings]))
+        assert gputop.bench_many([]) == []
+        """,
+        FAKE_DEVICES="2",
+    )
+    assert json.loads(found) == [
+        [60, 0, ["on0"]], [30, 1, ["on1"]], [None, None, []], [15, 1, ["on1"]], [12, 0, ["on0"]],
+    ]  # fmt: skip
+
+
+def test_with_another_profiler_bench_uses_events_and_says_so(python):
+    note = python("""
+        assert cupti.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), None, None) == 0
+        with pytest.warns(RuntimeWarning, match="Another profiler") as caught:
+            timing = gputop.bench(lambda: kernel("gemm", 50))
+        assert caught[0].filename == "<string>"
+        assert timing.method == "events" and timing.median_us >= 50
+        assert code_of(gputop.trace().__enter__) == "profiler_busy"
+        print(timing.notes[0])
+    """)
+    assert "CUDA events were used" in note
+
+
+def test_trace_records_the_block_and_saves_it(python, machine):
+    python("""
+        kernel("before", 1)
+        with gputop.trace("own.json.gz") as recording:
+            kernel("inside", 4), kernel("inside", 6)
+            assert code_of(gputop.trace().__enter__) == "capture_running"
+        assert [(k.name, k.calls, k.total_us) for k in recording.kernels] == [("inside", 2, 10)]
+        assert "2 kernels, 10 µs" in repr(recording)
+        with pytest.raises(KeyError), gputop.trace() as failed:
+            kernel("last", 1), cuda.cuCtxSynchronize()
+            raise KeyError
+        assert failed.report.kernel_count == 1
+        with gputop.trace() as empty:
+            pass
+        assert "Nothing ran" in repr(empty)
+    """)
+    assert machine.json("report", "own.json.gz")["kernel_time_us"] == 10
+
+
+def test_bad_arguments_and_idle_functions_are_refused(python):
+    assert python("""
+        work = lambda: kernel("gemm", 1)
+        for wrong in ({"method": "fast"}, {"repeats": 0}, {"warmup": -1}, {"device": "cpu"}):
+            pytest.raises(ValueError, gputop.bench, work, **wrong)
+        pytest.raises(TypeError, gputop.bench, 3)
+        pytest.raises(ZeroDivisionError, gputop.bench, lambda: 1 / 0)
+        assert code_of(lambda: gputop.bench(work, device=4)) == "no_such_gpu"
+        assert code_of(lambda: gputop.bench(dict)) == "nothing_launched"
+        assert code_of(lambda: gputop.bench(dict, method="graph")) == "not_capturable"
+        print(gputop.bench(work).median_us)
+    """) == "1.0\n"  # fmt: skip
