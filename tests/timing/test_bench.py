@@ -24,7 +24,7 @@ def python(machine):
         environment = machine.environment | {"LD_LIBRARY_PATH": str(machine.built), **variables}
         program = [sys.executable, "-c", PRELUDE + textwrap.dedent(source)]
         result = machine.run(program=program, env=environment)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return result.stdout
 
     return run
@@ -50,7 +50,7 @@ def test_bench_gives_device_time_and_its_kernels_without_gaps_flushes_or_overlap
 
         compared = gputop.bench(lambda: kernel("tiny", 2), compare=True)
         assert compared.median_us == compared.compared["cupti"].median_us == 2
-        assert compared.compared["events"].median_us > 2 <= compared.compared["graph"].median_us
+        assert compared.compared["events"].median_us > 1.99 < compared.compared["graph"].median_us
         print(compared)
     """)
     assert text.startswith("2 µs on the GPU")

@@ -8,8 +8,8 @@ from gputop.model.report import KernelCounters
 from gputop.model.units import scaled
 
 SLOPE, ROOF, CROWD = "·", "─", "*"
-_ROWS, _WIDEST, _NARROWEST, _MARGIN = 12, 96, 24, 6
-_MOST_DECADES = 6
+_ROWS, _WIDEST, _NARROWEST, _MARGIN = 14, 96, 24, 6
+_MOST_DECADES = 7
 
 
 def _log(value: float | None) -> float | None:
@@ -23,16 +23,20 @@ def place_of(kernel: KernelCounters) -> tuple[float, float] | None:
 
 @dataclass(frozen=True)
 class _Axis:
-    low: int
-    high: int
+    """`low` and `high` are powers of ten."""
+
+    low: float
+    high: float
     cells: int
 
     @classmethod
     def over(cls, values: list[float], cells: int) -> "_Axis":
-        high = math.ceil(max(values) + 0.05)
-        return cls(
-            max(min(math.floor(min(values) - 0.05), high - 2), high - _MOST_DECADES), high, cells
-        )
+        """With at most this many cells, a whole number of them to each decade."""
+        high = max(values)
+        low = max(min(min(values), high - 1.5), high - _MOST_DECADES)
+        each = max(1, int((cells - 2) / (high - low)))
+        first, last = math.floor(low * each), round(high * each)
+        return cls(first / each, last / each, last - first + 1)
 
     def exact(self, value: float) -> float:
         return (value - self.low) / (self.high - self.low) * (self.cells - 1)
@@ -44,9 +48,8 @@ class _Axis:
         return self.low + cell * (self.high - self.low) / (self.cells - 1)
 
     def ticks(self) -> Iterator[tuple[int, str]]:
-        return (
-            (self.cell(power), scaled(10.0**power, "")) for power in range(self.low, self.high + 1)
-        )
+        for power in range(math.ceil(self.low), math.floor(self.high) + 1):
+            yield self.cell(power), scaled(10.0**power, "")
 
 
 def _write(row: list[str], at: int, text: str) -> bool:
@@ -91,10 +94,12 @@ class Plot:
         """Lines of text, split so that a kernel's mark stands alone, with True."""
         dram, roofs = self._roofs()
         xs, ys = zip(*filter(None, map(place_of, self.points.values())), strict=True)
-        ridges = [roof - dram + side for roof in roofs.values() for side in (-1, 0.7) if dram]
-        x = _Axis.over([*xs, *ridges], max(_NARROWEST, min(width, _WIDEST) - _MARGIN - 5))
+        ridges = [roof - dram + side for roof in roofs.values() for side in (-1, 1) if dram]
+        x = _Axis.over(
+            [min(xs) - 0.1, max(xs) + 0.2, *ridges],
+            max(_NARROWEST, min(width, _WIDEST) - _MARGIN - 5),
+        )
         y = _Axis.over([*ys, *roofs.values()], _ROWS)
-        y = _Axis(y.low, y.high, (y.high - y.low) * (_ROWS // (y.high - y.low)) + 1)
         grid = [[" "] * x.cells for _ in range(y.cells)]
         for cell in range(x.cells):
             slope = dram + x.value(cell) if dram else math.inf
@@ -109,8 +114,8 @@ class Plot:
         marked = [[cell not in (" ", SLOPE, ROOF) for cell in row] for row in grid]
         for name, roof in sorted(roofs.items(), key=lambda item: -item[1]):
             text, row = f" {name} {scaled(10**roof, 'FLOP/s')} ", y.cell(roof)
-            rows = (grid[n] for n in (row + 1, row, row - 1) if 0 <= n < y.cells)
-            any(_write(each, x.cells - len(text), text) for each in rows)
+            rows = (grid[n] for n in (row, row + 1, row - 1) if 0 <= n < y.cells)
+            any(_write(each, x.cells - len(text) - 1, text) for each in rows)
         labels = dict(y.ticks())
         lines = [
             [
