@@ -14,10 +14,11 @@
 #include "profiler.h"
 
 #define LONGEST_HOLD (30000 * MS)
-/* Allowed for, with room to spare: taking the counters, one launch, and giving them back. */
-#define OPENING (250 * MS)
+/* The least allowed for: a launch that takes the counters, any other, and giving them back.
+ * The first two follow what the last one cost, up to twice as much. */
+#define OPENING (280 * MS)
 #define LAUNCH (45 * MS)
-#define CLOSING (25 * MS)
+#define CLOSING (40 * MS)
 #define GRAPH_QUIET (250 * MS)
 #define GATE_PATIENCE_S 5
 
@@ -33,7 +34,8 @@ static _Atomic int64_t node_made_at;
 /* Behind the gate. */
 static struct {
     bool asking, halted;
-    int64_t budget, held, since;
+    int64_t budget, held, since, started, opening_ns, launch_ns;
+    int64_t *estimate; /* which of those two this launch is */
     uint32_t samples, set;
     struct desk_kernel *kernel;
 } now;
@@ -122,8 +124,10 @@ static bool start(struct desk_kernel *kernel, uint32_t set, void *context, void 
     if (!profiler_has_set(set))
         return false;
     uint64_t extra = kernel->extra_ns;
-    int64_t cost = LAUNCH + (extra < LONGEST_HOLD ? (int64_t)extra : LONGEST_HOLD);
-    cost += profiler_is_open(context, set) ? 0 : OPENING;
+    now.estimate = profiler_is_open(context, set) ? &now.launch_ns : &now.opening_ns;
+    int64_t least = now.estimate == &now.launch_ns ? LAUNCH : OPENING, last = *now.estimate;
+    int64_t cost = last < least ? least : last > 2 * least ? 2 * least : last;
+    cost += extra < LONGEST_HOLD ? (int64_t)extra : LONGEST_HOLD;
     if (time_left() < cost || now.samples == DESK_SAMPLES) {
         kernel->order = ORDER_SKIP;
         return hitch(HITCH_SPENT, false);
@@ -132,6 +136,7 @@ static bool start(struct desk_kernel *kernel, uint32_t set, void *context, void 
         return hitch(HITCH_GRAPH_BUILDING, false);
     if (!drain(context, cost))
         return !ending && hitch(HITCH_BUSY_GPU, true);
+    now.started = steady_time();
     if (!profiler_start(context, set, &desk->trouble)) {
         give_up();
         return false;
@@ -151,7 +156,7 @@ static bool measure(const void *data)
         charge();
     }
     uint32_t order = kernel->order;
-    if (order < ORDER_FIRST_SET || now.halted || ending)
+    if (order < ORDER_FIRST_SET || now.halted || ending || !launches_is_due(desk, kernel))
         return false;
     ABI_READ(context, data, ABI_CALL_CONTEXT);
     bool started = start(kernel, order - ORDER_FIRST_SET, context, stream);
@@ -186,6 +191,7 @@ static void stop(void)
     if (!read)
         give_up();
     charge();
+    *now.estimate = now.since - now.started;
     now.kernel->order = ORDER_NONE;
     desk->sample_count = now.samples += read;
     open_gate();

@@ -46,8 +46,9 @@ struct desk_fault {
 struct desk_kernel {
     _Atomic uint64_t extra_ns; /* how long the collector expects it to run */
     _Atomic uint32_t order;
+    _Atomic uint32_t cycle; /* if not 0, only every launch of this many is measured */
     uint32_t name; /* offset into desk.names */
-    uint32_t device, grid[3], block[3], unused;
+    uint32_t device, grid[3], block[3];
 };
 
 struct desk_sample {
@@ -57,8 +58,10 @@ struct desk_sample {
 
 struct desk {
     /* Written by the collector. */
-    _Atomic uint32_t command; /* a new number, after the next three and the text */
+    _Atomic uint32_t command; /* a new number, after the next four and the text */
     uint32_t verb, device, words;
+    uint32_t pushed; /* for VERB_PREPARE: make each range by hand, around the launch call */
+    uint32_t unused;
 
     /* Written by the agent. */
     _Atomic uint32_t answered;

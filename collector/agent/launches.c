@@ -1,7 +1,5 @@
 #include "launches.h"
 
-#include <stdbool.h>
-
 #include "cupti_abi.h"
 #include "driver.h"
 #include "hash.h"
@@ -9,11 +7,12 @@
 #define PLACES (2 * DESK_KERNELS)
 
 static struct { uint64_t key; uint32_t entry; } places[PLACES];
-static uint32_t count, names_size;
+static uint32_t count, names_size, launched[DESK_KERNELS];
 
 void launches_reset(void)
 {
     memset(places, 0, sizeof places);
+    memset(launched, 0, sizeof launched);
     count = names_size = 0;
 }
 
@@ -22,20 +21,20 @@ struct shape {
     void *context;
 };
 
-static struct desk_kernel *add(struct desk *desk, const struct shape *shape, const char *name, size_t length)
+static bool add(struct desk *desk, const struct shape *shape, const char *name, size_t length)
 {
     int device;
     if (count == DESK_KERNELS || length >= DESK_NAME_BYTES - names_size || driver.cuCtxGetDevice(&device))
-        return NULL;
+        return false;
     struct desk_kernel *kernel = &desk->kernels[count];
     memcpy(kernel->grid, shape->grid, sizeof kernel->grid);
     memcpy(kernel->block, shape->block, sizeof kernel->block);
     memcpy(desk->names + names_size, name, length);
     desk->names[names_size + length] = '\0';
-    kernel->name = names_size, kernel->device = (uint32_t)device, kernel->order = ORDER_NONE;
+    kernel->name = names_size, kernel->device = (uint32_t)device, kernel->order = ORDER_NONE, kernel->cycle = 0;
     names_size += (uint32_t)length + 1;
     desk->kernel_count = ++count;
-    return kernel;
+    return true;
 }
 
 struct desk_kernel *launches_find(struct desk *desk, const void *data, void **stream)
@@ -64,10 +63,17 @@ struct desk_kernel *launches_find(struct desk *desk, const void *data, void **st
     size_t place = (key >> 32) % PLACES;
     while (places[place].key && places[place].key != key)
         place = (place + 1) % PLACES;
-    if (places[place].key)
-        return &desk->kernels[places[place].entry];
-    struct desk_kernel *kernel = add(desk, &shape, name, length);
-    if (kernel)
+    if (!places[place].key) {
+        if (!add(desk, &shape, name, length))
+            return NULL;
         places[place].key = key, places[place].entry = count - 1;
-    return kernel;
+    }
+    launched[places[place].entry]++;
+    return &desk->kernels[places[place].entry];
+}
+
+bool launches_is_due(const struct desk *desk, const struct desk_kernel *kernel)
+{
+    uint32_t cycle = kernel->cycle;
+    return !cycle || launched[kernel - desk->kernels] % cycle == 0;
 }

@@ -23,7 +23,7 @@ struct set {
     char text[DESK_SET_METRICS][LONGEST_METRIC];
 };
 
-static bool used;
+static bool used, pushed;
 static const char *chip;
 static struct set *sets[DESK_SETS];
 static _Atomic uint32_t set_count;
@@ -85,6 +85,7 @@ bool profiler_prepare(struct desk *desk, struct desk_fault *fault)
     if (!initialize(&(struct abi_initialize){ 0 }, fault) || !chip_name(&device, fault))
         return false;
     chip = device.chip;
+    pushed = desk->pushed;
     return true;
 }
 
@@ -227,7 +228,7 @@ static bool reopen(void *context, uint32_t number, struct desk_fault *fault)
         return failed(fault, "calloc", FAULT_BAD_REQUEST);
     struct abi_configure manner = {
         .profiler = open.profiler, .config_bytes = set->config_bytes, .config = set->config,
-        .data_bytes = open.data_bytes, .data = open.data, .range = ABI_RANGE_EACH_KERNEL,
+        .data_bytes = open.data_bytes, .data = open.data, .range = pushed ? ABI_RANGE_PUSHED : ABI_RANGE_EACH_KERNEL,
         .replay = ABI_REPLAY_BY_USER, .ranges = 1, .levels = 1, .lowest_level = 1, .level = 1,
     };
     return clear(fault) && configure(&manner, fault);
@@ -236,7 +237,12 @@ static bool reopen(void *context, uint32_t number, struct desk_fault *fault)
 bool profiler_start(void *context, uint32_t set, struct desk_fault *fault)
 {
     bool ready = profiler_is_open(context, set) ? clear(fault) : reopen(context, set, fault);
-    return ready && start(&(struct abi_start){ .profiler = open.profiler }, fault);
+    if (!ready || !start(&(struct abi_start){ .profiler = open.profiler }, fault))
+        return false;
+    if (!pushed || push(&(struct abi_push){ .profiler = open.profiler, .name = "launch" }, fault))
+        return true;
+    stop(&(struct abi_stop){ .profiler = open.profiler }, fault);
+    return false;
 }
 
 bool profiler_stop(double *values, struct desk_fault *fault)
@@ -245,7 +251,8 @@ bool profiler_stop(double *values, struct desk_fault *fault)
     struct abi_stop stopped = { .profiler = open.profiler };
     struct abi_decode decoded = { .profiler = open.profiler };
     struct abi_data_info held = { .data = open.data, .bytes = open.data_bytes };
-    if (!stop(&stopped, fault) || !decode(&decoded, fault) || !data_info(&held, fault))
+    bool popped = !pushed || pop(&(struct abi_pop){ .profiler = open.profiler }, fault);
+    if (!stop(&stopped, fault) || !popped || !decode(&decoded, fault) || !data_info(&held, fault))
         return false;
     for (size_t n = 0; n < set->count; n++)
         values[n] = NAN;

@@ -12,6 +12,7 @@ enum {
     ABI_RANGE_PROFILER = 0,
     ABI_METRIC_TYPES = 3,
     ABI_RANGE_EACH_KERNEL = 1,
+    ABI_RANGE_PUSHED = 2,
     ABI_REPLAY_BY_USER = 3, /* so CUPTI itself never runs a kernel again */
 };
 
@@ -47,6 +48,8 @@ struct abi_configure {
     uint16_t level;
 };
 struct abi_start { HEAD; void *profiler; };
+struct abi_push { HEAD; void *profiler; const char *name; };
+struct abi_pop { HEAD; void *profiler; };
 struct abi_stop { HEAD; void *profiler; size_t pass, level; uint8_t complete; };
 struct abi_decode { HEAD; void *profiler; size_t dropped; };
 struct abi_data_info { HEAD; void *data; size_t bytes, ranges; };
@@ -71,6 +74,8 @@ struct abi_data_info { HEAD; void *data; size_t bytes, ranges; };
     EACH(cuptiRangeProfilerCounterDataImageInitialize, clear_data, data)      \
     EACH(cuptiRangeProfilerSetConfig, configure, level)                       \
     EACH(cuptiRangeProfilerStart, start, profiler)                            \
+    EACH(cuptiRangeProfilerPushRange, push, name)                             \
+    EACH(cuptiRangeProfilerPopRange, pop, profiler)                           \
     EACH(cuptiRangeProfilerStop, stop, complete)                              \
     EACH(cuptiRangeProfilerDecodeData, decode, dropped)                       \
     EACH(cuptiRangeProfilerGetCounterDataInfo, data_info, ranges)

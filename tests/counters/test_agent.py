@@ -60,6 +60,17 @@ def test_metrics_that_need_several_passes_together_are_spread_over_launches(mach
     job.finish()
 
 
+def test_with_cupti_12_rates_are_of_the_kernel_and_not_of_the_range_around_it(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    job.order("train")
+    report = analyse(counted(job, "flops"))
+    gemm, _, softmax = report.counters
+    assert (gemm.duration_us, gemm.busiest_pct, gemm.flops_per_s) == (500, 80, 8e14)
+    assert (softmax.dram_peak_pct, softmax.flops) == (90, None)
+    assert any("did not instrument" in note for note in report.counter_summary.notes)
+    job.finish()
+
+
 def test_other_threads_graphs_and_collectives_stay_out_of_the_range(machine):
     job = machine.job()
     for name in ("gemm", "softmax", "ncclDevKernel_AllReduce", "graph_step"):

@@ -20,7 +20,10 @@ static const struct metric {
     { "dram__bytes_write.sum", 0, { 50e6, 320e6, 30e6 } },
     { "dram__bytes.sum.peak_sustained_elapsed.per_second", 0, { 4e12, 4e12, 4e12 } },
     { "sm__cycles_elapsed.avg.per_second", 0, { 2e9, 2e9, 2e9 } },
-    { "sm__inst_executed_pipe_tensor.sum", 2, { 1e7, 0, 0 } },
+    { "sm__cycles_active.max", 0, { 1000e3, 400e3, 600e3 } },
+    { "smsp__sass_inst_executed.sum", 0, { 1e6, 1e6, 1e6 } },
+    { "sm__pipe_tensor_cycles_active.sum", 0, { 4e8, 0, 2e3 } },
+    { "sm__inst_executed_pipe_tensor.sum", 2, { 1e7, 0, 1e3 } },
     { "sm__pipe_tensor_cycles_active" PCT, 1, { 80, 0, 0 } },
     { "sm__inst_executed_realtime" PCT, 1, { 20, 30, 5 } },
     { "sm__inst_executed_pipe_fp64" PCT, 2, { 0, 0, 1 } },
@@ -38,7 +41,7 @@ static const struct metric {
 struct data { int kernel, ranges; uint32_t read; };
 
 static _Atomic int used, enabled, started, capturing;
-static int configured, cold;
+static int configured, cold, pushed;
 static uint32_t chosen;
 static struct data *data;
 
@@ -70,7 +73,7 @@ void range_profiler_sees(const struct work *work)
     if (work->graph || strstr(work->name, "nccl") || data->ranges++)
         abort();
     data->kernel = strstr(work->name, "gemm") ? 0 : strstr(work->name, "softmax") ? 1 : 2;
-    data->read = setting("FAKE_COUNTERS_BLANK") ? 0 : chosen;
+    data->read = setting("FAKE_COUNTERS_BLANK") || (setting("FAKE_CUPTI_VERSION") && !pushed) ? 0 : chosen;
 }
 
 void range_profiler_check_call(uint32_t id)
@@ -120,6 +123,9 @@ int cuptiProfilerHostEvaluateToGpuValues(struct abi_evaluate *p)
     for (size_t n = 0; n < p->count; n++) {
         int metric = find(p->names[n]);
         p->values[n] = held->read >> metric & 1 ? metrics[metric].values[held->kernel] : NAN;
+        /* As CUPTI 12: a pushed range outlasts its kernel, which is not instrumented. */
+        if (pushed)
+            p->values[n] *= !metric ? 2 : strstr(p->names[n], PCT) ? 0.5 : !strstr(p->names[n], "smsp__sass");
     }
     return 0;
 }
@@ -161,6 +167,9 @@ int cuptiRangeProfilerStart(struct abi_start *p)
     cold = 0, started = 1;
     return 0;
 }
+
+int cuptiRangeProfilerPushRange(struct abi_push *p) { return pushed = 1, !p->name; }
+int cuptiRangeProfilerPopRange(struct abi_pop *p) { return !p->profiler; }
 
 int cuptiRangeProfilerStop(struct abi_stop *p)
 {

@@ -13,7 +13,7 @@ from gputop.capture.cupti import own_copies
 from tests.gpu import rig
 from tests.gpu.commands import result, start
 
-JOBS = "roofline", "train", "decode", "jax", "plain", "single", "eager"
+JOBS = "roofline", "train", "decode", "jax", "plain", "plain#12", "single", "eager"
 GIB = 1 << 30
 SUM, ADD, MATMUL = "reduce_kernel", "OnSelf_add<float", "_tst_"
 COMPARED = "gpu__time_duration.sum", "dram__bytes_read.sum", "dram__bytes_write.sum"
@@ -113,12 +113,15 @@ def test_each_kind_of_job(jobs, name, tmp_path):
     assert capture["report"]["counters"][0]["verdict"]
 
 
-def test_gputops_own_cupti(jobs):
+def test_cupti_12_agrees_with_cupti_13(jobs):
     environment = os.environ | {"GPUTOP_CUPTI": str(own_copies()[0][1])}
-    assert (
-        measured(jobs["single"], env=environment)["report"]["counters"][0]["verdict"]
-        == "latency-bound"
-    )
+    old = measured(jobs["plain#12"], "--metrics", "flops", env=environment)
+    new = measured(jobs["plain"], "--metrics", "flops")
+    for name in ("diffuse", "add_source"):
+        for key in ("duration_us", "dram_read_bytes", "dram_peak_pct", "busiest_pct"):
+            print(name, key, kernel(old, name)[key], kernel(new, name)[key])
+            assert kernel(old, name)[key] == pytest.approx(kernel(new, name)[key], rel=0.05)
+        assert kernel(old, name)["flops"] in (None, kernel(new, name)["flops"])
 
 
 def test_graphs_alone_say_so(jobs):

@@ -30,7 +30,7 @@ _RATES: Columns = {
     "DRAM B/S": lambda k: scaled(k.dram_bytes_per_s, ""),
     "PEAK": lambda k: percent(k.dram_peak_pct),
     "FLOP/S": lambda k: scaled(k.flops_per_s, ""),
-    "PEAK ": lambda k: percent(k.flops_peak_pct),
+    "PEAK ": lambda k: percent(k.flops_peak_pct),  # the space tells the two apart
     "FLOP/B": lambda k: _plain(k.flops_per_byte),
     "SHARE": lambda k: part(k.share_pct, 100),
 }
@@ -59,10 +59,10 @@ def _table(
     cells = {head: [cell(kernel) for _, kernel in marked] for head, cell in columns.items()}
     known = {head: column for head, column in cells.items() if set(column) != {UNKNOWN}}
     rows = [
-        Row((mark, *figures, kernel.title))
+        Row((mark, *figures, kernel.title), kernel.at_us)
         for (mark, kernel), *figures in zip(marked, *known.values(), strict=True)
     ]
-    return Table(title, ("#", *known, "KERNEL"), rows if known else [], remark)
+    return Table(title, ("#", *map(str.strip, known), "KERNEL"), rows if known else [], remark)
 
 
 def _named(marked: list[tuple[str, KernelCounters]], metric: str) -> Table:
@@ -86,6 +86,13 @@ def _gaps(report: Report, for_flops: str) -> Iterator[str]:
         yield f"FLOPs were counted on tensor cores only. For every kernel's, {for_flops}."
     if any(k.dram_peak_pct is None or (k.flops and k.flops_peak_pct is None) for k in kernels):
         yield "Where this GPU's peak is unknown, no share of it or verdict rests on it."
+    if marks := [mark for mark, k in zip(_MARKS, kernels, strict=False) if k.sizes_vary]:
+        yield (
+            f"{', '.join(marks)}: launches of this shape differ much in length, as when it serves "
+            "several sizes of problem. The figures are those of one."
+        )
+    if any(k.busiest_unit and not k.verdict for k in kernels):
+        yield "A kernel with no verdict would have needed one more launch to be measured."
     if summary:
         yield from summary.notes
         yield from (

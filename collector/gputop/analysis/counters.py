@@ -11,11 +11,12 @@ from gputop.analysis.nesting import innermost
 from gputop.analysis.roofline import Values, figures
 from gputop.analysis.study import Study, pct, us
 from gputop.model.combined import process_labels
-from gputop.model.counter_names import tensor_operations
+from gputop.model.counter_names import DURATION, tensor_operations
 from gputop.model.counters import CountedKernel
 from gputop.model.names import short_name
 from gputop.model.report import CounterSummary, KernelCounters
-from gputop.model.trace import CALL, KERNEL, OPERATOR, PROCESS_STRIDE
+from gputop.model.sizes import vary
+from gputop.model.trace import CALL, KERNEL, OPERATOR, PROCESS_STRIDE, Array
 
 _LAUNCH = re.compile(r"^cu(da)?Launch(Cooperative)?Kernel")
 
@@ -61,17 +62,22 @@ def _typical(kernel: CountedKernel) -> dict[str, float]:
     return _means(kernel.launches) | _means(counted)
 
 
+def _alike_at_us(study: Study, rows: Array, length_ns: float) -> float | None:
+    """The traced launch that is most like the measured one."""
+    if not len(rows):
+        return None
+    return study.at_us(study.trace.start[rows[np.abs(study.length[rows] - length_ns).argmin()]])
+
+
 def _of_agent(study: Study) -> Iterator[KernelCounters]:
     trace = study.trace
     for place, (info, _) in enumerate(trace.processes):
         if not (info.counters and info.counters.kernels):
             continue
         own = (trace.kind == KERNEL) & (trace.device // PROCESS_STRIDE == place)
-        rows, numbers = np.flatnonzero(own), {name: n for n, name in enumerate(trace.names)}
         for kernel in info.counters.kernels:
-            alike = rows[trace.name[rows] == numbers.get(kernel.name, len(numbers))]
-            shaped = (trace.grid[alike] == kernel.grid) & (trace.block[alike] == kernel.block)
-            spent = study.length[alike[shaped.all(axis=1)]].sum()
+            rows = trace.launches_of(kernel.name, kernel.grid, kernel.block)
+            lengths = study.length[rows := rows[own[rows]]]
             values = _typical(kernel)
             yield KernelCounters(
                 short_name(kernel.name),
@@ -83,7 +89,9 @@ def _of_agent(study: Study) -> Iterator[KernelCounters]:
                 grid=kernel.grid,
                 block=kernel.block,
                 launch_count=len(kernel.launches),
-                share_pct=pct(spent, study.length[rows].sum()) if spent else None,
+                share_pct=pct(lengths.sum(), study.length[own].sum()) if len(rows) else None,
+                sizes_vary=vary(lengths),
+                at_us=_alike_at_us(study, rows, values.get(DURATION, 0)),
                 **figures(values),
             )
 

@@ -42,7 +42,7 @@ def _verdict(values: Values, flops_pct: float | None) -> dict[str, Any]:
     verdict = COMPUTE_BOUND if unit not in ("DRAM", *names.MEMORY_UNITS.values()) else MEMORY_BOUND
     if units[unit] < names.BOUND_PCT:
         # Only once memory and arithmetic have both been seen to have room.
-        seen = {"DRAM", "issue"} <= units.keys()
+        seen = {"DRAM", "issue"} <= units.keys() and names.pipes_have_room(values)
         verdict = LATENCY_BOUND if seen else ""
     return {"verdict": verdict or None, "busiest_unit": unit, "busiest_pct": units[unit]}
 

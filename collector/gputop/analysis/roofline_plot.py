@@ -1,6 +1,7 @@
 """Kernels under their GPU's roofs, drawn in text. Both axes are logarithmic."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,8 +9,8 @@ from gputop.model.report import KernelCounters
 from gputop.model.units import scaled
 
 SLOPE, ROOF, CROWD = "·", "─", "*"
-_ROWS, _WIDEST, _NARROWEST, _MARGIN = 14, 96, 24, 6
-_MOST_DECADES = 7
+_ROWS, _WIDEST, _NARROWEST, _MARGIN = 14, 110, 24, 6
+_NAMES, _MOST_DECADES = 11, 7
 
 
 def _log(value: float | None) -> float | None:
@@ -52,18 +53,6 @@ class _Axis:
             yield self.cell(power), scaled(10.0**power, "")
 
 
-def _write(row: list[str], at: int, text: str) -> bool:
-    """Only where nothing but a roof is drawn."""
-    free = (
-        at >= 0
-        and len(cells := row[at : at + len(text)]) == len(text)
-        and set(cells) <= {" ", ROOF}
-    )
-    if free:
-        row[at : at + len(text)] = text
-    return free
-
-
 @dataclass(frozen=True)
 class Plot:
     """`points` are by their marks."""
@@ -97,7 +86,7 @@ class Plot:
         ridges = [roof - dram + side for roof in roofs.values() for side in (-1, 1) if dram]
         x = _Axis.over(
             [min(xs) - 0.1, max(xs) + 0.2, *ridges],
-            max(_NARROWEST, min(width, _WIDEST) - _MARGIN - 5),
+            max(_NARROWEST, min(width, _WIDEST) - _MARGIN - _NAMES - 2),
         )
         y = _Axis.over([*ys, *roofs.values()], _ROWS)
         grid = [[" "] * x.cells for _ in range(y.cells)]
@@ -111,26 +100,26 @@ class Plot:
                 if roof <= slope:
                     grid[y.cell(roof)][cell] = ROOF
         self._mark(grid, x, y)
-        marked = [[cell not in (" ", SLOPE, ROOF) for cell in row] for row in grid]
-        for name, roof in sorted(roofs.items(), key=lambda item: -item[1]):
-            text, row = f" {name} {scaled(10**roof, 'FLOP/s')} ", y.cell(roof)
-            rows = (grid[n] for n in (row, row + 1, row - 1) if 0 <= n < y.cells)
-            any(_write(each, x.cells - len(text) - 1, text) for each in rows)
-        labels = dict(y.ticks())
-        lines = [
-            [
-                (f"{labels.get(n, ''):>{_MARGIN - 1}} │", False),
-                *zip(grid[n], marked[n], strict=True),
-            ]
-            for n in reversed(range(y.cells))
-        ]
+        ranked = sorted(roofs, key=lambda name: -roofs[name])
+        labels, lines = dict(y.ticks()), []
+        for n in reversed(range(y.cells)):
+            cells = ((cell, cell not in (" ", SLOPE, ROOF)) for cell in grid[n])
+            names = ", ".join(name.split()[0] for name in ranked if y.cell(roofs[name]) == n)
+            left = f"{labels.get(n, ''):>{_MARGIN - 1}} │"
+            lines.append([(left, False), *cells, (f" {names}"[:_NAMES], False)])
         scale = [" "] * (x.cells + _MARGIN + 4)
         for cell, text in x.ticks():
-            _write(scale, _MARGIN + 1 + cell - len(text) // 2, text)
-        slope_is = (
-            f"{SLOPE * 3} DRAM {scaled(10**dram, 'B/s')}" if dram else "DRAM's peak is unknown"
+            at = _MARGIN + 1 + cell - len(text) // 2
+            if not "".join(scale[at - 1 :]).strip():
+                scale[at : at + len(text)] = text
+        peaks = [f"{name} {scaled(10 ** roofs[name], 'FLOP/s')}" for name in ranked]
+        key = [
+            f"{SLOPE * 3} DRAM {scaled(10**dram, 'B/s')}" if dram else "DRAM's peak is unknown",
+            f"{ROOF * 3} {', '.join(peaks)}" if peaks else "the peak FLOP/s is unknown",
+        ]
+        indent = " " * (_MARGIN + 1)
+        below = [indent[1:] + "└" + ROOF * x.cells, "".join(scale)]
+        below += textwrap.wrap(
+            "   ".join(key), max(width, 40) - 1, initial_indent=indent, subsequent_indent=indent
         )
-        key = slope_is + "; the peak FLOP/s is unknown" * (not roofs)
-        axis = " " * _MARGIN + "└" + ROOF * x.cells
-        below = axis, "".join(scale), " " * (_MARGIN + 1) + key
         return lines + [[(text, False)] for text in below]

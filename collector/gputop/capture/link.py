@@ -22,7 +22,7 @@ NAME_BYTES = 8 << 20
 RECORDS = 1 << 19
 RECORD_BYTES = 96
 DESK_OFFSET = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES  # where version 2 ended
-LINK_BYTES = DESK_OFFSET + 6_504_720
+LINK_BYTES = DESK_OFFSET + 6_504_728
 
 _NAME = "gputop-link"
 _GET_SEALS, _SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc

@@ -17,6 +17,7 @@ from gputop.formats.chrome_pairs import paired
 from gputop.formats.chrome_tracks import Id, Tracks, track_number
 from gputop.formats.json_stream import EventStream
 from gputop.formats.source import Source
+from gputop.model.counters import NO_KINETO_COUNTERS
 from gputop.model.text import safe_text
 from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, OPERATOR, RANGE, Array
 
@@ -162,8 +163,11 @@ class _Reader:
         for (rank, pid), _ in reversed(self._owners.most_common()):
             if (process := builder.processes.get(rank)) and not tracks.saw_xla:
                 process.pid, process.command = integer(pid), tracks.processes.get(str(pid))
-        if stream.counter_ranges:
-            builder.processes[0].counters = list(map(_counters, stream.counter_ranges))
+        ranges = list(map(_counters, stream.counter_ranges))
+        if any(values for _, values in ranges):
+            builder.processes[0].counters = ranges
+        elif ranges or stream.counter_mode:
+            builder.warnings.append(NO_KINETO_COUNTERS)
         for process in builder.processes.values():
             process.threads = {tid: name for tid, name in threads.items() if isinstance(name, str)}
         if tracks.saw_xla:

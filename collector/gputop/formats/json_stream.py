@@ -44,6 +44,7 @@ class EventStream:
         self._source, self._blocks = source, source.blocks()
         self.outside = ""
         self.counter_ranges: list[dict[str, Any]] = []
+        self.counter_mode = False
         self._keys: set[str] = set()
         self._learn(*_USUAL_KEYS)
 
@@ -131,12 +132,13 @@ class EventStream:
 
     def _with_counters(self, events: list[Event], text: bytes) -> list[Event]:
         """A counter's name is a key of its own, which Event has no field for."""
-        if b"cuda_profiler_range" in text:
+        if b"cuda_profiler_range" in text or b"__cupti_profiler__" in text:
             self._keep_counters(*msgspec.json.decode(text))
         return events
 
     def _keep_counters(self, *events: dict[str, Any]) -> None:
         self.counter_ranges += [e for e in events if e.get("cat") == "cuda_profiler_range"]
+        self.counter_mode |= any(e.get("tid") == "__cupti_profiler__" for e in events)
 
     def _one_by_one(self, data: bytes, final: bool) -> tuple[list[Event], bytes, bool]:
         """The events, the text that is left, and whether their list has ended."""

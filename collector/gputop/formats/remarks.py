@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputop.model.capture import KINETO
+from gputop.model.counters import FOR_COUNTERS, NO_KINETO_COUNTERS
 from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, OPERATOR, RANGE, Array, Trace
 from gputop.model.units import counted
 
@@ -47,6 +48,8 @@ def _likely_cause(trace: Trace) -> str:
             "It was recorded in CUPTI's counter mode, which times nothing. For kernel times, "
             "record again without profiler_metrics."
         )
+    if NO_KINETO_COUNTERS in trace.info.warnings:
+        return "CUPTI's counter mode times nothing."
     if origin and origin.untimed and not len(trace):
         return "Its events have no usable times. Record again, with a newer profiler if you can."
     if len(_calls(trace, "Launch")):
@@ -58,7 +61,10 @@ def _likely_cause(trace: Trace) -> str:
     if trace.info.via == KINETO:
         return "The job ran none while it was traced; it may use only the CPU."
     how = _HOW_TO_RECORD.get(origin.format if origin else "", "run rocprofv3 with --kernel-trace")
-    return f"The job ran no kernel while it was traced, or GPU tracing was off: {how}."
+    counters = f" Asking for counters with profiler_metrics also does this; {FOR_COUNTERS}"
+    return f"The job ran no kernel while it was traced, or GPU tracing was off: {how}." + (
+        counters if origin and origin.format == "kineto" else ""
+    )
 
 
 def _remarks(trace: Trace) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """CUPTI's names for the counters that gputop asks for and understands."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -11,9 +12,9 @@ DRAM_READ = "dram__bytes_read.sum", "dram__bytes_op_read.sum"
 DRAM_WRITE = "dram__bytes_write.sum", "dram__bytes_op_write.sum"
 DRAM_PEAK = "dram__bytes.sum.peak_sustained_elapsed.per_second"
 CLOCK = "sm__cycles_elapsed.avg.per_second"
+BUSIEST_SM = "sm__cycles_active.max"
 TENSOR_INSTRUCTIONS = "sm__inst_executed_pipe_tensor.sum"
-# Plain half-precision arithmetic, which some GPUs send through the tensor cores' pipe.
-NOT_TENSOR = "sm__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum"
+TENSOR_CYCLES = "sm__pipe_tensor_cycles_active.sum"
 TENSOR_ACTIVE = "sm__pipe_tensor_cycles_active" + _OF_PEAK
 ISSUE = "sm__inst_executed_realtime" + _OF_PEAK
 
@@ -35,11 +36,16 @@ PIPES = {
 }
 COMPUTE_UNITS = {TENSOR_ACTIVE: "tensor", ISSUE: "issue", **PIPES}
 BOUND_PCT = 60  # a unit that is this busy is the limit
+IDLE_PCT = 0.5  # issuing less than this fills no pipe, however slow
 
 PER_CYCLE = ".sum.peak_sustained"
 PRECISIONS = {"f": "FP32", "h": "FP16", "d": "FP64"}
 ARITHMETIC = re.compile(r"thread_inst_executed_op_([dfh])(add|mul|fma)_pred_on\.sum$")
 TENSOR_OPERATIONS = re.compile(r"sm__ops_path_tensor_(op_[a-z]+_)?src_(\w+)\.sum$")
+INSTRUMENTED = "smsp__sass_inst_executed.sum"  # 0 if CUPTI did not patch the kernel
+_TIMED = re.compile(
+    r"^gpu__time_|(pct_of_peak_sustained|per_cycle)_elapsed$|^(?!.*(_elapsed|peak_)).*per_second$"
+)
 
 
 def arithmetic(precision: str, operation: str) -> str:
@@ -63,6 +69,8 @@ def busy_units(values: Mapping[str, float]) -> dict[str, float]:
     """Each unit's share of its peak, as far as these values tell."""
     named = MEMORY_UNITS | COMPUTE_UNITS
     units = {unit: values[name] for name, unit in named.items() if name in values}
+    if units.get("tensor", 0) >= BOUND_PCT:  # L1 is then busy feeding them, not holding them up
+        units.pop("L1", None)
     moved, most = dram_bytes(values), values.get(DRAM_PEAK, 0) * values.get(DURATION, 0) / 1e9
     return units | ({"DRAM": 100 * moved / most} if moved is not None and most > 0 else {})
 
@@ -72,4 +80,21 @@ def tensor_operations(values: Mapping[str, float]) -> dict[str, float]:
 
 
 def uses_tensor_cores(values: Mapping[str, float]) -> bool:
-    return values.get(TENSOR_INSTRUCTIONS, 0) > values.get(NOT_TENSOR, 0) * 1.01
+    """Some GPUs send plain half-precision instructions down that pipe too, at 2 cycles each."""
+    instructions = values.get(TENSOR_INSTRUCTIONS, 0)
+    return instructions > 0 and values.get(TENSOR_CYCLES, math.inf) > 3 * instructions
+
+
+def pipes_have_room(values: Mapping[str, float]) -> bool:
+    """Whether it is known that no slow pipe can be the limit unseen."""
+    return values.get(ISSUE, math.inf) < IDLE_PCT or any(name in values for name in PIPES)
+
+
+def of_the_kernel_alone(values: Mapping[str, float]) -> dict[str, float]:
+    """For a range that lasted longer than its kernel, whose time is then the busiest SM's."""
+    if not (values.get(BUSIEST_SM) and values.get(CLOCK) and values.get(DURATION)):
+        return {name: value for name, value in values.items() if not _TIMED.search(name)}
+    length_ns = 1e9 * values[BUSIEST_SM] / values[CLOCK]
+    stretch = values[DURATION] / length_ns
+    rates = {name: value * stretch for name, value in values.items() if _TIMED.search(name)}
+    return {**values, **rates, DURATION: length_ns}

@@ -14,6 +14,9 @@ _METRIC = re.compile(r"[A-Za-z0-9_.]{1,200}")
 
 PRESETS = "flops", "occupancy", "cache"
 
+FOR_COUNTERS = "PyTorch's public builds record none. To measure them: gputop capture --counters"
+NO_KINETO_COUNTERS = f"This trace asked for hardware counters, and holds none. {FOR_COUNTERS}"
+
 Shape = tuple[int, int, int]
 
 

@@ -179,6 +179,12 @@ class Trace:
         hits[used] = [bool(search(self.names[name])) for name in used]
         return np.take(hits, self.name)
 
+    def launches_of(self, name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> Array:
+        """The rows in which this kernel ran at this shape, outside graphs."""
+        numbers = [number for number, each in enumerate(self.names) if each == name]
+        rows = np.flatnonzero(np.isin(self.name, numbers) & (self.graph == 0))
+        return np.compress(((self.grid[rows] == grid) & (self.block[rows] == block)).all(1), rows)
+
     def warned(self, *warnings: str) -> "Trace":
         info = msgspec.structs.replace(self.info, warnings=(*self.info.warnings, *warnings))
         return replace(self, info=info)

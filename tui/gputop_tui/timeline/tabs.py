@@ -42,7 +42,8 @@ TABS = {
         "Counters",
         lambda view: counter_blocks(view.shown, _FOR_FLOPS[view.live]),
         "This trace has no hardware counters. To measure a running job's, press C on it in the "
-        "monitor, or run: gputop capture --counters",
+        "monitor, or run gputop capture --counters. Public builds of PyTorch record none, even "
+        "if profiler_metrics asks for them.",
     ),
     6: Tab(
         "Time", lambda view: tables.time_tables(view.shown), "No GPU work ran here.", searched=False

@@ -12,12 +12,12 @@ from gputop.model.communication import may_wait_for_peers
 from gputop.model.counters import Counting
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.names import short_name
+from gputop.model.sizes import cycle
 from gputop.model.trace import KERNEL, Trace
 from gputop.model.units import MILLISECOND, share
 
 # What the job is held for (docs/performance.md): to take the counters, and for each launch.
 _OPENING_NS, _LAUNCH_NS = 200 * MILLISECOND, 30 * MILLISECOND
-_FEWEST_REPEATS, _MOST_REPEATS = 2, 3
 _NAMES_LISTED = 5
 
 
@@ -25,6 +25,11 @@ class Candidate(NamedTuple):
     launch: Launch
     total_ns: int
     mean_ns: float
+    cycle: int = 1
+
+
+def cost_ns(sets: int, launches: int) -> int:
+    return sets * _OPENING_NS + launches * _LAUNCH_NS
 
 
 def matches(counting: Counting, name: str) -> bool:
@@ -86,7 +91,7 @@ class Choice:
             by_device[each.launch.device] += each.total_ns
         ((self.device, _),) = by_device.most_common(1)
         self.candidates = [each for each in wanted if each.launch.device == self.device]
-        self._hold_ns, self.notes = counting.hold_ns, []
+        self._trace, self._hold_ns, self.notes = trace, counting.hold_ns, []
         if len(by_device) > 1:
             self.notes.append("Of the job's GPUs, only the busiest was measured.")
         if in_graphs:
@@ -97,14 +102,16 @@ class Choice:
         if any(may_wait_for_peers(each.launch.name) for each in single):
             self.notes.append("Communication kernels are never measured, since they could hang.")
 
-    def affordable(self, sets: int) -> tuple[list[Candidate], int]:
-        """Those that the hold buys, and how often to read the first set. Most need one more."""
-        left = max(self._hold_ns - (sets + 2.5) * _OPENING_NS, 0.4 * self._hold_ns)
+    def affordable(self, sets: int) -> list[Candidate]:
+        """Those that the hold buys these sets for, and the two more that a kernel may need."""
+        left = max(self._hold_ns - cost_ns(sets + 2, 3), 0.4 * self._hold_ns)
         chosen: list[Candidate] = []
         for each in self.candidates:
-            cost = (sets + _FEWEST_REPEATS) * (_LAUNCH_NS + each.mean_ns)
+            cost = (sets + 2) * (_LAUNCH_NS + each.mean_ns)
             if cost <= left or not chosen:
-                chosen.append(each)
+                rows = self._trace.launches_of(each.launch.name, *each.launch[2:])
+                rows = rows[self._trace.device[rows] == self.device]
+                lengths = self._trace.end[rows] - self._trace.start[rows]
+                chosen.append(each._replace(cycle=cycle(lengths)))
                 left -= cost
-        spare = left > sum(_LAUNCH_NS + each.mean_ns for each in chosen)
-        return chosen, _MOST_REPEATS if spare else _FEWEST_REPEATS
+        return chosen

@@ -55,10 +55,9 @@ class RawFault(ctypes.Structure):
 class RawKernel(ctypes.Structure):
     _fields_ = (
         ("extra_ns", c_uint64),
-        *((name, c_uint32) for name in ("order", "name", "device")),
+        *((name, c_uint32) for name in ("order", "cycle", "name", "device")),
         ("grid", c_uint32 * 3),
         ("block", c_uint32 * 3),
-        ("unused", c_uint32),
     )
 
 
@@ -68,7 +67,7 @@ class RawSample(ctypes.Structure):
 
 class RawDesk(ctypes.Structure):
     _fields_ = (
-        *((name, c_uint32) for name in ("command", "verb", "device", "words")),
+        *((name, c_uint32) for name in ("command", "verb", "device", "words", "pushed", "unused")),
         *((name, c_uint32) for name in ("answered", "passes")),
         ("refusal", RawFault),
         ("trouble", RawFault),
@@ -121,8 +120,8 @@ class Desk:
         if raw.refusal.status:
             raise RefusedError(raw.refusal)
 
-    def prepare(self, device: int, host_library: str) -> None:
-        self.raw.device = device
+    def prepare(self, device: int, host_library: str, pushed: bool) -> None:
+        self.raw.device, self.raw.pushed = device, pushed
         self._command(Verb.PREPARE, [host_library])
 
     def metric_names(self) -> list[str]:
@@ -142,12 +141,13 @@ class Desk:
             raise
         return int(self.raw.passes)
 
-    def order(self, kernel: int, metrics: Sequence[str], extra_ns: float = 0) -> None:
+    def order(self, kernel: int, metrics: Sequence[str], extra_ns: float, cycle: int = 0) -> None:
         """Have these, which fit one pass, read around the kernel's next launch."""
         if metrics not in self._sets:
             self._command(Verb.DEFINE, metrics)
             self._sets.append(metrics)
         self.raw.kernels[kernel].extra_ns = round(extra_ns)
+        self.raw.kernels[kernel].cycle = cycle
         self.raw.kernels[kernel].order = Order.FIRST_SET + self._sets.index(metrics)
 
     def skip(self, kernel: int) -> None:

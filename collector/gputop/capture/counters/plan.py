@@ -22,10 +22,11 @@ _PRESETS: dict[str, list[Metrics]] = {
     "cache": [(names.L1_HIT_RATE,), (names.L2_HITS,), (names.L2_MISSES,)],
 }
 # Each type of tensor operation takes a pass, so a kernel's name says which to try first.
-# The commonest come first. cuBLAS's nvjet kernels give their types as letters.
+# After that come those that other kernels had, and then the commonest. cuBLAS's nvjet kernels give
+# their types as letters, and cuDNN's wgmma_f16 is either 16-bit type.
 _HINTS = {
     "bf16": r"bf16|bfloat16|_t[st]t_",
-    "fp16": r"(?<!b)(f|fp)16|half|_h[sh]h_|hgemm|h\d{3,5}gemm",
+    "fp16": r"(?<!b)(?<!gmma_)(f|fp)16|half|_h[sh]h_|hgemm|h\d{3,5}gemm",
     "tf32": r"tf32|s1688|_sss_",
     "fp8": r"e4m3|e5m2|fp8|_[qr]{2}\w{2,3}_",
     "int8": r"int8|i8|imma",
@@ -46,30 +47,40 @@ def is_instrumented(metrics: Iterable[str]) -> bool:
 
 
 class Plan:
-    """Raises GputopError for a named metric that cannot be measured."""
+    """Raises GputopError for a named metric that cannot be measured.
 
-    def __init__(self, oracle: Oracle, counting: Counting) -> None:
+    `pushed` is for ranges that last longer than their kernel.
+    """
+
+    def __init__(self, oracle: Oracle, counting: Counting, pushed: bool = False) -> None:
         self._oracle = oracle
         self._known = dict.fromkeys(oracle.metric_names())
         self._tensor_sets: dict[str, list[Metrics]] = {}
+        self._operations_met: set[str] = set()
         # In every set that has room for them, so that each launch has rates of its own.
-        self._anchors = self._present(
-            (names.DURATION, *names.DRAM_READ, *names.DRAM_WRITE, names.DRAM_PEAK, names.CLOCK)
-        )
-        first = self._packed([(names.TENSOR_INSTRUCTIONS,), (names.TENSOR_ACTIVE,)])
-        first = first or [self._anchors]
-        for extra in self._present((names.ISSUE, *names.MEMORY_UNITS, names.NOT_TENSOR)):
-            first[0] += (extra,) * self._fits((*first[0], extra))
+        timing = names.DURATION, names.CLOCK, names.DRAM_PEAK, *[names.BUSIEST_SM] * pushed
+        self._anchors = self._filled((), (*timing, *names.DRAM_READ, *names.DRAM_WRITE))
+        basic = [(name,) for name in (*names.DRAM_WRITE, names.TENSOR_INSTRUCTIONS)]
+        first = self._packed([*basic, (names.TENSOR_ACTIVE, names.TENSOR_CYCLES)], [self._anchors])
+        first[0] = self._filled(first[0], (names.ISSUE, *names.MEMORY_UNITS))
         for name in counting.named:
             self._check(name)
         bundles = [bundle for name in counting.metrics for bundle in _PRESETS.get(name, ())]
-        self.always = self._packed([*((name,) for name in counting.named), *bundles], first)
+        bundles = [*((name,) for name in counting.named), *bundles]
+        witnessed = (each + (names.INSTRUMENTED,) * is_instrumented(each) for each in bundles)
+        self.always = self._packed(witnessed, first)
 
     def _present(self, metrics: Iterable[str]) -> Metrics:
         return tuple(name for name in metrics if name.partition(".")[0] in self._known)
 
     def _fits(self, metrics: Metrics) -> bool:
         return bool(metrics) and self._oracle.passes(metrics) == 1
+
+    def _filled(self, metrics: Metrics, extras: Iterable[str]) -> Metrics:
+        """With those of the extras for which there is room."""
+        for extra in self._present(extras):
+            metrics += (extra,) * self._fits((*metrics, extra))
+        return metrics
 
     def _packed(self, bundles: Iterable[Metrics], sets: Sequence[Metrics] = ()) -> list[Metrics]:
         """A bundle stays together. One that this GPU cannot read in a pass is left out."""
@@ -99,8 +110,6 @@ class Plan:
             raise GputopError("unknown_metric", metric=name, fix=self._suggestion(name))
         if passes > 1:
             raise GputopError("metric_needs_passes", metric=name, passes=passes)
-        if passes == 0:  # a constant, which needs a counter beside it
-            self._anchors += (name,)
 
     @cached_property
     def _pipes(self) -> list[Metrics]:
@@ -121,7 +130,11 @@ class Plan:
                 yield name, *per_cycle
 
     def _for_tensor_operations(self, kernel: str) -> Iterator[Metrics]:
-        for kind in sorted(_HINTS, key=lambda kind: not re.search(_HINTS[kind], kernel, re.I)):
+        def rank(kind: str) -> tuple[bool, bool]:
+            had = any(kind in name.replace(".", "_").split("_") for name in self._operations_met)
+            return not re.search(_HINTS[kind], kernel, re.I), not had
+
+        for kind in sorted(_HINTS, key=rank):
             if kind not in self._tensor_sets:
                 self._tensor_sets[kind] = self._packed(self._operation_counters(kind))
             yield from self._tensor_sets[kind]
@@ -130,11 +143,13 @@ class Plan:
         yield from self.always
         if names.uses_tensor_cores(values) and not names.tensor_operations(values):
             yield from self._for_tensor_operations(kernel)
-        if max(names.busy_units(values).values(), default=0) < names.BOUND_PCT:
+        idle = values.get(names.ISSUE, 100) < names.IDLE_PCT
+        if max(names.busy_units(values).values(), default=0) < names.BOUND_PCT and not idle:
             yield from self._pipes
 
     def next_set(
         self, kernel: str, done: Collection[Sequence[str]], launches: Iterable[Mapping[str, float]]
     ) -> Metrics | None:
         values = {name: value for launch in launches for name, value in launch.items()}
+        self._operations_met.update(names.tensor_operations(values))
         return next((each for each in self._needs(kernel, values) if each not in done), None)

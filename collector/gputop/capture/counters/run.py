@@ -1,5 +1,6 @@
 """Has the agent measure launches: after a capture, or as a script first makes them."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,12 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from gputop.capture.counters import causes
-from gputop.capture.counters.choice import Candidate, Choice, is_wanted, why_none
+from gputop.capture.counters.choice import Candidate, Choice, cost_ns, is_wanted, why_none
 from gputop.capture.counters.desk import Desk, Hitch, Launch, RefusedError
 from gputop.capture.counters.plan import Metrics, Plan, is_instrumented
+from gputop.capture.cupti import major_of
 from gputop.capture.job import Job
 from gputop.capture.link import Link
-from gputop.model.counter_names import DURATION
+from gputop.model.counter_names import DURATION, INSTRUMENTED, of_the_kernel_alone
 from gputop.model.counters import CountedKernel, CounterRun, Counting
 from gputop.model.failure import Failure, GputopError
 from gputop.model.text import safe_text
@@ -22,9 +24,19 @@ from gputop.model.units import counted
 _PATIENCE_S = 45.0  # more than the longest hold
 _POLL_S, _QUICK_POLL_S = 0.002, 0.0001
 _INSTRUMENTED_SLOWDOWN = 30
+_MOST_REPEATS = 3
 _FOR_NEW_KERNELS = 0.7  # of the hold; the rest is for further sets
 _HALTING = Hitch.BUSY_GPU | Hitch.UNANSWERED
 _CUT_SHORT = "The hold ran out before every figure was read; --hold allows more."
+_OVER = (
+    "The job was held for longer than allowed: a call of CUPTI's cannot be cut short, and one was "
+    "slow, as on a shared GPU."
+)
+_NOT_INSTRUMENTED = (
+    "The job's CUPTI did not instrument its kernels, so FLOPs outside tensor cores and other "
+    "_sass_ metrics are unknown. CUDA 13's does."
+)
+_PUSHED = "With CUPTI 12 a kernel's time is its busiest SM's, which leaves out about 2 µs."
 
 
 class _OverError(Exception):
@@ -75,11 +87,22 @@ class Run:
             for launch in self._desk.launches[kernel : kernel + 1]:
                 progress = self._progress.setdefault(launch, _Progress())
                 progress.done.append(metrics)
-                progress.launches += [values] * bool(values)
+                sound = of_the_kernel_alone(values) if self._pushed else values
+                if sound.get(INSTRUMENTED) == 0:
+                    sound = {}
+                    self._notes.append(_NOT_INSTRUMENTED)
+                progress.launches += [sound] * bool(sound)
 
     def _plan(self, device: int) -> Plan:
-        self._desk.prepare(device, causes.host_library(self._link.header.cupti_version))
-        return Plan(self._desk, self._counting)
+        self._desk.prepare(
+            device, causes.host_library(self._link.header.cupti_version), self._pushed
+        )
+        return Plan(self._desk, self._counting, self._pushed)
+
+    @property
+    def _pushed(self) -> bool:
+        """CUPTI 12's own ranges around kernels were seen to come out empty, on driver 580."""
+        return major_of(self._link.header.cupti_version) < 13
 
     def _next_set(self, plan: Plan, launch: Launch) -> Metrics | None:
         progress = self._progress.get(launch) or _Progress()
@@ -87,9 +110,9 @@ class Run:
             return None
         return plan.next_set(launch.name, progress.done, progress.launches)
 
-    def _order(self, kernel: int, metrics: Metrics, length_ns: float) -> None:
+    def _order(self, kernel: int, metrics: Metrics, length_ns: float, cycle: int = 0) -> None:
         slowdown = _INSTRUMENTED_SLOWDOWN if is_instrumented(metrics) else 1
-        self._desk.order(kernel, metrics, length_ns * slowdown)
+        self._desk.order(kernel, metrics, length_ns * slowdown, cycle)
 
     def _count(self, launch: Launch) -> int:
         return len(self._progress[launch].done) if launch in self._progress else 0
@@ -103,7 +126,8 @@ class Run:
             self._look()
             for number, launch in enumerate(self._desk.launches[seen:], seen):
                 if launch in waiting and launch not in ordered:
-                    self._order(number, metrics, waiting[launch][0].mean_ns)
+                    candidate = waiting[launch][0]
+                    self._order(number, metrics, candidate.mean_ns, candidate.cycle)
                     ordered[launch] = number
             seen = len(self._desk.launches)
             for launch, number in list(ordered.items()):
@@ -142,25 +166,35 @@ class Run:
         with self._explained():
             self._look()
             plan = self._plan(choice.device)
-            kernels, repeats = choice.affordable(len(plan.always))
+            kernels = choice.affordable(len(plan.always))
             if rest := len(choice.candidates) - len(kernels):
                 self._notes.append(
                     f"{counted(rest, 'lesser kernel or shape', 'lesser kernels and shapes')} went "
                     "unmeasured; choose with --kernel REGEX, or allow more with --hold."
                 )
-            for _ in range(repeats):
-                lost = self._round(kernels, plan.always[0], patience_s)
+            metrics, slowness = plan.always[0], None
+            for turn in itertools.count(1):
+                lost = self._round(kernels, metrics, patience_s)
                 kernels = [each for each in kernels if each.launch not in lost]
-            while True:
-                wanting: dict[Metrics, list[Candidate]] = {}
-                for each in kernels:
-                    if metrics := self._next_set(plan, each.launch):
-                        wanting.setdefault(metrics, []).append(each)
-                if not wanting:
-                    return
+                slowness = slowness or self._desk.raw.held_ns / cost_ns(1, len(kernels))
+                wanting = self._wanting(plan, kernels)
+                # The first set is read again if that leaves enough for all the others.
+                sets = max(len(wanting), len(plan.always) - 1) + 1
+                launches = sum(map(len, wanting.values())) + len(plan.always) * len(kernels)
+                left = self._counting.hold_ns - self._desk.raw.held_ns
+                if turn == _MOST_REPEATS or left < max(slowness, 1) * cost_ns(sets, launches):
+                    break
+            while wanting := self._wanting(plan, kernels):
                 metrics = max(wanting, key=lambda key: sum(c.total_ns for c in wanting[key]))
                 lost = self._round(wanting[metrics], metrics, patience_s)
                 kernels = [each for each in kernels if each.launch not in lost]
+
+    def _wanting(self, plan: Plan, kernels: list[Candidate]) -> dict[Metrics, list[Candidate]]:
+        wanting: dict[Metrics, list[Candidate]] = {}
+        for each in kernels:
+            if metrics := self._next_set(plan, each.launch):
+                wanting.setdefault(metrics, []).append(each)
+        return wanting
 
     def _questions(self) -> Iterator[int]:
         """Each kernel whose launch waits for its order, until the next is asked for."""
@@ -229,5 +263,8 @@ class Run:
             tried = bool(self._progress)
             error = causes.of_nothing(pid, self._counting, raw.hitches, tried, self._gpu)
         cut = [_CUT_SHORT] * bool(kernels and raw.hitches & (Hitch.SPENT | _HALTING))
-        notes = tuple(dict.fromkeys(self._notes + cut))
+        over = [_OVER] * (raw.held_ns > self._counting.hold_ns)
+        notes = tuple(
+            dict.fromkeys(self._notes + cut + over + [_PUSHED] * bool(kernels and self._pushed))
+        )
         return CounterRun(self._counting, raw.held_ns, kernels, notes, error, during is not None)
