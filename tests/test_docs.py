@@ -25,7 +25,7 @@ STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
 @pytest.mark.parametrize(
     ("page", "terms"),
     [
-        ("failures kineto dynolog", list(failure.FAILURES)),
+        ("failures kineto dynolog counters", list(failure.FAILURES)),
         ("json", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("analysis", list(KINDS)),
         ("health", list(alerts.KINDS)),

@@ -83,12 +83,11 @@ void agent_wait_until_out(int64_t ns)
 /* exit() tears CUDA down, and a CUPTI call still running then would crash the job. */
 static void leave_before_exit(void)
 {
-    exiting = true;
-    agent_wait_until_out(EXIT_WAIT);
+    if (!atomic_exchange(&exiting, true))
+        agent_wait_until_out(EXIT_WAIT);
 }
 
-/* Exit handlers run newest first, and CUDA or CUPTI may have just added their own. */
-static void hook_exit(bool *hooked)
+void agent_hook_exit(bool *hooked)
 {
     if (!*hooked && !exiting)
         *hooked = atexit(leave_before_exit) == 0;
@@ -153,7 +152,7 @@ static void begin(uint32_t number)
         capture.outcome = cupti_join(shared);
     static bool hooked;
     if (capture.outcome == OUTCOME_OK)
-        hook_exit(&hooked);
+        agent_hook_exit(&hooked);
     if (capture.outcome == OUTCOME_OK && capture.options & OPTION_COUNT)
         cupti_count(shared, capture.options & OPTION_FROM_START);
     if (capture.outcome == OUTCOME_OK && !(capture.options & OPTION_JOIN_ONLY))
@@ -169,7 +168,7 @@ static void record(void)
         doze(bell, 5 * MS);
     }
     static bool hooked;
-    hook_exit(&hooked);
+    agent_hook_exit(&hooked);
     cupti_list_devices(&shared->header);
 
     wait_out_window();

@@ -12,6 +12,9 @@ bool agent_create(struct link *link);
 void agent_begin_here(int64_t ns);
 void agent_go(void);
 
+/* Exit handlers run newest first, so call this after CUDA or CUPTI may have added their own. */
+void agent_hook_exit(bool *hooked);
+
 /* On a thread of the job's that has given the agent a reason to leave CUPTI. */
 void agent_wait_until_out(int64_t ns);
 

@@ -156,6 +156,7 @@ void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
 void calls_prepare(void *const *subscriber)
 {
     switches_reset(subscription = subscriber);
+    counting_reset();
     subscribed_at = unix_time();
     followed = 0;
     saw_graph = saw_crowd = false;

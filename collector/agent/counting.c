@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "agent.h"
 #include "calls.h"
 #include "clock.h"
 #include "cupti_abi.h"
@@ -23,30 +24,31 @@
 #define GATE_PATIENCE_S 5
 
 static struct desk *desk;
-static _Atomic bool on, ending;
+static _Atomic bool on, ending, barged;
 static uint32_t answered;
 
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic pthread_t keeper;
 static _Atomic int launching, graphs_open;
 static _Atomic int64_t node_made_at;
+static struct { bool verbs[VERB_END], start, stop; } hooked;
 
 /* Behind the gate. */
 static struct {
     bool asking, halted;
-    int64_t budget, held, since, started, opening_ns, launch_ns;
+    int64_t budget, held, began, since, started, opening_ns, launch_ns;
     int64_t *estimate; /* which of those two this launch is */
     uint32_t samples, set;
     struct desk_kernel *kernel;
 } now;
 
-/* Not for ever: the measured kernel may be waiting for this very launch. */
-static bool shut_gate(void)
+/* A launch does not wait for ever, since the measured kernel may be waiting for it. */
+static bool shut_gate(bool patient)
 {
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec += GATE_PATIENCE_S;
-    if (pthread_mutex_timedlock(&gate, &limit))
+    if (patient ? pthread_mutex_lock(&gate) : pthread_mutex_timedlock(&gate, &limit))
         return false;
     keeper = pthread_self();
     now.since = steady_time();
@@ -99,13 +101,14 @@ static bool graph_in_the_making(void *stream)
 /* CUPTI would wait without limit, and a running kernel may be waiting for this thread. */
 static bool drain(void *context, int64_t reserve)
 {
-    while (launching > 0 && !ending && time_left() > reserve)
+    while (launching > 0 && !ending && !barged && time_left() > reserve)
         usleep(50);
     void *event;
     if (launching > 0 || driver.cuEventCreate(&event, DRIVER_UNTIMED_EVENT))
         return false;
     int status = driver.cuCtxRecordEvent(context, event);
-    while (!status && (status = driver.cuEventQuery(event)) == DRIVER_NOT_READY && !ending && time_left() > reserve) {
+    while (!status && (status = driver.cuEventQuery(event)) == DRIVER_NOT_READY && !ending && !barged
+           && time_left() > reserve) {
         usleep(50);
         status = 0;
     }
@@ -132,12 +135,19 @@ static bool start(struct desk_kernel *kernel, uint32_t set, void *context, void 
         kernel->order = ORDER_SKIP;
         return hitch(HITCH_SPENT, false);
     }
+    if (!now.asking && steady_time() - now.began < GRAPH_QUIET) /* still listening for nodes */
+        return false;
     if (graph_in_the_making(stream))
         return hitch(HITCH_GRAPH_BUILDING, false);
-    if (!drain(context, cost))
+    desk->draining = true;
+    bool alone = drain(context, cost) && !barged;
+    desk->draining = false;
+    if (!alone)
         return !ending && hitch(HITCH_BUSY_GPU, true);
     now.started = steady_time();
-    if (!profiler_start(context, set, &desk->trouble)) {
+    bool started = profiler_start(context, set, &desk->trouble);
+    agent_hook_exit(&hooked.start);
+    if (!started) {
         give_up();
         return false;
     }
@@ -166,13 +176,16 @@ static bool measure(const void *data)
 
 enum passage counting_enter(unsigned role, const void *data)
 {
-    if (!on || !(role & CALLS_COUNTED) || keeper == pthread_self())
-        return PASSAGE_UNSEEN;
     if (role & CALLS_GRAPH_BEGIN)
         graphs_open++;
-    if (!shut_gate())
+    if (!on || !(role & CALLS_COUNTED) || keeper == pthread_self())
         return PASSAGE_UNSEEN;
-    if (on && role & (CALLS_GRAPH_BEGIN | CALLS_CONTEXT_END)) {
+    bool closing = role & (CALLS_GRAPH_BEGIN | CALLS_CONTEXT_END);
+    if (!shut_gate(closing)) {
+        barged = true;
+        return PASSAGE_UNSEEN;
+    }
+    if (on && closing) {
         profiler_close();
         charge();
     } else if (on && role & CALLS_KERNEL && !now.halted && measure(data)) {
@@ -188,6 +201,7 @@ static void stop(void)
     struct desk_sample *sample = &desk->samples[now.samples];
     sample->kernel = (uint32_t)(now.kernel - desk->kernels), sample->set = now.set;
     bool read = profiler_stop(sample->values, &desk->trouble);
+    agent_hook_exit(&hooked.stop);
     if (!read)
         give_up();
     charge();
@@ -201,12 +215,16 @@ void counting_exit(unsigned role, enum passage passage)
 {
     if (passage == PASSAGE_MEASURED && keeper == pthread_self())
         stop();
-    if (passage != PASSAGE_FREE)
-        return;
     for (int open = graphs_open; role & CALLS_GRAPH_END && open > 0;)
         if (atomic_compare_exchange_weak(&graphs_open, &open, open - 1))
             break;
-    launching--;
+    if (passage == PASSAGE_FREE)
+        launching--;
+}
+
+void counting_reset(void)
+{
+    graphs_open = 0;
 }
 
 void counting_saw_node(void)
@@ -224,9 +242,9 @@ void counting_begin(struct link *link, bool asking)
     now = (__typeof__(now)){ .asking = asking, .budget = budget < LONGEST_HOLD ? (int64_t)budget : LONGEST_HOLD };
     launches_reset();
     answered = 0;
-    ending = false;
-    launching = graphs_open = 0;
-    node_made_at = steady_time();
+    ending = barged = false;
+    launching = 0;
+    now.began = steady_time();
     if (!(on = driver_load()))
         desk->trouble.status = FAULT_OLD_DRIVER;
     pthread_mutex_unlock(&gate);
@@ -240,9 +258,7 @@ bool counting_is_on(void)
 static void turn_off(void)
 {
     ending = true; /* but still on, so that a context's end waits for the profiler's */
-    pthread_mutex_lock(&gate);
-    keeper = pthread_self();
-    now.since = steady_time();
+    shut_gate(true);
     profiler_close();
     if (on)
         charge();
@@ -266,6 +282,8 @@ void counting_serve(void)
         profiler_define(desk, verb == VERB_DEFINE, &desk->refusal);
     else
         turn_off();
+    if (verb < VERB_END)
+        agent_hook_exit(&hooked.verbs[verb]);
     desk->answered = answered;
 }
 

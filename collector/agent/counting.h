@@ -9,6 +9,7 @@
 /* What a call's exit callback must be told of its entry. */
 enum passage { PASSAGE_UNSEEN, PASSAGE_FREE, PASSAGE_MEASURED, PASSAGE_MASK };
 
+void counting_reset(void); /* before each subscription */
 /* While subscribed, and not from a callback. With `asking`, a launch waits for its order. */
 void counting_begin(struct link *link, bool asking);
 bool counting_is_on(void);

@@ -22,7 +22,7 @@ static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_
 static size_t enabled;
 static unsigned window_roles;
 
-static bool joined;
+static bool joined, kept;
 static void *subscriber;
 static enum link_residue obstacle; /* to finalizing this subscription */
 static unsigned finalizes;
@@ -64,7 +64,9 @@ static unsigned standing_roles(void)
 {
     if (counting_is_on())
         return CALLS_COUNTED | CALLS_GRAPH;
-    return obstacle || calls_saw_graph() ? 0 : CALLS_GRAPH;
+    /* Counting may follow, and must know of a graph whose capture began meanwhile. */
+    unsigned edges = kept ? CALLS_GRAPH_BEGIN | CALLS_GRAPH_END : 0;
+    return edges | (obstacle || calls_saw_graph() ? 0 : CALLS_GRAPH);
 }
 
 enum link_outcome cupti_join(struct link *link)
@@ -92,7 +94,7 @@ enum link_outcome cupti_join(struct link *link)
         outcome = status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR;
         return explain(header, outcome, status, "cuptiSubscribe");
     }
-    joined = true;
+    joined = true, kept = header->options & OPTION_KEEP;
     obstacle = header->residue;
     bool watching = calls_follow(standing_roles()) == ABI_SUCCESS;
     obstacle = watching ? first_obstacle(header, threads) : RESIDUE_ERROR;

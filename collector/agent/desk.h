@@ -61,11 +61,11 @@ struct desk {
     _Atomic uint32_t command; /* a new number, after the next four and the text */
     uint32_t verb, device, words;
     uint32_t pushed; /* for VERB_PREPARE: make each range by hand, around the launch call */
-    uint32_t unused;
 
     /* Written by the agent. */
     _Atomic uint32_t answered;
     uint32_t passes;
+    _Atomic uint32_t draining; /* a launch is waiting for the GPU's earlier work */
     struct desk_fault refusal; /* of that command */
     struct desk_fault trouble; /* in a launch; nothing is measured after it */
     char gpu[96];

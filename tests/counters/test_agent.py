@@ -1,6 +1,7 @@
 """Counters through the agent. The stand-in CUPTI aborts the job on a replay, a second launch in a
 range, a communication kernel, and a start beside a graph's capture or a long kernel."""
 
+import shutil
 import threading
 from contextlib import closing
 
@@ -8,7 +9,7 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.capture.counters import capture as counter_capture
-from gputop.capture.counters import rights
+from gputop.capture.counters import causes, rights
 from gputop.capture.job import Job
 from gputop.capture.link import Link
 from gputop.model.counters import Counting
@@ -93,7 +94,6 @@ def test_a_metric_that_is_unknown_or_needs_a_replay_is_refused(machine):
     for wrong, right in (
         ("dram__byte_read.sum", "dram__bytes_read.sum"),
         ("dram__bytes_read", "dram__bytes_read.sum"),
-        ("flop", "flops"),
     ):
         error = error_of(job, wrong)
         assert (error.code, error.fix.split()[3].rstrip("?")) == ("unknown_metric", right)
@@ -116,6 +116,52 @@ def test_a_refusal_has_its_cause(machine, variables, code, monkeypatch, tmp_path
     job = machine.job(**variables)
     job.order("train")
     assert error_of(job).code == code
+    job.finish()
+
+
+def test_a_job_without_the_right_is_told_so_whatever_cupti_says(machine, monkeypatch, tmp_path):
+    monkeypatch.setattr(rights, "PARAMETERS", tmp_path / "params")
+    rights.PARAMETERS.write_text("RmProfilingAdminOnly: 1\n")
+    monkeypatch.setattr(rights, "_ADMINISTRATOR", 0)
+    job = machine.job(FAKE_COUNTERS_START="999")
+    job.order("train")
+    assert error_of(job).code == "counters_restricted"
+
+
+def test_an_old_driver_or_half_a_cupti_is_named(machine, monkeypatch):
+    monkeypatch.setattr(causes, "host_library", lambda _: "")
+    shutil.copy(machine.built / "libcupti.so.13", machine.folder)
+    for first, code in (
+        (machine.built / "old-driver", "counters_old_driver"),
+        (machine.folder, "counters_no_library"),
+    ):
+        job = machine.job(LD_LIBRARY_PATH=f"{first}:{machine.built}")
+        job.order("train")
+        assert error_of(job).code == code
+        job.finish()
+
+
+def test_a_kernel_that_does_not_come_again_or_is_too_long_says_so(machine):
+    job = machine.job()
+    assert error_of(job, during=lambda: job.order("burst 4")).code == "kernels_not_launched"
+    long = {"during": lambda: job.order("long 250"), "on_counting": lambda: job.order("steps")}
+    assert error_of(job, hold_s=0.5, **long).code == "hold_too_short"
+    job.finish()
+
+
+def test_nothing_is_measured_while_a_graph_is_being_built(machine):
+    job, done = machine.running(), threading.Event()
+
+    def build():
+        while not done.wait(0.01):
+            job.order("node")
+
+    thread = threading.Thread(target=build)
+    thread.start()
+    run = counted(job).info.counters
+    done.set()
+    thread.join()
+    assert run.error.code == "counters_graph_building"
     job.finish()
 
 
@@ -157,6 +203,23 @@ def test_the_counters_are_given_back_before_a_graphs_capture_or_a_contexts_end(m
     job.finish()
 
 
+def test_a_graph_whose_capture_began_in_the_window_is_not_spoiled(machine):
+    job = machine.running()
+    error = error_of(
+        job, during=lambda: (job.order("instantiate"), job.order("sleep 60"), job.order("begin"))
+    )
+    assert error.code == "counters_graph_building"
+    job.order("end")
+    job.finish()
+
+
+def test_a_longer_hold_waits_out_a_longer_queue(machine):
+    job = machine.running()
+    run = counted(job, hold_s=5, on_counting=lambda: job.order("long 1800")).info.counters
+    assert len(run.kernels) == 3
+    job.finish()
+
+
 def test_a_job_that_exits_while_it_is_measured_exits_cleanly(machine):
     job = machine.job(FAKE_COUNTERS_MS="50")
     job.order("train")
@@ -166,6 +229,12 @@ def test_a_job_that_exits_while_it_is_measured_exits_cleanly(machine):
     assert counted(job, on_counting=thread.start).info.counters.held_ns > 0
     thread.join()
     assert job.process.wait(20) == 0
+
+
+def test_a_job_that_exits_in_the_window_keeps_its_capture(machine):
+    job = machine.job()
+    run = counted(job, during=lambda: (job.order("burst 4"), job.send("exit 0"))).info.counters
+    assert run.error.code == "counters_interrupted"
 
 
 def test_an_earlier_releases_agent_still_gives_its_capture(machine):

@@ -54,9 +54,8 @@ def test_every_preset_fits_sets_of_one_pass_on_each_generation(name):
         assert chip.passes(metrics) == 1
         done.append(metrics)
     first, measured = done[0], {metric for each in done for metric in each}
-    assert {names.DURATION, names.DRAM_PEAK, names.TENSOR_INSTRUCTIONS, names.BUSIEST_SM} <= {
-        *first
-    }
+    assert {names.DURATION, names.TENSOR_INSTRUCTIONS, names.BUSIEST_SM} <= {*first}
+    assert names.DRAM_PEAK in measured
     assert names.dram_bytes(dict.fromkeys(measured, 1)) == 2
     assert {names.OCCUPANCY, names.L2_HITS, names.L2_MISSES, names.ISSUE} <= measured
     assert {names.arithmetic("f", "fma"), names.INSTRUMENTED, names.TENSOR_CYCLES} <= measured

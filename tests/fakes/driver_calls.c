@@ -75,7 +75,7 @@ int cuCtxRecordEvent(void *context, uint64_t *event) { return *event = driver_bu
 int cuEventQuery(uint64_t *event) { return driver_now() < *event ? 600 : 0; }
 int cuEventElapsedTime(float *ms, uint64_t *start, uint64_t *end) { return *ms = (float)(*end - *start) / 1e6f, 0; }
 int cuEventDestroy_v2(void *event) { return free(event), 0; }
-int cuMemAlloc_v2(void **memory) { return !(*memory = malloc(1)); }
+int cuMemAlloc_v2(void **memory) { return getenv("FAKE_FULL") || !(*memory = malloc(1)); }
 int cuMemFree_v2(void *memory) { return free(memory), 0; }
 int cuStreamCreate(uintptr_t *stream) { return *stream = 11, 0; }
 

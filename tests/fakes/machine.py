@@ -49,6 +49,7 @@ def build(folder, compiler=CC):
     for binding in ("lazy", "now"):
         linking = f"-Wl,-z,{binding},-z,relro", folder / "libcupti.so.13"
         library(f"libprofiler-{binding}.so", "profiler.c", *linking)
+    library("old-driver/libcuda.so.1", "driver.c")
     library("libslow.so", "slow.c")
     # Python loads these, and has no sanitizer's runtime.
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)

@@ -86,7 +86,13 @@ void range_profiler_check_call(uint32_t id)
 int range_profiler_was_used(void) { return used; }
 int fake_cupti_counting(void) { return enabled; }
 
-int cuptiProfilerInitialize(struct abi_initialize *p) { return used = 1, p->size != 16; }
+static void tear_down(void)
+{
+    if (enabled)
+        abort();
+}
+
+int cuptiProfilerInitialize(struct abi_initialize *p) { return used++ ? 0 : atexit(tear_down) || p->size != 16; }
 int cuptiDeviceGetChipName(struct abi_chip_name *p) { return p->chip = "GH100", 0; }
 int cuptiProfilerHostInitialize(struct abi_host_open *p) { return p->host = calloc(1, 4), setting("FAKE_COUNTERS_HOST"); }
 int cuptiProfilerHostDeinitialize(struct abi_host_close *p) { return free(p->host), 0; }

@@ -60,7 +60,7 @@ def test_known_kernels_and_nsight_compute(jobs):
     check_known_kernels(capture := measured(jobs["roofline"]))
     assert kernel(capture, MATMUL)["flops"] == pytest.approx(2 * 8192**3, rel=0.05)
     assert kernel(capture, "_hsh_")["flops"] == pytest.approx(2 * 4096**2 * 8192, rel=0.1)
-    assert kernel(capture, "f32f32")["verdict"] == "compute-bound"
+    assert kernel(capture, "sgemm")["verdict"] == "compute-bound"
 
     command = ["ncu", "--clock-control", "none", "--cache-control", "none", "--csv"]
     command += ["--print-units", "base", "--metrics", ",".join(COMPARED)]

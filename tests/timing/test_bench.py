@@ -7,10 +7,11 @@ import textwrap
 import pytest
 
 PRELUDE = """
-import ctypes, json, threading, warnings
+import ctypes, json, os, sys, threading, warnings
 import pytest, gputop
 cuda = ctypes.CDLL("libcuda.so.1")
 cupti = ctypes.CDLL("libcupti.so.13")
+warnings.simplefilter("ignore", DeprecationWarning)  # of fork
 def kernel(name, us): cuda.fake_kernel(name.encode(), round(us * 1000))
 def code_of(deed):
     with pytest.raises(gputop.GputopError) as raised: deed()
@@ -106,6 +107,11 @@ def test_trace_records_the_block_and_saves_it(python, machine):
             kernel("last", 1), cuda.cuCtxSynchronize()
             raise KeyError
         assert failed.report.kernel_count == 1
+        with gputop.trace() as forking:
+            if not (child := os.fork()):
+                sys.exit()
+            os.waitpid(child, 0), kernel("later", 1)
+        assert forking.report.kernel_count == 1
         with gputop.trace() as empty:
             pass
         assert "Nothing ran" in repr(empty)
@@ -121,7 +127,16 @@ def test_bad_arguments_and_idle_functions_are_refused(python):
         pytest.raises(TypeError, gputop.bench, 3)
         pytest.raises(ZeroDivisionError, gputop.bench, lambda: 1 / 0)
         assert code_of(lambda: gputop.bench(work, device=4)) == "no_such_gpu"
+        assert code_of(lambda: gputop.bench(work, device=-1)) == "no_such_gpu"
         assert code_of(lambda: gputop.bench(dict)) == "nothing_launched"
         assert code_of(lambda: gputop.bench(dict, method="graph")) == "not_capturable"
+        assert code_of(lambda: gputop.bench(work, flush_l2=True)) == "cuda_error"
         print(gputop.bench(work).median_us)
-    """) == "1.0\n"  # fmt: skip
+    """, FAKE_FULL="1") == "1.0\n"  # fmt: skip
+
+
+def test_without_cuda_the_cause_is_given(python, machine):
+    folders = f"{machine.built}/old-driver:{machine.built}"
+    assert python(
+        "print(code_of(lambda: gputop.bench(dict)))", LD_LIBRARY_PATH=folders
+    ).split() == ["no_cuda"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gputop.analysis.passages import Passage
 from gputop.analysis.roofline_plot import Plot, place_of
 from gputop.analysis.tables import Row, Table, counter_tables, part, time
+from gputop.model.counter_names import uses_tensor_cores
 from gputop.model.counters import PRESETS
 from gputop.model.report import KernelCounters, Report
 from gputop.model.units import UNKNOWN, counted, percent, scaled
@@ -13,6 +14,7 @@ from gputop.model.units import UNKNOWN, counted, percent, scaled
 Block = Table | Passage | Plot
 Columns = dict[str, Callable[[KernelCounters], str]]
 
+_PRESET_KEYS = {"flops": "flops", "occupancy": "occupancy_pct", "cache": "l2_hit_pct"}
 _MARKS = string.ascii_uppercase + string.ascii_lowercase
 
 
@@ -84,6 +86,14 @@ def _gaps(report: Report, for_flops: str) -> Iterator[str]:
             )
     elif "flops" not in summary.metrics and any(k.flops is None for k in kernels):
         yield f"FLOPs were counted on tensor cores only. For every kernel's, {for_flops}."
+    for preset, key in _PRESET_KEYS.items():
+        if summary and preset in summary.metrics and any(getattr(k, key) is None for k in kernels):
+            yield (
+                f"Not every kernel has the figures of the preset {preset}. They need further "
+                "launches of the same shape, within the hold."
+            )
+    if any(k.tensor_instructions and not uses_tensor_cores(k.values) for k in kernels):
+        yield "Tensor instructions include plain FP16 ones that this GPU sends down the same pipe."
     if any(k.dram_peak_pct is None or (k.flops and k.flops_peak_pct is None) for k in kernels):
         yield "Where this GPU's peak is unknown, no share of it or verdict rests on it."
     if marks := [mark for mark, k in zip(_MARKS, kernels, strict=False) if k.sizes_vary]:

@@ -63,6 +63,7 @@ def _as_text(info: CaptureInfo, report: Report) -> list[str]:
     ]
     longer = longer_window(info.end_ns - info.start_ns) / SECOND
     more = f"For a longer window: gputop capture {info.pid} -d {longer:.0f}s"
+    more = more if info.via or info.cupti_attached is not None else "Run the job for longer."
     return [
         f"{info.pid}  {info.command}",
         "  ".join(headline(info, report)),

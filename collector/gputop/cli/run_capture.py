@@ -24,6 +24,7 @@ from gputop.service.protocol import MOST_TARGETS
 
 Outcomes = dict[int, Captured | Failure]
 
+_PERSISTENT = "A persistent kernel would hang it: leave that out with --kernel REGEX."
 _CREDENTIALS = struct.Struct("iII")
 _LONGEST_FOLDER = 70  # a socket's address holds 107 bytes
 _NOTHING_TO_SEE = ("job_ended", "no_kernels", "no_such_process", "launcher", "delay_too_long")
@@ -133,7 +134,7 @@ def _report(options: argparse.Namespace, outcomes: Outcomes) -> int:
 def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) -> int:
     check_writable(output_path(options.output, os.getpid(), False))
     if options.counting:
-        note(options.counting.warning)
+        note(f"{options.counting.warning} {_PERSISTENT}")
     with _listening() as (listener, path):
         from_ns = time.time_ns() + round(options.delay * SECOND)
         variables = {preload.ANNOUNCE: path, preload.CAPTURE_FROM: str(from_ns)}

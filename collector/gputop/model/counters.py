@@ -1,6 +1,8 @@
 """A request for hardware counters, and what came of it."""
 
+import difflib
 import re
+from typing import Annotated
 
 import msgspec
 
@@ -37,13 +39,18 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def warning(self) -> str:
-        return f"Counters will hold the job up for at most {duration(self.hold_ns)} in all."
+        most = duration(self.hold_ns)
+        return f"Counters will hold the job up for at most {most} in all; longer on a shared GPU."
 
     def check(self) -> None:
         """Raises ValueError."""
         if len(self.metrics) > MOST_METRICS:
             raise ValueError(f"a capture takes at most {MOST_METRICS} metrics")
         for name in self.metrics:
+            if name not in PRESETS and (
+                near := difflib.get_close_matches(name.lower(), PRESETS, 1, 0.75)
+            ):
+                raise ValueError(f"there is no preset {name[:200]!r}. Did you mean {near[0]}?")
             if not _METRIC.fullmatch(name):
                 raise ValueError(
                     f"{name[:200]!r} is neither a preset ({', '.join(PRESETS)}) nor a metric's "
@@ -71,7 +78,7 @@ class CountedKernel(msgspec.Struct, frozen=True):
 
 class CounterRun(msgspec.Struct, frozen=True, omit_defaults=True):
     asked: Counting
-    held_ns: int = 0
+    held_ns: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
     kernels: tuple[CountedKernel, ...] = ()
     notes: tuple[str, ...] = ()
     error: Failure | None = None  # why there are no kernels, or not all

@@ -22,6 +22,8 @@ METHODS = "cupti", "events", "graph"
 MOST_CALLS = 100_000
 _INSTEAD = "CUDA events were used, which count launch overhead too."
 
+_one_at_a_time = threading.RLock()  # or each would count the other's kernels
+
 Function = Callable[..., object]
 Outcome = TypeVar("Outcome")
 
@@ -153,8 +155,8 @@ def _device_number(device: Any) -> int:
             raise ValueError(f"device is {device!r}, which is not a CUDA GPU")
         device = int(digits) if digits else driver.current_device() or 0
     number = operator.index(getattr(device, "local_hardware_id", getattr(device, "id", device)))
-    if not 0 <= number < (count := driver.device_count()):
-        choices = ", ".join(map(str, range(count)))
+    if number not in (known := range(driver.device_count())):
+        choices = ", ".join(map(str, known))
         raise GputopError("no_such_gpu", index=number, choices=choices)
     return number
 
@@ -226,7 +228,8 @@ def bench(
     if isinstance(device, list | tuple | range):
         raise TypeError("bench takes one device; bench_many spreads candidates over several")
     rules = _rules(warmup, repeats, flush_l2, stream)
-    (timing,) = _timings([fn], method, compare, rules, device, None, forgiving=False)
+    with _one_at_a_time:
+        (timing,) = _timings([fn], method, compare, rules, device, None, forgiving=False)
     if timing.error:
         raise timing.error
     return timing
@@ -250,4 +253,5 @@ def bench_many(
     each GPU's number, and gives the arguments of the candidates that run there.
     """
     rules = _rules(warmup, repeats, flush_l2, stream)
-    return _timings(list(candidates), method, compare, rules, device, setup, forgiving=True)
+    with _one_at_a_time:
+        return _timings(list(candidates), method, compare, rules, device, setup, forgiving=True)

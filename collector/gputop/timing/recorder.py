@@ -46,9 +46,11 @@ class Recorder:
 
     def __init__(self, job: Job, link: Link) -> None:
         self._job, self._link = job, link
-        never = threading.Event()
-        self._session = Session(job, link, never)
-        self._window = Window(job, link, never, never, STAGE_PATIENCE_S, MOST_EVENTS)
+        self._stopped, self._cancelled = threading.Event(), threading.Event()
+        self._session = Session(job, link, self._cancelled)
+        self._window = Window(
+            job, link, self._cancelled, self._stopped, STAGE_PATIENCE_S, MOST_EVENTS
+        )
         self._reader = threading.Thread(target=self._read, name="gputop-trace", daemon=True)
         self._records: list[bytes] = []
         self._error: GputopError | None = None
@@ -59,6 +61,11 @@ class Recorder:
             self._records = [r for r in self._window.read(math.inf) if isinstance(r, bytes)]
         except GputopError as error:
             self._error = error
+        except OSError:
+            if not self._cancelled.is_set():  # otherwise the link was closed under us
+                raise
+        while not self._stopped.wait(1):  # a window that ended early must still be kept for us
+            self._link.state()
 
     def start(self) -> None:
         job, link = self._job, self._link
@@ -67,21 +74,28 @@ class Recorder:
         path = "" if link.header.cupti_version else cupti.find_cupti(job, job.mappings())
         link.request(LONGEST_WINDOW_NS, path, _OPTIONS)
         self._reader.start()
-        while link.state() == State.PREPARING and self._reader.is_alive():
+        while link.state() == State.PREPARING and not self._error:
             time.sleep(_POLL_S)
         if link.state() != State.RECORDING:
-            self._reader.join()
+            self.stop()
             busy = GputopError("profiler_busy", pid=job.pid)
             raise self._error or GputopError(refusal(job, link.header) or busy.failure)
 
     def stop(self) -> None:
+        if os.getpid() != self._job.pid:  # a forked child shares the link, and must leave it be
+            return
+        self._stopped.set()
         self._link.stop()
         if self._reader.is_alive():
             self._reader.join()
 
     def close(self) -> None:
-        if os.getpid() == self._job.pid:  # a forked child shares the link, and must leave it be
+        if os.getpid() != self._job.pid:
+            return
+        try:
             self.stop()
+        finally:  # also after a second Ctrl-C
+            self._cancelled.set()
             self._link.let_go()
 
     def trace(self) -> Trace:

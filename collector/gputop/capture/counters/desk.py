@@ -67,8 +67,8 @@ class RawSample(ctypes.Structure):
 
 class RawDesk(ctypes.Structure):
     _fields_ = (
-        *((name, c_uint32) for name in ("command", "verb", "device", "words", "pushed", "unused")),
-        *((name, c_uint32) for name in ("answered", "passes")),
+        *((name, c_uint32) for name in ("command", "verb", "device", "words", "pushed")),
+        *((name, c_uint32) for name in ("answered", "passes", "draining")),
         ("refusal", RawFault),
         ("trouble", RawFault),
         ("gpu", c_char * 96),

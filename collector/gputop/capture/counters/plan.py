@@ -58,9 +58,10 @@ class Plan:
         self._tensor_sets: dict[str, list[Metrics]] = {}
         self._operations_met: set[str] = set()
         # In every set that has room for them, so that each launch has rates of its own.
-        timing = names.DURATION, names.CLOCK, names.DRAM_PEAK, *[names.BUSIEST_SM] * pushed
-        self._anchors = self._filled((), (*timing, *names.DRAM_READ, *names.DRAM_WRITE))
-        basic = [(name,) for name in (*names.DRAM_WRITE, names.TENSOR_INSTRUCTIONS)]
+        timing = names.DURATION, names.CLOCK, *[names.BUSIEST_SM] * pushed
+        traffic = *names.DRAM_READ, *names.DRAM_WRITE, names.DRAM_PEAK
+        self._anchors = self._filled((), (*timing, *traffic))
+        basic = [(name,) for name in (*traffic, names.TENSOR_INSTRUCTIONS)]
         first = self._packed([*basic, (names.TENSOR_ACTIVE, names.TENSOR_CYCLES)], [self._anchors])
         first[0] = self._filled(first[0], (names.ISSUE, *names.MEMORY_UNITS))
         for name in counting.named:
@@ -97,7 +98,7 @@ class Plan:
     def _suggestion(self, name: str) -> str:
         base = name.partition(".")[0]
         bases = [base] if base in self._known else difflib.get_close_matches(base, self._known)
-        near = difflib.get_close_matches(name, PRESETS)
+        near = []
         for each in bases:
             wholes = (each + end for end in (name[len(base) :], *_ROLL_UPS))
             near += [next((w for w in wholes if self._oracle.passes([w]) is not None), each)]

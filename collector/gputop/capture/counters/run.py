@@ -13,7 +13,7 @@ from gputop.capture.counters.desk import Desk, Hitch, Launch, RefusedError
 from gputop.capture.counters.plan import Metrics, Plan, is_instrumented
 from gputop.capture.cupti import major_of
 from gputop.capture.job import Job
-from gputop.capture.link import Link
+from gputop.capture.link import Link, State
 from gputop.model.counter_names import DURATION, INSTRUMENTED, of_the_kernel_alone
 from gputop.model.counters import CountedKernel, CounterRun, Counting
 from gputop.model.failure import Failure, GputopError
@@ -61,10 +61,12 @@ class Run:
         self._progress: dict[Launch, _Progress] = {}
         self._error: Failure | None = None
         self._notes: list[str] = []
+        self._held_ns = 0
         link.header.hold_ns = counting.hold_ns
 
     def _check(self, waited_s: float = 0) -> None:
-        self._link.state()  # so that the agent knows that we are still here
+        if self._link.state() == State.IDLE and self._link.header.request:
+            raise GputopError("capture_interrupted", pid=self._job.pid)
         if self._desk.raw.hitches & Hitch.LEFT or self._called_off() or not self._link.alive():
             raise _OverError
         if waited_s > _PATIENCE_S:
@@ -83,6 +85,7 @@ class Run:
     def _collect(self) -> None:
         samples = list(self._desk.new_samples())
         self._desk.new_launches()
+        self._held_ns = max(self._held_ns, self._desk.raw.held_ns)  # the agent may wipe the desk
         for kernel, metrics, values in samples:
             for launch in self._desk.launches[kernel : kernel + 1]:
                 progress = self._progress.setdefault(launch, _Progress())
@@ -124,6 +127,8 @@ class Run:
         lost, seen, deadline = set(), 0, time.monotonic() + patience_s
         while waiting and time.monotonic() < deadline:
             self._look()
+            if self._desk.raw.draining:
+                deadline = time.monotonic() + patience_s
             for number, launch in enumerate(self._desk.launches[seen:], seen):
                 if launch in waiting and launch not in ordered:
                     candidate = waiting[launch][0]
@@ -176,13 +181,15 @@ class Run:
             for turn in itertools.count(1):
                 lost = self._round(kernels, metrics, patience_s)
                 kernels = [each for each in kernels if each.launch not in lost]
+                # Within limits, since the very first call of CUPTI's is often slow.
                 slowness = slowness or self._desk.raw.held_ns / cost_ns(1, len(kernels))
+                slowness = max(1, min(slowness, 1.5))
                 wanting = self._wanting(plan, kernels)
                 # The first set is read again if that leaves enough for all the others.
                 sets = max(len(wanting), len(plan.always) - 1) + 1
                 launches = sum(map(len, wanting.values())) + len(plan.always) * len(kernels)
                 left = self._counting.hold_ns - self._desk.raw.held_ns
-                if turn == _MOST_REPEATS or left < max(slowness, 1) * cost_ns(sets, launches):
+                if turn == _MOST_REPEATS or left < slowness * cost_ns(sets, launches):
                     break
             while wanting := self._wanting(plan, kernels):
                 metrics = max(wanting, key=lambda key: sum(c.total_ns for c in wanting[key]))
@@ -263,8 +270,8 @@ class Run:
             tried = bool(self._progress)
             error = causes.of_nothing(pid, self._counting, raw.hitches, tried, self._gpu)
         cut = [_CUT_SHORT] * bool(kernels and raw.hitches & (Hitch.SPENT | _HALTING))
-        over = [_OVER] * (raw.held_ns > self._counting.hold_ns)
+        over = [_OVER] * (self._held_ns > self._counting.hold_ns)
         notes = tuple(
             dict.fromkeys(self._notes + cut + over + [_PUSHED] * bool(kernels and self._pushed))
         )
-        return CounterRun(self._counting, raw.held_ns, kernels, notes, error, during is not None)
+        return CounterRun(self._counting, self._held_ns, kernels, notes, error, during is not None)
