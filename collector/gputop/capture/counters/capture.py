@@ -6,7 +6,8 @@ from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING
 
 from gputop.capture.counters.choice import Choice
-from gputop.capture.counters.run import Run
+from gputop.capture.counters.first_launches import FirstLaunches
+from gputop.capture.counters.rounds import Rounds
 from gputop.capture.link import Option
 from gputop.capture.window import Window
 from gputop.model.capture import COUNTING, CaptureInfo, Chunk
@@ -33,18 +34,16 @@ class CounterCapture:
         self._cancelled, self._stopped = cancelled, stopped
         self._able = session.link.header.version > 2
         self._chunks: list[Chunk] = []
-        self._alongside: Run | None = None
+        self._alongside: FirstLaunches | None = None
 
-    def _new_run(self) -> Run:
-        session, events = self._session, (self._cancelled, self._stopped)
-        return Run(
-            session.job, session.link, self._counting, lambda: any(e.is_set() for e in events)
-        )
+    def _called_off(self) -> bool:
+        return self._cancelled.is_set() or self._stopped.is_set()
 
     def open(self, duration_ns: int, options: int) -> Generator[str | Chunk, None, Window]:
         """As Session.open. A script may run each kernel once, so it is measured in the window."""
         if self._able and options & Option.FROM_START:
-            self._alongside, options = self._new_run(), options | Option.COUNT
+            job, link, options = self._session.job, self._session.link, options | Option.COUNT
+            self._alongside = FirstLaunches(job, link, self._counting, self._called_off)
         elif self._able:
             options |= Option.KEEP
         with (
@@ -67,13 +66,14 @@ class CounterCapture:
             raise GputopError("counters_old_agent", pid=pid)
         if window.yielded or window.job_ended:
             raise GputopError("counters_interrupted", pid=pid)
-        choice, run = Choice(trace, self._counting), self._new_run()
+        choice = Choice(trace, self._counting)
+        run = Rounds(self._session.job, self._session.link, self._counting, self._called_off)
         yield COUNTING
         for _ in self._session.open(
             0, Option.KEEP | Option.JOIN_ONLY | Option.COUNT, self._stopped
         ):
             pass
-        run.in_rounds(choice, max(LEAST_PATIENCE_S, 2 * (info.end_ns - info.start_ns) / SECOND))
+        run.measure(choice, max(LEAST_PATIENCE_S, 2 * (info.end_ns - info.start_ns) / SECOND))
         return run.result()
 
     def measure(self, window: Window, info: CaptureInfo) -> Generator[str, None, CounterRun]:

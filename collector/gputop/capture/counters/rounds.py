@@ -1,0 +1,81 @@
+"""Measures the chosen kernels of a running job as they come round again."""
+
+import itertools
+import time
+
+from gputop.capture.counters.choice import Candidate, Choice, cost_ns
+from gputop.capture.counters.desk import Launch
+from gputop.capture.counters.plan import Metrics, Plan
+from gputop.capture.counters.run import POLL_S, Run
+from gputop.model.units import counted
+
+_MOST_REPEATS = 3
+
+
+class Rounds(Run):
+    def _count(self, launch: Launch) -> int:
+        return len(self._progress[launch].done) if launch in self._progress else 0
+
+    def _round(self, kernels: list[Candidate], metrics: Metrics, patience_s: float) -> set[Launch]:
+        """One more launch of each. Gives those that did not come, or that the hold cannot buy."""
+        waiting = {each.launch: (each, self._count(each.launch)) for each in kernels}
+        ordered: dict[Launch, int] = {}
+        lost, seen, deadline = set(), 0, time.monotonic() + patience_s
+        while waiting and time.monotonic() < deadline:
+            self._look()
+            if self._desk.raw.draining:
+                deadline = time.monotonic() + patience_s
+            for number, launch in enumerate(self._desk.launches[seen:], seen):
+                if launch in waiting and launch not in ordered:
+                    candidate = waiting[launch][0]
+                    self._order(number, metrics, candidate.mean_ns, candidate.cycle)
+                    ordered[launch] = number
+            seen = len(self._desk.launches)
+            for launch, number in list(ordered.items()):
+                measured = self._count(launch) > waiting[launch][1]
+                if measured or self._desk.was_skipped(number):
+                    lost |= set() if measured else {launch}
+                    del waiting[launch], ordered[launch]
+                    deadline = time.monotonic() + patience_s
+            time.sleep(POLL_S)
+        for number in ordered.values():
+            self._desk.skip(number)
+        return lost | set(waiting)
+
+    def measure(self, choice: Choice, patience_s: float) -> None:
+        """A round for each set, since changing sets costs as much as six launches."""
+        self._notes += choice.notes
+        with self._explained():
+            self._look()
+            plan = self._plan(choice.device)
+            kernels = choice.affordable(len(plan.always))
+            if rest := len(choice.candidates) - len(kernels):
+                self._notes.append(
+                    f"{counted(rest, 'lesser kernel or shape', 'lesser kernels and shapes')} went "
+                    "unmeasured; choose with --kernel REGEX, or allow more with --hold."
+                )
+            metrics, slowness = plan.always[0], None
+            for turn in itertools.count(1):
+                lost = self._round(kernels, metrics, patience_s)
+                kernels = [each for each in kernels if each.launch not in lost]
+                # Within limits, since the very first call of CUPTI's is often slow.
+                slowness = slowness or self._desk.raw.held_ns / cost_ns(1, len(kernels))
+                slowness = max(1, min(slowness, 1.5))
+                wanting = self._wanting(plan, kernels)
+                # The first set is read again if that leaves enough for all the others.
+                sets = max(len(wanting), len(plan.always) - 1) + 1
+                launches = sum(map(len, wanting.values())) + len(plan.always) * len(kernels)
+                left = self._counting.hold_ns - self._desk.raw.held_ns
+                if turn == _MOST_REPEATS or left < slowness * cost_ns(sets, launches):
+                    break
+            while wanting := self._wanting(plan, kernels):
+                metrics = max(wanting, key=lambda key: sum(c.total_ns for c in wanting[key]))
+                lost = self._round(wanting[metrics], metrics, patience_s)
+                kernels = [each for each in kernels if each.launch not in lost]
+
+    def _wanting(self, plan: Plan, kernels: list[Candidate]) -> dict[Metrics, list[Candidate]]:
+        wanting: dict[Metrics, list[Candidate]] = {}
+        for each in kernels:
+            if metrics := self._next_set(plan, each.launch):
+                wanting.setdefault(metrics, []).append(each)
+        return wanting
