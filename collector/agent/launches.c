@@ -31,7 +31,9 @@ static bool add(struct desk *desk, const struct shape *shape, const char *name, 
     memcpy(kernel->block, shape->block, sizeof kernel->block);
     memcpy(desk->names + names_size, name, length);
     desk->names[names_size + length] = '\0';
-    kernel->name = names_size, kernel->device = (uint32_t)device, kernel->order = ORDER_NONE, kernel->cycle = 0;
+    kernel->name = names_size, kernel->device = (uint32_t)device;
+    kernel->order = ORDER_NONE;
+    kernel->cycle = 0;
     names_size += (uint32_t)length + 1;
     desk->kernel_count = ++count;
     return true;

@@ -74,6 +74,7 @@ def test_known_kernels_and_nsight_compute(jobs):
             for row in rows
             if name in row["Kernel Name"] and row["Grid Size"] == str(tuple(ours["grid"]))
         ]
+        assert alike, ran
         for metric in COMPARED:
             values = [
                 float(r["Metric Value"].replace(",", ""))
@@ -102,10 +103,8 @@ def test_presets_and_named_metrics(jobs):
 
 
 @pytest.mark.parametrize("name", ["train", "jax", "plain", "eager"])
-def test_each_kind_of_job(jobs, name, tmp_path):
-    capture = measured(
-        jobs[name], "-o", os.environ.get("GPUTOP_TEST_KEEP", str(tmp_path)) + f"/{name}.json.gz"
-    )
+def test_each_kind_of_job(jobs, name):
+    capture = measured(jobs[name])
     if name == "jax" and "error" in capture:  # XLA puts what it can into graphs
         assert capture["error"]["code"] == "counters_only_graphs"
         return

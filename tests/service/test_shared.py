@@ -17,6 +17,7 @@ import pytest
 
 from gputop.capture.kineto.place import Order
 from gputop.model.capture import RECORDING, Recipe, Target
+from gputop.model.counters import Counting
 from gputop.model.failure import GputopError
 from gputop.model.proc_stat import parse_status, stat_of
 from gputop.model.snapshot import Process
@@ -142,6 +143,8 @@ async def test_an_owner_is_served_by_a_worker_with_only_their_rights(node, flags
         stop = asyncio.Event()
         ended = await client.live([Target(job.pid)], BRIEF, lambda _: stop.set(), stop=stop)
         assert ended[job.pid].pid == job.pid
+        counted = await outcome(client, job, counting=Counting())
+        assert getattr(counted, "info", None) and counted.info.counters.kernels, counted
         variables = await client.environment(process_of(job), reveal=True)
         assert ("SECRET", "theirs") in [(each.name, each.value) for each in variables]
         await client.signal(process_of(fellow), "TERM")

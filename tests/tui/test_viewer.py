@@ -50,7 +50,7 @@ async def test_every_tab_draws_and_moves(viewing, size):
         await user.sees("Timeline")
         for key, text in zip(
             "234567",
-            ("attention", "Eager work", "No findings", "No hardware", "Time by kind", "cudaLaunch"),
+            ("attention", "Eager work", "No findings", "no hardware", "Time by kind", "cudaLaunch"),
             strict=True,
         ):
             await user.press(key)

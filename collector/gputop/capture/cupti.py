@@ -92,8 +92,9 @@ def own_copies() -> list[tuple[int, Path]]:
 
 
 def _wheels(packages: Path) -> Iterator[tuple[int, Path]]:
-    for folder in sorted(packages.glob("nvidia/cu*/lib")):
-        yield from _versions(folder)
+    with suppress(PermissionError):  # a worker has root's path, but not root's rights
+        for folder in sorted(packages.glob("nvidia/cu*/lib")):
+            yield from _versions(folder)
 
 
 def loaded_by(mappings: list[Mapping]) -> Mapping | None:

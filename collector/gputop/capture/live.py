@@ -3,11 +3,11 @@
 import random
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from gputop.capture.link import Option
 from gputop.capture.session import LEAVE_PATIENCE_S, Session, session_with
-from gputop.capture.window import Window
+from gputop.capture.window import Window, watched
 from gputop.model.capture import ATTACHING, FLUSHING, Captured, CaptureInfo, Chunk, Target
 from gputop.model.failure import GputopError
 from gputop.model.units import MILLISECOND, SECOND
@@ -21,17 +21,13 @@ _FLUSH_NS = 50 * MILLISECOND
 def _window(
     session: Session, window_ns: int, stopped: threading.Event, chunks: list[Chunk], quiet: bool
 ) -> Generator[str, None, Window]:
-    items = session.open(window_ns, Option.KEEP, stopped)
-    while True:
-        try:
-            item = next(items)
-        except StopIteration as end:
-            window: Window = end.value
-            return window
+    def shown(item: str | Chunk) -> Iterator[str]:
         if isinstance(item, Chunk):
             chunks.append(item)
         elif not quiet and item != FLUSHING:
             yield item
+
+    return watched(session.open(window_ns, Option.KEEP, stopped), shown)
 
 
 def watch(

@@ -4,8 +4,9 @@ import itertools
 import threading
 import time
 import uuid
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, TypeVar
 
 from gputop.capture.job import Job
 from gputop.capture.link import RECORD_BYTES, Link, Outcome, State
@@ -24,6 +25,9 @@ from gputop.model.units import MILLISECOND, counted
 
 if TYPE_CHECKING:
     from gputop.model.trace import Array
+
+Item = TypeVar("Item")
+Shown = TypeVar("Shown")
 
 POLL_S = 0.005
 SLOW_START_S = 1.2
@@ -181,3 +185,17 @@ class Window:
             unfinished=self.unfinished,
             warnings=tuple(warnings),
         )
+
+
+def watched(
+    items: Generator[Item, None, Window], shown: Callable[[Item], Iterable[Shown]]
+) -> Generator[Shown, None, Window]:
+    """Yields what `shown` makes of each of a window's items, and still gives the window."""
+    with closing(items):
+        while True:
+            try:
+                item = next(items)
+            except StopIteration as end:
+                window: Window = end.value
+                return window
+            yield from shown(item)

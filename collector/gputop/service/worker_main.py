@@ -77,6 +77,9 @@ def main() -> None:
         attach.content_of(attach.AGENT)
         for name in _LATE:
             importlib.import_module(f"gputop.capture.{name}")
+        if getattr(task.request, "counting", None):
+            for name in ("gputop.capture.counters.capture", "numpy.ma"):  # numpy loads that late
+                importlib.import_module(name)
     "".encode("unicode_escape")
     with suppress(BrokenPipeError):
         try:

@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Generator
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from gputop.capture.counters.choice import Choice
 from gputop.capture.counters.first_launches import FirstLaunches
 from gputop.capture.counters.rounds import Rounds
 from gputop.capture.link import Option
-from gputop.capture.window import Window
+from gputop.capture.window import Window, watched
 from gputop.model.capture import COUNTING, CaptureInfo, Chunk
 from gputop.model.counters import CounterRun, Counting
 from gputop.model.failure import GputopError
@@ -46,19 +46,14 @@ class CounterCapture:
             self._alongside = FirstLaunches(job, link, self._counting, self._called_off)
         elif self._able:
             options |= Option.KEEP
-        with (
-            self._alongside.alongside() if self._alongside else nullcontext(),
-            closing(self._session.open(duration_ns, options, self._stopped)) as items,
-        ):
-            while True:
-                try:
-                    item = next(items)
-                except StopIteration as end:
-                    window: Window = end.value
-                    return window
-                if isinstance(item, Chunk):
-                    self._chunks.append(item)
-                yield item
+        with self._alongside.alongside() if self._alongside else nullcontext():
+            items = self._session.open(duration_ns, options, self._stopped)
+            return (yield from watched(items, self._kept))
+
+    def _kept(self, item: str | Chunk) -> list[str | Chunk]:
+        if isinstance(item, Chunk):
+            self._chunks.append(item)
+        return [item]
 
     def _after(self, window: Window, trace: Trace) -> Generator[str, None, CounterRun]:
         pid, info = self._session.job.pid, trace.info
