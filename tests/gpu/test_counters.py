@@ -67,7 +67,7 @@ def test_known_kernels_and_nsight_compute(jobs):
     ran = subprocess.check_output([*command, rig.PYTHON, rig.JOBS / "roofline.py", "5"], text=True)
     rows = list(csv.DictReader(line for line in ran.splitlines() if line.startswith('"')))
     apart = []
-    for name in (SUM, ADD, MATMUL):
+    for name in (ADD, "sin_kernel", MATMUL, SUM):
         ours = kernel(capture, name)
         alike = [
             row

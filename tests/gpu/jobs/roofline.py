@@ -7,7 +7,7 @@ import torch
 
 GIB = 1 << 30
 x = torch.ones(GIB // 4, device="cuda")
-y = torch.empty_like(x)
+y, z = torch.empty_like(x), torch.empty_like(x)
 a = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
 h, f = a[:4096].half(), a[:2048, :2048].float()
 small = torch.zeros(64, device="cuda", dtype=torch.int64)
@@ -15,7 +15,7 @@ small = torch.zeros(64, device="cuda", dtype=torch.int64)
 
 def step():
     global results
-    results = x.sum(), torch.add(x, 1, out=y)[-1], a @ a, h @ h.T, f @ f
+    results = x.sum(), torch.sin(x, out=z)[-1], torch.add(x, 1, out=y)[-1], a @ a, h @ h.T, f @ f
     small.add_(1)
     torch.cuda.synchronize()
 
