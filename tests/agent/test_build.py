@@ -1,7 +1,6 @@
 import ctypes
 import re
 import struct
-import subprocess
 
 import pytest
 
@@ -11,7 +10,8 @@ from gputop.capture.ranges import RANGE_END
 from gputop.capture.records import RECORD
 from gputop.model import trace
 from hatch_build import build_agent
-from tests.fakes.machine import CC, ROOT
+from tests.agent.compiler import assert_claims
+from tests.fakes.machine import ROOT
 
 DESK_STRUCTS = {
     "desk": desk.RawDesk,
@@ -56,13 +56,7 @@ def test_python_mirrors_the_links_layout(tmp_path):
             for each in kind
         ),
     ]
-    (tmp_path / "check.c").write_text(
-        f'#include <stddef.h>\n#include "{ROOT}/collector/agent/link.h"\n'
-        + "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
-    )
-    command = [*CC, "-c", "check.c", "-o", "check.o"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert_claims(tmp_path, ["stddef.h", ROOT / "collector/agent/link.h"], claims)
 
 
 @pytest.mark.parametrize(("machine", "elf_machine"), [("x86_64", 62), ("aarch64", 183)])

@@ -1,12 +1,12 @@
 """The numbers in agent/cupti_abi.h, against the headers in NVIDIA's wheels."""
 
 import re
-import subprocess
 
 import pytest
 
 from gputop.capture import records
-from tests.fakes.machine import CC, ROOT
+from tests.agent.compiler import assert_claims
+from tests.fakes.machine import ROOT
 from tests.wheels import cupti_wheel
 
 ABI = ROOT / "collector/agent/cupti_abi.h"
@@ -102,20 +102,6 @@ def test_offsets_match_nvidias_headers(release, tmp_path):
     # The real one needs the compiler's wheel too, and no record depends on it.
     (tmp_path / "builtin_types.h").write_text("typedef struct CUstream_st *cudaStream_t;\n")
     includes = ["stddef.h", "cupti_activity.h", "cupti_version.h", "generated_cuda_meta.h", ABI]
-    (tmp_path / "check.c").write_text(
-        "".join(f'#include "{name}"\n' for name in includes)
-        + "".join(f'_Static_assert({claim}, "");\n' for claim in claims(header.read_text()))
-    )
     folders = [f"-I{folder}" for folder in (tmp_path, *wheels.rglob("include"))]
-    command = [
-        *CC,
-        *folders,
-        "-D__CUDA_API_VERSION_INTERNAL",
-        "-w",
-        "-c",
-        "check.c",
-        "-o",
-        "check.o",
-    ]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    flags = *folders, "-D__CUDA_API_VERSION_INTERNAL", "-w"
+    assert_claims(tmp_path, includes, claims(header.read_text()), *flags)

@@ -1,11 +1,11 @@
 """The structs in agent/profiler_abi.h, against the headers in NVIDIA's wheels."""
 
 import re
-import subprocess
 
 import pytest
 
-from tests.fakes.machine import CC, ROOT
+from tests.agent.compiler import assert_claims
+from tests.fakes.machine import ROOT
 from tests.wheels import cupti_wheel
 
 ABI = ROOT / "collector/agent/profiler_abi.h"
@@ -49,11 +49,5 @@ def test_parameters_match_nvidias_headers(release, tmp_path):
     theirs = "".join(next(wheels.rglob(name)).read_text() for name in HEADERS)
     for name in ("string", "vector"):  # some releases include these, and use neither
         (tmp_path / name).touch()
-    (tmp_path / "check.c").write_text(
-        "".join(f'#include "{name}"\n' for name in (*HEADERS, ABI))
-        + "".join(f'_Static_assert({claim}, "");\n' for claim in claims(theirs))
-    )
     folders = [f"-I{folder}" for folder in (tmp_path, *wheels.rglob("include"))]
-    command = [*CC, *folders, "-w", "-c", "check.c", "-o", "check.o"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert_claims(tmp_path, [*HEADERS, ABI], claims(theirs), *folders, "-w")

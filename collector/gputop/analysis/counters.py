@@ -75,6 +75,8 @@ def _of_agent(study: Study) -> Iterator[KernelCounters]:
         if not (info.counters and info.counters.kernels):
             continue
         own = (trace.kind == KERNEL) & (trace.device // PROCESS_STRIDE == place)
+        label = process_labels(trace)[place] if trace.members else None
+        all_ns = study.length[own].sum()
         for kernel in info.counters.kernels:
             rows = trace.launches_of(kernel.name, kernel.grid, kernel.block)
             lengths = study.length[rows := rows[own[rows]]]
@@ -85,11 +87,11 @@ def _of_agent(study: Study) -> Iterator[KernelCounters]:
                 1,
                 values=values,
                 raw_name=kernel.name,
-                label=process_labels(trace)[place] if trace.members else None,
+                label=label,
                 grid=kernel.grid,
                 block=kernel.block,
                 launch_count=len(kernel.launches),
-                share_pct=pct(lengths.sum(), study.length[own].sum()) if len(rows) else None,
+                share_pct=pct(lengths.sum(), all_ns) if len(rows) else None,
                 sizes_vary=vary(lengths),
                 at_us=_alike_at_us(study, rows, values.get(DURATION, 0)),
                 **figures(values),

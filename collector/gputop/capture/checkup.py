@@ -42,11 +42,11 @@ def machine_checks(cuda_major: int | None) -> Iterator[Check]:
         install = safe_text(cupti.install_command(cuda_major))
         message = f"gputop has none that fits the driver, for jobs that lack one. Run: {install}"
         yield Check("CUPTI", WARNING, message)
-    if restricted():
+    if admins_only := restricted():
         refusal = failure("counters_restricted", pid=0)
         message = f"The driver lets only administrators' jobs read them. {refusal.fix}"
         yield Check("counters", WARNING, message)
-    elif restricted() is False:
+    elif admins_only is False:
         yield Check("counters", OK, "The driver lets any job read them.")
     if find_py_spy():
         yield Check("py-spy", OK, "A stuck job is shown with its Python stack.")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gputop.model.units import UNKNOWN, counted, duration
+from gputop.analysis.tables import time
+from gputop.model.units import UNKNOWN, counted
 
 _KERNELS_SHOWN = 8
 
@@ -14,10 +15,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """Figures to the right, and a name last."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     return ["  " + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
-
-
-def _time(us: float | None) -> str:
-    return UNKNOWN if us is None else duration(us * 1000)
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ class Timing:
             over = UNKNOWN
             if truth and each.median_us is not None and name != "cupti":
                 over = f"{each.median_us / truth - 1:+.0%}"
-            figures = _time(each.median_us), _time(each.spread_us), over, _time(each.launch_us)
+            figures = time(each.median_us), time(each.spread_us), over, time(each.launch_us)
             rows.append((*figures, name + f": {each.error}" * bool(each.error)))
         return aligned(rows)
 
@@ -83,11 +80,11 @@ class Timing:
         if self.error:
             return f"not timed: {type(self.error).__name__}: {self.error}"
         lines = [
-            f"{_time(self.median_us)} on the GPU (spread {_time(self.spread_us)}), "
-            f"{_time(self.launch_us)} to launch; "
+            f"{time(self.median_us)} on the GPU (spread {time(self.spread_us)}), "
+            f"{time(self.launch_us)} to launch; "
             f"{counted(len(self.samples_us), 'sample')} by {self.method}"
         ]
         shown = self.kernels[:_KERNELS_SHOWN]
-        lines += aligned([(_time(k.median_us), f"×{k.calls:.4g}", k.name) for k in shown])
+        lines += aligned([(time(k.median_us), f"×{k.calls:.4g}", k.name) for k in shown])
         lines += [f"  and {len(self.kernels) - len(shown)} more"] * (len(self.kernels) > len(shown))
         return "\n".join([*lines, *(self._comparison() if self.compared else ()), *self.notes])

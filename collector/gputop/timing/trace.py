@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from gputop.analysis.report import analyse
-from gputop.analysis.tables import kernel_tables
+from gputop.analysis.tables import kernel_tables, time
 from gputop.formats.files import check_writable
 from gputop.formats.writer import save
 from gputop.model.failure import GputopError
 from gputop.model.report import KernelTotal, Report
 from gputop.model.trace import Trace
-from gputop.model.units import counted, duration
+from gputop.model.units import counted
 from gputop.timing import driver
 from gputop.timing.recorder import recording
 from gputop.timing.result import aligned
@@ -49,7 +49,7 @@ class Recording:
         if self._trace is None:
             return "<an unfinished recording>"
         report, (table,) = self.report, kernel_tables(self.report)
-        head = f"{counted(report.kernel_count, 'kernel')}, {duration(report.kernel_time_us * 1000)}"
+        head = f"{counted(report.kernel_count, 'kernel')}, {time(report.kernel_time_us)}"
         rows = [row.cells for row in table.rows[:_KERNELS_SHOWN]]
         return "\n".join([head, *aligned([table.head, *rows] if rows else []), *report.warnings])
 

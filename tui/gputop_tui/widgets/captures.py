@@ -182,8 +182,8 @@ class CaptureArea(TraceArea):
         # The timeline's code loads while the job is being recorded.
         loading = asyncio.to_thread(importlib.import_module, "gputop_tui.timeline.sheet")
         try:
-            window_ns, counting = self.status.window_ns, self.status.counting
-            recipe = None if counting else self.status.recipe
+            window_ns, recipe = self.status.window_ns, self.status.recipe
+            counting = self.status.counting
             results, _ = await asyncio.gather(
                 client.capture(
                     targets, window_ns, on_stage, api=self._api, recipe=recipe, counting=counting
