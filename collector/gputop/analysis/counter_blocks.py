@@ -1,7 +1,7 @@
 """A report's hardware counters as tables, a plot and notes."""
 
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from gputop.analysis.passages import Passage
 from gputop.analysis.roofline_plot import Plot, place_of
@@ -9,17 +9,13 @@ from gputop.analysis.tables import Row, Table, counter_tables, part, time
 from gputop.model.counter_names import uses_tensor_cores
 from gputop.model.counters import PRESETS
 from gputop.model.report import KernelCounters, Report
-from gputop.model.units import UNKNOWN, counted, percent, scaled
+from gputop.model.units import UNKNOWN, counted, percent, scaled, shape
 
 Block = Table | Passage | Plot
 Columns = dict[str, Callable[[KernelCounters], str]]
 
 _PRESET_KEYS = {"flops": "flops", "occupancy": "occupancy_pct", "cache": "l2_hit_pct"}
 _MARKS = string.ascii_uppercase + string.ascii_lowercase
-
-
-def _shape(sizes: Sequence[int] | None) -> str:
-    return "×".join(map(str, sizes or ())).removesuffix("×1").removesuffix("×1") or UNKNOWN
 
 
 def _plain(value: float | None) -> str:
@@ -43,8 +39,8 @@ _TOTALS: Columns = {
     "BUSIEST": lambda k: (
         f"{k.busiest_unit} {percent(k.busiest_pct):>4}" if k.busiest_unit else UNKNOWN
     ),
-    "GRID": lambda k: _shape(k.grid),
-    "BLOCK": lambda k: _shape(k.block),
+    "GRID": lambda k: shape(k.grid),
+    "BLOCK": lambda k: shape(k.block),
 }
 _FILLING: Columns = {
     "OCCUPANCY": lambda k: percent(k.occupancy_pct),

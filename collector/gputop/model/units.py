@@ -1,7 +1,7 @@
 """Numbers as people read them. Unknown is a dash."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 UNKNOWN = "-"
 MICROSECOND = 1_000
@@ -67,6 +67,13 @@ def scaled(value: float | None, unit: str) -> str:
         return UNKNOWN
     scale, prefix = _unit(value, _DECIMAL_UNITS)
     return f"{value / scale:.3g}{' ' * bool(unit)}{prefix}{unit}"
+
+
+def shape(sizes: Iterable[int] | None) -> str:
+    """A grid or a block, as in "4×16"."""
+    if sizes is None:
+        return UNKNOWN
+    return "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")
 
 
 def energy(joules: float | None) -> str:

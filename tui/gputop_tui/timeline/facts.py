@@ -1,8 +1,8 @@
 """One event in words."""
 
 from gputop.analysis.tables import time
-from gputop.model.trace import CALL, FRAME, KERNEL, OPERATOR, PROCESS_STRIDE, RANGE, Array
-from gputop.model.units import counted, duration, share, size
+from gputop.model.trace import CALL, FRAME, KERNEL, OPERATOR, PROCESS_STRIDE, RANGE
+from gputop.model.units import counted, duration, shape, share, size
 from gputop_tui.timeline.merged import LAUNCH
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import Facts, Pane
@@ -15,11 +15,6 @@ _NOUNS = {
     LAUNCH: "graph launch",
 }
 _IN_OTHER_FILES = _NOUNS | {CALL: "runtime call", RANGE: "annotation"}
-
-
-def _shape(sizes: Array) -> str:
-    text = "×".join(map(str, sizes.tolist()))
-    return text.removesuffix("×1").removesuffix("×1")
 
 
 def _link(view: CaptureView, event: int) -> list[str]:
@@ -48,7 +43,7 @@ def summary(view: CaptureView) -> list[str]:
         if trace.collective is not None and (mark := int(trace.collective[event])):
             facts.append(trace.names[mark - 1])
         if trace.grid[event].any():
-            facts += [f"grid {_shape(trace.grid[event])}", f"block {_shape(trace.block[event])}"]
+            facts += [f"grid {shape(trace.grid[event])}", f"block {shape(trace.block[event])}"]
         facts += [counted(total.calls, "call")]
         facts += [f"{share(total.total_us, view.report.kernel_time_us)} of kernel time"]
     elif trace.bytes[event]:
