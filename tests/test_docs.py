@@ -6,11 +6,11 @@ import pytest
 
 from gputop.analysis.findings import KINDS
 from gputop.formats.catalogue import SavedCapture
-from gputop.model import check, config, diff, failure, live, report, snapshot
+from gputop.model import check, config, diff, failure, gathering, live, report, snapshot
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 from gputop.sources import alerts
 from gputop_tui.keymap import ACTIONS
-from gputop_tui.keys import SECTIONS
+from gputop_tui.keys import HOSTS, SECTIONS
 from tests.fakes.machine import ROOT
 
 STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, snapshot.MigInstance)
@@ -19,19 +19,21 @@ STRUCTS += tuple(
     each for module in (report, diff) for each in vars(module).values() if isinstance(each, type)
 )
 STRUCTS += (live.LiveKernels, live.KernelRate, check.Check)
+STRUCTS += (gathering.Gathering, gathering.GatheredHost, gathering.GatheredRank)
 STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
 
 
 @pytest.mark.parametrize(
     ("page", "terms"),
     [
-        ("failures kineto dynolog counters", list(failure.FAILURES)),
+        ("failures kineto dynolog counters clusters", list(failure.FAILURES)),
         ("json", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("analysis", list(KINDS)),
         ("health", list(alerts.KINDS)),
         ("config", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *ACTIONS]),
         ("config", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
         ("screen", [key.label for section in SECTIONS.values() for key in section]),
+        ("clusters", [key.label for key in HOSTS]),
     ],
 )
 def test_the_page_is_complete(page, terms):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.capture import cupti
+from gputop.capture import checkup, cupti
 from gputop.capture.job import Job
 from tests import containers
 from tests.capture.tracing import failure_of, trace_of
@@ -34,7 +34,14 @@ def contained(machine: Machine, *loader):
 
 
 def test_gputop_installs_a_cupti():
-    assert [major for major, _ in cupti.own_copies()][:1] == [12]
+    assert 12 in dict(cupti.own_copies())  # PyTorch may have brought another
+
+
+@pytest.mark.parametrize("driver", [12, 13])
+def test_doctor_names_the_newest_cupti_that_fits(monkeypatch, driver):
+    copies = [(major, Path(f"libcupti.so.{major}")) for major in (13, 12)]
+    monkeypatch.setattr(cupti, "own_copies", lambda: copies)
+    assert any(f"libcupti.so.{driver}." in c.message for c in checkup.machine_checks(driver))
 
 
 def test_from_the_host_into_a_container_that_has_no_cupti(open_machine, monkeypatch):

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -16,6 +17,7 @@ void *driver_thread(void *pipes);
 
 #define GEMM "_ZN4blas4gemmIfLi128EEEvPKT_PS1_i"
 #define SOFTMAX "_Z7softmaxPfi"
+#define ALL_REDUCE "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 #define ADAM "adam_step"
 
 static _Atomic long signals;
@@ -40,6 +42,24 @@ static void *train(void *unused)
         launch(WORK_KERNEL, ADAM, 9, at + 1000, 300000);
     }
     return unused;
+}
+
+/* A rank whose step is 20 ms on every node, whatever their clocks say. It computes for this many
+   ms, and all ranks leave the collective together. If negative, it first idles for that long. */
+static void *rank(void *ms)
+{
+    const uint64_t step = 20000000, idle = (long)ms < 0 ? (uint64_t)-(long)ms * 1000000 : 0;
+    struct timespec since_boot;
+    clock_gettime(CLOCK_MONOTONIC, &since_boot);
+    for (uint64_t time = driver_now() - (uint64_t)since_boot.tv_nsec % step;; time += step) {
+        while (driver_now() < time + step)
+            usleep(2000);
+        uint64_t at = launch(WORK_KERNEL, GEMM, 7, time + idle, (idle ? 8 : (uint64_t)ms) * 1000000);
+        at = launch(WORK_KERNEL, SOFTMAX, 7, at + 1000, 1000000);
+        at = launch(WORK_KERNEL, ALL_REDUCE, 7, at + 1000, time + 19000000 - at - 1000);
+        launch(WORK_KERNEL, ADAM, 7, at + 1000, 900000);
+    }
+    return NULL;
 }
 
 static void *burst(void *count)
@@ -132,6 +152,9 @@ int main(void)
             result = write(ask[1], "?", 1) == 1 && read(answer[0], &byte, 1) == 1;
         } else if (!strcmp(order, "train")) {
             pthread_create(threads, NULL, train, NULL);
+            pthread_detach(threads[0]);
+        } else if (!strcmp(order, "rank")) {
+            pthread_create(threads, NULL, rank, (void *)number);
             pthread_detach(threads[0]);
         } else if (!strcmp(order, "steps") || !strcmp(order, "stream-steps")) {
             long wait = order[2] == 'e' ? CALL_DEVICE_SYNC : CALL_STREAM_SYNC;

@@ -1,5 +1,6 @@
 """Builds the stand-in libraries, and runs gputop and stand-in jobs against them."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -55,6 +56,7 @@ def build(folder, compiler=CC):
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)
     library("nvml/libnvidia-ml.so.1", "nvml.c", *plain)
     library("old-nvml/libnvidia-ml.so.1", "nvml.c", "-DOLD_DRIVER", *plain)
+    library("libskew.so", "skew.c", *plain)
     compile_("no_ptrace", "no_ptrace.c")
     compile_("job", "job.c", "driver_thread.c", folder / "libcuda.so.1")
     return folder
@@ -67,6 +69,14 @@ def wait_for(condition, seconds=20):
         assert time.monotonic() < deadline, f"never came true: {condition}"
         time.sleep(0.01)
     return value
+
+
+async def until(condition):
+    for _ in range(1000):
+        if condition():
+            return
+        await asyncio.sleep(0.01)
+    raise AssertionError("it never came true")
 
 
 class Job:
@@ -112,7 +122,7 @@ class Machine:
         log = f"log_path={folder}/sanitizer"
         reports = {
             "ASAN_OPTIONS": f"{log}:detect_leaks=0",
-            "TSAN_OPTIONS": log,
+            "TSAN_OPTIONS": f"{log}:suppressions={FAKES / 'tsan.supp'}",
             "UBSAN_OPTIONS": log,
         }
         self._reports = reports if any("-fsanitize" in word for word in CC) else {}

@@ -1,5 +1,6 @@
 """A real PyTorch loop on the CPU. It takes an order a line, and answers each between steps."""
 
+import itertools
 import queue
 import sys
 import threading
@@ -11,6 +12,7 @@ torch.set_num_threads(1)
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
 optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(32, 64)
 orders, work, profile = queue.SimpleQueue(), sys.argv[1], None
+steps = itertools.count()
 
 
 def read():
@@ -25,6 +27,8 @@ while work != "exit":
         loss = model(batch).square().mean()
     if work == "train":
         loss.backward()
+        with torch.profiler.record_function(f"number {next(steps)}"):
+            pass
         optimizer.step()
         optimizer.zero_grad()
     time.sleep(0.02)

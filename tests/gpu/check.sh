@@ -12,6 +12,7 @@
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
 # GPUTOP_TEST_GLIBC names a folder with another glibc's loader and libraries, and its libstdc++.
 # The tests of graphics and MPS clients need libEGL and nvidia-cuda-mps-control, or skip.
+# Whatever asks PyTorch for a trace needs its 2.14 or later, or skips.
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
@@ -32,6 +33,11 @@ export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1
 
 status=0
 for part; do
+    if [[ $part != tests/* && $part == *kineto* ]] &&
+        ! python -c 'from tests.gpu import rig; exit(not rig.pytorch_traces_safely())'; then
+        echo "Skipped $part: before PyTorch 2.14 it could crash its jobs." | tee "$results/$part.log"
+        continue
+    fi
     case $part in
         tests) python -m pytest -q -rA --durations=10 --tb=short tests/gpu ;;
         # With the stand-in CUPTI, for this processor's vector registers.

@@ -57,6 +57,14 @@ def with_gputop() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": ":".join(folders)}
 
 
+@cache
+def pytorch_traces_safely() -> bool:
+    """Before 2.14 an on-demand trace can crash its job, so none is asked for on a GPU."""
+    code = "from importlib.metadata import version; print(version('torch'))"
+    version = subprocess.check_output([PYTHON, "-c", code], text=True)
+    return tuple(map(int, version.split(".")[:2])) >= (2, 14)
+
+
 def gpu_and_driver() -> str:
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     return subprocess.check_output(command, text=True).strip()
@@ -98,7 +106,8 @@ class Job:
     def finish(self) -> None:
         """Check that the job's result is right and that it exits cleanly."""
         output, _ = self.process.communicate(timeout=60)
-        assert (output.strip(), self.process.returncode) == ("correct", 0)
+        ending = output.strip(), self.process.returncode
+        assert ending == ("correct", 0), f"{self.process.args!r} ended with {ending}"
 
 
 @contextmanager

@@ -8,12 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from gputop.capture.job import Job
-from gputop.capture.kineto.route import is_fragile
 from tests import containers
 from tests.containers import OTHER_USER, USER, as_user
 from tests.gpu.commands import events, gputop_json, result, start
-from tests.gpu.rig import Tmux, paused_jobs
+from tests.gpu.rig import Tmux, paused_jobs, pytorch_traces_safely
 
 UNDER_RUN = ["gputop", "run", "--kineto", "--"]
 
@@ -31,7 +29,9 @@ def serving(*arguments):
 
 @pytest.fixture(scope="module")
 def through_kineto():
-    with paused_jobs("train", "train#untraced", "decode", prefix=UNDER_RUN) as jobs:
+    if not pytorch_traces_safely():
+        pytest.skip("needs PyTorch 2.14")
+    with paused_jobs("train", "decode", prefix=UNDER_RUN) as jobs:
         yield jobs
         for job in jobs.values():
             job.finish()
@@ -70,7 +70,7 @@ def test_kernels_and_operators_arrive_within_five_seconds(through_kineto):
 
 
 def test_a_job_in_its_own_profiler_is_named_and_keeps_its_profile(through_kineto):
-    job = through_kineto["train#untraced"]  # one that was traced could crash in its own profiler
+    job = through_kineto["train"]
     job.order("resume")
     job.order("profiler on")
     codes = [
@@ -78,10 +78,10 @@ def test_a_job_in_its_own_profiler_is_named_and_keeps_its_profile(through_kineto
         for more in (("--via", "kineto", "--wait", "2.5s"), ("--via", "agent"), ("--wait", "1s"))
     ]
     assert int(job.order("profiler count")) > 0
-    last = "kineto_would_crash" if is_fragile(Job(job.pid)) else "kineto_own_profiler"
     print(codes)
-    assert codes == ["kineto_own_profiler", "profiler_busy", last]
-    assert result(start(job, "200ms", "--via", "kineto"))["report"]["kernel_count"]
+    assert codes == ["kineto_own_profiler", "profiler_busy", "kineto_own_profiler"]
+    insisted = result(start(job, "200ms", "--via", "kineto"))
+    assert insisted.get("report", {}).get("kernel_count"), insisted
     job.order("pause")
 
 

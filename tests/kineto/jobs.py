@@ -1,6 +1,7 @@
 """Kineto's clients, real and stand-in, and the requests of `dyno`."""
 
 import gzip
+import importlib.metadata
 import json
 import os
 import socket
@@ -9,9 +10,19 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.fakes.machine import FAKES, wait_for
 
 REQUESTS = json.loads(Path(__file__).with_name("dyno_requests.json").read_text())["requests"]
+LOOP = [sys.executable, str(FAKES / "torch_loop.py")]
+needs_pytorch = pytest.mark.skipif(
+    not any(
+        tuple(map(int, found.version.split(".")[:2])) >= (2, 14)
+        for found in importlib.metadata.distributions(name="torch")
+    ),
+    reason="needs PyTorch 2.14",
+)
 
 
 def variables(machine, **more):

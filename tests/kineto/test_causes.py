@@ -1,5 +1,6 @@
 """Why no trace came, against the stand-in client."""
 
+import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +10,17 @@ import pytest
 from gputop.capture.kineto import follow, trace
 from gputop.capture.kineto.place import Place
 from gputop.capture.kineto.station import Station
-from gputop.model.capture import POLLING, PROFILER_RISK, WARMING, CaptureInfo, Recipe, Target
+from gputop.model.capture import (
+    POLLING,
+    PROFILER_RISK,
+    STOP_RISK,
+    WARMING,
+    CaptureInfo,
+    Recipe,
+    Target,
+)
 from gputop.model.failure import GputopError
+from gputop.service.client import connect
 from tests import containers
 from tests.kineto.jobs import Dyno, captured, error_of, heard, of_release, problems, stand_in
 
@@ -106,6 +116,28 @@ def test_an_old_pytorch_is_warned_of_and_dyno_is_held_to_the_same(machine):
     job.order("unprofile")
     reply = dyno.trace(pids=[heard(job).pid])
     assert (reply["processesMatched"], problems(reply)) == ([], {job.pid: "kineto_would_crash"})
+
+
+@pytest.mark.parametrize(
+    ("version", "unsafe"), [("2.13.0+cu130", True), ("2.14.0a0+5aff", True), ("2.14.0", False)]
+)
+async def test_a_rank_that_a_trace_could_kill_is_traced_only_if_insisted_on(
+    machine, version, unsafe
+):
+    machine.serve()
+    job = heard(of_release(machine, version))
+
+    async def outcome(via="auto", go=None):
+        async with connect(machine.socket) as client:
+            recipe = Recipe(via=via, iterations=1)
+            return (await client.capture([Target(job.pid)], 10**7, recipe=recipe, go=go))[job.pid]
+
+    with_other_hosts = asyncio.Event().wait
+    unasked = await outcome(go=with_other_hosts)
+    assert getattr(unasked, "code", None) == ("kineto_unsafe_stop" if unsafe else None)
+    assert heard(job).order("configs") == (not unsafe)
+    for traced in (await outcome("kineto", with_other_hosts), await outcome()):
+        assert traced.info.warnings == (STOP_RISK,) * unsafe
 
 
 def test_the_poll_during_import_gets_no_request(machine):

@@ -35,7 +35,7 @@ def test_the_five_requests_of_the_real_dyno(machine):
 
     reply = dyno.replay("gputrace")
     assert reply["processesMatched"] == reply["activityProfilersTriggered"] == [job.pid]
-    assert "can crash" in reply["gputop"]["warning"]
+    assert all(words in reply["gputop"]["warning"] for words in ("can crash", "2.14"))
     dyno.logged("has written its trace")
     config = events_in(machine.folder / f"trace_{job.pid}.json", "cpu_op")[0]["args"]["config"]
     assert (config["ACTIVITIES_DURATION_MSECS"], job.order("memory")) == ("500", 0)
@@ -150,6 +150,19 @@ def test_dynologs_flags(words, port, report_s):
     assert (options.dyno_port, options.report_s) == (port, report_s)
 
 
+@pytest.mark.parametrize(
+    ("words", "address"),
+    [
+        ("--use_prometheus", ("127.0.0.1", 8080)),
+        ("--use_prometheus --prometheus_address=[::] --prometheus_port 81", ("::", 81)),
+        ("--use_prometheus --prometheus :9400", ("", 9400)),
+        ("--use_prometheus=false --prometheus_port=81", None),
+    ],
+)
+def test_dynologs_exporter_becomes_ours(words, address):
+    assert parse(["serve", *words.split()]).prometheus == address
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_flag_file(tmp_path, encoding):
     (inner := tmp_path / "a b").write_text("--port 1900")
@@ -164,6 +177,7 @@ def test_a_flag_file(tmp_path, encoding):
         ("--dcgm_standalone_address=x", "line 1: --dcgm_standalone_address is a flag of dynolog's"),
         ("\n--enable_perf_monitor", "Use perf stat"),
         ("--otlp_endpoint=x", "--use_JSON"),
+        ("--use_prometheus\n--prometheus_port=0", "--prometheus_port is a whole number"),
         ("--port=70000", "from 1 to 65535"),
         ("--use_JSON=maybe", "true or false"),
         ("--port", "needs a value"),

@@ -91,7 +91,9 @@ def test_run_keeps_a_collector_for_as_long_as_the_job_lives(machine):
         "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1",
     ]
     assert psutil.Process(job.pid).children() == []
-    (kept,) = (p for p in psutil.process_iter(["cmdline"]) if str(folder) in p.info["cmdline"])
+    (kept,) = (
+        p for p in psutil.process_iter(["cmdline"]) if str(folder) in (p.info["cmdline"] or ())
+    )
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         kept.send_signal(number)
     assert gputop.capture(heard(job).pid, recipe=gputop.Recipe(iterations=1)).report.operators

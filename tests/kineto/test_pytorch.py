@@ -1,19 +1,26 @@
 """Real PyTorch on the CPU."""
 
-import importlib.util
 import os
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.fakes.machine import FAKES, GPUTOP, wait_for
-from tests.kineto.jobs import REQUESTS, Dyno, captured, error_of, events_in, problems, variables
+from tests.fakes.machine import GPUTOP, wait_for
+from tests.kineto.jobs import (
+    LOOP,
+    REQUESTS,
+    Dyno,
+    captured,
+    error_of,
+    events_in,
+    needs_pytorch,
+    problems,
+    variables,
+)
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
-LOOP = [sys.executable, str(FAKES / "torch_loop.py")]
+pytestmark = needs_pytorch
 
 
 def under_run(machine, work):
@@ -58,6 +65,17 @@ def test_a_loop_is_traced_by_duration_and_by_iterations(machine):
     finish(job)
 
 
+def test_ranks_begin_at_the_same_step_when_it_is_rounded_up(machine):
+    jobs = [under_run(machine, "train") for _ in range(2)]
+    pids = (job.pid for job in jobs)
+    captures = machine.json("capture", *pids, "--iterations", 2, "--round-up", 50)["captures"]
+    for capture, job in zip(captures, jobs, strict=True):
+        names = (e["name"] for e in events_in(capture["file"], "user_annotation"))
+        numbers = sorted(int(name[7:]) for name in names if name.startswith("number "))
+        assert [number % 50 for number in numbers] == [1, 2]
+        finish(job)
+
+
 def test_a_loop_in_its_own_profiler_is_named_and_then_waited_for(machine):
     dyno, job = Dyno(machine), on_a_cluster(machine)
     job.order("profile")
@@ -80,7 +98,7 @@ def test_a_loop_in_its_own_profiler_is_named_and_then_waited_for(machine):
 def test_the_signs_of_failure_are_those_of_real_pytorch(machine):
     def without_steps():
         job = under_run(machine, "infer")
-        codes = [error_of(machine, job, "--iterations", 2)["code"]]
+        codes = [error_of(machine, job, "--iterations", 1, "--wait", 2)["code"]]
         job.order("idle")
         return [*codes, error_of(machine, job)["code"]]
 
@@ -97,7 +115,7 @@ def test_the_signs_of_failure_are_those_of_real_pytorch(machine):
 
     with ThreadPoolExecutor() as pool:
         runs = [pool.submit(without_steps), pool.submit(interrupted)]
-    assert runs[0].result() == ["kineto_never_stepped", "kineto_empty"]
+    assert runs[0].result() == ["kineto_not_stepping", "kineto_empty"]
     assert runs[1].result() == ["kineto_cancelled", "kineto_not_stepping"]
 
 

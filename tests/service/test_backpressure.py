@@ -1,6 +1,5 @@
 """Clients that do not read."""
 
-import asyncio
 import tracemalloc
 
 from gputop.model.capture import Chunk, Target
@@ -9,6 +8,7 @@ from gputop.model.units import SECOND
 from gputop.service import peer, protocol
 from gputop.service.client import Client
 from gputop.service.collector import Collector
+from tests.fakes.machine import until
 
 
 class CountingSource:
@@ -26,11 +26,6 @@ class CountingSource:
 
     def close(self):
         pass
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.01)
 
 
 async def test_a_stalled_client_neither_stops_sampling_nor_grows_memory(monkeypatch):

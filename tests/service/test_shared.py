@@ -3,11 +3,10 @@
 import asyncio
 import json
 import shutil
-import socket
 import stat
 import struct
 import subprocess
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -22,11 +21,12 @@ from gputop.model.failure import GputopError
 from gputop.model.proc_stat import parse_status, stat_of
 from gputop.model.snapshot import Process
 from gputop.service import protocol
-from gputop.service.client import Client, connect
+from gputop.service.client import connect
 from gputop.service.dyno import caller
 from tests.containers import OTHER_USER, USER, as_user
 from tests.fakes.machine import GPUTOP, ROOT, wait_for
-from tests.kineto.jobs import Dyno, acting_as, captured, heard, problems, stand_in
+from tests.kineto.jobs import Dyno, captured, heard, problems, stand_in
+from tests.service.guests import client_of, dial
 
 BRIEF = 100_000_000
 
@@ -35,24 +35,6 @@ BRIEF = 100_000_000
 def node(open_machine):
     open_machine.polls.chmod(0o1777)
     return open_machine
-
-
-def dial(path, uid):
-    with acting_as(uid):
-        connection = socket.socket(socket.AF_UNIX)
-        connection.connect(str(path))
-    return connection
-
-
-@asynccontextmanager
-async def client_of(node, uid):
-    reader, writer = await asyncio.open_unix_connection(sock=dial(node.socket, uid))
-    assert isinstance(await protocol.read_reply(reader), protocol.Hello)
-    client = Client(reader, writer)
-    try:
-        yield client
-    finally:
-        client.close()
 
 
 def cuda_job(node, uid, prefix=None):

@@ -23,9 +23,11 @@ from gputop_tui.themes import filters_for
 from gputop_tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
+    from gputop_tui.screens.fleet import FleetScreen
     from gputop_tui.screens.viewer import ViewerScreen
 
 _RETRY_S = 2.0
+_SEVERAL_HOSTS = "This recording is of several hosts; add --host NAME to play one."
 
 
 class GputopApp(App[None]):
@@ -43,6 +45,7 @@ class GputopApp(App[None]):
         self._theme_filters = filters_for(settings.config.theme)
         self.saved: list[str] = []
         self.failure: Failure | None = None
+        self.fleet: FleetScreen | None = None
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*self._theme_filters, *super().get_line_filters()]
@@ -50,7 +53,7 @@ class GputopApp(App[None]):
     @property
     def tracing(self) -> list[int]:
         """The processes whose capture or live kernels are under way."""
-        monitor = getattr(self, "monitor", None)
+        monitor = self.fleet.opened if self.fleet else getattr(self, "monitor", None)
         return [] if monitor is None or monitor.recording else monitor.captures.tracing
 
     async def on_mount(self) -> None:
@@ -59,8 +62,19 @@ class GputopApp(App[None]):
             from gputop_tui.screens.viewer import ViewerScreen  # loads numpy
 
             await self.push_screen(ViewerScreen(self.settings.files))
+        elif self.settings.fleet and not self.settings.replay:
+            from gputop_tui.screens.fleet import FleetScreen
+
+            self.fleet = FleetScreen(self.settings, self.settings.fleet, self.saved)
+            await self.push_screen(self.fleet)
+            self.run_worker(self.fleet.follow(), group="fleet")
         else:
             await self.watch_gpus(self.settings.demo)
+
+    async def on_unmount(self) -> None:
+        """Textual does not wait for its workers, and a step of a job should end in order."""
+        if self.fleet:
+            await self.fleet.fleet.close()
 
     def on_viewer_screen_failed(self, event: "ViewerScreen.Failed") -> None:
         """Told after the screen is gone, where a command in it can be copied."""
@@ -83,15 +97,18 @@ class GputopApp(App[None]):
         from gputop.service.player import Player
 
         monitor.gpus.waiting_for = "Reading the recording…"
+        chosen = self.settings.fleet.hosts if self.settings.fleet else ()
         try:
-            recording = await on_daemon_thread(lambda: SeekableRecording(path))
+            recording = await on_daemon_thread(lambda: SeekableRecording(path, *chosen))
         except GputopError as error:
             self.failure = error.failure
             self.exit()
             return
         with closing(recording):
             player = Player(recording, self.settings.speed)
-            monitor.post_message(Pane.Notice(" ".join(recording.warnings)))
+            mixed = len(recording.hosts) > 1 and not chosen
+            notices = [_SEVERAL_HOSTS] * mixed + recording.warnings
+            monitor.post_message(Pane.Notice(" ".join(notices)))
             while True:
                 monitor.show_replayed(player, await player.snapshot())
 

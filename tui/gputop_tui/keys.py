@@ -102,6 +102,15 @@ VIEWER = (
     Key("Esc", "back; clear the search or the range", {"escape": "back"}),
     *CAPTURES,
 )
+HOSTS = (
+    Key("Enter", "open the host's usual panes; Esc there comes back", {"enter": "open"}),
+    Key("c", "open the host, and capture its first process", {"c": "open(True)"}),
+    Key("s S", "sort the hosts by a column; reverse them", {"s": "sort", "S": "reverse"}),
+    Key("/", "filter by host, user, job, model or status", {"slash": "search"}),
+    Key("Esc", "clear the filter", {"escape": "back"}),
+    Key("r", "try the hosts that are down again now", {"r": "retry"}),
+)
+FLEET = (*HOSTS, *(key for key in EVERYWHERE if key.label in ("Space", "?", "q Ctrl-C")))
 
 SECTIONS = {
     "Everywhere": EVERYWHERE + CAPTURES,

@@ -23,10 +23,13 @@ class Past:
 
     def add(self, snapshot: Snapshot) -> None:
         self.history.add(snapshot)
-        if snapshot.events:
+        self.add_events(snapshot.events)
+
+    def add_events(self, events: tuple[Event, ...]) -> None:
+        if events:
             # After a reconnection the collector gives its whole log again.
             known = set(self._log.after())
-            self._log.add(event for event in snapshot.events if event not in known)
+            self._log.add(event for event in events if event not in known)
             self.events = tuple(sorted(self._log.after(), key=lambda event: event.time))
 
     def keep(self, row: Subject) -> None:

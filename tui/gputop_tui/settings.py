@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gputop.model.capture import Recipe
 from gputop.model.config import Config
 from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Selection
+
+if TYPE_CHECKING:
+    from gputop.service.fleet.places import Wanted
 
 
 @dataclass(frozen=True)
@@ -25,3 +29,4 @@ class Settings:
     replay: Path | None = None
     speed: float = 1.0
     recipe: Recipe = field(default_factory=Recipe)
+    fleet: "Wanted | None" = None  # other hosts in place of this one; of a replay, which to play

@@ -83,6 +83,7 @@ def device_time(study: Study, device: int) -> DeviceTime:
         communication_total_us=us(talk),
         overlap_pct=pct(compute + talk - either, talk),
         idle=_idle(study, events),
+        host=info.host,
     )
 
 

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from gputop.analysis.idle_findings import host_gap, host_sync, launch_bound
 from gputop.analysis.ranks import rank_waits
 from gputop.analysis.stalls import Stalls, stalls
+from gputop.analysis.straggler import straggler
 from gputop.analysis.study import COMMUNICATION, Study
 from gputop.analysis.work_findings import (
     exposed_communication,
     pageable_copy,
     small_grid,
-    straggler,
 )
 from gputop.model.report import Finding, RankWait
 from gputop.model.trace import Trace

@@ -126,7 +126,7 @@ def _advice(activity: HostActivity | None) -> str:
     return "fetch more at once, as the job then waits, maybe for a slow DataLoader or a network"
 
 
-def _in_words(activity: HostActivity) -> str:
+def in_words(activity: HostActivity) -> str:
     workers = f"its {counted(activity.workers, 'worker')} {percent(activity.workers_cpu_pct)}"
     throttled = activity.throttled_pct
     return (
@@ -160,7 +160,7 @@ def host_gap(stalls: Stalls) -> Finding | None:
         f"{duration(gaps.total / len(start))} on average; the longest is "
         f"{duration(int(end[longest] - start[longest]))}."
     ]
-    evidence += [_in_words(activity)] if activity else []
+    evidence += [in_words(activity)] if activity else []
     if after := int((stalls.waited & (stalls.host > 0)).sum()):
         evidence.append(
             f"Before {after:,} of them the host waited for the GPU, so this work was not hidden."

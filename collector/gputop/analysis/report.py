@@ -1,5 +1,7 @@
 """All the analyses of one trace."""
 
+from msgspec.structs import replace
+
 from gputop.analysis.busy import device_time
 from gputop.analysis.copies import copy_rates
 from gputop.analysis.counters import counter_summary, counters
@@ -48,11 +50,19 @@ def _notes(
     return notes
 
 
+def _with_step(study: Study, device: int, main: Steps | None) -> DeviceTime:
+    steps = main if device == study.main_device else Steps.find(study, device)
+    time = device_time(study, device)
+    return (
+        replace(time, step_us=us(steps.lengths.mean()), step_count=steps.count) if steps else time
+    )
+
+
 def report_of(study: Study) -> Report:
     trace, host = study.trace, study.trace.host
     kernels, steps, ranks = trace.kind == KERNEL, Steps.find(study), rank_waits(study)
     gpus = [stalls(study, device) for device in study.devices]
-    times = {device: device_time(study, device) for device in study.devices}
+    times = {device: _with_step(study, device, steps) for device in study.devices}
     waits = [gpu.request_ns for gpu in gpus if gpu.request_ns is not None]
     findings = [] if trace.false_gaps else findings_of(gpus, ranks)
     return Report(

@@ -16,7 +16,7 @@ _STEPS_COMPARED = 201
 
 @dataclass(frozen=True)
 class Steps:
-    """The whole steps of the main GPU. `bounds` are places in `events`."""
+    """The whole steps of one GPU. `bounds` are places in `events`."""
 
     study: Study
     events: Array
@@ -24,10 +24,13 @@ class Steps:
     count: int
 
     @classmethod
-    def find(cls, study: Study) -> "Steps | None":
-        if KERNEL not in study.trace.kind or not (found := find_repeats(study, study.main_device)):
+    def find(cls, study: Study, device: int | None = None) -> "Steps | None":
+        """By default, of the main GPU."""
+        if not study.devices:
             return None
-        events = study.devices[study.main_device]
+        events = study.devices[device := study.main_device if device is None else device]
+        if KERNEL not in study.trace.kind[events] or not (found := find_repeats(study, device)):
+            return None
         bounds = np.searchsorted(events, found.starts)
         return cls(
             study,

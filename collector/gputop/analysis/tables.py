@@ -112,6 +112,19 @@ def _split(report: Report) -> list[Table]:
     ]
 
 
+def rank_table(report: Report) -> Table:
+    """A shortened one keeps those that delay the others most, and then the longest steps."""
+    delays, rows = {rank.label: rank.delayed_us for rank in report.ranks}, []
+    for d in report.devices:
+        kinds = (part(us, d.span_us) for us in (d.compute_us, d.communication_us, d.idle_us))
+        delay, label = delays.get(d.label or ""), d.label or ""
+        name = label + f" on {d.host}" * bool(d.host and not label.startswith(d.host))
+        cells = time(d.step_us), _number(d.step_count), *kinds, time(delay), name
+        rows.append(Row(cells, weight=(delay or 0) + (d.step_us or 0) / 1e6))
+    head = "STEP", "STEPS", "COMPUTE", "EXPOSED COMM", "IDLE", "DELAYED OTHERS", "RANK"
+    return Table("Ranks", head, rows)
+
+
 def _path(path: CriticalPath) -> list[Table]:
     times = path.compute_us, path.communication_us, path.memory_us, path.host_us, path.launch_us
     cells = (part(us, path.total_us) for us in (*times, path.gap_us))
@@ -179,7 +192,9 @@ def time_tables(report: Report) -> list[Table]:
         )
         for r in sorted(report.ranks, key=lambda rank: -rank.delayed_us)
     ]
+    several = len({(device.host, device.rank, device.pid) for device in report.devices}) > 1
     return [
+        *([rank_table(report)] if several else ()),
         *_split(report),
         Table("Ranks in collectives", ("DELAYED OTHERS", "CAME LAST", "WAITED", "RANK"), ranks),
         totals_table("Collectives", "COLLECTIVE", report.collectives),

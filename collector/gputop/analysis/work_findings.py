@@ -5,15 +5,14 @@ import numpy as np
 from gputop.analysis.busy import Cover
 from gputop.analysis.idle_findings import finding
 from gputop.analysis.stalls import Stalls
+from gputop.analysis.straggler import straggler as straggler
 from gputop.analysis.study import COMMUNICATION, COMPUTE, Study
 from gputop.model.names import short_name
-from gputop.model.report import Finding, RankWait
+from gputop.model.report import Finding
 from gputop.model.trace import Array, Trace
 from gputop.model.units import MICROSECOND, counted, duration, share, size
 
 _SHORTEST_SMALL_GRID_NS = 20 * MICROSECOND  # a shorter kernel's cost is its launch
-_FEWEST_COLLECTIVES = 3
-_MOST_OF_THE_DELAY_PCT, _MOST_OF_TWO_PCT = 60, 80
 
 
 def _place(trace: Trace, event: int) -> tuple[int, int]:
@@ -79,6 +78,10 @@ def exposed_communication(stalls: Stalls, waited_ns: int = 0) -> Finding | None:
         f"The most exposed is {short_name(trace.names[trace.name[worst]])}: "
         f"{duration(int(each[top].sum()))} in {counted(int(top.sum()), 'call')}.",
     ]
+    if waited_ns:
+        evidence.append(
+            f"The time at stake leaves out {duration(waited_ns)} of waiting for the straggler."
+        )
     if len(study.devices) == 1:
         evidence.append("Some may be a wait for a slower rank: open all ranks' traces together.")
     return finding(
@@ -86,7 +89,7 @@ def exposed_communication(stalls: Stalls, waited_ns: int = 0) -> Finding | None:
         "exposed_communication",
         max(exposed - waited_ns, 0),
         _place(trace, worst),
-        what="The GPU only communicates for {share} of the time",
+        what="The GPU does nothing but communicate for {share} of the time",
         remedy="overlap collectives with compute, send less, or do more work for each exchange",
         evidence=evidence,
     )
@@ -123,33 +126,5 @@ def small_grid(stalls: Stalls) -> Finding | None:
             f"{short_name(trace.names[trace.name[events[worst]]])} ran "
             f"{counted(int(blocks[worst]), 'block')} on {sms} SMs, for "
             f"{duration(int(study.length[events[top]].sum()))} in all."
-        ],
-    )
-
-
-def straggler(stalls: Stalls, ranks: list[RankWait]) -> Finding | None:
-    """A rank that causes most of the waiting. If all take turns, none is to blame."""
-    study = stalls.study
-    own = next((rank for rank in ranks if rank.label == study.labels[stalls.device]), None)
-    if not own or own.at_us is None or own.collective_count < _FEWEST_COLLECTIVES:
-        return None
-    least = _MOST_OF_THE_DELAY_PCT if len(ranks) > 2 else _MOST_OF_TWO_PCT
-    late = [rank.label for rank in ranks if (rank.delay_pct or 0) >= least]
-    if own.label not in late or 2 * len(late) > len(ranks):
-        return None
-    others = [rank.waited_us for rank in ranks if rank.label not in late]
-    at = study.start_ns + round(own.at_us * 1000)
-    return finding(
-        stalls,
-        "straggler",
-        min(own.delayed_us * 1000, stalls.span_ns),
-        (at - round(own.delayed_us * 1000 / own.last_count), at),
-        what=f"The others wait {{share}} of the time for {' and '.join(late)} in collectives",
-        remedy="check its share of the data, its host and its GPU's clocks",
-        evidence=[
-            f"In {own.last_count:,} of {own.collective_count:,} collectives {own.label} came last, "
-            f"and had a part in {share(own.delay_pct or 0, 100)} of all the delay.",
-            f"It waited {duration(own.waited_us * 1000)} in them; the others "
-            f"{duration(1000 * sum(others) / len(others))} on average.",
         ],
     )

@@ -36,8 +36,8 @@ def _ptrace_here() -> Check:
 
 def machine_checks(cuda_major: int | None) -> Iterator[Check]:
     yield _ptrace_here()
-    if copies := [path for major, path in cupti.own_copies() if major <= (cuda_major or major)]:
-        yield Check("CUPTI", OK, f"A job that has none gets gputop's {copies[-1].name}.")
+    if copies := [copy for copy in cupti.own_copies() if copy[0] <= (cuda_major or copy[0])]:
+        yield Check("CUPTI", OK, f"A job that has none gets gputop's {max(copies)[1].name}.")
     else:
         install = safe_text(cupti.install_command(cuda_major))
         message = f"gputop has none that fits the driver, for jobs that lack one. Run: {install}"

@@ -17,7 +17,7 @@ from gputop.capture.link import Link, Option, State
 from gputop.capture.outcome import lasting_cost, refusal
 from gputop.capture.permission import reaching
 from gputop.capture.window import POLL_S, SLOW_START_S, Window
-from gputop.model.capture import ATTACHING, DRAINING, MOST_EVENTS, CaptureInfo, Chunk, Target
+from gputop.model.capture import ATTACHING, DRAINING, MOST_EVENTS, READY, CaptureInfo, Chunk, Target
 from gputop.model.counters import Counting
 from gputop.model.failure import GputopError
 from gputop.model.units import SECOND, duration
@@ -27,7 +27,7 @@ Events = Generator[str | Chunk | CaptureInfo, None, None]
 STAGE_PATIENCE_S = 15.0
 JOB_ENDED = "The job ended during the capture; this is what had arrived."
 LEAVE_PATIENCE_S = 2.0
-_FELLOWS_PATIENCE_S = 3.0
+_FELLOWS_PATIENCE_S, _GATE_PATIENCE_S = 3.0, 30.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Manner:
     unready: set[int] | None = None  # shared by captures that are to start together
     stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
     counting: Counting | None = None
+    gated: bool = False  # `unready` is emptied at a time that captures on other hosts share
 
 
 class Session:
@@ -94,11 +95,14 @@ class Session:
             raise GputopError("profiler_busy", pid=self.job.pid)
         return window
 
+    def rest(self, seconds: float) -> bool:
+        """Keeps a held subscription alive. False if there is nothing left to wait for."""
+        self.link.state()
+        return self.link.alive() and not self._cancelled.wait(seconds)
+
     def rest_until(self, time_ns: int, stopped: threading.Event) -> None:
-        """Keeps a held subscription alive meanwhile."""
-        while (left := (time_ns - time.time_ns()) / SECOND) > 0 and self.link.alive():
-            self.link.state()
-            if stopped.is_set() or self._cancelled.wait(min(left, 0.05)):
+        while (left := (time_ns - time.time_ns()) / SECOND) > 0 and not stopped.is_set():
+            if not self.rest(min(left, 0.05)):
                 return
 
     def with_cost(self, info: CaptureInfo, job_ended: bool) -> CaptureInfo:
@@ -129,10 +133,12 @@ def _wait_for_fellows(session: Session, pid: int, unready: set[int], manner: Man
     if session.link.header.version > 1:
         yield from session.open(0, Option.KEEP | Option.JOIN_ONLY, manner.stopped)
     unready.discard(pid)
-    deadline = time.monotonic() + _FELLOWS_PATIENCE_S
-    while unready and time.monotonic() < deadline:
-        session.link.state()
-        time.sleep(0.001)
+    if manner.gated:
+        yield READY
+    deadline = time.monotonic() + (_GATE_PATIENCE_S if manner.gated else _FELLOWS_PATIENCE_S)
+    while unready and time.monotonic() < deadline and not manner.stopped.is_set():
+        if not session.rest(0.001):
+            return
 
 
 def capture(

@@ -1,13 +1,12 @@
 """The command line's grammar."""
 
 import argparse
-import ipaddress
-import os
 import re
 from pathlib import Path
 
 from gputop import __version__
-from gputop.cli import counter_flags, dynolog_flags, times
+from gputop.cli import counter_flags, fleet_flags, serve_flags, times
+from gputop.cli.shared_flags import CONFIG_HELP, DCGM_HELP, dcgm_source
 from gputop.model.capture import (
     DEFAULT_WINDOW_NS,
     LIVE_WINDOW_NS,
@@ -17,15 +16,9 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.model.config import THEMES
-from gputop.model.dcgm import check_choice
 from gputop.service.protocol import MOST_TARGETS
 
 _API = "record launch, copy and synchronise calls too, which slows a launch-bound job more"
-_DCGM = (
-    "where GPUs before Hopper get SM figures: auto, watch, embedded, off, a host engine's "
-    "HOST:PORT or socket, or a dcgm-exporter URL"
-)
-_CONFIG = "default: ~/.config/gputop/config.toml"
 _MONITOR_ONLY = (
     *("gpu", "user", "pid", "readonly", "once", "count", "window", "demo"),
     *("csv", "replay", "speed", "dcgm", "theme"),
@@ -46,17 +39,9 @@ def _numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
 
 
-def _file(text: str) -> Path:
-    if text in ("", "-") or text.endswith("/"):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a file's name, such as trace.json.gz")
-    return Path(text)
-
-
-def _dcgm(text: str) -> str:
-    try:
-        return check_choice(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _output(text: str) -> str:
+    """A file's name or a folder's, which the other flags decide."""
+    return text
 
 
 def _speed(text: str) -> float:
@@ -64,19 +49,6 @@ def _speed(text: str) -> float:
     if not match or not 0.125 <= float(match[1]) <= 1024:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0.125 to 1024")
     return float(match[1])
-
-
-def _port(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,5}", text) or not 0 < int(text) < 65536:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
-    return int(text)
-
-
-def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
-    try:
-        return ipaddress.ip_network(text, strict=False)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a network such as 10.0.0.0/24") from None
 
 
 def _add_recipe(parser: argparse.ArgumentParser) -> None:
@@ -89,6 +61,8 @@ def _add_recipe(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--via", choices=ROUTES, help="default: auto, which is kineto for such a job")
     add("--iterations", type=_positive, metavar="N", help="record this many optimizer steps")
+    add("--round-up", type=_positive, metavar="N",
+        help="begin them at a multiple of N steps (default across hosts: 100)")  # fmt: skip
     add("--shapes", action="store_true", help="record the shapes of operators' inputs")
     add("--stacks", action="store_true", help="record Python calls")
     add("--flops", action="store_true", help="ask for operators' FLOP counts")
@@ -121,12 +95,13 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
     source("--socket", type=Path, metavar="PATH", help="use the collector that listens here")
     source("--demo", action="store_true", help="play a recording of real jobs; needs no GPU")
     source("--replay", type=_trace, metavar="FILE", help="play what gputop --json saved")
-    source("--dcgm", type=_dcgm, metavar="SOURCE", help=_DCGM)
+    source("--dcgm", type=dcgm_source, metavar="SOURCE", help=DCGM_HELP)
     add(
         "--speed", type=_speed, metavar="FACTOR", help="with --replay: play this many times as fast"
     )
     add("--theme", choices=THEMES, help="default: auto, which follows COLORFGBG")
-    add("--config", type=Path, metavar="FILE", help=_CONFIG)
+    add("--config", type=Path, metavar="FILE", help=CONFIG_HELP)
+    fleet_flags.add_to(parser)
     _add_recipe(parser)
 
 
@@ -142,13 +117,14 @@ def _add_capture(parser: argparse.ArgumentParser) -> None:
     _add_results(parser)
     _add_socket(parser)
     counter_flags.add_to(parser)
+    fleet_flags.add_to(parser)
     _add_recipe(parser)
 
 
 def _add_results(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", type=_file, metavar="FILE",
-        help="default: a new file in ~/.local/share/gputop/captures")  # fmt: skip
+    add("-o", "--output", type=_output, metavar="FILE",
+        help="across hosts, a folder (default: in ~/.local/share/gputop/captures)")  # fmt: skip
     # SUPPRESS keeps a flag that was given before the command's name.
     add("--api", action="store_true", default=argparse.SUPPRESS, help=_API)
     _add_output_form(parser)
@@ -197,28 +173,6 @@ def _add_doctor(parser: argparse.ArgumentParser) -> None:
     _add_socket(parser)
 
 
-def _add_serve(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Run by root, it serves every user. dynolog's flags work too: --enable_ipc_monitor, "
-        "--port, --enable_gpu_monitor, --dcgm_lib_path, --use_JSON, --flagfile and the reporting "
-        "intervals."
-    )
-    add = parser.add_argument
-    add("--socket", type=Path, default=argparse.SUPPRESS, metavar="PATH",
-        help="default: where your other gputop commands look")  # fmt: skip
-    add("-i", "--interval", type=times.interval, default=argparse.SUPPRESS, metavar="SECONDS",
-        help="time between samples, unless a client asks for less (default: 1)")  # fmt: skip
-    add("--dcgm", type=_dcgm, default=argparse.SUPPRESS, metavar="SOURCE", help=_DCGM)
-    sharing = parser.add_mutually_exclusive_group().add_argument
-    sharing("--private", action="store_true", help="as root, keep the socket from other users")
-    sharing("--owners-attach", action="store_true",
-        help="as root, let users attach to their own jobs where Yama forbids it")  # fmt: skip
-    add("--dyno-port", type=_port, metavar="PORT", help="answer dyno on loopback; it uses 1778")
-    add("--dyno-remote", type=_network, action="append", default=[], metavar="NETWORK",
-        help="let anybody at these addresses trace every job with dyno")  # fmt: skip
-    add("--config", type=Path, default=argparse.SUPPRESS, metavar="FILE", help=_CONFIG)
-
-
 def _add_captures(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", default=argparse.SUPPRESS, help="print the list as JSON")
@@ -234,7 +188,7 @@ def _trace(text: str) -> Path:
     return Path("/dev/stdin" if text == "-" else text)
 
 
-FILE_TYPES = _file, _trace
+FILE_TYPES = *fleet_flags.FILE_TYPES, _output, _trace
 
 
 def _add_view(parser: argparse.ArgumentParser) -> None:
@@ -242,7 +196,7 @@ def _add_view(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", type=_trace, metavar="FILE", help=_TRACE)
     add("--ascii", action="store_true", default=argparse.SUPPRESS, help="draw with ASCII only")
     add("--theme", choices=THEMES, default=argparse.SUPPRESS, help="default: auto")
-    add("--config", type=Path, default=argparse.SUPPRESS, metavar="FILE", help=_CONFIG)
+    add("--config", type=Path, default=argparse.SUPPRESS, metavar="FILE", help=CONFIG_HELP)
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
@@ -297,23 +251,19 @@ def _complete_run(parser: argparse.ArgumentParser, options: argparse.Namespace) 
     options.delay, options.duration = options.delay or 0, options.duration or usual_ns
 
 
-def _complete_serve(
-    parser: argparse.ArgumentParser, options: argparse.Namespace, others: list[str]
-) -> None:
-    try:
-        dynolog_flags.apply(others, options)
-    except dynolog_flags.FlagError as error:
-        parser.error(str(error))
-    if options.dyno_remote and not options.dyno_port:
-        parser.error("--dyno-remote needs --dyno-port")
-    if options.owners_attach and os.geteuid():
-        parser.error("--owners-attach is for a collector that root runs")
+def _complete_output(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    text = options.output
+    if text in ("", "-") or (text.endswith("/") and not options.many):
+        name = "a folder's name" if options.many else "a file's name, such as trace.json.gz"
+        parser.error(f"argument -o/--output: {text!r} is not {name}")
+    options.output = Path(text)
 
 
 def _recipe(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Recipe:
     given = {key: getattr(options, key) for key in Recipe.__struct_fields__ if key in options}
     if given and options.command not in (None, "capture"):
-        parser.error(f"--{next(iter(given)).removesuffix('_s')} does not go with {options.command}")
+        flag = next(iter(given)).removesuffix("_s").replace("_", "-")
+        parser.error(f"--{flag} does not go with {options.command}")
     try:
         (recipe := Recipe(**given)).check()
     except ValueError as error:
@@ -342,7 +292,7 @@ def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         ),
         ("captures", _add_captures, "list the saved captures, and the space that they take"),
         ("doctor", _add_doctor, "say what works here, what does not, and the fix"),
-        ("serve", _add_serve, "run the collector alone, for several clients to share"),
+        ("serve", serve_flags.add_to, "run the collector alone, for several clients to share"),
         ("completion", _add_completion, "print a completion script for your shell"),
     ):
         add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
@@ -353,7 +303,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser, commands = grammar()
     options, others = parser.parse_known_args(arguments)
     if options.command == "serve":
-        _complete_serve(commands["serve"], options, others)
+        serve_flags.complete(commands["serve"], options, others)
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     options.recipe = _recipe(commands.get(options.command, parser), options)
@@ -371,4 +321,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         _complete_capture(commands["capture"], options)
     elif options.command == "run":
         _complete_run(commands["run"], options)
+    fleet_flags.complete(commands.get(options.command, parser), options)
+    if options.command in ("capture", "run") and options.output is not None:
+        _complete_output(commands[options.command], options)
     return options

@@ -3,22 +3,23 @@
 import argparse
 import asyncio
 import signal
+import sys
 from pathlib import Path
 
-from gputop.cli.output import note, print_failure
+from gputop.cli.output import note
+from gputop.cli.reaching import client_for, other_host
 from gputop.cli.results import Results, load_analysis, note_aftermath, output_path
 from gputop.cli.targets import stage_notes, targets_of
 from gputop.formats.files import check_writable
 from gputop.model.capture import ATTACHING, WARMING, Captured, extent, left_in_doubt
 from gputop.model.failure import Failure
-from gputop.service.client import connect
 
 
 async def _capture(
     options: argparse.Namespace, paths: dict[int, Path], parting: dict[int, str]
 ) -> dict[int, Captured | Failure]:
     """Fills `paths` before it touches any job, and `parting` with what to say if interrupted."""
-    async with connect(options.socket, warn=print_failure) as client:
+    async with client_for(options) as client:
         targets = await targets_of(client, options.pids)
         paths |= {t.pid: output_path(options.output, t.pid, len(targets) > 1) for t in targets}
         for path in paths.values():
@@ -45,15 +46,15 @@ async def _capture(
         )
 
 
-def _exit_in_order(number: int, _: object) -> None:
-    """Unwind, so that the job's tracing ends now and no partial file is left."""
-    raise SystemExit(128 + number)
+def exit_in_order() -> None:
+    """Have signals unwind, so that the job's tracing ends at once and no partial file is left."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def run(options: argparse.Namespace) -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _exit_in_order)
+    exit_in_order()
     paths: dict[int, Path] = {}
     parting: dict[int, str] = {}
     try:
@@ -62,6 +63,6 @@ def run(options: argparse.Namespace) -> int:
         for words in parting.values():
             note(words)
         raise
-    results = Results.saving(outcomes, paths)
+    results = Results.saving(outcomes, paths, other_host(options))
     note_aftermath([o.info for o in outcomes.values() if isinstance(o, Captured)])
     return results.show(options.json, options.ascii)

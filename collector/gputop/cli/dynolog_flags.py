@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DYNO_PORT = 1778
-_SWITCHES = ("enable_ipc_monitor", "enable_gpu_monitor", "use_JSON")
+_PROMETHEUS_HOST, _PROMETHEUS_PORT = "127.0.0.1", 8080
+_SWITCHES = ("enable_ipc_monitor", "enable_gpu_monitor", "use_JSON", "use_prometheus")
 _HOST_INTERVAL, _GPU_INTERVAL = "kernel_monitor_reporting_interval_s", "dcgm_reporting_interval_s"
 _INTERVALS = {_HOST_INTERVAL: 60, _GPU_INTERVAL: 10}
 _UNUSED_INTERVALS = ("perf_monitor_reporting_interval_s", "tpu_reporting_interval_s")
-_VALUED = ("port", "dcgm_lib_path", "flagfile", *_INTERVALS, *_UNUSED_INTERVALS)
+_EVERY = (*_INTERVALS, *_UNUSED_INTERVALS)
+_VALUED = ("port", "dcgm_lib_path", "flagfile", "prometheus_address", "prometheus_port", *_EVERY)
 _YES, _NO = ("1", "t", "true", "y", "yes"), ("0", "f", "false", "n", "no")
 _LARGEST_FILE = 64 << 10
 _DEEPEST = 8
@@ -22,7 +24,7 @@ REPLACEMENTS = {
     r"dcgm_fields": "leave it out; gputop reads every figure that the GPU has",
     r"enable_perf_monitor": "gputop reads no CPU counters. Use perf stat -a",
     r"enable_tpu_monitor|tpu_\w+": "gputop watches no TPU. Keep dynolog for that, on another port",
-    r"use_prometheus|prometheus_\w+": "gputop has no such exporter. Use --use_JSON or gputop --csv",
+    r"prometheus_\w+": "use --prometheus HOST:PORT",
     r"use_(otlp|otel\w*|fbrelay|ODS|scuba)|(otlp|otel|fbrelay)_\w+": _FROM_JSON,
     r"access_token|certificate_path|category_id|ods_entity_prefix|scribe_category": _FROM_JSON,
     r"filter_nic_interfaces|allow_interface_prefixes": (
@@ -100,7 +102,10 @@ def apply(words: list[str], options: argparse.Namespace) -> None:
     port = _number(flags, "port", DYNO_PORT, 65535)
     if "port" in flags or flags.get("enable_ipc_monitor"):
         options.dyno_port = options.dyno_port or port
-    every = {name: _number(flags, name, _INTERVALS.get(name, 1), 86400) for name in _VALUED[3:]}
+    if flags.get("use_prometheus") and not options.prometheus:
+        host = flags.get("prometheus_address", _PROMETHEUS_HOST).strip("[]")
+        options.prometheus = host, _number(flags, "prometheus_port", _PROMETHEUS_PORT, 65535)
+    every = {name: _number(flags, name, _INTERVALS.get(name, 1), 86400) for name in _EVERY}
     gpus = bool(flags.get("enable_gpu_monitor"))
     options.own_dcgm, options.dcgm_library = gpus, flags.get("dcgm_lib_path")
     options.report_s = None

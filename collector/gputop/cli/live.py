@@ -7,13 +7,14 @@ import time
 from collections import Counter
 
 from gputop.cli.output import end_with_reader, note, print_failure, print_json, table
+from gputop.cli.reaching import client_for
 from gputop.cli.results import KERNELS_SHOWN, in_ascii, note_aftermath
 from gputop.cli.targets import stage_notes, targets_of
 from gputop.model.capture import CaptureInfo, Target, left_in_doubt
 from gputop.model.failure import Failure
 from gputop.model.live import LiveKernels
 from gputop.model.units import duration, rate, share
-from gputop.service.client import Client, connect
+from gputop.service.client import Client
 
 
 def _as_text(live: LiveKernels) -> str:
@@ -78,7 +79,7 @@ class _Watch:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-        async with connect(self._options.socket, warn=print_failure) as client:
+        async with client_for(self._options) as client:
             targets = await targets_of(client, self._options.pids)
             self._stops = {target.pid: asyncio.Event() for target in targets}
             return all(await asyncio.gather(*(self._follow(client, t) for t in targets)))

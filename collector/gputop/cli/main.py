@@ -1,5 +1,6 @@
 """The `gputop` command."""
 
+import argparse
 import importlib
 import io
 import os
@@ -11,12 +12,17 @@ from gputop.cli.output import note, report_failure
 from gputop.model.failure import GputopError
 
 
+def _module(options: argparse.Namespace) -> str:
+    """Each command is a module of its name, and loads only what it needs."""
+    if options.command == "capture":
+        return "live" if options.live else "gather" if options.many else "capture"
+    return "stdio" if getattr(options, "stdio", False) else options.command or "monitor"
+
+
 def _run(arguments: list[str] | None) -> int:
     options = parse(arguments)
     try:
-        # Each command is a module of its name, and loads only what it needs.
-        name = "live" if getattr(options, "live", False) else options.command or "monitor"
-        return int(importlib.import_module(f"gputop.cli.{name}").run(options))
+        return int(importlib.import_module(f"gputop.cli.{_module(options)}").run(options))
     except GputopError as error:
         report_failure(error.failure, options.json)
         return 1

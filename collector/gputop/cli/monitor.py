@@ -13,6 +13,7 @@ from gputop.cli.output import end_with_reader, note, print_failure, print_json
 from gputop.cli.screen import can_draw, show_monitor
 from gputop.cli.snapshot_text import as_text as as_text
 from gputop.model.config import Config
+from gputop.model.fleet_failures import FLEET_FAILURES
 from gputop.model.snapshot import Selection, Snapshot
 from gputop.service.client import connect
 from gputop.service.stream import selected, stream
@@ -57,11 +58,19 @@ def _replay(
 ) -> None:
     from gputop.formats.recording import Recording
 
-    recording, show, last = Recording(options.replay), _printer(options, config), None
+    recording, show, last = (
+        Recording(options.replay, *options.host),
+        _printer(options, config),
+        None,
+    )
     for snapshot in itertools.islice(recording, count):
         if options.speed and last is not None:
             time.sleep(max(0, min(snapshot.time - last, _LONGEST_PAUSE_S)) / options.speed)
-        show(selected(snapshot, selection))
+        # In a recording of other hosts, one that was down is data.
+        down = snapshot.error and (
+            len(recording.hosts) > 1 or snapshot.error.code in FLEET_FAILURES
+        )
+        show(snapshot if down else selected(snapshot, selection))
         last = snapshot.time
     for warning in recording.warnings:
         note(f"gputop: {warning}")
@@ -77,6 +86,10 @@ def run(options: argparse.Namespace) -> int:
     try:
         if options.replay:
             _replay(options, config, selection, count)
+        elif options.host or options.job:
+            from gputop.cli.fleet_output import print_fleet
+
+            asyncio.run(print_fleet(options, config, selection, count, _printer(options, config)))
         else:
             asyncio.run(_print(options, config, selection, count))
     except asyncio.CancelledError:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gputop.analysis.headline import headline
 from gputop.cli.output import note, print_failure, print_json
+from gputop.cli.targets import host_flag
 from gputop.formats.files import new_capture_path
 from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo, longer_window
 from gputop.model.failure import Failure, GputopError
@@ -41,7 +42,7 @@ def load_analysis() -> None:
         importlib.import_module(f"gputop.{name}")
 
 
-def _as_text(info: CaptureInfo, report: Report) -> list[str]:
+def _as_text(info: CaptureInfo, report: Report, host: str | None) -> list[str]:
     # These load numpy, which would otherwise delay the attach.
     from gputop.analysis.counter_blocks import counter_blocks
     from gputop.analysis.passages import passages
@@ -62,10 +63,10 @@ def _as_text(info: CaptureInfo, report: Report) -> list[str]:
         totals_table(*ranges, report.ranges),
     ]
     longer = longer_window(info.end_ns - info.start_ns) / SECOND
-    more = f"For a longer window: gputop capture {info.pid} -d {longer:.0f}s"
+    more = f"For a longer window: gputop capture {host_flag(host)}{info.pid} -d {longer:.0f}s"
     more = more if info.via or info.cupti_attached is not None else "Run the job for longer."
     return [
-        f"{info.pid}  {info.command}",
+        f"{host}  " * bool(host) + f"{info.pid}  {info.command}",
         "  ".join(headline(info, report)),
         "",
         *table_lines(kernel_tables(report), KERNELS_SHOWN, "--json lists all"),
@@ -91,6 +92,7 @@ def note_aftermath(infos: list[CaptureInfo]) -> None:
 class Results:
     entries: list[dict[str, Any]] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    host: str | None = None  # if it is another
 
     def _add(self, pid: int, captured: Captured, trace: "Trace", path: Path, base_ns: int) -> None:
         """`pid` is as it was asked for, and may be a thread's id."""
@@ -98,7 +100,7 @@ class Results:
         from gputop.formats.captured import keep
 
         info, report = trace.info, analyse(trace)
-        lines = _as_text(info, report)
+        lines = _as_text(info, report, self.host)
         try:
             keep(captured, trace, path, base_ns)
         except GputopError as error:
@@ -115,7 +117,12 @@ class Results:
         self.texts.append("\n".join(lines))
 
     @classmethod
-    def saving(cls, outcomes: dict[int, Captured | Failure], paths: dict[int, Path]) -> "Results":
+    def saving(
+        cls,
+        outcomes: dict[int, Captured | Failure],
+        paths: dict[int, Path],
+        host: str | None = None,
+    ) -> "Results":
         # These load numpy, which would otherwise delay the attach.
         from gputop.formats.captured import trace_of
         from gputop.formats.writer import base_time
@@ -127,7 +134,7 @@ class Results:
                 traces |= {pid: trace_of(outcome)} if isinstance(outcome, Captured) else {}
             except GputopError as error:
                 outcomes[pid] = error.failure
-        results, base_ns = cls(), base_time(*traces.values()) if traces else 0
+        results, base_ns = cls(host=host), base_time(*traces.values()) if traces else 0
         for pid, outcome in outcomes.items():
             if isinstance(outcome, Captured):
                 results._add(pid, outcome, traces[pid], paths[pid], base_ns)

@@ -7,6 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gputop.cli.config import config_path, configured, mistake, sampling_of
+from gputop.cli.reaching import wanted_by
 from gputop.model.config import Config
 from gputop.model.snapshot import Selection
 
@@ -52,6 +53,7 @@ def show_monitor(options: Namespace, selection: Selection) -> int:
             replay=options.replay,
             speed=options.speed or 1.0,
             recipe=options.recipe,
+            fleet=wanted_by(options) if options.host or options.job else None,
         )
     )
 

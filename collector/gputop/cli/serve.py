@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import dataclasses
 import os
-import resource
 import signal
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -17,6 +16,7 @@ from gputop.cli.output import note, print_failure, print_json
 from gputop.model.config import Config
 from gputop.model.daemon import on_daemon_thread
 from gputop.model.dcgm import AUTO, EMBEDDED
+from gputop.model.limits import allow_many_files
 from gputop.model.sampling import Sampling
 from gputop.model.text import safe_text
 from gputop.service.address import own_socket
@@ -27,8 +27,6 @@ from gputop.service.guests import Guests
 from gputop.service.kineto_post import KinetoPost
 from gputop.service.listener import listen
 from gputop.sources.live import LiveSource
-
-_FILES = 16384
 
 
 def _log(text: str) -> None:
@@ -64,6 +62,22 @@ def _sampling(options: argparse.Namespace, config: Config) -> Sampling:
     )
 
 
+async def _export(
+    address: tuple[str, int],
+    collector: Collector,
+    guests: Guests,
+    config: Config,
+    stack: AsyncExitStack,
+) -> str:
+    """Says where. Only now is prometheus-client loaded."""
+    from gputop.service.exporter.pages import Pages
+    from gputop.service.exporter.server import serve_metrics
+
+    pages = Pages(collector.sampler, config.interval, guests)
+    port = await stack.enter_async_context(serve_metrics(pages, *address, config.dcgm))
+    return f"on port {port} of {safe_text(address[0]) or 'every address'} for Prometheus"
+
+
 async def _serve(options: argparse.Namespace, config: Config) -> None:
     stop, path = asyncio.Event(), options.socket or own_socket()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -82,6 +96,8 @@ async def _serve(options: argparse.Namespace, config: Config) -> None:
             dyno = serve_dyno(collector, gputrace, port, options.dyno_remote, _log)
             await stack.enter_async_context(dyno)
             places.append(f"on port {port} for dyno")
+        if options.prometheus:
+            places.append(await _export(options.prometheus, collector, guests, config, stack))
         _log(f"listening at {', and '.join(places)}")
         duties = [post.keep(), _warn_of_driver(collector)]
         duties += [_report(collector, options.report_s)] if options.report_s else []
@@ -91,8 +107,6 @@ async def _serve(options: argparse.Namespace, config: Config) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # the limits on clients add up to more than the usual 1024
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, _FILES), most_files))
+    allow_many_files()
     asyncio.run(_serve(options, configured(options)))
     return 0

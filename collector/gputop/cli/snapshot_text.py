@@ -55,9 +55,10 @@ def as_text(snapshot: Snapshot, columns: Columns | None = None) -> str:
         for gpu in snapshot.gpus
         for a in gpu.alerts
     ]
+    none = f"! {snapshot.error.message}" if snapshot.error else "No GPU was found."
     parts = (
         ["  ".join(title)],
-        _gpu_lines(snapshot.gpus, columns.gpu) if snapshot.gpus else ["No GPU was found."],
+        _gpu_lines(snapshot.gpus, columns.gpu) if snapshot.gpus else [none],
         [*(f"! {warning}" for warning in snapshot.warnings), *alerts],
         _process_lines(snapshot.processes, columns.process),
     )

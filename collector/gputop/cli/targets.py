@@ -1,7 +1,5 @@
 """The processes that a command line names, and their progress on stderr."""
 
-import os
-
 from gputop.cli.output import note
 from gputop.model.capture import (
     ATTACHING,
@@ -12,12 +10,19 @@ from gputop.model.capture import (
     POLLING,
     QUEUED,
     RECORDING,
+    STOP_RISK,
     WARMING,
     WRITING,
     Target,
 )
 from gputop.model.failure import GputopError
+from gputop.model.snapshot import traceable
 from gputop.service.client import Client, OnStage
+
+
+def host_flag(host: str | None) -> str:
+    """To put before a pid in a command that is suggested."""
+    return f"--host {host} " if host else ""
 
 
 async def _only_process(client: Client) -> Target:
@@ -25,32 +30,35 @@ async def _only_process(client: Client) -> Target:
     snapshot = await client.snapshot()
     if snapshot.error:
         raise GputopError(snapshot.error)
-    local = {p.pid: p for p in snapshot.processes if p.start_ticks is not None}
-    own = [process for process in local.values() if process.uid == os.geteuid()]
-    own = [process for process in own if process.gpu is not None or not process.kineto] or own
+    own = traceable(process for process in snapshot.processes if process.uid == client.uid)
     # Root may trace anybody's job, but only by naming it.
     if len(own) == 1:
         return Target(own[0].pid, own[0].start_ticks)
+    there = host_flag(client.host)
     if not own:
-        raise GputopError("no_process")
+        raise GputopError("no_process", there=there)
     choices = [f"  {process.pid}  {(process.command or '')[:100]}" for process in own]
-    raise GputopError("several_processes", choices=choices)
+    raise GputopError("several_processes", choices=choices, there=there)
 
 
 async def targets_of(client: Client, pids: list[int]) -> list[Target]:
     return [Target(pid) for pid in dict.fromkeys(pids)] or [await _only_process(client)]
 
 
-def stage_notes(recording: str) -> OnStage:
-    words = {
+def stage_words(recording: str) -> dict[str, str]:
+    return {
         ATTACHING: "attaching",
         DRAINING: "waiting for a pause in the job's GPU work",
         POLLING: "waiting for the job's poll",
         QUEUED: "waiting for an earlier trace to end",
         HELD: "the job is inside its own torch.profiler; holding the request until it is free",
-        WARMING: f"warming up. {EXIT_RISK}",
+        WARMING: f"warming up. {EXIT_RISK} {STOP_RISK}",
         RECORDING: recording,
         COUNTING: "reading counters",
         WRITING: "the job is writing its trace",
     }
+
+
+def stage_notes(recording: str) -> OnStage:
+    words = stage_words(recording)
     return lambda pid, stage: note(f"{pid}: {words[stage]}") if stage in words else None

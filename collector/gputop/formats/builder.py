@@ -79,6 +79,8 @@ def _stamped(info: CaptureInfo, stamp: CaptureInfo) -> CaptureInfo:
     if len(devices) == len(stamp.devices) == 1:
         devices = (replace(devices[0], gpu=stamp.devices[0].gpu, shared=stamp.devices[0].shared),)
     facts = {"pid": stamp.pid, "command": stamp.command, "host": stamp.host or info.host}
+    rank = stamp.rank if info.rank is None else info.rank
+    info = replace(info, rank=rank, clock=stamp.clock)
     warnings = (*map(safe_text, stamp.warnings), *info.warnings)
     return replace(info, **facts, devices=devices, warnings=warnings, via=KINETO)
 

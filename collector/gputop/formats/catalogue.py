@@ -9,9 +9,11 @@ from pathlib import Path
 import msgspec
 
 from gputop.formats.files import captures_folder
+from gputop.formats.gathering import INDEX, read_index
 from gputop.formats.sudo import acting_for, sudo_user
 from gputop.model.capture import CaptureInfo
 from gputop.model.failure import GputopError
+from gputop.model.gathering import Gathering
 from gputop.model.text import safe_text
 from gputop.model.units import SECOND, UNKNOWN, counted, duration, local_time, size, whole
 
@@ -64,6 +66,18 @@ def _described(path: Path) -> SavedCapture:
     return saved
 
 
+def _of_job(folder: Path, index: Gathering) -> SavedCapture:
+    ranks = counted(sum(bool(capture.file) for capture in index.captures), "rank")
+    return SavedCapture(
+        folder,
+        sum(file.stat().st_size for file in folder.iterdir()),
+        round((folder / INDEX).stat().st_mtime, 3),
+        command=f"job {index.job}: " * bool(index.job)
+        + f"{ranks}, {counted(len(index.hosts), 'host')}",
+        window_s=index.window_s,
+    )
+
+
 def saved_captures() -> list[SavedCapture]:
     """The newest first. One that cannot be read is listed too, since it takes space."""
     folder, found = captures_folder(), []
@@ -79,6 +93,8 @@ def saved_captures() -> list[SavedCapture]:
             with suppress(OSError):  # deleted meanwhile
                 if path.is_file():
                     found.append(_described(path))
+                elif index := read_index(path / INDEX):
+                    found.append(_of_job(path, index))
     return sorted(found, key=lambda saved: (saved.time, saved.file), reverse=True)
 
 

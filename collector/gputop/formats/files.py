@@ -16,7 +16,7 @@ from gputop.model.failure import GputopError
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -30,10 +30,10 @@ def captures_folder() -> Path:
     return platformdirs.user_data_path("gputop") / "captures"
 
 
-def new_capture_path(pid: int) -> Path:
+def new_capture_path(pid: int | str) -> Path:
     """An unused name in the user's captures folder."""
     folder, user = captures_folder(), sudo_user()
-    with _explained(folder), acting_for(user, folder):
+    with explained(folder), acting_for(user, folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     seconds, rest = divmod(time.time_ns(), 10**9)
     stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
@@ -54,7 +54,7 @@ def _beside(path: Path) -> tuple[Path, Path]:
 
 def check_writable(path: Path) -> None:
     """Raise now what saving would raise after the capture."""
-    with _explained(path), acting_for(sudo_user(), path):
+    with explained(path), acting_for(sudo_user(), path):
         _, partial = _beside(path)
         partial.touch(exist_ok=False)
         partial.unlink()
@@ -63,7 +63,7 @@ def check_writable(path: Path) -> None:
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     user = sudo_user()
-    with _explained(path), acting_for(user, path):
+    with explained(path), acting_for(user, path):
         final, partial = _beside(path)
         try:
             with partial.open("xb") as file:

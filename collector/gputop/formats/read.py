@@ -1,15 +1,17 @@
 """Opens trace files and folders, telling formats apart by their content."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from gputop.formats import chrome, database, perfetto, rocprof_csv, rocprof_json, unread
+from gputop.formats.gathering import read_index
 from gputop.formats.remarks import with_remarks
 from gputop.formats.source import Progress, Source
+from gputop.model.clocks import on_one_clock
 from gputop.model.combined import runs
 from gputop.model.failure import GputopError
+from gputop.model.hostlist import natural
 from gputop.model.text import safe_text
 from gputop.model.trace import Trace, scrambled
 from gputop.model.units import counted
@@ -66,7 +68,7 @@ def _files_in(folder: Path) -> list[Path]:
             raise GputopError("trace_too_large", path=folder, limit=limit, fix=fix)
     if not (files := list(filter(os.path.isfile, files))):
         raise GputopError("not_a_trace", path=folder, cause="it is a folder with no files")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+    return sorted(files, key=lambda file: natural(str(file)))
 
 
 def _listed(paths: list[Path]) -> str:
@@ -84,6 +86,8 @@ def _identity(trace: Trace) -> tuple[object, ...]:
 def read(paths: Sequence[Path], progress: Progress = _unwatched) -> list[Trace]:
     """In order of rank. A file that was named must be a trace; a folder may hold others too."""
     files = [f for path in paths for f in (_files_in(path) if os.path.isdir(path) else [path])]
+    indexes = {file: index for file in files if (index := read_index(file))}
+    files = [file for file in files if file not in indexes] or files
     traces: dict[tuple[object, ...], Trace] = {}
     errors: dict[Path, GputopError] = {}
     repeats = []
@@ -100,13 +104,17 @@ def read(paths: Sequence[Path], progress: Progress = _unwatched) -> list[Trace]:
         traces |= new
     if not traces:
         raise min(errors.values(), key=lambda error: error.failure.code == "not_a_trace")
-    ordered = sorted(traces.values(), key=lambda trace: trace.info.rank or 0)
+    ordered = on_one_clock(sorted(traces.values(), key=lambda trace: trace.info.rank or 0))
     others = [
         f for f, e in errors.items() if e.failure.code in ("not_a_trace", "trace_needs_export")
     ]
     warnings = [
         f"{e.failure.message} {e.failure.fix}" for f, e in errors.items() if f not in others
     ]
+    for capture in (capture for index in indexes.values() for capture in index.captures):
+        if capture.error:
+            cause = capture.error.message.partition("\n")[0]
+            warnings.append(f"Not captured: {capture.label}. {cause}")
     if others:
         warnings.append(f"Skipped, as no trace that gputop reads: {_listed(others)}.")
     if repeats:

@@ -7,44 +7,26 @@ from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
 from gputop.formats.source import Source
 from gputop.model.failure import GputopError
+from gputop.model.outside import check_times, decoded
 from gputop.model.snapshot import Event, Snapshot
 from gputop.model.text import safe_text
 from gputop.model.units import counted
 
 LONGEST_LINE = 64 << 20
 _PATIENCE_LINES = 1000
-_LAST_TIME = 1 << 35  # the year 3058
-_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
-_snapshots = msgspec.json.Decoder(Snapshot)
+_HOSTS_NAMED = 4
 _kept = msgspec.msgpack.Decoder(Snapshot)
-
-
-def _made_safe(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _made_safe(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_made_safe, value))
-    if isinstance(value, int) and abs(value) >> 64:
-        return None
-    return safe_text(value) if isinstance(value, str) else value
 
 
 def _decoded(line: bytes) -> Snapshot:
     """Anybody may have written the file, so its text is made safe again. Raises ValueError."""
-    plain = line.isascii() and not any(bad in line for bad in (b"\\", b"\x7f"))
-    if plain and b"0" * 20 not in line.translate(_DIGITS):
-        snapshot = _snapshots.decode(line)
-    else:
-        snapshot = msgspec.convert(_made_safe(msgspec.json.decode(line)), Snapshot)
-    times = snapshot.time, *(event.time for event in snapshot.events)
-    if not 0 <= min(times) <= max(times) < _LAST_TIME:
-        raise ValueError("`time` is not in Unix seconds")
+    check_times(snapshot := decoded(line, Snapshot))
     return msgspec.structs.replace(snapshot, recording=True)
 
 
@@ -63,10 +45,14 @@ def _split(source: Source) -> Iterator[bytes]:
 
 
 class Recording:
-    """Lines that are no snapshot, such as a last one that was cut, are skipped and counted."""
+    """Lines that are no snapshot, such as a last one that was cut, are skipped and counted.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    With a `host`, only its lines are read.
+    """
+
+    def __init__(self, path: Path, host: str | None = None) -> None:
+        self.path, self._host = path, host
+        self.hosts: dict[str, None] = {}  # the first few that it names
         self._skipped = 0
         self._first_fault = ""
         self._damage: list[str] = []
@@ -105,11 +91,17 @@ class Recording:
             except (ValueError, RecursionError) as error:
                 self._first_fault = self._first_fault or safe_text(str(error))
                 self._skipped += 1
-                if not found and self._skipped > _PATIENCE_LINES:
+                if not self.hosts and self._skipped > _PATIENCE_LINES:
                     break
                 continue
-            found += 1
-            yield snapshot
+            if len(self.hosts) < _HOSTS_NAMED:
+                self.hosts[snapshot.host[:80]] = None
+            if self._host in (None, snapshot.host):
+                found += 1
+                yield snapshot
+        if self.hosts and not found:
+            cause = f"it has no sample of {self._host}, but of {', '.join(self.hosts)}"
+            raise GputopError("bad_recording", path=self.path, cause=cause)
         if not found:
             cause = f"it holds no snapshot ({self._first_fault or 'it is empty'})"
             raise GputopError("bad_recording", path=self.path, cause=cause)
@@ -118,8 +110,8 @@ class Recording:
 class SeekableRecording(Recording):
     """Its snapshots are kept in a temporary file, so it may be a pipe, be gzipped or still grow."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, host: str | None = None) -> None:
+        super().__init__(path, host)
         self.times, self._ends = array("d"), array("q", [0])
         self.events: list[tuple[int, Event]] = []  # each with the number of its snapshot
         with self._explained(), ExitStack() as stack:

@@ -1,7 +1,7 @@
 """What is said about a capture, apart from its events."""
 
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Annotated
 
 import msgspec
 
@@ -15,9 +15,12 @@ LIVE_WINDOW_NS = 200 * MILLISECOND
 LONGEST_LIVE_WINDOW_NS = 900 * MILLISECOND
 MOST_EVENTS = 2_000_000
 CHUNK_EVENTS = 16384
+LARGEST_TRACE = 4 << 30  # of PyTorch's own
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
 DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
+# In a capture that waits for other hosts. The client itself tells of the second.
+READY, FAILED = "ready", "failed"
 COUNTING = "counting"  # after the window, if counters were asked for
 # On the Kineto route. A request is held while the job's own profiler runs.
 POLLING, HELD, WARMING, WRITING = "polling", "held", "warming", "writing"
@@ -25,8 +28,10 @@ QUEUED = "queued"  # behind a trace that was given up, which nothing can cancel
 
 AUTO, AGENT, KINETO = ROUTES = "auto", "agent", "kineto"
 MOST_ITERATIONS = 1000
+LARGEST_ROUND_UP = 100_000
 USUAL_WAIT_S, LONGEST_WAIT_S = 30.0, 3600.0
 EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
+STOP_RISK = "Before PyTorch 2.14, the end of a trace can crash a running job."
 PROFILER_RISK = "Before PyTorch 2.12, a job that was traced can crash in its own torch.profiler."
 
 # Rounded from docs/performance.md.
@@ -67,6 +72,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     flops: bool = False
     modules: bool = False
     wait_s: float = USUAL_WAIT_S  # for the job's poll, for it to be free, and for its steps
+    round_up: int | None = None  # begin at a multiple of this many iterations, as all ranks can
 
     @property
     def needs_kineto(self) -> bool:
@@ -84,6 +90,10 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError("iterations, shapes, stacks, flops and modules need the Kineto route")
         if self.iterations is not None and not 1 <= self.iterations <= MOST_ITERATIONS:
             raise ValueError(f"a capture takes 1 to {MOST_ITERATIONS} iterations")
+        if self.round_up is not None and not (
+            self.iterations and 1 <= self.round_up <= LARGEST_ROUND_UP
+        ):
+            raise ValueError(f"round-up needs iterations, and is from 1 to {LARGEST_ROUND_UP:,}")
         if not 1 <= self.wait_s <= LONGEST_WAIT_S:
             raise ValueError(f"a capture waits from 1 to {LONGEST_WAIT_S:.0f} s for its job")
 
@@ -114,6 +124,13 @@ class HostSample(msgspec.Struct, frozen=True, array_like=True):
     throttled_ns: int | None
 
 
+class Clock(msgspec.Struct, frozen=True):
+    """A host's clock, less that of the machine which asked for the capture."""
+
+    offset_ns: Annotated[int, msgspec.Meta(ge=-(1 << 62), le=1 << 62)]
+    error_ns: Annotated[int, msgspec.Meta(ge=0)]  # at most, either way: half a round trip
+
+
 class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     pid: int  # 0 if a file does not say
     command: str | None = None
@@ -131,6 +148,7 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     rank: int | None = None
     via: str | None = None  # KINETO on that route
     counters: CounterRun | None = None  # if they were asked for
+    clock: Clock | None = None  # if it was taken from another host
 
 
 class Chunk(msgspec.Struct, frozen=True):

@@ -13,10 +13,15 @@ from gputop.model.trace import COLUMNS, PROCESS_STRIDE, Array, Trace
 
 
 def process_labels(trace: Trace) -> list[str]:
-    """The first kind of name that tells the processes apart: ranks, pids, files or numbers."""
+    """The first kind of name that tells the processes apart: ranks, pids, files, numbers."""
     infos, origins = zip(*trace.processes, strict=True)
+    hosts_differ = len({info.host for info in infos}) > 1
     for labels in (
         [info.rank is not None and f"rank {info.rank}" for info in infos],
+        [
+            hosts_differ and info.host and info.pid and f"{info.host} pid {info.pid}"
+            for info in infos
+        ],
         [info.pid and "pid " * bool(origins[0]) + str(info.pid) for info in infos],
         [
             origin and os.path.basename(origin.path).partition(".json")[0][-24:]

@@ -3,6 +3,7 @@
 import msgspec
 
 from gputop.model.counter_failures import COUNTER_FAILURES
+from gputop.model.fleet_failures import FLEET_FAILURES
 from gputop.model.kineto_failures import KINETO_FAILURES
 from gputop.model.text import safe_text
 
@@ -102,11 +103,11 @@ FAILURES: dict[str, tuple[str, str]] = {
     "bad_request": ("The request was refused: {cause}.", "See docs/protocol.md for the limits."),
     "no_process": (
         "None of your processes is using a GPU.",
-        "Start the job first, or name a process: gputop capture PID",
+        "Start the job first, or name a process: gputop capture {there}PID",
     ),
     "several_processes": (
         "Several of your processes are using a GPU:\n{choices}",
-        "Name one or more: gputop capture PID",
+        "Name one or more: gputop capture {there}PID",
     ),
     "no_such_process": (
         "There is no process {pid}; it may have ended.",
@@ -212,6 +213,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     **KINETO_FAILURES,
     **COUNTER_FAILURES,
+    **FLEET_FAILURES,
     "no_cuda": (
         "CUDA cannot be used in this process: {cause}.",
         "gputop.bench and gputop.trace need an NVIDIA GPU. Check nvidia-smi and "
@@ -326,7 +328,7 @@ def failure(code: str, **facts: object) -> Failure:
         for key, fact in facts.items()
     }
     message, fix = FAILURES[code]
-    return Failure(code, message.format(**words), fix.format(**words))
+    return Failure(code, message.format(**words), fix.format(**{"there": ""} | words))
 
 
 class GputopError(Exception):

@@ -10,6 +10,7 @@ from itertools import pairwise
 import msgspec
 
 from gputop.model.metrics import GPU_METRICS, HOST_METRICS, PROCESS_METRICS, Metric
+from gputop.model.outside import LAST_TIME_S
 from gputop.model.snapshot import Event, Gpu, Process, Snapshot
 
 HOST = "host"
@@ -168,6 +169,20 @@ def _keys(metrics: Iterable[Metric]) -> tuple[str, ...]:
 _KEYS = {Snapshot: _keys(HOST_METRICS), Gpu: _keys(GPU_METRICS), Process: _keys(PROCESS_METRICS)}
 
 
+def is_sound(track: PackedTrack) -> bool:
+    """Whether a History can take this, which another host has sent."""
+    kind = {"gpu": Gpu, "process": Process}.get(track.subject.partition(" ")[0], Snapshot)
+    if any(key not in _KEYS[kind] and hasattr(kind, key) for key in track.keys):
+        return False
+    for number, rows in enumerate(track.tiers):
+        count, rest = divmod(len(rows.times), 8)
+        if rest or len(rows.values) != 4 * count * len(track.keys) * (1 + (number > 0)):
+            return False
+        if not all(a < b for a, b in pairwise([0, *array("d", rows.times), LAST_TIME_S])):
+            return False
+    return bool(track.keys and len(track.tiers) == len(_TIERS) and track.tiers[0].times)
+
+
 class History:
     def __init__(self, packed: Iterable[PackedTrack] = ()) -> None:
         self._tracks = {track.subject: Track(track.keys, track.tiers) for track in packed}
@@ -197,7 +212,8 @@ class History:
 class EventLog:
     """The latest events. When it is full, routine ones make room first."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = MOST_EVENTS) -> None:
+        self._most = most
         self._numbered: deque[tuple[int, Event]] = deque()
         self.count = 0  # of all that were ever added
 
@@ -205,8 +221,8 @@ class EventLog:
         for event in events:
             self.count += 1
             self._numbered.append((self.count, event))
-            if len(self._numbered) > MOST_EVENTS:
-                older = range(MOST_EVENTS // 2)
+            if len(self._numbered) > self._most:
+                older = range(self._most // 2)
                 routine = (n for n in older if self._numbered[n][1].severity == "info")
                 del self._numbered[next(routine, 0)]
 

@@ -24,7 +24,13 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "Process {pid} has been inside its own torch.profiler.profile, and its PyTorch is before "
         "2.12. Once traced on demand it could crash in its next profile, so it was left alone.",
         "Use the trace that it writes itself, or a newer PyTorch. If it will not profile itself "
-        "again: gputop capture {pid} --via kineto",
+        "again, and you accept some risk to it: gputop capture {pid} --via kineto",
+    ),
+    "kineto_unsafe_stop": (
+        "Process {pid} was left alone: its PyTorch is before 2.14, where the end of a trace can "
+        "crash a rank, and with it the whole job.",
+        "Use PyTorch 2.14 or later, or start the job without KINETO_USE_DAEMON, so that the agent "
+        "traces it. To accept the risk, as after a checkpoint, add --via kineto.",
     ),
     "kineto_cancelled": (
         "Process {pid} took the request, then dropped it: it opened its own torch.profiler, "
@@ -43,9 +49,10 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "Try again once the job is stepping. Nothing but a step or a restart clears that request.",
     ),
     "kineto_not_stepping": (
-        "Process {pid} took no optimizer step in {wait}, so the trace has not begun. It will at "
-        "the next step, and Kineto ignores other requests until then.",
-        "Try again once the job is stepping, with a longer --wait if its steps are slow.",
+        "Process {pid} took no optimizer step in {wait}, so the trace has not begun. If it has "
+        "ever stepped, it will at its next step, and Kineto ignores other requests until then.",
+        "Try again once the job is stepping, with a longer --wait if its steps are slow.\n"
+        "If it never calls optimizer.step(), capture it by duration: gputop capture {pid} -d 500ms",
     ),
     "kineto_stalled": (
         "Process {pid} is in the middle of a trace that does not end: it has stopped stepping, or "
@@ -62,8 +69,10 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "work, or with a longer window: gputop capture {pid} -d 5s",
     ),
     "kineto_job_ended": (
-        "Process {pid} ended before it had written its trace. PyTorch can crash if it exits then.",
-        "Capture it earlier in its run, and keep the trace short.",
+        "Process {pid} ended before it had written its trace. PyTorch can crash if it exits then, "
+        "and before 2.14 the end of a trace can itself crash it.",
+        "If it was about to end, capture it earlier in its run. If not, the trace may have killed "
+        "it: use PyTorch 2.14 or later, or start it without KINETO_USE_DAEMON, for the agent.",
     ),
     "kineto_no_keeper": (
         "The command was not run, since no collector could be started for it: {cause}.",

@@ -48,6 +48,9 @@ class DeviceTime(msgspec.Struct, frozen=True):
     communication_total_us: float | None = None
     overlap_pct: float | None = None
     idle: IdleTime | None = None
+    host: str | None = None
+    step_us: float | None = None
+    step_count: int | None = None
 
 
 class GraphNode(msgspec.Struct, frozen=True):

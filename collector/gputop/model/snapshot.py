@@ -1,6 +1,6 @@
 """One moment of a host. Field names are the JSON keys, and None is unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -161,10 +161,17 @@ class Process(msgspec.Struct, frozen=True):
     idle_s: float | None = None
     long_idle: bool | None = None
     kineto: bool | None = None  # true if it is seen to poll for Kineto's requests
+    rank: int | None = None  # in a distributed job, as its environment says
 
     @property
     def identity(self) -> tuple[int, int | None]:
         return self.pid, self.start_ticks
+
+
+def traceable(processes: Iterable[Process]) -> list[Process]:
+    """Each local one once. PyTorch's pollers with no GPU count only where there are no others."""
+    local = list({p.pid: p for p in processes if p.start_ticks is not None}.values())
+    return [process for process in local if process.gpu is not None or not process.kineto] or local
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):

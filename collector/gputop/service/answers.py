@@ -1,7 +1,8 @@
-"""Answers a client's questions: the history, an environment, a signal."""
+"""Answers a client's questions: the history, the time, an environment, a signal."""
 
 import asyncio
 import dataclasses
+import time
 
 from gputop.model.daemon import on_daemon_thread
 from gputop.model.failure import GputopError
@@ -35,6 +36,8 @@ async def answer(
 ) -> protocol.Answer:
     if isinstance(question, protocol.AskHistory):
         return protocol.Answer(question.id, tracks=sampler.history.packed())
+    if isinstance(question, protocol.AskClock):
+        return protocol.Answer(question.id, time_ns=time.time_ns())
     signal = question.signal if isinstance(question, protocol.SendSignal) else None
     try:
         if sampler.latest and sampler.latest.recording:

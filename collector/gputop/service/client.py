@@ -2,17 +2,16 @@
 
 import asyncio
 import itertools
-import tempfile
+import os
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import IO
 
 from msgspec.structs import replace
 
+from gputop.model.capture import FAILED, CaptureInfo, Clock, Recipe, Target
 from gputop.model.capture import Captured as Captured
-from gputop.model.capture import CaptureInfo, Chunk, KinetoCaptured, Recipe, Target
 from gputop.model.counters import Counting
 from gputop.model.environment import Variable
 from gputop.model.failure import Failure, GputopError, failure
@@ -20,43 +19,17 @@ from gputop.model.history import MOST_EVENTS, History
 from gputop.model.live import LiveKernels
 from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Process, Snapshot
-from gputop.model.text import safe_text
 from gputop.service import protocol
-from gputop.service.address import trusted, usual_sockets
+from gputop.service.arrival import Arrival, UnsoundError
+from gputop.service.dial import Greeted as Greeted
+from gputop.service.dial import Streams as Streams
+from gputop.service.dial import Warn as Warn
+from gputop.service.dial import reach
 
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-Greeted = tuple[asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]]  # and its features
 OnStage = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
 
-Warn = Callable[[Failure], None]
-
 RESTART_S = 10.0
-_HELLO_PATIENCE_S = 3.0
-_WORTH_TELLING = ("protocol_mismatch", "too_many")
-
-
-class _Arrival:
-    """One process's capture so far. PyTorch's file may be large, so it waits on disk."""
-
-    def __init__(self) -> None:
-        self.chunks: list[Chunk] = []
-        self._file: IO[bytes] | None = None
-        self._error: OSError | None = None
-
-    def add(self, content: bytes) -> None:
-        try:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            self._file.write(content)
-            self._file.flush()
-        except OSError as error:
-            self._error = error
-
-    def whole(self, info: CaptureInfo) -> Captured | Failure:
-        if self._error:
-            cause = self._error.strerror or self._error
-            error = failure("output_unwritable", path="a temporary file", cause=cause)
-            return replace(error, fix="Make room in /tmp, or set TMPDIR to another folder.")
-        return KinetoCaptured(info, [], self._file) if self._file else Captured(info, self.chunks)
+_CLOCK_READINGS = 8
 
 
 class Client:
@@ -68,6 +41,8 @@ class Client:
     ) -> None:
         self._reader, self._writer, self._features = reader, writer, features
         self.address: Path | None = None  # None for a collector inside this process
+        self.host: str | None = None  # as the user named it, if it is another
+        self.uid: int | None = os.geteuid()  # who we are on the collector's host
         self._numbers = itertools.count(1)
         self._captures: dict[int, asyncio.Queue[protocol.CaptureNews | Failure]] = {}
         self._answers: dict[int, asyncio.Queue[protocol.Answer]] = {}
@@ -76,22 +51,34 @@ class Client:
         self._news = asyncio.Event()
         self._receiving = asyncio.create_task(self._receive())
 
+    def has(self, feature: str) -> bool:
+        return feature in self._features
+
+    async def _read(self) -> protocol.Reply:
+        return await protocol.read_reply(self._reader)
+
+    def _ended(self, fault: ValueError | None) -> Failure:
+        cause = f"it sent a bad message ({fault})" if fault else "it has stopped"
+        return failure("collector_lost", cause=cause)
+
     async def _receive(self) -> None:
         try:
-            while not isinstance(
-                reply := await protocol.read_reply(self._reader), protocol.Refused
-            ):
+            while not isinstance(reply := await self._read(), protocol.Refused):
                 if isinstance(reply, protocol.Sample):
                     self._keep(reply.snapshot)
                 elif isinstance(reply, protocol.Answer) and reply.id in self._answers:
                     self._answers[reply.id].put_nowait(reply)
                 elif isinstance(reply, protocol.CaptureNews) and reply.id in self._captures:
                     self._captures[reply.id].put_nowait(reply)
-            self._lost = reply.error
+            self.fail(reply.error)
         except (EOFError, OSError):
-            self._lost = failure("collector_lost", cause="it has stopped")
+            self.fail(self._ended(None))
         except ValueError as error:
-            self._lost = failure("collector_lost", cause=f"it sent a bad message ({error})")
+            self.fail(self._ended(error))
+
+    def fail(self, cause: Failure) -> None:
+        """End all that waits on the collector, with this cause."""
+        self._lost = self._lost or cause
         self._news.set()
         for queue in self._captures.values():
             queue.put_nowait(self._lost)
@@ -145,6 +132,17 @@ class Client:
             return History()
         return History((await self._ask(protocol.AskHistory(next(self._numbers)))).tracks)
 
+    async def clock(self) -> Clock | None:
+        """How the collector's clock stands to ours, by the quickest of a few round trips."""
+        readings = []
+        for _ in range(_CLOCK_READINGS * self.has("together")):
+            sent = time.time_ns()
+            theirs = (await self._ask(protocol.AskClock(next(self._numbers)))).time_ns
+            half = (time.time_ns() - sent) // 2
+            if theirs and 0 < theirs < 1 << 62 and half >= 0:
+                readings.append(Clock(theirs - sent - half, half))
+        return min(readings, key=lambda reading: reading.error_ns, default=None)
+
     def _verified(self, process: Process, deed: str) -> tuple[int, int, int]:
         """A question's number, and the process."""
         if "control" not in self._features:
@@ -174,10 +172,13 @@ class Client:
         stop: asyncio.Event | None = None,
         recipe: Recipe | None = None,
         counting: Counting | None = None,
+        go: Callable[[], Awaitable[int]] | None = None,
     ) -> dict[int, Captured | Failure]:
         """Trace the processes side by side: by the agent, unless a recipe lets it be otherwise.
 
         Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
+        With `go`, the agent gets ready and waits for the time that it gives, by the collector's
+        clock. `start_ns` is then only for PyTorch, and for a collector that cannot wait.
         """
         if api:
             self._need("api")
@@ -185,11 +186,21 @@ class Client:
             self._need("counters")
         if recipe and recipe.needs_kineto and "kineto" not in self._features:
             raise GputopError("collector_too_old", deed="trace through PyTorch")
-        number = next(self._numbers)
+        if recipe and recipe.round_up and not self.has("together"):
+            raise GputopError("collector_outdated", feature="round-up")
+        number, gated = next(self._numbers), go is not None and self.has("together")
         request = protocol.StartCapture(
-            number, list(targets), duration_ns, start_ns, api, from_start, recipe, counting
+            number, list(targets), duration_ns, start_ns, api, from_start, recipe, counting, gated
         )
-        return await self._follow(request, on_stage, None, stop)
+        going = asyncio.create_task(self._release(go if gated else None, number))
+        try:
+            return await self._follow(request, on_stage, None, stop)
+        finally:
+            going.cancel()
+
+    async def _release(self, go: Callable[[], Awaitable[int]] | None, number: int) -> None:
+        if go and (start_ns := await go()) and not self._lost:
+            self._send(protocol.Go(number, start_ns))
 
     async def live(
         self,
@@ -220,25 +231,32 @@ class Client:
         self._send(request)
         queue = self._captures[request.id] = asyncio.Queue()
         stopping = asyncio.create_task(self._pass_on(stop or asyncio.Event(), request.id))
-        arrivals = {target.pid: _Arrival() for target in request.targets}
+        arrivals = {target.pid: Arrival() for target in request.targets}
         results: dict[int, Captured | Failure] = {}
         try:
             while len(results) < len(arrivals):
                 news = await queue.get()
                 if isinstance(news, Failure):
                     results = dict.fromkeys(arrivals, news) | results
+                elif news.pid not in arrivals or news.pid in results:
+                    continue
                 elif isinstance(news, protocol.Events):
-                    arrivals[news.pid].chunks.append(news.chunk)
+                    arrivals[news.pid].add_chunk(news.chunk)
                 elif isinstance(news, protocol.Part):
-                    arrivals[news.pid].add(news.content)
+                    arrivals[news.pid].add_part(news.content)
                 elif isinstance(news, protocol.Done):
                     results[news.pid] = arrivals[news.pid].whole(news.info)
                 elif isinstance(news, protocol.Failed):
                     results[news.pid] = news.error
+                    if on_stage and isinstance(request, protocol.StartCapture) and request.gated:
+                        on_stage(news.pid, FAILED)
                 elif isinstance(news, protocol.Top) and on_kernels:
                     on_kernels(news.live)
                 elif isinstance(news, protocol.Stage) and on_stage:
                     on_stage(news.pid, news.stage)
+        except UnsoundError as error:
+            self.fail(cause := self._ended(error))
+            results = dict.fromkeys(arrivals, cause) | results
         finally:
             stopping.cancel()
             del self._captures[request.id]
@@ -247,61 +265,9 @@ class Client:
         return {pid: results[pid] for pid in arrivals}
 
     def close(self) -> None:
+        self.fail(self._ended(None))
         self._receiving.cancel()
         self._writer.close()
-
-
-async def _greet(streams: Streams, where: object) -> Greeted:
-    reader, writer = streams
-    try:
-        if not trusted(writer):
-            raise GputopError("untrusted_socket", path=where)
-        try:
-            hello = await asyncio.wait_for(protocol.read_reply(reader), _HELLO_PATIENCE_S)
-        except (asyncio.TimeoutError, EOFError, OSError, ValueError):
-            hello = None
-        if isinstance(hello, protocol.Refused):
-            raise GputopError(hello.error)
-        if not isinstance(hello, protocol.Hello):
-            raise GputopError("no_collector", path=where, cause="it sent no greeting")
-        if hello.protocol != protocol.PROTOCOL:
-            raise GputopError("protocol_mismatch", theirs=hello.protocol, ours=protocol.PROTOCOL)
-    except BaseException:
-        writer.close()
-        raise
-    return reader, writer, hello.features
-
-
-async def _dial(path: Path) -> Greeted:
-    try:
-        streams = await asyncio.open_unix_connection(path)
-    except OSError as error:
-        raise GputopError("no_collector", path=path, cause=error.strerror or error) from None
-    return await _greet(streams, path)
-
-
-async def _dial_usual(warn: Warn | None) -> tuple[Greeted | None, Path | None]:
-    for path in usual_sockets():
-        try:
-            return await _dial(path), path
-        except GputopError as error:
-            # Absent, stale or somebody else's: our own collector serves as well.
-            if warn and error.failure.code in _WORTH_TELLING:
-                message = f"{error.failure.message} {safe_text(str(path))} was passed over."
-                warn(replace(error.failure, message=message))
-    return None, None
-
-
-async def _start_own(
-    stack: AsyncExitStack, interval_s: float, demo: bool, sampling: Sampling
-) -> Greeted:
-    # A client of a running collector has no need to load NVML or psutil.
-    from gputop.service.collector import sampling_collector
-    from gputop.service.demo import demo_collector
-
-    collector = demo_collector(interval_s) if demo else sampling_collector(interval_s, sampling)
-    stack.push_async_callback(collector.close)
-    return await _greet(await collector.connect(), "this process")
 
 
 @asynccontextmanager
@@ -320,12 +286,10 @@ async def connect(
     `warn` hears of a running collector that could not be used.
     """
     async with AsyncExitStack() as stack:
-        streams, address = None, None
-        if not (demo or own):
-            streams, address = (await _dial(socket), socket) if socket else await _dial_usual(warn)
-        client = Client(
-            *(streams or await _start_own(stack, interval_s, demo, sampling or Sampling()))
+        streams, address = await reach(
+            stack, socket, interval_s, sampling or Sampling(), demo=demo, own=own, warn=warn
         )
+        client = Client(*streams)
         client.address = address
         stack.callback(client.close)
         yield client

@@ -84,7 +84,16 @@ class Guest:
         def shown(process: Process) -> Process:
             if process.uid in (self.rights.uid, None):
                 return process
-            names = ("user", "uid", "command", "slurm_job", "container", "pod", "parent_pid")
+            names = (
+                "user",
+                "uid",
+                "command",
+                "slurm_job",
+                "container",
+                "pod",
+                "parent_pid",
+                "rank",
+            )
             return replace(process, **dict.fromkeys(names), note=HIDDEN)
 
         if not self.guests.hides_processes:

@@ -33,6 +33,12 @@ Result = TypeVar("Result")
 
 STALL_S = 30.0
 _SEND_BUFFER = 128 << 10
+_GATE = 1 << 64  # no pid: it stays among the unready until the client's time to start
+
+
+def _check_start(start_ns: int | None) -> None:
+    if (start_ns or 0) > time.time_ns() + LONGEST_WINDOW_NS:
+        raise ValueError(f"a capture starts within {LONGEST_WINDOW_NS // SECOND} s")
 
 
 def _check(request: Start) -> None:
@@ -43,9 +49,8 @@ def _check(request: Start) -> None:
     longest = LONGEST_WINDOW_NS
     if isinstance(request, protocol.StartLive):
         longest = LONGEST_LIVE_WINDOW_NS
-    elif (request.start_ns or 0) > time.time_ns() + LONGEST_WINDOW_NS:
-        raise ValueError(f"a capture starts within {LONGEST_WINDOW_NS // SECOND} s")
     else:
+        _check_start(request.start_ns)
         (request.recipe or Recipe()).check()
         (request.counting or Counting()).check()
     if not SHORTEST_WINDOW_NS <= request.duration_ns <= longest:
@@ -126,6 +131,11 @@ class Peer:
             await self._start(request)
         elif isinstance(request, protocol.Question):
             await self._send(await answer(request, self._sampler, self._guest))
+        elif isinstance(request, protocol.Go):
+            _check_start(request.start_ns)
+            for (number, _), tracing in self._captures.items():
+                if number == request.id:
+                    tracing.open_gate(request.start_ns)
         else:
             stop = isinstance(request, protocol.Stop)
             for (number, _), tracing in self._captures.items():
@@ -153,6 +163,8 @@ class Peer:
 
     async def _start(self, request: Start) -> None:
         unready, now_ns = {target.pid for target in request.targets}, time.time_ns()
+        if isinstance(request, protocol.StartCapture) and request.gated:
+            unready.add(_GATE)
         for target in request.targets:
             try:
                 self._admit(target.pid)

@@ -2,6 +2,7 @@
 
 import asyncio
 import struct
+from typing import TypeVar
 
 import msgspec
 
@@ -21,6 +22,7 @@ FEATURES = (
     "control",
     "kineto",
     "counters",
+    "together",
 )  # added since the protocol's first release
 SHORTEST_INTERVAL_S = 0.1
 LONGEST_INTERVAL_S = 86400.0
@@ -37,7 +39,9 @@ SIGNALS = {
 }
 LARGEST_REQUEST = 64 << 10
 LARGEST_REPLY = 256 << 20
+STDIO_MARK = b"\0gputop\0"  # on standard streams, the messages begin after this
 
+_Kind = TypeVar("_Kind")
 _LENGTH = struct.Struct(">I")
 
 
@@ -58,6 +62,12 @@ class StartCapture(Message, frozen=True, tag="capture"):
     from_start: bool = False
     recipe: Recipe | None = None  # without one it is the agent, and no `part` is sent
     counting: Counting | None = None  # with this it is the agent, whatever the recipe
+    gated: bool = False  # the agent then waits for Go, and `start_ns` is only for PyTorch
+
+
+class Go(Message, frozen=True, tag="go"):
+    id: int
+    start_ns: int
 
 
 class StartLive(Message, frozen=True, tag="live"):
@@ -78,6 +88,10 @@ class AskHistory(Message, frozen=True, tag="history"):
     id: int
 
 
+class AskClock(Message, frozen=True, tag="clock"):
+    id: int
+
+
 class AskEnvironment(Message, frozen=True, tag="environment"):
     id: int
     pid: int
@@ -93,18 +107,20 @@ class SendSignal(Message, frozen=True, tag="signal"):
 
 
 class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
-    """To any of the three above."""
+    """To any of the four above."""
 
     id: int
     error: Failure | None = None
     tracks: list[PackedTrack] = []
     variables: list[Variable] = []
+    time_ns: int | None = None
 
 
 class Hello(Message, frozen=True, tag="hello"):
     protocol: int
     version: str
     features: tuple[str, ...] = ()
+    uid: int | None = None  # on standard streams: whom the client has logged in as
 
 
 class Sample(Message, frozen=True, tag="sample"):
@@ -144,8 +160,8 @@ class Failed(CaptureNews, frozen=True, tag="failed"):
     error: Failure
 
 
-Question = AskHistory | AskEnvironment | SendSignal
-Request = Subscribe | StartCapture | StartLive | Stop | Cancel | Question
+Question = AskHistory | AskClock | AskEnvironment | SendSignal
+Request = Subscribe | StartCapture | StartLive | Go | Stop | Cancel | Question
 Reply = Hello | Sample | Refused | Answer | Stage | Events | Part | Top | Done | Failed
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
@@ -168,13 +184,17 @@ async def _read_frame(reader: asyncio.StreamReader, largest: int) -> bytes:
     return await reader.readexactly(length_of(await reader.readexactly(_LENGTH.size), largest))
 
 
-async def read_request(reader: asyncio.StreamReader) -> Request:
-    """Raises EOFError at the end of the stream, and ValueError for a bad message."""
+def _decoded(decoder: "msgspec.msgpack.Decoder[_Kind]", body: bytes) -> _Kind:
     try:
-        return _requests.decode(await _read_frame(reader, LARGEST_REQUEST))
+        return decoder.decode(body)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
+async def read_request(reader: asyncio.StreamReader) -> Request:
+    """Raises EOFError at the end of the stream, and ValueError for a bad message."""
+    return _decoded(_requests, await _read_frame(reader, LARGEST_REQUEST))
+
+
 async def read_reply(reader: asyncio.StreamReader) -> Reply:
-    return _replies.decode(await _read_frame(reader, LARGEST_REPLY))
+    return _decoded(_replies, await _read_frame(reader, LARGEST_REPLY))

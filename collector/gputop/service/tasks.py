@@ -46,11 +46,11 @@ class ByAgent:
         request, target, cancelled = self.request, self.target, controls.cancelled
         if isinstance(request, protocol.StartLive):
             return self.watcher(target, request.duration_ns, cancelled, controls.stopped)
-        manner = Manner(
-            request.api, request.from_start, controls.unready, controls.stopped, request.counting
-        )
+        steering = controls.unready, controls.stopped
+        manner = Manner(request.api, request.from_start, *steering, request.counting, request.gated)
         more = {"manner": manner} if "manner" in inspect.signature(self.tracer).parameters else {}
-        return self.tracer(target, request.duration_ns, request.start_ns, cancelled, **more)
+        start_ns = None if request.gated else request.start_ns
+        return self.tracer(target, request.duration_ns, start_ns, cancelled, **more)
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,9 @@ class ByKineto:
     together_ns: int | None
 
     def __call__(self, controls: Controls) -> kineto.Items:
-        times = self.request.duration_ns, self.request.start_ns, self.together_ns
-        return kineto.capture(self.target, self.recipe, *times, controls.cancelled)
+        request = self.request
+        times = request.duration_ns, request.start_ns, self.together_ns
+        return kineto.capture(self.target, self.recipe, *times, controls.cancelled, request.gated)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """One process's part in a capture or in live kernels, as messages for the client."""
 
+import asyncio
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import closing, suppress
@@ -59,6 +61,13 @@ class Tracing:
         self._rights, self._asked_ns = rights, asked_ns
         self.key = request.id, target.pid
         self.cancelled, self.stopped = threading.Event(), threading.Event()
+        self._opening: asyncio.TimerHandle | None = None
+
+    def open_gate(self, start_ns: int) -> None:
+        """On the collector's loop. Those that are ready then wait for no other."""
+        if not self._opening:
+            delay_s = (start_ns - time.time_ns()) / SECOND
+            self._opening = asyncio.get_running_loop().call_later(delay_s, self._unready.clear)
 
     def _kineto_task(self) -> ByKineto | None:
         """Raises if neither route can serve."""
@@ -76,6 +85,7 @@ class Tracing:
 
     def _items(self, tracer: Tracer, watcher: Watcher) -> Generator[Any, None, None]:
         pid, several = self._target.pid, len(self._request.targets) > 1
+        several |= isinstance(self._request, protocol.StartCapture) and self._request.gated
         controls = Controls(pid, self._unready if several else None, self.cancelled, self.stopped)
         # A recording's pids are not this host's.
         if tracer is capture and (task := self._kineto_task()):

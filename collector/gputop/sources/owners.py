@@ -1,4 +1,4 @@
-"""The Slurm job, container and Kubernetes pod of a process."""
+"""The Slurm job, container, Kubernetes pod and rank of a process."""
 
 import os
 import re
@@ -15,6 +15,8 @@ _CONTAINER = re.compile(r"[/-]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE)
 _LXC = re.compile(r"/lxc(?:\.payload\.|/)([^/\n]+)")
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
 _LONGEST_NAME = 320
+# The launcher that is nearest to the process first: torchrun is often one task of Slurm's.
+_RANKS = "RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
 
 
 class _Docker(msgspec.Struct):
@@ -41,6 +43,14 @@ def _pod(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
                     return "/".join(folder.split("_")[:2])
     named = variables.get("HOSTNAME") if "KUBERNETES_SERVICE_HOST" in variables else None
     return named or uid
+
+
+def rank_of(proc: Path) -> int | None:
+    with suppress(OSError):
+        variables = read_environment(proc)
+        given = next((variables[name] for name in _RANKS if name in variables), "")
+        return int(given) if re.fullmatch("[0-9]{1,9}", given) else None
+    return None
 
 
 def owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:

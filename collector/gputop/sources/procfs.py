@@ -16,7 +16,7 @@ from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
 from gputop.model.threads import AGENT_THREAD, ATTACHED_THREAD, CONTEXT_THREAD, DRIVER_THREAD
 from gputop.sources.kineto_jobs import KinetoJobs, Roster
-from gputop.sources.owners import owners
+from gputop.sources.owners import owners, rank_of
 
 OUTSIDE = "a host pid, outside this container"
 GONE = "ended, or hidden from you"
@@ -100,9 +100,9 @@ def _describe(pid: int, known: _Known | None, uses_gpu: bool = False) -> _Known 
         return None
     now = time.monotonic()
     if known is None or known.process.start_ticks != stat.start_ticks:
-        process = replace(
-            Process(pid, start_ticks=stat.start_ticks), **owners(Path(f"/proc/{pid}"))
-        )
+        proc = Path(f"/proc/{pid}")
+        rank = rank_of(proc) if uses_gpu else None
+        process = replace(Process(pid, start_ticks=stat.start_ticks, rank=rank), **owners(proc))
         known = _Known(_named(process), now, stat.cpu_ticks, now)
     elif now - known.named_at > _RENAME_PERIOD_S:
         known.process, known.named_at = _named(known.process), now

@@ -14,10 +14,18 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gputop.model.capture import ATTACHED_COST, DURING_COST, EXIT_RISK, LASTING_COST, PROFILER_RISK
+from gputop.model.capture import (
+    ATTACHED_COST,
+    DURING_COST,
+    EXIT_RISK,
+    LASTING_COST,
+    PROFILER_RISK,
+    STOP_RISK,
+)
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
 from gputop.model.counters import Counting
 from gputop.model.failure import Failure
+from gputop.model.host_rows import HOST_COLUMNS
 from gputop.model.snapshot import Process
 from gputop.model.units import pid_list
 from gputop_tui import keys
@@ -111,6 +119,19 @@ class ViewerHelp(Dialog):
         )
 
 
+class FleetHelp(Dialog):
+    FOOTER = Help.FOOTER
+
+    def __init__(self, keymap: Keymap | None = None) -> None:
+        sections = _meanings({"Hosts": keys.SCROLLING + keys.FLEET}, keymap)
+        sections["Columns"] = [(column.title, column.meaning) for column in HOST_COLUMNS[1:]]
+        sections["Marks"] = [
+            ("!", "a GPU that is unhealthy or throttled, or a host that is down"),
+            ("~", "an outlier: a GPU unlike the others of its job"),
+        ]
+        super().__init__("Help", sections, False)
+
+
 def _job_and_pids(process: Process, others: Sequence[Process]) -> tuple[tuple[str, str], str]:
     job = fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
     noun = "" if len(others) > 1 else "processes " if others else "process "
@@ -118,21 +139,25 @@ def _job_and_pids(process: Process, others: Sequence[Process]) -> tuple[tuple[st
     return ("Job", job + f", and {len(others)} more" * bool(others)), noun + pids
 
 
-class _Question(Dialog):
+class Question(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y,enter", "dismiss(True)"),
         Binding("n", "dismiss(False)"),
     ]
 
+    def name_host(self, host: str) -> None:
+        self._sections[""].insert(0, ("Host", host))
 
-class KinetoQuestion(_Question):
+
+class KinetoQuestion(Question):
     FOOTER = "y/enter trace   n/esc cancel"
 
     def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
         job, pids = _job_and_pids(process, others)
         rows = [
             job,
-            ("Risks", EXIT_RISK),
+            ("Risks", STOP_RISK),
+            ("", EXIT_RISK),
             ("", PROFILER_RISK),
             ("How", "PyTorch traces itself, operators too. Nothing attaches."),
             ("During", "It runs slower. Once begun, the trace cannot be cancelled."),
@@ -145,7 +170,7 @@ class KinetoQuestion(_Question):
         super().__init__(f"Trace {pids} through PyTorch?", {"": rows}, recording=False)
 
 
-class AttachQuestion(_Question):
+class AttachQuestion(Question):
     FOOTER = "y/enter attach   n/esc cancel"
 
     def __init__(
@@ -166,7 +191,7 @@ class AttachQuestion(_Question):
         super().__init__(f"Attach to {pids}?", {"": rows}, recording=False)
 
 
-class CountersQuestion(_Question):
+class CountersQuestion(Question):
     """Once it closes with True, `counting` is what was agreed to."""
 
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -92,11 +92,14 @@ class SignalQuestion(Menu):
     ACCEPT = "y"
     FOOTER = "↑↓ choose  y send  esc cancel"
 
-    def __init__(self, processes: Sequence[Process], uses_gpu: bool = True) -> None:
+    def __init__(
+        self, processes: Sequence[Process], uses_gpu: bool = True, host: str | None = None
+    ) -> None:
         above = [f"{p.pid}  {p.user}  {command_or_note(p)}" for p in processes[:_MOST_NAMED]]
         above += [f"and {len(processes) - _MOST_NAMED} more"] * (len(processes) > _MOST_NAMED)
         above += ["It uses no GPU itself. Ending it may end all that runs under it."] * (
             not uses_gpu
         )
         pids = pid_list([process.pid for process in processes])
+        pids += f" on {host}" * bool(host)
         super().__init__(f"Send a signal to {pids}?", SIGNALS, [*above, ""])

@@ -18,6 +18,7 @@ from gputop_tui.screens.dialog import (
     Dialog,
     Help,
     KinetoQuestion,
+    Question,
     StuckJob,
 )
 from gputop_tui.screens.menu import SignalQuestion, SortMenu
@@ -79,7 +80,7 @@ class MonitorScreen(OverviewScreen):
         processes: list[Process],
         trace: Callable[[Client], None],
         live: bool = False,
-        question: Dialog | None = None,
+        question: Question | None = None,
     ) -> None:
         """Trace these processes, asking first about any that is new to us.
 
@@ -92,6 +93,11 @@ class MonitorScreen(OverviewScreen):
                 self._agreed.update(p.identity for p in processes if attached or not by_agent)
                 self._close_pages()
                 trace(self.client)
+
+        def ask(asked: Question) -> None:
+            if self.title_bar.place:
+                asked.name_host(self.title_bar.place)
+            self.app.push_screen(asked, go)
 
         # One with no start time is refused, with the reason.
         new = [p for p in processes if p.start_ticks is not None and p.identity not in self._agreed]
@@ -120,13 +126,13 @@ class MonitorScreen(OverviewScreen):
         elif question and self.recording:
             self._notice("The recording has no counters; they need a live process.")
         elif question and attached:
-            self.app.push_screen(question, go)
+            ask(question)
         elif not new or self.recording or (by_agent and not attached):
             go()  # the collector says why these cannot work through PyTorch
         elif attached:
-            self.app.push_screen(AttachQuestion(new[0], new[1:], live), go)
+            ask(AttachQuestion(new[0], new[1:], live))
         else:
-            self.app.push_screen(KinetoQuestion(new[0], new[1:]), go)
+            ask(KinetoQuestion(new[0], new[1:]))
 
     def action_capture(self) -> None:
         chosen = self._marked_or_chosen
@@ -210,9 +216,9 @@ class MonitorScreen(OverviewScreen):
         if self._settings.readonly:
             self._notice("Signals are off: gputop was started with --readonly.")
         elif self._can_reach(processes):
-            self.app.push_screen(
-                SignalQuestion(processes, self.processes.uses_gpu(processes[0])), answered
-            )
+            uses_gpu = self.processes.uses_gpu(processes[0])
+            question = SignalQuestion(processes, uses_gpu, self.title_bar.place)
+            self.app.push_screen(question, answered)
 
     async def _signal(self, client: Client, processes: list[Process], name: str) -> None:
         sent, failures = [], []

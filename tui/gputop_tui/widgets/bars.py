@@ -9,6 +9,7 @@ from gputop_tui.widgets.pane import Pane
 
 class TitleBar(Pane):
     snapshot: Snapshot | None = None
+    place: str | None = None  # of another host
     paused = False
     missed = 0  # alerts that have come during the pause
 
@@ -16,7 +17,8 @@ class TitleBar(Pane):
         line = Line(" gputop", ACCENT)
         snapshot = self.snapshot
         if snapshot is None:
-            return [line]
+            return [line.add(f"  {self.place or ''}", BOLD)]
+        host = (self.place or snapshot.host)[:24]
         if snapshot.recording:
             line.add("  ").add(" RECORDING, not live ", BADGE)
         if self.paused:
@@ -37,9 +39,9 @@ class TitleBar(Pane):
         clock = local_time(snapshot.time, dated=snapshot.recording and width >= 100)
         ram = size_of(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
         right = f"CPU {percent(snapshot.cpu_pct)}  RAM {ram}  {clock} "
-        if line.width + len(snapshot.host[:24]) + len(right) + 4 > width:
+        if line.width + len(host) + len(right) + 4 > width:
             right = f"{clock} "
-        line.add_fitting([snapshot.host[:24]], width - len(right) - 1, BOLD)
+        line.add_fitting([host], width - len(right) - 1, BOLD)
         versions = {"driver": snapshot.driver_version, "CUDA": snapshot.cuda_version}
         facts = [f"{name} {version}" for name, version in versions.items() if version]
         line.add_fitting(facts, width - len(right) - 2, DIM)

@@ -111,10 +111,11 @@ class Trouble(Pane):
     """Why there is nothing to show."""
 
     failure: Failure | None = None
+    local = True  # whether it is of this host
 
     @property
     def offers_demo(self) -> bool:
-        return bool(self.failure and self.failure.code in _WITHOUT_GPU)
+        return bool(self.local and self.failure and self.failure.code in _WITHOUT_GPU)
 
     def draw(self, width: int, height: int) -> list[Line]:
         if self.failure is None:

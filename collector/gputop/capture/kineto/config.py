@@ -75,6 +75,7 @@ def of_recipe(recipe: Recipe, duration_ns: int, path: str) -> Config:
     if recipe.iterations:
         values |= {_START_ITERATION: "0", ITERATIONS: str(recipe.iterations)}
         values["ACTIVITIES_WARMUP_ITERATIONS"] = "1"
+        values |= {_ROUND_UP: str(recipe.round_up)} if recipe.round_up else {}
     else:
         values[_DURATION] = str(duration_ns // MILLISECOND)
     return Config(values | {key: "true" for name, key in _OPTIONS.items() if getattr(recipe, name)})

@@ -34,6 +34,7 @@ class Poller:
     time_s: float
     interval_s: int = _USUAL_INTERVAL_S
     ordered_s: float | None = None  # when it took an order that it may still be at work on
+    waits_s: float = 0.0  # until when it may say idle, since that order's start has not come
     due_s: float = 0.0  # by when that should be over
     settled_s: float = 0.0  # it may say busy for a moment longer, and not mean its own profiler
     profiled: bool = False
@@ -85,7 +86,11 @@ class Registry:
         return pid
 
     def withdraw(self, pid: int, settled: bool) -> None:
-        if self._orders.pop(pid).delivered and settled and (poller := self._pollers.get(pid)):
+        if not (self._orders.pop(pid).delivered and (poller := self._pollers.get(pid))):
+            return
+        if poller.waits_s == math.inf:
+            poller.waits_s = 0.0
+        if settled:
             poller.ordered_s, poller.poll = None, poller.poll._replace(busy=False)
             poller.settled_s = time.time()
 
@@ -112,7 +117,9 @@ class Registry:
         else:
             return
         if poller.ordered_s:
-            over_s = poller.due_s if poll.busy else poller.ordered_s + _TAKING_UP_S
+            poller.waits_s = 0.0 if poll.busy else poller.waits_s
+            idle_s = max(poller.ordered_s, poller.waits_s) + _TAKING_UP_S
+            over_s = poller.due_s if poll.busy else idle_s
             poller.ordered_s = None if poller.time_s > over_s else poller.ordered_s
         if poll.busy and not poller.ordered_s and poller.time_s > poller.settled_s + _TAKING_UP_S:
             poller.profiled = True
@@ -130,7 +137,7 @@ class Registry:
             self._answer(sender, "")
         elif self._answer(sender, text := _timed(standing.order, poller.interval_s)):
             standing.delivered, poller.ordered_s, config = True, poller.time_s, text
-            poller.due_s = _due_s(parse(text))
+            poller.waits_s, poller.due_s = _start_and_due_s(parse(text))
         standing.tell(poller.heard(config))
 
     def _answer(self, sender: Sender, config: str) -> bool:
@@ -143,9 +150,9 @@ def _lives(poller: Poller) -> bool:
     return bool(stat and stat.start_ticks == poller.start_ticks and stat.state not in "ZX")
 
 
-def _due_s(config: Config) -> float:
-    end_s = config.start_s(time.time()) + config.duration_s
-    return math.inf if config.by_iterations else end_s + _WRITING_S
+def _start_and_due_s(config: Config) -> tuple[float, float]:
+    start_s = math.inf if config.by_iterations else config.start_s(time.time())
+    return start_s, start_s + config.duration_s + _WRITING_S
 
 
 def _timed(order: Order, interval_s: int) -> str:

@@ -43,16 +43,27 @@ def holds_cupti(pid: int) -> Failure:
     )
 
 
-def is_fragile(job: Job) -> bool:
-    """Whether its PyTorch is before 2.12. There the thread that an on-demand trace starts lives on,
-    takes the job's own profiles for its own, and crashes (pytorch/kineto#1327)."""
+def _is_before(job: Job, major: int, minor: int) -> bool:
+    """Whether its PyTorch is known to be older. A release's previews are."""
     with suppress(OSError):
         for library in {Path(m.path) for m in job.mappings() if m.name == "libtorch_cpu.so"}:
             file = job.inside(job.resolve(str(library.parent.parent / "version.py")))
             with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as version:
                 if found := _VERSION.search(version.read(4096) or b""):
-                    return (int(found[1]), int(found[2]), not found[3]) < (2, 12, True)
+                    return (int(found[1]), int(found[2]), not found[3]) < (major, minor, True)
     return False
+
+
+def is_fragile(job: Job) -> bool:
+    """Whether its PyTorch is before 2.12. There the thread that an on-demand trace starts lives on,
+    takes the job's own profiles for its own, and crashes (pytorch/kineto#1327)."""
+    return _is_before(job, 2, 12)
+
+
+def stops_unsafely(job: Job) -> bool:
+    """Whether its PyTorch is before 2.14. There the end of an on-demand trace frees the queues that
+    the job's threads may still be recording into (pytorch/pytorch#185741)."""
+    return _is_before(job, 2, 14)
 
 
 def place_of(job: Job) -> Place:

@@ -10,16 +10,23 @@ from gputop.capture.kineto.config import LOG_FILE, Config, of_recipe
 from gputop.capture.kineto.follow import Follower, Stages
 from gputop.capture.kineto.output import Output, named_output, own_output
 from gputop.capture.kineto.place import Order
-from gputop.capture.kineto.route import check_runs_model, is_fragile, place_of
+from gputop.capture.kineto.route import check_runs_model, is_fragile, place_of, stops_unsafely
 from gputop.capture.permission import reaching
 from gputop.formats.source import SHORTER
-from gputop.model.capture import KINETO, PROFILER_RISK, CaptureInfo, Recipe, Target
+from gputop.model.capture import (
+    KINETO,
+    LARGEST_TRACE,
+    PROFILER_RISK,
+    STOP_RISK,
+    CaptureInfo,
+    Recipe,
+    Target,
+)
 from gputop.model.failure import GputopError
 from gputop.model.units import SECOND
 
 Items = Generator[str | bytes | CaptureInfo, None, None]
 
-LARGEST_TRACE = 4 << 30
 _PART_BYTES = 1 << 20
 # Kineto's thread first wakes a second after the request, and refuses a start that is past by then.
 _LEAD_S, _SAFE_LEAD_S = 1.1, 2.5
@@ -49,15 +56,21 @@ def capture(
     start_ns: int | None,
     together_ns: int | None,
     cancelled: threading.Event,
+    every_rank: bool = False,
 ) -> Items:
     """Yield stages, the file in parts, and the CaptureInfo last. Blocks, and raises GputopError.
 
     Captures that share `together_ns`, the time of their request, begin at the same moment.
+    With `every_rank`, a risk is run once for each rank and one crash ends them all, so none is run
+    unasked.
     """
     with reaching(target.pid, target.start_ticks) as job:
         if recipe.via != KINETO:
             check_runs_model(job)
         place, command, fragile = place_of(job), job.command(), is_fragile(job)
+        unsafe = stops_unsafely(job)
+        if unsafe and every_rank and recipe.via != KINETO:
+            raise GputopError("kineto_unsafe_stop", pid=job.pid)
         with own_output(job) as output:
             text = of_recipe(recipe, duration_ns, output.path).text()
             # By iterations the start time counts only in a job that has never stepped, which would
@@ -80,7 +93,7 @@ def capture(
                     yield part
         start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
         info = CaptureInfo(pid=job.pid, command=command, start_ns=start, end_ns=end, via=KINETO)
-        yield replace(info, warnings=(PROFILER_RISK,) * fragile)
+        yield replace(info, warnings=(STOP_RISK,) * unsafe + (PROFILER_RISK,) * fragile)
 
 
 def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Event) -> Items:

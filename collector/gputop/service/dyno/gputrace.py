@@ -20,7 +20,7 @@ from gputop.capture.kineto.config import (
 )
 from gputop.capture.kineto.registry import Poller
 from gputop.model import pytorch
-from gputop.model.capture import EXIT_RISK, PROFILER_RISK, CaptureInfo, Target
+from gputop.model.capture import EXIT_RISK, PROFILER_RISK, STOP_RISK, CaptureInfo, Target
 from gputop.model.daemon import on_daemon_thread
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import check_owner
@@ -122,7 +122,9 @@ class Gputrace:
         pids = [pollers[pid].poll.pids[0] for pid in started if pid not in problems]
         if not (pids or problems):
             problems[None] = self._post.trouble or self._unmatched(request, uid)
-        warning = _SPINNING if config.memory_snapshot else f"{EXIT_RISK} {PROFILER_RISK}"
+        warning = (
+            _SPINNING if config.memory_snapshot else f"{STOP_RISK} {EXIT_RISK} {PROFILER_RISK}"
+        )
         return trace_reply(pids, problems, warning if pids else None)
 
     def _role_of(self, pid: int) -> "asyncio.Future[str | None]":

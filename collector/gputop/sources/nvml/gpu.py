@@ -29,7 +29,7 @@ from gputop.sources.reading import Reading
 
 GPU_FIX = "Look for Xid errors in dmesg; it may take a GPU reset or a reboot."
 # An idle GPU's low clock (bit 0) is left out: nothing is being held back.
-_THROTTLE_REASONS = {
+THROTTLE_REASONS = {
     0x2: "clock setting",
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -42,7 +42,7 @@ _THROTTLE_REASONS = {
 _SHARES_HOST_MEMORY = re.compile(r"\b(GB10|Orin|Thor|Xavier|Tegra|nvgpu)\b")
 _MEMORY_TEMPERATURE = 82
 _MOST_XIDS = 64
-_NO_XIDS = "The driver announces no Xid errors here; dmesg has them."
+NO_XIDS = "The driver announces no Xid errors here; dmesg has them."
 _UNDER_MIG = "Under MIG the driver gives no utilisation, of the GPU or of a process."
 
 
@@ -54,7 +54,7 @@ def _reasons(device: Device) -> tuple[str, ...] | None:
     bits = device.get("CurrentClocksEventReasons")
     if bits is None:  # its name before driver 535
         bits = device.get("CurrentClocksThrottleReasons")
-    return None if bits is None else tuple(w for b, w in _THROTTLE_REASONS.items() if bits & b)
+    return None if bits is None else tuple(w for b, w in THROTTLE_REASONS.items() if bits & b)
 
 
 def _memory_status(device: Device) -> int:
@@ -118,7 +118,7 @@ class _OpenGpu:
         return gpu.with_figures("gpm", known)
 
     def read(self) -> Reading:
-        gpu = self._with_rates(self._quick()).with_note(None if self.events.watching else _NO_XIDS)
+        gpu = self._with_rates(self._quick()).with_note(None if self.events.watching else NO_XIDS)
         if not gpu.mig_enabled:
             return Reading(gpu, self._clients.read(None))
         gpu = replace(gpu, mig_instances=self._instances.read()).with_note(_UNDER_MIG)

@@ -1,0 +1,1 @@
+"""The latest sample as Prometheus metrics."""

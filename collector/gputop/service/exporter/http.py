@@ -1,0 +1,72 @@
+"""Answers scrapes. prometheus-client's own server would give each client a thread, for ever."""
+
+import asyncio
+import re
+from contextlib import suppress
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+from gputop.service.exporter.pages import NAMES, Pages
+
+MOST_CLIENTS = 128
+LARGEST_REQUEST = 16 << 10
+PATIENCE_S = 10.0
+
+_REQUEST = re.compile(r"(\S+) (?:http://[^/\s]+)?(/[^?\s]*)\??(\S*) HTTP/1\.[01]\r\n")
+_TAKES_GZIP = re.compile(r"^accept-encoding:.*\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.I | re.M)
+_TEXT = "Content-Type: text/plain; charset=utf-8"
+_METRICS = "Content-Type: text/plain; version=0.0.4; charset=utf-8", "Vary: Accept-Encoding"
+
+_Answer = tuple[HTTPStatus, tuple[str, ...], bytes]
+
+
+def _refusal(status: HTTPStatus, why: str) -> _Answer:
+    return status, (_TEXT, "Allow: GET, HEAD"), f"{why}\n".encode()
+
+
+def _answer(head: str, pages: Pages) -> _Answer:
+    if not (request := _REQUEST.match(head)):
+        why = f"Send an HTTP/1.1 request of at most {LARGEST_REQUEST >> 10} KiB."
+        return _refusal(HTTPStatus.BAD_REQUEST, why)
+    method, path, query = request.groups()
+    if path != "/metrics":
+        return _refusal(HTTPStatus.NOT_FOUND, "gputop serves only /metrics here.")
+    if method not in ("GET", "HEAD"):
+        return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "Metrics can only be read. Use GET.")
+    if (names := dict(parse_qsl(query)).get("names", "all")) not in NAMES:
+        return _refusal(HTTPStatus.BAD_REQUEST, f"names is one of {', '.join(NAMES)}.")
+    packed = bool(_TAKES_GZIP.search(head))
+    headers = (*_METRICS, *["Content-Encoding: gzip"] * packed)
+    return HTTPStatus.OK, headers, pages.page(names, packed)
+
+
+class Scrapes:
+    """One request a connection."""
+
+    def __init__(self, pages: Pages) -> None:
+        self._pages = pages
+        self._clients: list[asyncio.StreamWriter] = []
+
+    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        head = ""
+        with suppress(asyncio.LimitOverrunError):
+            head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1")
+        status, headers, body = _answer(head, self._pages)
+        lines = f"HTTP/1.1 {status.value} {status.phrase}", *headers, "Connection: close"
+        reply = "\r\n".join((*lines, f"Content-Length: {len(body)}", "", "")).encode()
+        writer.transport.set_write_buffer_limits(0)  # so that drain waits for the last byte
+        writer.write(reply if head.startswith("HEAD ") else reply + body)
+        await writer.drain()
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # The oldest makes room, so that clients which only sit there cannot keep Prometheus out.
+        if len(self._clients) >= MOST_CLIENTS:
+            self._clients.pop(0).transport.abort()
+        self._clients.append(writer)
+        try:
+            with suppress(OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
+                await asyncio.wait_for(self._exchange(reader, writer), PATIENCE_S)
+        finally:
+            writer.transport.abort()  # close() would wait for a client that does not read
+            with suppress(ValueError):
+                self._clients.remove(writer)

@@ -1,0 +1,65 @@
+"""Follows the sampler, and makes each page of metrics at most once a sample."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from time import monotonic
+
+from msgspec.structs import replace
+
+from gputop.model.rights import Rights
+from gputop.model.snapshot import Snapshot
+from gputop.model.text import safe_text
+from gputop.service.exporter.dcgm_names import dcgm_series
+from gputop.service.exporter.own_names import own_series
+from gputop.service.exporter.series import Family, Series, text_of
+from gputop.service.exporter.xids import Xids
+from gputop.service.guests import Guest, Guests
+from gputop.service.sampler import Sampler
+
+NAMES = {"all": (own_series, dcgm_series), "gputop": (own_series,), "dcgm": (dcgm_series,)}
+LATE_S = 15.0  # a sample can wait 10 s for the driver to open
+
+_FRESH = Family("gputop_sample_fresh", "1 if sampling is on time; if not, there are no figures")
+_SAMPLED = Family("gputop_sample_timestamp_seconds", "When the last sample was taken")
+
+
+class Pages:
+    def __init__(self, sampler: Sampler, interval_s: float, guests: Guests) -> None:
+        self._sampler, self._oldest_s = sampler, interval_s + LATE_S
+        self._stranger = Guest(Rights(-1, -1, ()), guests)  # anybody may scrape
+        # A pod's own host name is not its node's; dcgm-exporter reads this variable too.
+        self._node = safe_text(os.environ.get("NODE_NAME", ""))
+        self._xids, self._events_seen = Xids(), 0
+        self._snapshot: Snapshot | None = None
+        self._sampled_at = 0.0
+        self._made: dict[tuple[str, bool, bool], bytes] = {}
+
+    def _take(self, snapshot: Snapshot) -> None:
+        log = self._sampler.log
+        self._xids.add(log.after(self._events_seen))
+        self._snapshot, self._sampled_at, self._events_seen = snapshot, monotonic(), log.count
+        self._made.clear()
+
+    async def follow(self) -> None:
+        """At every sample, since the log forgets Xid errors that no scrape has yet seen."""
+        snapshot = await self._sampler.recent()
+        while True:
+            self._take(snapshot)
+            snapshot = await self._sampler.next(snapshot, 0)
+
+    def _series(self, names: str, fresh: bool) -> Iterator[Series]:
+        yield _FRESH, {}, fresh
+        if snapshot := self._snapshot:
+            yield _SAMPLED, {}, snapshot.time
+            snapshot = replace(self._stranger.view_of(snapshot), host=self._node or snapshot.host)
+            for series_of in NAMES[names] if fresh else ():
+                yield from series_of(snapshot, self._xids)
+
+    def page(self, names: str = "all", packed: bool = False) -> bytes:
+        fresh = bool(self._snapshot) and monotonic() - self._sampled_at <= self._oldest_s
+        if (key := (names, fresh, packed)) not in self._made:
+            self._made[key] = (
+                gzip.compress(self.page(names), 1) if packed else text_of(self._series(*key[:2]))
+            )
+        return self._made[key]

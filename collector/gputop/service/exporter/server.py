@@ -1,0 +1,75 @@
+"""Puts the metrics on a port."""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from gputop.model.dcgm import OFF, is_url
+from gputop.model.failure import GputopError, failure
+from gputop.service.exporter.http import LARGEST_REQUEST, Scrapes
+from gputop.service.exporter.pages import Pages
+
+_ABSENT = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+_TAKEN = "Stop what has that port, which may be dcgm-exporter, or give --prometheus another."
+_NOT_OURS = "Give --prometheus an address of this host, or only :{port} for all of them."
+_TOO_LOW = "Give --prometheus a port above 1023."
+_OWN_PAGE = "Give --prometheus another port, or --dcgm another source, such as auto."
+
+
+def _unusable(port: int, cause: object, fix: str) -> GputopError:
+    error = failure("port_unusable", port=port, cause=cause)
+    return GputopError(replace(error, fix=fix.format(port=port)))
+
+
+def _bind(host: str, port: int, stack: AsyncExitStack) -> list[socket.socket]:
+    """A name may also stand for an address that the host lacks, as ::1 where IPv6 is off."""
+    try:
+        found = socket.getaddrinfo(host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)
+    except (OSError, ValueError):
+        raise _unusable(port, f"{host} has no address", _NOT_OURS) from None
+    bound = []
+    for family, *_, address in dict.fromkeys(found):
+        try:
+            bound.append(stack.enter_context(socket.create_server(address, family=family)))
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                fix = _TOO_LOW if error.errno == errno.EACCES else _TAKEN
+                raise _unusable(port, os.strerror(error.errno or 0), fix) from None
+    if not bound:
+        raise _unusable(port, f"{host} is not this host", _NOT_OURS)
+    return bound
+
+
+def _leads_to(url: str, listening: socket.socket) -> bool:
+    parts, (host, port, *_) = urlsplit(url), listening.getsockname()
+    if parts.port != port:
+        return False
+    with suppress(OSError, ValueError):
+        for *_, address in socket.getaddrinfo(parts.hostname, 0, listening.family):
+            # Only an address of this host can be bound.
+            with suppress(OSError), socket.socket(listening.family) as probe:
+                probe.bind(address)
+                if host in (address[0], "0.0.0.0", "::"):
+                    return True
+    return False
+
+
+@asynccontextmanager
+async def serve_metrics(pages: Pages, host: str, port: int, dcgm: str = OFF) -> AsyncIterator[int]:
+    """On every address if `host` is empty. `dcgm` is where the collector reads DCGM's figures."""
+    async with AsyncExitStack() as stack:
+        scrapes, bound = Scrapes(pages), _bind(host, port, stack)
+        # It would take its own PCIe figures for DCGM's, and repeat them for ever.
+        if is_url(dcgm) and any(_leads_to(dcgm, listening) for listening in bound):
+            raise _unusable(port, "gputop is set to read a dcgm-exporter there", _OWN_PAGE)
+        stack.callback(asyncio.create_task(pages.follow()).cancel)
+        for listening in bound:
+            server = asyncio.start_server(scrapes.serve, sock=listening, limit=LARGEST_REQUEST)
+            stack.callback((await server).close)
+        yield bound[0].getsockname()[1]

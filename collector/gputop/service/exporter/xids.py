@@ -1,0 +1,41 @@
+"""Counts Xid errors, which a snapshot tells of only once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from gputop.model.snapshot import SEVERITIES, Event, Gpu
+from gputop.service.exporter.series import Family, Labels, Series
+from gputop.sources.nvml.gpu import NO_XIDS
+
+_ERRORS = Family("gputop_gpu_xid_errors_total", "Xid errors since gputop started", "counter")
+_SEEN = Family("gputop_gpu_xid_timestamp_seconds", "When each Xid error last came")
+
+
+def announces_xids(gpu: Gpu) -> bool:
+    return gpu.source == "nvml" and NO_XIDS not in gpu.notes and not gpu.error
+
+
+class Xids:
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[int | None, str]] = Counter()
+        self._latest: defaultdict[int | None, dict[int, Event]] = defaultdict(dict)
+
+    def add(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.xid is not None:
+                self._counts[event.gpu, event.severity] += 1
+                self._latest[event.gpu][event.xid] = event
+
+    def last(self, gpu: Gpu) -> Event | None:
+        return max(self._latest[gpu.index].values(), key=lambda event: event.time, default=None)
+
+    def series(self, gpu: Gpu, labels: Labels) -> Iterator[Series]:
+        """increase() misses a series that begins at 1, so the counters begin at 0.
+
+        It also misses an error from before the first scrape, which the times do not.
+        """
+        latest = self._latest[gpu.index]
+        for severity in SEVERITIES if latest or announces_xids(gpu) else ():
+            yield _ERRORS, {**labels, "severity": severity}, self._counts[gpu.index, severity]
+        for number, event in latest.items():
+            yield _SEEN, {**labels, "xid": number, "severity": event.severity}, event.time

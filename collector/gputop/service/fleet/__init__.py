@@ -1,0 +1,1 @@
+"""Collectors on other hosts, reached through ssh or srun."""

@@ -1,0 +1,21 @@
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests import containers
+from tests.cluster.nodes import Cluster, missing
+from tests.tui.conftest import open_app  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def cluster(built):
+    containers.need_root()
+    if absent := missing():
+        pytest.skip(f"needs {', '.join(absent)}")
+    with (
+        tempfile.TemporaryDirectory(prefix="gputop-test-") as folder,
+        closing(Cluster(built, Path(folder))) as cluster,
+    ):
+        yield cluster

@@ -1,0 +1,155 @@
+"""Several hosts on one screen."""
+
+import asyncio
+import dataclasses
+import gc
+import itertools
+
+from textual.app import ComposeResult
+
+from gputop.model.failure import failure
+from gputop.model.host_rows import HOST_COLUMNS
+from gputop.model.snapshot import Selection
+from gputop.service.fleet.board import Board
+from gputop.service.fleet.fleet import Fleet
+from gputop.service.fleet.host import Following, Host
+from gputop.service.fleet.places import Wanted
+from gputop_tui import keys
+from gputop_tui.keymap import keymap_of
+from gputop_tui.screens.dialog import FleetHelp
+from gputop_tui.screens.keyed import KeyedScreen, Searchable
+from gputop_tui.screens.menu import Menu
+from gputop_tui.screens.remote import RemoteScreen
+from gputop_tui.settings import Settings
+from gputop_tui.widgets.hosts import COLUMNS, ChosenHost, FleetTitle, HostsPane
+
+_SOON_S = 0.25
+_CHOSEN_ROWS = range(5, 21)
+
+
+class FleetScreen(KeyedScreen):
+    KEYS = keys.FLEET
+
+    def __init__(self, settings: Settings, wanted: Wanted, saved: list[str]) -> None:
+        self.title_bar, self.hosts, self.chosen_host = FleetTitle(), HostsPane(), ChosenHost()
+        super().__init__(self.hosts)
+        self._settings, self._saved, self._board = settings, saved, Board()
+        self.fleet = Fleet(wanted, Following(settings.interval_s, settings.selection), self._hear)
+        self.opened: RemoteScreen | None = None
+        self.title_bar.job, self.hosts.on_choice = wanted.job, self._show_chosen
+        self._up: set[Host] = set()
+        self._changed = False  # whether a host has come or gone since the rows were drawn
+
+    def compose(self) -> ComposeResult:
+        yield from (self.title_bar, self.hosts, self.chosen_host, self.key_bar)
+
+    def on_mount(self) -> None:
+        self._activate(self.hosts)
+
+    @property
+    def _searched(self) -> Searchable:
+        return self.hosts
+
+    async def follow(self) -> None:
+        """The rows are drawn together, however many samples have come."""
+        gc.freeze()  # a full collection of all that is imported would hold up a key
+        async with self.fleet:
+            if len(self.fleet.wanted.hosts) == 1:
+                self._open(next(iter(self.fleet.hosts.values())), listed=False)
+            ticks = max(1, round(min(self._settings.interval_s, 1) / _SOON_S))
+            for tick in itertools.count():
+                if self._changed or tick % ticks == 0:
+                    self._draw()
+                await asyncio.sleep(_SOON_S / 2)
+                if tick % (2 * ticks) == ticks - 1:  # apart, so that a key never waits for both
+                    self._board.compare(self.fleet)
+                await asyncio.sleep(_SOON_S / 2)
+
+    def _hear(self, host: Host) -> None:
+        self._board.hear(host)
+        if (host in self._up) == bool(host.failure):
+            self._up ^= {host}
+            self._changed = True
+        if self.opened and self.opened.followed is host and self.opened.is_attached:
+            self.opened.hear()
+
+    def _draw(self) -> None:
+        self._changed = False
+        self._up &= set(self.fleet.hosts.values())
+        if (opened := self.opened) and opened.is_attached:
+            if opened.followed.place not in self.fleet.hosts:
+                place = opened.followed.place
+                opened.show_disconnected(failure("no_such_job", job=place.task or place.job))
+        elif not self.title_bar.paused:
+            self.title_bar.rows = rows = self._board.rows(self.fleet)
+            self.hosts.failure = self.fleet.failure
+            self.hosts.show(rows)
+            self.title_bar.redraw()
+            self._arrange()
+
+    def on_screen_resume(self) -> None:
+        self.opened = None
+        self.call_after_refresh(self._draw)
+
+    @property
+    def _chosen(self) -> Host | None:
+        label = self.hosts.chosen.label if self.hosts.chosen else None
+        return next(
+            (host for place, host in self.fleet.hosts.items() if place.label == label), None
+        )
+
+    def _show_chosen(self) -> None:
+        host = self._chosen
+        self.chosen_host.row = self.hosts.chosen
+        self.chosen_host.retry_at = host.retry_at if host else None
+        self.chosen_host.redraw()
+
+    def _arrange(self) -> None:
+        rows, count = max(0, self.size.height - 2), len(self.title_bar.rows)
+        spare = min(max(rows - count - 2, _CHOSEN_ROWS[0]), _CHOSEN_ROWS[-1])
+        below = spare * bool(count and rows >= 2 * _CHOSEN_ROWS[0])
+        self.hosts.styles.height, self.chosen_host.styles.height = rows - below, below
+        self._show_keys()
+
+    def _hints(self) -> tuple[str, ...]:
+        hints = self.hosts.hints if self.title_bar.rows else ()
+        return tuple(hint for hint in hints if hint != "c capture" or not self._settings.readonly)
+
+    def _open(self, host: Host, listed: bool = True) -> RemoteScreen:
+        # The host's samples are already selected.
+        settings = dataclasses.replace(self._settings, selection=Selection())
+        self.opened = RemoteScreen(settings, self._saved, host, listed)
+        self.app.push_screen(self.opened)
+        return self.opened
+
+    def action_open(self, capture: bool = False) -> None:
+        if not (self.is_active and (host := self._chosen)):
+            return
+        if capture and (host.failure or not host.snapshot):
+            self._notice(f"{host.place.host} is not answering, so nothing can be captured there.")
+        else:
+            self._open(host).capture_at_once = capture
+
+    def action_sort(self) -> None:
+        menu = Menu("Sort by", {column.name: column.meaning for column in HOST_COLUMNS})
+        menu.choices.cursor = list(COLUMNS).index(self.hosts.sorted_by)
+        self.app.push_screen(menu, self.hosts.sort_by)
+
+    def action_reverse(self) -> None:
+        self.hosts.sort_by(self.hosts.sorted_by)
+
+    def action_retry(self) -> None:
+        waiting = [host for host in self.fleet.hosts.values() if host.retry_at]
+        self.fleet.retry(waiting)
+        self._notice("Trying again." if waiting else "No host is waiting to be tried again.")
+
+    def action_pause(self) -> None:
+        self.title_bar.paused = not self.title_bar.paused
+        self.title_bar.redraw()
+        self._draw()
+
+    def action_back(self) -> None:
+        self.hosts.search("")
+
+    def action_help(self) -> None:
+        self.app.push_screen(FleetHelp(keymap_of(self)))
