@@ -26,13 +26,13 @@ STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
 @pytest.mark.parametrize(
     ("page", "terms"),
     [
-        ("failures kineto dynolog counters clusters", list(failure.FAILURES)),
-        ("json", [key for struct in STRUCTS for key in struct.__struct_fields__]),
-        ("analysis", list(KINDS)),
-        ("health", list(alerts.KINDS)),
-        ("config", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *ACTIONS]),
-        ("config", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
-        ("screen", [key.label for section in SECTIONS.values() for key in section]),
+        ("capture switching clusters", list(failure.FAILURES)),
+        ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
+        ("metrics", list(KINDS)),
+        ("metrics", list(alerts.KINDS)),
+        ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *ACTIONS]),
+        ("keys", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
+        ("keys", [key.label for section in SECTIONS.values() for key in section]),
         ("clusters", [key.label for key in HOSTS]),
     ],
 )

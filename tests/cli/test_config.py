@@ -63,7 +63,7 @@ def test_the_command_line_overrules_the_file(tmp_path):
 
 
 def test_the_manuals_example_works(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/keys.md").read_text(), re.DOTALL)[1]
     assert checked(tmp_path, example).keys
 
 

@@ -71,7 +71,7 @@ def test_a_wrong_choice_is_told_the_right_ones(text):
 
 
 def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
-    page = (ROOT / "docs/dcgm.md").read_text()
+    page = (ROOT / "docs/metrics.md").read_text()
     assert {field.key for field in FIELDS} == set(FIGURES) <= set(Gpu.__struct_fields__)
     assert [f for f in FIELDS if f"| `{f.key}` | {f.id} | `{f.name}` |" not in page] == []
 

@@ -19,7 +19,7 @@ from gputop.model.metrics import GPU_METRICS
 from gputop.model.sampling import DCGM_VARIABLE, Sampling
 
 _LARGEST = 1 << 20
-_SEE = "docs/config.md lists every key."
+_SEE = "docs/keys.md lists every key."
 
 
 def config_path(options: argparse.Namespace) -> tuple[Path, bool]:

@@ -9,7 +9,7 @@ from gputop.model.text import safe_text
 
 _REPORT = "Please report this, with the versions of gputop and of the driver."
 
-# code: (message, fix). docs/failures.md lists the codes.
+# code: (message, fix). docs/capture.md lists the codes.
 FAILURES: dict[str, tuple[str, str]] = {
     "no_driver": (
         "No NVIDIA driver was found: {cause}.",
@@ -100,7 +100,7 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Cannot listen on port {port}: {cause}.",
         "Stop what has that port, which may be dynolog, or choose another with --dyno-port.",
     ),
-    "bad_request": ("The request was refused: {cause}.", "See docs/protocol.md for the limits."),
+    "bad_request": ("The request was refused: {cause}.", "See docs/formats.md for the limits."),
     "no_process": (
         "None of your processes is using a GPU.",
         "Start the job first, or name a process: gputop capture {there}PID",

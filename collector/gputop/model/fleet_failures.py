@@ -1,4 +1,4 @@
-"""The failures of other hosts and of Slurm jobs. docs/clusters.md lists the codes."""
+"""The failures of other hosts and of Slurm jobs. docs/capture.md lists the codes."""
 
 _TRY_SSH = "Check that this works: ssh {host} true"
 

@@ -1,4 +1,4 @@
-"""What the analyses say of a trace. Field names are the JSON keys; docs/json.md defines them.
+"""What the analyses say of a trace. Field names are the JSON keys; docs/formats.md defines them.
 
 `at_us` is a place in the timeline: microseconds from the report's `start_ns`.
 """

@@ -1,1 +1,1 @@
-"""Recording and timing the current process's own kernels. docs/timing.md describes it."""
+"""Recording and timing the current process's own kernels. docs/python.md describes it."""
