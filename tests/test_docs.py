@@ -5,9 +5,13 @@ import re
 import pytest
 
 from gputop.analysis.findings import KINDS
+from gputop.cli.arguments import parse
+from gputop.cli.screen import checked_config
 from gputop.formats.catalogue import SavedCapture
 from gputop.model import check, config, diff, failure, gathering, live, report, snapshot
+from gputop.model.capture import Recipe
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.model.counters import Counting
 from gputop.sources import alerts
 from gputop_tui.keymap import ACTIONS
 from gputop_tui.keys import HOSTS, SECTIONS
@@ -21,24 +25,67 @@ STRUCTS += tuple(
 STRUCTS += (live.LiveKernels, live.KernelRate, check.Check)
 STRUCTS += (gathering.Gathering, gathering.GatheredHost, gathering.GatheredRank)
 STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+
+
+def read(page):
+    return (ROOT / f"docs/{page}.md").read_text()
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them, but for the number that it adds to a repeated one."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def leads_somewhere(path, anchor):
+    return path.exists() and (not anchor or anchors(path).count(anchor) == 1)
 
 
 @pytest.mark.parametrize(
     ("page", "terms"),
     [
-        ("capture switching clusters", list(failure.FAILURES)),
         ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("metrics", list(KINDS)),
+        ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
         ("metrics", list(alerts.KINDS)),
         ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *ACTIONS]),
         ("keys", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
         ("keys", [key.label for section in SECTIONS.values() for key in section]),
-        ("clusters", [key.label for key in HOSTS]),
+        ("keys", [key.label for key in HOSTS]),
+        ("python", [*Recipe.__struct_fields__, *Counting.__struct_fields__]),
     ],
 )
 def test_the_page_is_complete(page, terms):
-    text = "".join((ROOT / f"docs/{name}.md").read_text() for name in page.split())
+    text = read(page)
     assert [term for term in terms if f"`{term}`" not in text] == []
+
+
+def test_every_failure_code_has_one_row_and_no_row_is_stale():
+    section = read("capture").partition("\n## Failure codes\n")[2]
+    cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(failure.FAILURES)
+
+
+def test_each_action_is_listed_with_its_usual_key():
+    spelt = {"slash": "`/`", "question_mark": "`?`", "space": "Space"}
+    cells = [f"| `{action}` | {spelt.get(key, f'`{key}`')} |" for action, key in ACTIONS.items()]
+    assert [cell for cell in cells if cell not in read("keys")] == []
+
+
+def test_what_nvitops_users_are_told_to_type_exists(tmp_path):
+    text = read("switching")
+    (path := tmp_path / "config.toml").write_text(re.search(r"(?s)```toml\n(.*?)```", text)[1])
+    assert checked_config(parse(["--config", str(path)])).keys
+    api = text.partition("### nvitop's Python API")[2].partition("\n#")[0]
+    ours = " ".join(row.split("|")[2] for row in api.splitlines() if row.startswith("|"))
+    for name, struct in (("s", "Snapshot"), ("gpu", "Gpu"), ("process", "Process")):
+        keys = set(re.findall(rf"\b{name}\.(\w+)", ours))
+        assert set() < keys <= set(getattr(snapshot, struct).__struct_fields__)
 
 
 def test_every_option_is_described(machine):
@@ -56,14 +103,36 @@ def test_every_option_is_described(machine):
             ["captures"],
         )
     )
-    text = (ROOT / "docs/commands.md").read_text()
+    text = read("commands")
     assert {flag for flag in re.findall(r"--\w+", helps) if flag not in text} == {"--help"}
 
 
-def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))
+    places = [(page.parent / (name or page.name), anchor) for name, anchor in links]
+    assert [place for place in places if not leads_somewhere(*place)] == []
+
+
+def test_pages_that_the_product_names_exist():
+    named = {
+        (path.name, page, anchor)
+        for folder in ("collector", "tui", "deploy")
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and path.suffix not in (".pyc", ".so", ".gz")
+        for page, anchor in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", path.read_text("latin-1"))
+    }
+    assert named
+    assert [each for each in named if not leads_somewhere(ROOT / each[1], each[2])] == []
+
+
+def test_the_readme_starts_a_user_off_and_lists_every_page():
+    first_screen, *sections = (ROOT / "README.md").read_text().split("\n## ")
+    assert len(first_screen.splitlines()) <= 20
+    for words in ("![", "pip install", "`make test`", "PyPI's `gputop` is a different program"):
+        assert words in first_screen
+    assert [section.split()[0] for section in sections] == ["Limits", "Figures", "Manual"]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in sections[-1]] == []
 
 
 def test_every_failure_has_a_test():
