@@ -1,0 +1,244 @@
+"""Every command in the manual's sh blocks is run, or is listed with the reason why it cannot be.
+
+They run in a shell with no terminal, so those that would open the screen print its plain form. The
+GPUs, the jobs, `python`, `torchrun`, `ssh`, `srun` and `squeue` are stand-ins, and the examples'
+pid, job, hosts and port are replaced by the test's own.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import pytest
+
+from gputop.cli.arguments import parse
+from tests.exporter.scraping import free_port
+from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
+from tests.kineto.jobs import heard, stand_in
+
+TRACES = ROOT / "tests/analysis/captures"
+EXAMPLES = re.compile(r"\b711\b|\b81234\b|node\[01-16\],gpu7|localhost:9400|:9400")
+
+
+def documented():
+    pages = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
+    fenced = re.compile(r"^ *```(?:sh|bash|shell|console)\n(.*?)```", re.DOTALL | re.MULTILINE)
+    blocks = "".join(block for page in pages for block in fenced.findall(page.read_text()))
+    lines = blocks.replace("\\\n", "").splitlines()
+    return {re.sub(r"(^|\s)#.*", "", line).strip() for line in lines} - {""}
+
+
+def program(machine, name, script):
+    (path := machine.folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+# Each of these prepares the machine for a command, and returns what replaces the examples in it.
+
+
+def nothing(machine):
+    return {}
+
+
+def a_job(machine):
+    return {"711": machine.running().pid}
+
+
+def a_pytorch_job(machine):
+    machine.serve()
+    return {"711": heard(stand_in(machine)).pid}
+
+
+def a_script(machine):
+    """It shows what it was given, and then trains for a moment."""
+    job = f"printf 'train\\nsleep 400\\n' | LD_LIBRARY_PATH={machine.built} {machine.built}/job"
+    program(machine, "python", f"env; {job}")
+    program(machine, "torchrun", "env")
+    return {}
+
+
+def a_pytorch_script(machine):
+    """It ends once gputop has answered its poll."""
+    client = f"{sys.executable} -S {FAKES / 'kineto.py'}"
+    orders = "while sleep 0.05; do echo answered; done"
+    program(machine, "python", f"{orders} | {client} | grep -qv '^0' && echo answered")
+    return {}
+
+
+def a_recording(machine):
+    (machine.folder / "gpus.jsonl").write_text(machine.run("--json", "--once").stdout)
+    return {}
+
+
+def traces(machine):
+    (machine.folder / "logs").mkdir()
+    for name in ("trace", "before", "after", "logs/rank0"):
+        shutil.copy(TRACES / "tiny_ops.json.gz", machine.folder / f"{name}.json.gz")
+    return {}
+
+
+def shell_folders(machine):
+    for folder in (
+        ".local/share/bash-completion/completions",
+        ".zfunc",
+        ".config/fish/completions",
+    ):
+        (machine.folder / "home" / folder).mkdir(parents=True)
+    return {}
+
+
+def hosts(machine):
+    (machine.folder / "hosts").write_text("made-up-a\n")
+    return {"node[01-16],gpu7": "made-up[1-2]"}
+
+
+def a_slurm_job(machine):
+    number = 900_000_000 + os.getpid()  # so that no other job on this host has it
+    program(machine, "squeue", f"echo '{number}|{number}|RUNNING|made-up1|None'")
+    machine.job(SLURM_JOB_ID=str(number), RANK="0").order("train")
+    return hosts(machine) | {"81234": number}
+
+
+def a_port(machine):
+    return {":9400": f"127.0.0.1:{free_port()}"}
+
+
+def an_exporter(machine):
+    address = a_port(machine)[":9400"]
+    machine.serve("--prometheus", address)
+    return {"localhost:9400": address}
+
+
+class Run(NamedTuple):
+    given: Callable
+    says: str  # a pattern for what it prints, or else for the file that it `writes`
+    writes: str | None = None
+    endless: bool = False
+    needs: str = "bash"
+
+
+COMPLETIONS = "home/.local/share/bash-completion/completions/gputop"
+RUN = {
+    "gputop": Run(nothing, r"0 Stand-in +96%"),
+    "gputop --demo": Run(nothing, r"RECORDING.*python3 train\.py"),
+    "gputop --json --once --window 1s": Run(nothing, r'"sm_active_pct": ?86\.1'),
+    "gputop --json -i 10 >> gpus.jsonl": Run(nothing, '"gpus".*\n', "gpus.jsonl", endless=True),
+    "gputop --replay gpus.jsonl": Run(a_recording, r"RECORDING.*0 Stand-in +96%"),
+    "gputop --replay gpus.jsonl --csv > gpus.csv": Run(a_recording, "^time,.*Stand-in", "gpus.csv"),
+    "gputop capture 711 -d 2s": Run(a_job, r"(?=.*gemm)(?=.*captures/\S+\.json\.gz)"),
+    "gputop capture 711 --live": Run(a_job, "gemm", endless=True),
+    "gputop capture 711 --iterations 5 --shapes": Run(a_pytorch_job, "gemm"),
+    "gputop capture 711 --counters": Run(a_job, "Counters .* compute .*Roofline"),
+    "gputop capture 711 --counters --metrics flops,cache --kernel 'flash|softmax'": Run(
+        a_job, r"Counters [^\n]*\n[^\n]*\n +A +memory [^\n]* softmax\n\n"
+    ),
+    "gputop doctor 711": Run(a_job, r"ok +process +\d+ uses CUDA"),
+    "gputop view logs/": Run(traces, "(?i)launch.*Kernels.*vectorized_elementwise"),
+    "gputop report trace.json.gz --json | jq .findings": Run(traces, "launch_bound", needs="jq"),
+    "gputop diff before.json.gz after.json.gz": Run(traces, "Within the noise: 5 of 5 kernels"),
+    "gputop run -- torchrun --nproc-per-node 8 train.py": Run(a_script, "CUDA_INJECTION64_PATH="),
+    "gputop run --capture -o first.json.gz -- python short.py": Run(
+        a_script, r"(?=.*gemm)(?=.*first\.json\.gz)"
+    ),
+    "gputop run --capture --counters -- python short.py": Run(a_script, "FLOP/s.*gemm"),
+    "gputop run --kineto -- python train.py": Run(a_pytorch_script, "answered"),
+    "gputop run --print-env >> ~/.profile": Run(
+        shell_folders, "export CUDA_INJECTION64_PATH=", "home/.profile"
+    ),
+    "gputop completion bash > ~/.local/share/bash-completion/completions/gputop": Run(
+        shell_folders, "complete .* gputop", COMPLETIONS
+    ),
+    "gputop completion zsh > ~/.zfunc/_gputop": Run(
+        shell_folders, "#compdef gputop", "home/.zfunc/_gputop"
+    ),
+    "gputop completion fish > ~/.config/fish/completions/gputop.fish": Run(
+        shell_folders, "complete -c gputop", "home/.config/fish/completions/gputop.fish"
+    ),
+    "gputop --host 'node[01-16],gpu7'": Run(hosts, "made-up1 +2 +96%.*made-up2 +2 +96%"),
+    "gputop --hostfile hosts --json": Run(hosts, '"made-up-a".*Stand-in', endless=True),
+    "gputop --job 81234": Run(a_slurm_job, "made-up1 .*Stand-in"),
+    "gputop capture --job 81234": Run(a_slurm_job, "1 rank on 1 host.*Saved"),
+    "gputop serve --prometheus :9400": Run(a_port, "listening", endless=True),
+    "curl localhost:9400/metrics": Run(an_exporter, "gputop_sample_fresh", needs="curl"),
+}
+
+INSTALLS = "it would install; test_package.py builds a wheel and runs it"
+ROOTS = "it needs sudo, and would change the host"
+NOT_RUN = {
+    "pip install .": INSTALLS,
+    'pip install "git+$URL"': INSTALLS,
+    "pip install dist/gputop_trace-*.whl": INSTALLS,
+    "make wheel": "it would replace the checkout's dist/; test_package.py builds a wheel",
+    "sudo gputop capture 711": "it needs sudo",
+    "sudo python3 -m venv /opt/gputop && sudo /opt/gputop/bin/pip install .": ROOTS,
+    "sudo ln -s /opt/gputop/bin/gputop /usr/local/bin/": ROOTS,
+    "sudo cp deploy/gputop.service /etc/systemd/system/": ROOTS,
+    "sudo systemctl enable --now gputop": ROOTS,
+    "docker build -f deploy/Dockerfile -t gputop:local .": "it needs Docker",
+    "docker run -d --gpus all --pid host -p 9400:9400 -v /etc/passwd:/etc/passwd:ro "
+    '-e NODE_NAME="$(hostname)" gputop:local': "it needs Docker and a GPU",
+    "kubectl apply -f deploy/daemonset.yml": "it needs a cluster",
+}
+
+
+def test_every_command_is_run_or_excused():
+    assert sorted(documented()) == sorted([*RUN, *NOT_RUN])
+
+
+@pytest.mark.parametrize("command", NOT_RUN)
+def test_a_command_that_is_not_run_has_real_flags_files_and_targets(command):
+    name, *words = shlex.split(command.removeprefix("sudo "))
+    if name == "gputop":
+        parse(words)  # exits on wrong usage
+    if name == "make":
+        assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+    assert all((ROOT / word).exists() for word in words if word.startswith("deploy/"))
+
+
+@pytest.mark.parametrize("command", RUN)
+def test_a_command_does_what_the_manual_says(machine, command):
+    run = RUN[command]
+    if not shutil.which(run.needs):
+        pytest.skip(f"needs {run.needs}")
+    foreign = re.search(r"\b\d{3,}\b|\bnode[\d\[]|localhost", EXAMPLES.sub("", command))
+    assert not foreign, "it would reach a pid, job, host or port that is not the test's own"
+    (machine.folder / "bin").mkdir()
+    program(machine, "gputop", f'exec {shlex.join(GPUTOP)} "$@"')
+    for name in ("ssh", "srun"):  # whatever the host, they run their last word here
+        program(machine, name, 'for word; do :; done; exec sh -c "$word"')
+    machine.environment["PATH"] = f"{machine.folder / 'bin'}:{machine.environment['PATH']}"
+    own = run.given(machine)
+    command = EXAMPLES.sub(lambda example: str(own[example[0]]), command)
+
+    printed = machine.folder / "printed"
+    result = machine.folder / (run.writes or printed)
+
+    def has_said():
+        return result.exists() and re.search(run.says, result.read_text(), re.DOTALL)
+
+    with printed.open("w") as output:
+        shell = machine.start(
+            command,
+            program=["bash", "-o", "pipefail", "-c"],
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        if run.endless:
+            wait_for(lambda: has_said() or shell.poll() is not None)
+            assert shell.poll() is None, printed.read_text()
+        else:
+            assert shell.wait(60) == 0, printed.read_text()
+        assert has_said(), printed.read_text()
+    finally:
+        if shell.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
