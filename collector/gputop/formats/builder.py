@@ -86,10 +86,13 @@ def _stamped(info: CaptureInfo, stamp: CaptureInfo) -> CaptureInfo:
 
 
 class Builder:
-    """`processes` is keyed by whatever tells them apart in the file."""
+    """`processes` is keyed by whatever tells them apart in the file.
 
-    def __init__(self, source: Source, format: str) -> None:
-        self.source, self.format = source, format
+    `how_to_record` is the advice for a file with no kernels, as in "run nsys with --trace=cuda".
+    """
+
+    def __init__(self, source: Source, format: str, how_to_record: str = "") -> None:
+        self.source, self.format, self.how_to_record = source, format, how_to_record
         self.processes: dict[int, Process] = defaultdict(Process)
         self.base_ns = 0  # added to every time
         self.warnings: list[str] = []
@@ -183,7 +186,9 @@ class Builder:
             **gpu,
             host=Trace(info, names, **host) if len(host["start"]) else None,
             collective=collective,
-            origin=Origin(path, self.format, untimed + more, threads, process.counters),
+            origin=Origin(
+                path, self.format, untimed + more, threads, process.counters, self.how_to_record
+            ),
         )
         return trace if own else with_graph_ids(trace)
 

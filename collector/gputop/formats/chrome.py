@@ -56,7 +56,8 @@ def _counters(event: dict[str, Any]) -> tuple[str, dict[str, float]]:
 
 class _Reader:
     def __init__(self, source: Source) -> None:
-        self.builder, self._damage = Builder(source, "kineto"), source.damage
+        self.builder = Builder(source, "kineto", "give torch.profiler ProfilerActivity.CUDA")
+        self._damage = source.damage
         self._tracks = Tracks()
         self._halves: list[Event] = []
         self._undecided: list[Event] = []
@@ -172,6 +173,7 @@ class _Reader:
             process.threads = {tid: name for tid, name in threads.items() if isinstance(name, str)}
         if tracks.saw_xla:
             builder.format = "jax"
+            builder.how_to_record = "check that JAX runs on the GPU and finds libcupti"
             if 0.95 <= self._count / _JAX_MOST_EVENTS <= 1.05:
                 builder.warnings.append(
                     "JAX stops writing at about a million events, and this trace has that many, "

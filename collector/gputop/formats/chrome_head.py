@@ -80,7 +80,8 @@ def read_head(builder: Builder, text: str) -> None:
     devices, host = _devices(_value(text, "deviceProperties")), _value(text, "host_name")
     with suppress(msgspec.ValidationError):
         builder.stamp = msgspec.convert(_safe(_value(text, KINETO_STAMP)), CaptureInfo | None)
-    builder.format = OWN_FORMAT if capture else builder.format
+    if capture:
+        builder.format, builder.how_to_record = OWN_FORMAT, ""  # it always traces kernels
     for process in list(builder.processes.values()) or [builder.processes[0]]:
         process.capture, process.devices = capture, devices
         process.host = host if isinstance(host, str) else None

@@ -35,6 +35,7 @@ _MEMORIES = dict(
 )
 _VERSION = re.compile(r"_v\d{4,}$")
 _FROM_TORCH = re.compile(r", (seq|op_id) = \d")
+_HOW_TO_RECORD = "run nsys profile with --trace=cuda"
 _WHOLE_GRAPHS = (
     "CUDA graphs were recorded whole, so each launch counts as one kernel. "
     "To record their nodes, run: nsys profile --cuda-graph-trace=node"
@@ -58,7 +59,8 @@ def _copy_name(direction: int, source: int, destination: int) -> str:
 
 class _Reader:
     def __init__(self, database: "Database") -> None:
-        self.database, self.builder = database, Builder(database.source, "Nsight Systems")
+        self.database = database
+        self.builder = Builder(database.source, "Nsight Systems", _HOW_TO_RECORD)
         self.strings: dict[int, str] = dict(database.rows("StringIds", "id", "value"))
         # Unless every table says whose its rows are, calls would be parted from their kernels.
         self.by_process = all(

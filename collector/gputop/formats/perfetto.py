@@ -127,7 +127,7 @@ class _Reader:
             self.malformed = importlib.import_module("google.protobuf.message").DecodeError
         except Exception:  # also a protobuf that is too old for these messages
             raise GputopError("extra_missing", path=source.path) from None
-        self.source, self.builder = source, Builder(source, "Perfetto")
+        self.source, self.builder = source, Builder(source, "Perfetto", rocm.HOW_TO_RECORD)
         self.sequences: dict[int, _Sequence] = {}
         self.tracks: dict[int, _Track] = {}
         self.commands: dict[int, str] = {}

@@ -19,11 +19,6 @@ _NOUNS = {
     FRAME: ("Python call",),
 }
 _NAMELESS = re.compile(r"Kernel ?Execution", re.I)
-_HOW_TO_RECORD = {
-    "kineto": "give torch.profiler ProfilerActivity.CUDA",
-    "jax": "check that JAX runs on the GPU and finds libcupti",
-    "Nsight Systems": "run nsys profile with --trace=cuda",
-}
 
 
 def _calls(trace: Trace, pattern: str) -> Array:
@@ -60,10 +55,12 @@ def _likely_cause(trace: Trace) -> str:
         )
     if trace.info.via == KINETO:
         return "The job ran none while it was traced; it may use only the CPU."
-    how = _HOW_TO_RECORD.get(origin.format if origin else "", "run rocprofv3 with --kernel-trace")
+    cause = "The job ran no kernel while it was traced"
+    if not (origin and origin.how_to_record):
+        return f"{cause}."
     counters = f" Asking for counters with profiler_metrics also does this; {FOR_COUNTERS}"
-    return f"The job ran no kernel while it was traced, or GPU tracing was off: {how}." + (
-        counters if origin and origin.format == "kineto" else ""
+    return f"{cause}, or GPU tracing was off: {origin.how_to_record}." + (
+        counters if origin.format == "kineto" else ""
     )
 
 

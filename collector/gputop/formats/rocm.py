@@ -11,6 +11,7 @@ from gputop.formats.nsight import annotation
 from gputop.model.mangling import without_kd
 from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, Array, groups
 
+HOW_TO_RECORD = "run rocprofv3 with --kernel-trace"
 LEFT_OUT = -1  # in place of a kind
 _HSA = 255  # a kind for calls below HIP's, which are kept only until the work is linked
 # A row has these columns, and then three each for the grid, in work-items, and for the workgroup.

@@ -9,6 +9,7 @@ import numpy as np
 from gputop.formats.builder import Batch, Builder
 from gputop.formats.nsight import annotation
 from gputop.formats.rocm import (
+    HOW_TO_RECORD,
     LEFT_OUT,
     add_events,
     kernel_name,
@@ -40,7 +41,7 @@ def _field(extdata: str, key: str) -> object:
 
 class _Reader:
     def __init__(self, database: "Database", format: str) -> None:
-        self.database, self.builder = database, Builder(database.source, format)
+        self.database, self.builder = database, Builder(database.source, format, HOW_TO_RECORD)
         self.keys: dict[tuple[int, str], int] = {}
 
     def _key(self, pid: int, guid: str = "") -> int:

@@ -11,7 +11,7 @@ from operator import itemgetter
 import numpy as np
 
 from gputop.formats.builder import LATEST_NS, NO_TIME, Builder
-from gputop.formats.rocm import add_rows, kernel_name
+from gputop.formats.rocm import HOW_TO_RECORD, add_rows, kernel_name
 from gputop.formats.source import Source
 from gputop.model.failure import GputopError
 from gputop.model.trace import KERNEL, Array
@@ -149,7 +149,7 @@ def _number(text: str) -> int | None:
 
 class _Reader:
     def __init__(self, source: Source) -> None:
-        self.source, self.builder = source, Builder(source, "rocprof CSV")
+        self.source, self.builder = source, Builder(source, "rocprof CSV", HOW_TO_RECORD)
         self.keys: dict[tuple[int, str], int] = {}
         self.times = 0
         self.step: int | None = None  # a spreadsheet's, while every time is a multiple of it

@@ -295,7 +295,7 @@ def _processes(source: Source) -> Iterable[_Process]:
 
 
 def read(source: Source) -> Builder:
-    builder = Builder(source, "rocprofv3 JSON")
+    builder = Builder(source, "rocprofv3 JSON", rocm.HOW_TO_RECORD)
     try:
         for key, process in enumerate(_processes(source)):
             reader = _Reader(builder, key, process)

@@ -116,6 +116,7 @@ class Origin:
     untimed: int = 0  # events left out for want of a sound time
     threads: dict[int, str] = field(default_factory=dict)
     counters: list[tuple[str, dict[str, float]]] = field(default_factory=list)  # by kernel run
+    how_to_record: str = ""  # how its profiler is told to trace kernels
 
 
 @dataclass(frozen=True, eq=False)
