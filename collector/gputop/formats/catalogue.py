@@ -50,7 +50,7 @@ class _Head(msgspec.Struct):
 def _described(path: Path) -> SavedCapture:
     status = path.stat()
     saved = SavedCapture(path, status.st_size, round(status.st_mtime, 3))
-    with suppress(OSError, EOFError, ValueError, zlib.error):
+    with suppress(OSError, EOFError, ValueError, RecursionError, zlib.error):
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
         own = msgspec.json.decode(re.split(rb',(?:"traceEvents":|\n)', head)[0] + b"}", type=_Head)
