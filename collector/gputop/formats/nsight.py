@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gputop.formats.builder import LATEST_NS, Batch, Builder
+from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
 from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, OPERATOR, RANGE, Array
-
-if TYPE_CHECKING:
-    from gputop.formats.database import Database
 
 _KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS = (
     f"CUPTI_ACTIVITY_KIND_{kind}"
@@ -42,7 +39,7 @@ _WHOLE_GRAPHS = (
 )
 
 
-def holds(database: "Database") -> bool:
+def holds(database: Database) -> bool:
     return not database.tables.isdisjoint((*_EVENTS, "StringIds"))
 
 
@@ -58,7 +55,7 @@ def _copy_name(direction: int, source: int, destination: int) -> str:
 
 
 class _Reader:
-    def __init__(self, database: "Database") -> None:
+    def __init__(self, database: Database) -> None:
         self.database = database
         self.builder = Builder(database.source, "Nsight Systems", _HOW_TO_RECORD)
         self.strings: dict[int, str] = dict(database.rows("StringIds", "id", "value"))
@@ -172,7 +169,7 @@ class _Reader:
                     process.devices.setdefault(number, device)
 
 
-def read(database: "Database") -> Builder:
+def read(database: Database) -> Builder:
     database.expect(*_EVENTS, "StringIds")
     reader = _Reader(database)
     reader.add_work()

@@ -18,6 +18,7 @@ from gputop.model.units import counted
 
 MOST_FILES = 4096
 # Each has `recognises` and `read`. The first that recognises a file reads it.
+# A format that is kept in SQLite is listed in `database.SCHEMAS` instead.
 READERS = (database, rocprof_json, chrome, perfetto, rocprof_csv)
 _NAMED = 3
 

@@ -1,7 +1,7 @@
 """Reads ROCm's SQLite databases."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,14 +19,12 @@ from gputop.formats.rocm import (
     region,
     transfer,
 )
+from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
 from gputop.model.trace import CALL, KERNEL, Array
 
-if TYPE_CHECKING:
-    from gputop.formats.database import Database
 
-
-def holds(database: "Database") -> bool:
+def holds(database: Database) -> bool:
     return "rocpd_op" in database.tables or any(
         str(table).startswith("rocpd_kernel_dispatch") for table in database.tables
     )
@@ -40,7 +38,7 @@ def _field(extdata: str, key: str) -> object:
 
 
 class _Reader:
-    def __init__(self, database: "Database", format: str) -> None:
+    def __init__(self, database: Database, format: str) -> None:
         self.database, self.builder = database, Builder(database.source, format, HOW_TO_RECORD)
         self.keys: dict[tuple[int, str], int] = {}
 
@@ -157,7 +155,7 @@ def _rpd_call(name: str, arguments: str) -> tuple[int, str]:
     return CALL if name.startswith(("hip", "cu")) else LEFT_OUT, name
 
 
-def read(database: "Database") -> Builder:
+def read(database: Database) -> Builder:
     if "rocpd_op" in database.tables:
         database.expect("rocpd_op", "rocpd_api")
         reader = _Reader(database, "rocmProfileData")
