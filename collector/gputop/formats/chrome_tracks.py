@@ -6,6 +6,7 @@ import zlib
 from msgspec.structs import replace
 
 from gputop.formats.chrome_event import Args, Event, integer
+from gputop.formats.kineto_names import copy_name
 
 _CALL = re.compile(r"(?:cuda|cu|hip)[A-Z]\w+$")
 _XLA_GPU = re.compile(r"/device:GPU:(\d+)")
@@ -40,7 +41,7 @@ def _of_xla(event: Event, device: str, thread: str) -> Event:
     args, name, stream = event.args, event.name, _STREAM.match(thread)
     if copy := _XLA_COPY.match(name):
         kinds = ((_number(args, f"kind_{end}") or "unknown").title() for end in ("src", "dst"))
-        name = f"Memcpy {copy[1]}to{copy[2]} ({' -> '.join(kinds)})"
+        name = copy_name(f"{copy[1]}to{copy[2]}", *kinds)
     filled = Args(
         device=integer(device),
         stream=integer(stream[1]) if stream else None,

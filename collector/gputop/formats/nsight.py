@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputop.formats.builder import LATEST_NS, Batch, Builder
+from gputop.formats.kineto_names import annotation, copy_name
 from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
-from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, OPERATOR, RANGE, Array
+from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, Array
 
 _KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS = (
     f"CUPTI_ACTIVITY_KIND_{kind}"
@@ -31,7 +32,6 @@ _MEMORIES = dict(
     )
 )
 _VERSION = re.compile(r"_v\d{4,}$")
-_FROM_TORCH = re.compile(r", (seq|op_id) = \d")
 _HOW_TO_RECORD = "run nsys profile with --trace=cuda"
 _WHOLE_GRAPHS = (
     "CUDA graphs were recorded whole, so each launch counts as one kernel. "
@@ -43,15 +43,9 @@ def holds(database: Database) -> bool:
     return not database.tables.isdisjoint((*_EVENTS, "StringIds"))
 
 
-def annotation(text: str) -> tuple[int, str]:
-    """The kind and name of an NVTX or ROCTx range. torch's emit_nvtx makes one for an operator."""
-    suffix = _FROM_TORCH.search(text)
-    return (OPERATOR, text[: suffix.start()]) if suffix else (RANGE, text)
-
-
 def _copy_name(direction: int, source: int, destination: int) -> str:
-    route = " -> ".join(_MEMORIES.get(memory, "Unknown") for memory in (source, destination))
-    return f"Memcpy {_DIRECTIONS.get(direction, 'Unknown')} ({route})"
+    memories = (_MEMORIES.get(memory, "Unknown") for memory in (source, destination))
+    return copy_name(_DIRECTIONS.get(direction, "Unknown"), *memories)
 
 
 class _Reader:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gputop.formats.builder import Batch, Builder
-from gputop.formats.nsight import annotation
+from gputop.formats.kineto_names import annotation, copy_name
 from gputop.model.mangling import without_kd
 from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, Array, groups
 
@@ -42,7 +42,7 @@ def transfer(operation: str) -> tuple[int, str]:
         return COPY, "Memcpy"
     source, target = route[1].title(), route[2].title()
     kind = LEFT_OUT if source == target == "Host" else COPY
-    return kind, f"Memcpy {source[0]}to{target[0]} ({source} -> {target})"
+    return kind, copy_name(f"{source[0]}to{target[0]}", source, target)
 
 
 def operation(kind: str, kernel: str) -> tuple[int, str]:

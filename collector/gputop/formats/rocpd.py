@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from gputop.formats.builder import Batch, Builder
-from gputop.formats.nsight import annotation
+from gputop.formats.kineto_names import annotation
 from gputop.formats.rocm import (
     HOW_TO_RECORD,
     LEFT_OUT,

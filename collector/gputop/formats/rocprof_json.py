@@ -12,7 +12,7 @@ from msgspec import Meta, Raw, Struct
 
 from gputop.formats import rocm
 from gputop.formats.builder import NO_TIME, Builder
-from gputop.formats.nsight import annotation
+from gputop.formats.kineto_names import annotation
 from gputop.formats.rocm import add_rows, kernel_name, linked, region, transfer
 from gputop.formats.source import Source
 from gputop.model.capture import Device

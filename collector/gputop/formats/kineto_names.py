@@ -1,0 +1,18 @@
+"""Names as Kineto writes them. The analyses go by these, so other formats' are made to match."""
+
+import re
+
+from gputop.model.trace import OPERATOR, RANGE
+
+_FROM_TORCH = re.compile(r", (seq|op_id) = \d")
+
+
+def annotation(text: str) -> tuple[int, str]:
+    """The kind and name of an NVTX or ROCTx range. torch's emit_nvtx makes one for an operator."""
+    suffix = _FROM_TORCH.search(text)
+    return (OPERATOR, text[: suffix.start()]) if suffix else (RANGE, text)
+
+
+def copy_name(direction: str, source: str, destination: str) -> str:
+    """As in "Memcpy HtoD (Pageable -> Device)"."""
+    return f"Memcpy {direction} ({source} -> {destination})"
