@@ -1,9 +1,7 @@
 """A capture as it arrived, by either route: its trace, and saving it."""
 
-import gzip
 import io
 import shutil
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -12,10 +10,9 @@ import msgspec
 
 from gputop.formats import chrome
 from gputop.formats.chrome_head import KINETO_STAMP
-from gputop.formats.files import whole_file
 from gputop.formats.remarks import with_remarks
 from gputop.formats.source import Source
-from gputop.formats.writer import save
+from gputop.formats.writer import save, trace_file
 from gputop.model.capture import Captured, KinetoCaptured
 from gputop.model.failure import GputopError
 from gputop.model.trace import Trace
@@ -29,7 +26,7 @@ def trace_of(captured: Captured) -> Trace:
         return Trace.from_chunks(captured.info, captured.chunks)
     captured.file.seek(0)
     path = Path(f"The trace of process {captured.info.pid}")
-    source = Source(path, cast(io.BufferedReader, captured.file), lambda _: None)
+    source = Source(path, cast(io.BufferedReader, captured.file))
     if not source.head.lstrip().startswith(b"{"):
         raise GputopError("not_a_trace", path=path, cause="it is not Kineto's JSON")
     builder = chrome.read(source)
@@ -49,11 +46,6 @@ def keep(captured: Captured, trace: Trace, path: Path, base_ns: int | None = Non
     captured.file.seek(0)
     while captured.file.read(1).isspace():  # and so past the opening brace
         pass
-    with (
-        whole_file(path) as file,
-        nullcontext(file)
-        if path.suffix == ".json"
-        else gzip.GzipFile("", "wb", _LEVEL, file, mtime=0) as stream,
-    ):
+    with trace_file(path, _LEVEL) as stream:
         stream.write(msgspec.json.encode({KINETO_STAMP: stamp}).removesuffix(b"}") + b",\n")
         shutil.copyfileobj(captured.file, stream)

@@ -1,16 +1,17 @@
 """Opens trace files and folders, telling formats apart by their content."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gputop.formats import chrome, database, perfetto, rocprof_csv, rocprof_json, unread
 from gputop.formats.gathering import read_index
 from gputop.formats.remarks import with_remarks
-from gputop.formats.source import Progress, Source
+from gputop.formats.source import Progress, Source, unwatched
 from gputop.model.clocks import on_one_clock
 from gputop.model.combined import runs
 from gputop.model.failure import GputopError
+from gputop.model.gathering import Gathering
 from gputop.model.hostlist import natural
 from gputop.model.text import safe_text
 from gputop.model.trace import Trace, scrambled
@@ -23,16 +24,12 @@ READERS = (database, rocprof_json, chrome, perfetto, rocprof_csv)
 _NAMED = 3
 
 
-def _unwatched(_: float) -> None:
-    pass
-
-
 def _unreadable(path: Path, error: OSError) -> GputopError:
     fix = "Check its name, and that you may read it."
     return GputopError("trace_unreadable", path=path, cause=error.strerror or error, fix=fix)
 
 
-def read_file(path: Path, progress: Progress = _unwatched) -> list[Trace]:
+def read_file(path: Path, progress: Progress = unwatched) -> list[Trace]:
     """A trace for each process in the file."""
     try:
         with path.open("rb") as file:
@@ -84,7 +81,27 @@ def _identity(trace: Trace) -> tuple[object, ...]:
     return trace.info.rank, len(trace), *(int(scrambled(t).sum()) for t in (trace.start, trace.end))
 
 
-def read(paths: Sequence[Path], progress: Progress = _unwatched) -> list[Trace]:
+def _left_out(
+    errors: dict[Path, GputopError], indexes: Iterable[Gathering], repeats: list[Path]
+) -> Iterator[str]:
+    """Warnings about the files, and the ranks of a job, that gave no trace."""
+    others = []
+    for file, error in errors.items():
+        if error.failure.code in ("not_a_trace", "trace_needs_export"):
+            others.append(file)
+        else:
+            yield f"{error.failure.message} {error.failure.fix}"
+    for capture in (capture for index in indexes for capture in index.captures):
+        if capture.error:
+            cause = capture.error.message.partition("\n")[0]
+            yield f"Not captured: {capture.label}. {cause}"
+    if others:
+        yield f"Skipped, as no trace that gputop reads: {_listed(others)}."
+    if repeats:
+        yield f"Skipped, as another file has the same events: {_listed(repeats)}."
+
+
+def read(paths: Sequence[Path], progress: Progress = unwatched) -> list[Trace]:
     """In order of rank. A file that was named must be a trace; a folder may hold others too."""
     files = [f for path in paths for f in (_files_in(path) if os.path.isdir(path) else [path])]
     indexes = {file: index for file in files if (index := read_index(file))}
@@ -106,20 +123,7 @@ def read(paths: Sequence[Path], progress: Progress = _unwatched) -> list[Trace]:
     if not traces:
         raise min(errors.values(), key=lambda error: error.failure.code == "not_a_trace")
     ordered = on_one_clock(sorted(traces.values(), key=lambda trace: trace.info.rank or 0))
-    others = [
-        f for f, e in errors.items() if e.failure.code in ("not_a_trace", "trace_needs_export")
-    ]
-    warnings = [
-        f"{e.failure.message} {e.failure.fix}" for f, e in errors.items() if f not in others
-    ]
-    for capture in (capture for index in indexes.values() for capture in index.captures):
-        if capture.error:
-            cause = capture.error.message.partition("\n")[0]
-            warnings.append(f"Not captured: {capture.label}. {cause}")
-    if others:
-        warnings.append(f"Skipped, as no trace that gputop reads: {_listed(others)}.")
-    if repeats:
-        warnings.append(f"Skipped, as another file has the same events: {_listed(repeats)}.")
+    warnings = list(_left_out(errors, indexes.values(), repeats))
     if len(apart := runs(ordered)) > 1:
         warnings.append(f"These are {counted(len(apart), 'recording')} from different times.")
     return [trace.warned(*warnings) for trace in ordered]

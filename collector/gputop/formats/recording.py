@@ -79,7 +79,7 @@ class Recording:
 
     def _lines(self) -> Iterator[bytes]:
         with self._explained(), self.path.open("rb") as file:
-            source = Source(self.path, file, lambda _: None)
+            source = Source(self.path, file)
             yield from filter(bytes.strip, _split(source))
             self._damage = [text for text in source.damage if "cut off" in text]
 

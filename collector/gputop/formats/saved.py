@@ -13,7 +13,7 @@ def load(path: Path) -> Trace:
     """`gputop.formats.read` takes any trace, and mends what it can."""
     try:
         with path.open("rb") as file:
-            builder = chrome.read(Source(path, file, lambda _: None))
+            builder = chrome.read(Source(path, file))
         trace, *_ = builder.finish()
     except OSError as error:
         raise GputopError("bad_capture", path=path, cause=error) from None

@@ -19,13 +19,17 @@ _ENOUGH_TO_JUDGE = 64 << 20
 SHORTER = "Record a shorter stretch, or leave out Python stacks and shapes."
 
 
+def unwatched(_: float) -> None:
+    """The Progress of a reading that nobody follows."""
+
+
 class Source:
     """`head` is the first block, to tell the format by. `damage` counts what was mended or lost.
 
     Its keys are sentences, in which `{events}` stands for the count, as in "3 events".
     """
 
-    def __init__(self, path: Path, file: io.BufferedReader, progress: Progress) -> None:
+    def __init__(self, path: Path, file: io.BufferedReader, progress: Progress = unwatched) -> None:
         self.path, self.progress, self._file = path, progress, file
         self.damage: Counter[str] = Counter()
         self._size = os.fstat(file.fileno()).st_size  # 0 for a pipe

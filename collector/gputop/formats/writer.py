@@ -2,9 +2,9 @@
 
 import gzip
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -45,6 +45,7 @@ KERNEL_ARGS = {
 }
 MEMORY_ARGS = {"bytes": "bytes"}
 _BATCH = 2048
+_LEVEL = 4
 
 
 def _track_names(trace: Trace) -> Iterator[dict[str, Any]]:
@@ -136,12 +137,19 @@ def _pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-def save(trace: Trace, path: Path, base_ns: int | None = None) -> None:
-    """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
+@contextmanager
+def trace_file(path: Path, level: int) -> Iterator[BinaryIO | gzip.GzipFile]:
+    """Gzipped at this level, unless the name ends in .json."""
     plain = path.suffix == ".json"
     with (
         whole_file(path) as file,
-        nullcontext(file) if plain else gzip.GzipFile("", "wb", 4, file, mtime=0) as stream,
+        nullcontext(file) if plain else gzip.GzipFile("", "wb", level, file, mtime=0) as stream,
     ):
+        yield stream
+
+
+def save(trace: Trace, path: Path, base_ns: int | None = None) -> None:
+    """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
+    with trace_file(path, _LEVEL) as stream:
         for piece in _pieces(trace, base_time(trace) if base_ns is None else base_ns):
             stream.write(piece)

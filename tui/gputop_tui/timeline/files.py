@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gputop.formats.read import read
-from gputop.formats.source import Progress
+from gputop.formats.source import Progress, unwatched
 from gputop.model.combined import runs
 from gputop.model.failure import GputopError
 from gputop_tui.timeline.view import CaptureView
 
 
 def views_of(
-    paths: Sequence[Path], colours: dict[str, int], width: int, progress: Progress = lambda _: None
+    paths: Sequence[Path], colours: dict[str, int], width: int, progress: Progress = unwatched
 ) -> list[CaptureView]:
     """One for each recording in them. This can take a while."""
     traces = read(paths, progress)
