@@ -67,12 +67,12 @@ def device_time(study: Study, device: int) -> DeviceTime:
         Cover.of(trace, events[rows]).total
         for rows in (work == COMPUTE, work == COMMUNICATION, work <= COMMUNICATION)
     )
-    info, _ = trace.processes[device // PROCESS_STRIDE]
+    info = trace.process_of(device)
     return DeviceTime(
         device % PROCESS_STRIDE,
         us(span),
         us(busy),
-        gpu=next((each.gpu for each in trace.info.devices if each.id == device), None),
+        gpu=trace.gpu_of(device).gpu,
         rank=info.rank,
         pid=info.pid or None,
         label=study.labels[device],

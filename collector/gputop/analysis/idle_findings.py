@@ -9,7 +9,7 @@ from gputop.analysis.serving import trains
 from gputop.analysis.stalls import LONG_GAP_NS, Stalls
 from gputop.analysis.study import pct, us
 from gputop.model.report import Finding, HostActivity
-from gputop.model.trace import KERNEL, OPERATOR, PROCESS_STRIDE, Array
+from gputop.model.trace import KERNEL, OPERATOR, Array
 from gputop.model.units import counted, duration, percent, share
 
 _FEWEST_KERNELS = 30
@@ -30,7 +30,7 @@ def finding(
 ) -> Finding:
     """`{share}` in `what` stands for the share of the time that is at stake."""
     what = what.replace("{share}", share(stake_ns, stalls.span_ns), 1)
-    if any(each.shared for each in stalls.study.trace.info.devices if each.id == stalls.device):
+    if stalls.study.trace.gpu_of(stalls.device).shared:
         what += " (or other processes have their turn: the GPU is shared)"
     return Finding(
         kind,
@@ -66,8 +66,7 @@ def launch_bound(stalls: Stalls) -> Finding | None:
         f"{counted(len(eager), 'kernel')} ran outside graphs, each launched by itself. Half of the "
         f"waiting is in gaps of up to {duration(int(halfway))}."
     ]
-    info, _ = trace.processes[stalls.device // PROCESS_STRIDE]
-    if trace.host or info.cupti_version:
+    if trace.host or trace.process_of(stalls.device).cupti_version:
         evidence.append("Tracing slows each launch, so the job loses somewhat less untraced.")
     return finding(
         stalls,
@@ -153,8 +152,7 @@ def host_gap(stalls: Stalls) -> Finding | None:
     if not len(start):
         return None
     gaps, longest = Cover(start, end), int((end - start).argmax())
-    info, _ = study.trace.processes[stalls.device // PROCESS_STRIDE]
-    activity = activity_in(info.host_samples, gaps)
+    activity = activity_in(study.trace.process_of(stalls.device).host_samples, gaps)
     evidence = [
         f"Nothing was launched in {counted(len(start), 'gap')} of "
         f"{duration(gaps.total / len(start))} on average; the longest is "

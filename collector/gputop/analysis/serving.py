@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from gputop.analysis.study import Study
-from gputop.model.trace import PROCESS_STRIDE, Array
+from gputop.model.trace import Array
 from gputop.model.units import MILLISECOND
 
 _SHORTEST_WAIT_NS, _SURELY_A_WAIT_NS = MILLISECOND // 4, 5 * MILLISECOND
@@ -21,7 +21,7 @@ _TRAINING = re.compile(r"backward|_bwd|_bw_|[dw]grad|adam|sgd|optimizer|multi_te
 
 
 def trains(study: Study, device: int) -> bool:
-    info, _ = study.trace.processes[device // PROCESS_STRIDE]
+    info = study.trace.process_of(device)
     names = (info.command or "", *study.trace.names)
     said = any(
         re.search(r"(^|[\s/_.])(pre)?train(ing|er)?($|[\s_.])", name[:300]) for name in names
@@ -59,7 +59,7 @@ def request_waits(study: Study, device: int) -> Array | None:
     long = np.asarray(
         (gap >= _SURELY_A_WAIT_NS) | shorter & (shorter.sum() < 3 or _uneven(gap[shorter]))
     )
-    info, _ = study.trace.processes[device // PROCESS_STRIDE]
+    info = study.trace.process_of(device)
     named = _SERVER.search(info.command or "") or study.named(_SERVER_KERNEL)[events].any()
     serves = named or (gap.max() >= _SURELY_A_WAIT_NS and _comes_in_bursts(study, events, long))
     return long if serves and not trains(study, device) else None

@@ -7,7 +7,7 @@ import numpy as np
 from gputop.analysis.busy import KERNEL_WAIT_NS
 from gputop.analysis.serving import request_waits
 from gputop.analysis.study import Study
-from gputop.model.trace import KERNEL, PROCESS_STRIDE, Array
+from gputop.model.trace import KERNEL, Array
 from gputop.model.units import MICROSECOND, MILLISECOND
 
 LONG_GAP_NS = MILLISECOND
@@ -81,7 +81,7 @@ def _absorbed(idle: Array, lead: Array) -> Array:
 
 def _tail(study: Study, device: int) -> int:
     """The window's start proves nothing like it: work that was queued before it is not traced."""
-    info, _ = study.trace.processes[device // PROCESS_STRIDE]
+    info = study.trace.process_of(device)
     tail = info.end_ns - int(study.trace.end[study.devices[device]].max())
     sure = info.cupti_attached is not None and not info.unfinished  # the job ran on, all arrived
     return tail if sure and tail >= _LONGEST_AFTER_A_WAIT_NS else 0

@@ -9,7 +9,7 @@ from gputop.analysis.stalls import Stalls
 from gputop.analysis.study import COMPUTE, MEMORY, Study
 from gputop.model.names import short_name
 from gputop.model.report import Finding, HostActivity, RankWait
-from gputop.model.trace import PROCESS_STRIDE, Array
+from gputop.model.trace import Array
 from gputop.model.units import duration, share
 
 _FEWEST_COLLECTIVES = 3
@@ -65,7 +65,7 @@ def _more_idle(
         return [], None
     events = study.devices[own]
     gaps = Cover(study.trace.start[events] - study.gap[events], study.trace.start[events])
-    activity = activity_in(study.trace.processes[own // PROCESS_STRIDE][0].host_samples, gaps)
+    activity = activity_in(study.trace.process_of(own).host_samples, gaps)
     lines = [
         f"Meanwhile its GPU was idle: for {share(idle, 1)} of its time, and the others' for "
         f"{share(usual, 1)}."
@@ -82,7 +82,7 @@ def _doing(stalls: Stalls, prompt: set[str], stake: float) -> tuple[list[str], H
     others = others[:: -(-len(others) // _RANKS_COMPARED)]
     idle, activity = _more_idle(study, own, others, least)
     lines = [line for w in (COMPUTE, MEMORY) for line in _more_work(study, own, others, w, least)]
-    info, _ = study.trace.processes[own // PROCESS_STRIDE]
+    info = study.trace.process_of(own)
     where = [f"It is process {info.pid} on {info.host}."] * bool(info.pid and info.host)
     return [*lines, *idle, *where], activity
 

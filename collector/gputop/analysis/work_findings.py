@@ -98,7 +98,7 @@ def exposed_communication(stalls: Stalls, waited_ns: int = 0) -> Finding | None:
 def small_grid(stalls: Stalls) -> Finding | None:
     """Kernels that ran alone on less than half of the SMs."""
     study, trace = stalls.study, stalls.study.trace
-    sms = next((each.sm_count for each in trace.info.devices if each.id == stalls.device), None)
+    sms = trace.gpu_of(stalls.device).sm_count
     computes = stalls.events[study.work[stalls.events] == COMPUTE]
     events = computes[study.length[computes] >= _SHORTEST_SMALL_GRID_NS]
     blocks = trace.grid[events].prod(1, float)

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputop.model.capture import CHUNK_EVENTS, CaptureInfo, Chunk
+from gputop.model.capture import CHUNK_EVENTS, CaptureInfo, Chunk, Device
 
 Array = NDArray[Any]
 
@@ -160,6 +160,13 @@ class Trace:
     def processes(self) -> tuple[tuple[CaptureInfo, Origin | None], ...]:
         """Indexed by `device // PROCESS_STRIDE`."""
         return self.members or ((self.info, self.origin),)
+
+    def process_of(self, device: int) -> CaptureInfo:
+        return self.processes[device // PROCESS_STRIDE][0]
+
+    def gpu_of(self, device: int) -> Device:
+        """All is unknown of one that the trace does not describe."""
+        return next((each for each in self.info.devices if each.id == device), Device(device))
 
     @property
     def first_ns(self) -> int:

@@ -64,10 +64,9 @@ def _place(view: CaptureView, event: int) -> str:
         _, origin = trace.processes[number // PROCESS_STRIDE]
         name = origin and origin.threads.get(stream)
         return f"the host, thread {stream}" + f": {name}" * bool(name)
-    device = next((d for d in trace.info.devices if d.id == number), None)
-    known = device and device.gpu is not None
-    where = f"GPU {device.gpu}" if device and known else f"device {number % PROCESS_STRIDE}"
-    return ", ".join(filter(None, (where, device.name if device else None, f"stream {stream}")))
+    device = trace.gpu_of(number)
+    where = f"device {number % PROCESS_STRIDE}" if device.gpu is None else f"GPU {device.gpu}"
+    return ", ".join(filter(None, (where, device.name, f"stream {stream}")))
 
 
 def details(view: CaptureView) -> Pane.Details:

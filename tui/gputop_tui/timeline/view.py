@@ -11,7 +11,7 @@ from gputop.formats.captured import trace_of
 from gputop.model.capture import Captured, CaptureInfo
 from gputop.model.combined import combined
 from gputop.model.names import short_name, tight_name
-from gputop.model.trace import CALL, KERNEL, PROCESS_STRIDE, Array, Trace
+from gputop.model.trace import CALL, KERNEL, Array, Trace
 from gputop_tui.timeline.lanes import Lane, split_into_lanes
 from gputop_tui.timeline.links import Links
 from gputop_tui.timeline.merged import flattened
@@ -122,7 +122,7 @@ class CaptureView:
         return short_name(name), tight_name(name)
 
     def process_of(self, event: int) -> CaptureInfo:
-        return self.traces[int(self.trace.device[event]) // PROCESS_STRIDE].info
+        return self.trace.process_of(int(self.trace.device[event]))
 
     def linked(self, event: int) -> Array:
         return self.links.linked(event)
