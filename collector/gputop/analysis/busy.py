@@ -1,45 +1,13 @@
 """Where each GPU's time went."""
 
-import numpy as np
-
+from gputop.analysis.intervals import Cover
+from gputop.analysis.intervals import merge as merge  # for programs that import it from here
 from gputop.analysis.study import COMMUNICATION, COMPUTE, Study, pct, us
 from gputop.model.report import DeviceTime, IdleTime
 from gputop.model.trace import PROCESS_STRIDE, Array, Trace
 from gputop.model.units import MICROSECOND
 
 KERNEL_WAIT_NS = 30 * MICROSECOND  # a GPU that has its next kernel starts it sooner than this
-
-
-def merge(start: Array, end: Array) -> tuple[Array, Array]:
-    """The union of intervals that are in order of start."""
-    if not len(start):
-        return start, end
-    reach = np.maximum.accumulate(end)
-    opens = np.concatenate(([True], start[1:] > reach[:-1]))
-    return start[opens], reach[np.concatenate((opens[1:], [True]))]
-
-
-class Cover:
-    """The union of intervals that are in order of start, to measure any stretch against."""
-
-    def __init__(self, start: Array, end: Array) -> None:
-        self._start, self._end = merge(start, end)
-        self._before = np.concatenate(([0], np.cumsum(self._end - self._start)))
-        self.total = int(self._before[-1])
-
-    @classmethod
-    def of(cls, trace: Trace, events: Array) -> "Cover":
-        return cls(trace.start[events], trace.end[events])
-
-    def until(self, times: Array) -> Array:
-        if not len(self._start):
-            return np.zeros(len(times), np.int64)
-        begun = np.searchsorted(self._start, times, "right")
-        ahead = np.where(begun > 0, np.maximum(self._end[begun - 1] - times, 0), 0)
-        return np.subtract(self._before[begun], ahead)
-
-    def within(self, start: Array, end: Array) -> Array:
-        return np.subtract(self.until(end), self.until(start))
 
 
 def _idle(study: Study, events: Array) -> IdleTime:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.analysis.busy import Cover
+from gputop.analysis.intervals import Cover
 from gputop.analysis.nesting import thread_keys
 from gputop.analysis.study import Study
 from gputop.model.capture import HostSample

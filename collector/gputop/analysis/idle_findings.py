@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gputop.analysis.busy import Cover
 from gputop.analysis.host_activity import activity_in, host_event_in
+from gputop.analysis.intervals import Cover
 from gputop.analysis.nesting import innermost
 from gputop.analysis.serving import trains
 from gputop.analysis.stalls import LONG_GAP_NS, Stalls

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.busy import merge
+from gputop.analysis.intervals import merge
 from gputop.analysis.launches import delays
 from gputop.analysis.nesting import by_thread, depths, innermost, thread_keys
 from gputop.analysis.study import Study, us

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gputop.analysis.busy import Cover
 from gputop.analysis.host_activity import activity_in, host_event_in
 from gputop.analysis.idle_findings import finding, in_words
+from gputop.analysis.intervals import Cover
 from gputop.analysis.stalls import Stalls
 from gputop.analysis.study import COMPUTE, MEMORY, Study
 from gputop.model.names import short_name

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gputop.analysis.busy import Cover
 from gputop.analysis.idle_findings import finding
+from gputop.analysis.intervals import Cover
 from gputop.analysis.stalls import Stalls
 from gputop.analysis.straggler import straggler as straggler
 from gputop.analysis.study import COMMUNICATION, COMPUTE, Study

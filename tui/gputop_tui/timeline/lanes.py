@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputop.analysis.busy import Cover
+from gputop.analysis.intervals import Cover
 from gputop.analysis.nesting import depths
 from gputop.model.combined import device_labels, process_labels
 from gputop.model.trace import (
