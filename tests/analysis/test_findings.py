@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from gputop.analysis import findings
+from gputop.analysis.passages import passages
 from gputop.analysis.report import analyse
+from gputop.analysis.stake import finding as make_finding
 from gputop.model.capture import Device, HostSample
 from gputop.model.combined import combined
 from gputop.model.trace import CALL, COPY, OPERATOR
@@ -115,6 +118,17 @@ def test_findings_are_ranked_and_lead_to_their_place():
         True,
         False,
     )
+
+
+def test_a_new_finding_needs_only_its_row(monkeypatch):
+    def always(stalls):
+        words = {"what": "It takes {share}", "remedy": "wait", "evidence": []}
+        return make_finding(stalls, "new", stalls.span_ns / 2, (EPOCH, EPOCH + 1), **words)
+
+    monkeypatch.setitem(findings.RULES, "new", findings.Rule("Novel", 50, always))
+    first, *_ = passages(analyse(training().trace()), "")
+    assert first.title.startswith("1. Novel")
+    assert first.lines == ["It takes 50%.", "Try: Wait."]
 
 
 def test_what_could_not_be_checked_is_said():

@@ -1,5 +1,8 @@
 """Why the job is slow, by the time at stake."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from gputop.analysis.idle_findings import host_gap, host_sync, launch_bound
@@ -7,28 +10,32 @@ from gputop.analysis.ranks import rank_waits
 from gputop.analysis.stalls import Stalls, stalls
 from gputop.analysis.straggler import straggler
 from gputop.analysis.study import COMMUNICATION, Study
-from gputop.analysis.work_findings import (
-    exposed_communication,
-    pageable_copy,
-    small_grid,
-)
+from gputop.analysis.work_findings import exposed_communication, pageable_copy, small_grid
 from gputop.model.report import Finding, RankWait
 from gputop.model.trace import Trace
 
-# kind: its title, and the least share of a GPU's time that is worth a finding
-KINDS = {
-    "launch_bound": ("Launch-bound", 15),
-    "host_sync": ("Host synchronisation", 5),
-    "host_gap": ("Long host gaps", 10),
-    "pageable_copy": ("Pageable copies", 5),
-    "exposed_communication": ("Exposed communication", 10),
-    "small_grid": ("Grids too small", 20),
-    "straggler": ("Straggler", 5),
+
+class Rule(NamedTuple):
+    title: str
+    least_pct: float  # of a GPU's time: less is not worth a finding
+    find: Callable[[Stalls], Finding | None] | None  # None if it needs the other ranks too
+
+
+RULES = {
+    "launch_bound": Rule("Launch-bound", 15, launch_bound),
+    "host_sync": Rule("Host synchronisation", 5, host_sync),
+    "host_gap": Rule("Long host gaps", 10, host_gap),
+    "pageable_copy": Rule("Pageable copies", 5, pageable_copy),
+    "exposed_communication": Rule("Exposed communication", 10, None),
+    "small_grid": Rule("Grids too small", 20, small_grid),
+    "straggler": Rule("Straggler", 5, None),
 }
+# As pairs, for programs that unpack them.
+KINDS = {kind: (rule.title, rule.least_pct) for kind, rule in RULES.items()}
 
 
 def _worth_telling(found: Finding | None) -> bool:
-    return bool(found and (found.stake_pct or 0) >= KINDS[found.kind][1])
+    return bool(found and (found.stake_pct or 0) >= RULES[found.kind].least_pct)
 
 
 def _placed(found: Finding, affected: int, gpus: int) -> Finding:
@@ -47,9 +54,7 @@ def findings_of(gpus: list[Stalls], ranks: list[RankWait]) -> list[Finding]:
         found.append(exposed_communication(gpu, waited_ns))
         # A trace that was cut down to its collectives has gaps where the rest was.
         if (gpu.study.work[gpu.events] != COMMUNICATION).any():
-            found += [
-                f(gpu) for f in (launch_bound, host_sync, host_gap, pageable_copy, small_grid)
-            ]
+            found += [rule.find(gpu) for rule in RULES.values() if rule.find]
     by_kind: dict[str, list[Finding]] = {}
     for each in sorted(
         filter(None, filter(_worth_telling, found)), key=lambda f: -(f.stake_us or 0)

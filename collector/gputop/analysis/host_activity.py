@@ -8,6 +8,7 @@ from gputop.analysis.study import Study
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
 from gputop.model.trace import FRAME, Array
+from gputop.model.units import counted, percent, share
 
 _MOSTLY = 0.5
 
@@ -41,6 +42,17 @@ def activity_in(samples: tuple[HostSample, ...], gaps: Cover) -> HostActivity | 
     )
 
 
+def in_words(activity: HostActivity) -> str:
+    workers = f"its {counted(activity.workers, 'worker')} {percent(activity.workers_cpu_pct)}"
+    throttled = activity.throttled_pct
+    return (
+        f"In those gaps the job used {percent(activity.job_cpu_pct)} of a core, and "
+        f"{workers if activity.workers else 'it has no workers'}; "
+        f"I/O wait {percent(activity.io_wait_pct)}; "
+        f"cgroup throttling {'unknown' if throttled is None else percent(throttled)}."
+    )
+
+
 def host_event_in(study: Study, device: int, gaps: Cover) -> tuple[str, int] | None:
     """The narrowest thing that a thread which feeds this GPU was in for most of the gaps."""
     host, calls = study.trace.host, study.call[study.devices[device]]
@@ -57,3 +69,11 @@ def host_event_in(study: Study, device: int, gaps: Cover) -> tuple[str, int] | N
             name = names[whole[names].argmin()]
             return host.names[name], min(int(inside[name]), gaps.total)
     return None
+
+
+def whereabouts(study: Study, device: int, gaps: Cover) -> list[str]:
+    """`host_event_in` as a line of evidence, if there is one."""
+    if not (inside := host_event_in(study, device, gaps)):
+        return []
+    name, ns = inside
+    return [f"For {share(ns, gaps.total)} of that the host was in {name}."]

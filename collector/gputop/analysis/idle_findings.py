@@ -2,48 +2,19 @@
 
 import numpy as np
 
-from gputop.analysis.host_activity import activity_in, host_event_in
+from gputop.analysis.host_activity import activity_in, in_words, whereabouts
 from gputop.analysis.intervals import Cover
 from gputop.analysis.nesting import innermost
 from gputop.analysis.serving import trains
+from gputop.analysis.stake import finding
 from gputop.analysis.stalls import LONG_GAP_NS, Stalls
-from gputop.analysis.study import pct, us
 from gputop.model.report import Finding, HostActivity
 from gputop.model.trace import KERNEL, OPERATOR, Array
-from gputop.model.units import counted, duration, percent, share
+from gputop.model.units import counted, duration
 
 _FEWEST_KERNELS = 30
 _BUSY_PCT, _MUCH_PCT = 70, 20
 _RUN_AHEAD = "launch each step before waiting for the one before, or do less between them"
-
-
-def finding(
-    stalls: Stalls,
-    kind: str,
-    stake_ns: float,
-    place: tuple[int, int],
-    *,
-    what: str,
-    remedy: str,
-    evidence: list[str],
-    host_activity: HostActivity | None = None,
-) -> Finding:
-    """`{share}` in `what` stands for the share of the time that is at stake."""
-    what = what.replace("{share}", share(stake_ns, stalls.span_ns), 1)
-    if stalls.study.trace.gpu_of(stalls.device).shared:
-        what += " (or other processes have their turn: the GPU is shared)"
-    return Finding(
-        kind,
-        f"{what}: {remedy}.",
-        f"{remedy[0].upper()}{remedy[1:]}.",
-        evidence,
-        us(stake_ns),
-        pct(stake_ns, stalls.span_ns),
-        stalls.study.at_us(place[0]),
-        us(place[1] - place[0]),
-        stalls.study.labels[stalls.device],
-        host_activity,
-    )
 
 
 def _gap_before(stalls: Stalls, place: int) -> tuple[int, int]:
@@ -125,17 +96,6 @@ def _advice(activity: HostActivity | None) -> str:
     return "fetch more at once, as the job then waits, maybe for a slow DataLoader or a network"
 
 
-def in_words(activity: HostActivity) -> str:
-    workers = f"its {counted(activity.workers, 'worker')} {percent(activity.workers_cpu_pct)}"
-    throttled = activity.throttled_pct
-    return (
-        f"In those gaps the job used {percent(activity.job_cpu_pct)} of a core, and "
-        f"{workers if activity.workers else 'it has no workers'}; "
-        f"I/O wait {percent(activity.io_wait_pct)}; "
-        f"cgroup throttling {'unknown' if throttled is None else percent(throttled)}."
-    )
-
-
 def _long_gaps(stalls: Stalls) -> tuple[Array, Array]:
     """Starts and ends. A capture also knows that nothing was launched after its last event."""
     trace = stalls.study.trace
@@ -163,8 +123,7 @@ def host_gap(stalls: Stalls) -> Finding | None:
         evidence.append(
             f"Before {after:,} of them the host waited for the GPU, so this work was not hidden."
         )
-    if inside := host_event_in(study, stalls.device, gaps):
-        evidence.append(f"For {share(inside[1], gaps.total)} of that the host was in {inside[0]}.")
+    evidence += whereabouts(study, stalls.device, gaps)
     if not trains(study, stalls.device):
         evidence.append("If this is a server that waits for requests, nothing is wrong.")
     return finding(

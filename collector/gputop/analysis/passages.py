@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gputop.analysis.findings import KINDS
+from gputop.analysis.findings import RULES
 from gputop.analysis.repeats import FEWEST_STEPS
 from gputop.analysis.tables import time
 from gputop.model.report import Difference, Finding, Report, Step
@@ -29,7 +29,7 @@ def signed(us: float) -> str:
 def _of_finding(number: int, finding: Finding) -> Passage:
     what = finding.message[: -len(finding.remedy or "") - 2]
     return Passage(
-        f"{number}. {KINDS[finding.kind][0]}: {time(finding.stake_us)} at stake",
+        f"{number}. {RULES[finding.kind].title}: {time(finding.stake_us)} at stake",
         [f"{what}.", *finding.evidence, f"Try: {finding.remedy}"],
         finding.at_us,
         finding.duration_us,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gputop.analysis.host_activity import activity_in, host_event_in
-from gputop.analysis.idle_findings import finding, in_words
+from gputop.analysis.host_activity import activity_in, in_words, whereabouts
 from gputop.analysis.intervals import Cover
+from gputop.analysis.stake import finding
 from gputop.analysis.stalls import Stalls
 from gputop.analysis.study import COMPUTE, MEMORY, Study
 from gputop.model.names import short_name
@@ -70,8 +70,7 @@ def _more_idle(
         f"Meanwhile its GPU was idle: for {share(idle, 1)} of its time, and the others' for "
         f"{share(usual, 1)}."
     ]
-    if inside := host_event_in(study, own, gaps):
-        lines.append(f"For {share(inside[1], gaps.total)} of that the host was in {inside[0]}.")
+    lines += whereabouts(study, own, gaps)
     return lines + ([in_words(activity)] if activity else []), activity
 
 

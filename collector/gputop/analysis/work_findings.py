@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gputop.analysis.idle_findings import finding
 from gputop.analysis.intervals import Cover
+from gputop.analysis.stake import finding
 from gputop.analysis.stalls import Stalls
-from gputop.analysis.straggler import straggler as straggler
+from gputop.analysis.straggler import straggler as straggler  # programs import it from here
 from gputop.analysis.study import COMMUNICATION, COMPUTE, Study
 from gputop.model.names import short_name
 from gputop.model.report import Finding
