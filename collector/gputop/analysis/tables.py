@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gputop.analysis.launches import LONG_DELAY_NS, SLOW_CALL_NS
 from gputop.model.report import CriticalPath, Graph, KernelTotal, Report, Scope
 from gputop.model.units import UNKNOWN, counted, duration, share, size
 
@@ -143,13 +144,13 @@ def _path(path: CriticalPath) -> list[Table]:
 def _launches(report: Report) -> list[Table]:
     if not (each := report.launches):
         return []
-    call = time(each.call_median_us), time(each.call_p99_us), f"{each.slow_call_count:,} over 50 µs"
+    call = time(each.call_median_us), time(each.call_p99_us)
     delay = time(each.delay_median_us), time(each.delay_p99_us)
+    slow = f"{each.slow_call_count:,} over {duration(SLOW_CALL_NS)}"
+    late = f"{each.long_delay_count:,} over {duration(LONG_DELAY_NS)}"
     rows = [
-        Row((*call, "the call on the host")),
-        Row(
-            (*delay, f"{each.long_delay_count:,} over 100 µs", "from then to the start on the GPU")
-        ),
+        Row((*call, slow, "the call on the host")),
+        Row((*delay, late, "from then to the start on the GPU")),
     ]
     remark = f"{each.count:,}, of which {each.short_kernel_count:,} took longer than their kernel"
     queues = [
