@@ -3,7 +3,7 @@
 from gputop.analysis.tables import time
 from gputop.model.trace import CALL, FRAME, KERNEL, OPERATOR, PROCESS_STRIDE, RANGE
 from gputop.model.units import counted, duration, shape, share, size
-from gputop_tui.timeline.merged import LAUNCH
+from gputop_tui.timeline.merged import LAUNCH, on_host
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import Facts, Pane
 
@@ -60,7 +60,7 @@ def summary(view: CaptureView) -> list[str]:
 def _place(view: CaptureView, event: int) -> str:
     trace = view.trace
     number, stream = int(trace.device[event]), int(trace.stream[event])
-    if CALL <= trace.kind[event] < LAUNCH:
+    if on_host(trace.kind[event]):
         _, origin = trace.processes[number // PROCESS_STRIDE]
         name = origin and origin.threads.get(stream)
         return f"the host, thread {stream}" + f": {name}" * bool(name)
@@ -88,7 +88,7 @@ def details(view: CaptureView) -> Pane.Details:
         if trace.registers[event]:
             shared = f"{trace.shared[event]:,} bytes of shared memory a block"
             facts.append(("Uses", f"{trace.registers[event]} registers a thread, {shared}"))
-    on_host = event if CALL <= trace.kind[event] < LAUNCH else next(iter(view.linked(event)), None)
-    if on_host is not None and (scopes := view.links.around(int(on_host))):
+    call = event if on_host(trace.kind[event]) else next(iter(view.linked(event)), None)
+    if call is not None and (scopes := view.links.around(int(call))):
         facts.append(("Inside", "\n".join(map(view.name_of, scopes))))
     return Pane.Details(view.short_names(event)[0], [*facts, ("Full name", name)])

@@ -1,6 +1,6 @@
 """A trace's events in lanes, and what each screen column of a lane holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from gputop.model.trace import (
     Trace,
     groups,
 )
-from gputop_tui.timeline.merged import LAUNCH
+from gputop_tui.timeline.merged import LAUNCH, is_capture, on_host
 
 _DEEPEST = 64
 _HOST_KINDS = {RANGE: "ranges", OPERATOR: "ops", CALL: "calls", FRAME: "python"}
@@ -38,6 +38,7 @@ class Lane:
         self.label, self.events = label, events
         self.kind = int(trace.kind[events[0]])
         self.on_gpu = self.kind < CALL
+        self.on_host = on_host(self.kind)  # a lane of graph launches is neither
         self.track = int(trace.device[events[0]]), int(trace.stream[events[0]])
         self.start = trace.start[events] - trace.start[0]
         self.end = trace.end[events] - trace.start[0]
@@ -115,7 +116,7 @@ def _host_lanes(trace: Trace, events: Array, kinds: dict[int, str]) -> Iterator[
                 yield f"tid {thread} {noun}" + f" {number}" * (number > 1), part[places]
 
 
-def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
+def split_into_lanes(trace: Trace) -> list[Lane]:
     """For each GPU, a lane of graph launches, one for each stream's kernels and one for copies.
 
     Those of every GPU come first, to be compared. Then each thread has a lane for each level of
@@ -125,8 +126,8 @@ def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
     on_gpu = (trace.kind < CALL) | (trace.kind == LAUNCH)
     found = list(_gpu_lanes(trace, np.flatnonzero(on_gpu)))
     labels = process_labels(trace) if trace.members else [""]
-    nvtx = trace.info.cupti_version or not any(origin for _, origin in trace.processes)
-    upper = {k: n for k, n in _HOST_KINDS.items() if k != FRAME} | ({RANGE: "NVTX"} if nvtx else {})
+    upper = {kind: noun for kind, noun in _HOST_KINDS.items() if kind != FRAME}
+    upper |= {RANGE: "NVTX"} if is_capture(trace) else {}
     processes = groups(trace.device // PROCESS_STRIDE, np.flatnonzero(~on_gpu))
     for kinds in (upper, {FRAME: _HOST_KINDS[FRAME]}):
         for place, own in processes:

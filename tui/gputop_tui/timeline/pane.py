@@ -8,12 +8,12 @@ from textual import events
 from textual.message import Message
 
 from gputop.analysis.headline import headline
+from gputop.model.trace import PROCESS_STRIDE
 from gputop.model.units import counted, duration, pid_list
 from gputop_tui import keys
 from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule, shorten
 from gputop_tui.timeline import facts, paint
 from gputop_tui.timeline.lanes import Lane
-from gputop_tui.timeline.merged import LAUNCH, PROCESS_STRIDE
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import Pane
 
@@ -63,7 +63,7 @@ class TimelinePane(Pane):
     def wanted_height(self, rows: int, width: int, modest: bool = False) -> int:
         """Of the rows that it shares with a tab. It is `modest` while that tab is being read."""
         fixed, lanes = self._fixed_lines + len(self._remarks(width)), len(self.view.lanes)
-        above = takewhile(lambda lane: not lane.on_gpu and lane.kind != LAUNCH, self.view.lanes)
+        above = takewhile(lambda lane: lane.on_host, self.view.lanes)
         on_gpu = sum(lane.on_gpu for lane in self.view.lanes) + sum(1 for _ in above)
         least = min(on_gpu, max(3, rows - fixed - max(7, rows // 3)))
         room = (
@@ -83,8 +83,7 @@ class TimelinePane(Pane):
         """It has something on screen; and if it is a host's, of the selection's process."""
         view = self.view
         own = lane.track[0] // PROCESS_STRIDE == view.lane.track[0] // PROCESS_STRIDE
-        on_host = not lane.on_gpu and lane.kind != LAUNCH
-        return (own or not on_host) and lane.has(view.start, view.start + view.span)
+        return (own or not lane.on_host) and lane.has(view.start, view.start + view.span)
 
     def _in_sight(self, room: int) -> list[int]:
         """Lanes' numbers. Where they do not all fit, the unwanted give way."""

@@ -14,6 +14,7 @@ from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, Line
 from gputop_tui.keys import COUNTERS_TAB, FINDINGS_TAB, KERNELS_TAB
 from gputop_tui.timeline.view import CaptureView
 
+_GRAPHS_TAB, _TIME_TAB, _OPERATORS_TAB = 3, 6, 7
 _FOR_FLOPS = {True: "press C and then f", False: "capture with --metrics flops"}
 
 
@@ -34,7 +35,7 @@ def _findings(view: CaptureView) -> list[Passage]:
 # By key. 1 is the timeline.
 TABS = {
     KERNELS_TAB: Tab("Kernels", lambda view: tables.kernel_tables(view.shown)),
-    3: Tab(
+    _GRAPHS_TAB: Tab(
         "Graphs", lambda view: tables.graph_tables(view.shown), "No CUDA or HIP graph ran here."
     ),
     FINDINGS_TAB: Tab("Findings", _findings, "No kernel ran here."),
@@ -45,10 +46,10 @@ TABS = {
         "monitor, or run gputop capture --counters. Public builds of PyTorch record none, even "
         "if profiler_metrics asks for them.",
     ),
-    6: Tab(
+    _TIME_TAB: Tab(
         "Time", lambda view: tables.time_tables(view.shown), "No GPU work ran here.", searched=False
     ),
-    7: Tab(
+    _OPERATORS_TAB: Tab(
         "Operators",
         lambda view: tables.host_tables(view.shown),
         "Nothing was recorded on the host. Operators are in torch.profiler's traces; a capture "
@@ -68,7 +69,7 @@ def _badge(view: CaptureView) -> str:
     )
 
 
-_LEAST_USED = COUNTERS_TAB, 7, 6, 3, KERNELS_TAB, FINDINGS_TAB
+_LESS_USED = _OPERATORS_TAB, _TIME_TAB, _GRAPHS_TAB, KERNELS_TAB
 
 
 def _titles(view: CaptureView, tab: int, width: int) -> dict[int, str]:
@@ -76,7 +77,8 @@ def _titles(view: CaptureView, tab: int, width: int) -> dict[int, str]:
     titles = {key: f" {key} {each.title} " for key, each in TABS.items()}
     if count := len(view.shown.findings):
         titles[FINDINGS_TAB] += f"({count}) "
-    for key in (7, 6, 3, KERNELS_TAB, COUNTERS_TAB) if view.report.counters else _LEAST_USED:
+    without_counters = COUNTERS_TAB, *_LESS_USED, FINDINGS_TAB
+    for key in (*_LESS_USED, COUNTERS_TAB) if view.report.counters else without_counters:
         if key != tab and len("".join(titles.values()) + _badge(view)) + 3 > width:
             titles[key] = f" {key} "
     return titles

@@ -14,7 +14,7 @@ from gputop.model.names import short_name, tight_name
 from gputop.model.trace import CALL, KERNEL, Array, Trace
 from gputop_tui.timeline.lanes import Lane, split_into_lanes
 from gputop_tui.timeline.links import Links
-from gputop_tui.timeline.merged import flattened
+from gputop_tui.timeline.merged import flattened, is_capture
 
 _NARROWEST_SPAN_NS = 1000
 _CELLS_FOR_A_NAME = 14
@@ -45,7 +45,7 @@ class CaptureView:
         self.range: tuple[int, int] | None = None
         self.spot: tuple[int, int] | None = None  # what a finding or a row points at
         trace = self.trace = flattened(study)
-        self.is_capture = bool(trace.info.cupti_version or not self.traces[0].origin)
+        self.is_capture = is_capture(trace)
         self.live = False  # whether its job can be captured again
         self.lanes = split_into_lanes(trace)
         on_gpu = np.flatnonzero(trace.kind < CALL)
