@@ -62,7 +62,6 @@ def watch(
             ended = not session.link.alive()
         if cancelled.is_set():
             return
-        yield from session.settle(LEAVE_PATIENCE_S)
         info = CaptureInfo(
             pid=session.job.pid,
             command=session.command,
@@ -70,4 +69,5 @@ def watch(
             end_ns=time.time_ns(),
             warnings=("The job ended.",) * ended,
         )
-        yield session.with_cost(info, ended) if ended or session.link.idle() else info
+        info = yield from session.leave(info, ended)
+        yield info

@@ -17,7 +17,16 @@ from gputop.capture.link import Link, Option, State
 from gputop.capture.outcome import lasting_cost, refusal
 from gputop.capture.permission import reaching
 from gputop.capture.window import POLL_S, SLOW_START_S, Window
-from gputop.model.capture import ATTACHING, DRAINING, MOST_EVENTS, READY, CaptureInfo, Chunk, Target
+from gputop.model.capture import (
+    ATTACHING,
+    DRAINING,
+    MOST_EVENTS,
+    READY,
+    CaptureInfo,
+    Chunk,
+    HostSample,
+    Target,
+)
 from gputop.model.counters import Counting
 from gputop.model.failure import GputopError
 from gputop.model.units import SECOND, duration
@@ -40,6 +49,10 @@ class Manner:
     stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
     counting: Counting | None = None
     gated: bool = False  # `unready` is emptied at a time that captures on other hosts share
+
+    @property
+    def options(self) -> int:
+        return Option.CALLS * self.calls | Option.FROM_START * self.from_start
 
 
 class Session:
@@ -111,6 +124,11 @@ class Session:
         cost = lasting_cost(self.link.header)
         return replace(info, cupti_attached=bool(cost), lasting_cost=cost)
 
+    def leave(self, info: CaptureInfo, job_ended: bool) -> Generator[str, None, CaptureInfo]:
+        """Ends a kept subscription. Its cost is added only if the agent has told it in time."""
+        yield from self.settle(LEAVE_PATIENCE_S)
+        return self.with_cost(info, job_ended) if self.link.idle() else info
+
 
 @contextmanager
 def session_with(target: Target, cancelled: threading.Event, starting: bool) -> Iterator[Session]:
@@ -141,6 +159,54 @@ def _wait_for_fellows(session: Session, pid: int, unready: set[int], manner: Man
             return
 
 
+def _described(
+    session: Session, window: Window, duration_ns: int, manner: Manner, samples: list[HostSample]
+) -> CaptureInfo:
+    """Raises if the window holds no GPU work."""
+    if not window.gpu_events:
+        code = "kernels_unfinished" if window.unfinished else "no_kernels"
+        code = "job_ended" if window.job_ended else code
+        raise GputopError(code, pid=session.job.pid, window=duration(duration_ns))
+    info = window.info(session.command)
+    warnings = [JOB_ENDED] if window.job_ended and not manner.from_start else []
+    if manner.calls and session.link.header.version == 1:
+        warnings.append("The agent in the job is of an earlier release, and records no calls.")
+    return replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
+
+
+def _plain(
+    session: Session, duration_ns: int, manner: Manner, cancelled: threading.Event
+) -> Events:
+    with sampled(session.job.pid, duration_ns) as samples:
+        window = yield from session.open(duration_ns, manner.options, manner.stopped)
+    if not cancelled.is_set():
+        info = _described(session, window, duration_ns, manner, samples)
+        yield session.with_cost(info, window.job_ended)
+
+
+def _with_counters(
+    session: Session,
+    duration_ns: int,
+    manner: Manner,
+    counting: Counting,
+    cancelled: threading.Event,
+) -> Events:
+    with sampled(session.job.pid, duration_ns) as samples:
+        from gputop.capture.counters.capture import CounterCapture  # loads numpy
+
+        counters = CounterCapture(session, counting, cancelled, manner.stopped)
+        window = yield from counters.open(duration_ns, manner.options)
+    if cancelled.is_set():
+        return
+    if not window.gpu_events:  # it is still subscribed, so the failure's cost is not yet known
+        yield from session.settle(LEAVE_PATIENCE_S)
+    info = _described(session, window, duration_ns, manner, samples)
+    info = replace(info, counters=(yield from counters.measure(window, info)))
+    info = yield from session.leave(info, window.job_ended)
+    if not cancelled.is_set():
+        yield info
+
+
 def capture(
     target: Target,
     duration_ns: int,
@@ -158,33 +224,7 @@ def capture(
             yield from _wait_for_fellows(session, target.pid, manner.unready, manner)
         if cancelled.is_set():
             return
-        options = Option.CALLS * manner.calls | Option.FROM_START * manner.from_start
-        with sampled(session.job.pid, duration_ns) as samples:
-            if manner.counting:
-                from gputop.capture.counters.capture import CounterCapture  # loads numpy
-
-                counters = CounterCapture(session, manner.counting, cancelled, manner.stopped)
-                window = yield from counters.open(duration_ns, options)
-            else:
-                window = yield from session.open(duration_ns, options, manner.stopped)
-        if cancelled.is_set():
-            return
-        if not window.gpu_events:
-            if manner.counting:  # it is still subscribed, so the lasting cost is not yet known
-                yield from session.settle(LEAVE_PATIENCE_S)
-            code = "kernels_unfinished" if window.unfinished else "no_kernels"
-            code = "job_ended" if window.job_ended else code
-            raise GputopError(code, pid=session.job.pid, window=duration(duration_ns))
-        info = window.info(session.command)
-        warnings = [JOB_ENDED] if window.job_ended and not manner.from_start else []
-        if manner.calls and session.link.header.version == 1:
-            warnings.append("The agent in the job is of an earlier release, and records no calls.")
-        info = replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
         if manner.counting:
-            info = replace(info, counters=(yield from counters.measure(window, info)))
-            yield from session.settle(LEAVE_PATIENCE_S)
-            if not session.link.idle():  # the job has ended, or the agent has yet to say
-                yield info
-                return
-        if not cancelled.is_set():
-            yield session.with_cost(info, window.job_ended)
+            yield from _with_counters(session, duration_ns, manner, manner.counting, cancelled)
+        else:
+            yield from _plain(session, duration_ns, manner, cancelled)
