@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from gputop.capture.counters import causes
-from gputop.capture.counters.choice import is_wanted, why_none
 from gputop.capture.counters.desk import Desk, Hitch, Launch, RefusedError
 from gputop.capture.counters.plan import Metrics, Plan, is_instrumented
 from gputop.capture.cupti import major_of
@@ -15,7 +14,6 @@ from gputop.model.counter_names import INSTRUMENTED, of_the_kernel_alone
 from gputop.model.counters import CountedKernel, CounterRun, Counting
 from gputop.model.failure import Failure, GputopError
 from gputop.model.text import safe_text
-from gputop.model.trace import KERNEL, Trace
 
 _PATIENCE_S = 45.0  # more than the longest hold
 POLL_S = 0.002
@@ -81,7 +79,7 @@ class Run:
 
     def _collect(self) -> None:
         samples = list(self._desk.new_samples())
-        self._desk.new_launches()
+        self._desk.read_launches()
         self._held_ns = max(self._held_ns, self._desk.raw.held_ns)  # the agent may wipe the desk
         for kernel, metrics, values in samples:
             for launch in self._desk.launches[kernel : kernel + 1]:
@@ -133,19 +131,13 @@ class Run:
     def _gpu(self) -> str:
         return safe_text(self._desk.raw.gpu)
 
-    def result(self, during: Trace | None = None) -> CounterRun:
-        """`during` is the capture that it ran alongside."""
+    def result(self) -> CounterRun:
         raw, pid, error = self._desk.raw, self._job.pid, self._error
         kernels = tuple(
             CountedKernel(*launch, tuple(progress.launches))
             for launch, progress in self._progress.items()
             if progress.launches
         )
-        single = [launch.name for launch in self._desk.launches]
-        if during and not any(is_wanted(self._counting, name) for name in single):
-            nodes = during.name[(during.kind == KERNEL) & (during.graph != 0)].tolist()
-            in_graphs = [during.names[name] for name in dict.fromkeys(nodes)]
-            error = error or why_none(pid, self._counting, single, in_graphs)
         if not kernels and not error:
             tried = bool(self._progress)
             error = causes.of_nothing(pid, self._counting, raw.hitches, tried, self._gpu)
@@ -154,4 +146,4 @@ class Run:
         notes = tuple(
             dict.fromkeys(self._notes + cut + over + [_PUSHED] * bool(kernels and self._pushed))
         )
-        return CounterRun(self._counting, self._held_ns, kernels, notes, error, during is not None)
+        return CounterRun(self._counting, self._held_ns, kernels, notes, error)
