@@ -57,12 +57,15 @@ def with_gputop() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": ":".join(folders)}
 
 
+def traces_safely(version: str) -> bool:
+    """Before PyTorch 2.14 an on-demand trace can crash its job, so no test asks for one."""
+    return tuple(map(int, version.split(".")[:2])) >= (2, 14)
+
+
 @cache
 def pytorch_traces_safely() -> bool:
-    """Before 2.14 an on-demand trace can crash its job, so none is asked for on a GPU."""
     code = "from importlib.metadata import version; print(version('torch'))"
-    version = subprocess.check_output([PYTHON, "-c", code], text=True)
-    return tuple(map(int, version.split(".")[:2])) >= (2, 14)
+    return traces_safely(subprocess.check_output([PYTHON, "-c", code], text=True))
 
 
 def gpu_and_driver() -> str:

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 from tests.fakes.machine import FAKES, wait_for
+from tests.gpu.rig import traces_safely
 
 REQUESTS = json.loads(Path(__file__).with_name("dyno_requests.json").read_text())["requests"]
 LOOP = [sys.executable, str(FAKES / "torch_loop.py")]
 needs_pytorch = pytest.mark.skipif(
     not any(
-        tuple(map(int, found.version.split(".")[:2])) >= (2, 14)
-        for found in importlib.metadata.distributions(name="torch")
+        traces_safely(found.version) for found in importlib.metadata.distributions(name="torch")
     ),
     reason="needs PyTorch 2.14",
 )

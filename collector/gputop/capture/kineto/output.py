@@ -57,7 +57,7 @@ class Output:
 
     def __init__(self, job: Job, path: str, stack: ExitStack, fix: str = _NAMED_FIX) -> None:
         self.path, self._job, self._fix = path, job, fix
-        pid, usual = job.pids()[-1], usual_file(job.pids()[-1])
+        usual = usual_file(pid := job.pids()[-1])
         self.file = os.path.join(
             os.readlink(job.proc / "cwd"), file_of(path, pid) if path else usual
         )

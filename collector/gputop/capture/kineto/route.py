@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -43,27 +44,31 @@ def holds_cupti(pid: int) -> Failure:
     )
 
 
-def _is_before(job: Job, major: int, minor: int) -> bool:
-    """Whether its PyTorch is known to be older. A release's previews are."""
+class Risks(NamedTuple):
+    """What an on-demand trace can do to a job whose PyTorch is known to be old."""
+
+    # Before 2.12 the thread that the trace starts lives on, takes the job's own profiles for its
+    # own, and crashes (pytorch/kineto#1327).
+    fragile: bool = False
+    # Before 2.14 the trace's end frees the queues that the job's threads may still be recording
+    # into (pytorch/pytorch#185741).
+    stops_unsafely: bool = False
+
+
+def risks_of(job: Job) -> Risks:
+    """A release's previews count as older than it."""
     with suppress(OSError):
         for library in {Path(m.path) for m in job.mappings() if m.name == "libtorch_cpu.so"}:
             file = job.inside(job.resolve(str(library.parent.parent / "version.py")))
             with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as version:
                 if found := _VERSION.search(version.read(4096) or b""):
-                    return (int(found[1]), int(found[2]), not found[3]) < (major, minor, True)
-    return False
+                    release = int(found[1]), int(found[2]), not found[3]
+                    return Risks(release < (2, 12, True), release < (2, 14, True))
+    return Risks()
 
 
 def is_fragile(job: Job) -> bool:
-    """Whether its PyTorch is before 2.12. There the thread that an on-demand trace starts lives on,
-    takes the job's own profiles for its own, and crashes (pytorch/kineto#1327)."""
-    return _is_before(job, 2, 12)
-
-
-def stops_unsafely(job: Job) -> bool:
-    """Whether its PyTorch is before 2.14. There the end of an on-demand trace frees the queues that
-    the job's threads may still be recording into (pytorch/pytorch#185741)."""
-    return _is_before(job, 2, 14)
+    return risks_of(job).fragile
 
 
 def place_of(job: Job) -> Place:

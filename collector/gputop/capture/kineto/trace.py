@@ -10,7 +10,7 @@ from gputop.capture.kineto.config import LOG_FILE, Config, of_recipe
 from gputop.capture.kineto.follow import Follower, Stages
 from gputop.capture.kineto.output import Output, named_output, own_output
 from gputop.capture.kineto.place import Order
-from gputop.capture.kineto.route import check_runs_model, is_fragile, place_of, stops_unsafely
+from gputop.capture.kineto.route import check_runs_model, is_fragile, place_of, risks_of
 from gputop.capture.permission import reaching
 from gputop.formats.source import SHORTER
 from gputop.model.capture import (
@@ -49,6 +49,11 @@ def _follow_twice(follower: Follower, output: Output, order: Order) -> Stages:
     return (yield from follower.follow(again))
 
 
+def _info(pid: int, follower: Follower) -> CaptureInfo:
+    start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
+    return CaptureInfo(pid=pid, start_ns=start, end_ns=end, via=KINETO)
+
+
 def capture(
     target: Target,
     recipe: Recipe,
@@ -67,8 +72,8 @@ def capture(
     with reaching(target.pid, target.start_ticks) as job:
         if recipe.via != KINETO:
             check_runs_model(job)
-        place, command, fragile = place_of(job), job.command(), is_fragile(job)
-        unsafe = stops_unsafely(job)
+        place, command = place_of(job), job.command()
+        fragile, unsafe = risks_of(job)
         if unsafe and every_rank and recipe.via != KINETO:
             raise GputopError("kineto_unsafe_stop", pid=job.pid)
         with own_output(job) as output:
@@ -91,9 +96,8 @@ def capture(
                     raise GputopError("trace_too_large", path="The trace", limit=limit, fix=SHORTER)
                 while part := file.read(_PART_BYTES):
                     yield part
-        start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
-        info = CaptureInfo(pid=job.pid, command=command, start_ns=start, end_ns=end, via=KINETO)
-        yield replace(info, warnings=(STOP_RISK,) * unsafe + (PROFILER_RISK,) * fragile)
+        warnings = (STOP_RISK,) * unsafe + (PROFILER_RISK,) * fragile
+        yield replace(_info(job.pid, follower), command=command, warnings=warnings)
 
 
 def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Event) -> Items:
@@ -109,5 +113,4 @@ def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Ev
             output.bring_home()
             if not output.has_work():
                 raise GputopError("kineto_empty", pid=job.pid)
-        start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
-        yield CaptureInfo(pid=job.pid, start_ns=start, end_ns=end, via=KINETO)
+        yield _info(job.pid, follower)
