@@ -156,6 +156,7 @@ def test_a_job_that_is_not_pytorch_keeps_the_agent_despite_the_variable(machine)
     job = machine.job(KINETO_USE_DAEMON="1")
     for order in ("context", "train"):
         job.order(order)
+    assert machine.json("doctor", job.pid)["ok"]
     assert machine.json("capture", job.pid)["captures"][0]["via"] == "agent"
 
 

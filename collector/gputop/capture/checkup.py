@@ -101,12 +101,8 @@ def _library(job: Job) -> Check:
 
 
 def _profilers(job: Job) -> Check:
-    environment, header = job.environment(), peek(job)
-    if (
-        "KINETO_USE_DAEMON" in environment
-        or preload.other_tool(environment)
-        or (header and header.outcome in (Outcome.PROFILER_BUSY, Outcome.YIELDED))
-    ):
+    other_tool, header = preload.other_tool(job.environment()), peek(job)
+    if other_tool or (header and header.outcome in (Outcome.PROFILER_BUSY, Outcome.YIELDED)):
         raise GputopError("profiler_busy", pid=job.pid)
     if not cupti.loaded_by(job.mappings()):
         return Check("profilers", OK, "It has loaded no CUPTI, so no other profiler holds one.")
