@@ -94,9 +94,9 @@ def _library(job: Job) -> Check:
         if (major, int(release[2] or 8)) < (11, 8):
             raise GputopError("old_cupti", pid=job.pid, path=path)
         if major > (cupti.driver_major(mappings) or major):
-            facts = {"call": "cuptiSubscribe", "status": 15, "fix": cupti.fix_for(15)}
             message = f"It is of CUDA {major}, which is too new for the driver."
-            return Check("its CUPTI", FAILED, message, failure("cupti_error", pid=job.pid, **facts))
+            error = cupti.failed_call(job.pid, "cuptiSubscribe", 15)
+            return Check("its CUPTI", FAILED, message, error)
     return Check("its CUPTI", OK, safe_text(f"It {'has loaded' if own else 'will get'} {path}"))
 
 

@@ -43,6 +43,10 @@ def fix_for(status: int) -> str:
     return _FIXES.get(status, "Check that the job's CUPTI is no newer than the driver's CUDA.")
 
 
+def failed_call(pid: int, call: str, status: int) -> Failure:
+    return failure("cupti_error", pid=pid, call=call, status=status, fix=fix_for(status))
+
+
 def driver_major(mappings: list[Mapping]) -> int | None:
     """The newest major version of CUDA that the job's driver runs."""
     for mapping in mappings:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, ClassVar
 
-from gputop.model.environment import read_environment as read_environment
+from gputop.model.environment import read_environment
 from gputop.model.failure import GputopError
 from gputop.model.proc_stat import parse_stat, parse_status
 from gputop.model.rights import Rights, check_attachable

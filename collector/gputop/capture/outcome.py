@@ -41,10 +41,7 @@ def refusal(job: Job, header: Header) -> Failure | None:
     if header.outcome == Outcome.PROFILER_BUSY:
         return failure("profiler_busy", pid=pid)
     if header.outcome == Outcome.CUPTI_ERROR:
-        status = header.cupti_status
-        return failure(
-            "cupti_error", pid=pid, call=detail, status=status, fix=cupti.fix_for(status)
-        )
+        return cupti.failed_call(pid, detail, header.cupti_status)
     if header.outcome == Outcome.NO_MEMORY:
         return failure("job_out_of_memory", pid=pid)
     return None

@@ -15,12 +15,12 @@ from typing import TypeVar
 
 from gputop.capture.job import Job
 from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.rights import CAP_SYS_PTRACE
 
 Result = TypeVar("Result")
 
 _SETGROUPS = 159 if platform.machine() == "aarch64" else 116
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
-_CAP_SYS_PTRACE = 1 << 19
 
 
 def tracer_of(job: Job) -> int:
@@ -36,7 +36,7 @@ def yama_scope() -> int:
 
 
 def may_ptrace_any(capabilities: str = "CapEff") -> bool:
-    return bool(int(Job(os.getpid()).status()[capabilities], 16) & _CAP_SYS_PTRACE)
+    return bool(int(Job(os.getpid()).status()[capabilities], 16) & CAP_SYS_PTRACE)
 
 
 def with_its_file_rights(job: Job, look: Callable[[], Result]) -> Result:

@@ -8,8 +8,8 @@ import signal
 from pathlib import Path
 
 from gputop.capture import preload
-from gputop.capture.job import read_environment
 from gputop.cli.output import report_failure
+from gputop.model.environment import read_environment
 from gputop.model.failure import failure
 
 # Python ignores these, and a command would inherit that.

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 import socket
-import struct
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from gputop.cli.run import not_run
 from gputop.formats.files import check_writable
 from gputop.model.capture import Captured, Target
 from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.sockets import CREDENTIALS
 from gputop.model.units import SECOND
 from gputop.service.client import Client, connect
 from gputop.service.protocol import MOST_TARGETS
@@ -25,7 +25,6 @@ from gputop.service.protocol import MOST_TARGETS
 Outcomes = dict[int, Captured | Failure]
 
 _PERSISTENT = "A persistent kernel would hang it: leave that out with --kernel REGEX."
-_CREDENTIALS = struct.Struct("iII")
 _LONGEST_FOLDER = 70  # a socket's address holds 107 bytes
 _NOTHING_TO_SEE = ("job_ended", "no_kernels", "no_such_process", "launcher", "delay_too_long")
 
@@ -53,8 +52,8 @@ class _Recorder:
         self._stop = asyncio.Event()
 
     def hear(self, listener: socket.socket) -> None:
-        word, extras, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
-        pid = _CREDENTIALS.unpack(extras[0][2])[0]
+        word, extras, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(CREDENTIALS.size))
+        pid = CREDENTIALS.unpack(extras[0][2])[0]
         capture = self._capture(pid, word == preload.HELD, self._latest.get(pid))
         self._captures.append(asyncio.create_task(capture))
         self._latest[pid] = self._captures[-1]

@@ -32,9 +32,13 @@ class HostRow:
     odd: Mapping[int, str] = field(default_factory=dict)  # how each outlier among its GPUs differs
 
     @property
+    def fresh(self) -> Snapshot | None:
+        """None of a host that has fallen silent, whose figures would pass for new ones."""
+        return None if self.failure else self.snapshot
+
+    @property
     def gpus(self) -> tuple[Gpu, ...]:
-        """None of a host that has fallen silent, whose figures would pass for fresh ones."""
-        return self.snapshot.gpus if self.snapshot and not self.failure else ()
+        return self.fresh.gpus if self.fresh else ()
 
     @property
     def trouble(self) -> Failure | None:
@@ -58,7 +62,7 @@ class HostRow:
             yield Remark(CONNECTING, "connecting…", "")
         elif not self.gpus:
             yield Remark(IDLE, "no GPU to show", "It has no GPU, or none that --gpu names.")
-        for warning in self.snapshot.warnings if self.snapshot and not self.failure else ():
+        for warning in self.fresh.warnings if self.fresh else ():
             yield Remark(UNHEALTHY, "driver", warning)
         for gpu in self.gpus:
             if not (gpu.alerts or gpu.error or self.odd):
@@ -95,7 +99,7 @@ class HostRow:
     @cached_property
     def owners(self) -> list[str]:
         """Users with their jobs, those with the most processes first."""
-        processes = self.snapshot.processes if self.snapshot and not self.failure else ()
+        processes = self.fresh.processes if self.fresh else ()
         names = ("/".join(filter(None, (p.user, job_of(p)))) for p in processes)
         return [name for name, _ in Counter(filter(None, names)).most_common()]
 
@@ -158,7 +162,7 @@ HOST_COLUMNS: tuple[Column[HostRow], ...] = (
     _figure(
         "CPU",
         "the host's own load",
-        lambda row: row.snapshot.cpu_pct if row.snapshot and not row.failure else None,
+        lambda row: row.fresh.cpu_pct if row.fresh else None,
         percent,
         4,
         5,

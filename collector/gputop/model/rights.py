@@ -7,6 +7,8 @@ from pathlib import Path
 from gputop.model.failure import GputopError
 from gputop.model.proc_stat import parse_status
 
+CAP_SYS_PTRACE = 1 << 19
+
 
 @dataclass(frozen=True)
 class Rights:

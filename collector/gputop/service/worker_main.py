@@ -12,12 +12,12 @@ from typing import BinaryIO
 from gputop.capture import attach
 from gputop.capture.job import Job
 from gputop.model.failure import GputopError, failure
-from gputop.model.rights import Rights
+from gputop.model.rights import CAP_SYS_PTRACE, Rights
 from gputop.service import protocol
 from gputop.service.worker import CANCELLED, FELLOWS_READY, ITEMS, STOPPED, Controls
 
 _SET_DUMPABLE, _SET_KEEPCAPS, _SET_NO_NEW_PRIVS = 4, 8, 38
-_CAPABILITIES_V3, _CAP_SYS_PTRACE = 0x20080522, 1 << 19
+_CAPABILITIES_V3 = 0x20080522
 # Loaded late elsewhere, by when a Python in root's home would be out of reach.
 _LATE = ("edges", "new_graphs", "ranges", "records")
 _FELLOWS = 0  # stands for the other processes of a capture
@@ -30,7 +30,7 @@ def _checked(status: int) -> None:
 
 def become(rights: Rights) -> None:
     """Before any thread starts, since capabilities are each thread's own."""
-    libc, kept = ctypes.CDLL(None, use_errno=True), _CAP_SYS_PTRACE * rights.ptrace
+    libc, kept = ctypes.CDLL(None, use_errno=True), CAP_SYS_PTRACE * rights.ptrace
 
     def prctl(option: int, value: int) -> None:
         _checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
@@ -80,7 +80,7 @@ def main() -> None:
         if getattr(task.request, "counting", None):
             for name in ("gputop.capture.counters.capture", "numpy.ma"):  # numpy loads that late
                 importlib.import_module(name)
-    "".encode("unicode_escape")
+    "".encode("unicode_escape")  # loads the codec that safe_text needs
     with suppress(BrokenPipeError):
         try:
             become(rights)

@@ -45,8 +45,7 @@ def of_refusal(job: Job, error: RefusedError, gpu: str, cupti_version: int) -> F
         code = "counters_busy"
     if code:
         return failure(code, pid=job.pid, wheel=cupti.wheel_for(cupti.major_of(cupti_version)))
-    fix = cupti.fix_for(error.status)
-    return failure("cupti_error", pid=job.pid, call=error.call, status=error.status, fix=fix)
+    return cupti.failed_call(job.pid, error.call, error.status)
 
 
 def of_nothing(pid: int, counting: Counting, hitches: int, tried: bool, gpu: str) -> Failure:
