@@ -150,6 +150,7 @@ def test_without_gpm_links_are_counted_by_nvml(machine):
     assert (gpu["pcie_tx_bytes_per_s"], gpu["pcie_rx_bytes_per_s"]) == (512_000, 2_048_000)
     assert gpu["nvlink_rx_bytes_per_s"] == pytest.approx(1 << 20, rel=0.3)
     assert "turned off" in gpu["notes"][0]
+    assert "--dcgm auto" in gpu["notes"][0]
 
 
 def test_slow_calls_are_made_less_often(monkeypatch):

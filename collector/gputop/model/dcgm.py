@@ -5,6 +5,10 @@ import re
 from urllib.parse import urlsplit
 
 AUTO, OFF, WATCH, EMBEDDED = WORDS = "auto", "off", "watch", "embedded"
+OFF_NOTE = (
+    "SM, tensor and DRAM figures need GPM (Hopper and later) or DCGM, which is turned off. "
+    "`--dcgm auto` turns it on."
+)
 
 _LONGEST_SOCKET_PATH = 107
 

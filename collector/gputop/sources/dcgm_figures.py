@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gputop.model.dcgm import AUTO, is_url
+from gputop.model.dcgm import AUTO, OFF, OFF_NOTE, is_url
 from gputop.model.snapshot import Gpu, MigInstance
 from gputop.model.units import span
 from gputop.sources.probe import Probe
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 _PATIENCE_S = 0.2
 _FIRST_PATIENCE_S = 1.5
 _OLDEST_S = 5.0
-_OFF = "SM, tensor and DRAM figures need GPM (Hopper and later) or DCGM, which is turned off."
 _PAUSED = "DCGM is paused for a profiler, for {left} more. `dyno dcgm-resume` ends that."
 _SILENT = "DCGM is not answering, so there are no SM figures. If that lasts, restart it."
 
@@ -66,22 +65,27 @@ class DcgmFigures:
         self._paused_until = time.monotonic() + seconds
         return True
 
+    async def _reading_or_note(self, uuids: list[str]) -> "tuple[DcgmReading | None, str]":
+        if self._choice == OFF:
+            return None, OFF_NOTE
+        if (left_s := self._paused_until - time.monotonic()) > 0:
+            await self._read([])  # which lets go of every watch
+            self._last = None
+            return None, _PAUSED.format(left=span(left_s))
+        return await self._read(uuids), _SILENT
+
     async def added_to(self, gpus: Sequence[Gpu], lacking: set[int]) -> tuple[Gpu, ...]:
         wanting = {g.index: g.uuid for g in gpus if g.index in lacking and g.uuid}
-        reading, note = None, _OFF
-        if wanting and (left_s := self._paused_until - time.monotonic()) > 0:
-            await self._read([])  # which lets go of every watch
-            self._last, note = None, _PAUSED.format(left=span(left_s))
-        elif wanting and self._choice != "off":
-            reading, note = await self._read([*wanting.values()]), _SILENT
-        return tuple(
-            gpu
-            if gpu.error or gpu.index not in wanting
-            else _with_reading(gpu, reading)
-            if reading
-            else gpu.with_note(note)
-            for gpu in gpus
-        )
+        if not wanting:
+            return tuple(gpus)
+        reading, note = await self._reading_or_note([*wanting.values()])
+
+        def filled(gpu: Gpu) -> Gpu:
+            if gpu.error or gpu.index not in wanting:
+                return gpu
+            return _with_reading(gpu, reading) if reading else gpu.with_note(note)
+
+        return tuple(map(filled, gpus))
 
     def close(self) -> None:
         if self._running:

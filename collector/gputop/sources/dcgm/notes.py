@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
+from gputop.model.dcgm import OFF_NOTE
 from gputop.sources.dcgm.fields import Field
 from gputop.sources.dcgm.library import Status
 
 _COST = "which keeps Nsight Compute and other counter profilers from running on this host"
 
-OFF = "This GPU has its SM figures only from DCGM, which is off. `--dcgm auto` turns it on."
+OFF = OFF_NOTE
 NO_LIBRARY = (
     "This GPU has its SM figures only from DCGM, and libdcgm 3 or 4 cannot be loaded. "
     "Install datacenter-gpu-manager, or give a dcgm-exporter's URL to `--dcgm`."
