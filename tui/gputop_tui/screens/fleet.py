@@ -16,7 +16,7 @@ from gputop.service.fleet.host import Following, Host
 from gputop.service.fleet.places import Wanted
 from gputop_tui import keys
 from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.dialog import FleetHelp
+from gputop_tui.screens.help import FleetHelp
 from gputop_tui.screens.keyed import KeyedScreen, Searchable
 from gputop_tui.screens.menu import Menu
 from gputop_tui.screens.remote import RemoteScreen

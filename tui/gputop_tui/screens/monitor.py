@@ -12,17 +12,11 @@ from gputop.service.client import Client
 from gputop.service.protocol import MOST_TARGETS
 from gputop_tui import keys
 from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.dialog import (
-    AttachQuestion,
-    CountersQuestion,
-    Dialog,
-    Help,
-    KinetoQuestion,
-    Question,
-    StuckJob,
-)
+from gputop_tui.screens.dialog import Dialog, StuckJob
+from gputop_tui.screens.help import Help
 from gputop_tui.screens.menu import SignalQuestion, SortMenu
 from gputop_tui.screens.overview import OverviewScreen
+from gputop_tui.screens.questions import AttachQuestion, CountersQuestion, KinetoQuestion, Question
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.captures import CaptureArea
 

@@ -15,7 +15,7 @@ from gputop.model.units import counted
 from gputop_tui import keys
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, shorten
 from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.dialog import ViewerHelp
+from gputop_tui.screens.help import ViewerHelp
 from gputop_tui.screens.paned import PanedScreen
 from gputop_tui.timeline.files import views_of
 from gputop_tui.timeline.view import CaptureView
