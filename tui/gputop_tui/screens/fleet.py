@@ -15,8 +15,9 @@ from gputop.service.fleet.fleet import Fleet
 from gputop.service.fleet.host import Following, Host
 from gputop.service.fleet.places import Wanted
 from gputop_tui import keys
-from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.help import FleetHelp
+from gputop_tui.keymap import Keymap, keymap_of
+from gputop_tui.screens.dialog import Dialog
+from gputop_tui.screens.help import Help, meanings
 from gputop_tui.screens.keyed import KeyedScreen, Searchable
 from gputop_tui.screens.menu import Menu
 from gputop_tui.screens.remote import RemoteScreen
@@ -25,6 +26,19 @@ from gputop_tui.widgets.hosts import COLUMNS, ChosenHost, FleetTitle, HostsPane
 
 _SOON_S = 0.25
 _CHOSEN_ROWS = range(5, 21)
+
+
+class FleetHelp(Dialog):
+    FOOTER = Help.FOOTER
+
+    def __init__(self, keymap: Keymap | None = None) -> None:
+        sections = meanings({"Hosts": keys.SCROLLING + keys.FLEET}, keymap)
+        sections["Columns"] = [(column.title, column.meaning) for column in HOST_COLUMNS[1:]]
+        sections["Marks"] = [
+            ("!", "a GPU that is unhealthy or throttled, or a host that is down"),
+            ("~", "an outlier: a GPU unlike the others of its job"),
+        ]
+        super().__init__("Help", sections, False)
 
 
 class FleetScreen(KeyedScreen):

@@ -1,4 +1,4 @@
-"""What `?` shows on each screen."""
+"""What `?` shows on the monitor and the viewer."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,13 +6,12 @@ from gputop.model.capture import (
     ATTACHED_COST,
 )
 from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
-from gputop.model.host_rows import HOST_COLUMNS
 from gputop_tui import keys
 from gputop_tui.keymap import Keymap
 from gputop_tui.screens.dialog import Dialog, Sections
 
 
-def _meanings(sections: Mapping[str, Sequence[keys.Key]], keymap: Keymap | None) -> Sections:
+def meanings(sections: Mapping[str, Sequence[keys.Key]], keymap: Keymap | None) -> Sections:
     label = (keymap or Keymap({})).label
     return {head: [(label(k.label), k.meaning) for k in part] for head, part in sections.items()}
 
@@ -21,7 +20,7 @@ class Help(Dialog):
     FOOTER = "↑↓ scroll   esc close"
 
     def __init__(self, recording: bool, timeline_first: bool, keymap: Keymap | None = None) -> None:
-        sections = _meanings(keys.SECTIONS, keymap)
+        sections = meanings(keys.SECTIONS, keymap)
         if timeline_first:
             sections = {"Timeline": sections["Timeline"]} | sections
         sections["GPU columns (a dash is unknown)"] = [
@@ -39,18 +38,5 @@ class ViewerHelp(Dialog):
     def __init__(self, keymap: Keymap | None = None) -> None:
         sections = {"Timeline": keys.TIMELINE, "Everywhere": keys.VIEWER}
         super().__init__(
-            "Help", _meanings(sections | {"Tabs": keys.LISTS + keys.KERNELS}, keymap), False
+            "Help", meanings(sections | {"Tabs": keys.LISTS + keys.KERNELS}, keymap), False
         )
-
-
-class FleetHelp(Dialog):
-    FOOTER = Help.FOOTER
-
-    def __init__(self, keymap: Keymap | None = None) -> None:
-        sections = _meanings({"Hosts": keys.SCROLLING + keys.FLEET}, keymap)
-        sections["Columns"] = [(column.title, column.meaning) for column in HOST_COLUMNS[1:]]
-        sections["Marks"] = [
-            ("!", "a GPU that is unhealthy or throttled, or a host that is down"),
-            ("~", "an outlier: a GPU unlike the others of its job"),
-        ]
-        super().__init__("Help", sections, False)
