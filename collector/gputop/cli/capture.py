@@ -9,7 +9,8 @@ from pathlib import Path
 from gputop.cli.output import note
 from gputop.cli.reaching import client_for, other_host
 from gputop.cli.results import Results, load_analysis, note_aftermath, output_path
-from gputop.cli.targets import stage_notes, targets_of
+from gputop.cli.stages import stage_notes
+from gputop.cli.targets import targets_of
 from gputop.formats.files import check_writable
 from gputop.model.capture import ATTACHING, WARMING, Captured, extent, left_in_doubt
 from gputop.model.failure import Failure

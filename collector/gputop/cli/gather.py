@@ -9,7 +9,7 @@ from pathlib import Path
 from gputop.cli.capture import exit_in_order
 from gputop.cli.output import note
 from gputop.cli.reaching import wanted_by
-from gputop.cli.targets import stage_words
+from gputop.cli.stages import stage_words
 from gputop.formats.gathering import make_folder
 from gputop.model.capture import ATTACHING, DRAINING, HELD, QUEUED, extent
 from gputop.model.hostlist import natural

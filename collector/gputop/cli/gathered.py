@@ -1,23 +1,20 @@
-"""Saves a capture across hosts, and reports on its ranks."""
+"""Saves a capture across hosts, and says what became of each rank."""
 
 import argparse
 import os
 from pathlib import Path
-from shlex import quote
 
 import msgspec
 from msgspec.structs import replace
 
-from gputop.analysis.passages import Passage, passages
 from gputop.analysis.report import analyse
-from gputop.analysis.tables import rank_table, time
+from gputop.cli.gathered_text import as_text, listed, straggler_of
 from gputop.cli.output import note, print_failure, print_json
-from gputop.cli.report_text import passage_lines, table_lines
 from gputop.cli.results import in_ascii
 from gputop.formats.captured import keep, trace_of
 from gputop.formats.gathering import write_index
 from gputop.formats.writer import base_time
-from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo, longer_window
+from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo
 from gputop.model.clocks import on_one_clock
 from gputop.model.combined import combined
 from gputop.model.failure import Failure, GputopError
@@ -26,21 +23,13 @@ from gputop.model.hostlist import natural
 from gputop.model.report import Report
 from gputop.model.text import safe_text
 from gputop.model.trace import Trace
-from gputop.model.units import SECOND, counted, duration
+from gputop.model.units import SECOND, counted
 from gputop.service.fleet.together import Rank, Together
-
-_RANKS_SHOWN, _NAMED = 16, 8
-_LATE_US = 50_000
-_CLOCK_OFF_US = 1000
 
 
 def _start_ns(info: CaptureInfo) -> int:
     """By our clock."""
     return info.start_ns - (info.clock.offset_ns if info.clock else 0)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
 
 
 class Gathered:
@@ -93,59 +82,6 @@ class Gathered:
             return replace(entry, error=error.failure)
         return replace(entry, file=name)
 
-    def _timing(self) -> Passage:
-        index, lines = self._index, []
-        if late := [c for c in index.captures if (c.start_delay_us or 0) > _LATE_US]:
-            names = _listed([f"{c.label} by {time(c.start_delay_us)}" for c in late])
-            lines.append(f"Late, and so not of quite the same steps: {names}.")
-        if off := [
-            f"{h.host} is {time(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
-            for h in index.hosts
-            if abs(offset := h.clock_offset_us or 0) > _CLOCK_OFF_US + (h.clock_error_us or 0)
-        ]:
-            lines.append(f"Of this machine's clock, {_listed(off)}. That is allowed for.")
-        saved = {capture.host for capture in index.captures if capture.file}
-        if unread := [h.host for h in index.hosts if h.clock_offset_us is None and h.host in saved]:
-            lines.append(
-                f"The clock of {_listed(unread)} could not be read, and is taken as right."
-            )
-        if index.start_spread_us is None:
-            return Passage("Every rank was asked for the same iterations", lines)
-        return Passage(f"The windows began within {time(index.start_spread_us)}", lines)
-
-    def _text(self, report: Report) -> str:
-        index, options = self._index, self._options
-        known = sum(capture.pid is not None for capture in index.captures)
-        hosts = {index.captures[place].host for place in self._traces}
-        title = (
-            f"Job {index.job}  " * bool(index.job)
-            + f"{len(self._traces)} of " * (known > len(self._traces))
-            + f"{counted(known, 'rank')} on "
-            + f"{len(hosts)} of " * (len(hosts) < len(index.hosts))
-            + counted(len(index.hosts), "host")
-            + f"  {duration(options.duration)}" * bool(index.window_s)
-            + f"  {counted(report.kernel_count, 'kernel')}"
-        )
-        more = f"For a longer window, add -d {longer_window(options.duration) // SECOND}s"
-        told = passages(report, more)
-        if missing := [capture.label for capture in index.captures if capture.error]:
-            unknown = "The figures leave them out, and a straggler may be among them."
-            told.insert(0, Passage(f"Not captured: {_listed(missing)}", [unknown]))
-        elif len(self._traces) > 1 and _straggler(report) is None:
-            why = "No rank keeps the others waiting much more than they keep it."
-            unseen = "The ranks recorded no collective in common, so no waiting can be seen."
-            told.insert(0, Passage("No straggler", [why if report.ranks else unseen]))
-        lines = [title, "", *table_lines([rank_table(report)], _RANKS_SHOWN, "--json lists all")]
-        if tasks := [
-            f"{c.task} is {c.host} pid {c.pid}" for c in index.captures if c.task and c.file
-        ]:
-            told.append(Passage("Tasks", [f"{_listed(tasks)}."]))
-        lines += passage_lines([*told, self._timing()])
-        if any(capture.file for capture in index.captures):
-            folder = quote(safe_text(os.path.abspath(self._folder)))
-            lines.append(f"Saved. For the timeline: gputop view {folder}")
-        return "\n".join(lines)
-
     def _json(self, report: Report | None) -> dict[str, object]:
         """Each entry is as for a capture on this host, with more keys."""
         folder, entries = safe_text(os.path.abspath(self._folder)), []
@@ -161,7 +97,7 @@ class Gathered:
         return msgspec.structs.asdict(self._index) | {
             "captures": entries,
             "folder": folder if self._traces else None,
-            "straggler": report and _straggler(report),
+            "straggler": report and straggler_of(report),
             "report": report,
         }
 
@@ -171,7 +107,7 @@ class Gathered:
             if capture.cupti_attached is not None:
                 alike.setdefault(capture.lasting_cost or DETACHED, []).append(capture.label)
         for text, labels in alike.items():
-            note(f"{_listed(labels) if len(alike) > 1 else counted(len(labels), 'rank')}: {text}")
+            note(f"{listed(labels) if len(alike) > 1 else counted(len(labels), 'rank')}: {text}")
 
     def show(self) -> int:
         """Gives the exit status."""
@@ -181,7 +117,8 @@ class Gathered:
         if self._options.json:
             print_json(self._json(report))
         elif report:
-            text = self._text(report)
+            traced = [self._index.captures[place] for place in self._traces]
+            text = as_text(self._index, report, traced, self._options.duration, self._folder)
             print(in_ascii(text) if self._options.ascii else text, flush=True)
         failed: dict[str, list[tuple[str, Failure]]] = {}
         for capture in self._index.captures:
@@ -195,7 +132,3 @@ class Gathered:
         if self._index_error:
             print_failure(self._index_error)
         return 1 if failed or self._index_error else 0
-
-
-def _straggler(report: Report) -> str | None:
-    return next((each.label for each in report.findings if each.kind == "straggler"), None)

@@ -9,7 +9,8 @@ from collections import Counter
 from gputop.cli.output import end_with_reader, note, print_failure, print_json, table
 from gputop.cli.reaching import client_for
 from gputop.cli.results import KERNELS_SHOWN, in_ascii, note_aftermath
-from gputop.cli.targets import stage_notes, targets_of
+from gputop.cli.stages import stage_notes
+from gputop.cli.targets import targets_of
 from gputop.model.capture import CaptureInfo, Target, left_in_doubt
 from gputop.model.failure import Failure
 from gputop.model.live import LiveKernels
