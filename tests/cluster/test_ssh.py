@@ -49,6 +49,7 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(
         await user.type("escape")
         assert "down" not in await user.sees("6 GPUs")
         (path,) = user.app.saved
+    assert path.endswith(f"-node3-{job.pid}.json.gz")
     info = load(Path(path)).info
     assert (info.host, info.pid, info.dropped) == ("node3", job.pid, 0)
     job.finish()
@@ -64,6 +65,7 @@ def test_a_remote_capture_arrives_whole(cluster):
     (capture,) = json.loads(gputop.communicate(timeout=60)[0])["captures"]
     trace = load(cluster.head.folder / Path(capture["file"]).relative_to("/run/node"))
     assert (capture["report"]["kernel_count"], trace.info.host) == (50001, "node1")
+    assert capture["file"].endswith(f"-node1-{job.pid}.json.gz")
     assert sorted(trace.correlation.tolist()) == list(range(1, 50002))
     job.finish()
 

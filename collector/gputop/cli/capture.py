@@ -22,7 +22,8 @@ async def _capture(
     """Fills `paths` before it touches any job, and `parting` with what to say if interrupted."""
     async with client_for(options) as client:
         targets = await targets_of(client, options.pids)
-        paths |= {t.pid: output_path(options.output, t.pid, len(targets) > 1) for t in targets}
+        several = len(targets) > 1
+        paths |= {t.pid: output_path(options.output, t.pid, several, client.host) for t in targets}
         for path in paths.values():
             check_writable(path)
         if options.counting:

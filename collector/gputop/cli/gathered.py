@@ -18,7 +18,7 @@ from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo
 from gputop.model.clocks import on_one_clock
 from gputop.model.combined import combined
 from gputop.model.failure import Failure, GputopError
-from gputop.model.gathering import GatheredHost, GatheredRank, Gathering
+from gputop.model.gathering import GatheredHost, GatheredRank, Gathering, file_stem
 from gputop.model.hostlist import natural
 from gputop.model.report import Report
 from gputop.model.text import safe_text
@@ -67,7 +67,7 @@ class Gathered:
         if not (isinstance(outcome := rank.outcome, Captured) and trace is not None):
             return replace(entry, error=outcome)
         info, number = outcome.info, trace.info.rank
-        name = f"rank{number}-" * (number is not None) + f"{rank.host[:100]}-{entry.pid}.json.gz"
+        name = f"rank{number}-" * (number is not None) + f"{file_stem(rank.host, pid)}.json.gz"
         entry = replace(
             entry,
             rank=number,

@@ -12,6 +12,7 @@ from gputop.cli.targets import host_flag
 from gputop.formats.files import new_capture_path
 from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo, longer_window
 from gputop.model.failure import Failure, GputopError
+from gputop.model.gathering import file_stem
 from gputop.model.report import Report
 from gputop.model.text import safe_text
 from gputop.model.units import SECOND
@@ -24,9 +25,9 @@ _OTHERS_SHOWN = 5
 _ASCII = str.maketrans("µ×·─│└", "ux.-|+")
 
 
-def output_path(chosen: Path | None, pid: int, several: bool) -> Path:
+def output_path(chosen: Path | None, pid: int, several: bool, host: str | None = None) -> Path:
     if chosen is None:
-        return new_capture_path(pid)
+        return new_capture_path(file_stem(host, pid))
     if not several or chosen.is_dir():
         return chosen
     stem = chosen.name.removesuffix(".gz").removesuffix(".json")

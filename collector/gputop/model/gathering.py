@@ -6,6 +6,11 @@ from gputop.model.capture import Clock
 from gputop.model.failure import Failure
 
 
+def file_stem(host: str | None, pid: int | None) -> str:
+    """For a file's name, in which a pid alone would pass for one of this host's."""
+    return f"{host[:100]}-{pid}" if host else str(pid)
+
+
 class GatheredHost(msgspec.Struct, frozen=True):
     host: str
     clock_offset_us: float | None = None  # its clock, less that of the machine which asked

@@ -200,12 +200,12 @@ class CaptureArea(TraceArea):
             return
         for captured in captures:
             self._tell_of_detach(captured.info)
-        await self._open(captures, failures, recording)
+        await self._open(captures, failures, recording, client.host)
         if stuck := list(filter(_is_stuck, failures)):
             self.post_message(self.Stuck(replace(stuck[0], processes=states)))
 
     async def _open(
-        self, captures: list[Captured], failures: list[Failure], recording: bool
+        self, captures: list[Captured], failures: list[Failure], recording: bool, host: str | None
     ) -> None:
         from gputop_tui.timeline.view import CaptureView
 
@@ -225,7 +225,8 @@ class CaptureArea(TraceArea):
             self.pane_for(OPERATORS_TAB)
         if not recording:
             # Handed to a thread at once, since exit waits for that but cancels a worker.
-            writing = asyncio.get_running_loop().run_in_executor(None, self._write, view, captures)
+            loop = asyncio.get_running_loop()
+            writing = loop.run_in_executor(None, self._write, view, captures, host)
             self.run_worker(self._await_file(view, writing), group="save")
 
     async def _keep(self, view: "CaptureView") -> None:
@@ -257,12 +258,13 @@ class CaptureArea(TraceArea):
             await self._keep(view)
         self.post_message(Pane.Notice(""))
 
-    def _write(self, view: "CaptureView", captures: list[Captured]) -> list[Path]:
+    def _write(self, view: "CaptureView", captures: list[Captured], host: str | None) -> list[Path]:
         from gputop.formats.captured import keep
         from gputop.formats.writer import base_time
+        from gputop.model.gathering import file_stem
 
         time.sleep(0.05)  # the timeline is drawn first
-        paths = [new_capture_path(pid) for pid in view.pids]
+        paths = [new_capture_path(file_stem(host, pid)) for pid in view.pids]
         base_ns = base_time(*view.traces)
         for captured, trace, path in zip(captures, view.traces, paths, strict=True):
             keep(captured, trace, path, base_ns)
