@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gputop.model.capture import CaptureInfo, Chunk, Target
+from gputop.model.capture import ATTACHING, RECORDING, CaptureInfo, Chunk, Target, left_in_doubt
 from gputop.model.failure import Failure
 from gputop.model.outside import are_safe, decoded
 from gputop.model.snapshot import Alert, Event, Snapshot
@@ -175,6 +175,16 @@ async def test_a_captures_names_stay_text_and_other_pids_are_ignored(scripted):
         [[r"a\x1b[2J"]],
         r"\x1b[2J",
     )
+
+
+def test_an_interrupted_capture_says_on_which_host_to_look(scripted, tmp_path):
+    scripted("a", then="head -c1 >/dev/null; cat news; exec cat >/dev/null")
+    scripted("news", protocol.Stage(1, 7, ATTACHING), protocol.Stage(1, 7, RECORDING), greet=False)
+    command = [*GPUTOP, "capture", "--host", "a", "7", "-o", tmp_path / "t.json"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as gputop:
+        assert any("recording" in line for line in gputop.stderr)
+        gputop.terminate()
+        assert gputop.stderr.read() == f"On a: {left_in_doubt(7)}\n"
 
 
 TEXTS = st.just("plain") | st.text(max_size=3) | st.just("x" * 20_000)
