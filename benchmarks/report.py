@@ -50,7 +50,8 @@ def shown(label: str, trace: Path, costs: list[Cost]) -> Cost:
     return middle
 
 
-def main(peer: str, trace: Path, larger: Path | None = None) -> None:
+def compare(peer: str, trace: Path, larger: Path | None = None) -> tuple[Cost, Cost]:
+    """Prints the figures, and gives gputop's and HTA's."""
     report = sys.executable, "-m", "gputop", "report"
     ours, theirs, large = [], [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -66,9 +67,10 @@ def main(peer: str, trace: Path, larger: Path | None = None) -> None:
     )
     if larger:
         print(f"That is {shown('gputop', larger, large).cpu_s / own.cpu_s:.1f} times the CPU time")
+    return own, other
 
 
 if __name__ == "__main__":
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    main(sys.argv[1], *map(Path, sys.argv[2:]))
+    compare(sys.argv[1], *map(Path, sys.argv[2:]))

@@ -1,5 +1,6 @@
 /* A stand-in libnvidia-ml. Each call reads the file `state` beside the library, whose lines are
- * "key number...", so that a test can change the machine under a running collector. */
+ * "key number...", so that a test can change the machine under a running collector.
+ * For benchmarks, STAND_IN_LIVELY has the file read only once, and the figures move every second. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdint.h>
@@ -12,25 +13,68 @@
 enum { SUCCESS, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, LOST = 15 };
 typedef unsigned long long wide;
 
+struct line {
+    char key[64];
+    long gpu;
+    wide values[4];
+};
+
+static FILE *open_state(void)
+{
+    Dl_info self;
+    char path[4096];
+    dladdr((void *)open_state, &self);
+    snprintf(path, sizeof path, "%.*s/state", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
+             self.dli_fname);
+    return fopen(path, "r");
+}
+
+static int read_line(FILE *file, struct line *line)
+{
+    char text[256];
+    wide *values = line->values;
+    while (file && fgets(text, sizeof text, file)) {
+        values[3] = -1U;
+        if (sscanf(text, "%63s %ld %llu %llu %llu %llu", line->key, &line->gpu, values, values + 1, values + 2,
+                   values + 3) > 2)
+            return 1;
+    }
+    return 0;
+}
+
+static struct line kept[256];
+static int lively, kept_count;
+
+__attribute__((constructor)) static void keep_state(void)
+{
+    FILE *file = (lively = !!getenv("STAND_IN_LIVELY")) ? open_state() : NULL;
+    while (kept_count < 256 && read_line(file, kept + kept_count))
+        kept_count++;
+    if (file)
+        fclose(file);
+}
+
 /* The `skip`th line with this key and, unless it is negative, this first number. */
 static int find(const char *key, long gpu, int skip, wide values[4])
 {
-    Dl_info self;
-    char path[4096], line[256], word[64];
-    dladdr((void *)find, &self);
-    snprintf(path, sizeof path, "%.*s/state", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
-             self.dli_fname);
-    FILE *file = fopen(path, "r");
+    FILE *file = lively ? NULL : open_state();
+    struct line fresh, *line = &fresh;
     int found = 0;
-    for (long first; file && !found && fgets(line, sizeof line, file);) {
-        values[3] = -1U;
-        found = sscanf(line, "%63s %ld %llu %llu %llu %llu", word, &first, values, values + 1, values + 2,
-                       values + 3) > 2
-            && !strcmp(word, key) && (gpu < 0 || first == gpu) && skip-- == 0;
-    }
+    for (int n = 0; !found && (lively ? (line = kept + n) < kept + kept_count : read_line(file, line)); n++)
+        found = (gpu < 0 || line->gpu == gpu) && !strcmp(line->key, key) && skip-- == 0;
+    if (found)
+        memcpy(values, line->values, sizeof line->values);
     if (file)
         fclose(file);
     return found;
+}
+
+/* When lively, up to `swing` percent less, by another amount for each second and `subject`. */
+static wide moved(wide value, int swing, long subject)
+{
+    wide mixed = ((wide)time(NULL) * 131 + subject * 7919 + value) * 0x9E3779B97F4A7C15;
+    mixed = (mixed ^ mixed >> 31) * 0xBF58476D1CE4E5B9;
+    return value - lively * value * swing * (mixed >> 54) / 102400;
 }
 
 static int number(const char *key, long gpu, int otherwise)
@@ -109,15 +153,15 @@ ANSWER(nvmlDeviceGetName, (void *device, char *text, unsigned size),
 ANSWER(nvmlDeviceGetUUID, (void *device, char *text, unsigned size),
        snprintf(text, size, "%s-00000000-0000-0000-0000-%012lx", INSTANCE ? "MIG" : "GPU", (long)device - 1))
 ANSWER(nvmlDeviceGetUtilizationRates, (void *device, int *rates),
-       rates[0] = number("utilization", GPU, 96), rates[1] = 40)
+       rates[0] = moved(number("utilization", GPU, 96), 50, GPU), rates[1] = moved(40, 50, GPU))
 ANSWER(nvmlDeviceGetMemoryInfo, (void *device, wide *memory), memory[0] = 80ULL << 30,
        memory[1] = 74ULL << 30, memory[2] = 6ULL << 30)
 ANSWER(nvmlDeviceGetNumGpuCores, (void *device, int *cores), *cores = 16896)
 ANSWER(nvmlDeviceGetCudaComputeCapability, (void *device, int *major, int *minor), *major = 9, *minor = 0)
-ANSWER(nvmlDeviceGetPowerUsage, (void *device, int *milliwatts), *milliwatts = 643400)
+ANSWER(nvmlDeviceGetPowerUsage, (void *device, int *milliwatts), *milliwatts = moved(643400, 40, GPU))
 ANSWER(nvmlDeviceGetEnforcedPowerLimit, (void *device, int *milliwatts), *milliwatts = 700000)
-ANSWER(nvmlDeviceGetTemperature, (void *device, int sensor, int *degrees), *degrees = 48 + sensor)
-ANSWER(nvmlDeviceGetClockInfo, (void *device, int kind, int *mhz), *mhz = kind == 1 ? 1980 : 2619)
+ANSWER(nvmlDeviceGetTemperature, (void *device, int sensor, int *degrees), *degrees = moved(48, 10, GPU) + sensor)
+ANSWER(nvmlDeviceGetClockInfo, (void *device, int kind, int *mhz), *mhz = kind == 1 ? moved(1980, 10, GPU) : 2619)
 
 #define FIGURE(name, key, usual) ANSWER(name, (void *device, int *value), *value = number(key, GPU, usual))
 #define PAIR(name, key, usual) \
@@ -153,6 +197,16 @@ ANSWER(nvmlDeviceGetRemappedRows, (void *device, int *corrected, int *uncorrecte
        *corrected = 2, *uncorrected = 1, *pending = number("pending", GPU, 0), *failed = number("remap_failed", GPU, 0))
 ANSWER(nvmlDeviceGetNvLinkState, (void *device, int link, int *up), *up = link < number("links_up", GPU, 4),
        status = link < 4 ? SUCCESS : NOT_SUPPORTED)
+
+/* Only the benchmarks' peers call these. */
+ANSWER(nvmlDeviceGetIndex, (void *device, int *index), *index = GPU)
+ANSWER(nvmlDeviceGetPowerManagementLimit, (void *device, int *milliwatts), *milliwatts = 700000)
+ANSWER(nvmlDeviceGetDriverModel, (void *device), status = NOT_SUPPORTED)
+
+int nvmlShutdown(void)
+{
+    return SUCCESS;
+}
 
 struct field {
     unsigned id, scope;
@@ -238,7 +292,7 @@ ANSWER(nvmlDeviceGetMPSComputeRunningProcesses_v3, (void *device, unsigned *coun
        status = list("mps", device, count, out))
 ANSWER(nvmlDeviceGetCurrentClocksEventReasons, (void *device, wide *bits), *bits = number("throttle", GPU, 0))
 ANSWER(nvmlDeviceGetMemoryInfo_v2, (void *device, wide *memory), memory[1] = (INSTANCE ? 39ULL : 80) << 30,
-       memory[2] = 1ULL << 30, memory[4] = (wide)(INSTANCE ? INSTANCE : number("used_gib", GPU, 5)) << 30,
+       memory[2] = 1ULL << 30, memory[4] = moved((wide)(INSTANCE ? INSTANCE : number("used_gib", GPU, 5)) << 30, 2, GPU),
        memory[3] = memory[1] - memory[2] - memory[4])
 
 struct share {
@@ -254,7 +308,7 @@ static int list_shares(void *device, struct share *shares, unsigned *count)
     *count = 0;
     for (int n = 0; find("process", GPU, n, values); n++)
         if (values[2] && (*count)++ < room)
-            shares[*count - 1] = (struct share){ (unsigned)values[0], 1, (unsigned)values[2], { 0 } };
+            shares[*count - 1] = (struct share){ (unsigned)values[0], 1, moved(values[2], 50, values[0]), { 0 } };
     return !*count ? NOT_FOUND : *count > room ? TOO_SMALL : SUCCESS;
 }
 
@@ -294,7 +348,7 @@ int nvmlGpmMetricsGet(struct query *query)
     double part = number("activity", gpu, 100) / 100.0 / (1 + instance);
     for (unsigned n = 0; n < query->count; n++) {
         query->metrics[n].value
-            = part * (query->metrics[n].id == 10 ? number("dram", -1, 36) : values[query->metrics[n].id]);
+            = moved(1000, 50, gpu + 64 * n) / 1000.0 * part * (query->metrics[n].id == 10 ? number("dram", -1, 36) : values[query->metrics[n].id]);
         query->metrics[n].status = number("gpm_missing", -1, 0) == (int)query->metrics[n].id ? 3 : 0;
     }
     return *query->earlier && *query->earlier < *query->later ? SUCCESS : 2;
