@@ -138,6 +138,13 @@ def test_what_could_not_be_checked_is_said():
     assert (report.findings, "lost events" in report.notes[0]) == ([], True)
 
 
+@pytest.mark.parametrize("dropped", [0, 5])
+def test_no_findings_is_said_only_if_they_were_looked_for(dropped):
+    report = analyse(training().trace(dropped=dropped))
+    assert report.findings_skipped == bool(dropped)
+    assert ("No findings" in [each.title for each in passages(report, "")]) == (not dropped)
+
+
 def test_a_finding_on_a_shared_gpu_carries_that_doubt():
     (finding,) = analyse(training(load=20_000).trace(devices=(Device(0, shared=True),))).findings
     assert "the GPU is shared" in finding.message

@@ -70,7 +70,7 @@ def passages(report: Report, for_more_steps: str) -> list[Passage]:
     """`for_more_steps` says how to get a longer trace."""
     found = [_of_finding(number, each) for number, each in enumerate(report.findings, 1)]
     if report.kernel_count:
-        if not found and not any(note.startswith(NOT_LOOKED) for note in report.notes):
+        if not found and not report.findings_skipped:
             found.append(
                 Passage("No findings", ["None of the faults that gputop knows costs much here."])
             )

@@ -81,6 +81,7 @@ def report_of(study: Study) -> Report:
         request_wait_us=us(max(waits)) if waits else None,
         step=steps.summary() if steps else None,
         findings=findings,
+        findings_skipped=bool(trace.false_gaps),
         warnings=list(trace.info.warnings),
         notes=_notes(study, gpus, times, bool(findings)),
         launches=launch_times(study),

@@ -271,3 +271,4 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     ranks: list[RankWait] = []
     counters: list[KernelCounters] = []
     counter_summary: CounterSummary | None = None
+    findings_skipped: bool = False  # `notes` then says why
