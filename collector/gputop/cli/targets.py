@@ -1,8 +1,7 @@
 """The processes that a command line names."""
 
-from gputop.model.capture import (
-    Target,
-)
+from gputop.cli.stages import stage_notes as stage_notes
+from gputop.model.capture import Target
 from gputop.model.failure import GputopError
 from gputop.model.snapshot import traceable
 from gputop.service.client import Client

@@ -1,7 +1,8 @@
 """Boxes of labelled text over a screen."""
 
+import importlib
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -81,3 +82,14 @@ class StuckJob(Dialog):
             rows = [("Python", stack), ("Threads", threads)]
             sections[fit(f"{process.pid}  {process.command}", 68)] = [r for r in rows if r[1]]
         super().__init__("No kernel finished", sections, recording=False)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Programs also import these from here, and their own modules import this one."""
+        modules = dict.fromkeys(("Help", "ViewerHelp"), "help")
+        modules |= {f"{kind}Question": "questions" for kind in ("Attach", "Counters", "Kineto")}
+        if name not in modules:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"gputop_tui.screens.{modules[name]}"), name)

@@ -1,6 +1,6 @@
 """A trace's events in lanes, and what each screen column of a lane holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -116,7 +116,7 @@ def _host_lanes(trace: Trace, events: Array, kinds: dict[int, str]) -> Iterator[
                 yield f"tid {thread} {noun}" + f" {number}" * (number > 1), part[places]
 
 
-def split_into_lanes(trace: Trace) -> list[Lane]:
+def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
     """For each GPU, a lane of graph launches, one for each stream's kernels and one for copies.
 
     Those of every GPU come first, to be compared. Then each thread has a lane for each level of

@@ -1,10 +1,12 @@
 """All that a timeline shows, on one time axis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gputop.analysis.graphs import launch_ends
 from gputop.analysis.study import Study
-from gputop.model.combined import interleaved
+from gputop.model.combined import combined, interleaved
 from gputop.model.trace import CALL, COLUMNS, Array, Trace
 
 LAUNCH = 100  # a kind of event that only the timeline has: one launch of a graph, as a whole
@@ -31,12 +33,18 @@ def _joined(trace: Trace, names: list[str], *parts: dict[str, Array]) -> Trace:
     return Trace(trace.info, names, **columns, origin=trace.origin, members=trace.members)
 
 
+def merged(traces: Sequence[Trace], with_host: bool) -> Trace:
+    """With `with_host`, the host's events stand among the GPU's."""
+    trace = combined(traces)
+    return _joined(trace, trace.names, _columns(trace)) if with_host and trace.host else trace
+
+
 def flattened(study: Study) -> Trace:
     """The GPU's events, the host's, and one for each graph launch."""
     trace = study.trace
     firsts = np.flatnonzero(study.opens & (trace.graph != 0))
     if not len(firsts):
-        return _joined(trace, trace.names, _columns(trace)) if trace.host else trace
+        return merged([trace], with_host=True)
     graphs, which = np.unique(trace.graph[firsts], return_inverse=True)
     launches = _columns(trace.take(firsts)) | {
         "end": launch_ends(study)[firsts],

@@ -75,7 +75,7 @@ class CounterCapture:
         """A failure is part of the result, since the capture is still worth having."""
         trace = Trace.from_chunks(info, self._chunks)
         if self._alongside:
-            return self._alongside.result_during(trace)
+            return self._alongside.result(during=trace)
         try:
             return (yield from self._after(window, trace))
         except GputopError as error:

@@ -159,14 +159,15 @@ class Desk:
     def end(self) -> None:
         self._command(Verb.END)
 
-    def read_launches(self) -> None:
-        """Brings `launches` up to date."""
+    def new_launches(self) -> range:
+        """Brings `launches` up to date, and gives the numbers of those that were added."""
         found = range(len(self.launches), min(self.raw.kernel_count, KERNELS))
         for raw in map(self.raw.kernels.__getitem__, found):
             start = RawDesk.names.offset + min(raw.name, NAME_BYTES)
             name = kernel_name(self._memory[start : start + 16384].partition(b"\0")[0])
             (x, y, z), (a, b, c) = raw.grid, raw.block
             self.launches.append(Launch(name, raw.device, (x, y, z), (a, b, c)))
+        return found
 
     def new_samples(self) -> Iterator[tuple[int, Sequence[str], dict[str, float]]]:
         """A kernel's number, the metrics that were ordered, and those that have a value."""

@@ -69,11 +69,13 @@ class FirstLaunches(Run):
             over.set()
             thread.join()
 
-    def result_during(self, trace: Trace) -> CounterRun:
-        """`trace` is the capture that it ran alongside."""
+    def result(self, during: Trace | None = None) -> CounterRun:
+        """`during` is the capture that it ran alongside."""
+        if during is None:
+            return super().result()
         single = [launch.name for launch in self._desk.launches]
         if not (self._error or any(is_wanted(self._counting, name) for name in single)):
-            nodes = trace.name[(trace.kind == KERNEL) & (trace.graph != 0)].tolist()
-            in_graphs = [trace.names[name] for name in dict.fromkeys(nodes)]
+            nodes = during.name[(during.kind == KERNEL) & (during.graph != 0)].tolist()
+            in_graphs = [during.names[name] for name in dict.fromkeys(nodes)]
             self._error = why_none(self._job.pid, self._counting, single, in_graphs)
-        return replace(self.result(), during_window=True)
+        return replace(super().result(), during_window=True)

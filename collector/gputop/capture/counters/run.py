@@ -79,7 +79,7 @@ class Run:
 
     def _collect(self) -> None:
         samples = list(self._desk.new_samples())
-        self._desk.read_launches()
+        self._desk.new_launches()
         self._held_ns = max(self._held_ns, self._desk.raw.held_ns)  # the agent may wipe the desk
         for kernel, metrics, values in samples:
             for launch in self._desk.launches[kernel : kernel + 1]:
