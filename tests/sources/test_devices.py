@@ -3,11 +3,13 @@
 import json
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from gputop.sources.nvml import slow
+from gputop.model.snapshot import Gpu
+from gputop.sources.nvml import clients, slow
 from tests.fakes import dcgm
 from tests.fakes.amdgpu import AmdSysfs
 
@@ -226,3 +228,28 @@ def test_the_deprecated_pynvml_distribution_prints_no_warning(machine):
     )
     result = machine.run("--once", program=[sys.executable, "-c", hook])
     assert ("Stand-in" in result.stdout, result.stderr) == (True, "")
+
+
+def test_a_lone_process_is_asked_for_its_share_again_when_its_gpu_changes(monkeypatch):
+    class Device:
+        handle = None
+
+        def get(self, name):
+            listed = [SimpleNamespace(pid=pid, usedGpuMemory=1) for pid in pids]
+            return listed * name.startswith("Compute")
+
+    def attempt(*_):
+        return [SimpleNamespace(pid=pid, timeStamp=now, smUtil=now) for pid in pids], 0
+
+    def share(utilization):
+        return reader.read(None, Gpu(0, utilization_pct=utilization))[0].sm_pct
+
+    now, pids = 10, [7]
+    monkeypatch.setattr(time, "time", lambda: now)
+    monkeypatch.setattr(clients, "attempt", attempt)
+    reader, read_at = clients.Clients(Device(), 0), []
+    for now, utilization in enumerate((96, 97, 94, 99, 95, 96, 50, 2, 0, 1, None, None), 10):  # noqa: B007
+        read_at.append(share(utilization))
+    assert read_at == [10, 10, 10, 10, 10, 15, 16, 17, 18, 19, 20, 21]
+    for now, pids in enumerate(([7], [8], [8, 9], [8, 9]), 30):  # noqa: B007
+        assert share(96) == now

@@ -122,3 +122,17 @@ def test_a_jobs_owner_and_ancestors(machine):
     above = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
     assert {process["pid"] for process in snapshot["ancestors"]} == above
     assert machine.json("--once", "-u", "no-such-user")["ancestors"] == []
+
+
+def test_a_process_that_retitles_itself_is_named_again(machine, monkeypatch):
+    process = machine.start(program=["sh", "-c", "read _; exec sleep 60"], stdin=subprocess.PIPE)
+    monkeypatch.setattr("gputop.sources.procfs._RENAME_PERIOD_S", 0)
+    table = ProcessTable()
+
+    def command():
+        rows = table.read([Process(process.pid, 0)], True, [])
+        return next(row.command for row in rows if row.pid == process.pid)
+
+    assert wait_for(command).startswith("sh -c")
+    print(file=process.stdin, flush=True)
+    wait_for(lambda: command() == "sleep 60")

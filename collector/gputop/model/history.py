@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 import msgspec
 
@@ -40,11 +40,11 @@ def subject_of(row: Snapshot | Gpu | Process) -> str:
 
 
 def _peak(values: Iterable[float]) -> float:
-    return max((value for value in values if value == value), default=math.nan)
+    return max(filterfalse(math.isnan, values), default=math.nan)
 
 
 def _mean(values: Iterable[float]) -> float:
-    known = [value for value in values if value == value]
+    known = [*filterfalse(math.isnan, values)]
     return sum(known) / len(known) if known else math.nan
 
 
@@ -102,6 +102,13 @@ class Track:
         if samples.times and time <= self.last_time:  # the clock was set back
             for tier in self._tiers:
                 tier.cut(time)
+        # Each tier's periods end where some of the finer one's do.
+        if not samples.times or samples.times[-1] // _TIERS[1][0] < time // _TIERS[1][0]:
+            self._close_periods(time, most)
+        values = [math.nan if (v := getattr(row, key, None)) is None else v for key in self.keys]
+        samples.add(time, values, min(_TIERS[0][1], most))
+
+    def _close_periods(self, time: float, most: int) -> None:
         for (step, kept), (finer, tier) in zip(_TIERS[1:], pairwise(self._tiers), strict=False):
             if finer.times and (period := finer.times[-1] // step) < time // step:
                 first = bisect_left(finer.times, period * step)
@@ -110,8 +117,6 @@ class Track:
                     means = [_mean(finer.column(n, first)) for n in numbers]
                     peaks = [_peak(finer.column(n, first, True)) for n in numbers]
                     tier.add(finer.times[-1], means + peaks, min(kept, most))
-        values = [getattr(row, key, None) for key in self.keys]
-        samples.add(time, [math.nan if v is None else v for v in values], min(_TIERS[0][1], most))
 
     def _since(
         self, key: str, start: float, peaks: bool = False

@@ -2,10 +2,13 @@
 
 import os
 import time
+from operator import itemgetter
 from typing import NamedTuple
 
 TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_BLOCK = 16384
+_NUMBERS = itemgetter(1, 11, 12, 17, 19, 21)
 
 
 class Stat(NamedTuple):
@@ -22,7 +25,7 @@ def parse_stat(content: bytes) -> Stat | None:
     fields = content.rpartition(b")")[2].split(None, 22)  # a name may hold any character
     if not fields:
         return None
-    parent, user, system, threads, start, pages = (int(fields[n]) for n in (1, 11, 12, 17, 19, 21))
+    parent, user, system, threads, start, pages = map(int, _NUMBERS(fields))
     return Stat(fields[0].decode(), parent, user + system, threads, start, pages * _PAGE)
 
 
@@ -31,13 +34,26 @@ def parse_status(content: bytes) -> dict[str, str]:
     return {key: value.strip() for key, _, value in lines}
 
 
-def read_proc(pid: int | str, name: str) -> bytes:
-    """Nothing if the process has ended, or is hidden."""
+def read_whole(path: str) -> bytes:
+    """Nothing if it cannot be read. For a small file, `open` makes twice the system calls."""
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read()
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
+    try:
+        blocks = []
+        while block := os.read(descriptor, _BLOCK):
+            blocks.append(block)
+        return b"".join(blocks)
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def read_proc(pid: int | str, name: str) -> bytes:
+    """Nothing if the process has ended, or is hidden."""
+    return read_whole(f"/proc/{pid}/{name}")
 
 
 def stat_of(pid: int) -> Stat | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 UNKNOWN = "-"
 MICROSECOND = 1_000
@@ -13,7 +14,10 @@ _DECIMAL_UNITS = ((10**15, "P"), (10**12, "T"), (10**9, "G"), (10**6, "M"), (100
 
 
 def _unit(value: float, units: Sequence[tuple[int, str]]) -> tuple[int, str]:
-    return next((unit for unit in units if abs(value) >= unit[0] * 0.9995), units[-1])
+    for unit in units:
+        if abs(value) >= unit[0] * 0.9995:
+            break
+    return unit
 
 
 def whole(value: float | None, suffix: str = "") -> str:
@@ -43,6 +47,7 @@ def _scaled(count: float, scale: int) -> str:
     return f"{value:.1f}" if value < 99.95 and scale >= 1 << 30 else f"{value:.0f}"
 
 
+@lru_cache(maxsize=256)  # most of a screen's sizes are those of the sample before
 def size(count: float | None) -> str:
     if count is None:
         return UNKNOWN

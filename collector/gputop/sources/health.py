@@ -149,7 +149,7 @@ class Health:
         self._uses: dict[object, _Use] = {}
 
     def _watch(self, index: int) -> _Watch:
-        return self._watches.setdefault(index, _Watch(index))
+        return self._watches.get(index) or self._watches.setdefault(index, _Watch(index))
 
     def _with_idle_times(self, snapshot: Snapshot, events: list[Event]) -> tuple[Process, ...]:
         gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.time

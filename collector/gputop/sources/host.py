@@ -1,25 +1,23 @@
 """The host's processors, memory, network and disks."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from gputop.model.proc_stat import read_whole
 from gputop.sources.reading import sysfs
 
 _SECTOR = 512
 _SHORTEST_WINDOW_S = 0.05
 _RATES = ("network_rx", "network_tx", "disk_read", "disk_write")
+_CARD = re.compile(r"^ *(\S+): *(\d+)(?: +\d+){7} +(\d+)", re.MULTILINE)
+_SIZE = re.compile(r"(MemTotal|MemAvailable|SwapTotal|SwapFree): *(\d+)")
 Totals = dict[tuple[str, str], int]  # by rate and device
-
-
-def _rows(path: Path) -> Iterator[list[str]]:
-    with suppress(OSError):
-        yield from (line.split() for line in os.fsdecode(path.read_bytes()).splitlines())
 
 
 def _hardware(folder: Path) -> set[str]:
@@ -33,21 +31,24 @@ class Host:
         self._cards, self._disks = _hardware(root / "class/net"), _hardware(root / "block")
         # RDMA bypasses the kernel's network counters.
         self._ports = [*root.glob("class/infiniband/*/ports/*/counters")]
+        self._cpu_count = os.cpu_count()
         self._before: tuple[float, Totals] | None = None
         self._rates: dict[str, Any] = {}
 
+    def _text(self, name: str) -> str:
+        return os.fsdecode(read_whole(f"{self._proc}/{name}"))
+
     def _totals(self) -> Totals:
         totals: Totals = {}
-        for row in _rows(self._proc / "net/dev"):
-            name, *counts = " ".join(row).replace(":", " ").split()
+        for name, *counts in _CARD.findall(self._text("net/dev")):
             # A container has only virtual interfaces.
-            if name in self._cards or (not self._cards and name != "lo" and ":" in row[0]):
-                totals["network_rx", name], totals["network_tx", name] = map(int, counts[:9:8])
+            if name in self._cards or (not self._cards and name != "lo"):
+                totals["network_rx", name], totals["network_tx", name] = map(int, counts)
         for port in self._ports:
             for rate, file in (("network_rx", "port_rcv_data"), ("network_tx", "port_xmit_data")):
                 with suppress(OSError, ValueError):
                     totals[rate, str(port)] = 4 * int((port / file).read_bytes())
-        for row in _rows(self._proc / "diskstats"):
+        for row in (line.split(None, 10) for line in self._text("diskstats").splitlines()):
             if row[2] in self._disks:
                 totals["disk_read", row[2]] = int(row[5]) * _SECTOR
                 totals["disk_write", row[2]] = int(row[9]) * _SECTOR
@@ -70,11 +71,11 @@ class Host:
     def read(self) -> dict[str, Any]:
         """Keys of a Snapshot."""
         self._refresh_rates()
-        sizes = {row[0]: int(row[1]) << 10 for row in _rows(self._proc / "meminfo") if row[1:]}
-        figures = self._rates | {"cpu_count": os.cpu_count()}
+        sizes = {name: int(kib) << 10 for name, kib in _SIZE.findall(self._text("meminfo"))}
+        figures = self._rates | {"cpu_count": self._cpu_count}
         for name, total, free in (
-            ("ram", "MemTotal:", "MemAvailable:"),
-            ("swap", "SwapTotal:", "SwapFree:"),
+            ("ram", "MemTotal", "MemAvailable"),
+            ("swap", "SwapTotal", "SwapFree"),
         ):
             if total in sizes and free in sizes:
                 figures[f"{name}_total_bytes"] = sizes[total]

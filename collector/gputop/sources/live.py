@@ -1,6 +1,5 @@
 """Snapshots of this machine."""
 
-import asyncio
 import socket
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from gputop.sources.health import Health
 from gputop.sources.host import Host
 from gputop.sources.kineto_jobs import Roster
 from gputop.sources.nvml import Driver, NvmlGpu, open_driver
-from gputop.sources.probe import Probe
+from gputop.sources.probe import Lane, Probe
 from gputop.sources.procfs import ProcessTable
 from gputop.sources.reading import Card, Reading, sysfs
 from gputop.sources.unified import find_jetson, with_host_memory
@@ -32,15 +31,18 @@ _DRIVER_RETRY_S = 5.0
 
 
 class _WatchedGpu:
-    def __init__(self, gpu: Card) -> None:
+    def __init__(self, gpu: Card, lane: Lane) -> None:
         self.gpu = gpu
-        self.probe: Probe[Reading] = Probe("gpu")
+        self.probe: Probe[Reading] = Probe("gpu", lane)
         self._last: Reading | None = None
         self._read_at = 0.0
 
     @property
     def healthy(self) -> bool:
         return bool(self._last and not self._last.gpu.error and not self.probe.waited_s)
+
+    def start(self) -> None:
+        self.probe.start(self.gpu.read)
 
     async def read(self) -> Reading:
         # A late GPU is shown as it was a moment ago, but never as it was a long interval ago.
@@ -78,15 +80,16 @@ class LiveSource:
         self._jetson = find_jetson(sysfs())
         self._driver: Driver | Failure | None = None
         self._retry_at = 0.0
-        self._driver_probe: Probe[Driver] = Probe("driver")
+        self._lane = Lane("sample")
+        self._driver_probe: Probe[Driver] = Probe("driver", self._lane)
         self._nvidia: list[NvmlGpu] = []
         self._gpus: list[_WatchedGpu] = []
         self._table = ProcessTable(roster)
         # Reading a command line blocks while its process is stuck in the driver.
-        self._table_probe: Probe[tuple[Process, ...]] = Probe("processes")
+        self._table_probe: Probe[tuple[Process, ...]] = Probe("processes", self._lane)
         self._check_probe: Probe[bool] = Probe("check")
         # A network card's counters can take a round trip to its firmware.
-        self._host_probe: Probe[dict[str, Any]] = Probe("host")
+        self._host_probe: Probe[dict[str, Any]] = Probe("host", self._lane)
         self._first = True
 
     @property
@@ -122,7 +125,8 @@ class LiveSource:
         for gpu in self._gpus:
             gpu.close()
         cards: list[Card] = [*self._nvidia] or ([self._jetson] if self._jetson else [])
-        self._gpus = list(map(_WatchedGpu, [*cards, *find_cards(sysfs(), len(cards))]))
+        cards += find_cards(sysfs(), len(cards))
+        self._gpus = [_WatchedGpu(card, self._lane) for card in cards]
 
     async def _processes(self, readings: list[Reading]) -> tuple[Process, ...]:
         listed = [row for reading in readings for row in reading.processes or ()]
@@ -150,7 +154,11 @@ class LiveSource:
     async def sample(self) -> Snapshot:
         driver = self._driver = await self._open()
         self._find_gpus(driver)
-        readings = await asyncio.gather(*(gpu.read() for gpu in self._gpus))
+        self._host_probe.start(self._host.read)
+        for gpu in self._gpus:
+            gpu.start()
+        # From the last, which ends last, so that the loop is woken once.
+        readings = [await gpu.read() for gpu in reversed(self._gpus)][::-1]
         processes = await self._processes(readings)
         host = await self._host_probe.ask(
             self._host.read, _FIRST_HUNG_S if self._first else _CHECK_S
@@ -173,8 +181,8 @@ class LiveSource:
 
     def close(self) -> None:
         # No nvmlShutdown: it would wait for a call that hangs.
-        for probe in (self._driver_probe, self._table_probe, self._check_probe, self._host_probe):
-            probe.close()
+        self._check_probe.close()
         self.dcgm.close()
         for gpu in self._gpus:
             gpu.close()
+        self._lane.close()

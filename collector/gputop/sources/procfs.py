@@ -5,6 +5,7 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 import psutil
@@ -27,8 +28,10 @@ _FROM_DRIVER = (
     *("gpu", "gpu_memory_bytes", "type", "gpu_instance", "compute_instance"),
     *("sm_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"),
 )
+_from_driver = attrgetter(*_FROM_DRIVER)
 _RENAME_PERIOD_S = 10.0  # servers retitle themselves after they start
 _GPU_FILE = re.compile(rb"/dev/(nvidia|kfd|dri/)")
+_UID = re.compile(rb"\nUid:\s*\d+")
 _LONGEST_ANCESTOR = 400  # characters of its command
 _SCAN_SHARE = 0.001  # of one core
 
@@ -62,6 +65,8 @@ class _AgentWatch:
         self._watched: set[str] = set()
 
     def attached(self, pid: int, thread_count: int) -> bool:
+        if thread_count == self._count and not self._watched:
+            return False
         new: set[str] = set()
         if thread_count != self._count:
             with suppress(OSError):
@@ -79,7 +84,13 @@ class _Known:
     named_at: float
     cpu_ticks: int
     counted_at: float
+    title: tuple[bytes, ...]
     agent: _AgentWatch = field(default_factory=_AgentWatch)
+
+
+def _title(pid: int) -> tuple[bytes, ...]:
+    """What a process is named from. It is far cheaper to compare than to name it again."""
+    return read_proc(pid, "cmdline"), *_UID.findall(read_proc(pid, "status"))
 
 
 def _named(process: Process) -> Process:
@@ -100,12 +111,14 @@ def _describe(pid: int, known: _Known | None, uses_gpu: bool = False) -> _Known 
         return None
     now = time.monotonic()
     if known is None or known.process.start_ticks != stat.start_ticks:
-        proc = Path(f"/proc/{pid}")
+        proc, title = Path(f"/proc/{pid}"), _title(pid)
         rank = rank_of(proc) if uses_gpu else None
         process = replace(Process(pid, start_ticks=stat.start_ticks, rank=rank), **owners(proc))
-        known = _Known(_named(process), now, stat.cpu_ticks, now)
+        known = _Known(_named(process), now, stat.cpu_ticks, now, title)
     elif now - known.named_at > _RENAME_PERIOD_S:
-        known.process, known.named_at = _named(known.process), now
+        known.named_at = now
+        if (title := _title(pid)) != known.title:
+            known.process, known.title = _named(known.process), title
     cpu_pct = known.process.cpu_pct
     if (seconds := now - known.counted_at) > 0.05:
         cpu_pct = round(100 * (stat.cpu_ticks - known.cpu_ticks) / TICKS / seconds, 1)
@@ -147,7 +160,8 @@ class ProcessTable:
         """`listed` is what the driver says; `complete`, whether every GPU answered."""
         pids = {row.pid for row in listed}
         local = set(pids)
-        if gpus and (self._in_container or not complete or not all(map(psutil.pid_exists, pids))):
+        new = pids - self._known.keys()
+        if gpus and (self._in_container or not complete or not all(map(psutil.pid_exists, new))):
             cuda = self._scan(pids)
             if self._in_container:
                 # A host pid may happen to be the pid of something else in here.
@@ -198,7 +212,7 @@ class ProcessTable:
     def _row(self, listed: Process, local: Process | None) -> Process:
         if local is None:
             return replace(listed, note=OUTSIDE if self._in_container else GONE)
-        return replace(local, **{key: getattr(listed, key) for key in _FROM_DRIVER})
+        return replace(local, **dict(zip(_FROM_DRIVER, _from_driver(listed), strict=True)))
 
     def recall(self, listed: list[Process]) -> tuple[Process, ...]:
         """The rows from what is already known, for when /proc itself hangs."""

@@ -1,14 +1,16 @@
 """The processes on a GPU, under the driver's pids."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from gputop.model.snapshot import Process
+from gputop.model.snapshot import Gpu, Process
 from gputop.sources.nvml.calls import NOT_FOUND, Device, attempt, percent
 
 _HIGHEST_PID = 1 << 22
 _NO_INSTANCE = 0xFFFFFFFF
+_OF_THE_GPU = "utilization_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"
+_STEADY_PCT, _STEADY_S = 5, 5.0
 _SHARES = {
     "sm_pct": "smUtil",
     "memory_busy_pct": "memUtil",
@@ -39,10 +41,31 @@ def _entries(device: Device) -> dict[int, tuple[Any, str]] | None:
     return entries | {pid: (entry, "mps") for pid, entry in mps.items()}
 
 
+def _is_steady(before: Gpu, now: Gpu) -> bool:
+    pairs = ((getattr(before, key), getattr(now, key)) for key in _OF_THE_GPU)
+    return now.utilization_pct is not None and all(
+        a == b or (a and b and abs(a - b) < _STEADY_PCT) for a, b in pairs
+    )
+
+
 class Clients:
     def __init__(self, device: Device, index: int) -> None:
         self._device, self._index = device, index
         self._last_read = time.time()
+        self._kept: tuple[Gpu, dict[int, Any]] | None = None
+
+    def _recent_shares(self, pids: Collection[int], gpu: Gpu | None) -> dict[int, Any] | None:
+        """Asking takes the driver 2.4 ms, more than all else in a sample.
+
+        A GPU's only process cannot change its share unless the GPU's own figures change.
+        """
+        if gpu and self._kept and len(pids) == 1 and 0 <= time.time() - self._last_read < _STEADY_S:
+            before, shares = self._kept
+            if shares.keys() == set(pids) and _is_steady(before, gpu):
+                return shares
+        fresh = self._shares()
+        self._kept = (gpu, fresh) if gpu and fresh else None
+        return fresh
 
     def _shares(self) -> dict[int, Any] | None:
         # The driver takes these a few times a second, so a short look back can miss a process.
@@ -54,7 +77,9 @@ class Clients:
             return {} if status == NOT_FOUND else None
         return {sample.pid: sample for sample in sorted(samples, key=lambda s: s.timeStamp)}
 
-    def read(self, instances: Sequence[Device] | None) -> tuple[Process, ...] | None:
+    def read(
+        self, instances: Sequence[Device] | None, gpu: Gpu | None = None
+    ) -> tuple[Process, ...] | None:
         """`instances` is None unless MIG is on. None if the driver will not say."""
         entries = _entries(self._device)
         if entries is None and instances:  # a container may ask only about its own instances
@@ -63,7 +88,7 @@ class Clients:
         if entries is None:
             return None
         # Under MIG the driver reports no share, or 0 for a busy process.
-        shares = self._shares() if entries and instances is None else None
+        shares = self._recent_shares(entries, gpu) if entries and instances is None else None
         rows = []
         for pid, (entry, kind) in entries.items():
             used: dict[str, Any] = {}

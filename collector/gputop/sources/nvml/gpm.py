@@ -39,6 +39,7 @@ class Activity:
             else ("nvmlGpmMigSampleGet", device.handle, instance)
         )
         self._samples = [ask("nvmlGpmSampleAlloc") for _ in range(2)]
+        self._query: Any = None
         self._taken: float | None = None
         self._figures: dict[str, Any] = {}
         self.refused = not all(self._samples)
@@ -52,12 +53,16 @@ class Activity:
             self._figures = {} if self.refused or earlier is None else self._compare()
         return self._figures
 
-    def _compare(self) -> dict[str, float]:
+    def _new_query(self) -> Any:
         query = pynvml.c_nvmlGpmMetricsGet_t()
         query.version, query.numMetrics = 1, len(self._keys)
-        query.sample1, query.sample2 = self._samples
         for metric, key in zip(query.metrics, self._keys, strict=False):
             metric.metricId = METRICS[key]
+        return query
+
+    def _compare(self) -> dict[str, float]:
+        query = self._query = self._query or self._new_query()
+        query.sample1, query.sample2 = self._samples
         if ask("nvmlGpmMetricsGet", query) is None:
             return {}
         return {

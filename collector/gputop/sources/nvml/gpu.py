@@ -120,7 +120,7 @@ class _OpenGpu:
     def read(self) -> Reading:
         gpu = self._with_rates(self._quick()).with_note(None if self.events.watching else NO_XIDS)
         if not gpu.mig_enabled:
-            return Reading(gpu, self._clients.read(None))
+            return Reading(gpu, self._clients.read(None, gpu))
         gpu = replace(gpu, mig_instances=self._instances.read()).with_note(_UNDER_MIG)
         if gpu.memory_total_bytes is None:
             gpu = gpu.with_figures("mig instances", mig.memory_of(gpu.mig_instances))
