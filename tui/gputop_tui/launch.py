@@ -51,8 +51,9 @@ def launch(settings: Settings) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     for path in app.saved:
         print(f"Saved {path}", flush=True)
+    opened = app.fleet.opened if app.fleet else None
     for pid in app.tracing:
-        print(left_in_doubt(pid), flush=True)
+        print(left_in_doubt(pid, opened.followed.place.host if opened else None), flush=True)
     if app.failure:
         raise GputopError(app.failure)
     return app.return_code or 0

@@ -12,11 +12,11 @@ from gputop.model.capture import (
     LIVE_WINDOW_NS,
     LONGEST_LIVE_WINDOW_NS,
     LONGEST_WINDOW_NS,
+    MOST_TARGETS,
     ROUTES,
     Recipe,
 )
 from gputop.model.config import THEMES
-from gputop.service.protocol import MOST_TARGETS
 
 _API = "record launch, copy and synchronise calls too, which slows a launch-bound job more"
 _MONITOR_ONLY = (
@@ -114,17 +114,17 @@ def _add_capture(parser: argparse.ArgumentParser) -> None:
         help="print the top kernels every second, from windows of -d (200ms)")  # fmt: skip
     add("-n", "--count", type=_positive, default=argparse.SUPPRESS,
         help="with --live, stop after this many seconds' tables")  # fmt: skip
-    _add_results(parser)
+    _add_results(parser, "where to save it; across hosts, a folder")
     _add_socket(parser)
     counter_flags.add_to(parser)
     fleet_flags.add_to(parser)
     _add_recipe(parser)
 
 
-def _add_results(parser: argparse.ArgumentParser) -> None:
+def _add_results(parser: argparse.ArgumentParser, output: str = "where to save it") -> None:
     add = parser.add_argument
     add("-o", "--output", type=_output, metavar="FILE",
-        help="across hosts, a folder (default: in ~/.local/share/gputop/captures)")  # fmt: skip
+        help=f"{output} (default: in ~/.local/share/gputop/captures)")  # fmt: skip
     # SUPPRESS keeps a flag that was given before the command's name.
     add("--api", action="store_true", default=argparse.SUPPRESS, help=_API)
     _add_output_form(parser)

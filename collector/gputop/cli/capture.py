@@ -9,10 +9,10 @@ from pathlib import Path
 from gputop.cli.output import note
 from gputop.cli.reaching import client_for, other_host
 from gputop.cli.results import Results, load_analysis, note_aftermath, output_path
-from gputop.cli.stages import doubt, stage_notes
+from gputop.cli.stages import stage_notes
 from gputop.cli.targets import targets_of
 from gputop.formats.files import check_writable
-from gputop.model.capture import ATTACHING, WARMING, Captured, extent
+from gputop.model.capture import ATTACHING, WARMING, Captured, extent, left_in_doubt
 from gputop.model.failure import Failure
 
 
@@ -33,7 +33,7 @@ async def _capture(
         def on_stage(pid: int, stage: str) -> None:
             notes(pid, stage)
             if stage == ATTACHING:
-                parting[pid] = doubt(pid, client.host)
+                parting[pid] = left_in_doubt(pid, client.host)
             elif stage == WARMING:  # there is a second to spare
                 parting[pid] = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
                 asyncio.get_running_loop().run_in_executor(None, load_analysis)

@@ -1,7 +1,6 @@
 """Reads the config file, and names the key of any mistake in it."""
 
 import argparse
-import difflib
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -31,6 +30,8 @@ def config_path(options: argparse.Namespace) -> tuple[Path, bool]:
 
 
 def mistake(path: Path, cause: str, word: str = "", choices: Collection[str] = ()) -> GputopError:
+    import difflib
+
     close = [f"Did you mean {c}? " for c in difflib.get_close_matches(word.lower(), choices, 1)]
     fix = "".join(close) + (f"Choose from: {', '.join(choices)}." if choices else _SEE)
     return GputopError("bad_config", path=path, cause=cause, fix=fix)

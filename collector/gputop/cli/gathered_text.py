@@ -40,6 +40,8 @@ def _timing(index: Gathering) -> Passage:
     saved = {capture.host for capture in index.captures if capture.file}
     if unread := [h.host for h in index.hosts if h.clock_offset_us is None and h.host in saved]:
         lines.append(f"The clock of {listed(unread)} could not be read, and is taken as right.")
+    if sum(bool(capture.file) for capture in index.captures) == 1:
+        return Passage("Only one rank was captured", lines)
     if index.start_spread_us is None:
         return Passage("Every rank was asked for the same iterations", lines)
     return Passage(f"The windows began within {time(index.start_spread_us)}", lines)

@@ -9,9 +9,9 @@ from collections import Counter
 from gputop.cli.output import end_with_reader, note, print_failure, print_json, table
 from gputop.cli.reaching import client_for
 from gputop.cli.results import KERNELS_SHOWN, in_ascii, note_aftermath
-from gputop.cli.stages import doubt, stage_notes
+from gputop.cli.stages import stage_notes
 from gputop.cli.targets import targets_of
-from gputop.model.capture import CaptureInfo, Target
+from gputop.model.capture import CaptureInfo, Target, left_in_doubt
 from gputop.model.failure import Failure
 from gputop.model.live import LiveKernels
 from gputop.model.units import duration, rate, share
@@ -63,7 +63,7 @@ class _Watch:
         try:
             (end,) = (await client.live([target], options.duration, show, on_stage, stop)).values()
         except (asyncio.CancelledError, OSError):  # the reader has gone
-            note(doubt(target.pid, client.host))
+            note(left_in_doubt(target.pid, client.host))
             raise
         if isinstance(end, CaptureInfo):
             for warning in end.warnings:

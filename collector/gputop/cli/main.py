@@ -8,6 +8,7 @@ import signal
 import sys
 
 from gputop.cli.arguments import parse
+from gputop.cli.loading import load_plain_asyncio, loading
 from gputop.cli.output import note, report_failure
 from gputop.model.failure import GputopError
 
@@ -21,8 +22,12 @@ def _module(options: argparse.Namespace) -> str:
 
 def _run(arguments: list[str] | None) -> int:
     options = parse(arguments)
+    with loading():
+        if options.command == "serve":
+            load_plain_asyncio()
+        command = importlib.import_module(f"gputop.cli.{_module(options)}")
     try:
-        return int(importlib.import_module(f"gputop.cli.{_module(options)}").run(options))
+        return int(command.run(options))
     except GputopError as error:
         report_failure(error.failure, options.json)
         return 1

@@ -1,24 +1,20 @@
 """`gputop`: the monitor, on screen, as a plain table, as JSON or as CSV."""
 
 import argparse
-import asyncio
 import itertools
 import sys
 import time
-from collections.abc import Callable
-from contextlib import aclosing
 
 from gputop.cli.config import configured, sampling_of
-from gputop.cli.output import end_with_reader, note, print_failure, print_json
+from gputop.cli.loading import load_plain_asyncio, loading
+from gputop.cli.output import Printer, note, print_json
 from gputop.cli.screen import can_draw, show_monitor
 from gputop.cli.snapshot_text import as_text as as_text
 from gputop.model.config import Config
 from gputop.model.fleet_failures import FLEET_FAILURES
-from gputop.model.snapshot import Selection, Snapshot
-from gputop.service.client import connect
-from gputop.service.stream import selected, stream
+from gputop.model.snapshot import Selection, selected
+from gputop.service.alone import is_alone, lone_snapshot
 
-Printer = Callable[[Snapshot], None]
 _LONGEST_PAUSE_S = 60
 
 
@@ -31,26 +27,6 @@ def _printer(options: argparse.Namespace, config: Config) -> Printer:
         return CsvWriter(sys.stdout).write
     gaps = itertools.chain([""], itertools.repeat("\n"))
     return lambda snapshot: print(next(gaps) + as_text(snapshot, config.columns), flush=True)
-
-
-async def _print(
-    options: argparse.Namespace, config: Config, selection: Selection, count: int | None
-) -> None:
-    end_with_reader()
-    show = _printer(options, config)
-    async with (
-        connect(
-            options.socket,
-            interval_s=max(config.interval, options.window or 0),
-            demo=options.demo,
-            own=bool(options.dcgm),
-            sampling=sampling_of(config),
-            warn=print_failure,
-        ) as client,
-        aclosing(stream(client, config.interval, options.window, selection)) as snapshots,
-    ):
-        for _ in range(count) if count else itertools.count():
-            show(await anext(snapshots))
 
 
 def _replay(
@@ -83,15 +59,16 @@ def run(options: argparse.Namespace) -> int:
         return show_monitor(options, selection)
     config = configured(options)
     count = options.count or (None if streams and not options.once else 1)
-    try:
-        if options.replay:
-            _replay(options, config, selection, count)
-        elif options.host or options.job:
-            from gputop.cli.fleet_output import print_fleet
-
-            asyncio.run(print_fleet(options, config, selection, count, _printer(options, config)))
-        else:
-            asyncio.run(_print(options, config, selection, count))
-    except asyncio.CancelledError:
-        raise BrokenPipeError from None
+    elsewhere = options.socket or options.demo or options.host or options.job
+    if options.replay:
+        _replay(options, config, selection, count)
+    elif count == 1 and not (elsewhere or options.window) and (options.dcgm or is_alone()):
+        with loading():
+            snapshot = lone_snapshot(sampling_of(config))
+        _printer(options, config)(selected(snapshot, selection))
+    else:
+        with loading():
+            load_plain_asyncio()
+            from gputop.cli.following import follow
+        follow(options, config, selection, count, _printer(options, config))
     return 0

@@ -1,17 +1,19 @@
 """Results to stdout; progress and errors to stderr."""
 
-import asyncio
 import os
 import select
 import stat
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import msgspec
 
 from gputop.model.failure import Failure
+from gputop.model.snapshot import Snapshot
+
+Printer = Callable[[Snapshot], None]
 
 
 def print_json(value: object) -> None:
@@ -38,6 +40,8 @@ def report_failure(failure: Failure, as_json: bool) -> None:
 
 def end_with_reader() -> None:
     """Stop when the pipe's reader leaves, rather than at the next write, an interval later."""
+    import asyncio  # which most users of this module do without
+
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     if task and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         watch = select.epoll()

@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gputop.cli.config import config_path, configured, mistake, sampling_of
-from gputop.cli.reaching import wanted_by
+from gputop.cli.loading import load_plain_asyncio, loading
 from gputop.model.config import Config
 from gputop.model.snapshot import Selection
 
@@ -34,8 +34,11 @@ def checked_config(options: Namespace) -> Config:
 
 
 def show_monitor(options: Namespace, selection: Selection) -> int:
-    from gputop_tui.launch import launch
-    from gputop_tui.settings import Settings
+    with loading():
+        load_plain_asyncio()
+        from gputop.cli.reaching import wanted_by
+        from gputop_tui.launch import launch
+        from gputop_tui.settings import Settings
 
     config = checked_config(options)
     return launch(

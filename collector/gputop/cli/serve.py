@@ -21,8 +21,6 @@ from gputop.model.sampling import Sampling
 from gputop.model.text import safe_text
 from gputop.service.address import own_socket
 from gputop.service.collector import Collector
-from gputop.service.dyno.gputrace import Gputrace
-from gputop.service.dyno.server import serve_dyno
 from gputop.service.guests import Guests
 from gputop.service.kineto_post import KinetoPost
 from gputop.service.listener import listen
@@ -92,6 +90,9 @@ async def _serve(options: argparse.Namespace, config: Config) -> None:
         await stack.enter_async_context(listen(collector, path, guests if shared else None))
         places = [safe_text(str(path)) + " for all users" * shared]
         if port := options.dyno_port:
+            from gputop.service.dyno.gputrace import Gputrace
+            from gputop.service.dyno.server import serve_dyno
+
             gputrace = Gputrace(post, collector.sampler, guests.captures, _log)
             dyno = serve_dyno(collector, gputrace, port, options.dyno_remote, _log)
             await stack.enter_async_context(dyno)

@@ -13,7 +13,6 @@ from gputop.model.capture import (
     STOP_RISK,
     WARMING,
     WRITING,
-    left_in_doubt,
 )
 from gputop.service.client import OnStage
 
@@ -35,8 +34,3 @@ def stage_words(recording: str) -> dict[str, str]:
 def stage_notes(recording: str) -> OnStage:
     words = stage_words(recording)
     return lambda pid, stage: note(f"{pid}: {words[stage]}") if stage in words else None
-
-
-def doubt(pid: int, host: str | None) -> str:
-    """Its advice is a command for the job's own host."""
-    return f"On {host}: " * bool(host) + left_in_doubt(pid)

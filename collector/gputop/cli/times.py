@@ -4,8 +4,8 @@ import argparse
 import re
 
 from gputop.model.capture import LONGEST_WINDOW_NS, SHORTEST_WINDOW_NS
+from gputop.model.sampling import LONGEST_INTERVAL_S, SHORTEST_INTERVAL_S
 from gputop.model.units import SECOND
-from gputop.service.protocol import LONGEST_INTERVAL_S, SHORTEST_INTERVAL_S
 
 _TIME = re.compile(r"(\d+\.?\d*|\.\d+) ?(ms|s|m|h)?")
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, None: 1.0}

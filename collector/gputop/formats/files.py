@@ -2,7 +2,6 @@
 
 import errno
 import os
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -49,7 +48,7 @@ def _beside(path: Path) -> tuple[Path, Path]:
         )
     if final.exists() and not os.access(final, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
-    return final, final.with_name(f".gputop-{secrets.token_hex(4)}.partial")
+    return final, final.with_name(f".gputop-{os.urandom(4).hex()}.partial")
 
 
 def check_writable(path: Path) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from gputop.model.counters import CounterRun
 from gputop.model.units import MILLISECOND, SECOND, counted, duration
 
+MOST_TARGETS = 64
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
 SHORTEST_WINDOW_NS = MILLISECOND
 LONGEST_WINDOW_NS = 60 * SECOND
@@ -52,9 +53,10 @@ def longer_window(window_ns: int) -> int:
     return min(max(round(4 * window_ns / SECOND), 2) * SECOND, LONGEST_WINDOW_NS)
 
 
-def left_in_doubt(pid: int) -> str:
+def left_in_doubt(pid: int, host: str | None = None) -> str:
     """For when gputop ends before the agent has said whether it detached."""
-    return f"{pid}: CUPTI may stay loaded, and slow the job. To see: gputop doctor {pid}"
+    where = f"On {host}: " if host else ""
+    return f"{where}{pid}: CUPTI may stay loaded, and slow the job. To see: gputop doctor {pid}"
 
 
 class Target(msgspec.Struct, frozen=True):

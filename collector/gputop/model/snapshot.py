@@ -1,10 +1,11 @@
 """One moment of a host. Field names are the JSON keys, and None is unknown."""
 
+import time
 from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from gputop.model.failure import Failure, failure
+from gputop.model.failure import Failure, GputopError, failure
 
 INFO, WARNING, ERROR = SEVERITIES = "info", "warning", "error"
 
@@ -200,6 +201,11 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
 
+def broken_snapshot(error: Exception) -> Snapshot:
+    """In place of one that a fault of gputop's own has cost."""
+    return Snapshot(time=time.time(), host="", error=failure("internal_error", cause=repr(error)))
+
+
 class Selection(msgspec.Struct, frozen=True):
     """The GPUs and processes that the user asked to see. Empty means all."""
 
@@ -215,6 +221,8 @@ class Selection(msgspec.Struct, frozen=True):
         return snapshot.error
 
     def of(self, snapshot: Snapshot) -> Snapshot:
+        if not (self.gpus or self.users or self.pids):
+            return snapshot
         gpus = tuple(gpu for gpu in snapshot.gpus if not self.gpus or gpu.index in self.gpus)
         processes = tuple(
             process
@@ -243,3 +251,10 @@ class Selection(msgspec.Struct, frozen=True):
             ancestors=tuple(process for pid, process in ancestors.items() if pid in needed),
             events=events,
         )
+
+
+def selected(snapshot: Snapshot, selection: Selection) -> Snapshot:
+    """Raises if there is nothing to show."""
+    if fault := selection.fault_in(snapshot):
+        raise GputopError(fault)
+    return selection.of(snapshot)

@@ -1,10 +1,13 @@
 """Where collectors listen, and whose sockets can be trusted."""
 
-import asyncio
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gputop.model.sockets import is_trusted, peer_of
+
+if TYPE_CHECKING:
+    import asyncio
 
 _NAME = "collector.sock"
 _ROOT_FOLDER = Path("/run/gputop")
@@ -26,6 +29,6 @@ def usual_sockets() -> list[Path]:
     return list(dict.fromkeys((own_socket(), _ROOT_FOLDER / _NAME)))
 
 
-def trusted(writer: asyncio.StreamWriter) -> bool:
+def trusted(writer: "asyncio.StreamWriter") -> bool:
     """Whether the other end of a connection is this user or root."""
     return is_trusted(peer_of(writer.get_extra_info("socket")).uid)

@@ -10,24 +10,27 @@ from gputop.model.rights import Rights, check_owner
 from gputop.service import protocol
 from gputop.service.guests import Guest
 from gputop.service.sampler import Sampler
-from gputop.service.tasks import Control
-from gputop.service.worker import Controls, run_as
 
 _PATIENCE_S = 3.0
 _WORKER_START_S = 7.0
 
 
-async def _control(task: Control, rights: Rights | None) -> protocol.Answer:
+async def _control(
+    question: protocol.AskEnvironment | protocol.SendSignal, rights: Rights | None
+) -> protocol.Answer:
+    from gputop.service.tasks import Control  # loads the code of captures
+    from gputop.service.worker import Controls, run_as
+
     # Reading an environment blocks while the process is stuck in the driver.
     controls, patience_s = Controls(), _PATIENCE_S + _WORKER_START_S * bool(rights)
-    asking = on_daemon_thread(lambda: list(run_as(rights, task, controls)))
+    asking = on_daemon_thread(lambda: list(run_as(rights, Control(question), controls)))
     try:
         await asyncio.wait([asking], timeout=patience_s)
     finally:
         controls.cancelled.set()
     answers: list[protocol.Answer] = asking.result() if asking.done() else []
     if not answers:
-        raise GputopError("process_stuck", pid=task.question.pid)
+        raise GputopError("process_stuck", pid=question.pid)
     return answers[0]
 
 
@@ -47,12 +50,12 @@ async def answer(
                 "bad_request", cause=f"a signal is one of {', '.join(protocol.SIGNALS)}"
             )
         if guest is None:
-            reply = await _control(Control(question), None)
+            reply = await _control(question, None)
         else:
             rights = dataclasses.replace(guest.rights, ptrace=False)
             check_owner(rights.uid, question.pid, "signal" if signal else "read the environment of")
             with guest.guests.questions.held(rights.uid):
-                reply = await _control(Control(question), rights)
+                reply = await _control(question, rights)
     except GputopError as error:
         return protocol.Answer(question.id, error.failure)
     if signal:

@@ -3,27 +3,27 @@
 import asyncio
 import socket
 from collections.abc import Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gputop.capture.live import watch
-from gputop.capture.session import capture
 from gputop.model.sampling import Sampling
 from gputop.service.guests import Guest
 from gputop.service.peer import Peer
 from gputop.service.sampler import Sampler, Source
-from gputop.service.tracing import Tracer, Watcher
 from gputop.sources.live import LiveSource
+
+if TYPE_CHECKING:
+    from gputop.service.tasks import Tracer, Watcher
 
 
 class Collector:
-    """Starts sampling at once, on the running event loop."""
+    """Starts sampling at once, on the running event loop. It traces by the agent, by default."""
 
     def __init__(
         self,
         interval_s: float,
         source: Source | None = None,
-        tracer: Tracer = capture,
-        watcher: Watcher = watch,
+        tracer: "Tracer | None" = None,
+        watcher: "Watcher | None" = None,
     ) -> None:
         self._source = source or LiveSource()
         self._tracer, self._watcher = tracer, watcher
@@ -65,4 +65,6 @@ class Collector:
 
 
 def sampling_collector(interval_s: float, sampling: Sampling) -> Collector:
-    return Collector(interval_s, LiveSource(sampling))
+    collector = Collector(interval_s, LiveSource(sampling))
+    collector.sampler.keeps_history = sampling.history
+    return collector

@@ -67,9 +67,13 @@ async def _start_own(
 ) -> Greeted:
     # A client of a running collector has no need to load NVML or psutil.
     from gputop.service.collector import sampling_collector
-    from gputop.service.demo import demo_collector
 
-    collector = demo_collector(interval_s) if demo else sampling_collector(interval_s, sampling)
+    if demo:
+        from gputop.service.demo import demo_collector
+
+        collector = demo_collector(interval_s)
+    else:
+        collector = sampling_collector(interval_s, sampling)
     stack.push_async_callback(collector.close)
     return await _greet(await collector.connect(), "this process")
 

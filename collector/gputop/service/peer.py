@@ -7,12 +7,11 @@ import time
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
 from gputop import __version__
-from gputop.capture.live import watch
 from gputop.model.capture import (
     LONGEST_LIVE_WINDOW_NS,
     LONGEST_WINDOW_NS,
@@ -27,7 +26,10 @@ from gputop.service import protocol
 from gputop.service.answers import answer
 from gputop.service.guests import Guest
 from gputop.service.sampler import Sampler
-from gputop.service.tracing import Start, Tracer, Tracing, Watcher
+
+# The code of captures is a fifth of a collector's memory and start, so it loads with the first.
+if TYPE_CHECKING:
+    from gputop.service.tracing import Tracer, Tracing, Watcher
 
 Result = TypeVar("Result")
 
@@ -41,7 +43,7 @@ def _check_start(start_ns: int | None) -> None:
         raise ValueError(f"a capture starts within {LONGEST_WINDOW_NS // SECOND} s")
 
 
-def _check(request: Start) -> None:
+def _check(request: protocol.Start) -> None:
     if not 1 <= len(request.targets) <= protocol.MOST_TARGETS:
         raise ValueError(f"a capture takes 1 to {protocol.MOST_TARGETS} processes")
     if len({target.pid for target in request.targets}) < len(request.targets):
@@ -63,9 +65,9 @@ class Peer:
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
         sampler: Sampler,
-        tracer: Tracer,
+        tracer: "Tracer | None",
         captured_pids: set[int],
-        watcher: Watcher = watch,
+        watcher: "Watcher | None" = None,
         guest: Guest | None = None,
     ) -> None:
         self._reader, self._writer = reader, writer
@@ -126,7 +128,7 @@ class Peer:
                 self._feed.cancel()
             self._sampler.want(self, request.interval_s)
             self._feed = asyncio.create_task(self._send_samples(request.interval_s))
-        elif isinstance(request, Start):
+        elif isinstance(request, protocol.Start):
             _check(request)
             await self._start(request)
         elif isinstance(request, protocol.Question):
@@ -161,7 +163,9 @@ class Peer:
             self._guest.guests.captures.take(self._guest.rights.uid)
         self._captured_pids.add(pid)
 
-    async def _start(self, request: Start) -> None:
+    async def _start(self, request: protocol.Start) -> None:
+        from gputop.service.tracing import Tracing
+
         unready, now_ns = {target.pid for target in request.targets}, time.time_ns()
         if isinstance(request, protocol.StartCapture) and request.gated:
             unready.add(_GATE)
@@ -194,7 +198,7 @@ class Peer:
             self._writer.transport.abort()
             raise ConnectionResetError from None
 
-    def _relay(self, tracing: Tracing) -> None:
+    def _relay(self, tracing: "Tracing") -> None:
         """On a thread of its own. Each chunk waits for the client, so none pile up here."""
         last = None
         with suppress(ConnectionError), closing(tracing.news(self._tracer, self._watcher)) as news:
@@ -206,7 +210,7 @@ class Peer:
         with suppress(ConnectionError):
             self._on_loop(self._finish(tracing, last))
 
-    async def _finish(self, tracing: Tracing, last: protocol.CaptureNews | None) -> None:
+    async def _finish(self, tracing: "Tracing", last: protocol.CaptureNews | None) -> None:
         del self._captures[tracing.key]
         self._captured_pids.discard(tracing.key[1])
         if self._guest:

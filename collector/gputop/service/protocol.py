@@ -6,12 +6,15 @@ from typing import TypeVar
 
 import msgspec
 
+from gputop.model.capture import MOST_TARGETS as MOST_TARGETS
 from gputop.model.capture import CaptureInfo, Chunk, Recipe, Target
 from gputop.model.counters import Counting
 from gputop.model.environment import Variable
 from gputop.model.failure import Failure
 from gputop.model.history import PackedTrack
 from gputop.model.live import LiveKernels
+from gputop.model.sampling import LONGEST_INTERVAL_S as LONGEST_INTERVAL_S
+from gputop.model.sampling import SHORTEST_INTERVAL_S as SHORTEST_INTERVAL_S
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL = 1
@@ -24,9 +27,6 @@ FEATURES = (
     "counters",
     "together",
 )  # added since the protocol's first release
-SHORTEST_INTERVAL_S = 0.1
-LONGEST_INTERVAL_S = 86400.0
-MOST_TARGETS = 64
 SIGNALS = {
     "TERM": "ask it to end",
     "INT": "interrupt it, as Ctrl-C would",
@@ -160,8 +160,9 @@ class Failed(CaptureNews, frozen=True, tag="failed"):
     error: Failure
 
 
+Start = StartCapture | StartLive
 Question = AskHistory | AskClock | AskEnvironment | SendSignal
-Request = Subscribe | StartCapture | StartLive | Go | Stop | Cancel | Question
+Request = Subscribe | Start | Go | Stop | Cancel | Question
 Reply = Hello | Sample | Refused | Answer | Stage | Events | Part | Top | Done | Failed
 
 _requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

@@ -3,12 +3,10 @@
 import asyncio
 import math
 import time
-from contextlib import suppress
 from typing import Protocol
 
-from gputop.model.failure import failure
 from gputop.model.history import EventLog, History
-from gputop.model.snapshot import INFO, Event, Snapshot
+from gputop.model.snapshot import INFO, Event, Snapshot, broken_snapshot
 
 _UNSETTLED_INTERVAL_S = 0.3
 _RECENT_S = 1.2
@@ -45,6 +43,7 @@ class Sampler:
         self._began = 0.0
         self.latest: Snapshot | None = None
         self.history, self.log = History(), EventLog()
+        self.keeps_history = True
 
     def note(self, kind: str, message: str, pid: int, at: float | None = None) -> None:
         """Log what was done to a process, once for each of its GPUs."""
@@ -61,9 +60,7 @@ class Sampler:
         try:
             return await self._source.sample()
         except Exception as error:  # clients must hear of it, not wait for ever
-            return Snapshot(
-                time=time.time(), host="", error=failure("internal_error", cause=repr(error))
-            )
+            return broken_snapshot(error)
 
     async def run(self) -> None:
         while True:
@@ -72,7 +69,8 @@ class Sampler:
             # The first sample includes opening the driver; rates count from its end.
             self._began = began if self.latest else time.monotonic()
             self.latest = snapshot
-            self.history.add(snapshot)
+            if self.keeps_history:
+                self.history.add(snapshot)
             self.log.add(snapshot.events)
             self._sampled.set()
             self._sampled.clear()
@@ -87,12 +85,22 @@ class Sampler:
             left = self._began + period - time.monotonic()
             # Under a long interval a failed GPU must still be noticed soon.
             checking = period > _RECENT_S and left > _CHECK_INTERVAL_S
-            with suppress(asyncio.TimeoutError):
-                pause = _CHECK_INTERVAL_S if checking else max(left, 0.001)
-                await asyncio.wait_for(self._rescheduled.wait(), pause)
+            if await self._is_rescheduled_within(
+                _CHECK_INTERVAL_S if checking else max(left, 0.001)
+            ):
                 continue
             if not checking or not await self._source.in_order():
                 return
+
+    async def _is_rescheduled_within(self, seconds: float) -> bool:
+        """asyncio.wait_for would cost a cancellation and two exceptions for every sample."""
+        loop = asyncio.get_running_loop()
+        alarm = loop.call_later(seconds, self._rescheduled.set)
+        try:
+            await self._rescheduled.wait()
+        finally:
+            alarm.cancel()
+        return loop.time() < alarm.when() - 0.001
 
     def want(self, subscriber: object, interval_s: float | None) -> None:
         """Sample at least this often, or with None, stop doing so."""

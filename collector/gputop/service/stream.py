@@ -7,14 +7,8 @@ from msgspec.structs import replace
 
 from gputop.model.failure import GputopError
 from gputop.model.snapshot import Selection, Snapshot
+from gputop.model.snapshot import selected as selected
 from gputop.service.client import Client, reconnect
-
-
-def selected(snapshot: Snapshot, selection: Selection) -> Snapshot:
-    """Raises if there is nothing to show."""
-    if fault := selection.fault_in(snapshot):
-        raise GputopError(fault)
-    return selection.of(snapshot)
 
 
 async def stream(

@@ -23,7 +23,7 @@ from gputop.sources.control import environment_of, send_signal
 # Both block, and raise GputopError. A tracer may also take a Manner, named `manner`.
 Tracer = Callable[[Target, int, int | None, threading.Event], Events]
 Watcher = Callable[[Target, int, threading.Event, threading.Event], Windows]
-Start = protocol.StartCapture | protocol.StartLive
+Start = protocol.Start
 
 
 def as_owner(pid: int) -> Rights | None:

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop.capture.kineto.route import holds_cupti, is_kineto_job
+from gputop.capture.live import watch
 from gputop.capture.permission import yama_scope
 from gputop.capture.session import capture
 from gputop.capture.stacks import crowds_out_cupti
@@ -96,11 +97,13 @@ class Tracing:
             return run_as(rights, task, controls)
         return run_as(self._rights, ByAgent(self._request, self._target, tracer, watcher), controls)
 
-    def news(self, tracer: Tracer, watcher: Watcher) -> Generator[protocol.CaptureNews, None, None]:
+    def news(
+        self, tracer: Tracer | None, watcher: Watcher | None
+    ) -> Generator[protocol.CaptureNews, None, None]:
         """Blocks. The last is Done or Failed, unless it was cancelled."""
         try:
             try:
-                with closing(self._items(tracer, watcher)) as items:
+                with closing(self._items(tracer or capture, watcher or watch)) as items:
                     yield from self._messages(items)
             finally:
                 self._unready.discard(self._target.pid)
