@@ -83,7 +83,7 @@ def _first_screen_s(command: str, bench: Bench) -> float:
 
 def _start_times(bench: Bench) -> dict[str, float]:
     """Medians, taken in turns."""
-    medians = {}
+    medians: dict[str, float] = {}
     for commands, measure, runs in (
         (installed(_PRINTING, bench.real), _printing_s, _PRINTS),
         (installed((SCREEN, NVITOP), bench.real), _first_screen_s, _STARTS),

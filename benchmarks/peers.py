@@ -88,7 +88,8 @@ def main() -> int:
     options = parser.parse_args()
     if not (shutil.which("gputop") and shutil.which("nvitop")):
         parser.error("gputop and nvitop must be on PATH")
-    results, left_out = [], ["gpustat: it is not on PATH"] * (not shutil.which("gpustat"))
+    results: list[Result] = []
+    left_out = ["gpustat: it is not on PATH"] * (not shutil.which("gpustat"))
     for name, part, obstacle in (
         ("stand-ins", on_stand_ins(options.seconds), ""),
         ("gpu", on_the_gpu(options.seconds), "nvidia-smi finds none" * (not _has_gpu())),

@@ -34,7 +34,10 @@ class Terminal:
         return "\n".join(self.screen.display)
 
     def sees(self, text):
-        return wait_for(lambda: text in self.read())
+        try:
+            return wait_for(lambda: text in self.read())
+        except AssertionError:
+            raise AssertionError(f"{text!r} is not in:\n{self.read()}") from None
 
     def type(self, keys):
         os.write(self.master, keys.encode())

@@ -130,7 +130,7 @@ class GputopApp(App[None]):
                     interval_s=interval_s,
                     demo=demo,
                     own=self.settings.own_collector,
-                    sampling=self.settings.sampling,
+                    sampling=dataclasses.replace(self.settings.sampling, history=False),
                     warn=warn,
                 ) as client:
                     try:

@@ -1,24 +1,37 @@
 """Graphs of a metric's past, from one row high to a whole page."""
 
+import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from rich.style import Style
 
+from gputop.model.history import subject_of
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Gpu
 from gputop.model.units import local_time, span
-from gputop_tui.drawing import BOLD, DIM, Line, fit, level
+from gputop_tui.drawing import BOLD, DIM, LEVELS, PLAIN, Line, fit
 from gputop_tui.past import Past, Subject
 
 CAPTURE_MARK = "◆"
 SHORTEST_CHART, NARROWEST_CHART = 4, 25
 _AXIS = 9
+_NO_SAMPLE = "·"
+_MARK_STYLES = {_NO_SAMPLE: DIM, CAPTURE_MARK: BOLD}
+_RUNS = re.compile(f"{_NO_SAMPLE}+|{CAPTURE_MARK}+|[{LEVELS}]+")
 
 
 @cache
 def _ink(colour: str) -> Style:
     return Style(color=colour)
+
+
+@lru_cache(maxsize=1024)
+def _column(filled: int | None, rows: int) -> str:
+    """Its cells from the top down, with this many eighths filled."""
+    if filled is None:
+        return (_NO_SAMPLE * (rows > 1)).rjust(rows)
+    return "".join(LEVELS[min(8, max(0, filled - row * 8))] for row in reversed(range(rows)))
 
 
 class Chart:
@@ -36,35 +49,62 @@ class Chart:
         self.captures = past.captures(row, width, self.step_s)
         self._ink = _ink(metric.colour)
 
-    def cells(self, row: int = 0, rows: int = 1, marked: bool = True) -> list[tuple[str, Style]]:
-        """One row, counted from the bottom. A measured 0 keeps a sliver, unlike no sample."""
-        blank = "·" if row == 0 and rows > 1 else " ", DIM
-        top = self.top / (0.8 if rows == 1 else 1)  # or it would run into the row above
-        cells = [
-            blank if value is None else (level(max(value / top, 1e-9), row, rows), self._ink)
+    def rows(self, count: int, marked: bool = True, first: int = 0) -> list[Line]:
+        """From the top down, and from column `first` on. A measured 0 keeps a sliver."""
+        top = self.top / (0.8 if count == 1 else 1)  # or it would run into the row above
+        columns = [
+            _column(None if value is None else max(1, round(value / top * count * 8)), count)
             for value in self.values
         ]
-        for column in self.captures if marked and row == rows - 1 else ():
-            cells[column] = CAPTURE_MARK, BOLD
-        return cells
+        for column in self.captures if marked else ():
+            columns[column] = CAPTURE_MARK + columns[column][1:]
+        return [self._inked("".join(row)) for row in zip(*columns[first:], strict=True)]
+
+    def cells(self, row: int = 0, rows: int = 1, marked: bool = True) -> list[tuple[str, Style]]:
+        """One row, counted from the bottom."""
+        segments = self.rows(rows, marked)[-1 - row].segments
+        return [(cell, style or PLAIN) for text, style, _ in segments for cell in text]
+
+    def _inked(self, text: str) -> Line:
+        line = Line()
+        for run in _RUNS.findall(text):
+            line.add(run, _MARK_STYLES.get(run[0], self._ink if run.strip() else PLAIN))
+        return line
+
+
+def _graph_rows(
+    past: Past, graphs: Sequence[tuple[Subject, Metric]], columns: int, height: int
+) -> tuple[list[Line], float]:
+    """And the time that they span."""
+    lines, span_s = [Line() for _ in range(height)], 0.0
+    for row, metric in graphs:
+        chart = Chart(past, row, metric, columns)
+        span_s = chart.span_s
+        for line, part in zip(lines, chart.rows(height, isinstance(row, Gpu)), strict=True):
+            line.add("  ").extend(part)
+    return lines, span_s
 
 
 def side_by_side(
     past: Past, graphs: Sequence[tuple[str, Subject, Metric]], places: int, width: int, height: int
 ) -> list[Line]:
     """Captioned graphs, each with a label of its own before its metric's."""
-    lines = [Line() for _ in range(height)]
-    columns = (width - 1) // places - 2
+    columns, shown = (width - 1) // places - 2, [graph[1:] for graph in graphs]
+    key = columns, height, *((subject_of(row), metric.key) for row, metric in shown)
+    lines, span_s = past.held(key, lambda: _graph_rows(past, shown, columns, height - 1))
+    caption = Line()
     for number, (label, row, metric) in enumerate(graphs):
-        chart = Chart(past, row, metric, columns)
         # The figure stands over the newest sample, at the right.
         title, value = f"{label} {metric.label} ".lstrip(), metric.text(metric.of(row))
-        room, when = columns - len(title) - len(value), f"last {span(chart.span_s)}"
-        left = when * (number == 0 and len(when) + 1 < room)
-        lines[0].add("  ").add(fit(left, room) + title, DIM).add(value)
-        for step, line in enumerate(reversed(lines[1:])):
-            line.add("  ").add_cells(chart.cells(step, height - 1, isinstance(row, Gpu)))
-    return lines
+        room, when = columns - len(title) - len(value), "" if number else f"last {span(span_s)}"
+        caption.add("  ").add(fit(when * (len(when) + 1 < room), room) + title, DIM).add(value)
+    return [caption, *lines]
+
+
+def sparkline(past: Past, row: Subject, metric: Metric, width: int, first: int) -> Line:
+    """One row, from column `first` on."""
+    key = subject_of(row), metric.key, width, first
+    return past.held(key, lambda: Chart(past, row, metric, width).rows(1, first=first)[0])
 
 
 def large(
@@ -84,9 +124,9 @@ def large(
     ]
     rows = height - 2
     labels = {0: "0", rows - 1: metric.text(chart.top)}
-    for step in reversed(range(rows)):
+    for step, part in zip(reversed(range(rows)), chart.rows(rows), strict=False):
         axis = Line(fit(labels.get(step, ""), _AXIS, left=False) + " ", DIM)
-        lines.append(axis.add_cells(chart.cells(step, rows)))
+        lines.append(axis.extend(part))
     ticks = max(1, columns // 28)
     ruler = Line(" " * (_AXIS + 1))
     for tick in range(ticks if columns > 17 else 0):

@@ -33,8 +33,12 @@ def to_ascii(text: str) -> str:
     return "".join(c if c.isascii() else "?" * cell_len(c) for c in text.translate(_ASCII))
 
 
+def _cells(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
 def fit(text: str, width: int, left: bool = True) -> str:
-    spare = width - cell_len(text)
+    spare = width - _cells(text)
     if spare < 0:
         return set_cell_size(text, width - 1) + "…" if width > 0 else ""
     return text + " " * spare if left else " " * spare + text
@@ -51,13 +55,12 @@ def shorten(name: str, width: int) -> str:
 
 class Line:
     def __init__(self, text: str = "", style: Style = PLAIN) -> None:
-        self.segments: list[Segment] = []
-        self.width = 0
-        self.add(text, style)
+        self.segments = [Segment(text, style)] if text else []
+        self.width = _cells(text)
 
     def add(self, text: str, style: Style = PLAIN) -> "Line":
         if text:
-            self.width += cell_len(text)
+            self.width += _cells(text)
             if self.segments and self.segments[-1].style is style:
                 text = self.segments.pop().text + text
             self.segments.append(Segment(text, style))

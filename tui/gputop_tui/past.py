@@ -1,14 +1,18 @@
 """What the screen knows of the host: the snapshot on show, and what led up to it."""
 
 import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from gputop.model.history import EventLog, History, Track, subject_of
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Event, Gpu, Process, Snapshot
 
 _USUAL_SAMPLES = 120
+_HELD_SAMPLES, _LONGEST_HOLD_S = 3, 3.0
 
 Subject = Snapshot | Gpu | Process
+_Drawn = TypeVar("_Drawn")
 
 
 class Past:
@@ -20,6 +24,8 @@ class Past:
         self._kept: dict[str, Track] = {}
         self.events: tuple[Event, ...] = ()
         self._log = EventLog()
+        self._held: dict[Hashable, Any] = {}
+        self._held_for: object = None
 
     def add(self, snapshot: Snapshot) -> None:
         self.history.add(snapshot)
@@ -31,6 +37,24 @@ class Past:
             known = set(self._log.after())
             self._log.add(event for event in events if event not in known)
             self.events = tuple(sorted(self._log.after(), key=lambda event: event.time))
+
+    def held(self, key: Hashable, draw: Callable[[], _Drawn]) -> _Drawn:
+        """A small graph, drawn anew every few samples, which is about when it gains a column.
+
+        Moving the graphs is most of what a sample costs, in processor time and on the wire.
+        """
+        track = self.snapshot and not self.snapshot.recording and self.history.of(self.snapshot)
+        hold_s = min(_HELD_SAMPLES * self.interval_s, _LONGEST_HOLD_S)
+        if not (self.snapshot and track and self.snapshot.time - track.first_time > hold_s):
+            return draw()
+        if (
+            moment := (math.ceil(self.snapshot.time / hold_s), track, self.events)
+        ) != self._held_for:
+            self._held, self._held_for = {}, moment
+        if key not in self._held:
+            self._held[key] = draw()
+        drawn: _Drawn = self._held[key]
+        return drawn
 
     def keep(self, row: Subject) -> None:
         """Hold on to this one's past, which the history drops when a process ends."""

@@ -29,6 +29,7 @@ class Searchable(Protocol):
 class KeyedScreen(Screen[None]):
     """No pane takes Textual's focus: with one queue for all keys, a burst acts in order."""
 
+    BLANK = True  # it has nothing of its own to draw
     KEYS: ClassVar[tuple[keys.Key, ...]] = ()
 
     def __init__(self, first: Pane) -> None:
@@ -54,9 +55,10 @@ class KeyedScreen(Screen[None]):
 
     def _show_keys(self) -> None:
         bar, searching = self.key_bar, self._searching
-        bar.hints = self._hints()
-        bar.search = None if searching is None else (searching.SEARCH, searching.filter)
-        bar.redraw()
+        search = None if searching is None else (searching.SEARCH, searching.filter)
+        if (shown := (self._hints(), search)) != (bar.hints, bar.search):
+            bar.hints, bar.search = shown
+            bar.redraw()
 
     def on_resize(self) -> None:
         self._arrange()

@@ -23,6 +23,7 @@ _MOST_NAMED = 6
 
 class _Choices(ListPane):
     HEAD_LINES = 0
+    FRAMED = True
 
     def __init__(self, choices: Mapping[str, str], above: Sequence[str]) -> None:
         super().__init__()

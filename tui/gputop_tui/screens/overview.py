@@ -50,6 +50,7 @@ class OverviewScreen(PanedScreen):
         self._pages = *self._ticking, self.environment, self.saved_captures
         self._under: list[Pane] = []  # to go back to, from a page
         self._waiting: Snapshot | None = None  # the latest, during a pause
+        self._arranged: dict[object, int] = {}
         self._home: Pane = self.processes if "processes" in config.panes else self.gpus
         super().__init__(self.captures, self._home)
         for pane in (self.gpus, self.host, self.processes):
@@ -122,9 +123,10 @@ class OverviewScreen(PanedScreen):
         replaying = int(bool(self.playback.player))
         heights = self._heights(max(0, self.size.height - 2 - replaying))
         heights[self.playback] = replaying
-        for pane in self.children:
+        for pane in self.children if heights != self._arranged else ():
             if pane not in (self.title_bar, self.key_bar):
                 pane.display, pane.styles.height = bool(height := heights.get(pane, 0)), height
+        self._arranged = heights
         self.captures.divide(heights.get(self.captures, 0), self._pane if self._enlarged else None)
         self._show_keys()
 

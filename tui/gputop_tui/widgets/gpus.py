@@ -16,7 +16,7 @@ from gputop.model.config import Config
 from gputop.model.metrics import GPU_METRICS, Metric
 from gputop.model.snapshot import Gpu
 from gputop.model.units import span
-from gputop_tui.charts import NARROWEST_CHART, SHORTEST_CHART, Chart, side_by_side
+from gputop_tui.charts import NARROWEST_CHART, SHORTEST_CHART, side_by_side, sparkline
 from gputop_tui.drawing import (
     ACCENT,
     BOLD,
@@ -59,6 +59,18 @@ class _Plan(NamedTuple):
     @property
     def width(self) -> int:
         return sum(map(self.cells, self.columns))
+
+    def add_figures(self, line: Line, figures: Gpu, whole: bool) -> None:
+        """Of a whole GPU, or of a MIG instance."""
+        cells = ""
+        for column in self.columns:
+            text = column.text(figures) if whole or column.name in _OF_INSTANCES else ""
+            cells += text.rjust(self.gap + column.width)
+            if column.fraction and self.bar:
+                style = _BAR_STYLES[column.title]
+                line.add(f"{cells} ").add_bar(column.fraction(figures), self.bar, style)
+                cells = ""
+        line.add(cells)
 
 
 class GpuPane(ListPane):
@@ -143,7 +155,7 @@ class GpuPane(ListPane):
             text = f"{mark.strip()} {', '.join(alert.summary for alert in alerts)}".strip()
             line.add(fit(text, width).rstrip(), style).add(" " * (line.width < width))
         if width - line.width >= _SHORTEST_HISTORY or not (alerts or width < 1):
-            line.add_cells(Chart(self._past, gpu, GPU_METRICS[0], width).cells()[line.width :])
+            line.extend(sparkline(self._past, gpu, GPU_METRICS[0], width, line.width))
         return line
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -175,12 +187,7 @@ class GpuPane(ListPane):
             if gpu.error:
                 line.add("  " + fit(f"! {gpu.error}", width - line.width - 3), ERROR)
                 continue
-            for column in plan.columns:
-                text = column.text(figures) if whole or column.name in _OF_INSTANCES else ""
-                line.add(text.rjust(plan.gap + column.width))
-                if column.fraction and plan.bar:
-                    fraction = column.fraction(figures)
-                    line.add(" ").add_bar(fraction, plan.bar, _BAR_STYLES[column.title])
+            plan.add_figures(line, figures, whole)
             if whole:
                 line.add(" ").extend(self._tail(gpu, history))
         return lines + self._charts(width, height - len(lines))

@@ -1,28 +1,68 @@
 """The bases of every pane."""
 
-from collections.abc import Callable
-from typing import ClassVar
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
+from rich.cells import cell_len
 from rich.segment import Segment
-from rich.style import Style
 from textual import events
+from textual.color import Color
+from textual.filter import LineFilter
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_tui import keys
-from gputop_tui.drawing import Line, to_ascii
+from gputop_tui.drawing import PLAIN, Line, to_ascii
 from gputop_tui.past import Subject
 
 Facts = list[tuple[str, str]]
 
+_BLANK = Line()
+_TERMINAL_BACKGROUND = Color(0, 0, 0, ansi=-1)
 
-def _strip(line: Line, width: int, ascii_only: bool, padding: Style) -> Strip:
-    segments = line.segments
-    if ascii_only:
-        segments = [Segment(to_ascii(text), style) for text, style, _ in segments]
-    return Strip(segments, line.width).adjust_cell_length(width, padding)
+
+class _Look(NamedTuple):
+    """What a line's strip depends on."""
+
+    width: int
+    ascii_only: bool
+    filters: Sequence[LineFilter]
+
+    def strip(self, line: Line) -> Strip:
+        segments = line.segments
+        if self.ascii_only:
+            segments = [Segment(to_ascii(text), style) for text, style, _ in segments]
+        if line.width < self.width:
+            segments = [*segments, Segment(" " * (self.width - line.width), PLAIN)]
+        for each in self.filters:
+            segments = each.apply(segments, _TERMINAL_BACKGROUND)
+        strip = Strip(segments, max(line.width, self.width))
+        return strip.crop(0, self.width) if line.width > self.width else strip
+
+
+def _common_end(one: str, other: str) -> str:
+    """By bisection, since a loop over the characters is slow."""
+    sizes = range(1, min(len(one), len(other)) + 1)
+    return one[len(one) - bisect_left(sizes, True, key=lambda n: one[-n:] != other[-n:]) :]
+
+
+def _end_of_change(before: Line, after: Line, width: int) -> int:
+    """The column from which two lines are the same. Textual always sends a line from its start."""
+    if before.segments == after.segments:
+        return 0
+    end = max(before.width, after.width)
+    if before.width == after.width:
+        for old, new in zip(reversed(before.segments), reversed(after.segments), strict=False):
+            if old == new:
+                end -= cell_len(new.text)
+                continue
+            if old.style is new.style:
+                end -= cell_len(_common_end(old.text, new.text))
+            break
+    return min(end, width)
 
 
 class Pane(Widget):
@@ -30,6 +70,7 @@ class Pane(Widget):
 
     KEYS: ClassVar[tuple[keys.Key, ...]] = ()
     HINTS: ClassVar[tuple[str, ...]] = ()  # for the key bar: each is a key, a space and a word
+    FRAMED: ClassVar[bool] = False  # whether the stylesheet gives it a border or padding
 
     class Details(Message):
         def __init__(self, title: str, facts: Facts) -> None:
@@ -53,7 +94,7 @@ class Pane(Widget):
         self._lines: list[Line] = []
         self._strips: list[Strip] = []
         self._drawn_at = Size()
-        self._look: tuple[int, bool, Style] | None = None
+        self._look: _Look | None = None
         self.active = False  # whether keys come here
         # A call, not a message, so that the next key of a burst finds the details open.
         self.open_details: Callable[[Subject], None] = lambda _: None
@@ -65,36 +106,45 @@ class Pane(Widget):
     def draw(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
 
-    def _draw_strips(self) -> None:
-        width, height = self._drawn_at = self.size
+    def _draw_strips(self, size: Size) -> None:
+        width, height = self._drawn_at = size
         lines = self.draw(width, height)[:height]
-        lines += [Line()] * (height - len(lines))
-        look = width, self.app.has_class("ascii"), self.rich_style
-        # A pane may hand back the very lines that it drew before.
-        known = dict(zip(self._lines, self._strips, strict=True)) if look == self._look else {}
+        lines += [_BLANK] * (height - len(lines))
+        look = _Look(width, self.app.has_class("ascii"), self.get_line_filters())
+        before = zip(self._lines, self._strips, strict=True) if look == self._look else ()
+        self._strips = [
+            strip if old.segments == line.segments else look.strip(line)
+            for line, (old, strip) in zip(lines, before, strict=False)
+        ]
+        self._strips += map(look.strip, lines[len(self._strips) :])
         self._lines, self._look = lines, look
-        self._strips = [known.get(line) or _strip(line, *look) for line in lines]
 
     def redraw(self) -> None:
-        before, (width, height) = self._strips, self.size
-        if not (width and height and self.display):
+        if not (self.display and all(size := self.size)):
             return
-        self._draw_strips()
-        changed = (
-            Region(0, y, width, 1)
-            for y, strip in enumerate(self._strips)
-            if y >= len(before) or (strip is not before[y] and strip != before[y])
-        )
-        if regions := list(changed):
+        before, resized = self._lines, size != self._drawn_at
+        self._draw_strips(size)
+        if resized:
+            self.refresh()
+        elif regions := [
+            Region(0, y, end, 1)
+            for y, (old, new) in enumerate(zip(before, self._lines, strict=True))
+            if (end := _end_of_change(old, new, size.width))
+        ]:
             self.refresh(*regions)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        if self._drawn_at != self.size and all(self.size):  # Textual paints before it tells of that
-            self._draw_strips()
-        return super().render_lines(crop)
+        """Textual's work on a line, for borders, padding and tints, costs more than drawing it."""
+        if crop.size != self._drawn_at and (size := self.size) != self._drawn_at and all(size):
+            self._draw_strips(size)  # Textual paints before it tells of that
+        if self.FRAMED:
+            return super().render_lines(crop)
+        strips = list(map(self.render_line, crop.line_range))
+        whole = crop.column_span == (0, self._drawn_at.width)
+        return strips if whole else [strip.crop(*crop.column_span) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
-        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width)
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width, PLAIN)
 
     def on_resize(self) -> None:
         self.redraw()

@@ -41,6 +41,15 @@ def _marks(process: Process, room: int) -> str:
     return own + cost
 
 
+def _fitted(
+    column: Column[Process], texts: list[str], width: int, ancestors: list[bool]
+) -> list[str]:
+    """A column's cells, with the gap after each. An ancestor has no figures of a GPU."""
+    cells = {text: fit(text, width, column.left) + "  " for text in ("", *set(texts))}
+    own = column.name not in _OF_THE_GPU
+    return [cells[text * (own or not above)] for text, above in zip(texts, ancestors, strict=True)]
+
+
 class ProcessPane(ListPane):
     KEYS = keys.LISTS + keys.PROCESSES
     SEARCH = "Filter processes"
@@ -156,28 +165,28 @@ class ProcessPane(ListPane):
         usual = column.name == "gpu" and not self._falling
         return column.title + "▲▼"[self._falling] * (column.name == self.sorted_by and not usual)
 
-    def _widths(self, shown: list[Process], width: int) -> dict[Column[Process], int]:
+    def _texts(self, shown: list[Process]) -> dict[Column[Process], list[str]]:
         """Of the columns before the command, which always comes last."""
         columns = chosen_columns(ALL_PROCESS_COLUMNS, self._named, self._all or ())
         if (key := COLUMNS[self.sorted_by]) not in columns and self._title(key) != key.title:
             columns.append(key)
+        return {c: list(map(c.text, shown)) for c in columns if c.name != "command"}
+
+    def _widths(
+        self, texts: dict[Column[Process], list[str]], width: int
+    ) -> dict[Column[Process], int]:
         widths = {
             column: min(
                 _WIDEST_CELL * (1 + (column.name == "job" and width >= 120)),
-                max(
-                    column.width,
-                    len(self._title(column)),
-                    *(cell_len(column.text(p)) for p in shown),
-                ),
+                max(column.width, len(self._title(column)), *map(cell_len, set(cells))),
             )
-            for column in columns
-            if column.name != "command"
+            for column, cells in texts.items()
         }
         for column in sorted(widths, key=lambda column: -column.spare):
             wanted = 0 if self._named else _COMMAND_BEFORE.get(column.spare, 0)
             left = width - 4 - sum(cells + 2 for cells in widths.values())
             crowded = left < max(wanted, _NARROWEST_COMMAND)
-            if crowded and column.spare and column is not key:
+            if crowded and column.spare and column.name != self.sorted_by:
                 del widths[column]
         return widths
 
@@ -193,26 +202,31 @@ class ProcessPane(ListPane):
             return lines + paragraph(empty, width, DIM)
 
         shown = self._rows[rows.start : rows.stop]
-        widths = self._widths(shown, width)
+        widths = self._widths(texts := self._texts(shown), width)
         room = max(0, width - 4 - sum(cells + 2 for cells in widths.values()))
         head, self._titles = Line("   "), []
         for column, cells in widths.items():
             head.add(fit(self._title(column), cells, column.left) + "  ", DIM)
             self._titles.append((head.width - 1, column.name))
         lines.append(head.add(fit(self._title(COLUMNS["command"]), room), DIM))
-        for row, process in zip(rows, shown, strict=True):
-            chosen, above = row == self.cursor, not self.uses_gpu(process)
+        ancestors = [not self.uses_gpu(process) for process in shown]
+        columns = [
+            _fitted(column, texts[column], cells, ancestors) for column, cells in widths.items()
+        ]
+        for row, process, above, *figures in zip(rows, shown, ancestors, *columns, strict=True):
+            chosen = row == self.cursor
             style = PLAIN if process.command and not above else DIM
             style = (CHOSEN if self.active else BOLD) if chosen else style
-            line = Line(" ").add("▸" if chosen else " ", style)
-            marked = process.identity in self._marks
-            line.add("●" if marked else " ", ACCENT if marked and style is not CHOSEN else style)
-            for column, cells in widths.items():
-                text = "" if above and column.name in _OF_THE_GPU else column.text(process)
-                line.add(fit(text, cells, column.left) + "  ", style)
+            line = Line(" ").add("▸", style) if chosen else Line("  ")
+            if self._marks and process.identity in self._marks:
+                line.add("●", style if style is CHOSEN else ACCENT)
+            else:
+                figures.insert(0, " ")
             marks = _marks(process, room)
             branch = self._branches[row][-(room // 4 * 2 or 1) :] if self._tree else ""
-            line.add(fit(branch + command_or_note(process), room - len(marks)), style)
+            line.add(
+                "".join(figures) + fit(branch + command_or_note(process), room - len(marks)), style
+            )
             tone = ACCENT if marks.strip() == KINETO_MARK else CAUTION
             lines.append(line.add(marks, style if style is CHOSEN else tone))
         return lines

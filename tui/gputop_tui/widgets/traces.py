@@ -21,6 +21,7 @@ _FEWEST_TABLE_LINES = 4
 class TraceArea(Widget):
     """The panes need numpy, so they are made with the first trace."""
 
+    BLANK = True  # it has nothing of its own to draw
     SEARCH = "Search kernels"
 
     class Changed(Message):
