@@ -32,7 +32,7 @@ wheel: $(VENV)/ready
 	$(BIN)/hatchling build -t wheel
 
 screenshots: $(AGENT)
-	$(BIN)/python -m screenshots.render
+	$(BIN)/python -m screenshots
 
 # Debian and Ubuntu ship venv without ensurepip; any pip 22.3+ can then fill the environment.
 $(VENV)/ready: pyproject.toml

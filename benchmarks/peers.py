@@ -9,7 +9,6 @@ import argparse
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -20,14 +19,9 @@ from benchmarks.stand_ins import busy_machine
 from benchmarks.targets import Result
 from gputop.model.capture import DEFAULT_WINDOW_NS
 from tests.fakes.machine import ROOT, build
-from tests.gpu.rig import gpu_and_driver, paused_jobs
+from tests.gpu.rig import gpu_and_driver, has_gpu, paused_jobs
 
 _TRACE = ROOT / "tests/analysis/captures/train.json.gz"
-
-
-def _has_gpu() -> bool:
-    smi = shutil.which("nvidia-smi")
-    return bool(smi and b"GPU 0" in subprocess.run([smi, "-L"], capture_output=True).stdout)
 
 
 def on_stand_ins(seconds: float) -> Iterator[Result]:
@@ -92,7 +86,7 @@ def main() -> int:
     left_out = ["gpustat: it is not on PATH"] * (not shutil.which("gpustat"))
     for name, part, obstacle in (
         ("stand-ins", on_stand_ins(options.seconds), ""),
-        ("gpu", on_the_gpu(options.seconds), "nvidia-smi finds none" * (not _has_gpu())),
+        ("gpu", on_the_gpu(options.seconds), "nvidia-smi finds none" * (not has_gpu())),
         ("file", on_a_file(options.hta, options.trace), "it needs --hta" * (not options.hta)),
     ):
         if obstacle or name not in (options.only or [name]):

@@ -1,7 +1,7 @@
 """Records real jobs on a real GPU: the screens behind the pictures, and the demo.
 
 Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens`,
-`kineto-screens` and `counter-screens` fill screenshots/screens, and `recording` replaces
+`kineto-screens`, `counter-screens` and `walk` fill screenshots/screens, and `recording` replaces
 collector/gputop/service/recording.
 """
 
@@ -15,6 +15,8 @@ from pathlib import Path
 
 import msgspec
 
+from screenshots.keeping import keep
+from screenshots.walk import record_walk
 from tests.gpu.rig import Job, Tmux, paused_jobs
 
 # The jobs take turns, because sharing a GPU would chop up their kernels.
@@ -52,11 +54,6 @@ def record_demo(jobs: dict[str, Job], folder: Path) -> None:
     (folder / "snapshots.jsonl.gz").write_bytes(gzip.compress(text, mtime=0))
 
 
-def _keep(tmux: Tmux, folder: Path, name: str) -> None:
-    time.sleep(0.5)
-    (folder / f"{name}.ansi").write_text(tmux.screen(colours=True), encoding="utf-8")
-
-
 def record_ranks(home: str, folder: Path) -> None:
     """Two processes under `gputop run`, with their calls and NVTX ranges."""
     prefix = "gputop", "run", "--"
@@ -73,7 +70,7 @@ def record_ranks(home: str, folder: Path) -> None:
         tmux.press("y")
         tmux.wait_for("Saved")
         tmux.press("-", "-")
-        _keep(tmux, folder, "ranks")
+        keep(tmux, folder, "ranks")
         tmux.press("Escape")
         first, second = jobs.values()
         second.order("pause")
@@ -83,7 +80,7 @@ def record_ranks(home: str, folder: Path) -> None:
         time.sleep(0.5)
         tmux.press("c")
         tmux.wait_for("No kernel finished")
-        _keep(tmux, folder, "stuck")
+        keep(tmux, folder, "stuck")
         first.answer()
         for job in jobs.values():
             job.finish()
@@ -99,16 +96,16 @@ def record_faults(home: str, folder: Path) -> None:
             tmux.first_capture(loader.pid)
             tmux.wait_for("Saved")
             tmux.press("4", "Home")
-            _keep(tmux, folder, "findings")
+            keep(tmux, folder, "findings")
         loader.finish()
         item.order(f"kineto 8 {home}/trace.json")
         item.finish()
     with Tmux("env", "-C", home, "gputop", "view", "trace.json", columns=120, rows=40) as tmux:
         tmux.wait_for("at stake")
         tmux.press("4", "Enter")
-        _keep(tmux, folder, "view")
+        keep(tmux, folder, "view")
         tmux.press("6")
-        _keep(tmux, folder, "time")
+        keep(tmux, folder, "time")
 
 
 def record_kineto(home: str, folder: Path) -> None:
@@ -124,9 +121,9 @@ def record_kineto(home: str, folder: Path) -> None:
         tmux.press("y")
         tmux.wait_for("Saved")
         tmux.press("g")  # to the launch, among its operators
-        _keep(tmux, folder, "kineto")
+        keep(tmux, folder, "kineto")
         tmux.resize(80, 24)
-        _keep(tmux, folder, "kineto-80x24")
+        keep(tmux, folder, "kineto-80x24")
         jobs["train"].finish()
 
 
@@ -140,19 +137,19 @@ def record_counters(home: str, folder: Path) -> None:
         time.sleep(2)
         tmux.press("C")
         tmux.wait_for("read counters")
-        _keep(tmux, folder, "counters-question")
+        keep(tmux, folder, "counters-question")
         tmux.press("f")
         tmux.wait_for("job held")
         tmux.press("z")
-        _keep(tmux, folder, "counters")
+        keep(tmux, folder, "counters")
         tmux.resize(80, 24)
         tmux.press("z")
-        _keep(tmux, folder, "counters-80x24")
+        keep(tmux, folder, "counters-80x24")
         jobs["train"].finish()
 
 
 def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
-    keep = partial(_keep, tmux, folder)
+    kept = partial(keep, tmux, folder)
     for row, name in enumerate(jobs):
         job = jobs[name]
         job.order("resume")
@@ -163,26 +160,26 @@ def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
         tmux.wait_for(rf"▸ +{job.pid} ")
         if name == "train":
             time.sleep(25)  # for the charts to fill
-            keep("monitor")
+            kept("monitor")
         tmux.press("c")
         tmux.wait_for("Attach to process")
         if name == "train":
-            keep("question")
+            kept("question")
         tmux.press("y")
         tmux.wait_for(rf"(?s)Timeline +{job.pid} .*Saved")
-        keep(name)
+        kept(name)
         if name == "train":
             tmux.resize(80, 24)
-            keep("train-80x24")
+            kept("train-80x24")
             tmux.resize(200, 60)
-            keep("train-200x60")
+            kept("train-200x60")
             tmux.resize(120, 40)
         if name == "decode":
             tmux.press("3", *["Down"] * 6)
-            keep("graphs")
+            kept("graphs")
             tmux.press("2", "1", "l")
             tmux.wait_for("in the last 3 s")
-            keep("live")
+            kept("live")
             tmux.press("l")
             tmux.wait_for("CUPTI stays")
             time.sleep(2)  # for the notice to go
@@ -192,34 +189,37 @@ def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
     tmux.press("Escape")
     time.sleep(0.3)
     tmux.press("BTab", "Enter", "Down")
-    keep("gpu")
+    kept("gpu")
     tmux.press("E")
-    keep("events")
+    kept("events")
     jobs["train"].order("pause")
 
 
-def main() -> None:
-    folder = Path(*sys.argv[1:])
+def record(part: str, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
-        alone = {"kineto-screens": record_kineto, "counter-screens": record_counters}
-        if folder.name in alone:
-            alone[folder.name](home, folder)
+        alone = {
+            "kineto-screens": record_kineto,
+            "counter-screens": record_counters,
+            "walk": record_walk,
+        }
+        if part in alone:
+            alone[part](home, folder)
             return
         with (
             paused_jobs("train", "decode", "eager", "jax", "plain") as jobs,
             Tmux(f"HOME={home}", "gputop", columns=120, rows=40) as tmux,
         ):
-            if folder.name == "recording":
+            if part == "recording":
                 record_demo(jobs, folder)
             else:
                 record_screens(tmux, jobs, folder)
             for job in jobs.values():
                 job.finish()
-        if folder.name == "screens":
+        if part == "screens":
             record_ranks(home, folder)
             record_faults(home, folder)
 
 
 if __name__ == "__main__":
-    main()
+    record(sys.argv[2], Path(*sys.argv[1:]))

@@ -4,20 +4,22 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-kineto,
-# soak-counters, overhead, benchmark, kineto, timing, day, screens, kineto-screens, counter-screens
-# and recording; by default all, which takes about 40 minutes.
+# soak-counters, overhead, benchmark, peers, kineto, timing, day, screens, kineto-screens,
+# counter-screens, walk and recording; by default all, which takes about 45 minutes.
 # A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
 # network, set PIP_NO_INDEX=1 and PIP_FIND_LINKS to a folder of the dependencies' wheels.
 # GPUTOP_TEST_GLIBC names a folder with another glibc's loader and libraries, and its libstdc++.
 # The tests of graphics and MPS clients need libEGL and nvidia-cuda-mps-control, or skip.
+# peers needs nvitop and gpustat on PATH; walk needs transformers, and goes through sshd if it can.
 # Whatever asks PyTorch for a trace needs its 2.14 or later, or skips.
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-kineto \
-    soak-counters overhead benchmark kineto timing day screens kineto-screens counter-screens recording
+    soak-counters overhead benchmark peers kineto timing day screens kineto-screens counter-screens \
+    walk recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -47,10 +49,11 @@ for part; do
         soak | soak-*) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;
         benchmark) python -m benchmarks.capture ;;
+        peers) python -m benchmarks.peers ;;
         kineto) python -m benchmarks.kineto ;;
         timing) python -m benchmarks.timing ;;
         day) python -m benchmarks.day --live 8640 ;;
-        screens | *-screens | recording) python -m screenshots.record "$results" "$part" ;;
+        screens | *-screens | walk | recording) python -m screenshots.record "$results" "$part" ;;
         *) echo "There is no part called $part." && false ;;
     esac >"$results/${part##*/}.log" 2>&1 || status=1
     tail -n 30 "$results/${part##*/}.log"

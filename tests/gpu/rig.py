@@ -68,6 +68,11 @@ def pytorch_traces_safely() -> bool:
     return traces_safely(subprocess.check_output([PYTHON, "-c", code], text=True))
 
 
+def has_gpu() -> bool:
+    smi = shutil.which("nvidia-smi")
+    return bool(smi and b"GPU 0" in subprocess.run([smi, "-L"], capture_output=True).stdout)
+
+
 def gpu_and_driver() -> str:
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     return subprocess.check_output(command, text=True).strip()
