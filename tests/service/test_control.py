@@ -57,7 +57,7 @@ async def test_a_signal_reaches_only_the_same_process(client, sleeper, monkeypat
         raise OSError(errno.ENOSYS, "")
 
     if not pidfd:
-        monkeypatch.setattr(signal, "pidfd_send_signal", missing)
+        monkeypatch.setattr(signal, "pidfd_send_signal", missing, raising=False)
     row = sleeper.row
     earlier_owner = replace(row, start_ticks=row.start_ticks - 1)
     assert await code_of(client.signal(earlier_owner, "KILL")) == "no_such_process"

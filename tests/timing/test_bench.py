@@ -8,6 +8,7 @@ import pytest
 
 PRELUDE = """
 import ctypes, json, os, sys, threading, warnings
+vars(os).pop("memfd_create", None)  # as in conda's Pythons
 import pytest, gputop
 cuda = ctypes.CDLL("libcuda.so.1")
 cupti = ctypes.CDLL("libcupti.so.13")

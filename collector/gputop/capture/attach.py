@@ -1,5 +1,6 @@
 """Loads the agent into a running job, on a thread borrowed from the CUDA driver."""
 
+import ctypes
 import os
 import platform
 import re
@@ -31,6 +32,15 @@ _MACHINE = aarch64 if platform.machine() == "aarch64" else x86_64
 
 
 @cache
+def own_memfd(name: str) -> int:
+    """By its number, since conda's Pythons are built without os.memfd_create."""
+    libc, cloexec = ctypes.CDLL(None, use_errno=True), 1
+    descriptor: int = libc.syscall(_MACHINE.MEMFD_CREATE, name.encode(), cloexec)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def content_of(library: Path) -> bytes:
     """A worker reads it while it is still root."""
     return library.read_bytes()

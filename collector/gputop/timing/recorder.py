@@ -29,7 +29,7 @@ def _link(job: Job) -> Link:
     if link := Link.find(job):
         return link
     # As after an attach: the agent starts when it is loaded from /proc, and the file stays open.
-    descriptor = os.memfd_create("gputop-agent")
+    descriptor = attach.own_memfd("gputop-agent")
     with open(descriptor, "wb", closefd=False) as library:
         library.write(attach.content_of(attach.AGENT))
     try:
