@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec import StructMeta
 
 from gputop.analysis.findings import KINDS
 from gputop.cli.arguments import parse
@@ -20,7 +21,10 @@ from tests.fakes.machine import ROOT
 STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, snapshot.MigInstance)
 STRUCTS += (snapshot.Alert, snapshot.Event, snapshot.Origin, SavedCapture)
 STRUCTS += tuple(
-    each for module in (report, diff) for each in vars(module).values() if isinstance(each, type)
+    each
+    for module in (report, diff)
+    for each in vars(module).values()
+    if isinstance(each, StructMeta)
 )
 STRUCTS += (live.LiveKernels, live.KernelRate, check.Check)
 STRUCTS += (gathering.Gathering, gathering.GatheredHost, gathering.GatheredRank)

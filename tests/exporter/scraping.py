@@ -91,6 +91,7 @@ class Node(MadeUpHost):
         self._turns.release()
         while self.sampler.latest is last:
             await asyncio.sleep(0.001)
+        await asyncio.sleep(0)  # for the subscribers, if this woke in the same turn as the sampler
 
     async def tick(self, edit=None):
         self.edit = edit or self.edit

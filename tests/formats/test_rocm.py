@@ -204,7 +204,7 @@ FORMS = {
     "quoted": table(quoting=csv.QUOTE_ALL, lineterminator="\n"),
     "semicolons": table(delimiter=";"),
     "tabs, reversed": table(order=-1, delimiter="\t"),
-    "titles and blank lines": "Run 3, MI300X\r\r" + table(lineterminator="\r,,,\r\r"),
+    "titles and blank lines": "Run 3, MI300X\r\r" + table().replace("\r\n", "\r,,,\r\r"),
     "grouped digits": table(time="{:,}".format),
     "exponents with every digit": table(time="{:.15E}".format),
     "joined": table(RUNS[:2]) + table(RUNS[2:]),

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from gputop.model.snapshot import Process
-from gputop.sources.procfs import ProcessTable
+from gputop.sources.procfs import ProcessTable, in_container
 from tests.fakes.machine import ROOT, wait_for
 
 UNSHARE = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -92,6 +92,7 @@ def test_jobs_are_found_when_the_driver_lists_none(machine):
     assert job.pid in [process["pid"] for process in machine.json("--once")["processes"]]
 
 
+@pytest.mark.skipif(in_container(), reason="there a zombie cannot be told from a host's pid")
 def test_a_zombie_keeps_its_row_without_its_impossible_share(machine):
     job = machine.job(listed=False)
     machine.list_process(job.pid, sm=40000)

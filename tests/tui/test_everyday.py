@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 
 from gputop.model.config import Columns, Config
 from gputop.model.snapshot import Process
+from gputop.sources.procfs import OUTSIDE, in_container
 from gputop_tui.process_list import COLUMNS, as_tree, in_order, matches
 from tests.fakes.host import FIRST_PID, recorded, snapshot_at
+
+ENDED = OUTSIDE if in_container() else "ended, or hidden"
 
 
 def order(user):
@@ -95,7 +98,7 @@ async def test_the_environment_and_a_signal(machine, watching):
         await user.type("down", "down", "y")
         await user.sees("Sent SIGKILL")
         assert job.process.wait(20) == -signal.SIGKILL
-        await user.sees("ended, or hidden")
+        await user.sees(ENDED)
         await user.type("K")
         await user.sees("names no process here")
 
@@ -108,7 +111,7 @@ async def test_a_job_that_ends_during_the_question_is_not_replaced_by_its_neighb
         await user.sees("second")
         await user.type("K")
         first.finish()
-        await user.sees("ended, or hidden")
+        await user.sees(ENDED)
         await user.type("y")
         await user.sees("SIGTERM was not sent")
     second.finish()
