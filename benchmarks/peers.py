@@ -45,7 +45,7 @@ def on_the_gpu(seconds: float) -> Iterator[Result]:
             "GPUTOP_RUNTIME_DIR",
             "KINETO_IPC_SOCKET_DIR",
         ):
-            os.environ[name] = folder
+            os.environ[name] = tempfile.mkdtemp(dir=folder)
         with paused_jobs("train") as jobs:
             (job := jobs["train"]).order("resume")
             bench = monitors.Bench(gpu_and_driver(), os.environ, "train.py", 0.7, 3000, real=True)

@@ -14,4 +14,4 @@ class Result(NamedTuple):
 
     def __str__(self) -> str:
         target = "" if self.most is None else f"at most {self.most:g}"
-        return f"| {self.measure} | {self.figure:.4g} | {target}{', MISSED' * self.missed} |"
+        return f"| {self.measure} | {self.figure:.5g} | {target}{', MISSED' * self.missed} |"

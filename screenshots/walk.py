@@ -69,6 +69,7 @@ def _run(tmux: Tmux, command: str, pattern: str) -> None:
 def _capture(tmux: Tmux, pid: int) -> None:
     tmux.wait_for(rf"▸ +{pid} ")
     _do(tmux, "Attach to process", "c")
+    time.sleep(1)  # to read it
     _do(tmux, r"overview .*\[", "y")
     tmux.wait_for("Saved")
 

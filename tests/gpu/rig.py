@@ -172,10 +172,11 @@ class Tmux:
         return screen
 
     def first_capture(self, pid: int) -> float:
-        """Press c and agree. Gives the seconds from agreeing to the timeline."""
+        """Press c, read for a second, and agree. Gives the seconds from agreeing to the timeline."""
         self.wait_for(rf"▸ +{pid} ")
         self.press("c")
         self.wait_for("Attach to process")
+        time.sleep(1)
         began = time.monotonic()
         self.press("y")
         self.wait_for(r"overview .*\[")

@@ -92,6 +92,8 @@ class MonitorScreen(OverviewScreen):
             if self.title_bar.place:
                 asked.name_host(self.title_bar.place)
             self.app.push_screen(asked, go)
+            if self.client:
+                self.captures.prepare(self.client)
 
         # One with no start time is refused, with the reason.
         new = [p for p in processes if p.start_ticks is not None and p.identity not in self._agreed]

@@ -39,11 +39,17 @@ if TYPE_CHECKING:
     from gputop_tui.timeline.view import CaptureView
 
 CAPTURES_KEPT = 10
+_TIMELINE = "gputop_tui.timeline.sheet"
 
 
 def from_home(path: Path) -> str:
     inside = path.is_relative_to(Path.home())
     return safe_text(f"~/{path.relative_to(Path.home())}" if inside else str(path))
+
+
+def _load(*modules: str) -> asyncio.Future[object]:
+    loop = asyncio.get_running_loop()
+    return loop.run_in_executor(None, lambda: [*map(importlib.import_module, modules)])
 
 
 def _is_stuck(error: Failure) -> bool:
@@ -76,6 +82,7 @@ class CaptureArea(TraceArea):
         self._asked: Request | None = None
         self._requests: WeakKeyDictionary[CaptureView, Request | None] = WeakKeyDictionary()
         self._colours: dict[str, int] = {}
+        self._loading: asyncio.Future[object] | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.status, self.live)
@@ -122,6 +129,12 @@ class CaptureArea(TraceArea):
             error = failure("unverified_process", pid=process.pid, cause=process.note)
             self._set_status(process.pid, error=error)
         return process.start_ticks is not None
+
+    def prepare(self, client: Client) -> asyncio.Future[object]:
+        """Load what a first capture needs, on a thread. The time to read a question is enough."""
+        own = client.address is None and client.host is None
+        self._loading = self._loading or _load(*["gputop.service.tracing"] * own, _TIMELINE)
+        return self._loading
 
     def start_watching(self, client: Client, process: Process) -> None:
         self.live.close()
@@ -180,16 +193,14 @@ class CaptureArea(TraceArea):
 
         await self.live.released()
         # The timeline's code loads while the job is being recorded.
-        loading = asyncio.to_thread(importlib.import_module, "gputop_tui.timeline.sheet")
+        loading = self.prepare(client)
         try:
             window_ns, recipe = self.status.window_ns, self.status.recipe
             counting = self.status.counting
-            results, _ = await asyncio.gather(
-                client.capture(
-                    targets, window_ns, on_stage, api=self._api, recipe=recipe, counting=counting
-                ),
-                loading,
+            results = await client.capture(
+                targets, window_ns, on_stage, api=self._api, recipe=recipe, counting=counting
             )
+            await asyncio.shield(loading)
         except GputopError as error:
             results = {first: error.failure}
         captures = [result for result in results.values() if isinstance(result, Captured)]
