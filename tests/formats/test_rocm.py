@@ -208,7 +208,7 @@ FORMS = {
     "grouped digits": table(time="{:,}".format),
     "exponents with every digit": table(time="{:.15E}".format),
     "joined": table(RUNS[:2]) + table(RUNS[2:]),
-    "extra column": table(lineterminator=",note\n"),
+    "extra column": table().replace("\r\n", ",note\n"),
 }
 
 

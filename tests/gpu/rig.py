@@ -172,7 +172,7 @@ class Tmux:
         return screen
 
     def first_capture(self, pid: int) -> float:
-        """Press c, read for a second, and agree. Gives the seconds from agreeing to the timeline."""
+        """Press c, read for a second, and agree. Gives the seconds from then to the timeline."""
         self.wait_for(rf"▸ +{pid} ")
         self.press("c")
         self.wait_for("Attach to process")
