@@ -3,7 +3,6 @@
 import ctypes
 import enum
 import os
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import byref, c_char, c_double, c_int, c_int64, c_size_t, c_uint, c_ushort
@@ -146,7 +145,7 @@ def _load(path: str | None) -> ctypes.CDLL:
 
 def _unique_name() -> bytes:
     """Names are shared by all of an engine's clients, whose pids may be equal in containers."""
-    return f"gputop-{os.getpid()}-{secrets.token_hex(4)}".encode()
+    return f"gputop-{os.getpid()}-{os.urandom(4).hex()}".encode()
 
 
 class Connection:
