@@ -4,6 +4,7 @@
 #include "counting.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "agent.h"
@@ -248,6 +249,17 @@ void counting_begin(struct link *link, bool asking)
     if (!(on = driver_load()))
         desk->trouble.status = FAULT_OLD_DRIVER;
     pthread_mutex_unlock(&gate);
+}
+
+void counting_refuse(const char *call, int status)
+{
+    shut_gate(true);
+    now.halted = true;
+    if (!desk->trouble.status) {
+        snprintf(desk->trouble.call, sizeof desk->trouble.call, "%s", call);
+        desk->trouble.status = (uint32_t)status;
+    }
+    open_gate();
 }
 
 bool counting_is_on(void)

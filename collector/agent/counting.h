@@ -12,6 +12,7 @@ enum passage { PASSAGE_UNSEEN, PASSAGE_FREE, PASSAGE_MEASURED, PASSAGE_MASK };
 void counting_reset(void); /* before each subscription */
 /* While subscribed, and not from a callback. With `asking`, a launch waits for its order. */
 void counting_begin(struct link *link, bool asking);
+void counting_refuse(const char *call, int status); /* after that: measure nothing, and say why */
 bool counting_is_on(void);
 void counting_serve(void);
 /* Waits for a launch that is being measured, and gives the GPU's counters back. */

@@ -104,7 +104,10 @@ enum link_outcome cupti_join(struct link *link)
 void cupti_count(struct link *link, bool asking)
 {
     counting_begin(link, asking);
-    calls_follow(standing_roles());
+    /* A call that goes unseen may be the one that ends the context in the middle of a reading. */
+    int status = calls_follow(standing_roles());
+    if (status != ABI_SUCCESS)
+        counting_refuse("cuptiEnableCallback", status);
 }
 
 static uint64_t timestamp(void)

@@ -109,6 +109,7 @@ def test_a_metric_that_is_unknown_or_needs_a_replay_is_refused(machine):
         ({"FAKE_COUNTERS_START": "27", "FAKE_GPU": "H100 MIG 1g.10gb"}, "counters_mig"),
         ({"FAKE_COUNTERS_HOST": "46"}, "counters_old_cupti"),
         ({"FAKE_COUNTERS_BLANK": "1"}, "counters_unreadable"),
+        ({"FAKE_CUPTI_CALLBACK": "999"}, "cupti_error"),
     ],
 )
 def test_a_refusal_has_its_cause(machine, variables, code, monkeypatch, tmp_path):

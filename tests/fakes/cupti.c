@@ -242,6 +242,8 @@ int cuptiGetStreamIdEx(void *context, void *stream, uint8_t per_thread, uint32_t
 int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
 {
     need_subscription();
+    if (on && domain == 1 && id == CALL_CONTEXT_DESTROY && setting("FAKE_CUPTI_CALLBACK", 0))
+        return setting("FAKE_CUPTI_CALLBACK", 0);
     if (domain == 1)
         call_enabled[id] = (char)on;
     else
