@@ -11,6 +11,7 @@ import pytest
 
 from gputop.capture import checkup, cupti
 from gputop.capture.job import Job
+from gputop.model.check import OK, UNKNOWN, WARNING
 from tests import containers
 from tests.capture.tracing import failure_of, trace_of
 from tests.containers import OTHER_USER, USER, WITHOUT_SYS_PTRACE, as_user
@@ -42,6 +43,15 @@ def test_doctor_names_the_newest_cupti_that_fits(monkeypatch, driver):
     copies = [(major, Path(f"libcupti.so.{major}")) for major in (13, 12)]
     monkeypatch.setattr(cupti, "own_copies", lambda: copies)
     assert any(f"libcupti.so.{driver}." in c.message for c in checkup.machine_checks(driver))
+
+
+@pytest.mark.parametrize(
+    ("restricted", "driver", "expected"),
+    [(False, 13, [OK]), (True, 13, [WARNING]), (None, 13, [UNKNOWN]), (None, None, [])],
+)
+def test_doctor_says_who_may_read_counters(monkeypatch, restricted, driver, expected):
+    monkeypatch.setattr(checkup, "restricted", lambda: restricted)
+    assert [c.status for c in checkup.machine_checks(driver) if c.name == "counters"] == expected
 
 
 def test_from_the_host_into_a_container_that_has_no_cupti(open_machine, monkeypatch):

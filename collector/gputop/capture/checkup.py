@@ -48,6 +48,9 @@ def machine_checks(cuda_major: int | None) -> Iterator[Check]:
         yield Check("counters", WARNING, message)
     elif admins_only is False:
         yield Check("counters", OK, "The driver lets any job read them.")
+    elif cuda_major:
+        message = "The driver does not say who may read them. Try: gputop capture --counters"
+        yield Check("counters", UNKNOWN, message)
     if find_py_spy():
         yield Check("py-spy", OK, "A stuck job is shown with its Python stack.")
     else:
