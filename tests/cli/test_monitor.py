@@ -35,6 +35,9 @@ def test_filters(machine):
     assert [gpu["index"] for gpu in machine.json("-1", "-g", "1")["gpus"]] == [1]
     assert pids("-g", "1") == {first.pid}
     assert pids("-p", second.pid) == {second.pid}
+    for both in ([first.pid, second.pid], [first.pid, "-p", second.pid]):
+        assert pids("-p", *both) == {first.pid, second.pid}
+    assert [gpu["index"] for gpu in machine.json("-g", 0, 1, "-1")["gpus"]] == [0, 1]
     assert pids("-u", "no-such-user") == set()
     assert machine.json("-1", "-g", "0,7", status=1)["error"]["code"] == "no_such_gpu"
 

@@ -2,7 +2,9 @@
 
 import argparse
 import re
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from gputop import __version__
 from gputop.cli import counter_flags, fleet_flags, serve_flags, times
@@ -37,6 +39,19 @@ def _numbers(text: str) -> list[int]:
     if not re.fullmatch(r"[0-9]{1,9}(, ?[0-9]{1,9})*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0,1")
     return [int(number) for number in text.split(",")]
+
+
+class _Joined(argparse.Action):
+    """Makes one list of `0,1`, `0 1` and a repeated flag."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        options: argparse.Namespace,
+        lists: Any,
+        flag: str | None = None,
+    ) -> None:
+        setattr(options, self.dest, [*getattr(options, self.dest), *chain(*lists)])
 
 
 def _output(text: str) -> str:
@@ -76,10 +91,11 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
     add("--version", action="version", version=f"gputop {__version__}")
     add("-i", "--interval", type=times.interval, metavar="SECONDS",
         help="time between samples (default: 1)")  # fmt: skip
-    add("-g", "--gpu", type=_numbers, action="extend", default=[], metavar="0,1",
+    add("-g", "--gpu", type=_numbers, nargs="+", action=_Joined, default=[], metavar="0,1",
         help="only these GPUs")  # fmt: skip
     add("-u", "--user", action="append", default=[], help="only this user's processes")
-    add("-p", "--pid", type=_numbers, action="extend", default=[], help="only this process")
+    add("-p", "--pid", type=_numbers, nargs="+", action=_Joined, default=[],
+        help="only these processes")  # fmt: skip
     add("--ascii", action="store_true", help="draw with ASCII only")
     add("--readonly", action="store_true", help="forbid captures and signals")
     add("--api", action="store_true", help=f"in captures, {_API}")
