@@ -7,7 +7,9 @@ import numpy as np
 from gputop.analysis.graphs import launch_ends
 from gputop.analysis.study import Study
 from gputop.model.combined import combined, interleaved
-from gputop.model.trace import CALL, COLUMNS, Array, Trace
+from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Trace
+
+__all__ = ["LAUNCH", "PROCESS_STRIDE", "flattened", "is_capture", "merged", "on_host"]
 
 LAUNCH = 100  # a kind of event that only the timeline has: one launch of a graph, as a whole
 

@@ -5,14 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from msgspec.structs import replace
-
-from gputop.capture.counters.choice import is_wanted, why_none
+from gputop.capture.counters.choice import is_wanted
 from gputop.capture.counters.desk import Hitch
 from gputop.capture.counters.run import CUT_SHORT, POLL_S, Run
 from gputop.model.counter_names import DURATION
-from gputop.model.counters import CounterRun
-from gputop.model.trace import KERNEL, Trace
 
 _QUICK_POLL_S = 0.0001
 _FOR_NEW_KERNELS = 0.7  # of the hold; the rest is for further sets
@@ -68,14 +64,3 @@ class FirstLaunches(Run):
         finally:
             over.set()
             thread.join()
-
-    def result(self, during: Trace | None = None) -> CounterRun:
-        """`during` is the capture that it ran alongside."""
-        if during is None:
-            return super().result()
-        single = [launch.name for launch in self._desk.launches]
-        if not (self._error or any(is_wanted(self._counting, name) for name in single)):
-            nodes = during.name[(during.kind == KERNEL) & (during.graph != 0)].tolist()
-            in_graphs = [during.names[name] for name in dict.fromkeys(nodes)]
-            self._error = why_none(self._job.pid, self._counting, single, in_graphs)
-        return replace(super().result(), during_window=True)

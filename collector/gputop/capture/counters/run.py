@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from gputop.capture.counters import causes
+from gputop.capture.counters.choice import is_wanted, why_none
 from gputop.capture.counters.desk import Desk, Hitch, Launch, RefusedError
 from gputop.capture.counters.plan import Metrics, Plan, is_instrumented
 from gputop.capture.cupti import major_of
@@ -14,6 +15,7 @@ from gputop.model.counter_names import INSTRUMENTED, of_the_kernel_alone
 from gputop.model.counters import CountedKernel, CounterRun, Counting
 from gputop.model.failure import Failure, GputopError
 from gputop.model.text import safe_text
+from gputop.model.trace import KERNEL, Trace
 
 _PATIENCE_S = 45.0  # more than the longest hold
 POLL_S = 0.002
@@ -131,13 +133,24 @@ class Run:
     def _gpu(self) -> str:
         return safe_text(self._desk.raw.gpu)
 
-    def result(self) -> CounterRun:
+    def _none_wanted(self, trace: Trace) -> Failure | None:
+        single = [launch.name for launch in self._desk.launches]
+        if any(is_wanted(self._counting, name) for name in single):
+            return None
+        nodes = trace.name[(trace.kind == KERNEL) & (trace.graph != 0)].tolist()
+        in_graphs = [trace.names[name] for name in dict.fromkeys(nodes)]
+        return why_none(self._job.pid, self._counting, single, in_graphs)
+
+    def result(self, during: Trace | None = None) -> CounterRun:
+        """`during` is the capture that it ran alongside."""
         raw, pid, error = self._desk.raw, self._job.pid, self._error
         kernels = tuple(
             CountedKernel(*launch, tuple(progress.launches))
             for launch, progress in self._progress.items()
             if progress.launches
         )
+        if during is not None and not error:
+            error = self._none_wanted(during)
         if not kernels and not error:
             tried = bool(self._progress)
             error = causes.of_nothing(pid, self._counting, raw.hitches, tried, self._gpu)
@@ -146,4 +159,4 @@ class Run:
         notes = tuple(
             dict.fromkeys(self._notes + cut + over + [_PUSHED] * bool(kernels and self._pushed))
         )
-        return CounterRun(self._counting, self._held_ns, kernels, notes, error)
+        return CounterRun(self._counting, self._held_ns, kernels, notes, error, during is not None)

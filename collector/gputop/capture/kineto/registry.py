@@ -34,10 +34,10 @@ class Poller:
     time_s: float
     interval_s: int = _USUAL_INTERVAL_S
     ordered_s: float | None = None  # when it took an order that it may still be at work on
-    waits_s: float = 0.0  # until when it may say idle, since that order's start has not come
     due_s: float = 0.0  # by when that should be over
     settled_s: float = 0.0  # it may say busy for a moment longer, and not mean its own profiler
     profiled: bool = False
+    waits_s: float = 0.0  # until when it may say idle, since its order's start has not come
 
     def heard(self, config: str | None = None) -> Heard:
         ours = self.ordered_s is not None
