@@ -86,6 +86,10 @@ def test_wrong_usage(machine, arguments):
     assert "error:" in result.stderr
 
 
+def test_a_command_after_a_list_is_not_taken_for_a_number(machine):
+    assert "--pid: does not go with capture" in machine.run("-p", 1, "capture").stderr
+
+
 def test_headless_use_loads_neither_textual_nor_numpy(machine):
     result = machine.run("--once", program=[sys.executable, "-X", "importtime", "-m", "gputop"])
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}

@@ -36,6 +36,8 @@ def _positive(text: str) -> int:
 
 
 def _numbers(text: str) -> list[int]:
+    if text in _COMMANDS:
+        raise argparse.ArgumentTypeError(f"does not go with {text}")
     if not re.fullmatch(r"[0-9]{1,9}(, ?[0-9]{1,9})*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0,1")
     return [int(number) for number in text.split(",")]
@@ -91,8 +93,8 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
     add("--version", action="version", version=f"gputop {__version__}")
     add("-i", "--interval", type=times.interval, metavar="SECONDS",
         help="time between samples (default: 1)")  # fmt: skip
-    add("-g", "--gpu", type=_numbers, nargs="+", action=_Joined, default=[], metavar="0,1",
-        help="only these GPUs")  # fmt: skip
+    add("-g", "--gpu", type=_numbers, nargs="+", action=_Joined, default=[],
+        help="only these GPUs, such as 0,1")  # fmt: skip
     add("-u", "--user", action="append", default=[], help="only this user's processes")
     add("-p", "--pid", type=_numbers, nargs="+", action=_Joined, default=[],
         help="only these processes")  # fmt: skip
@@ -287,6 +289,19 @@ def _recipe(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Rec
     return recipe
 
 
+_COMMANDS = {
+    "capture": (_add_capture, "trace a running job and save its kernel timeline"),
+    "view": (_add_view, "open trace files in the timeline"),
+    "report": (_add_report, "say where a trace's time went, and why the job is slow"),
+    "diff": (_add_diff, "compare two traces, step for step"),
+    "run": (_add_run, "start a job so that it can be traced without ptrace, or trace it at once"),
+    "captures": (_add_captures, "list the saved captures, and the space that they take"),
+    "doctor": (_add_doctor, "say what works here, what does not, and the fix"),
+    "serve": (serve_flags.add_to, "run the collector alone, for several clients to share"),
+    "completion": (_add_completion, "print a completion script for your shell"),
+}
+
+
 def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The parser, and that of each command."""
     parser = argparse.ArgumentParser(
@@ -296,21 +311,7 @@ def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     _add_monitor(parser)
     commands = parser.add_subparsers(dest="command", metavar="[COMMAND]")
-    for name, add, summary in (
-        ("capture", _add_capture, "trace a running job and save its kernel timeline"),
-        ("view", _add_view, "open trace files in the timeline"),
-        ("report", _add_report, "say where a trace's time went, and why the job is slow"),
-        ("diff", _add_diff, "compare two traces, step for step"),
-        (
-            "run",
-            _add_run,
-            "start a job so that it can be traced without ptrace, or trace it at once",
-        ),
-        ("captures", _add_captures, "list the saved captures, and the space that they take"),
-        ("doctor", _add_doctor, "say what works here, what does not, and the fix"),
-        ("serve", serve_flags.add_to, "run the collector alone, for several clients to share"),
-        ("completion", _add_completion, "print a completion script for your shell"),
-    ):
+    for name, (add, summary) in _COMMANDS.items():
         add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser, commands.choices
 
