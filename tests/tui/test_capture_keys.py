@@ -82,6 +82,7 @@ async def test_a_capture_that_cannot_be_saved_is_still_shown(machine, watching, 
 async def test_readonly_and_unverified_pids_are_never_attached_to(machine, watching):
     job, ended = machine.job(), machine.job()
     ended.finish()
+    machine.job().finish()  # in a container, a lone unknown pid is matched with any unlisted job
     async with watching(job, readonly=True) as user:
         await user.sees("./job")
         await user.press("c")
@@ -89,6 +90,7 @@ async def test_readonly_and_unverified_pids_are_never_attached_to(machine, watch
     assert not attached(job)
     async with watching(ended) as user:
         await user.sees(str(ended.pid))
+        await user.sees("./job", present=False)  # the first sample may be from before its end
         await user.press("c")
         await user.sees("names no process here")
 
