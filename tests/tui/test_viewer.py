@@ -37,6 +37,7 @@ async def test_a_finding_leads_to_its_place_and_a_range_limits_the_tabs(viewing)
         assert f" {view.shown.kernels[0].calls} " in user.screen.partition("SHARE")[2]
         await user.press("escape")
         assert view.shown is view.report
+        await user.sees(" range ", present=False)
 
         for kind, x in ((events.MouseDown, 40), (events.MouseUp, 60)):
             timeline.post_message(kind(timeline, x, 3, 0, 0, 1, False, False, False))
