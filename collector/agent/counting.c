@@ -4,7 +4,6 @@
 #include "counting.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "agent.h"
@@ -255,10 +254,8 @@ void counting_refuse(const char *call, int status)
 {
     shut_gate(true);
     now.halted = true;
-    if (!desk->trouble.status) {
-        snprintf(desk->trouble.call, sizeof desk->trouble.call, "%s", call);
-        desk->trouble.status = (uint32_t)status;
-    }
+    if (!desk->trouble.status)
+        profiler_failed(&desk->trouble, call, status);
     open_gate();
 }
 

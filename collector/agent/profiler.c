@@ -36,7 +36,7 @@ static struct {
     uint32_t set;
 } open;
 
-static bool failed(struct desk_fault *fault, const char *call, int status)
+bool profiler_failed(struct desk_fault *fault, const char *call, int status)
 {
     snprintf(fault->call, sizeof fault->call, "%s", call);
     fault->status = (uint32_t)status;
@@ -49,7 +49,7 @@ static bool failed(struct desk_fault *fault, const char *call, int status)
     {                                                                             \
         parameters->size = offsetof(struct abi_##name, last) + sizeof parameters->last; \
         int status = name##_function(parameters);                                 \
-        return status == 0 || failed(fault, #function, status);                   \
+        return status == 0 || profiler_failed(fault, #function, status);          \
     }
 PROFILER_CALLS(WRAP)
 
@@ -69,14 +69,14 @@ bool profiler_prepare(struct desk *desk, struct desk_fault *fault)
 {
 #define FIND(function, name, last)                                          \
     if (!(name##_function = (int (*)(void *))dlsym(api.library, #function))) \
-        return failed(fault, #function, FAULT_OLD_CUPTI);
+        return profiler_failed(fault, #function, FAULT_OLD_CUPTI);
     if (chip)
-        return failed(fault, "prepare", FAULT_BAD_REQUEST);
+        return profiler_failed(fault, "prepare", FAULT_BAD_REQUEST);
     PROFILER_CALLS(FIND)
     char fallback[PATH_MAX];
     snprintf(fallback, sizeof fallback, "%.*s", PATH_MAX - 1, desk->text);
     if (!load_host_library(fallback))
-        return failed(fault, HOST_LIBRARY, FAULT_NO_LIBRARY);
+        return profiler_failed(fault, HOST_LIBRARY, FAULT_NO_LIBRARY);
     driver.cuDeviceGetName(desk->gpu, sizeof desk->gpu, (int)desk->device);
 
     /* Never undone: a second cuptiProfilerDeInitialize is known to crash, and the job may make one. */
@@ -98,7 +98,7 @@ static void *new_host(struct desk_fault *fault)
 {
     struct abi_host_open host = { .type = ABI_RANGE_PROFILER, .chip = chip };
     if (!chip)
-        failed(fault, "unprepared", FAULT_BAD_REQUEST);
+        profiler_failed(fault, "unprepared", FAULT_BAD_REQUEST);
     return chip && host_open(&host, fault) ? host.host : NULL;
 }
 
@@ -146,7 +146,7 @@ static bool build_set(struct set *set, struct desk *desk, size_t *pass_count, st
     if (!set->host || !add_metrics(&metrics, fault) || !config_size(&size, fault))
         return false;
     if (!(set->config = malloc(set->config_bytes = size.bytes)))
-        return failed(fault, "malloc", FAULT_BAD_REQUEST);
+        return profiler_failed(fault, "malloc", FAULT_BAD_REQUEST);
     struct abi_passes needed = { .bytes = size.bytes, .config = set->config };
     bool sound = config(&(struct abi_config){ .host = set->host, .bytes = size.bytes, .config = set->config }, fault)
         && passes(&needed, fault);
@@ -159,7 +159,7 @@ bool profiler_define(struct desk *desk, bool keep, struct desk_fault *fault)
     size_t count = desk->words, pass_count = 0;
     struct set *set = count <= DESK_SET_METRICS && set_count < DESK_SETS ? calloc(1, sizeof *set) : NULL;
     if (!set)
-        return failed(fault, "define", FAULT_BAD_REQUEST);
+        return profiler_failed(fault, "define", FAULT_BAD_REQUEST);
     set->count = count;
     pthread_mutex_lock(&host_lock);
     bool sound = build_set(set, desk, &pass_count, fault);
@@ -225,7 +225,7 @@ static bool reopen(void *context, uint32_t number, struct desk_fault *fault)
     if (!data_size(&size, fault))
         return false;
     if (!(open.data = calloc(1, open.data_bytes = size.bytes)))
-        return failed(fault, "calloc", FAULT_BAD_REQUEST);
+        return profiler_failed(fault, "calloc", FAULT_BAD_REQUEST);
     struct abi_configure manner = {
         .profiler = open.profiler, .config_bytes = set->config_bytes, .config = set->config,
         .data_bytes = open.data_bytes, .data = open.data, .range = pushed ? ABI_RANGE_PUSHED : ABI_RANGE_EACH_KERNEL,

@@ -7,6 +7,9 @@
 
 #include "desk.h"
 
+/* Leaves such a cause, and gives false. */
+bool profiler_failed(struct desk_fault *fault, const char *call, int status);
+
 /* On the agent's thread, and in this order. The words are in the desk's text. */
 bool profiler_prepare(struct desk *desk, struct desk_fault *fault);
 bool profiler_list(struct desk *desk, struct desk_fault *fault);
