@@ -1,4 +1,7 @@
-"""One moment of a host. Field names are the JSON keys, and None is unknown."""
+"""One moment of a host. Field names are the JSON keys, and None is unknown.
+
+A sample holds no cycle, so `gc=False` spares the garbage collector a fleet's thousands of them.
+"""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -29,7 +32,7 @@ class Event(msgspec.Struct, frozen=True):
     xid: int | None = None
 
 
-class Origin(msgspec.Struct, frozen=True):
+class Origin(msgspec.Struct, frozen=True, gc=False):
     """Figures that did not come from the GPU's own `source`."""
 
     source: str
@@ -49,7 +52,7 @@ class MigInstance(msgspec.Struct, frozen=True):
     dram_active_pct: float | None = None
 
 
-class Gpu(msgspec.Struct, frozen=True):
+class Gpu(msgspec.Struct, frozen=True, gc=False):
     index: int
     uuid: str | None = None
     name: str | None = None
@@ -131,7 +134,7 @@ class Gpu(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, notes=(*self.notes, note)) if note else self
 
 
-class Process(msgspec.Struct, frozen=True):
+class Process(msgspec.Struct, frozen=True, gc=False):
     """A process on one GPU; one that uses several has a row for each."""
 
     pid: int
@@ -175,7 +178,7 @@ def traceable(processes: Iterable[Process]) -> list[Process]:
     return [process for process in local if process.gpu is not None or not process.kineto] or local
 
 
-class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     schema: int = 1
     time: float
     host: str

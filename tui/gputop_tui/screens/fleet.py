@@ -25,6 +25,7 @@ from gputop_tui.settings import Settings
 from gputop_tui.widgets.hosts import COLUMNS, ChosenHost, FleetTitle, HostsPane
 
 _SOON_S = 0.25
+_CLOSED_S = 0.05
 _CHOSEN_ROWS = range(5, 21)
 
 
@@ -102,6 +103,8 @@ class FleetScreen(KeyedScreen):
             self._arrange()
 
     def on_screen_resume(self) -> None:
+        if self.opened:  # several closed screens, collected at once, would hold up a key
+            self.set_timer(_CLOSED_S, lambda: gc.collect())
         self.opened = None
         self.call_after_refresh(self._draw)
 
