@@ -253,3 +253,7 @@ def test_a_lone_process_is_asked_for_its_share_again_when_its_gpu_changes(monkey
     assert read_at == [10, 10, 10, 10, 10, 15, 16, 17, 18, 19, 20, 21]
     for now, pids in enumerate(([7], [8], [8, 9], [8, 9]), 30):  # noqa: B007
         assert share(96) == now
+    pids, read_at = [7], []
+    for now in range(50, 100):  # noqa: B007
+        read_at.append(share(61))
+    assert sorted(set(read_at)) == [50, 55, 60, 90, 95]  # at 60 it matched its GPU

@@ -69,6 +69,7 @@ def test_the_host_counts_each_byte_once(tmp_path, monkeypatch):
         ports = "class/infiniband/mlx5_0/ports/1/counters"
         files = {"net/dev": "Inter-| Receive\n face |bytes\n" + "\n".join(cards)}
         files |= {"diskstats": "\n".join(disks), f"{ports}/port_rcv_data": 50 * n}
+        files["stat"] = f"cpu  {20 * n} 0 {4 * n} {70 * n} {5 * n} 0 0 {n} {9 * n} 0\ncpu0 1 2 3"
         write(tmp_path, files | {"class/net/eth0/device": "", "block/sda/device": ""})
         monkeypatch.setattr(time, "monotonic", lambda: n)
 
@@ -84,3 +85,7 @@ def test_the_host_counts_each_byte_once(tmp_path, monkeypatch):
     rates = ("network_rx", "network_tx", "disk_read", "disk_write")
     assert [figures[f"{rate}_bytes_per_s"] for rate in rates] == [1200, 300, 2048, 1024]
     assert (figures["ram_used_bytes"], figures["swap_used_bytes"]) == (3072, 0)
+    assert figures["cpu_pct"] == 25
+    (tmp_path / "stat").unlink()
+    monkeypatch.setattr(time, "monotonic", lambda: 4)
+    assert host.read()["cpu_pct"] is None

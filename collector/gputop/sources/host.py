@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from gputop.model.proc_stat import read_whole
 from gputop.sources.reading import sysfs
 
@@ -33,6 +31,7 @@ class Host:
         self._ports = [*root.glob("class/infiniband/*/ports/*/counters")]
         self._cpu_count = os.cpu_count()
         self._before: tuple[float, Totals] | None = None
+        self._ticks: list[int] = []
         self._rates: dict[str, Any] = {}
 
     def _text(self, name: str) -> str:
@@ -54,11 +53,20 @@ class Host:
                 totals["disk_write", row[2]] = int(row[9]) * _SECTOR
         return totals
 
+    def _cpu_pct(self) -> float | None:
+        """Since the last call. psutil's counts for each thread apart, and samples change thread."""
+        # Guests' time, which follows these eight, is within the first two already.
+        ticks = [*map(int, self._text("stat").partition("\n")[0].split()[1:9])]
+        earlier, self._ticks = self._ticks, ticks
+        spent = [max(0, now - then) for now, then in zip(ticks, earlier, strict=False)]
+        idle = sum(spent[3:5])  # with I/O wait
+        return round(100 - 100 * idle / sum(spent), 1) if any(spent) else None
+
     def _refresh_rates(self) -> None:
         now = time.monotonic()
         if self._before and now - self._before[0] < _SHORTEST_WINDOW_S:
             return
-        totals, cpu_pct = self._totals(), psutil.cpu_percent()
+        totals, cpu_pct = self._totals(), self._cpu_pct()
         if self._before:
             then, earlier = self._before
             self._rates = {"cpu_pct": cpu_pct}

@@ -10,7 +10,7 @@ from gputop.sources.nvml.calls import NOT_FOUND, Device, attempt, percent
 _HIGHEST_PID = 1 << 22
 _NO_INSTANCE = 0xFFFFFFFF
 _OF_THE_GPU = "utilization_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"
-_STEADY_PCT, _STEADY_S = 5, 5.0
+_STEADY_PCT, _STEADY_S, _SETTLED_S = 5, 5.0, 30.0
 _SHARES = {
     "sm_pct": "smUtil",
     "memory_busy_pct": "memUtil",
@@ -48,6 +48,12 @@ def _is_steady(before: Gpu, now: Gpu) -> bool:
     )
 
 
+def _good_for_s(gpu: Gpu, share: Any) -> float:
+    """A share that is far from its GPU's utilisation may still be catching up with it."""
+    settled = abs(share.smUtil - (gpu.utilization_pct or 0)) < _STEADY_PCT
+    return _SETTLED_S if settled else _STEADY_S
+
+
 class Clients:
     def __init__(self, device: Device, index: int) -> None:
         self._device, self._index = device, index
@@ -59,9 +65,10 @@ class Clients:
 
         A GPU's only process cannot change its share unless the GPU's own figures change.
         """
-        if gpu and self._kept and len(pids) == 1 and 0 <= time.time() - self._last_read < _STEADY_S:
-            before, shares = self._kept
-            if shares.keys() == set(pids) and _is_steady(before, gpu):
+        if gpu and self._kept and len(pids) == 1:
+            (before, shares), (pid,) = self._kept, pids
+            steady = shares.keys() == {pid} and _is_steady(before, gpu)
+            if steady and 0 <= time.time() - self._last_read < _good_for_s(before, shares[pid]):
                 return shares
         fresh = self._shares()
         self._kept = (gpu, fresh) if gpu and fresh else None
