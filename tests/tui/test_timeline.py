@@ -6,8 +6,9 @@ from textual import events
 from gputop.model.trace import CALL, COPY, RANGE
 from gputop_tui.kernel_cells import name_cell
 from gputop_tui.timeline import paint
+from gputop_tui.timeline.tabs import TABS
 from gputop_tui.timeline.view import CaptureView
-from tests.traces import captured
+from tests.traces import EPOCH, captured, in_a_row
 
 
 def text(row):
@@ -31,6 +32,32 @@ def test_where_many_share_a_cell_its_height_is_how_busy_it_was():
     events = [("k", n * 100, 25 if n < 200 else 75) for n in range(400)] + [("k", 39999, 1)]
     view = fitted(events)
     assert text(paint.lane_rows(view, view.lanes[0], 4, 1)[0]) == "▂▂▆▆"
+
+
+def test_the_overview_of_one_burst_of_work_spans_the_whole_window():
+    def overview(**info):
+        burst = in_a_row(["k"] * 100, 10**6)
+        view = CaptureView(captured(burst, start_ns=EPOCH - 10**8, **info), {}, 80)
+        view.zoom(1000)
+        view.centre_on(0)
+        return text(paint.overview_row(view, 24))
+
+    assert overview(cupti_attached=True) == "····[]██" + " " * 16
+    assert overview(cupti_attached=True, unfinished=True) == "·" * 12 + "[]" + "█" * 10
+    assert overview() == "[]" + "█" * 22  # another profiler's window says nothing of the GPU
+
+
+def test_a_long_graph_leads_with_its_costliest_nodes():
+    def titles_and_numbers(nodes):
+        events = [(f"k{n}", n * 1000, 100 + n * 7 % 20, {"graph": 2, "node": n}) for n in nodes]
+        tables = TABS[3].blocks(fitted([(*e[:3], e[3] | {"correlation": 1}) for e in events]))
+        return {table.title: [row.cells[0] for row in table.rows] for table in tables[1:]}
+
+    assert titles_and_numbers(range(1, 21)) == {
+        "Costliest nodes of graph 2": ["17", "14", "11", "8", "5"],
+        "Graph 2": [str(n) for n in range(1, 21)],
+    }
+    assert list(titles_and_numbers(range(1, 11))) == ["Graph 2"]
 
 
 def test_a_kernel_keeps_its_colour_between_captures():

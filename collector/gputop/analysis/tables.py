@@ -61,7 +61,24 @@ def _graph_name(graph: Graph, report: Report) -> str:
     return f"Graph {graph.id}" + f" on {graph.label}" * (len(report.devices) > 1)
 
 
-def graph_tables(report: Report) -> list[Table]:
+def _node_tables(name: str, graph: Graph, costliest: int) -> list[Table]:
+    rows = [
+        Row(
+            (str(n), part(e.share_pct, 100), time(e.mean_us), time(e.gap_us), e.name),
+            e.at_us,
+            e.mean_us,
+        )
+        for n, e in enumerate(graph.nodes, 1)
+    ]
+    head = "#", "SHARE", "MEAN", "GAP BEFORE", "NODE"
+    remark = f"{counted(len(rows), 'node')}, {counted(graph.launches, 'launch', 'launches')}"
+    top = sorted(rows, key=lambda row: -row.weight)[:costliest]
+    first = [Table(f"Costliest nodes of {name[0].lower()}{name[1:]}", head, top)]
+    return first * (0 < 2 * costliest < len(rows)) + [Table(name, head, rows, remark)]
+
+
+def graph_tables(report: Report, costliest: int = 0) -> list[Table]:
+    """So many of a long graph's `costliest` nodes are listed ahead of them all."""
     if not report.graphs:
         return []
     rows, tables = [], []
@@ -69,16 +86,7 @@ def graph_tables(report: Report) -> list[Table]:
         name, nodes = _graph_name(graph, report), graph.nodes
         cells = part(graph.share_pct, 100), time(graph.total_us), f"{graph.launches:,}"
         rows.append(Row((*cells, time(graph.launch_us), f"{len(nodes):,}", name), nodes[0].at_us))
-        node_rows = [
-            Row(
-                (str(n), part(e.share_pct, 100), time(e.mean_us), time(e.gap_us), e.name),
-                e.at_us,
-                e.mean_us,
-            )
-            for n, e in enumerate(nodes, 1)
-        ]
-        remark = f"{counted(len(nodes), 'node')}, {counted(graph.launches, 'launch', 'launches')}"
-        tables.append(Table(name, ("#", "SHARE", "MEAN", "GAP BEFORE", "NODE"), node_rows, remark))
+        tables += _node_tables(name, graph, costliest)
     whole = (report.eager_us or 0) + sum(graph.total_us or 0 for graph in report.graphs)
     eager = part(report.eager_us, whole), time(report.eager_us), "", "", "", "Eager work"
     head = "SHARE", "TOTAL", "LAUNCHES", "EACH", "NODES", "WORK"

@@ -48,13 +48,17 @@ def ink(view: CaptureView, name: str) -> tuple[Style, Style]:
 
 @lru_cache(maxsize=1)
 def _profile(view: CaptureView, columns: int) -> list[str]:
-    return list(map(level, view.overview.busy(np.arange(columns + 1) * view.length // columns)))
+    """Dotted before the first event, where work that was queued earlier may have run untraced."""
+    edges = np.arange(columns + 1) * (view.lead + view.length) // columns - view.lead
+    busy = view.overview.busy(edges)
+    return [level(share) if end > 0 else "·" for share, end in zip(busy, edges[1:], strict=True)]
 
 
 def overview_row(view: CaptureView, columns: int) -> Row:
     """The whole capture, with brackets round the part on screen."""
-    first = min(view.start * columns // view.length, columns - 2)
-    last = min(max((view.start + view.span) * columns // view.length, first + 1), columns - 1)
+    start, whole = view.lead + view.start, view.lead + view.length
+    first = min(start * columns // whole, columns - 2)
+    last = min(max((start + view.span) * columns // whole, first + 1), columns - 1)
     row = [(c, CALM if first < x < last else DIM) for x, c in enumerate(_profile(view, columns))]
     row[first], row[last] = ("[", ACCENT), ("]", ACCENT)
     return row

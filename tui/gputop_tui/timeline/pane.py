@@ -227,7 +227,8 @@ class TimelinePane(Pane):
             lane = self.view.lanes[self._lane_at_line[event.y]]
             self.view.select(lane.nearest(self._time_at(event)))
         elif event.y == _OVERVIEW_LINE:
-            self.view.centre_on(int(self._across(event) * self.view.length))
+            lead, length = self.view.lead, self.view.length
+            self.view.centre_on(int(self._across(event) * (lead + length)) - lead)
         self._moved()
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:

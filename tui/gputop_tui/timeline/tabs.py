@@ -15,6 +15,7 @@ from gputop_tui.keys import COUNTERS_TAB, FINDINGS_TAB, KERNELS_TAB
 from gputop_tui.timeline.view import CaptureView
 
 _GRAPHS_TAB, _TIME_TAB, _OPERATORS_TAB = 3, 6, 7
+_COSTLIEST_NODES = 5
 _FOR_FLOPS = {True: "press C and then f", False: "capture with --metrics flops"}
 
 
@@ -36,7 +37,9 @@ def _findings(view: CaptureView) -> list[Passage]:
 TABS = {
     KERNELS_TAB: Tab("Kernels", lambda view: tables.kernel_tables(view.shown)),
     _GRAPHS_TAB: Tab(
-        "Graphs", lambda view: tables.graph_tables(view.shown), "No CUDA or HIP graph ran here."
+        "Graphs",
+        lambda view: tables.graph_tables(view.shown, _COSTLIEST_NODES),
+        "No CUDA or HIP graph ran here.",
     ),
     FINDINGS_TAB: Tab("Findings", _findings, "No kernel ran here."),
     COUNTERS_TAB: Tab(

@@ -19,6 +19,20 @@ from gputop_tui.timeline.merged import flattened, is_capture
 _NARROWEST_SPAN_NS = 1000
 _CELLS_FOR_A_NAME = 14
 _AUTOGRAD = "autograd::engine::evaluate_function: "
+_QUIET_SHARE = 0.02
+
+
+def _extent(trace: Trace, infos: Sequence[CaptureInfo]) -> tuple[int, int]:
+    """The time before the first event, and from there to the end.
+
+    A job that works in bursts can leave most of a capture's window outside its events.
+    """
+    first, last = int(trace.start[0]), int(trace.end.max())
+    windows = [info for info in infos if info.cupti_attached is not None]
+    lead = first - min((info.start_ns for info in windows), default=first)
+    tail = max((info.end_ns for info in windows if not info.unfinished), default=last) - last
+    lead, tail = (quiet * (quiet > _QUIET_SHARE * (last - first)) for quiet in (lead, tail))
+    return lead, max(last - first + tail, _NARROWEST_SPAN_NS)
 
 
 class CaptureView:
@@ -50,7 +64,7 @@ class CaptureView:
         self.lanes = split_into_lanes(trace)
         on_gpu = np.flatnonzero(trace.kind < CALL)
         self.overview = Lane("overview", on_gpu, trace) if len(on_gpu) else self.lanes[0]
-        self.length = max(int(trace.end.max() - trace.start[0]), _NARROWEST_SPAN_NS)
+        self.lead, self.length = _extent(trace, [each.info for each in self.traces])
         self._lane_of = np.empty(len(trace), np.int32)
         for number, lane in enumerate(self.lanes):
             self._lane_of[lane.events] = number
