@@ -166,7 +166,7 @@ def test_a_gap_up_to_the_end_of_a_capture_counts():
     ("rates", "advice", "evidence"),
     [
         ((0, 2, 0, 0), "Add DataLoader workers", "its 2 workers 200%"),
-        ((1, 0, 0, None), "computes on the CPU", "throttling unknown"),
+        ((1, 0, 0, None), "CPU work to DataLoader workers", "throttling unknown"),
         ((0, 0, 1, 0), "faster storage", "I/O wait 100%"),
         ((0, 1, 0, 0.5), "CPU limit", "throttling 50%"),
         ((0, 0, 0, 0), "job then waits", "used 0% of a core"),

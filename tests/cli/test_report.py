@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 
@@ -32,6 +33,15 @@ def test_the_text_leads_with_the_finding_and_all_lists_every_node(gputop):
     assert short.isascii()
     assert f"and {nodes - 10} more; --all" in short
     assert f"\n   {nodes}  " in whole
+
+
+def test_on_a_terminal_a_long_name_is_cut_to_fit_its_line(gputop, tmp_path, monkeypatch):
+    save(trace(in_a_row([name := "head" + "x" * 90 + "tail"])), tmp_path / "long")
+    assert name in gputop("report", "long")
+    monkeypatch.setenv("COLUMNS", "90")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    (row, *_) = (line for line in gputop("report", "long").splitlines() if "head" in line)
+    assert (len(row), row[-4:]) == (89, "tail")
 
 
 def test_view_without_a_terminal_prints_the_report(gputop):
@@ -89,6 +99,8 @@ def test_diff(gputop, tmp_path):
     assert (result["step"]["change_us"], len(result["kernels"])) == (3, 4)
     text = gputop("diff", "before", "after")
     assert all(word in text for word in ("+100.0%", "Slower", "New", "Missing"))
+    assert "Step: 3 µs ±0 ns → 6 µs" in text
+    assert "Step: 3 us +-0 ns -> 6 us" in gputop("diff", "before", "after", "--ascii")
     assert "Within the noise: 3 of 3" in gputop("diff", "before", "before")
     (tmp_path / "empty").write_bytes(document([]))
     assert (

@@ -92,7 +92,7 @@ def _advice(activity: HostActivity | None) -> str:
     if activity.workers and activity.workers_cpu_pct >= _BUSY_PCT:
         return "add DataLoader workers or make each sample cheaper, as its workers are busy then"
     if activity.job_cpu_pct >= _BUSY_PCT:
-        return "move what the job then computes on the CPU to DataLoader workers or the GPU"
+        return "move the job's CPU work to DataLoader workers (num_workers) or to the GPU"
     return "fetch more at once, as the job then waits, maybe for a slow DataLoader or a network"
 
 

@@ -59,7 +59,7 @@ def _relative(change: Change) -> str:
 
 def _row(change: Change) -> Row:
     sides = change.before, change.after
-    calls = " > ".join(dict.fromkeys(f"{side.calls or 0:g}" for side in sides if side))
+    calls = " → ".join(dict.fromkeys(f"{side.calls or 0:g}" for side in sides if side))
     return Row(
         (signed(change.change_us), _relative(change), *map(_spread, sides), calls, change.name)
     )
@@ -67,7 +67,7 @@ def _row(change: Change) -> Row:
 
 def _summary(title: str, change: Change) -> str:
     verdict = "within the noise" if change.verdict == SAME else _relative(change) or change.verdict
-    sides = f"{_spread(change.before)} > {_spread(change.after)}"
+    sides = f"{_spread(change.before)} → {_spread(change.after)}"
     return f"{title}: {sides}  {signed(change.change_us)}, {verdict}"
 
 

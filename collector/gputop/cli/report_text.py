@@ -1,8 +1,9 @@
 """Passages and tables as plain text."""
 
 import shutil
+import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gputop.analysis.counter_blocks import Block
 from gputop.analysis.passages import Passage
@@ -12,7 +13,7 @@ from gputop.cli.output import table
 ROWS_SHOWN = 10
 COUNTER_ROWS_SHOWN = 26
 FOR_FLOPS = "add --metrics flops"
-_LONGEST_NAME = 100
+_SHORTEST_NAME, _LONGEST_NAME = 24, 100
 
 
 def _width() -> int:
@@ -40,8 +41,17 @@ def passage_lines(passages: Iterable[Passage]) -> list[str]:
     return lines
 
 
-def _cut(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[:60]}...{name[63 - _LONGEST_NAME :]}"
+def _cut(name: str, room: int) -> str:
+    front = room * 3 // 5
+    return name if len(name) <= room else f"{name[:front]}...{name[front + 3 - room :]}"
+
+
+def _room_for_names(head: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+    """On a terminal a row should not run over the line."""
+    if not sys.stdout.isatty():
+        return _LONGEST_NAME
+    figures = sum(max(map(len, column)) + 2 for column in [*zip(head, *rows, strict=True)][:-1])
+    return max(_SHORTEST_NAME, min(shutil.get_terminal_size().columns - 4 - figures, _LONGEST_NAME))
 
 
 def block_lines(blocks: Iterable[Block], most: int | None, more: str) -> list[str]:
@@ -62,7 +72,8 @@ def table_lines(tables: Iterable[Table], most: int | None, more: str) -> list[st
     for each in (each for each in tables if each.rows):
         ranked = sorted(range(len(each.rows)), key=lambda place: -each.rows[place].weight)
         rows = [each.rows[place].cells for place in sorted(ranked[:most])]
-        rows = [(*cells[:-1], _cut(cells[-1]) if most else cells[-1]) for cells in rows]
+        room = _room_for_names(each.head, rows)
+        rows = [(*cells[:-1], _cut(cells[-1], room) if most else cells[-1]) for cells in rows]
         lines.append(each.title + f"  ({each.remark})" * bool(each.remark))
         left = [False] * (len(each.head) - 1) + [True]
         lines += [f"   {line}" for line in table([each.head, *rows], left)]

@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import shutil
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +37,7 @@ def output_path(chosen: Path | None, pid: int, several: bool, host: str | None =
 
 
 def in_ascii(text: str) -> str:
-    return text.translate(_ASCII).replace("±", "+-")
+    return text.translate(_ASCII).replace("±", "+-").replace("→", "->")
 
 
 def load_analysis() -> None:
@@ -86,7 +88,8 @@ def note_aftermath(infos: list[CaptureInfo]) -> None:
         if info.cupti_attached is not None:
             pids.setdefault(info.lasting_cost or DETACHED, []).append(str(info.pid))
     for text, alike in pids.items():
-        note(f"{', '.join(alike)}: {text}")
+        said = f"{', '.join(alike)}: {text}"
+        note(textwrap.fill(said, shutil.get_terminal_size().columns) if os.isatty(2) else said)
 
 
 @dataclass
