@@ -23,7 +23,7 @@ _AT_THE_PROMPT = r"\$ *\s*\Z"
 @contextmanager
 def _shell(home: str) -> Iterator[Tmux]:
     variables = [f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ]
-    command = ["env", *variables, f"HOME={home}", "PS1=$ ", "bash", "--norc"]
+    command = ["env", *variables, f"HOME={home}", "HISTFILE=", "PS1=$ ", "bash", "--norc"]
     with ExitStack() as stack:
         if far.sshd():
             command = stack.enter_context(far.far_login(*command, folder=Path(home)))
@@ -86,13 +86,14 @@ def _slow_loader(tmux: Tmux, home: str, folder: Path) -> None:
         keep(tmux, folder, "tutorial-findings")
         _do(tmux, _AT_THE_PROMPT, "q")
         _run(tmux, "gputop capture -d 3s -o before.json.gz", "Saved")
-        keep(tmux, folder, "tutorial-before")
     with _training(home, "--workers", "12"):
         time.sleep(3)  # the workers' head start is used up
         _run(tmux, "gputop capture -d 3s -o after.json.gz", "Saved")
-        keep(tmux, folder, "tutorial-after")
-    _run(tmux, "gputop diff before.json.gz after.json.gz", "(?i)kernel")
+        print(tmux.screen())
+    tmux.resize(100, 12)
+    _run(tmux, "gputop diff before.json.gz after.json.gz", "(?i:kernel)")
     keep(tmux, folder, "tutorial-diff")
+    tmux.resize(120, 40)
 
 
 def _decoder(tmux: Tmux, folder: Path) -> None:
@@ -101,7 +102,10 @@ def _decoder(tmux: Tmux, folder: Path) -> None:
         _do(tmux, "decode.py", "gputop", "Enter")
         _capture(tmux, job.pid)
         tmux.press("3")
+        tmux.wait_for("Costliest nodes")
+        _do(tmux, r"▸ +\d+ +[\d.]+% ", "Down", "Down")
         keep(tmux, folder, "tutorial-graphs")
+        _do(tmux, _AT_THE_PROMPT, "q")
         job.finish()
 
 

@@ -26,6 +26,8 @@ def sshd() -> str | None:
 @contextmanager
 def far_login(*command: str, folder: Path) -> Iterator[list[str]]:
     """The ssh command line that runs `command` on a terminal, in `folder`."""
+    with suppress(PermissionError):  # root's sshd needs it, and only its service makes it
+        os.makedirs("/run/sshd", 0o755, exist_ok=True)
     with tempfile.TemporaryDirectory() as keys:
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", f"{keys}/key"], check=True)
         Path(keys, "known").write_text(f"far {Path(keys, 'key.pub').read_text()}")
