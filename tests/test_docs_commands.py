@@ -133,6 +133,8 @@ RUN = {
     "gputop --replay gpus.jsonl": Run(a_recording, r"RECORDING.*0 Stand-in +96%"),
     "gputop --replay gpus.jsonl --csv > gpus.csv": Run(a_recording, "^time,.*Stand-in", "gpus.csv"),
     "gputop capture 711 -d 2s": Run(a_job, r"(?=.*gemm)(?=.*captures/\S+\.json\.gz)"),
+    "gputop capture -d 3s -o before.json.gz": Run(a_job, r"gemm.*Saved \S+/before\.json\.gz"),
+    "gputop capture -d 3s -o after.json.gz": Run(a_job, r"gemm.*Saved \S+/after\.json\.gz"),
     "gputop capture 711 --live": Run(a_job, "gemm", endless=True),
     "gputop capture 711 --iterations 5 --shapes": Run(a_pytorch_job, "gemm"),
     "gputop capture 711 --counters": Run(a_job, "Counters .* compute .*Roofline"),
@@ -171,7 +173,10 @@ RUN = {
 
 INSTALLS = "it would install; test_package.py builds a wheel and runs it"
 ROOTS = "it needs sudo, and would change the host"
+WALKED = "it needs a GPU; screenshots/walk.py runs it"
 NOT_RUN = {
+    "python tests/gpu/jobs/finetune.py": WALKED,
+    "python tests/gpu/jobs/finetune.py --workers 12": WALKED,
     "pip install .": INSTALLS,
     'pip install "git+$URL"': INSTALLS,
     "pip install dist/gputop_trace-*.whl": INSTALLS,
@@ -199,7 +204,7 @@ def test_a_command_that_is_not_run_has_real_flags_files_and_targets(command):
         parse(words)  # exits on wrong usage
     if name == "make":
         assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
-    assert all((ROOT / word).exists() for word in words if word.startswith("deploy/"))
+    assert all((ROOT / word).exists() for word in words if word.startswith(("deploy/", "tests/")))
 
 
 @pytest.mark.parametrize("command", RUN)
