@@ -230,30 +230,41 @@ def test_the_deprecated_pynvml_distribution_prints_no_warning(machine):
     assert ("Stand-in" in result.stdout, result.stderr) == (True, "")
 
 
+class Shares:
+    """A driver whose processes all have the share `told`, read once a second."""
+
+    handle = None
+
+    def __init__(self, monkeypatch):
+        self.now, self.pids, self.told, self.asked_at = 0, [7], 0, []
+        monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr(clients, "attempt", self.attempt)
+        self.reader = clients.Clients(self, 0)
+
+    def get(self, name):
+        listed = [SimpleNamespace(pid=pid, usedGpuMemory=1) for pid in self.pids]
+        return listed * name.startswith("Compute")
+
+    def attempt(self, *_):
+        self.asked_at.append(self.now)
+        return [SimpleNamespace(pid=pid, timeStamp=0, smUtil=self.told) for pid in self.pids], 0
+
+    def shown(self, utilization, told):
+        self.now, self.told = self.now + 1, told
+        return self.reader.read(None, Gpu(0, utilization_pct=utilization))[0].sm_pct
+
+
 def test_a_lone_process_is_asked_for_its_share_again_when_its_gpu_changes(monkeypatch):
-    class Device:
-        handle = None
+    driver = Shares(monkeypatch)
+    for utilization in (96, 97, 94, 50, 51, None, None, *[96] * 62):
+        driver.shown(utilization, utilization or 0)
+    assert driver.asked_at == [1, 4, 6, 7, 8, 38, 68]
+    for driver.pids in ([8], [8, 9], [8, 9]):
+        driver.shown(96, 96)
+        assert driver.asked_at[-1] == driver.now
 
-        def get(self, name):
-            listed = [SimpleNamespace(pid=pid, usedGpuMemory=1) for pid in pids]
-            return listed * name.startswith("Compute")
 
-    def attempt(*_):
-        return [SimpleNamespace(pid=pid, timeStamp=now, smUtil=now) for pid in pids], 0
-
-    def share(utilization):
-        return reader.read(None, Gpu(0, utilization_pct=utilization))[0].sm_pct
-
-    now, pids = 10, [7]
-    monkeypatch.setattr(time, "time", lambda: now)
-    monkeypatch.setattr(clients, "attempt", attempt)
-    reader, read_at = clients.Clients(Device(), 0), []
-    for now, utilization in enumerate((96, 97, 94, 99, 95, 96, 50, 2, 0, 1, None, None), 10):  # noqa: B007
-        read_at.append(share(utilization))
-    assert read_at == [10, 10, 10, 10, 10, 15, 16, 17, 18, 19, 20, 21]
-    for now, pids in enumerate(([7], [8], [8, 9], [8, 9]), 30):  # noqa: B007
-        assert share(96) == now
-    pids, read_at = [7], []
-    for now in range(50, 100):  # noqa: B007
-        read_at.append(share(61))
-    assert sorted(set(read_at)) == [50, 55, 60, 90, 95]  # at 60 it matched its GPU
+def test_a_share_that_lags_its_gpu_is_not_kept(monkeypatch):
+    """As a job starts and stops, the driver's share is of a second that was only partly busy."""
+    driver, told = Shares(monkeypatch), [14, 96, 60, 3, 0, 6]
+    assert list(map(driver.shown, [97, 97, 0, 0, 0, 0], told)) == told

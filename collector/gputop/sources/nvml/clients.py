@@ -10,7 +10,7 @@ from gputop.sources.nvml.calls import NOT_FOUND, Device, attempt, percent
 _HIGHEST_PID = 1 << 22
 _NO_INSTANCE = 0xFFFFFFFF
 _OF_THE_GPU = "utilization_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"
-_STEADY_PCT, _STEADY_S, _SETTLED_S = 5, 5.0, 30.0
+_STEADY_PCT, _STEADY_S = 5, 30.0
 _SHARES = {
     "sm_pct": "smUtil",
     "memory_busy_pct": "memUtil",
@@ -41,17 +41,14 @@ def _entries(device: Device) -> dict[int, tuple[Any, str]] | None:
     return entries | {pid: (entry, "mps") for pid, entry in mps.items()}
 
 
+def _are_near(one: int | None, other: int | None) -> bool:
+    """Never at 0, since a GPU's utilisation can miss a burst that a share counts."""
+    return bool(one and other and abs(one - other) < _STEADY_PCT)
+
+
 def _is_steady(before: Gpu, now: Gpu) -> bool:
     pairs = ((getattr(before, key), getattr(now, key)) for key in _OF_THE_GPU)
-    return now.utilization_pct is not None and all(
-        a == b or (a and b and abs(a - b) < _STEADY_PCT) for a, b in pairs
-    )
-
-
-def _good_for_s(gpu: Gpu, share: Any) -> float:
-    """A share that is far from its GPU's utilisation may still be catching up with it."""
-    settled = abs(share.smUtil - (gpu.utilization_pct or 0)) < _STEADY_PCT
-    return _SETTLED_S if settled else _STEADY_S
+    return all(a == b or _are_near(a, b) for a, b in pairs)
 
 
 class Clients:
@@ -63,12 +60,13 @@ class Clients:
     def _recent_shares(self, pids: Collection[int], gpu: Gpu | None) -> dict[int, Any] | None:
         """Asking takes the driver 2.4 ms, more than all else in a sample.
 
-        A GPU's only process cannot change its share unless the GPU's own figures change.
+        A GPU's only process cannot change its share unless the GPU's own figures change. But the
+        share lags them, so it is kept only once it has caught up.
         """
-        if gpu and self._kept and len(pids) == 1:
-            (before, shares), (pid,) = self._kept, pids
-            steady = shares.keys() == {pid} and _is_steady(before, gpu)
-            if steady and 0 <= time.time() - self._last_read < _good_for_s(before, shares[pid]):
+        if gpu and self._kept and len(pids) == 1 and 0 <= time.time() - self._last_read < _STEADY_S:
+            before, shares = self._kept
+            settled = all(_are_near(s.smUtil, before.utilization_pct) for s in shares.values())
+            if settled and shares.keys() == set(pids) and _is_steady(before, gpu):
                 return shares
         fresh = self._shares()
         self._kept = (gpu, fresh) if gpu and fresh else None
