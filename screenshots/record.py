@@ -175,9 +175,7 @@ def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
             kept("train-200x60")
             tmux.resize(120, 40)
         if name == "decode":
-            tmux.press("3", *["Down"] * 6)
-            kept("graphs")
-            tmux.press("2", "1", "l")
+            tmux.press("l")
             tmux.wait_for("in the last 3 s")
             kept("live")
             tmux.press("l")
