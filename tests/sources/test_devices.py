@@ -245,8 +245,9 @@ class Shares:
         listed = [SimpleNamespace(pid=pid, usedGpuMemory=1) for pid in self.pids]
         return listed * name.startswith("Compute")
 
-    def attempt(self, *_):
+    def attempt(self, _name, _handle, since_us):
         self.asked_at.append(self.now)
+        self.looked_back_s = self.now - since_us / 1e6
         return [SimpleNamespace(pid=pid, timeStamp=0, smUtil=self.told) for pid in self.pids], 0
 
     def shown(self, utilization, told):
@@ -268,3 +269,10 @@ def test_a_share_that_lags_its_gpu_is_not_kept(monkeypatch):
     """As a job starts and stops, the driver's share is of a second that was only partly busy."""
     driver, told = Shares(monkeypatch), [14, 96, 60, 3, 0, 6]
     assert list(map(driver.shown, [97, 97, 0, 0, 0, 0], told)) == told
+
+
+def test_a_share_is_of_the_last_interval_however_long_the_one_before_was_kept(monkeypatch):
+    driver = Shares(monkeypatch)
+    for utilization in (*[96] * 20, 0):
+        driver.shown(utilization, utilization)
+    assert (driver.asked_at, driver.looked_back_s) == ([1, 21], 1)

@@ -54,7 +54,7 @@ def _is_steady(before: Gpu, now: Gpu) -> bool:
 class Clients:
     def __init__(self, device: Device, index: int) -> None:
         self._device, self._index = device, index
-        self._last_read = time.time()
+        self._last_sample = self._last_asked = time.time()
         self._kept: tuple[Gpu, dict[int, Any]] | None = None
 
     def _recent_shares(self, pids: Collection[int], gpu: Gpu | None) -> dict[int, Any] | None:
@@ -63,18 +63,19 @@ class Clients:
         A GPU's only process cannot change its share unless the GPU's own figures change. But the
         share lags them, so it is kept only once it has caught up.
         """
-        if gpu and self._kept and len(pids) == 1 and 0 <= time.time() - self._last_read < _STEADY_S:
+        now = time.time()
+        # The driver takes these a few times a second, so a short look back can miss a process.
+        since, self._last_sample = min(self._last_sample, now - 1), now
+        if gpu and self._kept and len(pids) == 1 and 0 <= now - self._last_asked < _STEADY_S:
             before, shares = self._kept
             settled = all(_are_near(s.smUtil, before.utilization_pct) for s in shares.values())
             if settled and shares.keys() == set(pids) and _is_steady(before, gpu):
                 return shares
-        fresh = self._shares()
+        fresh, self._last_asked = self._shares(since), now
         self._kept = (gpu, fresh) if gpu and fresh else None
         return fresh
 
-    def _shares(self) -> dict[int, Any] | None:
-        # The driver takes these a few times a second, so a short look back can miss a process.
-        since, self._last_read = min(self._last_read, time.time() - 1), time.time()
+    def _shares(self, since: float) -> dict[int, Any] | None:
         samples, status = attempt(
             "nvmlDeviceGetProcessUtilization", self._device.handle, int(since * 1e6)
         )
