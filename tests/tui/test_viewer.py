@@ -11,6 +11,8 @@ from tests.analysis.test_findings import serving, training
 from tests.formats.chrome_files import document, on_host
 from tests.traces import captured, launched
 
+_RANGE_BADGE = ", busy "  # the word "range" is among the timeline's key hints too
+
 
 @pytest.fixture
 def viewing(open_app, tmp_path):
@@ -32,16 +34,16 @@ async def test_a_finding_leads_to_its_place_and_a_range_limits_the_tabs(viewing)
         assert view.start < view.spot[0] < view.spot[1] < view.start + view.span
 
         await user.press("r", "2")
-        await user.sees(" range ")
+        await user.sees(_RANGE_BADGE)
         assert 0 < view.shown.kernel_count < view.report.kernel_count / 3
         assert f" {view.shown.kernels[0].calls} " in user.screen.partition("SHARE")[2]
         await user.press("escape")
         assert view.shown is view.report
-        await user.sees(" range ", present=False)
+        await user.sees(_RANGE_BADGE, present=False)
 
         for kind, x in ((events.MouseDown, 40), (events.MouseUp, 60)):
             timeline.post_message(kind(timeline, x, 3, 0, 0, 1, False, False, False))
-        await user.sees(" range ")
+        await user.sees(_RANGE_BADGE)
         assert view.range[1] - view.range[0] < view.span / 4
 
 
