@@ -1,8 +1,10 @@
 """The real agent in a child process, with a stand-in CUPTI."""
 
 import os
+import select
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -79,19 +81,29 @@ def test_odd_kernel_names_stay_text(machine):
     assert names(trace) == ["\\x1b[31m[/x]\\xff", "_Znot_mangled", "(unnamed kernel)"]
 
 
-def test_a_stalled_reader_costs_records_that_are_counted_and_the_ring_wraps(machine):
+def test_a_stalled_reader_costs_records_that_are_counted_and_the_ring_wraps(machine, monkeypatch):
     job = machine.job()
     total = link.RECORDS + 5000
     launched = total
     kept = 0
-    for item in events(job.pid, 4):
+    take, stopped = link.Link.take_records, threading.Event()
+
+    def take_after_the_burst(self, most):
+        """The reader stays in touch meanwhile: a sanitized burst can outlast the agent's wait."""
+        answered = kept or select.select([job.process.stdout], [], [], 0)[0]
+        return take(self, most) if answered else b""
+
+    monkeypatch.setattr(link.Link, "take_records", take_after_the_burst)
+    for item in events(job.pid, 60, stopped=stopped):
         if item == RECORDING:
-            job.order(f"burst {total}")
+            job.send(f"burst {total}")
         elif hasattr(item, "columns"):
             kept += len(item.columns["kind"])
             if kept >= 50000 and launched == total:
+                job.answer()
                 job.order("burst 10000")
                 launched += 10000
+                stopped.set()
     assert kept > link.RECORDS
     assert item.dropped == launched - kept > 0
     assert "too fast" in item.warnings[0]

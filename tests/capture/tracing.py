@@ -10,9 +10,9 @@ from gputop.model.failure import GputopError
 from gputop.model.trace import Trace
 
 
-def events(pid, seconds=0.3, start_ticks=None, start_ns=None, calls=False, counting=None):
-    target, manner = Target(pid, start_ticks), Manner(calls, counting=counting)
-    return capture(target, int(seconds * 1e9), start_ns, threading.Event(), manner)
+def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **manner):
+    target = Target(pid, start_ticks)
+    return capture(target, int(seconds * 1e9), start_ns, threading.Event(), Manner(**manner))
 
 
 def trace_of(job, *orders, seconds=0.3, during=None, on_counting=None, **options):
