@@ -1,6 +1,7 @@
 """Key presses, through the real socket and agent."""
 
 from gputop.formats.saved import load
+from gputop.sources import procfs
 
 
 def attached(job):
@@ -90,7 +91,8 @@ async def test_readonly_and_unverified_pids_are_never_attached_to(machine, watch
     assert not attached(job)
     async with watching(ended) as user:
         await user.sees(str(ended.pid))
-        await user.sees("./job", present=False)  # the first sample may be from before its end
+        # The first sample may be from before its end, or from while it was a zombie.
+        await user.sees(procfs.OUTSIDE if procfs.in_container() else procfs.GONE)
         await user.press("c")
         await user.sees("names no process here")
 
