@@ -137,11 +137,16 @@ def test_a_window_past_the_longest_is_refused_before_the_attach(machine):
 def test_doctor_passes_a_good_job_without_touching_it(machine):
     job = machine.job()
     (thread,) = Job(job.pid).driver_threads()
-    switches = Job(job.pid).status(thread)["voluntary_ctxt_switches"]
+
+    def switches_once_asleep():  # the thread takes its name before it first waits
+        status = Job(job.pid).status(thread)
+        return status["State"].startswith("S") and int(status["voluntary_ctxt_switches"])
+
+    switches = wait_for(switches_once_asleep)
     statuses = {name: check["status"] for name, check in checks_of(machine, job.pid).items()}
     assert statuses.pop("profilers") == "unknown"
     assert {statuses[name] for name in ("driver", "process", "attach", "its CUPTI")} == {"ok"}
-    assert Job(job.pid).status(thread)["voluntary_ctxt_switches"] == switches
+    assert switches_once_asleep() == switches
     assert untouched(job)
     assert f"ok    process    {job.pid} uses CUDA: ./job" in machine.run("doctor", job.pid).stdout
 
