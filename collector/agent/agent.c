@@ -17,6 +17,7 @@
 #include "clock.h"
 #include "counting.h"
 #include "cupti.h"
+#include "driver.h"
 #include "records.h"
 #include "rivals.h"
 #include "threads.h"
@@ -28,9 +29,11 @@
 #define LONG_GRACE (1500 * MS)
 #define SILENCE (5000 * MS)
 #define EXIT_WAIT (3000 * MS)
+#define LEAVE_RETRY (250 * MS)
 
 static struct link *shared;
 static _Atomic pid_t owner;
+static _Atomic pthread_t agent_thread;
 static _Atomic bool going, exiting, in_cupti;
 
 static struct {
@@ -71,6 +74,11 @@ static bool wanted_out(void)
     return exiting || rivals_waiting();
 }
 
+bool agent_is_this_thread(void)
+{
+    return pthread_self() == agent_thread;
+}
+
 void agent_wait_until_out(int64_t ns)
 {
     if (getpid() != owner)
@@ -95,7 +103,12 @@ void agent_hook_exit(bool *hooked)
 
 static bool window_may_go_on(void)
 {
-    return !wanted_out() && shared->header.stop != capture.number && !abandoned();
+    return !wanted_out() && !cupti_was_taken() && shared->header.stop != capture.number && !abandoned();
+}
+
+static bool check_is_pointless(void)
+{
+    return wanted_out() || abandoned();
 }
 
 static void wait_out_window(void)
@@ -132,7 +145,7 @@ static void wait_for_queued_kernels(void)
 
 static enum link_outcome interruption(void)
 {
-    return exiting ? OUTCOME_JOB_EXITING : rivals_waiting() ? OUTCOME_YIELDED : OUTCOME_OK;
+    return exiting ? OUTCOME_JOB_EXITING : rivals_waiting() || cupti_was_taken() ? OUTCOME_YIELDED : OUTCOME_OK;
 }
 
 static void begin(uint32_t number)
@@ -148,8 +161,12 @@ static void begin(uint32_t number)
 
     in_cupti = true;
     capture.outcome = interruption();
+    static bool hooked_before_check;
+    if (!(capture.options & OPTION_FROM_START))
+        agent_hook_exit(&hooked_before_check);
     if (capture.outcome == OUTCOME_OK)
-        capture.outcome = cupti_join(shared);
+        capture.outcome = cupti_join(shared, check_is_pointless);
+    capture.outcome = exiting ? OUTCOME_JOB_EXITING : capture.outcome;
     static bool hooked;
     if (capture.outcome == OUTCOME_OK)
         agent_hook_exit(&hooked);
@@ -169,7 +186,7 @@ static void record(void)
     }
     static bool hooked;
     agent_hook_exit(&hooked);
-    cupti_list_devices(&shared->header);
+    driver_list_devices(&shared->header);
 
     wait_out_window();
     cupti_end_window(shared);
@@ -181,10 +198,10 @@ static void record(void)
 
 static void leave(void)
 {
-    cupti_leave(shared, wanted_out);
+    bool left = cupti_leave(shared, wanted_out);
     if (shared->header.residue)
         prctl(PR_SET_NAME, ATTACHED_THREAD);
-    in_cupti = false;
+    in_cupti = !left;
 }
 
 /* The rest of a capture, up to its release or to the request that follows on from it. */
@@ -219,6 +236,7 @@ static void finish(void)
 static void *run(void *unused)
 {
     prctl(PR_SET_NAME, AGENT_THREAD); /* its creator's naming of it needs a writable /proc */
+    agent_thread = pthread_self();
     for (uint32_t bell = shared->header.bell; !going; bell = shared->header.bell)
         doze(bell, 5 * MS);
     if (capture.number)
@@ -226,7 +244,9 @@ static void *run(void *unused)
     for (;;) {
         uint32_t bell = shared->header.bell, number = shared->header.request;
         if (number == capture.number) {
-            doze(bell, -1);
+            doze(bell, in_cupti ? LEAVE_RETRY : -1);
+            if (in_cupti)
+                leave();
         } else {
             begin(number);
             finish();

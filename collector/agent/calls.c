@@ -4,10 +4,12 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "agent.h"
 #include "clock.h"
 #include "counting.h"
 #include "cupti_abi.h"
 #include "library.h"
+#include "markers.h"
 #include "switches.h"
 
 #define LISTENING_MS 50
@@ -124,6 +126,8 @@ static void leave_call(uint32_t id, unsigned role, const void *data, uint64_t st
 void calls_callback(void *user, uint32_t domain, uint32_t id, const void *data)
 {
     (void)user;
+    if (agent_is_this_thread() || markers_is_this_thread())
+        return;
     if (domain == ABI_DOMAIN_RESOURCE && (id == ABI_GRAPH_CREATED || id == ABI_GRAPH_NODE_CREATED)) {
         saw_graph = true;
         counting_saw_node();

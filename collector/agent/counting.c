@@ -245,7 +245,7 @@ void counting_begin(struct link *link, bool asking)
     ending = barged = false;
     launching = 0;
     now.began = steady_time();
-    if (!(on = driver_load()))
+    if (!(on = driver_load() && driver.cuCtxRecordEvent))
         desk->trouble.status = FAULT_OLD_DRIVER;
     pthread_mutex_unlock(&gate);
 }

@@ -1,20 +1,27 @@
 #define _GNU_SOURCE
 #include "cupti.h"
 
-#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
 
+#include "activity.h"
 #include "calls.h"
 #include "clock.h"
 #include "counting.h"
 #include "cupti_abi.h"
+#include "drain.h"
+#include "graphs.h"
+#include "kineto.h"
 #include "library.h"
 #include "profiler.h"
 #include "rivals.h"
 #include "tables.h"
 #include "threads.h"
+#include "timebase.h"
 
 #define FINALIZE_WAIT (200 * MS)
 #define CALLS_WAIT (1000 * MS)
+#define DISABLE_TIMEOUT (1200 * MS)
 #define MOST_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
 /* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
@@ -22,38 +29,20 @@ static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_
 static size_t enabled;
 static unsigned window_roles;
 
-static bool joined, kept;
+static bool joined, kept, borrowed;
 static void *subscriber;
 static enum link_residue obstacle; /* to finalizing this subscription */
 static unsigned finalizes;
 static int64_t deadline;
 static bool (*hurried)(void);
 
-/* Records number GPUs as the job sees them; UUIDs tie those numbers to NVML's. */
-void cupti_list_devices(struct link_header *header)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    if (!driver)
-        return;
-    int (*get_device)(int *, int) = (int (*)(int *, int))dlsym(driver, "cuDeviceGet");
-    int (*get_uuid)(void *, int) = (int (*)(void *, int))dlsym(driver, "cuDeviceGetUuid");
-    uint32_t count = 0;
-    int device;
-    while (get_device && get_uuid && count < LINK_DEVICES && get_device(&device, (int)count) == 0
-           && get_uuid(header->device_uuids[count], device) == 0)
-        count++;
-    header->device_count = count;
-    dlclose(driver);
-}
-
-static enum link_residue first_obstacle(const struct link_header *header, unsigned threads_before)
+static enum link_residue first_obstacle(const struct link_header *header, bool attached_by_us)
 {
     if (header->residue)
         return header->residue;
     if (header->options & OPTION_FROM_START)
         return RESIDUE_FROM_START;
-    /* CUPTI starts threads as it attaches. With none new, it has a past that we did not see. */
-    if (!threads_before || threads_of_ours() <= threads_before)
+    if (!attached_by_us)
         return RESIDUE_OTHER_TOOL;
     if (header->cupti_version < ABI_OLDEST_TO_FINALIZE)
         return RESIDUE_OLD_CUPTI;
@@ -69,40 +58,122 @@ static unsigned standing_roles(void)
     return edges | (obstacle || calls_saw_graph() ? 0 : CALLS_GRAPH);
 }
 
-enum link_outcome cupti_join(struct link *link)
+static int follow(unsigned roles)
 {
-    if (joined)
+    return borrowed ? ABI_SUCCESS : calls_follow(roles);
+}
+
+static bool disabling_waits(const struct link_header *header)
+{
+    return header->cupti_version < ABI_OLDEST_TO_DISABLE_AT_ONCE;
+}
+
+/* Everything that can be known of the risks before CUPTI is attached. */
+static enum link_outcome check_job(struct link_header *header, bool (*give_up)(void))
+{
+    /* Inside cuInit nothing has run yet, and the driver must not be called. */
+    if (header->options & OPTION_FROM_START) {
+        tables_guard((const void *)api.cuptiSubscribe);
         return OUTCOME_OK;
-    struct link_header *header = &link->header;
-    unsigned threads = header->residue ? 0 : threads_of_ours();
-    enum link_outcome outcome = library_load(link);
-    if (outcome != OUTCOME_OK)
-        return outcome;
-
-    if (rivals_hold_activities())
+    }
+    if (kineto_state() == KINETO_ACTIVE)
         return OUTCOME_PROFILER_BUSY;
+    if (!header->residue || disabling_waits(header)) {
+        enum link_outcome outcome = drain_check(header, give_up);
+        if (outcome != OUTCOME_OK)
+            return outcome;
+    }
+    /* Only a first subscription has the race, and only a job that makes graphs runs into it. */
+    bool guarded = tables_guard((const void *)api.cuptiSubscribe);
+    bool safe = guarded || header->cupti_version <= ABI_NEWEST_WITHOUT_RACE || header->residue || !graphs_count();
+    return safe ? OUTCOME_OK : OUTCOME_UNKNOWN_CUPTI;
+}
 
+/* With TEARDOWN_CUPTI, Kineto finalizes CUPTI at a time of its own after each profile. */
+static bool may_borrow(const struct link_header *header)
+{
+    const char *teardown = getenv("TEARDOWN_CUPTI");
+    return header->options & OPTION_BORROW && !(teardown && !strcmp(teardown, "1"))
+        && kineto_state() == KINETO_IDLE;
+}
+
+static enum link_outcome subscribe(struct link_header *header)
+{
     /* Before subscribing: the job's calls resume as that returns, and a graph's must be seen. */
     calls_prepare(&subscriber);
-    tables_guard((const void *)api.cuptiSubscribe);
-    /* The subscription is the lock. Touching activities without it empties the
-     * other profiler's trace and aborts the job at exit. */
-    rivals_watch();
     int status = api.cuptiSubscribe(&subscriber, calls_callback, NULL);
-    if (status != ABI_SUCCESS) {
-        rivals_unwatch();
-        outcome = status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR;
-        return explain(header, outcome, status, "cuptiSubscribe");
+    header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && may_borrow(header);
+    if (status == ABI_SUCCESS || borrowed)
+        return OUTCOME_OK;
+    return explain(header, status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR, status,
+                   "cuptiSubscribe");
+}
+
+/* Where CUPTI does not tell, only one that we have just attached is known to have no other user. */
+static bool other_tool_records(bool attached_by_us)
+{
+    if (kineto_state() == KINETO_ACTIVE)
+        return true;
+    enum activity_use use = activity_use();
+    return use == ACTIVITY_RECORDING || (use == ACTIVITY_UNKNOWN && !attached_by_us);
+}
+
+static void unsubscribe(bool (*give_up)(void))
+{
+    if (!borrowed) {
+        calls_end(give_up);
+        api.cuptiUnsubscribe(subscriber);
     }
-    joined = true, kept = header->options & OPTION_KEEP;
+}
+
+static enum link_outcome attach(struct link_header *header, bool (*give_up)(void))
+{
+    unsigned threads = header->residue ? 0 : threads_of_ours();
+    /* From 13.2 a subscription adopts the kinds that a tool has enabled, so that is asked first. */
+    if (api.cuptiActivityGetEnabledKinds && activity_use() == ACTIVITY_RECORDING)
+        return OUTCOME_PROFILER_BUSY;
+    enum link_outcome outcome = subscribe(header);
+    if (outcome != OUTCOME_OK)
+        return outcome;
+    kept = header->options & OPTION_KEEP;
     obstacle = header->residue;
-    bool watching = calls_follow(standing_roles()) == ABI_SUCCESS;
-    obstacle = watching ? first_obstacle(header, threads) : RESIDUE_ERROR;
+    bool watching = follow(standing_roles()) == ABI_SUCCESS;
+    /* CUPTI starts threads as it attaches. With none new, it has a past that we did not see. */
+    bool attached_by_us = !borrowed && threads && threads_of_ours() > threads;
+    if (other_tool_records(attached_by_us)) {
+        unsubscribe(give_up);
+        return OUTCOME_PROFILER_BUSY;
+    }
+    obstacle = watching ? first_obstacle(header, attached_by_us) : RESIDUE_ERROR;
+    obstacle = borrowed && !header->residue ? RESIDUE_BORROWED : obstacle;
     return OUTCOME_OK;
+}
+
+enum link_outcome cupti_join(struct link *link, bool (*give_up)(void))
+{
+    if (joined) {
+        if (enabled && disabling_waits(&link->header) && !drain_poll(&link->header))
+            return OUTCOME_NOT_DRAINED;
+        return activity_was_lost() ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
+    }
+    enum link_outcome outcome = library_load(link);
+    if (outcome == OUTCOME_OK)
+        outcome = check_job(&link->header, give_up);
+    if (outcome != OUTCOME_OK)
+        return outcome;
+    /* First, so that a profiler which starts from now on waits until we have left. */
+    rivals_watch();
+    outcome = attach(&link->header, give_up);
+    joined = outcome == OUTCOME_OK;
+    if (!joined)
+        rivals_unwatch();
+    return outcome;
 }
 
 void cupti_count(struct link *link, bool asking)
 {
+    if (borrowed)
+        return;
     counting_begin(link, asking);
     /* A call that goes unseen may be the one that ends the context in the middle of a reading. */
     int status = calls_follow(standing_roles());
@@ -110,34 +181,36 @@ void cupti_count(struct link *link, bool asking)
         counting_refuse("cuptiEnableCallback", status);
 }
 
-static uint64_t timestamp(void)
-{
-    uint64_t ns = 0;
-    api.cuptiGetTimestamp(&ns);
-    return ns;
-}
-
+/* Where disabling_waits, only once running work has been seen to drain. */
 static void disable(void)
 {
-    records_stop_host();
+    if (activity_was_lost())
+        enabled = 0; /* the kinds are the other tool's now */
     while (enabled)
         api.cuptiActivityDisable(kinds[--enabled]);
-    calls_follow(standing_roles());
+}
+
+static void stop_calls(void)
+{
+    records_stop_host();
+    window_roles = 0;
+    follow(standing_roles());
 }
 
 enum link_outcome cupti_open_window(struct link *link, bool calls)
 {
     struct link_header *header = &link->header;
+    timebase_start();
     if (!records_open(link, api.cuptiActivityGetNextRecord))
         return OUTCOME_NO_MEMORY;
 
     /* Calls before kernels, so that every kernel has its launch. */
     const char *call = "cuptiEnableCallback";
     window_roles = calls ? CALLS_RECORDED : 0;
-    int status = calls_follow(standing_roles() | window_roles);
+    int status = follow(standing_roles() | window_roles);
     if (status == ABI_SUCCESS) {
         call = "cuptiActivityRegisterCallbacks";
-        status = api.cuptiActivityRegisterCallbacks(records_lend_buffer, records_take_buffer);
+        status = activity_take();
     }
     while (status == ABI_SUCCESS && enabled < sizeof kinds / sizeof *kinds) {
         call = "cuptiActivityEnable";
@@ -145,37 +218,53 @@ enum link_outcome cupti_open_window(struct link *link, bool calls)
         enabled += status == ABI_SUCCESS;
     }
     if (status != ABI_SUCCESS) {
+        stop_calls();
         disable();
         cupti_close_window();
         obstacle = obstacle ? obstacle : RESIDUE_ERROR;
         return explain(header, OUTCOME_CUPTI_ERROR, status, call);
     }
-    header->window_start = timestamp();
-    header->clock_offset = (int64_t)(unix_time() - header->window_start);
+    header->window_start = timebase_now();
     return OUTCOME_OK;
 }
 
 void cupti_flush(void)
 {
     /* Once a graph is seen there is no need to slow its launches by watching for one. */
-    calls_follow(standing_roles() | (enabled ? window_roles : 0));
-    api.cuptiActivityFlushAll(0);
+    follow(standing_roles() | window_roles);
+    timebase_refine();
+    if (!activity_was_lost())
+        api.cuptiActivityFlushAll(0);
     rivals_watch();
+}
+
+bool cupti_was_taken(void)
+{
+    return activity_was_lost();
 }
 
 void cupti_end_window(struct link *link)
 {
+    struct link_header *header = &link->header;
+    bool drained = !disabling_waits(header);
+    deadline = steady_time() + DISABLE_TIMEOUT;
+    while (!drained && !(drained = drain_poll(header)) && steady_time() < deadline)
+        usleep(500);
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     cupti_flush();
-    link->header.window_end = timestamp();
-    disable();
+    header->window_end = timebase_now();
+    stop_calls();
+    if (drained)
+        disable();
 }
 
 void cupti_close_window(void)
 {
     size_t dropped = 0;
-    api.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
-    api.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
+    if (!activity_was_lost()) {
+        api.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+        api.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
+    }
     records_close(dropped);
 }
 
@@ -215,21 +304,43 @@ static enum link_residue finalize(struct work_seen seen)
     return RESIDUE_NONE;
 }
 
-void cupti_leave(struct link *link, bool (*hurry)(void))
+/* Ends the tracing that a window had to leave on. False while running work forbids that. */
+static bool stop_tracing(struct link_header *header)
+{
+    obstacle = obstacle ? obstacle : RESIDUE_UNFINISHED;
+    header->residue = obstacle;
+    if (drain_poll(header))
+        disable();
+    else if (!hurried())
+        return false;
+    /* In a hurry, the kinds stay on: for the job's last moments, or for a profiler that wants them. */
+    drain_forget();
+    enabled = 0;
+    if (!activity_was_lost())
+        api.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+    return true;
+}
+
+bool cupti_leave(struct link *link, bool (*hurry)(void))
 {
     if (!joined)
-        return;
+        return true;
     hurried = hurry;
     counting_end();
+    if (enabled && !stop_tracing(&link->header))
+        return false;
+    if (activity_was_lost() && !obstacle)
+        obstacle = RESIDUE_OTHER_TOOL;
+    activity_give_back();
     struct work_seen seen = records_release();
     seen.streams |= link->header.options & OPTION_OWN; /* its last window was seconds ago */
     enum link_residue residue = finalize(seen);
     if (residue) {
         deadline = steady_time() + CALLS_WAIT;
-        calls_end(too_late_for_calls);
-        api.cuptiUnsubscribe(subscriber);
+        unsubscribe(too_late_for_calls);
     }
     link->header.residue = residue;
     rivals_unwatch();
     joined = false;
+    return true;
 }

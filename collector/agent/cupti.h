@@ -6,9 +6,9 @@
 
 #include "link.h"
 
-/* Subscribe, unless subscribed already. Attaching waits until the GPU has run all queued work,
- * and holds up the job's CUDA calls meanwhile. */
-enum link_outcome cupti_join(struct link *link);
+/* Subscribe, or borrow from an idle Kineto, unless either is done already. Refuses if another tool
+ * is recording, or if attaching could hang the job. `give_up` ends the wait for its work. */
+enum link_outcome cupti_join(struct link *link, bool (*give_up)(void));
 
 /* Before any window that is to overlap it. It ends with the subscription. */
 void cupti_count(struct link *link, bool asking);
@@ -16,12 +16,13 @@ void cupti_count(struct link *link, bool asking);
 /* After OUTCOME_OK, and only then, end the window and then close it. */
 enum link_outcome cupti_open_window(struct link *link, bool calls);
 void cupti_flush(void);
+/* Whether a tool that we could not give way to has taken the records. */
+bool cupti_was_taken(void);
 void cupti_end_window(struct link *link);
 void cupti_close_window(void);
 
-/* Unsubscribe if subscribed, and finalize if that is safe and `hurry` does not object. */
-void cupti_leave(struct link *link, bool (*hurry)(void));
-
-void cupti_list_devices(struct link_header *header);
+/* Unsubscribe if subscribed, and finalize if that is safe and `hurry` does not object. False
+ * if tracing cannot stop until a running kernel has ended: call it again then. */
+bool cupti_leave(struct link *link, bool (*hurry)(void));
 
 #endif

@@ -16,6 +16,8 @@ enum {
     ABI_OTHER_SUBSCRIBER = 39,
     ABI_FLUSH_FORCED = 1,
     ABI_OLDEST_VERSION = 18,      /* CUDA 11.8 */
+    ABI_NEWEST_WITHOUT_RACE = 18, /* CUDA 11.8 and 12.0, whose callback tables are static */
+    ABI_OLDEST_TO_DISABLE_AT_ONCE = 130001, /* earlier ones first wait for running kernels */
     ABI_OLDEST_TO_FINALIZE = 28, /* CUDA 12.9, the oldest that tests/gpu/soak.py has covered */
 
     ABI_DOMAIN_DRIVER = 1,
@@ -45,6 +47,7 @@ enum {
     ABI_KIND_MEMSET = 2,
     ABI_KIND_KERNEL = 10,
     ABI_KIND_PEER_COPY = 22,
+    ABI_KIND_PROBE = 35, /* OpenACC's other events: enabling these only sets a bit */
 
     /* In every kind above. */
     ABI_START = 16,

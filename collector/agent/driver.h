@@ -1,24 +1,44 @@
-/* The few calls of the CUDA driver that reading counters needs. */
+/* The few calls of the CUDA driver that the agent makes. */
 #ifndef GPUTOP_DRIVER_H
 #define GPUTOP_DRIVER_H
 
 #include <stdbool.h>
 
-enum { DRIVER_NOT_READY = 600, DRIVER_UNTIMED_EVENT = 2, DRIVER_THREAD_STREAM = 2 };
+#include "link.h"
+
+enum {
+    DRIVER_NOT_READY = 600,
+    DRIVER_UNTIMED_EVENT = 2,
+    DRIVER_THREAD_STREAM = 2,
+    DRIVER_RELAXED_CAPTURE = 2,
+};
 
 extern struct driver_api {
+    int (*cuDeviceGet)(int *, int);
+    int (*cuDeviceGetName)(char *, int, int);
+    int (*cuDeviceGetUuid_v2)(void *, int); /* under MIG, the instance's own */
+    int (*cuDevicePrimaryCtxGetState)(int, unsigned *, int *);
+    int (*cuDevicePrimaryCtxRetain)(void **, int);
+    int (*cuDevicePrimaryCtxRelease_v2)(int);
     int (*cuCtxGetDevice)(int *);
     int (*cuCtxPushCurrent_v2)(void *);
     int (*cuCtxPopCurrent_v2)(void **);
-    int (*cuDeviceGetName)(char *, int, int);
+    int (*cuCtxSynchronize)(void);
+    int (*cuThreadExchangeStreamCaptureMode)(int *);
     int (*cuStreamIsCapturing)(void *, int *);
     int (*cuEventCreate)(void **, unsigned);
     int (*cuEventQuery)(void *);
     int (*cuEventDestroy_v2)(void *);
-    int (*cuCtxRecordEvent)(void *context, void *event); /* since CUDA 12.5 */
+    int (*cuGraphCreate)(void **, unsigned);
+    int (*cuGraphDebugDotPrint)(void *, const char *, unsigned);
+    int (*cuGraphDestroy)(void *);
+    int (*cuCtxRecordEvent)(void *context, void *event); /* NULL before CUDA 12.5 */
 } driver;
 
-/* Fills `driver`. False if one is missing. */
+/* Fills `driver`. False if a call of CUDA 11.4 is missing. */
 bool driver_load(void);
+
+/* Records number GPUs as the job sees them; UUIDs tie those numbers to NVML's. */
+void driver_list_devices(struct link_header *header);
 
 #endif

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "activity.h"
 #include "cupti_abi.h"
 
 struct cupti_api api;
@@ -85,6 +86,8 @@ static enum link_outcome adopt(struct link_header *header, void *found, const ch
     FIND(cuptiActivityFlushAll);
     FIND(cuptiActivityGetNumDroppedRecords);
     FIND(cuptiActivityGetNextRecord);
+    next.cuptiActivityGetEnabledKinds
+        = (__typeof__(next.cuptiActivityGetEnabledKinds))dlsym(found, "cuptiActivityGetEnabledKinds");
 
     uint32_t version = 0;
     int status = next.cuptiGetVersion(&version);
@@ -94,6 +97,7 @@ static enum link_outcome adopt(struct link_header *header, void *found, const ch
         return explain(header, OUTCOME_OLD_CUPTI, 0, path);
     header->cupti_version = version;
     api = next;
+    activity_forget();
     return OUTCOME_OK;
 }
 

@@ -24,6 +24,7 @@ extern struct cupti_api {
     int (*cuptiActivityFlushAll)(uint32_t);
     int (*cuptiActivityGetNumDroppedRecords)(void *, uint32_t, size_t *);
     next_record_fn cuptiActivityGetNextRecord;
+    int (*cuptiActivityGetEnabledKinds)(void *, void *, uint32_t *, uint32_t *); /* NULL before 13.2 */
 } api;
 
 /* Fills `api`. */

@@ -3,8 +3,7 @@
  * It is one sealed memfd, which a collector opens through /proc/PID/fd. That
  * crosses every namespace, and the agent never reads, writes or waits on a
  * descriptor, so a dead or stalled collector cannot block or signal the job.
- * gputop/capture/link.py mirrors this layout; a change needs a new LINK_VERSION.
- * Fields are only ever added at the end, so a collector can drive an older agent. */
+ * gputop/capture/link.py mirrors this layout; a change needs a new LINK_VERSION. */
 #ifndef GPUTOP_LINK_H
 #define GPUTOP_LINK_H
 
@@ -15,14 +14,22 @@
 
 #define LINK_NAME "gputop-link"
 #define LINK_MAGIC 0x706f74757067ULL /* "gputop" */
-#define LINK_VERSION 3u
+#define LINK_VERSION 4u
 #define LINK_DEVICES 64u
 #define LINK_NAME_BYTES (8u << 20)
 #define LINK_RECORDS (1u << 19)
 #define LINK_NO_NAME UINT32_MAX
 #define LINK_HEADER_BYTES 65536 /* the largest page size, so that the rest can be freed alone */
 
-enum link_state { STATE_IDLE, STATE_PREPARING, STATE_RECORDING, STATE_FLUSHING, STATE_DONE, STATE_FREEING };
+enum link_state {
+    STATE_IDLE,
+    STATE_PREPARING,
+    STATE_RECORDING,
+    STATE_FLUSHING,
+    STATE_DONE,
+    STATE_FREEING,
+    STATE_CHECKING, /* whether running work drains; the collector keeps `loads` fresh meanwhile */
+};
 
 enum link_outcome {
     OUTCOME_OK,
@@ -33,6 +40,10 @@ enum link_outcome {
     OUTCOME_JOB_EXITING,
     OUTCOME_NO_MEMORY,
     OUTCOME_YIELDED, /* the window was cut short for the job's own profiler */
+    OUTCOME_NOT_DRAINED,
+    OUTCOME_LONG_STEPS, /* work ends, but may have been waiting for the job */
+    OUTCOME_DRAIN_UNKNOWN,
+    OUTCOME_UNKNOWN_CUPTI,
 };
 
 enum link_option {
@@ -42,6 +53,16 @@ enum link_option {
     OPTION_FROM_START = 8, /* the duration counts from the first GPU work */
     OPTION_COUNT = 16,     /* serve the desk, until the subscription ends */
     OPTION_OWN = 32,       /* the collector is this process, so the window needs no limit or pulse */
+    OPTION_BORROW = 64,    /* if an idle Kineto holds the subscription, record without one */
+};
+
+/* What NVML says of one of the job's GPUs. */
+enum link_load {
+    LOAD_PERCENT = 127,   /* these bits: how much of the time the job has work on it, at most */
+    LOAD_UNKNOWN = 100,
+    LOAD_QUIET = 128,     /* hardly any memory traffic or power, as under a kernel that only waits */
+    LOAD_SHARED = 256,    /* another process is running kernels on it */
+    LOAD_HOLDS_JOB = 512, /* the job is among its processes */
 };
 
 /* Why CUPTI was left attached. The first reason stands for the rest of the job's life. */
@@ -59,9 +80,10 @@ enum link_residue {
     RESIDUE_ERROR,
     RESIDUE_THREADS,
     RESIDUE_COUNTERS,
+    RESIDUE_BORROWED,
 };
 
-/* From KIND_CALL on, records are the host's: times are CLOCK_REALTIME and `stream` is the thread.
+/* Times are CLOCK_REALTIME. From KIND_CALL on, records are the host's, and `stream` is the thread.
  * A range's `context` is its NVTX domain, and its `node` is its id, or 0 if it was pushed. */
 enum link_kind { KIND_KERNEL, KIND_COPY, KIND_MEMSET, KIND_CALL, KIND_RANGE_BEGIN, KIND_RANGE_END };
 
@@ -91,26 +113,24 @@ struct link_header {
     _Atomic uint64_t tail;
     uint64_t duration_ns;
     char cupti_path[4096]; /* loaded only if the job has no CUPTI of its own */
+    uint64_t hold_ns;      /* the budget of OPTION_COUNT */
+    uint32_t options;
+    uint32_t cupti_bytes; /* if not 0, the ring holds a CUPTI to load in place of cupti_path */
+    _Atomic uint32_t loads[LINK_DEVICES];
+    _Atomic uint32_t loads_read;
 
     /* Written by the agent. */
     _Atomic uint32_t serving;
     _Atomic uint32_t state;
     _Atomic uint64_t head;
-    uint64_t unused;
-    uint64_t window_start, window_end; /* on CUPTI's clock, as records are */
-    int64_t clock_offset;              /* from that clock to CLOCK_REALTIME */
+    uint64_t window_start, window_end;
     uint64_t dropped, unfinished;
+    uint64_t primary_contexts; /* a bit for each device that has one */
     uint32_t outcome, cupti_status, cupti_version, device_count;
     uint8_t device_uuids[LINK_DEVICES][16];
     char detail[256];
-
-    /* Since version 2. */
-    uint32_t options;
-    uint32_t cupti_bytes; /* if not 0, the ring holds a CUPTI to load in place of cupti_path */
     _Atomic uint32_t residue;
-
-    /* Since version 3. */
-    uint64_t hold_ns; /* the budget of OPTION_COUNT */
+    uint32_t borrowed; /* there is no subscription, and so no calls or counters */
 };
 
 struct link {
@@ -118,7 +138,7 @@ struct link {
     char unused[LINK_HEADER_BYTES - sizeof(struct link_header)];
     char names[LINK_NAME_BYTES];
     struct link_record ring[LINK_RECORDS];
-    struct desk desk; /* since version 3 */
+    struct desk desk;
 };
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "cupti_abi.h"
 #include "hash.h"
+#include "timebase.h"
 
 #define BUFFER_BYTES ((size_t)256 << 10)
 #define BUFFERS 256u
@@ -137,6 +138,7 @@ static void keep(const uint8_t *source)
         now.unfinished++;
         return;
     }
+    record.start = timebase_convert(record.start), record.end = timebase_convert(record.end);
     if (kind == ABI_KIND_KERNEL)
         read_kernel(source, &record);
     else

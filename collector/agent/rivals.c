@@ -19,22 +19,18 @@
 #define IS_IMPORT(type) ((type) == R_AARCH64_JUMP_SLOT || (type) == R_AARCH64_GLOB_DAT)
 #endif
 
-#define REGISTER_CALLBACKS 2u /* its place in `openings` */
-#define MOST_SLOTS 32u
+#define MOST_SLOTS 128u
 #define YIELD_WAIT (10000 * MS)
 
 typedef int (*opening_fn)(void *, void *, void *, void *);
 
 static _Atomic unsigned waiting;
-static _Atomic bool activities_taken;
-static _Atomic opening_fn real[3];
+static _Atomic opening_fn real[8];
 static unsigned long long loads_seen;
 
 static int give_way(size_t which, void *a, void *b, void *c, void *d)
 {
     waiting++;
-    if (which == REGISTER_CALLBACKS)
-        activities_taken = true;
     agent_wait_until_out(YIELD_WAIT);
     int status = real[which](a, b, c, d);
     waiting--;
@@ -46,6 +42,11 @@ static int give_way(size_t which, void *a, void *b, void *c, void *d)
 HOOK(0)
 HOOK(1)
 HOOK(2)
+HOOK(3)
+HOOK(4)
+HOOK(5)
+HOOK(6)
+HOOK(7)
 
 static const struct {
     const char *name;
@@ -54,6 +55,11 @@ static const struct {
     { "cuptiSubscribe", hook0 },
     { "cuptiSubscribe_v2", hook1 },
     { "cuptiActivityRegisterCallbacks", hook2 },
+    { "cuptiActivityRegisterCallbacks_v2", hook3 },
+    { "cuptiActivityRegisterTimestampCallback", hook4 }, /* Kineto's first call in each profile */
+    { "cuptiActivitySetAttribute", hook5 },
+    { "cuptiActivityEnable", hook6 },
+    { "cuptiActivityEnable_v2", hook7 },
 };
 #define OPENINGS (sizeof openings / sizeof *openings)
 
@@ -200,9 +206,4 @@ void rivals_unwatch(void)
 bool rivals_waiting(void)
 {
     return waiting;
-}
-
-bool rivals_hold_activities(void)
-{
-    return activities_taken;
 }

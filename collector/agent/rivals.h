@@ -1,7 +1,7 @@
 /* Gives CUPTI up to a profiler that the job starts while we hold it.
  *
  * torch.profiler subscribes once. If that fails it never sees the GPU again. So for as long as
- * we are subscribed, the libraries that link to CUPTI reach its opening calls through us. */
+ * we use CUPTI, the libraries that link to CUPTI reach its opening calls through us. */
 #ifndef GPUTOP_RIVALS_H
 #define GPUTOP_RIVALS_H
 
@@ -11,7 +11,5 @@
 void rivals_watch(void);
 void rivals_unwatch(void);
 bool rivals_waiting(void);
-/* One has taken the activity buffers, perhaps without subscribing. That is for good. */
-bool rivals_hold_activities(void);
 
 #endif

@@ -2,7 +2,7 @@
  * the tables ready, and only then allocates them. A thread that creates or destroys a graph node in
  * between reads through a null pointer. No call of CUPTI's avoids that, so the null pointers are
  * first pointed at zeros, which CUPTI then replaces. It exports no name for them: they are found by
- * the code of the small function that reads them, as it is in CUPTI 12.1 to 13.4. */
+ * the code of the small function that reads them, as it is in CUPTI 12.1 to 13.5. */
 #define _GNU_SOURCE
 #include "tables.h"
 

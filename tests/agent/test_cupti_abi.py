@@ -39,7 +39,9 @@ VALUES = {
     "KIND_MEMSET": "CUPTI_ACTIVITY_KIND_MEMSET",
     "KIND_KERNEL": "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL",
     "KIND_PEER_COPY": "CUPTI_ACTIVITY_KIND_MEMCPY2",
+    "KIND_PROBE": "CUPTI_ACTIVITY_KIND_OPENACC_OTHER",
 }
+RELEASES = "OLDEST_VERSION", "NEWEST_WITHOUT_RACE", "OLDEST_TO_DISABLE_AT_ONCE", "OLDEST_TO_FINALIZE"
 KERNEL, PEER = ["Kernel"], ["MemcpyPtoP"]
 LOCAL, COPIES = ["Memcpy", "Memset"], ["Memcpy", *PEER]
 # constant: (records, field, bytes that the agent reads)
@@ -77,7 +79,7 @@ FIELDS = {
 
 
 def test_every_constant_is_checked():
-    checked = {*VALUES, *FIELDS, "OLDEST_VERSION", "OLDEST_TO_FINALIZE"}
+    checked = {*VALUES, *FIELDS, *RELEASES}
     assert set(re.findall(r"ABI_(\w+) =", ABI.read_text())) <= checked
 
 

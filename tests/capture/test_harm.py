@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -62,13 +61,6 @@ def test_a_profiler_that_is_loaded_in_the_window_is_given_way_to(machine):
     assert statuses == [0]
 
 
-def test_a_tool_that_takes_the_buffers_without_subscribing_keeps_them(machine):
-    job = machine.job(FAKE_PROFILER="libprofiler-now.so")
-    assert len(trace_of(job, "burst 7", "profiler_register", seconds=60)) == 7
-    assert failure_of(job).code == "profiler_busy"
-    job.finish()
-
-
 def test_a_reader_that_wakes_as_the_agent_gives_up_gets_no_cut_window(machine):
     job = machine.job()
     job.order("train")
@@ -120,16 +112,6 @@ def test_a_second_copy_of_the_agent_stays_inert(machine, monkeypatch):
     assert len(Job(job.pid).memfds("gputop-link")) == 1
     assert len(trace_of(job, "burst 2")) == 2
     job.finish()
-
-
-def test_an_agent_of_the_first_release_is_still_used(machine):
-    job = machine.job()
-    with closing(attach.attach(Job(job.pid))) as found:
-        found.header.version = 1
-    trace = trace_of(job, "burst 2", calls=True)
-    assert len(trace) == 2
-    assert "records no calls" in trace.info.warnings[0]
-    assert "earlier release" in trace.info.lasting_cost
 
 
 def test_calls_are_recorded_on_request_and_linked_to_their_kernels(machine):

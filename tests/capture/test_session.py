@@ -239,10 +239,11 @@ def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):
     job.finish()
 
 
-def test_an_agent_of_a_later_release_is_not_spoken_to(machine, monkeypatch):
+@pytest.mark.parametrize("step", [-1, 1])
+def test_an_agent_of_another_release_is_not_spoken_to(machine, monkeypatch, step):
     job = machine.job()
     trace_of(job, "burst 1")
-    monkeypatch.setattr(link, "VERSION", link.VERSION - 1)
+    monkeypatch.setattr(link, "VERSION", link.VERSION + step)
     assert failure_of(job).code == "agent_mismatch"
 
 
@@ -254,8 +255,7 @@ def test_a_thread_id_stands_for_its_process(machine):
 
 def test_an_agent_that_makes_no_progress_is_given_up_on(machine, monkeypatch):
     monkeypatch.setattr(session, "STAGE_PATIENCE_S", 0.5)
-    job = machine.job()
-    job.order("long 2000")  # CUPTI attaches only once that has run
+    job = machine.job(FAKE_LATE_KERNEL="2000")  # CUPTI attaches only once that has run
     assert failure_of(job).code == "agent_silent"
     job.order("sync")
     assert len(trace_of(job, "burst 3")) == 3

@@ -1,4 +1,5 @@
-/* A stand-in libcupti. It aborts the job on the calls that kill a real one. */
+/* A stand-in libcupti. It aborts the job on the calls that kill a real one.
+ * Built with NEWER, it tells which kinds are enabled, and lacks the code that the guard knows. */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -29,9 +30,15 @@ struct memory {
     uint64_t peer_graph;
 };
 
+enum { KIND_PROBE = 35 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void (*request)(uint8_t **, size_t *, size_t *);
-static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
+static struct {
+    void (*volatile request)(uint8_t **, size_t *, size_t *);
+    void (*volatile complete)(void *, uint32_t, uint8_t *, size_t, size_t);
+} tool;
+static uint64_t (*_Atomic own_clock)(void); /* taken to count 3 ticks a nanosecond */
+static _Atomic int longest_hold_ms;
 static _Atomic int subscribed;
 static uint64_t kinds, latest_end;
 static uint8_t *buffer;
@@ -73,7 +80,7 @@ static size_t size_of(const uint8_t *record)
 static void hand_back(void)
 {
     if (buffer)
-        complete(NULL, 0, buffer, capacity, used);
+        tool.complete(NULL, 0, buffer, capacity, used);
     buffer = NULL;
     used = latest_end = 0;
 }
@@ -84,7 +91,7 @@ static void append(const void *record, uint64_t end)
     if (buffer && used + size_of(record) > capacity)
         hand_back();
     if (!buffer)
-        request(&buffer, &capacity, &most);
+        tool.request(&buffer, &capacity, &most);
     if (!buffer) {
         dropped++;
         return;
@@ -97,9 +104,10 @@ static void append(const void *record, uint64_t end)
 static void observe(const struct work *work)
 {
     pthread_mutex_lock(&lock);
+    uint64_t rate = own_clock ? 3 : 1, start = work->start * rate, end = work->end * rate;
     if (kinds >> work->kind & 1) {
         struct kernel kernel = {
-            .kind = work->kind, .registers = 32, .start = work->start, .end = work->end,
+            .kind = work->kind, .registers = 32, .start = start, .end = end,
             .device = work->device, .context = work->device + 1, .stream = work->stream, .grid = { 4, 16, 32 },
             .block = { 256, 2, 1 }, .static_shared = 1024, .dynamic_shared = 512,
             .correlation = correlation, .name = work->name, .node = work->node,
@@ -107,7 +115,7 @@ static void observe(const struct work *work)
         };
         struct memory memory = {
             .kind = work->kind, .direction = 1, .source = 1, .destination = 3, .bytes = work->bytes,
-            .start = work->start, .end = work->end, .device = work->device, .context = 1,
+            .start = start, .end = end, .device = work->device, .context = 1,
             .stream = work->stream, .correlation = correlation, .node = work->node,
             .graph_or_peer_node = work->graph,
         };
@@ -115,7 +123,7 @@ static void observe(const struct work *work)
             memory.direction = 10, memory.source = 3;
             memory.correlation = 0, memory.peer_correlation = correlation;
         }
-        append(work->kind == WORK_KERNEL ? (void *)&kernel : (void *)&memory, work->end);
+        append(work->kind == WORK_KERNEL ? (void *)&kernel : (void *)&memory, end);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -165,12 +173,29 @@ static void *work_until_detached(void *unused)
     return unused;
 }
 
+/* The real one holds the job's CUDA calls meanwhile. */
+static void wait_for_gpu(void)
+{
+    uint64_t began = driver_now();
+    driver_wait();
+    int ms = (int)((driver_now() - began) / 1000000);
+    longest_hold_ms = ms > longest_hold_ms ? ms : longest_hold_ms;
+}
+
+#if defined __x86_64__ && !defined NEWER
+__attribute__((used)) static void *tables[8];
+__asm__(".text; mov tables(%rip), %edx; lea tables(%rip), %rax; mov 8(%rax,%rdi,8), %rax;"
+        "lea (%rax,%rsi,4), %rax; mov (%rax), %eax; test %eax, %eax; setne %al; ret");
+#endif
+
 /* As the real one, it waits for the GPU, and starts a thread with its caller's name. */
 static void attach(void)
 {
     if (attached)
         return;
-    driver_wait();
+    if (getenv("FAKE_LATE_KERNEL")) /* launched just as the attach begins */
+        driver_busy_until = driver_now() + 1000000ULL * (uint64_t)atoi(getenv("FAKE_LATE_KERNEL"));
+    wait_for_gpu();
     sem_init(&detached, 0, 0);
     pthread_create(&worker, NULL, work_until_detached, NULL);
     attached = 1;
@@ -196,7 +221,13 @@ int cuptiGetVersion(uint32_t *version)
 
 int cuptiGetTimestamp(uint64_t *ns)
 {
-    *ns = driver_now();
+    *ns = own_clock ? own_clock() : driver_now();
+    return 0;
+}
+
+int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void))
+{
+    own_clock = clock;
     return 0;
 }
 
@@ -216,8 +247,12 @@ int cuptiSubscribe(void **handle, void (*on_call)(void *, uint32_t, uint32_t, co
 int cuptiUnsubscribe(void *handle)
 {
     need_subscription();
-    if (handle != &lock || kinds || buffer)
+    if (handle != &lock)
         abort();
+#ifdef NEWER
+    if (kinds & ~(1ULL << KIND_PROBE)) /* it would end a tool's recording */
+        abort();
+#endif
     for (size_t id = 0; id < sizeof call_enabled; id++)
         if (call_enabled[id])
             abort();
@@ -251,19 +286,20 @@ int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
     return handle != &lock;
 }
 
-int cuptiActivityRegisterCallbacks(__typeof__(request) on_request, __typeof__(complete) on_complete)
+int cuptiActivityRegisterCallbacks(__typeof__(tool.request) request, __typeof__(tool.complete) complete)
 {
-    if (on_request) /* not the stand-in profiler */
-        need_subscription();
+    attach();
     pthread_mutex_lock(&lock);
-    request = on_request, complete = on_complete;
+    if (buffer && request != tool.request) /* it would go to the wrong tool */
+        abort();
+    tool.request = request, tool.complete = complete;
     pthread_mutex_unlock(&lock);
     return 0;
 }
 
 int cuptiActivityEnable(uint32_t kind)
 {
-    need_subscription();
+    attach();
     if (kind == 51) /* whole graphs */
         abort();
     if (kind == WORK_MEMSET && setting("FAKE_CUPTI_ENABLE", 0))
@@ -277,18 +313,31 @@ int cuptiActivityEnable(uint32_t kind)
 
 int cuptiActivityDisable(uint32_t kind)
 {
-    need_subscription();
+    if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001)
+        wait_for_gpu();
     pthread_mutex_lock(&lock);
     kinds &= ~(1ULL << kind);
     pthread_mutex_unlock(&lock);
     return 0;
 }
 
+#ifdef NEWER
+int cuptiActivityGetEnabledKinds(void *subscriber, void *list, uint32_t *size, uint32_t *count)
+{
+    if (subscriber || list || size || !attached) /* the last as in 13.2 */
+        abort();
+    pthread_mutex_lock(&lock);
+    *count = (uint32_t)__builtin_popcountll(kinds);
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+#endif
+
 int cuptiActivityFlushAll(uint32_t forced)
 {
-    need_subscription();
     pthread_mutex_lock(&lock);
-    uint64_t now = driver_now();
+    uint64_t now;
+    cuptiGetTimestamp(&now);
     for (size_t at = 0; forced && at < used; at += size_of(buffer + at)) {
         struct memory *record = (struct memory *)(buffer + at);
         if (record->end > now)
@@ -338,6 +387,24 @@ int cuptiFinalize(void)
 int fake_cupti_finalizes(void)
 {
     return finalizes;
+}
+
+int fake_cupti_attached(void)
+{
+    return attached;
+}
+
+int fake_cupti_held(void)
+{
+    return longest_hold_ms;
+}
+
+int fake_cupti_kinds(void)
+{
+    pthread_mutex_lock(&lock);
+    int count = __builtin_popcountll(kinds);
+    pthread_mutex_unlock(&lock);
+    return count;
 }
 
 int fake_cupti_subscribed(void)

@@ -10,6 +10,7 @@
 void (*_Atomic driver_hook)(const struct work *);
 void (*_Atomic driver_call_hook)(uint32_t, void (*)(const void *), const void *);
 _Atomic uint64_t driver_busy_until, driver_awaited_stream = 7;
+_Atomic int driver_graphs, driver_capturing;
 __thread int driver_device;
 
 uint64_t driver_now(void)
@@ -59,6 +60,8 @@ static void wait_if(const void *waits)
 void driver_call(uint32_t id)
 {
     uintptr_t stream = driver_awaited_stream;
+    driver_graphs += id == CALL_BEGIN_CAPTURE;
+    driver_capturing += (id == CALL_BEGIN_CAPTURE) - (id == CALL_END_CAPTURE);
     call(id, wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? &stream : NULL);
 }
 
@@ -84,9 +87,11 @@ int cuDeviceGet(int *device, int ordinal)
     return ordinal < count ? 0 : 101;
 }
 
-int cuDeviceGetUuid(unsigned char *uuid, int device)
+/* FAKE_UUID_END gives the last two bytes, as of a MIG instance. */
+int cuDeviceGetUuid_v2(unsigned char *uuid, int device)
 {
+    int end = getenv("FAKE_UUID_END") ? atoi(getenv("FAKE_UUID_END")) : device + 1;
     memset(uuid, 0, 16);
-    uuid[15] = (unsigned char)(device + 1);
+    uuid[14] = (unsigned char)(end >> 8), uuid[15] = (unsigned char)end;
     return 0;
 }

@@ -26,6 +26,7 @@ enum {
 /* CUPTI's way round a call: `body` runs between the two callbacks. */
 extern void (*_Atomic driver_call_hook)(uint32_t id, void (*body)(const void *), const void *argument);
 extern _Atomic uint64_t driver_busy_until, driver_awaited_stream;
+extern _Atomic int driver_graphs, driver_capturing; /* made so far, and being captured */
 void driver_call(uint32_t id);
 void driver_wait(void);
 int cuInit(unsigned flags);

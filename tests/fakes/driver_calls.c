@@ -62,16 +62,28 @@ int cuMemsetD8Async(void)
 int cuGetErrorName(int status, const char **name) { return *name = "CUDA_ERROR_STAND_IN", !status; }
 int cuDeviceGetName(char *name, int size) { return snprintf(name, (size_t)size, "%s", getenv("FAKE_GPU") ?: "GPU") < 0; }
 int cuDeviceGetAttribute(int *value) { return *value = 50 << 20, 0; }
-int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = 0, *active = !device, 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = 0, *active = !device && !getenv("FAKE_OWN_CONTEXT"), 0; }
+int cuDevicePrimaryCtxRelease_v2(void) { return 0; }
 int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { return *context = (uintptr_t)device + 1, 0; }
 int cuCtxGetDevice(int *device) { return *device = driver_device, 0; }
 int cuCtxPushCurrent_v2(uintptr_t context) { return pushed[depth++] = driver_device, driver_device = (int)context - 1, 0; }
 int cuCtxPopCurrent_v2(void) { return driver_device = pushed[--depth], 0; }
-int cuCtxSynchronize(void) { return driver_call(CALL_DEVICE_SYNC), 0; }
+int cuThreadExchangeStreamCaptureMode(void) { return 0; }
+
+/* The real one spoils the graph, and the job then fails. */
+static void need_no_capture(void)
+{
+    if (driver_capturing)
+        abort();
+}
+
+int cuCtxSynchronize(void) { return need_no_capture(), driver_call(CALL_DEVICE_SYNC), 0; }
 
 int cuEventCreate(uint64_t **event) { return !(*event = calloc(1, sizeof **event)); }
 int cuEventRecord(uint64_t *event) { return *event = next_start(0), 0; }
-int cuCtxRecordEvent(void *context, uint64_t *event) { return *event = driver_busy_until, !context; }
+#ifndef OLD_DRIVER
+int cuCtxRecordEvent(void *context, uint64_t *event) { return need_no_capture(), *event = driver_busy_until, !context; }
+#endif
 int cuEventQuery(uint64_t *event) { return driver_now() < *event ? 600 : 0; }
 int cuEventElapsedTime(float *ms, uint64_t *start, uint64_t *end) { return *ms = (float)(*end - *start) / 1e6f, 0; }
 int cuEventDestroy_v2(void *event) { return free(event), 0; }
@@ -87,6 +99,14 @@ int cuGraphGetNodes(struct graph *graph, void *nodes, size_t *count) { return *c
 int cuGraphInstantiateWithFlags(struct graph **instance, struct graph *graph) { return *instance = graph, 0; }
 int cuGraphExecDestroy(void) { return 0; }
 int cuGraphDestroy(void *graph) { return free(graph), 0; }
+int cuGraphCreate(int **graph) { return *graph = malloc(sizeof **graph), **graph = ++driver_graphs, 0; }
+
+int cuGraphDebugDotPrint(int *graph, const char *path)
+{
+    FILE *file = fopen(path, "w");
+    fprintf(file, "digraph dot {\nsubgraph cluster_%d {\nlabel=\"graph_%d\"", *graph, *graph);
+    return fclose(file);
+}
 
 int cuGraphLaunch(struct graph *graph)
 {

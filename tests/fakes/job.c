@@ -92,6 +92,26 @@ static void *repeat(void *name)
     return NULL;
 }
 
+/* Captures one graph after another. */
+static void *capture_graphs(void *unused)
+{
+    for (;;) {
+        driver_call(CALL_BEGIN_CAPTURE);
+        usleep(1000);
+        driver_call(CALL_END_CAPTURE);
+        launch(WORK_KERNEL, GEMM, 7, driver_now() - 9000, 8000);
+    }
+    return unused;
+}
+
+/* One kernel after another, each of which lasts for as many ms as its host sleeps. */
+static void *launch_and_sleep(void *ms)
+{
+    for (;; usleep((useconds_t)(long)ms * 1000))
+        launch(WORK_KERNEL, GEMM, 7, driver_now(), (uint64_t)ms * 1000000 + 500000);
+    return NULL;
+}
+
 static void *churn(void *unused)
 {
     for (;;)
@@ -188,6 +208,13 @@ int main(void)
             ((void (*)(void))dlsym(RTLD_DEFAULT, "fake_cupti_add_node"))();
         } else if (!strcmp(order, "finalizes")) {
             result = call_in(RTLD_DEFAULT, "fake_cupti_finalizes");
+        } else if (!strncmp(order, "cupti_", 6)) {
+            char name[64];
+            snprintf(name, sizeof name, "fake_%s", order);
+            result = call_in(RTLD_DEFAULT, name);
+        } else if (!strcmp(order, "capturing") || !strcmp(order, "waits")) {
+            pthread_create(threads, NULL, order[0] == 'c' ? capture_graphs : launch_and_sleep, (void *)number);
+            pthread_detach(threads[0]);
         } else if (!strncmp(order, "profiler_", 9)) {
             result = call_in(profiler, order);
         } else if (!strcmp(order, "sleep")) {

@@ -37,7 +37,7 @@ def sanitize(folder, sanitizer):
 
 def build(folder, compiler=CC):
     def compile_(output, *arguments):
-        (folder / output).parent.mkdir(exist_ok=True)
+        (folder / output).parent.mkdir(parents=True, exist_ok=True)
         command = [*compiler, *FLAGS, *arguments, "-ldl", "-lpthread", "-o", folder / output]
         subprocess.run(command, check=True, cwd=FAKES)
 
@@ -50,7 +50,11 @@ def build(folder, compiler=CC):
     for binding in ("lazy", "now"):
         linking = f"-Wl,-z,{binding},-z,relro", folder / "libcupti.so.13"
         library(f"libprofiler-{binding}.so", "profiler.c", *linking)
-    library("old-driver/libcuda.so.1", "driver.c")
+    library("newer/libcupti.so.13", "-DNEWER", "cupti.c", "range_profiler.c", folder / "libcuda.so.1")
+    linked = folder / "libcupti.so.13", folder / "libcuda.so.1"
+    library("librecorder.so", "recorder.c", *linked)
+    library("torch/lib/libtorch_cpu.so", "-DKINETO", "recorder.c", *linked)
+    library("old-driver/libcuda.so.1", "-DOLD_DRIVER", "driver.c", "driver_calls.c")
     library("libslow.so", "slow.c")
     # Python loads these, and has no sanitizer's runtime.
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)

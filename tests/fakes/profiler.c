@@ -3,7 +3,6 @@
 
 int cuptiSubscribe(void **handle, void *callback, void *user);
 int cuptiUnsubscribe(void *handle);
-int cuptiActivityRegisterCallbacks(void *request, void *complete);
 
 static void *subscriber;
 
@@ -15,9 +14,4 @@ int profiler_start(void)
 int profiler_stop(void)
 {
     return cuptiUnsubscribe(subscriber);
-}
-
-int profiler_register(void)
-{
-    return cuptiActivityRegisterCallbacks(NULL, NULL);
 }

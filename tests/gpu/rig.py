@@ -86,7 +86,9 @@ class Job:
         if name == "plain":
             command, folder = ["./heat"], Path(_compiled("plain.cu", "heat").name)
         elif name not in COMMANDS:
-            command, folder = ["./threads", name], Path(_compiled("threads.cu", "threads").name)
+            program = name.partition("-")[0]
+            program = program if program in ("waiting", "recorder") else "threads"
+            command, folder = [f"./{program}", name], Path(_compiled(f"{program}.cu", program).name)
         else:
             command, folder = [os.path.basename(PYTHON), *COMMANDS[name]], JOBS
         path = f"{os.path.dirname(PYTHON)}:{os.environ['PATH']}"

@@ -59,7 +59,10 @@ def machine_checks(cuda_major: int | None) -> Iterator[Check]:
 
 def _process(job: Job) -> Check:
     attach.check_uses_cuda(job)
-    return Check("process", OK, f"{job.pid} uses CUDA: {job.command()[:200]}")
+    message = f"{job.pid} uses CUDA: {job.command()[:200]}"
+    if route.is_kineto_job(job):
+        message += "\nThe agent traces it, since its PyTorch is not known to be 2.14 or later."
+    return Check("process", OK, message)
 
 
 def _access(job: Job) -> Check:
@@ -105,11 +108,13 @@ def _library(job: Job) -> Check:
 
 def _profilers(job: Job) -> Check:
     other_tool, header = preload.other_tool(job.environment()), peek(job)
-    if other_tool or (header and header.outcome in (Outcome.PROFILER_BUSY, Outcome.YIELDED)):
+    if other_tool:
         raise GputopError("profiler_busy", pid=job.pid)
+    if header and header.outcome in (Outcome.PROFILER_BUSY, Outcome.YIELDED):
+        return Check("profilers", WARNING, "The last capture met another profiler at work.")
     if not cupti.loaded_by(job.mappings()):
         return Check("profilers", OK, "It has loaded no CUPTI, so no other profiler holds one.")
-    message = "None shows from outside. A torch.profiler that has run is found only by a capture."
+    message = "None shows from outside. One that is recording is found only by a capture."
     return Check("profilers", UNKNOWN, message)
 
 
@@ -123,6 +128,7 @@ _CHECKS: dict[str, Callable[[Job], Check]] = {
 
 def _pytorch(job: Job) -> Check:
     route.check_runs_model(job)
+    route.check_traces_safely(job)
     return Check("process", OK, f"{job.pid} is traced through PyTorch: {job.command()[:200]}")
 
 
@@ -146,7 +152,8 @@ _KINETO_CHECKS: dict[str, Callable[[Job], Check]] = {
 
 def process_checks(pid: int) -> Iterator[Check]:
     """Ends at a failure that leaves the rest unknowable."""
-    for name, check in (_KINETO_CHECKS if route.is_kineto_job(Target(pid)) else _CHECKS).items():
+    by_kineto = route.defaults_to_kineto(Target(pid))
+    for name, check in (_KINETO_CHECKS if by_kineto else _CHECKS).items():
         try:
             with permission.reaching(pid) as job:
                 yield check(job)

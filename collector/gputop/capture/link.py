@@ -6,8 +6,8 @@ import mmap
 import os
 import platform
 import time
-from collections.abc import Iterator
-from ctypes import c_char, c_int64, c_uint8, c_uint32, c_uint64
+from collections.abc import Iterator, Sequence
+from ctypes import c_char, c_uint8, c_uint32, c_uint64
 from enum import IntEnum, IntFlag
 from pathlib import Path
 
@@ -15,13 +15,12 @@ from gputop.capture.job import Job, open_memfd
 from gputop.model.failure import GputopError
 
 MAGIC = 0x706F74757067
-VERSION = 3
-OLDEST_VERSION = 1  # it knows no options, and always leaves CUPTI attached
+VERSION = 4
 HEADER_BYTES = 65536
 NAME_BYTES = 8 << 20
 RECORDS = 1 << 19
 RECORD_BYTES = 96
-DESK_OFFSET = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES  # where version 2 ended
+DESK_OFFSET = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES
 LINK_BYTES = DESK_OFFSET + 6_504_728
 
 _NAME = "gputop-link"
@@ -38,6 +37,7 @@ class State(IntEnum):
     FLUSHING = 3
     DONE = 4
     FREEING = 5
+    CHECKING = 6
 
 
 class Outcome(IntEnum):
@@ -49,6 +49,10 @@ class Outcome(IntEnum):
     JOB_EXITING = 5
     NO_MEMORY = 6
     YIELDED = 7
+    NOT_DRAINED = 8
+    LONG_STEPS = 9
+    DRAIN_UNKNOWN = 10
+    UNKNOWN_CUPTI = 11
 
 
 class Option(IntFlag):
@@ -58,6 +62,16 @@ class Option(IntFlag):
     FROM_START = 8
     COUNT = 16
     OWN = 32
+    BORROW = 64
+
+
+class Load(IntFlag):
+    """Bits above a percentage: how much of the time the job has work on a GPU, at most."""
+
+    UNKNOWN = 100
+    QUIET = 128
+    SHARED = 256
+    HOLDS_JOB = 512
 
 
 class Residue(IntEnum):
@@ -74,6 +88,7 @@ class Residue(IntEnum):
     ERROR = 10
     THREADS = 11
     COUNTERS = 12
+    BORROWED = 13
 
 
 class Header(ctypes.Structure):
@@ -89,25 +104,27 @@ class Header(ctypes.Structure):
         ("tail", c_uint64),
         ("duration_ns", c_uint64),
         ("cupti_path", c_char * 4096),
+        ("hold_ns", c_uint64),
+        ("options", c_uint32),
+        ("cupti_bytes", c_uint32),
+        ("loads", c_uint32 * 64),
+        ("loads_read", c_uint32),
         ("serving", c_uint32),
         ("state", c_uint32),
         ("head", c_uint64),
-        ("unused", c_uint64),
         ("window_start", c_uint64),
         ("window_end", c_uint64),
-        ("clock_offset", c_int64),
         ("dropped", c_uint64),
         ("unfinished", c_uint64),
+        ("primary_contexts", c_uint64),
         ("outcome", c_uint32),
         ("cupti_status", c_uint32),
         ("cupti_version", c_uint32),
         ("device_count", c_uint32),
         ("device_uuids", c_uint8 * 16 * 64),
         ("detail", c_char * 256),
-        ("options", c_uint32),
-        ("cupti_bytes", c_uint32),
         ("residue", c_uint32),
-        ("hold_ns", c_uint64),
+        ("borrowed", c_uint32),
     )
 
 
@@ -133,9 +150,8 @@ def _links(job: Job) -> Iterator[tuple[Path, int, Header]]:
                 continue
             # Unsealed, the file could shrink under our mapping and crash the collector.
             sealed = fcntl.fcntl(file, _GET_SEALS) & _SEAL_SHRINK
-            least = LINK_BYTES if header.version > 2 else DESK_OFFSET
-            whole = sealed and least <= os.fstat(file.fileno()).st_size <= LINK_BYTES
-            if not OLDEST_VERSION <= header.version <= VERSION or not whole:
+            whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
+            if header.version != VERSION or not whole:
                 raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
             yield path, file.fileno(), header
 
@@ -197,7 +213,17 @@ class Link:
         """How far our capture is. Asking also tells the agent that we are still here."""
         self.header.pulse += 1
         state = State(self.header.state) if self.header.serving == self._number else State.PREPARING
-        return State.IDLE if state == State.FREEING else state
+        return {State.FREEING: State.IDLE, State.CHECKING: State.PREPARING}.get(state, state)
+
+    def checking(self) -> bool:
+        """Whether the agent is finding out if running work drains. That does not hold the job."""
+        return bool(self.header.serving == self._number and self.header.state == State.CHECKING)
+
+    def tell_loads(self, loads: Sequence[int]) -> None:
+        """Give the checking agent each GPU's `Load`, in the order of the job's own numbers."""
+        for number, load in enumerate(loads):
+            self.header.loads[number] = load
+        self.header.loads_read = True
 
     def alive(self) -> bool:
         """False once the job has exited or called exec."""

@@ -6,6 +6,7 @@ from gputop.capture.link import Header, Outcome, Residue
 from gputop.model.capture import ATTACHED_COST
 from gputop.model.failure import Failure, failure
 
+_LEFT_ALONE = " It was left alone, since tracing would hold its CUDA calls until that work ends."
 _RESIDUES: dict[int, str] = {
     Residue.GRAPHS: "detaching it would kill a job that uses CUDA graphs",
     Residue.UNFINISHED: "some of its kernels were still running",
@@ -18,16 +19,14 @@ _RESIDUES: dict[int, str] = {
     Residue.LIMIT: "it has been detached 8 times, and leaks a little GPU memory each time",
     Residue.FROM_START: "it was attached as the job started",
     Residue.COUNTERS: "detaching is not known to be safe once it has read counters",
+    Residue.BORROWED: "torch.profiler had already left it attached",
     Residue.ERROR: "one of its calls failed",
 }
 
 
 def lasting_cost(header: Header) -> str | None:
     """Why CUPTI was left attached and what that costs, or None if it was not."""
-    if header.version > 1:
-        reason = _RESIDUES.get(header.residue)
-    else:
-        reason = "the agent in it is of an earlier release" if header.window_start else None
+    reason = _RESIDUES.get(header.residue)
     return reason and f"CUPTI stays loaded until the job ends, because {reason}. {ATTACHED_COST}"
 
 
@@ -44,4 +43,12 @@ def refusal(job: Job, header: Header) -> Failure | None:
         return cupti.failed_call(pid, detail, header.cupti_status)
     if header.outcome == Outcome.NO_MEMORY:
         return failure("job_out_of_memory", pid=pid)
+    if header.outcome == Outcome.NOT_DRAINED:
+        return failure("gpu_stuck", pid=pid, waiting=_LEFT_ALONE)
+    if header.outcome == Outcome.LONG_STEPS:
+        return failure("kernels_may_wait", pid=pid)
+    if header.outcome == Outcome.DRAIN_UNKNOWN:
+        return failure("drain_unknown", pid=pid, cause=detail)
+    if header.outcome == Outcome.UNKNOWN_CUPTI:
+        return failure("unknown_cupti", pid=pid, version=header.cupti_version)
     return None

@@ -7,7 +7,7 @@ import numpy as np
 from gputop.model.capture import Chunk
 from gputop.model.mangling import demangled
 from gputop.model.text import safe_text
-from gputop.model.trace import CALL, COLUMNS, COPY, KERNEL, MEMSET, Array, pack
+from gputop.model.trace import COLUMNS, COPY, KERNEL, MEMSET, Array, pack
 
 RECORD = np.dtype(
     [
@@ -59,7 +59,7 @@ class Decoder:
             return f"Memcpy {_word(_DIRECTIONS, direction)} ({route})"
         return "Memset" if kind == MEMSET else safe_text(self._name_at(detail)) or "(unnamed)"
 
-    def decode(self, records: Array, clock_offset: int) -> Chunk:
+    def decode(self, records: Array) -> Chunk:
         kind, direction, source, destination = (
             records[field].astype(np.int64)
             for field in ("kind", "direction", "source", "destination")
@@ -74,6 +74,4 @@ class Decoder:
                 self._by_key[key] = self._by_name.setdefault(self._name(key), len(self._by_name))
         columns = {column: records[column] for column in COLUMNS}
         columns["name"] = np.array([self._by_key[key] for key in keys.tolist()])[key_of_record]
-        offset = np.where(kind < CALL, clock_offset, 0)
-        columns["start"], columns["end"] = records["start"] + offset, records["end"] + offset
         return pack(list(self._by_name)[known:], columns)

@@ -86,15 +86,15 @@ class Session:
         if not self.link.header.cupti_version:
             choice = cupti.choose(self.job, self.job.mappings())
             self._cupti_path = choice.path
-            if choice.sent and self.link.header.version > 1:
+            if choice.sent:
                 self.link.send_cupti(choice.content())
 
     def open(
         self, duration_ns: int, options: int, stopped: threading.Event
     ) -> Generator[str | Chunk, None, Window]:
         """One request, followed to its end. Raises if the agent refused it."""
-        if self.link.header.version == 1:  # it takes a new request only once released
-            yield from self.settle()
+        if not options & Option.COUNT:  # counters need the subscription
+            options |= Option.BORROW
         window = Window(
             self.job, self.link, self._cancelled, stopped, STAGE_PATIENCE_S, MOST_EVENTS
         )
@@ -146,13 +146,16 @@ def session_with(target: Target, cancelled: threading.Event, starting: bool) -> 
             raise GputopError(replace(error.failure, lasting_cost=cost)) from None
 
 
-def _wait_for_fellows(session: Session, pid: int, unready: set[int], manner: Manner) -> Events:
+def _wait_for_fellows(
+    session: Session, pid: int, unready: set[int], duration_ns: int, start_ns: int, manner: Manner
+) -> Events:
     """Attaching CUPTI takes each process a different time, so all do that first."""
-    if session.link.header.version > 1:
-        yield from session.open(0, Option.KEEP | Option.JOIN_ONLY, manner.stopped)
+    # The window's length also bounds the wait for queued work.
+    yield from session.open(duration_ns, Option.KEEP | Option.JOIN_ONLY, manner.stopped)
     unready.discard(pid)
     if manner.gated:
         yield READY
+    session.rest_until(start_ns, manner.stopped)
     deadline = time.monotonic() + (_GATE_PATIENCE_S if manner.gated else _FELLOWS_PATIENCE_S)
     while unready and time.monotonic() < deadline and not manner.stopped.is_set():
         if not session.rest(0.001):
@@ -169,8 +172,6 @@ def _described(
         raise GputopError(code, pid=session.job.pid, window=duration(duration_ns))
     info = window.info(session.command)
     warnings = [JOB_ENDED] if window.job_ended and not manner.from_start else []
-    if manner.calls and session.link.header.version == 1:
-        warnings.append("The agent in the job is of an earlier release, and records no calls.")
     return replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
 
 
@@ -219,9 +220,11 @@ def capture(
     yield ATTACHING
     with session_with(target, cancelled, manner.from_start) as session:
         yield from session.prepare()
-        session.rest_until(start_ns or 0, manner.stopped)
-        if manner.unready is not None and not cancelled.is_set():
-            yield from _wait_for_fellows(session, target.pid, manner.unready, manner)
+        if manner.unready is None:
+            session.rest_until(start_ns or 0, manner.stopped)
+        elif not cancelled.is_set():
+            times = duration_ns, start_ns or 0
+            yield from _wait_for_fellows(session, target.pid, manner.unready, *times, manner)
         if cancelled.is_set():
             return
         if manner.counting:

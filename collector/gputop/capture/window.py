@@ -8,8 +8,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
+from gputop.capture import gpu_load
 from gputop.capture.job import Job
-from gputop.capture.link import RECORD_BYTES, Link, Outcome, State
+from gputop.capture.link import RECORD_BYTES, Link, Option, Outcome, State
 from gputop.model.capture import (
     CHUNK_EVENTS,
     DRAINING,
@@ -21,7 +22,7 @@ from gputop.model.capture import (
     Device,
 )
 from gputop.model.failure import GputopError
-from gputop.model.units import MILLISECOND, counted
+from gputop.model.units import counted
 
 if TYPE_CHECKING:
     from gputop.model.trace import Array
@@ -31,6 +32,7 @@ Shown = TypeVar("Shown")
 
 POLL_S = 0.005
 SLOW_START_S = 1.2
+_MAX_CHECK_S = 15.0  # MAX_TIMEOUT in agent/drain.c
 _STAGES = {State.PREPARING: PREPARING, State.RECORDING: RECORDING, State.FLUSHING: FLUSHING}
 
 
@@ -62,24 +64,22 @@ class Window:
     def cut_short(self) -> bool:
         return self._taken == self._most_events
 
-    def _clock_offset(self) -> int:
-        """CUPTI's clock is CLOCK_REALTIME unless the job or WSL chose another."""
-        offset: int = self._header.clock_offset
-        return offset if abs(offset) > 100 * MILLISECOND else 0
-
     def _end_ns(self) -> int:
-        end: int = self._header.window_end
-        return end + self._clock_offset() if end else time.time_ns()
+        return int(self._header.window_end or time.time_ns())
 
     def read(self, seconds: float) -> Iterator[str | bytes]:
         """Stages and raw records, until the agent is done or the job is gone."""
-        stage, since, slow = None, time.monotonic(), False
+        stage, since, slow, checking = None, time.monotonic(), False, False
         while not self._cancelled.is_set():
             # State first, records second: none can then arrive after the last look.
             alive, state = self._link.alive(), self._link.state()
             if _STAGES.get(state, stage) != stage:
                 stage, since = _STAGES[state], time.monotonic()
                 yield stage
+            if checking != self._link.checking():
+                checking, since = not checking, time.monotonic()
+                if checking:
+                    gpu_load.start_reporting(self._job, self._link)
             if self.cut_short or self._stopped.is_set():
                 self._link.stop()
             waited = time.monotonic() - since
@@ -94,14 +94,19 @@ class Window:
                 self._check_held()
                 self.job_ended = state != State.DONE or self._header.outcome == Outcome.JOB_EXITING
                 return
-            elif waited > self._patience_s + seconds * (stage == RECORDING):
+            elif waited > self._patience_s + self._longest_s(stage, checking, seconds):
                 self._job.check()
                 raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
-            elif stage == PREPARING and waited > SLOW_START_S and not slow:
+            elif stage == PREPARING and waited > SLOW_START_S and not (slow or checking):
                 slow = True
                 yield DRAINING
             else:
                 self._cancelled.wait(POLL_S)
+
+    @staticmethod
+    def _longest_s(stage: str | None, checking: bool, window_s: float) -> float:
+        """How long the agent may rightly stay in this stage."""
+        return _MAX_CHECK_S if checking else window_s if stage == RECORDING else 0
 
     def _check_held(self) -> None:
         """What was read counts only if the agent has not since freed it."""
@@ -132,7 +137,7 @@ class Window:
 
         def chunks(*batches: "Array") -> Iterator[Chunk]:
             for records in filter(len, batches):
-                chunk = decoder.decode(records, self._clock_offset())
+                chunk = decoder.decode(records)
                 self._check_held()
                 self.gpu_events += len(chunk.columns["kind"])
                 yield chunk
@@ -154,6 +159,11 @@ class Window:
         header, warnings = self._header, []
         if self.yielded:
             warnings.append("The job started a profiler of its own, so the capture gave way early.")
+        if header.borrowed and header.options & Option.CALLS:
+            warnings.append(
+                "No calls were recorded: that takes CUPTI's one subscription, which PyTorch keeps "
+                "once torch.profiler has run."
+            )
         if self.cut_short:
             warnings.append(f"The capture was cut short at {self._taken:,} events, its limit.")
         if self._repeated_ids:
@@ -174,7 +184,7 @@ class Window:
         return CaptureInfo(
             pid=self._job.pid,
             command=command,
-            start_ns=header.window_start + self._clock_offset(),
+            start_ns=header.window_start,
             end_ns=self._end_ns(),
             devices=tuple(
                 Device(number, f"GPU-{uuid.UUID(bytes=bytes(raw))}")

@@ -63,10 +63,9 @@ def _output() -> Check:
 def _activity(snapshot: Snapshot, pid: int) -> Check:
     shares = [process.sm_pct for process in snapshot.processes if process.pid == pid]
     load = load_of(snapshot, pid)
+    if load is Load.BUSY:
+        return Check("activity", UNKNOWN, "Its GPU is busy. Only a capture shows whether hung.")
     if load is Load.SPINNING:
-        known = all(gpu.dram_active_pct is not None for gpu in snapshot.gpus)
-        if not known:
-            return Check("activity", UNKNOWN, "Its GPU is busy. Only a capture shows whether hung.")
         message = "Its GPU is busy with no memory traffic: tiny kernels, or a hung collective."
         stuck = replace(failure("gpu_stuck", pid=pid, waiting=""), processes=states([pid]))
         return Check("activity", WARNING, message, stuck)

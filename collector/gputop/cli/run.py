@@ -48,7 +48,8 @@ def run(options: argparse.Namespace) -> int:
         from gputop.capture.kineto import keeper
 
         environment |= keeper.start(environment)
-    else:
+    # With --kineto too, since the agent serves a PyTorch that its own trace could crash.
+    if not (options.kineto and preload.other_tool(environment)):
         environment |= preload.variables(environment)
     if options.capture:
         from gputop.cli.run_capture import run_and_capture

@@ -41,10 +41,18 @@ DURING_COST = (
     "microsecond kernels can take 2.5 times as long."
 )
 ATTACHED_COST = (
-    "That slows training by about 1%, graph decoding by 5%, a launch-bound loop by 15% "
-    "and a graph of microsecond kernels by up to 40%."
+    "That slows training by about 1%, graph decoding by 5%, a launch-bound loop or a small JAX one "
+    "by 15%, and a graph of microsecond kernels by up to 40%."
 )
 LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
+MAY_STAY = (
+    "CUPTI, NVIDIA's tracer, is detached again where that is safe. Otherwise, as with CUDA graphs, "
+    f"it stays until the job ends. {ATTACHED_COST}"
+)
+KINETO_COST = (
+    "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "
+    "by 80%."
+)
 DETACHED = "CUPTI was detached again, so the job is back at full speed."
 
 
@@ -77,12 +85,18 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     round_up: int | None = None  # begin at a multiple of this many iterations, as all ranks can
 
     @property
-    def needs_kineto(self) -> bool:
-        options = self.iterations, self.shapes, self.stacks, self.flops, self.modules
-        return self.via == KINETO or any(options)
+    def kineto_flags(self) -> list[str]:
+        """The flags in it that the agent cannot serve."""
+        names = "iterations", "shapes", "stacks", "flops", "modules"
+        return [f"--{name}" for name in names if getattr(self, name)]
 
-    def goes_through_kineto(self, job_polls: bool | None) -> bool:
-        return self.needs_kineto or (bool(job_polls) and self.via != AGENT)
+    @property
+    def needs_kineto(self) -> bool:
+        return self.via == KINETO or bool(self.kineto_flags)
+
+    def goes_through_kineto(self, by_default: bool) -> bool:
+        """`by_default` says whether a plain capture of the job would."""
+        return self.needs_kineto or (by_default and self.via != AGENT)
 
     def check(self) -> None:
         """Raises ValueError."""

@@ -23,9 +23,10 @@ COUNTER_FAILURES: dict[str, tuple[str, str]] = {
         "The driver is too old to read counters without the risk of hanging process {pid}.",
         "Upgrade it to release 555 or later.",
     ),
-    "counters_old_agent": (
-        "Process {pid} holds the agent of an earlier gputop release, which reads no counters.",
-        "Restart the job, and capture it again.",
+    "counters_after_profiler": (
+        "Counters need CUPTI's one subscription, and in process {pid} PyTorch has kept it since "
+        "torch.profiler ran.",
+        "Read them in a run of the job that does not use torch.profiler.",
     ),
     "counters_no_library": (
         "Process {pid} cannot load libnvperf_host.so, which CUPTI needs for counters.",

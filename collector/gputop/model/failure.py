@@ -167,9 +167,26 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Capture again, and do not suspend gputop meanwhile.",
     ),
     "profiler_busy": (
-        "Another profiler holds CUPTI in process {pid}: torch.profiler (even one that has "
-        "ended), KINETO_USE_DAEMON, Nsight or cuda-gdb.",
-        "Use that profiler's trace, or start the job without it.",
+        "Another profiler is at work in process {pid}, such as torch.profiler, JAX's, Nsight or "
+        "cuda-gdb, and CUPTI serves one at a time.",
+        "Use that profiler's trace, capture once its profile has ended, or start the job "
+        "without it.",
+    ),
+    "kernels_may_wait": (
+        "Process {pid} was left alone: its kernels run long while doing little, so they may be "
+        "waiting for its next CUDA call. Attaching holds that call back, which would hang it.",
+        "If they only compute, trace them from the job's start: gputop run --capture -- COMMAND",
+    ),
+    "drain_unknown": (
+        "Process {pid} was left alone: its GPU never pauses, and whether its kernels end cannot "
+        "be seen, because {cause}. Attaching would hang it if one is waiting for the job.",
+        "Try again when the GPU is less busy, or trace the job from its start: "
+        "gputop run --capture -- COMMAND",
+    ),
+    "unknown_cupti": (
+        "Process {pid} was left alone: it makes CUDA graphs, and this gputop does not know how to "
+        "keep its CUPTI (version {version}) from crashing such a job as it attaches.",
+        "Upgrade gputop, or trace the job from its start: gputop run --capture -- COMMAND",
     ),
     "no_cupti": (
         "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",
@@ -202,7 +219,8 @@ FAILURES: dict[str, tuple[str, str]] = {
     ),
     "gpu_stuck": (
         "Process {pid} keeps its GPU busy, but none of its kernels was seen to finish. "
-        "That is a hung collective, one very long kernel or a long queue.{waiting}",
+        "That is a hung collective, a kernel that waits or runs very long, or a long queue."
+        "{waiting}",
         "Compare the ranks below, if there are several: one that is not waiting on its GPU holds "
         "up the others.\n"
         "If the job is only slow, try a longer window: gputop capture {pid} -d 10s",

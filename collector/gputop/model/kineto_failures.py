@@ -20,17 +20,11 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "Take that block out of the job, or use the trace that it writes. If the block ends "
         "soon, wait for it: gputop capture {pid} --wait 10m",
     ),
-    "kineto_would_crash": (
-        "Process {pid} has been inside its own torch.profiler.profile, and its PyTorch is before "
-        "2.12. Once traced on demand it could crash in its next profile, so it was left alone.",
-        "Use the trace that it writes itself, or a newer PyTorch. If it will not profile itself "
-        "again, and you accept some risk to it: gputop capture {pid} --via kineto",
-    ),
     "kineto_unsafe_stop": (
-        "Process {pid} was left alone: its PyTorch is before 2.14, where the end of a trace can "
-        "crash a rank, and with it the whole job.",
-        "Use PyTorch 2.14 or later, or start the job without KINETO_USE_DAEMON, so that the agent "
-        "traces it. To accept the risk, as after a checkpoint, add --via kineto.",
+        "Process {pid} was not asked to trace itself: it runs {release}, and before 2.14 the end "
+        "of such a trace can crash the job.",
+        "{instead}\nOr use PyTorch 2.14 or later. To accept the risk, as after a checkpoint, run "
+        "gputop capture with --via kineto.",
     ),
     "kineto_cancelled": (
         "Process {pid} took the request, then dropped it: it opened its own torch.profiler, "
@@ -72,7 +66,7 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
         "Process {pid} ended before it had written its trace. PyTorch can crash if it exits then, "
         "and before 2.14 the end of a trace can itself crash it.",
         "If it was about to end, capture it earlier in its run. If not, the trace may have killed "
-        "it: use PyTorch 2.14 or later, or start it without KINETO_USE_DAEMON, for the agent.",
+        "it: use PyTorch 2.14 or later, or leave out --via kineto.",
     ),
     "kineto_no_keeper": (
         "The command was not run, since no collector could be started for it: {cause}.",

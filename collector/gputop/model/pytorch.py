@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -18,6 +19,44 @@ _LAUNCHERS = re.compile(
     rb"(?:[^\0]*\0(?:-[^m\0]*\0)*)?(?:-m\0)?(?:[^\0]*/)?"
     rb"(?:torchrun|torch\.distributed\.(?:run|launch)|deepspeed(?:\.launcher\.\w+)?|accelerate)\0"
 )
+_LIBRARY = re.compile(rb" (/.*)/lib/libtorch_cpu\.so( \(deleted\))?$", re.MULTILINE)
+_VERSION = re.compile(rb"^__version__\b[^=\n]*= *['\"](\d[\w.+-]{0,63})['\"]", re.MULTILINE)
+_RELEASE = re.compile(r"(\d+)\.(\d+)(\.0(?:a|b|rc|\.dev))?")
+
+
+def is_loaded(pid: int) -> bool:
+    return b"/libtorch" in read_proc(pid, "maps")
+
+
+def version_of(pid: int) -> str | None:
+    """Read the version of the PyTorch that a process has loaded. It may wait for a file system."""
+    packages = set(_LIBRARY.findall(read_proc(pid, "maps")))
+    if len(packages) != 1:
+        return None
+    ((package, replaced),) = packages
+    path = b"/proc/%d/root%b/version.py" % (pid, package)
+    with suppress(OSError):
+        # After an upgrade under the running job, the file describes another release.
+        if not replaced and stat.S_ISREG(os.lstat(path).st_mode):
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+                found = _VERSION.search(file.read(4096) or b"")
+            return found[1].decode() if found else None
+    return None
+
+
+def is_at_least(version: str | None, release: tuple[int, int]) -> bool:
+    """Compare a version with a release. Its previews, and an unknown version, count as older."""
+    found = _RELEASE.match(version or "")
+    return bool(found and (int(found[1]), int(found[2]), not found[3]) >= (*release, True))
+
+
+def traces_safely(version: str | None) -> bool:
+    """Say whether a job of this PyTorch survives a trace that it takes on demand.
+
+    Before 2.14 the trace's end frees the queues that the job's threads may still be recording into
+    (pytorch/pytorch#185741).
+    """
+    return is_at_least(version, (2, 14))
 
 
 def client_sockets(pid: int | str) -> dict[str, str]:
@@ -41,7 +80,7 @@ def client_socket(pid: int, sockets: Mapping[str, str]) -> str | None:
 
 
 def parent_of(pid: int) -> int:
-    return stat.parent_pid if (stat := stat_of(pid)) else 0
+    return found.parent_pid if (found := stat_of(pid)) else 0
 
 
 def is_forked(pid: int, socket: str) -> bool:

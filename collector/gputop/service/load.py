@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from gputop.model.snapshot import Snapshot
+from gputop.model.snapshot import Gpu, Snapshot
 from gputop.service.sampler import Sampler
 
 _BUSY_PCT = 90
@@ -13,7 +13,16 @@ _TRAFFIC_PCT = 2
 class Load(Enum):
     IDLE = "idle"  # or unknown
     WORKING = "working"
-    SPINNING = "spinning"  # busy with no memory traffic that we can see, as in a hung collective
+    BUSY = "busy"  # and its memory traffic is unknown
+    SPINNING = "spinning"  # busy with no memory traffic, as in a hung collective
+
+
+def _busy_load(gpu: Gpu) -> Load:
+    """Tell work from waiting by DRAM activity, or by NVML's coarser figure where that is unknown."""
+    traffic_pct = gpu.memory_busy_pct if gpu.dram_active_pct is None else gpu.dram_active_pct
+    if traffic_pct is None:
+        return Load.BUSY
+    return Load.WORKING if traffic_pct > _TRAFFIC_PCT else Load.SPINNING
 
 
 def load_of(snapshot: Snapshot, pid: int) -> Load:
@@ -23,9 +32,9 @@ def load_of(snapshot: Snapshot, pid: int) -> Load:
         shares = [process.sm_pct for process in users if process.pid == pid]
         own = any(len(users) == 1 or share is None or share >= _OWN_PCT for share in shares)
         if own and (gpu.utilization_pct or 0) >= _BUSY_PCT:
-            moving = (gpu.dram_active_pct or 0) > _TRAFFIC_PCT
-            loads.add(Load.WORKING if moving else Load.SPINNING)
-    return Load.WORKING if Load.WORKING in loads else Load.SPINNING if loads else Load.IDLE
+            loads.add(_busy_load(gpu))
+    order = Load.WORKING, Load.BUSY, Load.SPINNING
+    return next((load for load in order if load in loads), Load.IDLE)
 
 
 async def load_now(sampler: Sampler, pid: int) -> Load:

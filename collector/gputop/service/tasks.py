@@ -63,7 +63,7 @@ class ByKineto:
     def __call__(self, controls: Controls) -> kineto.Items:
         request = self.request
         times = request.duration_ns, request.start_ns, self.together_ns
-        return kineto.capture(self.target, self.recipe, *times, controls.cancelled, request.gated)
+        return kineto.capture(self.target, self.recipe, *times, controls.cancelled)
 
 
 @dataclass(frozen=True)

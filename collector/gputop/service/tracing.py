@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gputop.capture.kineto.route import holds_cupti, is_kineto_job
+from gputop.capture.kineto.route import defaults_to_kineto
 from gputop.capture.live import watch
 from gputop.capture.permission import yama_scope
 from gputop.capture.session import capture
@@ -71,18 +71,14 @@ class Tracing:
             self._opening = asyncio.get_running_loop().call_later(delay_s, self._unready.clear)
 
     def _kineto_task(self) -> ByKineto | None:
-        """Raises if neither route can serve."""
+        """None if the agent is to serve."""
         request, target = self._request, self._target
-        if isinstance(request, protocol.StartCapture):
-            recipe = None if request.counting else request.recipe
-            if recipe and recipe.goes_through_kineto(is_kineto_job(target)):
-                together_ns = self._asked_ns if len(request.targets) > 1 else None
-                return ByKineto(request, target, recipe, together_ns)
-            if request.from_start:  # Kineto cannot be recording yet, and the agent gives way to it
-                return None
-        if is_kineto_job(target, starting_too=False):
-            raise GputopError(holds_cupti(target.pid))
-        return None
+        if not isinstance(request, protocol.StartCapture) or request.counting or not request.recipe:
+            return None
+        if not request.recipe.goes_through_kineto(defaults_to_kineto(target)):
+            return None
+        together_ns = self._asked_ns if len(request.targets) > 1 else None
+        return ByKineto(request, target, request.recipe, together_ns)
 
     def _items(self, tracer: Tracer, watcher: Watcher) -> Generator[Any, None, None]:
         pid, several = self._target.pid, len(self._request.targets) > 1

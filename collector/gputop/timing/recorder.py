@@ -3,7 +3,6 @@
 import ctypes
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,14 +10,12 @@ from contextlib import closing, contextmanager
 
 from gputop.capture import attach, cupti
 from gputop.capture.job import Job
-from gputop.capture.kineto.route import holds_cupti
 from gputop.capture.link import Link, Option, State
 from gputop.capture.outcome import refusal
 from gputop.capture.session import STAGE_PATIENCE_S, Session
 from gputop.capture.window import Window
 from gputop.model.capture import LONGEST_WINDOW_NS, MOST_EVENTS, Chunk
 from gputop.model.failure import GputopError
-from gputop.model.pytorch import USE_DAEMON
 from gputop.model.trace import Trace
 
 _OPTIONS = Option.OWN | Option.KEEP | Option.CALLS
@@ -113,8 +110,6 @@ class Recorder:
 def recording() -> Iterator[Recorder]:
     """Raises GputopError if CUPTI cannot be had."""
     job = Job(os.getpid())
-    if USE_DAEMON in os.environ and "torch" in sys.modules:
-        raise GputopError(holds_cupti(job.pid))
     with closing(Recorder(job, _link(job))) as recorder:
         recorder.start()
         yield recorder

@@ -9,6 +9,8 @@
 //   wide     one thread replaying a graph of 2,000 kernels in eight branches
 //   fresh    one thread instantiating a graph of 150 kernels for each launch
 //   updated  the same, but updating one instance, as llama.cpp does
+//   captured one thread capturing such a graph from its stream for each launch
+//   captured-full  the same, behind a kernel that keeps the GPU full meanwhile
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -37,6 +39,7 @@ static const char *work;
 static count_t *total, launched;
 static cudaStream_t streams[5];
 static cudaGraphExec_t graphs[5];
+static cudaEvent_t queued;
 static volatile int paused, ending, working;
 
 static bool is(const char *name) { return !strcmp(work, name); }
@@ -64,7 +67,8 @@ static cudaGraphExec_t build(int branches, int length)
     return built;
 }
 
-static bool one_large_graph() { return is("wide") || is("fresh") || is("updated"); }
+static bool captures() { return is("captured") || is("captured-full"); }
+static bool one_large_graph() { return is("wide") || is("fresh") || is("updated") || captures(); }
 static int step_kernels() { return is("wide") ? 2000 : one_large_graph() ? 150 : 20; }
 
 static void step(long thread)
@@ -79,12 +83,21 @@ static void step(long thread)
         CHECK(cudaGraphExecUpdate(graphs[thread], graph, &result));
         CHECK(cudaGraphDestroy(graph));
     }
-    if (is("mixed") && thread == 3) {
+    if (is("captured-full")) {
+        CHECK(cudaEventRecord(queued, streams[1]));
+        spin<<<1, 1, 0, streams[1]>>>(3000000);
+    }
+    if (captures() || (is("mixed") && thread == 3)) {
         cudaGraph_t graph;
-        usleep(700000);
-        CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-        for (int n = 0; n < 20; n++, usleep(1000))
+        if (is("mixed"))
+            usleep(700000);
+        auto mode = captures() ? cudaStreamCaptureModeGlobal : cudaStreamCaptureModeThreadLocal;
+        CHECK(cudaStreamBeginCapture(stream, mode));
+        for (int n = 0; n < step_kernels(); n++) {
             count<<<1, 1, 0, stream>>>(total);
+            if (is("mixed"))
+                usleep(1000);
+        }
         CHECK(cudaStreamEndCapture(stream, &graph));
         CHECK(cudaGraphExecDestroy(graphs[thread]));
         CHECK(cudaGraphInstantiate(graphs + thread, graph, 0));
@@ -97,6 +110,8 @@ static void step(long thread)
             count<<<1, 1, 0, stream>>>(total);
     }
     __sync_fetch_and_add(&launched, step_kernels());
+    if (is("captured-full")) // with the last kernel of 3 ms still running
+        CHECK(cudaEventSynchronize(queued));
     CHECK(is("streams") ? cudaDeviceSynchronize() : cudaStreamSynchronize(stream));
 }
 
@@ -123,6 +138,7 @@ int main(int, char **arguments)
         CHECK(cudaStreamCreateWithFlags(streams + n, cudaStreamNonBlocking));
         graphs[n] = n ? build(1, 20) : is("wide") ? build(8, 250) : build(1, step_kernels());
     }
+    CHECK(cudaEventCreate(&queued));
     spin<<<1, 1>>>(1);
     CHECK(cudaDeviceSynchronize());
     pthread_t threads[4];

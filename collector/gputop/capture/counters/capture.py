@@ -32,7 +32,6 @@ class CounterCapture:
     ) -> None:
         self._session, self._counting = session, counting
         self._cancelled, self._stopped = cancelled, stopped
-        self._able = session.link.header.version > 2
         self._chunks: list[Chunk] = []
         self._alongside: FirstLaunches | None = None
 
@@ -41,10 +40,10 @@ class CounterCapture:
 
     def open(self, duration_ns: int, options: int) -> Generator[str | Chunk, None, Window]:
         """As Session.open. A script may run each kernel once, so it is measured in the window."""
-        if self._able and options & Option.FROM_START:
+        if options & Option.FROM_START:
             job, link, options = self._session.job, self._session.link, options | Option.COUNT
             self._alongside = FirstLaunches(job, link, self._counting, self._called_off)
-        elif self._able:
+        else:
             options |= Option.KEEP
         with self._alongside.alongside() if self._alongside else nullcontext():
             items = self._session.open(duration_ns, options, self._stopped)
@@ -57,8 +56,8 @@ class CounterCapture:
 
     def _after(self, window: Window, trace: Trace) -> Generator[str, None, CounterRun]:
         pid, info = self._session.job.pid, trace.info
-        if not self._able:
-            raise GputopError("counters_old_agent", pid=pid)
+        if self._session.link.header.borrowed:
+            raise GputopError("counters_after_profiler", pid=pid)
         if window.yielded or window.job_ended:
             raise GputopError("counters_interrupted", pid=pid)
         choice = Choice(trace, self._counting)

@@ -18,6 +18,14 @@ _OPTIONS = {
     "flops": "PROFILE_WITH_FLOPS",
     "modules": "PROFILE_WITH_MODULES",
 }
+_DYNO_FLAGS = {
+    _OPTIONS["shapes"]: "--record-shapes",
+    _OPTIONS["stacks"]: "--with-stacks",
+    _OPTIONS["flops"]: "--with-flops",
+    _OPTIONS["modules"]: "--with-modules",
+    "PROFILE_MEMORY": "--profile-memory",
+    "PROFILE_PROFILE_MEMORY": "--profile-memory",
+}
 USUAL_WARM_UP_S = 5
 _START_MARGIN_S = 2
 
@@ -36,10 +44,19 @@ class Config:
     def by_iterations(self) -> bool:
         return _START_ITERATION in self.values or self.number(_ROUND_UP) > 0
 
+    def _is_on(self, key: str) -> bool:
+        return self.values.get(key, "").lower() in ("y", "yes", "t", "true", "1")
+
+    @property
+    def kineto_flags(self) -> list[str]:
+        """Those of dyno's flags in it that the agent cannot serve."""
+        flags = [flag for key, flag in _DYNO_FLAGS.items() if self._is_on(key)]
+        return list(dict.fromkeys(["--iterations", *flags] if self.by_iterations else flags))
+
     @property
     def memory_snapshot(self) -> bool:
         """In place of a trace. It leaves a thread of the job spinning for good."""
-        return self.values.get("PROFILE_MEMORY", "").lower() in ("y", "yes", "t", "true", "1")
+        return self._is_on("PROFILE_MEMORY")
 
     @property
     def duration_s(self) -> float:

@@ -1,74 +1,60 @@
 """Which jobs take the Kineto route, and where they poll."""
 
-import os
-import re
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from gputop.capture.attach import check_uses_cuda
 from gputop.capture.job import Job
 from gputop.capture.kineto.line import unheard
 from gputop.capture.kineto.place import Place
 from gputop.model import pytorch
-from gputop.model.capture import Target
-from gputop.model.failure import Failure, GputopError, failure
-
-_VERSION = re.compile(rb"__version__ = .(\d+)\.(\d+)(\.0a|\.0\.dev)?")
+from gputop.model.capture import PROFILER_RISK, STOP_RISK, Target
+from gputop.model.failure import GputopError
 
 
-def is_kineto_job(target: Target, starting_too: bool = True) -> bool:
+def is_kineto_job(job: Job) -> bool:
     """Even before its first poll. A cluster may set the variable for other programs too."""
-    with suppress(OSError, GputopError):
-        job = Job(target.pid, target.start_ticks)
-        if pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid)):
-            return True
-        return pytorch.USE_DAEMON in job.environment() and (
-            (starting_too and not job.has_context())
-            or any(m.name.startswith("libtorch") for m in job.mappings())
-        )
-    return False
-
-
-def holds_cupti(pid: int) -> Failure:
-    """CUPTI itself would let the agent in: with that variable, Kineto records without subscribing.
-    Taking its records while it does so empties its profile, and aborts the job at exit."""
-    return replace(
-        failure("profiler_busy", pid=pid),
-        message=f"Process {pid} was started with KINETO_USE_DAEMON, so PyTorch holds CUPTI, which "
-        "serves one tool at a time. The agent, live kernels and counters cannot work in it.",
-        fix=f"Take a capture, which goes through PyTorch: gputop capture {pid}\n"
-        "Or start the job without that variable.",
+    if pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid)):
+        return True
+    return pytorch.USE_DAEMON in job.environment() and (
+        not job.has_context() or pytorch.is_loaded(job.pid)
     )
 
 
-class Risks(NamedTuple):
-    """What an on-demand trace can do to a job whose PyTorch is known to be old."""
-
-    # Before 2.12 the thread that the trace starts lives on, takes the job's own profiles for its
-    # own, and crashes (pytorch/kineto#1327).
-    fragile: bool = False
-    # Before 2.14 the trace's end frees the queues that the job's threads may still be recording
-    # into (pytorch/pytorch#185741).
-    stops_unsafely: bool = False
+def needs_agent(job: Job) -> bool:
+    """Say whether a job's own trace could crash it, and the agent can serve in its place."""
+    return job.has_context() and not pytorch.traces_safely(pytorch.version_of(job.pid))
 
 
-def risks_of(job: Job) -> Risks:
-    """A release's previews count as older than it."""
-    with suppress(OSError):
-        for library in {Path(m.path) for m in job.mappings() if m.name == "libtorch_cpu.so"}:
-            file = job.inside(job.resolve(str(library.parent.parent / "version.py")))
-            with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as version:
-                if found := _VERSION.search(version.read(4096) or b""):
-                    release = int(found[1]), int(found[2]), not found[3]
-                    return Risks(release < (2, 12, True), release < (2, 14, True))
-    return Risks()
+def defaults_to_kineto(target: Target) -> bool:
+    """Say whether a plain capture goes to PyTorch. That route still refuses an unsafe release."""
+    with suppress(OSError, GputopError):
+        job = Job(target.pid, target.start_ticks)
+        return is_kineto_job(job) and not needs_agent(job)
+    return False
 
 
-def is_fragile(job: Job) -> bool:
-    return risks_of(job).fragile
+def check_traces_safely(job: Job, wanted: str | None = None) -> None:
+    """Raise unless its PyTorch is known to survive a trace. `wanted` is what only Kineto has."""
+    version = pytorch.version_of(job.pid)
+    if pytorch.traces_safely(version):
+        return
+    if job.has_context():
+        instead = f"Without {wanted}, the" if wanted else "The"
+        instead += f" agent traces its kernels safely: gputop capture {job.pid}"
+    else:
+        instead = "gputop's agent is safe with any PyTorch, but needs a job that uses CUDA."
+    release = f"PyTorch {version}" if version else "a PyTorch of unknown version"
+    raise GputopError("kineto_unsafe_stop", pid=job.pid, release=release, instead=instead)
+
+
+def risks_of(job: Job) -> tuple[str, ...]:
+    """List what a trace that was insisted on can do to the job."""
+    version = pytorch.version_of(job.pid)
+    if pytorch.traces_safely(version):
+        return ()
+    # Before 2.12 the trace's thread lives on, and takes the job's own profiles for its own
+    # (pytorch/kineto#1327).
+    return (STOP_RISK,) if pytorch.is_at_least(version, (2, 12)) else (STOP_RISK, PROFILER_RISK)
 
 
 def place_of(job: Job) -> Place:

@@ -1,0 +1,20 @@
+/* Finds out whether the job's running GPU work ends by itself.
+ *
+ * Some of CUPTI's calls wait for all of that work, and hold the job's CUDA calls meanwhile. If a
+ * kernel is waiting for one of those calls, the job hangs, and nothing can undo that. */
+#ifndef GPUTOP_DRAIN_H
+#define GPUTOP_DRAIN_H
+
+#include <stdbool.h>
+
+#include "link.h"
+
+/* Before attaching. OUTCOME_OK if work was seen to drain. It never holds the job up. */
+enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void));
+
+/* Before a later call that waits: whether the work that ran when this was first asked has ended.
+ * Ask until it is true, or call drain_forget. Also true if looking could spoil a graph. */
+bool drain_poll(struct link_header *header);
+void drain_forget(void);
+
+#endif

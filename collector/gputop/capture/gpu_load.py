@@ -1,0 +1,90 @@
+"""Tells the agent what NVML says of the job's GPUs, while it checks that their work drains."""
+
+import threading
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from gputop.capture.job import Job
+from gputop.capture.link import Link, Load
+
+_INTERVAL_S = 0.05
+_LOOK_BACK_S = 0.5
+# A kernel that only waits moves no data, and draws little more than an idle GPU.
+_MAX_QUIET_MEMORY_PCT = 2
+_MAX_QUIET_POWER = 0.4
+
+
+def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
+    if memory_pct > _MAX_QUIET_MEMORY_PCT:
+        return False
+    with suppress(nvml.NVMLError):
+        limit = nvml.nvmlDeviceGetEnforcedPowerLimit(gpu)
+        return bool(nvml.nvmlDeviceGetPowerUsage(gpu) < _MAX_QUIET_POWER * limit)
+    return True
+
+
+def _shares(nvml: Any, gpu: object) -> dict[int, int] | None:
+    """Each process's recent share of the GPU, in percent. None under MPS, which has one for all."""
+    with suppress(nvml.NVMLError):
+        if nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu):
+            return None
+    try:
+        samples = nvml.nvmlDeviceGetProcessUtilization(gpu, int((time.time() - _LOOK_BACK_S) * 1e6))
+    except nvml.NVMLError as error:
+        return {} if error.value == nvml.NVML_ERROR_NOT_FOUND else None
+    return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
+
+
+def load_of(nvml: Any, gpu: object, pid: int) -> int:
+    """The bits of `Load` for one GPU. Raises NVMLError, as under MIG."""
+    rates = nvml.nvmlDeviceGetUtilizationRates(gpu)
+    pids = {process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(gpu)}
+    busy_pct, flags = min(int(rates.gpu), 100), Load(0)
+    if _is_quiet(nvml, gpu, rates.memory):
+        flags |= Load.QUIET
+    if pid in pids:
+        flags |= Load.HOLDS_JOB
+    if len(pids) > 1:
+        shares = _shares(nvml, gpu)
+        others = max((share for p, share in (shares or {}).items() if p != pid), default=0)
+        if others or shares is None:
+            flags |= Load.SHARED
+        # The GPU takes busy processes in turns, so one that never pauses has as much as any other.
+        if shares and pid in pids and 2 * shares.get(pid, 0) < others:
+            busy_pct = min(busy_pct, 50)
+    return busy_pct | flags
+
+
+def _read_loads(job: Job, link: Link) -> list[int]:
+    import pynvml
+
+    header = link.header
+    if not (header.primary_contexts or job.has_context()):
+        return [0] * header.device_count
+    loads: list[int] = []
+    for raw in header.device_uuids[: header.device_count]:
+        try:
+            pynvml.nvmlInit()
+            gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.UUID(bytes=bytes(raw))}")
+            loads.append(load_of(pynvml, gpu, job.pid))
+        except pynvml.NVMLError:
+            loads.append(Load.UNKNOWN)
+    if not header.primary_contexts and not any(load & Load.HOLDS_JOB for load in loads):
+        return [load | Load.HOLDS_JOB for load in loads]  # its context may be on any of them
+    return loads
+
+
+def _report(job: Job, link: Link) -> None:
+    while link.checking() and link.alive():
+        loads = []
+        with suppress(OSError, ImportError, AttributeError):  # the job has ended, or no binding
+            loads = _read_loads(job, link)
+        link.tell_loads(loads)
+        time.sleep(_INTERVAL_S)
+
+
+def start_reporting(job: Job, link: Link) -> None:
+    """Keep the agent informed until its check ends. On a thread, since any NVML call can hang."""
+    threading.Thread(target=_report, args=(job, link), name="gpu-load", daemon=True).start()
