@@ -107,6 +107,7 @@ def test_the_users_config_applies_and_each_refusal_has_its_own_message(cluster):
     expected = {
         "inner": None,
         "chatty": None,
+        "ssh://root@node2:25": None,
         "password": "host_login",
         "bare": "host_lacks_gputop",
         "closed": "host_unreachable",

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gputop.cli.arguments import parse
 from gputop.cli.main import main
 from gputop.formats.hostfile import read_hosts
 from gputop.model.hostlist import MOST_HOSTS, expand
@@ -21,6 +22,8 @@ from gputop.service.fleet.routes import Route
         ("n[9-10,15],me@gpu.example.org", "n9 n10 n15 me@gpu.example.org"),
         ("r[1-2]n[1,3]-ib", "r1n1-ib r1n3-ib r2n1-ib r2n3-ib"),
         ("10.0.0.[1-2] fe80::1", "10.0.0.1 10.0.0.2 fe80::1"),
+        ("2001:0:0:0:0:0:0:1,207, 208", "2001:0:0:0:0:0:0:1 207 208"),
+        ("ssh://me@n[1-2]:2222", "ssh://me@n1:2222 ssh://me@n2:2222"),
     ],
 )
 def test_ranges_are_slurms(text, hosts):
@@ -40,7 +43,13 @@ def test_ranges_are_slurms(text, hosts):
         ("n[3-1]", "is not a range"),
         ("n[a-c]", "is not a range"),
         ("n[]", "is not a range"),
-        ("node:2222", "has a port"),
+        ("node:2222", "a port or a count.* ssh://node:2222.* node slots=2222"),
+        ("a:8,b:8", "the 8 after a could be a port or a count"),
+        ("node1 8", "the 8 after node1 could be a port or a count"),
+        ("node:ssh", "is not a host"),
+        ("ssh://-oX:22", "is not a host"),
+        ("ssh://a/b", "is not a host"),
+        ("ssh://a:65536", "a port outside"),
         ("n[1-999999999]", "over 1,024 hosts"),
         ("n" + "[1-9]" * 200, "over 1,024 hosts"),
         ("a[1-600],b[1-600]", "over 1,024 hosts"),
@@ -73,6 +82,13 @@ def test_a_name_that_passes_is_no_option_and_no_shell_code(text):
         b"# nodes\r\na slots=8 max_slots = 8\r\n\r\nn1\tslots=8 # first\r\nn2",
         b"a:8\nn1:8\nn2:4\n",
         b"a\na\nn1\nn1\nn2\nn2\n",
+        b"a 8\nn1\t8\nn2, 22\n",
+        b"a 8 n1 8 n2 4\n",  # LSB_MCPU_HOSTS
+        b"a 0,1 0 1\na 2,3 0 1\nn1 0\nn2 22,23\n",  # LSB_AFFINITY_HOSTFILE
+        b"a 8 all.q@a.lan UNDEFINED\nn1 2 gpu.q@n1 0,0:0,1\nn2 4 n2.q <NULL>\n",  # PE_HOSTFILE
+        b"a 8 all.q@a\nn1 8 all.q@n1 0-7\nn2 1 all.q@n2 0,3\n",
+        b"a:4 binding=user:0,2 ifhn=a-ib\nn1:2:mlx5_0\nn2:2:mlx5_0:1\n",  # MPICH and MVAPICH
+        b"// ranks\nrank 0=a slot=0:0-2\nrank 1 = n1 slot=1:0,1\nrank 2=n2 slot=0:*\n",
         "a\nn1,n2\n".encode("utf-16"),
         "a\nn1\nn2\n".encode("utf-8-sig"),
     ],
@@ -80,6 +96,48 @@ def test_a_name_that_passes_is_no_option_and_no_shell_code(text):
 def test_host_files_of_launchers_are_read(tmp_path, content):
     (tmp_path / "hosts").write_bytes(content)
     assert read_hosts(tmp_path / "hosts") == ["a", "n1", "n2"]
+
+
+@pytest.mark.parametrize(
+    ("line", "hosts"),
+    [
+        ("a slots=8 port=2222", "ssh://a:2222"),
+        ("n[1-2]:8 user=me", "me@n1 me@n2"),
+        ("a username=me port=23", "ssh://me@a:23"),
+        ("ssh://a:2222 slots=8 user=me", "ssh://me@a:2222"),
+        ("me@a 8 me@b 8", "me@a me@b"),
+        ("207 slots=8", "207"),
+        ("fe80::1 8", "fe80::1"),
+    ],
+)
+def test_a_host_file_keeps_users_and_ports(tmp_path, line, hosts):
+    (tmp_path / "hosts").write_text(line)
+    assert read_hosts(tmp_path / "hosts") == hosts.split()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        *((f"n1:{port}", f"a port or a count.* ssh://n1:{port}") for port in (22, 443, 2222)),
+        ("n1 2222", "a port or a count"),
+        ("n1 8 gpu", "cannot tell the hosts from the counts"),
+        ("8 n1", "cannot tell the hosts from the counts"),
+        ("n1 np=8 bigmem", "'bigmem' follows a setting"),
+        ("n1 port=x", "is not a host"),
+        ("slots=8", "is not a host"),
+    ],
+)
+def test_a_doubtful_line_is_refused(tmp_path, line, cause):
+    (tmp_path / "hosts").write_text(f"a\n{line}\n")
+    with pytest.raises(ValueError, match=f"line 2: .*{cause}"):
+        read_hosts(tmp_path / "hosts")
+
+
+def test_a_number_that_is_read_as_a_count_is_named_once(tmp_path, capfd):
+    (tmp_path / "hosts").write_text("a:8\nb:8\n")
+    assert parse(["--hostfile", str(tmp_path / "hosts")]).host == ["a", "b"]
+    (note,) = capfd.readouterr().err.splitlines()
+    assert "a:8 is read as a count" in note
 
 
 @pytest.mark.parametrize(
@@ -137,7 +195,7 @@ def test_a_step_that_fails_is_explained(status, complaints, code):
 
 
 def test_a_step_takes_no_options_from_the_allocation_that_gputop_runs_in(monkeypatch):
-    for name in ("SLURM_NTASKS", "SRUN_CPUS_PER_TASK", "SLURM_CONF"):
+    for name in ("SLURM_NTASKS", "SRUN_CPUS_PER_TASK", "SLURMD_DEBUG", "SLURM_CONF"):
         monkeypatch.setenv(name, "8")
     kept = [name for name in Route("a", "7").environment() if name.startswith(("SLURM", "SRUN"))]
     assert kept == ["SLURM_CONF"]

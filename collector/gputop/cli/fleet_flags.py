@@ -26,10 +26,17 @@ def _hosts(text: str) -> list[str]:
 
 
 def _hostfile(text: str) -> list[str]:
+    from gputop.cli.output import note
     from gputop.formats.hostfile import read_hosts
 
+    counts: list[str] = []
     try:
-        if hosts := read_hosts(Path(text)):
+        if hosts := read_hosts(Path(text), counts.append):
+            if counts:
+                note(
+                    f"{safe_text(text)}: the number in {safe_text(counts[0][:80])} is read as a "
+                    "count of slots. A port is written ssh://HOST:PORT."
+                )
             return hosts
         cause = "it names no host"
     except (OSError, ValueError) as error:

@@ -8,7 +8,7 @@ from gputop.model.failure import Failure
 
 def file_stem(host: str | None, pid: int | None) -> str:
     """For a file's name, in which a pid alone would pass for one of this host's."""
-    return f"{host[:100]}-{pid}" if host else str(pid)
+    return f"{host.removeprefix('ssh://')[:100]}-{pid}" if host else str(pid)
 
 
 class GatheredHost(msgspec.Struct, frozen=True):
