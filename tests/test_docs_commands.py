@@ -1,7 +1,7 @@
 """Every command in the manual's sh blocks is run, or is listed with the reason why it cannot be.
 
 They run in a shell with no terminal, so those that would open the screen print its plain form. The
-GPUs, the jobs, `python`, `torchrun`, `ssh`, `srun` and `squeue` are stand-ins, and the examples'
+GPUs, the jobs, `python`, `torchrun`, `ssh`, and Slurm's commands are stand-ins, and the examples'
 pid, job, hosts and port are replaced by the test's own.
 """
 
@@ -102,6 +102,7 @@ def hosts(machine):
 def a_slurm_job(machine):
     number = 900_000_000 + os.getpid()  # so that no other job on this host has it
     program(machine, "squeue", f"echo '{number}|{number}|RUNNING|made-up1|None'")
+    program(machine, "scontrol", f"echo 'JobId={number} JobName=train'")
     machine.job(SLURM_JOB_ID=str(number), RANK="0").order("train")
     return hosts(machine) | {"81234": number}
 

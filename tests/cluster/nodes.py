@@ -140,6 +140,9 @@ class Cluster:
         (folder / "munge.key").chmod(0o600)
         (folder / "state").mkdir()
         (folder / "slurm.conf").write_text(_SLURM_CONF.format(folder=folder, count=count))
+        for number in range(4):  # Slurm wants a device for each GPU, and never opens it
+            (folder / f"gpu{number}").symlink_to("/dev/null")
+        (folder / "gres.conf").write_text(_GRES_CONF.format(folder=folder))
         files = (f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed"))
         self.head.daemon("munged", "-Ff", f"--socket={folder}/munge", *files)
         wait_for((folder / "munge").exists)
@@ -176,6 +179,10 @@ echo "process $((rank % 2)) $$ 3221225472 91" >>/run/node/lib/state
 cd {built}
 LD_LIBRARY_PATH=$PWD exec ./job < <(echo "$1"; exec sleep 600) >>/run/node/started
 """
+_GRES_CONF = """\
+Name=gpu Type=big File={folder}/gpu[0-2]
+Name=gpu Type=small File={folder}/gpu3
+"""
 _SLURM_CONF = """\
 ClusterName=test
 SlurmctldHost=head
@@ -193,6 +200,7 @@ SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=100
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 SlurmdParameters=config_overrides
-NodeName=node[1-{count}] CPUs=4 RealMemory=2000
+GresTypes=gpu
+NodeName=node[1-{count}] CPUs=4 RealMemory=2000 Gres=gpu:big:3,gpu:small:1
 PartitionName=all Nodes=ALL Default=YES
 """

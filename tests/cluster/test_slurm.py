@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shlex
 import time
 from pathlib import Path
@@ -172,3 +173,28 @@ def test_ssh_serves_where_srun_is_refused(slurm, head):
         for more in ("--reach srun", "")
     )
     assert (refused["error"]["code"], len(served["processes"])) == ("step_refused", 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "counts"),
+    [
+        ("--gpus=7", [3, 4]),
+        ("--ntasks=3 --gpus-per-task=1", [1, 2]),
+        ("--gres=gpu:1 --exclusive", [4, 4]),
+    ],
+)
+def test_a_step_gets_all_of_the_jobs_gpus_on_its_node(slurm, head, options, counts):
+    """The job's own step holds them, and gputop is run from within another allocation."""
+    (remote := slurm.folder / "remote").write_text(
+        '#!/bin/sh\necho "gputop: $SLURM_STEP_GPUS" >&2; exit 1'
+    )
+    remote.chmod(0o755)
+    job = slurm.submit("srun sleep 100", "-N2", *options.split())
+    wait_for(lambda: "sleep" in head.shell(f"squeue -hs -j {job} -o %j"))
+    inherited = {"SLURM_GPUS": "9", "SLURM_GPUS_PER_TASK": "9", "SLURM_STEP_GRES": "none"}
+    words = "--job", job, "--reach", "srun", "--remote", str(remote), "--json", "-1"
+    result = head.run(*words, env=head.environment | inherited)
+    messages = [line["error"]["message"] for line in lines_of(result)]
+    seen = [re.fullmatch(r".* could not run gputop: ([0-9,]+)\.", each) for each in messages]
+    assert all(seen), messages
+    assert sorted(len(gpus[1].split(",")) for gpus in seen) == counts

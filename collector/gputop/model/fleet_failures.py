@@ -38,13 +38,14 @@ FLEET_FAILURES: dict[str, tuple[str, str]] = {
     ),
     "program_missing": (
         "Cannot run {program}: {cause}.",
-        "--host needs OpenSSH's ssh, and --job Slurm's squeue and srun, as on a login node.",
+        "--host needs OpenSSH's ssh, and --job Slurm's squeue, scontrol and srun, as on a login "
+        "node.",
     ),
     "step_refused": (
         "{host} would not run a step of the job: {cause}.",
         "srun works only for the job's owner, on Slurm 20.11 or later. Try --reach ssh.",
     ),
-    "slurm_failed": ("Slurm could not be asked: {cause}.", "Check that squeue works."),
+    "slurm_failed": ("Slurm could not be asked: {cause}.", "Check that squeue and scontrol work."),
     "no_such_job": ("Slurm has no job {job}, or it has ended.", "squeue --me lists yours."),
     "job_not_running": (
         "Job {job} is not running: {state}.",

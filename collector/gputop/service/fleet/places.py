@@ -1,14 +1,15 @@
 """Which hosts the user has asked for, and the ways to each."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gputop.model.failure import GputopError
+from gputop.model.failure import Failure, GputopError
 from gputop.model.snapshot import Selection, Snapshot
 from gputop.service.fleet.routes import SRUN, SSH, Route
-from gputop.service.fleet.slurm import tasks_of
+from gputop.service.fleet.slurm import query_gpu_options, tasks_of
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,19 @@ class Wanted:
     reach: str | None = None  # SRUN or SSH; otherwise each in turn
     remote: str | None = None  # the gputop to run there
     outlasts: bool = False  # as in Route
+    _gpu_options: dict[tuple[str, str], tuple[str, ...]] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
     async def places(self) -> list[Place]:
         """Raises GputopError, also for a job of which nothing runs yet."""
         if not self.job:
             return [Place(host, (Route(host),)) for host in self.hosts]
         tasks = await tasks_of(self.job)
+        running = {(task.id, node) for task in tasks for node in task.nodes}
+        options = await self._find_gpu_options(self.job, running)
         places = [
-            Place(node, self._routes(node, task.id), task.id, name)
+            Place(node, self._routes(node, task.id, options[task.id, node]), task.id, name)
             for task in tasks
             for name in [None if task.name == self.job else task.name]
             for node in task.nodes
@@ -70,6 +76,23 @@ class Wanted:
             raise GputopError("job_not_running", job=self.job, state=state)
         return places
 
-    def _routes(self, node: str, job: str) -> tuple[Route, ...]:
-        routes = {SRUN: Route(node, job, self.outlasts), SSH: Route(node)}
+    async def _find_gpu_options(
+        self, job: str, running: set[tuple[str, str]]
+    ) -> Mapping[tuple[str, str], tuple[str, ...] | Failure]:
+        """Returns them for each job id and node. Slurm is asked only when some are new."""
+        known = self._gpu_options
+        for ended in known.keys() - running:
+            del known[ended]
+        if new := running - known.keys():
+            try:
+                found = {} if self.reach == SSH else await query_gpu_options(job)
+            except GputopError as error:  # which need not keep ssh from serving
+                return {key: known.get(key, error.failure) for key in running}
+            known.update({key: found.get(key, ()) for key in new})
+        return known
+
+    def _routes(
+        self, node: str, job: str, gpu_options: tuple[str, ...] | Failure
+    ) -> tuple[Route, ...]:
+        routes = {SRUN: Route(node, job, self.outlasts, gpu_options), SSH: Route(node)}
         return (routes[self.reach],) if self.reach in routes else tuple(routes.values())

@@ -63,12 +63,16 @@ class Route:
     host: str
     job: str | None = None
     outlasts: bool = False  # the step ignores the job's SIGTERM, to hand over what it has traced
+    gpu_options: tuple[str, ...] | Failure = ()  # srun's, or why Slurm did not tell the job's GPUs
 
     def command(self, remote: str | None, interval_s: float) -> list[str]:
         script = _serving(remote, interval_s)
         shell = ["/bin/sh", "-c", _as_step(script, self.outlasts) if self.job else script]
+        if isinstance(self.gpu_options, Failure):
+            raise GputopError(self.gpu_options)
         if self.job:
-            return [SRUN, f"--jobid={self.job}", f"--nodelist={self.host}", *_SRUN_OPTIONS, *shell]
+            step = [SRUN, f"--jobid={self.job}", f"--nodelist={self.host}", *_SRUN_OPTIONS]
+            return [*step, *self.gpu_options, *shell]
         try:
             ssh = shlex.split(os.environ.get("GPUTOP_SSH", "")) or [SSH]
         except ValueError as error:
@@ -77,7 +81,7 @@ class Route:
         return [*ssh, "-T", "-x", *options, "--", self.host, f"exec {shlex.join(shell)}"]
 
     def environment(self) -> dict[str, str]:
-        own = re.compile("SLURM_|SRUN_|CUDA_INJECTION" if self.job else "$^")
+        own = re.compile("SLURM_|SLURMD_|SRUN_|CUDA_INJECTION" if self.job else "$^")
         kept = {k: v for k, v in os.environ.items() if k in _SLURM_KEPT or not own.match(k)}
         return kept | {"SSH_ASKPASS_REQUIRE": "never"}  # a jump host is not told of BatchMode
 
