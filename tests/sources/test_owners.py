@@ -47,6 +47,27 @@ def test_owners(tmp_path, cgroup, environment, expected):
     assert {key: name for key, name in owners(tmp_path, tmp_path).items() if name} == expected
 
 
+@pytest.mark.parametrize(
+    ("title", "environment", "job"),
+    [
+        ("slurmstepd: [81234.0]\0\0", "", "81234"),
+        ("slurmstepd: [81234.extern stepmgr]", "SLURM_JOB_ID=1", "81234"),
+        ("", "SLURM_JOB_ID=9", "9"),
+        ("", "", "sEKNKTV3WPV500"),
+    ],
+)
+def test_a_cgroup_named_by_sluid_gives_the_jobs_id(tmp_path, title, environment, job):
+    step = "system.slice/node1_slurmstepd.scope/sEKNKTV3WPV500/step_0"
+    files = {
+        "cgroup": f"0::/{step}/user/task_0\n",
+        f"sys/fs/cgroup/{step}/slurm/cgroup.procs": "700\n701\n",
+        "proc/701/cmdline": title,
+    }
+    write(tmp_path, files)
+    (tmp_path / "environ").write_text(environment)
+    assert owners(tmp_path, tmp_path)["slurm_job"] == job
+
+
 def test_names_come_from_the_runtimes_where_they_can_be_read(tmp_path):
     (tmp_path / f"var/log/pods/ml_trainer-0_{UID}").mkdir(parents=True)
     files = {

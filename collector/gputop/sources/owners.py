@@ -8,9 +8,13 @@ from pathlib import Path
 import msgspec
 
 from gputop.model.environment import read_environment
+from gputop.model.proc_stat import read_whole
 from gputop.model.text import safe_text
 
 _SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
+# From 26.05 a job's cgroup is named by its SLUID, from which its id cannot be worked out.
+_SLUID_STEP = re.compile(r"^0::/(.*slurmstepd\.scope/(s[0-9A-Z]{13})/step_[^/\n]+)", re.MULTILINE)
+_STEPD_TITLE = re.compile(rb"slurmstepd: \[([0-9]+)\.")
 _CONTAINER = re.compile(r"[/-]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE)
 _LXC = re.compile(r"/lxc(?:\.payload\.|/)([^/\n]+)")
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
@@ -21,6 +25,19 @@ _RANKS = "RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
 
 class _Docker(msgspec.Struct):
     Name: str
+
+
+def _slurm_job(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
+    """Returns the job's id, or its SLUID where nothing that can be read gives the id."""
+    if job := _SLURM_JOB.search(cgroups):
+        return job[1]
+    if not (step := _SLUID_STEP.search(cgroups)):
+        return variables.get("SLURM_JOB_ID")
+    # The step's daemon has a cgroup beside the job's processes, and the id in its title.
+    for pid in read_whole(f"{root}/sys/fs/cgroup/{step[1]}/slurm/cgroup.procs").split():
+        if title := _STEPD_TITLE.match(read_whole(f"{root}/proc/{os.fsdecode(pid)}/cmdline")):
+            return title[1].decode()
+    return variables.get("SLURM_JOB_ID") or step[2]
 
 
 def _container(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
@@ -60,9 +77,8 @@ def owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:
         cgroups = os.fsdecode((proc / "cgroup").read_bytes())
     with suppress(OSError):
         variables = read_environment(proc)
-    job = _SLURM_JOB.search(cgroups)
     names = {
-        "slurm_job": job[1] if job else variables.get("SLURM_JOB_ID"),
+        "slurm_job": _slurm_job(cgroups, variables, root),
         "container": _container(cgroups, variables, root),
         "pod": _pod(cgroups, variables, root),
     }
