@@ -8,7 +8,7 @@ import pytest
 
 from gputop.model.dcgm import check_choice
 from gputop.model.snapshot import Gpu
-from gputop.sources.dcgm import Dcgm, DcgmReading, engine, exporter, library
+from gputop.sources.dcgm import Dcgm, DcgmReading, engine, exporter, library, notes
 from gputop.sources.dcgm.fields import FIELDS
 from tests.fakes.dcgm import FIGURES, StandIn, build, uuid
 from tests.fakes.machine import ROOT
@@ -415,3 +415,40 @@ def test_an_exporter_that_is_down_or_silent(monkeypatch, listens, words):
         if listens:
             own.listen()
         assert words in Dcgm(f"http://127.0.0.1:{own.getsockname()[1]}").read([A]).note
+
+
+def test_an_impossible_ratio_of_one_instance_is_unknown_and_noted(machine, server):
+    server.page = (ROOT / "tests/sources/mig_ratio_over_one.prom").read_text()
+    machine.set("mig", 1)
+    machine.set("gpm", 0)
+    gpu = machine.json("--once", "--dcgm", server.url)["gpus"][0]
+    figures = [(each["sm_active_pct"], each["dram_active_pct"]) for each in gpu["mig_instances"]]
+    assert figures == [(None, 50), (50, 50)]
+    assert gpu["notes"][-1] == notes.IMPOSSIBLE.format(figures="SM_ACTIVE of MIG instance 1")
+
+
+@pytest.mark.parametrize(
+    ("value", "note"),
+    [
+        *((value, notes.IMPOSSIBLE) for value in (1.01, -0.2, 1e13)),
+        *((value, notes.INSTANCE_LACKS) for value in ("NaN", 2**47)),
+    ],
+)
+@pytest.mark.parametrize("name", ["SM_OCCUPANCY", "DRAM_ACTIVE"])
+def test_a_sound_instance_hides_no_gap_of_another(server, name, value, note):
+    page = (ROOT / "tests/sources/mig_ratio_over_one.prom").read_text().replace(" 1.4", " 0.5")
+    server.page = page + line(f"PROF_{name}", value, labels=',GPU_I_ID="2"')
+    reading = Dcgm(server.url).read([A])
+    assert [len(reading.figures[A, instance]) for instance in (1, 2)] == [4, 3]
+    assert reading.notes == {A: note.format(figures=f"{name} of MIG instance 2")}
+
+
+def test_an_engines_impossible_ratios_are_named(fake):
+    fake.set("instances", 2, gpu=0)
+    fake.set("value", 2.4, field=1002)
+    reading = Dcgm("watch").read(BOTH)
+    assert [reading.figures[A, id_].get("sm_active_pct") for id_ in (7, 8)] == [None, 80]
+    assert reading.notes == {
+        A: notes.IMPOSSIBLE.format(figures="SM_ACTIVE and SM_ACTIVE of MIG instance 7"),
+        B: notes.IMPOSSIBLE.format(figures="SM_ACTIVE"),
+    }

@@ -111,9 +111,11 @@ class Engine:
             if key[0] not in stuck and (found := fields.figures_of(key, values[entity]))
         }
         causes: dict[str, str | None] = dict.fromkeys(uuids, notes.UNKNOWN_GPU)
+        by_key = {key: values[entity] for entity, key in keys.items()}
         for uuid, _, entity, _ in self._devices:
-            lacking = fields.lacking(uuid, figures)
-            causes[uuid] = self._note(lacking, statuses[entity], watches.refusals.get(uuid))
+            lacking = fields.lacking(uuid, figures, by_key)
+            cause = self._note(lacking, statuses[entity], watches.refusals.get(uuid))
+            causes[uuid] = notes.explain_gaps(uuid, figures, by_key, cause)
         causes |= dict.fromkeys(stuck, notes.STUCK)
         return figures, {uuid: note for uuid, note in causes.items() if note}
 

@@ -121,8 +121,11 @@ class Exporter:
                 causes[uuid] = notes.EXPORTER_ELSEWHERE.format(address=self._address)
             elif uuid in stuck:
                 causes[uuid] = notes.STUCK
-            elif lacking := fields.lacking(uuid, figures):
-                causes[uuid] = notes.EXPORTER_LACKS.format(names=notes.names(lacking))
+            else:
+                lacking = fields.lacking(uuid, figures, self._values)
+                cause = notes.EXPORTER_LACKS.format(names=notes.names(lacking)) if lacking else None
+                if note := notes.explain_gaps(uuid, figures, self._values, cause):
+                    causes[uuid] = note
         return figures, causes
 
     def close(self) -> None:

@@ -42,6 +42,7 @@ NVLINK = frozenset(field.id for field in FIELDS if field.key.startswith("nvlink"
 OLDEST_S = 65.0  # two periods of a client that samples every 30 s, as dcgm-exporter does
 
 _FASTEST_LINK = 1e13  # bytes a second; every sentinel lies above
+_FIRST_SENTINEL = 1 << 47
 _BUSY_PCT = 50
 
 
@@ -63,12 +64,36 @@ def figures_of(key: Key, values: Values) -> dict[str, float]:
     return {name: figure for name, figure in figures if figure is not None}
 
 
-def lacking(uuid: str, figures: Figures) -> list[Field]:
-    """What neither the GPU nor an instance on it has. To have no NVLink is no lack."""
+def impossible(key: Key, values: Values) -> list[Field]:
+    """Returns the ratios that are numbers, and not DCGM's sentinels, but lie outside 0 to 1."""
+    return [
+        field
+        for field in _fields_of(key)
+        if field.is_ratio
+        and (value := values.get(field.id, math.nan)) < _FIRST_SENTINEL
+        and _figure(field, value) is None
+    ]
+
+
+def lacking(uuid: str, figures: Figures, values: Mapping[Key, Values]) -> list[Field]:
+    """Returns what neither the GPU nor an instance on it has, other than as an impossible value.
+
+    To have no NVLink is no lack.
+    """
     keys = [key for key in figures if key[0] == uuid] or [(uuid, None)]
     wanted = {field for key in keys for field in _fields_of(key) if field.id not in NVLINK}
     had = {name for key in keys for name in figures.get(key, ())}
+    had |= {f.key for key in values if key[0] == uuid for f in impossible(key, values[key])}
     return [field for field in FIELDS if field in wanted and field.key not in had]
+
+
+def lacking_in_instance(key: Key, figures: Figures, values: Values) -> list[Field]:
+    """Returns what a MIG instance has no value for, though its GPU or another instance has."""
+    if key[1] is None:
+        return []
+    elsewhere = {name for other in figures if other[0] == key[0] for name in figures[other]}
+    missing = elsewhere.difference(figures.get(key, ()), (f.key for f in impossible(key, values)))
+    return [field for field in _fields_of(key) if field.key in missing]
 
 
 def shows_no_work(values: Mapping[int, float]) -> bool:

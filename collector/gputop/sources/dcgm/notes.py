@@ -1,9 +1,9 @@
 """Why figures are missing, and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gputop.model.dcgm import OFF_NOTE
-from gputop.sources.dcgm.fields import Field
+from gputop.sources.dcgm.fields import Field, Figures, Key, Values, impossible, lacking_in_instance
 from gputop.sources.dcgm.library import Status
 
 _COST = "which keeps Nsight Compute and other counter profilers from running on this host"
@@ -24,6 +24,13 @@ NOT_WATCHED = f"No DCGM client is sampling {{names}}. `--dcgm watch` starts that
 PARTIAL = (
     "DCGM gives no valid {names} for this GPU, which may lack the counters or be unable to "
     "sample them with the rest. `dcgmi profile --list` shows what it can do."
+)
+IMPOSSIBLE = (
+    "DCGM gives a ratio outside 0 to 1 for {figures}, which therefore counts as unknown. "
+    "If this lasts, restart or upgrade the host engine or dcgm-exporter."
+)
+INSTANCE_LACKS = (
+    "DCGM gives no value for {figures}. If this lasts, restart the host engine or dcgm-exporter."
 )
 STUCK = (
     "DCGM reports no activity on a busy GPU, so its figures count as stale. "
@@ -84,3 +91,26 @@ def of_status(status: int) -> str:
 
 def names(fields: Iterable[Field]) -> str:
     return ", ".join(field.name for field in fields)
+
+
+def _list_figures(found: Mapping[Key, list[Field]]) -> str:
+    return " and ".join(
+        names(fields) if instance is None else f"{names(fields)} of MIG instance {instance}"
+        for (_, instance), fields in found.items()
+        if fields
+    )
+
+
+def explain_gaps(
+    uuid: str, figures: Figures, values: Mapping[Key, Values], cause: str | None
+) -> str | None:
+    """Returns a GPU's note: its impossible ratios, what single instances lack, and `cause`."""
+    own = {key: row for key, row in values.items() if key[0] == uuid}
+    wrong = _list_figures({key: impossible(key, row) for key, row in own.items()})
+    absent = _list_figures({k: lacking_in_instance(k, figures, row) for k, row in own.items()})
+    sentences = (
+        wrong and IMPOSSIBLE.format(figures=wrong),
+        absent and INSTANCE_LACKS.format(figures=absent),
+        cause,
+    )
+    return " ".join(filter(None, sentences)) or None
