@@ -29,7 +29,7 @@ def having(**fields):
     ("struct", "figures", "otherwise"),
     [
         (Gpu, GPU_FIGURES, {"index"}),
-        (MigInstance, MIG_FIGURES, {"gpu_instance", "compute_instance"}),
+        (MigInstance, MIG_FIGURES, {"gpu_instance", "compute_instance", "sm_count"}),
         (Snapshot, HOST_FIGURES, {"schema", "time", "recording"}),
     ],
 )

@@ -183,6 +183,8 @@ PAIR(nvmlDeviceGetEncoderUtilization, "encoder", 11)
 PAIR(nvmlDeviceGetDecoderUtilization, "decoder", 12)
 PAIR(nvmlDeviceGetEccMode, "ecc", 1)
 PAIR(nvmlDeviceGetMigMode, "mig", 0)
+ANSWER(nvmlDeviceGetAttributes_v2, (void *device, int *attributes), attributes[0] = number("instance_sms", GPU, 60),
+       status = INSTANCE && attributes[0] ? SUCCESS : NOT_SUPPORTED)
 ANSWER(nvmlDeviceGetGpuInstanceId, (void *device, int *id), *id = INSTANCE)
 ANSWER(nvmlDeviceGetMigDeviceHandleByIndex, (void *device, int place, long *instance),
        *instance = (long)device + 64 * (place + 1), status = place < 2 ? SUCCESS : NOT_FOUND)

@@ -37,6 +37,11 @@ def test_mig_instances_have_their_own_memory_activity_and_processes(machine):
         [1, "3g.40gb", GIB, 39 * GIB, 43.1],
         [2, "3g.40gb", 2 * GIB, 39 * GIB, 28.7],
     ]
+    instances = snapshot["gpus"][0]["mig_instances"]
+    assert [(each["uuid"], each["sm_count"]) for each in instances] == [
+        ("MIG-00000000-0000-0000-0000-000000000040", 60),
+        ("MIG-00000000-0000-0000-0000-000000000080", 60),
+    ]
     process = row_of(snapshot, job.pid)
     assert (process["gpu_instance"], process["sm_pct"]) == (2, None)  # and not the driver's 0
     assert "MIG" in snapshot["gpus"][0]["notes"][0]
@@ -52,8 +57,10 @@ def test_mig_in_a_container_that_may_not_ask_the_parent(machine):
     for version in (2, 3):
         machine.set(f"nvmlDeviceGetComputeRunningProcesses_v{version}", NO_PERMISSION)
     machine.list_process(job.pid, gpu=0, instance=[1])
+    machine.set("instance_sms", 0)  # NVML refuses the call
     snapshot = machine.json("--once")
     gpu = snapshot["gpus"][0]
+    assert [each["sm_count"] for each in gpu["mig_instances"]] == [None, None]
     assert (gpu["memory_used_bytes"], gpu["memory_total_bytes"]) == (3 * GIB, 78 * GIB)
     assert (gpu["error"], gpu["memory_unified"]) == (None, False)
     assert row_of(snapshot, job.pid)["gpu_memory_bytes"] == 3 * GIB

@@ -94,7 +94,10 @@ GPU_FIGURES = (
     _same("display_active", "1 if it drives a display"),
     _same("mig_enabled", "1 if MIG is on"),
 )  # fmt: skip
-MIG_FIGURES = tuple(f for f in GPU_FIGURES if f.key in MigInstance.__struct_fields__)
+# These are of a GPU instance, and the SM count is of each compute instance in it.
+MIG_FIGURES = tuple(
+    f for f in GPU_FIGURES if f.key in MigInstance.__struct_fields__ and f.key != "sm_count"
+)
 HOST_FIGURES = (
     _ratio("cpu", "Use of all CPUs"),
     Figure("cpu_count", "cpus", "Logical CPUs"),

@@ -8,12 +8,13 @@ from gputop.sources.nvml.gpm import Activity
 
 
 def _named(device: Device) -> MigInstance:
-    name = text(device.get("Name"))
+    name, attributes = text(device.get("Name")), device.get("Attributes")
     return MigInstance(
         device.get("GpuInstanceId"),
         device.get("ComputeInstanceId"),
         text(device.get("UUID")),
         name.partition("MIG ")[2] or None if name else None,
+        sm_count=attributes.multiprocessorCount or None if attributes else None,
     )
 
 
