@@ -50,6 +50,7 @@ class MigInstance(msgspec.Struct, frozen=True):
     sm_occupancy_pct: float | None = None
     tensor_active_pct: float | None = None
     dram_active_pct: float | None = None
+    sm_count: int | None = None  # of the compute instance
 
 
 class Gpu(msgspec.Struct, frozen=True, gc=False):

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any
@@ -17,18 +16,17 @@ from gputop.capture.session import capture
 from gputop.capture.stacks import crowds_out_cupti
 from gputop.model.capture import (
     DRAINING,
-    KINETO,
     LASTING_COST,
     Captured,
     CaptureInfo,
     Chunk,
-    Device,
     Target,
 )
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import Rights
 from gputop.model.units import SECOND, duration
 from gputop.service import protocol
+from gputop.service.devices import describe_devices
 from gputop.service.load import Load, load_now
 from gputop.service.sampler import Sampler
 from gputop.service.tasks import ByAgent, ByKineto, Stacks, as_owner
@@ -118,7 +116,7 @@ class Tracing:
         rates = None
         for item in items:
             if isinstance(item, CaptureInfo):
-                yield protocol.Done(*self.key, self._with_gpu_names(item))
+                yield protocol.Done(*self.key, describe_devices(item, self._sampler.latest))
             elif isinstance(item, Chunk):
                 yield protocol.Events(*self.key, item)
             elif isinstance(item, bytes):
@@ -174,23 +172,3 @@ class Tracing:
             controls = Controls(cancelled=self.cancelled)
             return replace(error, processes=tuple(run_as(self._rights, task, controls)))
         return error
-
-    def _with_gpu_names(self, info: CaptureInfo) -> CaptureInfo:
-        snapshot = self._sampler.latest
-        if snapshot is None:
-            return info
-        gpus = {gpu.uuid: gpu for gpu in snapshot.gpus if gpu.uuid}
-        # Counted rather than told by pid, since in a container the driver's pids are not ours.
-        active = Counter(process.gpu for process in snapshot.processes if process.sm_pct)
-
-        def described(device: Device) -> Device:
-            if not (gpu := gpus.get(device.uuid or "")):
-                return device
-            facts = {"name": gpu.name, "gpu": gpu.index, "sm_count": gpu.sm_count}
-            return replace(device, **facts, shared=active[gpu.index] > 1)
-
-        devices = tuple(map(described, info.devices))
-        own = [p.gpu for p in snapshot.processes if p.pid == info.pid and p.gpu is not None]
-        if info.via == KINETO and len(own) == 1:  # its file has no UUIDs to tell several apart
-            devices = (Device(0, gpu=own[0], shared=active[own[0]] > 1),)
-        return replace(info, host=snapshot.host, devices=devices)
