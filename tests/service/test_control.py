@@ -10,8 +10,9 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from gputop.model.environment import MASK, masked_command, shown
+from gputop.model.environment import shown
 from gputop.model.failure import GputopError
+from gputop.model.masking import MASK
 from gputop.model.proc_stat import parse_stat
 from gputop.model.snapshot import Process
 from gputop.service import answers, tasks
@@ -96,15 +97,6 @@ def test_what_counts_as_a_secret():
     plain = {"PWD": "/a", "PATH": "/b", "TOKENIZERS_PARALLELISM": "1", "MASTER_ADDR": "http://a:1"}
     plain |= {"OLDPWD": "/c", "MAX_TOKENS": "512"}
     assert {v.name for v in shown(secrets | plain, False) if v.value == MASK} == set(secrets)
-
-
-def test_secrets_in_an_ancestors_command_are_masked():
-    command = (
-        "sh -c HF_TOKEN=abc serve --api-key def --token=g --max-tokens 5 --no-auth -v a://u:p@h"
-    )
-    assert masked_command(command).replace(MASK, "*") == (
-        "sh -c HF_TOKEN=* serve --api-key * --token=* --max-tokens 5 --no-auth -v *"
-    )
 
 
 def test_another_users_process_is_refused_with_the_fix(sleeper):

@@ -11,9 +11,9 @@ from typing import BinaryIO, ClassVar
 
 from gputop.model.environment import read_environment
 from gputop.model.failure import GputopError
+from gputop.model.masking import mask_arguments
 from gputop.model.proc_stat import parse_stat, parse_status
 from gputop.model.rights import Rights, check_attachable
-from gputop.model.text import safe_text
 from gputop.model.threads import CONTEXT_THREAD, DRIVER_THREAD
 
 _MOST_STEPS = 256  # links may go round in a circle
@@ -107,7 +107,9 @@ class Job:
         return [int(pid) for pid in self.status().get("NSpid", str(self.pid)).split()]
 
     def command(self) -> str:
-        return safe_text((self.proc / "cmdline").read_bytes().rstrip(b"\0").replace(b"\0", b" "))
+        """Its command line as safe text, with secrets masked."""
+        content = (self.proc / "cmdline").read_bytes()
+        return mask_arguments(content.decode("utf-8", "surrogateescape").split("\0"))
 
     def environment(self) -> dict[str, str]:
         return read_environment(self.proc)

@@ -11,6 +11,7 @@ from gputop.capture import preload
 from gputop.cli.output import report_failure
 from gputop.model.environment import read_environment
 from gputop.model.failure import failure
+from gputop.model.masking import mask_arguments
 
 # Python ignores these, and a command would inherit that.
 RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -19,9 +20,8 @@ RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
 def not_run(options: argparse.Namespace, error: OSError) -> int:
     """Say so, and give the status that a shell would."""
     cause = error.strerror or error
-    report_failure(
-        failure("command_not_run", command=options.program[0], cause=cause), options.json
-    )
+    command = mask_arguments(options.program[:1])  # it may be NAME=value, or a whole quoted command
+    report_failure(failure("command_not_run", command=command, cause=cause), options.json)
     return 127 if isinstance(error, FileNotFoundError) else 126
 
 

@@ -6,20 +6,14 @@ from pathlib import Path
 
 import msgspec
 
+from gputop.model.masking import MASK, find_secrets
 from gputop.model.text import LONGEST_TEXT, safe_text
 
-MASK = "********"
+# Wider than the names that count in a command line, since the user can reveal these values.
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE|COOKIE|WEBHOOK|SIGNATURE|CONN(ECTION)?_?STR"
     r"|API.?KEY|_HEADERS|(TOKEN|KEYS?|AUTH|AUTHORIZATION|BEARER|PASS)(?![A-Z])"
     r"|(?<![A-Z])(PAT|PW|DSN|JWT|SAS|SALT)(?![A-Z])|(?<!^)(?<!^OLD)PWD",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(
-    r"://[^/\s]*@|://[^/\s:]*:\S*@|-----BEGIN|\bBearer \S|Authorization:|hooks\.|/webhook"
-    r"|(token|key|secret|passw(or)?d|pwd|sig|signature)[\"']?\s*[=:]"
-    r"|--[\w-]{0,40}(token|key|secret|password) |(^|\s)(-u|--user) \S+:"
-    r"|\b(hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-|AKIA|ASIA|AIza|eyJ)[\w-]{12}",
     re.IGNORECASE,
 )
 
@@ -42,8 +36,9 @@ def parse_environment(content: bytes) -> dict[str, str]:
 
 def _is_secret(name: str, value: str) -> bool:
     # TOKENS is a count in MAX_TOKENS=512, and otherwise several secrets.
-    name = name if value.isdecimal() else name.upper().replace("TOKENS", "TOKEN")
-    return bool(value and (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value[:LONGEST_TEXT])))
+    singular = name if value.isdecimal() else name.upper().replace("TOKENS", "TOKEN")
+    entry = f"{name}={value[: 2 * LONGEST_TEXT]}"
+    return bool(value and (_SECRET_NAME.search(singular) or find_secrets(entry)))
 
 
 def shown(variables: dict[str, str], reveal: bool) -> list[Variable]:
@@ -54,16 +49,3 @@ def shown(variables: dict[str, str], reveal: bool) -> list[Variable]:
         text = MASK if secret and not reveal else safe_text(value)
         rows.append(Variable(safe_text(name), text, secret))
     return rows
-
-
-def masked_command(command: str) -> str:
-    """For NAME=value, --name=value and --name value, and for words that look secret alone."""
-    words, option = [], ""
-    for word in command.split(" "):
-        name, equals, value = word.partition("=")
-        if equals and _is_secret(name, value):
-            words.append(f"{name}={MASK}")
-        else:
-            words.append(MASK if not word.startswith("-") and _is_secret(option, word) else word)
-        option = word if word.startswith("-") and not equals else ""
-    return " ".join(words)

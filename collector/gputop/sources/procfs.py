@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from gputop.model.environment import masked_command
+from gputop.model.masking import mask_arguments
 from gputop.model.proc_stat import TICKS, age_s, read_proc, stat_of, thread_names
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
@@ -100,8 +100,8 @@ def _named(process: Process) -> Process:
         process = replace(process, uid=found.uids().real, user=safe_text(found.username()))
         with suppress(psutil.ZombieProcess):
             if words := found.cmdline():
-                return replace(process, command=safe_text(" ".join(words)))
-        return replace(process, command=process.command or safe_text(found.name()))
+                return replace(process, command=mask_arguments(words))
+        return replace(process, command=process.command or mask_arguments([found.name()]))
     return process
 
 
@@ -203,9 +203,8 @@ class ProcessTable:
                     break
                 above[pid], pid = known, known.process.parent_pid
         self._above, self._parents, self._ancestors_at = above, parents, time.monotonic()
-        # A launcher's command line often sets the job's secrets, and recordings get shared.
         self.ancestors = tuple(
-            replace(p, command=p.command and masked_command(p.command[:_LONGEST_ANCESTOR]))
+            replace(p, command=p.command and p.command[:_LONGEST_ANCESTOR])
             for p in (above[pid].process for pid in sorted(above))
         )
 
