@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from gputop.formats.graph_ids import with_graph_ids
 from gputop.formats.source import Source
 from gputop.model.capture import KINETO, CaptureInfo, Device
+from gputop.model.masking import mask_command
 from gputop.model.text import safe_text
 from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Origin, Trace
 from gputop.model.units import SECOND, counted
@@ -169,7 +170,7 @@ class Builder:
         info = process.capture or CaptureInfo(
             pid=process.pid,
             rank=process.rank,
-            command=_safe(process.command),
+            command=process.command or None,
             host=_safe(process.host),
             start_ns=int(timed["start"][0]) if timed else 0,
             end_ns=int(timed["end"].max()) if timed else 0,
@@ -178,6 +179,7 @@ class Builder:
             ),
         )
         info = _stamped(info, self.stamp) if self.stamp else info
+        info = replace(info, command=info.command and mask_command(info.command))
         threads = {tid: safe_text(name) for tid, name in process.threads.items()}
         path = safe_text(str(self.source.path))
         trace = Trace(

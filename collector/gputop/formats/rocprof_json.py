@@ -17,6 +17,7 @@ from gputop.formats.rocm import add_rows, kernel_name, linked, region, transfer
 from gputop.formats.source import Source
 from gputop.model.capture import Device
 from gputop.model.failure import GputopError
+from gputop.model.masking import mask_arguments
 from gputop.model.trace import KERNEL
 
 MOST_BYTES = 4 << 30
@@ -218,7 +219,7 @@ class _Reader:
         target = self.builder.processes[self.key]
         for facts in self._decoded([self.process.metadata], _Metadata):
             target.pid, target.host = facts.pid, facts.node.hostname
-            target.command = " ".join(facts.command)
+            target.command = mask_arguments(facts.command)
         gpus = [agent for agent in self._decoded(self.process.agents, _Agent) if agent.type == _GPU]
         for place, gpu in enumerate(sorted(gpus, key=lambda agent: agent.node_id)):
             stated = gpu.logical_node_type_id

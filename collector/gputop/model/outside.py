@@ -1,5 +1,6 @@
 """Structs from a file or a host that anybody may have written."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import chain
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gputop.model.failure import Failure
+from gputop.model.masking import mask_command
 from gputop.model.snapshot import Snapshot
 from gputop.model.text import LONGEST_TEXT, safe_text
 
@@ -19,6 +21,7 @@ _LARGEST_NUMBER = 1 << 64
 _LONGEST_PLAIN = 1 << 20
 _DIGITS = bytes.maketrans(b"123456789}E+", b"000000000,e0")
 _HUGE = b"0" * 20, b"e00,", b"e000,", b"e0000,"
+_COMMAND = re.compile(rb'"command"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
 
 
 def _made_safe(value: Any) -> Any:
@@ -28,6 +31,8 @@ def _made_safe(value: Any) -> Any:
         for key in ("message", "fix") if is_failure else ():  # these have lines
             if isinstance(value.get(key), str):
                 safe[key] = "\n".join(map(safe_text, value[key].split("\n", 100)))
+        if isinstance(value.get("command"), str):
+            safe["command"] = mask_command(value["command"])
         return safe
     if isinstance(value, list):
         return list(map(_made_safe, value))
@@ -48,10 +53,14 @@ def _is_plain(json: bytes) -> bool:
     return not any(huge in shapes for huge in _HUGE)
 
 
+def _mask_in_json(found: re.Match[bytes]) -> bytes:
+    return b'"command":' + msgspec.json.encode(mask_command(msgspec.json.decode(found[1])))
+
+
 def decoded(json: bytes, kind: type[Struct]) -> Struct:
-    """With its text made safe, and absurd numbers unknown. Raises ValueError."""
+    """With its text made safe, commands masked and absurd numbers unknown. Raises ValueError."""
     if _is_plain(json):
-        return msgspec.json.decode(json, type=kind)
+        return msgspec.json.decode(_COMMAND.sub(_mask_in_json, json), type=kind)
     return msgspec.convert(_made_safe(msgspec.json.decode(json)), kind)
 
 
@@ -78,10 +87,12 @@ def are_safe(alike: Iterable[Any]) -> bool:
     if isinstance(present[0], tuple):
         return are_safe(chain.from_iterable(present))
     kind: type = type(present[0])
+    commands = {each.command for each in present} if hasattr(kind, "command") else ()
     floats, texts, others = (map(getter, present) for getter in _getters(kind))
     return (
         sum(map(abs, filter(None, chain.from_iterable(floats)))) < _LARGEST_NUMBER  # not a NaN
         and are_safe(chain.from_iterable(texts))
+        and all(mask_command(command) == command for command in commands if command)
         and all(map(are_safe, filter(any, zip(*others, strict=True))))
     )
 
