@@ -58,11 +58,13 @@ def test_a_launcher_offers_its_gpu_children(machine):
 
 def test_a_hung_collective_shows_every_ranks_threads_and_stack(machine):
     job = machine.job()
-    rank = machine.start("-c", PYTHON_RANK, program=[sys.executable])
+    # py-spy's own heading has the command line, which here looks like the start of its stacks.
+    rank = machine.start("-c", PYTHON_RANK, "\nThread 1", "--token=abc", program=[sys.executable])
     rank.stdout.readline()
     machine.set("dram", 0)
     error = error_of(machine, job.pid, "-d", "50ms")
     assert error["code"] == "gpu_stuck"
+    assert "token=abc" not in str(error)
     states = {process["pid"]: process for process in error["processes"]}
     assert [job.pid, rank.pid] == list(states)
     assert {"name": "job (main)", "state": "sleeping", "count": 1}.items() <= states[job.pid][

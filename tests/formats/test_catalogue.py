@@ -14,3 +14,9 @@ def test_a_file_that_cannot_be_read_is_listed_beside_the_captures(tmp_path, monk
     path.with_name("odd.json").write_bytes(content)
     pids = {saved.file.name: saved.pid for saved in saved_captures()}
     assert pids == {path.name: 711, "odd.json": None}
+
+
+def test_a_secret_in_an_old_capture_is_not_listed(monkeypatch):
+    monkeypatch.delenv("SUDO_UID", raising=False)
+    save(trace([("k", 0, 1)], command="serve --api-key abc"), new_capture_path(711))
+    assert [saved.command for saved in saved_captures()] == ["serve --api-key ********"]

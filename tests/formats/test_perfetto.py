@@ -25,7 +25,7 @@ def track(uuid, name="", parent=PROCESS, **more):
 
 
 def process(uuid=PROCESS, pid=7):
-    return track(uuid, parent=0, process={"pid": pid, "cmdline": ["./job", "-v"]})
+    return track(uuid, parent=0, process={"pid": pid, "cmdline": ["./job", "--token", "a b"]})
 
 
 def edge(time, kind, sequence=1, **event):
@@ -70,7 +70,8 @@ def test_rocprofv3_is_read_across_blocks(read, monkeypatch):
     assert (trace.device.tolist(), trace.stream.tolist()) == ([2, 2], [5, 5])
     assert (trace.grid[0].tolist(), trace.shared[0], trace.registers[0]) == ([16, 1, 1], 512, 24)
     assert (trace.bytes[1], set(trace.host.stream)) == (1 << 33, {9})
-    assert (trace.info.pid, trace.info.command, trace.info.warnings) == (7, "./job -v", ())
+    assert (trace.info.pid, trace.info.warnings) == (7, ())
+    assert trace.info.command == "./job --token ********"
 
 
 def test_rocprofiler_systems_is_read(read):

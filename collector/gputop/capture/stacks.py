@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from gputop.capture.job import Job
 from gputop.model.failure import GputopError, ProcessState, Threads
+from gputop.model.masking import mask_command
 from gputop.model.text import safe_text
 from gputop.model.threads import AGENT_THREAD, ATTACHED_THREAD
 
@@ -37,7 +38,7 @@ def _threads(job: Job) -> tuple[Threads, ...]:
             status, waits_in = job.status(thread), job.waits_in(thread).partition(".")[0]
             if _is_ours(status):
                 continue
-            name = safe_text(status["Name"]) + " (main)" * (thread == job.pid)
+            name = mask_command(status["Name"]) + " (main)" * (thread == job.pid)
             state = status["State"].partition("(")[2].removesuffix(")")
             counts[name, state, None if waits_in in ("", "0") else safe_text(waits_in)] += 1
     return tuple(Threads(*key, count) for key, count in counts.items())
@@ -61,7 +62,8 @@ def _python_stack(job: Job) -> tuple[tuple[str, ...], str | None]:
     if result.returncode:
         cause = safe_text(result.stderr.strip().partition(b"\n")[0][:200])
         return (), f"py-spy gave no stack ({cause}). Try: sudo {safe_text(shlex.join(command))}"
-    lines = result.stdout[max(0, result.stdout.find(b"\nThread ")) :].strip().splitlines()
+    # The heading is the whole command line, which may have lines of its own, and then the version.
+    lines = result.stdout.rpartition(b"\nPython v")[2].partition(b"\n")[2].strip().splitlines()
     return tuple(map(safe_text, lines[:_MOST_STACK_LINES])), None
 
 

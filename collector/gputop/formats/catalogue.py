@@ -14,6 +14,7 @@ from gputop.formats.sudo import acting_for, sudo_user
 from gputop.model.capture import CaptureInfo
 from gputop.model.failure import GputopError
 from gputop.model.gathering import Gathering
+from gputop.model.masking import mask_command
 from gputop.model.text import safe_text
 from gputop.model.units import SECOND, UNKNOWN, counted, duration, local_time, size, whole
 
@@ -60,7 +61,7 @@ def _described(path: Path) -> SavedCapture:
             saved,
             pid=info.pid,
             host=info.host and safe_text(info.host),
-            command=info.command and safe_text(info.command),
+            command=info.command and mask_command(info.command),
             window_s=round((info.end_ns - info.start_ns) / SECOND, 3),
         )
     return saved

@@ -16,6 +16,7 @@ from gputop.formats.perfetto_packets import LARGEST_PACKET, packets, recognises
 from gputop.formats.rocm import LEFT_OUT, ROW, ROW_WIDTH
 from gputop.formats.source import SHORTER, Source
 from gputop.model.failure import GputopError
+from gputop.model.masking import mask_arguments
 from gputop.model.trace import CALL, COPY, KERNEL, Array
 
 __all__ = ["read", "recognises"]
@@ -197,7 +198,8 @@ class _Reader:
         pid = process.pid or thread.pid
         self.tracks[found.uuid] = _Track(_text(name), found.parent_uuid, pid, thread.tid & _ID_MASK)
         if process.pid:
-            self.commands[pid] = " ".join(map(_text, process.cmdline or [process.process_name]))
+            arguments = process.cmdline or [process.process_name]
+            self.commands[pid] = mask_arguments(list(map(_text, arguments)))
 
     def _update(self, packet: Any, state: _Sequence) -> None:
         if packet.HasField("interned_data"):
