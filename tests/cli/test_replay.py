@@ -23,6 +23,10 @@ from tests.fakes.host import START, recorded
 LINES = recorded(2, 3, 5)
 
 
+def indented(indent):
+    return [json.dumps(json.loads(line), indent=indent).encode() for line in LINES.splitlines()]
+
+
 def test_a_saved_stream_replays_whole_even_with_its_last_line_cut(machine):
     machine.job()
     saved = machine.run("--json", "-n", 3, "-i", "0.1").stdout
@@ -54,15 +58,30 @@ def test_a_recording_of_the_first_release_opens(tmp_path):
         LINES.decode().encode("utf-16"),
         b"\xef\xbb\xbfnohup: ignoring input\n" + LINES + b'{"error": {"code": "no_gpu"}}',
         gzip.compress(LINES)[:-6],
+        b"\n".join(indented(2)),
+        b"\r\n".join(indented("\t")),
+        b"\nnohup: ignoring input\n".join(indented(0)),
     ],
-    ids=["gzip", "CRLF", "UTF-16", "other lines", "cut gzip"],
+    ids=["gzip", "CRLF", "UTF-16", "other lines", "cut gzip", "indented", "tabs", "no indent"],
 )
 def test_as_people_save_it(tmp_path, content):
     (tmp_path / "log").write_bytes(content)
     assert [snapshot.time - START for snapshot in Recording(tmp_path / "log")] == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("content", [b"", b'{"traceEvents": []}', b"x\n" * 5000, b"x" * 5000, None])
+def test_an_indented_snapshot_that_was_cut_costs_no_other(tmp_path):
+    first, second, third, *_ = indented(2)
+    cut = b"\n".join(second.splitlines()[:20])
+    (tmp_path / "log").write_bytes(b"\n".join([first, cut, third, cut, LINES]))
+    replayed = Recording(tmp_path / "log")
+    assert [snapshot.time - START for snapshot in replayed] == [1, 3, 1, 2, 3, 4, 5]
+    assert replayed.warnings[0].startswith("Skipped 40 lines")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b'{"traceEvents": []}', b"x\n" * 5000, b"x" * 5000, b"{\n" + b"1,\n" * 600, None],
+)
 def test_what_is_no_recording_is_refused(tmp_path, monkeypatch, content):
     monkeypatch.setattr(recording, "LONGEST_LINE", 1000)
     if content is not None:

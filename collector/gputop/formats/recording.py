@@ -4,7 +4,7 @@ import os
 import tempfile
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from gputop.formats.source import Source
+from gputop.model.errors import failure_of
 from gputop.model.failure import GputopError
 from gputop.model.outside import check_times, decoded
 from gputop.model.snapshot import Event, Snapshot
@@ -42,6 +43,32 @@ def _split(source: Source) -> Iterator[bytes]:
             raise GputopError("bad_recording", path=source.path, cause=cause)
         yield from lines
     yield b"".join(pieces)
+
+
+def _join_indented(lines: Iterable[bytes], path: Path) -> Iterator[tuple[bytes, int]]:
+    """Give each line by itself, but an indented value as one, each with its number of lines.
+
+    JSON's strings hold no line break, so a bracket at the edge of a line is part of the structure.
+    """
+    held, count, depth = bytearray(), 0, 0
+    for line in filter(None, map(bytes.strip, lines)):
+        if held and line.startswith(b"{") and not held.endswith((b"[", b"},", b":")):
+            yield bytes(held), count  # it was cut, and this is the next
+            held, count, depth = bytearray(), 0, 0
+        if not held and line not in (b"{", b"["):
+            yield line, 1
+            continue
+        held += line
+        count += 1
+        depth += line.endswith((b"{", b"[")) - line.startswith((b"}", b"]"))
+        if len(held) > LONGEST_LINE:
+            cause = f"an indented value is longer than {LONGEST_LINE >> 20} MiB"
+            raise GputopError("bad_recording", path=path, cause=cause)
+        if not depth:
+            yield bytes(held), count
+            held, count = bytearray(), 0
+    if held:
+        yield bytes(held), count
 
 
 class Recording:
@@ -77,21 +104,21 @@ class Recording:
                 raise
             raise GputopError("bad_recording", path=self.path, cause="it is past 32 GiB") from None
 
-    def _lines(self) -> Iterator[bytes]:
+    def _values(self) -> Iterator[tuple[bytes, int]]:
         with self._explained(), self.path.open("rb") as file:
             source = Source(self.path, file)
-            yield from filter(bytes.strip, _split(source))
+            yield from _join_indented(_split(source), self.path)
             self._damage = [text for text in source.damage if "cut off" in text]
 
     def __iter__(self) -> Iterator[Snapshot]:
         found = self._skipped = 0
-        for line in self._lines():
+        for number, (value, lines) in enumerate(self._values()):
             try:
-                snapshot = _decoded(line)
+                snapshot = _decoded(value)
             except (ValueError, RecursionError) as error:
                 self._first_fault = self._first_fault or safe_text(str(error))
-                self._skipped += 1
-                if not self.hosts and self._skipped > _PATIENCE_LINES:
+                self._skipped += lines
+                if not self.hosts and number >= _PATIENCE_LINES:
                     break
                 continue
             if len(self.hosts) < _HOSTS_NAMED:
@@ -114,12 +141,15 @@ class SeekableRecording(Recording):
         super().__init__(path, host)
         self.times, self._ends = array("d"), array("q", [0])
         self.events: list[tuple[int, Event]] = []  # each with the number of its snapshot
-        with self._explained(), ExitStack() as stack:
-            self._file: BinaryIO = stack.enter_context(tempfile.TemporaryFile())
-            for snapshot in self:
-                self._add(snapshot)
-            self._file.flush()
-            stack.pop_all()
+        try:
+            with ExitStack() as stack:
+                self._file: BinaryIO = stack.enter_context(tempfile.TemporaryFile())
+                for snapshot in self:
+                    self._add(snapshot)
+                self._file.flush()
+                stack.pop_all()
+        except OSError as error:  # not of reading the recording, which explains its own
+            raise GputopError(failure_of(error)) from None
 
     def _add(self, snapshot: Snapshot) -> None:
         self.events += ((len(self), event) for event in snapshot.events)
