@@ -2,12 +2,14 @@
 
 import argparse
 import re
-from itertools import chain
+import sys
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gputop import __version__
 from gputop.cli import counter_flags, fleet_flags, serve_flags, times
+from gputop.cli.output import report_failure
 from gputop.cli.shared_flags import CONFIG_HELP, DCGM_HELP, dcgm_source
 from gputop.model.capture import (
     DEFAULT_WINDOW_NS,
@@ -19,6 +21,7 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.model.config import THEMES
+from gputop.model.failure import failure
 
 _API = "record launch, copy and synchronise calls too, which slows a launch-bound job more"
 _MONITOR_ONLY = (
@@ -27,6 +30,14 @@ _MONITOR_ONLY = (
 )
 _ALSO_WITH = (("count", "capture"), ("dcgm", "serve"), ("theme", "view"))
 _TRACE = "a trace from gputop, PyTorch, JAX, Nsight Systems or ROCm, or a folder of ranks"
+
+
+class _JsonParser(argparse.ArgumentParser):
+    """Reports wrong usage as JSON."""
+
+    def error(self, message: str) -> NoReturn:
+        report_failure(failure("wrong_usage", cause=message, command=self.prog), as_json=True)
+        self.exit(2)
 
 
 def _positive(text: str) -> int:
@@ -143,6 +154,7 @@ def _add_results(parser: argparse.ArgumentParser, output: str = "where to save i
     add = parser.add_argument
     add("-o", "--output", type=_output, metavar="FILE",
         help=f"{output} (default: in ~/.local/share/gputop/captures)")  # fmt: skip
+    add("--force", action="store_true", help="with -o, replace a file that is not a capture")
     # SUPPRESS keeps a flag that was given before the command's name.
     add("--api", action="store_true", default=argparse.SUPPRESS, help=_API)
     _add_output_form(parser)
@@ -248,6 +260,8 @@ def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespa
         parser.error("--count does not go with capture, except with --live")
     if options.live and (options.output or options.api):
         parser.error("--live keeps only kernel totals, so -o and --api do not go with it")
+    if options.live and options.force:
+        parser.error("--live saves nothing, so --force does not go with it")
     if options.live and options.duration > LONGEST_LIVE_WINDOW_NS:
         parser.error("with --live, -d is the part of each second to record: at most 900ms")
 
@@ -261,7 +275,7 @@ def _complete_run(parser: argparse.ArgumentParser, options: argparse.Namespace) 
     if not options.print_env and not (options.program and options.program[0]):
         parser.error("name a command, as in: gputop run -- python train.py")
     options.counting = counter_flags.counting(parser, options)
-    for flag in ("delay", "duration", "output", "api", "json", "counters"):
+    for flag in ("delay", "duration", "output", "force", "api", "json", "counters"):
         if getattr(options, flag) and not options.capture:
             parser.error(f"--{flag} needs --capture")
     # Once a job is under way, counters follow the window, so that must end before the job does.
@@ -302,9 +316,11 @@ _COMMANDS = {
 }
 
 
-def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def grammar(
+    as_json: bool = False,
+) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The parser, and that of each command."""
-    parser = argparse.ArgumentParser(
+    parser = (_JsonParser if as_json else argparse.ArgumentParser)(
         prog="gputop",
         description="Watch GPUs and their processes. Press c on a running job to see its kernels.",
         allow_abbrev=False,
@@ -316,8 +332,28 @@ def grammar() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     return parser, commands.choices
 
 
+def _asks_for_json(arguments: list[str]) -> bool:
+    """Whether gputop itself, and not the job of `run`, is given --json. The rest may be wrong."""
+    if "--json" not in (word.partition("=")[0] for word in arguments):
+        return False
+    top, commands = grammar()
+    parser = top
+    for previous, word in pairwise(["", *arguments]):
+        if word.partition("=")[0] in ("--json", "--"):
+            return word != "--"
+        flag = parser._option_string_actions.get(previous)
+        if word.startswith("-") or (flag and flag.nargs != 0):
+            continue
+        if parser is commands["run"]:
+            break
+        if parser is top:
+            parser = commands.get(word, top)
+    return False
+
+
 def parse(arguments: list[str] | None) -> argparse.Namespace:
-    parser, commands = grammar()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser, commands = grammar(_asks_for_json(arguments))
     options, others = parser.parse_known_args(arguments)
     if options.command == "serve":
         serve_flags.complete(commands["serve"], options, others)

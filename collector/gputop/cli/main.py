@@ -2,15 +2,15 @@
 
 import argparse
 import importlib
-import io
 import os
 import signal
 import sys
 
+from gputop.cli import stdout
 from gputop.cli.arguments import parse
 from gputop.cli.loading import load_plain_asyncio, loading
-from gputop.cli.output import note, report_failure
-from gputop.model.failure import GputopError
+from gputop.cli.output import report_error
+from gputop.model.errors import check_spare_memory
 
 
 def _module(options: argparse.Namespace) -> str:
@@ -20,17 +20,14 @@ def _module(options: argparse.Namespace) -> str:
     return "stdio" if getattr(options, "stdio", False) else options.command or "monitor"
 
 
-def _run(arguments: list[str] | None) -> int:
-    options = parse(arguments)
+def _run(options: argparse.Namespace) -> int:
+    if options.command in ("report", "diff", "view"):
+        check_spare_memory()
     with loading():
         if options.command == "serve":
             load_plain_asyncio()
         command = importlib.import_module(f"gputop.cli.{_module(options)}")
-    try:
-        return int(command.run(options))
-    except GputopError as error:
-        report_failure(error.failure, options.json)
-        return 1
+    return int(command.run(options))
 
 
 def _prepare_streams() -> None:
@@ -39,25 +36,22 @@ def _prepare_streams() -> None:
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
             setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    stdout.install()
 
 
 def main(arguments: list[str] | None = None) -> int:
     # numpy is used for no linear algebra, and its thread for each core is slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _prepare_streams()
+    as_json = False
     try:
         try:
-            return _run(arguments)
+            options = parse(arguments)
+            as_json = options.json
+            return _run(options)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except OSError as error:
-        # Python would try to flush the rest at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        if isinstance(error, BrokenPipeError):
-            return 0
-        note(f"gputop: {error}. Check where its output goes.")
-        return 1
+    except Exception as error:
+        return report_error(error, as_json)

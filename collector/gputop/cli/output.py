@@ -1,5 +1,6 @@
 """Results to stdout; progress and errors to stderr."""
 
+import errno
 import os
 import select
 import stat
@@ -10,7 +11,9 @@ from contextlib import suppress
 
 import msgspec
 
-from gputop.model.failure import Failure
+from gputop.cli import stdout
+from gputop.model.errors import failure_of
+from gputop.model.failure import Failure, failure
 from gputop.model.snapshot import Snapshot
 
 Printer = Callable[[Snapshot], None]
@@ -36,6 +39,27 @@ def report_failure(failure: Failure, as_json: bool) -> None:
         print_json({"error": failure})
     else:
         print_failure(failure)
+
+
+def report_error(error: Exception, as_json: bool) -> int:
+    """Report the exception that ended a command, and give the exit status."""
+    if isinstance(error, BrokenPipeError) and stdout.reader_has_left():
+        stdout.discard()
+        return 0
+    if isinstance(error, stdout.StdoutError):
+        stdout.discard()
+        if error.errno == errno.EPIPE:
+            return 0
+        print_failure(failure("stdout_unwritable", cause=error.strerror))
+        return 1
+    if (reason := failure_of(error)).code == "internal_error":
+        sys.excepthook(type(error), error, error.__traceback__)  # for the report of the bug
+    try:
+        report_failure(reason, as_json)
+    except stdout.StdoutError:
+        stdout.discard()
+        print_failure(reason)
+    return 1
 
 
 def end_with_reader() -> None:

@@ -10,8 +10,9 @@ from functools import partial
 
 from gputop import __version__
 from gputop.cli.config import configured, sampling_of
-from gputop.cli.output import note
+from gputop.cli.output import report_failure
 from gputop.model.daemon import on_daemon_thread
+from gputop.model.failure import failure
 from gputop.service import protocol
 from gputop.service.dial import reach
 
@@ -63,7 +64,8 @@ async def _relay(options: argparse.Namespace, output: int) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if os.isatty(0):
-        note("gputop: --stdio is for a program to speak to. From another host: gputop --host NAME")
+        cause = "--stdio is for a program to speak to. From another host: gputop --host NAME"
+        report_failure(failure("wrong_usage", cause=cause, command="gputop serve"), options.json)
         return 2
     output = os.dup(1)
     os.dup2(2, 1)  # so that nothing which a library prints gets among the messages

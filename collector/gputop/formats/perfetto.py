@@ -15,6 +15,7 @@ from gputop.formats.builder import LATEST_NS, NO_TIME, Builder
 from gputop.formats.perfetto_packets import LARGEST_PACKET, packets, recognises
 from gputop.formats.rocm import LEFT_OUT, ROW, ROW_WIDTH
 from gputop.formats.source import SHORTER, Source
+from gputop.model.errors import is_out_of_memory
 from gputop.model.failure import GputopError
 from gputop.model.trace import CALL, COPY, KERNEL, Array
 
@@ -125,7 +126,9 @@ class _Reader:
                 "perfetto.protos.perfetto.trace.perfetto_trace_pb2"
             )
             self.malformed = importlib.import_module("google.protobuf.message").DecodeError
-        except Exception:  # also a protobuf that is too old for these messages
+        except Exception as error:  # also a protobuf that is too old for these messages
+            if is_out_of_memory(error):
+                raise
             raise GputopError("extra_missing", path=source.path) from None
         self.source, self.builder = source, Builder(source, "Perfetto", rocm.HOW_TO_RECORD)
         self.sequences: dict[int, _Sequence] = {}

@@ -17,6 +17,7 @@ import numpy as np
 
 from gputop.formats.builder import NO_TIME, Batch
 from gputop.formats.source import Source
+from gputop.model.errors import check_spare_memory
 from gputop.model.failure import GputopError
 from gputop.model.text import safe_text
 from gputop.model.trace import Array
@@ -77,6 +78,8 @@ class Database:
         except _ERRORS as error:
             if self._stop or str(error) == "interrupted":
                 raise self._stop or KeyboardInterrupt from None
+            if isinstance(error, MemoryError):
+                check_spare_memory()  # or the file would be blamed
             self.fault = self.fault or safe_text(str(error) or "it is damaged")[:200]
         if rows:
             yield rows

@@ -14,6 +14,7 @@ from gputop.model.capture import (
     Chunk,
     KinetoCaptured,
 )
+from gputop.model.errors import check_spare_memory
 from gputop.model.failure import Failure, failure
 
 _MOST_NAME_BYTES = 1 << 30
@@ -31,6 +32,7 @@ class Arrival:
         self._names = self._name_bytes = self._events = self._file_bytes = 0
         self._file: IO[bytes] | None = None
         self._error: OSError | None = None
+        self._out_of_memory = False
 
     def add_chunk(self, chunk: Chunk) -> None:
         used = array("I", b"".join(part["name"] for part in (chunk.columns, chunk.host) if part))
@@ -41,7 +43,14 @@ class Arrival:
             raise UnsoundError("an event has no name")
         if max(self._events, self._names) > 2 * MOST_EVENTS or self._name_bytes > _MOST_NAME_BYTES:
             raise UnsoundError("a capture has too many events")
-        self._chunks.append(chunk)
+        if self._out_of_memory:
+            return
+        try:
+            check_spare_memory()
+            self._chunks.append(chunk)
+        except MemoryError:
+            self._out_of_memory = True
+            self._chunks.clear()
 
     def add_part(self, content: bytes) -> None:
         self._file_bytes += len(content)
@@ -55,6 +64,8 @@ class Arrival:
             self._error = error
 
     def whole(self, info: CaptureInfo) -> Captured | Failure:
+        if self._out_of_memory:
+            return replace(failure("out_of_memory"), lasting_cost=info.lasting_cost)
         if self._error:
             cause = self._error.strerror or self._error
             error = failure("output_unwritable", path="a temporary file", cause=cause)

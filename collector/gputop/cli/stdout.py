@@ -1,0 +1,45 @@
+"""Standard output, whose errors can be told from all others."""
+
+import io
+import os
+import select
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+
+class StdoutError(OSError):
+    """Standard output could not be written."""
+
+
+class _Stdout(io.FileIO):
+    def write(self, content: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            raise StdoutError(error.errno, error.strerror) from None
+
+
+def install() -> None:
+    """Have `print` raise StdoutError, and spell out what the encoding cannot hold."""
+    if isinstance(old := sys.stdout, io.TextIOWrapper) and old is sys.__stdout__:
+        old.flush()
+        sys.stdout = io.TextIOWrapper(
+            io.BufferedWriter(_Stdout(1, "w", closefd=False)),
+            old.encoding,
+            "backslashreplace",
+            line_buffering=old.line_buffering or old.write_through,
+        )
+
+
+def reader_has_left() -> bool:
+    watch = select.poll()
+    watch.register(1, 0)  # errors are always reported
+    return bool(watch.poll(0))
+
+
+def discard() -> None:
+    """Drop what is still to be written, or Python would try it again at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
