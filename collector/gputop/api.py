@@ -33,6 +33,7 @@ class Profile:
     report: Report = field(repr=False)
     trace: "Trace" = field(repr=False)
     file: Path | None = None
+    earlier_file: Path | None = None  # where the capture that had that name is now
 
 
 def _within(name: str, seconds: float, low: float, high: float) -> float:
@@ -102,6 +103,7 @@ def capture(
     duration_s: float = 0.5,
     *,
     output: Place | None = None,
+    force: bool = False,
     api: bool = False,
     socket: Place | None = None,
     recipe: Recipe | None = None,
@@ -109,7 +111,7 @@ def capture(
 ) -> Profile:
     """Trace a running job, without asking first. It is saved only if `output` names a file."""
     from gputop.analysis.report import analyse
-    from gputop.formats.captured import keep, trace_of
+    from gputop.formats.captured import keep_or_divert, trace_of
     from gputop.formats.files import check_writable
 
     pid, file = operator.index(pid), None if output is None else Path(output)
@@ -124,7 +126,7 @@ def capture(
     if pid == os.getpid():
         raise GputopError("own_process", pid=pid)
     if file:
-        check_writable(file)
+        check_writable(file, force)
     with _connected(socket) as (client, wait):
         window_ns = round(duration_s * SECOND)
         outcome = wait(
@@ -133,9 +135,10 @@ def capture(
     if isinstance(outcome, Failure):
         raise GputopError(outcome)
     trace = trace_of(outcome)
-    if file:
-        keep(outcome, trace, file)
-    return Profile(analyse(trace), trace, file)
+    saved = keep_or_divert(outcome, trace, file, force=force) if file else None
+    if saved and saved.error:
+        raise GputopError(saved.error)
+    return Profile(analyse(trace), trace, file, saved.earlier if saved else None)
 
 
 def load(path: Place) -> Profile:

@@ -30,7 +30,9 @@ def test_json_has_the_file_and_its_report(machine):
 
 
 def test_text_goes_to_stdout_and_progress_and_cost_to_stderr(machine):
-    result = machine.run("capture", machine.running().pid, "-d", "200ms", "-o", "out.json")
+    (machine.folder / "out.json").write_text("given up")
+    job = machine.running()
+    result = machine.run("capture", job.pid, "-d", "200ms", "-o", "out.json", "--force")
     assert result.returncode == 0
     assert "gemm" in result.stdout
     assert f"Saved {machine.folder}/out.json" in result.stdout
@@ -57,12 +59,16 @@ def test_an_unwritable_output_is_found_before_the_attach(machine):
     for output in ("missing/out.json.gz", "lib", "/dev/null"):
         error = machine.json("capture", job.pid, "-o", output, status=1)["error"]
         assert error["code"] == "output_unwritable"
+    (machine.folder / "train.py").write_text("import torch")
+    error = machine.json("capture", job.pid, "-o", "train.py", status=1)["error"]
+    assert error["code"] == "output_exists"
+    assert (machine.folder / "train.py").read_text() == "import torch"
     assert "gputop-agent" not in job.threads().values()
 
 
 def test_a_failed_capture_keeps_the_earlier_file(machine):
     (machine.folder / "out.json.gz").write_text("earlier")
-    result = machine.run("capture", machine.job().pid, "-o", "out.json.gz")
+    result = machine.run("capture", machine.job().pid, "-o", "out.json.gz", "--force")
     assert (result.returncode, result.stdout) == (1, "")
     assert "Try a longer window" in result.stderr
     assert (machine.folder / "out.json.gz").read_text() == "earlier"

@@ -185,7 +185,20 @@ def test_no_trace_has_a_reason(machine):
     late = run("--delay", "1m", "--", "sh", "-c", script(machine))
     assert late["captures"][0]["error"]["code"] == "delay_too_long"
     assert run("-o", "no/t.json", "--", "touch", "ran")["error"]["code"] == "output_unwritable"
+    (machine.folder / "train.py").write_text("import torch")
+    assert run("-o", "train.py", "--", "touch", "ran")["error"]["code"] == "output_exists"
     assert not (machine.folder / "ran").exists()
+
+
+def test_the_trace_is_saved_as_its_window_closes_and_so_outlasts_a_kill(machine):
+    command = "env", f"LD_LIBRARY_PATH={machine.built}", machine.built / "job"
+    options = "--capture", "-d", "100ms", "-o", "t.json"
+    environment = machine.environment | {"TMPDIR": str(machine.folder)}
+    gputop = machine.start("run", *options, "--", *command, stdin=subprocess.PIPE, env=environment)
+    print("burst 5", file=gputop.stdin, flush=True)
+    assert any(f"Saved {machine.folder}/t.json" in line for line in gputop.stderr)
+    gputop.kill()
+    assert len(load(machine.folder / "t.json")) == 5
 
 
 def test_the_job_outlives_a_killed_gputop(machine):

@@ -25,7 +25,7 @@ async def _capture(
         several = len(targets) > 1
         paths |= {t.pid: output_path(options.output, t.pid, several, client.host) for t in targets}
         for path in paths.values():
-            check_writable(path)
+            check_writable(path, options.force)
         if options.counting:
             note(options.counting.warning)
         notes = stage_notes(f"recording for {extent(options.duration, options.recipe)}")
@@ -65,6 +65,6 @@ def run(options: argparse.Namespace) -> int:
         for words in parting.values():
             note(words)
         raise
-    results = Results.saving(outcomes, paths, other_host(options))
+    results = Results.saving(outcomes, paths, other_host(options), options.force)
     note_aftermath([o.info for o in outcomes.values() if isinstance(o, Captured)])
     return results.show(options.json, options.ascii)

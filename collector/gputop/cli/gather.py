@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
     exit_in_order()
     chosen: Path | None = options.output
     new = not (chosen and os.path.lexists(chosen))
-    folder = make_folder(chosen, f"job{options.job}" if options.job else "hosts")
+    folder = make_folder(chosen, f"job{options.job}" if options.job else "hosts", options.force)
     stages: set[str] = set()
     begun: list[Together] = []
     try:

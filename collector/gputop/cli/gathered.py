@@ -1,7 +1,6 @@
 """Saves a capture across hosts, and says what became of each rank."""
 
 import argparse
-import os
 from pathlib import Path
 
 import msgspec
@@ -10,18 +9,18 @@ from msgspec.structs import replace
 from gputop.analysis.report import analyse
 from gputop.cli.gathered_text import as_text, listed, straggler_of
 from gputop.cli.output import note, print_failure, print_json
-from gputop.cli.results import in_ascii
-from gputop.formats.captured import keep, trace_of
-from gputop.formats.gathering import write_index
+from gputop.cli.results import absolute, in_ascii, moved_note
+from gputop.formats.captured import keep_or_divert, trace_of
+from gputop.formats.gathering import move_earlier_aside, write_index
 from gputop.formats.writer import base_time
 from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo
 from gputop.model.clocks import on_one_clock
 from gputop.model.combined import combined
+from gputop.model.errors import failure_of
 from gputop.model.failure import Failure, GputopError
 from gputop.model.gathering import GatheredHost, GatheredRank, Gathering, file_stem
 from gputop.model.hostlist import natural
 from gputop.model.report import Report
-from gputop.model.text import safe_text
 from gputop.model.trace import Trace
 from gputop.model.units import SECOND, counted
 from gputop.service.fleet.together import Rank, Together
@@ -36,7 +35,8 @@ class Gathered:
     def __init__(self, together: Together, folder: Path, options: argparse.Namespace) -> None:
         self._folder, self._options = folder, options
         self._traces: dict[int, Trace] = {}  # by place in the index
-        self._index_error: Failure | None = None
+        self._earlier: Path | None = None
+        self._file_errors: list[Failure] = []  # that leave every rank's file in the folder
         ranks = sorted(together.ranks, key=lambda r: (r.number is None, r.number, natural(r.host)))
         for place, rank in enumerate(ranks):
             try:
@@ -48,6 +48,10 @@ class Gathered:
         timed = bool(starts) and not options.recipe.iterations
         self._first_ns = min(starts) if timed else None
         self._base_ns = base_time(*self._traces.values()) if starts else 0
+        try:
+            self._earlier = move_earlier_aside(folder) if starts else None
+        except GputopError as error:
+            self._file_errors.append(error.failure)
         self._index = Gathering(
             job=options.job,
             window_s=None if options.recipe.iterations else options.duration / SECOND,
@@ -56,10 +60,10 @@ class Gathered:
             captures=[self._saved(rank, self._traces.get(n)) for n, rank in enumerate(ranks)],
         )
         try:
-            if starts:
-                write_index(folder, self._index)
+            if starts and (diverted := write_index(folder, self._index, options.force).error):
+                self._file_errors.append(diverted)
         except GputopError as error:
-            self._index_error = error.failure
+            self._file_errors.append(error.failure)
 
     def _saved(self, rank: Rank, trace: Trace | None) -> GatheredRank:
         pid = rank.process.pid if rank.process else None
@@ -68,6 +72,7 @@ class Gathered:
             return replace(entry, error=outcome)
         info, number = outcome.info, trace.info.rank
         name = f"rank{number}-" * (number is not None) + f"{file_stem(rank.host, pid)}.json.gz"
+        path = self._folder / name
         entry = replace(
             entry,
             rank=number,
@@ -77,14 +82,17 @@ class Gathered:
             lasting_cost=info.lasting_cost,
         )
         try:
-            keep(outcome, trace, self._folder / name, self._base_ns)
+            saved = keep_or_divert(outcome, trace, path, self._base_ns, self._options.force)
         except GputopError as error:
             return replace(entry, error=error.failure)
-        return replace(entry, file=name)
+        if saved.error and saved.path.parent != self._folder.resolve():
+            return replace(entry, error=saved.error)
+        self._file_errors += [saved.error] if saved.error else []
+        return replace(entry, file=saved.path.name)
 
     def _json(self, report: Report | None) -> dict[str, object]:
         """Each entry is as for a capture on this host, with more keys."""
-        folder, entries = safe_text(os.path.abspath(self._folder)), []
+        folder, entries = absolute(self._folder), []
         for place, capture in enumerate(self._index.captures):
             entry = msgspec.structs.asdict(capture)
             del entry["file" if capture.error else "error"]
@@ -97,6 +105,8 @@ class Gathered:
         return msgspec.structs.asdict(self._index) | {
             "captures": entries,
             "folder": folder if self._traces else None,
+            "earlier_folder": self._earlier and absolute(self._earlier),
+            **({"error": self._file_errors[0]} if self._file_errors else {}),
             "straggler": report and straggler_of(report),
             "report": report,
         }
@@ -111,9 +121,16 @@ class Gathered:
 
     def show(self) -> int:
         """Gives the exit status."""
-        traces = on_one_clock(list(self._traces.values()))
-        report = analyse(combined(traces)) if traces else None
         self._note_aftermath()
+        if self._earlier:
+            note(moved_note(self._earlier))
+        try:
+            traces = on_one_clock(list(self._traces.values()))
+            report = analyse(combined(traces)) if traces else None
+        except MemoryError as shortage:
+            reason = failure_of(shortage)
+            message = f"{reason.message} The traces are saved in {absolute(self._folder)}."
+            raise GputopError(replace(reason, message=message)) from None
         if self._options.json:
             print_json(self._json(report))
         elif report:
@@ -129,6 +146,6 @@ class Gathered:
                 named = error.message.startswith(label)
                 note(f"gputop: not captured: {f'{label}: ' * (not named)}{error.message}")
             note("\n".join([alike[0][1].fix, *(line for _, e in alike for line in e.details())]))
-        if self._index_error:
-            print_failure(self._index_error)
-        return 1 if failed or self._index_error else 0
+        for error in () if self._options.json else self._file_errors:
+            print_failure(error)
+        return 1 if failed or self._file_errors else 0

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from gputop.analysis.headline import headline
 from gputop.cli.output import note, print_failure, print_json
 from gputop.cli.targets import host_flag
-from gputop.formats.files import new_capture_path
+from gputop.formats.files import Saved, new_capture_path
 from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo, longer_window
+from gputop.model.errors import failure_of
 from gputop.model.failure import Failure, GputopError
 from gputop.model.gathering import file_stem
 from gputop.model.report import Report
@@ -92,33 +93,66 @@ def note_aftermath(infos: list[CaptureInfo]) -> None:
         note(textwrap.fill(said, shutil.get_terminal_size().columns) if os.isatty(2) else said)
 
 
+def absolute(path: Path) -> str:
+    """A path as it is shown, in text and in JSON."""
+    return safe_text(os.path.abspath(path))
+
+
+def moved_note(earlier: Path) -> str:
+    return f"Moved the earlier capture to {absolute(earlier)}"
+
+
+def saved_lines(saved: Saved) -> list[str]:
+    moved = [moved_note(saved.earlier)] if saved.earlier else []
+    return [*moved, f"Saved {absolute(saved.path)}"]
+
+
+def save_capture(
+    captured: Captured, trace: "Trace", path: Path, base_ns: int, force: bool
+) -> Saved | Failure:
+    from gputop.formats.captured import keep_or_divert
+
+    try:
+        return keep_or_divert(captured, trace, path, base_ns, force)
+    except (GputopError, MemoryError) as error:
+        return failure_of(error)
+
+
 @dataclass
 class Results:
     entries: list[dict[str, Any]] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     host: str | None = None  # if it is another
 
-    def _add(self, pid: int, captured: Captured, trace: "Trace", path: Path, base_ns: int) -> None:
-        """`pid` is as it was asked for, and may be a thread's id."""
-        from gputop.analysis.report import analyse
-        from gputop.formats.captured import keep
+    def add_failure(self, pid: int, error: Failure) -> None:
+        self.entries.append({"pid": pid, "error": error})
 
-        info, report = trace.info, analyse(trace)
-        lines = _as_text(info, report, self.host)
+    def add(self, pid: int, trace: "Trace", saved: Saved | Failure) -> None:
+        """Report on a trace. `pid` is as it was asked for, and may be a thread's id."""
+        from gputop.analysis.report import analyse
+
+        info, report, lines = trace.info, None, []
+        errors = [saved if isinstance(saved, Failure) else saved.error]
         try:
-            keep(captured, trace, path, base_ns)
-        except GputopError as error:
-            self.entries.append({"pid": pid, "error": error.failure})
-        else:
-            file = safe_text(os.path.abspath(path))
-            cost = {"cupti_attached": info.cupti_attached, "lasting_cost": info.lasting_cost}
-            self.entries.append(
-                {"pid": pid, "file": file, "report": report, **cost, "via": info.via or AGENT}
-            )
-            if info.counters and info.counters.error:
-                self.entries[-1]["error"] = info.counters.error
-            lines.append(f"Saved {file}")
-        self.texts.append("\n".join(lines))
+            lines = _as_text(info, report := analyse(trace), self.host)
+        except MemoryError as error:
+            errors.append(failure_of(error))
+        errors.append(info.counters.error if info.counters else None)
+        entry: dict[str, Any] = {"pid": pid}
+        if isinstance(saved, Saved):
+            entry |= {
+                "file": absolute(saved.path),
+                "earlier_file": saved.earlier and absolute(saved.earlier),
+                "report": report,
+                "cupti_attached": info.cupti_attached,
+                "lasting_cost": info.lasting_cost,
+                "via": info.via or AGENT,
+            }
+            lines += saved_lines(saved)
+        if first_error := next(filter(None, errors), None):
+            entry["error"] = first_error
+        self.entries.append(entry)
+        self.texts += ["\n".join(lines)] if lines else []
 
     @classmethod
     def saving(
@@ -126,7 +160,11 @@ class Results:
         outcomes: dict[int, Captured | Failure],
         paths: dict[int, Path],
         host: str | None = None,
+        force: bool = False,
     ) -> "Results":
+        """Save every trace, and only then analyse them, which takes more memory."""
+        if not any(isinstance(outcome, Captured) for outcome in outcomes.values()):
+            return cls([{"pid": pid, "error": error} for pid, error in outcomes.items()])
         # These load numpy, which would otherwise delay the attach.
         from gputop.formats.captured import trace_of
         from gputop.formats.writer import base_time
@@ -136,14 +174,19 @@ class Results:
         for pid, outcome in outcomes.items():
             try:
                 traces |= {pid: trace_of(outcome)} if isinstance(outcome, Captured) else {}
-            except GputopError as error:
-                outcomes[pid] = error.failure
+            except (GputopError, MemoryError) as error:
+                outcomes[pid] = failure_of(error)
         results, base_ns = cls(host=host), base_time(*traces.values()) if traces else 0
+        saves = {
+            pid: save_capture(outcome, traces[pid], paths[pid], base_ns, force)
+            for pid, outcome in outcomes.items()
+            if isinstance(outcome, Captured)
+        }
         for pid, outcome in outcomes.items():
             if isinstance(outcome, Captured):
-                results._add(pid, outcome, traces[pid], paths[pid], base_ns)
+                results.add(pid, traces[pid], saves[pid])
             else:
-                results.entries.append({"pid": pid, "error": outcome})
+                results.add_failure(pid, outcome)
         return results
 
     def show(self, json: bool, ascii_only: bool, on_stderr: bool = False) -> int:

@@ -11,11 +11,13 @@ from contextlib import contextmanager, suppress
 
 from gputop.capture import preload
 from gputop.cli.child import Child
-from gputop.cli.output import note, report_failure
+from gputop.cli.output import note, report_error
 from gputop.cli.results import Results, output_path
 from gputop.cli.run import not_run
+from gputop.cli.run_files import RunFiles
 from gputop.formats.files import check_writable
 from gputop.model.capture import Captured, Target
+from gputop.model.errors import failure_of
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.sockets import CREDENTIALS
 from gputop.model.units import SECOND
@@ -44,19 +46,30 @@ def _listening() -> Iterator[tuple[socket.socket, str]]:
 
 
 class _Recorder:
-    def __init__(self, options: argparse.Namespace, client: Client, from_ns: int) -> None:
-        self._options, self._client, self._from_ns = options, client, from_ns
+    def __init__(
+        self, options: argparse.Namespace, client: Client, from_ns: int, files: RunFiles
+    ) -> None:
+        self._options, self._client, self._from_ns, self._files = options, client, from_ns, files
         self._captures: list[asyncio.Task[Outcomes]] = []
         self._latest: dict[int, asyncio.Task[Outcomes]] = {}
         self._running = 0
         self._stop = asyncio.Event()
+        self._saving = asyncio.Lock()
 
     def hear(self, listener: socket.socket) -> None:
         word, extras, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(CREDENTIALS.size))
         pid = CREDENTIALS.unpack(extras[0][2])[0]
         capture = self._capture(pid, word == preload.HELD, self._latest.get(pid))
-        self._captures.append(asyncio.create_task(capture))
-        self._latest[pid] = self._captures[-1]
+        self._latest[pid] = asyncio.create_task(capture)
+        self._captures.append(asyncio.create_task(self._save(self._latest[pid])))
+
+    async def _save(self, capture: "asyncio.Task[Outcomes]") -> Outcomes:
+        """Save as the window closes, and off the loop, which other processes are waiting on."""
+        for pid, outcome in (outcomes := await capture).items():
+            if isinstance(outcome, Captured):
+                async with self._saving:
+                    await asyncio.to_thread(self._files.save, pid, outcome)
+        return outcomes
 
     async def _capture(
         self, pid: int, held: bool, before_exec: "asyncio.Task[Outcomes] | None"
@@ -98,11 +111,15 @@ class _Recorder:
 
 
 async def _record(
-    options: argparse.Namespace, child: Child, listener: socket.socket, from_ns: int
+    options: argparse.Namespace,
+    child: Child,
+    listener: socket.socket,
+    from_ns: int,
+    files: RunFiles,
 ) -> Outcomes:
     loop = asyncio.get_running_loop()
     async with connect(own=True) as client:
-        recorder = _Recorder(options, client, from_ns)
+        recorder = _Recorder(options, client, from_ns, files)
         loop.add_reader(listener, recorder.hear, listener)
         await child.ended()
         loop.remove_reader(listener)
@@ -113,25 +130,26 @@ async def _record(
         return await recorder.outcomes()
 
 
-def _report(options: argparse.Namespace, outcomes: Outcomes) -> int:
+def _report(options: argparse.Namespace, outcomes: Outcomes, files: RunFiles) -> int:
     if not outcomes:
         raise GputopError("cuda_not_started", command=options.program[0])
-    captured = [pid for pid, outcome in outcomes.items() if isinstance(outcome, Captured)]
-    # Launchers and helpers start CUDA too.
-    outcomes = {
-        pid: outcome
-        for pid, outcome in outcomes.items()
-        if not (captured and isinstance(outcome, Failure) and outcome.code in _NOTHING_TO_SEE)
-    }
-    paths = {pid: output_path(options.output, pid, len(captured) > 1) for pid in captured}
-    for pid in captured:
-        if isinstance(outcome := outcomes[pid], Captured) and outcome.info.cupti_attached:
-            note(f"{pid}: the window closed before the process ended. -d sets its length.")
-    return Results.saving(outcomes, paths).show(options.json, options.ascii, on_stderr=True)
+    results = Results()
+    for pid, outcome in outcomes.items():
+        if isinstance(outcome, Captured):
+            from gputop.formats.captured import trace_of  # loads numpy
+
+            try:
+                results.add(pid, trace_of(outcome), files.saved[pid])
+            except MemoryError as error:
+                results.add_failure(pid, failure_of(error))
+        elif not (files.saved and outcome.code in _NOTHING_TO_SEE):  # launchers start CUDA too
+            results.add_failure(pid, outcome)
+    return results.show(options.json, options.ascii, on_stderr=True)
 
 
 def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) -> int:
-    check_writable(output_path(options.output, os.getpid(), False))
+    check_writable(output_path(options.output, os.getpid(), False), options.force)
+    files = RunFiles(options.output, options.force)
     if options.counting:
         note(f"{options.counting.warning} {_PERSISTENT}")
     with _listening() as (listener, path):
@@ -142,14 +160,12 @@ def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) ->
         except OSError as error:
             return not_run(options, error)
         try:
-            outcomes = asyncio.run(_record(options, child, listener, from_ns))
-        except Exception:  # a fault of ours must not orphan the job
+            outcomes = asyncio.run(_record(options, child, listener, from_ns, files))
+            status = _report(options, outcomes, files)
+        except (
+            Exception
+        ) as error:  # a fault of ours must neither orphan the job nor hide its status
             listener.close()
             child.wait()
-            raise
-    try:
-        status = _report(options, outcomes)
-    except GputopError as error:
-        report_failure(error.failure, options.json)
-        status = 1
+            status = report_error(error, options.json)
     return child.end_alike() or status

@@ -1,7 +1,8 @@
 """A capture as it arrived, by either route: its trace, and saving it."""
 
 import io
-import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -10,11 +11,12 @@ import msgspec
 
 from gputop.formats import chrome
 from gputop.formats.chrome_head import KINETO_STAMP
+from gputop.formats.files import Saved, UnwritableError, new_capture_path
 from gputop.formats.remarks import with_remarks
-from gputop.formats.source import Source
-from gputop.formats.writer import save, trace_file
+from gputop.formats.source import BLOCK_BYTES, Source
+from gputop.formats.writer import save, write_trace
 from gputop.model.capture import Captured, KinetoCaptured
-from gputop.model.failure import GputopError
+from gputop.model.failure import GputopError, failure
 from gputop.model.trace import Trace
 
 _LEVEL = 3
@@ -37,15 +39,34 @@ def trace_of(captured: Captured) -> Trace:
     return replace(trace, origin=trace.origin and replace(trace.origin, path=""))
 
 
-def keep(captured: Captured, trace: Trace, path: Path, base_ns: int | None = None) -> None:
-    """PyTorch's file is kept whole, with its shapes and stacks, and one key is put before it."""
-    if not isinstance(captured, KinetoCaptured):
-        save(trace, path, base_ns)
-        return
+def _stamped(captured: KinetoCaptured, trace: Trace) -> Iterator[bytes]:
     stamp = msgspec.structs.replace(trace.info, warnings=())
     captured.file.seek(0)
     while captured.file.read(1).isspace():  # and so past the opening brace
         pass
-    with trace_file(path, _LEVEL) as stream:
-        stream.write(msgspec.json.encode({KINETO_STAMP: stamp}).removesuffix(b"}") + b",\n")
-        shutil.copyfileobj(captured.file, stream)
+    yield msgspec.json.encode({KINETO_STAMP: stamp}).removesuffix(b"}") + b",\n"
+    while block := captured.file.read(BLOCK_BYTES):
+        yield block
+
+
+def keep(
+    captured: Captured, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
+) -> Saved:
+    """PyTorch's file is kept whole, with its shapes and stacks, and one key is put before it."""
+    if isinstance(captured, KinetoCaptured):
+        return write_trace(path, _stamped(captured, trace), _LEVEL, force)
+    return save(trace, path, base_ns, force)
+
+
+def keep_or_divert(
+    captured: Captured, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
+) -> Saved:
+    """Save at `path`, or in the captures folder if that can no longer be written."""
+    try:
+        return keep(captured, trace, path, base_ns, force)
+    except UnwritableError as error:
+        with suppress(GputopError):
+            saved = keep(captured, trace, new_capture_path(trace.info.pid), base_ns)
+            reason = failure("output_diverted", path=path, cause=error.cause, other=saved.path)
+            return replace(saved, error=reason)
+        raise

@@ -1,14 +1,12 @@
 """The captures that have been saved, without reading their events."""
 
-import gzip
 import re
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from gputop.formats.files import captures_folder
+from gputop.formats.files import captures_folder, read_head
 from gputop.formats.gathering import INDEX, read_index
 from gputop.formats.sudo import acting_for, sudo_user
 from gputop.model.capture import CaptureInfo
@@ -17,7 +15,6 @@ from gputop.model.gathering import Gathering
 from gputop.model.text import safe_text
 from gputop.model.units import SECOND, UNKNOWN, counted, duration, local_time, size, whole
 
-_HEAD_BYTES = 256 << 10
 TITLES = ("SAVED", "PID", "WINDOW", "SIZE", "COMMAND")
 
 
@@ -50,9 +47,8 @@ class _Head(msgspec.Struct):
 def _described(path: Path) -> SavedCapture:
     status = path.stat()
     saved = SavedCapture(path, status.st_size, round(status.st_mtime, 3))
-    with suppress(OSError, EOFError, ValueError, RecursionError, zlib.error):
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+    with suppress(OSError, ValueError, RecursionError):
+        head = read_head(path)
         own = msgspec.json.decode(re.split(rb',(?:"traceEvents":|\n)', head)[0] + b"}", type=_Head)
         if not (info := own.gputop.capture if own.gputop else own.kineto):
             return saved

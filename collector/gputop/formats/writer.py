@@ -1,15 +1,15 @@
 """Saves a trace as Chrome-trace JSON in Kineto's dialect."""
 
 import gzip
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
-from gputop.formats.files import whole_file
+from gputop.formats.files import Saved, write_whole
 from gputop.model.trace import (
     CALL,
     COLUMNS,
@@ -137,19 +137,19 @@ def _pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-@contextmanager
-def trace_file(path: Path, level: int) -> Iterator[BinaryIO | gzip.GzipFile]:
-    """Gzipped at this level, unless the name ends in .json."""
-    plain = path.suffix == ".json"
-    with (
-        whole_file(path) as file,
-        nullcontext(file) if plain else gzip.GzipFile("", "wb", level, file, mtime=0) as stream,
-    ):
-        yield stream
+def write_trace(path: Path, pieces: Iterable[bytes], level: int, force: bool = False) -> Saved:
+    """Write a trace's JSON, gzipped at this level unless the name ends in .json."""
+
+    def write(file: BinaryIO) -> None:
+        plain = path.suffix == ".json"
+        with nullcontext(file) if plain else gzip.GzipFile("", "wb", level, file, 0) as stream:
+            for piece in pieces:
+                stream.write(piece)
+
+    return write_whole(path, write, force)
 
 
-def save(trace: Trace, path: Path, base_ns: int | None = None) -> None:
+def save(trace: Trace, path: Path, base_ns: int | None = None, force: bool = False) -> Saved:
     """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
-    with trace_file(path, _LEVEL) as stream:
-        for piece in _pieces(trace, base_time(trace) if base_ns is None else base_ns):
-            stream.write(piece)
+    pieces = _pieces(trace, base_time(trace) if base_ns is None else base_ns)
+    return write_trace(path, pieces, _LEVEL, force)

@@ -27,6 +27,7 @@ class Recording:
 
     def __init__(self) -> None:
         self._trace: Trace | None = None
+        self.earlier_file: Path | None = None  # where the last save moved an earlier capture
 
     @property
     def trace(self) -> Trace:
@@ -42,8 +43,16 @@ class Recording:
     def kernels(self) -> list[KernelTotal]:
         return self.report.kernels
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        save(self.trace, Path(path))
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Save the trace. A file that is not a capture is replaced only with `force`."""
+        check_writable(Path(path), force)
+        self._write(Path(path), force)
+
+    def _write(self, path: Path, force: bool) -> None:
+        saved = save(self.trace, path, force=force)
+        self.earlier_file = saved.earlier
+        if saved.error:
+            raise GputopError(saved.error)
 
     def __repr__(self) -> str:
         if self._trace is None:
@@ -55,10 +64,12 @@ class Recording:
 
 
 @contextmanager
-def trace(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
+def trace(
+    output: str | os.PathLike[str] | None = None, *, force: bool = False
+) -> Iterator[Recording]:
     """Record this process's GPU work, from all its threads. Saved if `output` names a file."""
     if output is not None:
-        check_writable(Path(output))
+        check_writable(Path(output), force)
     driver.synchronize_all()
     result = Recording()
     with recording() as recorder:
@@ -74,4 +85,4 @@ def trace(output: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
         recorded = recorder.trace()
     result._trace = recorded if len(recorded) else recorded.warned(_NOTHING)
     if output is not None:
-        result.save(output)
+        result._write(Path(output), force)
