@@ -78,7 +78,7 @@ def test_a_full_disk_is_reported(machine):
     "arguments",
     ["-i 0", "-i nan", "-n 0", "-g x", "-1 -n 2", "--window soon", "--demo --socket x", "view",
      "capture -d 500", "capture -d 0", "capture abc", "capture 0", "--readonly capture",
-     "--csv --json", "--speed 2", "--replay x -i 2", "--dcgm x", "--dcgm off --socket x"],
+     "--speed 2", "--replay x -i 2", "--dcgm x", "--dcgm off --socket x"],
 )  # fmt: skip
 def test_wrong_usage(machine, arguments):
     result = machine.run(*arguments.split())

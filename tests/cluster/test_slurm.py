@@ -65,7 +65,9 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
         assert words in " ".join(text.split())
     (listed,) = head.json("captures")["captures"]
     assert listed["command"] == f"job {job}: 4 ranks, 2 hosts"
-    assert "not an empty folder" in head.run("capture", "--job", job, "-o", "ssh").stderr
+    again = head.json("capture", "--job", job, "-o", "ssh")
+    assert again["earlier_folder"] == f"{again['folder']}.1"
+    assert head.json("report", "ssh.1")["kernels"] == report["kernels"]
     wait_for(lambda: head.shell(f"squeue -hs -j {job} -o %j").split() == ["bash", "batch"])
 
 

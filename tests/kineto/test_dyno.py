@@ -75,9 +75,11 @@ def test_matching(machine):
 
 def test_no_file_is_announced_that_cannot_come(machine):
     dyno, job = Dyno(machine), heard(stand_in(machine))
+    (machine.folder / "train.py").write_text("import torch")
     for config, problem in {
         f"ACTIVITIES_LOG_FILE={machine.folder}/missing/t.json": {job.pid: "kineto_unwritable"},
         f"ACTIVITIES_LOG_FILE={machine.folder}": {job.pid: "kineto_unwritable"},
+        f"ACTIVITIES_LOG_FILE={machine.folder}/train.py": {job.pid: "kineto_unwritable"},
         "PROFILE_START_TIME=1000": {job.pid: "kineto_start_past"},
         "ACTIVITIES_LOG_FILE=/tmp/lr=3.json": {None: "bad_request"},
         "ACTIVITIES_LOG_FILE=/tmp/#3.json": {None: "bad_request"},

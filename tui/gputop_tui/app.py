@@ -13,6 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 
 from gputop.model.daemon import on_daemon_thread
+from gputop.model.errors import failure_of, is_out_of_memory
 from gputop.model.failure import Failure, GputopError
 from gputop.model.snapshot import Selection
 from gputop.service.client import RESTART_S, Client, connect
@@ -80,6 +81,14 @@ class GputopApp(App[None]):
         """Told after the screen is gone, where a command in it can be copied."""
         self.failure = event.failure
         self.exit()
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's hook for any error of a handler or a worker, which prints a traceback."""
+        if is_out_of_memory(cause := getattr(error, "error", error)):  # a worker's is wrapped
+            self.failure = failure_of(cause)
+            self.panic()
+        else:
+            super()._handle_exception(error)
 
     async def watch_gpus(self, demo: bool) -> None:
         self.monitor = MonitorScreen(self.settings, self.saved)

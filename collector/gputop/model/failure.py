@@ -68,7 +68,7 @@ FAILURES: dict[str, tuple[str, str]] = {
     "bad_config": ("In {path}: {cause}.", "{fix}"),
     "bad_recording": (
         "{path} cannot be replayed: {cause}.",
-        "A recording is the output of gputop --json, one object a line, gzipped or not.",
+        "A recording is the output of gputop --json, which may be gzipped or indented.",
     ),
     "only_recorded": (
         "Process {pid} is only in a recording, which holds nothing more of it.",
@@ -237,6 +237,18 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Cannot write {path}: {cause}.",
         "Mend that, or choose another file with -o FILE.",
     ),
+    "output_exists": (
+        "Will not write to {path}: {cause}.",
+        "Choose another name, or overrule this with --force (in Python, force=True).",
+    ),
+    "output_diverted": (
+        "Could not write {path}: {cause}. It was saved as {other} instead.",
+        "Use that file, or move it to where you want it.",
+    ),
+    "stdout_unwritable": (
+        "Cannot write to standard output: {cause}.",
+        "Check where the output goes.",
+    ),
     "bad_capture": (
         "{path} cannot be read as a gputop capture: {cause}.",
         "Check that the file is whole, and that this gputop is no older than the one that made it.",
@@ -279,6 +291,13 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Check that it uses an NVIDIA GPU, and that it passes its environment on to the process "
         "that does; docker run, ssh and sudo do not.",
     ),
+    "wrong_usage": ("{cause}", "See: {command} --help"),
+    "out_of_memory": (
+        "gputop ran out of memory.",
+        "Raise the limit (ulimit -v), or use a machine with more memory: a saved trace can be "
+        "read anywhere. Or take fewer traces at once, or capture a shorter window with -d.",
+    ),
+    "system_error": ("A request to the operating system failed: {cause}.", "{fix}"),
     "internal_error": ("gputop met an error of its own: {cause}.", _REPORT),
 }
 

@@ -75,6 +75,8 @@ class Client:
             self.fail(self._ended(None))
         except ValueError as error:
             self.fail(self._ended(error))
+        except MemoryError:
+            self.fail(failure("out_of_memory"))
 
     def fail(self, cause: Failure) -> None:
         """End all that waits on the collector, with this cause."""

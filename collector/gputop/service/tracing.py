@@ -16,15 +16,18 @@ from gputop.capture.permission import yama_scope
 from gputop.capture.session import capture
 from gputop.capture.stacks import crowds_out_cupti
 from gputop.model.capture import (
+    ATTACHING,
     DRAINING,
     KINETO,
     LASTING_COST,
+    RECORDING,
     Captured,
     CaptureInfo,
     Chunk,
     Device,
     Target,
 )
+from gputop.model.errors import check_spare_memory, failure_of
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import Rights
 from gputop.model.units import SECOND, duration
@@ -112,11 +115,13 @@ class Tracing:
         except ConnectionError:
             raise
         except Exception as error:
-            yield protocol.Failed(*self.key, failure("internal_error", cause=repr(error)))
+            yield protocol.Failed(*self.key, failure_of(error))
 
     def _messages(self, items: Iterator[Any]) -> Iterator[protocol.CaptureNews]:
         rates = None
         for item in items:
+            if isinstance(item, Chunk) or item in (ATTACHING, RECORDING):
+                check_spare_memory()
             if isinstance(item, CaptureInfo):
                 yield protocol.Done(*self.key, self._with_gpu_names(item))
             elif isinstance(item, Chunk):

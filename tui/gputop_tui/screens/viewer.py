@@ -9,7 +9,8 @@ from textual.app import ComposeResult
 from textual.message import Message
 
 from gputop.analysis.headline import subject
-from gputop.model.failure import Failure, GputopError, failure
+from gputop.model.errors import failure_of
+from gputop.model.failure import Failure
 from gputop.model.text import safe_text
 from gputop.model.units import counted
 from gputop_tui import keys
@@ -79,10 +80,8 @@ class ViewerScreen(PanedScreen):
     def _load(self, width: int) -> None:
         try:
             self.post_message(self.Loaded(views_of(self._paths, {}, width, self._advance)))
-        except GputopError as error:
-            self.post_message(self.Failed(error.failure))
         except Exception as error:
-            self.post_message(self.Failed(failure("internal_error", cause=repr(error))))
+            self.post_message(self.Failed(failure_of(error)))
 
     async def on_viewer_screen_loaded(self, event: Loaded) -> None:
         self._ticker.stop()

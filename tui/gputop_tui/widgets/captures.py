@@ -25,6 +25,7 @@ from gputop.model.capture import (
     Target,
 )
 from gputop.model.counters import Counting
+from gputop.model.errors import failure_of
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
@@ -225,8 +226,8 @@ class CaptureArea(TraceArea):
             view = await asyncio.to_thread(
                 CaptureView, first, self._colours, self.app.size.width, others
             )
-        except GputopError as error:
-            self._set_status(first.info.pid, error=error.failure)
+        except (GputopError, MemoryError) as error:
+            self._set_status(first.info.pid, error=failure_of(error))
             return
         view.troubles += [f"{each.message} {each.fix}" for each in failures]
         view.live, self._requests[view] = not recording, self._asked
@@ -256,12 +257,11 @@ class CaptureArea(TraceArea):
 
         try:
             views = await asyncio.to_thread(views_of, [path], self._colours, width)
-        except GputopError as error:
+        except (GputopError, MemoryError) as error:
+            why = failure_of(error)
             self.post_message(Pane.Notice(""))
             self.post_message(
-                Pane.Details(
-                    "Not opened", [("Cause", error.failure.message), ("Fix", error.failure.fix)]
-                )
+                Pane.Details("Not opened", [("Cause", why.message), ("Fix", why.fix)])
             )
             return
         for view in views:
@@ -286,9 +286,9 @@ class CaptureArea(TraceArea):
         try:
             first, *others = await asyncio.shield(writing)
             view.saved = f"Saved {from_home(first)}" + f" and {len(others)} more" * bool(others)
-        except GputopError as error:
-            view.saved = "Not saved."
-            view.troubles.append(f"{error.failure.message} {error.failure.fix}")
+        except (GputopError, MemoryError) as error:
+            view.saved, why = "Not saved.", failure_of(error)
+            view.troubles.append(f"{why.message} {why.fix}")
             self.post_message(self.Changed())
         self.on_timeline_pane_moved()
 

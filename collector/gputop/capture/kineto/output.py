@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from gputop.capture.job import Job
 from gputop.capture.kineto.config import file_of, usual_file
+from gputop.capture.kineto.earlier import earlier_trace_aside
 from gputop.model.failure import GputopError
 from gputop.model.pytorch import TRACE_DIR
 
@@ -137,7 +138,12 @@ class Output:
 @contextmanager
 def named_output(job: Job, path: str) -> Iterator[Output]:
     with ExitStack() as stack:
-        yield Output(job, path, stack)
+        home = (output := Output(job, path, stack))._spots[0]
+        try:
+            stack.enter_context(earlier_trace_aside(home.folder, home.name))
+        except OSError as error:
+            raise output.unwritable(error.strerror or str(error)) from None
+        yield output
 
 
 @contextmanager
