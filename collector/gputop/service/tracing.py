@@ -15,13 +15,16 @@ from gputop.capture.permission import yama_scope
 from gputop.capture.session import capture
 from gputop.capture.stacks import crowds_out_cupti
 from gputop.model.capture import (
+    ATTACHING,
     DRAINING,
     LASTING_COST,
+    RECORDING,
     Captured,
     CaptureInfo,
     Chunk,
     Target,
 )
+from gputop.model.errors import check_spare_memory, failure_of
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import Rights
 from gputop.model.units import SECOND, duration
@@ -106,11 +109,13 @@ class Tracing:
         except ConnectionError:
             raise
         except Exception as error:
-            yield protocol.Failed(*self.key, failure("internal_error", cause=repr(error)))
+            yield protocol.Failed(*self.key, failure_of(error))
 
     def _messages(self, items: Iterator[Any]) -> Iterator[protocol.CaptureNews]:
         rates = None
         for item in items:
+            if isinstance(item, Chunk) or item in (ATTACHING, RECORDING):
+                check_spare_memory()
             if isinstance(item, CaptureInfo):
                 yield protocol.Done(*self.key, describe_devices(item, self._sampler.latest))
             elif isinstance(item, Chunk):
