@@ -132,6 +132,7 @@ def large(
     for tick in range(ticks if columns > 17 else 0):
         place = columns * tick // ticks
         ruler.pad(_AXIS + 1 + place).add(
-            local_time(max(0, end - (columns - 1 - place) * chart.step_s)), DIM
+            local_time(past.wall_time(end - (columns - 1 - place) * chart.step_s)), DIM
         )
-    return [*lines, ruler.pad(width - 9).add(local_time(end), DIM)], chart.span_s
+    ruler.pad(width - 9).add(local_time(past.wall_time(end)), DIM)
+    return [*lines, ruler], chart.span_s

@@ -27,6 +27,15 @@ class Past:
         self._held: dict[Hashable, Any] = {}
         self._held_for: object = None
 
+    @property
+    def now(self) -> float:
+        """The steady time of the snapshot on show."""
+        return self.snapshot.steady_time if self.snapshot else 0
+
+    def wall_time(self, steady_time: float) -> float:
+        """Convert a time of the history to Unix time, by the host's clock as it is now set."""
+        return max(0, steady_time + (self.snapshot.time - self.now if self.snapshot else 0))
+
     def add(self, snapshot: Snapshot) -> None:
         self.history.add(snapshot)
         self.add_events(snapshot.events)
@@ -36,7 +45,7 @@ class Past:
             # After a reconnection the collector gives its whole log again.
             known = set(self._log.after())
             self._log.add(event for event in events if event not in known)
-            self.events = tuple(sorted(self._log.after(), key=lambda event: event.time))
+            self.events = tuple(sorted(self._log.after(), key=lambda event: event.steady_time))
 
     def held(self, key: Hashable, draw: Callable[[], _Drawn]) -> _Drawn:
         """A small graph, drawn anew every few samples, which is about when it gains a column.
@@ -45,11 +54,9 @@ class Past:
         """
         track = self.snapshot and not self.snapshot.recording and self.history.of(self.snapshot)
         hold_s = min(_HELD_SAMPLES * self.interval_s, _LONGEST_HOLD_S)
-        if not (self.snapshot and track and self.snapshot.time - track.first_time > hold_s):
+        if not (track and self.now - track.first_time > hold_s):
             return draw()
-        if (
-            moment := (math.ceil(self.snapshot.time / hold_s), track, self.events)
-        ) != self._held_for:
+        if (moment := (math.ceil(self.now / hold_s), track, self.events)) != self._held_for:
             self._held, self._held_for = {}, moment
         if key not in self._held:
             self._held[key] = draw()
@@ -66,7 +73,7 @@ class Past:
 
     def end(self, row: Subject) -> float:
         """Where its graphs end: now, or when a process was last seen."""
-        now, track = self.snapshot.time if self.snapshot else 0, self.track(row)
+        now, track = self.now, self.track(row)
         return min(now, track.last_time) if track and isinstance(row, Process) else now
 
     @property
@@ -79,9 +86,7 @@ class Past:
     def usual_step_s(self, columns: int) -> float:
         """So that a graph shows two minutes of samples, once there are that many."""
         track = self.snapshot and self.history.of(self.snapshot)
-        samples = (
-            (self.snapshot.time - track.first_time) / self.step_s if self.snapshot and track else 0
-        )
+        samples = (self.now - track.first_time) / self.step_s if track else 0
         return self.step_s * max(
             1, min(math.ceil(samples / columns), round(_USUAL_SAMPLES / columns), 4)
         )
@@ -95,7 +100,7 @@ class Past:
         """The columns of such a series in which a capture was taken."""
         first = math.ceil(self.end(row) / step_s) - count + 1
         columns = (
-            math.ceil(event.time / step_s) - first
+            math.ceil(event.steady_time / step_s) - first
             for event in self.events
             if event.kind == "capture"
             and not (isinstance(row, Gpu) and event.gpu not in (None, row.index))

@@ -41,13 +41,13 @@ def _replay(
     )
     for snapshot in itertools.islice(recording, count):
         if options.speed and last is not None:
-            time.sleep(max(0, min(snapshot.time - last, _LONGEST_PAUSE_S)) / options.speed)
+            time.sleep(max(0, min(snapshot.steady_time - last, _LONGEST_PAUSE_S)) / options.speed)
         # In a recording of other hosts, one that was down is data.
         down = snapshot.error and (
             len(recording.hosts) > 1 or snapshot.error.code in FLEET_FAILURES
         )
         show(snapshot if down else selected(snapshot, selection))
-        last = snapshot.time
+        last = snapshot.steady_time
     for warning in recording.warnings:
         note(f"gputop: {warning}")
 

@@ -123,7 +123,7 @@ class SeekableRecording(Recording):
 
     def _add(self, snapshot: Snapshot) -> None:
         self.events += ((len(self), event) for event in snapshot.events)
-        self.times.append(snapshot.time)
+        self.times.append(snapshot.steady_time)
         packed = zlib.compress(msgspec.msgpack.encode(snapshot), 1)
         self._ends.append(self._ends[-1] + self._file.write(packed))
 

@@ -1,4 +1,7 @@
-"""The past of a host's figures: every sample for minutes, and means for a day."""
+"""The past of a host's figures: every sample for minutes, and means for a day.
+
+Times here are snapshots' `steady_time`.
+"""
 
 import math
 from array import array
@@ -99,7 +102,7 @@ class Track:
 
     def add(self, time: float, row: object, most: int) -> None:
         samples = self._tiers[0]
-        if samples.times and time <= self.last_time:  # the clock was set back
+        if samples.times and time <= self.last_time:  # a restarted collector, or a recording
             for tier in self._tiers:
                 tier.cut(time)
         # Each tier's periods end where some of the finer one's do.
@@ -195,16 +198,17 @@ class History:
     def add(self, snapshot: Snapshot) -> None:
         share = max(20, _PROCESS_ROWS // len(_TIERS) // max(1, len(snapshot.processes)))
         rows: tuple[Snapshot | Gpu | Process, ...] = (snapshot, *snapshot.gpus, *snapshot.processes)
+        now = snapshot.steady_time
         for row in rows:
             subject = subject_of(row)
             if (track := self._tracks.get(subject)) is None:
                 track = self._tracks[subject] = Track(_KEYS[type(row)])
-            track.add(snapshot.time, row, share if isinstance(row, Process) else _TIERS[0][1])
+            track.add(now, row, share if isinstance(row, Process) else _TIERS[0][1])
         if len(self._tracks) > len(rows):
             self._tracks = {
                 subject: track
                 for subject, track in self._tracks.items()
-                if abs(snapshot.time - track.last_time) < _LINGER_S or "process" not in subject
+                if abs(now - track.last_time) < _LINGER_S or "process" not in subject
             }
 
     def of(self, row: Snapshot | Gpu | Process) -> Track | None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gputop.model.failure import Failure
-from gputop.model.snapshot import Snapshot
+from gputop.model.snapshot import Event, Snapshot
 from gputop.model.text import LONGEST_TEXT, safe_text
 
 Struct = TypeVar("Struct")
@@ -87,6 +87,9 @@ def are_safe(alike: Iterable[Any]) -> bool:
 
 
 def check_times(snapshot: Snapshot) -> None:
-    times = snapshot.time, *(event.time for event in snapshot.events)
-    if not 0 <= min(times) <= max(times) < LAST_TIME_S:
-        raise ValueError("`time` is not in Unix seconds")
+    timed: tuple[Snapshot | Event, ...] = (snapshot, *snapshot.events)
+    for each in timed:
+        if not 0 <= each.time < LAST_TIME_S:
+            raise ValueError("`time` is not in Unix seconds")
+        if not 0 <= each.steady_time < LAST_TIME_S:
+            raise ValueError("`monotonic_s` is out of range")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from gputop.model import monotonic
 from gputop.model.failure import Failure, GputopError, failure
 
 INFO, WARNING, ERROR = SEVERITIES = "info", "warning", "error"
@@ -30,6 +31,12 @@ class Event(msgspec.Struct, frozen=True):
     gpu: int | None = None
     pid: int | None = None
     xid: int | None = None
+    monotonic_s: float | None = None
+
+    @property
+    def steady_time(self) -> float:
+        """Its place among snapshots: see `Snapshot.steady_time`."""
+        return self.time if self.monotonic_s is None else self.monotonic_s
 
 
 class Origin(msgspec.Struct, frozen=True, gc=False):
@@ -202,11 +209,18 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ancestors: tuple[Process, ...] = ()
     events: tuple[Event, ...] = ()  # since the last snapshot that its reader was given
     warnings: tuple[str, ...] = ()
+    monotonic_s: float | None = None  # as `time`, but unmoved when the host's clock is set
+
+    @property
+    def steady_time(self) -> float:
+        """The time to take durations from. Some recordings hold only the wall clock's."""
+        return self.time if self.monotonic_s is None else self.monotonic_s
 
 
 def broken_snapshot(error: Exception) -> Snapshot:
     """In place of one that a fault of gputop's own has cost."""
-    return Snapshot(time=time.time(), host="", error=failure("internal_error", cause=repr(error)))
+    cause = failure("internal_error", cause=repr(error))
+    return Snapshot(time=time.time(), monotonic_s=monotonic.now(), host="", error=cause)
 
 
 class Selection(msgspec.Struct, frozen=True):

@@ -136,10 +136,10 @@ class Client:
         """How the collector's clock stands to ours, by the quickest of a few round trips."""
         readings = []
         for _ in range(_CLOCK_READINGS * self.has("together")):
-            sent = time.time_ns()
+            sent, began = time.time_ns(), time.monotonic_ns()
             theirs = (await self._ask(protocol.AskClock(next(self._numbers)))).time_ns
-            half = (time.time_ns() - sent) // 2
-            if theirs and 0 < theirs < 1 << 62 and half >= 0:
+            half = (time.monotonic_ns() - began) // 2
+            if theirs and 0 < theirs < 1 << 62:
                 readings.append(Clock(theirs - sent - half, half))
         return min(readings, key=lambda reading: reading.error_ns, default=None)
 

@@ -5,6 +5,7 @@ import math
 import time
 from typing import Protocol
 
+from gputop.model import monotonic
 from gputop.model.history import EventLog, History
 from gputop.model.snapshot import INFO, Event, Snapshot, broken_snapshot
 
@@ -46,12 +47,17 @@ class Sampler:
         self.keeps_history = True
 
     def note(self, kind: str, message: str, pid: int, at: float | None = None) -> None:
-        """Log what was done to a process, once for each of its GPUs."""
+        """Log what was done to a process, once for each of its GPUs. `at` is a Unix time."""
         processes = self.latest.processes if self.latest else ()
         gpus = [process.gpu for process in processes if process.pid == pid] or [None]
+        at = at or time.time()
+        steady = monotonic.from_wall(at)
         if self.latest and self.latest.recording:
-            at = self.latest.time
-        self.log.add(Event(round(at or time.time(), 3), kind, INFO, message, g, pid) for g in gpus)
+            at, steady = self.latest.time, self.latest.steady_time
+        self.log.add(
+            Event(round(at, 3), kind, INFO, message, gpu, pid, monotonic_s=round(steady, 3))
+            for gpu in gpus
+        )
 
     def _period(self) -> float:
         return min([self._interval_s, *self._wanted.values()])

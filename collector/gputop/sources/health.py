@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -52,23 +53,30 @@ def _doubt_s(alert: Alert, gpu: Gpu) -> float:
     return 1.5 * (alert.kind in _PASSING)
 
 
+class _Time(NamedTuple):
+    """A moment by both clocks."""
+
+    wall: float  # to show
+    steady: float  # to take durations from
+
+
 @dataclass
 class _Watch:
     """One GPU's past."""
 
     index: int
     due: dict[str, float] | None = None  # what its last reading showed, and from when to say so
-    open: dict[str, tuple[Alert, float]] = field(default_factory=dict)  # and when each last held
-    xids: dict[int, float] = field(default_factory=dict)
+    open: dict[str, tuple[Alert, _Time]] = field(default_factory=dict)  # and when each last held
+    xids: dict[int, _Time] = field(default_factory=dict)
     nvlinks: int = 0
     counts: dict[str, tuple[int, float]] = field(default_factory=dict)  # as logged, and when
     had_activity: bool = False
 
     def _remembered(self, gpu: Gpu, now: float) -> Iterator[Alert]:
-        self.xids = {number: at for number, at in self.xids.items() if now - at < _XID_ALERT_S}
+        self.xids = {n: at for n, at in self.xids.items() if now - at.steady < _XID_ALERT_S}
         for number, at in self.xids.items():
             severity, message = explain_xid(number)
-            yield Alert("xid", severity, f"Xid {number}", f"At {local_time(at)}, {message}")
+            yield Alert("xid", severity, f"Xid {number}", f"At {local_time(at.wall)}, {message}")
         # Links that were never up may only lack a bridge.
         self.nvlinks = max(self.nvlinks, gpu.nvlinks_active or 0)
         if gpu.nvlinks_active is not None and gpu.nvlinks_active < self.nvlinks:
@@ -93,35 +101,35 @@ class _Watch:
         alerts.sort(key=lambda alert: -SEVERITIES.index(alert.severity))
         return replace(gpu, alerts=tuple(alerts))
 
-    def changes(self, gpu: Gpu, now: float) -> Iterator[Event]:
+    def changes(self, gpu: Gpu, now: _Time) -> Iterator[Event]:
         holding = {alert.kind: alert for alert in gpu.alerts if alert.kind != "xid"}
         if gpu.error:
             holding["failed"] = Alert("failed", ERROR, "failed", gpu.error)
         for kind, alert in holding.items():
             if kind not in self.open:
-                yield Event(now, kind, alert.severity, alert.message, self.index)
+                yield Event(now.wall, kind, alert.severity, alert.message, self.index)
             self.open[kind] = alert, now
         for kind, (alert, last) in list(self.open.items()):
             idle_link = kind == "pcie_degraded" and (gpu.utilization_pct or 0) < BUSY_PCT
             if kind in holding or gpu.error or idle_link:  # then there is no telling
                 continue
-            if kind == "failed" or now - last >= _QUIET_S:
+            if kind == "failed" or now.steady - last.steady >= _QUIET_S:
                 del self.open[kind]
                 if alert.severity != INFO:
-                    over = f"Over since {local_time(last)}: {alert.summary}."
-                    yield Event(now, kind, INFO, over, self.index)
+                    over = f"Over since {local_time(last.wall)}: {alert.summary}."
+                    yield Event(now.wall, kind, INFO, over, self.index)
         yield from self._rises(gpu, now)
 
-    def _rises(self, gpu: Gpu, now: float) -> Iterator[Event]:
+    def _rises(self, gpu: Gpu, now: _Time) -> Iterator[Event]:
         for key, severity in (("ecc_corrected", INFO), ("ecc_uncorrected", ERROR)):
             if (count := getattr(gpu, key)) is None:
                 continue
-            logged, at = self.counts.setdefault(key, (count, now - _QUIET_S))
-            if count < logged or (count > logged and now - at >= _QUIET_S):
-                self.counts[key] = count, now
+            logged, at = self.counts.setdefault(key, (count, now.steady - _QUIET_S))
+            if count < logged or (count > logged and now.steady - at >= _QUIET_S):
+                self.counts[key] = count, now.steady
                 if count > logged and (logged or severity == INFO):  # else its alert was logged
                     errors = counted(count - logged, f"more {key[4:]} memory error")
-                    yield Event(now, key, severity, f"{errors}, {count:,} in all.", self.index)
+                    yield Event(now.wall, key, severity, f"{errors}, {count:,} in all.", self.index)
 
 
 @dataclass
@@ -152,7 +160,7 @@ class Health:
         return self._watches.get(index) or self._watches.setdefault(index, _Watch(index))
 
     def _with_idle_times(self, snapshot: Snapshot, events: list[Event]) -> tuple[Process, ...]:
-        gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.time
+        gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.steady_time
         earlier, self._uses, rows = self._uses, {}, []
         for process in snapshot.processes:
             idle = _is_idle(process, None if process.gpu is None else gpus.get(process.gpu))
@@ -167,21 +175,23 @@ class Health:
                 process = replace(process, idle_s=round(now - use.since, 1), long_idle=long_idle)
             if process.long_idle and not use.logged:
                 use.logged = True
-                message = idle_message(process)
-                events.append(Event(now, "idle_process", INFO, message, process.gpu, process.pid))
+                message, place = idle_message(process), (process.gpu, process.pid)
+                events.append(Event(snapshot.time, "idle_process", INFO, message, *place))
             rows.append(process)
         return tuple(rows)
 
     def judge(self, snapshot: Snapshot, xids: Iterable[tuple[int, float, int]] = ()) -> Snapshot:
-        """`xids` are the new ones: each a GPU, a time and a number."""
-        events, now = [], snapshot.time
+        """`xids` are the new ones: each a GPU, a Unix time and a number."""
+        events, now = [], _Time(snapshot.time, snapshot.steady_time)
         for index, at, number in xids:
             recent = self._watch(index).xids
-            if at - recent.get(number, 0) >= 1:  # one fault is often announced by every SM
-                recent[number] = at
+            # One fault is often announced by every SM.
+            if number not in recent or now.steady - recent[number].steady >= 1:
+                recent[number] = _Time(at, now.steady)
                 events.append(Event(round(at, 3), "xid", *explain_xid(number), index, xid=number))
-        gpus = tuple(self._watch(gpu.index).judge(gpu, now) for gpu in snapshot.gpus)
+        gpus = tuple(self._watch(gpu.index).judge(gpu, now.steady) for gpu in snapshot.gpus)
         for gpu in gpus:
             events += self._watch(gpu.index).changes(gpu, now)
         processes = self._with_idle_times(snapshot, events)
-        return replace(snapshot, gpus=gpus, processes=processes, events=tuple(events))
+        stamped = tuple(replace(event, monotonic_s=snapshot.monotonic_s) for event in events)
+        return replace(snapshot, gpus=gpus, processes=processes, events=stamped)

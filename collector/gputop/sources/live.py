@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gputop.model import monotonic
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Gpu, Process, Snapshot
@@ -163,7 +164,12 @@ class LiveSource:
         host = await self._host_probe.ask(
             self._host.read, _FIRST_HUNG_S if self._first else _CHECK_S
         )
-        snapshot = Snapshot(time=round(time.time(), 3), host=self._name, **host or {})
+        snapshot = Snapshot(
+            time=round(time.time(), 3),
+            monotonic_s=round(monotonic.now(), 3),
+            host=self._name,
+            **host or {},
+        )
         gpus = await self._completed(readings, snapshot)
         snapshot = replace(
             snapshot, gpus=gpus, processes=processes, ancestors=self._table.ancestors

@@ -16,11 +16,14 @@ class ReplaySource:
 
     def __init__(self, path: Path) -> None:
         recorded = msgspec.json.Decoder(Snapshot).decode_lines(gzip.decompress(path.read_bytes()))
-        lap_s = recorded[-1].time - recorded[0].time + 1
+        lap_s = recorded[-1].steady_time - recorded[0].steady_time + 1
         # Time runs on from one lap to the next, or the graphs would start again.
         self._snapshots = (
             msgspec.structs.replace(
-                snapshot, time=round(snapshot.time + lap * lap_s, 3), recording=True
+                snapshot,
+                time=round(snapshot.time + lap * lap_s, 3),
+                monotonic_s=round(snapshot.steady_time + lap * lap_s, 3),
+                recording=True,
             )
             for lap in itertools.count()
             for snapshot in recorded

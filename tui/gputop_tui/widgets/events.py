@@ -39,8 +39,8 @@ class EventPane(Pane):
         lines = [rule("Events", facts, width, False)]
         lines += [Line(" ").add("! ", ERROR).add(fit(text, width - 4)) for text in self._warnings]
         # Routine ones do not crowd out a recent fault.
-        since = self._past.snapshot.time - _RECENT_S if self._past.snapshot else 0
-        ranks = [_RANKS.get(event.severity, 0) * (event.time > since) for event in events]
+        since = self._past.now - _RECENT_S
+        ranks = [_RANKS.get(event.severity, 0) * (event.steady_time > since) for event in events]
         chosen = heapq.nlargest(
             height - len(lines), range(len(events)), key=lambda n: (ranks[n], n)
         )

@@ -14,6 +14,7 @@ from gputop.capture.kineto.config import ITERATIONS, Config, parse
 from gputop.capture.kineto.line import Line, name_taken, unheard
 from gputop.capture.kineto.output import Output
 from gputop.capture.kineto.place import Heard, Order, Place
+from gputop.model import monotonic
 from gputop.model.capture import HELD, POLLING, QUEUED, RECORDING, WARMING, WRITING
 from gputop.model.failure import GputopError
 from gputop.model.proc_stat import parse_stat, read_proc
@@ -40,7 +41,7 @@ class Follower:
         self._last = Heard()
         self._was_busy, self._looked_s = False, 0.0
         self._ticks: int | None = None
-        self.start_s = self.end_s = 0.0
+        self.start_s = self.end_s = 0.0  # Unix times, as Kineto has them
 
     def follow(self, order: Order) -> Stages:
         """Yields stages, each as it begins. Raises GputopError."""
@@ -91,36 +92,40 @@ class Follower:
         )
 
     def _await_file(self, line: Line, config: Config) -> Generator[str, None, None]:
-        changed_s, size, self._was_busy = time.time(), None, False
+        changed_s, size, self._was_busy = monotonic.now(), None, False
         if config.by_iterations:
-            self.start_s = self.end_s = changed_s
+            self.start_s = self.end_s = time.time()
             patience_s = self._wait_s + _STEP_S * config.number(ITERATIONS)
         else:
-            self.start_s = config.start_s(changed_s)
+            self.start_s = config.start_s(time.time())
             self.end_s = self.start_s + config.duration_s
             patience_s = self._wait_s
+        start_s, end_s = monotonic.from_wall(self.start_s), monotonic.from_wall(self.end_s)
+        polled_s = 0.0
         while True:
             # The polls and the job first: the file is whole before either tells of the end.
             for self._last in line.listen(_LOOK_S):
                 self._was_busy |= self._last.busy
-            lives, written, now = self._job.lives(), self._output.written, time.time()
+                polled_s = monotonic.from_wall(self._last.time_s or 0)
+            lives, written, now = self._job.lives(), self._output.written, monotonic.now()
             if self._output.finished:
-                self.end_s = now if config.by_iterations else self.end_s
+                if config.by_iterations:
+                    self.end_s += now - start_s
                 return
             if not lives:
                 raise self._error("kineto_job_ended")
-            if written != size or (size == 0 and now > self.end_s and self._works(now)):
+            if written != size or (size == 0 and now > end_s and self._works(now)):
                 size, changed_s = written, now
-            settled_s = max(self.start_s, changed_s) + _GRACE_S
-            idle = not self._last.busy and (self._last.time_s or 0) > settled_s
-            late = now > max(self.end_s, changed_s) + patience_s
+            settled_s = max(start_s, changed_s) + _GRACE_S
+            idle = not self._last.busy and polled_s > settled_s
+            late = now > max(end_s, changed_s) + patience_s
             awaits_step = config.by_iterations and size is None and not self._was_busy
             if late or (idle and not awaits_step):
                 raise self._verdict(config, size, idle)
-            if size or (size == 0 and not config.by_iterations and now > self.end_s):
+            if size or (size == 0 and not config.by_iterations and now > end_s):
                 yield WRITING
             else:
-                yield RECORDING if size == 0 and now >= self.start_s else WARMING
+                yield RECORDING if size == 0 and now >= start_s else WARMING
 
     def _works(self, now: float) -> bool:
         """Whether Kineto's thread is working a trace up, which can take long and writes nothing."""

@@ -9,6 +9,7 @@ from gputop.capture.kineto import wire
 from gputop.capture.kineto.config import START_TIME, Config, parse
 from gputop.capture.kineto.datagrams import Sender
 from gputop.capture.kineto.place import Heard, Order
+from gputop.model import monotonic
 from gputop.model.failure import GputopError
 from gputop.model.proc_stat import age_s, stat_of
 from gputop.model.rights import check_owner, rights_of
@@ -27,6 +28,8 @@ _TAKING_UP_S, _WRITING_S = 3.0, 30.0
 
 @dataclass
 class Poller:
+    """A process that polls. Its times are of the monotonic clock."""
+
     pid: int
     start_ticks: int
     uid: int
@@ -40,8 +43,8 @@ class Poller:
     waits_s: float = 0.0  # until when it may say idle, since its order's start has not come
 
     def heard(self, config: str | None = None) -> Heard:
-        ours = self.ordered_s is not None
-        return Heard(self.time_s, self.poll.busy, ours, config, profiled=self.profiled)
+        ours, polled_s = self.ordered_s is not None, monotonic.to_wall(self.time_s)
+        return Heard(polled_s, self.poll.busy, ours, config, profiled=self.profiled)
 
 
 @dataclass
@@ -67,7 +70,7 @@ class Registry:
         return pid in self._orders
 
     def sweep(self) -> None:
-        oldest = time.time() - _SILENCE_S
+        oldest = monotonic.now() - _SILENCE_S
         self._pollers = {p.pid: p for p in self.pollers() if p.time_s > oldest}
 
     def place(self, order: Order, uid: int, tell: Tell) -> int:
@@ -92,7 +95,7 @@ class Registry:
             poller.waits_s = 0.0
         if settled:
             poller.ordered_s, poller.poll = None, poller.poll._replace(busy=False)
-            poller.settled_s = time.time()
+            poller.settled_s = monotonic.now()
 
     def hear(self, datagram: bytes, sender: Sender) -> None:
         try:
@@ -105,14 +108,14 @@ class Registry:
         if not (stat := stat_of(sender.pid)):
             self._answer(sender, "")  # it is outside our container, and cannot be traced from here
             return
-        poller = self._pollers.get(sender.pid)
+        poller, sent_s = self._pollers.get(sender.pid), monotonic.from_wall(sender.sent_s)
         if poller and poller.start_ticks == stat.start_ticks:
-            gap_s, importing = sender.sent_s - poller.time_s, False
+            gap_s, importing = sent_s - poller.time_s, False
             if 0 <= gap_s < _DOUBLE_POLL_S:
                 return  # it gave up on the last poll, and will read that one's reply now
-            poller.poll, poller.time_s, poller.interval_s = poll, sender.sent_s, round(gap_s)
+            poller.poll, poller.time_s, poller.interval_s = poll, sent_s, round(gap_s)
         elif sum(p.uid == sender.uid for p in self._pollers.values()) < MOST_POLLERS_A_USER:
-            poller = Poller(sender.pid, stat.start_ticks, sender.uid, poll, sender.sent_s)
+            poller = Poller(sender.pid, stat.start_ticks, sender.uid, poll, sent_s)
             self._pollers[sender.pid], importing = poller, age_s(stat) < _IMPORT_S
         else:
             return
@@ -141,6 +144,7 @@ class Registry:
         standing.tell(poller.heard(config))
 
     def _answer(self, sender: Sender, config: str) -> bool:
+        # The kernel stamps a datagram only by the wall clock.
         in_time = time.time() - sender.sent_s < _PATIENCE_S
         return in_time and self._reply(sender, wire.config_reply(config))
 
@@ -151,7 +155,7 @@ def _lives(poller: Poller) -> bool:
 
 
 def _start_and_due_s(config: Config) -> tuple[float, float]:
-    start_s = math.inf if config.by_iterations else config.start_s(time.time())
+    start_s = math.inf if config.by_iterations else monotonic.from_wall(config.start_s(time.time()))
     return start_s, start_s + config.duration_s + _WRITING_S
 
 

@@ -27,7 +27,8 @@ class Xids:
                 self._latest[event.gpu][event.xid] = event
 
     def last(self, gpu: Gpu) -> Event | None:
-        return max(self._latest[gpu.index].values(), key=lambda event: event.time, default=None)
+        events = self._latest[gpu.index].values()
+        return max(events, key=lambda event: event.steady_time, default=None)
 
     def series(self, gpu: Gpu, labels: Labels) -> Iterator[Series]:
         """increase() misses a series that begins at 1, so the counters begin at 0.
