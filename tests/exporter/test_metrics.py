@@ -30,7 +30,7 @@ def having(**fields):
     [
         (Gpu, GPU_FIGURES, {"index"}),
         (MigInstance, MIG_FIGURES, {"gpu_instance", "compute_instance"}),
-        (Snapshot, HOST_FIGURES, {"schema", "time", "recording"}),
+        (Snapshot, HOST_FIGURES, {"schema", "time", "monotonic_s", "recording"}),
     ],
 )
 def test_every_number_is_exported_or_left_out_on_purpose(struct, figures, otherwise):
