@@ -6,7 +6,17 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from gputop.model.failure import GputopError
+
 Result = TypeVar("Result")
+
+
+def start_daemon_thread(call: Callable[[], object], name: str | None = None) -> None:
+    """Run the call on a new thread. Raises GputopError if the system has none to give."""
+    try:
+        threading.Thread(target=call, name=name, daemon=True).start()
+    except RuntimeError:
+        raise GputopError("no_thread") from None
 
 
 def on_daemon_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
@@ -20,5 +30,5 @@ def on_daemon_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
             future.set_exception(error)
 
     future.set_running_or_notify_cancel()
-    threading.Thread(target=work, daemon=True).start()
+    start_daemon_thread(work)
     return asyncio.wrap_future(future)

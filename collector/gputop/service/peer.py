@@ -2,11 +2,11 @@
 
 import asyncio
 import socket
-import threading
 import time
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.model.counters import Counting
+from gputop.model.daemon import start_daemon_thread
 from gputop.model.failure import GputopError, failure
 from gputop.model.rights import check_owner
 from gputop.model.units import SECOND, duration
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 STALL_S = 30.0
+MAX_QUESTIONS = 16  # about processes, that one connection may have open
 _SEND_BUFFER = 128 << 10
 _GATE = 1 << 64  # no pid: it stays among the unready until the client's time to start
 
@@ -76,6 +78,8 @@ class Peer:
         self._rights = guest.rights if guest else None
         self._loop = asyncio.get_running_loop()
         self._sending = asyncio.Lock()
+        self._signalling = asyncio.Lock()  # so that signals are sent in the order asked
+        self._answering: set[asyncio.Task[None]] = set()
         self._events_sent = 0
         self._feed: asyncio.Task[None] | None = None
         self._captures: dict[tuple[int, int], Tracing] = {}
@@ -110,14 +114,21 @@ class Peer:
             except ValueError as error:
                 await self._send(protocol.Refused(failure("bad_request", cause=error)))
         except (EOFError, OSError):
-            pass
+            self._end_streams()
+            if self._answering:  # it may have closed only its own half
+                await asyncio.wait(self._answering, timeout=STALL_S)
         finally:
-            self._sampler.want(self, None)
-            if self._feed:
-                self._feed.cancel()
-            for tracing in self._captures.values():
-                tracing.cancelled.set()
+            self._end_streams()
+            for task in self._answering:
+                task.cancel()
             self._writer.transport.abort()
+
+    def _end_streams(self) -> None:
+        self._sampler.want(self, None)
+        if self._feed:
+            self._feed.cancel()
+        for tracing in self._captures.values():
+            tracing.cancelled.set()
 
     async def _handle(self, request: protocol.Request) -> None:
         if isinstance(request, protocol.Subscribe):
@@ -131,6 +142,8 @@ class Peer:
         elif isinstance(request, protocol.Start):
             _check(request)
             await self._start(request)
+        elif isinstance(request, protocol.AskEnvironment | protocol.SendSignal):
+            await self._answer_later(request)
         elif isinstance(request, protocol.Question):
             await self._send(await answer(request, self._sampler, self._guest))
         elif isinstance(request, protocol.Go):
@@ -143,6 +156,27 @@ class Peer:
             for (number, _), tracing in self._captures.items():
                 if number == request.id:
                     (tracing.stopped if stop else tracing.cancelled).set()
+
+    async def _answer_later(self, question: protocol.Question) -> None:
+        """Answer in a task: a stuck process takes seconds, which other requests cannot wait."""
+        if len(self._answering) >= MAX_QUESTIONS:
+            error = failure("too_many", what="questions on one connection", limit=MAX_QUESTIONS)
+            await self._send(protocol.Answer(question.id, error))
+            return
+        task = asyncio.create_task(self._answer(question))
+        self._answering.add(task)
+        task.add_done_callback(self._answering.discard)
+
+    async def _answer(self, question: protocol.Question) -> None:
+        try:
+            async with (
+                self._signalling if isinstance(question, protocol.SendSignal) else nullcontext()
+            ):
+                reply = await answer(question, self._sampler, self._guest)
+        except Exception as error:  # the client must hear of it, not wait for ever
+            reply = protocol.Answer(question.id, failure("internal_error", cause=repr(error)))
+        with suppress(OSError):
+            await self._send(reply)
 
     async def _send_samples(self, interval_s: float) -> None:
         with suppress(OSError):
@@ -163,6 +197,22 @@ class Peer:
             self._guest.guests.captures.take(self._guest.rights.uid)
         self._captured_pids.add(pid)
 
+    def _release(self, pid: int) -> None:
+        self._captured_pids.discard(pid)
+        if self._guest:
+            self._guest.guests.captures.give_back(self._guest.rights.uid)
+
+    def _launch(self, tracing: "Tracing") -> None:
+        """Start one process's capture. Raises GputopError, and then holds nothing."""
+        _, pid = tracing.key
+        self._admit(pid)
+        try:
+            start_daemon_thread(partial(self._relay, tracing), "capture")
+        except GputopError:
+            self._release(pid)
+            raise
+        self._captures[tracing.key] = tracing
+
     async def _start(self, request: protocol.Start) -> None:
         from gputop.service.tracing import Tracing
 
@@ -170,19 +220,14 @@ class Peer:
         if isinstance(request, protocol.StartCapture) and request.gated:
             unready.add(_GATE)
         for target in request.targets:
-            try:
-                self._admit(target.pid)
-            except GputopError as error:
-                unready.discard(target.pid)
-                await self._send(protocol.Failed(request.id, target.pid, error.failure))
-                continue
             tracing = Tracing(
                 request, target, unready, self._sampler, self._on_loop, self._rights, now_ns
             )
-            self._captures[request.id, target.pid] = tracing
-            threading.Thread(
-                target=self._relay, args=[tracing], name="capture", daemon=True
-            ).start()
+            try:
+                self._launch(tracing)
+            except GputopError as error:
+                unready.discard(target.pid)
+                await self._send(protocol.Failed(request.id, target.pid, error.failure))
 
     def _on_loop(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
         try:
@@ -201,20 +246,23 @@ class Peer:
     def _relay(self, tracing: "Tracing") -> None:
         """On a thread of its own. Each chunk waits for the client, so none pile up here."""
         last = None
-        with suppress(ConnectionError), closing(tracing.news(self._tracer, self._watcher)) as news:
-            for message in news:
-                if isinstance(message, protocol.Done | protocol.Failed):
-                    last = message
-                else:
-                    self._on_loop(self._deliver(message))
+        try:
+            with closing(tracing.news(self._tracer, self._watcher)) as news:
+                for message in news:
+                    if isinstance(message, protocol.Done | protocol.Failed):
+                        last = message
+                    else:
+                        self._on_loop(self._deliver(message))
+        except ConnectionError:
+            pass
+        except Exception as error:  # the process must be released all the same
+            last = protocol.Failed(*tracing.key, failure("internal_error", cause=repr(error)))
         with suppress(ConnectionError):
             self._on_loop(self._finish(tracing, last))
 
     async def _finish(self, tracing: "Tracing", last: protocol.CaptureNews | None) -> None:
         del self._captures[tracing.key]
-        self._captured_pids.discard(tracing.key[1])
-        if self._guest:
-            self._guest.guests.captures.give_back(self._guest.rights.uid)
+        self._release(tracing.key[1])
         if isinstance(last, protocol.Done):
             tracing.log(last.info)
         if last:

@@ -95,8 +95,14 @@ class Sampler:
                 _CHECK_INTERVAL_S if checking else max(left, 0.001)
             ):
                 continue
-            if not checking or not await self._source.in_order():
+            if not checking or not await self._in_order():
                 return
+
+    async def _in_order(self) -> bool:
+        try:
+            return await self._source.in_order()
+        except Exception:  # sampling must go on, and a sample tells of the fault if it lasts
+            return False
 
     async def _is_rescheduled_within(self, seconds: float) -> bool:
         """asyncio.wait_for would cost a cancellation and two exceptions for every sample."""

@@ -110,10 +110,14 @@ class Lane:
         self._calls.put(call)
 
     def overtake(self) -> None:
-        """Give each call that is still waiting a thread of its own."""
+        """Give each call that is still waiting a thread of its own, while there are threads."""
         with suppress(queue.Empty):
             while call := self._calls.get_nowait():
-                threading.Thread(target=call, name=self._name, daemon=True).start()
+                try:
+                    threading.Thread(target=call, name=self._name, daemon=True).start()
+                except RuntimeError:
+                    self._calls.put(call)
+                    return
             self._calls.put(None)
 
     def close(self) -> None:
