@@ -147,5 +147,10 @@ class GputopApp(App[None]):
             monitor.past.history = await client.history()
         client.subscribe(self.settings.interval_s)
         monitor.client = client
+
+        def on_stale(failure: Failure) -> None:
+            monitor.show_stale(failure)
+            client.subscribe(self.settings.interval_s)  # for a sample as soon as it is resumed
+
         while True:
-            monitor.show_snapshot(await client.snapshot())
+            monitor.show_snapshot(await client.snapshot_or_warn(on_stale))

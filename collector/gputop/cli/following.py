@@ -4,14 +4,43 @@ import argparse
 import asyncio
 import dataclasses
 import itertools
+import socket
+import time
 from contextlib import aclosing
 
 from gputop.cli.config import sampling_of
-from gputop.cli.output import Printer, end_with_reader, print_failure
+from gputop.cli.output import Printer, end_with_reader, note, print_failure
+from gputop.model import monotonic
 from gputop.model.config import Config
-from gputop.model.snapshot import Selection
+from gputop.model.failure import Failure
+from gputop.model.snapshot import Selection, Snapshot
+from gputop.model.text import safe_text
 from gputop.service.client import connect
 from gputop.service.stream import stream
+
+
+class _Output:
+    """Prints a collector's snapshots, and says when they stop and when they come again."""
+
+    def __init__(self, show: Printer, as_json: bool) -> None:
+        self._show, self._as_json = show, as_json
+        self._host = safe_text(socket.gethostname())
+        self._ahead_s = 0.0  # of the collector's monotonic clock, over ours
+        self._stale = False
+
+    def show(self, snapshot: Snapshot) -> None:
+        if self._stale:
+            note("gputop: The collector is sending data again.")
+        self._stale, self._host = False, snapshot.host
+        self._ahead_s = snapshot.steady_time - monotonic.now()
+        self._show(snapshot)
+
+    def show_stale(self, cause: Failure) -> None:
+        self._stale = True
+        print_failure(cause)
+        if self._as_json:
+            now, steady = round(time.time(), 3), round(monotonic.now() + self._ahead_s, 3)
+            self._show(Snapshot(time=now, monotonic_s=steady, host=self._host, error=cause))
 
 
 async def _print(
@@ -22,6 +51,8 @@ async def _print(
     show: Printer,
 ) -> None:
     end_with_reader()
+    output = _Output(show, options.json)
+    on_stale = None if count == 1 else output.show_stale
     async with (
         connect(
             options.socket,
@@ -31,10 +62,10 @@ async def _print(
             sampling=dataclasses.replace(sampling_of(config), history=False),
             warn=print_failure,
         ) as client,
-        aclosing(stream(client, config.interval, options.window, selection)) as snapshots,
+        aclosing(stream(client, config.interval, options.window, selection, on_stale)) as snapshots,
     ):
         for _ in range(count) if count else itertools.count():
-            show(await anext(snapshots))
+            output.show(await anext(snapshots))
 
 
 def follow(

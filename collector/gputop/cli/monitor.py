@@ -16,6 +16,7 @@ from gputop.model.snapshot import Selection, selected
 from gputop.service.alone import is_alone, lone_snapshot
 
 _LONGEST_PAUSE_S = 60
+_OUTAGES = ("collector_silent", *FLEET_FAILURES)
 
 
 def _printer(options: argparse.Namespace, config: Config) -> Printer:
@@ -42,10 +43,8 @@ def _replay(
     for snapshot in itertools.islice(recording, count):
         if options.speed and last is not None:
             time.sleep(max(0, min(snapshot.steady_time - last, _LONGEST_PAUSE_S)) / options.speed)
-        # In a recording of other hosts, one that was down is data.
-        down = snapshot.error and (
-            len(recording.hosts) > 1 or snapshot.error.code in FLEET_FAILURES
-        )
+        # A collector that was silent is data, and so is another host that was down.
+        down = snapshot.error and (len(recording.hosts) > 1 or snapshot.error.code in _OUTAGES)
         show(snapshot if down else selected(snapshot, selection))
         last = snapshot.steady_time
     for warning in recording.warnings:

@@ -35,4 +35,6 @@ async def client_for(options: argparse.Namespace) -> AsyncIterator[Client]:
     from gputop.service.fleet.routes import Route
 
     async with Link(Route(host), options.remote, 1.0) as link:
-        yield await link.open()
+        remote = await link.open()
+        remote.watch_for_silence(lambda since: remote.lost(f"it has sent nothing since {since}"))
+        yield remote

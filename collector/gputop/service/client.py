@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -19,12 +20,12 @@ from gputop.model.history import MOST_EVENTS, History
 from gputop.model.live import LiveKernels
 from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Process, Snapshot
-from gputop.service import protocol
+from gputop.service import protocol, watchdog
 from gputop.service.arrival import Arrival, UnsoundError
 from gputop.service.dial import Greeted as Greeted
 from gputop.service.dial import Streams as Streams
 from gputop.service.dial import Warn as Warn
-from gputop.service.dial import reach
+from gputop.service.dial import pid_at, reach
 
 OnStage = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
 
@@ -49,13 +50,32 @@ class Client:
         self._latest: Snapshot | None = None
         self._lost: Failure | None = None
         self._news = asyncio.Event()
+        self._watchdog = watchdog.Watchdog()
+        self._watching: asyncio.Task[None] | None = None
+        self._silence: Failure | None = None  # as it was last explained
         self._receiving = asyncio.create_task(self._receive())
+
+    def watch_for_silence(self, explain: watchdog.Explain) -> None:
+        """From now on, fail whatever waits for a collector that has fallen silent."""
+
+        def ping() -> None:
+            self._send(protocol.AskClock(next(self._numbers)))
+
+        def on_stale() -> None:
+            self._silence = explain(self._watchdog.since)
+            self._news.set()
+            if self._watchdog.silent_s >= watchdog.TIMEOUT_S:
+                for number in self._captures:  # or it would carry them out once it is resumed
+                    self._send(protocol.Cancel(number))
+                self._end_requests(self._silence)
+
+        self._watching = asyncio.create_task(self._watchdog.run(ping, on_stale))
 
     def has(self, feature: str) -> bool:
         return feature in self._features
 
     async def _read(self) -> protocol.Reply:
-        return await protocol.read_reply(self._reader)
+        return await protocol.read_reply(self._reader, self._watchdog.hear)
 
     def _ended(self, fault: ValueError | None) -> Failure:
         cause = f"it sent a bad message ({fault})" if fault else "it has stopped"
@@ -80,10 +100,15 @@ class Client:
         """End all that waits on the collector, with this cause."""
         self._lost = self._lost or cause
         self._news.set()
+        if self._watching:
+            self._watching.cancel()
+        self._end_requests(self._lost)
+
+    def _end_requests(self, cause: Failure) -> None:
         for queue in self._captures.values():
-            queue.put_nowait(self._lost)
+            queue.put_nowait(cause)
         for number, waiting in self._answers.items():
-            waiting.put_nowait(protocol.Answer(number, self._lost))
+            waiting.put_nowait(protocol.Answer(number, cause))
 
     def _keep(self, snapshot: Snapshot) -> None:
         """A snapshot may be skipped, but its events never are."""
@@ -91,6 +116,7 @@ class Client:
             events = (*self._latest.events, *snapshot.events)[-MOST_EVENTS:]
             snapshot = replace(snapshot, events=events)
         self._latest = snapshot
+        self._watchdog.expect_sample()
         self._news.set()
 
     def _send(self, request: protocol.Request) -> None:
@@ -104,16 +130,34 @@ class Client:
 
     def subscribe(self, interval_s: float) -> None:
         self._send(protocol.Subscribe(interval_s))
+        self._watchdog.interval_s = interval_s
+        self._watchdog.expect_sample()
 
-    async def snapshot(self) -> Snapshot:
-        """The newest snapshot not yet returned. Call subscribe first."""
-        while self._latest is None:
+    async def snapshot(self, timeout_s: float | None = None) -> Snapshot:
+        """The newest snapshot not yet returned. Call subscribe first.
+
+        It raises once the collector has been silent for `timeout_s`, and can then be called again.
+        """
+        timeout_s = timeout_s or watchdog.TIMEOUT_S
+        while self._latest is None or self._watchdog.silent_s >= watchdog.STALE_S:
             if self._lost:
                 raise GputopError(self._lost)
+            if self._silence and self._watchdog.silent_s >= timeout_s:
+                raise GputopError(self._silence)
             self._news.clear()
             await self._news.wait()
         snapshot, self._latest = self._latest, None
         return snapshot
+
+    async def snapshot_or_warn(self, on_stale: Warn) -> Snapshot:
+        """Wait for a snapshot without limit, and tell `on_stale` if the collector falls silent."""
+        try:
+            return await self.snapshot(watchdog.STALE_S)
+        except GputopError as error:
+            if self._lost:
+                raise
+            on_stale(error.failure)
+        return await self.snapshot(math.inf)
 
     async def _ask(self, question: protocol.Question) -> protocol.Answer:
         self._send(question)
@@ -158,7 +202,10 @@ class Client:
 
     async def signal(self, process: Process, name: str) -> None:
         """`name` is one of protocol.SIGNALS. A later owner of the pid never gets it."""
-        await self._ask(protocol.SendSignal(*self._verified(process, "send signals"), name))
+        question = protocol.SendSignal(*self._verified(process, "send signals"), name)
+        if self.has("together"):  # a stopped collector would send it whenever it is resumed
+            await self._ask(protocol.AskClock(next(self._numbers)))
+        await self._ask(question)
 
     async def capture(
         self,
@@ -291,6 +338,9 @@ async def connect(
         )
         client = Client(*streams)
         client.address = address
+        if address:  # one inside this process stops only when we do
+            pid = pid_at(streams[1])
+            client.watch_for_silence(lambda since: failure("collector_silent", time=since, pid=pid))
         stack.callback(client.close)
         yield client
 
@@ -303,6 +353,6 @@ async def reconnect(stack: AsyncExitStack, address: Path) -> Client | None:
         try:
             return await stack.enter_async_context(connect(address))
         except GputopError as error:
-            if error.failure.code != "no_collector":
+            if error.failure.code not in ("no_collector", "collector_silent"):
                 raise
     return None

@@ -1,24 +1,51 @@
 """Finds a collector on this host, or starts one, and exchanges greetings with it."""
 
 import asyncio
+import socket
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop.model.failure import Failure, GputopError
+from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.sampling import Sampling
+from gputop.model.sockets import peer_of
 from gputop.model.text import safe_text
 from gputop.service import protocol
 from gputop.service.address import trusted, usual_sockets
+from gputop.service.watchdog import wait_awake
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Greeted = tuple[asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]]  # and its features
 Warn = Callable[[Failure], None]
 
 _HELLO_PATIENCE_S = 3.0
-_WORTH_TELLING = ("protocol_mismatch", "too_many")
+_WORTH_TELLING = ("protocol_mismatch", "too_many", "collector_silent")
+_NO_PID = "PID"
+
+
+def pid_at(writer: asyncio.StreamWriter) -> int | str:
+    """The collector's pid, for a message. One in another container has none here."""
+    return peer_of(writer.get_extra_info("socket")).pid or _NO_PID
+
+
+def _not_answering(pid: int | str) -> GputopError:
+    error = failure("collector_silent", time="", pid=pid)
+    return GputopError(replace(error, message="The running collector does not answer."))
+
+
+async def _read_greeting(streams: Streams) -> protocol.Reply | None:
+    reader, writer = streams
+    reading = asyncio.create_task(protocol.read_reply(reader))
+    try:
+        if not await wait_awake(reading, _HELLO_PATIENCE_S):
+            raise _not_answering(pid_at(writer))
+    finally:
+        reading.cancel()
+    with suppress(EOFError, OSError, ValueError):
+        return reading.result()
+    return None
 
 
 async def _greet(streams: Streams, where: object) -> Greeted:
@@ -26,10 +53,7 @@ async def _greet(streams: Streams, where: object) -> Greeted:
     try:
         if not trusted(writer):
             raise GputopError("untrusted_socket", path=where)
-        try:
-            hello = await asyncio.wait_for(protocol.read_reply(reader), _HELLO_PATIENCE_S)
-        except (asyncio.TimeoutError, EOFError, OSError, ValueError):
-            hello = None
+        hello = await _read_greeting(streams)
         if isinstance(hello, protocol.Refused):
             raise GputopError(hello.error)
         if not isinstance(hello, protocol.Hello):
@@ -43,11 +67,16 @@ async def _greet(streams: Streams, where: object) -> Greeted:
 
 
 async def _dial(path: Path) -> Greeted:
+    # Not asyncio's connect, which reports success when the collector's queue of them is full.
     try:
-        streams = await asyncio.open_unix_connection(path)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as dialled:
+            dialled.connect(str(path))
+            connection = dialled.dup()
+    except BlockingIOError:
+        raise _not_answering(_NO_PID) from None
     except OSError as error:
         raise GputopError("no_collector", path=path, cause=error.strerror or error) from None
-    return await _greet(streams, path)
+    return await _greet(await asyncio.open_unix_connection(sock=connection), path)
 
 
 async def _dial_usual(warn: Warn | None) -> tuple[Greeted | None, Path | None]:

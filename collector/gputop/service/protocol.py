@@ -2,6 +2,7 @@
 
 import asyncio
 import struct
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
@@ -43,6 +44,7 @@ STDIO_MARK = b"\0gputop\0"  # on standard streams, the messages begin after this
 
 _Kind = TypeVar("_Kind")
 _LENGTH = struct.Struct(">I")
+_PIECE = 64 << 10
 
 
 class Message(msgspec.Struct, frozen=True, tag_field="type"):
@@ -181,8 +183,15 @@ def length_of(header: bytes, largest: int) -> int:
     return int(length)
 
 
-async def _read_frame(reader: asyncio.StreamReader, largest: int) -> bytes:
-    return await reader.readexactly(length_of(await reader.readexactly(_LENGTH.size), largest))
+async def _read_frame(
+    reader: asyncio.StreamReader, largest: int, on_progress: Callable[[], None] | None = None
+) -> bytes:
+    length, pieces = length_of(await reader.readexactly(_LENGTH.size), largest), []
+    for start in range(0, length, _PIECE):
+        pieces.append(await reader.readexactly(min(_PIECE, length - start)))
+        if on_progress:
+            on_progress()
+    return b"".join(pieces)
 
 
 def _decoded(decoder: "msgspec.msgpack.Decoder[_Kind]", body: bytes) -> _Kind:
@@ -197,5 +206,8 @@ async def read_request(reader: asyncio.StreamReader) -> Request:
     return _decoded(_requests, await _read_frame(reader, LARGEST_REQUEST))
 
 
-async def read_reply(reader: asyncio.StreamReader) -> Reply:
-    return _decoded(_replies, await _read_frame(reader, LARGEST_REPLY))
+async def read_reply(
+    reader: asyncio.StreamReader, on_progress: Callable[[], None] | None = None
+) -> Reply:
+    """Read a message. `on_progress` hears of each piece, since a large one can take long."""
+    return _decoded(_replies, await _read_frame(reader, LARGEST_REPLY, on_progress))

@@ -26,6 +26,7 @@ from gputop.sources.unified import find_jetson, with_host_memory
 _PATIENCE_S = 0.4  # the longest that one slow GPU holds up the others
 _HUNG_S = 1.5
 _CHECK_S = 0.3
+_LAST_CHANCE_S = 0.1
 _FIRST_HUNG_S = 2.2  # opening a GPU that was asleep is slow
 _DRIVER_PATIENCE_S = 10.0
 _DRIVER_RETRY_S = 5.0
@@ -52,6 +53,9 @@ class _WatchedGpu:
         reading = await self.probe.ask(self.gpu.read, patience_s)
         if reading is None and self._last and recent and self.probe.waited_s < _HUNG_S:
             return self._last
+        if reading is None and not (self._last and self._last.gpu.error):
+            # The time may have passed while this whole process was stopped.
+            reading = await self.probe.ask(self.gpu.read, self.probe.waited_s + _LAST_CHANCE_S)
         self._last = reading or self.gpu.failed("The GPU is not answering")
         self._read_at = time.monotonic()
         return self._last
@@ -103,8 +107,8 @@ class LiveSource:
         gpus = [watched.gpu for watched in self._gpus if watched.healthy]
         answer = await self._check_probe.ask(lambda: all(g.responds() for g in gpus), _CHECK_S)
         if answer is None:  # that thread is stuck with its GPU
-            self._check_probe.close()
-            self._check_probe = Probe("check")
+            stuck, self._check_probe = self._check_probe, Probe("check")
+            stuck.close()
         return bool(answer)
 
     async def _open(self) -> Driver | Failure:

@@ -35,7 +35,7 @@ class MonitorScreen(OverviewScreen):
 
     def show_disconnected(self, failure: Failure) -> None:
         self.client = None
-        self._show_trouble(failure)
+        self.show_stale(failure)
 
     def _hints(self) -> tuple[str, ...]:
         if self.trouble.failure and not (self.captures.panes or self._under):

@@ -76,6 +76,12 @@ class OverviewScreen(PanedScreen):
             self.title_bar.missed += sum(event.severity != INFO for event in snapshot.events)
             self.title_bar.redraw()
 
+    def show_stale(self, cause: Failure) -> None:
+        """Show why no snapshots come, in place of the last one's figures."""
+        self.title_bar.stale = True
+        self.title_bar.redraw()
+        self._show_trouble(cause)
+
     def show_replayed(self, player: "Player", snapshot: Snapshot) -> None:
         self.playback.player, self.past.history = player, player.history
         self.past.events = self._settings.selection.of(snapshot).events
@@ -83,7 +89,7 @@ class OverviewScreen(PanedScreen):
 
     def _show(self, snapshot: Snapshot) -> None:
         self.title_bar.snapshot = self.past.unselected = snapshot
-        self.title_bar.missed = 0
+        self.title_bar.missed, self.title_bar.stale = 0, False
         selected = self.past.snapshot = self._settings.selection.of(snapshot)
         self.gpus.show(selected.gpus)
         self.processes.show(selected.processes, selected.ancestors)

@@ -33,7 +33,7 @@ class RemoteScreen(MonitorScreen):
             return
         self.client = host.client
         if host.failure:
-            self._show_trouble(host.failure)
+            self.show_stale(host.failure)
         elif host.snapshot:
             self.show_snapshot(host.snapshot)
             if host.client and not self._has_history:

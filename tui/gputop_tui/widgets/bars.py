@@ -1,5 +1,7 @@
 """The top and bottom lines of the screen."""
 
+from rich.cells import cell_len
+
 from gputop.model.snapshot import INFO, Snapshot
 from gputop.model.units import counted, local_time, percent, size_of
 from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, ERROR, WARNING, Line, severity_mark
@@ -11,6 +13,7 @@ class TitleBar(Pane):
     snapshot: Snapshot | None = None
     place: str | None = None  # of another host
     paused = False
+    stale = False  # whether newer snapshots have failed to come
     missed = 0  # alerts that have come during the pause
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -21,6 +24,8 @@ class TitleBar(Pane):
         host = (self.place or snapshot.host)[:24]
         if snapshot.recording:
             line.add("  ").add(" RECORDING, not live ", BADGE)
+        if self.stale:
+            line.add("  ").add(" STALE ", BADGE)
         if self.paused:
             line.add("  ").add(" PAUSED ", CHOSEN)
         if self.missed:
@@ -39,7 +44,7 @@ class TitleBar(Pane):
         clock = local_time(snapshot.time, dated=snapshot.recording and width >= 100)
         ram = size_of(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
         right = f"CPU {percent(snapshot.cpu_pct)}  RAM {ram}  {clock} "
-        if line.width + len(host) + len(right) + 4 > width:
+        if self.stale or line.width + cell_len(host) + len(right) + 4 > width:
             right = f"{clock} "
         line.add_fitting([host], width - len(right) - 1, BOLD)
         versions = {"driver": snapshot.driver_version, "CUDA": snapshot.cuda_version}

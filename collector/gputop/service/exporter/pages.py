@@ -18,7 +18,7 @@ from gputop.service.guests import Guest, Guests
 from gputop.service.sampler import Sampler
 
 NAMES = {"all": (own_series, dcgm_series), "gputop": (own_series,), "dcgm": (dcgm_series,)}
-LATE_S = 15.0  # a sample can wait 10 s for the driver to open
+LATE_S = 4.0  # a sample takes up to 3 s while a GPU hangs
 
 _FRESH = Family("gputop_sample_fresh", "1 if sampling is on time; if not, there are no figures")
 _SAMPLED = Family("gputop_sample_timestamp_seconds", "When the last sample was taken")
