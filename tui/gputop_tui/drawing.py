@@ -28,9 +28,24 @@ LEVELS = " ▁▂▃▄▅▆▇█"
 _ASCII = str.maketrans("▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●◆▼├│", "_.,:=###|:-=.>^''~ux<>^v#*@v||")
 
 
+def split_cells(text: str) -> list[str]:
+    """The text of each cell. Accents stay with their letter, and a wide one's second is empty."""
+    if text.isascii():
+        return list(text)
+    letters: list[str] = []
+    for character in text:
+        if cell_len(character):
+            letters.append(character)
+        elif letters:
+            letters[-1] += character
+    return [cell for letter in letters for cell in (letter, "")[: cell_len(letter)]]
+
+
 def to_ascii(text: str) -> str:
     """The same width in ASCII."""
-    return "".join(c if c.isascii() else "?" * cell_len(c) for c in text.translate(_ASCII))
+    if (text := text.translate(_ASCII)).isascii():
+        return text
+    return "".join(cell[0] if cell and cell[0].isascii() else "?" for cell in split_cells(text))
 
 
 def _cells(text: str) -> int:
@@ -131,11 +146,9 @@ def rule(title: str, facts: Iterable[str], width: int, focused: bool) -> Line:
 
 def paragraph(text: str, width: int, style: Style = PLAIN, mark: Line | None = None) -> list[Line]:
     """Wrapped and indented, with a mark of two cells before the first line."""
-    lines = [
-        Line("   ").add(part, style)
-        for block in text.split("\n")
-        for part in textwrap.wrap(block, max(10, min(width - 4, 140)), break_on_hyphens=False)
-    ]
+    room = max(10, min(width - 4, 140))
+    parts = (part for block in text.split("\n") for part in _wrap(block, room))
+    lines = [Line("   ").add(part, style) for part in parts]
     if mark and lines:
         first = lines[0].segments
         first[:1] = [Segment(" ", PLAIN), *mark.segments, Segment(first[0].text[3:], PLAIN)]
@@ -147,12 +160,17 @@ def folded(text: str, width: int) -> list[str]:
     return chop_cells(text, max(width, 2))
 
 
+def _wrap(text: str, width: int) -> list[str]:
+    """textwrap counts characters, so a line with wide ones may have to be folded too."""
+    wrapped = textwrap.wrap(text, width, break_on_hyphens=False)
+    return [piece for part in wrapped for piece in folded(part, width)]
+
+
 def hanging(head: Line, text: str, width: int) -> list[Line]:
     """Text that goes on under its own start, or nearer the edge where that leaves little room."""
     indent = head.width if width - head.width >= _NARROWEST_TEXT else 3
     room = max(2, width - indent - 1)
-    wrapped = textwrap.wrap(text, room, break_on_hyphens=False)
-    parts = [piece for part in wrapped for piece in folded(part, room)]  # for wide characters
+    parts = _wrap(text, room)
     first = parts.pop(0) if parts and indent == head.width else ""
     return [head.add(first), *(Line(" " * indent + part) for part in parts)]
 

@@ -57,12 +57,12 @@ def _relative(change: Change) -> str:
     return f"{change.change_us / before:+.1%}" if before else ""
 
 
-def _row(change: Change) -> Row:
+def _row(change: Change, ascii_only: bool) -> Row:
     sides = change.before, change.after
     calls = " → ".join(dict.fromkeys(f"{side.calls or 0:g}" for side in sides if side))
-    return Row(
-        (signed(change.change_us), _relative(change), *map(_spread, sides), calls, change.name)
-    )
+    cells = signed(change.change_us), _relative(change), *map(_spread, sides), calls, change.name
+    # Before the columns are measured, since some signs are wider in ASCII.
+    return Row(tuple(map(in_ascii, cells)) if ascii_only else cells)
 
 
 def _summary(title: str, change: Change) -> str:
@@ -71,7 +71,7 @@ def _summary(title: str, change: Change) -> str:
     return f"{title}: {sides}  {signed(change.change_us)}, {verdict}"
 
 
-def as_text(result: Diff, everything: bool) -> str:
+def as_text(result: Diff, everything: bool, ascii_only: bool = False) -> str:
     lines = []
     if result.step and result.idle:
         lines += [_summary("Step", result.step), _summary("Idle", result.idle), ""]
@@ -82,7 +82,7 @@ def as_text(result: Diff, everything: bool) -> str:
         Table(
             title,
             head,
-            [_row(c) for c in result.kernels if c.verdict == verdict],
+            [_row(c, ascii_only) for c in result.kernels if c.verdict == verdict],
             f"per {result.per}",
         )
         for verdict, title in sections.items()
@@ -101,6 +101,6 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print_json(result)
     else:
-        text = as_text(result, options.all)
+        text = as_text(result, options.all, options.ascii)
         print(in_ascii(text) if options.ascii else text)
     return 0

@@ -1,10 +1,10 @@
 """Results to stdout; progress and errors to stderr."""
 
+import locale
 import os
 import select
 import stat
 import sys
-import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -54,21 +54,38 @@ def end_with_reader() -> None:
         loop.add_reader(watch, end)
 
 
-def _cells(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+def is_utf8() -> bool:
+    """Whether both the locale and stdout take UTF-8."""
+    encodings = sys.stdout.encoding, locale.nl_langinfo(locale.CODESET)
+    return all("utf" in name.lower() for name in encodings)
+
+
+def as_printed(text: str) -> str:
+    """Spell out what stdout cannot encode, as printing would."""
+    return text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+
+
+def cell_width(text: str) -> int:
+    """The number of terminal cells that it fills."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # which most commands need not load
+
+    return cell_len(text)
 
 
 def table(rows: Sequence[Sequence[str]], left: Sequence[bool]) -> list[str]:
     """Aligned lines. A row with fewer cells ends in one that runs on."""
     widths = [
-        max(_cells(row[n]) for row in rows if len(row) == len(left) or n < len(row) - 1)
+        max(cell_width(row[n]) for row in rows if len(row) == len(left) or n < len(row) - 1)
         for n in range(len(left))
     ]
     lines = []
     for row in rows:
+        gaps = (" " * (width - cell_width(cell)) for cell, width in zip(row, widths, strict=False))
         padded = (
-            cell + " " * (width - _cells(cell)) if flush else " " * (width - _cells(cell)) + cell
-            for cell, width, flush in zip(row, widths, left, strict=False)
+            cell + gap if flush else gap + cell
+            for cell, gap, flush in zip(row, gaps, left, strict=False)
         )
         lines.append("  ".join(padded).rstrip())
     return lines

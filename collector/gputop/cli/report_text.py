@@ -3,12 +3,13 @@
 import shutil
 import sys
 import textwrap
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 from gputop.analysis.counter_blocks import Block
 from gputop.analysis.passages import Passage
 from gputop.analysis.tables import Table, time
-from gputop.cli.output import table
+from gputop.cli.output import cell_width, table
 
 ROWS_SHOWN = 10
 COUNTER_ROWS_SHOWN = 26
@@ -42,15 +43,21 @@ def passage_lines(passages: Iterable[Passage]) -> list[str]:
 
 
 def _cut(name: str, room: int) -> str:
-    front = room * 3 // 5
-    return name if len(name) <= room else f"{name[:front]}...{name[front + 3 - room :]}"
+    """Leave out the middle of a name that is wider than `room` cells."""
+    if cell_width(name) <= room:
+        return name
+    counts, front = range(1, room), room * 3 // 5
+    head = bisect_right(counts, front, key=lambda count: cell_width(name[:count]))
+    tail = bisect_right(counts, room - front - 3, key=lambda count: cell_width(name[-count:]))
+    return f"{name[:head]}...{name[len(name) - tail :]}"
 
 
 def _room_for_names(head: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
     """On a terminal a row should not run over the line."""
     if not sys.stdout.isatty():
         return _LONGEST_NAME
-    figures = sum(max(map(len, column)) + 2 for column in [*zip(head, *rows, strict=True)][:-1])
+    columns = [*zip(head, *rows, strict=True)][:-1]
+    figures = sum(max(map(cell_width, column)) + 2 for column in columns)
     return max(_SHORTEST_NAME, min(shutil.get_terminal_size().columns - 4 - figures, _LONGEST_NAME))
 
 

@@ -1,13 +1,12 @@
 """The way from a command to the full-screen app, which is loaded only here."""
 
-import locale
 import os
-import sys
 from argparse import Namespace
 from pathlib import Path
 
 from gputop.cli.config import config_path, configured, mistake, sampling_of
 from gputop.cli.loading import load_plain_asyncio, loading
+from gputop.cli.output import is_utf8
 from gputop.model.config import Config
 from gputop.model.snapshot import Selection
 
@@ -17,8 +16,7 @@ def can_draw() -> bool:
 
 
 def needs_ascii(asked: bool) -> bool:
-    encodings = sys.stdout.encoding, locale.nl_langinfo(locale.CODESET)
-    return asked or not all("utf" in name.lower() for name in encodings)
+    return asked or not is_utf8()
 
 
 def checked_config(options: Namespace) -> Config:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gputop.cli.output import table
+from gputop.cli.output import as_printed, table
 from gputop.model.columns import (
     ALL_GPU_COLUMNS,
     ALL_PROCESS_COLUMNS,
@@ -18,6 +18,10 @@ from gputop.model.snapshot import INFO, Gpu, Process, Snapshot
 from gputop.model.units import UNKNOWN, local_time
 
 
+def _table(rows: list[list[str]], left: list[bool]) -> list[str]:
+    return table([[as_printed(cell) for cell in row] for row in rows], left)
+
+
 def _gpu_lines(gpus: Sequence[Gpu], names: Sequence[str]) -> list[str]:
     columns = chosen_columns(ALL_GPU_COLUMNS, ["gpu", *names], gpus) if names else GPU_COLUMNS
     rows = [[column.title for column in columns]]
@@ -26,7 +30,7 @@ def _gpu_lines(gpus: Sequence[Gpu], names: Sequence[str]) -> list[str]:
         for instance in gpu.mig_instances:
             figures = (column.text(instance_row(gpu, instance)) for column in columns[1:])
             rows.append([f"  {instance_label(instance)}", *figures])
-    return table(rows, [column.left for column in columns])
+    return _table(rows, [column.left for column in columns])
 
 
 def _process_lines(processes: Sequence[Process], names: Sequence[str]) -> list[str]:
@@ -38,7 +42,7 @@ def _process_lines(processes: Sequence[Process], names: Sequence[str]) -> list[s
         if names or column in PROCESS_COLUMNS or column.name == "job"
     ]
     rows = [[c.title for c in columns], *([c.text(p) for c in columns] for p in processes)]
-    return table(rows, [column.left for column in columns])
+    return _table(rows, [column.left for column in columns])
 
 
 def as_text(snapshot: Snapshot, columns: Columns | None = None) -> str:

@@ -9,11 +9,22 @@ from rich.cells import cell_len
 from rich.style import Style
 
 from gputop.model.units import TIME_UNITS
-from gputop_tui.drawing import ACCENT, BADGE, CALM, CHOSEN, DIM, PLAIN, fit, level
+from gputop_tui.drawing import (
+    ACCENT,
+    BADGE,
+    CALM,
+    CHOSEN,
+    DIM,
+    PLAIN,
+    fit,
+    folded,
+    level,
+    split_cells,
+)
 from gputop_tui.timeline.lanes import Lane
 from gputop_tui.timeline.view import CaptureView
 
-Glyph = tuple[str, Style]
+Glyph = tuple[str, Style]  # one cell; the second of a wide character has no text
 Row = list[Glyph]
 
 _HUES = ("green", "cyan", "yellow", "magenta", "blue", "red")
@@ -95,17 +106,17 @@ def ruler_row(view: CaptureView, columns: int) -> Row:
 
 
 @lru_cache(maxsize=4096)
-def _label(names: tuple[str, str], room: int, rows: int) -> list[str]:
-    """A name in as many lines as it needs and has, ASCII so that a character is a cell."""
+def _label(names: tuple[str, str], room: int, rows: int) -> list[list[str]]:
+    """A name in as many lines as it needs and has, each split into cells."""
     short, tight = names
-    text = (short if cell_len(short) <= room else tight).encode("ascii", "replace")
+    text = short if cell_len(short) <= room else tight
     lines = [""]
-    for word in re.findall(r"[^_]+_?|_", text.decode()):
-        lines += [word] if len(lines[-1]) + len(word) > room else [lines.pop() + word]
-    if len(lines) <= rows and all(0 < len(line) <= room for line in lines):
-        return lines
-    whole = fit(text.decode(), room * rows if room >= _NARROWEST_WRAP else room).rstrip()
-    return [whole[at : at + room] for at in range(0, len(whole), room)]
+    for word in re.findall(r"[^_]+_?|_", text):
+        lines += [word] if cell_len(lines[-1] + word) > room else [lines.pop() + word]
+    if len(lines) > rows or not all(0 < cell_len(line) <= room for line in lines):
+        lines, last = folded(text, room), rows - 1 if room >= _NARROWEST_WRAP else 0
+        lines[last:] = [fit("".join(lines[last:]), room).rstrip()] if lines[last:] else []
+    return [split_cells(line) for line in lines]
 
 
 @cache
@@ -167,6 +178,11 @@ def _alone(view: CaptureView, busy: list[float], event: int, span: range) -> boo
 def mark_link(view: CaptureView, row: Row, event: int) -> None:
     """Shows the other end of the selection's link, in that event's own lane."""
     for x in _columns_of(view, view.interval(event), len(row))[:1]:
+        # It takes the place of the whole of a wide character.
+        if not row[x][0]:
+            row[x - 1] = " ", row[x - 1][1]
+        elif x + 1 < len(row) and not row[x + 1][0]:
+            row[x + 1] = " ", row[x + 1][1]
         row[x] = "◆", _LINK
 
 

@@ -4,6 +4,7 @@ import asyncio
 import bisect
 from itertools import takewhile
 
+from rich.cells import cell_len
 from textual import events
 from textual.message import Message
 
@@ -74,7 +75,8 @@ class TimelinePane(Pane):
         return min(rows, fixed + min(room, sum(self._lane_heights(room, _TALLEST_LANE))))
 
     def _gutter(self, width: int) -> int:
-        return min(3 + max(8, *(len(lane.label) for lane in self.view.lanes)) + 1, width // 2)
+        longest = max(8, *(cell_len(lane.label) for lane in self.view.lanes))
+        return min(3 + longest + 1, width // 2)
 
     def _columns(self, width: int) -> int:
         return max(2, width - self._gutter(width) - 1)
@@ -122,7 +124,7 @@ class TimelinePane(Pane):
     def _selection(self, width: int) -> Line:
         name, figures = self.view.name_of(self.view.selected), facts.summary(self.view)
         short, _ = self.view.short_names(self.view.selected)
-        room = max(width // 3, width - 4 - sum(len(figure) + 2 for figure in figures))
+        room = max(width // 3, width - 4 - sum(cell_len(figure) + 2 for figure in figures))
         line = Line(" ").add("■ ", paint.ink(self.view, name)[0])
         return line.add(shorten(short, room), BOLD).add_fitting(figures, width - 1)
 

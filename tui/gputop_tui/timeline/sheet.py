@@ -12,7 +12,18 @@ from gputop.analysis.passages import Passage
 from gputop.analysis.roofline_plot import Plot
 from gputop.analysis.tables import Row, Table
 from gputop_tui import keys
-from gputop_tui.drawing import ACCENT, BOLD, CHOSEN, DIM, PLAIN, WARNING, Line, paragraph, shorten
+from gputop_tui.drawing import (
+    ACCENT,
+    BOLD,
+    CHOSEN,
+    DIM,
+    PLAIN,
+    WARNING,
+    Line,
+    fit,
+    paragraph,
+    shorten,
+)
 from gputop_tui.timeline.pane import TimelinePane
 from gputop_tui.timeline.tabs import TABS, tab_at, tab_bar
 from gputop_tui.timeline.view import CaptureView
@@ -71,8 +82,10 @@ class _Page:
         self.lines += [_Stop(at, at, at + len(body), draw, "", *place), *body, Line()]
 
     def _row(self, widths: list[int], cells: Sequence[str], focused: bool) -> Line:
-        figures = "".join(f"{cell:>{width}}  " for cell, width in zip(cells, widths, strict=False))
-        name = shorten(cells[-1], self._width - 4 - len(figures))
+        figures = "".join(
+            fit(cell, width, left=False) + "  " for cell, width in zip(cells, widths, strict=False)
+        )
+        name = shorten(cells[-1], self._width - 4 - cell_len(figures))
         line = Line(" ").add("▸" if focused else " ", ACCENT).add(" ")
         return line.add(figures + name, CHOSEN if focused else PLAIN)
 
