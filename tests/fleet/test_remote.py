@@ -1,8 +1,10 @@
 """Hosts that fail, or send what no collector would."""
 
+import asyncio
 import json
 import math
 import subprocess
+import time
 
 import msgspec
 import pytest
@@ -15,6 +17,7 @@ from gputop.model.failure import Failure
 from gputop.model.outside import are_safe, decoded
 from gputop.model.snapshot import Alert, Event, Snapshot
 from gputop.service import protocol
+from gputop.service.fleet import fleet as fleet_module
 from gputop.service.fleet import host as host_module
 from gputop.service.fleet import link
 from gputop.service.fleet.fleet import Fleet
@@ -211,3 +214,15 @@ def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(place, text,
     safe = decoded(msgspec.json.encode(snapshot), Snapshot)
     assert are_safe([GOOD])
     assert checked(protocol.Sample(snapshot)).snapshot == safe
+
+
+async def test_a_host_is_not_blamed_for_our_own_suspension(scripted, monkeypatch):
+    monkeypatch.setattr(fleet_module, "_PULSE_S", 0.05)
+    monkeypatch.setattr(host_module, "SLOW_S", 0.4)
+    scripted("a", sample())
+    async with Fleet(Wanted(("a",)), Following(0.1)) as fleet:
+        (host,) = await fleet.settled()
+        time.sleep(0.7)  # holds up the whole loop, as Ctrl-Z would
+        await asyncio.sleep(0.06)
+        assert host.failure is None
+        await until(lambda: host.slow)

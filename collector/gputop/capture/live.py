@@ -37,7 +37,8 @@ def watch(
     yield ATTACHING
     with session_with(target, cancelled, starting=False) as session:
         yield from session.prepare()
-        began = due = time.time_ns()
+        began_ns = time.time_ns()
+        began = due = time.monotonic_ns()
         ended, new_graphs = False, None
         while not (ended or cancelled.is_set() or stopped.is_set()):
             chunks: list[Chunk] = []
@@ -56,7 +57,7 @@ def watch(
                 yield from session.settle(LEAVE_PATIENCE_S)
                 raise GputopError("graphs_rebuilt", pid=session.job.pid)
             # Anywhere in its second, or a step of about a second would always show the same part.
-            second = max(due, time.time_ns() - _FLUSH_NS)
+            second = max(due, time.monotonic_ns() - _FLUSH_NS)
             due = second + SECOND
             session.rest_until(second + random.randrange(SECOND - window_ns - _FLUSH_NS), stopped)
             ended = not session.link.alive()
@@ -65,8 +66,8 @@ def watch(
         info = CaptureInfo(
             pid=session.job.pid,
             command=session.command,
-            start_ns=began,
-            end_ns=time.time_ns(),
+            start_ns=began_ns,
+            end_ns=began_ns + time.monotonic_ns() - began,
             warnings=("The job ended.",) * ended,
         )
         info = yield from session.leave(info, ended)

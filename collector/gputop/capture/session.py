@@ -113,8 +113,8 @@ class Session:
         self.link.state()
         return self.link.alive() and not self._cancelled.wait(seconds)
 
-    def rest_until(self, time_ns: int, stopped: threading.Event) -> None:
-        while (left := (time_ns - time.time_ns()) / SECOND) > 0 and not stopped.is_set():
+    def rest_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
+        while (left := (monotonic_ns - time.monotonic_ns()) / SECOND) > 0 and not stopped.is_set():
             if not self.rest(min(left, 0.05)):
                 return
 
@@ -219,7 +219,7 @@ def capture(
     yield ATTACHING
     with session_with(target, cancelled, manner.from_start) as session:
         yield from session.prepare()
-        session.rest_until(start_ns or 0, manner.stopped)
+        session.rest_until((start_ns or 0) - time.time_ns() + time.monotonic_ns(), manner.stopped)
         if manner.unready is not None and not cancelled.is_set():
             yield from _wait_for_fellows(session, target.pid, manner.unready, manner)
         if cancelled.is_set():

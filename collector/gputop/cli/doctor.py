@@ -14,19 +14,19 @@ from gputop.capture.stacks import states
 from gputop.cli.output import print_json
 from gputop.formats.files import check_writable, new_capture_path
 from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
-from gputop.model.failure import GputopError, failure
+from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import INFO, Snapshot
 from gputop.model.text import safe_text
 from gputop.model.units import counted
-from gputop.service.client import connect
+from gputop.service.client import Warn, connect
 from gputop.service.load import Load, load_of
 
 _WINDOW_S = 0.5
 _MARKS = {OK: "ok", WARNING: "warn", FAILED: "FAIL", UNKNOWN: "?"}
 
 
-async def _snapshot(options: argparse.Namespace) -> Snapshot:
-    async with connect(options.socket, interval_s=_WINDOW_S) as client:
+async def _snapshot(options: argparse.Namespace, warn: Warn) -> Snapshot:
+    async with connect(options.socket, interval_s=_WINDOW_S, warn=warn) as client:
         client.subscribe(_WINDOW_S)
         snapshot = await client.snapshot()
         return await client.snapshot() if options.process and not snapshot.error else snapshot
@@ -84,7 +84,8 @@ def _as_text(checks: list[Check]) -> Iterator[str]:
         lines = []
         for line in f"{check.message}\n{check.error.fix if check.error else ''}".splitlines():
             # A command stays on one line, to be copied.
-            whole = ": " in line and any(word in line for word in ("gputop ", "sudo ", "pip "))
+            commands = "gputop ", "sudo ", "pip ", "kill "
+            whole = ": " in line and any(word in line for word in commands)
             lines += (
                 [line]
                 if whole
@@ -96,9 +97,11 @@ def _as_text(checks: list[Check]) -> Iterator[str]:
 
 
 def run(options: argparse.Namespace) -> int:
-    snapshot = asyncio.run(_snapshot(options))
+    passed_over: list[Failure] = []
+    snapshot = asyncio.run(_snapshot(options, passed_over.append))
     major = int(snapshot.cuda_version.partition(".")[0]) if snapshot.cuda_version else None
     checks = [*_driver(snapshot), *machine_checks(major), _output()]
+    checks += (Check.of("collector", error, WARNING) for error in passed_over)
     if pid := options.process:
         checks += (own := list(process_checks(pid)))
         if own[0].status == OK and not snapshot.error:

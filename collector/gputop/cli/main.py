@@ -9,7 +9,7 @@ import sys
 
 from gputop.cli.arguments import parse
 from gputop.cli.loading import load_plain_asyncio, loading
-from gputop.cli.output import note, report_failure
+from gputop.cli.output import is_utf8, note, report_failure
 from gputop.model.failure import GputopError
 
 
@@ -22,6 +22,7 @@ def _module(options: argparse.Namespace) -> str:
 
 def _run(arguments: list[str] | None) -> int:
     options = parse(arguments)
+    options.ascii = getattr(options, "ascii", False) or not is_utf8()
     with loading():
         if options.command == "serve":
             load_plain_asyncio()

@@ -48,6 +48,7 @@ class _Recorder:
         self._options, self._client, self._from_ns = options, client, from_ns
         self._captures: list[asyncio.Task[Outcomes]] = []
         self._latest: dict[int, asyncio.Task[Outcomes]] = {}
+        self._from_s = time.monotonic() + (from_ns - time.time_ns()) / SECOND
         self._running = 0
         self._stop = asyncio.Event()
 
@@ -65,8 +66,8 @@ class _Recorder:
             await asyncio.wait([before_exec])
         elif before_exec and not before_exec.done():
             return {}  # that one is still waiting for the same moment
-        while not held and not self._stop.is_set() and time.time_ns() < self._from_ns:
-            await asyncio.sleep(min(0.05, (self._from_ns - time.time_ns()) / SECOND))
+        while not held and not self._stop.is_set() and time.monotonic() < self._from_s:
+            await asyncio.sleep(min(0.05, self._from_s - time.monotonic()))
         if not held and self._stop.is_set():
             return {pid: failure("delay_too_long", pid=pid)}
         if self._running >= MOST_TARGETS:

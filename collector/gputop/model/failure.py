@@ -45,6 +45,15 @@ FAILURES: dict[str, tuple[str, str]] = {
         "The connection to the collector ended: {cause}.",
         "Start gputop serve again, or run gputop without it.",
     ),
+    "collector_silent": (
+        "The collector has sent no data since {time}, so its figures are stale.",
+        "It is stopped or overloaded. If it is stopped, resume it: kill -CONT {pid}",
+    ),
+    "no_thread": (
+        "gputop could not start a thread.",
+        "It is short of memory, or at its limit on processes (ulimit -u, or TasksMax under "
+        "systemd). Free some or raise the limit, and try again.",
+    ),
     "untrusted_socket": (
         "{path} is open to another user, so it was not used.",
         "Remove it, or choose a private place with --socket.",

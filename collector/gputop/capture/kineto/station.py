@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import errno
 import socket
 import threading
 from collections import Counter
@@ -47,7 +48,13 @@ class Station:
         self._loop, self._changed = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="kineto", daemon=True)
         atexit.register(self.close)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:  # the name must not stay taken, with nobody to answer
+            atexit.unregister(self.close)
+            self._held.close()
+            self._loop.close()
+            raise OSError(errno.EAGAIN, "no thread could be started") from None
 
     @property
     def running(self) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import threading
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
@@ -21,7 +20,7 @@ from gputop.capture.kineto.config import (
 from gputop.capture.kineto.registry import Poller
 from gputop.model import pytorch
 from gputop.model.capture import EXIT_RISK, PROFILER_RISK, STOP_RISK, CaptureInfo, Target
-from gputop.model.daemon import on_daemon_thread
+from gputop.model.daemon import on_daemon_thread, start_daemon_thread
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import check_owner
 from gputop.model.units import SECOND
@@ -189,7 +188,10 @@ class Gputrace:
                 outcome = failure("internal_error", cause=repr(error))
             tell(finish, outcome)
 
-        threading.Thread(target=work, name="dyno", daemon=True).start()
+        try:
+            start_daemon_thread(work, "dyno")
+        except GputopError as error:
+            finish(error.failure)
         return started
 
     def _record(self, pid: int, outcome: Failure | CaptureInfo | None) -> None:

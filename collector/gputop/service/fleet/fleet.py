@@ -86,9 +86,11 @@ class Fleet:
 
     async def _take_pulses(self) -> None:
         while True:
+            due = time.monotonic() + _PULSE_S
             await asyncio.sleep(_PULSE_S)
+            paused_s = time.monotonic() - due
             for host in self.hosts.values():
-                host.check_pulse()
+                host.check_pulse(paused_s if paused_s > _PULSE_S else 0.0)
 
     async def _follow_job(self) -> None:
         began = time.monotonic()

@@ -44,7 +44,7 @@ class Host:
         self.retry_at: float | None = None
         self._link: Link | None = None
         self._routes, self._refused = place.routes, False
-        self._due_at = self._last_event = 0.0
+        self._due_at, self._seen = 0.0, EventLog()
         self._retry_now = asyncio.Event()
 
     @property
@@ -54,7 +54,9 @@ class Host:
     def retry(self) -> None:
         self._retry_now.set()
 
-    def check_pulse(self) -> None:
+    def check_pulse(self, paused_s: float = 0.0) -> None:
+        """Notice a late sample. `paused_s` is for how long this process was itself suspended."""
+        self._due_at += paused_s
         if not (self.client and self._link) or (late_s := time.monotonic() - self._due_at) < SLOW_S:
             return
         if late_s > SILENT_S and (silent_s := self._link.silent_s) > SILENT_S:
@@ -93,11 +95,11 @@ class Host:
 
     async def _follow(self) -> None:
         client = self.client = await self._connect()
-        how, known = self._how, self._last_event
+        how, known = self._how, set(self._seen.after())
         # A new connection is given the collector's whole log.
         client.subscribe(how.window_s or how.interval_s)
         snapshot = await self._sample(client, 0)
-        events = tuple(event for event in snapshot.events if event.time > known)
+        events = tuple(event for event in snapshot.events if event not in known)
         if how.window_s:
             events += (await self._sample(client, how.window_s)).events
             client.subscribe(how.interval_s)
@@ -105,7 +107,7 @@ class Host:
             events += snapshot.events
         snapshot = replace(snapshot, events=events)
         while True:
-            self._last_event = max([self._last_event, *(event.time for event in snapshot.events)])
+            self._seen.add(snapshot.events)
             self.snapshot, self.failure = self.place.part_of(snapshot, how.selection), None
             self.log.add(self.snapshot.events)
             self._on_news(self)
