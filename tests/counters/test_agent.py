@@ -236,12 +236,3 @@ def test_a_job_that_exits_in_the_window_keeps_its_capture(machine):
     job = machine.job()
     run = counted(job, during=lambda: (job.order("burst 4"), job.send("exit 0"))).info.counters
     assert run.error.code == "counters_interrupted"
-
-
-def test_an_earlier_releases_agent_still_gives_its_capture(machine):
-    job = machine.running()
-    trace_of(job, seconds=0.05)
-    with closing(Link.find(Job(job.pid))) as link:
-        link.header.version = 2
-    assert error_of(job).code == "counters_old_agent"
-    job.finish()

@@ -113,8 +113,8 @@ class Session:
         self.link.state()
         return self.link.alive() and not self._cancelled.wait(seconds)
 
-    def rest_until(self, time_ns: int, stopped: threading.Event) -> None:
-        while (left := (time_ns - time.time_ns()) / SECOND) > 0 and not stopped.is_set():
+    def rest_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
+        while (left := (monotonic_ns - time.monotonic_ns()) / SECOND) > 0 and not stopped.is_set():
             if not self.rest(min(left, 0.05)):
                 return
 
@@ -147,7 +147,7 @@ def session_with(target: Target, cancelled: threading.Event, starting: bool) -> 
 
 
 def _wait_for_fellows(
-    session: Session, pid: int, unready: set[int], duration_ns: int, start_ns: int, manner: Manner
+    session: Session, pid: int, unready: set[int], duration_ns: int, due_ns: int, manner: Manner
 ) -> Events:
     """Attaching CUPTI takes each process a different time, so all do that first."""
     # The window's length also bounds the wait for queued work.
@@ -155,7 +155,7 @@ def _wait_for_fellows(
     unready.discard(pid)
     if manner.gated:
         yield READY
-    session.rest_until(start_ns, manner.stopped)
+    session.rest_until(due_ns, manner.stopped)
     deadline = time.monotonic() + (_GATE_PATIENCE_S if manner.gated else _FELLOWS_PATIENCE_S)
     while unready and time.monotonic() < deadline and not manner.stopped.is_set():
         if not session.rest(0.001):
@@ -220,10 +220,11 @@ def capture(
     yield ATTACHING
     with session_with(target, cancelled, manner.from_start) as session:
         yield from session.prepare()
+        due_ns = (start_ns or 0) - time.time_ns() + time.monotonic_ns()
         if manner.unready is None:
-            session.rest_until(start_ns or 0, manner.stopped)
+            session.rest_until(due_ns, manner.stopped)
         elif not cancelled.is_set():
-            times = duration_ns, start_ns or 0
+            times = duration_ns, due_ns
             yield from _wait_for_fellows(session, target.pid, manner.unready, *times, manner)
         if cancelled.is_set():
             return

@@ -9,7 +9,7 @@ import sys
 from gputop.cli import stdout
 from gputop.cli.arguments import parse
 from gputop.cli.loading import load_plain_asyncio, loading
-from gputop.cli.output import report_error
+from gputop.cli.output import is_utf8, report_error
 from gputop.model.errors import check_spare_memory
 
 
@@ -21,6 +21,7 @@ def _module(options: argparse.Namespace) -> str:
 
 
 def _run(options: argparse.Namespace) -> int:
+    options.ascii = getattr(options, "ascii", False) or not is_utf8()
     if options.command in ("report", "diff", "view"):
         check_spare_memory()
     with loading():
