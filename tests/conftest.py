@@ -1,5 +1,9 @@
+import os
+import shlex
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,6 +12,8 @@ from hypothesis import settings
 
 from tests import containers
 from tests.fakes.machine import Machine, build, sanitize
+
+ISOLATED = "GPUTOP_TEST_ISOLATED"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -20,10 +26,23 @@ def pytest_addoption(parser):
     parser.addoption("--sanitize", choices=("address", "thread"), help="for the agent and the jobs")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """gputop finds CUDA jobs all over the host, so each worker gets pids of its own, if it may."""
+    # The shell stays as pid 1, to reap orphans.
+    isolated = "unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", '"$@"; exit', "sh"
+    if subprocess.run([*isolated, "true"], capture_output=True).returncode == 0:
+        os.environ[ISOLATED] = "1"
+        for spec in specs:
+            spec.python = shlex.join([*isolated, sys.executable])
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items, config):
-    """gputop finds CUDA jobs all over the host, so tests that may start one take turns."""
-    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+    """Among workers that see each other's processes, tests that may start a job take turns."""
+    if ISOLATED in os.environ or not config.pluginmanager.hasplugin("xdist"):
+        return
+    for item in items:
         if "built" in item.fixturenames and item.path.name != "test_pytorch.py":
             item.add_marker(pytest.mark.xdist_group("jobs"))
 

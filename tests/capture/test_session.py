@@ -260,3 +260,10 @@ def test_an_agent_that_makes_no_progress_is_given_up_on(machine, monkeypatch):
     job.order("sync")
     assert len(trace_of(job, "burst 3")) == 3
     job.finish()
+
+
+def test_a_step_of_the_wall_clock_in_the_window_gives_no_false_times(machine, monkeypatch):
+    def set_clock():
+        monkeypatch.setattr(time, "time_ns", lambda real=time.time_ns: real() - 18 * 10**9)
+
+    assert failure_of(machine.job(), "burst 3", during=set_clock).code == "clock_stepped"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gputop.capture.job import Job
+from gputop.model.capture import MAY_STAY
 from tests.fakes.machine import GPUTOP, wait_for
 from tests.fakes.machine import Job as StandIn
 
@@ -87,31 +88,56 @@ def test_a_py_spy_that_is_not_permitted_is_reported(machine):
     assert f"(Permission Denied). Try: sudo {spy} dump" in note
 
 
-def test_a_gpu_that_never_drains_does_not_hold_up_the_answer(machine):
+def waiting(machine):
+    """As under a kernel that only waits."""
+    machine.set("dram", 0)
+    for key, value in {"utilization": 100, "memory_busy": 0, "milliwatts": 120_000}.items():
+        machine.set(key, value, gpu=1)
+
+
+def test_a_job_whose_kernel_waits_is_left_alone_and_shown(machine):
     job = machine.job()
     job.order("long 600000")
-    machine.set("dram", 0)
-    for _ in range(2):
-        error = error_of(machine, job.pid)
-        assert (error["code"], "new CUDA calls in the job wait" in error["message"]) == (
-            "gpu_stuck",
-            True,
-        )
+    waiting(machine)
+    error = error_of(machine, job.pid)
+    assert (error["code"], "was left alone" in error["message"]) == ("gpu_stuck", True)
+    assert ("lasting_cost" in error, error["processes"][0]["pid"]) == (False, job.pid)
+    assert job.order("cupti_attached") == 0
     job.finish()
 
 
-def test_a_long_queue_that_is_moving_is_waited_for(machine):
+def test_a_kernel_that_begins_to_wait_during_the_attach_does_not_hold_up_the_answer(machine):
+    job = machine.job(FAKE_LATE_KERNEL="600000")
+    waiting(machine)
+    for _ in range(2):
+        assert "new CUDA calls in the job wait" in error_of(machine, job.pid)["message"]
+    job.finish()
+
+
+def test_a_long_queue_is_waited_for_if_the_window_is_long_too(machine):
     job = machine.job()
-    job.order("long 3500")
     job.order("train")
-    machine.set("dram", 40)
+    job.order("long 3800")
+    assert machine.run("capture", job.pid, "-d", "2500ms").returncode == 0
+    assert job.order("cupti_held") < 100
+
+
+def test_a_slow_attach_is_not_called_stuck_for_want_of_dram_activity(machine):
+    job = machine.job(FAKE_LATE_KERNEL="2200")
+    job.order("train")
+    machine.set("gpm", 0, gpu=1)  # as before Hopper
     result = machine.run("capture", job.pid)
     assert (result.returncode, "waiting for a pause" in result.stderr) == (0, True)
 
 
+def test_the_lasting_cost_is_told_before_the_attach(machine):
+    first, second = machine.running(), machine.running()
+    lines = machine.run("capture", first.pid, second.pid, "-d", "50ms").stderr.splitlines()
+    assert [line == MAY_STAY for line in lines] == [True] + [False] * (len(lines) - 1)
+
+
 def test_threads_that_crowd_out_the_attach_are_not_called_stuck(machine):
-    job = machine.job()
-    job.order("long 600000")
+    job = machine.job(FAKE_LATE_KERNEL="600000")
     job.order("churn")
     machine.set("dram", 0)
     error = error_of(machine, job.pid)

@@ -3,15 +3,12 @@ range, a communication kernel, and a start beside a graph's capture or a long ke
 
 import shutil
 import threading
-from contextlib import closing
 
 import pytest
 
 from gputop.analysis.report import analyse
 from gputop.capture.counters import capture as counter_capture
 from gputop.capture.counters import causes, rights
-from gputop.capture.job import Job
-from gputop.capture.link import Link
 from gputop.model.counters import Counting
 from tests.capture.tracing import trace_of
 from tests.fakes.machine import wait_for

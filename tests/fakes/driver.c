@@ -87,11 +87,9 @@ int cuDeviceGet(int *device, int ordinal)
     return ordinal < count ? 0 : 101;
 }
 
-/* FAKE_UUID_END gives the last two bytes, as of a MIG instance. */
 int cuDeviceGetUuid_v2(unsigned char *uuid, int device)
 {
-    int end = getenv("FAKE_UUID_END") ? atoi(getenv("FAKE_UUID_END")) : device + 1;
     memset(uuid, 0, 16);
-    uuid[14] = (unsigned char)(end >> 8), uuid[15] = (unsigned char)end;
+    uuid[15] = (unsigned char)(device + 1);
     return 0;
 }

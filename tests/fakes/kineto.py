@@ -1,7 +1,8 @@
 """A stand-in for PyTorch's Kineto client: it polls, and writes traces or fails to.
 
-Its arguments are KEY=VALUE: `fault`, `interval` in seconds, `uid` to become, `name`, and a
-`library` to map. It takes an order a line, and answers each with a number.
+Its arguments are KEY=VALUE: `fault`, `interval` in seconds, `uid` to become, `name`, a
+`library` to map, and `cuda` to launch kernels. It takes an order a line, and answers each with a
+number.
 """
 
 import ctypes
@@ -103,6 +104,20 @@ def poll_for_ever():
         time.sleep(float(options.get("interval", 0.1)))
 
 
+def launch_for_ever(driver, started):
+    libc.prctl(15, b"cuda-EvtHandlr")
+    started.set()
+    while True:
+        driver.fake_kernel(b"gemm", 100_000)
+        time.sleep(0.005)
+
+
+if "cuda" in options:
+    ctypes.CDLL("libcupti.so.13")
+    (driver := ctypes.CDLL("libcuda.so.1")).cuInit(0)
+    started = threading.Event()
+    threading.Thread(target=launch_for_ever, args=[driver, started], daemon=True).start()
+    started.wait()
 threading.Thread(target=poll_for_ever, daemon=True).start()
 for order in map(str.strip, sys.stdin):
     answer = state.get(order, 1)

@@ -50,7 +50,9 @@ def build(folder, compiler=CC):
     for binding in ("lazy", "now"):
         linking = f"-Wl,-z,{binding},-z,relro", folder / "libcupti.so.13"
         library(f"libprofiler-{binding}.so", "profiler.c", *linking)
-    library("newer/libcupti.so.13", "-DNEWER", "cupti.c", "range_profiler.c", folder / "libcuda.so.1")
+    library(
+        "newer/libcupti.so.13", "-DNEWER", "cupti.c", "range_profiler.c", folder / "libcuda.so.1"
+    )
     linked = folder / "libcupti.so.13", folder / "libcuda.so.1"
     library("librecorder.so", "recorder.c", *linked)
     library("torch/lib/libtorch_cpu.so", "-DKINETO", "recorder.c", *linked)

@@ -145,6 +145,12 @@ int nvmlDeviceGetHandleByIndex_v2(int index, long *device)
     return status_of("nvmlDeviceGetHandleByIndex_v2", index);
 }
 
+int nvmlDeviceGetHandleByUUID(const char *uuid, long *device)
+{
+    *device = strtol(strrchr(uuid, '-') + 1, NULL, 16) + 1;
+    return status_of("nvmlDeviceGetHandleByUUID", *device - 1);
+}
+
 static const char *const names[] = { "NVIDIA Stand-in", "\xf8\x95", "NVIDIA GB10", "Orin (nvgpu)" };
 
 ANSWER(nvmlDeviceGetName, (void *device, char *text, unsigned size),
@@ -153,12 +159,12 @@ ANSWER(nvmlDeviceGetName, (void *device, char *text, unsigned size),
 ANSWER(nvmlDeviceGetUUID, (void *device, char *text, unsigned size),
        snprintf(text, size, "%s-00000000-0000-0000-0000-%012lx", INSTANCE ? "MIG" : "GPU", (long)device - 1))
 ANSWER(nvmlDeviceGetUtilizationRates, (void *device, int *rates),
-       rates[0] = moved(number("utilization", GPU, 96), 50, GPU), rates[1] = moved(40, 50, GPU))
+       rates[0] = moved(number("utilization", GPU, 96), 50, GPU), rates[1] = moved(number("memory_busy", GPU, 40), 50, GPU))
 ANSWER(nvmlDeviceGetMemoryInfo, (void *device, wide *memory), memory[0] = 80ULL << 30,
        memory[1] = 74ULL << 30, memory[2] = 6ULL << 30)
 ANSWER(nvmlDeviceGetNumGpuCores, (void *device, int *cores), *cores = 16896)
 ANSWER(nvmlDeviceGetCudaComputeCapability, (void *device, int *major, int *minor), *major = 9, *minor = 0)
-ANSWER(nvmlDeviceGetPowerUsage, (void *device, int *milliwatts), *milliwatts = moved(643400, 40, GPU))
+ANSWER(nvmlDeviceGetPowerUsage, (void *device, int *milliwatts), *milliwatts = moved(number("milliwatts", GPU, 643400), 40, GPU))
 ANSWER(nvmlDeviceGetEnforcedPowerLimit, (void *device, int *milliwatts), *milliwatts = 700000)
 ANSWER(nvmlDeviceGetTemperature, (void *device, int sensor, int *degrees), *degrees = moved(48, 10, GPU) + sensor)
 ANSWER(nvmlDeviceGetClockInfo, (void *device, int kind, int *mhz), *mhz = kind == 1 ? moved(1980, 10, GPU) : 2619)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from gputop.capture import preload
 from tests.fakes.machine import FAKES, wait_for
 from tests.gpu.rig import traces_safely
 
@@ -31,17 +32,30 @@ def variables(machine, **more):
     return {name: str(value) for name, value in chosen.items() if value is not None}
 
 
-def stand_in(machine, prefix=(), env=None, **options):
+def pytorch_of(machine, version):
+    """A package of this version, or with None of no known one. Gives its library."""
+    library = machine.folder / f"torch-{version}/lib/libtorch_cpu.so"
+    if not library.exists():
+        library.parent.mkdir(parents=True)
+        library.write_text("stand-in")
+        if version:
+            (library.parents[1] / "version.py").write_text(f"__version__ = '{version}'\n")
+    return library
+
+
+def stand_in(machine, prefix=(), env=None, version="2.14.1", **options):
+    options = {"library": pytorch_of(machine, version)} | options
     arguments = [f"{key}={value}" for key, value in options.items()]
     command = [*prefix, sys.executable, "-S", str(FAKES / "kineto.py"), *arguments]
     return machine.program(command, **variables(machine, **env or {}))
 
 
-def of_release(machine, version):
-    (library := machine.folder / version / "lib/libtorch_cpu.so").parent.mkdir(parents=True)
-    library.write_text("stand-in")
-    (machine.folder / version / "version.py").write_text(f"__version__ = '{version}'\n")
-    return stand_in(machine, library=library)
+def on_a_gpu(machine, version):
+    """A stand-in that also launches kernels. CUDA loads the agent into it."""
+    env = {"LD_LIBRARY_PATH": machine.built, **preload.variables({})}
+    job = stand_in(machine, env=env, version=version, cuda=1)
+    machine.list_process(job.pid)
+    return job
 
 
 def heard(job):

@@ -1,6 +1,5 @@
 """Why no trace came, against the stand-in client."""
 
-import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +11,14 @@ from gputop.capture.kineto.place import Place
 from gputop.capture.kineto.station import Station
 from gputop.model.capture import (
     POLLING,
-    PROFILER_RISK,
-    STOP_RISK,
     WARMING,
     CaptureInfo,
     Recipe,
     Target,
 )
 from gputop.model.failure import GputopError
-from gputop.service.client import connect
 from tests import containers
-from tests.kineto.jobs import Dyno, captured, error_of, heard, of_release, problems, stand_in
+from tests.kineto.jobs import error_of, heard, stand_in
 
 # the stand-in's fault, the iterations asked for, and the cause
 SIGNS = [
@@ -93,53 +89,6 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
     assert heard(job).order("configs") == 0
 
 
-@pytest.mark.parametrize(
-    ("version", "fragile"),
-    [("2.9.1", True), ("2.11.0+cu130", True), ("2.12.0a0+5aff", True), ("2.12.0", False)],
-)
-def test_an_old_pytorch_that_profiles_itself_is_left_alone(machine, station, version, fragile):
-    job = of_release(machine, version)
-    for order in ("profile", "unprofile"):
-        job.order(order)
-        heard(job)
-    assert cause(job, iterations=1) == ("kineto_would_crash" if fragile else None)
-    assert heard(job).order("configs") == (not fragile)
-    assert cause(job, iterations=1, via="kineto") is None
-
-
-def test_an_old_pytorch_is_warned_of_and_dyno_is_held_to_the_same(machine):
-    dyno, job = Dyno(machine), of_release(machine, "2.11.0")
-    for _ in range(2):  # our own trace does not count as its profile
-        assert PROFILER_RISK in captured(machine, job, "--iterations", 1)["report"]["warnings"]
-    job.order("profile")
-    assert error_of(machine, job)["code"] == "kineto_would_crash"
-    job.order("unprofile")
-    reply = dyno.trace(pids=[heard(job).pid])
-    assert (reply["processesMatched"], problems(reply)) == ([], {job.pid: "kineto_would_crash"})
-
-
-@pytest.mark.parametrize(
-    ("version", "unsafe"), [("2.13.0+cu130", True), ("2.14.0a0+5aff", True), ("2.14.0", False)]
-)
-async def test_a_rank_that_a_trace_could_kill_is_traced_only_if_insisted_on(
-    machine, version, unsafe
-):
-    machine.serve()
-    job = heard(of_release(machine, version))
-
-    async def outcome(via="auto", go=None):
-        async with connect(machine.socket) as client:
-            recipe = Recipe(via=via, iterations=1)
-            return (await client.capture([Target(job.pid)], 10**7, recipe=recipe, go=go))[job.pid]
-
-    with_other_hosts = asyncio.Event().wait
-    unasked = await outcome(go=with_other_hosts)
-    assert getattr(unasked, "code", None) == ("kineto_unsafe_stop" if unsafe else None)
-    assert heard(job).order("configs") == (not unsafe)
-    for traced in (await outcome("kineto", with_other_hosts), await outcome()):
-        assert traced.info.warnings == (STOP_RISK,) * unsafe
-
-
 def test_the_poll_during_import_gets_no_request(machine):
     job = stand_in(machine, interval=0.5)
     assert WARMING in items(job)
@@ -158,14 +107,6 @@ def test_a_job_that_is_not_pytorch_keeps_the_agent_despite_the_variable(machine)
         job.order(order)
     assert machine.json("doctor", job.pid)["ok"]
     assert machine.json("capture", job.pid)["captures"][0]["via"] == "agent"
-
-
-def test_the_agent_and_live_kernels_are_refused_with_the_reason(machine):
-    pid = stand_in(machine).pid
-    live = machine.json("capture", pid, "--live", status=1)
-    (forced,) = machine.json("capture", pid, "--via", "agent", status=1)["captures"]
-    for error in (live["error"], forced["error"]):
-        assert (error["code"], "PyTorch holds CUPTI" in error["message"]) == ("profiler_busy", True)
 
 
 @pytest.mark.parametrize("name", ["pt_elastic", "pt_data_worker"])

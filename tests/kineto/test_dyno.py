@@ -35,7 +35,7 @@ def test_the_five_requests_of_the_real_dyno(machine):
 
     reply = dyno.replay("gputrace")
     assert reply["processesMatched"] == reply["activityProfilersTriggered"] == [job.pid]
-    assert all(words in reply["gputop"]["warning"] for words in ("can crash", "2.14"))
+    assert "exits while PyTorch is tracing it" in reply["gputop"]["warning"]
     dyno.logged("has written its trace")
     config = events_in(machine.folder / f"trace_{job.pid}.json", "cpu_op")[0]["args"]["config"]
     assert (config["ACTIVITIES_DURATION_MSECS"], job.order("memory")) == ("500", 0)
@@ -202,7 +202,7 @@ async def test_a_caller_who_is_not_known_may_ask_only_for_the_status(machine, mo
     monkeypatch.setattr(caller, "_survey", lambda: ({}, set()))
     collector = collector_with_a_past(1, 0, 1)
     dyno = Dyno(machine, serve=False)
-    gputrace = Gputrace(KinetoPost(Place(), print), collector.sampler, Guests().captures, print)
+    gputrace = Gputrace(KinetoPost(Place(), print), collector.sampler, Guests(), print)
     async with serve_dyno(collector, gputrace, dyno.port, [], print):
         assert await asyncio.to_thread(dyno.replay, "status") == {"status": 1}
         for name in ("gputrace", "dcgm-pause"):

@@ -48,7 +48,8 @@ def watch(
             if window.job_ended or cancelled.is_set() or stopped.is_set():
                 ended = window.job_ended
                 break
-            yield captured
+            if not window.clock_stepped:
+                yield captured
             from gputop.capture.new_graphs import NewGraphs  # loads numpy, so not before the attach
 
             new_graphs = new_graphs or NewGraphs()

@@ -165,7 +165,9 @@ def _wait_for_fellows(
 def _described(
     session: Session, window: Window, duration_ns: int, manner: Manner, samples: list[HostSample]
 ) -> CaptureInfo:
-    """Raises if the window holds no GPU work."""
+    """Raises if the window holds no GPU work, or none with sound times."""
+    if window.clock_stepped:
+        raise GputopError("clock_stepped", pid=session.job.pid)
     if not window.gpu_events:
         code = "kernels_unfinished" if window.unfinished else "no_kernels"
         code = "job_ended" if window.job_ended else code

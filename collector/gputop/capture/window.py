@@ -22,7 +22,7 @@ from gputop.model.capture import (
     Device,
 )
 from gputop.model.failure import GputopError
-from gputop.model.units import counted
+from gputop.model.units import MILLISECOND, counted
 
 if TYPE_CHECKING:
     from gputop.model.trace import Array
@@ -32,8 +32,14 @@ Shown = TypeVar("Shown")
 
 POLL_S = 0.005
 SLOW_START_S = 1.2
+_MAX_CLOCK_STEP_NS = 10 * MILLISECOND
 _MAX_CHECK_S = 15.0  # MAX_TIMEOUT in agent/drain.c
 _STAGES = {State.PREPARING: PREPARING, State.RECORDING: RECORDING, State.FLUSHING: FLUSHING}
+
+
+def _clock_offset_ns() -> int:
+    """The wall clock less the monotonic one. A pause between the two readings only lowers it."""
+    return max(time.time_ns() - time.monotonic_ns() for _ in range(3))
 
 
 class Window:
@@ -52,7 +58,7 @@ class Window:
         self._cancelled, self._stopped = cancelled, stopped
         self._patience_s, self._most_events = patience_s, most_events
         self._leftovers = link.header.unfinished > 0
-        self._taken = 0
+        self._taken, self._clock_offset_ns = 0, _clock_offset_ns()
         self.gpu_events = self.unfinished = 0
         self.job_ended = self._repeated_ids = False
 
@@ -63,6 +69,11 @@ class Window:
     @property
     def cut_short(self) -> bool:
         return self._taken == self._most_events
+
+    @property
+    def clock_stepped(self) -> bool:
+        """Whether the system's clock, which stamps the records, has been set since the request."""
+        return abs(_clock_offset_ns() - self._clock_offset_ns) > _MAX_CLOCK_STEP_NS
 
     def _end_ns(self) -> int:
         return int(self._header.window_end or time.time_ns())

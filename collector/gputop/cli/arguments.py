@@ -22,6 +22,7 @@ from gputop.model.capture import (
 )
 from gputop.model.config import THEMES
 from gputop.model.failure import failure
+from gputop.model.masking import mask_command
 
 _API = "record launch, copy and synchronise calls too, which slows a launch-bound job more"
 _MONITOR_ONLY = (
@@ -32,11 +33,19 @@ _ALSO_WITH = (("count", "capture"), ("dcgm", "serve"), ("theme", "view"))
 _TRACE = "a trace from gputop, PyTorch, JAX, Nsight Systems or ROCm, or a folder of ranks"
 
 
+class _Parser(argparse.ArgumentParser):
+    """Masks secrets in its errors, which may repeat the arguments meant for a job."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(mask_command(message))
+
+
 class _JsonParser(argparse.ArgumentParser):
     """Reports wrong usage as JSON."""
 
     def error(self, message: str) -> NoReturn:
-        report_failure(failure("wrong_usage", cause=message, command=self.prog), as_json=True)
+        cause = mask_command(message)
+        report_failure(failure("wrong_usage", cause=cause, command=self.prog), as_json=True)
         self.exit(2)
 
 
@@ -320,7 +329,8 @@ def grammar(
     as_json: bool = False,
 ) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The parser, and that of each command."""
-    parser = (_JsonParser if as_json else argparse.ArgumentParser)(
+    kind: type[argparse.ArgumentParser] = _JsonParser if as_json else _Parser
+    parser = kind(
         prog="gputop",
         description="Watch GPUs and their processes. Press c on a running job to see its kernels.",
         allow_abbrev=False,

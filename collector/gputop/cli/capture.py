@@ -9,7 +9,7 @@ from pathlib import Path
 from gputop.cli.output import note
 from gputop.cli.reaching import client_for, other_host
 from gputop.cli.results import Results, load_analysis, note_aftermath, output_path
-from gputop.cli.stages import stage_notes
+from gputop.cli.stages import note_risks, stage_notes
 from gputop.cli.targets import targets_of
 from gputop.formats.files import check_writable
 from gputop.model.capture import ATTACHING, WARMING, Captured, extent, left_in_doubt
@@ -28,6 +28,7 @@ async def _capture(
             check_writable(path, options.force)
         if options.counting:
             note(options.counting.warning)
+        note_risks(options.recipe)
         notes = stage_notes(f"recording for {extent(options.duration, options.recipe)}")
 
         def on_stage(pid: int, stage: str) -> None:

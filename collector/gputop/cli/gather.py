@@ -9,7 +9,7 @@ from pathlib import Path
 from gputop.cli.capture import exit_in_order
 from gputop.cli.output import note
 from gputop.cli.reaching import wanted_by
-from gputop.cli.stages import stage_words
+from gputop.cli.stages import CostNotes, note_risks, stage_words
 from gputop.formats.gathering import make_folder
 from gputop.model.capture import ATTACHING, DRAINING, HELD, QUEUED, extent
 from gputop.model.hostlist import natural
@@ -41,10 +41,13 @@ async def _name_the_awaited(fleet: Fleet) -> None:
 async def _capture(options: argparse.Namespace, stages: set[str], begun: list[Together]) -> None:
     """Fills `stages` with those that any rank has reached, and puts the capture in `begun`."""
     words = stage_words(f"recording for {extent(options.duration, options.recipe)}")
+    costs = CostNotes()
+    note_risks(options.recipe)
 
     def on_stage(rank: Rank) -> None:
         if rank.stage and rank.stage in words.keys() - stages:
             stages.add(rank.stage)
+            costs.note(rank.stage)
             note(
                 f"{rank.host}: {words[rank.stage]}" if rank.stage in _OF_ONE else words[rank.stage]
             )

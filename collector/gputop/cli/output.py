@@ -30,6 +30,14 @@ def note(text: str) -> None:
         os.write(2, f"{text}\n".encode(sys.stderr.encoding, "backslashreplace"))
 
 
+def note_wrapped(text: str) -> None:
+    """Note a paragraph, broken between words if stderr is a terminal."""
+    import shutil
+    import textwrap
+
+    note(textwrap.fill(text, shutil.get_terminal_size().columns) if os.isatty(2) else text)
+
+
 def print_failure(failure: Failure) -> None:
     note("\n".join([f"gputop: {failure.message}", failure.fix, *failure.details()]))
 

@@ -2,14 +2,12 @@
 
 import importlib
 import os
-import shutil
-import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gputop.analysis.headline import headline
-from gputop.cli.output import note, print_failure, print_json
+from gputop.cli.output import note, note_wrapped, print_failure, print_json
 from gputop.cli.targets import host_flag
 from gputop.formats.files import Saved, new_capture_path
 from gputop.model.capture import AGENT, DETACHED, Captured, CaptureInfo, longer_window
@@ -89,8 +87,7 @@ def note_aftermath(infos: list[CaptureInfo]) -> None:
         if info.cupti_attached is not None:
             pids.setdefault(info.lasting_cost or DETACHED, []).append(str(info.pid))
     for text, alike in pids.items():
-        said = f"{', '.join(alike)}: {text}"
-        note(textwrap.fill(said, shutil.get_terminal_size().columns) if os.isatty(2) else said)
+        note_wrapped(f"{', '.join(alike)}: {text}")
 
 
 def absolute(path: Path) -> str:

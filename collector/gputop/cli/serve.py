@@ -93,7 +93,7 @@ async def _serve(options: argparse.Namespace, config: Config) -> None:
             from gputop.service.dyno.gputrace import Gputrace
             from gputop.service.dyno.server import serve_dyno
 
-            gputrace = Gputrace(post, collector.sampler, guests.captures, _log)
+            gputrace = Gputrace(post, collector.sampler, guests, _log)
             dyno = serve_dyno(collector, gputrace, port, options.dyno_remote, _log)
             await stack.enter_async_context(dyno)
             places.append(f"on port {port} for dyno")

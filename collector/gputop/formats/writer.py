@@ -114,7 +114,8 @@ def base_time(*traces: Trace) -> int:
     return min(int(part.start.min(initial=part.info.start_ns)) for part in parts) // SECOND * SECOND
 
 
-def _pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
+def json_pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
+    """Encode a trace, a batch of events at a time."""
     head = {
         "schemaVersion": 1,
         "deviceProperties": [{"id": d.id, "name": d.name or ""} for d in trace.info.devices],
@@ -151,5 +152,5 @@ def write_trace(path: Path, pieces: Iterable[bytes], level: int, force: bool = F
 
 def save(trace: Trace, path: Path, base_ns: int | None = None, force: bool = False) -> Saved:
     """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
-    pieces = _pieces(trace, base_time(trace) if base_ns is None else base_ns)
+    pieces = json_pieces(trace, base_time(trace) if base_ns is None else base_ns)
     return write_trace(path, pieces, _LEVEL, force)

@@ -67,8 +67,9 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Restart gputop serve from the same installation as this command.",
     ),
     "collector_outdated": (
-        "The running collector is of an earlier release, which has no --{feature}.",
-        "Restart gputop serve from the same installation as this command.",
+        "The collector is of an earlier release, whose captures can hang or crash a job.",
+        "Restart gputop serve from the same installation as this command. On another host, "
+        "upgrade gputop there.",
     ),
     "collector_too_old": (
         "The running collector is of an earlier release, which cannot {deed}.",
@@ -233,6 +234,10 @@ FAILURES: dict[str, tuple[str, str]] = {
         "Compare the ranks below, if there are several: one that is not waiting on its GPU holds "
         "up the others.\n"
         "If the job is only slow, try a longer window: gputop capture {pid} -d 10s",
+    ),
+    "clock_stepped": (
+        "The system's clock was set during the capture of process {pid}, so its times are wrong.",
+        "Capture again.",
     ),
     "job_ended": (
         "Process {pid} ended before any GPU work was recorded.",

@@ -173,6 +173,7 @@ class Process(msgspec.Struct, frozen=True, gc=False):
     idle_s: float | None = None
     long_idle: bool | None = None
     kineto: bool | None = None  # true if it is seen to poll for Kineto's requests
+    pytorch_version: str | None = None  # of such a process
     rank: int | None = None  # in a distributed job, as its environment says
 
     @property

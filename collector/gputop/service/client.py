@@ -126,9 +126,9 @@ class Client:
             raise GputopError(self._lost)
         self._writer.write(protocol.frame(request))
 
-    def _need(self, feature: str) -> None:
-        if feature not in self._features:
-            raise GputopError("collector_outdated", feature=feature)
+    def _check_captures_safely(self) -> None:
+        if not self.has("safe_capture"):
+            raise GputopError("collector_outdated")
 
     def subscribe(self, interval_s: float) -> None:
         self._send(protocol.Subscribe(interval_s))
@@ -227,17 +227,10 @@ class Client:
 
         Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
         With `go`, the agent gets ready and waits for the time that it gives, by the collector's
-        clock. `start_ns` is then only for PyTorch, and for a collector that cannot wait.
+        clock. `start_ns` is then only for PyTorch.
         """
-        if api:
-            self._need("api")
-        if counting:
-            self._need("counters")
-        if recipe and recipe.needs_kineto and "kineto" not in self._features:
-            raise GputopError("collector_too_old", deed="trace through PyTorch")
-        if recipe and recipe.round_up and not self.has("together"):
-            raise GputopError("collector_outdated", feature="round-up")
-        number, gated = next(self._numbers), go is not None and self.has("together")
+        self._check_captures_safely()
+        number, gated = next(self._numbers), go is not None
         request = protocol.StartCapture(
             number, list(targets), duration_ns, start_ns, api, from_start, recipe, counting, gated
         )
@@ -260,7 +253,7 @@ class Client:
         stop: asyncio.Event | None = None,
     ) -> dict[int, CaptureInfo | Failure]:
         """Report each process's top kernels every second, until `stop` or until all have ended."""
-        self._need("live")
+        self._check_captures_safely()
         request = protocol.StartLive(next(self._numbers), list(targets), window_ns)
         results = await self._follow(request, on_stage, on_kernels, stop)
         return {pid: r if isinstance(r, Failure) else r.info for pid, r in results.items()}

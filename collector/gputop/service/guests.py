@@ -61,7 +61,7 @@ class Guests:
         self.clients, self.captures = Quota("clients", 32, 512), Quota("captures", 16, 64)
         self.questions = Quota("signals and reads of environments", 4, 32)
         self.hides_processes = _hides_processes()
-        self._ptrace = ptrace
+        self.ptrace = ptrace
 
     def at(self, connection: socket.socket) -> "Guest":
         """With the groups that the client itself has; with none, if the kernel will not say."""
@@ -70,7 +70,7 @@ class Guests:
         with suppress(OSError):
             size = _MOST_GROUPS_BYTES
             groups.frombytes(connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, size))
-        return Guest(Rights(uid, gid, tuple(groups), self._ptrace), self)
+        return Guest(Rights(uid, gid, tuple(groups), self.ptrace), self)
 
 
 @dataclass(frozen=True)

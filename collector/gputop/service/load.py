@@ -18,7 +18,7 @@ class Load(Enum):
 
 
 def _busy_load(gpu: Gpu) -> Load:
-    """Tell work from waiting by DRAM activity, or by NVML's coarser figure where that is unknown."""
+    """Tell work from waiting by DRAM activity, or failing that by NVML's coarser figure."""
     traffic_pct = gpu.memory_busy_pct if gpu.dram_active_pct is None else gpu.dram_active_pct
     if traffic_pct is None:
         return Load.BUSY

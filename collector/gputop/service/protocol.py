@@ -27,6 +27,7 @@ FEATURES = (
     "kineto",
     "counters",
     "together",
+    "safe_capture",
 )  # added since the protocol's first release
 SIGNALS = {
     "TERM": "ask it to end",

@@ -13,7 +13,7 @@ from gputop.capture.kineto.config import Config
 from gputop.capture.live import Windows
 from gputop.capture.session import Events, Manner
 from gputop.capture.stacks import states
-from gputop.model.capture import Recipe, Target
+from gputop.model.capture import CaptureInfo, Recipe, Target
 from gputop.model.failure import GputopError, ProcessState
 from gputop.model.rights import Rights, rights_of
 from gputop.service import protocol
@@ -41,6 +41,13 @@ class ByAgent:
     tracer: Tracer
     watcher: Watcher
     attaches = True
+
+    @property
+    def late_modules(self) -> tuple[str, ...]:
+        """What a worker must import for it while it is still root."""
+        if isinstance(self.request, protocol.StartCapture) and self.request.counting:
+            return "gputop.capture.counters.capture", "numpy.ma"  # numpy loads that late
+        return ()
 
     def __call__(self, controls: Controls) -> Events | Windows:
         request, target, cancelled = self.request, self.target, controls.cancelled
@@ -74,6 +81,19 @@ class ForDyno:
 
     def __call__(self, controls: Controls) -> kineto.Items:
         return kineto.relay(self.target, self.config, self.wait_s, controls.cancelled)
+
+
+@dataclass(frozen=True)
+class ForDynoByAgent:
+    target: Target
+    config: Config
+    attaches = True
+    late_modules = ("gputop.capture.kineto.by_agent",)
+
+    def __call__(self, controls: Controls) -> Generator[str | CaptureInfo, None, None]:
+        from gputop.capture.kineto import by_agent  # loads numpy
+
+        return by_agent.relay(self.target, self.config, controls.cancelled)
 
 
 @dataclass(frozen=True)

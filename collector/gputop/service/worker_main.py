@@ -77,9 +77,10 @@ def main() -> None:
         attach.content_of(attach.AGENT)
         for name in _LATE:
             importlib.import_module(f"gputop.capture.{name}")
-        if getattr(task.request, "counting", None):
-            for name in ("gputop.capture.counters.capture", "numpy.ma"):  # numpy loads that late
-                importlib.import_module(name)
+        for name in task.late_modules:
+            importlib.import_module(name)
+        with suppress(ImportError):
+            importlib.import_module("pynvml")
     "".encode("unicode_escape")  # loads the codec that safe_text needs
     with suppress(BrokenPipeError):
         try:

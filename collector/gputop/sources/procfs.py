@@ -172,8 +172,9 @@ class ProcessTable:
         described = {pid: _describe(pid, self._known.get(pid), True) for pid in local | polling}
         self._known = {pid: known for pid, known in described.items() if known}
         for pid, known in self._known.items():
-            if bool(known.process.kineto) != (pid in polling):
-                known.process = replace(known.process, kineto=pid in polling or None)
+            polls, version = pid in polling or None, self._kineto.version_of(pid)
+            if (known.process.kineto, known.process.pytorch_version) != (polls, version):
+                known.process = replace(known.process, kineto=polls, pytorch_version=version)
         found = {pid: known.process for pid, known in self._known.items()}
         self._find_ancestors(found)
         on_cpu = [found.pop(pid) for pid in polling - local if pid in found]

@@ -9,6 +9,7 @@ from gputop.model.metrics import GPU_METRICS, HOST_METRICS, PROCESS_METRICS, Met
 from gputop.model.snapshot import ERROR, INFO, WARNING, Gpu, MigInstance, Process, Snapshot
 from gputop.model.units import counted, energy, percent, run_time, size, size_of, whole
 from gputop_tui.past import Subject
+from gputop_tui.routes import traces_itself
 
 Fact = tuple[str, str | None]  # one without a text is left out
 
@@ -18,6 +19,8 @@ _UNNAMED = (
     "named, traced or signalled. In a container the driver gives the host's pids: run gputop on "
     "the host, or start the container with --pid=host. Otherwise it has ended, or /proc hides it."
 )
+_BY_PYTORCH = "It polls for Kineto's requests, so captures go through PyTorch."
+_NOT_BY_PYTORCH = "It polls for Kineto's requests, but is sent none: that needs PyTorch 2.14."
 _ZOMBIE = (
     "It has ended, but its parent has not collected it, and the driver still holds its memory."
 )
@@ -128,7 +131,7 @@ def _process(process: Process, snapshot: Snapshot) -> Description:
         (process.start_ticks is None, WARNING, _UNNAMED),
         (process.state == "zombie", WARNING, _ZOMBIE),
         (process.long_idle, WARNING, idle_message(process)),
-        (process.kineto, INFO, "It polls for Kineto's requests, so captures go through PyTorch."),
+        (process.kineto, INFO, _BY_PYTORCH if traces_itself(process) else _NOT_BY_PYTORCH),
         (process.cupti_attached, INFO, f"gputop has CUPTI attached. {ATTACHED_COST}"),
     ]
     instance = _of(process.gpu_instance, f"MIG instance {process.gpu_instance}")

@@ -28,7 +28,7 @@ class Help(Dialog):
         ]
         sections["Process columns"] = [(c.title, c.meaning) for c in ALL_PROCESS_COLUMNS[2:-1]]
         sections["Process columns"].append(("CUPTI on", f"gputop's tracer. {ATTACHED_COST}"))
-        sections["Process columns"].append(("Kineto", "A capture goes through PyTorch itself."))
+        sections["Process columns"].append(("Kineto", "From PyTorch 2.14, it traces itself."))
         super().__init__("Help", sections, recording)
 
 

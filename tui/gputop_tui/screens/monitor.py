@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from textual.message import Message
 
-from gputop.model.capture import longer_window
+from gputop.model.capture import KINETO, longer_window
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
 from gputop.model.units import pid_list
@@ -12,6 +12,7 @@ from gputop.service.client import Client
 from gputop.service.protocol import MOST_TARGETS
 from gputop_tui import keys
 from gputop_tui.keymap import keymap_of
+from gputop_tui.routes import goes_through_kineto, traces_itself
 from gputop_tui.screens.dialog import Dialog, StuckJob
 from gputop_tui.screens.help import Help
 from gputop_tui.screens.menu import SignalQuestion, SortMenu
@@ -31,7 +32,7 @@ class MonitorScreen(OverviewScreen):
     def __init__(self, settings: Settings, saved: list[str]) -> None:
         super().__init__(settings, saved)
         self.client: Client | None = None
-        self._agreed: set[tuple[int, int | None]] = set()
+        self._agreed: set[tuple[tuple[int, int | None], bool]] = set()  # and whether to the agent
 
     def show_disconnected(self, failure: Failure) -> None:
         self.client = None
@@ -84,7 +85,7 @@ class MonitorScreen(OverviewScreen):
 
         def go(agreed: bool | None = True) -> None:
             if agreed and self.client:
-                self._agreed.update(p.identity for p in processes if attached or not by_agent)
+                self._agreed.update((p.identity, p in attached) for p in processes)
                 self._close_pages()
                 trace(self.client)
 
@@ -95,10 +96,12 @@ class MonitorScreen(OverviewScreen):
             if self.client:
                 self.captures.prepare(self.client)
 
+        recipe = self._settings.recipe
+        attached = [p for p in processes if by_agent or not goes_through_kineto(p, recipe)]
         # One with no start time is refused, with the reason.
-        new = [p for p in processes if p.start_ticks is not None and p.identity not in self._agreed]
-        by_kineto = self._settings.recipe.goes_through_kineto
-        attached = [p for p in processes if not (p.kineto if by_agent else by_kineto(p.kineto))]
+        known = [p for p in processes if p.start_ticks is not None]
+        new = [p for p in known if (p.identity, p in attached) not in self._agreed]
+        is_refused = recipe.via != KINETO and not any(map(traces_itself, processes))
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self._settings.replay:
@@ -114,19 +117,21 @@ class MonitorScreen(OverviewScreen):
         elif attached and any(
             g.vendor == "amd" for g in self.gpus.gpus if g.index == attached[0].gpu
         ):
-            self._notice("On an AMD GPU, start the job with gputop run --kineto to capture it.")
+            self._notice("On an AMD GPU, a capture needs PyTorch 2.14 and gputop run --kineto.")
         elif len(processes) > MOST_TARGETS:
             self._notice(f"One capture takes at most {MOST_TARGETS} processes.")
         elif self.recording and len(processes) > 1:
             self._notice("The recording has no capture of several processes together.")
         elif question and self.recording:
             self._notice("The recording has no counters; they need a live process.")
-        elif question and attached:
+        elif question:
             ask(question)
-        elif not new or self.recording or (by_agent and not attached):
-            go()  # the collector says why these cannot work through PyTorch
+        elif not new or self.recording:
+            go()
         elif attached:
             ask(AttachQuestion(new[0], new[1:], live))
+        elif is_refused:
+            go()  # the collector says why
         else:
             ask(KinetoQuestion(new[0], new[1:]))
 

@@ -6,10 +6,11 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from gputop.model.capture import (
-    ATTACHED_COST,
     DURING_COST,
     EXIT_RISK,
+    KINETO_COST,
     LASTING_COST,
+    MAY_STAY,
     PROFILER_RISK,
     STOP_RISK,
 )
@@ -18,12 +19,10 @@ from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
 from gputop.model.units import pid_list
 from gputop_tui.drawing import fit
+from gputop_tui.routes import traces_itself
 from gputop_tui.screens.dialog import Dialog
 
-_ATTACH_RISK = (
-    "Attaching holds the job's CUDA calls until its running kernels end. Say no if it has a "
-    "persistent kernel, one that waits for the job's own next call."
-)
+_CHECK = "It is left alone if a kernel seems to be waiting for it, or another profiler is at work."
 
 
 def _job_and_pids(process: Process, others: Sequence[Process]) -> tuple[tuple[str, str], str]:
@@ -48,18 +47,15 @@ class KinetoQuestion(Question):
 
     def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
         job, pids = _job_and_pids(process, others)
+        safe = all(map(traces_itself, (process, *others)))
+        first, *more = (EXIT_RISK,) if safe else (STOP_RISK, PROFILER_RISK, EXIT_RISK)
         rows = [
             job,
-            ("Risks", STOP_RISK),
-            ("", EXIT_RISK),
-            ("", PROFILER_RISK),
+            ("Risk", first),
+            *(("", risk) for risk in more),
             ("How", "PyTorch traces itself, operators too. Nothing attaches."),
             ("During", "It runs slower. Once begun, the trace cannot be cancelled."),
-            (
-                "After",
-                "On a GPU, PyTorch keeps CUPTI attached until the job ends. That "
-                "can slow a launch-bound loop by 80%.",
-            ),
+            ("After", KINETO_COST),
         ]
         super().__init__(f"Trace {pids} through PyTorch?", {"": rows}, recording=False)
 
@@ -73,14 +69,10 @@ class AttachQuestion(Question):
         job, pids = _job_and_pids(process, others)
         rows = [
             job,
-            ("Risk", _ATTACH_RISK),
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
+            ("", _CHECK),
             ("During", "For a fifth of every second, until you stop it. " * live + DURING_COST),
-            (
-                "After",
-                "CUPTI, NVIDIA's tracer, is detached again where that is safe. Otherwise, as "
-                f"with CUDA graphs, it stays until the job ends. {ATTACHED_COST}",
-            ),
+            ("After", MAY_STAY),
         ]
         super().__init__(f"Attach to {pids}?", {"": rows}, recording=False)
 
@@ -100,7 +92,6 @@ class CountersQuestion(Question):
         rows = [
             job,
             ("Hold", f"{self.counting.warning} No kernel is run twice."),
-            ("Risk", _ATTACH_RISK),
             ("After", LASTING_COST),
         ]
         choices = [

@@ -31,6 +31,7 @@ from gputop.model.snapshot import Process
 from gputop.model.text import safe_text
 from gputop.service.client import Captured, Client
 from gputop_tui.keys import COUNTERS_TAB, OPERATORS_TAB
+from gputop_tui.routes import goes_through_kineto
 from gputop_tui.widgets.live import LivePane
 from gputop_tui.widgets.pane import Pane
 from gputop_tui.widgets.status import STAGES, CaptureStatus
@@ -178,7 +179,7 @@ class CaptureArea(TraceArea):
             targets = [Target(*each.identity) for each in (process, *others)]
             self._asked = Request((process, *others), window_ns)
             self.status.pids, self.status.window_ns = [t.pid for t in targets], window_ns
-            by_kineto = self.status.recipe.goes_through_kineto(process.kineto)
+            by_kineto = goes_through_kineto(process, self.status.recipe)
             self._attaches, self.status.counting = bool(counting) or not by_kineto, counting
             self._set_status(process.pid, ATTACHING if self._attaches else POLLING)
             self.run_worker(self._capture(client, targets, recording), group="capture")

@@ -71,8 +71,6 @@ class Follower:
             for self._last in line.listen(look_s):
                 taken = taken or self._last.config
             look_s = _LOOK_S
-            if taken is None and order.unless_profiled and self._last.profiled:
-                raise self._error("kineto_would_crash")
             if taken is None and time.monotonic() > deadline:
                 raise self._why_not_taken(line)
             yield POLLING if taken or not self._last.busy else QUEUED if self._last.ours else HELD

@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
@@ -112,21 +112,28 @@ class Output:
             head = file.read(_SMALL_BYTES)
         return len(head) == _SMALL_BYTES or bool(_WORK.search(head))
 
-    def bring_home(self) -> None:
-        """From where PyTorch 2.14 puts a trace whose name is outside its allowed folder."""
-        home, found, partial = self._spots[0], self._finished(), f".{secrets.token_hex(4)}"
-        if found is None or found is home:
-            return
+    def write(self, pieces: Iterable[bytes], remark: str = "") -> None:
+        """Write the trace in the job's place, whole or not at all. `remark` goes in the error."""
+        home, partial = self._spots[0], f".{secrets.token_hex(4)}"
         try:
-            with found.open() as source, home.open("xb", partial) as copy:
-                shutil.copyfileobj(source, copy)
+            with home.open("xb", partial) as file:
+                file.writelines(pieces)
             os.replace(
                 home.name + partial, home.name, src_dir_fd=home.folder, dst_dir_fd=home.folder
             )
         except OSError as error:
             with suppress(OSError):
                 os.unlink(home.name + partial, dir_fd=home.folder)
-            raise self.unwritable(f"{error.strerror}; the trace is in /tmp/{found.name}") from None
+            raise self.unwritable(f"{error.strerror}{remark}") from None
+
+    def bring_home(self) -> None:
+        """From where PyTorch 2.14 puts a trace whose name is outside its allowed folder."""
+        found = self._finished()
+        if found is None or found is self._spots[0]:
+            return
+        with self.open() as source:
+            pieces = iter(lambda: source.read(_SMALL_BYTES), b"")
+            self.write(pieces, f"; the trace is in /tmp/{found.name}")
         found.remove("")
 
     def remove(self, suffixes: tuple[str, ...] = (_UNFINISHED,)) -> None:

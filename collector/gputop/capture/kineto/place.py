@@ -50,7 +50,6 @@ class Order(msgspec.Struct, frozen=True):
     not_before_s: Time = 0.0  # or at this Unix time,
     together_s: Time | None = None  # or when every job that polls alike has heard of this time
     after_silence: bool = False  # first leave a poll unanswered, to use up a reply that lies unread
-    unless_profiled: bool = False  # withhold it from a process that is known to profile itself
 
 
 class Heard(msgspec.Struct, frozen=True):
@@ -61,4 +60,3 @@ class Heard(msgspec.Struct, frozen=True):
     ours: bool = False  # if it is busy, that is with an order that was given up
     config: str | None = None  # if this poll took the order: as it was sent
     refusal: Failure | None = None
-    profiled: bool = False  # it has been seen inside its own profiler

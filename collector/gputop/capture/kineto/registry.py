@@ -38,13 +38,11 @@ class Poller:
     interval_s: int = _USUAL_INTERVAL_S
     ordered_s: float | None = None  # when it took an order that it may still be at work on
     due_s: float = 0.0  # by when that should be over
-    settled_s: float = 0.0  # it may say busy for a moment longer, and not mean its own profiler
-    profiled: bool = False
     waits_s: float = 0.0  # until when it may say idle, since its order's start has not come
 
     def heard(self, config: str | None = None) -> Heard:
         ours, polled_s = self.ordered_s is not None, monotonic.to_wall(self.time_s)
-        return Heard(polled_s, self.poll.busy, ours, config, profiled=self.profiled)
+        return Heard(polled_s, self.poll.busy, ours, config)
 
 
 @dataclass
@@ -95,7 +93,6 @@ class Registry:
             poller.waits_s = 0.0
         if settled:
             poller.ordered_s, poller.poll = None, poller.poll._replace(busy=False)
-            poller.settled_s = monotonic.now()
 
     def hear(self, datagram: bytes, sender: Sender) -> None:
         try:
@@ -124,8 +121,6 @@ class Registry:
             idle_s = max(poller.ordered_s, poller.waits_s) + _TAKING_UP_S
             over_s = poller.due_s if poll.busy else idle_s
             poller.ordered_s = None if poller.time_s > over_s else poller.ordered_s
-        if poll.busy and not poller.ordered_s and poller.time_s > poller.settled_s + _TAKING_UP_S:
-            poller.profiled = True
         self._serve(poller, sender, importing)
 
     def _serve(self, poller: Poller, sender: Sender, importing: bool) -> None:
@@ -133,10 +128,9 @@ class Registry:
         if not standing or standing.order.start_ticks != poller.start_ticks:
             self._answer(sender, "")
             return
-        withheld = not standing.order.config or (standing.order.unless_profiled and poller.profiled)
         if standing.polls_to_pass:
             standing.polls_to_pass -= 1
-        elif standing.delivered or poller.poll.busy or importing or withheld:
+        elif standing.delivered or poller.poll.busy or importing or not standing.order.config:
             self._answer(sender, "")
         elif self._answer(sender, text := _timed(standing.order, poller.interval_s)):
             standing.delivered, poller.ordered_s, config = True, poller.time_s, text

@@ -6,8 +6,10 @@ import secrets
 import time
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from gputop.capture.job import Job
 from gputop.capture.kineto.config import (
     LOG_FILE,
     START_TIME,
@@ -18,18 +20,19 @@ from gputop.capture.kineto.config import (
     parse,
 )
 from gputop.capture.kineto.registry import Poller
+from gputop.capture.kineto.route import needs_agent
 from gputop.model import pytorch
-from gputop.model.capture import EXIT_RISK, PROFILER_RISK, STOP_RISK, CaptureInfo, Target
+from gputop.model.capture import EXIT_RISK, MAY_STAY, CaptureInfo, Target
 from gputop.model.daemon import on_daemon_thread, start_daemon_thread
 from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.rights import check_owner
 from gputop.model.units import SECOND
 from gputop.service.dyno.wire import Trace
-from gputop.service.guests import Quota
+from gputop.service.guests import Guests
 from gputop.service.kineto_post import KinetoPost
 from gputop.service.sampler import Sampler
-from gputop.service.tasks import ForDyno, as_owner
-from gputop.service.worker import Controls, run_as
+from gputop.service.tasks import ForDyno, ForDynoByAgent, as_owner
+from gputop.service.worker import Controls, Task, run_as
 
 _WAIT_S, _STEPS_WAIT_S = 60.0, 3600.0  # a request may be rounded up to the thousandth step
 _BUSY = ("kineto_own_profiler", "kineto_stalled", "capture_running")
@@ -38,6 +41,25 @@ _SPINNING = (
     "A memory snapshot leaves a thread of the job spinning until the job ends. gputop does not "
     "follow it, and a CPU-only job writes none."
 )
+_BY_AGENT = (
+    "Before PyTorch 2.14 a job's own trace can crash it, so gputop's agent records such a job: its "
+    f"kernels and copies, and no operators. {MAY_STAY}"
+)
+
+
+class _Role(NamedTuple):
+    runs_model: bool
+    needs_agent: bool = False
+
+
+def _find_role(pid: int) -> _Role:
+    """Blocks while the process is stuck in the driver."""
+    if pytorch.side_role(pid):
+        return _Role(runs_model=False)
+    try:
+        return _Role(runs_model=True, needs_agent=needs_agent(Job(pid)))
+    except (OSError, GputopError):  # its trace then fails with the reason
+        return _Role(runs_model=True)
 
 
 def trace_reply(
@@ -84,12 +106,13 @@ def _for_job(config: Config, poller: Poller) -> Config:
 
 class Gputrace:
     def __init__(
-        self, post: KinetoPost, sampler: Sampler, captures: Quota, log: Callable[[str], None]
+        self, post: KinetoPost, sampler: Sampler, guests: Guests, log: Callable[[str], None]
     ) -> None:
-        self._post, self._sampler, self._captures, self._log = post, sampler, captures, log
+        self._post, self._sampler, self._log = post, sampler, log
+        self._captures, self._owners_attach = guests.captures, guests.ptrace
         self._loop = asyncio.get_running_loop()
         self._running: dict[int, Controls] = {}
-        self._roles: dict[int, asyncio.Future[str | None]] = {}
+        self._roles: dict[int, asyncio.Future[_Role]] = {}
 
     async def answer(self, request: Trace, uid: int) -> dict[str, object]:
         try:
@@ -98,6 +121,7 @@ class Gputrace:
             return trace_reply([], {None: failure("bad_request", cause=error)})
         problems: dict[int | None, Failure] = {}
         started: dict[int, asyncio.Future[Failure | None]] = {}
+        by_agent: dict[int, bool] = {}
         pollers = {p.pid: p for p in self._post.pollers() if _matches(request, p, uid)}
         roles = {pid: self._role_of(pid) for pid, p in pollers.items() if uid in (0, p.uid)}
         await _patiently(roles.values())
@@ -107,9 +131,10 @@ class Gputrace:
                     check_owner(user, pid, "capture")
                 if pid not in roles or not roles[pid].done():
                     raise GputopError("process_stuck", pid=pid)
-                if roles[pid].result() is None:
+                if (role := roles[pid].result()).runs_model:
                     self._admit(request, config, poller, len(started))
-                    started[pid] = self._start(poller, _for_job(config, poller), uid)
+                    by_agent[pid] = role.needs_agent and not config.kineto_flags
+                    started[pid] = self._start(poller, _for_job(config, poller), uid, by_agent[pid])
             except GputopError as error:
                 problems[pid] = error.failure
         await _patiently(started.values())
@@ -121,16 +146,14 @@ class Gputrace:
         pids = [pollers[pid].poll.pids[0] for pid in started if pid not in problems]
         if not (pids or problems):
             problems[None] = self._post.trouble or self._unmatched(request, uid)
-        warning = (
-            _SPINNING if config.memory_snapshot else f"{STOP_RISK} {EXIT_RISK} {PROFILER_RISK}"
-        )
-        return trace_reply(pids, problems, warning if pids else None)
+        risk = _SPINNING if config.memory_snapshot else EXIT_RISK
+        warnings = (_BY_AGENT if by_agent[pid] else risk for pid in started if pid not in problems)
+        return trace_reply(pids, problems, " ".join(dict.fromkeys(warnings)) or None)
 
-    def _role_of(self, pid: int) -> "asyncio.Future[str | None]":
-        """Reading a command line blocks while its process is stuck in the driver."""
+    def _role_of(self, pid: int) -> "asyncio.Future[_Role]":
         self._roles = {pid: role for pid, role in self._roles.items() if not role.done()}
         if pid not in self._roles:
-            self._roles[pid] = on_daemon_thread(lambda: pytorch.side_role(pid))
+            self._roles[pid] = on_daemon_thread(lambda: _find_role(pid))
         return self._roles[pid]
 
     def _unmatched(self, request: Trace, uid: int) -> Failure:
@@ -151,12 +174,16 @@ class Gputrace:
         if count and path and file_of(path, pid) == path:
             raise GputopError("dyno_same_file", pid=pid, path=path)
 
-    def _start(self, poller: Poller, config: Config, uid: int) -> "asyncio.Future[Failure | None]":
+    def _start(
+        self, poller: Poller, config: Config, uid: int, by_agent: bool
+    ) -> "asyncio.Future[Failure | None]":
         """Resolves once the request stands, or with the reason why it cannot."""
         pid, started = poller.pid, self._loop.create_future()
         wait_s = _STEPS_WAIT_S if config.by_iterations else _WAIT_S
-        task = ForDyno(Target(pid, poller.start_ticks), config, wait_s)
-        rights = as_owner(pid)
+        target, rights = Target(pid, poller.start_ticks), as_owner(pid)
+        task: Task = ForDynoByAgent(target, config) if by_agent else ForDyno(target, config, wait_s)
+        if rights and by_agent:
+            rights = replace(rights, ptrace=uid == 0 or self._owners_attach)
         self._captures.take(uid)
         controls = self._running[pid] = Controls(pid)
 

@@ -120,14 +120,13 @@ class Together:
     async def _start_time(self, asked_ns: int) -> int:
         """As soon as every agent is ready, unless some rank has had to be given a time."""
         waiting = [rank for part in self._parts for rank in part.ranks.values()]
-        while time.time_ns() < asked_ns + _READY_PATIENCE_NS and any(
+        deadline_ns = time.monotonic_ns() + _READY_PATIENCE_NS
+        while time.monotonic_ns() < deadline_ns and any(
             rank.stage in _GETTING_READY and rank.outcome is None for rank in waiting
         ):
             await asyncio.sleep(0.005)
         stages = {rank.stage for rank in waiting}
-        if stages - {READY, FAILED, *_GETTING_READY} or not all(
-            part.client.has("together") for part in self._parts
-        ):
+        if stages - {READY, FAILED, *_GETTING_READY}:
             return asked_ns + _PYTORCH_LEAD_NS
         slowest_ns = max((part.clock.error_ns for part in self._parts if part.clock), default=0)
         return time.time_ns() + _LEAST_LEAD_NS + min(4 * slowest_ns, SECOND)
