@@ -78,14 +78,16 @@ static enum link_outcome check_job(struct link_header *header, bool (*give_up)(v
     }
     if (kineto_state() == KINETO_ACTIVE)
         return OUTCOME_PROFILER_BUSY;
-    if (!header->residue || disabling_waits(header)) {
+    /* CUPTI's threads bear our name if we attached it, and end if another tool finalizes it. */
+    bool attached = header->residue && threads_of_ours() > 1;
+    if (!attached || disabling_waits(header)) {
         enum link_outcome outcome = drain_check(header, give_up);
         if (outcome != OUTCOME_OK)
             return outcome;
     }
     /* Only a first subscription has the race, and only a job that makes graphs runs into it. */
     bool guarded = tables_guard((const void *)api.cuptiSubscribe);
-    bool safe = guarded || header->cupti_version <= ABI_NEWEST_WITHOUT_RACE || header->residue || !graphs_count();
+    bool safe = guarded || header->cupti_version <= ABI_NEWEST_WITHOUT_RACE || attached || !graphs_count();
     return safe ? OUTCOME_OK : OUTCOME_UNKNOWN_CUPTI;
 }
 

@@ -77,7 +77,7 @@ def test_the_job_survives_gputop_being_killed_in_the_window(machine):
     job.order("train")
     for delay in random.Random(1).choices([0, 0.002, 0.01, 0.05, 0.3], k=6):
         gputop = machine.start("capture", job.pid, "-d", "60s")
-        assert "attaching" in gputop.stderr.readline()
+        assert any(line.endswith("attaching\n") for line in gputop.stderr)
         time.sleep(delay)
         gputop.kill()
         gputop.wait()

@@ -12,7 +12,7 @@ from gputop.formats.saved import load
 from gputop.service.fleet import host
 from gputop.service.fleet.places import Wanted
 from tests.fakes.machine import FAKES, wait_for
-from tests.kineto.jobs import events_in
+from tests.kineto.jobs import events_in, pytorch_of
 
 
 @pytest.fixture(autouse=True)
@@ -125,7 +125,8 @@ def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
     first, second, _ = cluster.nodes
     job = first.running()
     (second.folder / "skew").write_text("40000000000")
-    command = [*second.inside, sys.executable, "-S", FAKES / "kineto.py"]
+    library = f"library={pytorch_of(second, '2.14.1')}"
+    command = [*second.inside, sys.executable, "-S", FAKES / "kineto.py", library]
     pytorch = second.program(command, **second.environment, KINETO_USE_DAEMON="1")
     second.list_process(int(second.shell("pgrep -f 'kinet[o].py'")))
     try:

@@ -77,7 +77,10 @@ async def _feed(writer, number, interval_s):
 
 async def _serve(reader, writer):
     number = int(re.sub(rb"\D", b"", await reader.readline()))
-    writer.write(protocol.STDIO_MARK + protocol.frame(protocol.Hello(protocol.PROTOCOL, "0")))
+    writer.write(
+        protocol.STDIO_MARK
+        + protocol.frame(protocol.Hello(protocol.PROTOCOL, "0", ("safe_capture",)))
+    )
     with suppress(EOFError, OSError):
         request = await protocol.read_request(reader)
         feeding = asyncio.create_task(_feed(writer, number, request.interval_s))

@@ -57,6 +57,7 @@ def build(folder, compiler=CC):
     library("librecorder.so", "recorder.c", *linked)
     library("torch/lib/libtorch_cpu.so", "-DKINETO", "recorder.c", *linked)
     library("old-driver/libcuda.so.1", "-DOLD_DRIVER", "driver.c", "driver_calls.c")
+    library("bare-driver/libcuda.so.1", "driver.c")
     library("libslow.so", "slow.c")
     # Python loads these, and has no sanitizer's runtime.
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)

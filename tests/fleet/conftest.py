@@ -15,7 +15,10 @@ def scripted(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUTOP_SSH", f"sh {ssh}")
 
     def host(name, *messages, then="exec cat >/dev/null", greet=True):
-        hello = protocol.STDIO_MARK, protocol.Hello(protocol.PROTOCOL, "0", uid=0)
+        hello = (
+            protocol.STDIO_MARK,
+            protocol.Hello(protocol.PROTOCOL, "0", ("safe_capture",), uid=0),
+        )
         pieces = (*(hello if greet else ()), *messages)
         sent = b"".join(p if isinstance(p, bytes) else protocol.frame(p) for p in pieces)
         (tmp_path / name).write_bytes(sent)

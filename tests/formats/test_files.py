@@ -59,7 +59,13 @@ def mode_of(path):
 
 @pytest.mark.parametrize(
     "content",
-    [SCRIPT, b'{"lr": 3}', b'{"traceEvents": []}', gzip.compress(b"data", mtime=0), b"\x1f\x8b\x08junk"],
+    [
+        SCRIPT,
+        b'{"lr": 3}',
+        b'{"traceEvents": []}',
+        gzip.compress(b"data", mtime=0),
+        b"\x1f\x8b\x08junk",
+    ],
 )
 def test_another_kind_of_file_is_refused_whatever_its_name(folder, content):
     (path := folder / "t.json.gz").write_bytes(content)

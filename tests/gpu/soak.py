@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from gputop.capture.cupti import own_copies
@@ -37,6 +38,8 @@ SETTLED = 10  # captures after which CUPTI, which leaks with each detach, is det
 # turn: the progress line after which gputop is killed, and the most seconds later
 KILLS = {0: ("attaching", 0.06), 2: ("recording", 0.3), 15: ("recording", 0.3)}
 AT_ONCE = 8
+# These leave the job alone. They are counted, and may be few.
+REFUSALS, MAX_REFUSED = ("drain_unknown", "kernels_may_wait", "gpu_stuck"), 0.02
 LIVE_RECORDS, LIVE_SETTLED = 25_000_000, 5
 LIVE_PATIENCE_S = 120
 SLACK_KIB = 2048  # what a job's own allocator may add
@@ -57,11 +60,13 @@ def memory(job):
 
 
 def kill_one(job, word, delay, environment):
+    """Gives "killed", or the code with which the job was refused first."""
     gputop = start(job, "250ms", env=environment)
-    assert any(word in line for line in gputop.stderr), gputop.stdout.read()
-    time.sleep(delay)
-    gputop.kill()
-    gputop.communicate()
+    if reached := any(word in line for line in gputop.stderr):
+        time.sleep(delay)
+        gputop.kill()
+    output, _ = gputop.communicate()
+    return "killed" if reached else json.loads(output)["captures"][0]["error"]["code"]
 
 
 def capture_one(job, turn, window_ms, environment):
@@ -88,16 +93,21 @@ def soak_one(name, job):
     for turn in range(LONG_RUN if number == 0 else CAPTURES):
         if turn in KILLS:
             word, longest = KILLS[turn]
-            kill_one(job, word, chance.uniform(0, longest), environment)
-            counts["killed"] += 1
+            counts[kill_one(job, word, chance.uniform(0, longest), environment)] += 1
         if turn == SETTLED:
             memories.append(memory(job))
         if name.startswith("single") and number > 5:
             job.order("graph")  # between captures, so also after each detach
         outcome = capture_one(job, turn, 300 if "rebuild" in name else 60, environment)
-        assert outcome in (True, False, "no_kernels", "kernels_unfinished"), (
+        assert outcome in (True, False, "no_kernels", "kernels_unfinished", *REFUSALS), (
             f"{outcome} in turn {turn}, after {dict(counts)}; exit status {job.process.poll()}"
         )
+        if outcome == "drain_unknown":  # it builds graphs, on a GPU that the others keep full
+            job.order("pause")
+            time.sleep(1)
+            with suppress(GputopError):
+                trace_of(job, "resume")
+            job.order("resume")
         counts.update(["captures", {True: "detached", False: "stayed"}.get(outcome, outcome)])
     memories.append(memory(job))
     job.finish()
@@ -163,6 +173,15 @@ def soak_rebuilding():
     )
 
 
+def capture_or_refusal(job):
+    try:
+        return "stayed" if trace_of(job, seconds=0.05).info.cupti_attached else "detached"
+    except GputopError as error:
+        if error.failure.code not in REFUSALS:
+            raise
+        return error.failure.code
+
+
 def soak_races(kinds, captures):
     """Captures each of many short-lived jobs, eight at a time, and stops at the first harm."""
     end, counts = time.monotonic() + RACING_S, Counter()
@@ -173,8 +192,7 @@ def soak_races(kinds, captures):
                 try:
                     jobs[name].order("resume")
                     for _ in range(captures):
-                        stayed = trace_of(jobs[name], seconds=0.05).info.cupti_attached
-                        counts["stayed" if stayed else "detached"] += 1
+                        counts[capture_or_refusal(jobs[name])] += 1
                     jobs[name].finish()
                     counts[name] += 1
                 except (GputopError, AssertionError) as error:
@@ -242,7 +260,9 @@ def soak_captures():
         )
         passed &= then[0] < (GRAPH_LEAK_KIB if kind == "rebuild" else SLACK_KIB) and then[1] <= 0
         print(f"| {kind} | {len(results)} | {dict(counts)} | {first} | {then} |")
-    print("in all:", dict(sum((c for results in by_kind.values() for c, _ in results), Counter())))
+    total = sum((counts for results in by_kind.values() for counts, _ in results), Counter())
+    passed &= sum(total[code] for code in REFUSALS) <= MAX_REFUSED * total["captures"]
+    print("in all:", dict(total))
     print("failed:", {name: repr(error)[:300] for name, error in failed.items()})
     return passed
 

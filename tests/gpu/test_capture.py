@@ -93,7 +93,7 @@ def test_a_job_that_exits_in_the_window_exits_cleanly(jobs, name):
     assert "ended" in result(gputop)["report"]["warnings"][0]
 
 
-def test_torch_profiler_works_afterwards_and_then_holds_cupti(jobs):
+def test_torch_profiler_works_afterwards_and_is_left_alone_while_it_records(jobs):
     job = jobs["eager"]
     job.order("resume")
     assert result(start(job, "100ms"))["report"]["kernel_count"] > 0

@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests import containers
 from tests.containers import OTHER_USER, USER, as_user
 from tests.gpu.commands import events, gputop_json, result, start
 from tests.gpu.rig import Tmux, paused_jobs, pytorch_traces_safely
+from tests.kineto.jobs import Dyno, events_in
 
 UNDER_RUN = ["gputop", "run", "--kineto", "--"]
 
@@ -56,10 +58,7 @@ def test_kernels_and_operators_arrive_within_five_seconds(through_kineto):
     steps = [e for e in events(capture, "user_annotation") if "step#" in e["name"]]
     assert (len(steps), bool(events(capture, "python_function"))) == (3, True)
     assert capture["report"]["kernel_count"]
-    assert "holds CUPTI" in gputop_json("capture", job.pid, "--live")["error"]["message"]
-    assert gputop_json("capture", job.pid, "--via", "agent")["captures"][0]["error"]["code"] == (
-        "profiler_busy"
-    )
+    assert result(start(job, "200ms", "--via", "agent"))["report"]["kernel_count"]
     with Tmux("gputop", "-p", str(job.pid)) as tmux:
         tmux.wait_for(r"\[Kineto\]")
         tmux.press("c")
@@ -90,6 +89,23 @@ def test_a_job_that_replays_graphs(through_kineto):
     job.order("resume")
     assert result(start(job, "200ms"))["report"]["kernel_count"] > 1000
     job.order("pause")
+
+
+def test_dyno_gets_an_old_pytorchs_kernels_from_the_agent(tmp_path):
+    if pytorch_traces_safely():
+        pytest.skip("needs PyTorch before 2.14")
+    os.mkdir(os.environ["KINETO_IPC_SOCKET_DIR"])
+    dyno = Dyno(SimpleNamespace(folder=tmp_path), serve=False)
+    with (
+        serving("--dyno-port", str(dyno.port)) as dyno.server,
+        paused_jobs("eager", prefix=["env", "KINETO_USE_DAEMON=1"]) as jobs,
+    ):
+        job = jobs["eager"]
+        job.order("resume")
+        assert dyno.replay("gputrace")["processesMatched"] == [job.pid]
+        assert "has written its trace" in dyno.logged("dyno:")
+        assert len(events_in(tmp_path / f"trace_{job.pid}.json", "kernel")) > 1000
+        job.finish()
 
 
 def test_a_user_captures_through_roots_collector_and_another_cannot():

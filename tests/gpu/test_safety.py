@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gputop.capture import attach
 from gputop.capture.cupti import own_copies
 from tests.capture.tracing import failure_of, trace_of
 from tests.gpu.commands import gputop_json, result, start
@@ -65,6 +66,24 @@ def test_looking_does_not_hold_up_streams_that_share_a_queue():
         assert failure_of(job).code == "gpu_stuck"
         job.order("release")
         assert stall_ms(job) < MAX_STALL_MS
+        job.finish()
+
+
+def test_a_driver_without_context_events_is_checked_too(tmp_path, monkeypatch):
+    """The agent is made to look for that call under another name, as if the driver lacked it."""
+    blind = attach.AGENT.read_bytes().replace(b"cuCtxRecordEvent", b"cuCtxRecordNever")
+    monkeypatch.setattr(attach, "AGENT", tmp_path / attach.AGENT.name)
+    attach.AGENT.write_bytes(blind)
+    with running("waiting-loaded") as jobs:
+        job = jobs["waiting-loaded"]
+        job.order("resume")
+        time.sleep(NVML_LAG_S)
+        for order in ("wait", "stall"):
+            job.order(order)
+        assert failure_of(job).code == "gpu_stuck"
+        job.order("release")
+        assert stall_ms(job) < MAX_STALL_MS
+        assert len(trace_of(job, seconds=0.1)) > 0
         job.finish()
 
 

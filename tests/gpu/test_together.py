@@ -38,10 +38,9 @@ def first_kernels_spread_ms(result):
     return (max(starts) - min(starts)) / 1e6
 
 
-@pytest.mark.parametrize("prefix", [(), UNDER_RUN], ids=["agent", "both routes"])
+@pytest.mark.parametrize("prefix", [(), UNDER_RUN], ids=["agent", "one rank polls"])
 def test_the_windows_begin_together(array, prefix):
-    if prefix and not pytorch_traces_safely():
-        pytest.skip("needs PyTorch 2.14")
+    third = "kineto" if prefix and pytorch_traces_safely() else "agent"
     with task(1, "plain") as a, task(2, "decode") as b, task(3, "train", *prefix) as c:
         jobs = [*a.values(), *b.values(), *c.values()]
         for job in jobs:
@@ -49,24 +48,10 @@ def test_the_windows_begin_together(array, prefix):
         for _ in range(2 if prefix else 5):
             result = capture("-d", "1s")
             routes = [(each["rank"], each["via"]) for each in result["captures"]]
-            assert routes == [(1, "agent"), (2, "agent"), (3, "kineto" if prefix else "agent")]
+            assert routes == [(1, "agent"), (2, "agent"), (3, third)]
             assert all(each["report"]["kernel_count"] > 10 for each in result["captures"])
             assert result["start_spread_us"] < 50_000
             assert first_kernels_spread_ms(result) < 500
         assert len(gputop_json("report", result["folder"])["devices"]) == 3
-        for job in jobs:
-            job.finish()
-
-
-def test_a_rank_with_an_old_pytorch_is_left_alone_and_the_others_are_kept(array):
-    if pytorch_traces_safely():
-        pytest.skip("needs PyTorch before 2.14")
-    with task(1, "plain") as a, task(2, "single") as b, task(3, "train", *UNDER_RUN) as c:
-        jobs = [*a.values(), *b.values(), *c.values()]
-        for job in jobs:
-            job.order("resume")
-        *kept, refused = capture("-d", "1s")["captures"]
-        assert [each["report"]["kernel_count"] > 10 for each in kept] == [True, True]
-        assert (refused["rank"], refused["error"]["code"]) == (3, "kineto_unsafe_stop")
         for job in jobs:
             job.finish()

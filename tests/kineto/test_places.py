@@ -15,7 +15,16 @@ from gputop.model.environment import read_environment
 from gputop.model.failure import GputopError
 from tests import containers
 from tests.fakes.machine import FAKES, GPUTOP, wait_for
-from tests.kineto.jobs import Dyno, captured, error_of, events_in, heard, problems, stand_in
+from tests.kineto.jobs import (
+    Dyno,
+    captured,
+    error_of,
+    events_in,
+    heard,
+    problems,
+    pytorch_of,
+    stand_in,
+)
 
 STAND_IN = [sys.executable, "-S", str(FAKES / "kineto.py")]
 
@@ -82,10 +91,12 @@ def test_serve_says_when_it_cannot_answer(machine):
 
 def test_run_keeps_a_collector_for_as_long_as_the_job_lives(machine):
     (own := machine.folder / "own.conf").write_text("VERBOSE_LOG_LEVEL=1")
-    job = machine.program([*GPUTOP, "run", "--kineto", "--", *STAND_IN], KINETO_CONFIG=str(own))
+    command = [*STAND_IN, f"library={pytorch_of(machine, '2.14.1')}"]
+    job = machine.program([*GPUTOP, "run", "--kineto", "--", *command], KINETO_CONFIG=str(own))
     given = read_environment(Path(f"/proc/{job.pid}"))
     folder = Path(given["KINETO_IPC_SOCKET_DIR"])
     assert (given["KINETO_USE_DAEMON"], folder.stat().st_mode & 0o777) == ("1", 0o700)
+    assert given["CUDA_INJECTION64_PATH"].endswith("libgputop_agent.so")  # for an old PyTorch
     assert Path(given["KINETO_CONFIG"]).read_text().split() == [
         "VERBOSE_LOG_LEVEL=1",
         "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1",

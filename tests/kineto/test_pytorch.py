@@ -42,9 +42,9 @@ def test_a_loop_is_traced_by_duration_and_by_iterations(machine):
     result = machine.run("capture", job.pid, "-o", "timed.json.gz", "--stacks")
     assert result.returncode == 0, result.stderr
     stages = [
+        "can crash",
         "waiting for the job's poll",
         "warming up",
-        "can crash",
         "recording for 500",
         "writing",
     ]

@@ -143,15 +143,15 @@ def test_a_reply_is_never_left_for_the_next_poll_to_read():
 def test_a_trace_that_starts_long_after_its_request_is_not_the_jobs_own_profile(start):
     registry, now = Registry(lambda *_: True), time.time()
 
-    def profiled_after(*polls):
+    def is_ours_after(*polls):
         for second, mask in polls:
             registry.hear(datagram(mask), Sender(b"", os.getpid(), os.getuid(), now + second))
-        return registry.pollers()[0].profiled
+        return registry.pollers()[0].heard().ours
 
     text = start.format(round(now * 1000) + 8000)
     registry.place(Order([os.getpid()], stat_of(os.getpid()).start_ticks, text), os.getuid(), id)
-    assert not profiled_after((1, 3), (2, 3), (6, 3), (8, 1), (10, 3))
-    assert profiled_after((20, 1))
+    assert is_ours_after((1, 3), (2, 3), (6, 3), (8, 1))
+    assert not is_ours_after((10, 3), (20, 1))
 
 
 def test_bad_datagrams_cost_only_their_sender(machine):

@@ -137,7 +137,7 @@ def test_bad_arguments_and_idle_functions_are_refused(python):
 
 
 def test_without_cuda_the_cause_is_given(python, machine):
-    folders = f"{machine.built}/old-driver:{machine.built}"
+    folders = f"{machine.built}/bare-driver:{machine.built}"
     assert python(
         "print(code_of(lambda: gputop.bench(dict)))", LD_LIBRARY_PATH=folders
     ).split() == ["no_cuda"]

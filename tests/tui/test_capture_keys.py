@@ -64,7 +64,7 @@ async def test_a_refusal_shows_its_reason_and_fix(machine, watching):
     async with watching(job, size=(80, 24)) as user:
         await user.sees("./job")
         await user.press("c", "enter")
-        assert "start the job without it" in await user.sees("Another profiler holds CUPTI")
+        assert "that profiler's trace" in await user.sees("Another profiler is at work")
         await user.press("escape")
         await user.sees("Another profiler", present=False)
 

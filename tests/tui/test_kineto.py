@@ -12,7 +12,7 @@ async def test_c_traces_it_through_pytorch_and_shows_each_stage(machine, watchin
         await user.sees("[Kineto]")
         await user.type("c")
         question = await user.sees("through PyTorch?")
-        assert all(words in question for words in ("on its way out", "by 80%"))
+        assert all(words in question for words in ("A job that exits", "by 80%"))
         assert "Before PyTorch 2.14" not in question
         await user.type("y")
         await user.sees("own profiler to end")

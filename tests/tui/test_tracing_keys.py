@@ -53,7 +53,7 @@ async def test_live_kernels_give_a_refusal_and_the_jobs_end(machine, watching):
     async with watching(busy, job) as user:
         await user.sees(str(job.pid))
         await user.press("l", "y")
-        await user.sees("Another profiler holds CUPTI")
+        await user.sees("Another profiler is at work")
         await user.press("down", "l", "y")
         await user.sees("adam_step")
         job.finish()
@@ -162,7 +162,7 @@ async def test_live_figures_that_stop_coming_are_called_old(machine, watching):
     async with watching(job, size=(60, 15)) as user:
         await user.sees("./job")
         await user.press("l")
-        await user.sees("persistent")
+        await user.sees("left alone")
         await user.press("y")
         await user.sees("gemm")
         os.kill(job.pid, signal.SIGSTOP)
