@@ -1,21 +1,18 @@
 #define _GNU_SOURCE
 #include "cupti.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "activity.h"
 #include "calls.h"
+#include "checks.h"
 #include "clock.h"
 #include "counting.h"
 #include "cupti_abi.h"
 #include "drain.h"
-#include "graphs.h"
-#include "kineto.h"
 #include "library.h"
 #include "profiler.h"
 #include "rivals.h"
-#include "tables.h"
 #include "threads.h"
 #include "timebase.h"
 
@@ -63,61 +60,16 @@ static int follow(unsigned roles)
     return borrowed ? ABI_SUCCESS : calls_follow(roles);
 }
 
-static bool disabling_waits(const struct link_header *header)
-{
-    return header->cupti_version < ABI_OLDEST_TO_DISABLE_AT_ONCE;
-}
-
-/* Everything that can be known of the risks before CUPTI is attached. */
-static enum link_outcome check_job(struct link_header *header, bool (*give_up)(void))
-{
-    /* Inside cuInit nothing has run yet, and the driver must not be called. */
-    if (header->options & OPTION_FROM_START) {
-        tables_guard((const void *)api.cuptiSubscribe);
-        return OUTCOME_OK;
-    }
-    if (kineto_state() == KINETO_ACTIVE)
-        return OUTCOME_PROFILER_BUSY;
-    /* CUPTI's threads bear our name if we attached it, and end if another tool finalizes it. */
-    bool attached = header->residue && threads_of_ours() > 1;
-    if (!attached || disabling_waits(header)) {
-        enum link_outcome outcome = drain_check(header, give_up);
-        if (outcome != OUTCOME_OK)
-            return outcome;
-    }
-    /* Only a first subscription has the race, and only a job that makes graphs runs into it. */
-    bool guarded = tables_guard((const void *)api.cuptiSubscribe);
-    bool safe = guarded || header->cupti_version <= ABI_NEWEST_WITHOUT_RACE || attached || !graphs_count();
-    return safe ? OUTCOME_OK : OUTCOME_UNKNOWN_CUPTI;
-}
-
-/* With TEARDOWN_CUPTI, Kineto finalizes CUPTI at a time of its own after each profile. */
-static bool may_borrow(const struct link_header *header)
-{
-    const char *teardown = getenv("TEARDOWN_CUPTI");
-    return header->options & OPTION_BORROW && !(teardown && !strcmp(teardown, "1"))
-        && kineto_state() == KINETO_IDLE;
-}
-
 static enum link_outcome subscribe(struct link_header *header)
 {
     /* Before subscribing: the job's calls resume as that returns, and a graph's must be seen. */
     calls_prepare(&subscriber);
     int status = api.cuptiSubscribe(&subscriber, calls_callback, NULL);
-    header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && may_borrow(header);
+    header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header);
     if (status == ABI_SUCCESS || borrowed)
         return OUTCOME_OK;
     return explain(header, status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR, status,
                    "cuptiSubscribe");
-}
-
-/* Where CUPTI does not tell, only one that we have just attached is known to have no other user. */
-static bool other_tool_records(bool attached_by_us)
-{
-    if (kineto_state() == KINETO_ACTIVE)
-        return true;
-    enum activity_use use = activity_use();
-    return use == ACTIVITY_RECORDING || (use == ACTIVITY_UNKNOWN && !attached_by_us);
 }
 
 static void unsubscribe(bool (*give_up)(void))
@@ -142,7 +94,7 @@ static enum link_outcome attach(struct link_header *header, bool (*give_up)(void
     bool watching = follow(standing_roles()) == ABI_SUCCESS;
     /* CUPTI starts threads as it attaches. With none new, it has a past that we did not see. */
     bool attached_by_us = !borrowed && threads && threads_of_ours() > threads;
-    if (other_tool_records(attached_by_us)) {
+    if (checks_other_tool_records(attached_by_us)) {
         unsubscribe(give_up);
         return OUTCOME_PROFILER_BUSY;
     }
@@ -154,13 +106,14 @@ static enum link_outcome attach(struct link_header *header, bool (*give_up)(void
 enum link_outcome cupti_join(struct link *link, bool (*give_up)(void))
 {
     if (joined) {
-        if (enabled && disabling_waits(&link->header) && !drain_poll(&link->header))
+        if (enabled && checks_disabling_waits(&link->header) && !drain_poll(&link->header))
             return OUTCOME_NOT_DRAINED;
-        return activity_was_lost() ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
+        bool busy = activity_was_lost() || (!enabled && checks_other_tool_records(true));
+        return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
     }
     enum link_outcome outcome = library_load(link);
     if (outcome == OUTCOME_OK)
-        outcome = check_job(&link->header, give_up);
+        outcome = checks_before_attach(&link->header, give_up);
     if (outcome != OUTCOME_OK)
         return outcome;
     /* First, so that a profiler which starts from now on waits until we have left. */
@@ -183,7 +136,7 @@ void cupti_count(struct link *link, bool asking)
         counting_refuse("cuptiEnableCallback", status);
 }
 
-/* Where disabling_waits, only once running work has been seen to drain. */
+/* If this CUPTI waits for running work here, call it only once that was seen to drain. */
 static void disable(void)
 {
     if (activity_was_lost())
@@ -248,7 +201,7 @@ bool cupti_was_taken(void)
 void cupti_end_window(struct link *link)
 {
     struct link_header *header = &link->header;
-    bool drained = !disabling_waits(header);
+    bool drained = !checks_disabling_waits(header);
     deadline = steady_time() + DISABLE_TIMEOUT;
     while (!drained && !(drained = drain_poll(header)) && steady_time() < deadline)
         usleep(500);

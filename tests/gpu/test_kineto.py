@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import pytest
 
 from tests import containers
 from tests.containers import OTHER_USER, USER, as_user
+from tests.fakes.machine import wait_for
 from tests.gpu.commands import events, gputop_json, result, start
 from tests.gpu.rig import Tmux, paused_jobs, pytorch_traces_safely
 from tests.kineto.jobs import Dyno, events_in
@@ -91,18 +93,20 @@ def test_a_job_that_replays_graphs(through_kineto):
     job.order("pause")
 
 
-def test_dyno_gets_an_old_pytorchs_kernels_from_the_agent(tmp_path):
+def test_dyno_gets_an_old_pytorchs_kernels_from_the_agent(tmp_path, monkeypatch):
     if pytorch_traces_safely():
         pytest.skip("needs PyTorch before 2.14")
-    os.mkdir(os.environ["KINETO_IPC_SOCKET_DIR"])
+    polls = tempfile.TemporaryDirectory()  # tmp_path is too long for a socket's address
+    monkeypatch.setenv("KINETO_IPC_SOCKET_DIR", polls.name)
     dyno = Dyno(SimpleNamespace(folder=tmp_path), serve=False)
     with (
+        polls,
         serving("--dyno-port", str(dyno.port)) as dyno.server,
         paused_jobs("eager", prefix=["env", "KINETO_USE_DAEMON=1"]) as jobs,
     ):
         job = jobs["eager"]
         job.order("resume")
-        assert dyno.replay("gputrace")["processesMatched"] == [job.pid]
+        wait_for(lambda: dyno.replay("gputrace")["processesMatched"] == [job.pid])  # once it polls
         assert "has written its trace" in dyno.logged("dyno:")
         assert len(events_in(tmp_path / f"trace_{job.pid}.json", "kernel")) > 1000
         job.finish()

@@ -15,7 +15,6 @@ from tests.gpu.rig import paused_jobs, pytorch_traces_safely
 
 MAX_STALL_MS = 50
 NVML_LAG_S = 0.5
-OLDEST_TO_DETACH = 28
 
 
 def cupti_libraries():
@@ -149,8 +148,8 @@ def test_each_cupti_serves_again_and_again(library, monkeypatch):
         job.order("resume")
         traces = [trace_of(job, seconds=0.05) for _ in range(4)]
         assert all(map(len, traces))
-        detaches = traces[0].info.cupti_version >= OLDEST_TO_DETACH
-        assert [trace.info.cupti_attached for trace in traces] == [not detaches] * 4
+        print("afterwards:", library.name, traces[0].info.lasting_cost)
+        assert len({trace.info.lasting_cost for trace in traces}) == 1
         job.finish()
 
 
