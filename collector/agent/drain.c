@@ -19,11 +19,13 @@
 #define MAX_TIMEOUT (15000 * MS)
 #define TICK (3 * MS / 2)
 
-/* How long no graph must have been begun. Beside a busy neighbour, a long capture shows no pause. */
-#define GRAPH_SILENCE (30 * MS)
-#define SHARED_GRAPH_SILENCE (1000 * MS)
-/* Above this, the pauses are too short to hold a capture that outlasts GRAPH_SILENCE. */
-#define MAX_PAUSING_PCT 96u
+/* How long no graph must have been begun. The short time serves only for a job that has made few,
+ * and that by itself keeps its GPU full: beside a busy neighbour, a capture shows no pause. */
+#define GRAPH_SILENCE (2000 * MS)
+#define SHORT_GRAPH_SILENCE (30 * MS)
+#define MIN_SECONDS_A_GRAPH 2 /* of the job's age, for its graphs to be few */
+/* On a quiet GPU, shorter pauses may be those between two waiting kernels. */
+#define MAX_QUIET_PAUSING_PCT 96u
 
 /* A job may launch one waiting kernel after another, each of which ends. So work that is slow to
  * drain, or that hardly loads the GPU, must also be seen to go on in short steps. */
@@ -41,7 +43,7 @@ struct gpu {
 };
 
 static struct gpu gpus[LINK_DEVICES];
-static long graphs, graphs_when_passed; /* the job's count: the latest, and as markers last passed */
+static long graphs = -1, graphs_when_passed; /* the job's count: the latest, and as markers last passed */
 static int64_t graphs_changed_at;
 static bool polling;
 
@@ -73,10 +75,15 @@ static void recount_graphs(void)
     graphs = count;
 }
 
-static bool may_place(uint32_t load)
+static int64_t silence_needed(const struct link_header *header, uint32_t load)
 {
-    int64_t silence = load & LOAD_SHARED ? SHARED_GRAPH_SILENCE : GRAPH_SILENCE;
-    return graphs == 0 || steady_time() - graphs_changed_at >= silence;
+    bool few = graphs > 0 && graphs * MIN_SECONDS_A_GRAPH <= header->job_age_s;
+    return graphs == 0 ? 0 : few && load & LOAD_OWN ? SHORT_GRAPH_SILENCE : GRAPH_SILENCE;
+}
+
+static bool shows_pauses(uint32_t load, bool only_sign)
+{
+    return (load & LOAD_PERCENT) <= (load & LOAD_QUIET && !only_sign ? MAX_QUIET_PAUSING_PCT : 99);
 }
 
 static bool step_is_long(const struct gpu *gpu, uint32_t load, int64_t window, int64_t step, int64_t cpu)
@@ -106,15 +113,14 @@ static void note_step(struct gpu *gpu, uint32_t load, int64_t window, int64_t ti
 static void look_at(struct gpu *gpu, const struct link_header *header, uint32_t load)
 {
     recount_graphs();
-    unsigned busy_pct = load & LOAD_PERCENT;
     /* A thread would spin for as long as a stuck job does. */
     bool can_mark = gpu->has_context && !gpu->broken && !(markers_need_thread() && load & LOAD_QUIET);
-    if (can_mark && (graphs == 0 || busy_pct > MAX_PAUSING_PCT) && may_place(load)) {
+    bool pauses = shows_pauses(load, !can_mark || graphs_changed_at > gpu->steady_since);
+    if (pauses && (graphs || !can_mark)) {
+        gpu->passed = !gpu->saw_long_step;
+    } else if (can_mark && steady_time() - graphs_changed_at >= silence_needed(header, load)) {
         gpu->broken = !markers_place(&gpu->markers);
         gpu->first_placed = gpu->first_placed ? gpu->first_placed : steady_time();
-    } else if (!gpu->saw_long_step) {
-        bool only_sign = !can_mark || graphs_changed_at > gpu->steady_since;
-        gpu->passed = busy_pct <= (only_sign ? 99 : MAX_PAUSING_PCT);
     }
     /* The time that this thread waited, for a core or for the driver, is no step of the GPU's. */
     int64_t time = steady_time();
@@ -142,7 +148,7 @@ static int64_t timeout_for(const struct link_header *header, uint32_t load)
 {
     uint64_t asked = header->duration_ns;
     int64_t queue = asked < MAX_TIMEOUT / 2 ? 2 * (int64_t)asked : MAX_TIMEOUT;
-    return larger(load & LOAD_QUIET ? QUIET_TIMEOUT : TIMEOUT, queue);
+    return silence_needed(header, load) + larger(load & LOAD_QUIET ? QUIET_TIMEOUT : TIMEOUT, queue);
 }
 
 static void ask_for_loads(struct link_header *header, bool (*give_up)(void))
@@ -184,8 +190,7 @@ static enum link_outcome watch_gpus(struct link_header *header, bool (*give_up)(
 enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void))
 {
     driver_list_devices(header);
-    graphs = graphs_count();
-    graphs_changed_at = steady_time();
+    recount_graphs();
     ask_for_loads(header, give_up);
     open_gpus(header);
     enum link_outcome outcome = watch_gpus(header, give_up);

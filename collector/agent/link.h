@@ -63,6 +63,7 @@ enum link_load {
     LOAD_QUIET = 128,     /* hardly any memory traffic or power, as under a kernel that only waits */
     LOAD_SHARED = 256,    /* another process is running kernels on it */
     LOAD_HOLDS_JOB = 512, /* the job is among its processes */
+    LOAD_OWN = 1024,       /* the percentage is known to be all the job's own */
 };
 
 /* Why CUPTI was left attached. The first reason stands for the rest of the job's life. */
@@ -117,7 +118,7 @@ struct link_header {
     uint32_t options;
     uint32_t cupti_bytes; /* if not 0, the ring holds a CUPTI to load in place of cupti_path */
     _Atomic uint32_t loads[LINK_DEVICES];
-    _Atomic uint32_t loads_read;
+    _Atomic uint32_t loads_read, job_age_s;
 
     /* Written by the agent. */
     _Atomic uint32_t serving;

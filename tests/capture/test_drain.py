@@ -69,7 +69,7 @@ def test_a_kernel_that_ends_soon_is_waited_for_without_holding_the_job(machine, 
 
 @knows_the_guard
 @pytest.mark.parametrize(
-    ("order", "bits"), [("capturing", PAUSING), ("capturing", 99), ("begin", 0)]
+    ("order", "bits"), [("capturing 1", PAUSING), ("capturing 1", 99), ("begin", 0)]
 )
 def test_a_graph_that_is_being_built_is_not_spoilt(machine, load, order, bits):
     job = machine.job()  # it aborts if its context is marked during a capture
@@ -79,10 +79,13 @@ def test_a_graph_that_is_being_built_is_not_spoilt(machine, load, order, bits):
     job.finish()
 
 
-def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused(machine, load):
+@pytest.mark.parametrize(
+    ("ms", "bits"), [(1, STUCK | Load.OWN), (200, STUCK | Load.OWN), (200, Load.UNKNOWN)]
+)
+def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused(machine, load, ms, bits):
     job = machine.job()
-    job.order("capturing")
-    load(STUCK | Load.SHARED)
+    job.order(f"capturing {ms}")
+    load(bits)
     failure = failure_of(job)
     assert "building CUDA graphs" in failure.message
     assert_untouched(job, failure, "drain_unknown")
@@ -133,15 +136,11 @@ def test_an_unknown_cupti_is_attached_only_to_a_job_without_graphs(machine):
     assert_untouched(with_graphs, failure_of(with_graphs), "unknown_cupti")
 
 
-class NvmlError(Exception):
-    value = 3
-
-
 def nvml(busy=100, memory=0, watts=120, shares=None, mps=()):
     shares = shares or {7: busy}
     processes = [SimpleNamespace(pid=p, smUtil=s, timeStamp=1) for p, s in shares.items()]
     return SimpleNamespace(
-        NVMLError=NvmlError,
+        NVMLError=OSError,
         nvmlDeviceGetUtilizationRates=lambda _: SimpleNamespace(gpu=busy, memory=memory),
         nvmlDeviceGetComputeRunningProcesses=lambda _: processes,
         nvmlDeviceGetMPSComputeRunningProcesses=lambda _: mps,
@@ -154,11 +153,12 @@ def nvml(busy=100, memory=0, watts=120, shares=None, mps=()):
 @pytest.mark.parametrize(
     ("figures", "bits"),
     [
-        ({}, STUCK),
-        ({"memory": 30}, FULL),
-        ({"watts": 500}, FULL),
-        ({"busy": 60, "memory": 9}, PAUSING),
-        ({"shares": {7: 100, 8: 0}}, STUCK),
+        ({}, STUCK | Load.OWN),
+        ({"memory": 30}, FULL | Load.OWN),
+        ({"watts": 500}, FULL | Load.OWN),
+        ({"busy": 60, "memory": 9}, PAUSING | Load.OWN),
+        ({"shares": {7: 100, 8: 0}}, STUCK | Load.OWN),
+        ({"shares": {7: 0, 8: 0}}, STUCK),  # the shares lag
         ({"shares": {7: 48, 8: 52}}, STUCK | Load.SHARED),
         ({"shares": {7: 3, 8: 97}}, 50 | Load.QUIET | Load.SHARED),
         ({"shares": {7: 0, 8: 100}, "mps": [7]}, STUCK | Load.SHARED),

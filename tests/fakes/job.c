@@ -92,16 +92,16 @@ static void *repeat(void *name)
     return NULL;
 }
 
-/* Captures one graph after another. */
-static void *capture_graphs(void *unused)
+/* Captures one graph after another, each for this many ms. */
+static void *capture_graphs(void *ms)
 {
     for (;;) {
         driver_call(CALL_BEGIN_CAPTURE);
-        usleep(1000);
+        usleep((useconds_t)(long)ms * 1000);
         driver_call(CALL_END_CAPTURE);
         launch(WORK_KERNEL, GEMM, 7, driver_now() - 9000, 8000);
     }
-    return unused;
+    return NULL;
 }
 
 /* One kernel after another, each of which lasts for as many ms as its host sleeps. */

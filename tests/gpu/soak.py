@@ -207,7 +207,7 @@ def soak_races(kinds, captures):
 
 def soak_attaching():
     """Jobs that build graphs without a pause race with CUPTI's set-up."""
-    return soak_races(["fresh", "updated"], captures=1)
+    return soak_races(["fresh", "updated", "captured", "captured"], captures=1)
 
 
 def soak_detaching():

@@ -100,18 +100,21 @@ def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(monkeypatc
         job.finish()
 
 
-@pytest.mark.parametrize("name", ["captured", "captured-full", "rebuild"])
+@pytest.mark.parametrize("name", ["captured", "rebuild"])
 def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
     with running(name) as jobs:
         job, seconds = jobs[name], 0.1 if name == "rebuild" else 0.01
         job.order("resume")
-        time.sleep(NVML_LAG_S)
-        if name == "captured-full":  # its GPU never pauses, so the first attach must
-            print(failure_of(job).message)
-            job.order("pause")
-            time.sleep(NVML_LAG_S)
-            trace_of(job, "resume")
         assert all(len(trace_of(job, seconds=seconds)) for _ in range(200))
+        job.finish()
+
+
+def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused_and_unharmed():
+    with running("captured-full") as jobs:
+        job = jobs["captured-full"]
+        job.order("resume")
+        time.sleep(1)
+        assert failure_of(job).code == "drain_unknown"
         job.finish()
 
 

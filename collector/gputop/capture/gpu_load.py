@@ -8,9 +8,11 @@ from typing import Any
 
 from gputop.capture.job import Job
 from gputop.capture.link import Link, Load
+from gputop.model.proc_stat import age_s, stat_of
 
 _INTERVAL_S = 0.05
 _LOOK_BACK_S = 0.5
+_MIN_OWN_PCT = 90
 # A kernel that only waits moves no data, and draws little more than an idle GPU.
 _MAX_QUIET_MEMORY_PCT = 2
 _MAX_QUIET_POWER = 0.4
@@ -25,36 +27,41 @@ def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
     return True
 
 
-def _shares(nvml: Any, gpu: object) -> dict[int, int] | None:
-    """Each process's recent share of the GPU, in percent. None under MPS, which has one for all."""
+def _has_mps_clients(nvml: Any, gpu: object) -> bool:
     with suppress(nvml.NVMLError):
-        if nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu):
-            return None
-    try:
+        return bool(nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu))
+    return False
+
+
+def _shares(nvml: Any, gpu: object) -> dict[int, int]:
+    """Each process's recent share of the GPU, in percent. One that ran nothing is left out."""
+    with suppress(nvml.NVMLError):
         samples = nvml.nvmlDeviceGetProcessUtilization(gpu, int((time.time() - _LOOK_BACK_S) * 1e6))
-    except nvml.NVMLError as error:
-        return {} if error.value == nvml.NVML_ERROR_NOT_FOUND else None
-    return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
+        return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
+    return {}
 
 
 def load_of(nvml: Any, gpu: object, pid: int) -> int:
     """The bits of `Load` for one GPU. Raises NVMLError, as under MIG."""
     rates = nvml.nvmlDeviceGetUtilizationRates(gpu)
     pids = {process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(gpu)}
-    busy_pct, flags = min(int(rates.gpu), 100), Load(0)
+    busy_pct, flags = min(int(rates.gpu), 100), 0
     if _is_quiet(nvml, gpu, rates.memory):
         flags |= Load.QUIET
     if pid in pids:
         flags |= Load.HOLDS_JOB
-    if len(pids) > 1:
-        shares = _shares(nvml, gpu)
-        others = max((share for p, share in (shares or {}).items() if p != pid), default=0)
-        if others or shares is None:
-            flags |= Load.SHARED
-        # The GPU takes busy processes in turns, so one that never pauses has as much as any other.
-        if shares and pid in pids and 2 * shares.get(pid, 0) < others:
-            busy_pct = min(busy_pct, 50)
-    return busy_pct | flags
+    if _has_mps_clients(nvml, gpu):  # their work all counts as the server's
+        return busy_pct | flags | Load.SHARED
+    if len(pids) == 1:
+        return busy_pct | flags | Load.OWN
+    shares = _shares(nvml, gpu)
+    own, others = shares.pop(pid, 0), max(shares.values(), default=0)
+    if own >= _MIN_OWN_PCT and not others:
+        return busy_pct | flags | Load.OWN
+    # The GPU takes busy processes in turns, so one that never pauses has as much as any other.
+    if pid in pids and 2 * own < others:
+        busy_pct = min(busy_pct, 50)
+    return busy_pct | flags | (Load.SHARED if others else 0)
 
 
 def _read_loads(job: Job, link: Link) -> list[int]:
@@ -81,7 +88,7 @@ def _report(job: Job, link: Link) -> None:
         loads = []
         with suppress(OSError, ImportError, AttributeError):  # the job has ended, or no binding
             loads = _read_loads(job, link)
-        link.tell_loads(loads)
+        link.tell_loads(loads, age_s(stat) if (stat := stat_of(job.pid)) else 0)
         time.sleep(_INTERVAL_S)
 
 

@@ -72,6 +72,7 @@ class Load(IntFlag):
     QUIET = 128
     SHARED = 256
     HOLDS_JOB = 512
+    OWN = 1024
 
 
 class Residue(IntEnum):
@@ -109,6 +110,7 @@ class Header(ctypes.Structure):
         ("cupti_bytes", c_uint32),
         ("loads", c_uint32 * 64),
         ("loads_read", c_uint32),
+        ("job_age_s", c_uint32),
         ("serving", c_uint32),
         ("state", c_uint32),
         ("head", c_uint64),
@@ -219,10 +221,11 @@ class Link:
         """Whether the agent is finding out if running work drains. That does not hold the job."""
         return bool(self.header.serving == self._number and self.header.state == State.CHECKING)
 
-    def tell_loads(self, loads: Sequence[int]) -> None:
+    def tell_loads(self, loads: Sequence[int], job_age_s: float) -> None:
         """Give the checking agent each GPU's `Load`, in the order of the job's own numbers."""
         for number, load in enumerate(loads):
             self.header.loads[number] = load
+        self.header.job_age_s = max(0, int(job_age_s))
         self.header.loads_read = True
 
     def alive(self) -> bool:

@@ -10,7 +10,7 @@
 //   fresh    one thread instantiating a graph of 150 kernels for each launch
 //   updated  the same, but updating one instance, as llama.cpp does
 //   captured one thread capturing such a graph from its stream for each launch
-//   captured-full  the same, behind a kernel that keeps the GPU full meanwhile
+//   captured-full  the same for 150 ms each time, behind kernels that keep the GPU full
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -85,7 +85,7 @@ static void step(long thread)
     }
     if (is("captured-full")) {
         CHECK(cudaEventRecord(queued, streams[1]));
-        spin<<<1, 1, 0, streams[1]>>>(3000000);
+        spin<<<1, 1, 0, streams[1]>>>(170000000);
     }
     if (captures() || (is("mixed") && thread == 3)) {
         cudaGraph_t graph;
@@ -95,7 +95,7 @@ static void step(long thread)
         CHECK(cudaStreamBeginCapture(stream, mode));
         for (int n = 0; n < step_kernels(); n++) {
             count<<<1, 1, 0, stream>>>(total);
-            if (is("mixed"))
+            if (is("mixed") || is("captured-full"))
                 usleep(1000);
         }
         CHECK(cudaStreamEndCapture(stream, &graph));
@@ -110,7 +110,7 @@ static void step(long thread)
             count<<<1, 1, 0, stream>>>(total);
     }
     __sync_fetch_and_add(&launched, step_kernels());
-    if (is("captured-full")) // with the last kernel of 3 ms still running
+    if (is("captured-full")) // with the last long kernel still running
         CHECK(cudaEventSynchronize(queued));
     CHECK(is("streams") ? cudaDeviceSynchronize() : cudaStreamSynchronize(stream));
 }

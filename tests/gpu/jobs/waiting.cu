@@ -1,4 +1,4 @@
-// A job with a kernel that waits for the job's own next launch, and gives up after 5 s.
+// A job with a kernel that waits for the job's own next launch, and gives up after 8 s.
 // Another thread launches all the while, and times its calls. The argument chooses how:
 //   waiting          tiny kernels
 //   waiting-loaded   kernels that load the GPU's memory
@@ -32,7 +32,7 @@ __device__ unsigned long long now()
 __global__ void wait_for_host(volatile flags *shared, int turn)
 {
     for (auto start = now(); shared->released < turn && !shared->gave_up;)
-        if (now() - start > 5000000000ull)
+        if (now() - start > 8000000000ull)
             shared->gave_up = 1;
 }
 
