@@ -15,8 +15,8 @@ test: $(AGENT) $(CUPTI_HEADERS) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest $(ARGS)
 
 # Needs gcc: zig's sanitizers do not link.
-SANITIZED := $(addprefix tests/capture/test_,session.py detach.py harm.py) tests/agent/test_nvtx.py \
-	tests/counters/test_agent.py
+SANITIZED := $(addprefix tests/capture/test_,session.py detach.py harm.py drain.py other_profilers.py) \
+	tests/agent/test_nvtx.py tests/counters/test_agent.py
 sanitize: sanitize-address sanitize-thread
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest --sanitize=$* $(SANITIZED) $(ARGS)

@@ -2,6 +2,7 @@
 #include "driver.h"
 
 #include <dlfcn.h>
+#include <stddef.h>
 
 struct driver_api driver;
 

@@ -27,21 +27,23 @@ static uint32_t word_at(const uint8_t *code)
 }
 
 #ifdef __aarch64__
-/* add x0, x2, w0, sxtw 3; ubfiz x1, x1, 2, 32; ldr x0, [x0, 8]; ldr w0, [x0, x1] */
-static const uint32_t lookup[] = { 0x8b20cc40, 0xd37e7c21, 0xf9400400, 0xb8616800 };
+/* ubfiz x1, x1, 2, 32; ldr x0, [x0, 8]; ldr w0, [x0, x1] */
+static const uint32_t lookup[] = { 0xd37e7c21, 0xf9400400, 0xb8616800 };
 
-/* Before it: adrp x2; then add x2, x2, N and ldr w3, [x2, N] in any order; cbz w3. */
+/* Before it: adrp x2; then in any order add x2 or x4, x2, N, ldr w3, [x2, N] and mov w2, 0; cbz w3;
+ * add x0, x2 or x4, w0, sxtw 3. */
 static uintptr_t address_before(const uint8_t *found)
 {
-    if ((word_at(found - 4) & 0xff00001f) != 0x34000003)
+    uint32_t indexing = word_at(found - 4);
+    if ((indexing != 0x8b20cc40 && indexing != 0x8b20cc80) || (word_at(found - 8) & 0xff00001f) != 0x34000003)
         return 0;
-    const uint8_t *at = found - 8;
+    const uint8_t *at = found - 12;
     uintptr_t offset = 0;
     for (; at > found - LEAD_IN; at -= 4) {
         uint32_t without_number = word_at(at) & 0xffc003ff;
-        if (without_number == 0x91000042)
+        if (without_number == 0x91000042 || (without_number == 0x91000044 && indexing == 0x8b20cc80))
             offset += word_at(at) >> 10 & 0xfff;
-        else if (without_number != 0xb9400043)
+        else if (without_number != 0xb9400043 && word_at(at) != 0x52800002)
             break;
     }
     uint32_t adrp = word_at(at);

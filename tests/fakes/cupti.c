@@ -221,7 +221,8 @@ int cuptiGetVersion(uint32_t *version)
 
 int cuptiGetTimestamp(uint64_t *ns)
 {
-    *ns = own_clock ? own_clock() : driver_now();
+    uint64_t (*clock)(void) = own_clock;
+    *ns = clock ? clock() : driver_now();
     return 0;
 }
 
