@@ -27,7 +27,7 @@ static bool gained_probe_bit(struct place place, uintptr_t word, void *before)
  * If it changes nothing, another tool may want that kind, so it is left on. */
 static enum activity_use use_by_snapshot(void)
 {
-    if (kinds.address && place_read(kinds))
+    if (kinds.address && place_read(kinds, 0) & ~PROBE_BIT)
         return ACTIVITY_RECORDING;
     struct snapshot *before = kinds.address ? NULL : snapshot_cupti(), *after = NULL;
     bool probing = (before || kinds.address) && api.cuptiActivityEnable(ABI_KIND_PROBE) == ABI_SUCCESS;
@@ -35,7 +35,7 @@ static enum activity_use use_by_snapshot(void)
         kinds = snapshot_find(after, gained_probe_bit, before);
     snapshot_free(before);
     snapshot_free(after);
-    uintptr_t enabled = probing && kinds.address ? place_read(kinds) : 0;
+    uintptr_t enabled = probing && kinds.address ? place_read(kinds, 0) : 0;
     if (!(enabled & PROBE_BIT) || api.cuptiActivityDisable(ABI_KIND_PROBE) != ABI_SUCCESS)
         return ACTIVITY_UNKNOWN;
     return enabled == PROBE_BIT ? ACTIVITY_IDLE : ACTIVITY_RECORDING;
@@ -95,8 +95,8 @@ int activity_take(void)
     api.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
     int status;
     if (callbacks.address && !callbacks.indirect) { /* a block may have been freed since */
-        earlier_lend = place_read(callbacks);
-        earlier_take = place_read(place_after(callbacks));
+        earlier_lend = place_read(callbacks, 0);
+        earlier_take = place_read(place_after(callbacks), 0);
         status = register_ours();
     } else {
         status = register_and_find();
@@ -107,7 +107,8 @@ int activity_take(void)
 
 bool activity_was_lost(void)
 {
-    return taken && callbacks.address && place_read(callbacks) != (uintptr_t)records_lend_buffer;
+    uintptr_t ours = (uintptr_t)records_lend_buffer;
+    return taken && callbacks.address && place_read(callbacks, ours) != ours;
 }
 
 void activity_give_back(void)

@@ -27,6 +27,7 @@ static size_t enabled;
 static unsigned window_roles;
 
 static bool joined, kept, borrowed;
+static bool overdue; /* a window has ended, and tracing could not stop */
 static void *subscriber;
 static enum link_residue obstacle; /* to finalizing this subscription */
 static unsigned finalizes;
@@ -58,6 +59,11 @@ static unsigned standing_roles(void)
 static int follow(unsigned roles)
 {
     return borrowed ? ABI_SUCCESS : calls_follow(roles);
+}
+
+static bool can_mark(const struct link_header *header)
+{
+    return header->primary_contexts && drain_may_mark();
 }
 
 static enum link_outcome subscribe(struct link_header *header)
@@ -103,14 +109,21 @@ static enum link_outcome attach(struct link_header *header, bool (*give_up)(void
     return OUTCOME_OK;
 }
 
+static enum link_outcome rejoin(struct link_header *header, bool (*give_up)(void))
+{
+    if (activity_was_lost() || (!enabled && checks_other_tool_records(true)))
+        return OUTCOME_PROFILER_BUSY;
+    /* What was launched since the last window has no records, by which its end could be seen. */
+    bool opens_window = !enabled && !(header->options & OPTION_JOIN_ONLY);
+    if (opens_window && checks_disabling_waits(header) && !can_mark(header))
+        return drain_check(header, give_up);
+    return OUTCOME_OK;
+}
+
 enum link_outcome cupti_join(struct link *link, bool (*give_up)(void))
 {
-    if (joined) {
-        if (enabled && checks_disabling_waits(&link->header) && !drain_poll(&link->header))
-            return OUTCOME_NOT_DRAINED;
-        bool busy = activity_was_lost() || (!enabled && checks_other_tool_records(true));
-        return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
-    }
+    if (joined)
+        return rejoin(&link->header, give_up);
     enum link_outcome outcome = library_load(link);
     if (outcome == OUTCOME_OK)
         outcome = checks_before_attach(&link->header, give_up);
@@ -143,6 +156,7 @@ static void disable(void)
         enabled = 0; /* the kinds are the other tool's now */
     while (enabled)
         api.cuptiActivityDisable(kinds[--enabled]);
+    overdue = false;
 }
 
 static void stop_calls(void)
@@ -198,18 +212,30 @@ bool cupti_was_taken(void)
     return activity_was_lost();
 }
 
+/* By markers where those are safe, and otherwise by the window's own records. */
+static bool wait_for_drain(struct link_header *header)
+{
+    bool by_markers = overdue || can_mark(header);
+    drain_forget();
+    records_mark();
+    for (int64_t end = steady_time() + DISABLE_TIMEOUT; steady_time() < end; usleep(1000)) {
+        if (!by_markers)
+            cupti_flush();
+        if (activity_was_lost() || (by_markers ? drain_poll(header) : !records_marked_awaited()))
+            return true;
+    }
+    return false;
+}
+
 void cupti_end_window(struct link *link)
 {
     struct link_header *header = &link->header;
-    bool drained = !checks_disabling_waits(header);
-    deadline = steady_time() + DISABLE_TIMEOUT;
-    while (!drained && !(drained = drain_poll(header)) && steady_time() < deadline)
-        usleep(500);
+    overdue = checks_disabling_waits(header) && !wait_for_drain(header);
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     cupti_flush();
     header->window_end = timebase_now();
     stop_calls();
-    if (drained)
+    if (!overdue)
         disable();
 }
 
@@ -271,6 +297,7 @@ static bool stop_tracing(struct link_header *header)
     /* In a hurry, the kinds stay on: for the job's last moments, or for a profiler that wants them. */
     drain_forget();
     enabled = 0;
+    overdue = false;
     if (!activity_was_lost())
         api.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
     return true;

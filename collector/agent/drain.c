@@ -32,7 +32,6 @@
 #define SLOW_DRAIN (100 * MS)
 #define WATCH (30 * MS)
 #define WATCH_AFTER_LONG_STEP (500 * MS)
-#define MAX_STEP (1200 * MS)
 #define MAX_QUIET_STEP (100 * MS)
 #define MAX_UNAWAITED_STEP (10 * MS) /* a thread that waits for the GPU spins, and none did */
 
@@ -86,22 +85,30 @@ static bool shows_pauses(uint32_t load, bool only_sign)
     return (load & LOAD_PERCENT) <= (load & LOAD_QUIET && !only_sign ? MAX_QUIET_PAUSING_PCT : 99);
 }
 
-static bool step_is_long(const struct gpu *gpu, uint32_t load, int64_t window, int64_t step, int64_t cpu)
+static int64_t timeout_for(const struct link_header *header, uint32_t load)
+{
+    uint64_t asked = header->duration_ns;
+    int64_t queue = asked < MAX_TIMEOUT / 2 ? 2 * (int64_t)asked : MAX_TIMEOUT;
+    return larger(load & LOAD_QUIET ? QUIET_TIMEOUT : TIMEOUT, queue);
+}
+
+/* On a loaded GPU only the timeout bounds a step. */
+static bool step_is_long(const struct gpu *gpu, uint32_t load, int64_t step, int64_t cpu)
 {
     if (!(load & LOAD_QUIET))
-        return step > larger(MAX_STEP, window);
+        return false;
     bool awaited = load & LOAD_SHARED || cpu - gpu->cpu_at_last > step / 2;
     return step > (awaited ? MAX_QUIET_STEP : MAX_UNAWAITED_STEP);
 }
 
 /* A step is the time between two markers that are reached. */
-static void note_step(struct gpu *gpu, uint32_t load, int64_t window, int64_t time)
+static void note_step(struct gpu *gpu, uint32_t load, int64_t time)
 {
     int64_t cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
     if (!gpu->last_reached) {
         gpu->steady_since = time;
         gpu->watch = load & LOAD_QUIET || time - gpu->first_placed > SLOW_DRAIN ? WATCH : 0;
-    } else if (step_is_long(gpu, load, window, time - gpu->last_reached, cpu)) {
+    } else if (step_is_long(gpu, load, time - gpu->last_reached, cpu)) {
         gpu->steady_since = time;
         gpu->saw_long_step = true;
         gpu->watch = WATCH_AFTER_LONG_STEP;
@@ -128,7 +135,7 @@ static void look_at(struct gpu *gpu, const struct link_header *header, uint32_t 
         gpu->last_reached += larger(0, time - gpu->last_looked - 2 * TICK);
     gpu->last_looked = time;
     if (!gpu->passed && markers_poll(&gpu->markers))
-        note_step(gpu, load, (int64_t)header->duration_ns, time);
+        note_step(gpu, load, time);
 }
 
 static enum link_outcome why_not(const struct gpu *gpu, struct link_header *header, uint32_t load)
@@ -142,13 +149,6 @@ static enum link_outcome why_not(const struct gpu *gpu, struct link_header *head
     if (gpu->broken || graphs < 0)
         return explain(header, OUTCOME_DRAIN_UNKNOWN, 0, "the driver does not tell");
     return explain(header, OUTCOME_DRAIN_UNKNOWN, 0, "it is building CUDA graphs, which looking would spoil");
-}
-
-static int64_t timeout_for(const struct link_header *header, uint32_t load)
-{
-    uint64_t asked = header->duration_ns;
-    int64_t queue = asked < MAX_TIMEOUT / 2 ? 2 * (int64_t)asked : MAX_TIMEOUT;
-    return silence_needed(header, load) + larger(load & LOAD_QUIET ? QUIET_TIMEOUT : TIMEOUT, queue);
 }
 
 static void ask_for_loads(struct link_header *header, bool (*give_up)(void))
@@ -179,7 +179,9 @@ static enum link_outcome watch_gpus(struct link_header *header, bool (*give_up)(
             gpu->steady_since = gpu->steady_since ? gpu->steady_since : began;
             look_at(gpu, header, load);
             all_passed &= gpu->passed;
-            if (!gpu->passed && (give_up() || steady_time() - began > timeout_for(header, load)))
+            bool second_step = gpu->last_reached && !gpu->saw_long_step;
+            int64_t since = second_step ? gpu->steady_since : began + silence_needed(header, load);
+            if (!gpu->passed && (give_up() || steady_time() - since > timeout_for(header, load)))
                 return why_not(gpu, header, load);
         }
         if (all_passed)
@@ -189,6 +191,7 @@ static enum link_outcome watch_gpus(struct link_header *header, bool (*give_up)(
 
 enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void))
 {
+    drain_forget();
     driver_list_devices(header);
     recount_graphs();
     ask_for_loads(header, give_up);
@@ -203,23 +206,32 @@ enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void))
     return outcome;
 }
 
+bool drain_may_mark(void)
+{
+    recount_graphs();
+    return graphs == graphs_when_passed;
+}
+
 bool drain_poll(struct link_header *header)
 {
     if (!polling) {
         driver_list_devices(header);
         open_gpus(header);
         polling = true;
-        for (unsigned n = 0; n < LINK_DEVICES; n++)
-            if (gpus[n].has_context && graphs_count() == graphs_when_passed)
-                markers_place(&gpus[n].markers);
     }
+    bool drained = header->primary_contexts;
     for (unsigned n = 0; n < LINK_DEVICES; n++) {
-        markers_poll(&gpus[n].markers);
-        if (gpus[n].markers.placed != gpus[n].markers.reached)
-            return false;
+        struct markers *markers = &gpus[n].markers;
+        if (!gpus[n].has_context)
+            continue;
+        if (!markers->placed && (drain_may_mark() || steady_time() - graphs_changed_at >= GRAPH_SILENCE))
+            markers_place(markers);
+        markers_poll(markers);
+        drained &= markers->reached > 0;
     }
-    drain_forget();
-    return true;
+    if (drained)
+        drain_forget();
+    return drained;
 }
 
 void drain_forget(void)

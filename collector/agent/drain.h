@@ -12,8 +12,10 @@
 /* Before attaching. OUTCOME_OK if work was seen to drain. It never holds the job up. */
 enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void));
 
-/* Before a later call that waits: whether the work that ran when this was first asked has ended.
- * Ask until it is true, or call drain_forget. Also true if looking could spoil a graph. */
+/* Whether the job has made no graph, or none since markers last showed that its work drains. */
+bool drain_may_mark(void);
+/* Before a later call that waits: whether the work that ran when markers could first be placed has
+ * ended. Ask until it is true, or call drain_forget. */
 bool drain_poll(struct link_header *header);
 void drain_forget(void);
 

@@ -56,12 +56,17 @@ static int find_image(struct dl_phdr_info *object, size_t size, void *found)
     return image->start <= image->function && image->function < image->end;
 }
 
-/* CUPTI's threads may write meanwhile. Most words are 0, and skipping those saves pages. */
-__attribute__((no_sanitize("address", "thread"))) static void copy_variables(struct snapshot *snapshot)
+/* CUPTI's threads may write meanwhile. */
+__attribute__((no_sanitize("address", "thread"))) static uintptr_t read_variable(uintptr_t address)
 {
-    const volatile uintptr_t *variables = (const volatile uintptr_t *)snapshot->start;
+    return *(const volatile uintptr_t *)address;
+}
+
+/* Most words are 0, and skipping those saves pages. */
+static void copy_variables(struct snapshot *snapshot)
+{
     for (size_t n = 0; n < snapshot->word_count; n++) {
-        uintptr_t word = variables[n];
+        uintptr_t word = read_variable(snapshot->start + n * WORD);
         if (word)
             snapshot->words[n] = word;
     }
@@ -91,8 +96,12 @@ struct snapshot *snapshot_take(const void *function)
     if (snapshot == MAP_FAILED)
         return NULL;
     snapshot->bytes = bytes, snapshot->word_count = count, snapshot->start = image.data;
-    copy_variables(snapshot);
     int file = open_file();
+    if (file < 0) {
+        snapshot_free(snapshot);
+        return NULL;
+    }
+    copy_variables(snapshot);
     copy_blocks(file, snapshot, &image);
     close(file);
     return snapshot;
@@ -143,12 +152,13 @@ struct place place_after(struct place place)
     return place;
 }
 
-uintptr_t place_read(struct place place)
+uintptr_t place_read(struct place place, uintptr_t otherwise)
 {
-    uintptr_t word = 0;
+    uintptr_t word = read_variable(place.address);
+    if (!place.indirect)
+        return word;
     int file = open_file();
-    bool copied = copy(file, &word, place.address, WORD)
-        && (!place.indirect || copy(file, &word, word + place.offset, WORD));
+    bool copied = copy(file, &word, word + place.offset, WORD);
     close(file);
-    return copied ? word : 0;
+    return copied ? word : otherwise;
 }

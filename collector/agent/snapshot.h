@@ -29,7 +29,7 @@ struct place snapshot_find(const struct snapshot *snapshot,
                            bool (*matches)(struct place place, uintptr_t word, void *context), void *context);
 
 struct place place_after(struct place place);
-/* The word that is there now, or 0 if it cannot be read. */
-uintptr_t place_read(struct place place);
+/* The word that is there now, or `otherwise` if it cannot be read. */
+uintptr_t place_read(struct place place, uintptr_t otherwise);
 
 #endif

@@ -1,12 +1,15 @@
 """The check that running work ends by itself, before CUPTI waits for it with the job held."""
 
 import platform
+import threading
 from types import SimpleNamespace
 
 import pytest
 
 from gputop.capture import gpu_load
 from gputop.capture.link import Load
+from gputop.capture.live import watch
+from gputop.model.capture import RECORDING, Captured, Target
 from tests.capture.tracing import failure_of, trace_of
 from tests.fakes.machine import wait_for
 
@@ -52,11 +55,12 @@ def test_kernels_that_may_each_be_waiting_get_it_refused(machine, load, ms):
     assert_untouched(job, failure_of(job), "kernels_may_wait")
 
 
-def test_the_same_kernels_pass_if_they_load_the_gpu(machine, load):
+@pytest.mark.parametrize("ms", [60, 1500])
+def test_long_kernels_pass_if_they_load_the_gpu(machine, load, ms):
     job = machine.job()
-    job.order("waits 60")
+    job.order(f"waits {ms}")
     load(FULL)
-    assert len(trace_of(job)) > 1
+    assert len(trace_of(job, "burst 1300")) >= 1300
 
 
 def test_a_kernel_that_ends_soon_is_waited_for_without_holding_the_job(machine, load):
@@ -118,14 +122,41 @@ def test_an_attached_cupti_that_waits_for_nothing_needs_no_check(machine):
     assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
 
 
-def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine):
+@pytest.mark.parametrize(
+    "orders", [[], pytest.param(["begin", "end"], marks=knows_the_guard)], ids=["plain", "graphs"]
+)
+def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, load, orders):
     job = machine.job(FAKE_CUPTI_VERSION="28")
+    for order in orders:
+        job.order(order)
+    load(PAUSING)
     trace = trace_of(job, "burst 1300", "long 2500", seconds=0.1)
     assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
     wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     assert job.order("cupti_held") < 100
     assert len(trace_of(job, "burst 3", seconds=0.1)) == 3
     job.finish()
+
+
+@knows_the_guard
+def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, load):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    job.order("capturing 1")
+    load(PAUSING)
+    assert len(trace_of(job, seconds=0.1)) > 0
+    assert job.order("cupti_kinds") == 0
+    job.finish()
+
+
+def test_live_kernels_under_cupti_12_outlast_a_slow_kernel(machine):
+    job, stopped, windows = machine.job(FAKE_CUPTI_VERSION="28"), threading.Event(), 0
+    job.order("train")
+    for item in watch(Target(job.pid), 100_000_000, threading.Event(), stopped):
+        if item == RECORDING:
+            job.order("long 2900")
+        elif isinstance(item, Captured) and (windows := windows + 1) == 2:
+            stopped.set()
+    assert (windows, job.order("cupti_held") < 100) == (2, True)
 
 
 def test_an_unknown_cupti_is_attached_only_to_a_job_without_graphs(machine):

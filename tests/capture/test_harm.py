@@ -1,6 +1,7 @@
 """Things that happen to a job, and in it, during a capture."""
 
 import os
+import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -157,3 +158,15 @@ def test_the_job_exits_while_its_threads_launch_and_calls_are_recorded(machine):
         for _ in range(3):
             job.order("steps")
         assert len(trace_of(job, "sleep 20", seconds=30, during=job.finish, calls=True)) > 0
+
+
+def test_a_job_that_runs_out_of_descriptors_in_the_window_is_not_left_tracing(machine):
+    job = machine.job()
+    limits = resource.prlimit(job.pid, resource.RLIMIT_NOFILE)
+
+    def use_them_up():
+        resource.prlimit(job.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+
+    assert len(trace_of(job, "burst 3", during=use_them_up)) == 3
+    resource.prlimit(job.pid, resource.RLIMIT_NOFILE, limits)
+    assert (job.order("cupti_kinds"), len(trace_of(job, "burst 2"))) == (0, 2)

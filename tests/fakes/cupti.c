@@ -4,6 +4,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -177,7 +178,8 @@ static void *work_until_detached(void *unused)
 static void wait_for_gpu(void)
 {
     uint64_t began = driver_now();
-    driver_wait();
+    for (uint64_t until = driver_busy_until; driver_now() < until;)
+        usleep(1000);
     int ms = (int)((driver_now() - began) / 1000000);
     longest_hold_ms = ms > longest_hold_ms ? ms : longest_hold_ms;
 }
@@ -251,8 +253,10 @@ int cuptiUnsubscribe(void *handle)
     if (handle != &lock)
         abort();
 #ifdef NEWER
+    pthread_mutex_lock(&lock);
     if (kinds & ~(1ULL << KIND_PROBE)) /* it would end a tool's recording */
         abort();
+    pthread_mutex_unlock(&lock);
 #endif
     for (size_t id = 0; id < sizeof call_enabled; id++)
         if (call_enabled[id])

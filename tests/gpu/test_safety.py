@@ -86,12 +86,14 @@ def test_a_driver_without_context_events_is_checked_too(tmp_path, monkeypatch):
         job.finish()
 
 
-def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(monkeypatch):
+@pytest.mark.parametrize("name", ["waiting", "waiting-graphs"])
+def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(name, monkeypatch):
     """CUPTI 12 waits for running kernels as tracing stops."""
     monkeypatch.setenv("GPUTOP_CUPTI", str(own_copies()[0][1]))
-    with running("waiting") as jobs:
-        job = jobs["waiting"]
+    with running(name) as jobs:
+        job = jobs[name]
         job.order("resume")
+        time.sleep(NVML_LAG_S)
         trace = trace_of(job, "stall", "wait", seconds=0.2)
         assert "still running" in trace.info.lasting_cost
         job.order("release")
@@ -107,6 +109,17 @@ def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
         job.order("resume")
         assert all(len(trace_of(job, seconds=seconds)) for _ in range(200))
         job.finish()
+
+
+@pytest.mark.parametrize("name", ["captured", "graphs", "wide"])
+def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(own_copies()[0][1]))
+    with running(name) as jobs:
+        jobs[name].order("resume")
+        infos = [trace_of(jobs[name], seconds=0.02).info for _ in range(20)]
+        print("longest window:", longest_ms := max(i.end_ns - i.start_ns for i in infos) / 1e6)
+        assert longest_ms < 120
+        jobs[name].finish()
 
 
 def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused_and_unharmed():

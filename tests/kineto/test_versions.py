@@ -1,6 +1,7 @@
 """No default route sends a request to a PyTorch that its own trace could crash."""
 
 import json
+import os
 import time
 
 import pytest
@@ -35,6 +36,10 @@ def test_only_a_release_from_2_14_on_is_safe(version, safe):
 def test_a_pytorch_that_was_upgraded_under_its_job_is_of_unknown_version(machine):
     job, library = stand_in(machine), pytorch_of(machine, "2.14.1")
     assert pytorch.version_of(job.pid) == "2.14.1"
+    os.utime(library, (0, 0))
+    (library.parents[1] / "version.py").write_text("__version__ = '2.15.0'")
+    os.utime(library.parents[1] / "version.py", (time.time() + 1,) * 2)
+    assert pytorch.version_of(job.pid) is None
     library.unlink()
     library.write_text("another release")
     assert pytorch.version_of(job.pid) is None

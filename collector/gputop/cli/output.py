@@ -35,11 +35,16 @@ def note_wrapped(text: str) -> None:
     import shutil
     import textwrap
 
-    note(textwrap.fill(text, shutil.get_terminal_size().columns) if os.isatty(2) else text)
+    if os.isatty(2):
+        width = shutil.get_terminal_size().columns
+        text = textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+    note(text)
 
 
 def print_failure(failure: Failure) -> None:
-    note("\n".join([f"gputop: {failure.message}", failure.fix, *failure.details()]))
+    for line in f"gputop: {failure.message}".split("\n"):
+        note_wrapped(line)
+    note("\n".join([failure.fix, *failure.details()]))  # a command must stay whole, to be copied
 
 
 def report_failure(failure: Failure, as_json: bool) -> None:

@@ -46,8 +46,8 @@ ATTACHED_COST = (
 )
 LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
 MAY_STAY = (
-    "CUPTI, NVIDIA's tracer, is detached again where that is safe. Otherwise, as with CUDA graphs, "
-    f"it stays until the job ends. {ATTACHED_COST}"
+    "CUPTI, NVIDIA's tracer, will be detached afterwards if that is safe. If not, as with CUDA "
+    f"graphs, it stays until the job ends. {ATTACHED_COST}"
 )
 KINETO_COST = (
     "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "

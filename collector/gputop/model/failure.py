@@ -233,7 +233,8 @@ FAILURES: dict[str, tuple[str, str]] = {
         "{waiting}",
         "Compare the ranks below, if there are several: one that is not waiting on its GPU holds "
         "up the others.\n"
-        "If the job is only slow, try a longer window: gputop capture {pid} -d 10s",
+        "If the job is only slow, try a longer window: gputop capture {pid} -d 10s\n"
+        "A job with a persistent kernel is traced from its start: gputop run --capture -- COMMAND",
     ),
     "clock_stepped": (
         "The system's clock was set during the capture of process {pid}, so its times are wrong.",

@@ -23,8 +23,8 @@ KINETO_FAILURES: dict[str, tuple[str, str]] = {
     "kineto_unsafe_stop": (
         "Process {pid} was not asked to trace itself: it runs {release}, and before 2.14 the end "
         "of such a trace can crash the job.",
-        "{instead}\nOr use PyTorch 2.14 or later. To accept the risk, as after a checkpoint, run "
-        "gputop capture with --via kineto.",
+        "{instead}\nOr use PyTorch 2.14 or later.\n"
+        "To accept the risk, as after a checkpoint: gputop capture {pid} --via kineto",
     ),
     "kineto_cancelled": (
         "Process {pid} took the request, then dropped it: it opened its own torch.profiler, "

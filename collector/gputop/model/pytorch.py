@@ -3,10 +3,11 @@
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from gputop.model.proc_stat import read_proc, stat_of, thread_names
+from gputop.model.proc_stat import age_s, read_proc, stat_of, thread_names
 from gputop.model.threads import CONTEXT_THREAD
 
 USE_DAEMON, SOCKET_DIR = "KINETO_USE_DAEMON", "KINETO_IPC_SOCKET_DIR"
@@ -21,11 +22,20 @@ _LAUNCHERS = re.compile(
 )
 _LIBRARY = re.compile(rb" (/.*)/lib/libtorch_cpu\.so( \(deleted\))?$", re.MULTILINE)
 _VERSION = re.compile(rb"^__version__\b[^=\n]*= *['\"](\d[\w.+-]{0,63})['\"]", re.MULTILINE)
+_MAX_INSTALL_S = 300
 _RELEASE = re.compile(r"(\d+)\.(\d+)(\.0(?:a|b|rc|\.dev))?")
 
 
 def is_loaded(pid: int) -> bool:
     return b"/libtorch" in read_proc(pid, "maps")
+
+
+def _was_rewritten(pid: int, path: bytes, status: os.stat_result) -> bool:
+    """Say whether a version file was written after the process began, and not with its library."""
+    process = stat_of(pid)
+    library = os.stat(os.path.dirname(path) + b"/lib/libtorch_cpu.so")
+    is_newer = not process or time.time() - status.st_mtime < age_s(process)
+    return is_newer and status.st_mtime - library.st_mtime > _MAX_INSTALL_S
 
 
 def version_of(pid: int) -> str | None:
@@ -37,7 +47,8 @@ def version_of(pid: int) -> str | None:
     path = b"/proc/%d/root%b/version.py" % (pid, package)
     with suppress(OSError):
         # After an upgrade under the running job, the file describes another release.
-        if not replaced and stat.S_ISREG(os.lstat(path).st_mode):
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode) and not (replaced or _was_rewritten(pid, path, status)):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
                 found = _VERSION.search(file.read(4096) or b"")
             return found[1].decode() if found else None

@@ -22,7 +22,7 @@ from gputop_tui.drawing import fit
 from gputop_tui.routes import traces_itself
 from gputop_tui.screens.dialog import Dialog
 
-_CHECK = "It is left alone if a kernel seems to be waiting for it, or another profiler is at work."
+_CHECK = "It is left alone if a kernel may be waiting for it, or another profiler is at work."
 
 
 def _job_and_pids(process: Process, others: Sequence[Process]) -> tuple[tuple[str, str], str]:
@@ -70,7 +70,7 @@ class AttachQuestion(Question):
         rows = [
             job,
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
-            ("", _CHECK),
+            ("Safety", _CHECK),
             ("During", "For a fifth of every second, until you stop it. " * live + DURING_COST),
             ("After", MAY_STAY),
         ]
