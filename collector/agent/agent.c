@@ -189,7 +189,7 @@ static void record(void)
     driver_list_devices(&shared->header);
 
     wait_out_window();
-    cupti_end_window(shared);
+    cupti_end_window(shared, check_is_pointless);
     capture.outcome = interruption();
     shared->header.state = STATE_FLUSHING;
     wait_for_queued_kernels();

@@ -61,11 +61,6 @@ static int follow(unsigned roles)
     return borrowed ? ABI_SUCCESS : calls_follow(roles);
 }
 
-static bool can_mark(const struct link_header *header)
-{
-    return header->primary_contexts && drain_may_mark();
-}
-
 static enum link_outcome subscribe(struct link_header *header)
 {
     /* Before subscribing: the job's calls resume as that returns, and a graph's must be seen. */
@@ -109,21 +104,12 @@ static enum link_outcome attach(struct link_header *header, bool (*give_up)(void
     return OUTCOME_OK;
 }
 
-static enum link_outcome rejoin(struct link_header *header, bool (*give_up)(void))
-{
-    if (activity_was_lost() || (!enabled && checks_other_tool_records(true)))
-        return OUTCOME_PROFILER_BUSY;
-    /* What was launched since the last window has no records, by which its end could be seen. */
-    bool opens_window = !enabled && !(header->options & OPTION_JOIN_ONLY);
-    if (opens_window && checks_disabling_waits(header) && !can_mark(header))
-        return drain_check(header, give_up);
-    return OUTCOME_OK;
-}
-
 enum link_outcome cupti_join(struct link *link, bool (*give_up)(void))
 {
-    if (joined)
-        return rejoin(&link->header, give_up);
+    if (joined) {
+        bool busy = activity_was_lost() || (!enabled && checks_other_tool_records(true));
+        return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
+    }
     enum link_outcome outcome = library_load(link);
     if (outcome == OUTCOME_OK)
         outcome = checks_before_attach(&link->header, give_up);
@@ -212,25 +198,23 @@ bool cupti_was_taken(void)
     return activity_was_lost();
 }
 
-/* By markers where those are safe, and otherwise by the window's own records. */
-static bool wait_for_drain(struct link_header *header)
+/* False if running work was seen not to end. Where markers are not known to be safe, the job is
+ * checked as before an attach. If that cannot tell, tracing stops, or it might go on for ever. */
+static bool wait_for_drain(struct link_header *header, bool (*give_up)(void))
 {
-    bool by_markers = overdue || can_mark(header);
     drain_forget();
-    records_mark();
-    for (int64_t end = steady_time() + DISABLE_TIMEOUT; steady_time() < end; usleep(1000)) {
-        if (!by_markers)
-            cupti_flush();
-        if (activity_was_lost() || (by_markers ? drain_poll(header) : !records_marked_awaited()))
+    if (!overdue && !(header->primary_contexts && drain_may_mark()))
+        return drain_check(header, give_up) != OUTCOME_NOT_DRAINED;
+    for (int64_t end = steady_time() + DISABLE_TIMEOUT; steady_time() < end; usleep(500))
+        if (drain_poll(header))
             return true;
-    }
     return false;
 }
 
-void cupti_end_window(struct link *link)
+void cupti_end_window(struct link *link, bool (*give_up)(void))
 {
     struct link_header *header = &link->header;
-    overdue = checks_disabling_waits(header) && !wait_for_drain(header);
+    overdue = checks_disabling_waits(header) && !wait_for_drain(header, give_up);
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     cupti_flush();
     header->window_end = timebase_now();

@@ -18,7 +18,7 @@ enum link_outcome cupti_open_window(struct link *link, bool calls);
 void cupti_flush(void);
 /* Whether a tool that we could not give way to has taken the records. */
 bool cupti_was_taken(void);
-void cupti_end_window(struct link *link);
+void cupti_end_window(struct link *link, bool (*give_up)(void));
 void cupti_close_window(void);
 
 /* Unsubscribe if subscribed, and finalize if that is safe and `hurry` does not object. False

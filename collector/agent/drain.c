@@ -156,7 +156,7 @@ static void ask_for_loads(struct link_header *header, bool (*give_up)(void))
     for (unsigned n = 0; n < LINK_DEVICES; n++)
         header->loads[n] = LOAD_UNKNOWN;
     header->loads_read = false;
-    header->state = STATE_CHECKING;
+    header->checking = true;
     int64_t deadline = steady_time() + LOAD_TIMEOUT;
     while (!header->loads_read && steady_time() < deadline && !give_up())
         usleep(500);
@@ -202,7 +202,7 @@ enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void))
         marked &= !gpus[n].has_context || gpus[n].last_reached;
     graphs_when_passed = marked && graphs > 0 ? graphs : 0;
     close_gpus();
-    header->state = STATE_PREPARING;
+    header->checking = false;
     return outcome;
 }
 

@@ -9,7 +9,7 @@
 
 #include "link.h"
 
-/* Before attaching. OUTCOME_OK if work was seen to drain. It never holds the job up. */
+/* OUTCOME_OK if work was seen to drain. It never holds the job up. */
 enum link_outcome drain_check(struct link_header *header, bool (*give_up)(void));
 
 /* Whether the job has made no graph, or none since markers last showed that its work drains. */

@@ -21,15 +21,7 @@
 #define LINK_NO_NAME UINT32_MAX
 #define LINK_HEADER_BYTES 65536 /* the largest page size, so that the rest can be freed alone */
 
-enum link_state {
-    STATE_IDLE,
-    STATE_PREPARING,
-    STATE_RECORDING,
-    STATE_FLUSHING,
-    STATE_DONE,
-    STATE_FREEING,
-    STATE_CHECKING, /* whether running work drains; the collector keeps `loads` fresh meanwhile */
-};
+enum link_state { STATE_IDLE, STATE_PREPARING, STATE_RECORDING, STATE_FLUSHING, STATE_DONE, STATE_FREEING };
 
 enum link_outcome {
     OUTCOME_OK,
@@ -131,6 +123,7 @@ struct link_header {
     uint8_t device_uuids[LINK_DEVICES][16];
     char detail[256];
     _Atomic uint32_t residue;
+    _Atomic uint32_t checking; /* whether running work drains; the collector keeps `loads` fresh meanwhile */
     uint32_t borrowed; /* there is no subscription, and so no calls or counters */
 };
 

@@ -20,7 +20,7 @@
  * handed back must not fault. Its pages are given up instead, once CUPTI is left;
  * any sooner, and the job's threads would pay to fault them in again. */
 static uint8_t *arena;
-static _Atomic bool lent[BUFFERS], marked[BUFFERS];
+static _Atomic bool lent[BUFFERS];
 static _Atomic pid_t owner;
 static _Atomic bool taking, started;
 
@@ -199,24 +199,8 @@ void records_take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t
             now.unfinished++;
         now.link->header.head = now.head;
     }
-    marked[index] = lent[index] = false;
     pthread_mutex_unlock(&lock);
-}
-
-void records_mark(void)
-{
-    pthread_mutex_lock(&lock);
-    for (size_t index = 0; index < BUFFERS; index++)
-        marked[index] = lent[index];
-    pthread_mutex_unlock(&lock);
-}
-
-bool records_marked_awaited(void)
-{
-    for (size_t index = 0; index < BUFFERS; index++)
-        if (marked[index])
-            return true;
-    return false;
+    lent[index] = false;
 }
 
 bool records_awaited(void)

@@ -25,9 +25,6 @@ struct work_seen records_release(void);
 bool records_started(void); /* the job has launched something in this window */
 bool records_arrived(void); /* some of that has finished and been read */
 bool records_awaited(void); /* CUPTI still holds some */
-/* CUPTI keeps a buffer until all the work in it has ended, unless a flush is forced. */
-void records_mark(void);
-bool records_marked_awaited(void); /* it still holds one that it held at the mark */
 
 /* Calls and ranges, on the job's threads. Ask first: the lock is not to be taken while idle. */
 bool records_wanted(void);

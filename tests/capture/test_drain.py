@@ -130,7 +130,8 @@ def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, load
     for order in orders:
         job.order(order)
     load(PAUSING)
-    trace = trace_of(job, "burst 1300", "long 2500", seconds=0.1)
+    kernel_ms = 4200 if orders else 2500  # with graphs, it first waits for their silence
+    trace = trace_of(job, "burst 1300", f"long {kernel_ms}", during=lambda: load(STUCK))
     assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
     wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     assert job.order("cupti_held") < 100
@@ -139,11 +140,12 @@ def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, load
 
 
 @knows_the_guard
-def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, load):
+@pytest.mark.parametrize("at_the_end", [PAUSING, STUCK])
+def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, load, at_the_end):
     job = machine.job(FAKE_CUPTI_VERSION="28")
     job.order("capturing 1")
     load(PAUSING)
-    assert len(trace_of(job, seconds=0.1)) > 0
+    assert len(trace_of(job, during=lambda: load(at_the_end))) > 0
     assert job.order("cupti_kinds") == 0
     job.finish()
 

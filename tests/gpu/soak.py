@@ -17,6 +17,7 @@ from pathlib import Path
 from gputop.capture.cupti import own_copies
 from gputop.model.failure import GputopError
 from tests.capture.tracing import trace_of
+from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs
 
@@ -54,9 +55,13 @@ def host_kib(job):
 
 
 def memory(job):
-    time.sleep(0.1)
-    (process,) = gputop_json("--once", "-p", job.pid)["processes"]
-    return host_kib(job), process["gpu_memory_bytes"] >> 10
+    def gpu_bytes():  # now and then a sample has no figure for it
+        time.sleep(0.1)
+        (process,) = gputop_json("--once", "-p", job.pid)["processes"]
+        return process["gpu_memory_bytes"]
+
+    on_gpu = wait_for(gpu_bytes)
+    return host_kib(job), on_gpu >> 10
 
 
 def kill_one(job, word, delay, environment):

@@ -37,7 +37,6 @@ class State(IntEnum):
     FLUSHING = 3
     DONE = 4
     FREEING = 5
-    CHECKING = 6
 
 
 class Outcome(IntEnum):
@@ -126,6 +125,7 @@ class Header(ctypes.Structure):
         ("device_uuids", c_uint8 * 16 * 64),
         ("detail", c_char * 256),
         ("residue", c_uint32),
+        ("checking", c_uint32),
         ("borrowed", c_uint32),
     )
 
@@ -215,11 +215,11 @@ class Link:
         """How far our capture is. Asking also tells the agent that we are still here."""
         self.header.pulse += 1
         state = State(self.header.state) if self.header.serving == self._number else State.PREPARING
-        return {State.FREEING: State.IDLE, State.CHECKING: State.PREPARING}.get(state, state)
+        return State.IDLE if state == State.FREEING else state
 
     def checking(self) -> bool:
         """Whether the agent is finding out if running work drains. That does not hold the job."""
-        return bool(self.header.serving == self._number and self.header.state == State.CHECKING)
+        return bool(self.header.serving == self._number and self.header.checking)
 
     def tell_loads(self, loads: Sequence[int], job_age_s: float) -> None:
         """Give the checking agent each GPU's `Load`, in the order of the job's own numbers."""

@@ -76,7 +76,8 @@ class Session:
             if waited > STAGE_PATIENCE_S:
                 self.job.check()
                 raise GputopError("agent_silent", pid=self.job.pid, stage="ending a capture")
-            if waited > SLOW_START_S and self.link.header.state == State.PREPARING and not slow:
+            attaching = self.link.header.state == State.PREPARING and not self.link.header.checking
+            if waited > SLOW_START_S and attaching and not slow:
                 slow = True
                 yield DRAINING
             time.sleep(POLL_S)
