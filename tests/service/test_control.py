@@ -93,6 +93,12 @@ def test_what_counts_as_a_secret():
         "B": '{"password": "x"}',
         "C": "serve --api-key abc",
         "D": "https://blob/x?sv=1&sig=abc",
+        "BROKER": "amqp://abc@mq",
+        "NOTIFY": "hooks.example.com/services/abc",
+        "FLOW": "https://example.com/webhook-test/abc",
+        "TUNNEL": "eyJhIjoiYWJjIiwicyI6ImFiYyJ9",
+        "VAULT": "-----BEGIN PGP MESSAGE-----\nabc",
+        "H": "hf_abcdefghijkl",
     }
     plain = {"PWD": "/a", "PATH": "/b", "TOKENIZERS_PARALLELISM": "1", "MASTER_ADDR": "http://a:1"}
     plain |= {"OLDPWD": "/c", "MAX_TOKENS": "512"}

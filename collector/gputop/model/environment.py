@@ -9,11 +9,18 @@ import msgspec
 from gputop.model.masking import MASK, find_secrets
 from gputop.model.text import LONGEST_TEXT, safe_text
 
-# Wider than the names that count in a command line, since the user can reveal these values.
+# Both are wider than the rules for command lines, since the user can reveal these values.
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE|COOKIE|WEBHOOK|SIGNATURE|CONN(ECTION)?_?STR"
     r"|API.?KEY|_HEADERS|(TOKEN|KEYS?|AUTH|AUTHORIZATION|BEARER|PASS)(?![A-Z])"
     r"|(?<![A-Z])(PAT|PW|DSN|JWT|SAS|SALT)(?![A-Z])|(?<!^)(?<!^OLD)PWD",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/\s]*@|://[^/\s:]*:\S*@|-----BEGIN|\bBearer \S|Authorization:|hooks\.|/webhook"
+    r"|(token|key|secret|passw(or)?d|pwd|sig|signature)[\"']?\s*[=:]"
+    r"|--[\w-]{0,40}(token|key|secret|password) |(^|\s)(-u|--user) \S+:"
+    r"|\b(hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-|AKIA|ASIA|AIza|eyJ)[\w-]{12}",
     re.IGNORECASE,
 )
 
@@ -35,10 +42,13 @@ def parse_environment(content: bytes) -> dict[str, str]:
 
 
 def _is_secret(name: str, value: str) -> bool:
+    if not value:
+        return False
     # TOKENS is a count in MAX_TOKENS=512, and otherwise several secrets.
     singular = name if value.isdecimal() else name.upper().replace("TOKENS", "TOKEN")
-    entry = f"{name}={value[: 2 * LONGEST_TEXT]}"
-    return bool(value and (_SECRET_NAME.search(singular) or find_secrets(entry)))
+    if _SECRET_NAME.search(singular) or _SECRET_VALUE.search(value[:LONGEST_TEXT]):
+        return True
+    return bool(find_secrets(f"{name}={value[: 2 * LONGEST_TEXT]}"))
 
 
 def shown(variables: dict[str, str], reveal: bool) -> list[Variable]:
