@@ -14,6 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "activity.h"
 #include "clock.h"
 #include "counting.h"
 #include "cupti.h"
@@ -103,7 +104,7 @@ void agent_hook_exit(bool *hooked)
 
 static bool window_may_go_on(void)
 {
-    return !wanted_out() && !cupti_was_taken() && shared->header.stop != capture.number && !abandoned();
+    return !wanted_out() && !activity_was_lost() && shared->header.stop != capture.number && !abandoned();
 }
 
 static bool check_is_pointless(void)
@@ -145,7 +146,7 @@ static void wait_for_queued_kernels(void)
 
 static enum link_outcome interruption(void)
 {
-    return exiting ? OUTCOME_JOB_EXITING : rivals_waiting() || cupti_was_taken() ? OUTCOME_YIELDED : OUTCOME_OK;
+    return exiting ? OUTCOME_JOB_EXITING : rivals_waiting() || activity_was_lost() ? OUTCOME_YIELDED : OUTCOME_OK;
 }
 
 static void begin(uint32_t number)

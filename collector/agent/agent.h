@@ -12,6 +12,7 @@ bool agent_create(struct link *link);
 void agent_begin_here(int64_t ns);
 void agent_go(void);
 
+/* Whether the caller is the agent's own thread. */
 bool agent_is_this_thread(void);
 
 /* Exit handlers run newest first, so call this after CUDA or CUPTI may have added their own. */

@@ -193,11 +193,6 @@ void cupti_flush(void)
     rivals_watch();
 }
 
-bool cupti_was_taken(void)
-{
-    return activity_was_lost();
-}
-
 /* False if running work was seen not to end. Where markers are not known to be safe, the job is
  * checked as before an attach. If that cannot tell, tracing stops, or it might go on for ever. */
 static bool wait_for_drain(struct link_header *header, bool (*give_up)(void))

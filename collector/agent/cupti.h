@@ -16,8 +16,6 @@ void cupti_count(struct link *link, bool asking);
 /* After OUTCOME_OK, and only then, end the window and then close it. */
 enum link_outcome cupti_open_window(struct link *link, bool calls);
 void cupti_flush(void);
-/* Whether a tool that we could not give way to has taken the records. */
-bool cupti_was_taken(void);
 void cupti_end_window(struct link *link, bool (*give_up)(void));
 void cupti_close_window(void);
 

@@ -1,7 +1,7 @@
 /* The memory that the agent shares with a collector.
  *
  * It is one sealed memfd, which a collector opens through /proc/PID/fd. That
- * crosses every namespace, and the agent never reads, writes or waits on a
+ * crosses every namespace, and the agent never reads, writes or waits on its
  * descriptor, so a dead or stalled collector cannot block or signal the job.
  * gputop/capture/link.py mirrors this layout; a change needs a new LINK_VERSION. */
 #ifndef GPUTOP_LINK_H
@@ -55,7 +55,7 @@ enum link_load {
     LOAD_QUIET = 128,     /* hardly any memory traffic or power, as under a kernel that only waits */
     LOAD_SHARED = 256,    /* another process is running kernels on it */
     LOAD_HOLDS_JOB = 512, /* the job is among its processes */
-    LOAD_OWN = 1024,       /* the percentage is known to be all the job's own */
+    LOAD_OWN = 1024,      /* the percentage is known to be all the job's own */
 };
 
 /* Why CUPTI was left attached. The first reason stands for the rest of the job's life. */

@@ -22,6 +22,7 @@ void markers_close(struct markers *markers);
 
 /* Before CUDA 12.5 a marker is a thread, which spins until the marker is reached. */
 bool markers_need_thread(void);
+/* Whether the caller is one of those threads. */
 bool markers_is_this_thread(void);
 /* False if the driver refused. With too many under way, it does nothing. */
 bool markers_place(struct markers *markers);

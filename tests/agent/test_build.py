@@ -35,7 +35,7 @@ def test_python_mirrors_the_links_layout(tmp_path):
         *(f"STATE_{state.name} == {state.value}" for state in link.State),
         *(f"OUTCOME_{outcome.name} == {outcome.value}" for outcome in link.Outcome),
         *(f"OPTION_{option.name} == {option.value}" for option in link.Option),
-        *(f"LOAD_{name} == {load.value}" for name, load in link.Load.__members__.items()),
+        *(f"LOAD_{name} == {load.value}" for name, load in link.LoadBits.__members__.items()),
         *(f"RESIDUE_{residue.name} == {residue.value}" for residue in link.Residue),
         f"KIND_CALL == {trace.CALL} && KIND_RANGE_BEGIN == {trace.RANGE}",
         f"KIND_RANGE_END == {RANGE_END}",

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.capture import gpu_load
-from gputop.capture.link import Load
+from gputop.capture.link import LoadBits
 from gputop.capture.live import watch
 from gputop.model.capture import RECORDING, Captured, Target
 from tests.capture.tracing import failure_of, trace_of
 from tests.fakes.machine import wait_for
 
-FULL, STUCK, PAUSING = 100, 100 | Load.QUIET, 60
+FULL, STUCK, PAUSING = 100, 100 | LoadBits.QUIET, 60
 FOR_EVER = "long 600000"
 knows_the_guard = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 code")
 
@@ -36,7 +36,7 @@ def assert_untouched(job, failure, code):
 
 @pytest.mark.parametrize(
     ("orders", "bits"),
-    [([], STUCK), ([], PAUSING | Load.QUIET), (["begin", "end"], STUCK), (["steps"], FULL)],
+    [([], STUCK), ([], PAUSING | LoadBits.QUIET), (["begin", "end"], STUCK), (["steps"], FULL)],
     ids=["quiet", "before NVML shows it", "once made a graph", "beside real work"],
 )
 def test_a_kernel_that_never_ends_gets_the_job_refused(machine, load, orders, bits):
@@ -84,7 +84,8 @@ def test_a_graph_that_is_being_built_is_not_spoilt(machine, load, order, bits):
 
 
 @pytest.mark.parametrize(
-    ("ms", "bits"), [(1, STUCK | Load.OWN), (200, STUCK | Load.OWN), (200, Load.UNKNOWN)]
+    ("ms", "bits"),
+    [(1, STUCK | LoadBits.OWN), (200, STUCK | LoadBits.OWN), (200, LoadBits.UNKNOWN)],
 )
 def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused(machine, load, ms, bits):
     job = machine.job()
@@ -186,20 +187,20 @@ def nvml(busy=100, memory=0, watts=120, shares=None, mps=()):
 @pytest.mark.parametrize(
     ("figures", "bits"),
     [
-        ({}, STUCK | Load.OWN),
-        ({"memory": 30}, FULL | Load.OWN),
-        ({"watts": 500}, FULL | Load.OWN),
-        ({"busy": 60, "memory": 9}, PAUSING | Load.OWN),
-        ({"shares": {7: 100, 8: 0}}, STUCK | Load.OWN),
+        ({}, STUCK | LoadBits.OWN),
+        ({"memory": 30}, FULL | LoadBits.OWN),
+        ({"watts": 500}, FULL | LoadBits.OWN),
+        ({"busy": 60, "memory": 9}, PAUSING | LoadBits.OWN),
+        ({"shares": {7: 100, 8: 0}}, STUCK | LoadBits.OWN),
         ({"shares": {7: 0, 8: 0}}, STUCK),  # the shares lag
-        ({"shares": {7: 48, 8: 52}}, STUCK | Load.SHARED),
-        ({"shares": {7: 3, 8: 97}}, 50 | Load.QUIET | Load.SHARED),
-        ({"shares": {7: 0, 8: 100}, "mps": [7]}, STUCK | Load.SHARED),
+        ({"shares": {7: 48, 8: 52}}, STUCK | LoadBits.SHARED),
+        ({"shares": {7: 3, 8: 97}}, 50 | LoadBits.QUIET | LoadBits.SHARED),
+        ({"shares": {7: 0, 8: 100}, "mps": [7]}, STUCK | LoadBits.SHARED),
     ],
 )
 def test_nvmls_figures_become_a_load(figures, bits):
-    assert gpu_load.load_of(nvml(**figures), None, 7) == bits | Load.HOLDS_JOB
+    assert gpu_load.read_load(nvml(**figures), None, 7) == bits | LoadBits.HOLDS_JOB
 
 
 def test_a_job_that_the_driver_knows_by_another_pid_is_not_taken_to_pause():
-    assert gpu_load.load_of(nvml(shares={7: 3, 8: 97}), None, 1) == STUCK | Load.SHARED
+    assert gpu_load.read_load(nvml(shares={7: 3, 8: 97}), None, 1) == STUCK | LoadBits.SHARED

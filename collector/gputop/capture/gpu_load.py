@@ -2,12 +2,11 @@
 
 import threading
 import time
-import uuid
 from contextlib import suppress
 from typing import Any
 
 from gputop.capture.job import Job
-from gputop.capture.link import Link, Load
+from gputop.capture.link import Link, LoadBits
 from gputop.model.proc_stat import age_s, stat_of
 
 _INTERVAL_S = 0.05
@@ -41,27 +40,27 @@ def _shares(nvml: Any, gpu: object) -> dict[int, int]:
     return {}
 
 
-def load_of(nvml: Any, gpu: object, pid: int) -> int:
-    """The bits of `Load` for one GPU. Raises NVMLError, as under MIG."""
+def read_load(nvml: Any, gpu: object, pid: int) -> int:
+    """Give the `LoadBits` of one GPU. Raises NVMLError, as under MIG."""
     rates = nvml.nvmlDeviceGetUtilizationRates(gpu)
     pids = {process.pid for process in nvml.nvmlDeviceGetComputeRunningProcesses(gpu)}
     busy_pct, flags = min(int(rates.gpu), 100), 0
     if _is_quiet(nvml, gpu, rates.memory):
-        flags |= Load.QUIET
+        flags |= LoadBits.QUIET
     if pid in pids:
-        flags |= Load.HOLDS_JOB
+        flags |= LoadBits.HOLDS_JOB
     if _has_mps_clients(nvml, gpu):  # their work all counts as the server's
-        return busy_pct | flags | Load.SHARED
+        return busy_pct | flags | LoadBits.SHARED
     if len(pids) == 1:
-        return busy_pct | flags | Load.OWN
+        return busy_pct | flags | LoadBits.OWN
     shares = _shares(nvml, gpu)
     own, others = shares.pop(pid, 0), max(shares.values(), default=0)
     if own >= _MIN_OWN_PCT and not others:
-        return busy_pct | flags | Load.OWN
+        return busy_pct | flags | LoadBits.OWN
     # The GPU takes busy processes in turns, so one that never pauses has as much as any other.
     if pid in pids and 2 * own < others:
         busy_pct = min(busy_pct, 50)
-    return busy_pct | flags | (Load.SHARED if others else 0)
+    return busy_pct | flags | (LoadBits.SHARED if others else 0)
 
 
 def _read_loads(job: Job, link: Link) -> list[int]:
@@ -71,15 +70,15 @@ def _read_loads(job: Job, link: Link) -> list[int]:
     if not (header.primary_contexts or job.has_context()):
         return [0] * header.device_count
     loads: list[int] = []
-    for raw in header.device_uuids[: header.device_count]:
+    for uuid in header.gpu_uuids():
         try:
             pynvml.nvmlInit()
-            gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.UUID(bytes=bytes(raw))}")
-            loads.append(load_of(pynvml, gpu, job.pid))
+            gpu = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            loads.append(read_load(pynvml, gpu, job.pid))
         except pynvml.NVMLError:
-            loads.append(Load.UNKNOWN)
-    if not header.primary_contexts and not any(load & Load.HOLDS_JOB for load in loads):
-        return [load | Load.HOLDS_JOB for load in loads]  # its context may be on any of them
+            loads.append(LoadBits.UNKNOWN)
+    if not header.primary_contexts and not any(load & LoadBits.HOLDS_JOB for load in loads):
+        return [load | LoadBits.HOLDS_JOB for load in loads]  # its context may be on any of them
     return loads
 
 

@@ -6,6 +6,7 @@ import mmap
 import os
 import platform
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from ctypes import c_char, c_uint8, c_uint32, c_uint64
 from enum import IntEnum, IntFlag
@@ -64,7 +65,7 @@ class Option(IntFlag):
     BORROW = 64
 
 
-class Load(IntFlag):
+class LoadBits(IntFlag):
     """Bits above a percentage: how much of the time the job has work on a GPU, at most."""
 
     UNKNOWN = 100
@@ -128,6 +129,11 @@ class Header(ctypes.Structure):
         ("checking", c_uint32),
         ("borrowed", c_uint32),
     )
+
+    def gpu_uuids(self) -> list[str]:
+        """The UUIDs of the job's GPUs as NVML spells them, in the order of its own numbers."""
+        known = self.device_uuids[: self.device_count]
+        return [f"GPU-{uuid.UUID(bytes=bytes(raw))}" for raw in known]
 
 
 def _lock(descriptor: int) -> bool:
@@ -222,7 +228,7 @@ class Link:
         return bool(self.header.serving == self._number and self.header.checking)
 
     def tell_loads(self, loads: Sequence[int], job_age_s: float) -> None:
-        """Give the checking agent each GPU's `Load`, in the order of the job's own numbers."""
+        """Give the checking agent each GPU's `LoadBits`, in the order of the job's own numbers."""
         for number, load in enumerate(loads):
             self.header.loads[number] = load
         self.header.job_age_s = max(0, int(job_age_s))

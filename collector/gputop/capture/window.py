@@ -3,7 +3,6 @@
 import itertools
 import threading
 import time
-import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
@@ -197,10 +196,7 @@ class Window:
             command=command,
             start_ns=header.window_start,
             end_ns=self._end_ns(),
-            devices=tuple(
-                Device(number, f"GPU-{uuid.UUID(bytes=bytes(raw))}")
-                for number, raw in enumerate(header.device_uuids[: header.device_count])
-            ),
+            devices=tuple(Device(number, uuid) for number, uuid in enumerate(header.gpu_uuids())),
             cupti_version=header.cupti_version,
             dropped=header.dropped,
             unfinished=self.unfinished,

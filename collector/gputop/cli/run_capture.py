@@ -163,9 +163,8 @@ def run_and_capture(options: argparse.Namespace, environment: dict[str, str]) ->
         try:
             outcomes = asyncio.run(_record(options, child, listener, from_ns, files))
             status = _report(options, outcomes, files)
-        except (
-            Exception
-        ) as error:  # a fault of ours must neither orphan the job nor hide its status
+        except Exception as error:
+            # A fault of ours must neither orphan the job nor hide its status.
             listener.close()
             child.wait()
             status = report_error(error, options.json)

@@ -6,17 +6,12 @@ from pathlib import Path
 
 from gputop.cli.config import config_path, configured, mistake, sampling_of
 from gputop.cli.loading import load_plain_asyncio, loading
-from gputop.cli.output import is_utf8
 from gputop.model.config import Config
 from gputop.model.snapshot import Selection
 
 
 def can_draw() -> bool:
     return os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
-
-
-def needs_ascii(asked: bool) -> bool:
-    return asked or not is_utf8()
 
 
 def checked_config(options: Namespace) -> Config:
@@ -45,7 +40,7 @@ def show_monitor(options: Namespace, selection: Selection) -> int:
             config.interval,
             options.demo,
             selection,
-            needs_ascii(config.ascii),
+            config.ascii,
             config.readonly,
             options.api,
             config=config,
@@ -59,11 +54,8 @@ def show_monitor(options: Namespace, selection: Selection) -> int:
     )
 
 
-def show_files(paths: list[Path], ascii_only: bool, config: Config | None = None) -> int:
+def show_files(paths: list[Path], config: Config) -> int:
     from gputop_tui.launch import launch
     from gputop_tui.settings import Settings
 
-    config = config or Config()
-    return launch(
-        Settings(ascii_only=ascii_only or config.ascii, files=tuple(paths), config=config)
-    )
+    return launch(Settings(ascii_only=config.ascii, files=tuple(paths), config=config))

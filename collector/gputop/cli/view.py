@@ -4,7 +4,7 @@ import argparse
 import importlib
 
 from gputop.cli.output import note
-from gputop.cli.screen import can_draw, checked_config, needs_ascii, show_files
+from gputop.cli.screen import can_draw, checked_config, show_files
 from gputop.model.errors import check_spare_memory
 
 
@@ -12,7 +12,7 @@ def run(options: argparse.Namespace) -> int:
     if can_draw():
         importlib.import_module("numpy")  # now, before the screen's threads take address space
         check_spare_memory()
-        return show_files(options.files, needs_ascii(options.ascii), checked_config(options))
+        return show_files(options.files, checked_config(options))
     from gputop.cli import report
 
     note("gputop view needs a terminal, so this is the report.")

@@ -45,7 +45,7 @@ def _match(device: Device, snapshot: Snapshot, pid: int) -> Device:
     # A capture spells every UUID GPU-..., and NVML spells an instance's MIG-...
     mig_uuid = f"MIG-{device.uuid.removeprefix('GPU-')}"
     for gpu in snapshot.gpus:
-        if gpu.uuid == device.uuid:  # a driver before CUDA 11.4 gives this for an instance too
+        if gpu.uuid == device.uuid:
             return _describe(device, snapshot, gpu, _find_instance(snapshot, gpu, pid))
         for instance in gpu.mig_instances:
             if instance.uuid == mig_uuid:

@@ -32,7 +32,8 @@ class MonitorScreen(OverviewScreen):
     def __init__(self, settings: Settings, saved: list[str]) -> None:
         super().__init__(settings, saved)
         self.client: Client | None = None
-        self._agreed: set[tuple[tuple[int, int | None], bool]] = set()  # and whether to the agent
+        # Each process whose capture the user has agreed to, and whether that was by the agent.
+        self._agreed: set[tuple[tuple[int, int | None], bool]] = set()
 
     def show_disconnected(self, failure: Failure) -> None:
         self.client = None
@@ -101,7 +102,7 @@ class MonitorScreen(OverviewScreen):
         # One with no start time is refused, with the reason.
         known = [p for p in processes if p.start_ticks is not None]
         new = [p for p in known if (p.identity, p in attached) not in self._agreed]
-        is_refused = recipe.via != KINETO and not any(map(traces_itself, processes))
+        kineto_refuses = recipe.via != KINETO and not any(map(traces_itself, processes))
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self._settings.replay:
@@ -130,7 +131,7 @@ class MonitorScreen(OverviewScreen):
             go()
         elif attached:
             ask(AttachQuestion(new[0], new[1:], live))
-        elif is_refused:
+        elif kineto_refuses:
             go()  # the collector says why
         else:
             ask(KinetoQuestion(new[0], new[1:]))
