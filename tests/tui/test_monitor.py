@@ -1,9 +1,30 @@
 import pytest
 from rich.cells import cell_len
 
-from gputop.model.snapshot import Selection
+from gputop.model.snapshot import Process, Selection
 from gputop_tui import keys
 from gputop_tui.layout import share_rows
+from gputop_tui.widgets.processes import ProcessPane
+
+
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [
+        ([[(20, 1), (30, 1)]], (20, 1)),  # the driver now says which GPU it is on
+        ([[(5, None), (10, None), (20, 1)]], (20, 1)),
+        ([[], [(10, None), (20, None)]], (20, None)),  # the collector was silent
+        ([[(20, 1)], [(20, 0), (20, 1), (30, 1)]], (20, 1)),  # it opened a second GPU
+        ([[(10, None), (30, None)]], (30, None)),  # it ended
+    ],
+)
+def test_the_cursor_keeps_its_process_when_the_row_changes(samples, expected):
+    pane = ProcessPane(narrowed=False)
+    pane.redraw = lambda: None
+    pane.show(tuple(Process(pid) for pid in (10, 20, 30)))
+    pane.choose(1)
+    for rows in samples:
+        pane.show(tuple(Process(pid, gpu) for pid, gpu in rows))
+    assert (pane.chosen.pid, pane.chosen.gpu) == expected
 
 
 async def test_the_cursor_follows_its_process_and_the_filter_narrows(machine, open_app):

@@ -75,6 +75,7 @@ class ProcessPane(ListPane):
         self._ancestors: tuple[Process, ...] = ()
         self._rows: list[Process] = []
         self._branches: list[str] = []
+        self._followed: Process | None = None  # outlasts a sample with no rows
         self.filter = ""
         self._marks: set[tuple[int, int | None]] = set()
         self._named, self._tree = config.columns.process, config.tree
@@ -120,7 +121,8 @@ class ProcessPane(ListPane):
         self, processes: tuple[Process, ...], ancestors: tuple[Process, ...] | None = None
     ) -> None:
         """The cursor stays with its process as others come and go."""
-        before, words = self.chosen, self.filter.casefold().split()
+        self._followed = self.chosen or self._followed
+        words = self.filter.casefold().split()
         self._all, self._ancestors = processes, self._ancestors if ancestors is None else ancestors
         wanted = (process for process in processes if not words or matches(process, words))
         self._rows = in_order(wanted, COLUMNS[self.sorted_by], self._falling)
@@ -128,8 +130,12 @@ class ProcessPane(ListPane):
         if self._tree:
             tree = list(as_tree(self._rows, (*processes, *self._ancestors)))
             self._branches, self._rows = [branch for branch, _ in tree], [row for _, row in tree]
-        places = {(process.pid, process.gpu): row for row, process in enumerate(self._rows)}
-        self.choose(places.get((before.pid, before.gpu), self.cursor) if before else 0)
+        self.choose(self._row_of(self._followed) if self._followed else 0)
+
+    def _row_of(self, process: Process) -> int:
+        """The process's row, on another GPU if need be. If it has none, the cursor's."""
+        rows = [row for row, other in enumerate(self._rows) if other.pid == process.pid]
+        return min(rows, key=lambda row: self._rows[row].gpu != process.gpu, default=self.cursor)
 
     def note_detached(self, pid: int) -> None:
         """The last sample may be from the middle of the capture, and the next a long way off."""
