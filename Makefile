@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-AGENT := collector/gputop/capture/libgputop_agent.so
+AGENT := collector/gputop/profiler/inject/libgputop_agent.so
 CUPTI_HEADERS := .cache/cupti/11.8/ready .cache/cupti/12/ready .cache/cupti/13/ready
 NVTX_HEADERS := .cache/nvtx/ready
 
@@ -15,8 +15,9 @@ test: $(AGENT) $(CUPTI_HEADERS) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest $(ARGS)
 
 # Needs gcc: zig's sanitizers do not link.
-SANITIZED := $(addprefix tests/capture/test_,session.py detach.py harm.py drain.py other_profilers.py) \
-	tests/agent/test_nvtx.py tests/counters/test_agent.py
+SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/profiler/, \
+	test_session.py test_detach.py test_harm.py test_drain.py test_other_profilers.py \
+	counters/test_agent.py)
 sanitize: sanitize-address sanitize-thread
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest --sanitize=$* $(SANITIZED) $(ARGS)

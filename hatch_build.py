@@ -9,7 +9,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
-AGENT = ROOT / "collector/gputop/capture/libgputop_agent.so"
+AGENT = ROOT / "collector/gputop/profiler/inject/libgputop_agent.so"
 MACHINES = ("x86_64", "aarch64")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror")
 

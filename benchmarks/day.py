@@ -19,10 +19,10 @@ import psutil
 from msgspec.structs import replace
 
 from gputop.model.snapshot import Snapshot
-from gputop.service.collector import Collector
-from gputop.service.listener import listen
-from gputop.sources.health import Health
-from gputop.sources.live import LiveSource
+from gputop.service.server.collector import Collector
+from gputop.service.server.listener import listen
+from gputop.sources.health.tracker import Health
+from gputop.sources.local import LiveSource
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 from tests.fakes.host import START, snapshot_at

@@ -24,9 +24,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.cluster.nodes import Cluster
 from tests.fakes.fleet import relay
 from tests.fakes.machine import ROOT, build
+from tests.support.nodes import Cluster
 
 _KEYS = 100
 _SSH = 'for word; do name=$last last=$word; done; exec {} -oSetEnv=NAME=$name "$@"'

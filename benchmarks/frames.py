@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gputop.formats.writer import save
+from gputop.formats.chrome.writer import save
 from gputop.model.capture import CaptureInfo
 from gputop.model.trace import COLUMNS, Trace, pack
 from gputop_tui.app import GputopApp

@@ -21,7 +21,7 @@ from gputop.model.capture import DEFAULT_WINDOW_NS
 from tests.fakes.machine import ROOT, build
 from tests.gpu.rig import gpu_and_driver, has_gpu, paused_jobs
 
-_TRACE = ROOT / "tests/analysis/captures/train.json.gz"
+_TRACE = ROOT / "tests/data/captures/train.json.gz"
 
 
 def on_stand_ins(seconds: float) -> Iterator[Result]:

@@ -87,7 +87,7 @@ LOADS = {"1 to 5 µs": 1 << 21, "2 to 95 µs": 1 << 25}
 
 def measure(way: str) -> None:
     torch, seconds = importlib.import_module("torch"), {}
-    importlib.import_module("gputop.timing.bench")
+    importlib.import_module("gputop.api.timing.bench")
     for load, largest in LOADS.items() if way != "graph" else ():
         functions = candidates(torch, largest)
         by_torch_events(torch, functions[:5])

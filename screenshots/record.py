@@ -2,7 +2,7 @@
 
 Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens`,
 `kineto-screens`, `counter-screens` and `walk` fill screenshots/screens, and `recording` replaces
-collector/gputop/service/recording.
+the data files in collector/gputop/service/server/demo.
 """
 
 import gzip

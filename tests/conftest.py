@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests import containers
 from tests.fakes.machine import Machine, build, sanitize
+from tests.support import containers
 
 ISOLATED = "GPUTOP_TEST_ISOLATED"
 

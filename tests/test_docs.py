@@ -8,12 +8,13 @@ from msgspec import StructMeta
 from gputop.analysis.findings import KINDS
 from gputop.cli.arguments import parse
 from gputop.cli.screen import checked_config
-from gputop.formats.catalogue import SavedCapture
-from gputop.model import check, config, diff, failure, gathering, live, report, snapshot
+from gputop.errors import failure
+from gputop.model import check, config, diff, kernel_rates, multi_host, report, snapshot
 from gputop.model.capture import Recipe
-from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 from gputop.model.counters import Counting
-from gputop.sources import alerts
+from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.sources.health import alerts
+from gputop.store.catalogue import SavedCapture
 from gputop_tui.keymap import ACTIONS
 from gputop_tui.keys import HOSTS, SECTIONS
 from tests.fakes.machine import ROOT
@@ -26,8 +27,8 @@ STRUCTS += tuple(
     for each in vars(module).values()
     if isinstance(each, StructMeta)
 )
-STRUCTS += (live.LiveKernels, live.KernelRate, check.Check)
-STRUCTS += (gathering.Gathering, gathering.GatheredHost, gathering.GatheredRank)
+STRUCTS += (kernel_rates.LiveKernels, kernel_rates.KernelRate, check.Check)
+STRUCTS += (multi_host.Gathering, multi_host.GatheredHost, multi_host.GatheredRank)
 STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 

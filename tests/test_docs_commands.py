@@ -19,11 +19,11 @@ from typing import NamedTuple
 import pytest
 
 from gputop.cli.arguments import parse
-from tests.exporter.scraping import free_port
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
-from tests.kineto.jobs import heard, stand_in
+from tests.support.kineto_jobs import heard, stand_in
+from tests.support.scraping import free_port
 
-TRACES = ROOT / "tests/analysis/captures"
+TRACES = ROOT / "tests/data/captures"
 EXAMPLES = re.compile(r"\b711\b|\b81234\b|node\[01-16\],gpu7|localhost:9400|:9400")
 
 

@@ -18,7 +18,7 @@ from gputop.model.capture import Chunk
 from gputop.model.snapshot import Gpu
 from gputop.model.trace import COLUMNS
 from gputop.service import protocol
-from gputop.sources.alerts import alerts_of
+from gputop.sources.health.alerts import alerts_of
 from tests.fakes.host import snapshot_at
 
 _PERIOD = 40  # between two of the made-up host's checkpoints

@@ -5,8 +5,8 @@ import math
 import msgspec
 
 from gputop.model.snapshot import Gpu, Origin, Process, Snapshot
-from gputop.service.collector import Collector
-from gputop.sources.health import Health
+from gputop.service.server.collector import Collector
+from gputop.sources.health.tracker import Health
 
 START = 1_798_171_200
 FIRST_PID = 5_000_000  # above any real one

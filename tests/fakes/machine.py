@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from gputop.capture import attach
+from gputop.profiler.inject import attach
 
 FAKES = Path(__file__).parent
 ROOT = FAKES.parents[1]
@@ -20,8 +20,8 @@ FLAGS = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror"]
 
 # So that the commands that a test runs load the sanitized agent too.
 _WITH_AGENT = (
-    "import pathlib, sys; from gputop.capture import attach; from gputop.cli.main import main; "
-    "attach.AGENT = pathlib.Path({!r}); sys.exit(main())"
+    "import pathlib, sys; from gputop.profiler.inject import attach; "
+    "from gputop.cli.main import main; attach.AGENT = pathlib.Path({!r}); sys.exit(main())"
 )
 
 

@@ -43,7 +43,7 @@ for part; do
     case $part in
         tests) python -m pytest -q -rA --durations=10 --tb=short tests/gpu ;;
         # With the stand-in CUPTI, for this processor's vector registers.
-        attach) python -m pytest -q --tb=short tests/capture/test_attach.py ;;
+        attach) python -m pytest -q --tb=short tests/integration/profiler/test_attach.py ;;
         tests/gpu/*) python -m pytest -q -rA --tb=short "$part" ;;
         soak-counters) python -m tests.gpu.soak_counters ;;
         soak | soak-*) python -m tests.gpu.soak "$part" ;;

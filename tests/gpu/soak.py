@@ -14,12 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from gputop.capture.cupti import own_copies
-from gputop.model.failure import GputopError
-from tests.capture.tracing import trace_of
+from gputop.errors.failure import GputopError
+from gputop.profiler.agent.find_cupti import own_copies
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs
+from tests.support.tracing import trace_of
 
 RACING_S = 60
 KINDS = {

@@ -9,12 +9,12 @@ import tempfile
 import time
 from collections import Counter
 
-from gputop.capture.cupti import own_copies
 from gputop.model.counters import Counting
-from tests.capture.tracing import trace_of
+from gputop.profiler.agent.find_cupti import own_copies
 from tests.gpu.commands import start
 from tests.gpu.rig import paused_jobs
 from tests.gpu.soak import host_kib
+from tests.support.tracing import trace_of
 
 NAMES = "train", "roofline", "healthy", "eager", "torch-threads", "plain", "single#0", "single#1"
 NAMES += "shared#0", "shared#1", "streams", "mixed"

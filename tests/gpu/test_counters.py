@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from gputop.capture.cupti import own_copies
+from gputop.profiler.agent.find_cupti import own_copies
 from tests.gpu import rig
 from tests.gpu.commands import result, start
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests.exporter.scraping import free_port, scrape
 from tests.gpu.rig import paused_jobs
+from tests.support.scraping import free_port, scrape
 
 # nvidia-smi's name: dcgm-exporter's, and how far apart two readings may be
 FIGURES = {

@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests import containers
-from tests.containers import OTHER_USER, USER, as_user
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import events, gputop_json, result, start
 from tests.gpu.rig import Tmux, paused_jobs, pytorch_traces_safely
-from tests.kineto.jobs import Dyno, events_in
+from tests.support import containers
+from tests.support.containers import OTHER_USER, USER, as_user
+from tests.support.kineto_jobs import Dyno, events_in
 
 UNDER_RUN = ["gputop", "run", "--kineto", "--"]
 

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests import containers
-from tests.containers import USER, WITHOUT_SYS_PTRACE, as_user
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import events, gputop_json, result, saved, start
 from tests.gpu.rig import JOBS, PYTHON, Job
+from tests.support import containers
+from tests.support.containers import USER, WITHOUT_SYS_PTRACE, as_user
 
 
 def running(name, prefix):

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gputop.capture import attach
-from gputop.capture.cupti import own_copies
-from tests.capture.tracing import failure_of, trace_of
+from gputop.profiler.agent.find_cupti import own_copies
+from gputop.profiler.inject import attach
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs, pytorch_traces_safely
+from tests.support.tracing import failure_of, trace_of
 
 MAX_STALL_MS = 50
 NVML_LAG_S = 0.5

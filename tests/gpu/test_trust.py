@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from gputop.capture.new_graphs import NewGraphs
-from tests.capture.tracing import trace_of
+from gputop.profiler.agent.new_graphs import NewGraphs
 from tests.gpu.commands import events, gputop_json, result, start, wait_for_window
 from tests.gpu.rig import Tmux, paused_jobs
+from tests.support.tracing import trace_of
 
 JOBS = ("eager", "small-graph", "train", "eager#2", "eager#3", "jax")
 

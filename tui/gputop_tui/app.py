@@ -12,9 +12,9 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 
-from gputop.model.daemon import on_daemon_thread
-from gputop.model.errors import failure_of, is_out_of_memory
-from gputop.model.failure import Failure, GputopError
+from gputop.errors.explain import failure_of, is_out_of_memory
+from gputop.errors.failure import Failure, GputopError
+from gputop.linux.blocking import on_daemon_thread
 from gputop.model.snapshot import Selection
 from gputop.service.client import RESTART_S, Client, connect
 from gputop_tui.keymap import Keymap
@@ -102,8 +102,8 @@ class GputopApp(App[None]):
             self.run_worker(self._stay_connected(self.monitor, demo), exclusive=True)
 
     async def _play(self, monitor: MonitorScreen, path: Path) -> None:
-        from gputop.formats.recording import SeekableRecording
-        from gputop.service.player import Player
+        from gputop.history.player import Player
+        from gputop.history.recording import SeekableRecording
 
         monitor.gpus.waiting_for = "Reading the recording…"
         chosen = self.settings.fleet.hosts if self.settings.fleet else ()

@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 
 from rich.style import Style
 
-from gputop.model.history import subject_of
+from gputop.base.units import local_time, span
+from gputop.history.series import subject_of
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Gpu
-from gputop.model.units import local_time, span
 from gputop_tui.drawing import BOLD, DIM, LEVELS, PLAIN, Line, fit
 from gputop_tui.past import Past, Subject
 

@@ -8,7 +8,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 
-from gputop.model.failure import Failure
+from gputop.errors.failure import Failure
 
 PLAIN = Style()
 BOLD = Style(bold=True)

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from rich.cells import cell_len
 
-from gputop.model.live import KernelRate
+from gputop.model.kernel_rates import KernelRate
 from gputop.model.report import KernelTotal
 from gputop_tui.drawing import fit, shorten
 

@@ -8,8 +8,8 @@ import threading
 import time
 from contextlib import suppress
 
+from gputop.errors.failure import GputopError
 from gputop.model.capture import left_in_doubt
-from gputop.model.failure import GputopError
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from gputop.model.history import EventLog, History, Track, subject_of
+from gputop.history.series import EventLog, History, Track, subject_of
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Event, Gpu, Process, Snapshot
 

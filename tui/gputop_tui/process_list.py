@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from gputop.model.columns import ALL_PROCESS_COLUMNS, Column, command_and_cost
 from gputop.model.snapshot import Process
+from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS, Column, command_and_cost
 
 COLUMNS = {column.name: column for column in ALL_PROCESS_COLUMNS}
 _DEEPEST_INDENT = 12

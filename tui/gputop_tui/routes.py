@@ -1,6 +1,6 @@
 """Which route a process's capture will take, as far as its row tells."""
 
-from gputop.model import pytorch
+from gputop.linux import pytorch
 from gputop.model.capture import Recipe
 from gputop.model.snapshot import Process
 

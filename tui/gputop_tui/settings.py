@@ -10,7 +10,7 @@ from gputop.model.sampling import Sampling
 from gputop.model.snapshot import Selection
 
 if TYPE_CHECKING:
-    from gputop.service.fleet.places import Wanted
+    from gputop.fleet.targets import Wanted
 
 
 @dataclass(frozen=True)

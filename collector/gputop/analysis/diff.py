@@ -6,9 +6,11 @@ import re
 import numpy as np
 from msgspec.structs import replace
 
-from gputop.analysis.kernels import kernel_totals
-from gputop.analysis.step import Steps
-from gputop.analysis.study import Study, us
+from gputop.analysis.core.index import Study, us
+from gputop.analysis.gpu.kernels import kernel_totals
+from gputop.analysis.steps.summary import Steps
+from gputop.kernels.mangling import demangled
+from gputop.kernels.names import short_name
 from gputop.model.diff import (
     FASTER,
     FEWER_CALLS,
@@ -22,8 +24,6 @@ from gputop.model.diff import (
     Diff,
     Measure,
 )
-from gputop.model.mangling import demangled
-from gputop.model.names import short_name
 from gputop.model.trace import Array, Trace
 
 Measures = dict[str, Measure]

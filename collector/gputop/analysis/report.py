@@ -2,23 +2,22 @@
 
 from msgspec.structs import replace
 
-from gputop.analysis.busy import device_time
-from gputop.analysis.copies import copy_rates
-from gputop.analysis.counters import counter_summary, counters
-from gputop.analysis.critical_path import critical_path
+from gputop.analysis.core.index import Study, us
+from gputop.analysis.counters.summary import counter_summary, counters
 from gputop.analysis.findings import findings_of
-from gputop.analysis.graphs import graphs_of
-from gputop.analysis.kernels import kernel_totals
-from gputop.analysis.launches import launch_times, queues
-from gputop.analysis.passages import NOT_LOOKED
-from gputop.analysis.ranks import collectives, rank_waits
-from gputop.analysis.scopes import scopes, sequences
-from gputop.analysis.stalls import Stalls, stalls
-from gputop.analysis.step import Steps
-from gputop.analysis.study import Study, us
+from gputop.analysis.gpu.copies import copy_rates
+from gputop.analysis.gpu.critical_path import critical_path
+from gputop.analysis.gpu.graphs import graphs_of
+from gputop.analysis.gpu.kernels import kernel_totals
+from gputop.analysis.gpu.launches import launch_times, queues
+from gputop.analysis.gpu.ranks import collectives, rank_waits
+from gputop.analysis.gpu.time_split import device_time
+from gputop.analysis.host.idle import Stalls, stalls
+from gputop.analysis.host.scopes import scopes, sequences
+from gputop.analysis.steps.summary import Steps
+from gputop.base.units import duration, share
 from gputop.model.report import DeviceTime, Report
 from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, OPERATOR, RANGE, Trace
-from gputop.model.units import duration, share
 
 
 def _notes(
@@ -29,7 +28,7 @@ def _notes(
     if not gpus:
         return []
     if cause := trace.false_gaps:
-        return [f"{NOT_LOOKED}, because {cause} look like gaps."]
+        return [f"No finding was looked for, because {cause} look like gaps."]
     if waiting := max(gpu.request_ns or 0 for gpu in gpus):
         notes.append(
             f"This looks like a server, so {duration(waiting)} of long pauses count as waiting "

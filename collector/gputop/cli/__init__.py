@@ -1,1 +1,1 @@
-"""The commands."""
+"""The `gputop` command line."""

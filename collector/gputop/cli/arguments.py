@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gputop import __version__
-from gputop.cli import counter_flags, fleet_flags, serve_flags, times
+from gputop.base.masking import mask_command
+from gputop.cli.commands.serve import flags
+from gputop.cli.flags import counters, fleet, times
+from gputop.cli.flags.shared import CONFIG_HELP, DCGM_HELP, dcgm_source
 from gputop.cli.output import report_failure
-from gputop.cli.shared_flags import CONFIG_HELP, DCGM_HELP, dcgm_source
+from gputop.errors.failure import failure
 from gputop.model.capture import (
     DEFAULT_WINDOW_NS,
     LIVE_WINDOW_NS,
@@ -21,8 +24,6 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.model.config import THEMES
-from gputop.model.failure import failure
-from gputop.model.masking import mask_command
 
 _API = "record launch, copy and synchronise calls too, which slows a launch-bound job more"
 _MONITOR_ONLY = (
@@ -139,7 +140,7 @@ def _add_monitor(parser: argparse.ArgumentParser) -> None:
     )
     add("--theme", choices=THEMES, help="default: auto, which follows COLORFGBG")
     add("--config", type=Path, metavar="FILE", help=CONFIG_HELP)
-    fleet_flags.add_to(parser)
+    fleet.add_to(parser)
     _add_recipe(parser)
 
 
@@ -154,8 +155,8 @@ def _add_capture(parser: argparse.ArgumentParser) -> None:
         help="with --live, stop after this many seconds' tables")  # fmt: skip
     _add_results(parser, "where to save it; across hosts, a folder")
     _add_socket(parser)
-    counter_flags.add_to(parser)
-    fleet_flags.add_to(parser)
+    counters.add_to(parser)
+    fleet.add_to(parser)
     _add_recipe(parser)
 
 
@@ -201,7 +202,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add("-d", "--duration", type=times.window_ns, metavar="TIME",
         help="how long to record (default: until it ends; at most 60s)")  # fmt: skip
     _add_results(parser)
-    counter_flags.add_to(parser)
+    counters.add_to(parser)
     add("program", nargs=argparse.REMAINDER, metavar="COMMAND", help="the job, with its arguments")
 
 
@@ -227,7 +228,7 @@ def _trace(text: str) -> Path:
     return Path("/dev/stdin" if text == "-" else text)
 
 
-FILE_TYPES = *fleet_flags.FILE_TYPES, _output, _trace
+FILE_TYPES = *fleet.FILE_TYPES, _output, _trace
 
 
 def _add_view(parser: argparse.ArgumentParser) -> None:
@@ -261,7 +262,7 @@ def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespa
         parser.error("give -d or --iterations, not both")
     if options.live and options.recipe.needs_kineto:
         parser.error("--live needs the agent; PyTorch gives only whole traces")
-    options.counting = counter_flags.counting(parser, options)
+    options.counting = counters.counting(parser, options)
     if options.counting and (options.live or options.recipe.needs_kineto):
         parser.error("--counters needs the agent, and goes with neither --live nor PyTorch's route")
     options.duration = options.duration or (LIVE_WINDOW_NS if options.live else DEFAULT_WINDOW_NS)
@@ -283,7 +284,7 @@ def _complete_run(parser: argparse.ArgumentParser, options: argparse.Namespace) 
         parser.error("--kineto only starts the job; then use gputop capture, or c on the screen")
     if not options.print_env and not (options.program and options.program[0]):
         parser.error("name a command, as in: gputop run -- python train.py")
-    options.counting = counter_flags.counting(parser, options)
+    options.counting = counters.counting(parser, options)
     for flag in ("delay", "duration", "output", "force", "api", "json", "counters"):
         if getattr(options, flag) and not options.capture:
             parser.error(f"--{flag} needs --capture")
@@ -320,7 +321,7 @@ _COMMANDS = {
     "run": (_add_run, "start a job so that it can be traced without ptrace, or trace it at once"),
     "captures": (_add_captures, "list the saved captures, and the space that they take"),
     "doctor": (_add_doctor, "say what works here, what does not, and the fix"),
-    "serve": (serve_flags.add_to, "run the collector alone, for several clients to share"),
+    "serve": (flags.add_to, "run the collector alone, for several clients to share"),
     "completion": (_add_completion, "print a completion script for your shell"),
 }
 
@@ -366,7 +367,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser, commands = grammar(_asks_for_json(arguments))
     options, others = parser.parse_known_args(arguments)
     if options.command == "serve":
-        serve_flags.complete(commands["serve"], options, others)
+        flags.complete(commands["serve"], options, others)
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     options.recipe = _recipe(commands.get(options.command, parser), options)
@@ -384,7 +385,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         _complete_capture(commands["capture"], options)
     elif options.command == "run":
         _complete_run(commands["run"], options)
-    fleet_flags.complete(commands.get(options.command, parser), options)
+    fleet.complete(commands.get(options.command, parser), options)
     if options.command in ("capture", "run") and options.output is not None:
         _complete_output(commands[options.command], options)
     return options

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from gputop.cli.times import interval
-from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.cli.flags.times import interval
+from gputop.errors.failure import GputopError
 from gputop.model.config import PANES, THEMES, Columns, Config
 from gputop.model.dcgm import check_choice
-from gputop.model.failure import GputopError
 from gputop.model.metrics import GPU_METRICS
 from gputop.model.sampling import DCGM_VARIABLE, Sampling
+from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 
 _LARGEST = 1 << 20
 _SEE = "docs/keys.md lists every key."

@@ -8,16 +8,19 @@ import sys
 
 from gputop.cli import stdout
 from gputop.cli.arguments import parse
-from gputop.cli.loading import load_plain_asyncio, loading
 from gputop.cli.output import is_utf8, report_error
-from gputop.model.errors import check_spare_memory
+from gputop.cli.startup import load_plain_asyncio, loading
+from gputop.errors.explain import check_spare_memory
 
 
 def _module(options: argparse.Namespace) -> str:
     """Each command is a module of its name, and loads only what it needs."""
     if options.command == "capture":
-        return "live" if options.live else "gather" if options.many else "capture"
-    return "stdio" if getattr(options, "stdio", False) else options.command or "monitor"
+        return "capture." + ("live" if options.live else "multi_host" if options.many else "main")
+    if getattr(options, "stdio", False):
+        return "serve.stdio"
+    command = options.command or "monitor"
+    return f"{command}.main" if command in ("monitor", "run", "serve") else command
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -27,7 +30,7 @@ def _run(options: argparse.Namespace) -> int:
     with loading():
         if options.command == "serve":
             load_plain_asyncio()
-        command = importlib.import_module(f"gputop.cli.{_module(options)}")
+        command = importlib.import_module(f"gputop.cli.commands.{_module(options)}")
     return int(command.run(options))
 
 

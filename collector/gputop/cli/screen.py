@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gputop.cli.config import config_path, configured, mistake, sampling_of
-from gputop.cli.loading import load_plain_asyncio, loading
+from gputop.cli.startup import load_plain_asyncio, loading
 from gputop.model.config import Config
 from gputop.model.snapshot import Selection
 
@@ -29,7 +29,7 @@ def checked_config(options: Namespace) -> Config:
 def show_monitor(options: Namespace, selection: Selection) -> int:
     with loading():
         load_plain_asyncio()
-        from gputop.cli.reaching import wanted_by
+        from gputop.cli.connect import wanted_by
         from gputop_tui.launch import launch
         from gputop_tui.settings import Settings
 

@@ -1,1 +1,1 @@
-"""Traces as files."""
+"""Readers and writers of trace files."""

@@ -9,13 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from gputop.base.masking import mask_command
+from gputop.base.text import safe_text
+from gputop.base.units import SECOND, counted
 from gputop.formats.graph_ids import with_graph_ids
 from gputop.formats.source import Source
 from gputop.model.capture import KINETO, CaptureInfo, Device
-from gputop.model.masking import mask_command
-from gputop.model.text import safe_text
 from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Origin, Trace
-from gputop.model.units import SECOND, counted
 
 LATEST_NS = 1 << 62  # the year 2116; a sum of two such times still fits a column
 NO_TIME = -LATEST_NS  # for a start or an end that a file omits or garbles

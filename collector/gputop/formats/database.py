@@ -1,10 +1,11 @@
 """Reads a SQLite file, by whichever profiler's tables it has."""
 
-from gputop.formats import nsight, rocpd, unread
+from gputop.errors.failure import GputopError
+from gputop.formats import nsight, unsupported
 from gputop.formats.builder import Builder
+from gputop.formats.rocm import rocpd
 from gputop.formats.source import Source
 from gputop.formats.sqlite import AGAIN, Database, opened
-from gputop.model.failure import GputopError
 
 __all__ = ["SCHEMAS", "Database", "read", "recognises"]
 
@@ -18,7 +19,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Builder:
     with opened(source) as database:
-        if refusal := unread.database_refusal(source, database.tables):
+        if refusal := unsupported.database_refusal(source, database.tables):
             raise refusal
         reader = next((each for each in SCHEMAS.values() if each.holds(database)), None)
         builder: Builder | None = reader.read(database) if reader else None

@@ -16,8 +16,8 @@ from typing import BinaryIO
 
 import platformdirs
 
-from gputop.formats.sudo import User, acting_for, sudo_user
-from gputop.model.failure import Failure, GputopError, failure
+from gputop.errors.failure import Failure, GputopError, failure
+from gputop.linux.sudo import User, acting_for, sudo_user
 
 Write = Callable[[BinaryIO], object]
 Recognise = Callable[[Path], object]  # true for a file of the kind that is being written

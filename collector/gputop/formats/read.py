@@ -4,18 +4,20 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from gputop.formats import chrome, database, perfetto, rocprof_csv, rocprof_json, unread
-from gputop.formats.gathering import read_index
-from gputop.formats.remarks import with_remarks
+from gputop.base.hostlist import natural
+from gputop.base.text import safe_text
+from gputop.base.units import counted
+from gputop.errors.failure import GputopError
+from gputop.formats import database, unsupported
+from gputop.formats.chrome import reader as chrome
+from gputop.formats.hints import with_remarks
+from gputop.formats.multi_host import read_index
+from gputop.formats.rocm import perfetto, rocprof_csv, rocprof_json
 from gputop.formats.source import Progress, Source, unwatched
 from gputop.model.clocks import on_one_clock
 from gputop.model.combined import runs
-from gputop.model.failure import GputopError
-from gputop.model.gathering import Gathering
-from gputop.model.hostlist import natural
-from gputop.model.text import safe_text
+from gputop.model.multi_host import Gathering
 from gputop.model.trace import Trace, scrambled
-from gputop.model.units import counted
 
 MOST_FILES = 4096
 # Each has `recognises` and `read`. The first that recognises a file reads it.
@@ -34,7 +36,7 @@ def read_file(path: Path, progress: Progress = unwatched) -> list[Trace]:
     try:
         with path.open("rb") as file:
             source = Source(path, file, progress)
-            if refusal := unread.refusal(source):
+            if refusal := unsupported.refusal(source):
                 raise refusal
             if not source.head.strip():
                 cause = "its gzip stream is damaged" if source.gzipped and source.damage else ""

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gputop.model.failure import GputopError
+from gputop.errors.failure import GputopError
 
 Progress = Callable[[float], None]  # from 0 to 1; it may raise, to stop the reading
 

@@ -15,11 +15,11 @@ from urllib.parse import quote
 
 import numpy as np
 
+from gputop.base.text import safe_text
+from gputop.errors.explain import check_spare_memory
+from gputop.errors.failure import GputopError
 from gputop.formats.builder import NO_TIME, Batch
 from gputop.formats.source import Source
-from gputop.model.errors import check_spare_memory
-from gputop.model.failure import GputopError
-from gputop.model.text import safe_text
 from gputop.model.trace import Array
 
 _BATCH_ROWS = 1 << 14

@@ -1,1 +1,1 @@
-"""The data that every other layer passes around."""
+"""The data that the other layers pass around."""

@@ -5,8 +5,8 @@ from typing import IO, Annotated
 
 import msgspec
 
+from gputop.base.units import MILLISECOND, SECOND, counted, duration
 from gputop.model.counters import CounterRun
-from gputop.model.units import MILLISECOND, SECOND, counted, duration
 
 MOST_TARGETS = 64
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
@@ -185,6 +185,6 @@ class Captured:
 
 @dataclass(frozen=True)
 class KinetoCaptured(Captured):
-    """It has no chunks, but the job's own file. gputop.formats.captured reads either kind."""
+    """It has no chunks, but the job's own file. gputop.store.captures reads either kind."""
 
     file: IO[bytes]

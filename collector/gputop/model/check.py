@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gputop.model.failure import Failure
+from gputop.errors.failure import Failure
 
 OK, WARNING, FAILED, UNKNOWN = "ok", "warning", "failed", "unknown"
 

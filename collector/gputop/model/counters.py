@@ -6,8 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from gputop.model.failure import Failure
-from gputop.model.units import SECOND, duration
+from gputop.base.units import SECOND, duration
+from gputop.errors.failure import Failure
 
 USUAL_HOLD_S, SHORTEST_HOLD_S, LONGEST_HOLD_S = 2.0, 0.5, 30.0
 MOST_METRICS = 40

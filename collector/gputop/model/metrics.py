@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gputop.model.units import UNKNOWN, percent, size, throughput, whole
+from gputop.base.units import UNKNOWN, percent, size, throughput, whole
 
 Text = Callable[[float | None], str]
 

@@ -5,8 +5,8 @@
 
 import msgspec
 
+from gputop.errors.failure import Failure
 from gputop.model.counters import Shape
-from gputop.model.failure import Failure
 
 
 class KernelTotal(msgspec.Struct, frozen=True):

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from gputop.model import monotonic
-from gputop.model.failure import Failure, GputopError, failure
+from gputop.base import monotonic
+from gputop.base.units import size, span
+from gputop.errors.failure import Failure, GputopError, failure
 
 INFO, WARNING, ERROR = SEVERITIES = "info", "warning", "error"
 
@@ -277,3 +278,8 @@ def selected(snapshot: Snapshot, selection: Selection) -> Snapshot:
     if fault := selection.fault_in(snapshot):
         raise GputopError(fault)
     return selection.of(snapshot)
+
+
+def idle_message(process: Process) -> str:
+    held, time = size(process.gpu_memory_bytes), span(process.idle_s or 0)
+    return f"Process {process.pid} has held {held} for {time} without using the GPU."

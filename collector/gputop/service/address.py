@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gputop.model.sockets import is_trusted, peer_of
+from gputop.linux.sockets import is_trusted, peer_of
 
 if TYPE_CHECKING:
     import asyncio

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import msgspec
 
+from gputop.errors.failure import Failure
+from gputop.history.series import PackedTrack
+from gputop.linux.environment import Variable
 from gputop.model.capture import MOST_TARGETS as MOST_TARGETS
 from gputop.model.capture import CaptureInfo, Chunk, Recipe, Target
 from gputop.model.counters import Counting
-from gputop.model.environment import Variable
-from gputop.model.failure import Failure
-from gputop.model.history import PackedTrack
-from gputop.model.live import LiveKernels
+from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import LONGEST_INTERVAL_S as LONGEST_INTERVAL_S
 from gputop.model.sampling import SHORTEST_INTERVAL_S as SHORTEST_INTERVAL_S
 from gputop.model.snapshot import Snapshot

@@ -1,1 +1,1 @@
-"""Where snapshots come from."""
+"""Readers of this machine's GPUs, processes and load, which together make a Snapshot."""

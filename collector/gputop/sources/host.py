@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gputop.model.proc_stat import read_whole
+from gputop.linux.procfs import read_whole
 from gputop.sources.reading import sysfs
 
 _SECTOR = 512

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from textual.message import Message
 
+from gputop.errors.failure import Failure, GputopError
 from gputop.formats.files import captures_folder
-from gputop.model.failure import Failure, GputopError
 from gputop_tui.drawing import CHOSEN, DIM, PLAIN, Line, failure_lines, fit, paragraph, rule
 from gputop_tui.widgets.captures import from_home
 from gputop_tui.widgets.pane import ListPane
 
 if TYPE_CHECKING:
-    from gputop.formats.catalogue import SavedCapture
+    from gputop.store.catalogue import SavedCapture
 
 _WIDTHS = (19, 7, 7, 5)
 
@@ -50,7 +50,7 @@ class CapturesPage(ListPane):
         self.run_worker(self._list())
 
     async def _list(self) -> None:
-        from gputop.formats.catalogue import saved_captures
+        from gputop.store.catalogue import saved_captures
 
         try:
             self._all = await asyncio.to_thread(saved_captures)
@@ -68,7 +68,7 @@ class CapturesPage(ListPane):
             self.post_message(self.Chosen(self._rows[self.cursor].file))
 
     def draw(self, width: int, height: int) -> list[Line]:
-        from gputop.formats.catalogue import TITLES, space_taken
+        from gputop.store.catalogue import TITLES, space_taken
 
         rows = self.visible_rows(height)
         facts = [space_taken(self._all)] if isinstance(self._all, list) else []

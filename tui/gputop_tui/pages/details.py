@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from textual import events
 
-from gputop.model.history import LONGEST_PAST_S, subject_of
+from gputop.history.series import LONGEST_PAST_S, subject_of
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import WARNING, Gpu, Process, Snapshot
 from gputop_tui import keys

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gputop.model.environment import Variable
-from gputop.model.failure import Failure, GputopError
+from gputop.base.units import counted
+from gputop.errors.failure import Failure, GputopError
+from gputop.linux.environment import Variable
 from gputop.model.snapshot import Process
-from gputop.model.units import counted
 from gputop.service.client import Client
 from gputop_tui import keys
 from gputop_tui.drawing import CALM, CAUTION, DIM, PLAIN, Line, failure_lines, folded, paragraph

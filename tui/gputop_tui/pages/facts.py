@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gputop.base.units import counted, energy, percent, run_time, size, size_of, whole
 from gputop.model.capture import ATTACHED_COST
-from gputop.model.columns import command_or_note, gpu_label, idle_message, instance_label
 from gputop.model.metrics import GPU_METRICS, HOST_METRICS, PROCESS_METRICS, Metric
-from gputop.model.snapshot import ERROR, INFO, WARNING, Gpu, MigInstance, Process, Snapshot
-from gputop.model.units import counted, energy, percent, run_time, size, size_of, whole
+from gputop.model.snapshot import (
+    ERROR,
+    INFO,
+    WARNING,
+    Gpu,
+    MigInstance,
+    Process,
+    Snapshot,
+    idle_message,
+)
+from gputop.present.monitor.columns import command_or_note, gpu_label, instance_label
 from gputop_tui.past import Subject
 from gputop_tui.routes import traces_itself
 

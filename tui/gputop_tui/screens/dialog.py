@@ -15,7 +15,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from gputop.model.failure import Failure
+from gputop.errors.failure import Failure
 from gputop_tui.drawing import ACCENT, BOLD, fit, shorten, to_ascii
 from gputop_tui.keymap import keymap_of
 

@@ -7,13 +7,13 @@ import itertools
 
 from textual.app import ComposeResult
 
-from gputop.model.failure import failure
-from gputop.model.host_rows import HOST_COLUMNS
+from gputop.errors.failure import failure
+from gputop.fleet.fleet import Fleet
+from gputop.fleet.host import Following, Host
+from gputop.fleet.table import Board
+from gputop.fleet.targets import Wanted
 from gputop.model.snapshot import Selection
-from gputop.service.fleet.board import Board
-from gputop.service.fleet.fleet import Fleet
-from gputop.service.fleet.host import Following, Host
-from gputop.service.fleet.places import Wanted
+from gputop.present.monitor.host_rows import HOST_COLUMNS
 from gputop_tui import keys
 from gputop_tui.keymap import Keymap, keymap_of
 from gputop_tui.screens.dialog import Dialog

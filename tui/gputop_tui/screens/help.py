@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from gputop.model.capture import (
     ATTACHED_COST,
 )
-from gputop.model.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 from gputop_tui import keys
 from gputop_tui.keymap import Keymap
 from gputop_tui.screens.dialog import Dialog, Sections

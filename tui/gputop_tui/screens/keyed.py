@@ -6,7 +6,7 @@ from textual import events
 from textual.screen import Screen
 from textual.timer import Timer
 
-from gputop.model.text import safe_text
+from gputop.base.text import safe_text
 from gputop_tui import keys
 from gputop_tui.keymap import keymap_of
 from gputop_tui.screens.dialog import Dialog

@@ -8,9 +8,9 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from gputop.model.columns import command_or_note
+from gputop.base.units import pid_list
 from gputop.model.snapshot import Process
-from gputop.model.units import pid_list
+from gputop.present.monitor.columns import command_or_note
 from gputop.service.protocol import SIGNALS
 from gputop_tui import keys
 from gputop_tui.drawing import BOLD, CHOSEN, PLAIN, Line, fit, to_ascii

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from textual.message import Message
 
+from gputop.base.units import pid_list
+from gputop.errors.failure import Failure, GputopError, failure
 from gputop.model.capture import KINETO, longer_window
-from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
-from gputop.model.units import pid_list
 from gputop.service.client import Client
 from gputop.service.protocol import MOST_TARGETS
 from gputop_tui import keys

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 
-from gputop.model.failure import Failure
+from gputop.errors.failure import Failure
 from gputop.model.snapshot import INFO, Selection, Snapshot
 from gputop_tui import keys
 from gputop_tui.layout import Wants, share_screen
@@ -26,7 +26,7 @@ from gputop_tui.widgets.processes import ProcessPane
 from gputop_tui.widgets.status import Trouble
 
 if TYPE_CHECKING:
-    from gputop.service.player import Player
+    from gputop.history.player import Player
 
 _TROUBLE_ROWS = 5
 _SEEK_SAMPLES = 10

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from gputop.base.units import pid_list
 from gputop.model.capture import (
     DURING_COST,
     EXIT_RISK,
@@ -14,10 +15,9 @@ from gputop.model.capture import (
     PROFILER_RISK,
     STOP_RISK,
 )
-from gputop.model.columns import command_or_note
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
-from gputop.model.units import pid_list
+from gputop.present.monitor.columns import command_or_note
 from gputop_tui.drawing import fit
 from gputop_tui.routes import traces_itself
 from gputop_tui.screens.dialog import Dialog

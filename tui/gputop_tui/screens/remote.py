@@ -1,8 +1,8 @@
 """The usual panes, of another host."""
 
-from gputop.model.failure import GputopError
+from gputop.errors.failure import GputopError
+from gputop.fleet.host import Host
 from gputop.service.client import Client
-from gputop.service.fleet.host import Host
 from gputop_tui.screens.monitor import MonitorScreen
 from gputop_tui.settings import Settings
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from textual.app import ComposeResult
 from textual.message import Message
 
-from gputop.analysis.headline import subject
-from gputop.model.errors import failure_of
-from gputop.model.failure import Failure
-from gputop.model.text import safe_text
-from gputop.model.units import counted
+from gputop.base.text import safe_text
+from gputop.base.units import counted
+from gputop.errors.explain import failure_of
+from gputop.errors.failure import Failure
+from gputop.present.report.headline import subject
 from gputop_tui import keys
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, shorten
 from gputop_tui.keymap import keymap_of

@@ -1,8 +1,8 @@
 """One event in words."""
 
-from gputop.analysis.tables import time
+from gputop.base.units import counted, duration, shape, share, size
 from gputop.model.trace import CALL, FRAME, KERNEL, OPERATOR, PROCESS_STRIDE, RANGE
-from gputop.model.units import counted, duration, shape, share, size
+from gputop.present.report.tables import time
 from gputop_tui.timeline.merged import LAUNCH, on_host
 from gputop_tui.timeline.view import CaptureView
 from gputop_tui.widgets.pane import Facts, Pane

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gputop.errors.failure import GputopError
 from gputop.formats.read import read
 from gputop.formats.source import Progress, unwatched
 from gputop.model.combined import runs
-from gputop.model.failure import GputopError
 from gputop_tui.timeline.view import CaptureView
 
 

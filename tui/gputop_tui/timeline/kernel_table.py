@@ -2,9 +2,9 @@
 
 from textual import events
 
-from gputop.analysis.tables import time
+from gputop.base.units import share
 from gputop.model.report import KernelTotal
-from gputop.model.units import share
+from gputop.present.report.tables import time
 from gputop_tui import keys
 from gputop_tui.drawing import BOLD, CHOSEN, DIM, PLAIN, Line, paragraph
 from gputop_tui.kernel_cells import bar_width, name_cell

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputop.analysis.intervals import Cover
-from gputop.analysis.nesting import depths
+from gputop.analysis.core.intervals import Cover
+from gputop.analysis.core.nesting import depths
 from gputop.model.combined import device_labels, process_labels
 from gputop.model.trace import (
     CALL,

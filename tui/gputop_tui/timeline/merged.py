@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gputop.analysis.graphs import launch_ends
-from gputop.analysis.study import Study
+from gputop.analysis.core.index import Study
+from gputop.analysis.gpu.graphs import launch_ends
 from gputop.model.combined import combined, interleaved
 from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Trace
 

@@ -8,7 +8,7 @@ import numpy as np
 from rich.cells import cell_len
 from rich.style import Style
 
-from gputop.model.units import TIME_UNITS
+from gputop.base.units import TIME_UNITS
 from gputop_tui.drawing import (
     ACCENT,
     BADGE,

@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from textual import events
 from textual.message import Message
 
-from gputop.analysis.headline import headline
+from gputop.base.units import counted, duration, pid_list
 from gputop.model.trace import PROCESS_STRIDE
-from gputop.model.units import counted, duration, pid_list
+from gputop.present.report.headline import headline
 from gputop_tui import keys
 from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule, shorten
 from gputop_tui.timeline import facts, paint

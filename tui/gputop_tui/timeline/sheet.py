@@ -7,10 +7,10 @@ from functools import partial
 from rich.cells import cell_len
 from textual import events
 
-from gputop.analysis.counter_blocks import Block
-from gputop.analysis.passages import Passage
-from gputop.analysis.roofline_plot import Plot
-from gputop.analysis.tables import Row, Table
+from gputop.present.report.counters import Block
+from gputop.present.report.paragraphs import Passage
+from gputop.present.report.roofline_plot import Plot
+from gputop.present.report.tables import Row, Table
 from gputop_tui import keys
 from gputop_tui.drawing import (
     ACCENT,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputop.analysis import tables
-from gputop.analysis.counter_blocks import Block, counter_blocks
-from gputop.analysis.passages import Passage, passages
-from gputop.model.units import duration
+from gputop.base.units import duration
+from gputop.present.report import tables
+from gputop.present.report.counters import Block, counter_blocks
+from gputop.present.report.paragraphs import Passage, passages
 from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, Line
 from gputop_tui.keys import COUNTERS_TAB, FINDINGS_TAB, KERNELS_TAB
 from gputop_tui.timeline.view import CaptureView

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gputop.analysis.passages import FEW_STEPS
+from gputop.analysis.core.index import Study
 from gputop.analysis.report import report_of
-from gputop.analysis.study import Study
-from gputop.formats.captured import trace_of
+from gputop.kernels.names import short_name, tight_name
 from gputop.model.capture import Captured, CaptureInfo
 from gputop.model.combined import combined
-from gputop.model.names import short_name, tight_name
 from gputop.model.trace import CALL, KERNEL, Array, Trace
+from gputop.present.report.paragraphs import FEW_STEPS
+from gputop.store.captures import trace_of
 from gputop_tui.timeline.lanes import Lane, split_into_lanes
 from gputop_tui.timeline.links import Links
 from gputop_tui.timeline.merged import flattened, is_capture

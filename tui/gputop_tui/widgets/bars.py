@@ -2,8 +2,8 @@
 
 from rich.cells import cell_len
 
+from gputop.base.units import counted, local_time, percent, size_of
 from gputop.model.snapshot import INFO, Snapshot
-from gputop.model.units import counted, local_time, percent, size_of
 from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, ERROR, WARNING, Line, severity_mark
 from gputop_tui.keymap import keymap_of
 from gputop_tui.widgets.pane import Pane

@@ -12,6 +12,9 @@ from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.message import Message
 
+from gputop.base.text import safe_text
+from gputop.errors.explain import failure_of
+from gputop.errors.failure import Failure, GputopError, failure
 from gputop.formats.files import new_capture_path
 from gputop.model.capture import (
     ATTACHING,
@@ -25,10 +28,7 @@ from gputop.model.capture import (
     Target,
 )
 from gputop.model.counters import Counting
-from gputop.model.errors import failure_of
-from gputop.model.failure import Failure, GputopError, failure
 from gputop.model.snapshot import Process
-from gputop.model.text import safe_text
 from gputop.service.client import Captured, Client
 from gputop_tui.keys import COUNTERS_TAB, OPERATORS_TAB
 from gputop_tui.routes import goes_through_kineto
@@ -135,7 +135,9 @@ class CaptureArea(TraceArea):
     def prepare(self, client: Client) -> asyncio.Future[object]:
         """Load what a first capture needs, on a thread. The time to read a question is enough."""
         own = client.address is None and client.host is None
-        self._loading = self._loading or _load(*["gputop.service.tracing"] * own, _TIMELINE)
+        self._loading = self._loading or _load(
+            *["gputop.service.server.capture_run"] * own, _TIMELINE
+        )
         return self._loading
 
     def start_watching(self, client: Client, process: Process) -> None:
@@ -271,9 +273,9 @@ class CaptureArea(TraceArea):
         self.post_message(Pane.Notice(""))
 
     def _write(self, view: "CaptureView", captures: list[Captured], host: str | None) -> list[Path]:
-        from gputop.formats.captured import keep
-        from gputop.formats.writer import base_time
-        from gputop.model.gathering import file_stem
+        from gputop.formats.chrome.writer import base_time
+        from gputop.model.multi_host import file_stem
+        from gputop.store.captures import keep
 
         time.sleep(0.05)  # the timeline is drawn first
         paths = [new_capture_path(file_stem(host, pid)) for pid in view.pids]

@@ -2,8 +2,8 @@
 
 import heapq
 
+from gputop.base.units import local_time
 from gputop.model.snapshot import SEVERITIES, Event
-from gputop.model.units import local_time
 from gputop_tui.charts import CAPTURE_MARK
 from gputop_tui.drawing import BOLD, DIM, ERROR, PLAIN, Line, fit, rule, severity_mark
 from gputop_tui.keymap import keymap_of

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from gputop.model.columns import (
+from gputop.base.units import span
+from gputop.model.config import Config
+from gputop.model.metrics import GPU_METRICS, Metric
+from gputop.model.snapshot import Gpu
+from gputop.present.monitor.columns import (
     ALL_GPU_COLUMNS,
     Column,
     chosen_columns,
@@ -12,10 +16,6 @@ from gputop.model.columns import (
     instance_label,
     instance_row,
 )
-from gputop.model.config import Config
-from gputop.model.metrics import GPU_METRICS, Metric
-from gputop.model.snapshot import Gpu
-from gputop.model.units import span
 from gputop_tui.charts import NARROWEST_CHART, SHORTEST_CHART, side_by_side, sparkline
 from gputop_tui.drawing import (
     ACCENT,

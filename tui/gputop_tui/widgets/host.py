@@ -1,7 +1,7 @@
 """The host pane: one line of figures, or graphs of them."""
 
+from gputop.base.units import size, throughput
 from gputop.model.metrics import HOST_METRICS
-from gputop.model.units import size, throughput
 from gputop_tui.charts import NARROWEST_CHART, SHORTEST_CHART, side_by_side
 from gputop_tui.drawing import Line, rule
 from gputop_tui.past import Past

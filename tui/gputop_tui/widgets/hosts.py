@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from rich.cells import cell_len
 from rich.style import Style
 
-from gputop.model.columns import SHORT_ATTACHED_MARK, Column, command_or_note
-from gputop.model.failure import Failure
-from gputop.model.host_rows import (
+from gputop.base.units import UNKNOWN, counted, local_time, percent, size, whole
+from gputop.errors.failure import Failure
+from gputop.model.snapshot import Process
+from gputop.present.monitor.columns import SHORT_ATTACHED_MARK, Column, command_or_note
+from gputop.present.monitor.host_rows import (
     CONNECTING,
     DOWN,
     HOST_COLUMNS,
@@ -19,8 +21,6 @@ from gputop.model.host_rows import (
     HostRow,
     in_order,
 )
-from gputop.model.snapshot import Process
-from gputop.model.units import UNKNOWN, counted, local_time, percent, size, whole
 from gputop_tui import keys
 from gputop_tui.drawing import (
     ACCENT,

@@ -4,10 +4,10 @@ import asyncio
 
 from textual.timer import Timer
 
+from gputop.base.units import SECOND, duration, rate, share
+from gputop.errors.failure import Failure, GputopError
 from gputop.model.capture import ATTACHING, LIVE_WINDOW_NS, RECORDING, CaptureInfo, Target
-from gputop.model.failure import Failure, GputopError
-from gputop.model.live import KernelRate, LiveKernels
-from gputop.model.units import SECOND, duration, rate, share
+from gputop.model.kernel_rates import KernelRate, LiveKernels
 from gputop.service.client import Client
 from gputop_tui.drawing import (
     BOLD,

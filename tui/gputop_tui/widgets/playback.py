@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from gputop.model.units import run_time
+from gputop.base.units import run_time
 from gputop_tui.drawing import ACCENT, BOLD, DIM, Line
 from gputop_tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
     from textual.events import Click
 
-    from gputop.service.player import Player
+    from gputop.history.player import Player
 
 
 class PlaybackBar(Pane):

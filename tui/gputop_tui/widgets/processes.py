@@ -4,7 +4,9 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 from textual import events
 
-from gputop.model.columns import (
+from gputop.model.config import Config
+from gputop.model.snapshot import Process
+from gputop.present.monitor.columns import (
     ALL_PROCESS_COLUMNS,
     ATTACHED_MARK,
     KINETO_MARK,
@@ -14,8 +16,6 @@ from gputop.model.columns import (
     command_or_note,
     flag,
 )
-from gputop.model.config import Config
-from gputop.model.snapshot import Process
 from gputop_tui import keys
 from gputop_tui.drawing import ACCENT, BOLD, CAUTION, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule
 from gputop_tui.process_list import COLUMNS, as_tree, falls_by_default, in_order, matches

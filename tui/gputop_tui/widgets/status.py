@@ -2,6 +2,8 @@
 
 import time
 
+from gputop.base.units import pid_list
+from gputop.errors.failure import Failure
 from gputop.model.capture import (
     ATTACHING,
     COUNTING,
@@ -20,8 +22,6 @@ from gputop.model.capture import (
     extent,
 )
 from gputop.model.counters import Counting
-from gputop.model.failure import Failure
-from gputop.model.units import pid_list
 from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
 from gputop_tui.keymap import keymap_of
 from gputop_tui.widgets.pane import Pane

@@ -9,8 +9,8 @@ from ipaddress import IPv4Address, IPv6Address
 
 import psutil
 
-from gputop.model.daemon import on_daemon_thread
-from gputop.model.proc_stat import read_proc
+from gputop.linux.blocking import on_daemon_thread
+from gputop.linux.procfs import read_proc
 
 Address = IPv4Address | IPv6Address
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network

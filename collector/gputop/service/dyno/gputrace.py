@@ -9,8 +9,14 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gputop.capture.job import Job
-from gputop.capture.kineto.config import (
+from gputop.base.units import SECOND
+from gputop.errors.failure import Failure, GputopError, failure
+from gputop.linux import pytorch
+from gputop.linux.blocking import on_daemon_thread, start_daemon_thread
+from gputop.linux.privileges import check_owner
+from gputop.linux.process import Job
+from gputop.model.capture import EXIT_RISK, MAY_STAY, CaptureInfo, Target
+from gputop.profiler.kineto.config import (
     LOG_FILE,
     START_TIME,
     USUAL_WARM_UP_S,
@@ -19,20 +25,14 @@ from gputop.capture.kineto.config import (
     file_of,
     parse,
 )
-from gputop.capture.kineto.registry import Poller
-from gputop.capture.kineto.route import needs_agent
-from gputop.model import pytorch
-from gputop.model.capture import EXIT_RISK, MAY_STAY, CaptureInfo, Target
-from gputop.model.daemon import on_daemon_thread, start_daemon_thread
-from gputop.model.failure import Failure, GputopError, failure
-from gputop.model.rights import check_owner
-from gputop.model.units import SECOND
+from gputop.profiler.kineto.registry import Poller
+from gputop.profiler.kineto.route import needs_agent
 from gputop.service.dyno.wire import Trace
-from gputop.service.guests import Guests
-from gputop.service.kineto_post import KinetoPost
-from gputop.service.sampler import Sampler
-from gputop.service.tasks import ForDyno, ForDynoByAgent, as_owner
-from gputop.service.worker import Controls, Task, run_as
+from gputop.service.server.kineto_polls import KinetoPost
+from gputop.service.server.sampler import Sampler
+from gputop.service.server.users import Guests
+from gputop.service.workers.launch import Controls, Task, run_as
+from gputop.service.workers.tasks import ForDyno, ForDynoByAgent, as_owner
 
 _WAIT_S, _STEPS_WAIT_S = 60.0, 3600.0  # a request may be rounded up to the thousandth step
 _BUSY = ("kineto_own_profiler", "kineto_stalled", "capture_running")

@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from gputop import __version__
-from gputop.model.failure import Failure, GputopError, failure
-from gputop.model.sockets import is_trusted
-from gputop.service.collector import Collector
+from gputop.errors.failure import Failure, GputopError, failure
+from gputop.linux.sockets import is_trusted
 from gputop.service.dyno import caller, wire
 from gputop.service.dyno.caller import Network
 from gputop.service.dyno.gputrace import Gputrace, trace_reply
-from gputop.service.guests import Quota
+from gputop.service.server.collector import Collector
+from gputop.service.server.users import Quota
 
 Reply = dict[str, object]
 

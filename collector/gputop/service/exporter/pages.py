@@ -7,15 +7,15 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from gputop.model.rights import Rights
+from gputop.base.text import safe_text
+from gputop.linux.privileges import Rights
 from gputop.model.snapshot import Snapshot
-from gputop.model.text import safe_text
 from gputop.service.exporter.dcgm_names import dcgm_series
 from gputop.service.exporter.own_names import own_series
 from gputop.service.exporter.series import Family, Series, text_of
 from gputop.service.exporter.xids import Xids
-from gputop.service.guests import Guest, Guests
-from gputop.service.sampler import Sampler
+from gputop.service.server.sampler import Sampler
+from gputop.service.server.users import Guest, Guests
 
 NAMES = {"all": (own_series, dcgm_series), "gputop": (own_series,), "dcgm": (dcgm_series,)}
 LATE_S = 4.0  # a sample takes up to 3 s while a GPU hangs

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from gputop.errors.failure import GputopError, failure
 from gputop.model.dcgm import OFF, is_url
-from gputop.model.failure import GputopError, failure
 from gputop.service.exporter.http import LARGEST_REQUEST, Scrapes
 from gputop.service.exporter.pages import Pages
 

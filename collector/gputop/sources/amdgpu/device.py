@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from gputop.model.text import safe_text
+from gputop.base.text import safe_text
 from gputop.sources.amdgpu.files import entries, link, pairs, text
 
 VENDOR = "0x1002"

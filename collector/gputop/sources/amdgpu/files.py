@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gputop.model.text import safe_text
+from gputop.base.text import safe_text
 
 MOST_BYTES = 1 << 50
 _ALL_ONES = {(1 << 32) - 1, (1 << 64) - 1}

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import monotonic, time
 
+from gputop.base.text import safe_text
 from gputop.model.dcgm import AUTO, EMBEDDED, WATCH
-from gputop.model.text import safe_text
 from gputop.sources.dcgm import fields, notes
 from gputop.sources.dcgm.fields import FIELDS, Figures, Key
 from gputop.sources.dcgm.library import Connection, DcgmError, Entity, Sample, Status

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from time import monotonic, time
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
-from gputop.model.text import safe_text
+from gputop.base.text import safe_text
 from gputop.sources.dcgm import fields, notes
 from gputop.sources.dcgm.fields import FIELDS, Figures, Key, Values
 

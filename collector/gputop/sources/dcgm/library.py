@@ -8,7 +8,7 @@ from contextlib import suppress
 from ctypes import byref, c_char, c_double, c_int, c_int64, c_size_t, c_uint, c_ushort
 from typing import NamedTuple, TypeVar
 
-from gputop.model.text import safe_text
+from gputop.base.text import safe_text
 
 SONAMES = "libdcgm.so.4", "libdcgm.so.3"
 GPU, GPU_INSTANCE = 1, 4

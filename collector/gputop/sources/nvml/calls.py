@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from gputop.model.text import safe_text
+from gputop.base.text import safe_text
 
 NOT_SUPPORTED, NOT_FOUND, UNKNOWN_ERROR = 3, 6, 999
 FATAL = {15: "The GPU is lost: it has fallen off the bus", 16: "The GPU needs a reset"}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gputop.model.failure import GputopError
+from gputop.errors.failure import GputopError
 from gputop.sources.nvml.calls import ask, pynvml, text
 
 _ABSENT = {12: "libnvidia-ml.so.1 is missing", 9: "its kernel module is not loaded"}

@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gputop.base.text import safe_text
 from gputop.model.snapshot import Gpu
-from gputop.model.text import safe_text
 from gputop.sources.nvml import gpm, mig
 from gputop.sources.nvml.calls import (
     FATAL,

@@ -1,0 +1,1 @@
+"""Indexes and interval arithmetic that the analyses share."""

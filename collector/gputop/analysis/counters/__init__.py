@@ -1,0 +1,1 @@
+"""Hardware counters, and where they put a kernel on the roofline."""

@@ -1,0 +1,1 @@
+"""Where a GPU's time went: kernels, copies, graphs, launches and collectives."""

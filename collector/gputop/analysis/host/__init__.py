@@ -1,0 +1,1 @@
+"""What the CPU did, and how that left the GPU idle."""

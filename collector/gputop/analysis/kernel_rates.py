@@ -1,0 +1,65 @@
+"""Kernel rates from the last few short windows of a running job."""
+
+from collections import Counter, deque
+
+from gputop.analysis.gpu.kernels import kernel_totals
+from gputop.base.units import SECOND, counted
+from gputop.kernels.names import short_name
+from gputop.model.capture import CaptureInfo
+from gputop.model.kernel_rates import KernelRate, LiveKernels
+from gputop.model.report import KernelTotal
+from gputop.model.trace import Trace
+
+WINDOWS = 5
+
+
+def _warnings(pid: int, seen: bool, dropped: int, unfinished: int) -> list[str]:
+    warnings = []
+    if not seen:
+        warnings.append(
+            "No kernel was launched and finished in these windows. The job may be loading data, "
+            f"waiting for requests or stuck; to find out, run: gputop capture {pid} -d 5s"
+        )
+    if dropped:
+        warnings.append(f"{counted(dropped, 'event')} came too fast to be kept: rates are low.")
+    if unfinished:
+        warnings.append(f"{counted(unfinished, 'event')} had not finished in time: rates are low.")
+    return warnings
+
+
+class Rates:
+    def __init__(self) -> None:
+        self._windows: deque[tuple[CaptureInfo, list[KernelTotal]]] = deque(maxlen=WINDOWS)
+
+    def add(self, window: Trace) -> LiveKernels:
+        self._windows.append((window.info, kernel_totals(window)))
+        infos = [info for info, _ in self._windows]
+        calls: Counter[str] = Counter()
+        times: dict[str, float] = {}
+        for total in (total for _, totals in self._windows for total in totals):
+            calls[total.raw_name] += total.calls
+            times[total.raw_name] = times.get(total.raw_name, 0) + total.total_us
+        seconds = max(1, sum(info.end_ns - info.start_ns for info in infos)) / SECOND
+        all_us, dropped = sum(times.values()) or 1, sum(info.dropped for info in infos)
+        # A graph launch that the window's end cuts is counted, but is not worth a warning.
+        late = sum(info.unfinished for info in infos if info.warnings)
+        return LiveKernels(
+            time=round(window.info.end_ns / SECOND, 3),
+            pid=window.info.pid,
+            windows=len(infos),
+            sampled_us=round(seconds * 1e6, 3),
+            kernels_per_s=round(calls.total() / seconds, 1),
+            dropped_count=dropped,
+            unfinished_count=sum(info.unfinished for info in infos),
+            kernels=[
+                KernelRate(
+                    short_name(name),
+                    name,
+                    round(100 * us / all_us, 3),
+                    round(calls[name] / seconds, 1),
+                    round(us / calls[name], 3),
+                )
+                for name, us in sorted(times.items(), key=lambda item: (-item[1], item[0]))
+            ],
+            warnings=_warnings(window.info.pid, bool(calls), dropped, late),
+        )

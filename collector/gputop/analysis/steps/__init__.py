@@ -1,0 +1,1 @@
+"""A job's repeating step: finding it and summarising it."""

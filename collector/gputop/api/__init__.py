@@ -1,0 +1,1 @@
+"""The Python API, whose names `gputop` exports. docs/python.md describes it."""

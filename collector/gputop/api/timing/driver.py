@@ -1,0 +1,154 @@
+"""The CUDA driver's calls that timing needs, whichever framework launches the kernels."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from functools import cache
+from typing import Any
+
+from gputop.base.text import safe_text
+from gputop.errors.failure import GputopError
+
+_L2_BYTES = 38  # a device's attribute
+NON_BLOCKING = THREAD_LOCAL = 1
+
+_OUT = POINTER(c_void_p)
+_CALLS: dict[str, tuple[Any, ...]] = {
+    "cuInit": (c_uint,),
+    "cuGetErrorName": (c_int, POINTER(c_char_p)),
+    "cuDeviceGetCount": (POINTER(c_int),),
+    "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
+    "cuDevicePrimaryCtxGetState": (c_int, POINTER(c_uint), POINTER(c_int)),
+    "cuDevicePrimaryCtxRetain": (_OUT, c_int),
+    "cuCtxGetDevice": (POINTER(c_int),),
+    "cuCtxPushCurrent_v2": (c_void_p,),
+    "cuCtxPopCurrent_v2": (_OUT,),
+    "cuCtxSynchronize": (),
+    "cuEventCreate": (_OUT, c_uint),
+    "cuEventRecord": (c_void_p, c_void_p),
+    "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
+    "cuEventDestroy_v2": (c_void_p,),
+    "cuMemAlloc_v2": (_OUT, c_size_t),
+    "cuMemsetD8Async": (c_void_p, ctypes.c_ubyte, c_size_t, c_void_p),
+    "cuMemFree_v2": (c_void_p,),
+    "cuStreamCreate": (_OUT, c_uint),
+    "cuStreamBeginCapture_v2": (c_void_p, c_int),
+    "cuStreamGetCaptureInfo_v2": (c_void_p, POINTER(c_int), c_void_p, _OUT, c_void_p, c_void_p),
+    "cuStreamEndCapture": (c_void_p, _OUT),
+    "cuGraphGetNodes": (c_void_p, c_void_p, POINTER(c_size_t)),
+    "cuGraphInstantiateWithFlags": (_OUT, c_void_p, ctypes.c_ulonglong),
+    "cuGraphLaunch": (c_void_p, c_void_p),
+    "cuGraphExecDestroy": (c_void_p,),
+    "cuGraphDestroy": (c_void_p,),
+}
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+        for name, arguments in _CALLS.items():
+            getattr(library, name).argtypes = arguments
+    except (OSError, AttributeError) as error:
+        raise GputopError("no_cuda", cause=error) from None
+    if status := library.cuInit(0):
+        raise GputopError("no_cuda", cause=f"cuInit gave {_error_name(library, status)}")
+    return library
+
+
+def _error_name(library: ctypes.CDLL, status: int) -> str:
+    name = c_char_p()
+    library.cuGetErrorName(status, byref(name))
+    return safe_text(name.value or f"error {status}")
+
+
+def call(name: str, *arguments: object) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        raise GputopError("cuda_error", call=name, error=_error_name(_library(), status))
+
+
+def release(name: str, handle: int) -> None:
+    """Its own failure would only hide the error that is on its way up."""
+    getattr(_library(), name)(handle)
+
+
+def made(name: str, *arguments: object) -> int:
+    """For a call whose first argument receives a handle."""
+    handle = c_void_p()
+    call(name, byref(handle), *arguments)
+    return handle.value or 0
+
+
+def _number(name: str, *arguments: object) -> int:
+    number = c_int()
+    call(name, byref(number), *arguments)
+    return number.value
+
+
+def device_count() -> int:
+    return _number("cuDeviceGetCount")
+
+
+def l2_bytes(device: int) -> int:
+    return _number("cuDeviceGetAttribute", _L2_BYTES, device)
+
+
+def current_device() -> int | None:
+    number = c_int()
+    return None if _library().cuCtxGetDevice(byref(number)) else number.value
+
+
+def devices_in_use() -> list[int]:
+    def in_use(device: int) -> bool:
+        flags, active = c_uint(), c_int()
+        call("cuDevicePrimaryCtxGetState", device, byref(flags), byref(active))
+        return bool(active.value)
+
+    return list(filter(in_use, range(device_count())))
+
+
+@contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """In the thread's own context if that is on this GPU, else in the one that frameworks share."""
+    if current_device() == device:
+        yield
+        return
+    context = made("cuDevicePrimaryCtxRetain", device)
+    call("cuCtxPushCurrent_v2", context)
+    try:
+        yield
+    finally:
+        _library().cuCtxPopCurrent_v2(byref(c_void_p()))
+
+
+def synchronize() -> None:
+    call("cuCtxSynchronize")
+
+
+def synchronize_all() -> None:
+    for device in {*devices_in_use(), current_device()}:
+        if device is not None:
+            with on_device(device):
+                synchronize()
+
+
+def elapsed_us(start: int, end: int) -> float:
+    milliseconds = c_float()
+    call("cuEventElapsedTime", byref(milliseconds), start, end)
+    return milliseconds.value * 1000
+
+
+def captured_nodes(stream: int) -> int:
+    """Of the graph that this stream is capturing."""
+    graph, count = c_void_p(), c_size_t()
+    call("cuStreamGetCaptureInfo_v2", stream, byref(c_int()), None, byref(graph), None, None)
+    call("cuGraphGetNodes", graph, None, byref(count))
+    return count.value
+
+
+def end_capture(stream: int) -> int:
+    """The graph, or 0 if the capture was spoiled."""
+    graph = c_void_p()
+    _library().cuStreamEndCapture(stream, byref(graph))
+    return graph.value or 0

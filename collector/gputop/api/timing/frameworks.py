@@ -1,0 +1,65 @@
+"""What timing must tell or ask PyTorch, CuPy and JAX. It imports none of them."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from gputop.api.timing import driver
+
+
+def torch_on_gpu() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None
+
+
+def stream_handle(stream: Any) -> int:
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or handle < 0:
+        raise TypeError(
+            f"stream is {stream!r}, and must be PyTorch's, CuPy's or a CUstream's number"
+        )
+    return handle
+
+
+def current_stream() -> int:
+    torch, cupy = torch_on_gpu(), sys.modules.get("cupy")
+    own = torch.cuda.current_stream().cuda_stream if torch else 0
+    return int(own or (cupy.cuda.get_current_stream().ptr if cupy else 0))
+
+
+@contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """So that new arrays, and kernels that have none, go to this GPU."""
+    with ExitStack() as stack:
+        stack.enter_context(driver.on_device(device))
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+            stack.enter_context(torch.cuda.device(device))
+        if cupy := sys.modules.get("cupy"):
+            stack.enter_context(cupy.cuda.Device(device))
+        # Other packages import JAX too, and it takes most of the GPU's memory as it starts.
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        if bridge and getattr(bridge, "backends_are_initialized", bool)():
+            jax = sys.modules["jax"]
+            with suppress(RuntimeError, IndexError):  # it has no GPU
+                stack.enter_context(jax.default_device(jax.local_devices(backend="gpu")[device]))
+        yield
+
+
+@contextmanager
+def on_stream(stream: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        if torch := torch_on_gpu():
+            stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream)))
+        if cupy := sys.modules.get("cupy"):
+            stack.enter_context(cupy.cuda.ExternalStream(stream))
+        yield
+
+
+def waiter_for(result: object) -> Callable[[object], object] | None:
+    """JAX may launch after it has returned, and on streams of its own, so its result is awaited."""
+    jax = sys.modules.get("jax")
+    if jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):
+        wait: Callable[[object], object] = jax.block_until_ready
+        return wait
+    return None

@@ -1,0 +1,90 @@
+"""What timing a function gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gputop.base.units import UNKNOWN, counted
+from gputop.present.report.tables import time
+
+_KERNELS_SHOWN = 8
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Figures to the right, and a name last."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    return ["  " + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
+
+
+@dataclass(frozen=True)
+class TimedKernel:
+    """A kernel, copy or memset. `calls` is for each call of the function."""
+
+    name: str
+    raw_name: str
+    calls: float
+    median_us: float
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """Figures are for one call, and None if `error` says why there are none."""
+
+    method: str
+    samples_us: tuple[float, ...] = ()
+    launch_us: float | None = None
+    kernels: tuple[TimedKernel, ...] = ()
+    device: int | None = None
+    notes: tuple[str, ...] = ()
+    error: Exception | None = None
+    compared: dict[str, "Timing"] = field(default_factory=dict)
+
+    def _quantile(self, part: float) -> float | None:
+        return round(float(np.quantile(self.samples_us, part)), 4) if self.samples_us else None
+
+    @property
+    def median_us(self) -> float | None:
+        return self._quantile(0.5)
+
+    @property
+    def min_us(self) -> float | None:
+        return self._quantile(0)
+
+    @property
+    def max_us(self) -> float | None:
+        return self._quantile(1)
+
+    @property
+    def spread_us(self) -> float | None:
+        """The width of the middle half of the samples."""
+        low, high = self._quantile(0.25), self._quantile(0.75)
+        return None if low is None or high is None else round(high - low, 4)
+
+    def quantiles_ms(self, quantiles: Sequence[float]) -> list[float]:
+        """As Triton's autotuner wants them. A candidate that failed takes for ever."""
+        return [np.inf if (us := self._quantile(q)) is None else us / 1000 for q in quantiles]
+
+    def _comparison(self) -> list[str]:
+        truth = self.compared["cupti"].median_us
+        rows = [("MEDIAN", "SPREAD", "OVER CUPTI", "LAUNCH", "METHOD")]
+        for name, each in self.compared.items():
+            over = UNKNOWN
+            if truth and each.median_us is not None and name != "cupti":
+                over = f"{each.median_us / truth - 1:+.0%}"
+            figures = time(each.median_us), time(each.spread_us), over, time(each.launch_us)
+            rows.append((*figures, name + f": {each.error}" * bool(each.error)))
+        return aligned(rows)
+
+    def __repr__(self) -> str:
+        if self.error:
+            return f"not timed: {type(self.error).__name__}: {self.error}"
+        lines = [
+            f"{time(self.median_us)} on the GPU (spread {time(self.spread_us)}), "
+            f"{time(self.launch_us)} to launch; "
+            f"{counted(len(self.samples_us), 'sample')} by {self.method}"
+        ]
+        shown = self.kernels[:_KERNELS_SHOWN]
+        lines += aligned([(time(k.median_us), f"×{k.calls:.4g}", k.name) for k in shown])
+        lines += [f"  and {len(self.kernels) - len(shown)} more"] * (len(self.kernels) > len(shown))
+        return "\n".join([*lines, *(self._comparison() if self.compared else ()), *self.notes])

@@ -1,1 +1,0 @@
-"""Tracing a running process through the agent."""

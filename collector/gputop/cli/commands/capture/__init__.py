@@ -1,0 +1,1 @@
+"""`gputop capture`: traces running jobs."""

@@ -1,0 +1,1 @@
+"""`gputop`: the monitor, on screen or as text, JSON or CSV."""

@@ -1,0 +1,1 @@
+"""`gputop run`: starts a job so that it can be traced."""

@@ -1,0 +1,1 @@
+"""`gputop serve`: runs the collector alone."""

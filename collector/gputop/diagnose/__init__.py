@@ -1,0 +1,1 @@
+"""Judging live jobs and hosts: hangs, outliers, and whether a capture would work."""

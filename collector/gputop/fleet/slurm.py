@@ -1,0 +1,118 @@
+"""Asks Slurm where a job runs, and which GPUs it has there."""
+
+import asyncio
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from gputop.base.hostlist import MOST_HOSTS, expand
+from gputop.base.text import safe_text
+from gputop.errors.failure import GputopError
+
+_PATIENCE_S = 30.0
+_ENDING = re.compile("COMPLET|CANCELLED|FAIL|TIMEOUT|OUT_OF_MEMORY|PREEMPTED|DEADLINE")
+_JOB_START = re.compile(r"^JobId=([0-9]+) ", re.MULTILINE)
+_NODE_DETAIL = re.compile(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=[0-9]+ GRES=(\S*)$", re.MULTILINE)
+# gpu:2(IDX:0-1) and gpu:a100:2(IDX:0,3), or gpu(CNT:2) where gres.conf names no device files.
+_GPUS = re.compile(r"(?:^|,)(gpu(?::[\w.+-]+)?)(?::|\(CNT:)([1-9][0-9]*)(?=[(),]|$)")
+# Slurm 22.05 takes several types only as the job has them: named if it named them or has whole
+# nodes, and otherwise added up.
+_BY_TYPE = re.compile(r"^ +(OverSubscribe=NO |TresPer\w+=\S*gpu:[0-9]*[A-Za-z])", re.MULTILINE)
+
+
+class Task(NamedTuple):
+    """A job, an element of an array or a component of a heterogeneous job."""
+
+    id: str  # as its processes know it
+    name: str  # as in 81234_7
+    state: str
+    nodes: list[str]  # none unless it is running
+
+
+def _task(line: str) -> Task:
+    number, name, state, nodes, reason = line.split("|", 4)
+    if not (number.isascii() and number.isdecimal()):
+        raise ValueError(f"{number[:80]!r} is not a job's id")
+    why = state.lower() + f" ({reason})" * (reason != "None")
+    return Task(number, safe_text(name), safe_text(why), expand(nodes) * (state == "RUNNING"))
+
+
+async def _run(program: str, *arguments: str) -> str:
+    """Returns the output of a Slurm command, which is empty for a job that Slurm does not know."""
+    # SQUEUE_STATES and the like would filter the answer.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
+    pipe, none = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(
+            program, *arguments, stdin=none, stdout=pipe, stderr=pipe, env=environment
+        )
+    except OSError as error:
+        raise GputopError("program_missing", program=program, cause=error.strerror) from None
+    try:
+        listed, complaints = await asyncio.wait_for(process.communicate(), _PATIENCE_S)
+    except asyncio.TimeoutError:
+        raise GputopError("slurm_failed", cause=f"no answer in {_PATIENCE_S:.0f} s") from None
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+    if process.returncode and b"Invalid job id" not in complaints:
+        last = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+        raise GputopError("slurm_failed", cause=last[:300] or f"status {process.returncode}")
+    return listed.decode(errors="replace")
+
+
+async def tasks_of(job: str) -> list[Task]:
+    """Those that have not ended, of which there is at least one. Raises GputopError."""
+    listed = await _run("squeue", "--noheader", "--all", f"--jobs={job}", "--format=%A|%i|%T|%N|%r")
+    try:
+        tasks = [_task(line) for line in listed.splitlines() if "|" in line]
+        if sum(len(task.nodes) for task in tasks) > MOST_HOSTS:
+            raise ValueError(f"the job is on over {MOST_HOSTS:,} nodes; name one of its tasks")
+    except ValueError as error:
+        raise GputopError("slurm_failed", cause=error) from None
+    if not (tasks := [task for task in tasks if not _ENDING.search(task.state.upper().split()[0])]):
+        raise GputopError("no_such_job", job=job)
+    return tasks
+
+
+def _gres(allocated: str, by_type: bool) -> str:
+    gpus = _GPUS.findall(allocated)
+    if by_type and len(gpus) > 1:
+        return ",".join(f"{kind}:{count}" for kind, count in gpus)
+    return f"gpu:{sum(int(count) for _, count in gpus)}" if gpus else "none"
+
+
+def parse_gpu_options(details: str) -> dict[tuple[str, str], tuple[str, ...]]:
+    """Returns srun's options by job id and node, from `scontrol --details show job`.
+
+    A job without GPUs has no entry. Raises ValueError.
+    """
+    options: dict[tuple[str, str], tuple[str, ...]] = {}
+    _, *parts = _JOB_START.split(details)
+    for job, record in zip(parts[::2], parts[1::2], strict=True):
+        by_type = bool(_BY_TYPE.search(record))
+        groups: dict[str, list[str]] = {}
+        for nodes, allocated in _NODE_DETAIL.findall(record):
+            groups.setdefault(_gres(allocated, by_type), []).append(nodes)
+        if list(groups) == ["none"]:
+            continue
+        for gres, own in groups.items():
+            # Slurm 22.05 refuses a step if any node that is not excluded has too few GPUs for it.
+            others = ",".join(nodes for key in groups if key != gres for nodes in groups[key])
+            flags = (f"--gres={gres}", f"--exclude={others}") if others else (f"--gres={gres}",)
+            options |= {(job, node): flags for node in expand(",".join(own))}
+    return options
+
+
+async def query_gpu_options(job: str) -> dict[tuple[str, str], tuple[str, ...]]:
+    """Returns the options that give a step all of the job's GPUs on a node. Raises GputopError.
+
+    A step that names no GPUs inherits the job's request. On one node and with one task, --gpus=N
+    is then more than the node has, and --gpus-per-task is one task's share.
+    """
+    try:
+        return parse_gpu_options(await _run("scontrol", "--all", "--details", "show", "job", job))
+    except ValueError as error:
+        raise GputopError("slurm_failed", cause=error) from None

@@ -1,0 +1,1 @@
+"""Chrome-trace JSON, as Kineto, JAX and gputop write it."""

@@ -1,0 +1,156 @@
+"""Saves a trace as Chrome-trace JSON in Kineto's dialect."""
+
+import gzip
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from gputop.base.units import SECOND
+from gputop.formats.files import Saved, write_whole
+from gputop.model.trace import (
+    CALL,
+    COLUMNS,
+    COPY,
+    FRAME,
+    KERNEL,
+    MEMSET,
+    OPERATOR,
+    RANGE,
+    Trace,
+    linked_ids,
+)
+
+FORMAT_VERSION = 1
+CATEGORIES = {
+    KERNEL: "kernel",
+    COPY: "gpu_memcpy",
+    MEMSET: "gpu_memset",
+    CALL: "cuda_driver",
+    RANGE: "user_annotation",
+    OPERATOR: "cpu_op",
+    FRAME: "python_function",
+}
+# column: its key in an event's args
+COMMON_ARGS = {key: key for key in ("device", "context", "stream", "correlation")}
+GRAPH_ARGS = {"graph": "graph id", "node": "graph node id"}
+KERNEL_ARGS = {
+    "grid": "grid",
+    "block": "block",
+    "registers": "registers per thread",
+    "shared": "shared memory",
+}
+MEMORY_ARGS = {"bytes": "bytes"}
+_BATCH = 2048
+_LEVEL = 4
+
+
+def _track_names(trace: Trace) -> Iterator[dict[str, Any]]:
+    def label(what: str, device: int, stream: int, name: str) -> dict[str, Any]:
+        return {"name": what, "ph": "M", "pid": device, "tid": stream, "args": {"name": name}}
+
+    for device in np.unique(trace.device).tolist():
+        yield label("process_name", device, 0, f"GPU {device}")
+        for stream in np.unique(trace.stream[trace.device == device]).tolist():
+            yield label("thread_name", device, stream, f"stream {stream}")
+    if trace.host:
+        yield label("process_name", trace.info.pid, 0, f"process {trace.info.pid}")
+        for thread in np.unique(trace.host.stream).tolist():
+            yield label("thread_name", trace.info.pid, thread, f"thread {thread}")
+
+
+def _flow(phase: str, event: dict[str, Any]) -> dict[str, Any]:
+    """One end of the arrow that Perfetto draws from a call to its work."""
+    place = {key: event[key] for key in ("pid", "tid", "ts")}
+    flow = {"ph": phase, "id": event["args"]["correlation"], "cat": "ac2g", "name": "ac2g"}
+    return flow | place | ({"bp": "e"} if phase == "f" else {})
+
+
+def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
+    keys = ("kind", "name", "stream", "start", "end", "correlation")
+    columns = [getattr(trace, key)[first : first + _BATCH].tolist() for key in keys]
+    for kind, name, thread, start, end, correlation in zip(*columns, strict=True):
+        yield {
+            "ph": "X",
+            "cat": CATEGORIES[kind],
+            "name": trace.names[name],
+            "pid": trace.info.pid,
+            "tid": thread,
+            "ts": (start - base_ns) / 1000,
+            "dur": (end - start) / 1000,
+            "args": {"correlation": correlation} if kind == CALL else {},
+        }
+
+
+def _events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
+    columns = [getattr(trace, key)[first : first + _BATCH].tolist() for key in COLUMNS]
+    for values in zip(*columns, strict=True):
+        event = dict(zip(COLUMNS, values, strict=True))
+        keys = COMMON_ARGS | (KERNEL_ARGS if event["kind"] == KERNEL else MEMORY_ARGS)
+        if event["graph"]:
+            keys |= GRAPH_ARGS
+        args = {key: event[column] for column, key in keys.items()}
+        length = event["end"] - event["start"]
+        if event["kind"] != KERNEL and length:
+            args["memory bandwidth (GB/s)"] = round(event["bytes"] / length, 6)
+        yield {
+            "ph": "X",
+            "cat": CATEGORIES[event["kind"]],
+            "name": trace.names[event["name"]],
+            "pid": event["device"],
+            "tid": event["stream"],
+            "ts": (event["start"] - base_ns) / 1000,
+            "dur": length / 1000,
+            "args": args,
+        }
+
+
+def base_time(*traces: Trace) -> int:
+    """Counted from a nearby base, microseconds keep their nanoseconds as floats."""
+    parts = [part for trace in traces for part in (trace, trace.host) if part is not None]
+    return min(int(part.start.min(initial=part.info.start_ns)) for part in parts) // SECOND * SECOND
+
+
+def json_pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
+    """Encode a trace, a batch of events at a time."""
+    head = {
+        "schemaVersion": 1,
+        "deviceProperties": [{"id": d.id, "name": d.name or ""} for d in trace.info.devices],
+        "displayTimeUnit": "ms",
+        "baseTimeNanoseconds": base_ns,
+        "gputop": {"format": FORMAT_VERSION, "capture": trace.info},
+        "traceEvents": list(_track_names(trace)),
+    }
+    encode = msgspec.json.Encoder().encode
+    yield encode(head).removesuffix(b"]}")
+    parts, linked = [(trace, _events, "f")], set()
+    if host := trace.host:
+        parts.append((host, _host_events, "s"))
+        linked = set(np.intersect1d(linked_ids(host), trace.correlation).tolist())
+    for part, events_of, phase in parts:
+        for first in range(0, len(part), _BATCH):
+            events = list(events_of(part, first, base_ns))
+            events += [_flow(phase, e) for e in events if e["args"].get("correlation") in linked]
+            yield b"".join(b",\n" + encode(event) for event in events)
+    yield b"\n]}\n"
+
+
+def write_trace(path: Path, pieces: Iterable[bytes], level: int, force: bool = False) -> Saved:
+    """Write a trace's JSON, gzipped at this level unless the name ends in .json."""
+
+    def write(file: BinaryIO) -> None:
+        plain = path.suffix == ".json"
+        with nullcontext(file) if plain else gzip.GzipFile("", "wb", level, file, 0) as stream:
+            for piece in pieces:
+                stream.write(piece)
+
+    return write_whole(path, write, force)
+
+
+def save(trace: Trace, path: Path, base_ns: int | None = None, force: bool = False) -> Saved:
+    """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
+    pieces = json_pieces(trace, base_time(trace) if base_ns is None else base_ns)
+    return write_trace(path, pieces, _LEVEL, force)

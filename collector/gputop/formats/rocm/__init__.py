@@ -1,0 +1,1 @@
+"""The trace formats of AMD's ROCm profilers."""

@@ -1,0 +1,310 @@
+"""Reads rocprofv3's JSON. Names and records lie far apart in it, so the file is held whole."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from itertools import islice
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from gputop.base.masking import mask_arguments
+from gputop.errors.failure import GputopError
+from gputop.formats.builder import NO_TIME, Builder
+from gputop.formats.kineto_names import annotation
+from gputop.formats.rocm import common
+from gputop.formats.rocm.common import add_rows, kernel_name, linked, region, transfer
+from gputop.formats.source import Source
+from gputop.model.capture import Device
+from gputop.model.trace import KERNEL
+
+MOST_BYTES = 4 << 30
+_BATCH_ROWS = 1 << 14
+_GPU = 2  # an agent's type
+_ID_MASK = (1 << 32) - 1
+_NO_SHAPE = (0,) * 8
+_USE_ROCPD = "Record with --output-format rocpd, which is far smaller and is not held in memory."
+
+_ROOT = re.compile(rb'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
+_PROCESS = re.compile(rb'"metadata"\s*:\s*\{')
+_PID = re.compile(rb'"pid"\s*:\s*(\d{1,9})\b')
+# The lists that are read, and those that may follow one.
+_LIST = re.compile(
+    rb'"(agents|counters|buffer_records|code_objects|kernel_symbols|host_functions|kernel_dispatch'
+    rb'|[a-z]{1,20}_api|memory_copy|memory_allocation|scratch_memory)"\s*:\s*\['
+)
+_FIRST_KEY = re.compile(rb'\s*\{\s*("\w{1,40}")')
+_LIST_END = re.compile(rb"\}\s*\]")
+
+_Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_Record = TypeVar("_Record")
+
+
+class _Handle(Struct, frozen=True, gc=False):
+    handle: int = 0
+
+
+class _Size(Struct, frozen=True, gc=False):
+    x: _Count = 0
+    y: _Count = 0
+    z: _Count = 0
+
+
+class _Correlation(Struct, frozen=True, gc=False):
+    internal: int = 0
+
+
+class _Event(Struct, kw_only=True, gc=False):
+    kind: int = 0
+    operation: int = 0
+    thread_id: _Count = 0
+    correlation_id: _Correlation = _Correlation()
+    start_timestamp: _Count = NO_TIME
+    end_timestamp: _Count = NO_TIME
+
+
+class _Launch(Struct, gc=False):
+    kernel_id: int
+    agent_id: _Handle = _Handle()
+    queue_id: _Handle = _Handle()
+    group_segment_size: _Count = 0
+    grid_size: _Size = _Size()
+    workgroup_size: _Size = _Size()
+
+
+class _Dispatch(_Event, kw_only=True):
+    dispatch_info: _Launch
+    stream_id: _Handle | None = None
+
+
+class _Copy(_Event):
+    src_agent_id: _Handle = _Handle()
+    dst_agent_id: _Handle = _Handle()
+    stream_id: _Handle = _Handle()
+    bytes: _Count = 0
+
+
+class _Symbol(Struct, gc=False):
+    kernel_id: int
+    kernel_name: str = ""
+    formatted_kernel_name: str = ""
+    demangled_kernel_name: str = ""
+    arch_vgpr_count: _Count = 0
+    accum_vgpr_count: _Count = 0
+
+
+class _Agent(Struct):
+    id: _Handle
+    type: int = 0
+    node_id: _Count = 0
+    logical_node_type_id: int | None = None
+    name: str = ""
+    product_name: str = ""
+    cu_count: _Count = 0
+
+
+class _Operations(Struct):
+    kind: str = ""
+    operations: list[str] = []
+
+
+class _Message(Struct, gc=False):
+    key: int
+    value: str
+
+
+class _Node(Struct, frozen=True):
+    hostname: str = ""
+
+
+class _Metadata(Struct):
+    pid: _Count = 0
+    command: list[str] = []
+    node: _Node = _Node()
+
+
+# Each record is decoded by itself, so that a bad one costs no other.
+class _Strings(Struct):
+    buffer_records: list[Raw] = []
+    marker_api: list[Raw] = []
+
+
+class _Records(Struct):
+    kernel_dispatch: list[Raw] = []
+    memory_copy: list[Raw] = []
+    hip_api: list[Raw] = []
+    hsa_api: list[Raw] = []
+    marker_api: list[Raw] = []
+    rccl_api: list[Raw] = []
+
+
+class _Process(Struct):
+    metadata: Raw = Raw(b"{}")
+    agents: list[Raw] = []
+    kernel_symbols: list[Raw] = []
+    strings: _Strings = msgspec.field(default_factory=_Strings)
+    buffer_records: _Records = msgspec.field(default_factory=_Records)
+
+
+class _File(Struct):
+    processes: list[_Process] = msgspec.field(name="rocprofiler-sdk-tool")
+
+
+def recognises(source: Source) -> bool:
+    return bool(_ROOT.match(source.head))
+
+
+def _salvaged_list(data: bytearray, start: int, stop: int, first_key: bytes) -> Iterator[Raw]:
+    """Splits where a record opens as the first did, which no damage before it can hide."""
+    view = memoryview(data)
+    between = re.compile(rb"\}\s*,\s*(?=\{\s*" + first_key + rb")")
+    for gap in between.finditer(data, start, stop):
+        yield Raw(view[start : gap.start() + 1])
+        start = gap.end()
+    for end in islice(_LIST_END.finditer(data, start, stop), 8):  # some close a list inside it
+        with suppress(msgspec.DecodeError):
+            yield msgspec.json.decode(view[start : end.start() + 1], type=Raw)
+            return
+    yield Raw(view[start:stop])
+
+
+def _salvaged(data: bytearray) -> Iterator[_Process]:
+    """From a file that is not sound JSON. It relies on the order in which rocprofv3 writes."""
+    starts = [0, *[found.start() for found in _PROCESS.finditer(data)][1:]]
+    for start, stop in zip(starts, [*starts[1:], len(data)], strict=True):
+        pid = _PID.search(data, start, stop)
+        process = _Process(Raw(b'{"pid":%d}' % int(pid[1] if pid else 0)))
+        lists = list(_LIST.finditer(data, start, stop))
+        for found, end in zip(lists, [*(x.start() for x in lists[1:]), stop], strict=False):
+            if not (first := _FIRST_KEY.match(data, found.end(), end)):
+                continue
+            key = found[1].decode()
+            is_text = key == "buffer_records" or first[1] == b'"key"'
+            for owner in (process.strings,) if is_text else (process.buffer_records, process):
+                if hasattr(owner, key):
+                    setattr(owner, key, list(_salvaged_list(data, found.end(), end, first[1])))
+                    break
+        yield process
+
+
+class _Reader:
+    def __init__(self, builder: Builder, key: int, process: _Process) -> None:
+        self.builder, self.key, self.process = builder, key, process
+        self.operations = [
+            next(self._decoded([raw], _Operations), _Operations()).operations
+            for raw in process.strings.buffer_records
+        ]
+        self.gpus: dict[int, int] = {}
+
+    def _decoded(self, records: list[Raw], kind: type[_Record]) -> Iterator[_Record]:
+        decode = msgspec.json.Decoder(kind).decode
+        for number, raw in enumerate(records):
+            if not number % _BATCH_ROWS:
+                self.builder.source.progress(1)  # only so that it can stop the reading
+            try:
+                try:
+                    yield decode(raw)
+                except (UnicodeDecodeError, msgspec.DecodeError):  # by msgspec's release
+                    yield decode(bytes(raw).decode("utf-8", "replace"))
+            except msgspec.DecodeError:
+                self.builder.source.damage["Left out as malformed: {events}."] += 1
+
+    def _operation(self, event: _Event) -> str:
+        known = self.operations[event.kind] if 0 <= event.kind < len(self.operations) else []
+        return known[event.operation] if 0 <= event.operation < len(known) else ""
+
+    def describe(self) -> None:
+        target = self.builder.processes[self.key]
+        for facts in self._decoded([self.process.metadata], _Metadata):
+            target.pid, target.host = facts.pid, facts.node.hostname
+            target.command = mask_arguments(facts.command)
+        gpus = [agent for agent in self._decoded(self.process.agents, _Agent) if agent.type == _GPU]
+        for place, gpu in enumerate(sorted(gpus, key=lambda agent: agent.node_id)):
+            stated = gpu.logical_node_type_id
+            index = self.gpus[gpu.id.handle] = place if stated is None else stated & _ID_MASK
+            name = gpu.product_name or gpu.name
+            target.devices[index] = Device(index, name=name, sm_count=gpu.cu_count or None)
+
+    def _device(self, agent: _Handle) -> int:
+        return self.gpus.setdefault(agent.handle, len(self.gpus))
+
+    def _events(self) -> Iterator[tuple[_Event, tuple[int, int], int, int, tuple[int, ...]]]:
+        """Each with its kind and name, its device, its stream, and the rest of its row."""
+        records, numbered = (
+            self.process.buffer_records,
+            cache(partial(common.numbered, self.builder)),
+        )
+        symbols = {s.kernel_id: s for s in self._decoded(self.process.kernel_symbols, _Symbol)}
+
+        @cache
+        def kernel(key: int) -> tuple[tuple[int, int], int]:
+            symbol = symbols.get(key) or _Symbol(key, f"(kernel {key})")
+            name = symbol.demangled_kernel_name or symbol.formatted_kernel_name
+            registers = (symbol.arch_vgpr_count + symbol.accum_vgpr_count) & _ID_MASK
+            return numbered(KERNEL, kernel_name(name or symbol.kernel_name)), registers
+
+        for dispatch in self._decoded(records.kernel_dispatch, _Dispatch):
+            launch = dispatch.dispatch_info
+            what, registers = kernel(launch.kernel_id)
+            grid, block = launch.grid_size, launch.workgroup_size
+            shape = grid.x, grid.y, grid.z, block.x, block.y, block.z
+            stream = (dispatch.stream_id or launch.queue_id).handle
+            rest = 0, launch.group_segment_size, registers, *shape
+            yield dispatch, what, self._device(launch.agent_id), stream, rest
+        for copy in self._decoded(records.memory_copy, _Copy):
+            gpus = (self.gpus.get(agent.handle) for agent in (copy.dst_agent_id, copy.src_agent_id))
+            device = next((gpu for gpu in gpus if gpu is not None), 0)
+            what = numbered(*transfer(self._operation(copy)))
+            yield copy, what, device, copy.stream_id.handle, (copy.bytes, *_NO_SHAPE)
+        nothing = 0, *_NO_SHAPE
+        for category in ("hip_api", "hsa_api", "rccl_api"):
+            for call in self._decoded(getattr(records, category), _Event):
+                what = numbered(*region(category, self._operation(call)))
+                yield call, what, 0, call.thread_id, nothing
+        texts = {m.key: m.value for m in self._decoded(self.process.strings.marker_api, _Message)}
+        for marker in self._decoded(records.marker_api, _Event):
+            text = texts.get(marker.correlation_id.internal)
+            if text is not None and marker.start_timestamp != marker.end_timestamp:
+                yield marker, numbered(*annotation(text)), 0, marker.thread_id, nothing
+
+    def add_events(self) -> None:
+        rows = (
+            (
+                *(event.start_timestamp, event.end_timestamp, *what, device, stream & _ID_MASK),
+                *(event.correlation_id.internal & _ID_MASK, *rest),
+            )
+            for event, what, device, stream, rest in self._events()
+        )
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            add_rows(self.builder, self.key, batch)
+
+
+def _too_large(source: Source, limit: str) -> GputopError:
+    return GputopError("trace_too_large", path=source.path, limit=limit, fix=_USE_ROCPD)
+
+
+def _processes(source: Source) -> Iterable[_Process]:
+    data = bytearray()
+    for block in source.blocks():
+        data += block
+        if len(data) > MOST_BYTES:
+            raise _too_large(source, f"rocprofv3's JSON is read up to {MOST_BYTES >> 30} GiB")
+    try:
+        return msgspec.json.decode(data, type=_File).processes
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        source.damage["The JSON is cut off or damaged; its complete records were read."] += 1
+        return _salvaged(data)
+
+
+def read(source: Source) -> Builder:
+    builder = Builder(source, "rocprofv3 JSON", common.HOW_TO_RECORD)
+    try:
+        for key, process in enumerate(_processes(source)):
+            reader = _Reader(builder, key, process)
+            reader.describe()
+            reader.add_events()
+    except RecursionError:
+        raise _too_large(source, "its JSON is nested too deeply") from None
+    return linked(builder)

@@ -1,0 +1,1 @@
+"""Past snapshots: the series behind the graphs, and recordings to replay."""

@@ -1,0 +1,168 @@
+"""Reads a recording, which is the saved output of `gputop --json`."""
+
+import os
+import tempfile
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from gputop.base.text import safe_text
+from gputop.base.units import counted
+from gputop.errors.explain import failure_of
+from gputop.errors.failure import GputopError
+from gputop.formats.source import Source
+from gputop.model.snapshot import Event, Snapshot
+from gputop.model.validate import check_times, decoded
+
+LONGEST_LINE = 64 << 20
+_PATIENCE_LINES = 1000
+_HOSTS_NAMED = 4
+_kept = msgspec.msgpack.Decoder(Snapshot)
+
+
+def _decoded(line: bytes) -> Snapshot:
+    """Anybody may have written the file, so its text is made safe again. Raises ValueError."""
+    check_times(snapshot := decoded(line, Snapshot))
+    return msgspec.structs.replace(snapshot, recording=True)
+
+
+def _split(source: Source) -> Iterator[bytes]:
+    pieces: list[bytes] = []
+    for block in source.blocks():
+        *lines, rest = block.replace(b"\r", b"\n").split(b"\n")
+        if lines:
+            lines[0], pieces = b"".join((*pieces, lines[0])), []
+        pieces.append(rest)
+        if sum(map(len, pieces)) > LONGEST_LINE:
+            cause = f"a line is longer than {LONGEST_LINE >> 20} MiB"
+            raise GputopError("bad_recording", path=source.path, cause=cause)
+        yield from lines
+    yield b"".join(pieces)
+
+
+def _join_indented(lines: Iterable[bytes], path: Path) -> Iterator[tuple[bytes, int]]:
+    """Give each line by itself, but an indented value as one, each with its number of lines.
+
+    JSON's strings hold no line break, so a bracket at the edge of a line is part of the structure.
+    """
+    held, count, depth = bytearray(), 0, 0
+    for line in filter(None, map(bytes.strip, lines)):
+        if held and line.startswith(b"{") and not held.endswith((b"[", b"},", b":")):
+            yield bytes(held), count  # it was cut, and this is the next
+            held, count, depth = bytearray(), 0, 0
+        if not held and line not in (b"{", b"["):
+            yield line, 1
+            continue
+        held += line
+        count += 1
+        depth += line.endswith((b"{", b"[")) - line.startswith((b"}", b"]"))
+        if len(held) > LONGEST_LINE:
+            cause = f"an indented value is longer than {LONGEST_LINE >> 20} MiB"
+            raise GputopError("bad_recording", path=path, cause=cause)
+        if not depth:
+            yield bytes(held), count
+            held, count = bytearray(), 0
+    if held:
+        yield bytes(held), count
+
+
+class Recording:
+    """Lines that are no snapshot, such as a last one that was cut, are skipped and counted.
+
+    With a `host`, only its lines are read.
+    """
+
+    def __init__(self, path: Path, host: str | None = None) -> None:
+        self.path, self._host = path, host
+        self.hosts: dict[str, None] = {}  # the first few that it names
+        self._skipped = 0
+        self._first_fault = ""
+        self._damage: list[str] = []
+
+    @property
+    def warnings(self) -> list[str]:
+        """Complete once it has been read through."""
+        lines = counted(self._skipped, "line")
+        skipped = f"Skipped {lines} with no whole snapshot ({self._first_fault})."
+        return self._damage + [skipped] * bool(self._skipped)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise GputopError(
+                "bad_recording", path=self.path, cause=error.strerror or error
+            ) from None
+        except GputopError as error:
+            if error.failure.code == "bad_recording":
+                raise
+            raise GputopError("bad_recording", path=self.path, cause="it is past 32 GiB") from None
+
+    def _values(self) -> Iterator[tuple[bytes, int]]:
+        with self._explained(), self.path.open("rb") as file:
+            source = Source(self.path, file)
+            yield from _join_indented(_split(source), self.path)
+            self._damage = [text for text in source.damage if "cut off" in text]
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        found = self._skipped = 0
+        for number, (value, lines) in enumerate(self._values()):
+            try:
+                snapshot = _decoded(value)
+            except (ValueError, RecursionError) as error:
+                self._first_fault = self._first_fault or safe_text(str(error))
+                self._skipped += lines
+                if not self.hosts and number >= _PATIENCE_LINES:
+                    break
+                continue
+            if len(self.hosts) < _HOSTS_NAMED:
+                self.hosts[snapshot.host[:80]] = None
+            if self._host in (None, snapshot.host):
+                found += 1
+                yield snapshot
+        if self.hosts and not found:
+            cause = f"it has no sample of {self._host}, but of {', '.join(self.hosts)}"
+            raise GputopError("bad_recording", path=self.path, cause=cause)
+        if not found:
+            cause = f"it holds no snapshot ({self._first_fault or 'it is empty'})"
+            raise GputopError("bad_recording", path=self.path, cause=cause)
+
+
+class SeekableRecording(Recording):
+    """Its snapshots are kept in a temporary file, so it may be a pipe, be gzipped or still grow."""
+
+    def __init__(self, path: Path, host: str | None = None) -> None:
+        super().__init__(path, host)
+        self.times, self._ends = array("d"), array("q", [0])
+        self.events: list[tuple[int, Event]] = []  # each with the number of its snapshot
+        try:
+            with ExitStack() as stack:
+                self._file: BinaryIO = stack.enter_context(tempfile.TemporaryFile())
+                for snapshot in self:
+                    self._add(snapshot)
+                self._file.flush()
+                stack.pop_all()
+        except OSError as error:  # not of reading the recording, which explains its own
+            raise GputopError(failure_of(error)) from None
+
+    def _add(self, snapshot: Snapshot) -> None:
+        self.events += ((len(self), event) for event in snapshot.events)
+        self.times.append(snapshot.steady_time)
+        packed = zlib.compress(msgspec.msgpack.encode(snapshot), 1)
+        self._ends.append(self._ends[-1] + self._file.write(packed))
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, number: int) -> Snapshot:
+        start, end = self._ends[number], self._ends[number + 1]
+        return _kept.decode(zlib.decompress(os.pread(self._file.fileno(), end - start, start)))
+
+    def close(self) -> None:
+        self._file.close()

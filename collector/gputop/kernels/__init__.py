@@ -1,0 +1,1 @@
+"""What can be told from a GPU kernel's name and launch shape."""

@@ -1,0 +1,22 @@
+"""C++ names as their authors wrote them."""
+
+import sys
+
+from gputop.base.text import safe_text
+
+if sys.version_info >= (3, 11):
+    from pycxxfilt import demangle
+else:
+    from cpp_demangle import demangle
+
+
+def without_kd(symbol: str) -> str:
+    """ROCm may name a kernel by its descriptor's symbol, which has this ending."""
+    return symbol.removesuffix(" [clone .kd]").removesuffix(".kd")
+
+
+def demangled(name: str) -> str:
+    try:
+        return safe_text(demangle(name) or name) if name.startswith("_Z") else name
+    except ValueError:
+        return name

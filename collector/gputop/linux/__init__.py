@@ -1,0 +1,1 @@
+"""Access to the operating system: /proc, processes, privileges, sockets and threads."""

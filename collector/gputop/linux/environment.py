@@ -1,0 +1,61 @@
+"""A process's environment, and which of it is secret."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from gputop.base.masking import MASK, find_secrets
+from gputop.base.text import LONGEST_TEXT, safe_text
+
+# Both are wider than the rules for command lines, since the user can reveal these values.
+_SECRET_NAME = re.compile(
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|PRIVATE|COOKIE|WEBHOOK|SIGNATURE|CONN(ECTION)?_?STR"
+    r"|API.?KEY|_HEADERS|(TOKEN|KEYS?|AUTH|AUTHORIZATION|BEARER|PASS)(?![A-Z])"
+    r"|(?<![A-Z])(PAT|PW|DSN|JWT|SAS|SALT)(?![A-Z])|(?<!^)(?<!^OLD)PWD",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/\s]*@|://[^/\s:]*:\S*@|-----BEGIN|\bBearer \S|Authorization:|hooks\.|/webhook"
+    r"|(token|key|secret|passw(or)?d|pwd|sig|signature)[\"']?\s*[=:]"
+    r"|--[\w-]{0,40}(token|key|secret|password) |(^|\s)(-u|--user) \S+:"
+    r"|\b(hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-|AKIA|ASIA|AIza|eyJ)[\w-]{12}",
+    re.IGNORECASE,
+)
+
+
+class Variable(msgspec.Struct, frozen=True):
+    name: str
+    value: str
+    secret: bool = False
+
+
+def read_environment(proc: Path) -> dict[str, str]:
+    """As the process was given it, whatever it has changed since."""
+    return parse_environment((proc / "environ").read_bytes())
+
+
+def parse_environment(content: bytes) -> dict[str, str]:
+    entries = os.fsdecode(content).split("\0")
+    return {key: value for key, _, value in (entry.partition("=") for entry in entries) if key}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if not value:
+        return False
+    # TOKENS is a count in MAX_TOKENS=512, and otherwise several secrets.
+    singular = name if value.isdecimal() else name.upper().replace("TOKENS", "TOKEN")
+    if _SECRET_NAME.search(singular) or _SECRET_VALUE.search(value[:LONGEST_TEXT]):
+        return True
+    return bool(find_secrets(f"{name}={value[: 2 * LONGEST_TEXT]}"))
+
+
+def shown(variables: dict[str, str], reveal: bool) -> list[Variable]:
+    """Sorted, as safe text, and masked wherever a name or a value looks secret."""
+    rows = []
+    for name, value in sorted(variables.items()):
+        secret = _is_secret(name, value)
+        text = MASK if secret and not reveal else safe_text(value)
+        rows.append(Variable(safe_text(name), text, secret))
+    return rows

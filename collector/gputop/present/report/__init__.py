@@ -1,0 +1,1 @@
+"""A trace's report as paragraphs, tables and plots."""

@@ -1,0 +1,51 @@
+"""A capture in a few words, for the timeline's title and for plain text."""
+
+import os
+from typing import TYPE_CHECKING
+
+from gputop.base.units import MILLISECOND, counted, duration, share
+from gputop.model.capture import CaptureInfo
+from gputop.model.report import Report
+
+if TYPE_CHECKING:
+    from gputop.model.trace import Trace
+
+
+def subject(trace: "Trace") -> list[str]:
+    """Which files these are, and of what."""
+    paths = list(
+        dict.fromkeys(origin.path for _, origin in trace.processes if origin and origin.path)
+    )
+    folders = {os.path.dirname(path) or "." for path in paths}
+    where = f" in {folders.pop()}" if len(folders) == 1 else ""
+    facts = paths if len(paths) < 2 else [counted(len(paths), "file") + where]
+    if trace.members:
+        facts.append(counted(len(trace.members), "process", "processes"))
+    elif trace.info.rank is not None:
+        facts.append(f"rank {trace.info.rank}")
+    models = dict.fromkeys(device.name for device in trace.info.devices if device.name)
+    return [*facts, *models, *filter(None, [(trace.info.command or "")[:100]])]
+
+
+def headline(info: CaptureInfo, report: Report) -> list[str]:
+    window_ns = info.end_ns - info.start_ns
+    if not report.devices:
+        return [duration(window_ns)] * bool(window_ns) + ["no GPU work"]
+    if window_ns > 10 * MILLISECOND and info.cupti_version:
+        window_ns = round(window_ns, -6)
+    busy = sum(device.busy_us for device in report.devices)
+    # Of the whole window: a job may well stall before its first kernel or after its last.
+    whole_us = window_ns / 1000 * (info.cupti_version is not None or len(report.devices) == 1)
+    span = sum(max(device.span_us, whole_us) for device in report.devices)
+    facts = [duration(window_ns), counted(report.kernel_count, "kernel")]
+    if report.step:
+        facts.append(f"step {duration(report.step.period_us * 1000)} ×{report.step.count:,}")
+    facts.append(f"busy {share(busy, span)}")
+    if report.graphs:
+        launches = sum(graph.launches for graph in report.graphs)
+        facts.append(counted(launches, "graph launch", "graph launches"))
+    return facts
+
+
+def remarks(report: Report) -> list[str]:
+    return [finding.message for finding in report.findings] + report.warnings

@@ -1,0 +1,1 @@
+"""Recording a running process, through the agent or through PyTorch's Kineto."""

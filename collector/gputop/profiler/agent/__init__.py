@@ -1,0 +1,1 @@
+"""Driving a loaded agent through shared memory, and decoding its records."""

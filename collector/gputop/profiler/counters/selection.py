@@ -1,0 +1,117 @@
+"""Which kernels of a capture to measure."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from gputop.base.units import MILLISECOND, share
+from gputop.errors.failure import Failure, GputopError, failure
+from gputop.kernels.kinds import may_wait_for_peers
+from gputop.kernels.names import short_name
+from gputop.kernels.sizes import cycle
+from gputop.model.counters import Counting
+from gputop.model.trace import KERNEL, Trace
+from gputop.profiler.counters.control_block import Launch
+
+# What the job is held for (docs/performance.md): to take the counters, and for each launch.
+_OPENING_NS, _LAUNCH_NS = 200 * MILLISECOND, 30 * MILLISECOND
+_NAMES_LISTED = 5
+
+
+class Candidate(NamedTuple):
+    launch: Launch
+    total_ns: int
+    mean_ns: float
+    cycle: int = 1
+
+
+def cost_ns(sets: int, launches: int) -> int:
+    return sets * _OPENING_NS + launches * _LAUNCH_NS
+
+
+def matches(counting: Counting, name: str) -> bool:
+    """The full name, or the short one that tables show."""
+    pattern = counting.kernel
+    return not pattern or bool(re.search(pattern, name) or re.search(pattern, short_name(name)))
+
+
+def is_wanted(counting: Counting, name: str) -> bool:
+    return matches(counting, name) and not may_wait_for_peers(name)
+
+
+def _times(trace: Trace) -> tuple[list[Candidate], Counter[str]]:
+    """Kernels launched singly, and each name's time inside graphs."""
+    kernels = trace.take(trace.kind == KERNEL)
+    keys = np.column_stack((kernels.graph != 0, kernels.name, kernels.device))
+    keys = np.column_stack((keys, kernels.grid, kernels.block))
+    distinct, which, calls = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    totals = np.bincount(which.ravel(), kernels.end - kernels.start, len(distinct)).tolist()
+    single, in_graphs = [], Counter[str]()
+    for key, total, count in zip(distinct.tolist(), totals, calls.tolist(), strict=True):
+        graph, name, device, x, y, z, a, b, c = key
+        if graph:
+            in_graphs[trace.names[name]] += int(total)
+        else:
+            launch = Launch(trace.names[name], device, (x, y, z), (a, b, c))
+            single.append(Candidate(launch, int(total), total / count))
+    return sorted(single, key=lambda each: -each.total_ns), in_graphs
+
+
+def why_none(
+    pid: int, counting: Counting, single: Iterable[str], in_graphs: Collection[str]
+) -> Failure:
+    """For when no kernel that was launched singly is wanted."""
+    ran = list(dict.fromkeys((*single, *in_graphs)))
+    which = f"The kernels that match {counting.kernel}" if counting.kernel else "The kernels"
+    if any(is_wanted(counting, name) for name in in_graphs):
+        return failure("counters_only_graphs", pid=pid, which=which)
+    if any(matches(counting, name) for name in ran):
+        return failure("counters_only_communication", pid=pid, which=which)
+    if not ran:
+        return failure("kernels_not_launched", pid=pid)
+    names = ", ".join(dict.fromkeys(short_name(name)[:100] for name in ran[:_NAMES_LISTED]))
+    return failure("no_such_kernel", pid=pid, pattern=counting.kernel, names=names)
+
+
+class Choice:
+    """The wanted kernels of the busiest GPU, by time. Raises GputopError if there are none."""
+
+    def __init__(self, trace: Trace, counting: Counting) -> None:
+        single, in_graphs = _times(trace)
+        wanted = [each for each in single if is_wanted(counting, each.launch.name)]
+        if not wanted:
+            names = (each.launch.name for each in single)
+            ranked = [name for name, _ in in_graphs.most_common()]
+            raise GputopError(why_none(trace.info.pid, counting, names, ranked))
+        by_device = Counter[int]()
+        for each in wanted:
+            by_device[each.launch.device] += each.total_ns
+        ((self.device, _),) = by_device.most_common(1)
+        self.candidates = [each for each in wanted if each.launch.device == self.device]
+        self._trace, self._hold_ns, self.notes = trace, counting.hold_ns, []
+        if len(by_device) > 1:
+            self.notes.append("Of the job's GPUs, only the busiest was measured.")
+        if in_graphs:
+            part = share(in_graphs.total(), in_graphs.total() + sum(c.total_ns for c in single))
+            self.notes.append(
+                f"{part} of kernel time is inside CUDA graphs, where CUPTI reads no counters."
+            )
+        if any(may_wait_for_peers(each.launch.name) for each in single):
+            self.notes.append("Communication kernels are never measured, since they could hang.")
+
+    def affordable(self, sets: int) -> list[Candidate]:
+        """Those that the hold buys these sets for, and the two more that a kernel may need."""
+        left = max(self._hold_ns - cost_ns(sets + 2, 3), 0.4 * self._hold_ns)
+        chosen: list[Candidate] = []
+        for each in self.candidates:
+            cost = (sets + 2) * (_LAUNCH_NS + each.mean_ns)
+            if cost <= left or not chosen:
+                rows = self._trace.launches_of(each.launch.name, *each.launch[2:])
+                rows = rows[self._trace.device[rows] == self.device]
+                lengths = self._trace.end[rows] - self._trace.start[rows]
+                chosen.append(each._replace(cycle=cycle(lengths)))
+                left -= cost
+        return chosen

@@ -1,0 +1,137 @@
+"""One trace of one process: for gputop, which takes the file, or for `dyno`, which leaves it."""
+
+import os
+import threading
+import time
+from collections.abc import Generator
+
+from msgspec.structs import replace
+
+from gputop.base.units import SECOND
+from gputop.errors.failure import GputopError
+from gputop.formats.source import SHORTER
+from gputop.linux import pytorch
+from gputop.linux.process import Job
+from gputop.model.capture import (
+    KINETO,
+    LARGEST_TRACE,
+    POLLING,
+    CaptureInfo,
+    Recipe,
+    Target,
+)
+from gputop.profiler.inject.permission import reaching
+from gputop.profiler.kineto.address import Order
+from gputop.profiler.kineto.config import LOG_FILE, Config, of_recipe
+from gputop.profiler.kineto.connection import unheard
+from gputop.profiler.kineto.follow import Follower, Stages
+from gputop.profiler.kineto.output import Output, named_output, own_output
+from gputop.profiler.kineto.route import check_runs_model, check_traces_safely, place_of, risks_of
+
+Items = Generator[str | bytes | CaptureInfo, None, None]
+
+_PART_BYTES = 1 << 20
+_IMPORT_POLL_S = 0.1
+# Kineto's thread first wakes a second after the request, and refuses a start that is past by then.
+_LEAD_S, _SAFE_LEAD_S = 1.1, 2.5
+_MISSED = ("kineto_missed_start", "kineto_ignored")
+
+
+def _follow_twice(follower: Follower, output: Output, order: Order) -> Stages:
+    """A busy host can miss the early start, and so does a job that is a reply behind. In a job's
+    first trace, attaching CUPTI can use up the whole window."""
+    again = replace(order, lead_s=_SAFE_LEAD_S, after_silence=True)
+    try:
+        if not (yield from follower.follow(order)):
+            return False
+        if output.has_work() or not order.lead_s:
+            return True
+        output.remove(("",))
+    except GputopError as error:
+        if error.failure.code not in _MISSED:
+            raise
+    return (yield from follower.follow(again))
+
+
+def _await_import(
+    job: Job, timeout_s: float, cancelled: threading.Event
+) -> Generator[str, None, None]:
+    """Wait for a job that is still starting, since its PyTorch's version shows only once loaded."""
+
+    def is_starting() -> bool:
+        job.check()
+        polls = pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid))
+        return not (polls or pytorch.is_loaded(job.pid) or pytorch.side_role(job.pid))
+
+    deadline = time.monotonic() + timeout_s
+    if pytorch.USE_DAEMON not in job.environment() or job.has_context() or not is_starting():
+        return
+    yield POLLING
+    while not cancelled.wait(_IMPORT_POLL_S) and is_starting():
+        if time.monotonic() > deadline:
+            raise unheard(job, "it has not imported PyTorch", "Try again, or with a longer --wait.")
+
+
+def _info(pid: int, follower: Follower) -> CaptureInfo:
+    start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
+    return CaptureInfo(pid=pid, start_ns=start, end_ns=end, via=KINETO)
+
+
+def capture(
+    target: Target,
+    recipe: Recipe,
+    duration_ns: int,
+    start_ns: int | None,
+    together_ns: int | None,
+    cancelled: threading.Event,
+) -> Items:
+    """Yield stages, the file in parts, and the CaptureInfo last. Blocks, and raises GputopError.
+
+    Captures that share `together_ns`, the time of their request, begin at the same moment.
+    A PyTorch that the trace could crash is asked only if the recipe insists on this route.
+    """
+    with reaching(target.pid, target.start_ticks) as job:
+        if recipe.via != KINETO:
+            yield from _await_import(job, recipe.wait_s, cancelled)
+            check_runs_model(job)
+        place, command = place_of(job), job.command()
+        if cancelled.is_set():
+            return
+        if recipe.via != KINETO:
+            check_traces_safely(job, ", ".join(recipe.kineto_flags))
+        warnings = risks_of(job)
+        with own_output(job) as output:
+            text = of_recipe(recipe, duration_ns, output.path).text()
+            # By iterations the start time counts only in a job that has never stepped, which would
+            # fall back on a duration. A time that is past makes it refuse instead.
+            order = Order(job.pids(), job.start_ticks, text, 0.0)
+            if not recipe.iterations:
+                times = (start_ns or 0) / SECOND, together_ns and together_ns / SECOND
+                order = Order(job.pids(), job.start_ticks, text, _LEAD_S, *times)
+            follower = Follower(job, place, output, recipe.wait_s, cancelled)
+            if not (yield from _follow_twice(follower, output, order)):
+                return
+            if not output.has_work():
+                raise GputopError("kineto_empty", pid=job.pid)
+            with output.open() as file:
+                if os.fstat(file.fileno()).st_size > LARGEST_TRACE:
+                    limit = f"it is over {LARGEST_TRACE >> 30} GiB"
+                    raise GputopError("trace_too_large", path="The trace", limit=limit, fix=SHORTER)
+                while part := file.read(_PART_BYTES):
+                    yield part
+        yield replace(_info(job.pid, follower), command=command, warnings=warnings)
+
+
+def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Event) -> Items:
+    """As `capture`, but the file stays. The first stage comes once the request is known good."""
+    with reaching(target.pid, target.start_ticks) as job:
+        check_traces_safely(job, ", ".join(config.kineto_flags))
+        with named_output(job, config.values.get(LOG_FILE, "")) as output:
+            follower = Follower(job, place_of(job), output, wait_s, cancelled)
+            order = Order(job.pids(), job.start_ticks, config.text())
+            if not (yield from follower.follow(order)) or config.memory_snapshot:
+                return
+            output.bring_home()
+            if not output.has_work():
+                raise GputopError("kineto_empty", pid=job.pid)
+        yield _info(job.pid, follower)

@@ -1,0 +1,51 @@
+"""Snapshots one after another, for output and for the Python API."""
+
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
+
+from msgspec.structs import replace
+
+from gputop.errors.failure import GputopError
+from gputop.model.snapshot import Selection, Snapshot
+from gputop.model.snapshot import selected as selected
+from gputop.service.client import Client, Warn, reconnect
+
+
+async def stream(
+    client: Client,
+    interval_s: float,
+    window_s: float | None,
+    selection: Selection,
+    on_stale: Warn | None = None,
+) -> AsyncGenerator[Snapshot, None]:
+    """With a window, the first is that long after an earlier one, so that it has rates.
+
+    It goes on across a restart of the collector. With `on_stale`, which hears of each silence, it
+    also waits for one that is stopped.
+    """
+
+    async def receive() -> Snapshot:
+        return await (client.snapshot_or_warn(on_stale) if on_stale else client.snapshot())
+
+    if window_s:
+        client.subscribe(window_s)
+        first = selected(await receive(), selection)
+        snapshot = selected(await receive(), selection)
+        yield replace(snapshot, events=first.events + snapshot.events)
+    client.subscribe(interval_s)
+    # A subscription starts with the latest sample, which has then been given already.
+    events = selection.of(await receive()).events if window_s else ()
+    async with AsyncExitStack() as stack:
+        while True:
+            try:
+                snapshot = await receive()
+            except GputopError as error:
+                lost = client.address if error.failure.code == "collector_lost" else None
+                await stack.aclose()
+                if not (lost and (again := await reconnect(stack, lost))):
+                    raise
+                (client := again).subscribe(interval_s)
+                continue
+            snapshot = selected(snapshot, selection)
+            yield replace(snapshot, events=events + snapshot.events)
+            events = ()

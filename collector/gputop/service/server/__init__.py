@@ -1,0 +1,1 @@
+"""The collector: it samples this host and serves its clients' requests."""

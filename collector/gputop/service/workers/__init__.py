@@ -1,0 +1,1 @@
+"""Running the collector's work on a job with one user's rights."""

@@ -1,0 +1,1 @@
+"""Alerts and events, derived from successive snapshots."""

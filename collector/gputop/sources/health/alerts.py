@@ -1,0 +1,99 @@
+"""What one reading of a GPU shows to be amiss."""
+
+from collections.abc import Iterator
+
+from gputop.base.units import counted, percent, size
+from gputop.model.snapshot import ERROR, INFO, WARNING, Alert, Gpu
+
+BUSY_PCT = 50
+KINDS = (
+    "failed",
+    "xid",
+    "ecc_uncorrected",
+    "ecc_corrected",
+    "row_remap_failed",
+    "memory_repair_pending",
+    "throttled",
+    "power_cap",
+    "pcie_degraded",
+    "nvlink_down",
+    "stale_figures",
+    "idle_sms",
+    "unaccounted_memory",
+    "idle_process",
+    "capture",
+    "signal",
+)
+
+_HIGH_UTILIZATION_PCT = 80
+_IDLE_SMS_PCT = 30
+_UNACCOUNTED_BYTES = 1 << 30  # an older driver counts its own reserve as used
+_HEAT = "it is too hot. Check the fans, the airflow and the inlet temperature"
+# The weightiest first.
+_SLOWDOWNS = {
+    "power brake": "the power supply asked for less draw. Check the supplies and their cables",
+    "hardware thermal slowdown": _HEAT,
+    "thermal slowdown": _HEAT,
+    "hardware slowdown": "it is too hot or draws too much. Check its cooling and power",
+}
+
+
+def _memory(gpu: Gpu) -> Iterator[Alert]:
+    if gpu.ecc_uncorrected:
+        errors = counted(gpu.ecc_uncorrected, "uncorrectable memory error")
+        message = f"{errors} since the driver was loaded. Results may be wrong: reset the GPU."
+        yield Alert("ecc_uncorrected", ERROR, "ECC errors", message)
+    if gpu.row_remap_failed:
+        message = "A bad row of memory could not be remapped. The GPU needs to be replaced."
+        yield Alert("row_remap_failed", ERROR, "row remap failed", message)
+    if gpu.memory_repair_pending:
+        message = "Bad memory waits to be remapped or retired. Reset the GPU when it is free."
+        yield Alert("memory_repair_pending", WARNING, "needs a reset", message)
+    if (held := gpu.memory_unaccounted_bytes or 0) >= _UNACCOUNTED_BYTES:
+        message = (
+            f"{size(held)} of memory is held by no listed process. Its owner is in another "
+            "container, or has died and left children: as root on the host, fuser -v lists who "
+            f"has {'/dev/kfd' if gpu.vendor == 'amd' else '/dev/nvidia*'} open."
+        )
+        yield Alert("unaccounted_memory", INFO, f"{size(held)} unaccounted", message)
+
+
+def _clocks(gpu: Gpu) -> Iterator[Alert]:
+    reasons = gpu.throttle_reasons or ()
+    if reason := next((reason for reason in _SLOWDOWNS if reason in reasons), None):
+        message = f"Its clocks are cut ({reason}): {_SLOWDOWNS[reason]}."
+        yield Alert("throttled", WARNING, reason.replace("hardware thermal", "thermal"), message)
+    if "power cap" in reasons:
+        message = "Its power limit holds its clocks down, as is usual under full load."
+        yield Alert("power_cap", INFO, "power cap", message)
+
+
+def _link(gpu: Gpu) -> Iterator[Alert]:
+    now, best = (gpu.pcie_generation, gpu.pcie_width), (gpu.pcie_generation_max, gpu.pcie_width_max)
+    below = any(a and b and a < b for a, b in zip(now, best, strict=True))
+    # An idle GPU slows its link to save power, and so does one in a low performance state.
+    working = (gpu.utilization_pct or 0) >= BUSY_PCT and (gpu.performance_state or 0) <= 2
+    if below and working:
+        state, most = (
+            f"gen {generation or '?'} x{width or '?'}" for generation, width in (now, best)
+        )
+        message = (
+            f"Its PCIe link runs at {state} under load, though it can do {most}. Unless the slot "
+            "is that narrow, reseat the card and its riser."
+        )
+        yield Alert("pcie_degraded", WARNING, f"PCIe {state}", message)
+
+
+def _activity(gpu: Gpu) -> Iterator[Alert]:
+    busy = (gpu.utilization_pct or 0) >= _HIGH_UTILIZATION_PCT
+    if busy and gpu.sm_active_pct is not None and gpu.sm_active_pct < _IDLE_SMS_PCT:
+        message = (
+            f"Utilisation is {percent(gpu.utilization_pct)}, but its SMs are active only "
+            f"{percent(gpu.sm_active_pct)} of the time: small kernels, copies, or waiting on other "
+            "GPUs. A capture shows which."
+        )
+        yield Alert("idle_sms", INFO, "mostly idle SMs", message)
+
+
+def alerts_of(gpu: Gpu) -> list[Alert]:
+    return [*_activity(gpu), *_memory(gpu), *_link(gpu), *_clocks(gpu)]

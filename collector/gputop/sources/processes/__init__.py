@@ -1,0 +1,1 @@
+"""The processes that use a GPU, and who they belong to."""

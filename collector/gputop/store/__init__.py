@@ -1,0 +1,1 @@
+"""The user's saved captures: naming, saving and listing them."""

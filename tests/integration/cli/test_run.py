@@ -1,0 +1,218 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from gputop.errors.failure import FAILURES
+from gputop.formats.chrome.saved import load
+from gputop.profiler.inject.attach import AGENT
+from tests.fakes.machine import GPUTOP, wait_for
+
+BOTH = pytest.mark.parametrize("mode", [["run", "--"], ["run", "--capture", "--"]])
+
+
+def script(machine, *orders):
+    """A shell command that runs the stand-in job through these orders."""
+    lines = "".join(f"{order}\\n" for order in orders)
+    return f"printf '{lines}' | LD_LIBRARY_PATH={machine.built} {machine.built}/job"
+
+
+def test_a_job_under_run_is_captured_where_ptrace_is_refused(machine):
+    program = [machine.built / "no_ptrace", *GPUTOP]
+    plain, prepared = machine.job(), machine.job(prefix=[*GPUTOP, "run", "--"])
+    assert prepared.order("subscribed") == 0
+    prepared.order("train")
+    refused = machine.json("capture", plain.pid, program=program, status=1)["captures"][0]["error"]
+    assert (refused["code"], "gputop run -- COMMAND" in refused["fix"]) == ("not_permitted", True)
+    assert machine.json("capture", prepared.pid, program=program)["captures"][0]["report"][
+        "kernels"
+    ]
+    prepared.finish()
+
+
+@BOTH
+def test_streams_descriptors_arguments_and_status_pass_through(machine, mode):
+    text = 'cat; echo "$@" >&2; echo extra >&$0; exit 7'
+    with (machine.folder / "extra").open("w") as extra:
+        command = "bash", "-c", text, extra.fileno(), "--json", "--", "-o"
+        gputop = machine.start(*mode, *command, stdin=subprocess.PIPE, pass_fds=[extra.fileno()])
+        stdout, stderr = gputop.communicate("typed")
+    assert (gputop.returncode, stdout, stderr.splitlines()[0]) == (7, "typed", "--json -- -o")
+    assert (machine.folder / "extra").read_text() == "extra\n"
+
+
+@BOTH
+def test_the_environment_and_signal_state_are_the_callers(machine, mode):
+    machine.environment.pop("LANG")  # Python would then set LC_CTYPE for itself
+    given = machine.run(*mode, "env").stdout.splitlines()
+    added = {line.partition("=")[0] for line in given} - set(machine.environment)
+    assert {name for name in added if "GPUTOP" not in name} == {
+        "CUDA_INJECTION64_PATH",
+        "NVTX_INJECTION64_PATH",
+    }
+    masks = "-E", "Sig(Blk|Ign)", "/proc/self/status"
+    ours, direct = machine.run(*mode, "grep", *masks), machine.run(*masks, program=["grep"])
+    # glibc keeps signals 32 and 33 to itself.
+    assert [line[-7:] for line in ours.stdout.splitlines()] == [
+        line[-7:] for line in direct.stdout.splitlines()
+    ]
+
+
+@BOTH
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_reaches_the_command_and_its_death_is_ours(machine, mode, number):
+    gputop = machine.start(*mode, "sh", "-c", "echo; exec sleep 60")
+    gputop.stdout.readline()
+    gputop.send_signal(number)
+    assert gputop.wait(20) == -number
+
+
+@pytest.mark.parametrize("way", ["typed", "to the group", "to gputop"])
+def test_a_signal_reaches_the_command_once(machine, way):
+    counter = (
+        "import signal, time; seen = []; signal.signal(2, lambda *_: seen.append(1)); "
+        "print(flush=True); signal.pause(); time.sleep(0.5); raise SystemExit(10 + len(seen))"
+    )
+    terminal, inside = pty.openpty()
+    program = ["setsid", "--ctty", *GPUTOP]
+    arguments = "run", "--capture", "--", sys.executable, "-c", counter
+    gputop = machine.start(*arguments, program=program, stdin=inside)
+    gputop.stdout.readline()
+    time.sleep(0.1)
+    if way == "typed":
+        os.write(terminal, b"\x03")
+    else:
+        (os.killpg if "group" in way else os.kill)(gputop.pid, signal.SIGINT)
+    assert gputop.wait(20) == 11
+    os.close(terminal), os.close(inside)
+
+
+@BOTH
+def test_a_command_that_cannot_run(machine, mode):
+    missing, folder = machine.run(*mode, "no-such-[/x]"), machine.run(*mode, "./lib")
+    assert (missing.returncode, folder.returncode) == (127, 126)
+    assert FAILURES["command_not_run"][1] in missing.stderr
+    assert "Cannot run no-such-[/x]: No such file" in missing.stderr
+
+
+def test_another_tools_injection_is_not_replaced(machine):
+    machine.environment["CUDA_INJECTION64_PATH"] = "/opt/nsight/libToolsInjection64.so"
+    result = machine.run("run", "--", "echo", "ran")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert FAILURES["injection_taken"][1] in result.stderr
+
+
+@pytest.mark.parametrize("form", [[], ["sbatch"]])
+def test_the_printed_lines_prepare_any_job(machine, form):
+    lines = machine.run("run", "--print-env", *form).stdout
+    job = machine.job(prefix=["sh", "-c", f'{lines}exec "$0"'])
+    assert "gputop-agent" in job.threads().values()
+    job.finish()
+
+
+def test_the_lines_for_a_pod(machine):
+    lines = machine.run("run", "--print-env", "pod").stdout.splitlines()
+    assert lines[1:4] == ["env:", "  - name: CUDA_INJECTION64_PATH", f'    value: "{AGENT}"']
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["--"], ["-o", "t.json", "--", "true"], ["--print-env", "--", "true"], ["--delay", "1"]],
+)
+def test_wrong_usage(machine, arguments):
+    assert machine.run("run", *arguments).returncode == 2
+
+
+def test_a_short_script_is_recorded_from_its_first_kernel_to_its_exit(machine):
+    command = "sh", "-c", script(machine, "burst 1234", "long 50", "exit 3")
+    result = machine.run("run", "--capture", "-o", "t.json.gz", "--", *command)
+    assert (result.returncode, result.stdout) == (3, "0\n0\n")
+    assert "1,235 kernels" in result.stderr
+    trace = load(machine.folder / "t.json.gz")
+    assert (len(trace), trace.info.warnings) == (1235, ())
+
+
+def test_the_duration_counts_from_the_first_kernel(machine):
+    command = "sh", "-c", script(machine, "sleep 1000", "burst 5", "sleep 1500", "burst 70")
+    result = machine.run("run", "--capture", "-d", "300ms", "-o", "t.json", "--", *command)
+    assert "the window closed before the process ended" in result.stderr
+    assert len(load(machine.folder / "t.json")) == 5
+
+
+def test_a_process_that_starts_cuda_and_then_execs(machine):
+    command = "env", "FAKE_EXEC=1", "sh", "-c", script(machine, "burst 5")
+    assert machine.run("run", "--capture", "-o", "t.json", "--", *command).returncode == 0
+    assert len(load(machine.folder / "t.json")) == 5
+
+
+def test_a_delay_skips_the_start(machine):
+    command = "sh", "-c", script(machine, "burst 5", "sleep 2500", "burst 70")
+    machine.run("run", "--capture", "--delay", "1s", "-o", "t.json", "--", *command)
+    assert len(load(machine.folder / "t.json")) == 70
+
+
+def test_each_process_gets_a_file_on_one_time_axis_and_idle_ones_none(machine):
+    jobs = script(machine, "burst 1"), script(machine, "sleep 1100", "burst 2"), script(machine)
+    command = "sh", "-c", f"({' & '.join(jobs)}; wait) >/dev/null"
+    result = machine.run("run", "--capture", "--json", "-o", "t.json", "--", *command)
+    captures = json.loads(result.stdout)["captures"]
+    assert sorted(capture["report"]["kernel_count"] for capture in captures) == [1, 2]
+    files = [json.loads(path.read_text()) for path in machine.folder.glob("t.*.json")]
+    assert (len(files), len({file["baseTimeNanoseconds"] for file in files})) == (2, 1)
+
+
+def test_a_process_that_outlives_the_command_does_not_hold_up_the_end(machine):
+    job = f"{script(machine, 'burst 9', 'sleep 8000')} >ready 2>&1"
+    command = "sh", "-c", f"{job} & until [ -s ready ]; do sleep 0.05; done"
+    assert machine.run("run", "--capture", "-o", "t.json", "--", *command).returncode == 0
+    assert len(load(machine.folder / "t.json")) == 9
+    assert (machine.folder / "ready").read_text() == "0\n"
+
+
+def test_no_trace_has_a_reason(machine):
+    def run(*arguments):
+        result = machine.run("run", "--capture", "--json", *arguments)
+        assert result.returncode == 1
+        return json.loads(result.stdout)
+
+    assert run("--", "true")["error"]["code"] == "cuda_not_started"
+    assert run("--", "sh", "-c", script(machine))["captures"][0]["error"]["code"] == "job_ended"
+    late = run("--delay", "1m", "--", "sh", "-c", script(machine))
+    assert late["captures"][0]["error"]["code"] == "delay_too_long"
+    assert run("-o", "no/t.json", "--", "touch", "ran")["error"]["code"] == "output_unwritable"
+    (machine.folder / "train.py").write_text("import torch")
+    assert run("-o", "train.py", "--", "touch", "ran")["error"]["code"] == "output_exists"
+    assert not (machine.folder / "ran").exists()
+
+
+def test_the_trace_is_saved_as_its_window_closes_and_so_outlasts_a_kill(machine):
+    command = "env", f"LD_LIBRARY_PATH={machine.built}", machine.built / "job"
+    options = "--capture", "-d", "100ms", "-o", "t.json"
+    environment = machine.environment | {"TMPDIR": str(machine.folder)}
+    gputop = machine.start("run", *options, "--", *command, stdin=subprocess.PIPE, env=environment)
+    print("burst 5", file=gputop.stdin, flush=True)
+    assert any(f"Saved {machine.folder}/t.json" in line for line in gputop.stderr)
+    gputop.kill()
+    assert len(load(machine.folder / "t.json")) == 5
+
+
+def test_the_job_outlives_a_killed_gputop(machine):
+    late = f"echo; sleep 1; {script(machine, 'burst 5')} >answer"
+    gputop = machine.start(
+        "run",
+        "--capture",
+        "--",
+        "sh",
+        "-c",
+        late,
+        env=machine.environment | {"TMPDIR": str(machine.folder)},
+    )
+    gputop.stdout.readline()
+    gputop.kill()
+    answer = machine.folder / "answer"
+    assert wait_for(lambda: answer.exists() and answer.read_text() == "0\n")

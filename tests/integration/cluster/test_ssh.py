@@ -1,0 +1,145 @@
+"""Three hosts behind the real sshd."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gputop.fleet import host
+from gputop.fleet.targets import Wanted
+from gputop.formats.chrome.saved import load
+from tests.fakes.machine import FAKES, wait_for
+from tests.support.kineto_jobs import events_in, pytorch_of
+
+
+@pytest.fixture(autouse=True)
+def no_processes(cluster):
+    for node in cluster.nodes:
+        node.forget_processes()
+
+
+def collectors_on(node):
+    return int(node.shell("grep -ls 'serv[e].--stdio' /proc/[0-9]*/cmdline | wc -l"))
+
+
+async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(
+    cluster, open_app, monkeypatch
+):
+    monkeypatch.setenv("GPUTOP_SSH", cluster.ssh)
+    for name, seconds in (("SLOW_S", 1.0), ("SILENT_S", 2.5), ("_FIRST_RETRY_S", 0.5)):
+        monkeypatch.setattr(host, name, seconds)
+    _, second, third = cluster.nodes
+    job = third.running()
+    async with open_app(fleet=Wanted(("node1", "node2", "node3"))) as user:
+        assert "3 hosts" in await user.sees("6 GPUs")
+        second.plug(False)
+        assert "4 GPUs" in await user.sees("▸node2  ! has sent nothing for")
+        await user.sees("node2 was cut off")
+
+        await user.type("slash", "e", "3", "enter", "c")
+        assert "Host    node3" in await user.sees("Attach to process")
+        await user.type("y")
+        assert "softmax" in await user.sees("Saved")
+        second.plug(True)
+        await user.type("escape", "escape")
+        await user.sees("Status")
+        await user.type("escape")
+        assert "down" not in await user.sees("6 GPUs")
+        (path,) = user.app.saved
+    assert path.endswith(f"-node3-{job.pid}.json.gz")
+    info = load(Path(path)).info
+    assert (info.host, info.pid, info.dropped) == ("node3", job.pid, 0)
+    job.finish()
+    wait_for(lambda: not collectors_on(third))
+
+
+def test_a_remote_capture_arrives_whole(cluster):
+    assert "capture --host node1 PID" in cluster.head.run("capture", "--host", "node1").stderr
+    job = cluster.nodes[0].running("check")
+    gputop = cluster.head.start("capture", "--host", "node1", "-d", "1s", "--json")
+    assert any("recording" in line for line in gputop.stderr)
+    job.order("burst 50001")
+    (capture,) = json.loads(gputop.communicate(timeout=60)[0])["captures"]
+    trace = load(cluster.head.folder / Path(capture["file"]).relative_to("/run/node"))
+    assert (capture["report"]["kernel_count"], trace.info.host) == (50001, "node1")
+    assert capture["file"].endswith(f"-node1-{job.pid}.json.gz")
+    assert sorted(trace.correlation.tolist()) == list(range(1, 50002))
+    job.finish()
+
+
+def test_a_silent_host_is_named_and_an_interrupt_keeps_what_has_come(cluster):
+    first, second, _ = cluster.nodes
+    jobs = first.running(), second.running()
+    gputop = cluster.head.start("capture", "--host", "node[1-2]", "-d", "1s", "-o", "cut")
+    assert any("recording" in line for line in gputop.stderr)
+    second.plug(False)
+    try:
+        assert any("waiting for node2" in line for line in gputop.stderr)
+        psutil.Process(gputop.pid).children()[0].send_signal(signal.SIGINT)
+        text = gputop.communicate(timeout=60)[0]
+    finally:
+        second.plug(True)
+    assert (gputop.returncode, "1 of 2 ranks on 1 of 2 hosts" in text) == (130, True)
+    kept, lost = json.loads((cluster.head.folder / "cut/job.json").read_text())["captures"]
+    assert len(load(cluster.head.folder / "cut" / kept["file"]))
+    assert lost["error"]["code"] == "not_awaited"
+    for job in jobs:
+        job.finish()
+
+
+def test_the_users_config_applies_and_each_refusal_has_its_own_message(cluster):
+    _, second, third = cluster.nodes
+    second.start_sshd("PubkeyAuthentication no", port=23)
+    third.start_sshd("ListenAddress 127.0.0.1", port=24)
+    second.start_sshd('ForceCommand echo Welcome; eval "$SSH_ORIGINAL_COMMAND"', port=25)
+    second.start_sshd("ForceCommand exec no-gputop", port=26)
+    (cluster.folder / "ssh_config.hosts").write_text(
+        "Host password\nHostName node2\nPort 23\n"
+        "Host inner\nHostName 127.0.0.1\nPort 24\nProxyJump node3\n"
+        "Host chatty\nHostName node2\nPort 25\nRequestTTY force\nRemoteCommand tmux\n"
+        "Host bare\nHostName node2\nPort 26\n"
+        "Host closed\nHostName node2\nPort 27\n"
+        "Host stranger\nHostName node1\nHostKeyAlias other\n"
+    )
+    expected = {
+        "inner": None,
+        "chatty": None,
+        "ssh://root@node2:25": None,
+        "password": "host_login",
+        "bare": "host_lacks_gputop",
+        "closed": "host_unreachable",
+        "stranger": "host_key",
+    }
+    (cluster.head.folder / "hosts").write_text("\n".join(expected))
+    output = cluster.head.run("--hostfile", "hosts", "--json", "-1").stdout
+    lines = {line["host"]: line for line in map(json.loads, output.splitlines())}
+    assert {name: (line["error"] or {}).get("code") for name, line in lines.items()} == expected
+    assert "Connection refused" in lines["closed"]["error"]["message"]
+    assert [len(lines[name]["gpus"]) for name in ("inner", "chatty")] == [2, 2]
+
+
+def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
+    first, second, _ = cluster.nodes
+    job = first.running()
+    (second.folder / "skew").write_text("40000000000")
+    library = f"library={pytorch_of(second, '2.14.1')}"
+    command = [*second.inside, sys.executable, "-S", FAKES / "kineto.py", library]
+    pytorch = second.program(command, **second.environment, KINETO_USE_DAEMON="1")
+    second.list_process(int(second.shell("pgrep -f 'kinet[o].py'")))
+    try:
+        result = cluster.head.json("capture", "--host", "node[1-3]", "-o", "both", status=1)
+    finally:
+        (second.folder / "skew").unlink()
+    by_agent, by_pytorch, idle = result["captures"]
+    assert (by_agent["via"], by_pytorch["via"]) == ("agent", "kineto")
+    assert (idle["host"], idle["error"]["code"]) == ("node3", "no_ranks")
+    assert result["start_spread_us"] < 50_000
+    (operator,) = events_in(by_pytorch["file"], "cpu_op")
+    agents_ns = load(Path(by_agent["file"])).info.start_ns
+    told_ms = int(operator["args"]["config"]["PROFILE_START_TIME"])
+    assert told_ms - agents_ns / 1e6 == pytest.approx(40_000, abs=50)
+    job.finish()
+    pytorch.finish()

@@ -1,0 +1,27 @@
+import shlex
+
+import pytest
+
+from gputop.service import protocol
+from tests.integration.tui.conftest import open_app  # noqa: F401
+
+
+@pytest.fixture
+def scripted(tmp_path, monkeypatch):
+    """Puts a script in place of ssh, and gives a way to say what each host then sends or does."""
+    (ssh := tmp_path / "ssh").write_text(
+        f'for word; do name=$last last=$word; done; cd {tmp_path}; . "./$name.sh"'
+    )
+    monkeypatch.setenv("GPUTOP_SSH", f"sh {ssh}")
+
+    def host(name, *messages, then="exec cat >/dev/null", greet=True):
+        hello = (
+            protocol.STDIO_MARK,
+            protocol.Hello(protocol.PROTOCOL, "0", ("safe_capture",), uid=0),
+        )
+        pieces = (*(hello if greet else ()), *messages)
+        sent = b"".join(p if isinstance(p, bytes) else protocol.frame(p) for p in pieces)
+        (tmp_path / name).write_bytes(sent)
+        (tmp_path / f"{name}.sh").write_text(f"cat {shlex.quote(name)}; {then}")
+
+    return host

@@ -1,0 +1,115 @@
+import json
+import os
+import subprocess
+from functools import cache
+
+import pytest
+
+from gputop.analysis.report import analyse
+from gputop.formats.read import read
+from gputop.model.combined import combined
+from gputop.service.server.demo import RECORDING
+from tests.support.corpus import TRACES, needs_corpus
+
+EXPECTED = json.loads((TRACES / "expected.json").read_text()) if TRACES.is_dir() else {}
+
+
+@cache
+def report(name):
+    return analyse(combined(read([TRACES / name])))
+
+
+@needs_corpus
+def test_every_trace_has_its_totals_listed():
+    files = {str(path.relative_to(TRACES)) for path in TRACES.rglob("*") if path.is_file()}
+    assert files - set(EXPECTED) == {"MANIFEST.tsv", "expected.json", "inflate.py", "oracle.py"}
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", EXPECTED)
+def test_totals(name):
+    found = report(name)
+    totals = {
+        "kernel_count": found.kernel_count,
+        "kernel_total_us": found.kernel_time_us,
+        "memcpy_count": found.copy_count,
+        "memset_count": found.memset_count,
+        "top_kernels": [
+            {"name": k.raw_name, "calls": k.calls, "total_us": k.total_us}
+            for k in found.kernels[:3]
+        ],
+        "devices": {
+            str(d.device): {"span_us": d.span_us, "busy_us": d.busy_us} for d in found.devices
+        },
+        "graph_launch_calls": sum(c.calls for c in found.api_calls if "GraphLaunch" in c.name),
+        "graph_kernel_count": sum(graph.kernel_count for graph in found.graphs),
+        "skipped_gpu_events": found.untimed_count,
+    }
+    assert {key: totals[key] for key in EXPECTED[name]} == EXPECTED[name]
+    for device in found.devices:
+        kinds = device.compute_us + device.communication_us + device.memory_us + device.idle_us
+        assert kinds == pytest.approx(device.span_us)
+
+
+@needs_corpus
+def test_a_hip_graph_shows_its_kernels_by_name():
+    (graph,) = report("rocm_vllm_full_graph.json.gz").graphs
+    names = [node.name for node in graph.nodes]
+    assert (graph.launches, len(names)) == (1, 421)
+    assert names[3:5] == ["rotary_embedding_kernel", "reshape_and_cache_flash_kernel"]
+    assert names.count("_matmul_ogs_NNT_bf16xbf16xmxfp4_16x128x256x1_swiglu") == 24
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    "name", ["cuda_a100_ddp_nccl_ns", "diff_control_a100", "old_kineto_2021_resnet50"]
+)
+def test_the_step_agrees_with_the_annotations_that_it_does_not_use(name):
+    found = report(f"{name}.json.gz")
+    steps = next(scope for scope in found.annotations if scope.name == "ProfilerStep")
+    assert found.step.count == steps.calls
+    assert found.step.period_us == pytest.approx(steps.host_us / steps.calls, rel=0.03)
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", ["cuda_h100_bert", "rocm_vllm_full_graph", "rocm_mi250_toy"])
+def test_the_layers_of_one_step_are_no_steps(name):
+    assert report(f"{name}.json.gz").step is None
+
+
+@needs_corpus
+def test_a_folder_of_ranks_names_the_straggler():
+    found = report("dlrm_8rank")
+    assert [device.rank for device in found.devices] == list(range(8))
+    assert [f.label for f in found.findings if f.kind == "straggler"] == ["rank 7"]
+
+
+@needs_corpus
+def test_collectives_of_one_kernel_are_told_apart():
+    found = report("rocm_merged_4rank_rccl.json.gz")
+    assert {total.name for total in found.collectives} == {"allreduce", "broadcast"}
+    assert [finding.kind for finding in found.findings] == ["straggler"]
+
+
+@needs_corpus
+def test_counter_ranges_are_no_timings():
+    found = report("cuda_a100_cupti_counters.json.gz")
+    assert "counter mode" in found.warnings[0]
+    assert sum(each.calls for each in found.counters) == 77
+    assert all(each.operator for each in found.counters)
+
+
+@pytest.mark.skipif("GPUTOP_TEST_HTA" not in os.environ, reason="needs a Python that has HTA")
+@pytest.mark.parametrize("capture", sorted(RECORDING.glob("*.json.gz")), ids=lambda path: path.name)
+def test_holistic_trace_analysis_agrees_on_our_own_captures(tmp_path, capture):
+    (tmp_path / capture.name).symlink_to(capture)
+    script = (
+        "import sys; from hta.trace_analysis import TraceAnalysis\n"
+        "trace = TraceAnalysis(trace_dir=sys.argv[1]).t; events = trace.get_trace(0)\n"
+        "kernels = events[events.cat == trace.symbol_table.get_sym_id_map()['kernel']]\n"
+        "print(len(kernels), kernels.dur.sum())"
+    )
+    command = [os.environ["GPUTOP_TEST_HTA"], "-c", script, tmp_path]
+    output = subprocess.check_output(command, env=os.environ | {"HTA_DISABLE_NS_ROUNDING": "1"})
+    ours, (count, total) = analyse(*read([capture])), output.split()[-2:]
+    assert (int(count), round(float(total), 3)) == (ours.kernel_count, ours.kernel_time_us)

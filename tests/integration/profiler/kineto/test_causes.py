@@ -1,0 +1,157 @@
+"""Why no trace came, against the stand-in client."""
+
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gputop.errors.failure import GputopError
+from gputop.model.capture import (
+    POLLING,
+    WARMING,
+    CaptureInfo,
+    Recipe,
+    Target,
+)
+from gputop.profiler.kineto import follow, trace
+from gputop.profiler.kineto.address import Place
+from gputop.profiler.kineto.poll_server import Station
+from tests.support import containers
+from tests.support.kineto_jobs import error_of, heard, stand_in
+
+# the stand-in's fault, the iterations asked for, and the cause
+SIGNS = [
+    ("cancels", None, "kineto_cancelled"),
+    ("late", None, "kineto_missed_start"),
+    ("unwritable", None, "kineto_unwritable"),
+    ("full", None, "kineto_unwritable"),
+    ("deaf", None, "kineto_ignored"),
+    ("deaf", 1, "kineto_not_stepping"),
+    ("stalls", 1, "kineto_stalled"),
+    ("late", 1, "kineto_never_stepped"),
+    ("empty", None, "kineto_empty"),
+    ("ends", None, "kineto_job_ended"),
+    ("dies-slowly", None, "kineto_job_ended"),
+    ("stalls", None, "kineto_cancelled"),  # its own profiler stays open
+    ("silent", None, "kineto_not_polling"),
+    ("late-once", None, None),
+    ("empty-once", None, None),
+    ("confined", None, None),
+]
+
+
+@pytest.fixture
+def station(machine):
+    station = Station(Place(str(machine.polls)))
+    yield station
+    station.close()
+
+
+def items(job, cancelled=None, **recipe):
+    recipe = Recipe(**{"wait_s": 2} | recipe)
+    return trace.capture(Target(job.pid), recipe, 10**7, None, None, cancelled or threading.Event())
+
+
+def cause(job, **recipe):
+    try:
+        assert isinstance([*items(job, **recipe)][-1], CaptureInfo)
+    except GputopError as error:
+        return error.failure.code
+    return None
+
+
+def test_each_sign_has_its_cause_and_nothing_is_left(machine, station, monkeypatch):
+    monkeypatch.setattr(follow, "_GRACE_S", 1.0)
+    (traces := machine.folder / "traces").mkdir()
+    env = {"KINETO_ONDEMAND_TRACE_DIR": traces}
+    jobs = [stand_in(machine, env=env, fault=fault) for fault, _, _ in SIGNS]
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        causes = pool.map(lambda job, sign: cause(job, iterations=sign[1]), jobs, SIGNS)
+        assert list(causes) == [code for _, _, code in SIGNS]
+    assert list(traces.iterdir()) == []
+    stalled = jobs[[fault for fault, _, _ in SIGNS].index("stalls")]
+    assert cause(stalled, wait_s=1) == "kineto_stalled"  # and not its own profiler
+
+
+def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
+    job, cancelled = stand_in(machine), threading.Event()
+    job.order("profile")
+    stages = items(heard(job), cancelled)
+    assert next(stages) in (POLLING, "held")
+    assert cause(job) == "capture_running"
+    cancelled.set()
+    assert list(stages) == []
+    assert machine.json("doctor", job.pid, status=1)["checks"][-2]["error"]["code"] == (
+        "kineto_own_profiler"
+    )
+    job.order("unprofile")
+    assert heard(job).order("configs") == 0
+
+
+def test_the_poll_during_import_gets_no_request(machine):
+    job = stand_in(machine, interval=0.5)
+    assert WARMING in items(job)
+    assert job.order("first") > 1
+
+
+def test_a_job_without_the_variable(machine):
+    job = machine.job()
+    assert error_of(machine, job, "--shapes")["code"] == "kineto_off"
+    job.finish()
+
+
+def test_a_job_that_is_not_pytorch_keeps_the_agent_despite_the_variable(machine):
+    job = machine.job(KINETO_USE_DAEMON="1")
+    for order in ("context", "train"):
+        job.order(order)
+    assert machine.json("doctor", job.pid)["ok"]
+    assert machine.json("capture", job.pid)["captures"][0]["via"] == "agent"
+
+
+@pytest.mark.parametrize("name", ["pt_elastic", "pt_data_worker"])
+def test_launchers_and_loaders_are_skipped_unless_insisted_on(machine, station, name):
+    job = stand_in(machine, name=name)
+    assert cause(job) == "kineto_no_model"
+    assert machine.json("--once")["processes"] == []
+    assert cause(job, via="kineto", iterations=1) is None
+
+
+def test_a_forked_child_is_sent_to_its_parent(machine):
+    job = stand_in(machine)
+    error = error_of(machine, job.order("fork"))
+    assert ("forked" in error["message"], f"capture {job.pid}" in error["fix"]) == (True, True)
+    assert [p["pid"] for p in machine.json("--once")["processes"] if p["kineto"]] == [job.pid]
+
+
+def test_another_network_namespace_is_named(machine):
+    containers.need_root()
+    job = stand_in(machine, ["unshare", "--net"], {"KINETO_IPC_SOCKET_DIR": None})
+    assert "another network namespace" in error_of(machine, job)["message"]
+
+
+@pytest.mark.parametrize("folder", ["/nowhere", "/tmp/a=b", "relative"])
+def test_a_trace_folder_that_cannot_serve(machine, folder):
+    assert (
+        cause(stand_in(machine, env={"KINETO_ONDEMAND_TRACE_DIR": folder})) == "kineto_unwritable"
+    )
+
+
+def test_a_real_dynolog_is_left_alone_and_followed_when_it_goes(machine):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as dynolog:
+        dynolog.bind(str(machine.polls / "dynolog"))
+        job, server = stand_in(machine), machine.serve()
+        assert "left it alone" in server.stderr.readline()
+        assert error_of(machine, job)["code"] == "kineto_name_taken"
+        checks = machine.json("doctor", job.pid, status=1)["checks"]
+        assert [c["error"]["code"] for c in checks if c["status"] == "failed"] == [
+            "kineto_name_taken"
+        ]
+        assert dynolog.recv(100)[8:11] == b"req"
+    assert "answering PyTorch" in server.stderr.readline()
+    assert heard(job).order("configs") == 0
+
+
+def test_a_trace_past_the_limit_is_refused(machine, monkeypatch):
+    monkeypatch.setattr(trace, "LARGEST_TRACE", 10)
+    assert cause(stand_in(machine), iterations=1) == "trace_too_large"

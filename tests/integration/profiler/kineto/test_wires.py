@@ -1,0 +1,182 @@
+"""The two decoders, and what the station does with odd datagrams."""
+
+import array
+import json
+import os
+import socket
+import struct
+import time
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gputop.linux.procfs import stat_of
+from gputop.profiler.kineto import config, wire
+from gputop.profiler.kineto.address import Order, Place
+from gputop.profiler.kineto.datagrams import PollSocket, Sender
+from gputop.profiler.kineto.poll_server import Station
+from gputop.profiler.kineto.registry import Registry
+from gputop.service.dyno import wire as rpc
+from tests.support.kineto_jobs import REQUESTS, heard, stand_in
+
+INT = st.integers(-(2**31), 2**31 - 1)
+POLLS = st.tuples(st.integers(0, 3), st.integers(0, 2**40), st.lists(INT, min_size=1, max_size=11))
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+CALLS = [
+    "getStatus",
+    "getVersion",
+    "setKinetOnDemandRequest",
+    "dcgmProfPause",
+    "dcgmProfResume",
+    "other",
+]
+
+
+def datagram(mask=3, job=0, pids=(1,), name=b"req"):
+    payload = struct.pack(f"=iiq{len(pids)}i", mask, len(pids), job, *pids)
+    return struct.pack("=Q32s", len(payload), name) + payload
+
+
+def test_a_poll_that_pytorch_sent():
+    sent = bytes.fromhex("24" + "00" * 7 + "726571" + "00" * 29 + "03000000 05000000")
+    sent += bytes.fromhex("9210000000000000 8f220000 82220000 81220000 e5090000 e4090000")
+    assert wire.decode(sent) == wire.Poll(False, 4242, (8847, 8834, 8833, 2533, 2532))
+
+
+@given(POLLS)
+def test_any_poll_decodes(poll):
+    mask, job, pids = poll
+    assert wire.decode(datagram(*poll)) == wire.Poll(mask < 2, job, tuple(pids))
+
+
+@given(POLLS, st.data())
+def test_a_poll_that_is_cut_or_lengthened_is_refused(poll, data):
+    whole = datagram(*poll)
+    cut = whole[: data.draw(st.integers(0, len(whole) - 1))]
+    for damaged in (cut, whole + data.draw(st.binary(min_size=1))):
+        with pytest.raises(ValueError):
+            wire.decode(damaged)
+
+
+@given(POLLS, st.integers(0, 99), st.binary(max_size=120))
+def test_any_datagram_is_a_message_or_a_value_error(poll, place, noise):
+    whole = datagram(*poll)
+    for damaged in (noise, whole[:place] + noise[:4] + whole[place + 4 :]):
+        with suppress(ValueError):
+            message = wire.decode(damaged)
+            assert isinstance(message, wire.Context) or len(damaged) == 56 + 4 * len(message.pids)
+
+
+@given(st.text(), st.lists(INT), st.integers(0, 2**63 - 1), INT)
+def test_any_trace_request_decodes(text, pids, job, limit):
+    sent = {"fn": CALLS[2], "config": text, "pids": pids, "job_id": job, "process_limit": limit}
+    framed = rpc.encode(sent)
+    assert rpc.length_of(framed[:4]) == len(framed) - 4
+    assert rpc.decode(framed[4:]) == rpc.Trace(text, pids, job, limit)
+
+
+@given(
+    st.sampled_from(CALLS),
+    st.dictionaries(st.sampled_from(["config", "pids", "job_id", "duration_s", "x"]), JSON),
+    st.sampled_from([request["body"].encode() for request in REQUESTS.values()]),
+    st.integers(0, 300),
+    st.binary(),
+)
+def test_any_body_is_a_request_or_a_value_error(name, keys, real, place, noise):
+    made = json.dumps(keys | {"fn": name}).encode()
+    deep = b'{"fn":"getStatus","x":' + b"[" * 50_000
+    for body in (made, noise, real[:place], real[:place] + noise + real[place:], deep):
+        with suppress(ValueError):
+            assert isinstance(rpc.decode(body), rpc.Request)
+
+
+@given(INT)
+def test_a_length_is_within_the_limit_or_refused(length):
+    with suppress(ValueError):
+        assert 0 <= rpc.length_of(struct.pack("=i", length)) <= rpc.LARGEST_REQUEST
+
+
+@given(st.lists(st.text("AB=#\r 1-", max_size=6) | st.just("PROFILE_START_TIME=")).map("".join))
+def test_a_config_that_is_accepted_has_only_lines_that_kineto_reads(text):
+    with suppress(ValueError):
+        parsed = config.parse(text)
+        assert all(line.count("=") == 1 for line in parsed.text().split("\n")[:-1])
+        assert parsed.start_s(1) > 0
+
+
+@pytest.mark.parametrize(
+    ("path", "file"),
+    [
+        ("/a/t.json", "/a/t_7.json"),
+        ("/a/t.pt.trace.json", "/a/t_7.pt.trace.json"),
+        ("/a.json/t.json.gz", "/a_7.json/t.json.gz"),
+        ("/a/t", "/a/t"),
+    ],
+)
+def test_the_files_name(path, file):
+    assert config.file_of(path, 7) == file
+
+
+def test_a_reply_is_never_left_for_the_next_poll_to_read():
+    replies = []
+    registry = Registry(lambda _, reply: not replies.append(reply[40:]))
+
+    def answer(ago_s):
+        replies.clear()
+        registry.hear(datagram(), Sender(b"", os.getpid(), os.getuid(), time.time() - ago_s))
+        return replies.copy()
+
+    assert answer(9) == []  # too late to be read
+    assert (answer(0), answer(0)) == ([b""], [])  # the second of a double poll
+    order = Order([os.getpid()], stat_of(os.getpid()).start_ticks, "A=1\n", after_silence=True)
+    registry.place(order, os.getuid(), lambda _: None)
+    assert [answer(-second) for second in (1, 2, 3)] == [[], [b"A=1\n"], [b""]]
+
+
+@pytest.mark.parametrize("start", ["PROFILE_START_TIME={}", "ACTIVITIES_ITERATIONS=2"])
+def test_a_trace_that_starts_long_after_its_request_is_not_the_jobs_own_profile(start):
+    registry, now = Registry(lambda *_: True), time.time()
+
+    def is_ours_after(*polls):
+        for second, mask in polls:
+            registry.hear(datagram(mask), Sender(b"", os.getpid(), os.getuid(), now + second))
+        return registry.pollers()[0].heard().ours
+
+    text = start.format(round(now * 1000) + 8000)
+    registry.place(Order([os.getpid()], stat_of(os.getpid()).start_ticks, text), os.getuid(), id)
+    assert is_ours_after((1, 3), (2, 3), (6, 3), (8, 1))
+    assert not is_ours_after((10, 3), (20, 1))
+
+
+def test_bad_datagrams_cost_only_their_sender(machine):
+    place = Place(str(machine.polls))
+    station, job = Station(place), stand_in(machine)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        sender.connect(place.polls)
+        sender.send(datagram())  # with no address to reply to
+        sender.bind(f"{place.folder}/dynoconfigclient-odd")
+        before = len(os.listdir("/proc/self/fd"))
+        for bad in (b"", b"x" * 60_000, datagram(pids=()), datagram(name=b"\xff" * 32)):
+            sender.send(bad)
+        sender.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1]))])
+        for _ in range(600):  # and it reads none of the replies
+            sender.send(datagram(pids=(), name=b"ctxt"))
+        heard(job)
+        assert len(os.listdir("/proc/self/fd")) <= before + 1  # one is open during a reply
+        assert wire.context_reply() in (sender.recv(100), sender.recv(100))
+    assert job.pid in [poller.pid for poller in station.registry.pollers()]
+    station.close()
+
+
+def test_no_reply_follows_a_link(machine):
+    with PollSocket() as ours, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other:
+        other.bind(path := str(machine.folder / "other"))
+        os.symlink(path, link := str(machine.folder / "link"))
+        sent = [ours.reply(Sender(each, 1, os.geteuid(), 0), b"x") for each in (link, path)]
+    assert sent == [False, True]

@@ -1,0 +1,224 @@
+"""A real ptrace attach. The job aborts if its driver thread's state comes back changed."""
+
+import os
+import random
+import signal
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gputop.linux.process import Job, open_memfd
+from gputop.profiler.inject import attach, permission, x86_64
+from tests.fakes.machine import wait_for
+from tests.support.tracing import failure_of, trace_of
+
+# Attaches, and kills itself before its Nth ptrace request or write to the job's memory.
+DYING_TRACER = """
+import os, sys
+from gputop.profiler.inject import attach, job, ptrace
+left = int(sys.argv[2])
+def counted(function):
+    def call(*arguments):
+        global left
+        left -= 1
+        if left == 0:
+            os.kill(os.getpid(), 9)
+        return function(*arguments)
+    return call
+ptrace._ptrace, os.pwrite = counted(ptrace._ptrace), counted(os.pwrite)
+attach.attach(job.Job(int(sys.argv[1])))
+"""
+
+
+def state(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
+def test_the_borrowed_thread_comes_back_intact(machine):
+    job = machine.job()
+    attach.attach(Job(job.pid)).close()
+    assert wait_for(lambda: "gputop-agent" in job.threads().values())
+    job.finish()
+
+
+def test_the_agent_blocks_every_signal_and_sleeps_while_idle(machine):
+    job = machine.job()
+    caught = Job(job.pid).status()["SigCgt"]
+    trace_of(job, "burst 1")
+    (agent,) = (thread for thread, name in job.threads().items() if name == "gputop-agent")
+    time.sleep(0.3)
+    before = Job(job.pid).status(agent)
+    time.sleep(0.6)
+    assert (
+        Job(job.pid).status(agent)["voluntary_ctxt_switches"] == before["voluntary_ctxt_switches"]
+    )
+    assert int(before["SigBlk"], 16) & 0x7FFFFFFF == 0x7FFBFEFF  # all but KILL and STOP
+    assert before["SigCgt"] == caught
+
+
+def test_the_job_survives_the_tracers_death_at_every_step(machine):
+    for step in range(1, 100):
+        job = machine.job(listed=False)
+        result = machine.run(job.pid, step, program=[sys.executable, "-c", DYING_TRACER])
+        assert len(trace_of(job, "burst 2", seconds=0.1)) == 2
+        job.finish()
+        if result.returncode != -signal.SIGKILL:
+            break
+    assert result.returncode == 0
+    assert step > 12
+
+
+def test_the_job_survives_gputop_being_killed_in_the_window(machine):
+    job = machine.job()
+    job.order("train")
+    for delay in random.Random(1).choices([0, 0.002, 0.01, 0.05, 0.3], k=6):
+        gputop = machine.start("capture", job.pid, "-d", "60s")
+        assert any(line.endswith("attaching\n") for line in gputop.stderr)
+        time.sleep(delay)
+        gputop.kill()
+        gputop.wait()
+        assert len(trace_of(job, seconds=0.1)) > 0
+    job.finish()
+
+
+def test_no_signal_is_lost_during_the_attach(machine):
+    for _ in range(5):
+        job = machine.job(FAKE_SIGNALS="1", listed=False)
+        job.send("signal 1500")
+        attach.attach(Job(job.pid)).close()
+        job.answer()
+        assert wait_for(lambda job=job: job.order("signals") == 1500)
+        job.finish()
+
+
+def test_a_busy_loader_is_left_to_finish(machine, monkeypatch):
+    monkeypatch.setattr(attach, "PATIENCE_S", 0.5)
+    job = machine.job()
+    job.order("loader")
+    assert failure_of(job).code == "agent_not_loaded"
+    assert failure_of(job).code == "no_safe_thread"
+    job.order("")
+    assert job.order("check") == 1
+    assert len(trace_of(job, "burst 4")) == 4
+    job.finish()
+
+
+def test_a_thread_that_is_not_in_poll_is_not_borrowed(machine, monkeypatch):
+    monkeypatch.setattr(attach, "PATIENCE_S", 0.3)
+    job = machine.job(FAKE_NO_POLL="1")
+    assert failure_of(job).code == "no_safe_thread"
+    assert "gputop" not in Path(f"/proc/{job.pid}/maps").read_text()
+    job.finish()
+
+
+def test_a_stopped_job_stays_stopped_and_can_be_traced_once_resumed(machine):
+    job = machine.job()
+    os.kill(job.pid, signal.SIGSTOP)
+    wait_for(lambda: state(job.pid) == "T")
+    assert failure_of(job).code == "process_stopped"
+    assert state(job.pid) == "T"
+    os.kill(job.pid, signal.SIGCONT)
+    assert len(trace_of(job, "burst 4")) == 4
+    job.finish()
+
+
+def test_a_process_without_cuda_is_refused(machine):
+    sleeper = machine.start("60", program=["sleep"])
+    assert failure_of(sleeper).code == "not_cuda"
+
+
+def test_an_ended_process_and_a_reused_pid_are_refused(machine):
+    job = machine.job()
+    assert failure_of(job, start_ticks=1).code == "no_such_process"
+    assert "gputop-agent" not in job.threads().values()
+    job.process.kill()
+    wait_for(lambda: state(job.pid) == "Z")
+    assert failure_of(job).code == "no_such_process"
+
+
+def test_a_debugger_is_named(machine):
+    job = machine.job()
+    (thread,) = Job(job.pid).driver_threads()
+    script = f"import ctypes; ctypes.CDLL(None).ptrace(0x4206, {thread}, 0, 0); print(); input()"
+    debugger = machine.start("-uc", script, program=[sys.executable], stdin=subprocess.PIPE)
+    debugger.stdout.readline()
+    failure = failure_of(job)
+    assert failure.code == "debugger_attached"
+    assert str(debugger.pid) in failure.message
+
+
+def test_a_file_size_limit_is_found_before_it_can_signal_the_job(machine):
+    job = machine.job(prefix=["sh", "-c", 'ulimit -f 1000; exec "$0"'])
+    failure = failure_of(job)
+    assert failure.code == "unsupported_process"
+    assert "prlimit" in failure.fix
+    job.finish()
+
+
+def test_a_job_whose_libc_was_replaced_on_disk(machine):
+    libc = next(m.path for m in Job(os.getpid()).mappings() if m.name.startswith("libc."))
+    copy = machine.folder / "libc.so.6"
+    copy.write_bytes(Path(libc).read_bytes())
+    job = machine.job(LD_LIBRARY_PATH=f"{machine.folder}:{machine.built}")
+    copy.unlink()
+    assert "libc.so.6 (deleted)" in Path(f"/proc/{job.pid}/maps").read_text()
+    assert len(trace_of(job, "burst 4")) == 4
+    job.finish()
+
+
+@pytest.mark.parametrize(
+    ("scope", "euid", "words"),
+    [
+        ("1", 1000, ["Yama", f"sudo {Path(sys.executable).parent}/", "gputop run --"]),
+        ("3", 1000, ["forbids ptrace", "reboot"]),
+        ("0", 0, ["SYS_PTRACE", "docker exec --privileged"]),
+        ("0", 1001, ["another user", "sudo"]),
+    ],
+)
+def test_a_refusal_says_what_would_allow_the_attach(machine, monkeypatch, scope, euid, words):
+    job = Job(machine.job().pid)
+    (machine.folder / "scope").write_text(scope)
+    monkeypatch.setattr(permission, "YAMA", machine.folder / "scope")
+    monkeypatch.setattr(os, "geteuid", lambda: euid)
+    status = Job.status
+    monkeypatch.setattr(
+        Job, "status", lambda *a: status(*a) | {"CapEff": "0", "CapBnd": "80000", "Uid": "1000"}
+    )
+    failure = permission.explain_refusal(job)
+    assert failure.code == "not_permitted"
+    assert all(word in failure.message + failure.fix for word in words)
+
+
+@pytest.mark.parametrize(("tiles_in_use", "size"), [(False, 2816), (True, 11008)])
+def test_the_frame_fits_a_thread_on_a_processor_with_amx(tiles_in_use, size):
+    saved = bytearray(11008)
+    struct.pack_into("<Q", saved, 464, 0x602E7)
+    struct.pack_into("<Q", saved, 512, 0x2E7 | tiles_in_use << 18)
+    state = x86_64.signal_xstate(bytes(saved))
+    _, extended, features, stated = struct.unpack_from("<IIQI", state, 464)
+    assert (stated, extended, bool(features >> 18)) == (size, size + 4, tiles_in_use)
+    assert state[size : size + 4] == b"EXPF"
+
+
+def test_a_tight_address_space_is_found_before_anything_is_loaded(machine):
+    job = machine.job(prefix=["sh", "-c", 'ulimit -v 200000; exec "$0"'])
+    assert failure_of(job).code == "job_out_of_memory"
+    assert "gputop" not in Path(f"/proc/{job.pid}/maps").read_text()
+    job.finish()
+
+
+def test_a_descriptor_that_is_no_longer_the_memfd_is_not_opened(tmp_path):
+    with (tmp_path / "precious").open("w") as file, pytest.raises(FileNotFoundError):
+        open_memfd(Path(f"/proc/self/fd/{file.fileno()}"), "gputop-link")
+
+
+def test_a_driver_without_the_known_thread_is_not_called_no_cuda(machine):
+    job = machine.job()
+    job.order("context")
+    job.order("rename")
+    assert "newer driver" in failure_of(job).fix
+    job.finish()

@@ -1,0 +1,206 @@
+"""The check that running work ends by itself, before CUPTI waits for it with the job held."""
+
+import platform
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from gputop.model.capture import RECORDING, Captured, Target
+from gputop.profiler.agent import gpu_load
+from gputop.profiler.agent.live import watch
+from gputop.profiler.agent.shared_memory import LoadBits
+from tests.fakes.machine import wait_for
+from tests.support.tracing import failure_of, trace_of
+
+FULL, STUCK, PAUSING = 100, 100 | LoadBits.QUIET, 60
+FOR_EVER = "long 600000"
+knows_the_guard = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 code")
+
+
+@pytest.fixture
+def load(monkeypatch):
+    """Sets what NVML says of the job's GPU."""
+    return lambda bits: monkeypatch.setattr(gpu_load, "_read_loads", lambda job, link: [bits])
+
+
+def with_library(machine, folder):
+    return machine.job(LD_LIBRARY_PATH=f"{machine.built / folder}:{machine.built}")
+
+
+def assert_untouched(job, failure, code):
+    assert (failure.code, failure.lasting_cost) == (code, None)
+    assert (job.order("cupti_attached"), job.order("cupti_held")) == (0, 0)
+    job.finish()
+
+
+@pytest.mark.parametrize(
+    ("orders", "bits"),
+    [([], STUCK), ([], PAUSING | LoadBits.QUIET), (["begin", "end"], STUCK), (["steps"], FULL)],
+    ids=["quiet", "before NVML shows it", "once made a graph", "beside real work"],
+)
+def test_a_kernel_that_never_ends_gets_the_job_refused(machine, load, orders, bits):
+    job = machine.job()
+    for order in (*orders, FOR_EVER):
+        job.order(order)
+    load(bits)
+    assert_untouched(job, failure_of(job), "gpu_stuck")
+
+
+@pytest.mark.parametrize("ms", [60, 300])
+def test_kernels_that_may_each_be_waiting_get_it_refused(machine, load, ms):
+    job = machine.job()
+    job.order(f"waits {ms}")
+    load(STUCK)
+    assert_untouched(job, failure_of(job), "kernels_may_wait")
+
+
+@pytest.mark.parametrize("ms", [60, 1500])
+def test_long_kernels_pass_if_they_load_the_gpu(machine, load, ms):
+    job = machine.job()
+    job.order(f"waits {ms}")
+    load(FULL)
+    assert len(trace_of(job, "burst 1300")) >= 1300
+
+
+def test_a_kernel_that_ends_soon_is_waited_for_without_holding_the_job(machine, load):
+    job = machine.job()
+    job.order("long 500")
+    load(STUCK)
+    assert len(trace_of(job, "burst 3")) == 3
+    assert job.order("cupti_held") < 100
+
+
+@knows_the_guard
+@pytest.mark.parametrize(
+    ("order", "bits"), [("capturing 1", PAUSING), ("capturing 1", 99), ("begin", 0)]
+)
+def test_a_graph_that_is_being_built_is_not_spoilt(machine, load, order, bits):
+    job = machine.job()  # it aborts if its context is marked during a capture
+    job.order(order)
+    load(bits)
+    assert len(trace_of(job, "burst 3", seconds=0.05)) >= 3
+    job.finish()
+
+
+@pytest.mark.parametrize(
+    ("ms", "bits"),
+    [(1, STUCK | LoadBits.OWN), (200, STUCK | LoadBits.OWN), (200, LoadBits.UNKNOWN)],
+)
+def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused(machine, load, ms, bits):
+    job = machine.job()
+    job.order(f"capturing {ms}")
+    load(bits)
+    failure = failure_of(job)
+    assert "building CUDA graphs" in failure.message
+    assert_untouched(job, failure, "drain_unknown")
+
+
+def test_a_context_of_the_jobs_own_passes_only_if_its_gpu_pauses(machine, load):
+    job = machine.job(FAKE_OWN_CONTEXT="1")
+    load(STUCK)
+    assert (failure_of(job).code, job.order("cupti_attached")) == ("drain_unknown", 0)
+    load(99)
+    assert len(trace_of(job, "burst 3")) == 3
+
+
+def test_a_driver_without_context_events_is_checked_by_a_thread(machine, load):
+    job = with_library(machine, "old-driver")
+    job.order("long 1800")
+    load(STUCK)
+    assert failure_of(job).code == "gpu_stuck"
+    assert "gputop-wait" not in job.threads().values()
+    load(FULL)
+    trace = trace_of(job, "burst 3", calls=True)
+    assert (len(trace), len(trace.host), job.order("cupti_held") < 100) == (3, 3, True)
+    job.finish()
+
+
+def test_an_attached_cupti_that_waits_for_nothing_needs_no_check(machine):
+    job = machine.job()
+    assert trace_of(job, "graph 1", seconds=0.05).info.cupti_attached
+    job.order(FOR_EVER)
+    assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
+
+
+@pytest.mark.parametrize(
+    "orders", [[], pytest.param(["begin", "end"], marks=knows_the_guard)], ids=["plain", "graphs"]
+)
+def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, load, orders):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    for order in orders:
+        job.order(order)
+    load(PAUSING)
+    kernel_ms = 4200 if orders else 2500  # with graphs, it first waits for their silence
+    trace = trace_of(job, "burst 1300", f"long {kernel_ms}", during=lambda: load(STUCK))
+    assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
+    wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
+    assert job.order("cupti_held") < 100
+    assert len(trace_of(job, "burst 3", seconds=0.1)) == 3
+    job.finish()
+
+
+@knows_the_guard
+@pytest.mark.parametrize("at_the_end", [PAUSING, STUCK])
+def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, load, at_the_end):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    job.order("capturing 1")
+    load(PAUSING)
+    assert len(trace_of(job, during=lambda: load(at_the_end))) > 0
+    assert job.order("cupti_kinds") == 0
+    job.finish()
+
+
+def test_live_kernels_under_cupti_12_outlast_a_slow_kernel(machine):
+    job, stopped, windows = machine.job(FAKE_CUPTI_VERSION="28"), threading.Event(), 0
+    job.order("train")
+    for item in watch(Target(job.pid), 100_000_000, threading.Event(), stopped):
+        if item == RECORDING:
+            job.order("long 2900")
+        elif isinstance(item, Captured) and (windows := windows + 1) == 2:
+            stopped.set()
+    assert (windows, job.order("cupti_held") < 100) == (2, True)
+
+
+def test_an_unknown_cupti_is_attached_only_to_a_job_without_graphs(machine):
+    plain, with_graphs = with_library(machine, "newer"), with_library(machine, "newer")
+    assert len(trace_of(plain, "burst 3", seconds=0.05)) == 3
+    for order in ("begin", "end"):
+        with_graphs.order(order)
+    assert_untouched(with_graphs, failure_of(with_graphs), "unknown_cupti")
+
+
+def nvml(busy=100, memory=0, watts=120, shares=None, mps=()):
+    shares = shares or {7: busy}
+    processes = [SimpleNamespace(pid=p, smUtil=s, timeStamp=1) for p, s in shares.items()]
+    return SimpleNamespace(
+        NVMLError=OSError,
+        nvmlDeviceGetUtilizationRates=lambda _: SimpleNamespace(gpu=busy, memory=memory),
+        nvmlDeviceGetComputeRunningProcesses=lambda _: processes,
+        nvmlDeviceGetMPSComputeRunningProcesses=lambda _: mps,
+        nvmlDeviceGetProcessUtilization=lambda *_: [p for p in processes if p.smUtil],
+        nvmlDeviceGetEnforcedPowerLimit=lambda _: 700_000,
+        nvmlDeviceGetPowerUsage=lambda _: watts * 1000,
+    )
+
+
+@pytest.mark.parametrize(
+    ("figures", "bits"),
+    [
+        ({}, STUCK | LoadBits.OWN),
+        ({"memory": 30}, FULL | LoadBits.OWN),
+        ({"watts": 500}, FULL | LoadBits.OWN),
+        ({"busy": 60, "memory": 9}, PAUSING | LoadBits.OWN),
+        ({"shares": {7: 100, 8: 0}}, STUCK | LoadBits.OWN),
+        ({"shares": {7: 0, 8: 0}}, STUCK),  # the shares lag
+        ({"shares": {7: 48, 8: 52}}, STUCK | LoadBits.SHARED),
+        ({"shares": {7: 3, 8: 97}}, 50 | LoadBits.QUIET | LoadBits.SHARED),
+        ({"shares": {7: 0, 8: 100}, "mps": [7]}, STUCK | LoadBits.SHARED),
+    ],
+)
+def test_nvmls_figures_become_a_load(figures, bits):
+    assert gpu_load.read_load(nvml(**figures), None, 7) == bits | LoadBits.HOLDS_JOB
+
+
+def test_a_job_that_the_driver_knows_by_another_pid_is_not_taken_to_pause():
+    assert gpu_load.read_load(nvml(shares={7: 3, 8: 97}), None, 1) == STUCK | LoadBits.SHARED

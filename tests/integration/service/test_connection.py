@@ -1,0 +1,149 @@
+"""One request that is stuck, or that finds no thread, costs only itself."""
+
+import asyncio
+import os
+import threading
+
+import pytest
+
+from gputop.base.units import SECOND
+from gputop.errors.failure import GputopError
+from gputop.linux.privileges import Rights
+from gputop.model.capture import RECORDING, CaptureInfo, Target
+from gputop.model.snapshot import Process
+from gputop.service import protocol
+from gputop.service.client import Client
+from gputop.service.server import capture_run, connection, sampler
+from gputop.service.server.collector import Collector
+from gputop.service.server.users import Guest, Guests
+from gputop.service.workers import tasks
+from gputop.sources.timed_call import Lane, Probe
+from tests.fakes.host import MadeUpHost
+from tests.fakes.machine import until
+
+ROW = Process(os.getpid(), start_ticks=1)
+
+
+def refuse(_):
+    raise RuntimeError("can't start new thread")
+
+
+def until_cancelled(target, duration_ns, start_ns, cancelled):
+    yield RECORDING
+    cancelled.wait(duration_ns / SECOND)
+    yield CaptureInfo(pid=target.pid, start_ns=0, end_ns=1)
+
+
+@pytest.fixture
+async def collector():
+    collector = Collector(1, MadeUpHost(1, 1), until_cancelled)
+    yield collector
+    await collector.close()
+
+
+@pytest.fixture
+async def client(collector):
+    client = Client(*await collector.connect())
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def unstuck(monkeypatch):
+    """Environments cannot be read until this is set."""
+    event = threading.Event()
+    monkeypatch.setattr(tasks, "environment_of", lambda *_: event.wait() and [])
+    yield event
+    event.set()
+
+
+async def test_a_stuck_question_holds_back_no_other_request(collector, client, unstuck):
+    stages = []
+    capture = asyncio.create_task(
+        client.capture([Target(1)], 60 * SECOND, lambda *s: stages.append(s))
+    )
+    await until(lambda: stages)
+    questions = [
+        asyncio.create_task(client.environment(ROW)) for _ in range(connection.MAX_QUESTIONS)
+    ]
+    await asyncio.sleep(0)
+    capture.cancel()
+    await until(lambda: not collector._captured_pids)
+    with pytest.raises(GputopError, match="at most 16 questions"):
+        await client.environment(ROW)
+    assert not any(question.done() for question in questions)
+    unstuck.set()
+    assert await asyncio.gather(*questions) == [[]] * connection.MAX_QUESTIONS
+
+
+async def test_signals_keep_their_order_and_outlast_the_end_of_input(collector, monkeypatch):
+    sent, second = [], threading.Event()
+
+    def send_signal(pid, start_ticks, name):
+        second.set() if name == "CONT" else second.wait(0.1)
+        sent.append(name)
+
+    monkeypatch.setattr(tasks, "send_signal", send_signal)
+    reader, writer = await collector.connect()
+    for number, name in enumerate(("STOP", "CONT")):
+        writer.write(protocol.frame(protocol.SendSignal(number, ROW.pid, 1, name)))
+    writer.write_eof()
+    _, *answers = [await protocol.read_reply(reader) for _ in range(3)]
+    assert (sent, answers) == (["STOP", "CONT"], [protocol.Answer(0), protocol.Answer(1)])
+    writer.close()
+
+
+async def test_a_request_that_gets_no_thread_holds_nothing(collector, client, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        assert (await client.capture([Target(1)], SECOND))[1].code == "no_thread"
+        with pytest.raises(GputopError, match="could not start a thread"):
+            await client.environment(ROW)
+    assert (await client.capture([Target(1)], 10**6))[1].info.pid == 1
+
+
+async def test_a_guests_quota_is_given_back_too(collector, monkeypatch):
+    guests, accept = Guests(), collector.accept
+    guest = Guest(Rights(os.geteuid() + 1, 0, ()), guests)
+    monkeypatch.setattr(collector, "accept", lambda *streams: accept(*streams, guest))
+    monkeypatch.setattr(connection, "check_owner", lambda *_: None)
+    client = Client(*await collector.connect())
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    results = await client.capture([Target(pid) for pid in range(1, 21)], SECOND)
+    monkeypatch.undo()
+    assert {error.code for error in results.values()} == {"no_thread"}  # and none is too_many
+    client.close()
+
+
+async def test_a_fault_in_explaining_a_failure_releases_the_process(client, monkeypatch):
+    def refused(*_):
+        raise GputopError("no_such_process", pid=1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(capture_run.Tracing, "_items", refused)
+        patch.setattr(capture_run.Tracing, "_explained", lambda *_: 1 / 0)
+        assert (await client.capture([Target(1)], SECOND))[1].code == "internal_error"
+    assert (await client.capture([Target(1)], 10**6))[1].info.pid == 1
+
+
+async def test_a_call_that_gets_no_thread_keeps_its_turn(monkeypatch):
+    lane, freed = Lane("test"), threading.Event()
+    slow, quick = Probe("slow", lane), Probe("quick", lane)
+    slow.start(freed.wait)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        assert await quick.ask(lambda: 7, 0.1) is None
+    freed.set()
+    assert await quick.ask(lambda: 7, 20) == 7
+    lane.close()
+
+
+async def test_sampling_outlives_a_fault_in_the_check_between_samples(monkeypatch):
+    class Faulty(MadeUpHost):
+        async def in_order(self):
+            refuse(self)
+
+    monkeypatch.setattr(sampler, "_CHECK_INTERVAL_S", 0.01)
+    collector = Collector(60, source := Faulty(1, 1))
+    await until(lambda: source.second > 2)
+    await collector.close()

@@ -1,0 +1,211 @@
+"""The port for `dyno`, and dynolog's flags."""
+
+import asyncio
+import json
+import os
+import socket
+import struct
+import time
+from pathlib import Path
+
+import pytest
+
+from gputop.cli.arguments import parse
+from gputop.profiler.kineto.address import Place
+from gputop.service.dyno import caller
+from gputop.service.dyno.gputrace import Gputrace
+from gputop.service.dyno.server import serve_dyno
+from gputop.service.server.kineto_polls import KinetoPost
+from gputop.service.server.users import Guests
+from tests.fakes import dcgm
+from tests.fakes.host import collector_with_a_past
+from tests.fakes.machine import wait_for
+from tests.support.kineto_jobs import Dyno, events_in, heard, problems, stand_in
+
+
+def test_the_five_requests_of_the_real_dyno(machine):
+    engine = dcgm.StandIn(machine.folder)
+    machine.set("gpm", 0)
+    del machine.environment["GPUTOP_DCGM"]
+    library = f"--dcgm_lib_path={machine.folder}/libdcgm.so.4"
+    dyno = Dyno(machine, "--enable_gpu_monitor", library, "-i", "0.1")
+    job = heard(stand_in(machine))
+    assert dyno.replay("status") == dyno.replay("status", host="::1") == {"status": 1}
+    assert dyno.replay("version")["version"].startswith("gputop ")
+
+    reply = dyno.replay("gputrace")
+    assert reply["processesMatched"] == reply["activityProfilersTriggered"] == [job.pid]
+    assert "exits while PyTorch is tracing it" in reply["gputop"]["warning"]
+    dyno.logged("has written its trace")
+    config = events_in(machine.folder / f"trace_{job.pid}.json", "cpu_op")[0]["args"]["config"]
+    assert (config["ACTIVITIES_DURATION_MSECS"], job.order("memory")) == ("500", 0)
+    assert config["REQUEST_TRACE_ID"]
+
+    def watches():
+        verbs = [line.split()[0] for line in engine.log()]
+        return verbs.count("watch") - verbs.count("unwatch")
+
+    assert watches() == 1
+    assert dyno.replay("dcgm-pause") == {"status": True}
+    wait_for(lambda: not watches())
+    wait_for(lambda: "paused" in str(machine.json("--once")["gpus"][0]["notes"]))
+    assert dyno.replay("dcgm-resume") == {"status": True}
+    wait_for(watches)
+
+    assert "spinning" in dyno.replay("memory")["gputop"]["warning"]
+    wait_for(lambda: job.order("memory"))
+
+
+def test_matching(machine):
+    dyno = Dyno(machine)
+    jobs = [stand_in(machine, env={"SLURM_JOB_ID": 7}) for _ in range(3)]
+    others = [stand_in(machine, env={"SLURM_JOB_ID": 7}, name="pt_data_worker")]
+    others.append(stand_in(machine, env={"SLURM_JOB_ID": 8}))
+    first, second, third = (job.pid for job in map(heard, jobs))
+    reply = dyno.trace()  # 0 is no wildcard
+    assert (reply["processesMatched"], problems(reply)) == ([], {None: "dyno_no_match"})
+    assert f"--job-id 7 --pids {first}" in reply["gputop"]["problems"][0]["fix"]
+    soon = f"PROFILE_START_TIME={time.time() * 1000 + 6000:.0f}\nACTIVITIES_LOG_FILE=t.json"
+    assert dyno.trace(soon, job_id=7, pids=[second])["processesMatched"] == [second]
+    reply = dyno.trace(job_id=7, pids=[os.getpid()], process_limit=1)  # their parent
+    assert reply["processesMatched"] == [first]
+    assert problems(reply) == {second: "capture_running", third: "dyno_over_limit"}
+    assert [heard(job).order("configs") for job in (*jobs, *others)] == [1, 1, 0, 0, 0]
+
+
+def test_no_file_is_announced_that_cannot_come(machine):
+    dyno, job = Dyno(machine), heard(stand_in(machine))
+    (machine.folder / "train.py").write_text("import torch")
+    for config, problem in {
+        f"ACTIVITIES_LOG_FILE={machine.folder}/missing/t.json": {job.pid: "kineto_unwritable"},
+        f"ACTIVITIES_LOG_FILE={machine.folder}": {job.pid: "kineto_unwritable"},
+        f"ACTIVITIES_LOG_FILE={machine.folder}/train.py": {job.pid: "kineto_unwritable"},
+        "PROFILE_START_TIME=1000": {job.pid: "kineto_start_past"},
+        "ACTIVITIES_LOG_FILE=/tmp/lr=3.json": {None: "bad_request"},
+        "ACTIVITIES_LOG_FILE=/tmp/#3.json": {None: "bad_request"},
+        "ACTIVITIES_DURATION_MSECS=-1": {None: "bad_request"},
+    }.items():
+        reply = dyno.trace(config)
+        assert (reply["processesMatched"], problems(reply)) == ([], problem)
+    assert heard(job).order("configs") == 0
+    other = heard(stand_in(machine))
+    reply = dyno.trace(f"ACTIVITIES_LOG_FILE={machine.folder}/plain")
+    assert (reply["processesMatched"], problems(reply)) == (
+        [job.pid],
+        {other.pid: "dyno_same_file"},
+    )
+    assert dyno.replay("dcgm-pause")["status"] is False
+
+
+def test_later_failures_are_logged_and_a_confined_trace_is_brought_home(machine):
+    dyno = Dyno(machine)
+    ending, confined = (heard(stand_in(machine, fault=fault)) for fault in ("ends", "confined"))
+    dyno.trace(pids=[ending.pid])
+    assert f"Process {ending.pid} ended" in dyno.logged("kineto_job_ended")
+    dyno.trace(pids=[confined.pid])
+    dyno.logged("has written its trace")
+    assert events_in(machine.folder / f"trace_{confined.pid}.json", "kernel")
+    assert not Path(f"/tmp/libkineto_activities_{confined.pid}.json").exists()
+    assert "kineto_job_ended" in str(machine.json("--once")["events"])
+
+
+def test_a_bad_frame_costs_only_its_sender(machine):
+    dyno = Dyno(machine)
+    with dyno.dial() as silent, dyno.dial() as huge:
+        silent.sendall(b"\x10")
+        huge.sendall(struct.pack("=i", 2**31 - 1))
+        assert b"at most" in huge.recv(1000)
+        dyno.dial().close()
+        for body in (b"", b"{", b'{"fn":"other"}', b'{"fn":"dcgmProfPause"}', b"\xff"):
+            assert dyno.send(body)["status"].startswith("failed")
+        assert dyno.replay("status") == {"status": 1}
+    dyno.server.terminate()
+    assert (dyno.server.wait(20), dyno.server.stderr.read()) == (0, "")
+
+
+def test_a_port_that_is_taken(machine):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        reply = machine.run("--json", "serve", f"--port={taken.getsockname()[1]}")
+    assert json.loads(reply.stdout)["error"]["code"] == "port_unusable"
+
+
+def test_use_json_prints_snapshots(machine):
+    server = machine.serve("--use_JSON", "--kernel_monitor_reporting_interval_s", "1")
+    first, second = (json.loads(server.stdout.readline()) for _ in range(2))
+    assert (len(first["gpus"]), second["time"] > first["time"]) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "port", "report_s"),
+    [
+        ("", None, None),
+        ("--enable_ipc_monitor", 1778, None),
+        ("-enable_ipc_monitor=true --port 1800", 1800, None),
+        ("--enable_ipc_monitor --noenable_ipc_monitor --use_JSON", None, 60),
+        ("--enable_ipc_monitor=false --use_JSON --enable_gpu_monitor", None, 10),
+        ("--use_prometheus=false --noenable_perf_monitor", None, None),
+        ("--dyno-port 9 --port=8 --perf_monitor_reporting_interval_s=5", 9, None),
+    ],
+)
+def test_dynologs_flags(words, port, report_s):
+    options = parse(["serve", *words.split()])
+    assert (options.dyno_port, options.report_s) == (port, report_s)
+
+
+@pytest.mark.parametrize(
+    ("words", "address"),
+    [
+        ("--use_prometheus", ("127.0.0.1", 8080)),
+        ("--use_prometheus --prometheus_address=[::] --prometheus_port 81", ("::", 81)),
+        ("--use_prometheus --prometheus :9400", ("", 9400)),
+        ("--use_prometheus=false --prometheus_port=81", None),
+    ],
+)
+def test_dynologs_exporter_becomes_ours(words, address):
+    assert parse(["serve", *words.split()]).prometheus == address
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_flag_file(tmp_path, encoding):
+    (inner := tmp_path / "a b").write_text("--port 1900")
+    text = f"# tracing\r\n\r\n  --enable_ipc_monitor \r\n--flagfile={inner}\r\n"
+    (tmp_path / "flags").write_bytes(text.encode(encoding))
+    assert parse(["serve", f"--flagfile={tmp_path}/flags"]).dyno_port == 1900
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("--dcgm_standalone_address=x", "line 1: --dcgm_standalone_address is a flag of dynolog's"),
+        ("\n--enable_perf_monitor", "Use perf stat"),
+        ("--otlp_endpoint=x", "--use_JSON"),
+        ("--use_prometheus\n--prometheus_port=0", "--prometheus_port is a whole number"),
+        ("--port=70000", "from 1 to 65535"),
+        ("--use_JSON=maybe", "true or false"),
+        ("--port", "needs a value"),
+        ("--what", "unrecognized"),
+        ("--flagfile=flags", "8 deep"),
+        ("--flagfile=missing", "No such file"),
+        ("#" * 70_000, "over 64 KiB"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_flag_that_is_refused_says_what_to_do(tmp_path, monkeypatch, capsys, content, said):
+    monkeypatch.chdir(tmp_path)
+    Path("flags").write_text(content)
+    with pytest.raises(SystemExit):
+        parse(["serve", "--flagfile", "flags"])
+    assert said in capsys.readouterr().err
+
+
+async def test_a_caller_who_is_not_known_may_ask_only_for_the_status(machine, monkeypatch):
+    monkeypatch.setattr(caller, "_survey", lambda: ({}, set()))
+    collector = collector_with_a_past(1, 0, 1)
+    dyno = Dyno(machine, serve=False)
+    gputrace = Gputrace(KinetoPost(Place(), print), collector.sampler, Guests(), print)
+    async with serve_dyno(collector, gputrace, dyno.port, [], print):
+        assert await asyncio.to_thread(dyno.replay, "status") == {"status": 1}
+        for name in ("gputrace", "dcgm-pause"):
+            reply = await asyncio.to_thread(dyno.replay, name)
+            assert problems(reply) == {None: "dyno_unknown_caller"}
+    await collector.close()

@@ -1,0 +1,292 @@
+"""Root's collector, and two users who are not to reach each other's jobs through it."""
+
+import asyncio
+import json
+import shutil
+import stat
+import struct
+import subprocess
+from contextlib import AsyncExitStack, ExitStack
+from ipaddress import ip_network
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+
+from gputop.errors.failure import GputopError
+from gputop.linux.procfs import parse_status, stat_of
+from gputop.model.capture import RECORDING, Recipe, Target
+from gputop.model.counters import Counting
+from gputop.model.snapshot import Process
+from gputop.profiler.kineto.address import Order
+from gputop.service import protocol
+from gputop.service.client import connect
+from gputop.service.dyno import caller
+from tests.fakes.machine import GPUTOP, ROOT, wait_for
+from tests.support.containers import OTHER_USER, USER, as_user
+from tests.support.kineto_jobs import Dyno, captured, heard, problems, stand_in
+from tests.support.other_users import client_of, dial
+
+BRIEF = 100_000_000
+
+
+@pytest.fixture
+def node(open_machine):
+    open_machine.polls.chmod(0o1777)
+    return open_machine
+
+
+def cuda_job(node, uid, prefix=None):
+    job = node.job(prefix=prefix or as_user(uid), SECRET="theirs")
+    job.order("steps")
+    return job
+
+
+def process_of(job):
+    return Process(job.pid, start_ticks=stat_of(job.pid).start_ticks)
+
+
+async def refusal(request):
+    with pytest.raises(GputopError) as raised:
+        await request
+    return raised.value.failure.code
+
+
+async def outcome(client, job, **options):
+    return (await client.capture([Target(job.pid)], BRIEF, **options))[job.pid]
+
+
+def worker_status(server):
+    (worker,) = psutil.Process(server.pid).children()
+    return parse_status(Path(f"/proc/{worker.pid}/status").read_bytes())
+
+
+@pytest.mark.parametrize("flags", [[], ["--owners-attach"]])
+async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
+    dyno, users = Dyno(node, *flags), (USER, OTHER_USER)
+    jobs = {uid: (cuda_job(node, uid), heard(stand_in(node, uid=uid))) for uid in users}
+    for uid, other in (users, users[::-1]):
+        async with client_of(node, uid) as client:
+            client.subscribe(1)
+            assert (await client.snapshot()).gpus[0].power_w == 643.4
+            codes = []
+            for job in jobs[other]:
+                thread = max(job.threads())
+                for recipe in (None, Recipe(), Recipe("kineto"), Recipe("agent")):
+                    codes.append((await outcome(client, job, recipe=recipe)).code)
+                codes.append((await client.capture([Target(thread)], BRIEF))[thread].code)
+                codes.append((await client.live([Target(job.pid)], BRIEF, print))[job.pid].code)
+                codes.append(await refusal(client.environment(process_of(job), reveal=True)))
+                codes.append(await refusal(client.signal(process_of(job), "KILL")))
+        pytorch = jobs[other][1]
+        for host in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
+            codes.append(problems(dyno.trace(uid=uid, host=host, pids=[pytorch.pid]))[pytorch.pid])
+        with dial(node.polls / "gputop", uid) as station:
+            order = Order([pytorch.pid], process_of(pytorch).start_ticks, "A=1\n")
+            station.sendall(msgspec.json.encode(order) + b"\n")
+            codes.append(json.loads(station.recv(4096))["refusal"]["code"])
+        assert set(codes) == {"not_yours"}
+    for cuda, pytorch in jobs.values():
+        assert heard(pytorch).order("configs") == 0
+        assert "gputop-agent" not in cuda.threads().values()
+        cuda.finish()
+    assert dyno.trace(uid=USER)["processesMatched"] == [jobs[USER][1].pid]
+
+
+def test_a_caller_who_hangs_up_at_once_does_not_pass_for_root(node):
+    dyno, job = Dyno(node), heard(stand_in(node, uid=USER))
+    body = json.dumps({"fn": "setKinetOnDemandRequest", "config": "", "pids": []}).encode()
+    server = psutil.Process(dyno.server.pid)
+    server.suspend()
+    with dyno.dial(uid=OTHER_USER) as connection:
+        connection.sendall(struct.pack("=i", len(body)) + body)
+    server.resume()
+    dyno.replay("status")
+    assert [heard(job).order("configs") for _ in range(4)] == [0] * 4
+
+
+@pytest.mark.parametrize(("flags", "capabilities"), [([], 0), (["--owners-attach"], 1 << 19)])
+async def test_an_owner_is_served_by_a_worker_with_only_their_rights(node, flags, capabilities):
+    server, seen = node.serve(*flags), []
+    job, fellow = cuda_job(node, USER), cuda_job(node, USER)
+    async with client_of(node, USER) as client:
+        note = lambda _, stage: stage == RECORDING and seen.append(worker_status(server))  # noqa: E731
+        result = (await client.capture([Target(job.pid)], 5 * BRIEF, note))[job.pid]
+        assert (bool(result.chunks), result.info.cupti_attached) == (True, False)
+        (status,) = seen
+        assert status["Uid"].split() == status["Gid"].split() == [str(USER)] * 4
+        held = [int(status[f"Cap{kind}"], 16) for kind in ("Eff", "Prm", "Inh", "Amb")]
+        assert (held, status["NoNewPrivs"]) == ([capabilities, capabilities, 0, 0], "1")
+
+        both = await client.capture([Target(job.pid), Target(fellow.pid)], 5 * BRIEF)
+        first, second = (each.info for each in both.values())
+        assert max(first.start_ns, second.start_ns) < min(first.end_ns, second.end_ns)
+        stop = asyncio.Event()
+        ended = await client.live([Target(job.pid)], BRIEF, lambda _: stop.set(), stop=stop)
+        assert ended[job.pid].pid == job.pid
+        counted = await outcome(client, job, counting=Counting())
+        assert getattr(counted, "info", None) and counted.info.counters.kernels, counted
+        variables = await client.environment(process_of(job), reveal=True)
+        assert ("SECRET", "theirs") in [(each.name, each.value) for each in variables]
+        await client.signal(process_of(fellow), "TERM")
+    assert fellow.process.wait(20) == -15
+    job.finish()
+
+
+async def test_the_operators_leave_does_not_reach_an_owners_privileged_process(node):
+    node.serve("--owners-attach")
+    other_group = ["setpriv", f"--reuid={USER}", "--regid=1", "--clear-groups"]
+    jobs = [cuda_job(node, USER, prefix) for prefix in (as_user(USER, True), other_group)]
+    async with client_of(node, USER) as client:
+        for job in jobs:
+            assert (await outcome(client, job)).code == "privileged_process"
+            assert "gputop-agent" not in job.threads().values()
+        assert await refusal(client.environment(process_of(jobs[0]))) == "not_yours"
+        undumpable = stand_in(node, uid=USER, fault="undumpable")
+        assert (await outcome(client, undumpable, recipe=Recipe())).code == "privileged_process"
+
+
+def test_the_client_writes_the_trace_and_root_follows_no_path_of_a_users(node):
+    dyno = Dyno(node)
+    (roots := node.folder / "roots").mkdir(0o755)
+    user = [*as_user(USER, reading_all=True), *GPUTOP]
+    job = heard(stand_in(node, uid=USER))
+    capture = captured(node, job, "--iterations", 1, "-o", "own.json", program=user)
+    assert Path(capture["file"]).stat().st_uid == USER
+    reply = dyno.trace(f"ACTIVITIES_LOG_FILE={roots}/t.json")  # even though root asks
+    assert problems(reply) == {job.pid: "kineto_unwritable"}
+    job = stand_in(node, env={"KINETO_ONDEMAND_TRACE_DIR": roots}, uid=USER)
+    assert captured(node, job, status=1)["error"]["code"] == "kineto_unwritable"
+    assert list(roots.iterdir()) == []
+
+
+async def test_limits_bind_a_user_but_not_the_rest(node):
+    node.serve()
+    with ExitStack() as stack:
+        held = [stack.enter_context(dial(node.socket, USER)) for _ in range(33)]
+        first = [msgspec.msgpack.decode(each.recv(4096)[4:]) for each in held]
+        assert [message["type"] for message in first] == ["hello"] * 32 + ["refused"]
+        assert first[-1]["error"]["code"] == "too_many"
+        async with client_of(node, OTHER_USER) as client, connect(node.socket):
+            idlers = [node.start(60, program=[*as_user(OTHER_USER), "sleep"]) for _ in range(17)]
+            wait_for(lambda: all(psutil.Process(each.pid).name() == "sleep" for each in idlers))
+            results = await client.capture([Target(each.pid) for each in idlers], BRIEF)
+            assert [each.code for each in results.values()] == ["not_cuda"] * 16 + ["too_many"]
+            assert (await outcome(client, idlers[-1])).code == "not_cuda"
+
+
+def test_one_users_idle_connections_leave_dyno_to_the_rest(node):
+    dyno = Dyno(node)
+    with ExitStack() as stack:
+        held = [stack.enter_context(dyno.dial(uid=USER)) for _ in range(400)]
+        assert b"too_many" in held[-1].recv(4096)
+        assert dyno.replay("status") == dyno.replay("status", uid=OTHER_USER) == {"status": 1}
+
+
+async def test_a_worker_that_is_killed_is_reported_and_the_job_runs_on(node):
+    server, job = node.serve(), cuda_job(node, USER)
+
+    def kill(_, stage):
+        if stage == RECORDING:
+            psutil.Process(server.pid).children()[0].kill()
+
+    async with client_of(node, USER) as client:
+        results = await client.capture([Target(job.pid)], 100 * BRIEF, kill)
+    assert results[job.pid].code == "worker_failed"
+    job.finish()
+
+
+async def test_where_proc_hides_processes_so_does_gputop(node):
+    hiding = 'mount -t proc -o hidepid=2 proc /proc && exec "$@"'
+    jobs = cuda_job(node, USER), cuda_job(node, OTHER_USER)
+    server = node.start("serve", program=["unshare", "--mount", "sh", "-c", hiding, "sh", *GPUTOP])
+    assert "for all users" in server.stderr.readline()
+    async with client_of(node, USER) as client:
+        client.subscribe(1)
+        snapshot = await client.snapshot()
+    shown = {p.pid: (p.command, p.gpu_memory_bytes) for p in snapshot.processes}
+    assert shown == {jobs[0].pid: ("./job", 3 << 30), jobs[1].pid: (None, 3 << 30)}
+    assert snapshot.ancestors == ()
+
+
+def test_the_socket_of_root_is_open_even_in_a_folder_of_an_earlier_release(node):
+    node.socket.parent.mkdir(0o700)
+    node.serve()
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (node.socket, node.socket.parent)]
+    assert modes == [0o666, 0o755]
+
+
+def test_other_addresses_are_served_only_with_the_operators_leave(node):
+    """In a network namespace of the test's own."""
+    if not shutil.which("ip"):
+        pytest.skip("needs ip")
+    script = "ip link set lo up && ip address add 10.0.0.1/24 dev lo && exec sleep 60"
+    network = node.start("--net", "sh", "-c", script, program=["unshare"])
+    wait_for(lambda: psutil.Process(network.pid).name() == "sleep")
+    inside = ["nsenter", f"--net=/proc/{network.pid}/ns/net"]
+    job, config = stand_in(node, uid=USER), f"ACTIVITIES_LOG_FILE={node.folder}/t.json"
+    body = json.dumps({"fn": "setKinetOnDemandRequest", "config": config, "pids": [job.pid]})
+
+    def ask(uid):
+        script = (
+            "import os, socket, sys, encodings.idna; os.seteuid(int(sys.argv[1]));"
+            "c = socket.create_connection(('10.0.0.1', 1778), 20);"
+            "c.sendall(len(b := sys.argv[2].encode()).to_bytes(4, sys.byteorder) + b);"
+            "print(c.makefile('rb').read()[4:].decode())"
+        )
+        return node.run("-c", script, uid, body, program=[*inside, GPUTOP[0]])
+
+    server = node.start("serve", "--enable_ipc_monitor", program=[*inside, *GPUTOP])
+    heard(job)
+    assert "refused" in ask(USER).stderr
+    server.terminate()
+    server.wait()
+    node.start("serve", "--port=1778", "--dyno-remote", "10.0.0.0/24", program=[*inside, *GPUTOP])
+    heard(job)
+    assert problems(json.loads(ask(OTHER_USER).stdout)) == {job.pid: "not_yours"}
+    assert json.loads(ask(USER).stdout)["processesMatched"] == [job.pid]
+
+
+@pytest.mark.parametrize(
+    ("address", "uid"), [("198.51.100.7", 0), ("203.0.113.7", None), ("127.0.0.1", None)]
+)
+async def test_a_caller_with_no_socket_here_counts_only_from_a_named_network(address, uid):
+    networks = [ip_network("198.51.100.0/24"), ip_network("127.0.0.0/8")]
+    ends = (caller.end_of((address, port)) for port in (1, 2))
+    assert await caller.Callers(networks).uid_of(*ends) == uid
+
+
+def test_a_stream_goes_on_across_a_restart(machine):
+    server = machine.serve()
+    stream = machine.start("--json", "-i", "0.1")
+    stream.stdout.readline()
+    server.kill()
+    server.wait()
+    machine.list_process(pid := machine.job().pid)
+    machine.serve()
+    assert any(f'"pid":{pid}' in line for line in stream.stdout)
+
+
+async def test_a_collector_of_another_protocol_is_passed_over_with_the_reason(machine):
+    def greet(reader, writer):
+        writer.write(protocol.frame(protocol.Hello(protocol.PROTOCOL + 1, "9")))
+        writer.close()
+
+    machine.socket.parent.mkdir()
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(await asyncio.start_unix_server(greet, machine.socket))
+        result = await asyncio.to_thread(machine.run, "--once")
+    assert (result.returncode, "speaks protocol 2" in result.stderr) == (0, True)
+
+
+def test_the_systemd_unit(tmp_path):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("needs systemd-analyze")
+    unit = (ROOT / "deploy/gputop.service").read_text()
+    assert "gputop serve" in unit
+    (path := tmp_path / "gputop.service").write_text(
+        unit.replace("/opt/gputop/bin/gputop", "/bin/sh")
+    )
+    result = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

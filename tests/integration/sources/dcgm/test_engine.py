@@ -1,0 +1,282 @@
+"""The choice of a DCGM source, and figures from a host engine."""
+
+import ctypes
+
+import pytest
+
+from gputop.model.dcgm import check_choice
+from gputop.model.snapshot import Gpu
+from gputop.sources.dcgm import Dcgm, DcgmReading, library, notes
+from gputop.sources.dcgm.fields import FIELDS
+from tests.fakes.dcgm import FIGURES, StandIn, build, uuid
+from tests.fakes.machine import ROOT
+from tests.support.dcgm_figures import ALL, BOTH, NOW, A, B, without
+
+LOCAL = "connect tcp 127.0.0.1:5555"
+
+
+@pytest.fixture(scope="module")
+def libdcgm(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("dcgm"))
+
+
+@pytest.fixture
+def fake(libdcgm, tmp_path, request):
+    fake = StandIn(tmp_path, libdcgm, getattr(request, "param", 4))
+    fake.set("now", NOW)
+    return fake
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("auto", "off", "watch", "embedded", "node-1.lan:5555", "[::1]:5555", "/run/dcgm.sock"),
+        *("http://node", "https://u:p@[::1]:9400/a?b=c"),
+    ],
+)
+def test_choices(text):
+    assert check_choice(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "on", "node", "node:0", "node:65536", "node:5555\n", "a.sock", "/a\0", "/" * 108),
+        *("ftp://node", "http://", "http://[", "http://u:secret@node:x", "http://a b"),
+    ],
+)
+def test_a_wrong_choice_is_told_the_right_ones(text):
+    with pytest.raises(ValueError, match=r"auto, off, watch, embedded, .*HOST:PORT") as error:
+        check_choice(text)
+    assert "secret" not in str(error.value)
+
+
+def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
+    page = (ROOT / "docs/metrics.md").read_text()
+    assert {field.key for field in FIELDS} == set(FIGURES) <= set(Gpu.__struct_fields__)
+    assert [f for f in FIELDS if f"| `{f.key}` | {f.id} | `{f.name}` |" not in page] == []
+
+
+@pytest.mark.parametrize("fake", [3, 4], indirect=True)
+@pytest.mark.parametrize(
+    ("choice", "first", "last"),
+    [
+        ("watch", LOCAL, "disconnect"),
+        ("node:5600", "connect tcp node:5600", "disconnect"),
+        ("/run/engine", "connect unix /run/engine", "disconnect"),
+        ("embedded", "start", "stop"),
+    ],
+)
+def test_figures_are_matched_by_uuid(fake, clock, choice, first, last):
+    fake.set("value", 0.25049, gpu=1, field=1002)
+    source = Dcgm(choice)
+    assert fake.log() == []
+    expected = {(A, None): FIGURES, (B, None): FIGURES | {"sm_active_pct": 25.0}}
+    for clock.s in (100, 101, 200):
+        assert (reading := source.read(BOTH)) == DcgmReading("dcgm", expected)
+    assert type(reading.figures[A, None]["pcie_tx_bytes_per_s"]) is int
+    source.close()
+    source.close()
+    assert fake.log() == [first, "watch", "unwatch", last]
+
+
+def test_the_stand_in_refuses_a_wrong_version_word(fake):
+    connect = ctypes.CDLL(library.SONAMES[0]).dcgmConnect_v2
+    assert connect(b"node:1", (ctypes.c_uint * 4)(0x01000010), None) == -12
+
+
+def test_off_and_no_gpus_touch_nothing(fake):
+    assert "`--dcgm auto`" in Dcgm("off").read(BOTH).note
+    assert Dcgm("watch").read([]) == DcgmReading("dcgm")
+    assert fake.log() == []
+
+
+def test_bug_26_the_counters_are_taken_only_on_request(fake):
+    source = Dcgm("auto")
+    reading = source.read(BOTH)
+    assert reading.figures == {}
+    assert "`--dcgm watch`" in reading.note and "Nsight Compute" in reading.note
+    for field in (1001, 1004, 1005, 1009, 1010):
+        fake.set("watched", field=field)
+    reading = source.read(BOTH)
+    assert reading.figures[A, None] == without("sm", "fp", "nvlink")
+    assert "sampling SM_ACTIVE, SM_OCCUPANCY, PIPE_FP32" in reading.note
+    fake.set("watched")
+    assert source.read(BOTH) == DcgmReading("dcgm", ALL)
+    source.close()
+    assert fake.log() == [LOCAL, "disconnect"]
+
+
+@pytest.mark.parametrize("status", [-34, -37])
+def test_bug_26_a_profiler_is_named_and_waited_for(fake, clock, status):
+    fake.set("refuse", status)
+    source = Dcgm("watch")
+    for clock.s in range(100, 130):
+        reading = source.read(BOTH)
+        assert reading.figures == {} and "a profiler or a second DCGM engine" in reading.note
+    assert fake.log() == [LOCAL, "refused"]
+    for _ in range(70):  # more than the engine has groups
+        clock.s += 30
+        source.read(BOTH)
+    fake.set("refuse", 0)
+    clock.s += 30
+    assert source.read(BOTH) == DcgmReading("dcgm", ALL)
+    source.read([])
+    assert fake.log()[-3:] == ["watch", "unwatch", "disconnect"]
+
+
+def test_bug_27_zeros_on_a_busy_gpu_are_stale(fake):
+    for field in range(1001, 1013):
+        fake.set("value", 0, gpu=1, field=field)
+    source = Dcgm("watch")
+    reading = source.read(BOTH)
+    assert reading.figures == {(A, None): FIGURES}
+    assert list(reading.notes) == [B] and "stale" in reading.note and "Xid" in reading.note
+    fake.set("value", 0, gpu=1, field=203)
+    assert source.read([B]) == DcgmReading("dcgm", {(B, None): dict.fromkeys(FIGURES, 0)})
+    fake.set("value", 96, gpu=1, field=203)
+    fake.set("value", 0.02, gpu=1, field=1005)  # busy with copies alone
+    assert source.read([B]).figures[B, None]["sm_active_pct"] == 0
+
+
+@pytest.mark.parametrize(
+    ("choice", "good_s", "old_s", "words"),
+    [("watch", 9, 11, "stale"), ("auto", 61, 66, "--dcgm watch"), ("watch", -1, -600, "stale")],
+)
+def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
+    fake.set("watched")
+    fake.set("age", good_s)
+    source = Dcgm(choice)
+    assert source.read(BOTH).figures == ALL
+    fake.set("age", old_s)
+    reading = source.read(BOTH)
+    assert reading.figures == {} and words in reading.note
+
+
+@pytest.mark.parametrize(
+    ("key", "number"),
+    [*(("blank", n) for n in range(4)), ("status", -14), ("value", -1), ("value", 1e14)],
+)
+def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
+    for field in (1004, 1009):
+        fake.set(key, number, gpu=0, field=field)
+    reading = Dcgm("watch").read(BOTH)
+    assert reading.figures == ALL | {(A, None): without("tensor", "pcie_tx")}
+    assert list(reading.notes) == [A]
+
+
+@pytest.mark.parametrize(
+    ("value", "figure"), [("nan", None), ("inf", None), (1.2, None), (1.0001, 100), (1e-5, 0)]
+)
+def test_the_range_of_a_ratio(fake, value, figure):
+    fake.set("value", value, field=1002)
+    assert Dcgm("watch").read([A]).figures[A, None].get("sm_active_pct") == figure
+
+
+@pytest.mark.parametrize(
+    ("key", "number", "words"),
+    [
+        ("blank", 0, "dcgmi profile --resume"),
+        ("blank", 2, "cannot profile this GPU"),
+        ("blank", 3, "as root"),
+        ("refuse", -29, "as root"),
+        ("refuse", -54, "paused"),
+        ("refuse", -6, "cannot profile this GPU"),
+        ("refuse", -999, "status -999"),
+        ("lacks", 1, "cannot profile this GPU"),
+        ("dcgmProfGetSupportedMetricGroups", -33, "profiling module is not loaded"),
+        ("dcgmProfGetSupportedMetricGroups", -36, "cannot profile this GPU"),
+        ("dcgmConnect_v2", -12, "one release of DCGM"),
+        ("dcgmGetAllSupportedDevices", -56, "without the NVIDIA driver"),
+        ("dcgmEntitiesGetLatestValues", -11, "stopped answering"),
+        ("count", 0, "no GPU with this UUID"),
+        ("down", 1, "No DCGM host engine answers at 127.0.0.1:5555"),
+    ],
+)
+def test_each_cause_has_its_note(fake, key, number, words):
+    fake.set(key, number)
+    reading = Dcgm("watch").read(BOTH)
+    assert reading.figures == {} and words in reading.note
+    assert reading.notes == dict.fromkeys(BOTH, reading.note)
+
+
+def test_a_library_that_is_installed_later_is_found(libdcgm, tmp_path, clock):
+    source = Dcgm("watch")
+    assert "Install datacenter-gpu-manager" in source.read(BOTH).note
+    StandIn(tmp_path, libdcgm).set("now", NOW)
+    clock.s += 1
+    assert source.read(BOTH).figures == ALL
+
+
+def test_unlike_gpus_each_give_what_they_can(fake, clock):
+    fake.set("count", 5)
+    for gpu in range(5):
+        fake.set("model", gpu, gpu=gpu)
+    fake.set("refuse", -36, gpu=0)
+    fake.set("one_pass", gpu=1)
+    for field in (1011, 1012):
+        fake.set("lacks", gpu=2, field=field)
+        fake.set("refuse", -6, gpu=3, field=field)
+    source = Dcgm("watch")
+    for clock.s in (100, 200):
+        reading = source.read([uuid(gpu) for gpu in range(5)])
+        assert reading.figures == {
+            (uuid(1), None): without("fp16", "fp64"),
+            (uuid(2), None): without("nvlink"),
+            (uuid(3), None): without("nvlink"),
+            (uuid(4), None): FIGURES,
+        }
+        assert set(reading.notes) == {A, B} and "cannot profile" in reading.note
+        assert "no valid PIPE_FP16_ACTIVE, PIPE_FP64_ACTIVE for" in reading.notes[B]
+    assert source.read([uuid(4)]) == DcgmReading("dcgm", {(uuid(4), None): FIGURES})
+
+
+def test_mig_instances_have_nvml_ids_and_may_change(fake, clock):
+    fake.set("instances", 1, gpu=0)
+    source = Dcgm("watch")
+    half = {
+        "sm_active_pct": 43.1,
+        "sm_occupancy_pct": 21.0,
+        "tensor_active_pct": 15.4,
+        "dram_active_pct": 18.0,
+    }
+    assert source.read(BOTH) == DcgmReading("dcgm", ALL | {(A, 7): half})
+    fake.set("count", 16)
+    fake.set("instances", 7)
+    clock.s += 30
+    reading = source.read([uuid(gpu) for gpu in range(16)])
+    assert len(reading.figures) == 16 * 8 and reading.note is None
+    assert reading.figures[uuid(15), 9]["dram_active_pct"] == 9.0
+
+
+def test_a_restarted_engine_is_watched_again(fake, clock):
+    source = Dcgm("watch")
+    source.read(BOTH)
+    fake.set("boot", 1)
+    reading = source.read(BOTH)
+    assert reading.figures == {} and "reconnects" in reading.note
+    clock.s += 1
+    assert source.read(BOTH) == DcgmReading("dcgm", ALL)
+    assert fake.log() == [LOCAL, "watch", "disconnect", LOCAL, "watch"]
+
+
+def test_a_missing_engine_is_tried_ever_less_often(fake, clock):
+    fake.set("down")
+    source = Dcgm("watch")
+    for clock.s in range(100, 400):
+        assert "No DCGM host engine" in source.read(BOTH).note
+    assert fake.log() == [LOCAL] * 10  # after 0, 1, 3, 7, 15, 31, 63, 123, 183 and 243 s
+    fake.set("down", 0)
+    clock.s += 4
+    assert source.read(BOTH).figures == ALL
+
+
+def test_an_engines_impossible_ratios_are_named(fake):
+    fake.set("instances", 2, gpu=0)
+    fake.set("value", 2.4, field=1002)
+    reading = Dcgm("watch").read(BOTH)
+    assert [reading.figures[A, id_].get("sm_active_pct") for id_ in (7, 8)] == [None, 80]
+    assert reading.notes == {
+        A: notes.IMPOSSIBLE.format(figures="SM_ACTIVE and SM_ACTIVE of MIG instance 7"),
+        B: notes.IMPOSSIBLE.format(figures="SM_ACTIVE"),
+    }

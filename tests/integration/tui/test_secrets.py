@@ -1,0 +1,60 @@
+"""No secret of a running job's command line is in anything that gputop shows or stores."""
+
+import gzip
+import random
+import sys
+
+from gputop.base.masking import MASK
+from tests.support.kineto_jobs import heard, stand_in
+from tests.support.planted_secrets import MARK, plant
+from tests.support.scraping import free_port, scrape
+
+
+def planted_arguments(seed):
+    """Every form, after one that fits the narrowest column."""
+    commands = plant(rng := random.Random(seed))
+    rng.shuffle(commands)
+    return [f"KEY={MARK}", *(argument for command in commands for argument in command)]
+
+
+async def test_no_planted_secret_is_shown_or_stored(machine, open_app, tmp_path):
+    job = machine.job(*planted_arguments(0))
+    job.order("train")
+    script = ["sh", "-c", '"$0" "$@"; true', machine.built / "job", *planted_arguments(1)]
+    launcher = machine.program(script, LD_LIBRARY_PATH=str(machine.built))
+    launcher.order("context")
+    pytorch = stand_in(machine, api_key=MARK)
+    machine.serve("--prometheus", f"127.0.0.1:{(port := free_port())}")
+    heard(pytorch)
+
+    showing = {
+        "table": ["--once"],
+        "recording": ["--json", "-n", 1],
+        "capture": ["capture", job.pid, "-d", "50ms"],
+        "through PyTorch": ["capture", pytorch.pid, "-d", "50ms", "--via", "kineto"],
+        "doctor": ["doctor", pytorch.pid, "--json"],
+        "launcher": ["capture", launcher.pid, "--json"],
+        "several processes": ["capture"],
+        "run": ["run", f"HF_TOKEN={MARK}", sys.executable],
+    }
+    running = {name: machine.start(*arguments) for name, arguments in showing.items()}
+    csv = machine.start("--csv", "-n", 1)
+    outputs = {name: "".join(each.communicate(timeout=60)) for name, each in running.items()}
+    for file in machine.captures.iterdir():
+        outputs[file.name] = gzip.decompress(file.read_bytes()).decode()
+    assert len(outputs) == len(showing) + 2
+
+    async with open_app(size=(250, 50), socket=machine.socket) as user:
+        outputs["screen"] = await user.sees("./job KEY=")
+        await user.type("t")
+        outputs["tree"] = await user.sees('sh -c "$0"')
+        await user.type("t", "slash", *str(job.pid), "enter", "enter")
+        outputs["details"] = await user.sees(f"Process {job.pid}")
+
+    assert [name for name, text in outputs.items() if MARK in text or MASK not in text] == []
+    # These hold no command line at all.
+    for text in (csv.communicate(timeout=60)[0], scrape(port).text):
+        assert "Stand-in" in text
+        assert MARK not in text
+    launcher.finish()
+    job.finish()

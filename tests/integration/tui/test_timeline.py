@@ -1,0 +1,187 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from textual import events
+
+from gputop.model.trace import CALL, COPY, RANGE
+from gputop_tui.kernel_cells import name_cell
+from gputop_tui.timeline import paint
+from gputop_tui.timeline.tabs import TABS
+from gputop_tui.timeline.view import CaptureView
+from tests.support.traces import EPOCH, captured, in_a_row
+
+
+def text(row):
+    return "".join(part for part, _ in row)
+
+
+def fitted(events, colours=None):
+    view = CaptureView(captured(events), {} if colours is None else colours, 80)
+    view.fit()
+    return view
+
+
+def test_wide_kernels_are_named_and_gaps_are_blank():
+    view = fitted([("gemm", 0, 10000), ("softmax", 30000, 10000)])
+    (row,) = paint.lane_rows(view, view.lanes[0], 40, 1)
+    assert text(row) == "▏gemm" + " " * 25 + "▏softmax  "
+    assert [bool(style.reverse) for _, style in row] == [True] * 10 + [False] * 20 + [True] * 10
+
+
+def test_where_many_share_a_cell_its_height_is_how_busy_it_was():
+    events = [("k", n * 100, 25 if n < 200 else 75) for n in range(400)] + [("k", 39999, 1)]
+    view = fitted(events)
+    assert text(paint.lane_rows(view, view.lanes[0], 4, 1)[0]) == "▂▂▆▆"
+
+
+def test_the_overview_of_one_burst_of_work_spans_the_whole_window():
+    def overview(**info):
+        burst = in_a_row(["k"] * 100, 10**6)
+        view = CaptureView(captured(burst, start_ns=EPOCH - 10**8, **info), {}, 80)
+        view.zoom(1000)
+        view.centre_on(0)
+        return text(paint.overview_row(view, 24))
+
+    assert overview(cupti_attached=True) == "····[]██" + " " * 16
+    assert overview(cupti_attached=True, unfinished=True) == "·" * 12 + "[]" + "█" * 10
+    assert overview() == "[]" + "█" * 22  # another profiler's window says nothing of the GPU
+
+
+def test_a_long_graph_leads_with_its_costliest_nodes():
+    def titles_and_numbers(nodes):
+        events = [(f"k{n}", n * 1000, 100 + n * 7 % 20, {"graph": 2, "node": n}) for n in nodes]
+        tables = TABS[3].blocks(fitted([(*e[:3], e[3] | {"correlation": 1}) for e in events]))
+        return {table.title: [row.cells[0] for row in table.rows] for table in tables[1:]}
+
+    assert titles_and_numbers(range(1, 21)) == {
+        "Costliest nodes of graph 2": ["17", "14", "11", "8", "5"],
+        "Graph 2": [str(n) for n in range(1, 21)],
+    }
+    assert list(titles_and_numbers(range(1, 11))) == ["Graph 2"]
+
+
+def test_a_kernel_keeps_its_colour_between_captures():
+    colours = {}
+    first = fitted([("a", 0, 9), ("b", 10, 1)], colours)
+    before = paint.ink(first, "a"), paint.ink(first, "b")
+    second = fitted([("b", 0, 9), ("a", 10, 1)], colours)
+    assert (paint.ink(second, "a"), paint.ink(second, "b")) == before
+    assert before[0] != before[1]
+
+
+def test_names_wrap_between_words():
+    view = fitted([("add_source", 0, 10000)])
+    rows = paint.lane_rows(view, view.lanes[0], 10, 2)
+    assert [text(row).strip("▏ ") for row in rows] == ["add_", "source"]
+
+
+def test_names_that_differ_only_in_the_middle_can_be_told_apart():
+    names = [f"sm90_xmma_gemm_f32_{way}_tilesize128_execute_segment_cublas" for way in ("nn", "tn")]
+    totals = fitted([(name, 0, 1) for name in names]).report.kernels
+    cells = [name_cell(total, totals, 32)[0] for total in totals]
+    assert [cell[:12] for cell in cells] == ["sm90_xmm…nn_", "sm90_xmm…tn_"]
+
+
+def test_lanes_are_streams_then_copies_for_each_gpu():
+    view = fitted(
+        [
+            ("a", 0, 1, {"stream": 9}),
+            ("a", 1, 1),
+            ("c", 2, 1, {"kind": COPY}),
+            ("a", 3, 1, {"device": 1}),
+        ]
+    )
+    labels = ["GPU 3 stream 7", "GPU 3 stream 9", "GPU 3 copies", "dev 1 stream 7"]
+    assert [lane.label for lane in view.lanes] == labels
+
+
+MOVES = st.sampled_from(
+    [("zoom", 8), ("zoom", 0.3), ("pan", 0.9), ("pan", -2), ("step", 1), ("step", -1),
+     ("change_lane", 1), ("change_lane", -1), ("search", "a"), ("search", "none")]
+)  # fmt: skip
+EVENT = st.tuples(
+    st.sampled_from(["a", "b" * 50, "模型"]),
+    st.integers(0, 10**7),
+    st.integers(0, 10**6),
+    st.fixed_dictionaries({"stream": st.integers(0, 2)}),
+)
+
+
+@given(st.lists(EVENT, min_size=1), st.lists(MOVES), st.integers(2, 200), st.integers(1, 4))
+def test_any_walk_stays_inside_the_capture_and_draws_every_visible_event(
+    events, moves, width, height
+):
+    view = fitted(events)
+    for method, argument in moves:
+        getattr(view, method)(argument)
+    assert 0 <= view.start < view.start + view.span <= view.length
+    assert len(text(paint.overview_row(view, width))) == width
+    assert len(text(paint.ruler_row(view, width))) <= width
+    assert len(text(paint.marker_row(view, width))) <= width
+    for lane in view.lanes:
+        assert {len(row) for row in paint.lane_rows(view, lane, width, height)} == {width}
+        inside = (lane.end > view.start) & (lane.start < view.start + view.span)
+        drawn = any(cell.event is not None for cell in lane.cells(view.edges(width)))
+        assert drawn or not np.any(inside & (lane.end > lane.start))
+
+
+async def test_keys_and_mouse(open_app):
+    async with open_app(demo=True) as user:
+        await user.sees("train.py")
+        await user.press("c")
+        await user.sees("overview")
+        view = user.view
+        start, span, selected = view.start, view.span, view.selected
+
+        await user.press("n", "n", "N")
+        assert view.selected == view.lane.events[np.searchsorted(view.lane.events, selected) + 1]
+        await user.press("right", "right", "left")
+        assert (view.start > start, view.span) == (True, span)
+        await user.press("+")
+        assert view.span == span // 2
+        await user.press("-", "-")
+        assert view.span > span
+        await user.press("down")
+        await user.sees("▸ copies")
+        await user.press("up", "0")
+        assert (view.start, view.span) == (0, view.length)
+
+        timeline, table = user.app.monitor.captures.panes
+        timeline.post_message(events.MouseScrollUp(timeline, 60, 3, 0, 0, 0, False, False, False))
+        await user.pilot.click(timeline, (20, 3))
+        assert view.span < view.length
+        assert view.start <= view.interval(view.selected)[0] < view.start + view.span / 4
+
+        await user.press("2", "home", "down")
+        assert view.name_of(view.selected) == view.report.kernels[1].raw_name
+        before = view.selected
+        await user.press("n")
+        assert (view.selected > before, view.name_of(view.selected)) == (True, view.name_of(before))
+
+        await user.press("1", "/", *"adam", "enter", "n")
+        await user.sees("/adam:")
+        assert "Adam" in view.name_of(view.selected)
+        assert table.row_count < len(view.report.kernels)
+        await user.press("escape", "escape")
+        assert (view.query, user.app.monitor.processes.active) == ("", True)
+
+
+def test_nested_ranges_get_a_lane_each_and_keep_their_names():
+    ranges = [("epoch 3 (train)", 0, 9000), ("aten::mm, seq = 1", 100, 4000), ("loss", 5000, 3000)]
+    view = fitted([("gemm", 50, 500), *((*r, {"kind": RANGE, "stream": 12}) for r in ranges)])
+    assert [lane.label for lane in view.lanes] == ["stream 7", "tid 12 NVTX", "tid 12 NVTX 2"]
+    assert "aten::mm, seq = 1" in text(paint.lane_rows(view, view.lanes[2], 80, 1)[0])
+    assert view.report.kernel_count == 1
+
+
+def test_a_call_is_linked_only_within_its_process():
+    def process(pid, kernel):
+        call = "cuLaunchKernel", pid, 10, {"kind": CALL, "correlation": 1, "stream": pid}
+        return captured([call, (kernel, 500 + pid, 100, {"correlation": 1})], pid=pid)
+
+    view = CaptureView(process(1, "gemm"), {}, 80, [process(2, "softmax")])
+    assert [[view.name_of(e) for e in view.linked(call)] for call in (0, 1)] == [
+        ["gemm"],
+        ["softmax"],
+    ]
+    assert [lane.label for lane in view.lanes][:2] == ["1 GPU 3 stream 7", "2 GPU 3 stream 7"]

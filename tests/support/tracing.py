@@ -1,0 +1,44 @@
+"""Runs the real capture code in the test's process."""
+
+import threading
+
+import pytest
+
+from gputop.errors.failure import GputopError
+from gputop.model.capture import COUNTING, RECORDING, CaptureInfo, Chunk, Target
+from gputop.model.trace import Trace
+from gputop.profiler.agent.session import Manner, capture
+
+
+def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **manner):
+    target = Target(pid, start_ticks)
+    return capture(target, int(seconds * 1e9), start_ns, threading.Event(), Manner(**manner))
+
+
+def trace_of(job, *orders, seconds=0.3, during=None, on_counting=None, **options):
+    """Capture the job, giving it the orders inside the window."""
+    chunks = []
+    for item in events(job.pid, seconds, **options):
+        if item == RECORDING:
+            for order in orders:
+                job.order(order)
+            if during:
+                during()
+        elif item == COUNTING and on_counting:
+            on_counting()
+        elif isinstance(item, Chunk):
+            chunks.append(item)
+        elif isinstance(item, CaptureInfo):
+            return Trace.from_chunks(item, chunks)
+    raise AssertionError("the capture gave no result")
+
+
+def failure_of(job, *orders, **options):
+    with pytest.raises(GputopError) as raised:
+        trace_of(job, *orders, **options)
+    assert raised.value.failure.fix
+    return raised.value.failure
+
+
+def names(trace):
+    return [trace.names[name] for name in trace.name]

@@ -1,0 +1,245 @@
+"""A simulated host feeds a simulated GPU, so that each fault has the effects that it really has."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from gputop.analysis import findings
+from gputop.analysis.findings.rule import finding as make_finding
+from gputop.analysis.report import analyse
+from gputop.model.capture import Device, HostSample
+from gputop.model.combined import combined
+from gputop.model.trace import CALL, COPY, OPERATOR
+from gputop.present.report.paragraphs import passages
+from tests.support.traces import EPOCH, launched, trace
+
+PINNED, PAGEABLE = (f"Memcpy HtoD ({kind} -> Device)" for kind in ("Pinned", "Pageable"))
+
+
+class Job:
+    """Times are in microseconds."""
+
+    def __init__(self):
+        self.events, self.host, self.free = [], 0, {}
+
+    def launch(self, name, length, stream=7, **columns):
+        start = max(self.host + 5, self.free.get(stream, 0) + 1)
+        self.events += launched(
+            name, self.host, start, length, **{"stream": stream, "grid": (999, 1, 1)} | columns
+        )
+        self.host, self.free[stream] = self.host + 20, start + length
+
+    def wait(self):
+        end = max(self.host, *self.free.values()) + 3
+        self.events.append(
+            (
+                "cudaStreamSynchronize",
+                int(self.host * 1000),
+                int((end - self.host) * 1000),
+                {"kind": CALL, "stream": 1},
+            )
+        )
+        self.host = end + 10
+
+    def trace(self, calls=True, **info):
+        made = trace(self.events, **{"devices": (Device(0, gpu=0, sm_count=132),)} | info)
+        return made if calls else replace(made, host=None)
+
+
+def training(batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks=999, talk=None):
+    job = Job()
+    for _ in range(12):
+        if load:
+            job.events.append(
+                ("DataLoader", int(job.host * 1000), load * 1000, {"kind": OPERATOR, "stream": 1})
+            )
+            job.host += load
+        job.launch(batch, copy, kind=COPY, bytes=1 << 24)
+        if batch == PAGEABLE:
+            job.wait()
+        for layer in range(60):
+            job.launch(f"norm{layer % 3}", small)
+        if talk == "hidden":
+            job.free[8] = job.free[7]
+            job.launch("ncclDevKernel_AllReduce", 1500, stream=8, grid=(8, 1, 1))
+        for _ in range(6):
+            job.launch("gemm_bwd", big, grid=(blocks, 1, 1))
+        if talk == "exposed":
+            job.launch("ncclDevKernel_AllReduce", 1500, grid=(8, 1, 1))
+        if item:
+            job.launch("Memcpy DtoH (Device -> Pinned)", 2, kind=COPY, bytes=4)
+            job.wait()
+    return job
+
+
+def kinds(made):
+    return [finding.kind for finding in analyse(made).findings]
+
+
+@pytest.mark.parametrize("calls", [True, False], ids=["calls", "no calls"])
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ({}, []),
+        ({"big": 4}, ["launch_bound"]),
+        ({"big": 4, "item": True}, ["launch_bound"]),
+        ({"item": True}, ["host_sync"]),
+        ({"item": True, "big": 9000}, []),
+        ({"load": 20_000}, ["host_gap"]),
+        ({"load": 20_000, "item": True}, ["host_gap"]),
+        ({"load": 1500}, []),
+        ({"batch": PAGEABLE, "copy": 1500}, ["pageable_copy"]),
+        ({"batch": PAGEABLE, "big": 9000}, []),
+        ({"copy": 1500}, []),
+        ({"talk": "exposed"}, ["exposed_communication"]),
+        ({"talk": "hidden"}, []),
+        ({"blocks": 8}, ["small_grid"]),
+        ({"blocks": 120}, []),
+    ],
+    ids=str,
+)
+def test_a_fault_is_named_and_its_near_miss_is_not(fault, expected, calls):
+    assert kinds(training(**fault).trace(calls)) == expected
+
+
+def test_findings_are_ranked_and_lead_to_their_place():
+    made = training(load=9000, blocks=4, big=3000, item=True).trace()
+    report = analyse(made)
+    grids, gaps = report.findings
+    assert (grids.kind, gaps.kind) == ("small_grid", "host_gap")
+    assert grids.stake_us > gaps.stake_us
+    assert "gemm_bwd ran 4 blocks on 132 SMs" in grids.evidence[0]
+    assert "the host was in DataLoader" in gaps.evidence[-1]
+    start, end = (
+        report.start_ns + round(us * 1000) for us in (gaps.at_us, gaps.at_us + gaps.duration_us)
+    )
+    assert (gaps.duration_us > 9000, ((made.start < end) & (made.end > start)).any()) == (
+        True,
+        False,
+    )
+
+
+def test_a_new_finding_needs_only_its_row(monkeypatch):
+    def always(stalls):
+        words = {"what": "It takes {share}", "remedy": "wait", "evidence": []}
+        return make_finding(stalls, "new", stalls.span_ns / 2, (EPOCH, EPOCH + 1), **words)
+
+    monkeypatch.setitem(findings.RULES, "new", findings.Rule("Novel", 50, always))
+    first, *_ = passages(analyse(training().trace()), "")
+    assert first.title.startswith("1. Novel")
+    assert first.lines == ["It takes 50%.", "Try: Wait."]
+
+
+def test_what_could_not_be_checked_is_said():
+    report = analyse(training(blocks=8).trace(devices=()))
+    assert (report.findings, "how many SMs" in report.notes[0]) == ([], True)
+    report = analyse(training(big=4).trace(dropped=5))
+    assert (report.findings, "lost events" in report.notes[0]) == ([], True)
+
+
+@pytest.mark.parametrize("dropped", [0, 5])
+def test_no_findings_is_said_only_if_they_were_looked_for(dropped):
+    report = analyse(training().trace(dropped=dropped))
+    assert report.findings_skipped == bool(dropped)
+    assert ("No findings" in [each.title for each in passages(report, "")]) == (not dropped)
+
+
+def test_a_finding_on_a_shared_gpu_carries_that_doubt():
+    (finding,) = analyse(training(load=20_000).trace(devices=(Device(0, shared=True),))).findings
+    assert "the GPU is shared" in finding.message
+
+
+def test_small_grids_that_run_side_by_side_are_no_fault():
+    job = Job()
+    for number in range(80):
+        job.launch("k", 900, stream=number % 8, grid=(16, 1, 1))
+    assert kinds(job.trace()) == []
+
+
+def test_a_gap_up_to_the_end_of_a_capture_counts():
+    assert kinds(training().trace(cupti_attached=True)) == ["host_gap"]
+    assert kinds(training().trace(cupti_attached=True, unfinished=3)) == []
+
+
+@pytest.mark.parametrize(
+    ("rates", "advice", "evidence"),
+    [
+        ((0, 2, 0, 0), "Add DataLoader workers", "its 2 workers 200%"),
+        ((1, 0, 0, None), "CPU work to DataLoader workers", "throttling unknown"),
+        ((0, 0, 1, 0), "faster storage", "I/O wait 100%"),
+        ((0, 1, 0, 0.5), "CPU limit", "throttling 50%"),
+        ((0, 0, 0, 0), "job then waits", "used 0% of a core"),
+    ],
+)
+def test_a_host_gap_says_what_the_host_was_doing(rates, advice, evidence):
+    job, workers, in_io, throttled = rates
+    samples = tuple(
+        HostSample(EPOCH + ns, job * ns, workers * ns, 2, in_io, throttled and int(throttled * ns))
+        for ns in range(0, 400_000_000, 10_000_000)
+    )
+    (finding,) = analyse(training(load=20_000).trace(False, host_samples=samples)).findings
+    assert advice in finding.remedy
+    assert evidence in finding.evidence[1]
+
+
+def serving(burst, kernel="attention", graphs=2):
+    job, draw = Job(), random.Random(0)
+    for _ in range(8):
+        job.launch("prefill", 300)
+        for _ in range(burst):
+            job.launch(kernel, 2000, graph=1 + draw.randrange(graphs), node=1)
+        job.host = job.free[7] + 40_000
+    return job
+
+
+def test_waiting_for_requests_is_no_fault():
+    report = analyse(serving(burst=9).trace())
+    assert (report.findings, len(report.graphs), report.eager_us) == ([], 2, 2400)
+    assert report.request_wait_us == pytest.approx(7 * 40_000, rel=0.01)
+    assert kinds(serving(burst=1).trace(command="python -m vllm.entrypoints.api_server")) == []
+
+
+def test_work_that_was_launched_in_time_is_not_launch_bound():
+    events = [e for n in range(99) for e in launched("k", 2 * n, 5000 + 10 * n, 4)]
+    report = analyse(trace(events))
+    assert (report.findings, "is idle for 60%" in report.notes[0]) == ([], True)
+
+
+def test_a_loop_that_replays_graphs_is_no_server():
+    assert kinds(serving(burst=1).trace()) == ["host_gap"]
+    assert kinds(serving(burst=4, graphs=1).trace()) == ["host_gap"]
+    assert kinds(serving(burst=9, kernel="attention_bwd").trace()) == ["host_gap"]
+
+
+def ranks(late, count=4, skew_us=0, missed=0):
+    """`late` gives the ranks that compute for longer in a step."""
+    traces, draw = [], random.Random(0)
+    ends = [10_000 * step + draw.randrange(500) for step in range(1, 13)]
+    for rank in range(count):
+        events = []
+        for step, end in list(enumerate(ends))[missed * (rank == 1) :]:
+            talk, end = 200 if rank in late(step) else 3000, end + skew_us * rank
+            events.append(("gemm_bwd", (end - 9400) * 1000, (9400 - talk) * 1000))
+            events.append(("ncclDevKernel_AllReduce", (end - talk) * 1000, talk * 1000))
+        traces.append(trace(events, rank=rank, pid=100 + rank))
+    return analyse(combined(traces))
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"count": 2}, {"skew_us": 23_000}, {"skew_us": 5_000_000}, {"missed": 2}], ids=str
+)
+def test_a_straggler_is_named_in_place_of_the_waiting_that_it_causes(more):
+    (finding,) = ranks(lambda step: [1], **more).findings
+    assert (finding.kind, finding.label) == ("straggler", "rank 1")
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_ranks_that_take_turns_have_no_straggler(count):
+    assert [f.kind for f in ranks(lambda step: [step % count], count).findings] == [
+        "exposed_communication"
+    ]
+
+
+def test_two_stragglers_do_not_hide_each_other():
+    assert "rank 2 and rank 5" in ranks(lambda step: [2, 5], count=8).findings[0].message

@@ -1,0 +1,64 @@
+import asyncio
+import threading
+
+import pytest
+
+from gputop.sources.timed_call import Lane, Probe, without_loop
+
+
+@pytest.fixture(params=[asyncio.run, without_loop], ids=["on a loop", "without one"])
+def run(request):
+    return request.param
+
+
+@pytest.fixture
+def probes():
+    lane = Lane("test")
+    yield [Probe("test", lane) for _ in range(3)]
+    lane.close()
+
+
+def test_quick_calls_share_one_thread(run, probes, monkeypatch):
+    monkeypatch.setattr("gputop.sources.timed_call._TURN_S", 30)
+    threads = {run(probe.ask(threading.get_ident, 30)) for probe in probes}
+    assert len(threads) == 1
+    assert threading.get_ident() not in threads
+
+
+def test_a_call_that_hangs_holds_up_no_other_and_is_not_made_again(run, probes):
+    released, calls = threading.Event(), []
+
+    def hang():
+        calls.append(1)
+        return released.wait()
+
+    first, second, third = probes
+    first.start(hang)
+    second.start(hang)
+    for answer in (1, 2):
+        assert run(third.ask(lambda answer=answer: answer, 30)) == answer
+        assert run(first.ask(hang, 0.01)) is None
+    released.set()
+    assert [run(probe.ask(hang, 30)) for probe in (first, second)] == [True, True]
+    assert len(calls) == 2
+
+
+def test_an_error_reaches_the_one_who_asked(run, probes):
+    with pytest.raises(ZeroDivisionError):
+        run(probes[0].ask(lambda: 1 / 0, 30))
+    assert run(probes[0].ask(lambda: 5, 30)) == 5
+
+
+def test_the_last_call_waits_for_one_that_is_under_way(run, probes):
+    released, closed = threading.Event(), threading.Event()
+    assert run(probes[0].ask(released.wait, 0.01)) is None
+    probes[0].close(closed.set)
+    assert run(probes[1].ask(lambda: 1, 30)) == 1  # which sets the last call going
+    assert not closed.wait(0.05)
+    released.set()
+    assert closed.wait(30)
+
+
+def test_what_needs_a_loop_is_refused():
+    with pytest.raises(RuntimeError, match="needs an event loop"):
+        without_loop(asyncio.sleep(0))
