@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from gputop.model.snapshot import Snapshot
 from gputop.service.server.collector import Collector
 from gputop.service.server.listener import listen
-from gputop.sources.health.tracker import Health
+from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.local import LiveSource
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
@@ -32,12 +32,12 @@ HOURS = (1, 3, 6, 12, 18, 24)
 
 
 class FastDay:
-    unsettled = False
+    has_late_call = False
 
     def __init__(self, live_samples: int, keep: bool) -> None:
         self._live = LiveSource() if live_samples else None
         self._step = DAY_S / (live_samples or DAY_S)
-        self._health, self._second = Health(600), 0.0
+        self._health, self._second = HealthTracker(600), 0.0
         self._kept: list[Snapshot] | None = [] if keep else None
         self.mebibytes: dict[int, float] = {}
 
@@ -48,7 +48,7 @@ class FastDay:
             for number, process in enumerate(snapshot.processes)
         )
         xids = [(second // 60 % 8, snapshot.time, 31)] * (second % 60 == 0)
-        return self._health.judge(replace(snapshot, processes=processes), xids)
+        return self._health.annotate(replace(snapshot, processes=processes), xids)
 
     async def sample(self) -> Snapshot:
         self._second += self._step
@@ -62,7 +62,7 @@ class FastDay:
             self._kept.append(snapshot)
         return snapshot
 
-    async def in_order(self) -> bool:
+    async def check_health(self) -> bool:
         return True
 
     def close(self) -> None:

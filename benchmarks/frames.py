@@ -17,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from gputop.formats.chrome.writer import save
+from gputop.formats.chrome.writer import save_trace
 from gputop.model.capture import CaptureInfo
-from gputop.model.trace import COLUMNS, Trace, pack
+from gputop.model.trace import COLUMNS, Trace, pack_chunk
 from gputop_tui.app import GputopApp
 from gputop_tui.screens.viewer import ViewerScreen
 from gputop_tui.settings import Settings
@@ -44,7 +44,7 @@ def made_up(count: int) -> Trace:
     columns["stream"] = random.integers(STREAMS, size=count)
     names = [f"void model::kernel_{number}<float>(float*)" for number in range(NAMES)]
     info = CaptureInfo(pid=1, start_ns=0, end_ns=int(columns["end"][-1]))
-    return Trace.from_chunks(info, [pack(names, columns)])
+    return Trace.from_chunks(info, [pack_chunk(names, columns)])
 
 
 async def frames_ms(path: Path, size: tuple[int, int]) -> list[float]:
@@ -70,8 +70,8 @@ def main() -> None:
     print("| screen | median, ms | slowest view | worst frame | median / that of 10,000 kernels |")
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small.json"), Path(folder, "large.json")
-        save(made_up(KERNELS // 100), small)
-        save(made_up(KERNELS), large)
+        save_trace(made_up(KERNELS // 100), small)
+        save_trace(made_up(KERNELS), large)
         for size in SIZES:
             few, many = (asyncio.run(frames_ms(path, size)) for path in (small, large))
             middle, views = statistics.median(many), np.median(np.reshape(many, (WALKS, -1)), 0)

@@ -6,8 +6,8 @@ import pytest
 from msgspec import StructMeta
 
 from gputop.analysis.findings import KINDS
-from gputop.cli.arguments import parse
-from gputop.cli.screen import checked_config
+from gputop.cli.arguments import parse_arguments
+from gputop.cli.screen import resolve_tui_config
 from gputop.errors import failure
 from gputop.model import check, config, diff, kernel_rates, multi_host, report, snapshot
 from gputop.model.capture import Recipe
@@ -15,12 +15,12 @@ from gputop.model.counters import Counting
 from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 from gputop.sources.health import alerts
 from gputop.store.catalogue import SavedCapture
-from gputop_tui.keymap import ACTIONS
-from gputop_tui.keys import HOSTS, SECTIONS
+from gputop_tui.keymap import DEFAULT_KEYS
+from gputop_tui.keys import HELP_SECTIONS, HOST_KEYS
 from tests.fakes.machine import ROOT
 
 STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, snapshot.MigInstance)
-STRUCTS += (snapshot.Alert, snapshot.Event, snapshot.Origin, SavedCapture)
+STRUCTS += (snapshot.Alert, snapshot.Event, snapshot.MetricSource, SavedCapture)
 STRUCTS += tuple(
     each
     for module in (report, diff)
@@ -28,8 +28,8 @@ STRUCTS += tuple(
     if isinstance(each, StructMeta)
 )
 STRUCTS += (kernel_rates.LiveKernels, kernel_rates.KernelRate, check.Check)
-STRUCTS += (multi_host.Gathering, multi_host.GatheredHost, multi_host.GatheredRank)
-STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
+STRUCTS += (multi_host.CaptureIndex, multi_host.HostEntry, multi_host.RankEntry)
+STRUCTS += (failure.Failure, failure.ProcessState, failure.ThreadGroup)
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 
 
@@ -57,11 +57,11 @@ def leads_somewhere(path, anchor):
         ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("metrics", list(KINDS)),
         ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
-        ("metrics", list(alerts.KINDS)),
-        ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *ACTIONS]),
+        ("metrics", list(alerts.EVENT_KINDS)),
+        ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *DEFAULT_KEYS]),
         ("keys", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
-        ("keys", [key.label for section in SECTIONS.values() for key in section]),
-        ("keys", [key.label for key in HOSTS]),
+        ("keys", [key.label for section in HELP_SECTIONS.values() for key in section]),
+        ("keys", [key.label for key in HOST_KEYS]),
         ("python", [*Recipe.__struct_fields__, *Counting.__struct_fields__]),
     ],
 )
@@ -78,14 +78,16 @@ def test_every_failure_code_has_one_row_and_no_row_is_stale():
 
 def test_each_action_is_listed_with_its_usual_key():
     spelt = {"slash": "`/`", "question_mark": "`?`", "space": "Space"}
-    cells = [f"| `{action}` | {spelt.get(key, f'`{key}`')} |" for action, key in ACTIONS.items()]
+    cells = [
+        f"| `{action}` | {spelt.get(key, f'`{key}`')} |" for action, key in DEFAULT_KEYS.items()
+    ]
     assert [cell for cell in cells if cell not in read("keys")] == []
 
 
 def test_what_nvitops_users_are_told_to_type_exists(tmp_path):
     text = read("switching")
     (path := tmp_path / "config.toml").write_text(re.search(r"(?s)```toml\n(.*?)```", text)[1])
-    assert checked_config(parse(["--config", str(path)])).keys
+    assert resolve_tui_config(parse_arguments(["--config", str(path)])).keys
     api = text.partition("### nvitop's Python API")[2].partition("\n#")[0]
     ours = " ".join(row.split("|")[2] for row in api.splitlines() if row.startswith("|"))
     for name, struct in (("s", "Snapshot"), ("gpu", "Gpu"), ("process", "Process")):

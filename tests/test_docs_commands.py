@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gputop.cli.arguments import parse
+from gputop.cli.arguments import parse_arguments
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
 from tests.support.kineto_jobs import heard, stand_in
 from tests.support.scraping import free_port
@@ -202,7 +202,7 @@ def test_every_command_is_run_or_excused():
 def test_a_command_that_is_not_run_has_real_flags_files_and_targets(command):
     name, *words = shlex.split(command.removeprefix("sudo "))
     if name == "gputop":
-        parse(words)  # exits on wrong usage
+        parse_arguments(words)  # exits on wrong usage
     if name == "make":
         assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
     assert all((ROOT / word).exists() for word in words if word.startswith(("deploy/", "tests/")))

@@ -1,4 +1,4 @@
-"""A small sysfs tree with Instinct-like cards, for GPUTOP_SYSFS or `find_cards`."""
+"""A small sysfs tree with Instinct-like cards, for GPUTOP_SYSFS or `find_amd_gpus`."""
 
 import shutil
 import struct

@@ -18,7 +18,7 @@ from gputop.model.capture import Chunk
 from gputop.model.snapshot import Gpu
 from gputop.model.trace import COLUMNS
 from gputop.service import protocol
-from gputop.sources.health.alerts import alerts_of
+from gputop.sources.health.alerts import find_alerts
 from tests.fakes.host import snapshot_at
 
 _PERIOD = 40  # between two of the made-up host's checkpoints
@@ -54,7 +54,7 @@ def sample_of(number, second):
     if number in _FAULTS:
         index, figures = _FAULTS[number]
         gpu = replace(gpus[index], **figures)
-        gpus[index] = replace(gpu, alerts=tuple(alerts_of(gpu)))
+        gpus[index] = replace(gpu, alerts=tuple(find_alerts(gpu)))
     process = replace(one.processes[0], user=user, slurm_job=job, command=command)
     processes = tuple(replace(process, pid=process.pid + n, gpu=n) for n in range(8))
     return replace(one, time=time.time(), gpus=tuple(gpus), processes=processes)
@@ -71,15 +71,15 @@ def chunk(names=("gemm",), cut=0, **values):
 async def _feed(writer, number, interval_s):
     began = time.monotonic()
     for second in itertools.count():
-        writer.write(protocol.frame(protocol.Sample(sample_of(number, second))))
+        writer.write(protocol.encode_frame(protocol.Sample(sample_of(number, second))))
         await asyncio.sleep(began + (second + 1) * interval_s - time.monotonic())
 
 
 async def _serve(reader, writer):
     number = int(re.sub(rb"\D", b"", await reader.readline()))
     writer.write(
-        protocol.STDIO_MARK
-        + protocol.frame(protocol.Hello(protocol.PROTOCOL, "0", ("safe_capture",)))
+        protocol.STDIO_MAGIC
+        + protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION, "0", ("safe_capture",)))
     )
     with suppress(EOFError, OSError):
         request = await protocol.read_request(reader)

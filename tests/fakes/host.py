@@ -4,9 +4,9 @@ import math
 
 import msgspec
 
-from gputop.model.snapshot import Gpu, Origin, Process, Snapshot
+from gputop.model.snapshot import Gpu, MetricSource, Process, Snapshot
 from gputop.service.server.collector import Collector
-from gputop.sources.health.tracker import Health
+from gputop.sources.health.tracker import HealthTracker
 
 START = 1_798_171_200
 FIRST_PID = 5_000_000  # above any real one
@@ -16,7 +16,9 @@ _JOBS = (
     ("ben", "81240", "vllm serve --tensor-parallel-size 2 --port 8000"),
     ("chi", None, "python -m ipykernel_launcher -f kernel-7.json"),
 )
-_GPM = Origin("gpm", ("sm_active_pct", "sm_occupancy_pct", "tensor_active_pct", "dram_active_pct"))
+_GPM = MetricSource(
+    "gpm", ("sm_active_pct", "sm_occupancy_pct", "tensor_active_pct", "dram_active_pct")
+)
 
 
 def _job(gpu):
@@ -113,22 +115,22 @@ def snapshot_at(second: int, gpus: int, count: int) -> Snapshot:
 class MadeUpHost:
     """A source. Its clock moves by `step` seconds with each sample."""
 
-    unsettled = False
+    has_late_call = False
 
     def __init__(self, gpus, processes, step=1):
         self.size, self.step, self.second = (gpus, processes), step, 0
         self.xids = []
-        self._health = Health(idle_after_s=120)
+        self._health = HealthTracker(idle_after_s=120)
 
     def take(self):
         self.second += self.step
         xids, self.xids = [(gpu, START + self.second, xid) for gpu, xid in self.xids], []
-        return self._health.judge(snapshot_at(self.second, *self.size), xids)
+        return self._health.annotate(snapshot_at(self.second, *self.size), xids)
 
     async def sample(self):
         return self.take()
 
-    async def in_order(self):
+    async def check_health(self):
         return True
 
     def close(self):

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
-from gputop.profiler.agent.find_cupti import own_copies
+from gputop.profiler.agent.find_cupti import find_bundled
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs
@@ -92,7 +92,7 @@ def soak_one(name, job):
     number = int(name.partition("#")[2])
     chance, counts, environment = random.Random(name), Counter(), dict(os.environ)
     if name.startswith(("single", "shared", "streams")) and number % 2:
-        environment["GPUTOP_CUPTI"] = str(own_copies()[0][1])
+        environment["GPUTOP_CUPTI"] = str(find_bundled()[0][1])
     job.order("resume")
     memories = [memory(job)]
     for turn in range(LONG_RUN if number == 0 else CAPTURES):
@@ -217,7 +217,7 @@ def soak_attaching():
 
 def soak_detaching():
     """Jobs whose threads launch all the time race with a detach, most of all in CUPTI 12."""
-    os.environ["GPUTOP_CUPTI"] = str(own_copies()[0][1])
+    os.environ["GPUTOP_CUPTI"] = str(find_bundled()[0][1])
     return soak_races(["shared", "shared", "streams", "single"], captures=8)
 
 

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 
 from gputop.model.counters import Counting
-from gputop.profiler.agent.find_cupti import own_copies
+from gputop.profiler.agent.find_cupti import find_bundled
 from tests.gpu.commands import start
 from tests.gpu.rig import paused_jobs
 from tests.gpu.soak import host_kib
@@ -32,7 +32,7 @@ def kill_one(job, chance):
 
 def soak_one(name, job):
     counts, chance, held, memory = Counter(), random.Random(name), [], []
-    os.environ["GPUTOP_CUPTI"] = str(own_copies()[0][1]) if name.endswith("#1") else ""
+    os.environ["GPUTOP_CUPTI"] = str(find_bundled()[0][1]) if name.endswith("#1") else ""
     job.order("resume")
     for turn in range(TURNS):
         if turn == 2:

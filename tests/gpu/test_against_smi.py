@@ -11,8 +11,8 @@ import pytest
 
 from gputop.model.snapshot import Gpu
 from gputop.sources.nvml import open_driver
-from gputop.sources.nvml.calls import Device, pynvml
-from gputop.sources.nvml.slow import Traffic
+from gputop.sources.nvml.calls import NvmlDevice, pynvml
+from gputop.sources.nvml.slow import LinkTrafficReader
 from tests.gpu.rig import Job
 
 JOBS = ("train",)
@@ -149,12 +149,12 @@ def test_every_figure_agrees(jobs, order):
 def test_pcie_traffic_agrees():
     """GPM leaves out some of the link's own overhead, which is all that flows against a copy."""
     open_driver()
-    device, job = Device(pynvml.nvmlDeviceGetHandleByIndex(0)), Job("copies")
+    device, job = NvmlDevice(pynvml.nvmlDeviceGetHandleByIndex(0)), Job("copies")
     try:
         for way, carrying in (("in", ["rx"]), ("out", ["tx"]), ("both", ["rx", "tx"])):
             assert job.order(way) == "started"
             taken = pairs(5)
-            without_gpm = [Traffic(device).read(nvlink=False) for _ in range(10)]
+            without_gpm = [LinkTrafficReader(device).read(nvlink=False) for _ in range(10)]
             for key, path in TRAFFIC.items():
                 ours = mean(each["gpus"][0][key] for each, _ in taken)
                 theirs = 1024 * mean(number(each, path) for _, each in taken)

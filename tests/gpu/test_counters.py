@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from gputop.profiler.agent.find_cupti import own_copies
+from gputop.profiler.agent.find_cupti import find_bundled
 from tests.gpu import rig
 from tests.gpu.commands import result, start
 
@@ -113,7 +113,7 @@ def test_each_kind_of_job(jobs, name):
 
 
 def test_cupti_12_agrees_with_cupti_13(jobs):
-    environment = os.environ | {"GPUTOP_CUPTI": str(own_copies()[0][1])}
+    environment = os.environ | {"GPUTOP_CUPTI": str(find_bundled()[0][1])}
     old = measured(jobs["plain#12"], "--metrics", "flops", env=environment)
     new = measured(jobs["plain"], "--metrics", "flops")
     for name in ("diffuse", "add_source"):

@@ -13,8 +13,8 @@ import pytest
 
 import gputop
 from gputop.sources.nvml import open_driver
-from gputop.sources.nvml.calls import Device, pynvml
-from gputop.sources.nvml.events import Events
+from gputop.sources.nvml.calls import NvmlDevice, pynvml
+from gputop.sources.nvml.events import XidEventSet
 from tests.gpu.rig import Job, Tmux, paused_jobs
 
 JOBS = ("train", "eager")
@@ -68,8 +68,8 @@ def test_the_api_and_energy_against_power(jobs, tmp_path):
 def test_the_drivers_events_are_queued(jobs):
     """With changes of clock: an Xid error would take a fault on the GPU."""
     open_driver()
-    device = Device(pynvml.nvmlDeviceGetHandleByIndex(0))
-    xids, clocks = Events(device), Events(device, 0x10)
+    device = NvmlDevice(pynvml.nvmlDeviceGetHandleByIndex(0))
+    xids, clocks = XidEventSet(device), XidEventSet(device, 0x10)
     jobs["train"].order("resume")
     time.sleep(2)
     jobs["train"].order("pause")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gputop.profiler.agent.find_cupti import own_copies
+from gputop.profiler.agent.find_cupti import find_bundled
 from gputop.profiler.inject import attach
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs, pytorch_traces_safely
@@ -20,7 +20,7 @@ NVML_LAG_S = 0.5
 def cupti_libraries():
     """gputop's own, and each file in the folder that GPUTOP_TEST_CUPTI names."""
     folder = os.environ.get("GPUTOP_TEST_CUPTI")
-    return [path for _, path in own_copies()] + (sorted(Path(folder).iterdir()) if folder else [])
+    return [path for _, path in find_bundled()] + (sorted(Path(folder).iterdir()) if folder else [])
 
 
 def running(name, *prefix):
@@ -70,9 +70,9 @@ def test_looking_does_not_hold_up_streams_that_share_a_queue():
 
 def test_a_driver_without_context_events_is_checked_too(tmp_path, monkeypatch):
     """The agent is made to look for that call under another name, as if the driver lacked it."""
-    blind = attach.AGENT.read_bytes().replace(b"cuCtxRecordEvent", b"cuCtxRecordNever")
-    monkeypatch.setattr(attach, "AGENT", tmp_path / attach.AGENT.name)
-    attach.AGENT.write_bytes(blind)
+    blind = attach.AGENT_PATH.read_bytes().replace(b"cuCtxRecordEvent", b"cuCtxRecordNever")
+    monkeypatch.setattr(attach, "AGENT_PATH", tmp_path / attach.AGENT_PATH.name)
+    attach.AGENT_PATH.write_bytes(blind)
     with running("waiting-loaded") as jobs:
         job = jobs["waiting-loaded"]
         job.order("resume")
@@ -89,7 +89,7 @@ def test_a_driver_without_context_events_is_checked_too(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["waiting", "waiting-graphs"])
 def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(name, monkeypatch):
     """CUPTI 12 waits for running kernels as tracing stops."""
-    monkeypatch.setenv("GPUTOP_CUPTI", str(own_copies()[0][1]))
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
     with running(name) as jobs:
         job = jobs[name]
         job.order("resume")
@@ -113,7 +113,7 @@ def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
 
 @pytest.mark.parametrize("name", ["captured", "graphs", "wide"])
 def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, monkeypatch):
-    monkeypatch.setenv("GPUTOP_CUPTI", str(own_copies()[0][1]))
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
     with running(name) as jobs:
         jobs[name].order("resume")
         infos = [trace_of(jobs[name], seconds=0.02).info for _ in range(20)]

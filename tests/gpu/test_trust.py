@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gputop.profiler.agent.new_graphs import NewGraphs
+from gputop.profiler.agent.new_graphs import NewGraphNodeCounter
 from tests.gpu.commands import events, gputop_json, result, start, wait_for_window
 from tests.gpu.rig import Tmux, paused_jobs
 from tests.support.tracing import trace_of
@@ -184,7 +184,7 @@ def test_live_kernels_agree_with_a_capture_and_leave_nothing(jobs):
 @pytest.mark.parametrize(("name", "is_new"), [("fresh", True), ("updated", False)])
 def test_only_instantiated_graphs_count_towards_the_leak(name, is_new):
     with paused_jobs(name) as started:
-        job, graphs, counts = started[name], NewGraphs(), []
+        job, graphs, counts = started[name], NewGraphNodeCounter(), []
         job.order("resume")
         for _ in range(3):
             graphs.add(trace_of(job, seconds=0.2).to_chunks())

@@ -2,14 +2,14 @@
 
 import msgspec
 
-from gputop.sources.amdgpu import find_cards
+from gputop.sources.amdgpu import find_amd_gpus
 from tests.fakes.amdgpu import link, write
 
 HWMON = "hwmon/hwmon2/"
 
 
 def cards(tree):
-    return find_cards(tree.root, 0, tree.root.parent / "proc")
+    return find_amd_gpus(tree.root, 0, tree.root.parent / "proc")
 
 
 def gpu(tree):

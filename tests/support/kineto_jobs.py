@@ -53,7 +53,7 @@ def stand_in(machine, prefix=(), env=None, version="2.14.1", **options):
 
 def on_a_gpu(machine, version):
     """A stand-in that also launches kernels. CUDA loads the agent into it."""
-    env = {"LD_LIBRARY_PATH": machine.built, **preload.variables({})}
+    env = {"LD_LIBRARY_PATH": machine.built, **preload.injection_variables({})}
     job = stand_in(machine, env=env, version=version, cuda=1)
     machine.list_process(job.pid)
     return job

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from gputop.errors.failure import GputopError
-from gputop.formats.source import Source
+from gputop.formats.source import InputFile
 
 EPOCH = 1_779_630_014_975_716_426
 quick = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -25,14 +25,14 @@ runs = st.lists(
 
 def load(reader, path, progress=lambda _: None):
     with path.open("rb") as file:
-        source = Source(path, file, progress)
+        source = InputFile(path, file, progress)
         assert reader.recognises(source)
         return reader.read(source).finish()
 
 
 def recognised(reader, path):
     with path.open("rb") as file:
-        return reader.recognises(Source(path, file, lambda _: None))
+        return reader.recognises(InputFile(path, file, lambda _: None))
 
 
 def failure_of(reader, path):

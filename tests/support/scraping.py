@@ -10,10 +10,10 @@ from msgspec.structs import fields, replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.model.snapshot import MigInstance
-from gputop.service.exporter.pages import Pages
+from gputop.service.exporter.pages import MetricsCache
 from gputop.service.exporter.server import serve_metrics
 from gputop.service.server.collector import Collector
-from gputop.service.server.users import Guests
+from gputop.service.server.users import UserQuotas
 from tests.fakes.host import GIB, MadeUpHost
 
 INTERVAL_S = 3600  # so that no sample goes stale on a slow machine
@@ -78,7 +78,7 @@ class Node(MadeUpHost):
 
     def __init__(self):
         super().__init__(8, 8, step=100)
-        self.edit, self.samples, self.guests = lambda snapshot: snapshot, 0, Guests()
+        self.edit, self.samples, self.guests = lambda snapshot: snapshot, 0, UserQuotas()
         self._turns = asyncio.Semaphore(0)
 
     async def sample(self):
@@ -107,7 +107,7 @@ async def exporting(host="127.0.0.1", port=0, **options):
     node = Node()
     collector = Collector(0.001, node)
     node.sampler = collector.sampler
-    node.pages = Pages(node.sampler, INTERVAL_S, node.guests)
+    node.pages = MetricsCache(node.sampler, INTERVAL_S, node.guests)
     try:
         async with serve_metrics(node.pages, host, port, **options) as node.port:
             yield node

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from gputop.model.capture import CaptureInfo, Device
-from gputop.model.trace import CALL, COLUMNS, Trace, pack
-from gputop.service.client import Captured
+from gputop.model.trace import CALL, COLUMNS, Trace, pack_chunk
+from gputop.service.client import RawCapture
 
 EPOCH = 1_798_171_225_300_000_001
 _IDS = itertools.count(1)
@@ -24,7 +24,7 @@ def captured(events, **info):
     columns = {k: np.array([row.get(k, 0) for row in rows], t) for k, (t, _) in COLUMNS.items()}
     defaults = {"pid": 711, "start_ns": EPOCH, "end_ns": EPOCH + 500_000_000}
     defaults["devices"] = (Device(0, "GPU-0", "NVIDIA H200", 3),)
-    return Captured(CaptureInfo(**defaults | info), [pack(names, columns)])
+    return RawCapture(CaptureInfo(**defaults | info), [pack_chunk(names, columns)])
 
 
 def trace(events, **info):

@@ -5,14 +5,16 @@ import threading
 import pytest
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture import COUNTING, RECORDING, CaptureInfo, Chunk, Target
+from gputop.model.capture import COUNTING, RECORDING, CaptureInfo, CaptureTarget, Chunk
 from gputop.model.trace import Trace
-from gputop.profiler.agent.session import Manner, capture
+from gputop.profiler.agent.session import CaptureOptions, capture
 
 
 def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **manner):
-    target = Target(pid, start_ticks)
-    return capture(target, int(seconds * 1e9), start_ns, threading.Event(), Manner(**manner))
+    target = CaptureTarget(pid, start_ticks)
+    return capture(
+        target, int(seconds * 1e9), start_ns, threading.Event(), CaptureOptions(**manner)
+    )
 
 
 def trace_of(job, *orders, seconds=0.3, during=None, on_counting=None, **options):

@@ -12,23 +12,23 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 
-from gputop.errors.explain import failure_of, is_out_of_memory
+from gputop.errors.explain import failure_from_exception, is_out_of_memory
 from gputop.errors.failure import Failure, GputopError
-from gputop.linux.blocking import on_daemon_thread
-from gputop.model.snapshot import Selection
-from gputop.service.client import RESTART_S, Client, connect
+from gputop.linux.blocking import run_in_daemon_thread
+from gputop.model.snapshot import SnapshotFilter
+from gputop.service.client import RECONNECT_TIMEOUT_S, Client, connect
 from gputop_tui.keymap import Keymap
 from gputop_tui.screens.monitor import MonitorScreen
 from gputop_tui.settings import Settings
-from gputop_tui.themes import filters_for
+from gputop_tui.themes import theme_filters
 from gputop_tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
     from gputop_tui.screens.fleet import FleetScreen
     from gputop_tui.screens.viewer import ViewerScreen
 
-_RETRY_S = 2.0
-_SEVERAL_HOSTS = "This recording is of several hosts; add --host NAME to play one."
+_RECONNECT_INTERVAL_S = 2.0
+_MULTI_HOST_NOTICE = "This recording is of several hosts; add --host NAME to play one."
 
 
 class GputopApp(App[None]):
@@ -43,7 +43,7 @@ class GputopApp(App[None]):
         self.theme = "ansi-dark"
         self.settings = settings
         self.chosen_keys = Keymap(settings.config.keys)
-        self._theme_filters = filters_for(settings.config.theme)
+        self._theme_filters = theme_filters(settings.config.theme)
         self.saved: list[str] = []
         self.failure: Failure | None = None
         self.fleet: FleetScreen | None = None
@@ -85,7 +85,7 @@ class GputopApp(App[None]):
     def _handle_exception(self, error: Exception) -> None:
         """Textual's hook for any error of a handler or a worker, which prints a traceback."""
         if is_out_of_memory(cause := getattr(error, "error", error)):  # a worker's is wrapped
-            self.failure = failure_of(cause)
+            self.failure = failure_from_exception(cause)
             self.panic()
         else:
             super()._handle_exception(error)
@@ -102,27 +102,27 @@ class GputopApp(App[None]):
             self.run_worker(self._stay_connected(self.monitor, demo), exclusive=True)
 
     async def _play(self, monitor: MonitorScreen, path: Path) -> None:
-        from gputop.history.player import Player
-        from gputop.history.recording import SeekableRecording
+        from gputop.history.player import RecordingPlayer
+        from gputop.history.recording import SeekableRecordingReader
 
         monitor.gpus.waiting_for = "Reading the recording…"
         chosen = self.settings.fleet.hosts if self.settings.fleet else ()
         try:
-            recording = await on_daemon_thread(lambda: SeekableRecording(path, *chosen))
+            recording = await run_in_daemon_thread(lambda: SeekableRecordingReader(path, *chosen))
         except GputopError as error:
             self.failure = error.failure
             self.exit()
             return
         with closing(recording):
-            player = Player(recording, self.settings.speed)
+            player = RecordingPlayer(recording, self.settings.speed)
             mixed = len(recording.hosts) > 1 and not chosen
-            notices = [_SEVERAL_HOSTS] * mixed + recording.warnings
+            notices = [_MULTI_HOST_NOTICE] * mixed + recording.warnings
             monitor.post_message(Pane.Notice(" ".join(notices)))
             while True:
                 monitor.show_replayed(player, await player.snapshot())
 
     def on_monitor_screen_demo_wanted(self) -> None:
-        self.settings = dataclasses.replace(self.settings, selection=Selection())
+        self.settings = dataclasses.replace(self.settings, selection=SnapshotFilter())
         self.call_later(self.watch_gpus, True)
 
     async def _stay_connected(self, monitor: MonitorScreen, demo: bool) -> None:
@@ -135,7 +135,8 @@ class GputopApp(App[None]):
             began = time.monotonic()
             try:
                 async with connect(
-                    self.settings.socket or (last if began < lost_at + RESTART_S else None),
+                    self.settings.socket
+                    or (last if began < lost_at + RECONNECT_TIMEOUT_S else None),
                     interval_s=interval_s,
                     demo=demo,
                     own=self.settings.own_collector,
@@ -148,7 +149,7 @@ class GputopApp(App[None]):
                         last, lost_at = client.address, time.monotonic()
             except GputopError as error:
                 monitor.show_disconnected(error.failure)
-            await asyncio.sleep(began + _RETRY_S - time.monotonic())
+            await asyncio.sleep(began + _RECONNECT_INTERVAL_S - time.monotonic())
 
     async def _follow(self, client: Client, monitor: MonitorScreen) -> None:
         # A collector that has just been restarted knows less than the screen does.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Key(NamedTuple):
+class KeyBinding(NamedTuple):
     label: str
     meaning: str
     actions: dict[str, str]  # Textual's key names: action
@@ -11,117 +11,127 @@ class Key(NamedTuple):
 
 KERNELS_TAB, FINDINGS_TAB, COUNTERS_TAB, OPERATORS_TAB = 2, 4, 5, 7
 
-EVERYWHERE = (
-    Key("c", "capture the chosen or marked processes for half a second", {"c": "capture"}),
-    Key("C", "the same, then read hardware counters; asks first", {"C": "counters"}),
-    Key("L", "capture again for longer, as when too few steps were seen", {"L": "longer"}),
-    Key("l", "live kernels of the chosen process, or stop them", {"l": "live"}),
-    Key("o", "list the saved captures, and open one", {"o": "open"}),
-    Key("E", "the event log: Xid errors, throttling, captures", {"E": "events"}),
-    Key("H", "the host's details: CPU, memory, network and disk", {"H": "host"}),
-    Key("e", "the chosen process's environment", {"e": "environment"}),
-    Key("K", "signal the chosen or marked processes; asks first", {"K": "signal"}),
-    Key("s S", "sort the processes by a column; reverse them", {"s": "sort", "S": "reverse"}),
-    Key("t", "the processes as a tree under their parents, or not", {"t": "tree"}),
-    Key("Tab Shift-Tab", "next and previous pane", {"tab": "pane(1)", "shift+tab": "pane(-1)"}),
-    Key("z", "enlarge this pane, or restore it", {"z": "enlarge"}),
-    Key("/", "filter processes; in a capture, search kernels", {"slash": "search"}),
-    Key("Space", "pause the figures, or resume", {"space": "pause"}),
-    Key("Esc", "back; cancel a capture; clear a filter, range or marks", {"escape": "back"}),
-    Key("d", "with no GPU, play the demo", {"d": "demo"}),
-    Key("?", "this help", {"question_mark": "help"}),
-    Key("q Ctrl-C", "quit", {"q": "app.quit"}),
+GLOBAL_KEYS = (
+    KeyBinding("c", "capture the chosen or marked processes for half a second", {"c": "capture"}),
+    KeyBinding("C", "the same, then read hardware counters; asks first", {"C": "counters"}),
+    KeyBinding("L", "capture again for longer, as when too few steps were seen", {"L": "longer"}),
+    KeyBinding("l", "live kernels of the chosen process, or stop them", {"l": "live"}),
+    KeyBinding("o", "list the saved captures, and open one", {"o": "open"}),
+    KeyBinding("E", "the event log: Xid errors, throttling, captures", {"E": "events"}),
+    KeyBinding("H", "the host's details: CPU, memory, network and disk", {"H": "host"}),
+    KeyBinding("e", "the chosen process's environment", {"e": "environment"}),
+    KeyBinding("K", "signal the chosen or marked processes; asks first", {"K": "signal"}),
+    KeyBinding(
+        "s S", "sort the processes by a column; reverse them", {"s": "sort", "S": "reverse"}
+    ),
+    KeyBinding("t", "the processes as a tree under their parents, or not", {"t": "tree"}),
+    KeyBinding(
+        "Tab Shift-Tab", "next and previous pane", {"tab": "pane(1)", "shift+tab": "pane(-1)"}
+    ),
+    KeyBinding("z", "enlarge this pane, or restore it", {"z": "enlarge"}),
+    KeyBinding("/", "filter processes; in a capture, search kernels", {"slash": "search"}),
+    KeyBinding("Space", "pause the figures, or resume", {"space": "pause"}),
+    KeyBinding("Esc", "back; cancel a capture; clear a filter, range or marks", {"escape": "back"}),
+    KeyBinding("d", "with no GPU, play the demo", {"d": "demo"}),
+    KeyBinding("?", "this help", {"question_mark": "help"}),
+    KeyBinding("q Ctrl-C", "quit", {"q": "app.quit"}),
 )
-SCROLLING: tuple[Key, ...] = (
-    Key("↑ ↓ k j", "choose a row", {"up,k": "move(-1)", "down,j": "move(1)"}),
-    Key("PgUp PgDn", "move by a page", {"pageup": "page(-1)", "pagedown": "page(1)"}),
-    Key("Home End", "first and last row", {"home": "edge(-1)", "end": "edge(1)"}),
+SCROLL_KEYS: tuple[KeyBinding, ...] = (
+    KeyBinding("↑ ↓ k j", "choose a row", {"up,k": "move(-1)", "down,j": "move(1)"}),
+    KeyBinding("PgUp PgDn", "move by a page", {"pageup": "page(-1)", "pagedown": "page(1)"}),
+    KeyBinding("Home End", "first and last row", {"home": "edge(-1)", "end": "edge(1)"}),
 )
-LISTS = (
-    *SCROLLING,
-    Key("Enter", "details of the row, or go to it in the timeline", {"enter": "details"}),
+LIST_KEYS = (
+    *SCROLL_KEYS,
+    KeyBinding("Enter", "details of the row, or go to it in the timeline", {"enter": "details"}),
 )
-PROCESSES = (
-    Key("m", "mark the process, to capture several together", {"m": "mark"}),
-    Key("a", "mark all that are listed, or none", {"a": "mark_all"}),
+PROCESS_KEYS = (
+    KeyBinding("m", "mark the process, to capture several together", {"m": "mark"}),
+    KeyBinding("a", "mark all that are listed, or none", {"a": "mark_all"}),
 )
-DETAILS = (
-    Key(
+DETAILS_KEYS = (
+    KeyBinding(
         "+ -",
         "graph less time, or up to a day",
         {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"},
     ),
-    Key(
+    KeyBinding(
         "[ ]",
         "previous and next GPU or process",
         {"left_square_bracket": "other(-1)", "right_square_bracket": "other(1)"},
     ),
-    Key("z", "the graph alone, or with the list", {"z": "enlarge"}),
+    KeyBinding("z", "the graph alone, or with the list", {"z": "enlarge"}),
 )
-ENVIRONMENT = (Key("v", "in an environment, show the secrets or mask them", {"v": "reveal"}),)
-REPLAY = (
-    Key("← →", "seek by ten samples", {"left": "seek(-1)", "right": "seek(1)"}),
-    Key(
+ENVIRONMENT_KEYS = (
+    KeyBinding("v", "in an environment, show the secrets or mask them", {"v": "reveal"}),
+)
+REPLAY_KEYS = (
+    KeyBinding("← →", "seek by ten samples", {"left": "seek(-1)", "right": "seek(1)"}),
+    KeyBinding(
         "Shift-← →",
         "seek by a tenth of the recording",
         {"shift+left": "seek(-1, True)", "shift+right": "seek(1, True)"},
     ),
-    Key(
+    KeyBinding(
         "{ }",
         "half and twice the speed",
         {"left_curly_bracket": "speed(0.5)", "right_curly_bracket": "speed(2)"},
     ),
 )
-TIMELINE = (
-    Key("← →", "pan", {"left": "pan(-1)", "right": "pan(1)"}),
-    Key("↑ ↓ k j", "change lane", {"up,k": "lane(-1)", "down,j": "lane(1)"}),
-    Key("+ -", "zoom in and out", {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}),
-    Key("0", "fit the whole trace", {"0": "fit"}),
-    Key("n N", "next and previous kernel, or search match", {"n": "step(1)", "N": "step(-1)"}),
-    Key("g", "go from a kernel to its launch, or back", {"g": "follow"}),
-    Key("r", "limit the tabs to the stretch on screen, or undo that", {"r": "range"}),
-    Key("Enter", "details of the kernel, with its full name", {"enter": "details"}),
-    Key("mouse", "wheel zooms, click selects, drag limits the tabs", {}),
+TIMELINE_KEYS = (
+    KeyBinding("← →", "pan", {"left": "pan(-1)", "right": "pan(1)"}),
+    KeyBinding("↑ ↓ k j", "change lane", {"up,k": "lane(-1)", "down,j": "lane(1)"}),
+    KeyBinding("+ -", "zoom in and out", {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}),
+    KeyBinding("0", "fit the whole trace", {"0": "fit"}),
+    KeyBinding(
+        "n N", "next and previous kernel, or search match", {"n": "step(1)", "N": "step(-1)"}
+    ),
+    KeyBinding("g", "go from a kernel to its launch, or back", {"g": "follow"}),
+    KeyBinding("r", "limit the tabs to the stretch on screen, or undo that", {"r": "range"}),
+    KeyBinding("Enter", "details of the kernel, with its full name", {"enter": "details"}),
+    KeyBinding("mouse", "wheel zooms, click selects, drag limits the tabs", {}),
 )
-KERNELS = (Key("n N", "next and previous call of this kernel", {"n": "call(1)", "N": "call(-1)"}),)
-CAPTURES = (
-    Key(
+KERNEL_KEYS = (
+    KeyBinding("n N", "next and previous call of this kernel", {"n": "call(1)", "N": "call(-1)"}),
+)
+TRACE_KEYS = (
+    KeyBinding(
         "1-7",
         "timeline, kernels, graphs, findings, counters, time, operators",
         {str(number + 1): f"view({number})" for number in range(7)},
     ),
-    Key(
+    KeyBinding(
         "[ ]",
         "earlier and later traces, if several are open",
         {"left_square_bracket": "other(-1)", "right_square_bracket": "other(1)"},
     ),
 )
-VIEWER = (
-    *(key for key in EVERYWHERE if key.label in ("Tab Shift-Tab", "z", "?", "q Ctrl-C")),
-    Key("/", "search kernels, operators and annotations", {"slash": "search"}),
-    Key("Esc", "back; clear the search or the range", {"escape": "back"}),
-    *CAPTURES,
+VIEWER_KEYS = (
+    *(key for key in GLOBAL_KEYS if key.label in ("Tab Shift-Tab", "z", "?", "q Ctrl-C")),
+    KeyBinding("/", "search kernels, operators and annotations", {"slash": "search"}),
+    KeyBinding("Esc", "back; clear the search or the range", {"escape": "back"}),
+    *TRACE_KEYS,
 )
-HOSTS = (
-    Key("Enter", "open the host's usual panes; Esc there comes back", {"enter": "open"}),
-    Key("c", "open the host, and capture its first process", {"c": "open(True)"}),
-    Key("s S", "sort the hosts by a column; reverse them", {"s": "sort", "S": "reverse"}),
-    Key("/", "filter by host, user, job, model or status", {"slash": "search"}),
-    Key("Esc", "clear the filter", {"escape": "back"}),
-    Key("r", "try the hosts that are down again now", {"r": "retry"}),
+HOST_KEYS = (
+    KeyBinding("Enter", "open the host's usual panes; Esc there comes back", {"enter": "open"}),
+    KeyBinding("c", "open the host, and capture its first process", {"c": "open(True)"}),
+    KeyBinding("s S", "sort the hosts by a column; reverse them", {"s": "sort", "S": "reverse"}),
+    KeyBinding("/", "filter by host, user, job, model or status", {"slash": "search"}),
+    KeyBinding("Esc", "clear the filter", {"escape": "back"}),
+    KeyBinding("r", "try the hosts that are down again now", {"r": "retry"}),
 )
-FLEET = (*HOSTS, *(key for key in EVERYWHERE if key.label in ("Space", "?", "q Ctrl-C")))
+FLEET_KEYS = (*HOST_KEYS, *(key for key in GLOBAL_KEYS if key.label in ("Space", "?", "q Ctrl-C")))
 
-SECTIONS = {
-    "Everywhere": EVERYWHERE + CAPTURES,
-    "GPUs, processes and the tabs": LISTS + PROCESSES + KERNELS,
-    "Details": DETAILS + ENVIRONMENT,
-    "Replay": REPLAY,
-    "Timeline": TIMELINE,
+HELP_SECTIONS = {
+    "Everywhere": GLOBAL_KEYS + TRACE_KEYS,
+    "GPUs, processes and the tabs": LIST_KEYS + PROCESS_KEYS + KERNEL_KEYS,
+    "Details": DETAILS_KEYS + ENVIRONMENT_KEYS,
+    "Replay": REPLAY_KEYS,
+    "Timeline": TIMELINE_KEYS,
 }
 
 
-def action_for(pressed: str, keys: tuple[Key, ...]) -> str | None:
+def find_action(pressed: str, keys: tuple[KeyBinding, ...]) -> str | None:
     for key in keys:
         for names, action in key.actions.items():
             if pressed in names.split(","):

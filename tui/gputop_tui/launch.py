@@ -9,21 +9,21 @@ import time
 from contextlib import suppress
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture import left_in_doubt
+from gputop.model.capture import detach_unknown_message
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 
-_GRACE_S = 3.0
+_EXIT_TIMEOUT_S = 3.0
 
 
-def _end_with_terminal(app: GputopApp, loop: asyncio.AbstractEventLoop) -> None:
+def _exit_on_hangup(app: GputopApp, loop: asyncio.AbstractEventLoop) -> None:
     """Without a SIGHUP, Textual would spin on the closed terminal for ever."""
     terminal = select.poll()
     terminal.register(0, 0)  # a hang-up is always reported
     terminal.poll()
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(app.exit)
-    time.sleep(_GRACE_S)  # Textual can block on writing its last frame to nobody
+    time.sleep(_EXIT_TIMEOUT_S)  # Textual can block on writing its last frame to nobody
     os._exit(0)
 
 
@@ -31,11 +31,11 @@ async def _run(app: GputopApp) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, app.exit)
-    threading.Thread(target=_end_with_terminal, args=(app, loop), daemon=True).start()
+    threading.Thread(target=_exit_on_hangup, args=(app, loop), daemon=True).start()
     await app.run_async()
 
 
-def launch(settings: Settings) -> int:
+def run_tui(settings: Settings) -> int:
     for stale in ("COLUMNS", "LINES"):  # Textual would take these over the terminal's real size
         os.environ.pop(stale, None)
     app = GputopApp(settings)
@@ -53,7 +53,9 @@ def launch(settings: Settings) -> int:
         print(f"Saved {path}", flush=True)
     opened = app.fleet.opened if app.fleet else None
     for pid in app.tracing:
-        print(left_in_doubt(pid, opened.followed.place.host if opened else None), flush=True)
+        print(
+            detach_unknown_message(pid, opened.followed.place.host if opened else None), flush=True
+        )
     if app.failure:
         raise GputopError(app.failure)
     return app.return_code or 0

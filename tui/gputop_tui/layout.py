@@ -3,20 +3,20 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from gputop_tui.charts import SHORTEST_CHART
+from gputop_tui.charts import MIN_CHART_HEIGHT
 
-_TALLEST_CHART = 16
-_HOST_CHARTS = range(5, 8)
-_MOST_EVENTS = 5
+_MAX_CHART_HEIGHT = 16
+_HOST_CHART_HEIGHTS = range(5, 8)
+_MAX_EVENT_ROWS = 5
 
 
-class Heights(NamedTuple):
+class PaneHeights(NamedTuple):
     gpus: int
     processes: int
     capture: int
 
 
-def share_rows(rows: int, gpus: int, processes: int, capturing: bool) -> Heights:
+def allocate_rows(rows: int, gpus: int, processes: int, capturing: bool) -> PaneHeights:
     """Lists that do not fit scroll, and rows to spare become charts under each GPU."""
     reserved = min(max(rows * 2 // 5, 13), rows - 5) if capturing else min(3, rows // 5)
     room = rows - max(reserved, 0)
@@ -27,13 +27,13 @@ def share_rows(rows: int, gpus: int, processes: int, capturing: bool) -> Heights
         min(rows // 6, rows * 2 // 5 - for_gpus - for_processes + 1) if capturing else rows * 2 // 5
     )
     spare = min(room - for_gpus - for_processes, most)
-    chart = min(_TALLEST_CHART, spare // max(gpus, 1))
-    if gpus and chart >= SHORTEST_CHART:
+    chart = min(_MAX_CHART_HEIGHT, spare // max(gpus, 1))
+    if gpus and chart >= MIN_CHART_HEIGHT:
         for_gpus += chart * gpus
-    return Heights(for_gpus, for_processes, max(0, rows - for_gpus - for_processes))
+    return PaneHeights(for_gpus, for_processes, max(0, rows - for_gpus - for_processes))
 
 
-class Wants(NamedTuple):
+class LayoutRequest(NamedTuple):
     gpus: int
     charts: Sequence[int]  # the heights that the GPUs' graphs could take, the best first
     processes: int
@@ -41,16 +41,20 @@ class Wants(NamedTuple):
     capturing: bool
 
 
-def _beside_a_capture(rows: int, wants: Wants, shown: Collection[str]) -> tuple[int, ...]:
-    gpus, processes, _ = share_rows(rows, wants.gpus, wants.processes, True)
+def _heights_with_capture(
+    rows: int, wants: LayoutRequest, shown: Collection[str]
+) -> tuple[int, ...]:
+    gpus, processes, _ = allocate_rows(rows, wants.gpus, wants.processes, True)
     gpus, processes = gpus * ("gpus" in shown), processes * ("processes" in shown)
     return gpus, 0, processes, 0, max(0, rows - gpus - processes)
 
 
-def share_screen(rows: int, wants: Wants, shown: Collection[str]) -> tuple[int, ...]:
+def allocate_pane_heights(
+    rows: int, wants: LayoutRequest, shown: Collection[str]
+) -> tuple[int, ...]:
     """The heights of the panes, in the order of config.PANES."""
     if wants.capturing:
-        return _beside_a_capture(rows, wants, shown)
+        return _heights_with_capture(rows, wants, shown)
     host = int("host" in shown and rows >= 16)
     events = 2 * ("events" in shown and rows >= 18 and wants.events > 0)
     want_gpus = (1 + max(wants.gpus, 1)) * ("gpus" in shown)
@@ -62,13 +66,13 @@ def share_screen(rows: int, wants: Wants, shown: Collection[str]) -> tuple[int, 
     # A few rows are kept for jobs to come, so that the graphs hold still.
     spare = max(0, room - gpus - max(want_processes, 7 * bool(want_processes)))
     if events:
-        more = min(spare // 4, min(wants.events, _MOST_EVENTS) - 1)
+        more = min(spare // 4, min(wants.events, _MAX_EVENT_ROWS) - 1)
         events, spare = events + more, spare - more
-    for_host = min(_HOST_CHARTS[-1], spare // 3) if host and gpus else host * min(spare, 12)
-    kept = for_host * (for_host >= _HOST_CHARTS[0])
+    for_host = min(_HOST_CHART_HEIGHTS[-1], spare // 3) if host and gpus else host * min(spare, 12)
+    kept = for_host * (for_host >= _HOST_CHART_HEIGHTS[0])
     charts = next((height for height in wants.charts if height <= spare - kept), 0) * bool(gpus)
-    for_host = min(max(_HOST_CHARTS[-1], kept), spare - charts)
-    host += for_host * (host and for_host >= _HOST_CHARTS[0])
+    for_host = min(max(_HOST_CHART_HEIGHTS[-1], kept), spare - charts)
+    host += for_host * (host and for_host >= _HOST_CHART_HEIGHTS[0])
     rest = max(0, rows - gpus - charts - host - events - timeline)
     if want_processes:
         return gpus + charts, host, rest, events, timeline

@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gputop.model.snapshot import Process
-from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS, Column, command_and_cost
+from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS, Column, command_with_marks
 
-COLUMNS = {column.name: column for column in ALL_PROCESS_COLUMNS}
-_DEEPEST_INDENT = 12
+PROCESS_COLUMNS_BY_NAME = {column.name: column for column in ALL_PROCESS_COLUMNS}
+_MAX_TREE_DEPTH = 12
 
 
-def matches(process: Process, words: Sequence[str]) -> bool:
+def matches_filter(process: Process, words: Sequence[str]) -> bool:
     """Every word must be found. As in `user:ml`, one may be limited to a column."""
     owners = process.user, process.slurm_job, process.pod, process.container, process.type
-    anywhere = f"{process.pid} {' '.join(filter(None, owners))} {command_and_cost(process)}"
+    anywhere = f"{process.pid} {' '.join(filter(None, owners))} {command_with_marks(process)}"
 
     def found(word: str) -> bool:
         name, colon, wanted = word.partition(":")
-        if not (colon and name in COLUMNS):
+        if not (colon and name in PROCESS_COLUMNS_BY_NAME):
             return word in anywhere.casefold()
-        text = COLUMNS[name].text(process).casefold()
+        text = PROCESS_COLUMNS_BY_NAME[name].text(process).casefold()
         if name in ("pid", "gpu") and wanted:
             return wanted in (text, text.partition(":")[0])
         return wanted in text or (name == "type" and wanted in (process.type or ""))
@@ -27,12 +27,14 @@ def matches(process: Process, words: Sequence[str]) -> bool:
     return all(map(found, words))
 
 
-def falls_by_default(column: Column[Process]) -> bool:
+def is_descending_by_default(column: Column[Process]) -> bool:
     """Amounts go from the largest down."""
     return bool(column.value) and column.name not in ("pid", "gpu")
 
 
-def in_order(processes: Iterable[Process], column: Column[Process], falling: bool) -> list[Process]:
+def sort_processes(
+    processes: Iterable[Process], column: Column[Process], falling: bool
+) -> list[Process]:
     """Unknown figures come last either way."""
     if not (value := column.value):
         return sorted(processes, key=lambda p: column.text(p).casefold(), reverse=falling)
@@ -48,7 +50,7 @@ def in_order(processes: Iterable[Process], column: Column[Process], falling: boo
     )
 
 
-def as_tree(rows: Sequence[Process], others: Iterable[Process]) -> Iterator[tuple[str, Process]]:
+def build_tree(rows: Sequence[Process], others: Iterable[Process]) -> Iterator[tuple[str, Process]]:
     """The rows under their ancestors, each with its branch. Siblings keep their order."""
     known = {process.pid: process for process in others if process.start_ticks is not None}
     own: dict[int, list[Process]] = defaultdict(list)
@@ -70,7 +72,7 @@ def as_tree(rows: Sequence[Process], others: Iterable[Process]) -> Iterator[tupl
     while stack:
         pid, branch, trunk = stack.pop()
         yield from ((branch, process) for process in own[pid])
-        trunk = trunk[-2 * _DEEPEST_INDENT :]
+        trunk = trunk[-2 * _MAX_TREE_DEPTH :]
         for number, child in enumerate(reversed(children[pid])):
             stack.append(
                 (child, trunk + ("├ " if number else "└ "), trunk + ("│ " if number else "  "))

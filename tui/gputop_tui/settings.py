@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from gputop.model.capture import Recipe
 from gputop.model.config import Config
-from gputop.model.sampling import Sampling
-from gputop.model.snapshot import Selection
+from gputop.model.sampling import SamplingOptions
+from gputop.model.snapshot import SnapshotFilter
 
 if TYPE_CHECKING:
-    from gputop.fleet.targets import Wanted
+    from gputop.fleet.targets import HostSelection
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,17 @@ class Settings:
     socket: Path | None = None
     interval_s: float = 1.0
     demo: bool = False
-    selection: Selection = field(default_factory=Selection)
+    selection: SnapshotFilter = field(default_factory=SnapshotFilter)
     ascii_only: bool = False
     readonly: bool = False
     api: bool = False
     files: tuple[Path, ...] = ()  # to show in place of the monitor
     config: Config = field(default_factory=Config)
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplingOptions = field(default_factory=SamplingOptions)
     own_collector: bool = False
     replay: Path | None = None
     speed: float = 1.0
     recipe: Recipe = field(default_factory=Recipe)
-    fleet: "Wanted | None" = None  # other hosts in place of this one; of a replay, which to play
+    fleet: "HostSelection | None" = (
+        None  # other hosts in place of this one; of a replay, which to play
+    )

@@ -6,10 +6,10 @@ import re
 import numpy as np
 from msgspec.structs import replace
 
-from gputop.analysis.core.index import Study, us
+from gputop.analysis.core.index import TraceIndex, to_us
 from gputop.analysis.gpu.kernels import kernel_totals
-from gputop.analysis.steps.summary import Steps
-from gputop.kernels.mangling import demangled
+from gputop.analysis.steps.summary import StepSeries
+from gputop.kernels.mangling import demangle_name
 from gputop.kernels.names import short_name
 from gputop.model.diff import (
     FASTER,
@@ -22,39 +22,41 @@ from gputop.model.diff import (
     UNSURE,
     Change,
     Diff,
-    Measure,
+    DurationStats,
 )
 from gputop.model.trace import Array, Trace
 
-Measures = dict[str, Measure]
+Measures = dict[str, DurationStats]
 
-_MOST_STEPS = 1000
-_DRIFT = 0.03  # between two runs of the same job, which neither trace can show by itself
-_TICK_US = 0.1
-_OTHER_COUNT = 2.5  # the edges of a trace of one or two steps can double a count
-
-
-def _measure(ns: Array, calls: float | None = None) -> Measure:
-    return Measure(us(ns.mean()), us(ns.std(ddof=1)) if len(ns) > 1 else None, len(ns), calls)
+_MAX_STEPS = 1000
+_RUN_TO_RUN_DRIFT = 0.03  # between two runs of the same job, which neither trace can show by itself
+_MIN_NOISE_US = 0.1
+_MIN_CALL_COUNT_RATIO = 2.5  # the edges of a trace of one or two steps can double a count
 
 
-def _per_step(steps: Steps) -> Measures:
+def _measure(ns: Array, calls: float | None = None) -> DurationStats:
+    return DurationStats(
+        to_us(ns.mean()), to_us(ns.std(ddof=1)) if len(ns) > 1 else None, len(ns), calls
+    )
+
+
+def _measure_per_step(steps: StepSeries) -> Measures:
     trace = steps.study.trace
-    times, calls = steps.contents(steps.spread_out(_MOST_STEPS))
+    times, calls = steps.contents(steps.spread_out(_MAX_STEPS))
     return {
         trace.names[name]: _measure(times[:, name], round(float(calls[:, name].mean()), 3))
         for name in np.flatnonzero(calls.any(0)).tolist()
     }
 
 
-def _per_call(trace: Trace) -> Measures:
+def _measure_per_call(trace: Trace) -> Measures:
     return {
-        total.raw_name: Measure(total.mean_us, total.stddev_us, total.calls, total.calls)
+        total.raw_name: DurationStats(total.mean_us, total.stddev_us, total.calls, total.calls)
         for total in kernel_totals(trace)
     }
 
 
-def _noise(before: Measure, after: Measure) -> float | None:
+def _noise_threshold_us(before: DurationStats, after: DurationStats) -> float | None:
     """Welch's interval at about 99.7%, but no less than the usual spread, or than drift."""
     if before.stddev_us is None or after.stddev_us is None:
         return None
@@ -66,29 +68,34 @@ def _noise(before: Measure, after: Measure) -> float | None:
     )
     freedom = min(before.samples, after.samples) - 1
     spread = math.hypot(before.stddev_us, after.stddev_us) / 2
-    return round(max((3 + 10 / freedom) * error, spread, _DRIFT * before.mean_us, _TICK_US), 3)
+    return round(
+        max((3 + 10 / freedom) * error, spread, _RUN_TO_RUN_DRIFT * before.mean_us, _MIN_NOISE_US),
+        3,
+    )
 
 
-def _change(name: str, before: Measure | None, after: Measure | None) -> Change:
+def _compare(name: str, before: DurationStats | None, after: DurationStats | None) -> Change:
     change = round((after.mean_us if after else 0) - (before.mean_us if before else 0), 3)
     noise, verdict = None, MISSING if before else NEW
     if before and after:
-        noise = _noise(before, after)
+        noise = _noise_threshold_us(before, after)
         moved = SLOWER if change > 0 else FASTER
         verdict = SAME if abs(change) <= (noise or 0) else UNSURE if noise is None else moved
     return Change(short_name(name), name, verdict, before, after, change, noise)
 
 
-def _with_edges(own: Measures, other: Measures, steps: Steps) -> Measures:
+def _add_kernels_outside_steps(own: Measures, other: Measures, steps: StepSeries) -> Measures:
     """A kernel that ran only outside the whole steps, or on another GPU, is not missing."""
-    trace, none = steps.study.trace, Measure(0, 0, len(steps.bounds) - 1, 0)
+    trace, none = steps.study.trace, DurationStats(0, 0, len(steps.bounds) - 1, 0)
     names = (trace.names[name] for name in np.unique(trace.name).tolist())
     return {name: none for name in names if name in other} | own
 
 
-def _plain(name: str) -> str:
+def _normalise_name(name: str) -> str:
     """The words on which demanglers agree, which those of the parameters are not."""
-    name = re.sub(r"'lambda(\d{0,4})'", lambda m: f"lambda#{int(m[1] or -1) + 2}", demangled(name))
+    name = re.sub(
+        r"'lambda(\d{0,4})'", lambda m: f"lambda#{int(m[1] or -1) + 2}", demangle_name(name)
+    )
     name = re.sub(r"lambda#(\d+)(\([^()]*\))", r"lambda\2#\1", name)
     depth = 0
     for place in reversed(range(len(name) * (name.endswith(")") and name[:6] != "Memcpy"))):
@@ -99,14 +106,16 @@ def _plain(name: str) -> str:
     return " ".join(word for word in re.findall(r"\w+", name) if word != "void")
 
 
-def _respelled(before: Measures, after: Measures) -> tuple[Measures, Measures]:
+def _match_names(before: Measures, after: Measures) -> tuple[Measures, Measures]:
     """Profilers demangle differently, so a name that only one has may be the other's too."""
-    missing = {_plain(name): name for name in before if name not in after}
-    spelled = {name: name if name in before else missing.pop(_plain(name), name) for name in after}
+    missing = {_normalise_name(name): name for name in before if name not in after}
+    spelled = {
+        name: name if name in before else missing.pop(_normalise_name(name), name) for name in after
+    }
     return before, {spelled[name]: measure for name, measure in after.items()}
 
 
-def _with_call_counts(changes: list[Change]) -> list[Change]:
+def _flag_call_count_changes(changes: list[Change]) -> list[Change]:
     """The traces may differ in length, so a count is judged against the usual kernel's."""
     ratios = {
         c.raw_name: c.after.samples / c.before.samples for c in changes if c.before and c.after
@@ -115,7 +124,10 @@ def _with_call_counts(changes: list[Change]) -> list[Change]:
 
     def judged(change: Change) -> Change:
         ratio = ratios.get(change.raw_name, usual) / usual
-        if change.verdict not in (SAME, UNSURE) or 1 / _OTHER_COUNT < ratio < _OTHER_COUNT:
+        if (
+            change.verdict not in (SAME, UNSURE)
+            or 1 / _MIN_CALL_COUNT_RATIO < ratio < _MIN_CALL_COUNT_RATIO
+        ):
             return change
         return replace(change, verdict=MORE_CALLS if ratio > 1 else FEWER_CALLS)
 
@@ -123,15 +135,18 @@ def _with_call_counts(changes: list[Change]) -> list[Change]:
 
 
 def diff(before: Trace, after: Trace) -> Diff:
-    old, new = Steps.find(Study(before)), Steps.find(Study(after))
+    old, new = StepSeries.find(TraceIndex(before)), StepSeries.find(TraceIndex(after))
     sides = ("Before", before, old), ("After", after, new)
     warnings = [f"{side}: {text}" for side, trace, _ in sides for text in trace.info.warnings]
     step = idle = None
     if old and new:
-        first, second = _respelled(_per_step(old), _per_step(new))
-        first, second = _with_edges(first, second, old), _with_edges(second, first, new)
-        step = _change("step", _measure(old.lengths), _measure(new.lengths))
-        idle = _change("idle", _measure(old.idle), _measure(new.idle))
+        first, second = _match_names(_measure_per_step(old), _measure_per_step(new))
+        first, second = (
+            _add_kernels_outside_steps(first, second, old),
+            _add_kernels_outside_steps(second, first, new),
+        )
+        step = _compare("step", _measure(old.lengths), _measure(new.lengths))
+        idle = _compare("idle", _measure(old.idle), _measure(new.idle))
         warnings += [
             f"{side}: of its {len(steps.study.devices)} GPUs, "
             f"{steps.study.labels[steps.study.main_device]} was compared."
@@ -139,7 +154,7 @@ def diff(before: Trace, after: Trace) -> Diff:
             if steps and len(steps.study.devices) > 1
         ]
     else:
-        first, second = _respelled(_per_call(before), _per_call(after))
+        first, second = _match_names(_measure_per_call(before), _measure_per_call(after))
         warnings += [
             f"{side}: no step was found, so the mean of each kernel's calls was compared."
             for side, _, steps in sides
@@ -149,8 +164,8 @@ def diff(before: Trace, after: Trace) -> Diff:
     if all(models) and models[0] != models[1]:
         names = (", ".join(sorted(each)) for each in models)
         warnings.append(f"The traces are of different GPUs: {' and '.join(names)}.")
-    changes = [_change(name, first.get(name), second.get(name)) for name in first | second]
-    changes = changes if step else _with_call_counts(changes)
+    changes = [_compare(name, first.get(name), second.get(name)) for name in first | second]
+    changes = changes if step else _flag_call_count_changes(changes)
     changes.sort(
         key=lambda change: (change.verdict == SAME, -abs(change.change_us), change.raw_name)
     )

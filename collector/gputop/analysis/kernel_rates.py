@@ -3,14 +3,14 @@
 from collections import Counter, deque
 
 from gputop.analysis.gpu.kernels import kernel_totals
-from gputop.base.units import SECOND, counted
+from gputop.base.units import SECOND, format_count
 from gputop.kernels.names import short_name
 from gputop.model.capture import CaptureInfo
 from gputop.model.kernel_rates import KernelRate, LiveKernels
 from gputop.model.report import KernelTotal
 from gputop.model.trace import Trace
 
-WINDOWS = 5
+MAX_WINDOWS = 5
 
 
 def _warnings(pid: int, seen: bool, dropped: int, unfinished: int) -> list[str]:
@@ -21,15 +21,19 @@ def _warnings(pid: int, seen: bool, dropped: int, unfinished: int) -> list[str]:
             f"waiting for requests or stuck; to find out, run: gputop capture {pid} -d 5s"
         )
     if dropped:
-        warnings.append(f"{counted(dropped, 'event')} came too fast to be kept: rates are low.")
+        warnings.append(
+            f"{format_count(dropped, 'event')} came too fast to be kept: rates are low."
+        )
     if unfinished:
-        warnings.append(f"{counted(unfinished, 'event')} had not finished in time: rates are low.")
+        warnings.append(
+            f"{format_count(unfinished, 'event')} had not finished in time: rates are low."
+        )
     return warnings
 
 
-class Rates:
+class KernelRateTracker:
     def __init__(self) -> None:
-        self._windows: deque[tuple[CaptureInfo, list[KernelTotal]]] = deque(maxlen=WINDOWS)
+        self._windows: deque[tuple[CaptureInfo, list[KernelTotal]]] = deque(maxlen=MAX_WINDOWS)
 
     def add(self, window: Trace) -> LiveKernels:
         self._windows.append((window.info, kernel_totals(window)))

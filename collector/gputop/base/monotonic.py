@@ -5,11 +5,11 @@ It counts the time that the host spends asleep, so a graph shows that as a gap.
 
 import time
 
-_BOOTED = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+_BOOT_TIME_S = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def now() -> float:
-    return _BOOTED + time.clock_gettime(time.CLOCK_BOOTTIME)
+    return _BOOT_TIME_S + time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def from_wall(seconds: float) -> float:

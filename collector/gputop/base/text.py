@@ -1,6 +1,6 @@
 """Makes outside text safe to print and to encode."""
 
-LONGEST_TEXT = 16384
+MAX_TEXT_CHARS = 16384
 
 
 def _escape(character: str) -> str:
@@ -14,8 +14,8 @@ def safe_text(text: str | bytes) -> str:
     """Spell out control characters and invalid bytes, as in `\\x1b`; keep the rest."""
     if isinstance(text, bytes):
         text = text.decode("utf-8", "surrogateescape")
-    if len(text) > LONGEST_TEXT:
-        text = text[:LONGEST_TEXT] + "..."
+    if len(text) > MAX_TEXT_CHARS:
+        text = text[:MAX_TEXT_CHARS] + "..."
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _escape(c) for c in text)

@@ -13,22 +13,22 @@ _SIZE_UNITS = ((1 << 40, "T"), (1 << 30, "G"), (1 << 20, "M"), (1 << 10, "K"), (
 _DECIMAL_UNITS = ((10**15, "P"), (10**12, "T"), (10**9, "G"), (10**6, "M"), (1000, "k"), (1, ""))
 
 
-def _unit(value: float, units: Sequence[tuple[int, str]]) -> tuple[int, str]:
+def _pick_unit(value: float, units: Sequence[tuple[int, str]]) -> tuple[int, str]:
     for unit in units:
         if abs(value) >= unit[0] * 0.9995:
             break
     return unit
 
 
-def whole(value: float | None, suffix: str = "") -> str:
+def format_int(value: float | None, suffix: str = "") -> str:
     return UNKNOWN if value is None else f"{value:.0f}{suffix}"
 
 
-def percent(value: float | None) -> str:
-    return whole(value, "%")
+def format_pct(value: float | None) -> str:
+    return format_int(value, "%")
 
 
-def share(part: float, total: float) -> str:
+def format_pct_of(part: float, total: float) -> str:
     """A percentage that does not round a small part down to nothing."""
     if not total:
         return UNKNOWN
@@ -36,69 +36,69 @@ def share(part: float, total: float) -> str:
     return "<0.1%" if 0 < value < 0.1 else f"{value:.{1 if value < 9.95 else 0}f}%"
 
 
-def duration(ns: float) -> str:
-    scale, name = _unit(ns, TIME_UNITS)
+def format_ns(ns: float) -> str:
+    scale, name = _pick_unit(ns, TIME_UNITS)
     value = ns / scale
     return f"{value:.3g} {name}" if abs(value) < 999.5 else f"{value:,.0f} {name}"
 
 
-def _scaled(count: float, scale: int) -> str:
+def _format_in_unit(count: float, scale: int) -> str:
     value = count / scale
     return f"{value:.1f}" if value < 99.95 and scale >= 1 << 30 else f"{value:.0f}"
 
 
 @lru_cache(maxsize=256)  # most of a screen's sizes are those of the sample before
-def size(count: float | None) -> str:
+def format_bytes(count: float | None) -> str:
     if count is None:
         return UNKNOWN
-    scale, name = _unit(count, _SIZE_UNITS)
-    return _scaled(count, scale) + name
+    scale, name = _pick_unit(count, _SIZE_UNITS)
+    return _format_in_unit(count, scale) + name
 
 
-def size_of(used: int | None, total: int | None) -> str:
+def format_used_total(used: int | None, total: int | None) -> str:
     if total is None:
-        return size(used)
-    scale, _ = _unit(total, _SIZE_UNITS)
-    return f"{UNKNOWN if used is None else _scaled(used, scale)}/{size(total)}"
+        return format_bytes(used)
+    scale, _ = _pick_unit(total, _SIZE_UNITS)
+    return f"{UNKNOWN if used is None else _format_in_unit(used, scale)}/{format_bytes(total)}"
 
 
-def throughput(bytes_per_s: float | None) -> str:
-    return UNKNOWN if bytes_per_s is None else f"{size(bytes_per_s)}/s"
+def format_throughput(bytes_per_s: float | None) -> str:
+    return UNKNOWN if bytes_per_s is None else f"{format_bytes(bytes_per_s)}/s"
 
 
-def scaled(value: float | None, unit: str) -> str:
+def format_si(value: float | None, unit: str) -> str:
     """In powers of 1000, as data sheets give rates: "3.35 TB/s", or with no unit "3.35T"."""
     if value is None:
         return UNKNOWN
-    scale, prefix = _unit(value, _DECIMAL_UNITS)
+    scale, prefix = _pick_unit(value, _DECIMAL_UNITS)
     return f"{value / scale:.3g}{' ' * bool(unit)}{prefix}{unit}"
 
 
-def shape(sizes: Iterable[int] | None) -> str:
+def format_dims(sizes: Iterable[int] | None) -> str:
     """A grid or a block, as in "4×16"."""
     if sizes is None:
         return UNKNOWN
     return "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")
 
 
-def energy(joules: float | None) -> str:
+def format_energy(joules: float | None) -> str:
     if joules is None:
         return UNKNOWN
     return f"{joules / 3600:.0f}Wh" if joules < 3.6e6 else f"{joules / 3.6e6:,.1f}kWh"
 
 
-def span(seconds: float) -> str:
+def format_rough_time(seconds: float) -> str:
     """Roughly, as in "5 min"."""
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7170 else f"{seconds / 3600:.0f} h"
 
 
-def local_time(seconds: float, dated: bool = False) -> str:
+def format_local_time(seconds: float, dated: bool = False) -> str:
     return time.strftime("%Y-%m-%d " * dated + "%H:%M:%S", time.localtime(seconds))
 
 
-def run_time(seconds: float | None) -> str:
+def format_elapsed(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
     minutes, second = divmod(int(seconds), 60)
@@ -108,15 +108,17 @@ def run_time(seconds: float | None) -> str:
     return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
+def format_count(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def rate(per_second: float) -> str:
+def format_rate(per_second: float) -> str:
     return f"{per_second:,.{int(0 < per_second < 9.95)}f}"
 
 
-def pid_list(pids: Sequence[int]) -> str:
+def format_pids(pids: Sequence[int]) -> str:
     return (
-        ", ".join(map(str, pids)) if len(pids) < 3 else counted(len(pids), "process", "processes")
+        ", ".join(map(str, pids))
+        if len(pids) < 3
+        else format_count(len(pids), "process", "processes")
     )

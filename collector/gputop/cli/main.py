@@ -7,13 +7,13 @@ import signal
 import sys
 
 from gputop.cli import stdout
-from gputop.cli.arguments import parse
-from gputop.cli.output import is_utf8, report_error
-from gputop.cli.startup import load_plain_asyncio, loading
+from gputop.cli.arguments import parse_arguments
+from gputop.cli.output import is_stdout_utf8, report_exception
+from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.errors.explain import check_spare_memory
 
 
-def _module(options: argparse.Namespace) -> str:
+def _command_module(options: argparse.Namespace) -> str:
     """Each command is a module of its name, and loads only what it needs."""
     if options.command == "capture":
         return "capture." + ("live" if options.live else "multi_host" if options.many else "main")
@@ -23,14 +23,14 @@ def _module(options: argparse.Namespace) -> str:
     return f"{command}.main" if command in ("monitor", "run", "serve") else command
 
 
-def _run(options: argparse.Namespace) -> int:
-    options.ascii = getattr(options, "ascii", False) or not is_utf8()
+def _run_command(options: argparse.Namespace) -> int:
+    options.ascii = getattr(options, "ascii", False) or not is_stdout_utf8()
     if options.command in ("report", "diff", "view"):
         check_spare_memory()
-    with loading():
+    with fast_imports():
         if options.command == "serve":
-            load_plain_asyncio()
-        command = importlib.import_module(f"gputop.cli.commands.{_module(options)}")
+            import_asyncio_without_ssl()
+        command = importlib.import_module(f"gputop.cli.commands.{_command_module(options)}")
     return int(command.run(options))
 
 
@@ -50,12 +50,12 @@ def main(arguments: list[str] | None = None) -> int:
     as_json = False
     try:
         try:
-            options = parse(arguments)
+            options = parse_arguments(arguments)
             as_json = options.json
-            return _run(options)
+            return _run_command(options)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Exception as error:
-        return report_error(error, as_json)
+        return report_exception(error, as_json)

@@ -8,8 +8,8 @@ from pathlib import Path
 from gputop.formats.read import read
 from gputop.model.trace import Trace
 
-_QUIET_S = 0.5
-_WIDTH = 30
+_PROGRESS_DELAY_S = 0.5
+_BAR_WIDTH = 30
 
 
 def read_with_progress(paths: Sequence[Path]) -> list[Trace]:
@@ -19,12 +19,12 @@ def read_with_progress(paths: Sequence[Path]) -> list[Trace]:
 
     def draw(done: float) -> None:
         nonlocal shown
-        if time.monotonic() - began > _QUIET_S and shown != (shown := int(done * 100)):
-            bar = ("#" * round(done * _WIDTH)).ljust(_WIDTH, ".")
+        if time.monotonic() - began > _PROGRESS_DELAY_S and shown != (shown := int(done * 100)):
+            bar = ("#" * round(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
             os.write(2, f"\rReading {bar} {shown:3}%".encode())
 
     try:
         return read(paths, draw)
     finally:
         if shown is not None:
-            os.write(2, b"\r" + b" " * (_WIDTH + 13) + b"\r")
+            os.write(2, b"\r" + b" " * (_BAR_WIDTH + 13) + b"\r")

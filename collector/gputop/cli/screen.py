@@ -4,37 +4,37 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from gputop.cli.config import config_path, configured, mistake, sampling_of
-from gputop.cli.startup import load_plain_asyncio, loading
+from gputop.cli.config import config_error, config_path, resolve_config, sampling_from_config
+from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.model.config import Config
-from gputop.model.snapshot import Selection
+from gputop.model.snapshot import SnapshotFilter
 
 
-def can_draw() -> bool:
+def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
 
 
-def checked_config(options: Namespace) -> Config:
+def resolve_tui_config(options: Namespace) -> Config:
     """With its keys checked too, which only the screen knows."""
-    from gputop_tui.keymap import BadKeyError, Keymap
+    from gputop_tui.keymap import Keymap, KeymapError
 
-    config = configured(options)
+    config = resolve_config(options)
     try:
         Keymap(config.keys)
-    except BadKeyError as error:
-        raise mistake(config_path(options)[0], *error.args) from None
+    except KeymapError as error:
+        raise config_error(config_path(options)[0], *error.args) from None
     return config
 
 
-def show_monitor(options: Namespace, selection: Selection) -> int:
-    with loading():
-        load_plain_asyncio()
-        from gputop.cli.connect import wanted_by
-        from gputop_tui.launch import launch
+def show_monitor(options: Namespace, selection: SnapshotFilter) -> int:
+    with fast_imports():
+        import_asyncio_without_ssl()
+        from gputop.cli.connect import host_selection
+        from gputop_tui.launch import run_tui
         from gputop_tui.settings import Settings
 
-    config = checked_config(options)
-    return launch(
+    config = resolve_tui_config(options)
+    return run_tui(
         Settings(
             options.socket,
             config.interval,
@@ -44,18 +44,18 @@ def show_monitor(options: Namespace, selection: Selection) -> int:
             config.readonly,
             options.api,
             config=config,
-            sampling=sampling_of(config),
+            sampling=sampling_from_config(config),
             own_collector=bool(options.dcgm),
             replay=options.replay,
             speed=options.speed or 1.0,
             recipe=options.recipe,
-            fleet=wanted_by(options) if options.host or options.job else None,
+            fleet=host_selection(options) if options.host or options.job else None,
         )
     )
 
 
-def show_files(paths: list[Path], config: Config) -> int:
-    from gputop_tui.launch import launch
+def show_traces(paths: list[Path], config: Config) -> int:
+    from gputop_tui.launch import run_tui
     from gputop_tui.settings import Settings
 
-    return launch(Settings(ascii_only=config.ascii, files=tuple(paths), config=config))
+    return run_tui(Settings(ascii_only=config.ascii, files=tuple(paths), config=config))

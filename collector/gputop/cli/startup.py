@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def loading() -> Iterator[None]:
+def fast_imports() -> Iterator[None]:
     """What imports make lives until the end, so the garbage collector need never look at it."""
     enabled = gc.isenabled()
     gc.disable()
@@ -20,7 +20,7 @@ def loading() -> Iterator[None]:
             gc.enable()
 
 
-def load_plain_asyncio() -> None:
+def import_asyncio_without_ssl() -> None:
     """Without its optional TLS, which takes 4 MB. Any other module can still import ssl."""
     if "ssl" not in sys.modules:
         sys.modules["ssl"] = None  # type: ignore[assignment]

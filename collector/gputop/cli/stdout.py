@@ -34,7 +34,7 @@ def install() -> None:
         )
 
 
-def reader_has_left() -> bool:
+def is_pipe_closed() -> bool:
     watch = select.poll()
     watch.register(1, 0)  # errors are always reported
     return bool(watch.poll(0))

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from gputop.model.snapshot import Process, Snapshot
 
-_FEWEST_PEERS = 3
-_NO_DIGITS = str.maketrans("", "", "0123456789")
-_WEIGHT = 0.2  # of each new sample, so that one pause makes no outlier
+_MIN_GPUS = 3
+_DELETE_DIGITS = str.maketrans("", "", "0123456789")
+_EMA_WEIGHT = 0.2  # of each new sample, so that one pause makes no outlier
 
 
-class _Sign(NamedTuple):
+class _Threshold(NamedTuple):
     key: str
     label: str
     unit: str
@@ -23,31 +23,31 @@ class _Sign(NamedTuple):
 
 
 # In a collective the slow rank may be the only one at work, or the only one at rest.
-_SIGNS = (
-    _Sign("utilization_pct", "util", "%", 30, 30),
-    _Sign("sm_active_pct", "SM", "%", 25, 25),
-    _Sign("sm_clock_mhz", "clock", " MHz", 300, None),
-    _Sign("temperature_c", "temp", "C", None, 15),
+_THRESHOLDS = (
+    _Threshold("utilization_pct", "util", "%", 30, 30),
+    _Threshold("sm_active_pct", "SM", "%", 25, 25),
+    _Threshold("sm_clock_mhz", "clock", " MHz", 300, None),
+    _Threshold("temperature_c", "temp", "C", None, 15),
 )
-Figures = Sequence[float | None]
-_figures_of = attrgetter(*(sign.key for sign in _SIGNS))
+MetricValues = Sequence[float | None]
+_metric_values = attrgetter(*(sign.key for sign in _THRESHOLDS))
 
 
 @lru_cache(4096)
-def _without_numbers(command: str) -> str:
+def _strip_digits(command: str) -> str:
     """Ranks differ in those, as in --local-rank=3."""
-    return command.translate(_NO_DIGITS)
+    return command.translate(_DELETE_DIGITS)
 
 
-def _work(process: Process) -> Hashable:
-    return process.slurm_job or (process.user, _without_numbers((process.command or "")[:400]))
+def _job_key(process: Process) -> Hashable:
+    return process.slurm_job or (process.user, _strip_digits((process.command or "")[:400]))
 
 
-class Recent:
+class SmoothedGpuMetrics:
     """One host's GPUs that are in use: whose each is, and its figures, smoothed."""
 
     def __init__(self) -> None:
-        self.gpus: dict[int, tuple[Hashable, Figures]] = {}
+        self.gpus: dict[int, tuple[Hashable, MetricValues]] = {}
 
     def add(self, snapshot: Snapshot | None) -> None:
         processes = [p for p in snapshot.processes if p.command] if snapshot else []
@@ -56,19 +56,19 @@ class Recent:
         for gpu in snapshot.gpus if snapshot else ():
             if gpu.index not in mains or gpu.error:
                 continue
-            work = gpu.name, _work(mains[gpu.index])
-            figures: Figures = _figures_of(gpu)
+            work = gpu.name, _job_key(mains[gpu.index])
+            figures: MetricValues = _metric_values(gpu)
             known, before = earlier.get(gpu.index, (None, ()))
             if known == work:
                 figures = [
-                    new if new is None or old is None else old + _WEIGHT * (new - old)
+                    new if new is None or old is None else old + _EMA_WEIGHT * (new - old)
                     for new, old in zip(figures, before, strict=True)
                 ]
             self.gpus[gpu.index] = work, figures
 
 
-def _odd(sign: _Sign, values: Figures) -> Iterator[tuple[int, str]]:
-    if len(known := [value for value in values if value is not None]) < _FEWEST_PEERS:
+def _find_deviations(sign: _Threshold, values: MetricValues) -> Iterator[tuple[int, str]]:
+    if len(known := [value for value in values if value is not None]) < _MIN_GPUS:
         return
     usual = median(known)
     low, high = usual - (sign.below or float("inf")), usual + (sign.above or float("inf"))
@@ -79,17 +79,17 @@ def _odd(sign: _Sign, values: Figures) -> Iterator[tuple[int, str]]:
         yield place, f"{sign.label} {value:.0f}{sign.unit} vs {usual:.0f}{sign.unit}"
 
 
-def outliers(hosts: Mapping[str, Recent]) -> dict[str, dict[int, str]]:
+def find_outliers(hosts: Mapping[str, SmoothedGpuMetrics]) -> dict[str, dict[int, str]]:
     """For each host that has any: each such GPU's index, and the first way in which it is odd."""
-    jobs: dict[Hashable, list[tuple[str, int, Figures]]] = defaultdict(list)
+    jobs: dict[Hashable, list[tuple[str, int, MetricValues]]] = defaultdict(list)
     for name, recent in hosts.items():
         for index, (work, figures) in recent.gpus.items():
             jobs[work].append((name, index, figures))
     found: dict[str, dict[int, str]] = {}
     for peers in jobs.values():
         columns = zip(*(figures for _, _, figures in peers), strict=True)
-        for sign, values in zip(_SIGNS, columns, strict=True):
-            for place, words in _odd(sign, values):
+        for sign, values in zip(_THRESHOLDS, columns, strict=True):
+            for place, words in _find_deviations(sign, values):
                 name, index, _ = peers[place]
                 found.setdefault(name, {}).setdefault(index, words)
     return found

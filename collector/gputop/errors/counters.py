@@ -1,6 +1,8 @@
 """Why hardware counters could not be read. The capture before them is kept."""
 
-_OTHERS = "Choose others with --kernel REGEX, or leave it out for those that take most time."
+_CHOOSE_OTHERS_FIX = (
+    "Choose others with --kernel REGEX, or leave it out for those that take most time."
+)
 
 # code: (message, fix)
 COUNTER_FAILURES: dict[str, tuple[str, str]] = {
@@ -54,11 +56,11 @@ COUNTER_FAILURES: dict[str, tuple[str, str]] = {
     ),
     "counters_only_communication": (
         "{which} of process {pid} are communication kernels, which could hang if they were held.",
-        _OTHERS,
+        _CHOOSE_OTHERS_FIX,
     ),
     "no_such_kernel": (
         "No kernel of process {pid} matches {pattern}. The busiest are: {names}.",
-        _OTHERS,
+        _CHOOSE_OTHERS_FIX,
     ),
     "kernels_not_launched": (
         "Process {pid} launched no kernel that could be measured while gputop waited.",

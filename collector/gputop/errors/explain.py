@@ -4,17 +4,17 @@ import errno
 import mmap
 import resource
 
-from gputop.errors.failure import Failure, GputopError, failure
+from gputop.errors.failure import Failure, GputopError, make_failure
 
 # How the loader and the interpreter say that no address space is left for a library or a stack.
-_NO_MEMORY = (
+_OUT_OF_MEMORY_MESSAGES = (
     "failed to map segment",
     "cannot map zero-fill pages",
     "Cannot allocate memory",
     "std::bad_alloc",
 )
-_SPARE_BYTES = 80 << 20  # about what numpy takes to load
-_FIXES = {
+_MIN_SPARE_BYTES = 80 << 20  # about what numpy takes to load
+_FIX_BY_ERRNO = {
     errno.EMFILE: "Raise the limit on open files, as with: ulimit -n 1024",
     errno.ENFILE: "The host has too many files open. Close some, or raise fs.file-max.",
     errno.ENOSPC: "Make room on that disk. If it holds /tmp, TMPDIR can name another folder.",
@@ -31,14 +31,14 @@ def check_spare_memory() -> None:
     At the very limit OpenBLAS ends the process, and other libraries crash or hang.
     """
     try:
-        mmap.mmap(-1, _SPARE_BYTES, mmap.MAP_PRIVATE).close()  # its pages are never touched
+        mmap.mmap(-1, _MIN_SPARE_BYTES, mmap.MAP_PRIVATE).close()  # its pages are never touched
     except OSError:
         raise MemoryError from None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, ImportError):
-        return any(words in str(error) for words in _NO_MEMORY)
+        return any(words in str(error) for words in _OUT_OF_MEMORY_MESSAGES)
     if isinstance(error, OSError):  # ctypes gives the loader's words, and no number
         return error.errno == errno.ENOMEM or str(error).endswith("from shared object")
     if isinstance(error, SystemError):  # C code that failed to allocate, and did not say so
@@ -46,17 +46,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError)
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_from_exception(error: BaseException) -> Failure:
     """The failure to show for an exception. One that nothing explains is an `internal_error`."""
     if isinstance(error, GputopError):
         return error.failure
     if is_out_of_memory(error):
         error.__traceback__ = error.__context__ = None  # their frames hold what filled the memory
-        return failure("out_of_memory")
+        return make_failure("out_of_memory")
     if isinstance(error, OSError):
         cause = error.strerror or str(error) or type(error).__name__
         cause += f" ({error.filename})" if error.filename else ""
-        return failure("system_error", cause=cause, fix=_FIXES.get(error.errno or 0, _DEFAULT_FIX))
+        return make_failure(
+            "system_error", cause=cause, fix=_FIX_BY_ERRNO.get(error.errno or 0, _DEFAULT_FIX)
+        )
     if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
-        return failure("system_error", cause="no thread could be started", fix=_THREAD_FIX)
-    return failure("internal_error", cause=repr(error))
+        return make_failure("system_error", cause="no thread could be started", fix=_THREAD_FIX)
+    return make_failure("internal_error", cause=repr(error))

@@ -7,7 +7,7 @@ from gputop.errors.counters import COUNTER_FAILURES
 from gputop.errors.fleet import FLEET_FAILURES
 from gputop.errors.kineto import KINETO_FAILURES
 
-_REPORT = "Please report this, with the versions of gputop and of the driver."
+_REPORT_BUG_FIX = "Please report this, with the versions of gputop and of the driver."
 
 # code: (message, fix). docs/capture.md lists the codes.
 FAILURES: dict[str, tuple[str, str]] = {
@@ -331,11 +331,11 @@ FAILURES: dict[str, tuple[str, str]] = {
         "read anywhere. Or take fewer traces at once, or capture a shorter window with -d.",
     ),
     "system_error": ("A request to the operating system failed: {cause}.", "{fix}"),
-    "internal_error": ("gputop met an error of its own: {cause}.", _REPORT),
+    "internal_error": ("gputop met an error of its own: {cause}.", _REPORT_BUG_FIX),
 }
 
 
-class Threads(msgspec.Struct, frozen=True):
+class ThreadGroup(msgspec.Struct, frozen=True):
     """Threads of one name that are doing the same."""
 
     name: str
@@ -351,7 +351,7 @@ class Threads(msgspec.Struct, frozen=True):
 class ProcessState(msgspec.Struct, frozen=True, omit_defaults=True):
     pid: int
     command: str
-    threads: tuple[Threads, ...] = ()
+    threads: tuple[ThreadGroup, ...] = ()
     python_stack: tuple[str, ...] = ()
     note: str | None = None  # why there is no stack
 
@@ -373,7 +373,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
         return lines + ([self.lasting_cost] if self.lasting_cost else [])
 
 
-def failure(code: str, **facts: object) -> Failure:
+def make_failure(code: str, **facts: object) -> Failure:
     """Fill in a row of the table. A list of facts becomes one line each."""
     words = {
         key: "\n".join(map(safe_text, fact)) if isinstance(fact, list) else safe_text(str(fact))
@@ -387,5 +387,5 @@ class GputopError(Exception):
     """Carries a Failure up the stack."""
 
     def __init__(self, reason: str | Failure, /, **facts: object) -> None:
-        self.failure = failure(reason, **facts) if isinstance(reason, str) else reason
+        self.failure = make_failure(reason, **facts) if isinstance(reason, str) else reason
         super().__init__(self.failure.message)

@@ -1,10 +1,10 @@
 """The failures of other hosts and of Slurm jobs. docs/capture.md lists the codes."""
 
-_TRY_SSH = "Check that this works: ssh {host} true"
+_TRY_SSH_FIX = "Check that this works: ssh {host} true"
 
 # A host's row shows the message without the name that it begins with.
 FLEET_FAILURES: dict[str, tuple[str, str]] = {
-    "host_unreachable": ("{host} cannot be reached: {cause}.", _TRY_SSH),
+    "host_unreachable": ("{host} cannot be reached: {cause}.", _TRY_SSH_FIX),
     "host_login": (
         "{host} wants a password, or refuses your key: {cause}.",
         "gputop never asks for one. Add a key (ssh-add, ssh-copy-id {host}), or log in once with "
@@ -30,7 +30,7 @@ FLEET_FAILURES: dict[str, tuple[str, str]] = {
         "{host} has sent nothing for {time}.",
         "It is overloaded or cut off. gputop waits a little longer, then connects again.",
     ),
-    "host_lost": ("{host} was cut off: {cause}.", _TRY_SSH),
+    "host_lost": ("{host} was cut off: {cause}.", _TRY_SSH_FIX),
     "host_garbled": (
         "{host} sent a bad message: {cause}.",
         "Check that nothing in its login scripts writes on in the background, and that it has "

@@ -11,68 +11,70 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gputop.base.units import MILLISECOND, SECOND
-from gputop.errors.failure import Failure, GputopError, failure
-from gputop.fleet.host import Host
+from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.fleet.host import RemoteHost
 from gputop.model.capture import (
     ATTACHING,
     DRAINING,
     FAILED,
     PREPARING,
     READY,
-    Captured,
-    Clock,
+    CaptureTarget,
+    ClockOffset,
+    RawCapture,
     Recipe,
-    Target,
 )
-from gputop.model.snapshot import Process, traceable
+from gputop.model.snapshot import Process, traceable_processes
 from gputop.service.client import Client
-from gputop.service.protocol import MOST_TARGETS
+from gputop.service.protocol import MAX_TARGETS
 
 # PyTorch must be told the time in advance: up to 5 s for its poll, and 2.1 s for it to wake.
 _PYTORCH_LEAD_NS = 8 * SECOND
-_READY_PATIENCE_NS = 7 * SECOND  # a rank that takes longer to attach starts late
-_LEAST_LEAD_NS = 100 * MILLISECOND
-_CLOCK_PATIENCE_S = 5.0
-_CLOCKS_AT_ONCE = 64  # more would queue in this process, and blur each other's round trips
-_GETTING_READY = None, ATTACHING, PREPARING, DRAINING
+_READY_TIMEOUT_NS = 7 * SECOND  # a rank that takes longer to attach starts late
+_MIN_LEAD_NS = 100 * MILLISECOND
+_CLOCK_TIMEOUT_S = 5.0
+_MAX_PARALLEL_CLOCK_READS = (
+    64  # more would queue in this process, and blur each other's round trips
+)
+_PREPARING_STAGES = None, ATTACHING, PREPARING, DRAINING
 
 
 @dataclass
-class Rank:
+class RankCapture:
     """With no process, it is a host that has none to capture."""
 
     host: str
     process: Process | None
-    outcome: Captured | Failure | None = None
+    outcome: RawCapture | Failure | None = None
     number: int | None = None
     stage: str | None = None
     task: str | None = None
 
 
 @dataclass
-class _Part:
+class _HostCapture:
     client: Client
-    ranks: dict[int, Rank]
-    clock: Clock | None = None
+    ranks: dict[int, RankCapture]
+    clock: ClockOffset | None = None
 
     def its_time(self, our_ns: int) -> int:
         return our_ns + (self.clock.offset_ns if self.clock else 0)
 
 
-def _nothing_on(host: Host) -> Failure:
+def _no_ranks_failure(host: RemoteHost) -> Failure:
     place = host.place
     whose = f"job {place.task or place.job}" if place.job else "yours"
     flag = f"--job {place.job}" if place.job else f"--host {place.host}"
-    return failure("no_ranks", host=place.host, whose=whose, flag=flag)
+    return make_failure("no_ranks", host=place.host, whose=whose, flag=flag)
 
 
-class Together:
+class MultiHostCapture:
     """Every process of a job, or else the user's own. None is touched until `run`."""
 
-    def __init__(self, hosts: Sequence[Host]) -> None:
-        self.ranks: list[Rank] = []
-        self.clocks: dict[str, Clock | None] = {}
-        self._parts: list[_Part] = []
+    def __init__(self, hosts: Sequence[RemoteHost]) -> None:
+        self.ranks: list[RankCapture] = []
+        self.clocks: dict[str, ClockOffset | None] = {}
+        self._parts: list[_HostCapture] = []
         for host in hosts:
             self._add(host)
         numbers = Counter(rank.process.rank for rank in self.ranks if rank.process)
@@ -81,38 +83,38 @@ class Together:
             for rank in self.ranks:
                 rank.number = rank.process.rank if rank.process else None
 
-    def _add(self, host: Host) -> None:
+    def _add(self, host: RemoteHost) -> None:
         name, snapshot, client = host.place.host, host.snapshot, host.client
         self.clocks[name] = None
         chosen = []
         if snapshot and client:
-            chosen = traceable(
+            chosen = traceable_processes(
                 p for p in snapshot.processes if host.place.job or p.uid == client.uid
             )
         if not (client and chosen):
-            error = host.failure or (snapshot and snapshot.error) or _nothing_on(host)
-            self.ranks.append(Rank(name, None, error, task=host.place.task))
+            error = host.failure or (snapshot and snapshot.error) or _no_ranks_failure(host)
+            self.ranks.append(RankCapture(name, None, error, task=host.place.task))
             return
-        ranks = [Rank(name, process, task=host.place.task) for process in chosen]
-        for rank in ranks[MOST_TARGETS:]:
-            rank.outcome = failure("too_many", what="processes of a host", limit=MOST_TARGETS)
+        ranks = [RankCapture(name, process, task=host.place.task) for process in chosen]
+        for rank in ranks[MAX_TARGETS:]:
+            rank.outcome = make_failure("too_many", what="processes of a host", limit=MAX_TARGETS)
         self.ranks += ranks
-        pids = (process.pid for process in chosen[:MOST_TARGETS])
-        self._parts.append(_Part(client, dict(zip(pids, ranks, strict=False))))
+        pids = (process.pid for process in chosen[:MAX_TARGETS])
+        self._parts.append(_HostCapture(client, dict(zip(pids, ranks, strict=False))))
 
-    def abandon(self) -> bool:
+    def mark_interrupted(self) -> bool:
         """After an interrupted `run`. Gives whether any trace had come."""
         for rank in self.ranks:
-            rank.outcome = rank.outcome or failure("not_awaited", host=rank.host)
-        return any(isinstance(rank.outcome, Captured) for rank in self.ranks)
+            rank.outcome = rank.outcome or make_failure("not_awaited", host=rank.host)
+        return any(isinstance(rank.outcome, RawCapture) for rank in self.ranks)
 
     async def _read_clocks(self) -> None:
-        turns = asyncio.Semaphore(_CLOCKS_AT_ONCE)
+        turns = asyncio.Semaphore(_MAX_PARALLEL_CLOCK_READS)
 
-        async def read(part: _Part) -> None:
+        async def read(part: _HostCapture) -> None:
             async with turns:
                 with suppress(GputopError, asyncio.TimeoutError):
-                    part.clock = await asyncio.wait_for(part.client.clock(), _CLOCK_PATIENCE_S)
+                    part.clock = await asyncio.wait_for(part.client.clock(), _CLOCK_TIMEOUT_S)
             self.clocks[next(iter(part.ranks.values())).host] = part.clock
 
         await asyncio.gather(*map(read, self._parts))
@@ -120,26 +122,26 @@ class Together:
     async def _start_time(self, asked_ns: int) -> int:
         """As soon as every agent is ready, unless some rank has had to be given a time."""
         waiting = [rank for part in self._parts for rank in part.ranks.values()]
-        deadline_ns = time.monotonic_ns() + _READY_PATIENCE_NS
+        deadline_ns = time.monotonic_ns() + _READY_TIMEOUT_NS
         while time.monotonic_ns() < deadline_ns and any(
-            rank.stage in _GETTING_READY and rank.outcome is None for rank in waiting
+            rank.stage in _PREPARING_STAGES and rank.outcome is None for rank in waiting
         ):
             await asyncio.sleep(0.005)
         stages = {rank.stage for rank in waiting}
-        if stages - {READY, FAILED, *_GETTING_READY}:
+        if stages - {READY, FAILED, *_PREPARING_STAGES}:
             return asked_ns + _PYTORCH_LEAD_NS
         slowest_ns = max((part.clock.error_ns for part in self._parts if part.clock), default=0)
-        return time.time_ns() + _LEAST_LEAD_NS + min(4 * slowest_ns, SECOND)
+        return time.time_ns() + _MIN_LEAD_NS + min(4 * slowest_ns, SECOND)
 
     async def run(
-        self, duration_ns: int, recipe: Recipe, api: bool, on_stage: Callable[[Rank], None]
+        self, duration_ns: int, recipe: Recipe, api: bool, on_stage: Callable[[RankCapture], None]
     ) -> None:
         """Gives every rank its outcome."""
         await self._read_clocks()
         asked_ns = time.time_ns()
         start = asyncio.create_task(self._start_time(asked_ns))
 
-        async def capture(part: _Part) -> None:
+        async def capture(part: _HostCapture) -> None:
             def note(pid: int, stage: str) -> None:
                 part.ranks[pid].stage = stage
                 on_stage(part.ranks[pid])
@@ -148,7 +150,9 @@ class Together:
                 return part.its_time(await asyncio.shield(start))
 
             targets = [
-                Target(*rank.process.identity) for rank in part.ranks.values() if rank.process
+                CaptureTarget(*rank.process.identity)
+                for rank in part.ranks.values()
+                if rank.process
             ]
             fixed_ns = part.its_time(asked_ns + _PYTORCH_LEAD_NS)
             try:
@@ -159,7 +163,7 @@ class Together:
                 outcomes = dict.fromkeys(part.ranks, error.failure)
             for pid, rank in part.ranks.items():
                 rank.outcome = outcome = outcomes[pid]
-                if isinstance(outcome, Captured):
+                if isinstance(outcome, RawCapture):
                     info = replace(outcome.info, host=rank.host, rank=rank.number, clock=part.clock)
                     rank.outcome = dataclasses.replace(outcome, info=info)
 

@@ -5,38 +5,44 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gputop.base.hostlist import ambiguous_number, distinct, expand, split_number, with_port
+from gputop.base.hostlist import (
+    ambiguous_number_error,
+    expand_hostlist,
+    split_host_number,
+    ssh_url,
+    unique_hosts,
+)
 
-_LARGEST = 1 << 20
-_COMMENT = re.compile(r"#|(?<!\S)//")
-_RANK = re.compile(r"^rank [0-9]+=")  # in Open MPI's rank files, before the host
-_WORD = re.compile(r"[\w-]+=(?:[^\s,;]|[,;](?=[0-9]))*|(?:[^,;\s\[]|\[[^\[\]]*\]?)+")
-_NUMBER = re.compile(r"[0-9]{1,9}")
+_MAX_FILE_BYTES = 1 << 20
+_COMMENT_RE = re.compile(r"#|(?<!\S)//")
+_RANK_PREFIX_RE = re.compile(r"^rank [0-9]+=")  # in Open MPI's rank files, before the host
+_WORD_RE = re.compile(r"[\w-]+=(?:[^\s,;]|[,;](?=[0-9]))*|(?:[^,;\s\[]|\[[^\[\]]*\]?)+")
+_NUMBER_RE = re.compile(r"[0-9]{1,9}")
 # Grid Engine's last column: nothing bound, or pairs of socket and core.
-_BINDING = re.compile(r"UNDEFINED|<NULL>|[0-9]+,[0-9]+(:[0-9]+,[0-9]+)*")
+_CORE_BINDING_RE = re.compile(r"UNDEFINED|<NULL>|[0-9]+,[0-9]+(:[0-9]+,[0-9]+)*")
 _USER_KEYS = "user", "username", "user-name", "user_name"
 _MAX_SLOTS = 1024
-_LOW_SSH_PORTS = re.compile(r"[0-9]?22|1022|443")
+_LOW_SSH_PORT_RE = re.compile(r"[0-9]?22|1022|443")
 
 
 def _is_grid_engine(columns: list[str]) -> bool:
     """Whether these are a host, its slots, its queue and perhaps its cores."""
-    if len(columns) not in (3, 4) or not _NUMBER.fullmatch(columns[1]):
+    if len(columns) not in (3, 4) or not _NUMBER_RE.fullmatch(columns[1]):
         return False
     queue_host = columns[2].partition("@")[2]
     same_host = queue_host.partition(".")[0] == columns[0].partition(".")[0]
-    return same_host or bool(_BINDING.fullmatch(columns[-1]))
+    return same_host or bool(_CORE_BINDING_RE.fullmatch(columns[-1]))
 
 
-def _without_counts(words: list[str]) -> list[str]:
+def _strip_slot_counts(words: list[str]) -> list[str]:
     """The hosts of `a b`, of `a 8`, of LSF's `a 8 b 8` and of its `a 0,1,2`, which lists CPUs."""
-    hosts = [word for word in words if not _NUMBER.fullmatch(word)]
+    hosts = [word for word in words if not _NUMBER_RE.fullmatch(word)]
     if not hosts or len(hosts) == len(words):  # an alias of ssh's may be a number
         return words
     if words[::2] == hosts and len(words) % 2 == 0:
         for host, count in zip(hosts, words[1::2], strict=True):
             if int(count) > _MAX_SLOTS:
-                raise ambiguous_number(host, count)
+                raise ambiguous_number_error(host, count)
     elif words[:1] != hosts:
         raise ValueError(
             f"cannot tell the hosts from the counts in {' '.join(words)[:80]!r}; "
@@ -46,13 +52,13 @@ def _without_counts(words: list[str]) -> list[str]:
 
 
 def _parse_line(line: str, on_count: Callable[[str], None]) -> Iterator[str]:
-    line = " ".join(_COMMENT.split(line, maxsplit=1)[0].replace('"', " ").split())
-    line = _RANK.sub("", re.sub(" ?= ?", "=", line))
+    line = " ".join(_COMMENT_RE.split(line, maxsplit=1)[0].replace('"', " ").split())
+    line = _RANK_PREFIX_RE.sub("", re.sub(" ?= ?", "=", line))
     if _is_grid_engine(columns := line.split()):
         line = columns[0]
     words: list[str] = []
     settings: dict[str, str] = {}
-    for word in _WORD.findall(line):
+    for word in _WORD_RE.findall(line):
         key, equals, value = word.partition("=")
         if equals and words:
             settings[key.lower()] = value
@@ -61,16 +67,16 @@ def _parse_line(line: str, on_count: Callable[[str], None]) -> Iterator[str]:
         else:
             words.append(word)
     user = next((settings[key] for key in _USER_KEYS if key in settings), None)
-    for word in _without_counts(words):
-        host, number = split_number(word)
+    for word in _strip_slot_counts(words):
+        host, number = split_host_number(word)
         if number:
-            if int(number) > _MAX_SLOTS or _LOW_SSH_PORTS.fullmatch(number):
-                raise ambiguous_number(host, number)
+            if int(number) > _MAX_SLOTS or _LOW_SSH_PORT_RE.fullmatch(number):
+                raise ambiguous_number_error(host, number)
             on_count(word)
         if user and "@" not in host:
             scheme, slashes, address = host.rpartition("//")
             host = f"{scheme}{slashes}{user}@{address}"
-        yield from expand(with_port(host, settings["port"]) if "port" in settings else host)
+        yield from expand_hostlist(ssh_url(host, settings["port"]) if "port" in settings else host)
 
 
 def _parse(text: str, on_count: Callable[[str], None]) -> Iterator[str]:
@@ -87,8 +93,10 @@ def read_hosts(path: Path, on_count: Callable[[str], None] = lambda _: None) -> 
     `on_count` is given each word such as `node1:8` whose number was taken for a count of slots.
     """
     with path.open("rb") as file:
-        content = file.read(_LARGEST + 1)
-    if len(content) > _LARGEST:
-        raise ValueError(f"it is over {_LARGEST >> 20} MiB")
+        content = file.read(_MAX_FILE_BYTES + 1)
+    if len(content) > _MAX_FILE_BYTES:
+        raise ValueError(f"it is over {_MAX_FILE_BYTES >> 20} MiB")
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return distinct(_parse(content.decode("utf-16" if wide else "utf-8-sig", "replace"), on_count))
+    return unique_hosts(
+        _parse(content.decode("utf-16" if wide else "utf-8-sig", "replace"), on_count)
+    )

@@ -6,22 +6,22 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from gputop.base.hostlist import MOST_HOSTS, expand
+from gputop.base.hostlist import MAX_HOSTS, expand_hostlist
 from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
 
-_PATIENCE_S = 30.0
-_ENDING = re.compile("COMPLET|CANCELLED|FAIL|TIMEOUT|OUT_OF_MEMORY|PREEMPTED|DEADLINE")
-_JOB_START = re.compile(r"^JobId=([0-9]+) ", re.MULTILINE)
+_COMMAND_TIMEOUT_S = 30.0
+_FINISHED_STATE = re.compile("COMPLET|CANCELLED|FAIL|TIMEOUT|OUT_OF_MEMORY|PREEMPTED|DEADLINE")
+_JOB_HEADER = re.compile(r"^JobId=([0-9]+) ", re.MULTILINE)
 _NODE_DETAIL = re.compile(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=[0-9]+ GRES=(\S*)$", re.MULTILINE)
 # gpu:2(IDX:0-1) and gpu:a100:2(IDX:0,3), or gpu(CNT:2) where gres.conf names no device files.
-_GPUS = re.compile(r"(?:^|,)(gpu(?::[\w.+-]+)?)(?::|\(CNT:)([1-9][0-9]*)(?=[(),]|$)")
+_GPU_GRES = re.compile(r"(?:^|,)(gpu(?::[\w.+-]+)?)(?::|\(CNT:)([1-9][0-9]*)(?=[(),]|$)")
 # Slurm 22.05 takes several types only as the job has them: named if it named them or has whole
 # nodes, and otherwise added up.
-_BY_TYPE = re.compile(r"^ +(OverSubscribe=NO |TresPer\w+=\S*gpu:[0-9]*[A-Za-z])", re.MULTILINE)
+_TYPED_GRES = re.compile(r"^ +(OverSubscribe=NO |TresPer\w+=\S*gpu:[0-9]*[A-Za-z])", re.MULTILINE)
 
 
-class Task(NamedTuple):
+class SlurmJob(NamedTuple):
     """A job, an element of an array or a component of a heterogeneous job."""
 
     id: str  # as its processes know it
@@ -30,15 +30,17 @@ class Task(NamedTuple):
     nodes: list[str]  # none unless it is running
 
 
-def _task(line: str) -> Task:
+def _parse_squeue_line(line: str) -> SlurmJob:
     number, name, state, nodes, reason = line.split("|", 4)
     if not (number.isascii() and number.isdecimal()):
         raise ValueError(f"{number[:80]!r} is not a job's id")
     why = state.lower() + f" ({reason})" * (reason != "None")
-    return Task(number, safe_text(name), safe_text(why), expand(nodes) * (state == "RUNNING"))
+    return SlurmJob(
+        number, safe_text(name), safe_text(why), expand_hostlist(nodes) * (state == "RUNNING")
+    )
 
 
-async def _run(program: str, *arguments: str) -> str:
+async def _run_command(program: str, *arguments: str) -> str:
     """Returns the output of a Slurm command, which is empty for a job that Slurm does not know."""
     # SQUEUE_STATES and the like would filter the answer.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
@@ -50,9 +52,11 @@ async def _run(program: str, *arguments: str) -> str:
     except OSError as error:
         raise GputopError("program_missing", program=program, cause=error.strerror) from None
     try:
-        listed, complaints = await asyncio.wait_for(process.communicate(), _PATIENCE_S)
+        listed, complaints = await asyncio.wait_for(process.communicate(), _COMMAND_TIMEOUT_S)
     except asyncio.TimeoutError:
-        raise GputopError("slurm_failed", cause=f"no answer in {_PATIENCE_S:.0f} s") from None
+        raise GputopError(
+            "slurm_failed", cause=f"no answer in {_COMMAND_TIMEOUT_S:.0f} s"
+        ) from None
     finally:
         with suppress(ProcessLookupError):
             process.kill()
@@ -63,22 +67,28 @@ async def _run(program: str, *arguments: str) -> str:
     return listed.decode(errors="replace")
 
 
-async def tasks_of(job: str) -> list[Task]:
+async def query_jobs(job: str) -> list[SlurmJob]:
     """Those that have not ended, of which there is at least one. Raises GputopError."""
-    listed = await _run("squeue", "--noheader", "--all", f"--jobs={job}", "--format=%A|%i|%T|%N|%r")
+    listed = await _run_command(
+        "squeue", "--noheader", "--all", f"--jobs={job}", "--format=%A|%i|%T|%N|%r"
+    )
     try:
-        tasks = [_task(line) for line in listed.splitlines() if "|" in line]
-        if sum(len(task.nodes) for task in tasks) > MOST_HOSTS:
-            raise ValueError(f"the job is on over {MOST_HOSTS:,} nodes; name one of its tasks")
+        tasks = [_parse_squeue_line(line) for line in listed.splitlines() if "|" in line]
+        if sum(len(task.nodes) for task in tasks) > MAX_HOSTS:
+            raise ValueError(f"the job is on over {MAX_HOSTS:,} nodes; name one of its tasks")
     except ValueError as error:
         raise GputopError("slurm_failed", cause=error) from None
-    if not (tasks := [task for task in tasks if not _ENDING.search(task.state.upper().split()[0])]):
+    if not (
+        tasks := [
+            task for task in tasks if not _FINISHED_STATE.search(task.state.upper().split()[0])
+        ]
+    ):
         raise GputopError("no_such_job", job=job)
     return tasks
 
 
-def _gres(allocated: str, by_type: bool) -> str:
-    gpus = _GPUS.findall(allocated)
+def _format_gres(allocated: str, by_type: bool) -> str:
+    gpus = _GPU_GRES.findall(allocated)
     if by_type and len(gpus) > 1:
         return ",".join(f"{kind}:{count}" for kind, count in gpus)
     return f"gpu:{sum(int(count) for _, count in gpus)}" if gpus else "none"
@@ -90,19 +100,19 @@ def parse_gpu_options(details: str) -> dict[tuple[str, str], tuple[str, ...]]:
     A job without GPUs has no entry. Raises ValueError.
     """
     options: dict[tuple[str, str], tuple[str, ...]] = {}
-    _, *parts = _JOB_START.split(details)
+    _, *parts = _JOB_HEADER.split(details)
     for job, record in zip(parts[::2], parts[1::2], strict=True):
-        by_type = bool(_BY_TYPE.search(record))
+        by_type = bool(_TYPED_GRES.search(record))
         groups: dict[str, list[str]] = {}
         for nodes, allocated in _NODE_DETAIL.findall(record):
-            groups.setdefault(_gres(allocated, by_type), []).append(nodes)
+            groups.setdefault(_format_gres(allocated, by_type), []).append(nodes)
         if list(groups) == ["none"]:
             continue
         for gres, own in groups.items():
             # Slurm 22.05 refuses a step if any node that is not excluded has too few GPUs for it.
             others = ",".join(nodes for key in groups if key != gres for nodes in groups[key])
             flags = (f"--gres={gres}", f"--exclude={others}") if others else (f"--gres={gres}",)
-            options |= {(job, node): flags for node in expand(",".join(own))}
+            options |= {(job, node): flags for node in expand_hostlist(",".join(own))}
     return options
 
 
@@ -113,6 +123,8 @@ async def query_gpu_options(job: str) -> dict[tuple[str, str], tuple[str, ...]]:
     is then more than the node has, and --gpus-per-task is one task's share.
     """
     try:
-        return parse_gpu_options(await _run("scontrol", "--all", "--details", "show", "job", job))
+        return parse_gpu_options(
+            await _run_command("scontrol", "--all", "--details", "show", "job", job)
+        )
     except ValueError as error:
         raise GputopError("slurm_failed", cause=error) from None

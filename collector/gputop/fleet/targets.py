@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from gputop.errors.failure import Failure, GputopError
 from gputop.fleet.routes import SRUN, SSH, Route
-from gputop.fleet.slurm import query_gpu_options, tasks_of
-from gputop.model.snapshot import Selection, Snapshot
+from gputop.fleet.slurm import query_gpu_options, query_jobs
+from gputop.model.snapshot import Snapshot, SnapshotFilter
 
 
 @dataclass(frozen=True)
-class Place:
+class HostTarget:
     """A host, or one task's part of it: Slurm may show each task only its own GPUs."""
 
     host: str
@@ -25,7 +25,7 @@ class Place:
     def label(self) -> str:
         return self.host + f" {self.task}" * bool(self.task)
 
-    def part_of(self, snapshot: Snapshot, selection: Selection) -> Snapshot:
+    def part_of(self, snapshot: Snapshot, selection: SnapshotFilter) -> Snapshot:
         """Under the name that the user gave. A job's idle GPUs are part of it, so all count
         but those that only others use."""
         if self.job:
@@ -42,13 +42,13 @@ class Place:
                     if e.pid in pids and (e.gpu is None or e.gpu not in foreign)
                 ),
             )
-        if self.job or selection != Selection():
+        if self.job or selection != SnapshotFilter():
             snapshot = selection.of(snapshot)
         return replace(snapshot, host=self.host)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class HostSelection:
     hosts: tuple[str, ...] = ()
     job: str | None = None
     reach: str | None = None  # SRUN or SSH; otherwise each in turn
@@ -58,15 +58,15 @@ class Wanted:
         default_factory=dict, init=False, compare=False
     )
 
-    async def places(self) -> list[Place]:
+    async def places(self) -> list[HostTarget]:
         """Raises GputopError, also for a job of which nothing runs yet."""
         if not self.job:
-            return [Place(host, (Route(host),)) for host in self.hosts]
-        tasks = await tasks_of(self.job)
+            return [HostTarget(host, (Route(host),)) for host in self.hosts]
+        tasks = await query_jobs(self.job)
         running = {(task.id, node) for task in tasks for node in task.nodes}
         options = await self._find_gpu_options(self.job, running)
         places = [
-            Place(node, self._routes(node, task.id, options[task.id, node]), task.id, name)
+            HostTarget(node, self._routes(node, task.id, options[task.id, node]), task.id, name)
             for task in tasks
             for name in [None if task.name == self.job else task.name]
             for node in task.nodes

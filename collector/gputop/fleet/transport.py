@@ -9,17 +9,17 @@ import time
 from contextlib import suppress
 
 from gputop.errors.failure import Failure, GputopError
-from gputop.fleet.remote_client import RemoteClient, checked
+from gputop.fleet.remote_client import RemoteClient, validate_reply
 from gputop.fleet.routes import Route
 from gputop.service import protocol
 
-CONNECT_S = 20.0
-_COMPLAINTS_KEPT = 4096
-_MOST_CHATTER = 64 << 10
-_LEAVE_S = 2.0
+CONNECT_TIMEOUT_S = 20.0
+_MAX_STDERR_BYTES = 4096
+_MAX_BANNER_BYTES = 64 << 10
+_EXIT_TIMEOUT_S = 2.0
 
 
-class _Reader(asyncio.StreamReader):
+class _TimestampedReader(asyncio.StreamReader):
     heard_at = 0.0  # a large message on a slow line is a sign of life before it is whole
 
     def feed_data(self, data: bytes) -> None:  # type: ignore[override]
@@ -27,10 +27,10 @@ class _Reader(asyncio.StreamReader):
         super().feed_data(data)
 
 
-class Link:
+class Transport:
     def __init__(self, route: Route, remote: str | None, interval_s: float) -> None:
         self._route, self._complaints = route, b""
-        self._reader = _Reader(_MOST_CHATTER)
+        self._reader = _TimestampedReader(_MAX_BANNER_BYTES)
         self._writer: asyncio.StreamWriter | None = None
         self._client: RemoteClient | None = None
         command = route.command(remote, interval_s)
@@ -54,7 +54,7 @@ class Link:
         os.set_blocking(self._stderr.fileno(), False)
         self._loop.add_reader(self._stderr, self._listen)
 
-    async def __aenter__(self) -> "Link":
+    async def __aenter__(self) -> "Transport":
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -68,7 +68,7 @@ class Link:
         with suppress(BlockingIOError):
             if not (words := os.read(self._stderr.fileno(), 1 << 16)):
                 self._loop.remove_reader(self._stderr)
-            self._complaints = (self._complaints + words)[-_COMPLAINTS_KEPT:]
+            self._complaints = (self._complaints + words)[-_MAX_STDERR_BYTES:]
 
     async def _status(self, patience_s: float) -> int | None:
         deadline = time.monotonic() + patience_s
@@ -79,11 +79,11 @@ class Link:
     async def _explained(self, patience_s: float) -> Failure:
         status = await self._status(patience_s)
         self._listen()
-        return self._route.explained(status, self._complaints.decode(errors="replace"))
+        return self._route.explain_failure(status, self._complaints.decode(errors="replace"))
 
     async def _greeting(self) -> protocol.Reply:
-        await self._reader.readuntil(protocol.STDIO_MARK)  # past what login scripts print
-        return checked(await protocol.read_reply(self._reader))
+        await self._reader.readuntil(protocol.STDIO_MAGIC)  # past what login scripts print
+        return validate_reply(await protocol.read_reply(self._reader))
 
     async def open(self) -> RemoteClient:
         """Raises GputopError."""
@@ -91,24 +91,24 @@ class Link:
         transport, _ = await self._loop.create_unix_connection(lambda: streams, sock=self._socket)
         self._writer = asyncio.StreamWriter(transport, streams, self._reader, self._loop)
         try:
-            hello = await asyncio.wait_for(self._greeting(), CONNECT_S)
+            hello = await asyncio.wait_for(self._greeting(), CONNECT_TIMEOUT_S)
         except asyncio.TimeoutError:
             raise GputopError(await self._explained(0)) from None
         except (EOFError, OSError):
-            raise GputopError(await self._explained(_LEAVE_S)) from None
+            raise GputopError(await self._explained(_EXIT_TIMEOUT_S)) from None
         except (asyncio.LimitOverrunError, ValueError):
             hello = None
         if not isinstance(hello, protocol.Hello):
             raise GputopError("host_garbled", host=host, cause="it gave no greeting")
-        if hello.protocol != protocol.PROTOCOL:
-            cause = f"it speaks protocol {hello.protocol}, not {protocol.PROTOCOL}"
+        if hello.protocol != protocol.PROTOCOL_VERSION:
+            cause = f"it speaks protocol {hello.protocol}, not {protocol.PROTOCOL_VERSION}"
             raise GputopError("host_outdated", host=host, cause=cause)
         self._client = RemoteClient(self._reader, self._writer, hello, host, self._route.job)
         return self._client
 
     def give_up(self, cause: str) -> None:
         if self._client:
-            self._client.fail(self._client.lost(cause))
+            self._client.fail(self._client.lost_failure(cause))
 
     def _signal(self, number: int) -> None:
         if self._process.poll() is None:  # the group holds a jump host's ssh too
@@ -125,9 +125,9 @@ class Link:
         else:
             self._socket.close()
         try:
-            await self._status(_LEAVE_S if self._route.job else 0)
+            await self._status(_EXIT_TIMEOUT_S if self._route.job else 0)
             self._signal(signal.SIGTERM)
-            await self._status(_LEAVE_S)
+            await self._status(_EXIT_TIMEOUT_S)
         finally:
             self._signal(signal.SIGKILL)
             self._loop.remove_reader(self._stderr)

@@ -16,19 +16,19 @@ from typing import BinaryIO
 
 import platformdirs
 
-from gputop.errors.failure import Failure, GputopError, failure
-from gputop.linux.sudo import User, acting_for, sudo_user
+from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.linux.sudo import SudoUser, access_files_as, sudo_user
 
-Write = Callable[[BinaryIO], object]
-Recognise = Callable[[Path], object]  # true for a file of the kind that is being written
+WriteCallback = Callable[[BinaryIO], object]
+FilePredicate = Callable[[Path], object]  # true for a file of the kind that is being written
 
 HEAD_BYTES = 256 << 10
-_TAKEN = "a file that is not gputop's has that name"
-_STAMP = re.compile(rb'"gputop"\s*:\s*\{\s*"format"|"gputopKineto"\s*:')
+_NAME_TAKEN_CAUSE = "a file that is not gputop's has that name"
+_GPUTOP_HEADER_RE = re.compile(rb'"gputop"\s*:\s*\{\s*"format"|"gputopKineto"\s*:')
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedFile:
     """Where a file went, and what became of the one that was there."""
 
     path: Path
@@ -47,7 +47,7 @@ class UnwritableError(GputopError):
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def as_output_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -64,14 +64,14 @@ def captures_folder() -> Path:
 def new_capture_path(pid: int | str) -> Path:
     """An unused name in the user's captures folder."""
     folder, user = captures_folder(), sudo_user()
-    with explained(folder), acting_for(user, folder):
+    with as_output_error(folder), access_files_as(user, folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     seconds, rest = divmod(time.time_ns(), 10**9)
     stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
     return folder / f"{stamp}.{rest // 10**6:03}-{pid}.json.gz"
 
 
-def read_head(path: Path) -> bytes:
+def read_file_head(path: Path) -> bytes:
     """The start of a file, unpacked if it is gzipped."""
     with path.open("rb") as file:
         if not file.peek(2).startswith(b"\x1f\x8b"):
@@ -85,11 +85,11 @@ def read_head(path: Path) -> bytes:
 
 def is_capture(path: Path) -> bool:
     """Whether gputop saved this trace, by either route. Its name plays no part."""
-    head = read_head(path)
-    return head.startswith(b"{") and bool(_STAMP.search(head))
+    head = read_file_head(path)
+    return head.startswith(b"{") and bool(_GPUTOP_HEADER_RE.search(head))
 
 
-def claim_numbered(path: Path, create: Callable[[Path], object]) -> Path:
+def create_numbered(path: Path, create: Callable[[Path], object]) -> Path:
     """Create the first of `path.1`, `path.2` and so on that does not exist."""
     numbers = itertools.count(1)
     while True:
@@ -98,8 +98,8 @@ def claim_numbered(path: Path, create: Callable[[Path], object]) -> Path:
             return numbered
 
 
-def _move_numbered(file: Path, name: Path) -> Path:
-    numbered = claim_numbered(name, lambda path: path.touch(0o600, exist_ok=False))
+def _move_to_numbered(file: Path, name: Path) -> Path:
+    numbered = create_numbered(name, lambda path: path.touch(0o600, exist_ok=False))
     try:
         return file.replace(numbered)
     except OSError:
@@ -109,10 +109,10 @@ def _move_numbered(file: Path, name: Path) -> Path:
 
 def move_aside(path: Path) -> Path:
     """Rename a file to a numbered name beside it, and give that."""
-    return _move_numbered(path, path)
+    return _move_to_numbered(path, path)
 
 
-def _is_own_stream(status: os.stat_result) -> bool:
+def _is_stdout_or_stderr(status: os.stat_result) -> bool:
     for descriptor in (1, 2):
         with suppress(OSError):  # it is closed
             if os.path.samestat(status, os.fstat(descriptor)):
@@ -132,7 +132,7 @@ def _stat_replaceable(path: Path) -> os.stat_result | None:
         raise OSError(errno.EINVAL, "it is a pipe, a socket or a device, and not a plain file")
     if not status.st_nlink and path.is_symlink():  # /dev/fd/3, say
         raise OSError(errno.ENOENT, "it leads to a deleted file")
-    if _is_own_stream(status):
+    if _is_stdout_or_stderr(status):
         raise OSError(errno.EBUSY, "standard output or standard error goes there too")
     with suppress(FileNotFoundError):  # access is refused too if it has just been moved aside
         if not os.access(path, os.W_OK) and _is_unchanged(path, status):
@@ -140,15 +140,15 @@ def _stat_replaceable(path: Path) -> os.stat_result | None:
     return status
 
 
-def _partial_beside(final: Path) -> Path:
+def _temp_path_beside(final: Path) -> Path:
     return final.with_name(f".gputop-{os.urandom(4).hex()}.partial")
 
 
 def check_writable(path: Path, force: bool = False) -> None:
     """Raise now what would keep a capture from being saved there."""
-    with explained(path), acting_for(sudo_user(), path):
+    with as_output_error(path), access_files_as(sudo_user(), path):
         old = _stat_replaceable(path)
-        partial = _partial_beside(Path(os.path.realpath(path)))
+        partial = _temp_path_beside(Path(os.path.realpath(path)))
         partial.touch(exist_ok=False)
         partial.unlink()
         with suppress(FileNotFoundError):  # another gputop has just moved it aside
@@ -156,7 +156,7 @@ def check_writable(path: Path, force: bool = False) -> None:
                 raise GputopError("output_exists", path=path, cause="it is not a gputop capture")
 
 
-def _set_owner_and_mode(descriptor: int, old: os.stat_result | None, user: User | None) -> None:
+def _set_owner_and_mode(descriptor: int, old: os.stat_result | None, user: SudoUser | None) -> None:
     """Each may fail by itself: only root gives files away, and some file systems know neither."""
     if user:
         with suppress(OSError):
@@ -185,18 +185,18 @@ def _link_if_free(file: Path, name: Path) -> bool:
     return True
 
 
-def write_whole(
-    path: Path, write: Write, force: bool = False, recognise: Recognise = is_capture
-) -> Saved:
+def atomic_write(
+    path: Path, write: WriteCallback, force: bool = False, recognise: FilePredicate = is_capture
+) -> SavedFile:
     """Write a file whole or not at all, through any symbolic link. Raises GputopError.
 
     An earlier file of the kind is moved aside. A file of another kind stays, and the new one gets
     a numbered name beside it, unless it is empty or `force` is set.
     """
     user = sudo_user()
-    with explained(path), acting_for(user, path), ExitStack() as stack:
+    with as_output_error(path), access_files_as(user, path), ExitStack() as stack:
         old, final = _stat_replaceable(path), Path(os.path.realpath(path))
-        partial, mode = _partial_beside(final), old.st_mode & 0o666 if old else 0o666
+        partial, mode = _temp_path_beside(final), old.st_mode & 0o666 if old else 0o666
         stack.callback(partial.unlink, missing_ok=True)
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         stack.callback(os.close, descriptor)
@@ -216,9 +216,11 @@ def write_whole(
                     continue
                 same_kind = old.st_size and recognise(final)
                 if old.st_size and not (same_kind or force):
-                    other = _move_numbered(partial, final)
-                    error = failure("output_diverted", path=path, cause=_TAKEN, other=other)
-                    return Saved(other, status, earlier, error=error)
+                    other = _move_to_numbered(partial, final)
+                    error = make_failure(
+                        "output_diverted", path=path, cause=_NAME_TAKEN_CAUSE, other=other
+                    )
+                    return SavedFile(other, status, earlier, error=error)
                 _set_owner_and_mode(descriptor, old, user)
                 aside = move_aside(final)
                 if not same_kind and _is_unchanged(aside, old):
@@ -227,7 +229,7 @@ def write_whole(
                     earlier = aside
         for aside in unwanted:
             aside.unlink()
-        return Saved(path, status, earlier, bool(unwanted))
+        return SavedFile(path, status, earlier, bool(unwanted))
 
 
 def _is_unchanged(path: Path, status: os.stat_result) -> bool:
@@ -235,9 +237,9 @@ def _is_unchanged(path: Path, status: os.stat_result) -> bool:
     return os.path.samestat(now, status) and now.st_mtime_ns == status.st_mtime_ns
 
 
-def withdraw(saved: Saved) -> bool:
+def undo_save(saved: SavedFile) -> bool:
     """Remove a saved file and put the earlier one back. False if it has been changed or moved."""
-    with suppress(OSError), acting_for(sudo_user(), saved.path):
+    with suppress(OSError), access_files_as(sudo_user(), saved.path):
         if _is_unchanged(final := Path(os.path.realpath(saved.path)), saved.status):
             if saved.earlier:
                 saved.earlier.replace(final)

@@ -4,12 +4,12 @@ import re
 
 from gputop.model.trace import OPERATOR, RANGE
 
-_FROM_TORCH = re.compile(r", (seq|op_id) = \d")
+_TORCH_SUFFIX_RE = re.compile(r", (seq|op_id) = \d")
 
 
-def annotation(text: str) -> tuple[int, str]:
+def classify_annotation(text: str) -> tuple[int, str]:
     """The kind and name of an NVTX or ROCTx range. torch's emit_nvtx makes one for an operator."""
-    suffix = _FROM_TORCH.search(text)
+    suffix = _TORCH_SUFFIX_RE.search(text)
     return (OPERATOR, text[: suffix.start()]) if suffix else (RANGE, text)
 
 

@@ -5,58 +5,65 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gputop.formats.builder import LATEST_NS, Batch, Builder
-from gputop.formats.kineto_names import annotation, copy_name
+from gputop.formats.builder import MAX_TIME_NS, ColumnBatch, TraceBuilder
+from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
 from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, Array
 
-_KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS = (
+_KERNEL_TABLE, _MEMCPY_TABLE, _MEMSET_TABLE, _GRAPH_TABLE, _RUNTIME_TABLE = (
     f"CUPTI_ACTIVITY_KIND_{kind}"
     for kind in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME")
 )
-_RANGES = "NVTX_EVENTS"
-_EVENTS = (_KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS, _RANGES)
+_NVTX_TABLE = "NVTX_EVENTS"
+_EVENT_TABLES = (
+    _KERNEL_TABLE,
+    _MEMCPY_TABLE,
+    _MEMSET_TABLE,
+    _GRAPH_TABLE,
+    _RUNTIME_TABLE,
+    _NVTX_TABLE,
+)
 _ID_BITS = 24  # a global id is a machine, a process and a thread
 _ID_MASK = (1 << _ID_BITS) - 1
-_BACKTRACE = 67  # the class of a second row for a call, which holds its stack
-_RANGE_TYPES = (0, 59, 60, 70, 71)  # unstated; pushed or started, in the job or in a text file
+_BACKTRACE_EVENT_CLASS = 67  # the class of a second row for a call, which holds its stack
+_NVTX_RANGE_TYPES = (0, 59, 60, 70, 71)  # unstated; pushed or started, in the job or in a text file
 
 # In Kineto's words. The last three directions are migrations of unified memory.
-_DIRECTIONS = dict(
+_COPY_DIRECTIONS = dict(
     enumerate("HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP HtoD DtoH DtoD".split(), 1)  # noqa: SIM905
 )
-_MEMORIES = dict(
+_MEMORY_KINDS = dict(
     enumerate(
         ("Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static")
     )
 )
-_VERSION = re.compile(r"_v\d{4,}$")
+_VERSION_SUFFIX_RE = re.compile(r"_v\d{4,}$")
 _HOW_TO_RECORD = "run nsys profile with --trace=cuda"
-_WHOLE_GRAPHS = (
+_WHOLE_GRAPHS_WARNING = (
     "CUDA graphs were recorded whole, so each launch counts as one kernel. "
     "To record their nodes, run: nsys profile --cuda-graph-trace=node"
 )
 
 
-def holds(database: Database) -> bool:
-    return not database.tables.isdisjoint((*_EVENTS, "StringIds"))
+def matches_schema(database: Database) -> bool:
+    return not database.tables.isdisjoint((*_EVENT_TABLES, "StringIds"))
 
 
 def _copy_name(direction: int, source: int, destination: int) -> str:
-    memories = (_MEMORIES.get(memory, "Unknown") for memory in (source, destination))
-    return copy_name(_DIRECTIONS.get(direction, "Unknown"), *memories)
+    memories = (_MEMORY_KINDS.get(memory, "Unknown") for memory in (source, destination))
+    return copy_name(_COPY_DIRECTIONS.get(direction, "Unknown"), *memories)
 
 
 class _Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.builder = Builder(database.source, "Nsight Systems", _HOW_TO_RECORD)
+        self.builder = TraceBuilder(database.source, "Nsight Systems", _HOW_TO_RECORD)
         self.strings: dict[int, str] = dict(database.rows("StringIds", "id", "value"))
         # Unless every table says whose its rows are, calls would be parted from their kernels.
         self.by_process = all(
             database.columns(table) & {"globalPid", "globalTid"}
-            for table in database.tables.intersection(_EVENTS)
+            for table in database.tables.intersection(_EVENT_TABLES)
         )
 
     def _name(self, text: str) -> int:
@@ -65,12 +72,12 @@ class _Reader:
     def _process(self, global_ids: Array) -> Array:
         return (global_ids >> _ID_BITS) * self.by_process
 
-    def _on_gpu(self, table: str, columns: str) -> Iterator[Batch]:
+    def _on_gpu(self, table: str, columns: str) -> Iterator[ColumnBatch]:
         common = "start end globalPid deviceId contextId streamId correlationId graphId graphNodeId"
         missing = {"srcKind": -1, "dstKind": -1}
         return self.database.batches(table, f"{common} {columns}", missing=missing)
 
-    def _add(self, rows: Batch, kind: int, name: Array | int, **more: Array) -> None:
+    def _add(self, rows: ColumnBatch, kind: int, name: Array | int, **more: Array) -> None:
         self.builder.add(
             self._process(rows["globalPid"]),
             start=rows["start"],
@@ -90,7 +97,7 @@ class _Reader:
     def add_work(self) -> None:
         mapped, name = self.database.mapped, self._name
         for rows in self._on_gpu(
-            _KERNELS,
+            _KERNEL_TABLE,
             "demangledName|shortName|mangledName gridX gridY gridZ blockX blockY blockZ "
             "registersPerThread staticSharedMemory dynamicSharedMemory",
         ):
@@ -103,39 +110,44 @@ class _Reader:
                 registers=rows["registersPerThread"],
                 shared=rows["staticSharedMemory"] + rows["dynamicSharedMemory"],
             )
-        for rows in self._on_gpu(_COPIES, "bytes copyKind srcKind dstKind"):
+        for rows in self._on_gpu(_MEMCPY_TABLE, "bytes copyKind srcKind dstKind"):
             route = rows["copyKind"], rows["srcKind"], rows["dstKind"]
             names = mapped(lambda *route: name(_copy_name(*route)), *route)
             self._add(rows, COPY, names, bytes=rows["bytes"])
-        for rows in self._on_gpu(_MEMSETS, "bytes"):
+        for rows in self._on_gpu(_MEMSET_TABLE, "bytes"):
             self._add(rows, MEMSET, name("Memset"), bytes=rows["bytes"])
-        for rows in self._on_gpu(_GRAPHS, ""):
+        for rows in self._on_gpu(_GRAPH_TABLE, ""):
             names = mapped(lambda graph: name(f"(whole graph {graph})"), rows["graphId"])
             self._add(rows, KERNEL, names)
-            self.builder.warnings = [_WHOLE_GRAPHS]
+            self.builder.warnings = [_WHOLE_GRAPHS_WARNING]
 
-    def _add_on_host(self, rows: Batch, kind: Array | int, name: Array, **more: Array) -> None:
+    def _add_on_host(
+        self, rows: ColumnBatch, kind: Array | int, name: Array, **more: Array
+    ) -> None:
         thread = rows["globalTid"]
         times = {"start": rows["start"], "end": rows["end"], "stream": thread & _ID_MASK}
         self.builder.add(self._process(thread), kind=kind, name=name, **times, **more)
 
     def _call(self, key: int) -> int:
-        return self._name(_VERSION.sub("", self.strings.get(key, "")))
+        return self._name(_VERSION_SUFFIX_RE.sub("", self.strings.get(key, "")))
 
     def _range(self, text: str, key: int) -> tuple[int, int]:
-        kind, name = annotation(text or self.strings.get(key, ""))
+        kind, name = classify_annotation(text or self.strings.get(key, ""))
         return kind, self._name(name)
 
     def add_host(self) -> None:
         batches, mapped = self.database.batches, self.database.mapped
-        for rows in batches(_CALLS, "start end globalTid correlationId nameId eventClass"):
-            rows = {key: column[rows["eventClass"] != _BACKTRACE] for key, column in rows.items()}
+        for rows in batches(_RUNTIME_TABLE, "start end globalTid correlationId nameId eventClass"):
+            rows = {
+                key: column[rows["eventClass"] != _BACKTRACE_EVENT_CLASS]
+                for key, column in rows.items()
+            }
             names = mapped(self._call, rows["nameId"])
             self._add_on_host(rows, CALL, names, correlation=rows["correlationId"])
         for rows in batches(
-            _RANGES, "start end globalTid eventType textId", "text", {"textId": -1}
+            _NVTX_TABLE, "start end globalTid eventType textId", "text", {"textId": -1}
         ):
-            ranges = np.isin(rows["eventType"], _RANGE_TYPES)
+            ranges = np.isin(rows["eventType"], _NVTX_RANGE_TYPES)
             rows = {key: column[ranges] for key, column in rows.items()}
             kinds, names = mapped(self._range, rows["text"], rows["textId"]).reshape(-1, 2).T
             self._add_on_host(rows, kinds, names)
@@ -143,7 +155,7 @@ class _Reader:
     def describe(self) -> None:
         rows, processes = self.database.rows, self.builder.processes
         for (epoch,) in rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"):
-            self.builder.base_ns = epoch if 0 < epoch < LATEST_NS else 0
+            self.builder.base_ns = epoch if 0 < epoch < MAX_TIME_NS else 0
         for thread, key in rows("ThreadNames", "globalTid nameId"):
             if (process := processes.get(thread >> _ID_BITS)) and self.strings.get(key):
                 process.threads[thread & _ID_MASK] = self.strings[key]
@@ -163,8 +175,8 @@ class _Reader:
                     process.devices.setdefault(number, device)
 
 
-def read(database: Database) -> Builder:
-    database.expect(*_EVENTS, "StringIds")
+def read(database: Database) -> TraceBuilder:
+    database.expect(*_EVENT_TABLES, "StringIds")
     reader = _Reader(database)
     reader.add_work()
     reader.add_host()

@@ -11,25 +11,27 @@ from pathlib import Path
 
 from gputop.errors.failure import GputopError
 
-Progress = Callable[[float], None]  # from 0 to 1; it may raise, to stop the reading
+ProgressCallback = Callable[[float], None]  # from 0 to 1; it may raise, to stop the reading
 
-MOST_UNPACKED_BYTES = 32 << 30
+MAX_UNPACKED_BYTES = 32 << 30
 BLOCK_BYTES = 256 << 10
-_ENOUGH_TO_JUDGE = 64 << 20
-SHORTER = "Record a shorter stretch, or leave out Python stacks and shapes."
+_MIN_ESTIMATE_BYTES = 64 << 20
+RECORD_LESS_FIX = "Record a shorter stretch, or leave out Python stacks and shapes."
 
 
-def unwatched(_: float) -> None:
+def ignore_progress(_: float) -> None:
     """The Progress of a reading that nobody follows."""
 
 
-class Source:
+class InputFile:
     """`head` is the first block, to tell the format by. `damage` counts what was mended or lost.
 
     Its keys are sentences, in which `{events}` stands for the count, as in "3 events".
     """
 
-    def __init__(self, path: Path, file: io.BufferedReader, progress: Progress = unwatched) -> None:
+    def __init__(
+        self, path: Path, file: io.BufferedReader, progress: ProgressCallback = ignore_progress
+    ) -> None:
         self.path, self.progress, self._file = path, progress, file
         self.damage: Counter[str] = Counter()
         self._size = os.fstat(file.fileno()).st_size  # 0 for a pipe
@@ -40,11 +42,11 @@ class Source:
     def _check(self, unpacked: int) -> None:
         part = self._file.tell() / self._size if self._size else 0
         # By the rate so far, so that the refusal need not wait for the limit itself.
-        sure = part and (not self.gzipped or unpacked >= _ENOUGH_TO_JUDGE)
+        sure = part and (not self.gzipped or unpacked >= _MIN_ESTIMATE_BYTES)
         expected = (unpacked / part if self.gzipped else self._size) if sure else 0
-        if max(unpacked, expected) > MOST_UNPACKED_BYTES:
-            limit = f"it unpacks to more than {MOST_UNPACKED_BYTES >> 30} GiB"
-            raise GputopError("trace_too_large", path=self.path, limit=limit, fix=SHORTER)
+        if max(unpacked, expected) > MAX_UNPACKED_BYTES:
+            limit = f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB"
+            raise GputopError("trace_too_large", path=self.path, limit=limit, fix=RECORD_LESS_FIX)
         self.progress(min(part, 1))
 
     def _unpacked(self) -> Iterator[bytes]:

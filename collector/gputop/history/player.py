@@ -9,19 +9,21 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from gputop.history.recording import SeekableRecording
-from gputop.history.series import LONGEST_PAST_S, MOST_EVENTS, History
+from gputop.history.recording import SeekableRecordingReader
+from gputop.history.series import MAX_HISTORY_S, MAX_LOG_EVENTS, History
 from gputop.model.snapshot import Snapshot
 
-SLOWEST, FASTEST = 1 / 8, 1024.0
-_FRAME_S = 0.1
-_ROWS_AFTER_A_JUMP = 300  # samples to rebuild the history from: so many in full, and as many before
+MIN_SPEED, MAX_SPEED = 1 / 8, 1024.0
+_MIN_FRAME_INTERVAL_S = 0.1
+_SEEK_HISTORY_SAMPLES = (
+    300  # samples to rebuild the history from: so many in full, and as many before
+)
 
 
-class Player:
+class RecordingPlayer:
     """`history` always leads up to the snapshot that was given last."""
 
-    def __init__(self, recording: SeekableRecording, speed: float = 1.0) -> None:
+    def __init__(self, recording: SeekableRecordingReader, speed: float = 1.0) -> None:
         self.recording, self.speed = recording, speed
         self.paused = False
         self.history = History()
@@ -51,7 +53,7 @@ class Player:
         self._moved.set()
 
     def change_speed(self, factor: float) -> None:
-        self.speed = max(SLOWEST, min(self.speed * factor, FASTEST))
+        self.speed = max(MIN_SPEED, min(self.speed * factor, MAX_SPEED))
         self._moved.set()
 
     async def _next_number(self) -> int:
@@ -59,7 +61,9 @@ class Player:
         while (number := bisect_right(self._clock, self.position_s + 1e-6) - 1) == self._shown:
             wait_s, began, speed = None, loop.time(), self.speed
             if not self.paused and not self.ended:
-                wait_s = max(_FRAME_S, (self._clock[number + 1] - self.position_s) / speed)
+                wait_s = max(
+                    _MIN_FRAME_INTERVAL_S, (self._clock[number + 1] - self.position_s) / speed
+                )
             self._moved.clear()
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._moved.wait(), wait_s)
@@ -70,9 +74,9 @@ class Player:
         return number
 
     def _history_up_to(self, number: int) -> History:
-        recent = max(0, number - _ROWS_AFTER_A_JUMP)
-        oldest = max(0, number - round(LONGEST_PAST_S / self.spacing_s))
-        older = range(oldest, recent, 1 + (recent - oldest) // _ROWS_AFTER_A_JUMP)
+        recent = max(0, number - _SEEK_HISTORY_SAMPLES)
+        oldest = max(0, number - round(MAX_HISTORY_S / self.spacing_s))
+        older = range(oldest, recent, 1 + (recent - oldest) // _SEEK_HISTORY_SAMPLES)
         history = History()
         for earlier in (*older, *range(recent, number)):
             history.add(self.recording[earlier])
@@ -81,7 +85,7 @@ class Player:
     async def snapshot(self) -> Snapshot:
         """The next one to show. Its `events` are all those up to it."""
         number = await self._next_number()
-        if 0 < number - self._shown <= _ROWS_AFTER_A_JUMP:
+        if 0 < number - self._shown <= _SEEK_HISTORY_SAMPLES:
             for passed in range(self._shown + 1, number):
                 self.history.add(self.recording[passed])
                 await asyncio.sleep(0)
@@ -92,5 +96,5 @@ class Player:
         events = self.recording.events
         stop = bisect_right(events, number, key=lambda numbered: numbered[0])
         return replace(
-            snapshot, events=tuple(e for _, e in events[max(0, stop - MOST_EVENTS) : stop])
+            snapshot, events=tuple(e for _, e in events[max(0, stop - MAX_LOG_EVENTS) : stop])
         )

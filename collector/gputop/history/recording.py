@@ -12,34 +12,34 @@ from typing import BinaryIO
 import msgspec
 
 from gputop.base.text import safe_text
-from gputop.base.units import counted
-from gputop.errors.explain import failure_of
+from gputop.base.units import format_count
+from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import GputopError
-from gputop.formats.source import Source
+from gputop.formats.source import InputFile
 from gputop.model.snapshot import Event, Snapshot
-from gputop.model.validate import check_times, decoded
+from gputop.model.validate import decode_untrusted, validate_timestamps
 
-LONGEST_LINE = 64 << 20
-_PATIENCE_LINES = 1000
-_HOSTS_NAMED = 4
-_kept = msgspec.msgpack.Decoder(Snapshot)
+MAX_LINE_BYTES = 64 << 20
+_MAX_LEADING_BAD_LINES = 1000
+_MAX_HOSTS_LISTED = 4
+_SNAPSHOT_DECODER = msgspec.msgpack.Decoder(Snapshot)
 
 
-def _decoded(line: bytes) -> Snapshot:
+def _decode_snapshot(line: bytes) -> Snapshot:
     """Anybody may have written the file, so its text is made safe again. Raises ValueError."""
-    check_times(snapshot := decoded(line, Snapshot))
+    validate_timestamps(snapshot := decode_untrusted(line, Snapshot))
     return msgspec.structs.replace(snapshot, recording=True)
 
 
-def _split(source: Source) -> Iterator[bytes]:
+def _iter_lines(source: InputFile) -> Iterator[bytes]:
     pieces: list[bytes] = []
     for block in source.blocks():
         *lines, rest = block.replace(b"\r", b"\n").split(b"\n")
         if lines:
             lines[0], pieces = b"".join((*pieces, lines[0])), []
         pieces.append(rest)
-        if sum(map(len, pieces)) > LONGEST_LINE:
-            cause = f"a line is longer than {LONGEST_LINE >> 20} MiB"
+        if sum(map(len, pieces)) > MAX_LINE_BYTES:
+            cause = f"a line is longer than {MAX_LINE_BYTES >> 20} MiB"
             raise GputopError("bad_recording", path=source.path, cause=cause)
         yield from lines
     yield b"".join(pieces)
@@ -61,8 +61,8 @@ def _join_indented(lines: Iterable[bytes], path: Path) -> Iterator[tuple[bytes, 
         held += line
         count += 1
         depth += line.endswith((b"{", b"[")) - line.startswith((b"}", b"]"))
-        if len(held) > LONGEST_LINE:
-            cause = f"an indented value is longer than {LONGEST_LINE >> 20} MiB"
+        if len(held) > MAX_LINE_BYTES:
+            cause = f"an indented value is longer than {MAX_LINE_BYTES >> 20} MiB"
             raise GputopError("bad_recording", path=path, cause=cause)
         if not depth:
             yield bytes(held), count
@@ -71,7 +71,7 @@ def _join_indented(lines: Iterable[bytes], path: Path) -> Iterator[tuple[bytes, 
         yield bytes(held), count
 
 
-class Recording:
+class RecordingReader:
     """Lines that are no snapshot, such as a last one that was cut, are skipped and counted.
 
     With a `host`, only its lines are read.
@@ -87,7 +87,7 @@ class Recording:
     @property
     def warnings(self) -> list[str]:
         """Complete once it has been read through."""
-        lines = counted(self._skipped, "line")
+        lines = format_count(self._skipped, "line")
         skipped = f"Skipped {lines} with no whole snapshot ({self._first_fault})."
         return self._damage + [skipped] * bool(self._skipped)
 
@@ -106,22 +106,22 @@ class Recording:
 
     def _values(self) -> Iterator[tuple[bytes, int]]:
         with self._explained(), self.path.open("rb") as file:
-            source = Source(self.path, file)
-            yield from _join_indented(_split(source), self.path)
+            source = InputFile(self.path, file)
+            yield from _join_indented(_iter_lines(source), self.path)
             self._damage = [text for text in source.damage if "cut off" in text]
 
     def __iter__(self) -> Iterator[Snapshot]:
         found = self._skipped = 0
         for number, (value, lines) in enumerate(self._values()):
             try:
-                snapshot = _decoded(value)
+                snapshot = _decode_snapshot(value)
             except (ValueError, RecursionError) as error:
                 self._first_fault = self._first_fault or safe_text(str(error))
                 self._skipped += lines
-                if not self.hosts and number >= _PATIENCE_LINES:
+                if not self.hosts and number >= _MAX_LEADING_BAD_LINES:
                     break
                 continue
-            if len(self.hosts) < _HOSTS_NAMED:
+            if len(self.hosts) < _MAX_HOSTS_LISTED:
                 self.hosts[snapshot.host[:80]] = None
             if self._host in (None, snapshot.host):
                 found += 1
@@ -134,7 +134,7 @@ class Recording:
             raise GputopError("bad_recording", path=self.path, cause=cause)
 
 
-class SeekableRecording(Recording):
+class SeekableRecordingReader(RecordingReader):
     """Its snapshots are kept in a temporary file, so it may be a pipe, be gzipped or still grow."""
 
     def __init__(self, path: Path, host: str | None = None) -> None:
@@ -149,7 +149,7 @@ class SeekableRecording(Recording):
                 self._file.flush()
                 stack.pop_all()
         except OSError as error:  # not of reading the recording, which explains its own
-            raise GputopError(failure_of(error)) from None
+            raise GputopError(failure_from_exception(error)) from None
 
     def _add(self, snapshot: Snapshot) -> None:
         self.events += ((len(self), event) for event in snapshot.events)
@@ -162,7 +162,9 @@ class SeekableRecording(Recording):
 
     def __getitem__(self, number: int) -> Snapshot:
         start, end = self._ends[number], self._ends[number + 1]
-        return _kept.decode(zlib.decompress(os.pread(self._file.fileno(), end - start, start)))
+        return _SNAPSHOT_DECODER.decode(
+            zlib.decompress(os.pread(self._file.fileno(), end - start, start))
+        )
 
     def close(self) -> None:
         self._file.close()

@@ -2,12 +2,12 @@
 
 import re
 
-COLLECTIVE = re.compile(
+COLLECTIVE_KERNEL = re.compile(
     r"[nr]ccl(?!CheckForNaN)|msccl|nvshmem|rocshmem|dpsk::ep|deep_ep|cross_device_reduce"
     r"|(?:(?<![a-z])all_?|(?<!sm)all)(?:reduce|gather|to_?all)|reduce_?scatter",
     re.I,
 )
-_WAITS_FOR_PEERS = re.compile(
+_PEER_WAIT_KERNEL = re.compile(
     r"send_?recv|multimem|symm_?mem|userbuffers|p2p|barrier_kernel|(put|wait)_signal|signal_wait"
     r"|moe_?a2a|mnnvl",
     re.I,
@@ -16,4 +16,4 @@ _WAITS_FOR_PEERS = re.compile(
 
 def may_wait_for_peers(name: str) -> bool:
     """Wider than COLLECTIVE, since holding one of these up could hang the job."""
-    return bool(COLLECTIVE.search(name) or _WAITS_FOR_PEERS.search(name))
+    return bool(COLLECTIVE_KERNEL.search(name) or _PEER_WAIT_KERNEL.search(name))

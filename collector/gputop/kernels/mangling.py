@@ -10,12 +10,12 @@ else:
     from cpp_demangle import demangle
 
 
-def without_kd(symbol: str) -> str:
+def strip_kd_suffix(symbol: str) -> str:
     """ROCm may name a kernel by its descriptor's symbol, which has this ending."""
     return symbol.removesuffix(" [clone .kd]").removesuffix(".kd")
 
 
-def demangled(name: str) -> str:
+def demangle_name(name: str) -> str:
     try:
         return safe_text(demangle(name) or name) if name.startswith("_Z") else name
     except ValueError:

@@ -3,22 +3,22 @@
 import re
 from functools import lru_cache
 
-from gputop.kernels.mangling import demangled, without_kd
+from gputop.kernels.mangling import demangle_name, strip_kd_suffix
 
 _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 # Kernels that only carry an operation, which is named among their template arguments.
-_CARRIER = re.compile(
+_WRAPPER_KERNEL = re.compile(
     r"\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|device_kernel|[Kk]ernel\d*"
 )
-_PLUMBING = re.compile(
+_BOILERPLATE_ARG = re.compile(
     r"gpu_\w*kernel\w*|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|func_wrapper_t|operator|lambda\d*"
     r"|enable_if|TensorIterator\w*|\w*TensorList\w*Metadata|BFloat16|Half|complex|[Aa]rray"
     r"|void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|__\w+"
 )
 
 
-def _split(name: str) -> tuple[str, str]:
+def _split_template(name: str) -> tuple[str, str]:
     """The function's own name, and its template arguments."""
     depth, outside, inside = 0, "", ""
     for character in name:
@@ -39,20 +39,20 @@ def short_name(name: str) -> str:
     """Drop the return type, namespaces and arguments, but keep what tells kernels apart."""
     if not name or name.startswith(("Memcpy ", "Memset")):
         return name or "(unnamed)"
-    name = demangled(without_kd(name) or name)
-    function, arguments = _split(_NOISE.sub("", name))
+    name = demangle_name(strip_kd_suffix(name) or name)
+    function, arguments = _split_template(_NOISE.sub("", name))
     if not function or ("(" not in name and "<" not in name and "::" not in name):
         return name
-    if _CARRIER.fullmatch(function):
+    if _WRAPPER_KERNEL.fullmatch(function):
         words = (word.rpartition("::")[2] for word in _IDENTIFIER.findall(arguments))
         for word in words:
-            if len(word) > 2 and not _PLUMBING.fullmatch(word):
+            if len(word) > 2 and not _BOILERPLATE_ARG.fullmatch(word):
                 nameless = function.lower().startswith(("kernel", "device_kernel"))
                 return word if nameless else f"{function}<{word}>"
     return function
 
 
-def tight_name(name: str) -> str:
+def shortest_name(name: str) -> str:
     """The telling part of a short name, for a narrow cell."""
     short = short_name(name)
     if short.endswith(">") and "<" in short:

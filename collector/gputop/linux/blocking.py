@@ -19,7 +19,7 @@ def start_daemon_thread(call: Callable[[], object], name: str | None = None) -> 
         raise GputopError("no_thread") from None
 
 
-def on_daemon_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
+def run_in_daemon_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
     """An executor's thread would hold up exit, and enough stuck ones all other work."""
     future: Future[Result] = Future()
 

@@ -7,22 +7,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gputop.errors.failure import GputopError
-from gputop.linux.environment import Variable, parse_environment, shown
+from gputop.linux.environment import EnvVariable, mask_environment, parse_environment
 from gputop.linux.procfs import parse_stat
 
 
-def _read(folder: int, name: str) -> bytes:
+def _read_at(folder: int, name: str) -> bytes:
     with open(os.open(name, os.O_RDONLY, dir_fd=folder), "rb") as file:
         return file.read()
 
 
 @contextmanager
-def _pinned(pid: int, start_ticks: int, deed: str) -> Iterator[int]:
+def _open_proc_dir(pid: int, start_ticks: int, deed: str) -> Iterator[int]:
     """Its folder in /proc, which never passes to a later owner of the pid."""
     try:
         folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
         try:
-            stat = parse_stat(_read(folder, "stat"))
+            stat = parse_stat(_read_at(folder, "stat"))
             if stat is None or stat.start_ticks != start_ticks:
                 raise ProcessLookupError
             yield folder
@@ -34,14 +34,14 @@ def _pinned(pid: int, start_ticks: int, deed: str) -> Iterator[int]:
         raise GputopError("not_yours", pid=pid, deed=deed) from None
 
 
-def environment_of(pid: int, start_ticks: int, reveal: bool) -> list[Variable]:
-    with _pinned(pid, start_ticks, "read the environment of") as folder:
-        return shown(parse_environment(_read(folder, "environ")), reveal)
+def read_process_environment(pid: int, start_ticks: int, reveal: bool) -> list[EnvVariable]:
+    with _open_proc_dir(pid, start_ticks, "read the environment of") as folder:
+        return mask_environment(parse_environment(_read_at(folder, "environ")), reveal)
 
 
 def send_signal(pid: int, start_ticks: int, name: str) -> None:
     number = signal.Signals[f"SIG{name}"]
-    with _pinned(pid, start_ticks, "signal") as folder:
+    with _open_proc_dir(pid, start_ticks, "signal") as folder:
         try:
             signal.pidfd_send_signal(folder, number)
         except (AttributeError, OSError) as error:
@@ -54,5 +54,5 @@ def send_signal(pid: int, start_ticks: int, name: str) -> None:
                 raise
             if os.readlink("/proc/self") != str(os.getpid()):  # another namespace's /proc
                 raise ProcessLookupError from None
-            _read(folder, "stat")
+            _read_at(folder, "stat")
             os.kill(pid, number)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from gputop.base.masking import MASK, find_secrets
-from gputop.base.text import LONGEST_TEXT, safe_text
+from gputop.base.text import MAX_TEXT_CHARS, safe_text
 
 # Both are wider than the rules for command lines, since the user can reveal these values.
 _SECRET_NAME = re.compile(
@@ -25,7 +25,7 @@ _SECRET_VALUE = re.compile(
 )
 
 
-class Variable(msgspec.Struct, frozen=True):
+class EnvVariable(msgspec.Struct, frozen=True):
     name: str
     value: str
     secret: bool = False
@@ -46,16 +46,16 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     # TOKENS is a count in MAX_TOKENS=512, and otherwise several secrets.
     singular = name if value.isdecimal() else name.upper().replace("TOKENS", "TOKEN")
-    if _SECRET_NAME.search(singular) or _SECRET_VALUE.search(value[:LONGEST_TEXT]):
+    if _SECRET_NAME.search(singular) or _SECRET_VALUE.search(value[:MAX_TEXT_CHARS]):
         return True
-    return bool(find_secrets(f"{name}={value[: 2 * LONGEST_TEXT]}"))
+    return bool(find_secrets(f"{name}={value[: 2 * MAX_TEXT_CHARS]}"))
 
 
-def shown(variables: dict[str, str], reveal: bool) -> list[Variable]:
+def mask_environment(variables: dict[str, str], reveal: bool) -> list[EnvVariable]:
     """Sorted, as safe text, and masked wherever a name or a value looks secret."""
     rows = []
     for name, value in sorted(variables.items()):
         secret = _is_secret(name, value)
         text = MASK if secret and not reveal else safe_text(value)
-        rows.append(Variable(safe_text(name), text, secret))
+        rows.append(EnvVariable(safe_text(name), text, secret))
     return rows

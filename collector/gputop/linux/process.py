@@ -12,15 +12,15 @@ from typing import BinaryIO, ClassVar
 from gputop.base.masking import mask_arguments
 from gputop.errors.failure import GputopError
 from gputop.linux.environment import read_environment
-from gputop.linux.privileges import Rights, check_attachable
+from gputop.linux.privileges import UserRights, check_attachable
 from gputop.linux.procfs import parse_stat, parse_status
-from gputop.linux.thread_names import CONTEXT_THREAD, DRIVER_THREAD
+from gputop.linux.thread_names import CONTEXT_THREAD_NAME, DRIVER_THREAD_NAME
 
-_MOST_STEPS = 256  # links may go round in a circle
+_MAX_RESOLVE_STEPS = 256  # links may go round in a circle
 
 
 @dataclass(frozen=True)
-class Mapping:
+class MemoryMapping:
     start: int
     end: int
     permissions: str
@@ -54,11 +54,11 @@ def open_memfd(path: Path, name: str) -> BinaryIO:
         os.close(pinned)
 
 
-class Job:
+class ProcessHandle:
     """One process, told from any later owner of its pid by its start time."""
 
     # Set in a worker that holds CAP_SYS_PTRACE for a user, which the kernel would not hold back.
-    confined_to: ClassVar[Rights | None] = None
+    required_rights: ClassVar[UserRights | None] = None
 
     def __init__(
         self, pid: int, start_ticks: int | None = None, may_be_stopped: bool = False
@@ -84,14 +84,14 @@ class Job:
         self._start_ticks = now.start_ticks
         if now.state == "T" and not self._may_be_stopped:
             raise GputopError("process_stopped", pid=self.pid)
-        if self.confined_to:
-            check_attachable(self.confined_to, self.pid)
+        if self.required_rights:
+            check_attachable(self.required_rights, self.pid)
 
     @property
     def start_ticks(self) -> int:
         return self._start_ticks or 0
 
-    def lives(self) -> bool:
+    def is_alive(self) -> bool:
         try:
             self.check()
         except GputopError as error:
@@ -121,20 +121,20 @@ class Job:
         except OSError:
             return ""
 
-    def mappings(self) -> list[Mapping]:
+    def mappings(self) -> list[MemoryMapping]:
         mappings = []
         for line in os.fsdecode((self.proc / "maps").read_bytes()).split("\n")[:-1]:
             span, permissions, offset, _, _, *path = line.split(maxsplit=5)
             start, end = (int(address, 16) for address in span.split("-"))
-            mappings.append(Mapping(start, end, permissions, int(offset, 16), "".join(path)))
+            mappings.append(MemoryMapping(start, end, permissions, int(offset, 16), "".join(path)))
         return mappings
 
     def driver_threads(self) -> list[int]:
         """The threads that the CUDA driver keeps waiting in poll()."""
-        return self._threads(DRIVER_THREAD)
+        return self._threads(DRIVER_THREAD_NAME)
 
     def has_context(self) -> bool:
-        return bool(self._threads(CONTEXT_THREAD))
+        return bool(self._threads(CONTEXT_THREAD_NAME))
 
     def _threads(self, name: re.Pattern[bytes]) -> list[int]:
         threads = []
@@ -146,7 +146,7 @@ class Job:
                 continue
         return sorted(threads)
 
-    def memfds(self, name: str) -> list[Path]:
+    def find_memfds(self, name: str) -> list[Path]:
         descriptors = sorted(os.listdir(self.proc / "fd"), key=int)
         paths = (self.proc / "fd" / descriptor for descriptor in descriptors)
         return [path for path in paths if _is_memfd(path, name)]
@@ -158,7 +158,7 @@ class Job:
     def resolve(self, path: str) -> str:
         """A path without its links. Through `inside`, an absolute one would lead to our root."""
         done, left = PurePosixPath("/"), list(PurePosixPath(path).parts)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_RESOLVE_STEPS):
             if not left:
                 break
             part = left.pop(0)

@@ -5,13 +5,13 @@ import time
 from operator import itemgetter
 from typing import NamedTuple
 
-TICKS = os.sysconf("SC_CLK_TCK")
-_PAGE = os.sysconf("SC_PAGE_SIZE")
-_BLOCK = 16384
-_NUMBERS = itemgetter(1, 11, 12, 17, 19, 21)
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_READ_BYTES = 16384
+_STAT_FIELDS = itemgetter(1, 11, 12, 17, 19, 21)
 
 
-class Stat(NamedTuple):
+class ProcStat(NamedTuple):
     state: str
     parent_pid: int
     cpu_ticks: int
@@ -20,13 +20,13 @@ class Stat(NamedTuple):
     ram_bytes: int
 
 
-def parse_stat(content: bytes) -> Stat | None:
+def parse_stat(content: bytes) -> ProcStat | None:
     """None for nothing, as is read of a process that has ended."""
     fields = content.rpartition(b")")[2].split(None, 22)  # a name may hold any character
     if not fields:
         return None
-    parent, user, system, threads, start, pages = map(int, _NUMBERS(fields))
-    return Stat(fields[0].decode(), parent, user + system, threads, start, pages * _PAGE)
+    parent, user, system, threads, start, pages = map(int, _STAT_FIELDS(fields))
+    return ProcStat(fields[0].decode(), parent, user + system, threads, start, pages * _PAGE_BYTES)
 
 
 def parse_status(content: bytes) -> dict[str, str]:
@@ -34,7 +34,7 @@ def parse_status(content: bytes) -> dict[str, str]:
     return {key: value.strip() for key, _, value in lines}
 
 
-def read_whole(path: str) -> bytes:
+def read_or_empty(path: str) -> bytes:
     """Nothing if it cannot be read. For a small file, `open` makes twice the system calls."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
@@ -42,7 +42,7 @@ def read_whole(path: str) -> bytes:
         return b""
     try:
         blocks = []
-        while block := os.read(descriptor, _BLOCK):
+        while block := os.read(descriptor, _READ_BYTES):
             blocks.append(block)
         return b"".join(blocks)
     except OSError:
@@ -53,18 +53,18 @@ def read_whole(path: str) -> bytes:
 
 def read_proc(pid: int | str, name: str) -> bytes:
     """Nothing if the process has ended, or is hidden."""
-    return read_whole(f"/proc/{pid}/{name}")
+    return read_or_empty(f"/proc/{pid}/{name}")
 
 
-def stat_of(pid: int) -> Stat | None:
+def read_stat(pid: int) -> ProcStat | None:
     return parse_stat(read_proc(pid, "stat"))
 
 
-def age_s(stat: Stat) -> float:
-    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / TICKS)
+def process_age_s(stat: ProcStat) -> float:
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / TICKS_PER_S)
 
 
-def thread_names(pid: int) -> list[bytes]:
+def read_thread_names(pid: int) -> list[bytes]:
     """Of all but the first. Any user may read these."""
     try:
         threads = os.listdir(f"/proc/{pid}/task")

@@ -7,21 +7,23 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from gputop.linux.procfs import age_s, read_proc, stat_of, thread_names
-from gputop.linux.thread_names import CONTEXT_THREAD
+from gputop.linux.procfs import process_age_s, read_proc, read_stat, read_thread_names
+from gputop.linux.thread_names import CONTEXT_THREAD_NAME
 
-USE_DAEMON, SOCKET_DIR = "KINETO_USE_DAEMON", "KINETO_IPC_SOCKET_DIR"
-BASE_CONFIG, TRACE_DIR = "KINETO_CONFIG", "KINETO_ONDEMAND_TRACE_DIR"
-CLIENT_NAME = "dynoconfigclient"
-LAUNCHER, WORKER = "a launcher", "a data-loader or compiler worker"
+USE_DAEMON_ENV, SOCKET_DIR_ENV = "KINETO_USE_DAEMON", "KINETO_IPC_SOCKET_DIR"
+BASE_CONFIG_ENV, TRACE_DIR_ENV = "KINETO_CONFIG", "KINETO_ONDEMAND_TRACE_DIR"
+CLIENT_SOCKET_PREFIX = "dynoconfigclient"
+LAUNCHER_ROLE, WORKER_ROLE = "a launcher", "a data-loader or compiler worker"
 
-_CLIENT = re.compile(rb"(?:\S+ +){6}(\d+) (?:@|(.+)/)%b[^/]*" % CLIENT_NAME.encode())
-_LAUNCHERS = re.compile(
+_CLIENT_SOCKET_LINE = re.compile(
+    rb"(?:\S+ +){6}(\d+) (?:@|(.+)/)%b[^/]*" % CLIENT_SOCKET_PREFIX.encode()
+)
+_LAUNCHER_COMMAND = re.compile(
     rb"(?:[^\0]*\0(?:-[^m\0]*\0)*)?(?:-m\0)?(?:[^\0]*/)?"
     rb"(?:torchrun|torch\.distributed\.(?:run|launch)|deepspeed(?:\.launcher\.\w+)?|accelerate)\0"
 )
-_LIBRARY = re.compile(rb" (/.*)/lib/libtorch_cpu\.so( \(deleted\))?$", re.MULTILINE)
-_VERSION = re.compile(rb"^__version__\b[^=\n]*= *['\"](\d[\w.+-]{0,63})['\"]", re.MULTILINE)
+_LIBTORCH_MAPPING = re.compile(rb" (/.*)/lib/libtorch_cpu\.so( \(deleted\))?$", re.MULTILINE)
+_VERSION_LINE = re.compile(rb"^__version__\b[^=\n]*= *['\"](\d[\w.+-]{0,63})['\"]", re.MULTILINE)
 _MAX_INSTALL_S = 300
 _RELEASE = re.compile(r"(\d+)\.(\d+)(\.0(?:a|b|rc|\.dev))?")
 
@@ -32,15 +34,15 @@ def is_loaded(pid: int) -> bool:
 
 def _was_rewritten(pid: int, path: bytes, status: os.stat_result) -> bool:
     """Say whether a version file was written after the process began, and not with its library."""
-    process = stat_of(pid)
+    process = read_stat(pid)
     library = os.stat(os.path.dirname(path) + b"/lib/libtorch_cpu.so")
-    is_newer = not process or time.time() - status.st_mtime < age_s(process)
+    is_newer = not process or time.time() - status.st_mtime < process_age_s(process)
     return is_newer and status.st_mtime - library.st_mtime > _MAX_INSTALL_S
 
 
-def version_of(pid: int) -> str | None:
+def read_version(pid: int) -> str | None:
     """Read the version of the PyTorch that a process has loaded. It may wait for a file system."""
-    packages = set(_LIBRARY.findall(read_proc(pid, "maps")))
+    packages = set(_LIBTORCH_MAPPING.findall(read_proc(pid, "maps")))
     if len(packages) != 1:
         return None
     ((package, replaced),) = packages
@@ -50,7 +52,7 @@ def version_of(pid: int) -> str | None:
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode) and not (replaced or _was_rewritten(pid, path, status)):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                found = _VERSION.search(file.read(4096) or b"")
+                found = _VERSION_LINE.search(file.read(4096) or b"")
             return found[1].decode() if found else None
     return None
 
@@ -61,7 +63,7 @@ def is_at_least(version: str | None, release: tuple[int, int]) -> bool:
     return bool(found and (int(found[1]), int(found[2]), not found[3]) >= (*release, True))
 
 
-def traces_safely(version: str | None) -> bool:
+def is_safe_to_trace(version: str | None) -> bool:
     """Say whether a job of this PyTorch survives a trace that it takes on demand.
 
     Before 2.14 the trace's end frees the queues that the job's threads may still be recording into
@@ -70,17 +72,21 @@ def traces_safely(version: str | None) -> bool:
     return is_at_least(version, (2, 14))
 
 
-def client_sockets(pid: int | str) -> dict[str, str]:
+def list_client_sockets(pid: int | str) -> dict[str, str]:
     """Kineto's in a process's network namespace: each one's folder, or "" if it is abstract.
 
     The keys are as /proc/PID/fd shows them.
     """
     lines = read_proc(pid, "net/unix").split(b"\n")
-    found = (_CLIENT.fullmatch(line) for line in lines if CLIENT_NAME.encode() in line)
+    found = (
+        _CLIENT_SOCKET_LINE.fullmatch(line)
+        for line in lines
+        if CLIENT_SOCKET_PREFIX.encode() in line
+    )
     return {f"socket:[{int(m[1])}]": os.fsdecode(m[2] or b"") for m in found if m}
 
 
-def client_socket(pid: int, sockets: Mapping[str, str]) -> str | None:
+def find_client_socket(pid: int, sockets: Mapping[str, str]) -> str | None:
     """Which of these it has open."""
     with suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd") if sockets else ():
@@ -90,35 +96,39 @@ def client_socket(pid: int, sockets: Mapping[str, str]) -> str | None:
     return None
 
 
-def parent_of(pid: int) -> int:
-    return found.parent_pid if (found := stat_of(pid)) else 0
+def read_parent_pid(pid: int) -> int:
+    return found.parent_pid if (found := read_stat(pid)) else 0
 
 
 def is_forked(pid: int, socket: str) -> bool:
     """A forked child has its parent's socket, but not the thread that polls."""
-    return client_socket(parent_of(pid), {socket: ""}) is not None
+    return find_client_socket(read_parent_pid(pid), {socket: ""}) is not None
 
 
 def uses_gpu(pid: int) -> bool:
-    if any(map(CONTEXT_THREAD.fullmatch, thread_names(pid))):
+    if any(map(CONTEXT_THREAD_NAME.fullmatch, read_thread_names(pid))):
         return True
     return os.path.exists("/dev/kfd") and b"/dev/dri/render" in read_proc(pid, "maps")
 
 
-def children_of(pid: int) -> Iterator[int]:
+def read_child_pids(pid: int) -> Iterator[int]:
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             yield from map(int, read_proc(pid, f"task/{thread}/children").split())
 
 
-def side_role(pid: int) -> str | None:
+def helper_role(pid: int) -> str | None:
     """What it is, if it imports PyTorch but runs no model."""
     name, command = read_proc(pid, "comm"), read_proc(pid, "cmdline")
     if name == b"pt_data_worker\n" or b"_inductor/compile_worker" in command:
-        return WORKER
+        return WORKER_ROLE
     if uses_gpu(pid):
         return None
-    if name == b"pt_elastic\n" or _LAUNCHERS.match(command) or any(map(uses_gpu, children_of(pid))):
-        return LAUNCHER
+    if (
+        name == b"pt_elastic\n"
+        or _LAUNCHER_COMMAND.match(command)
+        or any(map(uses_gpu, read_child_pids(pid)))
+    ):
+        return LAUNCHER_ROLE
     # Before PyTorch 2.4 a loader's workers had no name of their own.
-    return WORKER if b"multiprocessing" in command and uses_gpu(parent_of(pid)) else None
+    return WORKER_ROLE if b"multiprocessing" in command and uses_gpu(read_parent_pid(pid)) else None

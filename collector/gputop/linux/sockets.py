@@ -9,26 +9,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-CREDENTIALS = struct.Struct("iII")
+UCRED_STRUCT = struct.Struct("iII")
 
 
-class Credentials(NamedTuple):
+class PeerCredentials(NamedTuple):
     pid: int
     uid: int
     gid: int
 
 
-def peer_of(connection: socket.socket) -> Credentials:
-    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
-    return Credentials(*CREDENTIALS.unpack(packed))
+def read_peer_credentials(connection: socket.socket) -> PeerCredentials:
+    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, UCRED_STRUCT.size)
+    return PeerCredentials(*UCRED_STRUCT.unpack(packed))
 
 
-def is_trusted(uid: int) -> bool:
+def is_trusted_uid(uid: int) -> bool:
     return uid in (0, os.geteuid())
 
 
 @contextmanager
-def pinned(path: str, owner: int | None = None) -> Iterator[str]:
+def pin_socket_file(path: str, owner: int | None = None) -> Iterator[str]:
     """A name for a socket file, which cannot be swapped for a link meanwhile."""
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
@@ -52,10 +52,10 @@ def _remove_if_stale(path: str, kind: int) -> None:
     os.unlink(path)
 
 
-class Binding:
+class SocketBinding:
     """A socket's hold on a path, or on an abstract name, which begins with NUL. Raises OSError."""
 
-    def __init__(self, unbound: socket.socket, address: str, for_all: bool) -> None:
+    def __init__(self, unbound: socket.socket, address: str, world_writable: bool) -> None:
         self._path = None if address.startswith("\0") else address
         if self._path:
             _remove_if_stale(address, unbound.type)
@@ -63,17 +63,17 @@ class Binding:
         unbound.bind(address)
         if self._path:
             self._file = os.lstat(address)
-            if for_all:
-                with pinned(address, os.geteuid()) as name:
+            if world_writable:
+                with pin_socket_file(address, os.geteuid()) as name:
                     os.chmod(name, 0o666)
 
-    def holds(self) -> bool:
+    def is_held(self) -> bool:
         """A file can be deleted, or replaced by another program's."""
         with suppress(OSError):
             return not self._path or os.path.samestat(self._file, os.lstat(self._path))
         return False
 
     def release(self) -> None:
-        if self._path and self.holds():
+        if self._path and self.is_held():
             with suppress(OSError):
                 os.unlink(self._path)

@@ -12,29 +12,29 @@ _libc = ctypes.CDLL(None)
 
 
 @dataclass(frozen=True)
-class User:
+class SudoUser:
     uid: int
     gid: int
     home: Path | None
 
 
-def sudo_user() -> User | None:
+def sudo_user() -> SudoUser | None:
     uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
     if os.geteuid() or not (uid.isdecimal() and gid.isdecimal() and 0 < int(uid) < 2**32 - 1):
         return None
     home = os.environ.get("SUDO_HOME")
     with suppress(KeyError):
         home = home or pwd.getpwuid(int(uid)).pw_dir
-    return User(int(uid), int(gid) % 2**32, Path(home) if home else None)
+    return SudoUser(int(uid), int(gid) % 2**32, Path(home) if home else None)
 
 
-def _become(uid: int, gid: int) -> None:
+def _set_fs_ids(uid: int, gid: int) -> None:
     # Unlike seteuid, these leave the other threads root, and their captures running.
     _libc.setfsgid(ctypes.c_uint(gid))
     _libc.setfsuid(ctypes.c_uint(uid))
 
 
-def _owner(path: Path) -> int | None:
+def _parent_owner_uid(path: Path) -> int | None:
     """Of the nearest folder that exists."""
     for folder in path.absolute().parents:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -43,7 +43,7 @@ def _owner(path: Path) -> int | None:
 
 
 @contextmanager
-def acting_for(user: User | None, path: Path) -> Iterator[None]:
+def access_files_as(user: SudoUser | None, path: Path) -> Iterator[None]:
     """In a folder of the user's, this thread has that user's rights over files and no more.
 
     Root may have none in a home on NFS, and must not be led elsewhere by a link in it.
@@ -51,14 +51,14 @@ def acting_for(user: User | None, path: Path) -> Iterator[None]:
     if user is None:
         yield
         return
-    _become(user.uid, user.gid)
+    _set_fs_ids(user.uid, user.gid)
     try:
         try:
-            theirs = _owner(path) == user.uid
+            theirs = _parent_owner_uid(path) == user.uid
         except PermissionError:
             theirs = False
         if not theirs:
-            _become(os.geteuid(), os.getegid())
+            _set_fs_ids(os.geteuid(), os.getegid())
         yield
     finally:
-        _become(os.geteuid(), os.getegid())
+        _set_fs_ids(os.geteuid(), os.getegid())

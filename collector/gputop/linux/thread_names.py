@@ -3,8 +3,8 @@
 import re
 
 # It waits in poll, in any process that has started the driver, even if only for NVML.
-DRIVER_THREAD = re.compile(rb"cuda[0-9a-f]+\n")
-CONTEXT_THREAD = re.compile(rb"cuda-EvtHandlr\n")
+DRIVER_THREAD_NAME = re.compile(rb"cuda[0-9a-f]+\n")
+CONTEXT_THREAD_NAME = re.compile(rb"cuda-EvtHandlr\n")
 
 # The agent's thread, as in agent/threads.h. CUPTI's own threads inherit the first name.
-AGENT_THREAD, ATTACHED_THREAD = b"gputop-agent\n", b"gputop-attached\n"
+AGENT_THREAD_NAME, ATTACHED_THREAD_NAME = b"gputop-agent\n", b"gputop-attached\n"

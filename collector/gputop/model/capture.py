@@ -5,18 +5,18 @@ from typing import IO, Annotated
 
 import msgspec
 
-from gputop.base.units import MILLISECOND, SECOND, counted, duration
+from gputop.base.units import MILLISECOND, SECOND, format_count, format_ns
 from gputop.model.counters import CounterRun
 
-MOST_TARGETS = 64
+MAX_TARGETS = 64
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
-SHORTEST_WINDOW_NS = MILLISECOND
-LONGEST_WINDOW_NS = 60 * SECOND
-LIVE_WINDOW_NS = 200 * MILLISECOND
-LONGEST_LIVE_WINDOW_NS = 900 * MILLISECOND
-MOST_EVENTS = 2_000_000
-CHUNK_EVENTS = 16384
-LARGEST_TRACE = 4 << 30  # of PyTorch's own
+MIN_WINDOW_NS = MILLISECOND
+MAX_WINDOW_NS = 60 * SECOND
+DEFAULT_LIVE_WINDOW_NS = 200 * MILLISECOND
+MAX_LIVE_WINDOW_NS = 900 * MILLISECOND
+MAX_TRACE_EVENTS = 2_000_000
+EVENTS_PER_CHUNK = 16384
+MAX_KINETO_TRACE_BYTES = 4 << 30  # of PyTorch's own
 
 ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
 DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
@@ -28,46 +28,48 @@ POLLING, HELD, WARMING, WRITING = "polling", "held", "warming", "writing"
 QUEUED = "queued"  # behind a trace that was given up, which nothing can cancel
 
 AUTO, AGENT, KINETO = ROUTES = "auto", "agent", "kineto"
-MOST_ITERATIONS = 1000
-LARGEST_ROUND_UP = 100_000
-USUAL_WAIT_S, LONGEST_WAIT_S = 30.0, 3600.0
-EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
-STOP_RISK = "Before PyTorch 2.14, the end of a trace can crash a running job."
-PROFILER_RISK = "Before PyTorch 2.12, a job that was traced can crash in its own torch.profiler."
+MAX_ITERATIONS = 1000
+MAX_ROUND_UP = 100_000
+DEFAULT_WAIT_S, MAX_WAIT_S = 30.0, 3600.0
+KINETO_EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
+KINETO_STOP_RISK = "Before PyTorch 2.14, the end of a trace can crash a running job."
+KINETO_PROFILER_RISK = (
+    "Before PyTorch 2.12, a job that was traced can crash in its own torch.profiler."
+)
 
 # Rounded from docs/performance.md.
-DURING_COST = (
+CAPTURE_COST_NOTE = (
     "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 20%. A graph of "
     "microsecond kernels can take 2.5 times as long."
 )
-ATTACHED_COST = (
+ATTACHED_COST_NOTE = (
     "That slows training by about 1%, graph decoding by 5%, a launch-bound loop or a small JAX one "
     "by 15%, and a graph of microsecond kernels by up to 40%."
 )
-LASTING_COST = f"CUPTI stays loaded until the job ends. {ATTACHED_COST}"
-MAY_STAY = (
+LASTING_COST_NOTE = f"CUPTI stays loaded until the job ends. {ATTACHED_COST_NOTE}"
+MAY_STAY_ATTACHED_NOTE = (
     "CUPTI, NVIDIA's tracer, will be detached afterwards if that is safe. If not, as with CUDA "
-    f"graphs, it stays until the job ends. {ATTACHED_COST}"
+    f"graphs, it stays until the job ends. {ATTACHED_COST_NOTE}"
 )
-KINETO_COST = (
+KINETO_COST_NOTE = (
     "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "
     "by 80%."
 )
-DETACHED = "CUPTI was detached again, so the job is back at full speed."
+DETACHED_NOTE = "CUPTI was detached again, so the job is back at full speed."
 
 
-def longer_window(window_ns: int) -> int:
+def suggest_longer_window(window_ns: int) -> int:
     """For a capture that held too few steps."""
-    return min(max(round(4 * window_ns / SECOND), 2) * SECOND, LONGEST_WINDOW_NS)
+    return min(max(round(4 * window_ns / SECOND), 2) * SECOND, MAX_WINDOW_NS)
 
 
-def left_in_doubt(pid: int, host: str | None = None) -> str:
+def detach_unknown_message(pid: int, host: str | None = None) -> str:
     """For when gputop ends before the agent has said whether it detached."""
     where = f"On {host}: " if host else ""
     return f"{where}{pid}: CUPTI may stay loaded, and slow the job. To see: gputop doctor {pid}"
 
 
-class Target(msgspec.Struct, frozen=True):
+class CaptureTarget(msgspec.Struct, frozen=True):
     pid: int
     start_ticks: int | None = None  # if given, a later process with this pid is refused
 
@@ -81,7 +83,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     stacks: bool = False
     flops: bool = False
     modules: bool = False
-    wait_s: float = USUAL_WAIT_S  # for the job's poll, for it to be free, and for its steps
+    wait_s: float = DEFAULT_WAIT_S  # for the job's poll, for it to be free, and for its steps
     round_up: int | None = None  # begin at a multiple of this many iterations, as all ranks can
 
     @property
@@ -94,7 +96,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     def needs_kineto(self) -> bool:
         return self.via == KINETO or bool(self.kineto_flags)
 
-    def goes_through_kineto(self, by_default: bool) -> bool:
+    def uses_kineto(self, by_default: bool) -> bool:
         """`by_default` says whether a plain capture of the job would."""
         return self.needs_kineto or (by_default and self.via != AGENT)
 
@@ -104,18 +106,20 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"via is one of {', '.join(ROUTES)}")
         if self.via == AGENT and self.needs_kineto:
             raise ValueError("iterations, shapes, stacks, flops and modules need the Kineto route")
-        if self.iterations is not None and not 1 <= self.iterations <= MOST_ITERATIONS:
-            raise ValueError(f"a capture takes 1 to {MOST_ITERATIONS} iterations")
+        if self.iterations is not None and not 1 <= self.iterations <= MAX_ITERATIONS:
+            raise ValueError(f"a capture takes 1 to {MAX_ITERATIONS} iterations")
         if self.round_up is not None and not (
-            self.iterations and 1 <= self.round_up <= LARGEST_ROUND_UP
+            self.iterations and 1 <= self.round_up <= MAX_ROUND_UP
         ):
-            raise ValueError(f"round-up needs iterations, and is from 1 to {LARGEST_ROUND_UP:,}")
-        if not 1 <= self.wait_s <= LONGEST_WAIT_S:
-            raise ValueError(f"a capture waits from 1 to {LONGEST_WAIT_S:.0f} s for its job")
+            raise ValueError(f"round-up needs iterations, and is from 1 to {MAX_ROUND_UP:,}")
+        if not 1 <= self.wait_s <= MAX_WAIT_S:
+            raise ValueError(f"a capture waits from 1 to {MAX_WAIT_S:.0f} s for its job")
 
 
-def extent(window_ns: int, recipe: Recipe) -> str:
-    return counted(recipe.iterations, "iteration") if recipe.iterations else duration(window_ns)
+def format_capture_length(window_ns: int, recipe: Recipe) -> str:
+    return (
+        format_count(recipe.iterations, "iteration") if recipe.iterations else format_ns(window_ns)
+    )
 
 
 class Device(msgspec.Struct, frozen=True):
@@ -140,7 +144,7 @@ class HostSample(msgspec.Struct, frozen=True, array_like=True):
     throttled_ns: int | None
 
 
-class Clock(msgspec.Struct, frozen=True):
+class ClockOffset(msgspec.Struct, frozen=True):
     """A host's clock, less that of the machine which asked for the capture."""
 
     offset_ns: Annotated[int, msgspec.Meta(ge=-(1 << 62), le=1 << 62)]
@@ -164,7 +168,7 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     rank: int | None = None
     via: str | None = None  # KINETO on that route
     counters: CounterRun | None = None  # if they were asked for
-    clock: Clock | None = None  # if it was taken from another host
+    clock: ClockOffset | None = None  # if it was taken from another host
 
 
 class Chunk(msgspec.Struct, frozen=True):
@@ -176,7 +180,7 @@ class Chunk(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Captured:
+class RawCapture:
     """A capture as it arrived; Trace.from_chunks puts it together."""
 
     info: CaptureInfo
@@ -184,7 +188,7 @@ class Captured:
 
 
 @dataclass(frozen=True)
-class KinetoCaptured(Captured):
+class RawKinetoCapture(RawCapture):
     """It has no chunks, but the job's own file. gputop.store.captures reads either kind."""
 
     file: IO[bytes]

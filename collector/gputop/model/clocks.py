@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gputop.model.capture import Clock
+from gputop.model.capture import ClockOffset
 from gputop.model.trace import Trace
 
 
-def _earlier(trace: Trace, clock: Clock, by_ns: int) -> Trace:
+def _shift_earlier(trace: Trace, clock: ClockOffset, by_ns: int) -> Trace:
     info = trace.info
     info = replace(
         info,
@@ -26,7 +26,7 @@ def _earlier(trace: Trace, clock: Clock, by_ns: int) -> Trace:
     return moved(trace, moved(trace.host) if trace.host else None)
 
 
-def on_one_clock(traces: Sequence[Trace]) -> list[Trace]:
+def align_clocks(traces: Sequence[Trace]) -> list[Trace]:
     """That of the middle host. A difference within the error of measurement is left alone: NTP
     or PTP has then done better than a round trip can."""
     clocks = sorted((t.info.clock for t in traces if t.info.clock), key=lambda c: c.offset_ns)
@@ -37,6 +37,6 @@ def on_one_clock(traces: Sequence[Trace]) -> list[Trace]:
         middle = clocks[len(clocks) // 2]
         ahead_ns = own.offset_ns - middle.offset_ns
         sure = own.error_ns + middle.error_ns < abs(ahead_ns) < 1 << 61
-        return _earlier(trace, own, ahead_ns) if sure else trace
+        return _shift_earlier(trace, own, ahead_ns) if sure else trace
 
     return list(map(aligned, traces))

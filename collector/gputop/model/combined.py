@@ -46,7 +46,7 @@ def device_labels(trace: Trace, devices: Sequence[int]) -> dict[int, str]:
     return labels
 
 
-def _info(trace: Trace) -> CaptureInfo:
+def _merge_info(trace: Trace) -> CaptureInfo:
     infos = [info for info, _ in trace.members]
     labelled = zip(process_labels(trace), infos, strict=True)
     said: dict[str, list[str]] = {}
@@ -71,7 +71,7 @@ def _info(trace: Trace) -> CaptureInfo:
     )
 
 
-def interleaved(parts: Sequence[dict[str, Array]]) -> dict[str, Any]:
+def merge_columns(parts: Sequence[dict[str, Array]]) -> dict[str, Any]:
     """Columns joined, in order of start. Those that a reader left empty go on taking no memory."""
     order = np.argsort(np.concatenate([part["start"] for part in parts]), kind="stable")
     columns = {}
@@ -85,7 +85,7 @@ def interleaved(parts: Sequence[dict[str, Array]]) -> dict[str, Any]:
     return columns
 
 
-def _moved(part: Trace, place: int, numbers: Array) -> dict[str, Array]:
+def _renumber_columns(part: Trace, place: int, numbers: Array) -> dict[str, Array]:
     own = part.correlation.astype(np.int64)
     marks = np.zeros(len(part), np.uint32) if part.collective is None else part.collective
     return {key: getattr(part, key) for key in COLUMNS} | {
@@ -104,15 +104,15 @@ def combined(traces: Sequence[Trace]) -> Trace:
     on_gpu, on_host = [], []
     for place, trace in enumerate(traces):
         numbers = np.array([known.setdefault(name, len(known)) for name in trace.names], np.uint32)
-        on_gpu.append(_moved(trace, place, numbers))
-        on_host += [_moved(trace.host, place, numbers)] if trace.host else []
+        on_gpu.append(_renumber_columns(trace, place, numbers))
+        on_host += [_renumber_columns(trace.host, place, numbers)] if trace.host else []
     names, members = list(known), tuple(trace.processes[0] for trace in traces)
-    host = Trace(traces[0].info, names, **interleaved(on_host)) if on_host else None
-    whole = Trace(traces[0].info, names, **interleaved(on_gpu), host=host, members=members)
-    return replace(whole, info=_info(whole))
+    host = Trace(traces[0].info, names, **merge_columns(on_host)) if on_host else None
+    whole = Trace(traces[0].info, names, **merge_columns(on_gpu), host=host, members=members)
+    return replace(whole, info=_merge_info(whole))
 
 
-def runs(traces: Sequence[Trace]) -> list[list[Trace]]:
+def group_by_run(traces: Sequence[Trace]) -> list[list[Trace]]:
     """Those that belong together: the ranks of one job, or else what ran at the same time."""
     ranks = [trace.info.rank for trace in traces]
     if None not in ranks and len(set(ranks)) == len(ranks):  # their hosts' clocks may differ

@@ -2,13 +2,13 @@
 
 import msgspec
 
-from gputop.model.metrics import GRAPHS
+from gputop.model.metrics import DEFAULT_GRAPHS
 
 PANES = ("gpus", "host", "processes", "events", "timeline")
 THEMES = ("auto", "dark", "light", "light-16", "mono")
 
 
-class Columns(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ColumnsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """None named: those that the machine calls for."""
 
     gpu: tuple[str, ...] = ()
@@ -23,8 +23,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ascii: bool = False
     theme: str = "auto"
     panes: tuple[str, ...] = PANES
-    graphs: tuple[str, ...] = GRAPHS
+    graphs: tuple[str, ...] = DEFAULT_GRAPHS
     sort: str = "gpu"
     tree: bool = False
-    columns: Columns = Columns()
+    columns: ColumnsConfig = ColumnsConfig()
     keys: dict[str, str] = {}

@@ -4,68 +4,68 @@ import math
 import re
 from collections.abc import Mapping
 
-_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
+_PCT_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 
 DURATION = "gpu__time_duration.sum"
 # Of each pair a GPU has one.
 DRAM_READ = "dram__bytes_read.sum", "dram__bytes_op_read.sum"
 DRAM_WRITE = "dram__bytes_write.sum", "dram__bytes_op_write.sum"
 DRAM_PEAK = "dram__bytes.sum.peak_sustained_elapsed.per_second"
-CLOCK = "sm__cycles_elapsed.avg.per_second"
-BUSIEST_SM = "sm__cycles_active.max"
+SM_CLOCK = "sm__cycles_elapsed.avg.per_second"
+MAX_SM_CYCLES = "sm__cycles_active.max"
 TENSOR_INSTRUCTIONS = "sm__inst_executed_pipe_tensor.sum"
 TENSOR_CYCLES = "sm__pipe_tensor_cycles_active.sum"
-TENSOR_ACTIVE = "sm__pipe_tensor_cycles_active" + _OF_PEAK
-ISSUE = "sm__inst_executed_realtime" + _OF_PEAK
+TENSOR_ACTIVE = "sm__pipe_tensor_cycles_active" + _PCT_OF_PEAK
+ISSUE_ACTIVE = "sm__inst_executed_realtime" + _PCT_OF_PEAK
 
 OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
-SM_ACTIVE = "sm__cycles_active" + _OF_PEAK
+SM_ACTIVE = "sm__cycles_active" + _PCT_OF_PEAK
 L1_HIT_RATE = "l1tex__t_sector_hit_rate.pct"
 # CUPTI's own L2 hit rate needs two passes.
 L2_HITS, L2_MISSES = "lts__t_sectors_lookup_hit.sum", "lts__t_sectors_lookup_miss.sum"
 
 # metric: the unit that it says is busy
 MEMORY_UNITS = {
-    "lts__t_sectors" + _OF_PEAK: "L2",
-    "l1tex__data_pipe_lsu_wavefronts" + _OF_PEAK: "L1",
+    "lts__t_sectors" + _PCT_OF_PEAK: "L2",
+    "l1tex__data_pipe_lsu_wavefronts" + _PCT_OF_PEAK: "L1",
 }
-PIPES = {
-    "sm__inst_executed_pipe_fp64" + _OF_PEAK: "FP64",
-    "sm__inst_executed_pipe_alu" + _OF_PEAK: "integer",
-    "sm__inst_executed_pipe_xu" + _OF_PEAK: "special",
+SLOW_PIPES = {
+    "sm__inst_executed_pipe_fp64" + _PCT_OF_PEAK: "FP64",
+    "sm__inst_executed_pipe_alu" + _PCT_OF_PEAK: "integer",
+    "sm__inst_executed_pipe_xu" + _PCT_OF_PEAK: "special",
 }
-COMPUTE_UNITS = {TENSOR_ACTIVE: "tensor", ISSUE: "issue", **PIPES}
+COMPUTE_UNITS = {TENSOR_ACTIVE: "tensor", ISSUE_ACTIVE: "issue", **SLOW_PIPES}
 BOUND_PCT = 60  # a unit that is this busy is the limit
-IDLE_PCT = 0.5  # issuing less than this fills no pipe, however slow
+IDLE_ISSUE_PCT = 0.5  # issuing less than this fills no pipe, however slow
 
-PER_CYCLE = ".sum.peak_sustained"
+PEAK_PER_CYCLE = ".sum.peak_sustained"
 PRECISIONS = {"f": "FP32", "h": "FP16", "d": "FP64"}
-ARITHMETIC = re.compile(r"thread_inst_executed_op_([dfh])(add|mul|fma)_pred_on\.sum$")
-TENSOR_OPERATIONS = re.compile(r"sm__ops_path_tensor_(op_[a-z]+_)?src_(\w+)\.sum$")
-INSTRUMENTED = "smsp__sass_inst_executed.sum"  # 0 if CUPTI did not patch the kernel
-_TIMED = re.compile(
+FLOP_METRIC_PATTERN = re.compile(r"thread_inst_executed_op_([dfh])(add|mul|fma)_pred_on\.sum$")
+TENSOR_OPS_PATTERN = re.compile(r"sm__ops_path_tensor_(op_[a-z]+_)?src_(\w+)\.sum$")
+SASS_INSTRUCTIONS = "smsp__sass_inst_executed.sum"  # 0 if CUPTI did not patch the kernel
+_TIME_DEPENDENT = re.compile(
     r"^gpu__time_|(pct_of_peak_sustained|per_cycle)_elapsed$|^(?!.*(_elapsed|peak_)).*per_second$"
 )
 
 
-def arithmetic(precision: str, operation: str) -> str:
+def flop_metric(precision: str, operation: str) -> str:
     return f"smsp__sass_thread_inst_executed_op_{precision}{operation}_pred_on.sum"
 
 
-def arithmetic_peak(precision: str) -> str:
-    return f"sm__sass_thread_inst_executed_op_{precision}fma_pred_on{PER_CYCLE}"
+def peak_flop_metric(precision: str) -> str:
+    return f"sm__sass_thread_inst_executed_op_{precision}fma_pred_on{PEAK_PER_CYCLE}"
 
 
-def either(values: Mapping[str, float], names: tuple[str, ...]) -> float | None:
+def first_value(values: Mapping[str, float], names: tuple[str, ...]) -> float | None:
     return next((values[name] for name in names if name in values), None)
 
 
 def dram_bytes(values: Mapping[str, float]) -> float | None:
-    read, written = either(values, DRAM_READ), either(values, DRAM_WRITE)
+    read, written = first_value(values, DRAM_READ), first_value(values, DRAM_WRITE)
     return None if read is None or written is None else read + written
 
 
-def busy_units(values: Mapping[str, float]) -> dict[str, float]:
+def unit_utilization(values: Mapping[str, float]) -> dict[str, float]:
     """Each unit's share of its peak, as far as these values tell."""
     named = MEMORY_UNITS | COMPUTE_UNITS
     units = {unit: values[name] for name, unit in named.items() if name in values}
@@ -76,7 +76,7 @@ def busy_units(values: Mapping[str, float]) -> dict[str, float]:
 
 
 def tensor_operations(values: Mapping[str, float]) -> dict[str, float]:
-    return {name: n for name, n in values.items() if n > 0 and TENSOR_OPERATIONS.match(name)}
+    return {name: n for name, n in values.items() if n > 0 and TENSOR_OPS_PATTERN.match(name)}
 
 
 def uses_tensor_cores(values: Mapping[str, float]) -> bool:
@@ -85,16 +85,20 @@ def uses_tensor_cores(values: Mapping[str, float]) -> bool:
     return instructions > 0 and values.get(TENSOR_CYCLES, math.inf) > 3 * instructions
 
 
-def pipes_have_room(values: Mapping[str, float]) -> bool:
+def has_pipe_headroom(values: Mapping[str, float]) -> bool:
     """Whether it is known that no slow pipe can be the limit unseen."""
-    return values.get(ISSUE, math.inf) < IDLE_PCT or any(name in values for name in PIPES)
+    return values.get(ISSUE_ACTIVE, math.inf) < IDLE_ISSUE_PCT or any(
+        name in values for name in SLOW_PIPES
+    )
 
 
-def of_the_kernel_alone(values: Mapping[str, float]) -> dict[str, float]:
+def rescale_to_kernel_time(values: Mapping[str, float]) -> dict[str, float]:
     """For a range that lasted longer than its kernel, whose time is then the busiest SM's."""
-    if not (values.get(BUSIEST_SM) and values.get(CLOCK) and values.get(DURATION)):
-        return {name: value for name, value in values.items() if not _TIMED.search(name)}
-    length_ns = 1e9 * values[BUSIEST_SM] / values[CLOCK]
+    if not (values.get(MAX_SM_CYCLES) and values.get(SM_CLOCK) and values.get(DURATION)):
+        return {name: value for name, value in values.items() if not _TIME_DEPENDENT.search(name)}
+    length_ns = 1e9 * values[MAX_SM_CYCLES] / values[SM_CLOCK]
     stretch = values[DURATION] / length_ns
-    rates = {name: value * stretch for name, value in values.items() if _TIMED.search(name)}
+    rates = {
+        name: value * stretch for name, value in values.items() if _TIME_DEPENDENT.search(name)
+    }
     return {**values, **rates, DURATION: length_ns}

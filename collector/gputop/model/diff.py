@@ -6,7 +6,7 @@ SLOWER, FASTER, SAME, NEW, MISSING, UNSURE = "slower", "faster", "same", "new", 
 MORE_CALLS, FEWER_CALLS = "more_calls", "fewer_calls"  # where there are no steps
 
 
-class Measure(msgspec.Struct, frozen=True):
+class DurationStats(msgspec.Struct, frozen=True):
     mean_us: float
     stddev_us: float | None
     samples: int
@@ -17,8 +17,8 @@ class Change(msgspec.Struct, frozen=True):
     name: str
     raw_name: str
     verdict: str
-    before: Measure | None
-    after: Measure | None
+    before: DurationStats | None
+    after: DurationStats | None
     change_us: float
     noise_us: float | None
 

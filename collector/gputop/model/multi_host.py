@@ -3,25 +3,25 @@
 import msgspec
 
 from gputop.errors.failure import Failure
-from gputop.model.capture import Clock
+from gputop.model.capture import ClockOffset
 
 
-def file_stem(host: str | None, pid: int | None) -> str:
+def capture_file_stem(host: str | None, pid: int | None) -> str:
     """For a file's name, in which a pid alone would pass for one of this host's."""
     return f"{host.removeprefix('ssh://')[:100]}-{pid}" if host else str(pid)
 
 
-class GatheredHost(msgspec.Struct, frozen=True):
+class HostEntry(msgspec.Struct, frozen=True):
     host: str
     clock_offset_us: float | None = None  # its clock, less that of the machine which asked
     clock_error_us: float | None = None
 
     @classmethod
-    def of(cls, host: str, clock: Clock | None) -> "GatheredHost":
+    def of(cls, host: str, clock: ClockOffset | None) -> "HostEntry":
         return cls(host, clock.offset_ns / 1000, clock.error_ns / 1000) if clock else cls(host)
 
 
-class GatheredRank(msgspec.Struct, frozen=True):
+class RankEntry(msgspec.Struct, frozen=True):
     """With no pid, it stands for whatever runs on a host that could not be captured."""
 
     host: str
@@ -42,10 +42,10 @@ class GatheredRank(msgspec.Struct, frozen=True):
         return f"{name} ({place})" if name else place
 
 
-class Gathering(msgspec.Struct, frozen=True, kw_only=True):
+class CaptureIndex(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
     job: str | None
     window_s: float | None  # None by iterations
     start_spread_us: float | None
-    hosts: list[GatheredHost]
-    captures: list[GatheredRank]
+    hosts: list[HostEntry]
+    captures: list[RankEntry]

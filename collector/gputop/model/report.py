@@ -6,7 +6,7 @@
 import msgspec
 
 from gputop.errors.failure import Failure
-from gputop.model.counters import Shape
+from gputop.model.counters import Dim3
 
 
 class KernelTotal(msgspec.Struct, frozen=True):
@@ -62,7 +62,7 @@ class GraphNode(msgspec.Struct, frozen=True):
     at_us: float | None = None
 
 
-class Graph(msgspec.Struct, frozen=True):
+class GraphSummary(msgspec.Struct, frozen=True):
     id: int
     launches: int
     nodes: list[GraphNode]
@@ -73,7 +73,7 @@ class Graph(msgspec.Struct, frozen=True):
     share_pct: float | None = None
 
 
-class Difference(msgspec.Struct, frozen=True):
+class KernelDifference(msgspec.Struct, frozen=True):
     name: str
     extra_us: float
     extra_calls: float
@@ -84,10 +84,10 @@ class SlowestStep(msgspec.Struct, frozen=True):
     at_us: float
     duration_us: float
     extra_idle_us: float
-    differences: list[Difference]
+    differences: list[KernelDifference]
 
 
-class Step(msgspec.Struct, frozen=True):
+class StepSummary(msgspec.Struct, frozen=True):
     period_us: float
     count: int
     median_us: float | None = None
@@ -115,7 +115,7 @@ class Finding(msgspec.Struct, frozen=True):
     host_activity: HostActivity | None = None
 
 
-class Launches(msgspec.Struct, frozen=True):
+class LaunchSummary(msgspec.Struct, frozen=True):
     count: int
     unrecorded_count: int
     call_median_us: float
@@ -127,7 +127,7 @@ class Launches(msgspec.Struct, frozen=True):
     short_kernel_count: int
 
 
-class Queue(msgspec.Struct, frozen=True):
+class QueueDepth(msgspec.Struct, frozen=True):
     label: str
     stream: int
     mean_depth: float
@@ -144,7 +144,7 @@ class CopyRate(msgspec.Struct, frozen=True):
     peak_gb_per_s: float | None
 
 
-class Scope(msgspec.Struct, frozen=True):
+class ScopeTotal(msgspec.Struct, frozen=True):
     """An operator or an annotation, and the GPU work launched inside it."""
 
     name: str
@@ -199,8 +199,8 @@ class KernelCounters(msgspec.Struct, frozen=True):
     values: dict[str, float]
     raw_name: str | None = None
     label: str | None = None
-    grid: Shape | None = None
-    block: Shape | None = None
+    grid: Dim3 | None = None
+    block: Dim3 | None = None
     launch_count: int | None = None
     share_pct: float | None = None
     sizes_vary: bool | None = None
@@ -249,8 +249,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unfinished_count: int
     kernels: list[KernelTotal]
     devices: list[DeviceTime]
-    graphs: list[Graph]
-    step: Step | None
+    graphs: list[GraphSummary]
+    step: StepSummary | None
     findings: list[Finding]
     warnings: list[str]
     api_calls: list[KernelTotal] = []
@@ -260,12 +260,12 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     eager_us: float | None = None
     request_wait_us: float | None = None
     notes: list[str] = []
-    launches: Launches | None = None
-    queues: list[Queue] = []
+    launches: LaunchSummary | None = None
+    queues: list[QueueDepth] = []
     copies: list[CopyRate] = []
     collectives: list[KernelTotal] = []
-    operators: list[Scope] = []
-    annotations: list[Scope] = []
+    operators: list[ScopeTotal] = []
+    annotations: list[ScopeTotal] = []
     sequences: list[KernelSequence] = []
     critical_path: CriticalPath | None = None
     ranks: list[RankWait] = []

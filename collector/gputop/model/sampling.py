@@ -3,14 +3,14 @@
 import os
 from dataclasses import dataclass, field
 
-DCGM_VARIABLE = "GPUTOP_DCGM"
-SHORTEST_INTERVAL_S = 0.1
-LONGEST_INTERVAL_S = 86400.0
+DCGM_ENV = "GPUTOP_DCGM"
+MIN_INTERVAL_S = 0.1
+MAX_INTERVAL_S = 86400.0
 
 
 @dataclass(frozen=True)
-class Sampling:
-    dcgm: str = field(default_factory=lambda: os.environ.get(DCGM_VARIABLE) or "auto")
+class SamplingOptions:
+    dcgm: str = field(default_factory=lambda: os.environ.get(DCGM_ENV) or "auto")
     idle_after_s: float = 600.0  # before a process that holds memory is flagged
     dcgm_library: str | None = None  # tried before the loader's own search
     history: bool = True  # of no use to a collector's only client, which sees every sample

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from gputop.base import monotonic
-from gputop.base.units import size, span
-from gputop.errors.failure import Failure, GputopError, failure
+from gputop.base.units import format_bytes, format_rough_time
+from gputop.errors.failure import Failure, GputopError, make_failure
 
 INFO, WARNING, ERROR = SEVERITIES = "info", "warning", "error"
 
@@ -40,7 +40,7 @@ class Event(msgspec.Struct, frozen=True):
         return self.time if self.monotonic_s is None else self.monotonic_s
 
 
-class Origin(msgspec.Struct, frozen=True, gc=False):
+class MetricSource(msgspec.Struct, frozen=True, gc=False):
     """Figures that did not come from the GPU's own `source`."""
 
     source: str
@@ -124,19 +124,22 @@ class Gpu(msgspec.Struct, frozen=True, gc=False):
     alerts: tuple[Alert, ...] = ()
     notes: tuple[str, ...] = ()  # why figures are missing
     source: str | None = None
-    other_sources: tuple[Origin, ...] = ()
+    other_sources: tuple[MetricSource, ...] = ()
 
     def source_of(self, key: str) -> str | None:
         return next((o.source for o in self.other_sources if key in o.keys), self.source)
 
-    def with_figures(self, source: str, figures: Mapping[str, object]) -> "Gpu":
+    def with_metrics(self, source: str, figures: Mapping[str, object]) -> "Gpu":
         if not figures:
             return self
         others = (
-            Origin(origin.source, tuple(key for key in origin.keys if key not in figures))
+            MetricSource(origin.source, tuple(key for key in origin.keys if key not in figures))
             for origin in self.other_sources
         )
-        origins = (*(origin for origin in others if origin.keys), Origin(source, tuple(figures)))
+        origins = (
+            *(origin for origin in others if origin.keys),
+            MetricSource(source, tuple(figures)),
+        )
         return msgspec.structs.replace(self, **figures, other_sources=origins)
 
     def with_note(self, note: str | None) -> "Gpu":
@@ -182,7 +185,7 @@ class Process(msgspec.Struct, frozen=True, gc=False):
         return self.pid, self.start_ticks
 
 
-def traceable(processes: Iterable[Process]) -> list[Process]:
+def traceable_processes(processes: Iterable[Process]) -> list[Process]:
     """Each local one once. PyTorch's pollers with no GPU count only where there are no others."""
     local = list({p.pid: p for p in processes if p.start_ticks is not None}.values())
     return [process for process in local if process.gpu is not None or not process.kineto] or local
@@ -220,24 +223,26 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.time if self.monotonic_s is None else self.monotonic_s
 
 
-def broken_snapshot(error: Exception) -> Snapshot:
+def error_snapshot(error: Exception) -> Snapshot:
     """In place of one that a fault of gputop's own has cost."""
-    cause = failure("internal_error", cause=repr(error))
+    cause = make_failure("internal_error", cause=repr(error))
     return Snapshot(time=time.time(), monotonic_s=monotonic.now(), host="", error=cause)
 
 
-class Selection(msgspec.Struct, frozen=True):
+class SnapshotFilter(msgspec.Struct, frozen=True):
     """The GPUs and processes that the user asked to see. Empty means all."""
 
     gpus: frozenset[int] = frozenset()
     users: frozenset[str] = frozenset()
     pids: frozenset[int] = frozenset()
 
-    def fault_in(self, snapshot: Snapshot) -> Failure | None:
+    def find_failure(self, snapshot: Snapshot) -> Failure | None:
         """Why there is nothing to show, if so."""
         present = [gpu.index for gpu in snapshot.gpus]
         if not snapshot.error and (missing := self.gpus.difference(present)):
-            return failure("no_such_gpu", index=min(missing), choices=", ".join(map(str, present)))
+            return make_failure(
+                "no_such_gpu", index=min(missing), choices=", ".join(map(str, present))
+            )
         return snapshot.error
 
     def of(self, snapshot: Snapshot) -> Snapshot:
@@ -273,13 +278,13 @@ class Selection(msgspec.Struct, frozen=True):
         )
 
 
-def selected(snapshot: Snapshot, selection: Selection) -> Snapshot:
+def filter_snapshot(snapshot: Snapshot, selection: SnapshotFilter) -> Snapshot:
     """Raises if there is nothing to show."""
-    if fault := selection.fault_in(snapshot):
+    if fault := selection.find_failure(snapshot):
         raise GputopError(fault)
     return selection.of(snapshot)
 
 
 def idle_message(process: Process) -> str:
-    held, time = size(process.gpu_memory_bytes), span(process.idle_s or 0)
+    held, time = format_bytes(process.gpu_memory_bytes), format_rough_time(process.idle_s or 0)
     return f"Process {process.pid} has held {held} for {time} without using the GPU."

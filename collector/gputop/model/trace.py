@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gputop.model.capture import CHUNK_EVENTS, CaptureInfo, Chunk, Device
+from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, Chunk, Device
 
 Array = NDArray[Any]
 
@@ -40,49 +40,49 @@ COLUMNS: dict[str, tuple[str, int]] = {
 }
 
 
-def _packed(columns: Mapping[str, Array]) -> dict[str, bytes]:
+def _pack_columns(columns: Mapping[str, Array]) -> dict[str, bytes]:
     return {key: columns[key].astype(kind).tobytes() for key, (kind, _) in COLUMNS.items()}
 
 
-def pack(names: list[str], columns: Mapping[str, Array]) -> Chunk:
+def pack_chunk(names: list[str], columns: Mapping[str, Array]) -> Chunk:
     on_host = columns["kind"] >= CALL
     if not on_host.any():
-        return Chunk(names, _packed(columns))
+        return Chunk(names, _pack_columns(columns))
     gpu, host = ({key: columns[key][rows] for key in COLUMNS} for rows in (~on_host, on_host))
-    return Chunk(names, _packed(gpu), _packed(host))
+    return Chunk(names, _pack_columns(gpu), _pack_columns(host))
 
 
-def joined(parts: list[dict[str, bytes]], key: str) -> Array:
+def concat_column(parts: list[dict[str, bytes]], key: str) -> Array:
     """One column of several chunks."""
     kind, width = COLUMNS[key]
     values = np.frombuffer(b"".join(part[key] for part in parts), kind)
     return values if width == 1 else values.reshape(-1, width)
 
 
-def _unpacked(parts: list[dict[str, bytes]]) -> dict[str, Any]:
-    columns = {key: joined(parts, key) for key in COLUMNS}
+def _unpack_columns(parts: list[dict[str, bytes]]) -> dict[str, Any]:
+    columns = {key: concat_column(parts, key) for key in COLUMNS}
     order = np.argsort(columns["start"], kind="stable")
     return {key: values[order] for key, values in columns.items()}
 
 
-def stable_order(keys: Array) -> Array:
+def stable_argsort(keys: Array) -> Array:
     """Of one or more integers. numpy sorts 16-bit ones by radix, which is many times as fast."""
     lowest = keys.min()
     narrow = int(keys.max()) - int(lowest) < 1 << 16
     return np.argsort((keys - lowest).astype(np.uint16) if narrow else keys, kind="stable")
 
 
-def groups(keys: Array, events: Array) -> list[tuple[int, Array]]:
+def group_by(keys: Array, events: Array) -> list[tuple[int, Array]]:
     """These events, split by their value in a column. Each group keeps their order."""
     if not len(events):
         return []
-    order = stable_order(keys := keys[events])
+    order = stable_argsort(keys := keys[events])
     keys, events = keys[order], events[order]
     firsts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
     return list(zip(keys[np.append(0, firsts)].tolist(), np.split(events, firsts), strict=True))
 
 
-def occurrences(*keys: Array) -> Array:
+def occurrence_index(*keys: Array) -> Array:
     """For each row, how many earlier rows have the same keys."""
     order = np.lexsort(keys)
     places = np.arange(len(order))
@@ -95,7 +95,7 @@ def occurrences(*keys: Array) -> Array:
     return counts
 
 
-def scrambled(values: Array) -> Array:
+def hash64(values: Array) -> Array:
     """A 64-bit hash of each value (SplitMix64), so that sums of them tell collections apart."""
     mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
@@ -103,12 +103,12 @@ def scrambled(values: Array) -> Array:
     return mixed
 
 
-def _within(info: CaptureInfo, start_ns: int, end_ns: int) -> CaptureInfo:
+def _with_window(info: CaptureInfo, start_ns: int, end_ns: int) -> CaptureInfo:
     return msgspec.structs.replace(info, start_ns=start_ns, end_ns=end_ns)
 
 
 @dataclass(frozen=True)
-class Origin:
+class TraceOrigin:
     """What a file says beyond its events."""
 
     path: str
@@ -150,14 +150,14 @@ class Trace:
     bytes: Array
     host: "Trace | None" = None
     collective: Array | None = None
-    origin: Origin | None = None
-    members: tuple[tuple[CaptureInfo, Origin | None], ...] = ()  # of a combined trace
+    origin: TraceOrigin | None = None
+    members: tuple[tuple[CaptureInfo, TraceOrigin | None], ...] = ()  # of a combined trace
 
     def __len__(self) -> int:
         return len(self.start)
 
     @property
-    def processes(self) -> tuple[tuple[CaptureInfo, Origin | None], ...]:
+    def processes(self) -> tuple[tuple[CaptureInfo, TraceOrigin | None], ...]:
         """Indexed by `device // PROCESS_STRIDE`."""
         return self.members or ((self.info, self.origin),)
 
@@ -175,25 +175,25 @@ class Trace:
         return min(starts, default=self.info.start_ns)
 
     @property
-    def false_gaps(self) -> str | None:
+    def false_gap_cause(self) -> str | None:
         """What makes gaps in it that are not the job's own."""
         held = any(info.counters and info.counters.during_window for info, _ in self.processes)
         return "lost events" if self.info.dropped else "the holds for counters" if held else None
 
-    def named(self, pattern: str | re.Pattern[str]) -> Array:
+    def name_matches(self, pattern: str | re.Pattern[str]) -> Array:
         """Whether each event's name has this in it."""
         search, hits = re.compile(pattern).search, np.zeros(len(self.names), bool)
         used = np.flatnonzero(np.bincount(self.name)).tolist()
         hits[used] = [bool(search(self.names[name])) for name in used]
         return np.take(hits, self.name)
 
-    def launches_of(self, name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> Array:
+    def find_launches(self, name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> Array:
         """The rows in which this kernel ran at this shape, outside graphs."""
         numbers = [number for number, each in enumerate(self.names) if each == name]
         rows = np.flatnonzero(np.isin(self.name, numbers) & (self.graph == 0))
         return np.compress(((self.grid[rows] == grid) & (self.block[rows] == block)).all(1), rows)
 
-    def warned(self, *warnings: str) -> "Trace":
+    def with_warnings(self, *warnings: str) -> "Trace":
         info = msgspec.structs.replace(self.info, warnings=(*self.info.warnings, *warnings))
         return replace(self, info=info)
 
@@ -208,27 +208,33 @@ class Trace:
         if host := self.host:
             launched = np.isin(host.correlation, part.correlation[part.correlation != 0])
             host = host.take(launched | (host.end >= start_ns) & (host.start < end_ns))
-        members = tuple((_within(each, start_ns, end_ns), origin) for each, origin in self.members)
-        return replace(part, host=host, info=_within(self.info, start_ns, end_ns), members=members)
+        members = tuple(
+            (_with_window(each, start_ns, end_ns), origin) for each, origin in self.members
+        )
+        return replace(
+            part, host=host, info=_with_window(self.info, start_ns, end_ns), members=members
+        )
 
     @classmethod
     def from_chunks(cls, info: CaptureInfo, chunks: Iterable[Chunk]) -> "Trace":
         chunks = list(chunks)
         names = [name for chunk in chunks for name in chunk.names]
         on_host = [chunk.host for chunk in chunks if chunk.host]
-        host = cls(info, names, **_unpacked(on_host)) if on_host else None
-        return cls(info, names, **_unpacked([chunk.columns for chunk in chunks]), host=host)
+        host = cls(info, names, **_unpack_columns(on_host)) if on_host else None
+        return cls(info, names, **_unpack_columns([chunk.columns for chunk in chunks]), host=host)
 
-    def to_chunks(self, events: int = CHUNK_EVENTS) -> list[Chunk]:
+    def to_chunks(self, events: int = EVENTS_PER_CHUNK) -> list[Chunk]:
         slices = [
             {key: getattr(part, key)[first : first + events] for key in COLUMNS}
             for part in filter(None, (self, self.host))
             for first in range(0, len(part), events)
         ]
-        return [pack([] if number else self.names, part) for number, part in enumerate(slices)]
+        return [
+            pack_chunk([] if number else self.names, part) for number, part in enumerate(slices)
+        ]
 
 
-def linked_ids(trace: Trace) -> Array:
+def unique_call_ids(trace: Trace) -> Array:
     """The correlation ids that name exactly one call. CUPTI can repeat one for ever."""
     ids, counts = np.unique(trace.correlation[trace.kind == CALL], return_counts=True)
     return np.compress((counts == 1) & (ids != 0), ids)

@@ -10,23 +10,23 @@ from typing import Any, TypeVar
 import msgspec
 
 from gputop.base.masking import mask_command
-from gputop.base.text import LONGEST_TEXT, safe_text
+from gputop.base.text import MAX_TEXT_CHARS, safe_text
 from gputop.errors.failure import Failure
 from gputop.model.snapshot import Event, Snapshot
 
-Struct = TypeVar("Struct")
+T = TypeVar("T")
 
-LAST_TIME_S = 1 << 35  # the year 3058
-_LARGEST_NUMBER = 1 << 64
-_LONGEST_PLAIN = 1 << 20
-_DIGITS = bytes.maketrans(b"123456789}E+", b"000000000,e0")
-_HUGE = b"0" * 20, b"e00,", b"e000,", b"e0000,"
-_COMMAND = re.compile(rb'"command"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
+MAX_TIMESTAMP_S = 1 << 35  # the year 3058
+_MAX_NUMBER = 1 << 64
+_MAX_FAST_PATH_BYTES = 1 << 20
+_NORMALIZE_DIGITS = bytes.maketrans(b"123456789}E+", b"000000000,e0")
+_HUGE_NUMBER_PATTERNS = b"0" * 20, b"e00,", b"e000,", b"e0000,"
+_COMMAND_FIELD = re.compile(rb'"command"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
 
 
-def _made_safe(value: Any) -> Any:
+def _sanitize(value: Any) -> Any:
     if isinstance(value, dict):
-        safe = {safe_text(key): _made_safe(each) for key, each in value.items()}
+        safe = {safe_text(key): _sanitize(each) for key, each in value.items()}
         is_failure = "fix" in value and value.keys() <= set(Failure.__struct_fields__)
         for key in ("message", "fix") if is_failure else ():  # these have lines
             if isinstance(value.get(key), str):
@@ -35,37 +35,37 @@ def _made_safe(value: Any) -> Any:
             safe["command"] = mask_command(value["command"])
         return safe
     if isinstance(value, list):
-        return list(map(_made_safe, value))
-    if isinstance(value, int | float) and abs(value) >= _LARGEST_NUMBER:
+        return list(map(_sanitize, value))
+    if isinstance(value, int | float) and abs(value) >= _MAX_NUMBER:
         return None
     return safe_text(value) if isinstance(value, str) else value
 
 
-def _is_plain(json: bytes) -> bool:
+def _is_clean_json(json: bytes) -> bool:
     """Nearly all is, and is then spared the walk through its values."""
-    if len(json) > _LONGEST_PLAIN or b"\x7f" in json:
+    if len(json) > _MAX_FAST_PATH_BYTES or b"\x7f" in json:
         return False
     if b"\\" in json and b"\\" in json.replace(b"\\\\", b"").replace(b'\\"', b""):
         return False
     if not (json.isascii() or json.decode().isprintable()):
         return False
-    shapes = json.translate(_DIGITS)
-    return not any(huge in shapes for huge in _HUGE)
+    shapes = json.translate(_NORMALIZE_DIGITS)
+    return not any(huge in shapes for huge in _HUGE_NUMBER_PATTERNS)
 
 
-def _mask_in_json(found: re.Match[bytes]) -> bytes:
+def _mask_command_field(found: re.Match[bytes]) -> bytes:
     return b'"command":' + msgspec.json.encode(mask_command(msgspec.json.decode(found[1])))
 
 
-def decoded(json: bytes, kind: type[Struct]) -> Struct:
+def decode_untrusted(json: bytes, kind: type[T]) -> T:
     """With its text made safe, commands masked and absurd numbers unknown. Raises ValueError."""
-    if _is_plain(json):
-        return msgspec.json.decode(_COMMAND.sub(_mask_in_json, json), type=kind)
-    return msgspec.convert(_made_safe(msgspec.json.decode(json)), kind)
+    if _is_clean_json(json):
+        return msgspec.json.decode(_COMMAND_FIELD.sub(_mask_command_field, json), type=kind)
+    return msgspec.convert(_sanitize(msgspec.json.decode(json)), kind)
 
 
 @cache
-def _getters(kind: type[msgspec.Struct]) -> list[Callable[[Any], tuple[Any, ...]]]:
+def _field_getters(kind: type[msgspec.Struct]) -> list[Callable[[Any], tuple[Any, ...]]]:
     """Of a struct's floats, of its texts, and of all else but its integers."""
     groups: list[list[str]] = [[], [], []]
     for field in msgspec.structs.fields(kind):
@@ -75,7 +75,7 @@ def _getters(kind: type[msgspec.Struct]) -> list[Callable[[Any], tuple[Any, ...]
     return [attrgetter(*g * (1 + (len(g) == 1))) if g else lambda _: () for g in groups]
 
 
-def are_safe(alike: Iterable[Any]) -> bool:
+def are_sanitized(alike: Iterable[Any]) -> bool:
     """True only if `decoded` would leave these texts, tuples or structs of one kind as they are.
 
     Much the quicker of the two. Integers are taken to have 64 bits at most, as in MessagePack.
@@ -83,24 +83,24 @@ def are_safe(alike: Iterable[Any]) -> bool:
     if not (present := list(filter(None, alike))):
         return True
     if isinstance(present[0], str):
-        return len(text := "".join(present)) <= LONGEST_TEXT and text.isprintable()
+        return len(text := "".join(present)) <= MAX_TEXT_CHARS and text.isprintable()
     if isinstance(present[0], tuple):
-        return are_safe(chain.from_iterable(present))
+        return are_sanitized(chain.from_iterable(present))
     kind: type = type(present[0])
     commands = {each.command for each in present} if hasattr(kind, "command") else ()
-    floats, texts, others = (map(getter, present) for getter in _getters(kind))
+    floats, texts, others = (map(getter, present) for getter in _field_getters(kind))
     return (
-        sum(map(abs, filter(None, chain.from_iterable(floats)))) < _LARGEST_NUMBER  # not a NaN
-        and are_safe(chain.from_iterable(texts))
+        sum(map(abs, filter(None, chain.from_iterable(floats)))) < _MAX_NUMBER  # not a NaN
+        and are_sanitized(chain.from_iterable(texts))
         and all(mask_command(command) == command for command in commands if command)
-        and all(map(are_safe, filter(any, zip(*others, strict=True))))
+        and all(map(are_sanitized, filter(any, zip(*others, strict=True))))
     )
 
 
-def check_times(snapshot: Snapshot) -> None:
+def validate_timestamps(snapshot: Snapshot) -> None:
     timed: tuple[Snapshot | Event, ...] = (snapshot, *snapshot.events)
     for each in timed:
-        if not 0 <= each.time < LAST_TIME_S:
+        if not 0 <= each.time < MAX_TIMESTAMP_S:
             raise ValueError("`time` is not in Unix seconds")
-        if not 0 <= each.steady_time < LAST_TIME_S:
+        if not 0 <= each.steady_time < MAX_TIMESTAMP_S:
             raise ValueError("`monotonic_s` is out of range")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 
-def as_printed(text: str) -> str:
+def escape_for_stdout(text: str) -> str:
     """Spell out what stdout cannot encode, as printing would."""
     return text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
 
@@ -18,7 +18,7 @@ def cell_width(text: str) -> int:
     return cell_len(text)
 
 
-def table(rows: Sequence[Sequence[str]], left: Sequence[bool]) -> list[str]:
+def align_columns(rows: Sequence[Sequence[str]], left: Sequence[bool]) -> list[str]:
     """Aligned lines. A row with fewer cells ends in one that runs on."""
     widths = [
         max(cell_width(row[n]) for row in rows if len(row) == len(left) or n < len(row) - 1)

@@ -6,25 +6,25 @@ import textwrap
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
-from gputop.present.report.counters import Block
-from gputop.present.report.paragraphs import Passage
-from gputop.present.report.tables import Table, time
-from gputop.present.table import cell_width, table
+from gputop.present.report.counters import ReportBlock
+from gputop.present.report.paragraphs import TextBlock
+from gputop.present.report.tables import ReportTable, format_us
+from gputop.present.table import align_columns, cell_width
 
-ROWS_SHOWN = 10
-COUNTER_ROWS_SHOWN = 26
-FOR_FLOPS = "add --metrics flops"
-_SHORTEST_NAME, _LONGEST_NAME = 24, 100
+MAX_ROWS = 10
+MAX_COUNTER_ROWS = 26
+FLOPS_HINT = "add --metrics flops"
+_MIN_NAME_WIDTH, _MAX_NAME_WIDTH = 24, 100
 
 
-def _width() -> int:
+def _text_width() -> int:
     return max(40, min(shutil.get_terminal_size((100, 24)).columns, 100))
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
+def wrap_text(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(
         text,
-        _width(),
+        _text_width(),
         initial_indent=indent,
         subsequent_indent=indent,
         break_long_words=False,
@@ -32,17 +32,21 @@ def wrapped(text: str, indent: str = "") -> list[str]:
     )
 
 
-def passage_lines(passages: Iterable[Passage]) -> list[str]:
+def format_text_blocks(passages: Iterable[TextBlock]) -> list[str]:
     lines = []
     for passage in passages:
-        place = f"  (see {time(passage.at_us)} into the trace)" if passage.at_us is not None else ""
-        lines.append(passage.title + place * passage.alarming)
-        lines += [line for text in passage.lines for line in wrapped(text, "   ")]
+        place = (
+            f"  (see {format_us(passage.at_us)} into the trace)"
+            if passage.at_us is not None
+            else ""
+        )
+        lines.append(passage.title + place * passage.is_warning)
+        lines += [line for text in passage.lines for line in wrap_text(text, "   ")]
         lines.append("")
     return lines
 
 
-def _cut(name: str, room: int) -> str:
+def _truncate_middle(name: str, room: int) -> str:
     """Leave out the middle of a name that is wider than `room` cells."""
     if cell_width(name) <= room:
         return name
@@ -52,38 +56,43 @@ def _cut(name: str, room: int) -> str:
     return f"{name[:head]}...{name[len(name) - tail :]}"
 
 
-def _room_for_names(head: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+def _name_column_width(head: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
     """On a terminal a row should not run over the line."""
     if not sys.stdout.isatty():
-        return _LONGEST_NAME
+        return _MAX_NAME_WIDTH
     columns = [*zip(head, *rows, strict=True)][:-1]
     figures = sum(max(map(cell_width, column)) + 2 for column in columns)
-    return max(_SHORTEST_NAME, min(shutil.get_terminal_size().columns - 4 - figures, _LONGEST_NAME))
+    return max(
+        _MIN_NAME_WIDTH, min(shutil.get_terminal_size().columns - 4 - figures, _MAX_NAME_WIDTH)
+    )
 
 
-def block_lines(blocks: Iterable[Block], most: int | None, more: str) -> list[str]:
+def format_blocks(blocks: Iterable[ReportBlock], most: int | None, more: str) -> list[str]:
     lines = []
     for block in blocks:
-        if isinstance(block, Table):
-            lines += table_lines([block], most, more)
-        elif isinstance(block, Passage):
-            lines += passage_lines([block])
+        if isinstance(block, ReportTable):
+            lines += format_tables([block], most, more)
+        elif isinstance(block, TextBlock):
+            lines += format_text_blocks([block])
         else:
-            lines += [f"{block.title}  ({block.remark})", *block.lines(_width()), ""]
+            lines += [f"{block.title}  ({block.remark})", *block.lines(_text_width()), ""]
     return lines
 
 
-def table_lines(tables: Iterable[Table], most: int | None, more: str) -> list[str]:
+def format_tables(tables: Iterable[ReportTable], most: int | None, more: str) -> list[str]:
     """A table with over `most` rows keeps the weightiest, in their order; `more` gives the rest."""
     lines = []
     for each in (each for each in tables if each.rows):
         ranked = sorted(range(len(each.rows)), key=lambda place: -each.rows[place].weight)
         rows = [each.rows[place].cells for place in sorted(ranked[:most])]
-        room = _room_for_names(each.head, rows)
-        rows = [(*cells[:-1], _cut(cells[-1], room) if most else cells[-1]) for cells in rows]
+        room = _name_column_width(each.head, rows)
+        rows = [
+            (*cells[:-1], _truncate_middle(cells[-1], room) if most else cells[-1])
+            for cells in rows
+        ]
         lines.append(each.title + f"  ({each.remark})" * bool(each.remark))
         left = [False] * (len(each.head) - 1) + [True]
-        lines += [f"   {line}" for line in table([each.head, *rows], left)]
+        lines += [f"   {line}" for line in align_columns([each.head, *rows], left)]
         if rest := len(each.rows) - len(rows):
             lines.append(f"   and {rest:,} more; {more}")
         lines.append("")

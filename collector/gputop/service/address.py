@@ -4,31 +4,31 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gputop.linux.sockets import is_trusted, peer_of
+from gputop.linux.sockets import is_trusted_uid, read_peer_credentials
 
 if TYPE_CHECKING:
     import asyncio
 
-_NAME = "collector.sock"
-_ROOT_FOLDER = Path("/run/gputop")
+_SOCKET_NAME = "collector.sock"
+_ROOT_RUNTIME_DIR = Path("/run/gputop")
 
 
-def own_socket() -> Path:
+def own_socket_path() -> Path:
     """The same from a login, from cron and after a logout, so it avoids XDG_RUNTIME_DIR."""
     if folder := os.environ.get("GPUTOP_RUNTIME_DIR"):
-        return Path(folder, _NAME)
-    if os.geteuid() == 0 and os.access(_ROOT_FOLDER.parent, os.W_OK):
-        return _ROOT_FOLDER / _NAME
-    return Path(f"/tmp/gputop-{os.geteuid()}", _NAME)
+        return Path(folder, _SOCKET_NAME)
+    if os.geteuid() == 0 and os.access(_ROOT_RUNTIME_DIR.parent, os.W_OK):
+        return _ROOT_RUNTIME_DIR / _SOCKET_NAME
+    return Path(f"/tmp/gputop-{os.geteuid()}", _SOCKET_NAME)
 
 
-def usual_sockets() -> list[Path]:
+def default_socket_paths() -> list[Path]:
     """The user's own collector, then root's."""
     if os.environ.get("GPUTOP_RUNTIME_DIR"):
-        return [own_socket()]
-    return list(dict.fromkeys((own_socket(), _ROOT_FOLDER / _NAME)))
+        return [own_socket_path()]
+    return list(dict.fromkeys((own_socket_path(), _ROOT_RUNTIME_DIR / _SOCKET_NAME)))
 
 
-def trusted(writer: "asyncio.StreamWriter") -> bool:
+def is_trusted_connection(writer: "asyncio.StreamWriter") -> bool:
     """Whether the other end of a connection is this user or root."""
-    return is_trusted(peer_of(writer.get_extra_info("socket")).uid)
+    return is_trusted_uid(read_peer_credentials(writer.get_extra_info("socket")).uid)

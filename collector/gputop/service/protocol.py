@@ -9,16 +9,16 @@ import msgspec
 
 from gputop.errors.failure import Failure
 from gputop.history.series import PackedTrack
-from gputop.linux.environment import Variable
-from gputop.model.capture import MOST_TARGETS as MOST_TARGETS
-from gputop.model.capture import CaptureInfo, Chunk, Recipe, Target
+from gputop.linux.environment import EnvVariable
+from gputop.model.capture import MAX_TARGETS as MAX_TARGETS
+from gputop.model.capture import CaptureInfo, CaptureTarget, Chunk, Recipe
 from gputop.model.counters import Counting
 from gputop.model.kernel_rates import LiveKernels
-from gputop.model.sampling import LONGEST_INTERVAL_S as LONGEST_INTERVAL_S
-from gputop.model.sampling import SHORTEST_INTERVAL_S as SHORTEST_INTERVAL_S
+from gputop.model.sampling import MAX_INTERVAL_S as MAX_INTERVAL_S
+from gputop.model.sampling import MIN_INTERVAL_S as MIN_INTERVAL_S
 from gputop.model.snapshot import Snapshot
 
-PROTOCOL = 1
+PROTOCOL_VERSION = 1
 FEATURES = (
     "api",
     "live",
@@ -39,13 +39,13 @@ SIGNALS = {
     "STOP": "suspend it; it keeps its GPU memory",
     "CONT": "resume it",
 }
-LARGEST_REQUEST = 64 << 10
-LARGEST_REPLY = 256 << 20
-STDIO_MARK = b"\0gputop\0"  # on standard streams, the messages begin after this
+MAX_REQUEST_BYTES = 64 << 10
+MAX_REPLY_BYTES = 256 << 20
+STDIO_MAGIC = b"\0gputop\0"  # on standard streams, the messages begin after this
 
-_Kind = TypeVar("_Kind")
-_LENGTH = struct.Struct(">I")
-_PIECE = 64 << 10
+_MessageT = TypeVar("_MessageT")
+_LENGTH_HEADER = struct.Struct(">I")
+_READ_CHUNK_BYTES = 64 << 10
 
 
 class Message(msgspec.Struct, frozen=True, tag_field="type"):
@@ -58,7 +58,7 @@ class Subscribe(Message, frozen=True, tag="subscribe"):
 
 class StartCapture(Message, frozen=True, tag="capture"):
     id: int
-    targets: list[Target]
+    targets: list[CaptureTarget]
     duration_ns: int
     start_ns: int | None = None
     api: bool = False
@@ -75,7 +75,7 @@ class Go(Message, frozen=True, tag="go"):
 
 class StartLive(Message, frozen=True, tag="live"):
     id: int
-    targets: list[Target]
+    targets: list[CaptureTarget]
     duration_ns: int  # of each window
 
 
@@ -115,7 +115,7 @@ class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
     id: int
     error: Failure | None = None
     tracks: list[PackedTrack] = []
-    variables: list[Variable] = []
+    variables: list[EnvVariable] = []
     time_ns: int | None = None
 
 
@@ -134,51 +134,51 @@ class Refused(Message, frozen=True, tag="refused"):
     error: Failure
 
 
-class CaptureNews(Message, frozen=True):
+class CaptureEvent(Message, frozen=True):
     id: int
     pid: int
 
 
-class Stage(CaptureNews, frozen=True, tag="stage"):
+class Stage(CaptureEvent, frozen=True, tag="stage"):
     stage: str
 
 
-class Events(CaptureNews, frozen=True, tag="events"):
+class Events(CaptureEvent, frozen=True, tag="events"):
     chunk: Chunk
 
 
-class Part(CaptureNews, frozen=True, tag="part"):
+class Part(CaptureEvent, frozen=True, tag="part"):
     content: bytes  # the next of PyTorch's own file
 
 
-class Top(CaptureNews, frozen=True, tag="top"):
+class Top(CaptureEvent, frozen=True, tag="top"):
     live: LiveKernels
 
 
-class Done(CaptureNews, frozen=True, tag="done"):
+class Done(CaptureEvent, frozen=True, tag="done"):
     info: CaptureInfo
 
 
-class Failed(CaptureNews, frozen=True, tag="failed"):
+class Failed(CaptureEvent, frozen=True, tag="failed"):
     error: Failure
 
 
-Start = StartCapture | StartLive
-Question = AskHistory | AskClock | AskEnvironment | SendSignal
-Request = Subscribe | Start | Go | Stop | Cancel | Question
+StartRequest = StartCapture | StartLive
+Query = AskHistory | AskClock | AskEnvironment | SendSignal
+Request = Subscribe | StartRequest | Go | Stop | Cancel | Query
 Reply = Hello | Sample | Refused | Answer | Stage | Events | Part | Top | Done | Failed
 
-_requests: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
-_replies: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+_REQUEST_DECODER: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+_REPLY_DECODER: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 
 
-def frame(message: object) -> bytes:
+def encode_frame(message: object) -> bytes:
     body = msgspec.msgpack.encode(message)
-    return _LENGTH.pack(len(body)) + body
+    return _LENGTH_HEADER.pack(len(body)) + body
 
 
-def length_of(header: bytes, largest: int) -> int:
-    (length,) = _LENGTH.unpack(header)
+def parse_length(header: bytes, largest: int) -> int:
+    (length,) = _LENGTH_HEADER.unpack(header)
     if length > largest:
         raise ValueError(f"a message of {length} bytes is over the limit of {largest}")
     return int(length)
@@ -187,15 +187,15 @@ def length_of(header: bytes, largest: int) -> int:
 async def _read_frame(
     reader: asyncio.StreamReader, largest: int, on_progress: Callable[[], None] | None = None
 ) -> bytes:
-    length, pieces = length_of(await reader.readexactly(_LENGTH.size), largest), []
-    for start in range(0, length, _PIECE):
-        pieces.append(await reader.readexactly(min(_PIECE, length - start)))
+    length, pieces = parse_length(await reader.readexactly(_LENGTH_HEADER.size), largest), []
+    for start in range(0, length, _READ_CHUNK_BYTES):
+        pieces.append(await reader.readexactly(min(_READ_CHUNK_BYTES, length - start)))
         if on_progress:
             on_progress()
     return b"".join(pieces)
 
 
-def _decoded(decoder: "msgspec.msgpack.Decoder[_Kind]", body: bytes) -> _Kind:
+def _decode(decoder: "msgspec.msgpack.Decoder[_MessageT]", body: bytes) -> _MessageT:
     try:
         return decoder.decode(body)
     except RecursionError:
@@ -204,11 +204,11 @@ def _decoded(decoder: "msgspec.msgpack.Decoder[_Kind]", body: bytes) -> _Kind:
 
 async def read_request(reader: asyncio.StreamReader) -> Request:
     """Raises EOFError at the end of the stream, and ValueError for a bad message."""
-    return _decoded(_requests, await _read_frame(reader, LARGEST_REQUEST))
+    return _decode(_REQUEST_DECODER, await _read_frame(reader, MAX_REQUEST_BYTES))
 
 
 async def read_reply(
     reader: asyncio.StreamReader, on_progress: Callable[[], None] | None = None
 ) -> Reply:
     """Read a message. `on_progress` hears of each piece, since a large one can take long."""
-    return _decoded(_replies, await _read_frame(reader, LARGEST_REPLY, on_progress))
+    return _decode(_REPLY_DECODER, await _read_frame(reader, MAX_REPLY_BYTES, on_progress))

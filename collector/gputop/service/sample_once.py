@@ -2,25 +2,25 @@
 
 import os
 
-from gputop.model.sampling import Sampling
-from gputop.model.snapshot import Snapshot, broken_snapshot
-from gputop.service.address import usual_sockets
+from gputop.model.sampling import SamplingOptions
+from gputop.model.snapshot import Snapshot, error_snapshot
+from gputop.service.address import default_socket_paths
 
 
-def is_alone() -> bool:
+def is_collector_absent() -> bool:
     """Whether there is surely no running collector, which would have rates and a log to give."""
-    return not any(map(os.path.lexists, usual_sockets()))
+    return not any(map(os.path.lexists, default_socket_paths()))
 
 
-def lone_snapshot(sampling: Sampling) -> Snapshot:
+def sample_once(sampling: SamplingOptions) -> Snapshot:
     """The first that a new collector would give."""
     from gputop.sources.local import LiveSource
-    from gputop.sources.timed_call import without_loop
+    from gputop.sources.timed_call import run_without_loop
 
     source = LiveSource(sampling)
     try:
-        return without_loop(source.sample())
+        return run_without_loop(source.sample())
     except Exception as error:
-        return broken_snapshot(error)
+        return error_snapshot(error)
     finally:
         source.close()

@@ -7,39 +7,42 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gputop.linux.procfs import read_whole
-from gputop.sources.reading import sysfs
+from gputop.linux.procfs import read_or_empty
+from gputop.sources.reading import sysfs_root
 
-_SECTOR = 512
-_SHORTEST_WINDOW_S = 0.05
-_RATES = ("network_rx", "network_tx", "disk_read", "disk_write")
-_CARD = re.compile(r"^ *(\S+): *(\d+)(?: +\d+){7} +(\d+)", re.MULTILINE)
-_SIZE = re.compile(r"(MemTotal|MemAvailable|SwapTotal|SwapFree): *(\d+)")
-Totals = dict[tuple[str, str], int]  # by rate and device
+_SECTOR_BYTES = 512
+_MIN_WINDOW_S = 0.05
+_RATE_NAMES = ("network_rx", "network_tx", "disk_read", "disk_write")
+_NET_DEV_PATTERN = re.compile(r"^ *(\S+): *(\d+)(?: +\d+){7} +(\d+)", re.MULTILINE)
+_MEMINFO_PATTERN = re.compile(r"(MemTotal|MemAvailable|SwapTotal|SwapFree): *(\d+)")
+ByteTotals = dict[tuple[str, str], int]  # by rate and device
 
 
-def _hardware(folder: Path) -> set[str]:
+def _list_physical_devices(folder: Path) -> set[str]:
     """Bridges, bonds, RAID and loop devices would count the same bytes again."""
     return {path.parent.name for path in folder.glob("*/device")}
 
 
-class Host:
+class HostReader:
     def __init__(self, proc: Path = Path("/proc")) -> None:
-        self._proc, root = proc, sysfs()
-        self._cards, self._disks = _hardware(root / "class/net"), _hardware(root / "block")
+        self._proc, root = proc, sysfs_root()
+        self._cards, self._disks = (
+            _list_physical_devices(root / "class/net"),
+            _list_physical_devices(root / "block"),
+        )
         # RDMA bypasses the kernel's network counters.
         self._ports = [*root.glob("class/infiniband/*/ports/*/counters")]
         self._cpu_count = os.cpu_count()
-        self._before: tuple[float, Totals] | None = None
+        self._before: tuple[float, ByteTotals] | None = None
         self._ticks: list[int] = []
         self._rates: dict[str, Any] = {}
 
     def _text(self, name: str) -> str:
-        return os.fsdecode(read_whole(f"{self._proc}/{name}"))
+        return os.fsdecode(read_or_empty(f"{self._proc}/{name}"))
 
-    def _totals(self) -> Totals:
-        totals: Totals = {}
-        for name, *counts in _CARD.findall(self._text("net/dev")):
+    def _totals(self) -> ByteTotals:
+        totals: ByteTotals = {}
+        for name, *counts in _NET_DEV_PATTERN.findall(self._text("net/dev")):
             # A container has only virtual interfaces.
             if name in self._cards or (not self._cards and name != "lo"):
                 totals["network_rx", name], totals["network_tx", name] = map(int, counts)
@@ -49,8 +52,8 @@ class Host:
                     totals[rate, str(port)] = 4 * int((port / file).read_bytes())
         for row in (line.split(None, 10) for line in self._text("diskstats").splitlines()):
             if row[2] in self._disks:
-                totals["disk_read", row[2]] = int(row[5]) * _SECTOR
-                totals["disk_write", row[2]] = int(row[9]) * _SECTOR
+                totals["disk_read", row[2]] = int(row[5]) * _SECTOR_BYTES
+                totals["disk_write", row[2]] = int(row[9]) * _SECTOR_BYTES
         return totals
 
     def _cpu_pct(self) -> float | None:
@@ -64,13 +67,13 @@ class Host:
 
     def _refresh_rates(self) -> None:
         now = time.monotonic()
-        if self._before and now - self._before[0] < _SHORTEST_WINDOW_S:
+        if self._before and now - self._before[0] < _MIN_WINDOW_S:
             return
         totals, cpu_pct = self._totals(), self._cpu_pct()
         if self._before:
             then, earlier = self._before
             self._rates = {"cpu_pct": cpu_pct}
-            for rate in _RATES:
+            for rate in _RATE_NAMES:
                 keys = [key for key in totals if key[0] == rate and key in earlier]
                 moved = sum(max(0, totals[key] - earlier[key]) for key in keys)
                 self._rates[f"{rate}_bytes_per_s"] = round(moved / (now - then)) if keys else None
@@ -79,7 +82,9 @@ class Host:
     def read(self) -> dict[str, Any]:
         """Keys of a Snapshot."""
         self._refresh_rates()
-        sizes = {name: int(kib) << 10 for name, kib in _SIZE.findall(self._text("meminfo"))}
+        sizes = {
+            name: int(kib) << 10 for name, kib in _MEMINFO_PATTERN.findall(self._text("meminfo"))
+        }
         figures = self._rates | {"cpu_count": self._cpu_count}
         for name, total, free in (
             ("ram", "MemTotal", "MemAvailable"),

@@ -9,17 +9,17 @@ from gputop.model.snapshot import Gpu, Process
 
 
 @dataclass(frozen=True)
-class Reading:
+class GpuReading:
     gpu: Gpu
     processes: tuple[Process, ...] | None = None  # under the driver's pids; None if it won't say
 
 
-class Card(Protocol):
+class GpuReader(Protocol):
     """Any call but `failed` may block for ever."""
 
-    def read(self) -> Reading: ...
+    def read(self) -> GpuReading: ...
 
-    def failed(self, cause: str) -> Reading:
+    def failed(self, cause: str) -> GpuReading:
         """A reading with only the GPU's names, and an error that ends in its fix."""
 
     def responds(self) -> bool:
@@ -28,5 +28,5 @@ class Card(Protocol):
     def close(self) -> None: ...
 
 
-def sysfs() -> Path:
+def sysfs_root() -> Path:
     return Path(os.environ.get("GPUTOP_SYSFS") or "/sys")

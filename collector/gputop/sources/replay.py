@@ -12,7 +12,7 @@ from gputop.model.snapshot import Snapshot
 class ReplaySource:
     """Plays one of our own gzipped recordings in a loop, a line for each sample."""
 
-    unsettled = False
+    has_late_call = False
 
     def __init__(self, path: Path) -> None:
         recorded = msgspec.json.Decoder(Snapshot).decode_lines(gzip.decompress(path.read_bytes()))
@@ -32,7 +32,7 @@ class ReplaySource:
     async def sample(self) -> Snapshot:
         return next(self._snapshots)
 
-    async def in_order(self) -> bool:
+    async def check_health(self) -> bool:
         return True
 
     def close(self) -> None:

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_STALE_S = 3.0  # an answer that lay uncollected may be as old as its question
-_TURN_S = 0.05  # the longest that a call waits behind those of other probes
+_MAX_RESULT_AGE_S = 3.0  # an answer that lay uncollected may be as old as its question
+_QUEUE_TIMEOUT_S = 0.05  # the longest that a call waits behind those of other probes
 _has_loop = ContextVar("has_loop", default=True)
 
 
-def without_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def run_without_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Run one that waits for nothing but probes. Loading asyncio takes longer than a sample."""
     before = _has_loop.set(False)
     try:
@@ -31,12 +31,12 @@ def without_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
     raise RuntimeError(f"{coroutine} needs an event loop")
 
 
-def _settle(waiter: "asyncio.Future[None]") -> None:
+def _wake_waiter(waiter: "asyncio.Future[None]") -> None:
     if not waiter.done():
         waiter.set_result(None)
 
 
-class _Call(Generic[Result]):
+class _PendingCall(Generic[Result]):
     def __init__(self, function: Callable[[], Result]) -> None:
         self._function, self.began = function, time.monotonic()
         self._error: Exception | None = None
@@ -75,9 +75,9 @@ class _Call(Generic[Result]):
 
         loop = asyncio.get_running_loop()
         waiter = loop.create_future()
-        self._wake = lambda: loop.call_soon_threadsafe(_settle, waiter)
+        self._wake = lambda: loop.call_soon_threadsafe(_wake_waiter, waiter)
         if not self.done:  # it may have ended too soon to see that
-            limit = loop.call_later(seconds, _settle, waiter)
+            limit = loop.call_later(seconds, _wake_waiter, waiter)
             try:
                 await waiter
             finally:
@@ -85,13 +85,13 @@ class _Call(Generic[Result]):
         return self.done
 
 
-def _after(earlier: _Call[Any] | None, function: Callable[[], None]) -> None:
+def _run_after(earlier: _PendingCall[Any] | None, function: Callable[[], None]) -> None:
     if earlier:
         earlier.join()
     function()
 
 
-class Lane:
+class WorkerThread:
     """A daemon thread that takes calls in turn. An executor's thread would hold up exit.
 
     Waking a thread costs as much as most calls, so probes share a lane until one of them is slow.
@@ -124,12 +124,12 @@ class Lane:
         self._calls.put(None)
 
 
-class Probe(Generic[Result]):
+class TimedCall(Generic[Result]):
     """One call at a time, on a lane that it shares or else on one of its own."""
 
-    def __init__(self, name: str, lane: Lane | None = None) -> None:
-        self._lane, self._shares = lane or Lane(name), lane is not None
-        self._pending: _Call[Result] | None = None
+    def __init__(self, name: str, lane: WorkerThread | None = None) -> None:
+        self._lane, self._shares = lane or WorkerThread(name), lane is not None
+        self._pending: _PendingCall[Result] | None = None
 
     @property
     def waited_s(self) -> float:
@@ -138,15 +138,15 @@ class Probe(Generic[Result]):
 
     def start(self, call: Callable[[], Result]) -> None:
         """Begin what `ask` will be given, so that one wait serves several probes."""
-        if self._pending is None or (self._pending.done and self.waited_s > _STALE_S):
-            self._pending = _Call(call)
+        if self._pending is None or (self._pending.done and self.waited_s > _MAX_RESULT_AGE_S):
+            self._pending = _PendingCall(call)
             self._lane.add(self._pending.run)
 
     async def ask(self, call: Callable[[], Result], patience_s: float) -> Result | None:
         """The call's result, or None while it is late. A late call is not made again."""
         self.start(call)
-        pending = cast("_Call[Result]", self._pending)
-        if self._shares and not await pending.ends_within(_TURN_S - self.waited_s):
+        pending = cast("_PendingCall[Result]", self._pending)
+        if self._shares and not await pending.ends_within(_QUEUE_TIMEOUT_S - self.waited_s):
             self._lane.overtake()
         if not await pending.ends_within(patience_s - self.waited_s):
             return None
@@ -156,6 +156,6 @@ class Probe(Generic[Result]):
     def close(self, last_call: Callable[[], None] | None = None) -> None:
         """`last_call` runs on another thread, after any call that is under way."""
         if last_call:
-            self._lane.add(_Call(partial(_after, self._pending, last_call)).run)
+            self._lane.add(_PendingCall(partial(_run_after, self._pending, last_call)).run)
         if not self._shares:
             self._lane.close()

@@ -8,15 +8,23 @@ import msgspec
 
 from gputop.base.masking import mask_command
 from gputop.base.text import safe_text
-from gputop.base.units import SECOND, UNKNOWN, counted, duration, local_time, size, whole
+from gputop.base.units import (
+    SECOND,
+    UNKNOWN,
+    format_bytes,
+    format_count,
+    format_int,
+    format_local_time,
+    format_ns,
+)
 from gputop.errors.failure import GputopError
-from gputop.formats.files import captures_folder, read_head
-from gputop.formats.multi_host import INDEX, read_index
-from gputop.linux.sudo import acting_for, sudo_user
+from gputop.formats.files import captures_folder, read_file_head
+from gputop.formats.multi_host import INDEX_FILENAME, read_index
+from gputop.linux.sudo import access_files_as, sudo_user
 from gputop.model.capture import CaptureInfo
-from gputop.model.multi_host import Gathering
+from gputop.model.multi_host import CaptureIndex
 
-TITLES = ("SAVED", "PID", "WINDOW", "SIZE", "COMMAND")
+CAPTURE_HEADINGS = ("SAVED", "PID", "WINDOW", "SIZE", "COMMAND")
 
 
 class SavedCapture(msgspec.Struct, frozen=True):
@@ -31,26 +39,33 @@ class SavedCapture(msgspec.Struct, frozen=True):
     window_s: float | None = None
 
     def cells(self) -> list[str]:
-        window = UNKNOWN if self.window_s is None else duration(self.window_s * SECOND)
-        figures = local_time(self.time, dated=True), whole(self.pid), window, size(self.size_bytes)
+        window = UNKNOWN if self.window_s is None else format_ns(self.window_s * SECOND)
+        figures = (
+            format_local_time(self.time, dated=True),
+            format_int(self.pid),
+            window,
+            format_bytes(self.size_bytes),
+        )
         return [*figures, self.command or safe_text(self.file.name)]
 
 
-class _Own(msgspec.Struct):
+class _GputopHeader(msgspec.Struct):
     capture: CaptureInfo
 
 
-class _Head(msgspec.Struct):
-    gputop: _Own | None = None
+class _FileHeader(msgspec.Struct):
+    gputop: _GputopHeader | None = None
     kineto: CaptureInfo | None = msgspec.field(default=None, name="gputopKineto")
 
 
-def _described(path: Path) -> SavedCapture:
+def _describe_file(path: Path) -> SavedCapture:
     status = path.stat()
     saved = SavedCapture(path, status.st_size, round(status.st_mtime, 3))
     with suppress(OSError, ValueError, RecursionError):
-        head = read_head(path)
-        own = msgspec.json.decode(re.split(rb',(?:"traceEvents":|\n)', head)[0] + b"}", type=_Head)
+        head = read_file_head(path)
+        own = msgspec.json.decode(
+            re.split(rb',(?:"traceEvents":|\n)', head)[0] + b"}", type=_FileHeader
+        )
         if not (info := own.gputop.capture if own.gputop else own.kineto):
             return saved
         return msgspec.structs.replace(
@@ -63,22 +78,22 @@ def _described(path: Path) -> SavedCapture:
     return saved
 
 
-def _of_job(folder: Path, index: Gathering) -> SavedCapture:
-    ranks = counted(sum(bool(capture.file) for capture in index.captures), "rank")
+def _describe_job_folder(folder: Path, index: CaptureIndex) -> SavedCapture:
+    ranks = format_count(sum(bool(capture.file) for capture in index.captures), "rank")
     return SavedCapture(
         folder,
         sum(file.stat().st_size for file in folder.iterdir()),
-        round((folder / INDEX).stat().st_mtime, 3),
+        round((folder / INDEX_FILENAME).stat().st_mtime, 3),
         command=f"job {index.job}: " * bool(index.job)
-        + f"{ranks}, {counted(len(index.hosts), 'host')}",
+        + f"{ranks}, {format_count(len(index.hosts), 'host')}",
         window_s=index.window_s,
     )
 
 
-def saved_captures() -> list[SavedCapture]:
+def list_captures() -> list[SavedCapture]:
     """The newest first. One that cannot be read is listed too, since it takes space."""
     folder, found = captures_folder(), []
-    with acting_for(sudo_user(), folder):
+    with access_files_as(sudo_user(), folder):
         try:
             paths = list(folder.iterdir()) if folder.exists() else []
         except OSError as error:
@@ -89,11 +104,11 @@ def saved_captures() -> list[SavedCapture]:
         for path in paths:
             with suppress(OSError):  # deleted meanwhile
                 if path.is_file():
-                    found.append(_described(path))
-                elif index := read_index(path / INDEX):
-                    found.append(_of_job(path, index))
+                    found.append(_describe_file(path))
+                elif index := read_index(path / INDEX_FILENAME):
+                    found.append(_describe_job_folder(path, index))
     return sorted(found, key=lambda saved: (saved.time, saved.file), reverse=True)
 
 
-def space_taken(captures: list[SavedCapture]) -> str:
-    return f"{counted(len(captures), 'capture')}, {size(sum(c.size_bytes for c in captures))}"
+def format_disk_usage(captures: list[SavedCapture]) -> str:
+    return f"{format_count(len(captures), 'capture')}, {format_bytes(sum(c.size_bytes for c in captures))}"

@@ -97,7 +97,7 @@ def claims(header):
             record = f"CUpti_Activity{kind}{newest}"
             yield f"offsetof({record}, {field}) == ABI_{constant}"
             yield f"sizeof((({record} *)0)->{field}) == {size}"
-    for prefix, words in (("MEMCPY", records._DIRECTIONS), ("MEMORY", records._MEMORIES)):
+    for prefix, words in (("MEMCPY", records._COPY_DIRECTIONS), ("MEMORY", records._MEMORY_KINDS)):
         for value, word in enumerate(words[1:], 1):
             yield f"CUPTI_ACTIVITY_{prefix}_KIND_{word.upper().replace(' ', '_')} == {value}"
 

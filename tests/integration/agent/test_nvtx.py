@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gputop.formats.chrome.saved import load
+from gputop.formats.chrome.saved import load_capture
 from tests.fakes.machine import CC, FAKES, ROOT
 from tests.support.tracing import names
 
@@ -23,7 +23,7 @@ def traced(machine):
         job = "env", f"LD_LIBRARY_PATH={machine.built}", program, *arguments
         result = machine.run("run", "--capture", "-o", "t.json", "--", *job)
         assert result.returncode == 0, result.stderr
-        return load(machine.folder / "t.json")
+        return load_capture(machine.folder / "t.json")
 
     return run
 

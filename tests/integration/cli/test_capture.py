@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gputop.linux.process import Job
-from gputop.model.capture import left_in_doubt
-from gputop.profiler.agent.shared_memory import Link
+from gputop.linux.process import ProcessHandle
+from gputop.model.capture import detach_unknown_message
+from gputop.profiler.agent.shared_memory import AgentChannel
 from tests.fakes.machine import GPUTOP
 
 
@@ -88,6 +88,9 @@ def test_an_interrupted_capture_releases_the_agent(machine, number):
     gputop = machine.start("capture", job.pid, "-d", "60s")
     assert any("recording" in line for line in gputop.stderr)
     gputop.send_signal(number)
-    assert (gputop.wait(20), gputop.stderr.read()) == (128 + number, f"{left_in_doubt(job.pid)}\n")
-    with closing(Link.find(Job(job.pid))) as link:
+    assert (gputop.wait(20), gputop.stderr.read()) == (
+        128 + number,
+        f"{detach_unknown_message(job.pid)}\n",
+    )
+    with closing(AgentChannel.find(ProcessHandle(job.pid))) as link:
         assert link.header.release == link.header.request

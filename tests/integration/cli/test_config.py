@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from gputop.cli.arguments import parse
-from gputop.cli.config import configured
-from gputop.cli.screen import checked_config
+from gputop.cli.arguments import parse_arguments
+from gputop.cli.config import resolve_config
+from gputop.cli.screen import resolve_tui_config
 from gputop.errors.failure import GputopError
 from gputop.model.config import Config
 from tests.fakes.machine import ROOT
@@ -16,7 +16,7 @@ from tests.fakes.machine import ROOT
 def checked(tmp_path, text, *arguments):
     path = tmp_path / "config.toml"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return checked_config(parse(["--config", str(path), *arguments]))
+    return resolve_tui_config(parse_arguments(["--config", str(path), *arguments]))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_the_command_line_overrules_the_file(tmp_path):
     assert (config.interval, config.idle_after, config.theme) == (0.5, 3600, "light")
     config = checked(tmp_path, text, "-i", "1", "--theme", "mono")
     assert (config.interval, config.theme) == (1, "mono")
-    assert configured(parse([])) == Config(dcgm="off")  # with no file
+    assert resolve_config(parse_arguments([])) == Config(dcgm="off")  # with no file
 
 
 def test_the_manuals_example_works(tmp_path):

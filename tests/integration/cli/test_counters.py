@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gputop
-from gputop.analysis.counters.roofline import figures
-from gputop.cli.arguments import parse
+from gputop.analysis.counters.roofline import derive_metrics
+from gputop.cli.arguments import parse_arguments
 from gputop.model.report import KernelCounters
-from gputop.present.report.roofline_plot import Plot
+from gputop.present.report.roofline_plot import RooflinePlot
 from tests.integration.cli.test_run import script
 from tests.support.corpus import TRACES, needs_corpus
 from tests.support.paths import DATA
@@ -64,7 +64,7 @@ def test_a_short_script_has_its_first_launches_measured(machine):
 )
 def test_wrong_usage_is_refused_before_any_attach(arguments, words, capsys):
     with pytest.raises(SystemExit) as raised:
-        parse(["capture", *arguments.split()])
+        parse_arguments(["capture", *arguments.split()])
     assert raised.value.code == 2
     assert words in capsys.readouterr().err
 
@@ -104,7 +104,7 @@ def test_without_a_peak_there_are_rates_but_no_share_or_verdict():
         "dram__bytes_read.sum": 2e6,
         "dram__bytes_write.sum": 0,
     }
-    found = figures(values)
+    found = derive_metrics(values)
     assert (found["dram_bytes_per_s"], found["dram_peak_pct"]) == (2e12, None)
     assert (found.get("verdict"), found["flops"]) == (None, None)
 
@@ -126,6 +126,6 @@ def test_the_plot_fits_its_width_and_shows_every_kernel(points, width):
         )
         for mark, point in zip("WXYZ", points, strict=False)
     }
-    lines = Plot(kernels).lines(width)
+    lines = RooflinePlot(kernels).lines(width)
     assert max(map(len, lines)) <= width
     assert all(mark in "".join(lines) or "*" in "".join(lines) for mark in kernels)

@@ -12,13 +12,13 @@ import pytest
 
 from gputop.analysis import report as analysis
 from gputop.cli import main as main_module
-from gputop.cli.arguments import grammar, parse
-from gputop.cli.commands.capture.results import Results
+from gputop.cli.arguments import build_parser, parse_arguments
+from gputop.cli.commands.capture.results import CaptureResults
 from gputop.errors.failure import FAILURES
 from gputop.formats import sqlite
-from gputop.formats.chrome.saved import load
+from gputop.formats.chrome.saved import load_capture
 from gputop.formats.read import read
-from gputop.service.client.assembler import Arrival
+from gputop.service.client.assembler import CaptureAssembler
 from tests.fakes.machine import GPUTOP
 from tests.support.paths import DATA
 from tests.support.traces import captured, in_a_row
@@ -28,7 +28,7 @@ TRACE = DATA / "format-1.json"
 
 def wrong_usage(capsys, words):
     with pytest.raises(SystemExit, match="2"):
-        parse(words.split())
+        parse_arguments(words.split())
     return capsys.readouterr()
 
 
@@ -46,7 +46,7 @@ def wrong_usage(capsys, words):
         ("run --capture -d 0 -o t --json python", "0 is outside"),
         ("run --json --force -- python", "--force needs --capture"),
         ("report t --json --\udcff\x1b", "--\\xff\\x1b"),
-        *((f"{command} --json --no-such-flag", "") for command in grammar()[1]),
+        *((f"{command} --json --no-such-flag", "") for command in build_parser()[1]),
     ],
 )
 def test_wrong_usage_is_json_under_json(capsys, words, cause):
@@ -81,7 +81,7 @@ def test_an_exception_is_not_blamed_on_the_output(monkeypatch, capfd, error, cod
     def fail(_):
         raise error
 
-    monkeypatch.setattr(main_module, "_run", fail)
+    monkeypatch.setattr(main_module, "_run_command", fail)
     assert main_module.main(["captures", "--json"]) == 1
     out, err = capfd.readouterr()
     assert (json.loads(out)["error"]["code"], words in out) == (code, True)
@@ -111,12 +111,12 @@ def no_memory(*_):
 
 def test_a_trace_too_large_to_analyse_is_saved_all_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(analysis, "analyse", no_memory)
-    (entry,) = Results.saving({7: captured(in_a_row("kk"))}, {7: tmp_path / "t"}).entries
-    assert (entry["error"].code, len(load(Path(entry["file"])))) == ("out_of_memory", 2)
+    (entry,) = CaptureResults.saving({7: captured(in_a_row("kk"))}, {7: tmp_path / "t"}).entries
+    assert (entry["error"].code, len(load_capture(Path(entry["file"])))) == ("out_of_memory", 2)
 
 
 def test_a_capture_that_fills_the_memory_fails_in_order(monkeypatch):
-    made, arrival = captured(in_a_row("kk")), Arrival()
+    made, arrival = captured(in_a_row("kk")), CaptureAssembler()
     monkeypatch.setattr(mmap, "mmap", no_memory)
     arrival.add_chunk(made.chunks[0])
     assert arrival.whole(made.info).code == "out_of_memory"

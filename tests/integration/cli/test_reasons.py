@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gputop.linux.process import Job
-from gputop.model.capture import MAY_STAY
+from gputop.linux.process import ProcessHandle
+from gputop.model.capture import MAY_STAY_ATTACHED_NOTE
 from tests.fakes.machine import GPUTOP, wait_for
 from tests.fakes.machine import Job as StandIn
 
@@ -133,7 +133,7 @@ def test_a_slow_attach_is_not_called_stuck_for_want_of_dram_activity(machine):
 def test_the_lasting_cost_is_told_before_the_attach(machine):
     first, second = machine.running(), machine.running()
     lines = machine.run("capture", first.pid, second.pid, "-d", "50ms").stderr.splitlines()
-    assert [line == MAY_STAY for line in lines] == [True] + [False] * (len(lines) - 1)
+    assert [line == MAY_STAY_ATTACHED_NOTE for line in lines] == [True] + [False] * (len(lines) - 1)
 
 
 def test_threads_that_crowd_out_the_attach_are_not_called_stuck(machine):
@@ -164,10 +164,10 @@ def test_a_window_past_the_longest_is_refused_before_the_attach(machine):
 
 def test_doctor_passes_a_good_job_without_touching_it(machine):
     job = machine.job()
-    (thread,) = Job(job.pid).driver_threads()
+    (thread,) = ProcessHandle(job.pid).driver_threads()
 
     def switches_once_asleep():  # the thread takes its name before it first waits
-        status = Job(job.pid).status(thread)
+        status = ProcessHandle(job.pid).status(thread)
         return status["State"].startswith("S") and int(status["voluntary_ctxt_switches"])
 
     switches = wait_for(switches_once_asleep)

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from gputop.errors.failure import GputopError
 from gputop.history import recording
-from gputop.history.player import Player
-from gputop.history.recording import Recording, SeekableRecording
+from gputop.history.player import RecordingPlayer
+from gputop.history.recording import RecordingReader, SeekableRecordingReader
 from gputop.model.snapshot import Gpu, Snapshot
 from gputop.present.monitor.snapshot_csv import CsvWriter
-from gputop.present.monitor.snapshot_text import as_text
-from gputop.service.server.demo import RECORDING
+from gputop.present.monitor.snapshot_text import format_snapshot
+from gputop.service.server.demo import DEMO_DATA_DIR
 from tests.fakes.host import START, recorded
 
 LINES = recorded(2, 3, 5)
@@ -45,9 +45,9 @@ def test_a_recording_of_the_first_release_opens(tmp_path):
         '{"schema":1,"time":1798171225.3,"host":"node1","gpus":[{"index":0,"utilization_pct":96}],'
         '"processes":[{"pid":711,"gpu":0}],"recording":false,"error":null}\n'
     )
-    (snapshot,) = Recording(tmp_path / "log")
+    (snapshot,) = RecordingReader(tmp_path / "log")
     assert (snapshot.gpus[0].utilization_pct, snapshot.gpus[0].fan_pct) == (96, None)
-    assert len(list(Recording(RECORDING / "snapshots.jsonl.gz"))) == 40
+    assert len(list(RecordingReader(DEMO_DATA_DIR / "snapshots.jsonl.gz"))) == 40
 
 
 @pytest.mark.parametrize(
@@ -66,14 +66,20 @@ def test_a_recording_of_the_first_release_opens(tmp_path):
 )
 def test_as_people_save_it(tmp_path, content):
     (tmp_path / "log").write_bytes(content)
-    assert [snapshot.time - START for snapshot in Recording(tmp_path / "log")] == [1, 2, 3, 4, 5]
+    assert [snapshot.time - START for snapshot in RecordingReader(tmp_path / "log")] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
 
 
 def test_an_indented_snapshot_that_was_cut_costs_no_other(tmp_path):
     first, second, third, *_ = indented(2)
     cut = b"\n".join(second.splitlines()[:20])
     (tmp_path / "log").write_bytes(b"\n".join([first, cut, third, cut, LINES]))
-    replayed = Recording(tmp_path / "log")
+    replayed = RecordingReader(tmp_path / "log")
     assert [snapshot.time - START for snapshot in replayed] == [1, 3, 1, 2, 3, 4, 5]
     assert replayed.warnings[0].startswith("Skipped 40 lines")
 
@@ -83,10 +89,10 @@ def test_an_indented_snapshot_that_was_cut_costs_no_other(tmp_path):
     [b"", b'{"traceEvents": []}', b"x\n" * 5000, b"x" * 5000, b"{\n" + b"1,\n" * 600, None],
 )
 def test_what_is_no_recording_is_refused(tmp_path, monkeypatch, content):
-    monkeypatch.setattr(recording, "LONGEST_LINE", 1000)
+    monkeypatch.setattr(recording, "MAX_LINE_BYTES", 1000)
     if content is not None:
         (tmp_path / "log").write_bytes(content)
-    for read in (lambda path: list(Recording(path)), SeekableRecording):
+    for read in (lambda path: list(RecordingReader(path)), SeekableRecordingReader):
         with pytest.raises(GputopError) as caught:
             read(tmp_path / "log")
         assert caught.value.failure.code == "bad_recording"
@@ -104,14 +110,14 @@ def test_any_value_in_a_recording_stays_printable(tmp_path_factory, key, value):
         part.update({key: value} if key in part else {})
     path = tmp_path_factory.mktemp("odd") / "log"
     path.write_bytes(json.dumps(line, ensure_ascii=False).encode() + b"\n" + LINES)
-    texts = list(map(as_text, Recording(path)))
+    texts = list(map(format_snapshot, RecordingReader(path)))
     assert len(texts) >= 5
     assert "".join(texts).replace("\n", "").isprintable()
 
 
 async def test_the_player_seeks_pauses_and_speeds_up(tmp_path):
     (tmp_path / "log").write_bytes(recorded(8, 8, 400) + LINES)  # a second run was appended
-    player = Player(SeekableRecording(tmp_path / "log"))
+    player = RecordingPlayer(SeekableRecordingReader(tmp_path / "log"))
     player.pause(True)
     assert (await player.snapshot()).time == START + 1
     with pytest.raises(asyncio.TimeoutError):
@@ -166,4 +172,4 @@ def test_csv_text_is_never_a_formula():
 def test_a_file_of_another_shape_gets_its_cause(tmp_path):
     (tmp_path / "log").write_bytes(b"[" + LINES.splitlines()[0] + b"]")
     with pytest.raises(GputopError, match="Expected `object`, got `array`"):
-        list(Recording(tmp_path / "log"))
+        list(RecordingReader(tmp_path / "log"))

@@ -5,12 +5,12 @@ import sys
 import pytest
 
 from gputop.cli.main import main
-from gputop.formats.chrome.writer import save
-from gputop.service.server.demo import RECORDING
+from gputop.formats.chrome.writer import save_trace
+from gputop.service.server.demo import DEMO_DATA_DIR
 from tests.support.chrome_files import document, kernel
 from tests.support.traces import in_a_row, trace
 
-TRAIN, DECODE, EAGER = sorted(RECORDING.glob("*.json.gz"))
+TRAIN, DECODE, EAGER = sorted(DEMO_DATA_DIR.glob("*.json.gz"))
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_the_text_leads_with_the_finding_and_all_lists_every_node(gputop):
 
 
 def test_on_a_terminal_a_long_name_is_cut_to_fit_its_line(gputop, tmp_path, monkeypatch):
-    save(trace(in_a_row([name := "head" + "x" * 90 + "tail"])), tmp_path / "long")
+    save_trace(trace(in_a_row([name := "head" + "x" * 90 + "tail"])), tmp_path / "long")
     assert name in gputop("report", "long")
     monkeypatch.setenv("COLUMNS", "90")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
@@ -93,8 +93,8 @@ def test_what_cannot_be_read_fails_with_the_cause(gputop, tmp_path, content, cod
 
 
 def test_diff(gputop, tmp_path):
-    save(trace(in_a_row("abc" * 9)), tmp_path / "before")
-    save(trace(in_a_row("abd" * 9, length=2000)), tmp_path / "after")
+    save_trace(trace(in_a_row("abc" * 9)), tmp_path / "before")
+    save_trace(trace(in_a_row("abd" * 9, length=2000)), tmp_path / "after")
     result = gputop("diff", "before", "after", "--json")
     assert (result["step"]["change_us"], len(result["kernels"])) == (3, 4)
     text = gputop("diff", "before", "after")

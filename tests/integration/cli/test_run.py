@@ -9,8 +9,8 @@ import time
 import pytest
 
 from gputop.errors.failure import FAILURES
-from gputop.formats.chrome.saved import load
-from gputop.profiler.inject.attach import AGENT
+from gputop.formats.chrome.saved import load_capture
+from gputop.profiler.inject.attach import AGENT_PATH
 from tests.fakes.machine import GPUTOP, wait_for
 
 BOTH = pytest.mark.parametrize("mode", [["run", "--"], ["run", "--capture", "--"]])
@@ -117,7 +117,7 @@ def test_the_printed_lines_prepare_any_job(machine, form):
 
 def test_the_lines_for_a_pod(machine):
     lines = machine.run("run", "--print-env", "pod").stdout.splitlines()
-    assert lines[1:4] == ["env:", "  - name: CUDA_INJECTION64_PATH", f'    value: "{AGENT}"']
+    assert lines[1:4] == ["env:", "  - name: CUDA_INJECTION64_PATH", f'    value: "{AGENT_PATH}"']
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_short_script_is_recorded_from_its_first_kernel_to_its_exit(machine):
     result = machine.run("run", "--capture", "-o", "t.json.gz", "--", *command)
     assert (result.returncode, result.stdout) == (3, "0\n0\n")
     assert "1,235 kernels" in result.stderr
-    trace = load(machine.folder / "t.json.gz")
+    trace = load_capture(machine.folder / "t.json.gz")
     assert (len(trace), trace.info.warnings) == (1235, ())
 
 
@@ -141,19 +141,19 @@ def test_the_duration_counts_from_the_first_kernel(machine):
     command = "sh", "-c", script(machine, "sleep 1000", "burst 5", "sleep 1500", "burst 70")
     result = machine.run("run", "--capture", "-d", "300ms", "-o", "t.json", "--", *command)
     assert "the window closed before the process ended" in result.stderr
-    assert len(load(machine.folder / "t.json")) == 5
+    assert len(load_capture(machine.folder / "t.json")) == 5
 
 
 def test_a_process_that_starts_cuda_and_then_execs(machine):
     command = "env", "FAKE_EXEC=1", "sh", "-c", script(machine, "burst 5")
     assert machine.run("run", "--capture", "-o", "t.json", "--", *command).returncode == 0
-    assert len(load(machine.folder / "t.json")) == 5
+    assert len(load_capture(machine.folder / "t.json")) == 5
 
 
 def test_a_delay_skips_the_start(machine):
     command = "sh", "-c", script(machine, "burst 5", "sleep 2500", "burst 70")
     machine.run("run", "--capture", "--delay", "1s", "-o", "t.json", "--", *command)
-    assert len(load(machine.folder / "t.json")) == 70
+    assert len(load_capture(machine.folder / "t.json")) == 70
 
 
 def test_each_process_gets_a_file_on_one_time_axis_and_idle_ones_none(machine):
@@ -170,7 +170,7 @@ def test_a_process_that_outlives_the_command_does_not_hold_up_the_end(machine):
     job = f"{script(machine, 'burst 9', 'sleep 8000')} >ready 2>&1"
     command = "sh", "-c", f"{job} & until [ -s ready ]; do sleep 0.05; done"
     assert machine.run("run", "--capture", "-o", "t.json", "--", *command).returncode == 0
-    assert len(load(machine.folder / "t.json")) == 9
+    assert len(load_capture(machine.folder / "t.json")) == 9
     assert (machine.folder / "ready").read_text() == "0\n"
 
 
@@ -198,7 +198,7 @@ def test_the_trace_is_saved_as_its_window_closes_and_so_outlasts_a_kill(machine)
     print("burst 5", file=gputop.stdin, flush=True)
     assert any(f"Saved {machine.folder}/t.json" in line for line in gputop.stderr)
     gputop.kill()
-    assert len(load(machine.folder / "t.json")) == 5
+    assert len(load_capture(machine.folder / "t.json")) == 5
 
 
 def test_the_job_outlives_a_killed_gputop(machine):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gputop.formats.chrome.saved import load
-from gputop.profiler.agent.session import JOB_ENDED
+from gputop.formats.chrome.saved import load_capture
+from gputop.profiler.agent.session import JOB_ENDED_WARNING
 from tests.fakes.machine import GPUTOP, wait_for
 from tests.support.kineto_jobs import LOOP, events_in, needs_pytorch
 
@@ -45,7 +45,7 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
         assert places == [(0, "node1"), (1, "node1"), (2, "node2"), (3, "node2")]
         # By the nodes' true clocks, rather than by gputop's reading of them.
         starts = [
-            load(Path(c["file"])).info.start_ns + BEHIND_NS * (c["host"] == "node2")
+            load_capture(Path(c["file"])).info.start_ns + BEHIND_NS * (c["host"] == "node2")
             for c in captures
         ]
         print(f"{reach}: the windows began within {(max(starts) - min(starts)) / 1e6:.1f} ms")
@@ -149,7 +149,7 @@ def test_a_job_that_is_cancelled_in_the_window_leaves_its_traces(slurm, head):
     head.shell(f"scancel {job}")
     captures = json.loads(gputop.communicate(timeout=60)[0])["captures"]
     assert [capture.get("error") for capture in captures] == [None, None]
-    assert all(JOB_ENDED in capture["report"]["warnings"] for capture in captures)
+    assert all(JOB_ENDED_WARNING in capture["report"]["warnings"] for capture in captures)
 
 
 def test_a_job_that_is_watched_keeps_a_clean_record(slurm, head):

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from gputop.fleet import host
-from gputop.fleet.targets import Wanted
-from gputop.formats.chrome.saved import load
+from gputop.fleet.targets import HostSelection
+from gputop.formats.chrome.saved import load_capture
 from tests.fakes.machine import FAKES, wait_for
 from tests.support.kineto_jobs import events_in, pytorch_of
 
@@ -29,11 +29,11 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(
     cluster, open_app, monkeypatch
 ):
     monkeypatch.setenv("GPUTOP_SSH", cluster.ssh)
-    for name, seconds in (("SLOW_S", 1.0), ("SILENT_S", 2.5), ("_FIRST_RETRY_S", 0.5)):
+    for name, seconds in (("SLOW_AFTER_S", 1.0), ("SILENCE_TIMEOUT_S", 2.5), ("_FIRST_RETRY_S", 0.5)):
         monkeypatch.setattr(host, name, seconds)
     _, second, third = cluster.nodes
     job = third.running()
-    async with open_app(fleet=Wanted(("node1", "node2", "node3"))) as user:
+    async with open_app(fleet=HostSelection(("node1", "node2", "node3"))) as user:
         assert "3 hosts" in await user.sees("6 GPUs")
         second.plug(False)
         assert "4 GPUs" in await user.sees("▸node2  ! has sent nothing for")
@@ -50,7 +50,7 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(
         assert "down" not in await user.sees("6 GPUs")
         (path,) = user.app.saved
     assert path.endswith(f"-node3-{job.pid}.json.gz")
-    info = load(Path(path)).info
+    info = load_capture(Path(path)).info
     assert (info.host, info.pid, info.dropped) == ("node3", job.pid, 0)
     job.finish()
     wait_for(lambda: not collectors_on(third))
@@ -63,7 +63,7 @@ def test_a_remote_capture_arrives_whole(cluster):
     assert any("recording" in line for line in gputop.stderr)
     job.order("burst 50001")
     (capture,) = json.loads(gputop.communicate(timeout=60)[0])["captures"]
-    trace = load(cluster.head.folder / Path(capture["file"]).relative_to("/run/node"))
+    trace = load_capture(cluster.head.folder / Path(capture["file"]).relative_to("/run/node"))
     assert (capture["report"]["kernel_count"], trace.info.host) == (50001, "node1")
     assert capture["file"].endswith(f"-node1-{job.pid}.json.gz")
     assert sorted(trace.correlation.tolist()) == list(range(1, 50002))
@@ -84,7 +84,7 @@ def test_a_silent_host_is_named_and_an_interrupt_keeps_what_has_come(cluster):
         second.plug(True)
     assert (gputop.returncode, "1 of 2 ranks on 1 of 2 hosts" in text) == (130, True)
     kept, lost = json.loads((cluster.head.folder / "cut/job.json").read_text())["captures"]
-    assert len(load(cluster.head.folder / "cut" / kept["file"]))
+    assert len(load_capture(cluster.head.folder / "cut" / kept["file"]))
     assert lost["error"]["code"] == "not_awaited"
     for job in jobs:
         job.finish()
@@ -138,7 +138,7 @@ def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
     assert (idle["host"], idle["error"]["code"]) == ("node3", "no_ranks")
     assert result["start_spread_us"] < 50_000
     (operator,) = events_in(by_pytorch["file"], "cpu_op")
-    agents_ns = load(Path(by_agent["file"])).info.start_ns
+    agents_ns = load_capture(Path(by_agent["file"])).info.start_ns
     told_ms = int(operator["args"]["config"]["PROFILE_START_TIME"])
     assert told_ms - agents_ns / 1e6 == pytest.approx(40_000, abs=50)
     job.finish()

@@ -16,11 +16,11 @@ def scripted(tmp_path, monkeypatch):
 
     def host(name, *messages, then="exec cat >/dev/null", greet=True):
         hello = (
-            protocol.STDIO_MARK,
-            protocol.Hello(protocol.PROTOCOL, "0", ("safe_capture",), uid=0),
+            protocol.STDIO_MAGIC,
+            protocol.Hello(protocol.PROTOCOL_VERSION, "0", ("safe_capture",), uid=0),
         )
         pieces = (*(hello if greet else ()), *messages)
-        sent = b"".join(p if isinstance(p, bytes) else protocol.frame(p) for p in pieces)
+        sent = b"".join(p if isinstance(p, bytes) else protocol.encode_frame(p) for p in pieces)
         (tmp_path / name).write_bytes(sent)
         (tmp_path / f"{name}.sh").write_text(f"cat {shlex.quote(name)}; {then}")
 

@@ -17,13 +17,20 @@ from gputop.fleet import fleet as fleet_module
 from gputop.fleet import host as host_module
 from gputop.fleet import transport
 from gputop.fleet.fleet import Fleet
-from gputop.fleet.host import Following
-from gputop.fleet.remote_client import checked
+from gputop.fleet.host import WatchOptions
+from gputop.fleet.remote_client import validate_reply
 from gputop.fleet.routes import Route
-from gputop.fleet.targets import Wanted
-from gputop.model.capture import ATTACHING, RECORDING, CaptureInfo, Chunk, Target, left_in_doubt
+from gputop.fleet.targets import HostSelection
+from gputop.model.capture import (
+    ATTACHING,
+    RECORDING,
+    CaptureInfo,
+    CaptureTarget,
+    Chunk,
+    detach_unknown_message,
+)
 from gputop.model.snapshot import Alert, Event, Snapshot
-from gputop.model.validate import are_safe, decoded
+from gputop.model.validate import are_sanitized, decode_untrusted
 from gputop.service import protocol
 from tests.fakes.fleet import chunk, sample_of
 from tests.fakes.machine import GPUTOP, until
@@ -36,8 +43,8 @@ def sample(**changes):
 
 
 async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monkeypatch):
-    monkeypatch.setattr(transport, "CONNECT_S", 1.5)
-    later = protocol.STDIO_MARK, protocol.Hello(protocol.PROTOCOL + 1, "9")
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT_S", 1.5)
+    later = protocol.STDIO_MAGIC, protocol.Hello(protocol.PROTOCOL_VERSION + 1, "9")
     scripted("mute", greet=False)
     scripted("later", *later, greet=False)
     scripted("older", greet=False, then="echo 'unrecognized arguments: --stdio' >&2; exit 2")
@@ -49,7 +56,7 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
     scripted("crowded", sample(gpus=GOOD.gpus * 33))
     scripted("timeless", sample(time=math.nan))
     scripted("gone", then="exit 0")
-    hello = protocol.STDIO_MARK, protocol.Hello(protocol.PROTOCOL, "0")
+    hello = protocol.STDIO_MAGIC, protocol.Hello(protocol.PROTOCOL_VERSION, "0")
     scripted("well", b"Welcome to the cluster\n", *hello, sample(), greet=False)
     expected = {
         "mute": "host_unreachable",
@@ -66,21 +73,21 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
     def hear(host):
         heard.setdefault(host.place.host, host.failure)
 
-    async with Fleet(Wanted(tuple(expected)), Following(), hear) as fleet:
-        await fleet.settled()
+    async with Fleet(HostSelection(tuple(expected)), WatchOptions(), hear) as fleet:
+        await fleet.wait_for_hosts()
     assert {name: failure and failure.code for name, failure in heard.items()} == expected
     assert list(heard)[-1] == "mute"
     assert heard["broken"].message == r"broken could not run gputop: No module \x1b[2J."
 
 
 async def test_a_silent_host_is_slow_then_lost_then_back(scripted, monkeypatch):
-    for name, seconds in (("SLOW_S", 0.1), ("SILENT_S", 1.0), ("_FIRST_RETRY_S", 0.1)):
+    for name, seconds in (("SLOW_AFTER_S", 0.1), ("SILENCE_TIMEOUT_S", 1.0), ("_FIRST_RETRY_S", 0.1)):
         monkeypatch.setattr(host_module, name, seconds)
     scripted("a", sample(events=(Event(time=5, kind="xid", severity="error", message="79"),)))
     heard = []
     async with Fleet(
-        Wanted(("a",)),
-        Following(0.1),
+        HostSelection(("a",)),
+        WatchOptions(0.1),
         lambda host: heard.append(host.failure and host.failure.code),
     ) as fleet:
         await until(lambda: len(heard) > 3)
@@ -116,12 +123,12 @@ def test_json_merges_hosts_under_the_names_given_and_can_be_replayed(scripted, t
     assert "no sample of d" in gputop("--replay", log, "--host", "d").stderr
 
 
-@pytest.mark.parametrize("wanted", [Wanted(("a",)), Wanted(job="1")])
+@pytest.mark.parametrize("wanted", [HostSelection(("a",)), HostSelection(job="1")])
 async def test_a_missing_ssh_or_squeue_is_named(monkeypatch, tmp_path, wanted):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("GPUTOP_SSH", raising=False)
-    async with Fleet(wanted, Following()) as fleet:
-        failure = fleet.failure or (await fleet.settled())[0].failure
+    async with Fleet(wanted, WatchOptions()) as fleet:
+        failure = fleet.failure or (await fleet.wait_for_hosts())[0].failure
     assert failure.code == "program_missing"
     assert ("squeue:" if wanted.job else "ssh:") in failure.message
 
@@ -139,7 +146,7 @@ async def test_what_squeue_says_is_checked(monkeypatch, tmp_path, script, cause)
     (tmp_path / "squeue").write_text(f"#!/bin/sh\n{script}")
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    async with Fleet(Wanted(job="1"), Following()) as fleet:
+    async with Fleet(HostSelection(job="1"), WatchOptions()) as fleet:
         assert (fleet.failure.code, fleet.hosts) == ("slurm_failed", {})
         assert cause in fleet.failure.message
 
@@ -147,8 +154,8 @@ async def test_what_squeue_says_is_checked(monkeypatch, tmp_path, script, cause)
 async def outcome_of(scripted, *news):
     scripted("a", then="head -c1 >/dev/null; cat news; exec cat >/dev/null")
     scripted("news", *news, greet=False)
-    async with transport.Link(Route("a"), None, 1) as opened:
-        return (await (await opened.open()).capture([Target(7)], 10**6))[7]
+    async with transport.Transport(Route("a"), None, 1) as opened:
+        return (await (await opened.open()).capture([CaptureTarget(7)], 10**6))[7]
 
 
 def done(start_ns=0):
@@ -187,7 +194,7 @@ def test_an_interrupted_capture_says_on_which_host_to_look(scripted, tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as gputop:
         assert any("recording" in line for line in gputop.stderr)
         gputop.terminate()
-        assert gputop.stderr.read() == f"On a: {left_in_doubt(7)}\n"
+        assert gputop.stderr.read() == f"On a: {detach_unknown_message(7)}\n"
 
 
 TEXTS = st.just("plain") | st.text(max_size=3) | st.just("x" * 20_000)
@@ -211,18 +218,18 @@ def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(place, text,
         {"cpu_pct": number},
     ]
     snapshot = replace(GOOD, **changes[place])
-    safe = decoded(msgspec.json.encode(snapshot), Snapshot)
-    assert are_safe([GOOD])
-    assert checked(protocol.Sample(snapshot)).snapshot == safe
+    safe = decode_untrusted(msgspec.json.encode(snapshot), Snapshot)
+    assert are_sanitized([GOOD])
+    assert validate_reply(protocol.Sample(snapshot)).snapshot == safe
 
 
 async def test_a_host_is_not_blamed_for_our_own_suspension(scripted, monkeypatch):
-    monkeypatch.setattr(fleet_module, "_PULSE_S", 0.05)
-    monkeypatch.setattr(host_module, "SLOW_S", 0.4)
+    monkeypatch.setattr(fleet_module, "_LIVENESS_INTERVAL_S", 0.05)
+    monkeypatch.setattr(host_module, "SLOW_AFTER_S", 0.4)
     scripted("a", sample())
-    async with Fleet(Wanted(("a",)), Following(0.1)) as fleet:
-        (host,) = await fleet.settled()
+    async with Fleet(HostSelection(("a",)), WatchOptions(0.1)) as fleet:
+        (host,) = await fleet.wait_for_hosts()
         time.sleep(0.7)  # holds up the whole loop, as Ctrl-Z would
         await asyncio.sleep(0.06)
         assert host.failure is None
-        await until(lambda: host.slow)
+        await until(lambda: host.is_slow)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gputop.fleet import fleet, host
-from gputop.fleet.targets import Wanted
+from gputop.fleet.targets import HostSelection
 from gputop.service import protocol
 from tests.fakes.fleet import sample_of
 
@@ -14,11 +14,11 @@ HOSTS = 2, 5, 10, 11, 14
 
 @pytest.fixture
 def wanted(scripted, monkeypatch):
-    monkeypatch.setattr(host, "SLOW_S", 600)  # each sends one sample
+    monkeypatch.setattr(host, "SLOW_AFTER_S", 600)  # each sends one sample
     for number in HOSTS:
         scripted(f"n{number}", protocol.Sample(sample_of(number, 0)))
     scripted("locked", greet=False, then="echo 'Permission denied (password).' >&2; exit 255")
-    return Wanted((*(f"n{number}" for number in HOSTS), "locked"))
+    return HostSelection((*(f"n{number}" for number in HOSTS), "locked"))
 
 
 def order(screen):
@@ -69,12 +69,12 @@ async def test_every_host_can_be_reached_at_any_size(open_app, wanted, size):
 
 
 async def test_a_pending_job_is_waited_for(open_app, wanted, tmp_path, monkeypatch):
-    monkeypatch.setattr(fleet, "_ASK_SOON_S", 0.1)
+    monkeypatch.setattr(fleet, "_SLURM_FAST_POLL_S", 0.1)
     (tmp_path / "squeue").write_text(f"#!/bin/sh\ncat {tmp_path}/queue")
     (tmp_path / "squeue").chmod(0o755)
     (tmp_path / "queue").write_text("81234|81234|PENDING||Priority\n")
     monkeypatch.setenv("PATH", str(tmp_path), ":")
-    async with open_app(fleet=Wanted(job="81234", reach="ssh")) as user:
+    async with open_app(fleet=HostSelection(job="81234", reach="ssh")) as user:
         await user.sees("Job 81234 is not running: pending (Priority).")
         (tmp_path / "next").write_text("81234|81234|RUNNING|n[2,10]|None\n")
         (tmp_path / "next").rename(tmp_path / "queue")

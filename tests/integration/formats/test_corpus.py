@@ -8,7 +8,7 @@ import pytest
 from gputop.analysis.report import analyse
 from gputop.formats.read import read
 from gputop.model.combined import combined
-from gputop.service.server.demo import RECORDING
+from gputop.service.server.demo import DEMO_DATA_DIR
 from tests.support.corpus import TRACES, needs_corpus
 
 EXPECTED = json.loads((TRACES / "expected.json").read_text()) if TRACES.is_dir() else {}
@@ -100,7 +100,9 @@ def test_counter_ranges_are_no_timings():
 
 
 @pytest.mark.skipif("GPUTOP_TEST_HTA" not in os.environ, reason="needs a Python that has HTA")
-@pytest.mark.parametrize("capture", sorted(RECORDING.glob("*.json.gz")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "capture", sorted(DEMO_DATA_DIR.glob("*.json.gz")), ids=lambda path: path.name
+)
 def test_holistic_trace_analysis_agrees_on_our_own_captures(tmp_path, capture):
     (tmp_path / capture.name).symlink_to(capture)
     script = (

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.linux.process import Job, open_memfd
+from gputop.linux.process import ProcessHandle, open_memfd
 from gputop.profiler.inject import attach, permission, x86_64
 from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, trace_of
@@ -40,21 +40,22 @@ def state(pid):
 
 def test_the_borrowed_thread_comes_back_intact(machine):
     job = machine.job()
-    attach.attach(Job(job.pid)).close()
+    attach.attach(ProcessHandle(job.pid)).close()
     assert wait_for(lambda: "gputop-agent" in job.threads().values())
     job.finish()
 
 
 def test_the_agent_blocks_every_signal_and_sleeps_while_idle(machine):
     job = machine.job()
-    caught = Job(job.pid).status()["SigCgt"]
+    caught = ProcessHandle(job.pid).status()["SigCgt"]
     trace_of(job, "burst 1")
     (agent,) = (thread for thread, name in job.threads().items() if name == "gputop-agent")
     time.sleep(0.3)
-    before = Job(job.pid).status(agent)
+    before = ProcessHandle(job.pid).status(agent)
     time.sleep(0.6)
     assert (
-        Job(job.pid).status(agent)["voluntary_ctxt_switches"] == before["voluntary_ctxt_switches"]
+        ProcessHandle(job.pid).status(agent)["voluntary_ctxt_switches"]
+        == before["voluntary_ctxt_switches"]
     )
     assert int(before["SigBlk"], 16) & 0x7FFFFFFF == 0x7FFBFEFF  # all but KILL and STOP
     assert before["SigCgt"] == caught
@@ -89,14 +90,14 @@ def test_no_signal_is_lost_during_the_attach(machine):
     for _ in range(5):
         job = machine.job(FAKE_SIGNALS="1", listed=False)
         job.send("signal 1500")
-        attach.attach(Job(job.pid)).close()
+        attach.attach(ProcessHandle(job.pid)).close()
         job.answer()
         assert wait_for(lambda job=job: job.order("signals") == 1500)
         job.finish()
 
 
 def test_a_busy_loader_is_left_to_finish(machine, monkeypatch):
-    monkeypatch.setattr(attach, "PATIENCE_S", 0.5)
+    monkeypatch.setattr(attach, "ATTACH_TIMEOUT_S", 0.5)
     job = machine.job()
     job.order("loader")
     assert failure_of(job).code == "agent_not_loaded"
@@ -108,7 +109,7 @@ def test_a_busy_loader_is_left_to_finish(machine, monkeypatch):
 
 
 def test_a_thread_that_is_not_in_poll_is_not_borrowed(machine, monkeypatch):
-    monkeypatch.setattr(attach, "PATIENCE_S", 0.3)
+    monkeypatch.setattr(attach, "ATTACH_TIMEOUT_S", 0.3)
     job = machine.job(FAKE_NO_POLL="1")
     assert failure_of(job).code == "no_safe_thread"
     assert "gputop" not in Path(f"/proc/{job.pid}/maps").read_text()
@@ -142,7 +143,7 @@ def test_an_ended_process_and_a_reused_pid_are_refused(machine):
 
 def test_a_debugger_is_named(machine):
     job = machine.job()
-    (thread,) = Job(job.pid).driver_threads()
+    (thread,) = ProcessHandle(job.pid).driver_threads()
     script = f"import ctypes; ctypes.CDLL(None).ptrace(0x4206, {thread}, 0, 0); print(); input()"
     debugger = machine.start("-uc", script, program=[sys.executable], stdin=subprocess.PIPE)
     debugger.stdout.readline()
@@ -160,7 +161,7 @@ def test_a_file_size_limit_is_found_before_it_can_signal_the_job(machine):
 
 
 def test_a_job_whose_libc_was_replaced_on_disk(machine):
-    libc = next(m.path for m in Job(os.getpid()).mappings() if m.name.startswith("libc."))
+    libc = next(m.path for m in ProcessHandle(os.getpid()).mappings() if m.name.startswith("libc."))
     copy = machine.folder / "libc.so.6"
     copy.write_bytes(Path(libc).read_bytes())
     job = machine.job(LD_LIBRARY_PATH=f"{machine.folder}:{machine.built}")
@@ -180,15 +181,17 @@ def test_a_job_whose_libc_was_replaced_on_disk(machine):
     ],
 )
 def test_a_refusal_says_what_would_allow_the_attach(machine, monkeypatch, scope, euid, words):
-    job = Job(machine.job().pid)
+    job = ProcessHandle(machine.job().pid)
     (machine.folder / "scope").write_text(scope)
-    monkeypatch.setattr(permission, "YAMA", machine.folder / "scope")
+    monkeypatch.setattr(permission, "YAMA_SCOPE_PATH", machine.folder / "scope")
     monkeypatch.setattr(os, "geteuid", lambda: euid)
-    status = Job.status
+    status = ProcessHandle.status
     monkeypatch.setattr(
-        Job, "status", lambda *a: status(*a) | {"CapEff": "0", "CapBnd": "80000", "Uid": "1000"}
+        ProcessHandle,
+        "status",
+        lambda *a: status(*a) | {"CapEff": "0", "CapBnd": "80000", "Uid": "1000"},
     )
-    failure = permission.explain_refusal(job)
+    failure = permission.explain_permission_error(job)
     assert failure.code == "not_permitted"
     assert all(word in failure.message + failure.fix for word in words)
 
@@ -198,7 +201,7 @@ def test_the_frame_fits_a_thread_on_a_processor_with_amx(tiles_in_use, size):
     saved = bytearray(11008)
     struct.pack_into("<Q", saved, 464, 0x602E7)
     struct.pack_into("<Q", saved, 512, 0x2E7 | tiles_in_use << 18)
-    state = x86_64.signal_xstate(bytes(saved))
+    state = x86_64.to_signal_frame_xstate(bytes(saved))
     _, extended, features, stated = struct.unpack_from("<IIQI", state, 464)
     assert (stated, extended, bool(features >> 18)) == (size, size + 4, tiles_in_use)
     assert state[size : size + 4] == b"EXPF"

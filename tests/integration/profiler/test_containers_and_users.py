@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.diagnose import doctor
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 from gputop.model.check import OK, UNKNOWN, WARNING
 from gputop.profiler.agent import find_cupti
 from tests.fakes.machine import CC, GPUTOP, ROOT, Machine, build
@@ -25,7 +25,7 @@ def install_cupti(machine, monkeypatch, source):
     folder.mkdir(parents=True, mode=0o700)
     shutil.move(source / "libcupti.so.13", folder)
     monkeypatch.setattr(sys, "path", [str(machine.folder / "site-packages"), *sys.path])
-    monkeypatch.setattr(find_cupti, "_SYSTEM", ())
+    monkeypatch.setattr(find_cupti, "_SYSTEM_FOLDERS", ())
 
 
 def contained(machine: Machine, *loader):
@@ -36,14 +36,14 @@ def contained(machine: Machine, *loader):
 
 
 def test_gputop_installs_a_cupti():
-    assert 12 in dict(find_cupti.own_copies())  # PyTorch may have brought another
+    assert 12 in dict(find_cupti.find_bundled())  # PyTorch may have brought another
 
 
 @pytest.mark.parametrize("driver", [12, 13])
 def test_doctor_names_the_newest_cupti_that_fits(monkeypatch, driver):
     copies = [(major, Path(f"libcupti.so.{major}")) for major in (13, 12)]
-    monkeypatch.setattr(find_cupti, "own_copies", lambda: copies)
-    assert any(f"libcupti.so.{driver}." in c.message for c in doctor.machine_checks(driver))
+    monkeypatch.setattr(find_cupti, "find_bundled", lambda: copies)
+    assert any(f"libcupti.so.{driver}." in c.message for c in doctor.check_machine(driver))
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,8 @@ def test_doctor_names_the_newest_cupti_that_fits(monkeypatch, driver):
     [(False, 13, [OK]), (True, 13, [WARNING]), (None, 13, [UNKNOWN]), (None, None, [])],
 )
 def test_doctor_says_who_may_read_counters(monkeypatch, restricted, driver, expected):
-    monkeypatch.setattr(doctor, "restricted", lambda: restricted)
-    assert [c.status for c in doctor.machine_checks(driver) if c.name == "counters"] == expected
+    monkeypatch.setattr(doctor, "is_profiling_admin_only", lambda: restricted)
+    assert [c.status for c in doctor.check_machine(driver) if c.name == "counters"] == expected
 
 
 def test_from_the_host_into_a_container_that_has_no_cupti(open_machine, monkeypatch):
@@ -61,7 +61,7 @@ def test_from_the_host_into_a_container_that_has_no_cupti(open_machine, monkeypa
     for namespace in ("mnt", "pid", "net"):
         assert not Path(f"/proc/{inner.pid}/ns/{namespace}").samefile(f"/proc/self/ns/{namespace}")
     assert [len(trace_of(inner, f"burst {count}")) for count in (5, 6)] == [5, 6]
-    assert len(Job(inner.pid).memfds("gputop-cupti")) == 1
+    assert len(ProcessHandle(inner.pid).find_memfds("gputop-cupti")) == 1
     job.finish()
 
 
@@ -85,8 +85,8 @@ def test_a_link_in_the_container_is_not_followed_into_the_host(open_machine, mon
     (folder / "toolkit/lib64").mkdir(parents=True)
     shutil.copy(open_machine.built / "libcupti.so.13", folder / "toolkit/lib64")
     (folder / "cuda").symlink_to(folder / "toolkit")
-    monkeypatch.setattr(find_cupti, "_SYSTEM", (str(folder / "cuda"),))
-    monkeypatch.setattr(find_cupti, "own_copies", list)
+    monkeypatch.setattr(find_cupti, "_SYSTEM_FOLDERS", (str(folder / "cuda"),))
+    monkeypatch.setattr(find_cupti, "find_bundled", list)
     prefix = containers.in_container(folder / "toolkit", "/usr/local")
     job = open_machine.job(prefix=prefix, FAKE_NO_CUPTI="1", LD_LIBRARY_PATH=".")
     failure = failure_of(SimpleNamespace(pid=containers.inner_pid(job.pid)))
@@ -137,9 +137,9 @@ def test_under_sudo_the_trace_belongs_to_the_user(open_machine):
 
 def test_root_looks_for_a_cupti_only_where_the_job_could(open_machine, monkeypatch):
     (folder := open_machine.folder / "cuda").mkdir(0o700)
-    monkeypatch.setattr(find_cupti, "_job_folders", lambda *_: [str(folder)])
+    monkeypatch.setattr(find_cupti, "_search_folders", lambda *_: [str(folder)])
     (folder / "libcupti.so.13").touch()
-    job = Job(open_machine.job(prefix=as_user(USER), FAKE_NO_CUPTI="1").pid)
-    assert find_cupti.choose(job, job.mappings()).sent
+    job = ProcessHandle(open_machine.job(prefix=as_user(USER), FAKE_NO_CUPTI="1").pid)
+    assert find_cupti.choose_library(job, job.mappings()).sent
     folder.chmod(0o755)
-    assert find_cupti.find_cupti(job, job.mappings()) == f"{folder}/libcupti.so.13"
+    assert find_cupti.find_library_path(job, job.mappings()) == f"{folder}/libcupti.so.13"

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from gputop.formats.chrome.saved import load
-from gputop.profiler.host.cpu_usage import quota_files, sampled, throttled_ns
+from gputop.formats.chrome.saved import load_capture
+from gputop.profiler.host.cpu_usage import find_cpu_stat_files, read_throttled_ns, sample_host_cpu
 from tests.fakes.machine import wait_for
 
 PARENT = """
@@ -22,7 +22,7 @@ def test_a_busy_worker_is_told_from_its_waiting_parent():
     pipe = subprocess.PIPE
     with subprocess.Popen([sys.executable, "-c", PARENT], stdin=pipe, stdout=pipe) as job:
         job.stdout.readline()
-        with sampled(job.pid, 10**8) as samples:
+        with sample_host_cpu(job.pid, 10**8) as samples:
             wait_for(
                 lambda: samples and samples[-1].workers_cpu_ns - samples[0].workers_cpu_ns > 10**8
             )
@@ -48,18 +48,18 @@ def test_throttling_is_read_wherever_the_quota_is(tmp_path, listed, files, expec
     for folder, text in files.items():
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         (tmp_path / folder / "cpu.stat").write_text(text)
-    assert throttled_ns(quota_files(tmp_path, tmp_path)) == expected
+    assert read_throttled_ns(find_cpu_stat_files(tmp_path, tmp_path)) == expected
 
 
 def test_a_capture_keeps_the_samples_and_reports_the_same_from_its_file(machine):
     job = machine.running()
     (capture,) = machine.json("capture", job.pid, "-o", "t.json.gz")["captures"]
-    info = load(machine.folder / "t.json.gz").info
+    info = load_capture(machine.folder / "t.json.gz").info
     assert info.host_samples[0].time_ns < info.end_ns
     assert info.host_samples[-1].time_ns > info.start_ns
     assert (info.devices[0].sm_count, info.devices[0].shared) == (132, False)
     assert machine.json("report", "t.json.gz") == capture["report"]
     machine.running()
     machine.json("capture", job.pid, "-d", "50ms", "-o", "t.json.gz")
-    assert load(machine.folder / "t.json.gz").info.devices[0].shared
+    assert load_capture(machine.folder / "t.json.gz").info.devices[0].shared
     job.finish()

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture import Captured, Target
-from gputop.profiler.agent.live import watch
+from gputop.model.capture import CaptureTarget, RawCapture
+from gputop.profiler.agent.live import capture_live
 from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, trace_of
 
@@ -85,8 +85,8 @@ def test_detaching_ends_before_cuptis_leak_can_add_up(machine):
 @pytest.mark.parametrize(("between", "finalizes"), [("check", 1), ("graph 1", 0)])
 def test_live_windows_share_one_subscription(machine, between, finalizes):
     job, stopped, windows = stepping(machine), threading.Event(), 0
-    for item in watch(Target(job.pid), 50_000_000, threading.Event(), stopped):
-        if isinstance(item, Captured):
+    for item in capture_live(CaptureTarget(job.pid), 50_000_000, threading.Event(), stopped):
+        if isinstance(item, RawCapture):
             assert item.chunks
             assert (job.order("subscribed"), job.order("finalizes")) == (1, 0)
             job.order(between)
@@ -107,8 +107,8 @@ def live_windows(job, order, count):
     giver = threading.Thread(target=repeat)
     giver.start()
     try:
-        for item in watch(Target(job.pid), 300_000_000, threading.Event(), stopped):
-            count -= isinstance(item, Captured) and bool(item.chunks)
+        for item in capture_live(CaptureTarget(job.pid), 300_000_000, threading.Event(), stopped):
+            count -= isinstance(item, RawCapture) and bool(item.chunks)
             if not count:
                 stopped.set()
     finally:
@@ -118,7 +118,7 @@ def live_windows(job, order, count):
 
 
 def test_live_kernels_stop_before_new_graphs_leak_much(machine, monkeypatch):
-    monkeypatch.setattr("gputop.profiler.agent.live.MOST_NEW_NODES", 4)
+    monkeypatch.setattr("gputop.profiler.agent.live.MAX_NEW_GRAPH_NODES", 4)
     job = machine.job()
     assert live_windows(job, "graph 2", 3).cupti_attached  # the same three nodes count once
     with pytest.raises(GputopError) as raised:

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.model.capture import RECORDING, Captured, Target
+from gputop.model.capture import RECORDING, CaptureTarget, RawCapture
 from gputop.profiler.agent import gpu_load
-from gputop.profiler.agent.live import watch
+from gputop.profiler.agent.live import capture_live
 from gputop.profiler.agent.shared_memory import LoadBits
 from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, trace_of
@@ -154,10 +154,10 @@ def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, load, at_
 def test_live_kernels_under_cupti_12_outlast_a_slow_kernel(machine):
     job, stopped, windows = machine.job(FAKE_CUPTI_VERSION="28"), threading.Event(), 0
     job.order("train")
-    for item in watch(Target(job.pid), 100_000_000, threading.Event(), stopped):
+    for item in capture_live(CaptureTarget(job.pid), 100_000_000, threading.Event(), stopped):
         if item == RECORDING:
             job.order("long 2900")
-        elif isinstance(item, Captured) and (windows := windows + 1) == 2:
+        elif isinstance(item, RawCapture) and (windows := windows + 1) == 2:
             stopped.set()
     assert (windows, job.order("cupti_held") < 100) == (2, True)
 

@@ -11,11 +11,11 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job
-from gputop.model.capture import Captured, Target
-from gputop.model.trace import CALL, linked_ids
+from gputop.linux.process import ProcessHandle
+from gputop.model.capture import CaptureTarget, RawCapture
+from gputop.model.trace import CALL, unique_call_ids
 from gputop.profiler.agent import shared_memory
-from gputop.profiler.agent.live import watch
+from gputop.profiler.agent.live import capture_live
 from gputop.profiler.inject import attach
 from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, names, trace_of
@@ -49,8 +49,10 @@ def test_live_kernels_end_for_a_profiler(machine, library):
     job, statuses = machine.job(FAKE_PROFILER=library), []
     job.order("steps")
     with pytest.raises(GputopError) as raised:
-        for item in watch(Target(job.pid), 50_000_000, threading.Event(), threading.Event()):
-            if isinstance(item, Captured):
+        for item in capture_live(
+            CaptureTarget(job.pid), 50_000_000, threading.Event(), threading.Event()
+        ):
+            if isinstance(item, RawCapture):
                 statuses.append(job.order("profiler_start"))
     assert (raised.value.failure.code, statuses) == ("profiler_busy", [0])
     job.finish()
@@ -68,7 +70,12 @@ def test_a_reader_that_wakes_as_the_agent_gives_up_gets_no_cut_window(machine):
     job.order("train")
 
     def stall():
-        wait_for(lambda: shared_memory.peek(Job(job.pid)).state != shared_memory.State.RECORDING)
+        wait_for(
+            lambda: (
+                shared_memory.peek_header(ProcessHandle(job.pid)).state
+                != shared_memory.AgentState.RECORDING
+            )
+        )
 
     assert failure_of(job, seconds=60, during=stall).code == "capture_interrupted"
 
@@ -100,7 +107,7 @@ def test_two_first_captures_at_once_leave_one_agent(machine):
         job.order("steps")
         with ThreadPoolExecutor(2) as both:
             assert set(both.map(attempt, [job, job])) == {True, "capture_running"}
-        assert len(Job(job.pid).memfds("gputop-link")) == 1
+        assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
         job.finish()
 
 
@@ -108,10 +115,10 @@ def test_a_second_copy_of_the_agent_stays_inert(machine, monkeypatch):
     job = machine.job()
     trace_of(job, "burst 1")
     with monkeypatch.context() as blind:
-        blind.setattr(shared_memory.Link, "find", lambda job: None)
-        blind.setattr(attach, "PATIENCE_S", 0.5)
+        blind.setattr(shared_memory.AgentChannel, "find", lambda job: None)
+        blind.setattr(attach, "ATTACH_TIMEOUT_S", 0.5)
         assert failure_of(job).code == "agent_not_loaded"
-    assert len(Job(job.pid).memfds("gputop-link")) == 1
+    assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
     assert len(trace_of(job, "burst 2")) == 2
     job.finish()
 
@@ -150,7 +157,7 @@ def test_spoilt_correlation_ids_are_reported_and_link_nothing(machine):
     job.answer()
     trace = trace_of(job, "burst 5", calls=True)
     assert "cannot be linked" in trace.info.warnings[0]
-    assert len(linked_ids(trace.host)) == 0
+    assert len(unique_call_ids(trace.host)) == 0
 
 
 def test_the_job_exits_while_its_threads_launch_and_calls_are_recorded(machine):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.analysis.report import analyse
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 from gputop.model.capture import RECORDING
 from gputop.model.trace import COPY, KERNEL, MEMSET
 from gputop.profiler.agent import session, shared_memory
@@ -83,17 +83,17 @@ def test_odd_kernel_names_stay_text(machine):
 
 def test_a_stalled_reader_costs_records_that_are_counted_and_the_ring_wraps(machine, monkeypatch):
     job = machine.job()
-    total = shared_memory.RECORDS + 5000
+    total = shared_memory.RING_CAPACITY + 5000
     launched = total
     kept = 0
-    take, stopped = shared_memory.Link.take_records, threading.Event()
+    take, stopped = shared_memory.AgentChannel.take_records, threading.Event()
 
     def take_after_the_burst(self, most):
         """The reader stays in touch meanwhile: a sanitized burst can outlast the agent's wait."""
         answered = kept or select.select([job.process.stdout], [], [], 0)[0]
         return take(self, most) if answered else b""
 
-    monkeypatch.setattr(shared_memory.Link, "take_records", take_after_the_burst)
+    monkeypatch.setattr(shared_memory.AgentChannel, "take_records", take_after_the_burst)
     for item in events(job.pid, 60, stopped=stopped):
         if item == RECORDING:
             job.send(f"burst {total}")
@@ -104,7 +104,7 @@ def test_a_stalled_reader_costs_records_that_are_counted_and_the_ring_wraps(mach
                 job.order("burst 10000")
                 launched += 10000
                 stopped.set()
-    assert kept > shared_memory.RECORDS
+    assert kept > shared_memory.RING_CAPACITY
     assert item.dropped == launched - kept > 0
     assert "too fast" in item.warnings[0]
     job.finish()
@@ -115,7 +115,7 @@ def test_records_that_cupti_dropped_are_counted(machine):
 
 
 def test_the_event_limit_ends_the_window(machine, monkeypatch):
-    monkeypatch.setattr(session, "MOST_EVENTS", 2000)
+    monkeypatch.setattr(session, "MAX_TRACE_EVENTS", 2000)
     trace = trace_of(machine.job(), "burst 9000", seconds=60)
     assert len(trace) == 2000
     assert "cut short" in trace.info.warnings[0]
@@ -124,7 +124,7 @@ def test_the_event_limit_ends_the_window(machine, monkeypatch):
 def test_the_agent_frees_its_memory_after_a_capture(machine):
     job = machine.job()
     trace_of(job, "burst 100000", seconds=1)
-    (memfd,) = Job(job.pid).memfds("gputop-link")
+    (memfd,) = ProcessHandle(job.pid).find_memfds("gputop-link")
     assert wait_for(lambda: memfd.stat().st_blocks * 512 <= shared_memory.HEADER_BYTES)
 
 
@@ -230,7 +230,7 @@ def test_the_agent_gives_up_on_a_silent_collector(machine):
 
 
 def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):
-    monkeypatch.setattr(session, "STAGE_PATIENCE_S", 1.0)
+    monkeypatch.setattr(session, "STAGE_TIMEOUT_S", 1.0)
     job = machine.job()
     failure = failure_of(job, during=lambda: os.kill(job.pid, signal.SIGSTOP))
     assert failure.code == "process_stopped"
@@ -254,7 +254,7 @@ def test_a_thread_id_stands_for_its_process(machine):
 
 
 def test_an_agent_that_makes_no_progress_is_given_up_on(machine, monkeypatch):
-    monkeypatch.setattr(session, "STAGE_PATIENCE_S", 0.5)
+    monkeypatch.setattr(session, "STAGE_TIMEOUT_S", 0.5)
     job = machine.job(FAKE_LATE_KERNEL="2000")  # CUPTI attaches only once that has run
     assert failure_of(job).code == "agent_silent"
     job.order("sync")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gputop.model.capture import READY, Target
+from gputop.model.capture import READY, CaptureTarget
 from gputop.service.client import connect
 from tests.fakes.machine import wait_for
 from tests.support.containers import USER, as_user
@@ -20,7 +20,7 @@ async def test_a_job_that_waits_is_let_go_when_the_client_leaves(machine):
     async with connect(machine.socket) as client:
         capture = asyncio.create_task(
             client.capture(
-                [Target(job.pid)],
+                [CaptureTarget(job.pid)],
                 BRIEF,
                 lambda _, stage: stages.put_nowait(stage),
                 go=asyncio.Event().wait,
@@ -48,7 +48,7 @@ async def test_the_window_opens_at_the_time_given(open_machine, guest):
 
     async with client_of(open_machine, USER * guest) as client:
         outcomes = await client.capture(
-            [Target(job.pid)], BRIEF, lambda _, stage: stage == READY and ready.set(), go=go
+            [CaptureTarget(job.pid)], BRIEF, lambda _, stage: stage == READY and ready.set(), go=go
         )
     assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 200_000_000
     job.finish()

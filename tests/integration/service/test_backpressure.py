@@ -3,7 +3,7 @@
 import tracemalloc
 
 from gputop.base.units import SECOND
-from gputop.model.capture import Chunk, Target
+from gputop.model.capture import CaptureTarget, Chunk
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
 from gputop.service.client import Client
@@ -15,14 +15,14 @@ from tests.fakes.machine import until
 class CountingSource:
     """Snapshots of a megabyte, which soon fill a socket."""
 
-    unsettled = False
+    has_late_call = False
     count = 0
 
     async def sample(self):
         self.count += 1
         return Snapshot(time=self.count, host="", processes=(Process(1, command="x" * 2**20),))
 
-    async def in_order(self):
+    async def check_health(self):
         return True
 
     def close(self):
@@ -30,11 +30,11 @@ class CountingSource:
 
 
 async def test_a_stalled_client_neither_stops_sampling_nor_grows_memory(monkeypatch):
-    monkeypatch.setattr(protocol, "SHORTEST_INTERVAL_S", 0)
+    monkeypatch.setattr(protocol, "MIN_INTERVAL_S", 0)
     source = CountingSource()
     collector = Collector(0.002, source)
     reader, writer = await collector.connect()
-    writer.write(protocol.frame(protocol.Subscribe(0.002)))
+    writer.write(protocol.encode_frame(protocol.Subscribe(0.002)))
     await until(lambda: source.count > 20)
     tracemalloc.start()
     await until(lambda: source.count > 220)
@@ -49,7 +49,7 @@ async def test_a_stalled_client_neither_stops_sampling_nor_grows_memory(monkeypa
 
 
 async def test_a_stalled_client_holds_back_its_capture_and_is_dropped(monkeypatch):
-    monkeypatch.setattr(connection, "STALL_S", 0.3)
+    monkeypatch.setattr(connection, "SEND_TIMEOUT_S", 0.3)
     made, ended = [], []
 
     def endless(*_):
@@ -62,7 +62,7 @@ async def test_a_stalled_client_holds_back_its_capture_and_is_dropped(monkeypatc
 
     collector = Collector(1, CountingSource(), endless)
     _, writer = await collector.connect()
-    writer.write(protocol.frame(protocol.StartCapture(1, [Target(1)], 10**9)))
+    writer.write(protocol.encode_frame(protocol.StartCapture(1, [CaptureTarget(1)], 10**9)))
     await until(lambda: ended)
     assert len(made) <= 2
     writer.close()
@@ -75,7 +75,7 @@ async def test_a_fault_in_a_capture_reaches_its_client():
 
     collector = Collector(1, CountingSource(), faulty)
     client = Client(*await collector.connect())
-    (error,) = (await client.capture([Target(1)], SECOND)).values()
+    (error,) = (await client.capture([CaptureTarget(1)], SECOND)).values()
     assert (error.code, "no such thing" in error.message) == ("internal_error", True)
     client.close()
     await collector.close()

@@ -10,23 +10,23 @@ import pytest
 from msgspec.structs import replace
 
 from gputop.base import monotonic
-from gputop.base.units import local_time
+from gputop.base.units import format_local_time
 from gputop.errors.failure import GputopError
-from gputop.history.player import Player
-from gputop.history.recording import Recording, SeekableRecording
-from gputop.linux.procfs import stat_of
+from gputop.history.player import RecordingPlayer
+from gputop.history.recording import RecordingReader, SeekableRecordingReader
+from gputop.linux.procfs import read_stat
 from gputop.model.metrics import GPU_METRICS
 from gputop.model.snapshot import Gpu, Process, Snapshot
 from gputop.profiler.kineto import follow, wire
-from gputop.profiler.kineto.address import Order
-from gputop.profiler.kineto.config import parse
+from gputop.profiler.kineto.address import TraceRequest
+from gputop.profiler.kineto.config import parse_config
 from gputop.profiler.kineto.datagrams import Sender
-from gputop.profiler.kineto.registry import Registry
+from gputop.profiler.kineto.registry import PollerRegistry
 from gputop.service.server.sampler import Sampler
-from gputop.sources.health.tracker import Health
+from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.local import LiveSource
-from gputop_tui.charts import large
-from gputop_tui.past import Past
+from gputop_tui.charts import draw_large_chart
+from gputop_tui.past import HistoryView
 from tests.fakes.host import START
 
 HOLDER = Process(7, 0, gpu_memory_bytes=8 << 30, sm_pct=0, start_ticks=1, type="compute")
@@ -45,7 +45,7 @@ def set_clock(monkeypatch, step_s):
 
 def judged(step_s, seconds=40):
     """A sample a second. An Xid and a slowdown come at 10 s, and the step at 30 s."""
-    health = Health(600)
+    health = HealthTracker(600)
     for second in range(1, seconds + 1):
         gpu = Gpu(0, utilization_pct=second % 100)
         gpu = replace(gpu, throttle_reasons=("thermal slowdown",) if second == 10 else ())
@@ -53,7 +53,7 @@ def judged(step_s, seconds=40):
         snapshot = Snapshot(
             time=wall, monotonic_s=START + second, host="", gpus=(gpu,), processes=(HOLDER,)
         )
-        yield health.judge(snapshot, [(0, wall, 31)] if second in (10, 35) else [])
+        yield health.annotate(snapshot, [(0, wall, 31)] if second in (10, 35) else [])
 
 
 def test_alerts_and_idle_times_take_no_notice(step_s):
@@ -71,20 +71,20 @@ def test_alerts_and_idle_times_take_no_notice(step_s):
 
 
 def test_graphs_stay_whole_and_their_axis_follows_the_clock(step_s):
-    past = Past(1)
+    past = HistoryView(1)
     for past.snapshot in judged(step_s):
         past.add(past.snapshot)
     (gpu,), metric = past.snapshot.gpus, GPU_METRICS[0]
     assert past.series(gpu, metric, 40, 1) == list(range(1, 41))
     assert [event.monotonic_s - START for event in past.events] == [10, 10, 35]
-    lines, _ = large(past, gpu, metric, 0, 80, 10)
-    assert lines[-1].segments[-1].text.endswith(local_time(past.snapshot.time))
+    lines, _ = draw_large_chart(past, gpu, metric, 0, 80, 10)
+    assert lines[-1].segments[-1].text.endswith(format_local_time(past.snapshot.time))
 
 
 async def test_a_recording_plays_through_a_step_and_without_the_monotonic_clock(step_s, tmp_path):
     async def played(snapshots):
         (path := tmp_path / "saved").write_bytes(msgspec.json.Encoder().encode_lines(snapshots))
-        player = Player(recording := SeekableRecording(path))
+        player = RecordingPlayer(recording := SeekableRecordingReader(path))
         player.seek(99)
         last = await player.snapshot()
         recording.close()
@@ -101,7 +101,7 @@ async def test_a_recording_plays_through_a_step_and_without_the_monotonic_clock(
 def test_a_recording_with_an_absurd_monotonic_time_is_refused(tmp_path):
     (path := tmp_path / "saved").write_text('{"time": 1, "host": "", "monotonic_s": -1e18}')
     with pytest.raises(GputopError, match="`monotonic_s` is out of range"):
-        list(Recording(path))
+        list(RecordingReader(path))
 
 
 async def test_samples_and_notes_have_both_clocks(set_clock, step_s):
@@ -119,15 +119,17 @@ async def test_samples_and_notes_have_both_clocks(set_clock, step_s):
 
 def test_a_poller_is_kept_and_its_start_time_is_the_wall_clocks(set_clock, monkeypatch):
     replies, pid = [], os.getpid()
-    registry = Registry(lambda _, reply: not replies.append(reply[40:].decode()))
+    registry = PollerRegistry(lambda _, reply: not replies.append(reply[40:].decode()))
     monkeypatch.setattr(wire, "decode", lambda _: SimpleNamespace(busy=False))
-    registry.hear(b"", Sender(b"", pid, os.getuid(), time.time() - 2))
+    registry.handle_datagram(b"", Sender(b"", pid, os.getuid(), time.time() - 2))
     set_clock()
     registry.sweep()
-    registry.place(Order([pid], stat_of(pid).start_ticks, "A=1", lead_s=5), os.getuid(), id)
-    registry.hear(b"", Sender(b"", pid, os.getuid(), time.time() + 0.2))
+    registry.place(
+        TraceRequest([pid], read_stat(pid).start_ticks, "A=1", lead_s=5), os.getuid(), id
+    )
+    registry.handle_datagram(b"", Sender(b"", pid, os.getuid(), time.time() + 0.2))
     assert [poller.interval_s for poller in registry.pollers()] == [2]
-    assert parse(replies[-1]).start_s(0) == pytest.approx(time.time() + 5, abs=1)
+    assert parse_config(replies[-1]).start_s(0) == pytest.approx(time.time() + 5, abs=1)
 
 
 def test_the_wait_for_a_trace_is_neither_cut_short_nor_prolonged(set_clock, monkeypatch):
@@ -140,10 +142,10 @@ def test_the_wait_for_a_trace_is_neither_cut_short_nor_prolonged(set_clock, monk
         clock.ahead_s += 1
         return []
 
-    output = SimpleNamespace(written=None, finished=False, check_writable=lambda: None)
-    job = SimpleNamespace(pid=1, lives=lambda: True)
-    follower = follow.Follower(job, None, output, 10, threading.Event())
-    config = parse(f"PROFILE_START_TIME={wall * 1000:.0f}\nACTIVITIES_DURATION_MSECS=900")
+    output = SimpleNamespace(partial_size=None, finished=False, check_writable=lambda: None)
+    job = SimpleNamespace(pid=1, is_alive=lambda: True)
+    follower = follow.RequestTracker(job, None, output, 10, threading.Event())
+    config = parse_config(f"PROFILE_START_TIME={wall * 1000:.0f}\nACTIVITIES_DURATION_MSECS=900")
     with pytest.raises(GputopError):
         for _ in follower._await_file(SimpleNamespace(listen=listen), config):
             assert clock.ahead_s < 12

@@ -8,16 +8,16 @@ import pytest
 
 from gputop.base.units import SECOND
 from gputop.errors.failure import GputopError
-from gputop.linux.privileges import Rights
-from gputop.model.capture import RECORDING, CaptureInfo, Target
+from gputop.linux.privileges import UserRights
+from gputop.model.capture import RECORDING, CaptureInfo, CaptureTarget
 from gputop.model.snapshot import Process
 from gputop.service import protocol
 from gputop.service.client import Client
 from gputop.service.server import capture_run, connection, sampler
 from gputop.service.server.collector import Collector
-from gputop.service.server.users import Guest, Guests
+from gputop.service.server.users import ClientUser, UserQuotas
 from gputop.service.workers import tasks
-from gputop.sources.timed_call import Lane, Probe
+from gputop.sources.timed_call import TimedCall, WorkerThread
 from tests.fakes.host import MadeUpHost
 from tests.fakes.machine import until
 
@@ -52,7 +52,7 @@ async def client(collector):
 def unstuck(monkeypatch):
     """Environments cannot be read until this is set."""
     event = threading.Event()
-    monkeypatch.setattr(tasks, "environment_of", lambda *_: event.wait() and [])
+    monkeypatch.setattr(tasks, "read_process_environment", lambda *_: event.wait() and [])
     yield event
     event.set()
 
@@ -60,11 +60,11 @@ def unstuck(monkeypatch):
 async def test_a_stuck_question_holds_back_no_other_request(collector, client, unstuck):
     stages = []
     capture = asyncio.create_task(
-        client.capture([Target(1)], 60 * SECOND, lambda *s: stages.append(s))
+        client.capture([CaptureTarget(1)], 60 * SECOND, lambda *s: stages.append(s))
     )
     await until(lambda: stages)
     questions = [
-        asyncio.create_task(client.environment(ROW)) for _ in range(connection.MAX_QUESTIONS)
+        asyncio.create_task(client.environment(ROW)) for _ in range(connection.MAX_PENDING_QUERIES)
     ]
     await asyncio.sleep(0)
     capture.cancel()
@@ -73,7 +73,7 @@ async def test_a_stuck_question_holds_back_no_other_request(collector, client, u
         await client.environment(ROW)
     assert not any(question.done() for question in questions)
     unstuck.set()
-    assert await asyncio.gather(*questions) == [[]] * connection.MAX_QUESTIONS
+    assert await asyncio.gather(*questions) == [[]] * connection.MAX_PENDING_QUERIES
 
 
 async def test_signals_keep_their_order_and_outlast_the_end_of_input(collector, monkeypatch):
@@ -86,7 +86,7 @@ async def test_signals_keep_their_order_and_outlast_the_end_of_input(collector, 
     monkeypatch.setattr(tasks, "send_signal", send_signal)
     reader, writer = await collector.connect()
     for number, name in enumerate(("STOP", "CONT")):
-        writer.write(protocol.frame(protocol.SendSignal(number, ROW.pid, 1, name)))
+        writer.write(protocol.encode_frame(protocol.SendSignal(number, ROW.pid, 1, name)))
     writer.write_eof()
     _, *answers = [await protocol.read_reply(reader) for _ in range(3)]
     assert (sent, answers) == (["STOP", "CONT"], [protocol.Answer(0), protocol.Answer(1)])
@@ -96,20 +96,20 @@ async def test_signals_keep_their_order_and_outlast_the_end_of_input(collector, 
 async def test_a_request_that_gets_no_thread_holds_nothing(collector, client, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
-        assert (await client.capture([Target(1)], SECOND))[1].code == "no_thread"
+        assert (await client.capture([CaptureTarget(1)], SECOND))[1].code == "no_thread"
         with pytest.raises(GputopError, match="could not start a thread"):
             await client.environment(ROW)
-    assert (await client.capture([Target(1)], 10**6))[1].info.pid == 1
+    assert (await client.capture([CaptureTarget(1)], 10**6))[1].info.pid == 1
 
 
 async def test_a_guests_quota_is_given_back_too(collector, monkeypatch):
-    guests, accept = Guests(), collector.accept
-    guest = Guest(Rights(os.geteuid() + 1, 0, ()), guests)
+    guests, accept = UserQuotas(), collector.accept
+    guest = ClientUser(UserRights(os.geteuid() + 1, 0, ()), guests)
     monkeypatch.setattr(collector, "accept", lambda *streams: accept(*streams, guest))
     monkeypatch.setattr(connection, "check_owner", lambda *_: None)
     client = Client(*await collector.connect())
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    results = await client.capture([Target(pid) for pid in range(1, 21)], SECOND)
+    results = await client.capture([CaptureTarget(pid) for pid in range(1, 21)], SECOND)
     monkeypatch.undo()
     assert {error.code for error in results.values()} == {"no_thread"}  # and none is too_many
     client.close()
@@ -120,15 +120,15 @@ async def test_a_fault_in_explaining_a_failure_releases_the_process(client, monk
         raise GputopError("no_such_process", pid=1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(capture_run.Tracing, "_items", refused)
-        patch.setattr(capture_run.Tracing, "_explained", lambda *_: 1 / 0)
-        assert (await client.capture([Target(1)], SECOND))[1].code == "internal_error"
-    assert (await client.capture([Target(1)], 10**6))[1].info.pid == 1
+        patch.setattr(capture_run.CaptureRun, "_items", refused)
+        patch.setattr(capture_run.CaptureRun, "_explained", lambda *_: 1 / 0)
+        assert (await client.capture([CaptureTarget(1)], SECOND))[1].code == "internal_error"
+    assert (await client.capture([CaptureTarget(1)], 10**6))[1].info.pid == 1
 
 
 async def test_a_call_that_gets_no_thread_keeps_its_turn(monkeypatch):
-    lane, freed = Lane("test"), threading.Event()
-    slow, quick = Probe("slow", lane), Probe("quick", lane)
+    lane, freed = WorkerThread("test"), threading.Event()
+    slow, quick = TimedCall("slow", lane), TimedCall("quick", lane)
     slow.start(freed.wait)
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
@@ -140,10 +140,10 @@ async def test_a_call_that_gets_no_thread_keeps_its_turn(monkeypatch):
 
 async def test_sampling_outlives_a_fault_in_the_check_between_samples(monkeypatch):
     class Faulty(MadeUpHost):
-        async def in_order(self):
+        async def check_health(self):
             refuse(self)
 
-    monkeypatch.setattr(sampler, "_CHECK_INTERVAL_S", 0.01)
+    monkeypatch.setattr(sampler, "_HEALTH_CHECK_INTERVAL_S", 0.01)
     collector = Collector(60, source := Faulty(1, 1))
     await until(lambda: source.second > 2)
     await collector.close()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gputop.base.masking import MASK
 from gputop.errors.failure import GputopError
-from gputop.linux.environment import shown
+from gputop.linux.environment import mask_environment
 from gputop.linux.procfs import parse_stat
 from gputop.model.snapshot import Process
 from gputop.service.client import Client, connect
@@ -103,7 +103,9 @@ def test_what_counts_as_a_secret():
     }
     plain = {"PWD": "/a", "PATH": "/b", "TOKENIZERS_PARALLELISM": "1", "MASTER_ADDR": "http://a:1"}
     plain |= {"OLDPWD": "/c", "MAX_TOKENS": "512"}
-    assert {v.name for v in shown(secrets | plain, False) if v.value == MASK} == set(secrets)
+    assert {v.name for v in mask_environment(secrets | plain, False) if v.value == MASK} == set(
+        secrets
+    )
 
 
 def test_another_users_process_is_refused_with_the_fix(sleeper):
@@ -123,8 +125,8 @@ for deed, last in ((send_signal, "TERM"), (environment_of, True)):
 
 async def test_a_stuck_process_does_not_hold_the_collector(client, sleeper, monkeypatch):
     stuck = threading.Event()
-    monkeypatch.setattr(answers, "_PATIENCE_S", 0.05)
-    monkeypatch.setattr(tasks, "environment_of", lambda *_: stuck.wait())
+    monkeypatch.setattr(answers, "_QUERY_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(tasks, "read_process_environment", lambda *_: stuck.wait())
     assert await code_of(client.environment(sleeper.row)) == "process_stuck"
     stuck.set()
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from gputop.cli.arguments import parse
-from gputop.profiler.kineto.address import Place
+from gputop.cli.arguments import parse_arguments
+from gputop.profiler.kineto.address import KinetoAddress
 from gputop.service.dyno import caller
-from gputop.service.dyno.gputrace import Gputrace
+from gputop.service.dyno.gputrace import GputraceHandler
 from gputop.service.dyno.server import serve_dyno
-from gputop.service.server.kineto_polls import KinetoPost
-from gputop.service.server.users import Guests
+from gputop.service.server.kineto_polls import PollServerSupervisor
+from gputop.service.server.users import UserQuotas
 from tests.fakes import dcgm
 from tests.fakes.host import collector_with_a_past
 from tests.fakes.machine import wait_for
@@ -148,7 +148,7 @@ def test_use_json_prints_snapshots(machine):
     ],
 )
 def test_dynologs_flags(words, port, report_s):
-    options = parse(["serve", *words.split()])
+    options = parse_arguments(["serve", *words.split()])
     assert (options.dyno_port, options.report_s) == (port, report_s)
 
 
@@ -162,7 +162,7 @@ def test_dynologs_flags(words, port, report_s):
     ],
 )
 def test_dynologs_exporter_becomes_ours(words, address):
-    assert parse(["serve", *words.split()]).prometheus == address
+    assert parse_arguments(["serve", *words.split()]).prometheus == address
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -170,7 +170,7 @@ def test_a_flag_file(tmp_path, encoding):
     (inner := tmp_path / "a b").write_text("--port 1900")
     text = f"# tracing\r\n\r\n  --enable_ipc_monitor \r\n--flagfile={inner}\r\n"
     (tmp_path / "flags").write_bytes(text.encode(encoding))
-    assert parse(["serve", f"--flagfile={tmp_path}/flags"]).dyno_port == 1900
+    assert parse_arguments(["serve", f"--flagfile={tmp_path}/flags"]).dyno_port == 1900
 
 
 @pytest.mark.parametrize(
@@ -194,15 +194,17 @@ def test_a_flag_that_is_refused_says_what_to_do(tmp_path, monkeypatch, capsys, c
     monkeypatch.chdir(tmp_path)
     Path("flags").write_text(content)
     with pytest.raises(SystemExit):
-        parse(["serve", "--flagfile", "flags"])
+        parse_arguments(["serve", "--flagfile", "flags"])
     assert said in capsys.readouterr().err
 
 
 async def test_a_caller_who_is_not_known_may_ask_only_for_the_status(machine, monkeypatch):
-    monkeypatch.setattr(caller, "_survey", lambda: ({}, set()))
+    monkeypatch.setattr(caller, "_scan_sockets", lambda: ({}, set()))
     collector = collector_with_a_past(1, 0, 1)
     dyno = Dyno(machine, serve=False)
-    gputrace = Gputrace(KinetoPost(Place(), print), collector.sampler, Guests(), print)
+    gputrace = GputraceHandler(
+        PollServerSupervisor(KinetoAddress(), print), collector.sampler, UserQuotas(), print
+    )
     async with serve_dyno(collector, gputrace, dyno.port, [], print):
         assert await asyncio.to_thread(dyno.replay, "status") == {"status": 1}
         for name in ("gputrace", "dcgm-pause"):

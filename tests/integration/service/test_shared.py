@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 from gputop.errors.failure import GputopError
-from gputop.linux.procfs import parse_status, stat_of
-from gputop.model.capture import RECORDING, Recipe, Target
+from gputop.linux.procfs import parse_status, read_stat
+from gputop.model.capture import RECORDING, CaptureTarget, Recipe
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
-from gputop.profiler.kineto.address import Order
+from gputop.profiler.kineto.address import TraceRequest
 from gputop.service import protocol
 from gputop.service.client import connect
 from gputop.service.dyno import caller
@@ -44,7 +44,7 @@ def cuda_job(node, uid, prefix=None):
 
 
 def process_of(job):
-    return Process(job.pid, start_ticks=stat_of(job.pid).start_ticks)
+    return Process(job.pid, start_ticks=read_stat(job.pid).start_ticks)
 
 
 async def refusal(request):
@@ -54,7 +54,7 @@ async def refusal(request):
 
 
 async def outcome(client, job, **options):
-    return (await client.capture([Target(job.pid)], BRIEF, **options))[job.pid]
+    return (await client.capture([CaptureTarget(job.pid)], BRIEF, **options))[job.pid]
 
 
 def worker_status(server):
@@ -75,15 +75,17 @@ async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
                 thread = max(job.threads())
                 for recipe in (None, Recipe(), Recipe("kineto"), Recipe("agent")):
                     codes.append((await outcome(client, job, recipe=recipe)).code)
-                codes.append((await client.capture([Target(thread)], BRIEF))[thread].code)
-                codes.append((await client.live([Target(job.pid)], BRIEF, print))[job.pid].code)
+                codes.append((await client.capture([CaptureTarget(thread)], BRIEF))[thread].code)
+                codes.append(
+                    (await client.live([CaptureTarget(job.pid)], BRIEF, print))[job.pid].code
+                )
                 codes.append(await refusal(client.environment(process_of(job), reveal=True)))
                 codes.append(await refusal(client.signal(process_of(job), "KILL")))
         pytorch = jobs[other][1]
         for host in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
             codes.append(problems(dyno.trace(uid=uid, host=host, pids=[pytorch.pid]))[pytorch.pid])
         with dial(node.polls / "gputop", uid) as station:
-            order = Order([pytorch.pid], process_of(pytorch).start_ticks, "A=1\n")
+            order = TraceRequest([pytorch.pid], process_of(pytorch).start_ticks, "A=1\n")
             station.sendall(msgspec.json.encode(order) + b"\n")
             codes.append(json.loads(station.recv(4096))["refusal"]["code"])
         assert set(codes) == {"not_yours"}
@@ -112,18 +114,18 @@ async def test_an_owner_is_served_by_a_worker_with_only_their_rights(node, flags
     job, fellow = cuda_job(node, USER), cuda_job(node, USER)
     async with client_of(node, USER) as client:
         note = lambda _, stage: stage == RECORDING and seen.append(worker_status(server))  # noqa: E731
-        result = (await client.capture([Target(job.pid)], 5 * BRIEF, note))[job.pid]
+        result = (await client.capture([CaptureTarget(job.pid)], 5 * BRIEF, note))[job.pid]
         assert (bool(result.chunks), result.info.cupti_attached) == (True, False)
         (status,) = seen
         assert status["Uid"].split() == status["Gid"].split() == [str(USER)] * 4
         held = [int(status[f"Cap{kind}"], 16) for kind in ("Eff", "Prm", "Inh", "Amb")]
         assert (held, status["NoNewPrivs"]) == ([capabilities, capabilities, 0, 0], "1")
 
-        both = await client.capture([Target(job.pid), Target(fellow.pid)], 5 * BRIEF)
+        both = await client.capture([CaptureTarget(job.pid), CaptureTarget(fellow.pid)], 5 * BRIEF)
         first, second = (each.info for each in both.values())
         assert max(first.start_ns, second.start_ns) < min(first.end_ns, second.end_ns)
         stop = asyncio.Event()
-        ended = await client.live([Target(job.pid)], BRIEF, lambda _: stop.set(), stop=stop)
+        ended = await client.live([CaptureTarget(job.pid)], BRIEF, lambda _: stop.set(), stop=stop)
         assert ended[job.pid].pid == job.pid
         counted = await outcome(client, job, counting=Counting())
         assert getattr(counted, "info", None) and counted.info.counters.kernels, counted
@@ -171,7 +173,7 @@ async def test_limits_bind_a_user_but_not_the_rest(node):
         async with client_of(node, OTHER_USER) as client, connect(node.socket):
             idlers = [node.start(60, program=[*as_user(OTHER_USER), "sleep"]) for _ in range(17)]
             wait_for(lambda: all(psutil.Process(each.pid).name() == "sleep" for each in idlers))
-            results = await client.capture([Target(each.pid) for each in idlers], BRIEF)
+            results = await client.capture([CaptureTarget(each.pid) for each in idlers], BRIEF)
             assert [each.code for each in results.values()] == ["not_cuda"] * 16 + ["too_many"]
             assert (await outcome(client, idlers[-1])).code == "not_cuda"
 
@@ -192,7 +194,7 @@ async def test_a_worker_that_is_killed_is_reported_and_the_job_runs_on(node):
             psutil.Process(server.pid).children()[0].kill()
 
     async with client_of(node, USER) as client:
-        results = await client.capture([Target(job.pid)], 100 * BRIEF, kill)
+        results = await client.capture([CaptureTarget(job.pid)], 100 * BRIEF, kill)
     assert results[job.pid].code == "worker_failed"
     job.finish()
 
@@ -253,8 +255,8 @@ def test_other_addresses_are_served_only_with_the_operators_leave(node):
 )
 async def test_a_caller_with_no_socket_here_counts_only_from_a_named_network(address, uid):
     networks = [ip_network("198.51.100.0/24"), ip_network("127.0.0.0/8")]
-    ends = (caller.end_of((address, port)) for port in (1, 2))
-    assert await caller.Callers(networks).uid_of(*ends) == uid
+    ends = (caller.parse_endpoint((address, port)) for port in (1, 2))
+    assert await caller.CallerResolver(networks).find_uid(*ends) == uid
 
 
 def test_a_stream_goes_on_across_a_restart(machine):
@@ -270,7 +272,7 @@ def test_a_stream_goes_on_across_a_restart(machine):
 
 async def test_a_collector_of_another_protocol_is_passed_over_with_the_reason(machine):
     def greet(reader, writer):
-        writer.write(protocol.frame(protocol.Hello(protocol.PROTOCOL + 1, "9")))
+        writer.write(protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION + 1, "9")))
         writer.close()
 
     machine.socket.parent.mkdir()

@@ -13,16 +13,16 @@ import pytest
 
 import gputop
 from gputop.base.units import SECOND
-from gputop.cli.arguments import parse
+from gputop.cli.arguments import parse_arguments
 from gputop.cli.commands import doctor
 from gputop.errors.failure import GputopError
-from gputop.model.capture import RECORDING, Target
+from gputop.model.capture import RECORDING, CaptureTarget
 from gputop.model.snapshot import Gpu
 from gputop.service import protocol
 from gputop.service.client import connect, connection, watchdog
 from gputop.sources import local
-from gputop.sources.reading import Reading
-from gputop.sources.timed_call import Lane
+from gputop.sources.reading import GpuReading
+from gputop.sources.timed_call import WorkerThread
 from tests.fakes.machine import wait_for
 from tests.integration.tui.conftest import open_app  # noqa: F401
 
@@ -42,7 +42,7 @@ def hurry(monkeypatch):
     def shorten():
         for name, seconds in QUICK.items():
             monkeypatch.setattr(watchdog, name, seconds)
-        monkeypatch.setattr(connection, "_HELLO_PATIENCE_S", 0.4)
+        monkeypatch.setattr(connection, "_HELLO_TIMEOUT_S", 0.4)
 
     for name in ("TICK_S", "PING_S"):
         monkeypatch.setattr(watchdog, name, QUICK[name])
@@ -122,7 +122,9 @@ async def test_what_was_given_up_is_not_done_once_the_collector_resumes(machine,
         while not (rows := [p for p in (await client.snapshot()).processes if p.pid == job.pid]):
             pass
         results = await client.capture(
-            [Target(job.pid)], 60 * SECOND, lambda _, stage: stage == RECORDING and stop(server)
+            [CaptureTarget(job.pid)],
+            60 * SECOND,
+            lambda _, stage: stage == RECORDING and stop(server),
         )
         assert results[job.pid].code == "collector_silent"
         for request in (client.signal(rows[0], "KILL"), client.history(), client.snapshot()):
@@ -145,7 +147,7 @@ def test_the_api_and_doctor_name_a_stopped_collector(machine, monkeypatch, capsy
         assert raised.value.failure.code == "collector_silent"
         assert raised.value.failure.fix.endswith(f"kill -CONT {server.pid}")
     monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(machine.socket.parent))
-    doctor.run(parse(["doctor", "--json"]))
+    doctor.run(parse_arguments(["doctor", "--json"]))
     (check,) = (
         c for c in json.loads(capsys.readouterr().out)["checks"] if c["name"] == "collector"
     )
@@ -178,13 +180,15 @@ async def test_neither_a_long_interval_nor_our_own_suspension_is_silence(
 
 async def test_a_collector_that_answers_but_never_samples_is_stale(machine, monkeypatch, hurry):
     hurry()
-    monkeypatch.setattr(watchdog, "SLOWEST_SAMPLE_S", 0.1)
+    monkeypatch.setattr(watchdog, "MAX_SAMPLE_DELAY_S", 0.1)
     pings = []
 
     async def serve(reader, writer):
-        writer.write(protocol.frame(protocol.Hello(protocol.PROTOCOL, "", protocol.FEATURES)))
+        writer.write(
+            protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION, "", protocol.FEATURES))
+        )
         while await reader.read(1 << 10):
-            pings.append(writer.write(protocol.frame(protocol.Answer(0))))
+            pings.append(writer.write(protocol.encode_frame(protocol.Answer(0))))
         writer.close()
 
     path = machine.folder / "idle"
@@ -196,7 +200,7 @@ async def test_a_collector_that_answers_but_never_samples_is_stale(machine, monk
 
 async def test_a_large_message_is_a_sign_of_life_before_it_is_whole():
     reader, progress = asyncio.StreamReader(), asyncio.Event()
-    framed = protocol.frame(part := protocol.Part(1, 1, os.urandom(200_000)))
+    framed = protocol.encode_frame(part := protocol.Part(1, 1, os.urandom(200_000)))
     reading = asyncio.create_task(protocol.read_reply(reader, progress.set))
     reader.feed_data(framed[:100_000])
     await progress.wait()
@@ -210,13 +214,13 @@ async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu():
     class Card:
         def read(self):
             resumed.wait()
-            return Reading(Gpu(0), ())
+            return GpuReading(Gpu(0), ())
 
         def failed(self, cause):
-            return Reading(Gpu(0, error=cause), None)
+            return GpuReading(Gpu(0, error=cause), None)
 
-    lane = Lane("test")
-    watched = local._WatchedGpu(Card(), lane)
+    lane = WorkerThread("test")
+    watched = local._TimedGpuReader(Card(), lane)
     watched.start()
     watched.probe._pending.began -= 60
     asyncio.get_running_loop().call_later(0.02, resumed.set)

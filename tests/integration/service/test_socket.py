@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from gputop.errors.failure import FAILURES, GputopError
-from gputop.model.capture import RECORDING, Target
+from gputop.model.capture import RECORDING, CaptureTarget
 from gputop.model.trace import Trace
 from gputop.service import protocol
 from gputop.service.client import connect
@@ -114,19 +114,19 @@ async def test_many_clients_each_get_samples(machine):
     [
         struct.pack(">I", 2**31),
         struct.pack(">I", 3) + b"\xc1\xc1\xc1",
-        protocol.frame(protocol.Hello(1, "")),
-        protocol.frame(protocol.Subscribe(0)),
-        protocol.frame(protocol.Subscribe(float("nan"))),
-        protocol.frame(protocol.StartCapture(1, [], SECOND)),
-        protocol.frame(protocol.StartCapture(1, [Target(2**22 + 1)], 61 * SECOND)),
-        protocol.frame(protocol.StartLive(1, [Target(2**22 + 1)], SECOND)),
+        protocol.encode_frame(protocol.Hello(1, "")),
+        protocol.encode_frame(protocol.Subscribe(0)),
+        protocol.encode_frame(protocol.Subscribe(float("nan"))),
+        protocol.encode_frame(protocol.StartCapture(1, [], SECOND)),
+        protocol.encode_frame(protocol.StartCapture(1, [CaptureTarget(2**22 + 1)], 61 * SECOND)),
+        protocol.encode_frame(protocol.StartLive(1, [CaptureTarget(2**22 + 1)], SECOND)),
     ],
 )
 async def test_a_bad_request_costs_only_its_sender(machine, message):
     machine.serve()
     reader, writer = await asyncio.open_unix_connection(machine.socket)
     writer.write(message)
-    assert (await protocol.read_reply(reader)).protocol == protocol.PROTOCOL
+    assert (await protocol.read_reply(reader)).protocol == protocol.PROTOCOL_VERSION
     assert (await protocol.read_reply(reader)).error.code == "bad_request"
     writer.close()
     assert machine.json("--once", "--socket", machine.socket)["gpus"]
@@ -145,13 +145,15 @@ async def test_a_capture_streams_over_the_socket_and_can_be_cancelled(machine):
     async with connect(machine.socket) as client, connect(machine.socket) as other:
         client.subscribe(1)
         await client.snapshot()
-        long = asyncio.create_task(client.capture([Target(job.pid)], 60 * SECOND, on_stage))
+        long = asyncio.create_task(client.capture([CaptureTarget(job.pid)], 60 * SECOND, on_stage))
         await recording.wait()
-        assert (await other.capture([Target(job.pid)], SECOND))[job.pid].code == "capture_running"
+        assert (await other.capture([CaptureTarget(job.pid)], SECOND))[
+            job.pid
+        ].code == "capture_running"
         long.cancel()
         while job.order("subscribed"):
             await asyncio.sleep(0.05)
-        captured = (await other.capture([Target(job.pid)], SECOND, on_stage))[job.pid]
+        captured = (await other.capture([CaptureTarget(job.pid)], SECOND, on_stage))[job.pid]
     assert len(captured.chunks) > 1
     assert len(Trace.from_chunks(captured.info, captured.chunks)) == 40000
     assert (captured.info.devices[0].gpu, captured.info.devices[0].name) == (1, "NVIDIA Stand-in")
@@ -162,7 +164,9 @@ async def test_a_collector_that_dies_in_a_capture_is_reported(machine):
     server, job = machine.serve(), machine.job()
     async with connect(machine.socket) as client:
         results = await client.capture(
-            [Target(job.pid)], 60 * SECOND, lambda _, stage: stage == RECORDING and server.kill()
+            [CaptureTarget(job.pid)],
+            60 * SECOND,
+            lambda _, stage: stage == RECORDING and server.kill(),
         )
         assert results[job.pid].code == "collector_lost"
         with pytest.raises(GputopError):
@@ -172,7 +176,7 @@ async def test_a_collector_that_dies_in_a_capture_is_reported(machine):
 
 async def test_another_protocol_is_explained(machine):
     def greet(reader, writer):
-        writer.write(protocol.frame(protocol.Hello(protocol.PROTOCOL + 1, "9")))
+        writer.write(protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION + 1, "9")))
         writer.close()
 
     async with await asyncio.start_unix_server(greet, machine.folder / "newer"):
@@ -199,12 +203,12 @@ def test_a_program_that_knows_only_the_documented_messages(machine):
 
 async def test_the_demo_has_no_capture_of_another_process():
     async with connect(demo=True) as client:
-        assert (await client.capture([Target(1)], SECOND))[1].code == "not_recorded"
+        assert (await client.capture([CaptureTarget(1)], SECOND))[1].code == "not_recorded"
 
 
 async def test_an_earlier_releases_collector_is_not_asked_for_what_it_lacks(machine):
     def greet(reader, writer):
-        writer.write(protocol.frame(protocol.Hello(protocol.PROTOCOL, "0.1.0")))
+        writer.write(protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION, "0.1.0")))
         writer.close()
 
     path = machine.folder / "old.sock"

@@ -172,7 +172,7 @@ def test_slow_calls_are_made_less_often(monkeypatch):
 
     calls, generation, now = [], 1, 0
     monkeypatch.setattr(time, "monotonic", lambda: now)
-    figures, traffic = slow.SlowFigures(Device()), slow.Traffic(Device())
+    figures, traffic = slow.SlowMetricsReader(Device()), slow.LinkTrafficReader(Device())
     for now in range(30):  # noqa: B007
         figures.refresh(busy=False)
         traffic.read(nvlink=False)
@@ -245,8 +245,8 @@ class Shares:
     def __init__(self, monkeypatch):
         self.now, self.pids, self.told, self.asked_at = 0, [7], 0, []
         monkeypatch.setattr(time, "time", lambda: self.now)
-        monkeypatch.setattr(clients, "attempt", self.attempt)
-        self.reader = clients.Clients(self, 0)
+        monkeypatch.setattr(clients, "call_with_status", self.attempt)
+        self.reader = clients.NvmlProcessReader(self, 0)
 
     def get(self, name):
         listed = [SimpleNamespace(pid=pid, usedGpuMemory=1) for pid in self.pids]

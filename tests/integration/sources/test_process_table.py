@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from gputop.model.snapshot import Process
-from gputop.sources.processes.table import ProcessTable, in_container
+from gputop.sources.processes.table import ProcessReader, is_in_container
 from tests.fakes.machine import ROOT, wait_for
 
 UNSHARE = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -92,7 +92,7 @@ def test_jobs_are_found_when_the_driver_lists_none(machine):
     assert job.pid in [process["pid"] for process in machine.json("--once")["processes"]]
 
 
-@pytest.mark.skipif(in_container(), reason="there a zombie cannot be told from a host's pid")
+@pytest.mark.skipif(is_in_container(), reason="there a zombie cannot be told from a host's pid")
 def test_a_zombie_keeps_its_row_without_its_impossible_share(machine):
     job = machine.job(listed=False)
     machine.list_process(job.pid, sm=40000)
@@ -109,7 +109,7 @@ def test_details_that_are_denied_leave_the_rest_of_the_row(machine, monkeypatch)
 
     job = machine.job()
     monkeypatch.setattr(psutil.Process, "cmdline", denied)
-    rows = ProcessTable().read([Process(job.pid, 0, gpu_memory_bytes=5)], True, [0])
+    rows = ProcessReader().read([Process(job.pid, 0, gpu_memory_bytes=5)], True, [0])
     (row,) = (row for row in rows if row.pid == job.pid)
     assert (row.command, row.uid, row.gpu_memory_bytes) == (None, os.getuid(), 5)
 
@@ -127,8 +127,8 @@ def test_a_jobs_owner_and_ancestors(machine):
 
 def test_a_process_that_retitles_itself_is_named_again(machine, monkeypatch):
     process = machine.start(program=["sh", "-c", "read _; exec sleep 60"], stdin=subprocess.PIPE)
-    monkeypatch.setattr("gputop.sources.processes.table._RENAME_PERIOD_S", 0)
-    table = ProcessTable()
+    monkeypatch.setattr("gputop.sources.processes.table._REFRESH_INTERVAL_S", 0)
+    table = ProcessReader()
 
     def command():
         rows = table.read([Process(process.pid, 0)], True, [])

@@ -7,7 +7,7 @@ import pytest
 from textual import events
 from textual.keys import REPLACED_KEYS, key_to_character
 
-from gputop.model.snapshot import Selection
+from gputop.model.snapshot import SnapshotFilter
 from gputop.service.server.listener import listen
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
@@ -59,7 +59,7 @@ def watching(machine, open_app):
     machine.serve()
 
     def opened(*jobs, **settings):
-        selection = Selection(pids=frozenset(job.pid for job in jobs))
+        selection = SnapshotFilter(pids=frozenset(job.pid for job in jobs))
         return open_app(socket=machine.socket, selection=selection, **settings)
 
     return opened

@@ -1,6 +1,6 @@
 """Key presses, through the real socket and agent."""
 
-from gputop.formats.chrome.saved import load
+from gputop.formats.chrome.saved import load_capture
 from gputop.sources.processes import table
 
 
@@ -33,7 +33,7 @@ async def test_c_asks_once_then_shows_and_saves_the_timeline(machine, watching, 
             assert text in screen
         (file,) = (tmp_path / "data/gputop/captures").iterdir()
         assert user.app.saved == [str(file)]
-        assert len(load(file)) == len(user.view.trace)
+        assert len(load_capture(file)) == len(user.view.trace)
 
         await user.press("c")
         await user.sees("[2/2]")
@@ -92,7 +92,9 @@ async def test_readonly_and_unverified_pids_are_never_attached_to(machine, watch
     async with watching(ended) as user:
         await user.sees(str(ended.pid))
         # The first sample may be from before its end, or from while it was a zombie.
-        await user.sees(table.OUTSIDE if table.in_container() else table.GONE)
+        await user.sees(
+            table.OUTSIDE_CONTAINER_NOTE if table.is_in_container() else table.GONE_NOTE
+        )
         await user.press("c")
         await user.sees("names no process here")
 

@@ -32,4 +32,4 @@ async def test_a_saved_capture_opens_on_its_counters_in_ascii_too(open_app):
 
 def test_a_config_that_already_uses_the_key_keeps_it():
     keymap = Keymap({"capture": "C"})
-    assert (keymap.usual("C"), keymap.usual("c")) == ("c", "")
+    assert (keymap.default_key("C"), keymap.default_key("c")) == ("c", "")

@@ -6,13 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.model.config import Columns, Config
+from gputop.model.config import ColumnsConfig, Config
 from gputop.model.snapshot import Process
-from gputop.sources.processes.table import OUTSIDE, in_container
-from gputop_tui.process_list import COLUMNS, as_tree, in_order, matches
+from gputop.sources.processes.table import OUTSIDE_CONTAINER_NOTE, is_in_container
+from gputop_tui.process_list import (
+    PROCESS_COLUMNS_BY_NAME,
+    build_tree,
+    matches_filter,
+    sort_processes,
+)
 from tests.fakes.host import FIRST_PID, recorded, snapshot_at
 
-ENDED = OUTSIDE if in_container() else "ended, or hidden"
+ENDED = OUTSIDE_CONTAINER_NOTE if is_in_container() else "ended, or hidden"
 
 
 def order(user):
@@ -36,12 +41,16 @@ async def test_sort_filter_and_tree(made_up):
         assert order(user) == [5]
 
 
-@pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.parametrize("column", PROCESS_COLUMNS_BY_NAME)
 def test_every_column_sorts_with_unknown_figures_last(column):
     rows = (Process(9_000_000), *snapshot_at(20, 8, 8).processes)
-    value = COLUMNS[column].value or (lambda row: COLUMNS[column].text(row).casefold())
+    value = PROCESS_COLUMNS_BY_NAME[column].value or (
+        lambda row: PROCESS_COLUMNS_BY_NAME[column].text(row).casefold()
+    )
     for falling in (False, True):
-        values = [value(row) for row in in_order(rows, COLUMNS[column], falling)]
+        values = [
+            value(row) for row in sort_processes(rows, PROCESS_COLUMNS_BY_NAME[column], falling)
+        ]
         known = sorted((each for each in values if each is not None), reverse=falling)
         assert values == known + [None] * (len(rows) - len(known))
 
@@ -49,14 +58,16 @@ def test_every_column_sorts_with_unknown_figures_last(column):
 def test_filters():
     row = Process(711, 1, "ana", "python http://x", slurm_job="81234", type="graphics")
     found = ("81234", "user:an", "gpu:1", "type:graphics", "http://x", "job:812")
-    assert all(matches(row, [word]) for word in found)
-    assert not any(matches(row, ["ana", word]) for word in ("gpu:11", "pid:71", "user:python"))
+    assert all(matches_filter(row, [word]) for word in found)
+    assert not any(
+        matches_filter(row, ["ana", word]) for word in ("gpu:11", "pid:71", "user:python")
+    )
 
 
 @given(st.lists(st.integers(0, 8), min_size=1, max_size=8))
 def test_a_tree_lists_every_row_once_whatever_the_parents(parents):
     rows = [Process(pid, start_ticks=1, parent_pid=p) for pid, p in enumerate(parents, 1)]
-    assert sorted(row.pid for _, row in as_tree(rows, rows)) == [row.pid for row in rows]
+    assert sorted(row.pid for _, row in build_tree(rows, rows)) == [row.pid for row in rows]
 
 
 async def test_details_graph_the_past_that_the_collector_kept(made_up):
@@ -188,7 +199,7 @@ async def test_the_config_moves_keys_and_chooses_panes_columns_and_graphs(made_u
         panes=("gpus", "processes"),
         graphs=("temperature_c",),
         sort="-mem",
-        columns=Columns(("energy",), ("pid", "mem")),
+        columns=ColumnsConfig(("energy",), ("pid", "mem")),
         keys={"tree": "x", "sort": "t", "help": "f1", "filter": "@"},
     )
     async with made_up(1, 2, seconds=5, config=config) as user:

@@ -1,9 +1,9 @@
 import pytest
 from rich.cells import cell_len
 
-from gputop.model.snapshot import Process, Selection
+from gputop.model.snapshot import Process, SnapshotFilter
 from gputop_tui import keys
-from gputop_tui.layout import share_rows
+from gputop_tui.layout import allocate_rows
 from gputop_tui.widgets.processes import ProcessPane
 
 
@@ -30,7 +30,7 @@ def test_the_cursor_keeps_its_process_when_the_row_changes(samples, expected):
 async def test_the_cursor_follows_its_process_and_the_filter_narrows(machine, open_app):
     machine.serve()
     jobs = [machine.job(name) for name in ("alpha", "beta", "gamma")]
-    selection = Selection(pids=frozenset(job.pid for job in jobs))
+    selection = SnapshotFilter(pids=frozenset(job.pid for job in jobs))
     async with open_app(socket=machine.socket, selection=selection) as user:
         await user.sees("gamma")
         processes = user.app.monitor.processes
@@ -103,7 +103,7 @@ async def test_help_lists_every_key(open_app):
         await user.sees("train.py")
         await user.press("question_mark")
         screen = await user.sees("Everywhere")
-    listed = [key for section in keys.SECTIONS.values() for key in section]
+    listed = [key for section in keys.HELP_SECTIONS.values() for key in section]
     assert all(key.label in screen and key.meaning[:40] in screen for key in listed)
 
 
@@ -149,7 +149,7 @@ def test_the_panes_always_fill_the_screen():
         for gpus in (0, 1, 2, 8, 16):
             for processes in (0, 1, 2000):
                 for capturing in (False, True):
-                    heights = share_rows(rows, gpus, processes, capturing)
+                    heights = allocate_rows(rows, gpus, processes, capturing)
                     assert sum(heights) == rows
                     assert heights.gpus >= 2
                     assert heights.processes >= 3

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from gputop.model.metrics import GPU_METRICS
 from gputop.model.snapshot import Event
-from gputop_tui.charts import CAPTURE_MARK, Chart, sparkline
-from gputop_tui.drawing import BOLD, PLAIN, Line
-from gputop_tui.past import Past
-from gputop_tui.widgets.pane import _end_of_change
+from gputop_tui.charts import CAPTURE_MARK, Chart, draw_sparkline
+from gputop_tui.drawing import BOLD, PLAIN, TextLine
+from gputop_tui.past import HistoryView
+from gputop_tui.widgets.pane import _changed_width
 from tests.fakes.host import snapshot_at
 from tests.fakes.machine import wait_for
 from tests.integration.tui.test_terminal import Terminal
@@ -30,22 +30,22 @@ def cells_of(line):
 
 @given(PARTS, PARTS, PARTS)
 def test_what_is_left_unsent_has_not_changed(one, other, shared):
-    before, after = Line().add_all(one + shared), Line().add_all(other + shared)
-    end = _end_of_change(before, after, 100)
+    before, after = TextLine().add_all(one + shared), TextLine().add_all(other + shared)
+    end = _changed_width(before, after, 100)
     assert cells_of(before)[end:] == cells_of(after)[end:]
 
 
 def test_the_end_of_a_row_is_left_unsent():
-    assert _end_of_change(Line("7 12% train.py"), Line("7 96% train.py"), 100) == 4
+    assert _changed_width(TextLine("7 12% train.py"), TextLine("7 96% train.py"), 100) == 4
 
 
 def test_a_small_graph_moves_every_third_sample_and_at_once_for_a_capture():
-    past, drawn = Past(1.0), []
+    past, drawn = HistoryView(1.0), []
 
     def show(second, **changes):
         past.add(snapshot := replace(snapshot_at(second, 1, 1), **changes))
         past.snapshot, subject = snapshot, (past, snapshot.gpus[0], GPU_METRICS[0], 30)
-        return sparkline(*subject, 0), Chart(*subject).rows(1)[0]
+        return draw_sparkline(*subject, 0), Chart(*subject).rows(1)[0]
 
     for second in range(22):
         line, fresh = show(second)

@@ -8,7 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from gputop.model.config import PANES
-from gputop_tui.layout import Wants, share_screen
+from gputop_tui.layout import LayoutRequest, allocate_pane_heights
 from tests.fakes.host import FIRST_PID
 
 FULL = os.environ.get("GPUTOP_TEST_SWEEP") == "full"
@@ -73,8 +73,8 @@ def test_the_panes_fill_the_screen_and_both_lists_keep_a_row():
             charts = [gpus * height for height in range(18, 3, -1)] * bool(gpus)
             for processes in (0, 1, 9, 2000):
                 for events in (0, 1, 1000):
-                    heights = share_screen(
-                        rows, Wants(gpus, charts, processes, events, False), PANES
+                    heights = allocate_pane_heights(
+                        rows, LayoutRequest(gpus, charts, processes, events, False), PANES
                     )
                     assert (sum(heights), heights[0] >= 2, heights[2] >= 3) == (rows, True, True)
 

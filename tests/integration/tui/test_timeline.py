@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from textual import events
 
 from gputop.model.trace import CALL, COPY, RANGE
-from gputop_tui.kernel_cells import name_cell
+from gputop_tui.kernel_cells import format_kernel_name
 from gputop_tui.timeline import paint
 from gputop_tui.timeline.tabs import TABS
-from gputop_tui.timeline.view import CaptureView
+from gputop_tui.timeline.view import TraceView
 from tests.support.traces import EPOCH, captured, in_a_row
 
 
@@ -16,7 +16,7 @@ def text(row):
 
 
 def fitted(events, colours=None):
-    view = CaptureView(captured(events), {} if colours is None else colours, 80)
+    view = TraceView(captured(events), {} if colours is None else colours, 80)
     view.fit()
     return view
 
@@ -37,7 +37,7 @@ def test_where_many_share_a_cell_its_height_is_how_busy_it_was():
 def test_the_overview_of_one_burst_of_work_spans_the_whole_window():
     def overview(**info):
         burst = in_a_row(["k"] * 100, 10**6)
-        view = CaptureView(captured(burst, start_ns=EPOCH - 10**8, **info), {}, 80)
+        view = TraceView(captured(burst, start_ns=EPOCH - 10**8, **info), {}, 80)
         view.zoom(1000)
         view.centre_on(0)
         return text(paint.overview_row(view, 24))
@@ -63,9 +63,9 @@ def test_a_long_graph_leads_with_its_costliest_nodes():
 def test_a_kernel_keeps_its_colour_between_captures():
     colours = {}
     first = fitted([("a", 0, 9), ("b", 10, 1)], colours)
-    before = paint.ink(first, "a"), paint.ink(first, "b")
+    before = paint.event_styles(first, "a"), paint.event_styles(first, "b")
     second = fitted([("b", 0, 9), ("a", 10, 1)], colours)
-    assert (paint.ink(second, "a"), paint.ink(second, "b")) == before
+    assert (paint.event_styles(second, "a"), paint.event_styles(second, "b")) == before
     assert before[0] != before[1]
 
 
@@ -78,7 +78,7 @@ def test_names_wrap_between_words():
 def test_names_that_differ_only_in_the_middle_can_be_told_apart():
     names = [f"sm90_xmma_gemm_f32_{way}_tilesize128_execute_segment_cublas" for way in ("nn", "tn")]
     totals = fitted([(name, 0, 1) for name in names]).report.kernels
-    cells = [name_cell(total, totals, 32)[0] for total in totals]
+    cells = [format_kernel_name(total, totals, 32)[0] for total in totals]
     assert [cell[:12] for cell in cells] == ["sm90_xmm…nn_", "sm90_xmm…tn_"]
 
 
@@ -179,8 +179,8 @@ def test_a_call_is_linked_only_within_its_process():
         call = "cuLaunchKernel", pid, 10, {"kind": CALL, "correlation": 1, "stream": pid}
         return captured([call, (kernel, 500 + pid, 100, {"correlation": 1})], pid=pid)
 
-    view = CaptureView(process(1, "gemm"), {}, 80, [process(2, "softmax")])
-    assert [[view.name_of(e) for e in view.linked(call)] for call in (0, 1)] == [
+    view = TraceView(process(1, "gemm"), {}, 80, [process(2, "softmax")])
+    assert [[view.name_of(e) for e in view.linked_events(call)] for call in (0, 1)] == [
         ["gemm"],
         ["softmax"],
     ]

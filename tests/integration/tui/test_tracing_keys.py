@@ -5,9 +5,9 @@ import signal
 from pathlib import Path
 
 from gputop.errors.failure import FAILURES
-from gputop.formats.chrome.saved import load
-from gputop.model.capture import LONGEST_WINDOW_NS
-from gputop.model.snapshot import Selection
+from gputop.formats.chrome.saved import load_capture
+from gputop.model.capture import MAX_WINDOW_NS
+from gputop.model.snapshot import SnapshotFilter
 from tests.fakes.machine import wait_for
 
 
@@ -82,7 +82,7 @@ async def test_marked_processes_share_one_timeline(machine, watching):
         for text in (f"{first.pid} GPU 1 stream 9", f"{second.pid} GPU 1 stream 7"):
             assert text in screen
         assert f"Process {idle.pid} launched nothing" in screen
-        traces = [load(path) for path in map(Path, user.app.saved)]
+        traces = [load_capture(path) for path in map(Path, user.app.saved)]
         assert sum(map(len, traces)) == len(user.view.trace)
         assert abs(traces[0].info.start_ns - traces[1].info.start_ns) < 250_000_000
         assert user.view.pids == [first.pid, second.pid]
@@ -91,7 +91,7 @@ async def test_marked_processes_share_one_timeline(machine, watching):
 
 
 async def test_quitting_in_a_capture_would_warn_of_every_process(machine, watching, monkeypatch):
-    monkeypatch.setattr("gputop_tui.widgets.captures.DEFAULT_WINDOW_NS", LONGEST_WINDOW_NS)
+    monkeypatch.setattr("gputop_tui.widgets.captures.DEFAULT_WINDOW_NS", MAX_WINDOW_NS)
     first, second = machine.running("train"), machine.running("steps")
     async with watching(first, second) as user:
         await user.sees(str(second.pid))
@@ -138,7 +138,7 @@ async def test_the_demo_has_live_kernels(open_app):
 async def test_a_pid_from_outside_is_not_attached_to(machine, open_app):
     machine.list_process(2**22 - 1)
     machine.serve()
-    selection = Selection(pids=frozenset([2**22 - 1]))
+    selection = SnapshotFilter(pids=frozenset([2**22 - 1]))
     async with open_app(socket=machine.socket, selection=selection) as user:
         await user.sees(str(2**22 - 1))
         for key in "cl":

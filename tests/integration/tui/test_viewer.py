@@ -3,10 +3,10 @@ import threading
 import pytest
 from textual import events
 
-from gputop.formats.chrome.writer import save
+from gputop.formats.chrome.writer import save_trace
 from gputop.model.trace import CALL, OPERATOR
 from gputop_tui.timeline import files, paint
-from gputop_tui.timeline.view import CaptureView
+from gputop_tui.timeline.view import TraceView
 from tests.support.chrome_files import document, on_host
 from tests.support.traces import captured, launched
 from tests.unit.analysis.test_findings import serving, training
@@ -19,7 +19,7 @@ def viewing(open_app, tmp_path):
     def opened(*contents, **settings):
         paths = tuple(tmp_path / f"{number}.json" for number in range(len(contents)))
         for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content) if isinstance(content, bytes) else save(content, path)
+            path.write_bytes(content) if isinstance(content, bytes) else save_trace(content, path)
         return open_app(files=paths, **settings)
 
     return opened
@@ -31,14 +31,14 @@ async def test_a_finding_leads_to_its_place_and_a_range_limits_the_tabs(viewing)
         view, timeline = user.app.screen.traces.view, user.app.screen.traces.panes[0]
         await user.press("4", "enter")
         assert "DataLoader" in (await user.sees("━ Timeline")).partition("4 Findings")[0]
-        assert view.start < view.spot[0] < view.spot[1] < view.start + view.span
+        assert view.start < view.highlight[0] < view.highlight[1] < view.start + view.span
 
         await user.press("r", "2")
         await user.sees(_RANGE_BADGE)
-        assert 0 < view.shown.kernel_count < view.report.kernel_count / 3
-        assert f" {view.shown.kernels[0].calls} " in user.screen.partition("SHARE")[2]
+        assert 0 < view.range_report.kernel_count < view.report.kernel_count / 3
+        assert f" {view.range_report.kernels[0].calls} " in user.screen.partition("SHARE")[2]
         await user.press("escape")
-        assert view.shown is view.report
+        assert view.range_report is view.report
         await user.sees(_RANGE_BADGE, present=False)
 
         for kind, x in ((events.MouseDown, 40), (events.MouseUp, 60)):
@@ -100,7 +100,7 @@ async def test_a_trace_with_nothing_in_it_ends_the_app_with_the_cause(viewing):
 def test_operators_nest_and_link_to_their_kernels():
     scopes = [("aten::linear", 0, 30_000), ("aten::mm", 4000, 9000)]
     made = [(*scope, {"kind": OPERATOR, "stream": 1}) for scope in scopes]
-    view = CaptureView(captured(made + launched("gemm", 5, 20, 10)), {}, 80)
+    view = TraceView(captured(made + launched("gemm", 5, 20, 10)), {}, 80)
     view.fit()
     assert [lane.label for lane in view.lanes] == [
         "stream 7",
@@ -108,10 +108,13 @@ def test_operators_nest_and_link_to_their_kernels():
         "tid 1 ops 2",
         "tid 1 calls",
     ]
-    (call,) = view.linked(view.selected)
+    (call,) = view.linked_events(view.selected)
     assert view.trace.kind[call] == CALL
-    assert list(map(view.name_of, view.links.around(call))) == ["aten::linear", "aten::mm"]
-    assert view.linked(0).tolist() == [view.selected]
+    assert list(map(view.name_of, view.links.enclosing_scopes(call))) == [
+        "aten::linear",
+        "aten::mm",
+    ]
+    assert view.linked_events(0).tolist() == [view.selected]
     assert paint.marker_row(view, 30, call)[0][0] == "     ◆" + "·" * 14 + "└────────┘"
 
 

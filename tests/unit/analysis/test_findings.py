@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from gputop.analysis import findings
-from gputop.analysis.findings.rule import finding as make_finding
+from gputop.analysis.findings.rule import build_finding as make_finding
 from gputop.analysis.report import analyse
 from gputop.model.capture import Device, HostSample
 from gputop.model.combined import combined
 from gputop.model.trace import CALL, COPY, OPERATOR
-from gputop.present.report.paragraphs import passages
+from gputop.present.report.paragraphs import text_blocks
 from tests.support.traces import EPOCH, launched, trace
 
 PINNED, PAGEABLE = (f"Memcpy HtoD ({kind} -> Device)" for kind in ("Pinned", "Pageable"))
@@ -126,7 +126,7 @@ def test_a_new_finding_needs_only_its_row(monkeypatch):
         return make_finding(stalls, "new", stalls.span_ns / 2, (EPOCH, EPOCH + 1), **words)
 
     monkeypatch.setitem(findings.RULES, "new", findings.Rule("Novel", 50, always))
-    first, *_ = passages(analyse(training().trace()), "")
+    first, *_ = text_blocks(analyse(training().trace()), "")
     assert first.title.startswith("1. Novel")
     assert first.lines == ["It takes 50%.", "Try: Wait."]
 
@@ -142,7 +142,7 @@ def test_what_could_not_be_checked_is_said():
 def test_no_findings_is_said_only_if_they_were_looked_for(dropped):
     report = analyse(training().trace(dropped=dropped))
     assert report.findings_skipped == bool(dropped)
-    assert ("No findings" in [each.title for each in passages(report, "")]) == (not dropped)
+    assert ("No findings" in [each.title for each in text_blocks(report, "")]) == (not dropped)
 
 
 def test_a_finding_on_a_shared_gpu_carries_that_doubt():

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from gputop.analysis.report import analyse
-from gputop.kernels.names import short_name, tight_name
+from gputop.kernels.names import short_name, shortest_name
 from gputop.model.report import IdleTime, KernelTotal
 from gputop.model.trace import CALL, COPY, OPERATOR, RANGE
-from gputop.present.report.headline import headline
+from gputop.present.report.headline import headline_facts
 from tests.support.traces import in_a_row, launched, trace
 
 
@@ -26,7 +26,7 @@ def test_totals():
 
 def test_busy_counts_the_idle_ends_of_the_window():
     made = trace([("k", 0, 5_000_000)])
-    assert headline(made.info, analyse(made)) == ["500 ms", "1 kernel", "busy 1.0%"]
+    assert headline_facts(made.info, analyse(made)) == ["500 ms", "1 kernel", "busy 1.0%"]
 
 
 def test_a_trace_of_copies_alone():
@@ -178,10 +178,10 @@ def test_a_graph_node_by_node_when_the_window_cuts_its_first_launch():
     ],
 )
 def test_short_names(name, short, tight):
-    assert (short_name(name), tight_name(name)) == (short, tight)
+    assert (short_name(name), shortest_name(name)) == (short, tight)
 
 
 @given(st.text("ab<>(): ,_Memcpy", min_size=1))
 def test_any_name_has_a_short_form(name):
     assert short_name(name)
-    assert tight_name(name)
+    assert shortest_name(name)

@@ -8,7 +8,7 @@ from gputop.analysis.diff import diff
 from gputop.analysis.report import analyse
 from gputop.analysis.steps.summary import find_step
 from gputop.formats.read import read
-from gputop.model.report import Difference
+from gputop.model.report import KernelDifference
 from tests.support.paths import DATA
 from tests.support.traces import in_a_row, trace
 
@@ -109,7 +109,10 @@ def test_the_slowest_step_and_what_differed():
         540,
         50,
     )
-    assert slowest.differences == [Difference("save", 300, 1), Difference("gemm", 90, 1)]
+    assert slowest.differences == [
+        KernelDifference("save", 300, 1),
+        KernelDifference("gemm", 90, 1),
+    ]
 
 
 def test_a_slow_last_step_is_seen():

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputop.base.masking import MASK, find_secrets, mask_arguments, mask_command
-from gputop.base.text import LONGEST_TEXT, safe_text
-from gputop.linux.environment import shown
+from gputop.base.text import MAX_TEXT_CHARS, safe_text
+from gputop.linux.environment import mask_environment
 from tests.support.planted_secrets import ALNUM, MARK, plant
 
 ANY = ALNUM + string.punctuation + " " * 8 + "\n\té\udcff"
@@ -62,7 +62,7 @@ def test_nor_among_others(seed):
 
 def test_nor_in_the_environment():
     commands = {f"ARGS_{n}": shlex.join(each) for n, each in enumerate(plant(random.Random(0)))}
-    assert {variable.value for variable in shown(commands, reveal=False)} == {MASK}
+    assert {variable.value for variable in mask_environment(commands, reveal=False)} == {MASK}
 
 
 @pytest.mark.parametrize(
@@ -120,11 +120,11 @@ def test_what_only_looks_like_a_secret_stays(command):
 @pytest.mark.parametrize("form", ["--token {}", "https://ana:{}@db", "hf_{}", '{{"key": "{}"}}'])
 def test_a_secret_across_the_cut_is_masked_whole(form):
     for room in range(0, 60, 7):
-        arguments = ["x" * (LONGEST_TEXT - room), form.format(MARK * 12), "y" * (2 << 20)]
+        arguments = ["x" * (MAX_TEXT_CHARS - room), form.format(MARK * 12), "y" * (2 << 20)]
         for masked in (mask_arguments(arguments), mask_command(" ".join(arguments))):
             assert MARK[0] not in masked
             assert masked.endswith("...")
-            assert len(masked) <= LONGEST_TEXT + 3
+            assert len(masked) <= MAX_TEXT_CHARS + 3
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,23 @@
 
 import pytest
 
-from gputop.diagnose.hang import Load, load_of
+from gputop.diagnose.hang import GpuActivity, classify_activity
 from gputop.model.snapshot import Gpu, Process, Snapshot
 
 
 @pytest.mark.parametrize(
     ("figures", "load"),
     [
-        ({"dram_active_pct": 0.0, "memory_busy_pct": 0}, Load.SPINNING),
-        ({"dram_active_pct": 35.0}, Load.WORKING),
-        ({"memory_busy_pct": 80}, Load.WORKING),
-        ({"memory_busy_pct": 0}, Load.SPINNING),
-        ({}, Load.BUSY),
+        ({"dram_active_pct": 0.0, "memory_busy_pct": 0}, GpuActivity.SPINNING),
+        ({"dram_active_pct": 35.0}, GpuActivity.WORKING),
+        ({"memory_busy_pct": 80}, GpuActivity.WORKING),
+        ({"memory_busy_pct": 0}, GpuActivity.SPINNING),
+        ({}, GpuActivity.BUSY),
     ],
 )
 def test_unknown_memory_traffic_is_not_taken_for_none(figures, load):
     gpus = (Gpu(0, utilization_pct=100, **figures),)
-    assert load_of(Snapshot(time=0.0, host="n1", gpus=gpus, processes=(Process(7, 0),)), 7) is load
+    assert (
+        classify_activity(Snapshot(time=0.0, host="n1", gpus=gpus, processes=(Process(7, 0),)), 7)
+        is load
+    )

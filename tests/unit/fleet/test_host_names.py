@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.base.hostlist import MOST_HOSTS, expand
-from gputop.cli.arguments import parse
+from gputop.base.hostlist import MAX_HOSTS, expand_hostlist
+from gputop.cli.arguments import parse_arguments
 from gputop.cli.main import main
 from gputop.fleet.hostfile import read_hosts
 from gputop.fleet.routes import Route
@@ -27,7 +27,7 @@ from gputop.fleet.routes import Route
     ],
 )
 def test_ranges_are_slurms(text, hosts):
-    assert expand(text) == hosts.split()
+    assert expand_hostlist(text) == hosts.split()
 
 
 @pytest.mark.parametrize(
@@ -57,14 +57,14 @@ def test_ranges_are_slurms(text, hosts):
 )
 def test_a_bad_list_is_refused(text, cause):
     with pytest.raises(ValueError, match=cause) as raised:
-        expand(text)
+        expand_hostlist(text)
     assert str(raised.value).isprintable()
 
 
 @given(st.text("an-_.@:,[]019 $;'\"%\n=/", max_size=12))
 def test_a_name_that_passes_is_no_option_and_no_shell_code(text):
     try:
-        names = expand(text)
+        names = expand_hostlist(text)
     except ValueError:
         names = []
     for name in names:
@@ -135,7 +135,7 @@ def test_a_doubtful_line_is_refused(tmp_path, line, cause):
 
 def test_a_number_that_is_read_as_a_count_is_named_once(tmp_path, capfd):
     (tmp_path / "hosts").write_text("a:8\nb:8\n")
-    assert parse(["--hostfile", str(tmp_path / "hosts")]).host == ["a", "b"]
+    assert parse_arguments(["--hostfile", str(tmp_path / "hosts")]).host == ["a", "b"]
     (note,) = capfd.readouterr().err.splitlines()
     assert "a:8 is read as a count" in note
 
@@ -147,7 +147,7 @@ def test_a_number_that_is_read_as_a_count_is_named_once(tmp_path, capfd):
         ("--hostfile empty", "it names no host"),
         ("--hostfile /dev/zero", "it is over 1 MiB"),
         ("--hostfile absent", "No such file"),
-        (f"--host a[1-{MOST_HOSTS}] --host b", "over 1,024 hosts"),
+        (f"--host a[1-{MAX_HOSTS}] --host b", "over 1,024 hosts"),
         ("--job 1;id", "is not a job's id"),
         ("--job 0", "is not a job's id"),
         ("--job 1 --host a", "not both"),
@@ -191,7 +191,7 @@ def test_the_login_shell_finds_gputop(tmp_path, monkeypatch, remote):
     ],
 )
 def test_a_step_that_fails_is_explained(status, complaints, code):
-    assert Route("a", "7").explained(status, complaints).code == code
+    assert Route("a", "7").explain_failure(status, complaints).code == code
 
 
 def test_a_step_takes_no_options_from_the_allocation_that_gputop_runs_in(monkeypatch):

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from gputop.diagnose.outliers import Recent, outliers
-from gputop.errors.failure import failure
-from gputop.present.monitor.host_rows import HOST_COLUMNS, HostRow, in_order
+from gputop.diagnose.outliers import SmoothedGpuMetrics, find_outliers
+from gputop.errors.failure import make_failure
+from gputop.present.monitor.host_rows import HOST_COLUMNS, HostRow, sort_host_rows
 from tests.fakes.fleet import sample_of
 
 COLUMNS = {column.name: column for column in HOST_COLUMNS}
@@ -20,11 +20,11 @@ def host(loads, job="1"):
 
 
 def odd_among(**samples):
-    recent = {name: Recent() for name in samples}
+    recent = {name: SmoothedGpuMetrics() for name in samples}
     for name, snapshots in samples.items():
         for snapshot in snapshots:
             recent[name].add(snapshot)
-    return outliers(recent)
+    return find_outliers(recent)
 
 
 def test_a_gpu_is_compared_with_its_own_job_on_all_hosts():
@@ -44,14 +44,14 @@ def test_trouble_comes_first_and_a_silent_host_has_no_figures():
         HostRow("n10", host([50])),
         HostRow("n9", host([90])),
         HostRow("new"),
-        HostRow("odd", host([10]), odd={0: "util 10% vs 98%"}),
+        HostRow("odd", host([10]), outliers={0: "util 10% vs 98%"}),
         HostRow("hot", sample_of(5, 0)),
-        HostRow("slow", host([99]), failure("host_slow", host="slow", time="5 s")),
+        HostRow("slow", host([99]), make_failure("host_slow", host="slow", time="5 s")),
         HostRow("ecc", sample_of(11, 0)),
     ]
 
     def order(name, reverse=False):
-        return " ".join(row.label for row in in_order(rows, COLUMNS[name], reverse))
+        return " ".join(row.label for row in sort_host_rows(rows, COLUMNS[name], reverse))
 
     assert order("status") == "ecc slow hot odd new n9 n10"
     assert order("host", True) == "slow odd new n10 n9 hot ecc"

@@ -4,7 +4,7 @@ import pytest
 
 from gputop.errors.failure import GputopError
 from gputop.fleet.slurm import parse_gpu_options
-from gputop.fleet.targets import Wanted
+from gputop.fleet.targets import HostSelection
 
 
 def record(*details, job=7, more="OverSubscribe=OK Contiguous=0"):
@@ -57,7 +57,7 @@ async def test_scontrol_is_asked_until_it_answers_and_ssh_serves_meanwhile(tmp_p
     monkeypatch.delenv("GPUTOP_SSH", raising=False)
     install("squeue", "echo '7|7|RUNNING|n1|None'")
     install("scontrol", "echo 'Socket timed out' >&2; exit 1")
-    wanted = Wanted(job="7")
+    wanted = HostSelection(job="7")
     (place,) = await wanted.places()
     with pytest.raises(GputopError, match="Socket timed out"):
         place.routes[0].command(None, 1)

@@ -107,7 +107,7 @@ def test_jax(tmp_path, events):
 
 
 def test_jax_near_its_limit_of_events(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_JAX_MOST_EVENTS", 11)
+    monkeypatch.setattr(reader, "_JAX_MAX_EVENTS", 11)
     assert (
         "end may be missing" in opened(tmp_path, document(JAX_LABELS + JAX_EVENTS)).info.warnings[0]
     )

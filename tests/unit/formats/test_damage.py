@@ -131,9 +131,9 @@ def test_nesting_has_a_limit_that_brackets_in_names_do_not_count_towards(tmp_pat
 
 def test_size_has_limits(tmp_path, monkeypatch):
     endless = gzip.compress(b'{"traceEvents": [{"name": "' + b"a" * (4 << 20))
-    monkeypatch.setattr(stream, "LONGEST_VALUE_BYTES", 1 << 20)
+    monkeypatch.setattr(stream, "MAX_VALUE_BYTES", 1 << 20)
     assert "without a whole event" in refusal(tmp_path, endless).message
-    monkeypatch.setattr(source, "MOST_UNPACKED_BYTES", 1 << 19)
+    monkeypatch.setattr(source, "MAX_UNPACKED_BYTES", 1 << 19)
     assert refusal(tmp_path, document([kernel()] * 9000)).code == "trace_too_large"
 
 

@@ -157,7 +157,7 @@ def test_slices_nest_and_may_lack_an_edge(read):
 
 def test_compressed_packets_are_read_within_bounds(read, tmp_path, monkeypatch):
     assert len(read(packet(compressed_packets=zlib.compress(rocprofv3())))[0]) == 2
-    monkeypatch.setattr(perfetto, "LARGEST_PACKET", 1 << 16)
+    monkeypatch.setattr(perfetto, "MAX_PACKET_BYTES", 1 << 16)
     bomb = written(tmp_path / "bomb", packet(compressed_packets=zlib.compress(bytes(1 << 20))))
     assert failure_of(perfetto, bomb).code == "trace_too_large"
 

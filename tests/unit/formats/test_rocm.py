@@ -188,7 +188,7 @@ def test_cut_off_json_gives_its_complete_records(path):
 def test_json_has_limits(path, monkeypatch):
     written(path, '{"rocprofiler-sdk-tool":[{"x":' + "[" * 200_000 + "]" * 200_000 + "}]}")
     assert "nested" in failure_of(rocprof_json, path).message
-    monkeypatch.setattr(rocprof_json, "MOST_BYTES", 100)
+    monkeypatch.setattr(rocprof_json, "MAX_FILE_BYTES", 100)
     assert "GiB" in failure_of(rocprof_json, path).message
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from gputop.analysis.report import analyse
 from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
-from gputop.formats.chrome.saved import load
-from gputop.formats.chrome.writer import save
+from gputop.formats.chrome.saved import load_capture
+from gputop.formats.chrome.writer import save_trace
 from gputop.model.trace import CALL, COLUMNS, COPY, MEMSET, RANGE
 from tests.support.paths import DATA
 from tests.support.traces import EPOCH, trace
@@ -40,8 +40,8 @@ NANOSECONDS = st.integers(0, 63 * 10**9)
 def test_a_saved_trace_comes_back_to_the_nanosecond(events):
     before = trace(events)
     with tempfile.TemporaryDirectory() as folder:
-        save(before, Path(folder, "t.json.gz"))
-        after = load(Path(folder, "t.json.gz"))
+        save_trace(before, Path(folder, "t.json.gz"))
+        after = load_capture(Path(folder, "t.json.gz"))
     assert after.info == before.info
     assert [after.names[n] for n in after.name] == [before.names[n] for n in before.name]
     for column in COLUMNS.keys() - {"name"}:
@@ -49,7 +49,9 @@ def test_a_saved_trace_comes_back_to_the_nanosecond(events):
 
 
 def test_the_file_is_in_kinetos_dialect(tmp_path):
-    save(trace([("k", 1234, 567, {"graph": 2, "node": 9, "correlation": 4})]), tmp_path / "t.gz")
+    save_trace(
+        trace([("k", 1234, 567, {"graph": 2, "node": 9, "correlation": 4})]), tmp_path / "t.gz"
+    )
     saved = json.loads(gzip.decompress((tmp_path / "t.gz").read_bytes()), parse_float=Decimal)
     event = saved["traceEvents"][-1]
     assert saved["baseTimeNanoseconds"] + event.pop("ts") * 1000 == EPOCH + 1234
@@ -67,7 +69,7 @@ def test_the_file_is_in_kinetos_dialect(tmp_path):
 
 
 def test_a_capture_of_format_1_opens_whole():
-    report = analyse(load(DATA / "format-1.json"))
+    report = analyse(load_capture(DATA / "format-1.json"))
     assert (report.kernel_count, report.copy_count, report.memset_count) == (7, 1, 1)
     assert (report.kernel_time_us, report.graphs[0].launches) == (12.05, 2)
 
@@ -79,7 +81,7 @@ def test_a_failed_write_keeps_the_earlier_file_and_leaves_nothing(tmp_path, monk
     (tmp_path / "t.json.gz").write_text("earlier")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(GputopError, match="No space left"):
-        save(trace([("k", 0, 1)]), tmp_path / "t.json.gz")
+        save_trace(trace([("k", 0, 1)]), tmp_path / "t.json.gz")
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("t.json.gz", "earlier")]
 
 
@@ -96,7 +98,7 @@ def test_a_failed_write_keeps_the_earlier_file_and_leaves_nothing(tmp_path, monk
 def test_a_damaged_file_is_refused_with_the_cause(tmp_path, damage):
     (tmp_path / "t").write_bytes(damage((DATA / "format-1.json").read_bytes()))
     with pytest.raises(GputopError) as raised:
-        load(tmp_path / "t")
+        load_capture(tmp_path / "t")
     assert raised.value.failure.code == "bad_capture"
 
 
@@ -109,7 +111,7 @@ def test_calls_and_ranges_are_saved_on_the_process_with_arrows_to_their_kernels(
             ("cuCtxSynchronize", 300, 2500, {"kind": CALL, "stream": 713, "correlation": 5}),
         ]
     )
-    save(before, tmp_path / "t.json")
+    save_trace(before, tmp_path / "t.json")
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert [(e["cat"], e["pid"], e["tid"]) for e in events if e["ph"] == "X"] == [
         ("kernel", 0, 7),
@@ -121,7 +123,7 @@ def test_calls_and_ranges_are_saved_on_the_process_with_arrows_to_their_kernels(
         ("f", 4, 7),
         ("s", 4, 712),
     ]
-    after = load(tmp_path / "t.json")
+    after = load_capture(tmp_path / "t.json")
     assert analyse(after) == analyse(before)
     for column in ("start", "end", "kind", "stream", "correlation"):
         assert getattr(after.host, column).tolist() == getattr(before.host, column).tolist()

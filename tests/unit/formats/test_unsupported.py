@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gputop.formats import unsupported
-from gputop.formats.source import Source
+from gputop.formats.source import InputFile
 from tests.support.profiler_files import written
 
 REPORT = b"NVIDIA Tegra Profiler Report 2026@4@1\0"
@@ -32,7 +32,7 @@ def fix(tmp_path, monkeypatch):
 
     def fix(name, data):
         with written(path := Path(name), data).open("rb") as file:
-            error = unsupported.refusal(Source(path, file, lambda _: None))
+            error = unsupported.unsupported_file_error(InputFile(path, file, lambda _: None))
         assert not error or error.failure.code == "trace_needs_export"
         return error and error.failure.fix.removeprefix("Run: ")
 

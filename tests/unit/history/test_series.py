@@ -2,7 +2,7 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.history.series import MOST_EVENTS, EventLog, History
+from gputop.history.series import MAX_LOG_EVENTS, EventLog, History
 from gputop.model.snapshot import Event, Gpu, Process, Snapshot
 
 GPU = Gpu(0)
@@ -73,6 +73,6 @@ def test_any_clock_gives_figures_within_those_seen(samples):
 def test_routine_events_do_not_push_out_an_error():
     log = EventLog()
     log.add([Event(0, "xid", "error", "")])
-    log.add(Event(n, "capture", "info", "") for n in range(3 * MOST_EVENTS))
-    assert (len(log.after()), log.after()[0].kind) == (MOST_EVENTS, "xid")
+    log.add(Event(n, "capture", "info", "") for n in range(3 * MAX_LOG_EVENTS))
+    assert (len(log.after()), log.after()[0].kind) == (MAX_LOG_EVENTS, "xid")
     assert [event.time for event in log.after(log.count - 2)] == [2998, 2999]

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from gputop.model.capture import Captured, CaptureInfo, Clock
-from gputop.model.clocks import on_one_clock
-from gputop.store.captures import trace_of
+from gputop.model.capture import CaptureInfo, ClockOffset, RawCapture
+from gputop.model.clocks import align_clocks
+from gputop.store.captures import parse_capture
 from tests.fakes.fleet import chunk
 
 NOW = 10**18
@@ -13,8 +13,8 @@ NOW = 10**18
 
 def trace(ahead_ns, error_ns):
     start, info = NOW + ahead_ns, CaptureInfo(pid=7, start_ns=NOW + ahead_ns, end_ns=NOW * 2)
-    info = replace(info, clock=error_ns and Clock(ahead_ns, error_ns))
-    return trace_of(Captured(info, [chunk(start=start, end=start + 5)]))
+    info = replace(info, clock=error_ns and ClockOffset(ahead_ns, error_ns))
+    return parse_capture(RawCapture(info, [chunk(start=start, end=start + 5)]))
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def trace(ahead_ns, error_ns):
     ],
 )
 def test_traces_go_on_the_middle_hosts_clock_once(clocks, starts):
-    moved = on_one_clock([trace(*clock) for clock in clocks])
-    for traces in (moved, on_one_clock(moved)):
+    moved = align_clocks([trace(*clock) for clock in clocks])
+    for traces in (moved, align_clocks(moved)):
         assert [t.info.start_ns - NOW for t in traces] == starts
         assert [(t.start[0] - NOW, t.end[0] - NOW) for t in traces] == [(s, s + 5) for s in starts]

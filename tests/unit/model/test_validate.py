@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, ProcessState
-from gputop.fleet.remote_client import checked
-from gputop.formats.chrome.writer import save
+from gputop.fleet.remote_client import validate_reply
+from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
-from gputop.history.recording import Recording
+from gputop.history.recording import RecordingReader
 from gputop.model.capture import CaptureInfo
 from gputop.model.snapshot import Process
 from gputop.service import protocol
@@ -36,24 +36,24 @@ def snapshot(host):
 # Text that needs making safe is read by another path.
 @pytest.mark.parametrize("host", ["node1", "node\x1b"])
 def test_a_recording(tmp_path, host):
-    (read,) = Recording(written(tmp_path / "log", msgspec.json.encode(snapshot(host))))
+    (read,) = RecordingReader(written(tmp_path / "log", msgspec.json.encode(snapshot(host))))
     assert MARK not in repr(read)
     assert read.processes[0].command == "serve --hf-token ******** -v"
 
 
 def test_another_host():
-    masked = checked(protocol.Sample(snapshot("node1")))
+    masked = validate_reply(protocol.Sample(snapshot("node1")))
     assert MARK not in repr(masked)
-    assert checked(masked) is masked
-    assert checked(protocol.Done(1, 7, INFO)).info.command == MASKED
+    assert validate_reply(masked) is masked
+    assert validate_reply(protocol.Done(1, 7, INFO)).info.command == MASKED
     error = Failure("gpu_stuck", "Stuck.", "Wait.", (ProcessState(7, COMMAND),))
-    assert checked(protocol.Failed(1, 7, error)).error.processes[0].command == MASKED
+    assert validate_reply(protocol.Failed(1, 7, error)).error.processes[0].command == MASKED
 
 
 def test_a_capture_that_is_opened_and_saved_again(tmp_path):
-    save(trace([("k", 0, 1)], command=COMMAND), tmp_path / "old.json")
+    save_trace(trace([("k", 0, 1)], command=COMMAND), tmp_path / "old.json")
     (found,) = read_file(tmp_path / "old.json")
-    save(found, tmp_path / "new.json.gz")
+    save_trace(found, tmp_path / "new.json.gz")
     saved = json.loads(gzip.decompress((tmp_path / "new.json.gz").read_bytes()))
     assert found.info.command == saved["gputop"]["capture"]["command"] == MASKED
 

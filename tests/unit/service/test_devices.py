@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gputop.model.capture import KINETO, CaptureInfo, Device
 from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
-from gputop.service.server.devices import describe_devices
+from gputop.service.server.devices import annotate_devices
 
 INSTANCES = (
     MigInstance(1, 0, "MIG-a", "3g.40gb", sm_count=42),
@@ -48,11 +48,11 @@ def capture(pid, uuid):
     ],
 )
 def test_an_instance_never_gets_its_gpus_sm_count(pid, uuid, expected):
-    info = describe_devices(capture(pid, uuid), SNAPSHOT)
+    info = annotate_devices(capture(pid, uuid), SNAPSHOT)
     assert (info.host, info.devices) == ("n1", (expected,))
 
 
 @pytest.mark.parametrize(("pid", "gpu", "shared"), [(10, 0, True), (20, 1, True), (30, 1, False)])
 def test_kineto_keeps_its_own_sm_count(pid, gpu, shared):
     info = replace(capture(pid, None), via=KINETO, devices=())
-    assert describe_devices(info, SNAPSHOT).devices == (Device(0, gpu=gpu, shared=shared),)
+    assert annotate_devices(info, SNAPSHOT).devices == (Device(0, gpu=gpu, shared=shared),)

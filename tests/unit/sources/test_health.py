@@ -1,32 +1,35 @@
 import pytest
 from msgspec.structs import replace
 
-from gputop.model.snapshot import Gpu, MigInstance, Origin, Process, Snapshot
-from gputop.sources.health.alerts import KINDS
-from gputop.sources.health.tracker import Health
+from gputop.model.snapshot import Gpu, MetricSource, MigInstance, Process, Snapshot
+from gputop.sources.health.alerts import EVENT_KINDS
+from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.health.xids import explain_xid
 
 BUSY = Gpu(
-    0, utilization_pct=95, sm_active_pct=88.0, other_sources=(Origin("gpm", ("sm_active_pct",)),)
+    0,
+    utilization_pct=95,
+    sm_active_pct=88.0,
+    other_sources=(MetricSource("gpm", ("sm_active_pct",)),),
 )
 HOLDER = Process(7, 0, gpu_memory_bytes=8 << 30, sm_pct=0, start_ticks=1, type="compute")
 
 
 class Watcher:
     def __init__(self):
-        self.health, self.time, self.events = Health(600), 1000, []
+        self.health, self.time, self.events = HealthTracker(600), 1000, []
 
     def see(self, seconds=1, processes=(), xids=(), **figures):
         """The last of that many samples."""
         for _ in range(seconds):
             self.time += 1
             gpus = (replace(BUSY, **figures),)
-            self.last = self.health.judge(
+            self.last = self.health.annotate(
                 Snapshot(time=self.time, host="", gpus=gpus, processes=processes),
                 [(0, self.time, number) for number in xids],
             )
             self.events += self.last.events
-        assert {event.kind for event in self.events} <= set(KINDS)
+        assert {event.kind for event in self.events} <= set(EVENT_KINDS)
         return [alert.kind for alert in self.last.gpus[0].alerts]
 
 
@@ -46,7 +49,7 @@ def test_busy_with_idle_sms_is_flagged_once_it_lasts(watcher):
 
 
 def test_dcgms_lag_is_not_taken_for_idle_sms(watcher):
-    lagging = {"sm_active_pct": 0.0, "other_sources": (Origin("dcgm", ("sm_active_pct",)),)}
+    lagging = {"sm_active_pct": 0.0, "other_sources": (MetricSource("dcgm", ("sm_active_pct",)),)}
     assert watcher.see(30, **lagging) == []
     assert watcher.see(10, **lagging) == ["idle_sms"]
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from gputop.sources.host import Host
-from gputop.sources.processes.owners import owners
+from gputop.sources.host import HostReader
+from gputop.sources.processes.owners import read_owners
 from tests.fakes.amdgpu import write
 
 ID = "3f4e5d6c7b8a" + "0" * 52
@@ -44,7 +44,7 @@ SLICE = f"kubepods-burstable-pod{UID.replace('-', '_')}.slice"
 def test_owners(tmp_path, cgroup, environment, expected):
     (tmp_path / "cgroup").write_text(cgroup + "\n")
     (tmp_path / "environ").write_text(environment)
-    assert {key: name for key, name in owners(tmp_path, tmp_path).items() if name} == expected
+    assert {key: name for key, name in read_owners(tmp_path, tmp_path).items() if name} == expected
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_cgroup_named_by_sluid_gives_the_jobs_id(tmp_path, title, environment,
     }
     write(tmp_path, files)
     (tmp_path / "environ").write_text(environment)
-    assert owners(tmp_path, tmp_path)["slurm_job"] == job
+    assert read_owners(tmp_path, tmp_path)["slurm_job"] == job
 
 
 def test_names_come_from_the_runtimes_where_they_can_be_read(tmp_path):
@@ -75,7 +75,7 @@ def test_names_come_from_the_runtimes_where_they_can_be_read(tmp_path):
         f"var/lib/docker/containers/{ID}/config.v2.json": '{"Name": "/vllm"}',
     }
     write(tmp_path, files)
-    assert owners(tmp_path, tmp_path) == {
+    assert read_owners(tmp_path, tmp_path) == {
         "slurm_job": None,
         "container": "vllm",
         "pod": "ml/trainer-0",
@@ -99,7 +99,7 @@ def test_the_host_counts_each_byte_once(tmp_path, monkeypatch):
         tmp_path, {"meminfo": "MemTotal: 8 kB\nMemAvailable: 5 kB\nSwapTotal: 2 kB\nSwapFree: 2 kB"}
     )
     counters(1)
-    host = Host(tmp_path)
+    host = HostReader(tmp_path)
     assert "network_rx_bytes_per_s" not in host.read()
     counters(3)
     figures = host.read()

@@ -3,23 +3,23 @@ import threading
 
 import pytest
 
-from gputop.sources.timed_call import Lane, Probe, without_loop
+from gputop.sources.timed_call import TimedCall, WorkerThread, run_without_loop
 
 
-@pytest.fixture(params=[asyncio.run, without_loop], ids=["on a loop", "without one"])
+@pytest.fixture(params=[asyncio.run, run_without_loop], ids=["on a loop", "without one"])
 def run(request):
     return request.param
 
 
 @pytest.fixture
 def probes():
-    lane = Lane("test")
-    yield [Probe("test", lane) for _ in range(3)]
+    lane = WorkerThread("test")
+    yield [TimedCall("test", lane) for _ in range(3)]
     lane.close()
 
 
 def test_quick_calls_share_one_thread(run, probes, monkeypatch):
-    monkeypatch.setattr("gputop.sources.timed_call._TURN_S", 30)
+    monkeypatch.setattr("gputop.sources.timed_call._QUEUE_TIMEOUT_S", 30)
     threads = {run(probe.ask(threading.get_ident, 30)) for probe in probes}
     assert len(threads) == 1
     assert threading.get_ident() not in threads
@@ -61,4 +61,4 @@ def test_the_last_call_waits_for_one_that_is_under_way(run, probes):
 
 def test_what_needs_a_loop_is_refused():
     with pytest.raises(RuntimeError, match="needs an event loop"):
-        without_loop(asyncio.sleep(0))
+        run_without_loop(asyncio.sleep(0))

@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 
 from gputop.api.timing.trace import Recording
-from gputop.cli.commands.capture.results import Results
-from gputop.cli.commands.run.files import RunFiles
+from gputop.cli.commands.capture.results import CaptureResults
+from gputop.cli.commands.run.files import RunCaptureSaver
 from gputop.errors.failure import GputopError
 from gputop.formats import files, multi_host
-from gputop.formats.chrome.saved import load
-from gputop.formats.chrome.writer import save
-from gputop.formats.files import check_writable, write_whole
-from gputop.model.capture import KinetoCaptured
-from gputop.model.multi_host import GatheredRank, Gathering
-from gputop.profiler.kineto.existing_file import earlier_trace_aside
-from gputop.store.captures import keep, keep_or_divert
+from gputop.formats.chrome.saved import load_capture
+from gputop.formats.chrome.writer import save_trace
+from gputop.formats.files import atomic_write, check_writable
+from gputop.model.capture import RawKinetoCapture
+from gputop.model.multi_host import CaptureIndex, RankEntry
+from gputop.profiler.kineto.existing_file import protect_existing_trace
+from gputop.store.captures import save_capture, save_capture_with_fallback
 from tests.support import containers
 from tests.support.paths import DATA
 from tests.support.traces import captured, in_a_row, trace
@@ -43,7 +43,7 @@ def kernels(count):
 def contents(folder):
     """For each file, the number of kernels if it is a capture, and else its bytes."""
     return {
-        path.name: len(load(path)) if files.is_capture(path) else path.read_bytes()
+        path.name: len(load_capture(path)) if files.is_capture(path) else path.read_bytes()
         for path in folder.iterdir()
     }
 
@@ -74,7 +74,7 @@ def test_another_kind_of_file_is_refused_whatever_its_name(folder, content):
     assert (error.code, "--force" in error.fix) == ("output_exists", True)
     assert contents(folder) == {"t.json.gz": content}
     check_writable(path, force=True)
-    assert save(kernels(1), path, force=True).earlier is None
+    assert save_trace(kernels(1), path, force=True).earlier is None
     assert contents(folder) == {"t.json.gz": 1}
 
 
@@ -86,7 +86,7 @@ def test_every_earlier_capture_is_kept_even_with_force(folder, monkeypatch, name
 
     if not links:
         monkeypatch.setattr(os, "link", refuse)
-    moved = [save(kernels(n), folder / name, force=n == 3).earlier for n in (1, 2, 3)]
+    moved = [save_trace(kernels(n), folder / name, force=n == 3).earlier for n in (1, 2, 3)]
     assert moved == [None, folder / f"{name}.1", folder / f"{name}.2"]
     assert contents(folder) == {name: 3, f"{name}.1": 1, f"{name}.2": 2}
 
@@ -94,8 +94,8 @@ def test_every_earlier_capture_is_kept_even_with_force(folder, monkeypatch, name
 def test_captures_of_either_route_and_cut_ones_count_as_captures(folder):
     with tempfile.TemporaryFile() as file:
         file.write(b' {"traceEvents": []}')
-        keep(KinetoCaptured(kernels(1).info, [], file), kernels(1), folder / "torch.gz")
-    save(kernels(500), folder / "whole.gz")
+        save_capture(RawKinetoCapture(kernels(1).info, [], file), kernels(1), folder / "torch.gz")
+    save_trace(kernels(500), folder / "whole.gz")
     (folder / "cut.gz").write_bytes((folder / "whole.gz").read_bytes()[:1000])
     paths = [*folder.iterdir(), DATA / "format-1.json"]
     assert [files.is_capture(path) for path in paths] == [True] * 4
@@ -106,11 +106,11 @@ def test_captures_of_either_route_and_cut_ones_count_as_captures(folder):
 def test_a_replaced_file_keeps_its_mode(folder, old, mode):
     (path := folder / "t").write_bytes(SCRIPT if old == "forced" else b"")
     if old == "capture":
-        save(kernels(1), path)
+        save_trace(kernels(1), path)
     path.chmod(mode)
     check_writable(path, old == "forced")
     meanwhile = []
-    write_whole(path, lambda file: meanwhile.append(os.fstat(file.fileno())), old == "forced")
+    atomic_write(path, lambda file: meanwhile.append(os.fstat(file.fileno())), old == "forced")
     assert {mode_of(each) for each in folder.iterdir()} == {mode}
     assert stat.S_IMODE(meanwhile[0].st_mode) & ~mode == 0
     assert len(list(folder.iterdir())) == (2 if old == "capture" else 1)
@@ -120,7 +120,7 @@ def test_root_leaves_a_users_file_theirs(folder):
     containers.need_root()
     (path := folder / "t").touch(0o600)
     os.chown(path, 61001, 61002)
-    save(kernels(1), path)
+    save_trace(kernels(1), path)
     assert (path.stat().st_uid, path.stat().st_gid, mode_of(path)) == (61001, 61002, 0o600)
 
 
@@ -130,9 +130,9 @@ def test_under_sudo_the_earlier_capture_and_the_new_one_are_the_users(monkeypatc
     monkeypatch.setenv("SUDO_GID", "61002")
     with tempfile.TemporaryDirectory() as name:
         os.chown(home := Path(name), 61001, 61002)
-        save(kernels(1), home / "t")
+        save_trace(kernels(1), home / "t")
         (home / "t").chmod(0o640)
-        save(kernels(2), home / "t")
+        save_trace(kernels(2), home / "t")
         assert contents(home) == {"t": 2, "t.1": 1}
         assert {(path.stat().st_uid, mode_of(path)) for path in home.iterdir()} == {(61001, 0o640)}
 
@@ -143,9 +143,9 @@ def test_a_link_stands_for_the_file_that_it_leads_to(folder):
         (folder / name).symlink_to(target)
     assert refusal(check_writable, folder / "script").code == "output_exists"
     assert refusal(check_writable, folder / "loop", True).code == "output_unwritable"
-    save(kernels(1), folder / "latest")
-    assert save(kernels(2), folder / "latest").earlier == folder / "t.1"
-    assert (os.readlink(folder / "latest"), len(load(folder / "t"))) == ("t", 2)
+    save_trace(kernels(1), folder / "latest")
+    assert save_trace(kernels(2), folder / "latest").earlier == folder / "t.1"
+    assert (os.readlink(folder / "latest"), len(load_capture(folder / "t"))) == ("t", 2)
 
 
 def test_what_is_no_plain_file_is_refused_even_with_force(folder, capfd):
@@ -166,21 +166,21 @@ def test_a_file_that_appears_during_the_write_stays_and_so_does_the_trace(folder
         file.write(b"the trace")
         (folder / "t").write_bytes(SCRIPT)
 
-    saved = write_whole(folder / "t", write)
+    saved = atomic_write(folder / "t", write)
     assert (saved.path, saved.error.code) == (folder / "t.1", "output_diverted")
     assert contents(folder) == {"t": SCRIPT, "t.1": b"the trace"}
 
 
 def test_a_trace_whose_folder_has_gone_is_saved_among_the_captures(folder):
     made = captured(in_a_row("kk"))
-    saved = keep_or_divert(made, kernels(2), folder / "gone/t.json")
-    assert (saved.path.parent, len(load(saved.path))) == (files.captures_folder(), 2)
+    saved = save_capture_with_fallback(made, kernels(2), folder / "gone/t.json")
+    assert (saved.path.parent, len(load_capture(saved.path))) == (files.captures_folder(), 2)
     assert str(saved.path) in saved.error.message
 
 
 def test_saves_under_one_name_at_once_lose_none(folder):
     def write(content):
-        write_whole(folder / "t", lambda file: file.write(content))
+        atomic_write(folder / "t", lambda file: file.write(content))
 
     (folder / "t").touch()
     captures = [b'{"gputopKineto": %d}' % number for number in range(100)]
@@ -190,10 +190,10 @@ def test_saves_under_one_name_at_once_lose_none(folder):
 
 
 def test_the_results_say_where_each_file_went(folder):
-    save(kernels(1), folder / "a")
+    save_trace(kernels(1), folder / "a")
     (folder / "b").write_bytes(SCRIPT)
     outcomes = dict.fromkeys((1, 2), captured(in_a_row("kk")))
-    results = Results.saving(outcomes, {1: folder / "a", 2: folder / "b"})
+    results = CaptureResults.saving(outcomes, {1: folder / "a", 2: folder / "b"})
     first, second = results.entries
     assert (first["earlier_file"], "error" in first) == (f"{folder}/a.1", False)
     assert f"Moved the earlier capture to {folder}/a.1" in results.texts[0]
@@ -217,8 +217,8 @@ def test_a_runs_first_trace_gives_up_its_name_for_a_second(folder, before):
     if before:
         (folder / "t.json").touch()
     if before.get("t.json"):
-        save(kernels(9), folder / "t.json")
-    run = RunFiles(folder / "t.json", False)
+        save_trace(kernels(9), folder / "t.json")
+    run = RunCaptureSaver(folder / "t.json", False)
     run.save(7, captured(in_a_row("k")))
     assert contents(folder)["t.json"] == 1
     for pid, names in ((7, "kkkk"), (8, "kk"), (9, "kkk")):
@@ -228,7 +228,7 @@ def test_a_runs_first_trace_gives_up_its_name_for_a_second(folder, before):
 
 
 def test_a_run_does_not_take_back_a_name_that_another_file_has_by_now(folder):
-    run = RunFiles(folder / "t.json", False)
+    run = RunCaptureSaver(folder / "t.json", False)
     run.save(7, captured(in_a_row("k")))
     (folder / "t.json").rename(folder / "mine")
     (folder / "t.json").write_bytes(SCRIPT)
@@ -238,16 +238,16 @@ def test_a_run_does_not_take_back_a_name_that_another_file_has_by_now(folder):
 
 def test_a_folder_of_ranks_gives_up_only_an_earlier_capture(folder):
     (outside := folder.parent / "train.py").write_bytes(SCRIPT)
-    ranks = [GatheredRank("n1", file=name) for name in ("rank0.json", "gone", "../train.py")]
-    index = Gathering(job="8", window_s=1, start_spread_us=0, hosts=[], captures=ranks)
+    ranks = [RankEntry("n1", file=name) for name in ("rank0.json", "gone", "../train.py")]
+    index = CaptureIndex(job="8", window_s=1, start_spread_us=0, hosts=[], captures=ranks)
     multi_host.write_index(folder, index)
-    save(kernels(1), folder / "rank0.json")
-    multi_host.make_folder(folder, "job8")
+    save_trace(kernels(1), folder / "rank0.json")
+    multi_host.prepare_job_folder(folder, "job8")
     (folder / "notes").write_bytes(SCRIPT)
-    assert refusal(multi_host.make_folder, folder, "job8").code == "output_exists"
-    multi_host.make_folder(folder, "job8", force=True)
+    assert refusal(multi_host.prepare_job_folder, folder, "job8").code == "output_exists"
+    multi_host.prepare_job_folder(folder, "job8", force=True)
     assert contents(folder).keys() == {"job.json", "rank0.json", "notes"}
-    aside = multi_host.move_earlier_aside(folder)
+    aside = multi_host.move_previous_capture_aside(folder)
     assert (aside.name, contents(aside).keys()) == ("work.1", {"job.json", "rank0.json"})
     assert (contents(folder), outside.read_bytes()) == ({"notes": SCRIPT}, SCRIPT)
     (folder / "job.json").write_bytes(SCRIPT)
@@ -259,12 +259,12 @@ def test_a_name_that_dyno_gives_costs_no_file(folder):
     (folder / "train.py").write_bytes(SCRIPT)
     (folder / "t").write_bytes(earlier)
     descriptor = os.open(folder, os.O_PATH)
-    with pytest.raises(FileExistsError), earlier_trace_aside(descriptor, "train.py"):
+    with pytest.raises(FileExistsError), protect_existing_trace(descriptor, "train.py"):
         pass
-    with pytest.raises(TimeoutError), earlier_trace_aside(descriptor, "t"):
+    with pytest.raises(TimeoutError), protect_existing_trace(descriptor, "t"):
         raise TimeoutError
     assert contents(folder) == {"train.py": SCRIPT, "t": earlier}
-    with earlier_trace_aside(descriptor, "t"):
+    with protect_existing_trace(descriptor, "t"):
         (folder / "t").write_bytes(b"new")
     os.close(descriptor)
     assert contents(folder) == {"train.py": SCRIPT, "t": b"new", "t.1": earlier}

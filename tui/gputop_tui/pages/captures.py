@@ -8,21 +8,30 @@ from textual.message import Message
 
 from gputop.errors.failure import Failure, GputopError
 from gputop.formats.files import captures_folder
-from gputop_tui.drawing import CHOSEN, DIM, PLAIN, Line, failure_lines, fit, paragraph, rule
-from gputop_tui.widgets.captures import from_home
+from gputop_tui.drawing import (
+    DIM,
+    PLAIN,
+    SELECTED,
+    TextLine,
+    failure_lines,
+    fit_width,
+    title_rule,
+    wrap_paragraph,
+)
+from gputop_tui.widgets.captures import abbreviate_home
 from gputop_tui.widgets.pane import ListPane
 
 if TYPE_CHECKING:
     from gputop.store.catalogue import SavedCapture
 
-_WIDTHS = (19, 7, 7, 5)
+_COLUMN_WIDTHS = (19, 7, 7, 5)
 
 
-def _line(cells: list[str], width: int) -> str:
+def _format_row(cells: list[str], width: int) -> str:
     *figures, command = cells
     places = range(4) if width >= 70 else (0, 3)
-    text = "  ".join(fit(figures[n], _WIDTHS[n], left=n == 0) for n in places)
-    return fit(f"{text}  {command}", width - 4)
+    text = "  ".join(fit_width(figures[n], _COLUMN_WIDTHS[n], left=n == 0) for n in places)
+    return fit_width(f"{text}  {command}", width - 4)
 
 
 class CapturesPage(ListPane):
@@ -50,10 +59,10 @@ class CapturesPage(ListPane):
         self.run_worker(self._list())
 
     async def _list(self) -> None:
-        from gputop.store.catalogue import saved_captures
+        from gputop.store.catalogue import list_captures
 
         try:
-            self._all = await asyncio.to_thread(saved_captures)
+            self._all = await asyncio.to_thread(list_captures)
         except GputopError as error:
             self._all = error.failure
         self.search(self.filter)
@@ -67,19 +76,21 @@ class CapturesPage(ListPane):
         if self._rows:
             self.post_message(self.Chosen(self._rows[self.cursor].file))
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        from gputop.store.catalogue import TITLES, space_taken
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        from gputop.store.catalogue import CAPTURE_HEADINGS, format_disk_usage
 
         rows = self.visible_rows(height)
-        facts = [space_taken(self._all)] if isinstance(self._all, list) else []
-        facts += [*self.position(rows), f"in {from_home(captures_folder())}"]
-        lines = [rule("Saved captures", facts, width, True)]
+        facts = [format_disk_usage(self._all)] if isinstance(self._all, list) else []
+        facts += [*self.position(rows), f"in {abbreviate_home(captures_folder())}"]
+        lines = [title_rule("Saved captures", facts, width, True)]
         if isinstance(self._all, Failure):
             return lines + failure_lines(self._all, width)
         if not self._rows:
-            return lines + paragraph("Reading…" if self._all is None else "None.", width, DIM)
-        lines.append(Line("   " + _line([*TITLES], width), DIM))
+            return lines + wrap_paragraph("Reading…" if self._all is None else "None.", width, DIM)
+        lines.append(TextLine("   " + _format_row([*CAPTURE_HEADINGS], width), DIM))
         for row in rows:
-            mark, style = ("▸ ", CHOSEN) if row == self.cursor else ("  ", PLAIN)
-            lines.append(Line(" ").add(mark + _line(self._rows[row].cells(), width), style))
+            mark, style = ("▸ ", SELECTED) if row == self.cursor else ("  ", PLAIN)
+            lines.append(
+                TextLine(" ").add(mark + _format_row(self._rows[row].cells(), width), style)
+            )
         return lines

@@ -2,24 +2,33 @@
 
 from collections.abc import Iterator
 
-from gputop.base.units import counted
+from gputop.base.units import format_count
 from gputop.errors.failure import Failure, GputopError
-from gputop.linux.environment import Variable
+from gputop.linux.environment import EnvVariable
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
 from gputop_tui import keys
-from gputop_tui.drawing import CALM, CAUTION, DIM, PLAIN, Line, failure_lines, folded, paragraph
+from gputop_tui.drawing import (
+    CAUTION,
+    DIM,
+    NEUTRAL,
+    PLAIN,
+    TextLine,
+    failure_lines,
+    hard_wrap,
+    wrap_paragraph,
+)
 from gputop_tui.pages.text import TextPage
 
 
 class EnvironmentPage(TextPage):
-    KEYS = keys.SCROLLING + keys.ENVIRONMENT
+    KEYS = keys.SCROLL_KEYS + keys.ENVIRONMENT_KEYS
     HINTS = ("esc back", "v secrets", "↑↓ scroll", "/ filter")
 
     def __init__(self) -> None:
         super().__init__()
         self._asked: tuple[Client, Process] | None = None
-        self._answer: list[Variable] | Failure | None = None
+        self._answer: list[EnvVariable] | Failure | None = None
         self._revealed = False
 
     @property
@@ -43,7 +52,7 @@ class EnvironmentPage(TextPage):
 
     async def _fetch(self, client: Client, process: Process) -> None:
         revealed = self._revealed
-        answer: list[Variable] | Failure
+        answer: list[EnvVariable] | Failure
         try:
             answer = await client.environment(process, revealed)
         except GputopError as error:
@@ -55,22 +64,22 @@ class EnvironmentPage(TextPage):
     def heading(self) -> tuple[str, list[str]]:
         facts = []
         if isinstance(self._answer, list):
-            secrets = counted(sum(variable.secret for variable in self._answer), "secret")
+            secrets = format_count(sum(variable.secret for variable in self._answer), "secret")
             facts = [f"{secrets} {'SHOWN' if self._revealed else 'masked'}", "as at its start"]
         return f"Environment of {self.process and self.process.pid}", facts
 
     def content(self) -> object:
         return self._answer
 
-    def text(self, width: int) -> Iterator[Line]:
+    def text(self, width: int) -> Iterator[TextLine]:
         if isinstance(self._answer, Failure):
             yield from failure_lines(self._answer, width)
         elif self._answer is None:
-            yield from paragraph("Reading…", width, DIM)
+            yield from wrap_paragraph("Reading…", width, DIM)
         for variable in self._answer if isinstance(self._answer, list) else ():
             if self.wants(text := f"{variable.name}={variable.value}"):
                 name, style = len(variable.name) + 1, CAUTION if variable.secret else PLAIN
-                for number, part in enumerate(folded(text, width - 6)):
-                    line = Line(" " * (5 if number else 3))
-                    yield line.add(part[:name], CALM).add(part[name:], style)
+                for number, part in enumerate(hard_wrap(text, width - 6)):
+                    line = TextLine(" " * (5 if number else 3))
+                    yield line.add(part[:name], NEUTRAL).add(part[name:], style)
                     name = max(0, name - len(part))

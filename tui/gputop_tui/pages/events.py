@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from gputop_tui.drawing import ERROR, Line, hanging
+from gputop_tui.drawing import ERROR, TextLine, wrap_hanging
 from gputop_tui.pages.text import TextPage
-from gputop_tui.past import Past
-from gputop_tui.widgets.events import event_head
+from gputop_tui.past import HistoryView
+from gputop_tui.widgets.events import event_prefix
 
 
 class EventsPage(TextPage):
     HINTS = ("esc back", "↑↓ scroll", "/ filter")
 
-    def __init__(self, past: Past) -> None:
+    def __init__(self, past: HistoryView) -> None:
         super().__init__()
         self._past = past
 
@@ -21,9 +21,11 @@ class EventsPage(TextPage):
     def content(self) -> object:
         return self._past.events, self._past.snapshot and self._past.snapshot.warnings
 
-    def text(self, width: int) -> Iterator[Line]:
+    def text(self, width: int) -> Iterator[TextLine]:
         for warning in self._past.snapshot.warnings if self._past.snapshot else ():
-            yield from hanging(Line(" ").add("! ", ERROR), warning, width)
+            yield from wrap_hanging(TextLine(" ").add("! ", ERROR), warning, width)
         for event in reversed(self._past.events):
             if self.wants(f"GPU {event.gpu} {event.kind} {event.severity} {event.message}"):
-                yield from hanging(event_head(event, dated=width >= 80), event.message, width)
+                yield from wrap_hanging(
+                    event_prefix(event, dated=width >= 80), event.message, width
+                )

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 from textual import events
 
 from gputop_tui import keys
-from gputop_tui.drawing import DIM, Line, paragraph, rule
+from gputop_tui.drawing import DIM, TextLine, title_rule, wrap_paragraph
 from gputop_tui.widgets.pane import ListPane
 
 
 class TextPage(ListPane):
-    KEYS = keys.SCROLLING
+    KEYS = keys.SCROLL_KEYS
     HEAD_LINES = 1
     SEARCH = "Filter"
 
     def __init__(self) -> None:
         super().__init__()
         self.filter = ""
-        self._text: list[Line] = []
+        self._text: list[TextLine] = []
         self._text_of: object = None
 
     def heading(self) -> tuple[str, list[str]]:
@@ -27,7 +27,7 @@ class TextPage(ListPane):
         """Whatever the lines are made from, so that they are made again only if it changes."""
         raise NotImplementedError
 
-    def text(self, width: int) -> Iterable[Line]:
+    def text(self, width: int) -> Iterable[TextLine]:
         raise NotImplementedError
 
     def wants(self, text: str) -> bool:
@@ -44,7 +44,7 @@ class TextPage(ListPane):
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()  # there is no cursor to move
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         if self._text_of != (source := (self.content(), width, self.filter)):
             self._text_of, self._text = source, list(self.text(width))
         self.cursor = max(0, min(self.cursor, len(self._text) - height + 1))
@@ -52,5 +52,5 @@ class TextPage(ListPane):
         title, facts = self.heading()
         facts += [f"matching {self.filter}"] * bool(self.filter)
         facts += [f"lines {place}" for place in self.position(rows)]
-        lines = self._text[rows.start : rows.stop] or paragraph("None.", width, DIM)
-        return [rule(title, facts, width, True), *lines]
+        lines = self._text[rows.start : rows.stop] or wrap_paragraph("None.", width, DIM)
+        return [title_rule(title, facts, width, True), *lines]

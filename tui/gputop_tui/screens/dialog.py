@@ -16,13 +16,18 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from gputop.errors.failure import Failure
-from gputop_tui.drawing import ACCENT, BOLD, fit, shorten, to_ascii
-from gputop_tui.keymap import keymap_of
+from gputop_tui.drawing import ACCENT, BOLD, elide_middle, fit_width, to_ascii
+from gputop_tui.keymap import get_keymap
 
-Sections = dict[str, list[tuple[str, str]]]
+DialogSections = dict[str, list[tuple[str, str]]]
 
-_MOVABLE = {"question_mark": "dismiss(False)", "q": "app.quit", "j": "scroll(1)", "k": "scroll(-1)"}
-_WIDTH = 80  # as in the stylesheet
+_REMAPPABLE_ACTIONS = {
+    "question_mark": "dismiss(False)",
+    "q": "app.quit",
+    "j": "scroll(1)",
+    "k": "scroll(-1)",
+}
+_DIALOG_WIDTH = 80  # as in the stylesheet
 
 
 class Dialog(ModalScreen[bool]):
@@ -33,7 +38,7 @@ class Dialog(ModalScreen[bool]):
     ]
     FOOTER = "esc close"
 
-    def __init__(self, title: str, sections: Sections, recording: bool) -> None:
+    def __init__(self, title: str, sections: DialogSections, recording: bool) -> None:
         super().__init__()
         self._title = f"RECORDING: {title}" if recording else title
         self._sections = sections
@@ -55,15 +60,16 @@ class Dialog(ModalScreen[bool]):
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(id="box") as box:
-            room = min(self.app.size.width, _WIDTH) - 6
+            room = min(self.app.size.width, _DIALOG_WIDTH) - 6
             box.border_title, box.border_subtitle = (
-                Content(self._drawable(shorten(text, room))) for text in (self._title, self.FOOTER)
+                Content(self._drawable(elide_middle(text, room)))
+                for text in (self._title, self.FOOTER)
             )
             yield Static(Group(*self._body()))
 
     async def on_key(self, event: events.Key) -> None:
         """Those that the config can move."""
-        if action := _MOVABLE.get(keymap_of(self).usual(event.key)):
+        if action := _REMAPPABLE_ACTIONS.get(get_keymap(self).default_key(event.key)):
             event.stop()
             await self.run_action(action)
 
@@ -71,7 +77,7 @@ class Dialog(ModalScreen[bool]):
         self.query_one(VerticalScroll).scroll_relative(y=rows, animate=False)
 
 
-class StuckJob(Dialog):
+class StuckJobDialog(Dialog):
     FOOTER = "↑↓ scroll   esc close"
 
     def __init__(self, failure: Failure) -> None:
@@ -80,7 +86,7 @@ class StuckJob(Dialog):
             stack = "\n".join((*process.python_stack, process.note or "")).strip()
             threads = "\n".join(threads.line() for threads in process.threads)
             rows = [("Python", stack), ("Threads", threads)]
-            sections[fit(f"{process.pid}  {process.command}", 68)] = [r for r in rows if r[1]]
+            sections[fit_width(f"{process.pid}  {process.command}", 68)] = [r for r in rows if r[1]]
         super().__init__("No kernel finished", sections, recording=False)
 
 

@@ -7,33 +7,33 @@ import itertools
 
 from textual.app import ComposeResult
 
-from gputop.errors.failure import failure
+from gputop.errors.failure import make_failure
 from gputop.fleet.fleet import Fleet
-from gputop.fleet.host import Following, Host
-from gputop.fleet.table import Board
-from gputop.fleet.targets import Wanted
-from gputop.model.snapshot import Selection
+from gputop.fleet.host import RemoteHost, WatchOptions
+from gputop.fleet.table import FleetTable
+from gputop.fleet.targets import HostSelection
+from gputop.model.snapshot import SnapshotFilter
 from gputop.present.monitor.host_rows import HOST_COLUMNS
 from gputop_tui import keys
-from gputop_tui.keymap import Keymap, keymap_of
+from gputop_tui.keymap import Keymap, get_keymap
 from gputop_tui.screens.dialog import Dialog
-from gputop_tui.screens.help import Help, meanings
-from gputop_tui.screens.keyed import KeyedScreen, Searchable
+from gputop_tui.screens.help import HelpDialog, key_help_sections
+from gputop_tui.screens.keyed import BaseScreen, Searchable
 from gputop_tui.screens.menu import Menu
-from gputop_tui.screens.remote import RemoteScreen
+from gputop_tui.screens.remote import RemoteHostScreen
 from gputop_tui.settings import Settings
-from gputop_tui.widgets.hosts import COLUMNS, ChosenHost, FleetTitle, HostsPane
+from gputop_tui.widgets.hosts import HOST_COLUMNS_BY_NAME, FleetTitle, HostDetailsPane, HostsPane
 
-_SOON_S = 0.25
-_CLOSED_S = 0.05
-_CHOSEN_ROWS = range(5, 21)
+_TICK_S = 0.25
+_GC_DELAY_S = 0.05
+_DETAILS_HEIGHTS = range(5, 21)
 
 
-class FleetHelp(Dialog):
-    FOOTER = Help.FOOTER
+class FleetHelpDialog(Dialog):
+    FOOTER = HelpDialog.FOOTER
 
     def __init__(self, keymap: Keymap | None = None) -> None:
-        sections = meanings({"Hosts": keys.SCROLLING + keys.FLEET}, keymap)
+        sections = key_help_sections({"Hosts": keys.SCROLL_KEYS + keys.FLEET_KEYS}, keymap)
         sections["Columns"] = [(column.title, column.meaning) for column in HOST_COLUMNS[1:]]
         sections["Marks"] = [
             ("!", "a GPU that is unhealthy or throttled, or a host that is down"),
@@ -42,17 +42,19 @@ class FleetHelp(Dialog):
         super().__init__("Help", sections, False)
 
 
-class FleetScreen(KeyedScreen):
-    KEYS = keys.FLEET
+class FleetScreen(BaseScreen):
+    KEYS = keys.FLEET_KEYS
 
-    def __init__(self, settings: Settings, wanted: Wanted, saved: list[str]) -> None:
-        self.title_bar, self.hosts, self.chosen_host = FleetTitle(), HostsPane(), ChosenHost()
+    def __init__(self, settings: Settings, wanted: HostSelection, saved: list[str]) -> None:
+        self.title_bar, self.hosts, self.chosen_host = FleetTitle(), HostsPane(), HostDetailsPane()
         super().__init__(self.hosts)
-        self._settings, self._saved, self._board = settings, saved, Board()
-        self.fleet = Fleet(wanted, Following(settings.interval_s, settings.selection), self._hear)
-        self.opened: RemoteScreen | None = None
+        self._settings, self._saved, self._board = settings, saved, FleetTable()
+        self.fleet = Fleet(
+            wanted, WatchOptions(settings.interval_s, settings.selection), self._hear
+        )
+        self.opened: RemoteHostScreen | None = None
         self.title_bar.job, self.hosts.on_choice = wanted.job, self._show_chosen
-        self._up: set[Host] = set()
+        self._up: set[RemoteHost] = set()
         self._changed = False  # whether a host has come or gone since the rows were drawn
 
     def compose(self) -> ComposeResult:
@@ -71,16 +73,16 @@ class FleetScreen(KeyedScreen):
         async with self.fleet:
             if len(self.fleet.wanted.hosts) == 1:
                 self._open(next(iter(self.fleet.hosts.values())), listed=False)
-            ticks = max(1, round(min(self._settings.interval_s, 1) / _SOON_S))
+            ticks = max(1, round(min(self._settings.interval_s, 1) / _TICK_S))
             for tick in itertools.count():
                 if self._changed or tick % ticks == 0:
                     self._draw()
-                await asyncio.sleep(_SOON_S / 2)
+                await asyncio.sleep(_TICK_S / 2)
                 if tick % (2 * ticks) == ticks - 1:  # apart, so that a key never waits for both
-                    self._board.compare(self.fleet)
-                await asyncio.sleep(_SOON_S / 2)
+                    self._board.update_outliers(self.fleet)
+                await asyncio.sleep(_TICK_S / 2)
 
-    def _hear(self, host: Host) -> None:
+    def _hear(self, host: RemoteHost) -> None:
         self._board.hear(host)
         if (host in self._up) == bool(host.failure):
             self._up ^= {host}
@@ -94,7 +96,7 @@ class FleetScreen(KeyedScreen):
         if (opened := self.opened) and opened.is_attached:
             if opened.followed.place not in self.fleet.hosts:
                 place = opened.followed.place
-                opened.show_disconnected(failure("no_such_job", job=place.task or place.job))
+                opened.show_disconnected(make_failure("no_such_job", job=place.task or place.job))
         elif not self.title_bar.paused:
             self.title_bar.rows = rows = self._board.rows(self.fleet)
             self.hosts.failure = self.fleet.failure
@@ -104,12 +106,12 @@ class FleetScreen(KeyedScreen):
 
     def on_screen_resume(self) -> None:
         if self.opened:  # several closed screens, collected at once, would hold up a key
-            self.set_timer(_CLOSED_S, lambda: gc.collect())
+            self.set_timer(_GC_DELAY_S, lambda: gc.collect())
         self.opened = None
         self.call_after_refresh(self._draw)
 
     @property
-    def _chosen(self) -> Host | None:
+    def _chosen(self) -> RemoteHost | None:
         label = self.hosts.chosen.label if self.hosts.chosen else None
         return next(
             (host for place, host in self.fleet.hosts.items() if place.label == label), None
@@ -123,8 +125,8 @@ class FleetScreen(KeyedScreen):
 
     def _arrange(self) -> None:
         rows, count = max(0, self.size.height - 2), len(self.title_bar.rows)
-        spare = min(max(rows - count - 2, _CHOSEN_ROWS[0]), _CHOSEN_ROWS[-1])
-        below = spare * bool(count and rows >= 2 * _CHOSEN_ROWS[0])
+        spare = min(max(rows - count - 2, _DETAILS_HEIGHTS[0]), _DETAILS_HEIGHTS[-1])
+        below = spare * bool(count and rows >= 2 * _DETAILS_HEIGHTS[0])
         self.hosts.styles.height, self.chosen_host.styles.height = rows - below, below
         self._show_keys()
 
@@ -132,10 +134,10 @@ class FleetScreen(KeyedScreen):
         hints = self.hosts.hints if self.title_bar.rows else ()
         return tuple(hint for hint in hints if hint != "c capture" or not self._settings.readonly)
 
-    def _open(self, host: Host, listed: bool = True) -> RemoteScreen:
+    def _open(self, host: RemoteHost, listed: bool = True) -> RemoteHostScreen:
         # The host's samples are already selected.
-        settings = dataclasses.replace(self._settings, selection=Selection())
-        self.opened = RemoteScreen(settings, self._saved, host, listed)
+        settings = dataclasses.replace(self._settings, selection=SnapshotFilter())
+        self.opened = RemoteHostScreen(settings, self._saved, host, listed)
         self.app.push_screen(self.opened)
         return self.opened
 
@@ -149,7 +151,7 @@ class FleetScreen(KeyedScreen):
 
     def action_sort(self) -> None:
         menu = Menu("Sort by", {column.name: column.meaning for column in HOST_COLUMNS})
-        menu.choices.cursor = list(COLUMNS).index(self.hosts.sorted_by)
+        menu.choices.cursor = list(HOST_COLUMNS_BY_NAME).index(self.hosts.sorted_by)
         self.app.push_screen(menu, self.hosts.sort_by)
 
     def action_reverse(self) -> None:
@@ -169,4 +171,4 @@ class FleetScreen(KeyedScreen):
         self.hosts.search("")
 
     def action_help(self) -> None:
-        self.app.push_screen(FleetHelp(keymap_of(self)))
+        self.app.push_screen(FleetHelpDialog(get_keymap(self)))

@@ -8,13 +8,13 @@ from textual.timer import Timer
 
 from gputop.base.text import safe_text
 from gputop_tui import keys
-from gputop_tui.keymap import keymap_of
+from gputop_tui.keymap import get_keymap
 from gputop_tui.screens.dialog import Dialog
 from gputop_tui.widgets.bars import KeyBar
 from gputop_tui.widgets.pane import Pane
 
-_NOTICE_S = 4.0
-_LONGEST_SEARCH = 200
+_NOTICE_TIMEOUT_S = 4.0
+_MAX_SEARCH_LENGTH = 200
 
 
 class Searchable(Protocol):
@@ -26,11 +26,11 @@ class Searchable(Protocol):
     def search(self, text: str) -> None: ...
 
 
-class KeyedScreen(Screen[None]):
+class BaseScreen(Screen[None]):
     """No pane takes Textual's focus: with one queue for all keys, a burst acts in order."""
 
     BLANK = True  # it has nothing of its own to draw
-    KEYS: ClassVar[tuple[keys.Key, ...]] = ()
+    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = ()
 
     def __init__(self, first: Pane) -> None:
         super().__init__()
@@ -73,12 +73,12 @@ class KeyedScreen(Screen[None]):
     async def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
-        pressed = keymap_of(self).usual(event.key)
+        pressed = get_keymap(self).default_key(event.key)
         if self._searching is not None:
             self._type(self._searching, event)
-        elif action := keys.action_for(pressed, self._pane.KEYS):
+        elif action := keys.find_action(pressed, self._pane.KEYS):
             await self._pane.run_action(action)
-        elif action := keys.action_for(pressed, self.KEYS):
+        elif action := keys.find_action(pressed, self.KEYS):
             await self.run_action(action)
 
     def _type(self, searched: Searchable, event: events.Key) -> None:
@@ -86,14 +86,14 @@ class KeyedScreen(Screen[None]):
         if event.is_printable:
             text += event.character or ""
         edits = {"backspace": text[:-1], "ctrl+u": "", "escape": ""}
-        searched.search(edits.get(event.key, text)[:_LONGEST_SEARCH])
+        searched.search(edits.get(event.key, text)[:_MAX_SEARCH_LENGTH])
         if event.key in ("enter", "escape", "tab", "up", "down"):
             self._searching = None
         self._arrange()
 
     def on_paste(self, event: events.Paste) -> None:
         if (searched := self._searching) is not None:
-            searched.search((searched.filter + safe_text(event.text.strip()))[:_LONGEST_SEARCH])
+            searched.search((searched.filter + safe_text(event.text.strip()))[:_MAX_SEARCH_LENGTH])
             self._arrange()
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
@@ -112,7 +112,9 @@ class KeyedScreen(Screen[None]):
         self.key_bar.redraw()
         if self._notice_timer:
             self._notice_timer.stop()
-        self._notice_timer = self.set_timer(_NOTICE_S, lambda: self._notice("")) if text else None
+        self._notice_timer = (
+            self.set_timer(_NOTICE_TIMEOUT_S, lambda: self._notice("")) if text else None
+        )
 
     def action_search(self) -> None:
         self._searching = self._searched

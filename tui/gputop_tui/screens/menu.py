@@ -8,20 +8,20 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from gputop.base.units import pid_list
+from gputop.base.units import format_pids
 from gputop.model.snapshot import Process
 from gputop.present.monitor.columns import command_or_note
 from gputop.service.protocol import SIGNALS
 from gputop_tui import keys
-from gputop_tui.drawing import BOLD, CHOSEN, PLAIN, Line, fit, to_ascii
-from gputop_tui.keymap import keymap_of
-from gputop_tui.process_list import COLUMNS
+from gputop_tui.drawing import BOLD, PLAIN, SELECTED, TextLine, fit_width, to_ascii
+from gputop_tui.keymap import get_keymap
+from gputop_tui.process_list import PROCESS_COLUMNS_BY_NAME
 from gputop_tui.widgets.pane import ListPane
 
-_MOST_NAMED = 6
+_MAX_LISTED_PROCESSES = 6
 
 
-class _Choices(ListPane):
+class _ChoiceList(ListPane):
     HEAD_LINES = 0
     FRAMED = True
 
@@ -39,13 +39,13 @@ class _Choices(ListPane):
         if 0 <= (line := event.y - self.gutter.top - self._head) < self.size.height:
             self.choose(self._top + line)
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        lines = [Line(fit(text, width), BOLD) for text in self._above[: height // 2]]
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        lines = [TextLine(fit_width(text, width), BOLD) for text in self._above[: height // 2]]
         self._head = len(lines)
         for row in self.visible_rows(height - len(lines)):
             name, chosen = self.names[row], row == self.cursor
             text = f"{'▸' if chosen else ' '} {name.upper():<9}{self._choices[name]}"
-            lines.append(Line(fit(text, width), CHOSEN if chosen else PLAIN))
+            lines.append(TextLine(fit_width(text, width), SELECTED if chosen else PLAIN))
         return lines
 
 
@@ -55,7 +55,7 @@ class Menu(ModalScreen[str | None]):
 
     def __init__(self, title: str, choices: Mapping[str, str], above: Sequence[str] = ()) -> None:
         super().__init__()
-        self._title, self.choices = title, _Choices(choices, above)
+        self._title, self.choices = title, _ChoiceList(choices, above)
         self.choices.styles.height = len(choices) + len(above) + 2
 
     def compose(self) -> ComposeResult:
@@ -70,24 +70,26 @@ class Menu(ModalScreen[str | None]):
     async def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
-        pressed = keymap_of(self).usual(event.key)
+        pressed = get_keymap(self).default_key(event.key)
         if not self.is_active:  # the rest of a burst
             return
         if event.key == self.ACCEPT:
             self.dismiss(self.choices.names[self.choices.cursor])
         elif event.key in ("escape", "n") or pressed == "q":
             self.dismiss(None)
-        elif action := keys.action_for(pressed, keys.SCROLLING):
+        elif action := keys.find_action(pressed, keys.SCROLL_KEYS):
             await self.choices.run_action(action)
 
 
 class SortMenu(Menu):
     def __init__(self, present: str) -> None:
-        super().__init__("Sort by", {name: column.meaning for name, column in COLUMNS.items()})
+        super().__init__(
+            "Sort by", {name: column.meaning for name, column in PROCESS_COLUMNS_BY_NAME.items()}
+        )
         self.choices.cursor = self.choices.names.index(present)
 
 
-class SignalQuestion(Menu):
+class SignalMenu(Menu):
     """Enter does not send: it is too easily pressed by habit."""
 
     ACCEPT = "y"
@@ -96,11 +98,15 @@ class SignalQuestion(Menu):
     def __init__(
         self, processes: Sequence[Process], uses_gpu: bool = True, host: str | None = None
     ) -> None:
-        above = [f"{p.pid}  {p.user}  {command_or_note(p)}" for p in processes[:_MOST_NAMED]]
-        above += [f"and {len(processes) - _MOST_NAMED} more"] * (len(processes) > _MOST_NAMED)
+        above = [
+            f"{p.pid}  {p.user}  {command_or_note(p)}" for p in processes[:_MAX_LISTED_PROCESSES]
+        ]
+        above += [f"and {len(processes) - _MAX_LISTED_PROCESSES} more"] * (
+            len(processes) > _MAX_LISTED_PROCESSES
+        )
         above += ["It uses no GPU itself. Ending it may end all that runs under it."] * (
             not uses_gpu
         )
-        pids = pid_list([process.pid for process in processes])
+        pids = format_pids([process.pid for process in processes])
         pids += f" on {host}" * bool(host)
         super().__init__(f"Send a signal to {pids}?", SIGNALS, [*above, ""])

@@ -4,24 +4,24 @@ from collections.abc import Callable
 
 from textual.message import Message
 
-from gputop.base.units import pid_list
-from gputop.errors.failure import Failure, GputopError, failure
-from gputop.model.capture import KINETO, longer_window
+from gputop.base.units import format_pids
+from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.model.capture import KINETO, suggest_longer_window
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
-from gputop.service.protocol import MOST_TARGETS
+from gputop.service.protocol import MAX_TARGETS
 from gputop_tui import keys
-from gputop_tui.keymap import keymap_of
-from gputop_tui.routes import goes_through_kineto, traces_itself
-from gputop_tui.screens.dialog import Dialog, StuckJob
-from gputop_tui.screens.help import Help
-from gputop_tui.screens.menu import SignalQuestion, SortMenu
+from gputop_tui.keymap import get_keymap
+from gputop_tui.routes import supports_kineto, uses_kineto
+from gputop_tui.screens.dialog import Dialog, StuckJobDialog
+from gputop_tui.screens.help import HelpDialog
+from gputop_tui.screens.menu import SignalMenu, SortMenu
 from gputop_tui.screens.overview import OverviewScreen
-from gputop_tui.screens.questions import AttachQuestion, CountersQuestion, KinetoQuestion, Question
+from gputop_tui.screens.questions import AttachDialog, ConfirmDialog, CountersDialog, KinetoDialog
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.captures import CaptureArea
 
-_ACTING_HINTS = ("c capture", "C counters", "l live", "m mark", "K signal")
+_READONLY_HIDDEN_HINTS = ("c capture", "C counters", "l live", "m mark", "K signal")
 _REPLAY_HINTS = ("space pause", "←→ seek", "{} speed")
 
 
@@ -44,9 +44,9 @@ class MonitorScreen(OverviewScreen):
             return ("d demo",) * self.trouble.offers_demo + ("o saved captures",)
         if self.captures.status.stage and not self._under:
             return ("esc cancel",)
-        hints, hidden = self._pane.hints, _ACTING_HINTS * self._settings.readonly
+        hints, hidden = self._pane.hints, _READONLY_HIDDEN_HINTS * self._settings.readonly
         if self._settings.replay:
-            hidden = (*_ACTING_HINTS, "e environment")
+            hidden = (*_READONLY_HIDDEN_HINTS, "e environment")
             hints = hints if self._pane in self.captures.panes else (*_REPLAY_HINTS, *hints)
         return tuple(hint for hint in dict.fromkeys(hints) if hint not in hidden)
 
@@ -66,7 +66,7 @@ class MonitorScreen(OverviewScreen):
         return (not self._under and self.processes.marked) or self._chosen
 
     def on_capture_area_stuck(self, event: CaptureArea.Stuck) -> None:
-        self.app.push_screen(StuckJob(event.failure))
+        self.app.push_screen(StuckJobDialog(event.failure))
 
     def on_capture_area_detached(self, event: CaptureArea.Detached) -> None:
         self.processes.note_detached(event.pid)
@@ -76,7 +76,7 @@ class MonitorScreen(OverviewScreen):
         processes: list[Process],
         trace: Callable[[Client], None],
         live: bool = False,
-        question: Question | None = None,
+        question: ConfirmDialog | None = None,
     ) -> None:
         """Trace these processes, asking first about any that is new to us.
 
@@ -90,7 +90,7 @@ class MonitorScreen(OverviewScreen):
                 self._close_pages()
                 trace(self.client)
 
-        def ask(asked: Question) -> None:
+        def ask(asked: ConfirmDialog) -> None:
             if self.title_bar.place:
                 asked.name_host(self.title_bar.place)
             self.app.push_screen(asked, go)
@@ -98,11 +98,11 @@ class MonitorScreen(OverviewScreen):
                 self.captures.prepare(self.client)
 
         recipe = self._settings.recipe
-        attached = [p for p in processes if by_agent or not goes_through_kineto(p, recipe)]
+        attached = [p for p in processes if by_agent or not uses_kineto(p, recipe)]
         # One with no start time is refused, with the reason.
         known = [p for p in processes if p.start_ticks is not None]
         new = [p for p in known if (p.identity, p in attached) not in self._agreed]
-        kineto_refuses = recipe.via != KINETO and not any(map(traces_itself, processes))
+        kineto_refuses = recipe.via != KINETO and not any(map(supports_kineto, processes))
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self._settings.replay:
@@ -119,8 +119,8 @@ class MonitorScreen(OverviewScreen):
             g.vendor == "amd" for g in self.gpus.gpus if g.index == attached[0].gpu
         ):
             self._notice("On an AMD GPU, a capture needs PyTorch 2.14 and gputop run --kineto.")
-        elif len(processes) > MOST_TARGETS:
-            self._notice(f"One capture takes at most {MOST_TARGETS} processes.")
+        elif len(processes) > MAX_TARGETS:
+            self._notice(f"One capture takes at most {MAX_TARGETS} processes.")
         elif self.recording and len(processes) > 1:
             self._notice("The recording has no capture of several processes together.")
         elif question and self.recording:
@@ -130,11 +130,11 @@ class MonitorScreen(OverviewScreen):
         elif not new or self.recording:
             go()
         elif attached:
-            ask(AttachQuestion(new[0], new[1:], live))
+            ask(AttachDialog(new[0], new[1:], live))
         elif kineto_refuses:
             go()  # the collector says why
         else:
-            ask(KinetoQuestion(new[0], new[1:]))
+            ask(KinetoDialog(new[0], new[1:]))
 
     def action_capture(self) -> None:
         chosen = self._marked_or_chosen
@@ -148,7 +148,7 @@ class MonitorScreen(OverviewScreen):
             self.action_capture()  # which says why there is nothing to do
             return
         first, *others = chosen
-        question = CountersQuestion(first, others)
+        question = CountersDialog(first, others)
         self._with_leave(
             chosen,
             lambda client: self.captures.capture(
@@ -167,7 +167,7 @@ class MonitorScreen(OverviewScreen):
         elif self._settings.recipe.iterations:
             self._notice("--iterations sets the length of these captures.")
         else:
-            (first, *others), window_ns = last.processes, longer_window(last.window_ns)
+            (first, *others), window_ns = last.processes, suggest_longer_window(last.window_ns)
             self._with_leave(
                 [first, *others],
                 lambda client: self.captures.capture(client, first, False, others, window_ns),
@@ -192,7 +192,7 @@ class MonitorScreen(OverviewScreen):
         elif not processes or self.trouble.failure:
             self._notice("No process is chosen.")
         elif unnamed := [process for process in processes if process.start_ticks is None]:
-            error = failure("unverified_process", pid=unnamed[0].pid, cause=unnamed[0].note)
+            error = make_failure("unverified_process", pid=unnamed[0].pid, cause=unnamed[0].note)
             self._report("Not a local process", [error])
         else:
             return True
@@ -219,7 +219,7 @@ class MonitorScreen(OverviewScreen):
             self._notice("Signals are off: gputop was started with --readonly.")
         elif self._can_reach(processes):
             uses_gpu = self.processes.uses_gpu(processes[0])
-            question = SignalQuestion(processes, uses_gpu, self.title_bar.place)
+            question = SignalMenu(processes, uses_gpu, self.title_bar.place)
             self.app.push_screen(question, answered)
 
     async def _signal(self, client: Client, processes: list[Process], name: str) -> None:
@@ -231,7 +231,7 @@ class MonitorScreen(OverviewScreen):
             except GputopError as error:
                 failures.append(error.failure)
         if sent:
-            self._notice(f"Sent SIG{name} to {pid_list(sent)}.")
+            self._notice(f"Sent SIG{name} to {format_pids(sent)}.")
         if failures:
             self._report(f"SIG{name} was not sent", failures)
 
@@ -249,8 +249,8 @@ class MonitorScreen(OverviewScreen):
             self._arrange()
 
     def action_help(self) -> None:
-        timeline_first = self._pane.KEYS == keys.TIMELINE
-        self.app.push_screen(Help(self.recording, timeline_first, keymap_of(self)))
+        timeline_first = self._pane.KEYS == keys.TIMELINE_KEYS
+        self.app.push_screen(HelpDialog(self.recording, timeline_first, get_keymap(self)))
 
     def action_demo(self) -> None:
         if self.trouble.offers_demo:

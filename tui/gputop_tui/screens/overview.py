@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from textual.app import ComposeResult
 
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import INFO, Selection, Snapshot
+from gputop.model.snapshot import INFO, Snapshot, SnapshotFilter
 from gputop_tui import keys
-from gputop_tui.layout import Wants, share_screen
+from gputop_tui.layout import LayoutRequest, allocate_pane_heights
 from gputop_tui.pages.captures import CapturesPage
 from gputop_tui.pages.details import DetailsPage
 from gputop_tui.pages.environment import EnvironmentPage
 from gputop_tui.pages.events import EventsPage
-from gputop_tui.past import Past, Subject
-from gputop_tui.screens.paned import PanedScreen, Searchable
+from gputop_tui.past import HistoryView, MetricSubject
+from gputop_tui.screens.paned import Searchable, TraceScreen
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.bars import TitleBar
 from gputop_tui.widgets.captures import CaptureArea
@@ -23,24 +23,24 @@ from gputop_tui.widgets.host import HostPane
 from gputop_tui.widgets.pane import Pane
 from gputop_tui.widgets.playback import PlaybackBar
 from gputop_tui.widgets.processes import ProcessPane
-from gputop_tui.widgets.status import Trouble
+from gputop_tui.widgets.status import ErrorPanel
 
 if TYPE_CHECKING:
-    from gputop.history.player import Player
+    from gputop.history.player import RecordingPlayer
 
-_TROUBLE_ROWS = 5
+_ERROR_PANEL_HEIGHT = 5
 _SEEK_SAMPLES = 10
 
 
-class OverviewScreen(PanedScreen):
-    KEYS = keys.EVERYWHERE + keys.CAPTURES + keys.REPLAY
+class OverviewScreen(TraceScreen):
+    KEYS = keys.GLOBAL_KEYS + keys.TRACE_KEYS + keys.REPLAY_KEYS
 
     def __init__(self, settings: Settings, saved: list[str]) -> None:
         self._settings, config = settings, settings.config
-        self.past = past = Past(settings.interval_s)
-        self.title_bar, self.trouble, self.playback = TitleBar(), Trouble(), PlaybackBar()
+        self.past = past = HistoryView(settings.interval_s)
+        self.title_bar, self.trouble, self.playback = TitleBar(), ErrorPanel(), PlaybackBar()
         self.gpus = GpuPane(settings.interval_s, past, config)
-        self.processes = ProcessPane(settings.selection != Selection(), config)
+        self.processes = ProcessPane(settings.selection != SnapshotFilter(), config)
         self.host, self.events = HostPane(past), EventPane(past)
         self.captures = CaptureArea(settings.readonly, saved, settings.api, settings.recipe)
         self.details, self.event_log = DetailsPage(past, self.processes.listed), EventsPage(past)
@@ -82,7 +82,7 @@ class OverviewScreen(PanedScreen):
         self.title_bar.redraw()
         self._show_trouble(cause)
 
-    def show_replayed(self, player: "Player", snapshot: Snapshot) -> None:
+    def show_replayed(self, player: "RecordingPlayer", snapshot: Snapshot) -> None:
         self.playback.player, self.past.history = player, player.history
         self.past.events = self._settings.selection.of(snapshot).events
         self._show(snapshot)
@@ -95,7 +95,7 @@ class OverviewScreen(PanedScreen):
         self.processes.show(selected.processes, selected.ancestors)
         for pane in (self.title_bar, self.host, self.events, self.playback, *self._ticking):
             pane.redraw()
-        self._show_trouble(self._settings.selection.fault_in(snapshot))
+        self._show_trouble(self._settings.selection.find_failure(snapshot))
 
     def _show_trouble(self, failure: Failure | None) -> None:
         if failure and not self.trouble.failure and self._pane is not self.saved_captures:
@@ -108,12 +108,12 @@ class OverviewScreen(PanedScreen):
         if self._pane in self._pages:
             return {self._pane: rows}
         if self.trouble.failure:
-            above = min(rows, _TROUBLE_ROWS) if self.captures.in_use else rows
+            above = min(rows, _ERROR_PANEL_HEIGHT) if self.captures.in_use else rows
             return {self.trouble: above, self.captures: rows - above}
         panes = self.gpus, self.host, self.processes, self.events, self.captures
         if self._enlarged:
             return {pane: rows * (pane in self._pane.ancestors_with_self) for pane in panes}
-        wants = Wants(
+        wants = LayoutRequest(
             self.gpus.row_count,
             self.gpus.chart_heights(self.size.width),
             self.processes.row_count,
@@ -123,7 +123,7 @@ class OverviewScreen(PanedScreen):
         shown = set(self._settings.config.panes) - (
             {"timeline"} if self._settings.replay else set()
         )
-        return dict(zip(panes, share_screen(rows, wants, shown), strict=True))
+        return dict(zip(panes, allocate_pane_heights(rows, wants, shown), strict=True))
 
     def _arrange(self) -> None:
         replaying = int(bool(self.playback.player))
@@ -163,7 +163,7 @@ class OverviewScreen(PanedScreen):
             first, self._under = self._under[0], []
             self._activate(first)
 
-    def _open_details(self, subject: Subject) -> None:
+    def _open_details(self, subject: MetricSubject) -> None:
         page = self.host_details if isinstance(subject, Snapshot) else self.details
         page.open(subject)
         self._open(page)

@@ -3,14 +3,14 @@
 from typing import ClassVar
 
 from gputop_tui import keys
-from gputop_tui.screens.keyed import KeyedScreen
+from gputop_tui.screens.keyed import BaseScreen
 from gputop_tui.screens.keyed import Searchable as Searchable
 from gputop_tui.widgets.pane import Pane
 from gputop_tui.widgets.traces import TraceArea
 
 
-class PanedScreen(KeyedScreen):
-    KEYS: ClassVar[tuple[keys.Key, ...]] = keys.EVERYWHERE + keys.CAPTURES
+class TraceScreen(BaseScreen):
+    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = keys.GLOBAL_KEYS + keys.TRACE_KEYS
 
     def __init__(self, traces: TraceArea, first: Pane) -> None:
         super().__init__(first)

@@ -5,34 +5,34 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from gputop.base.units import pid_list
+from gputop.base.units import format_pids
 from gputop.model.capture import (
-    DURING_COST,
-    EXIT_RISK,
-    KINETO_COST,
-    LASTING_COST,
-    MAY_STAY,
-    PROFILER_RISK,
-    STOP_RISK,
+    CAPTURE_COST_NOTE,
+    KINETO_COST_NOTE,
+    KINETO_EXIT_RISK,
+    KINETO_PROFILER_RISK,
+    KINETO_STOP_RISK,
+    LASTING_COST_NOTE,
+    MAY_STAY_ATTACHED_NOTE,
 )
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
 from gputop.present.monitor.columns import command_or_note
-from gputop_tui.drawing import fit
-from gputop_tui.routes import traces_itself
+from gputop_tui.drawing import fit_width
+from gputop_tui.routes import supports_kineto
 from gputop_tui.screens.dialog import Dialog
 
-_CHECK = "It is left alone if a kernel may be waiting for it, or another profiler is at work."
+_SAFETY_NOTE = "It is left alone if a kernel may be waiting for it, or another profiler is at work."
 
 
-def _job_and_pids(process: Process, others: Sequence[Process]) -> tuple[tuple[str, str], str]:
-    job = fit(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
+def _describe_targets(process: Process, others: Sequence[Process]) -> tuple[tuple[str, str], str]:
+    job = fit_width(f"{command_or_note(process)}  ({process.user})", 110).rstrip()
     noun = "" if len(others) > 1 else "processes " if others else "process "
-    pids = pid_list([process.pid, *(other.pid for other in others)])
+    pids = format_pids([process.pid, *(other.pid for other in others)])
     return ("Job", job + f", and {len(others)} more" * bool(others)), noun + pids
 
 
-class Question(Dialog):
+class ConfirmDialog(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y,enter", "dismiss(True)"),
         Binding("n", "dismiss(False)"),
@@ -42,42 +42,49 @@ class Question(Dialog):
         self._sections[""].insert(0, ("Host", host))
 
 
-class KinetoQuestion(Question):
+class KinetoDialog(ConfirmDialog):
     FOOTER = "y/enter trace   n/esc cancel"
 
     def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
-        job, pids = _job_and_pids(process, others)
-        safe = all(map(traces_itself, (process, *others)))
-        first, *more = (EXIT_RISK,) if safe else (STOP_RISK, PROFILER_RISK, EXIT_RISK)
+        job, pids = _describe_targets(process, others)
+        safe = all(map(supports_kineto, (process, *others)))
+        first, *more = (
+            (KINETO_EXIT_RISK,)
+            if safe
+            else (KINETO_STOP_RISK, KINETO_PROFILER_RISK, KINETO_EXIT_RISK)
+        )
         rows = [
             job,
             ("Risk", first),
             *(("", risk) for risk in more),
             ("How", "PyTorch traces itself, operators too. Nothing attaches."),
             ("During", "It runs slower. Once begun, the trace cannot be cancelled."),
-            ("After", KINETO_COST),
+            ("After", KINETO_COST_NOTE),
         ]
         super().__init__(f"Trace {pids} through PyTorch?", {"": rows}, recording=False)
 
 
-class AttachQuestion(Question):
+class AttachDialog(ConfirmDialog):
     FOOTER = "y/enter attach   n/esc cancel"
 
     def __init__(
         self, process: Process, others: Sequence[Process] = (), live: bool = False
     ) -> None:
-        job, pids = _job_and_pids(process, others)
+        job, pids = _describe_targets(process, others)
         rows = [
             job,
             ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
-            ("Safety", _CHECK),
-            ("During", "For a fifth of every second, until you stop it. " * live + DURING_COST),
-            ("After", MAY_STAY),
+            ("Safety", _SAFETY_NOTE),
+            (
+                "During",
+                "For a fifth of every second, until you stop it. " * live + CAPTURE_COST_NOTE,
+            ),
+            ("After", MAY_STAY_ATTACHED_NOTE),
         ]
         super().__init__(f"Attach to {pids}?", {"": rows}, recording=False)
 
 
-class CountersQuestion(Question):
+class CountersDialog(ConfirmDialog):
     """Once it closes with True, `counting` is what was agreed to."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -87,12 +94,12 @@ class CountersQuestion(Question):
     FOOTER = "y/enter measure   f or a with more   n/esc cancel"
 
     def __init__(self, process: Process, others: Sequence[Process] = ()) -> None:
-        job, pids = _job_and_pids(process, others)
+        job, pids = _describe_targets(process, others)
         self.counting = Counting()
         rows = [
             job,
             ("Hold", f"{self.counting.warning} No kernel is run twice."),
-            ("After", LASTING_COST),
+            ("After", LASTING_COST_NOTE),
         ]
         choices = [
             ("y", "DRAM traffic, tensor FLOPs, and what bounds the top kernels"),

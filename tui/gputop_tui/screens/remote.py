@@ -1,16 +1,18 @@
 """The usual panes, of another host."""
 
 from gputop.errors.failure import GputopError
-from gputop.fleet.host import Host
+from gputop.fleet.host import RemoteHost
 from gputop.service.client import Client
 from gputop_tui.screens.monitor import MonitorScreen
 from gputop_tui.settings import Settings
 
 
-class RemoteScreen(MonitorScreen):
+class RemoteHostScreen(MonitorScreen):
     """With `listed`, there is a list of hosts to go back to."""
 
-    def __init__(self, settings: Settings, saved: list[str], host: Host, listed: bool) -> None:
+    def __init__(
+        self, settings: Settings, saved: list[str], host: RemoteHost, listed: bool
+    ) -> None:
         super().__init__(settings, saved)
         self.followed, self._listed = host, listed
         self.gpus.waiting_for = f"Connecting to {host.place.host}…"

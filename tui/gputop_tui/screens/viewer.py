@@ -9,47 +9,51 @@ from textual.app import ComposeResult
 from textual.message import Message
 
 from gputop.base.text import safe_text
-from gputop.base.units import counted
-from gputop.errors.explain import failure_of
+from gputop.base.units import format_count
+from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure
-from gputop.present.report.headline import subject
+from gputop.present.report.headline import describe_trace
 from gputop_tui import keys
-from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, shorten
-from gputop_tui.keymap import keymap_of
-from gputop_tui.screens.help import ViewerHelp
-from gputop_tui.screens.paned import PanedScreen
-from gputop_tui.timeline.files import views_of
-from gputop_tui.timeline.view import CaptureView
+from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, TextLine, elide_middle
+from gputop_tui.keymap import get_keymap
+from gputop_tui.screens.help import ViewerHelpDialog
+from gputop_tui.screens.paned import TraceScreen
+from gputop_tui.timeline.files import load_views
+from gputop_tui.timeline.view import TraceView
 from gputop_tui.widgets.pane import Pane
 from gputop_tui.widgets.traces import TraceArea
 
-_READING = 0.8  # of the bar; the rest is the analysis
+_READ_FRACTION = 0.8  # of the bar; the rest is the analysis
 _MONITOR_HINTS = ("c capture", "esc back")
 
 
 class FileBar(Pane):
     facts: Sequence[str] = ()
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         first, *rest = self.facts or ("",)
-        line = Line(" gputop", ACCENT).add("  ").add(shorten(first, width - 10), BOLD)
+        line = TextLine(" gputop", ACCENT).add("  ").add(elide_middle(first, width - 10), BOLD)
         return [line.add_fitting(rest, width - 1, DIM)]
 
 
-class Loading(Pane):
+class LoadingPane(Pane):
     done = 0.0
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        line = Line("   ").add_bar(self.done, min(40, width // 2), GOOD)
-        stage = f"Reading… {self.done / _READING:.0%}" if self.done < _READING else "Analysing…"
-        return [Line(), line.add(f"  {stage}", BOLD)]
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        line = TextLine("   ").add_bar(self.done, min(40, width // 2), GOOD)
+        stage = (
+            f"Reading… {self.done / _READ_FRACTION:.0%}"
+            if self.done < _READ_FRACTION
+            else "Analysing…"
+        )
+        return [TextLine(), line.add(f"  {stage}", BOLD)]
 
 
-class ViewerScreen(PanedScreen):
-    KEYS = keys.VIEWER
+class ViewerScreen(TraceScreen):
+    KEYS = keys.VIEWER_KEYS
 
     class Loaded(Message):
-        def __init__(self, views: list[CaptureView]) -> None:
+        def __init__(self, views: list[TraceView]) -> None:
             super().__init__()
             self.views = views
 
@@ -59,11 +63,11 @@ class ViewerScreen(PanedScreen):
             self.failure = failure
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.file_bar, self.progress, self.traces = FileBar(), Loading(), TraceArea()
+        self.file_bar, self.progress, self.traces = FileBar(), LoadingPane(), TraceArea()
         super().__init__(self.traces, self.progress)
         self._paths = paths
         self.file_bar.facts = [
-            safe_text(str(paths[0])) if len(paths) == 1 else counted(len(paths), "file")
+            safe_text(str(paths[0])) if len(paths) == 1 else format_count(len(paths), "file")
         ]
 
     def compose(self) -> ComposeResult:
@@ -75,13 +79,13 @@ class ViewerScreen(PanedScreen):
         threading.Thread(target=self._load, args=(self.app.size.width,), daemon=True).start()
 
     def _advance(self, part: float) -> None:
-        self.progress.done = part * _READING
+        self.progress.done = part * _READ_FRACTION
 
     def _load(self, width: int) -> None:
         try:
-            self.post_message(self.Loaded(views_of(self._paths, {}, width, self._advance)))
+            self.post_message(self.Loaded(load_views(self._paths, {}, width, self._advance)))
         except Exception as error:
-            self.post_message(self.Failed(failure_of(error)))
+            self.post_message(self.Failed(failure_from_exception(error)))
 
     async def on_viewer_screen_loaded(self, event: Loaded) -> None:
         self._ticker.stop()
@@ -97,7 +101,7 @@ class ViewerScreen(PanedScreen):
 
     def on_trace_area_changed(self) -> None:
         if view := self.traces.view:
-            self.file_bar.facts = subject(view.trace)
+            self.file_bar.facts = describe_trace(view.trace)
             self.file_bar.redraw()
         self._arrange()
 
@@ -113,7 +117,7 @@ class ViewerScreen(PanedScreen):
         return others + tuple(hint for hint in self._pane.HINTS if hint not in _MONITOR_HINTS)
 
     def action_help(self) -> None:
-        self.app.push_screen(ViewerHelp(keymap_of(self)))
+        self.app.push_screen(ViewerHelpDialog(get_keymap(self)))
 
     def action_back(self) -> None:
         if self.traces.filter:

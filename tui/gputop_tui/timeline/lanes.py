@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputop.analysis.core.intervals import Cover
-from gputop.analysis.core.nesting import depths
+from gputop.analysis.core.intervals import IntervalSet
+from gputop.analysis.core.nesting import nesting_depths
 from gputop.model.combined import device_labels, process_labels
 from gputop.model.trace import (
     CALL,
@@ -18,32 +18,32 @@ from gputop.model.trace import (
     RANGE,
     Array,
     Trace,
-    groups,
+    group_by,
 )
-from gputop_tui.timeline.merged import LAUNCH, is_capture, on_host
+from gputop_tui.timeline.merged import GRAPH_LAUNCH, is_agent_capture, is_host_kind
 
-_DEEPEST = 64
-_HOST_KINDS = {RANGE: "ranges", OPERATOR: "ops", CALL: "calls", FRAME: "python"}
+_MAX_NESTING_DEPTH = 64
+_HOST_LANE_LABELS = {RANGE: "ranges", OPERATOR: "ops", CALL: "calls", FRAME: "python"}
 
 
-class Cell(NamedTuple):
+class LaneCell(NamedTuple):
     busy: float  # the part of the column's time that had work
     event: int | None = None  # the event that took most of it
 
 
-class Lane:
+class TimelineLane:
     """Times are nanoseconds from the trace's first event."""
 
     def __init__(self, label: str, events: Array, trace: Trace) -> None:
         self.label, self.events = label, events
         self.kind = int(trace.kind[events[0]])
         self.on_gpu = self.kind < CALL
-        self.on_host = on_host(self.kind)  # a lane of graph launches is neither
+        self.on_host = is_host_kind(self.kind)  # a lane of graph launches is neither
         self.track = int(trace.device[events[0]]), int(trace.stream[events[0]])
         self.start = trace.start[events] - trace.start[0]
         self.end = trace.end[events] - trace.start[0]
         self._reach = np.maximum.accumulate(self.end)
-        self._cover = Cover(self.start, self.end)
+        self._cover = IntervalSet(self.start, self.end)
         self.busy_ns = self._cover.total
 
     @cached_property
@@ -55,7 +55,7 @@ class Lane:
         return order, ranks
 
     def _busy(self, edges: Array) -> Array:
-        return np.divide(np.diff(self._cover.until(edges)), np.maximum(np.diff(edges), 1))
+        return np.divide(np.diff(self._cover.covered_before(edges)), np.maximum(np.diff(edges), 1))
 
     def busy(self, edges: Array) -> list[float]:
         return list(self._busy(edges).tolist())
@@ -77,9 +77,9 @@ class Lane:
         best = np.where(firsts < lasts, best, np.maximum(lasts - 1, 0))
         return np.maximum(self._busy(edges), 1e-9) * filled, np.where(filled, self.events[best], -1)
 
-    def cells(self, edges: Array) -> list[Cell]:
+    def cells(self, edges: Array) -> list[LaneCell]:
         busy, events = (column.tolist() for column in self.columns(edges))
-        return [Cell(b, None if e < 0 else e) for b, e in zip(busy, events, strict=True)]
+        return [LaneCell(b, None if e < 0 else e) for b, e in zip(busy, events, strict=True)]
 
     def has(self, start: int, end: int) -> bool:
         begun = self.start.searchsorted(end)
@@ -93,47 +93,49 @@ class Lane:
 
 
 def _gpu_lanes(trace: Trace, events: Array) -> Iterator[tuple[str, Array]]:
-    devices = groups(trace.device, events)
+    devices = group_by(trace.device, events)
     labels = device_labels(trace, [device for device, _ in devices])
     for device, own in devices:
         prefix, kind = f"{labels[device]} " * (len(devices) > 1), trace.kind[own]
-        if (kind == LAUNCH).any():
-            yield f"{prefix}graphs", own[kind == LAUNCH]
-        for stream, part in groups(trace.stream, own[kind == KERNEL]):
+        if (kind == GRAPH_LAUNCH).any():
+            yield f"{prefix}graphs", own[kind == GRAPH_LAUNCH]
+        for stream, part in group_by(trace.stream, own[kind == KERNEL]):
             yield f"{prefix}stream {stream}", part
-        if (copies := (kind != KERNEL) & (kind != LAUNCH)).any():
+        if (copies := (kind != KERNEL) & (kind != GRAPH_LAUNCH)).any():
             yield f"{prefix}copies", own[copies]
 
 
 def _host_lanes(trace: Trace, events: Array, kinds: dict[int, str]) -> Iterator[tuple[str, Array]]:
     """The threads that call the GPU most come first."""
-    threads = groups(trace.stream, events)
+    threads = group_by(trace.stream, events)
     for thread, own in sorted(threads, key=lambda t: -int((trace.kind[t[1]] == CALL).sum())):
         for kind, noun in kinds.items():
             part = own[trace.kind[own] == kind]
-            levels = np.minimum(depths(trace.start[part], trace.end[part]), _DEEPEST)
-            for number, (_, places) in enumerate(groups(levels, np.arange(len(part))), 1):
+            levels = np.minimum(
+                nesting_depths(trace.start[part], trace.end[part]), _MAX_NESTING_DEPTH
+            )
+            for number, (_, places) in enumerate(group_by(levels, np.arange(len(part))), 1):
                 yield f"tid {thread} {noun}" + f" {number}" * (number > 1), part[places]
 
 
-def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[Lane]:
+def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[TimelineLane]:
     """For each GPU, a lane of graph launches, one for each stream's kernels and one for copies.
 
     Those of every GPU come first, to be compared. Then each thread has a lane for each level of
     its annotations, operators and calls; Python functions, which are many, come last. In a
     capture through PyTorch, each thread's operators stand above the kernels.
     """
-    on_gpu = (trace.kind < CALL) | (trace.kind == LAUNCH)
+    on_gpu = (trace.kind < CALL) | (trace.kind == GRAPH_LAUNCH)
     found = list(_gpu_lanes(trace, np.flatnonzero(on_gpu)))
     labels = process_labels(trace) if trace.members else [""]
-    upper = {kind: noun for kind, noun in _HOST_KINDS.items() if kind != FRAME}
-    upper |= {RANGE: "NVTX"} if is_capture(trace) else {}
-    processes = groups(trace.device // PROCESS_STRIDE, np.flatnonzero(~on_gpu))
-    for kinds in (upper, {FRAME: _HOST_KINDS[FRAME]}):
+    upper = {kind: noun for kind, noun in _HOST_LANE_LABELS.items() if kind != FRAME}
+    upper |= {RANGE: "NVTX"} if is_agent_capture(trace) else {}
+    processes = group_by(trace.device // PROCESS_STRIDE, np.flatnonzero(~on_gpu))
+    for kinds in (upper, {FRAME: _HOST_LANE_LABELS[FRAME]}):
         for place, own in processes:
             found += [
                 (f"{labels[place]} {text}".strip(), e) for text, e in _host_lanes(trace, own, kinds)
             ]
     if trace.info.via:  # only the outermost, so that they fit on screen together with the kernels
-        found.sort(key=lambda lane: not lane[0].endswith(f" {_HOST_KINDS[OPERATOR]}"))
-    return [Lane(label, events, trace) for label, events in found]
+        found.sort(key=lambda lane: not lane[0].endswith(f" {_HOST_LANE_LABELS[OPERATOR]}"))
+    return [TimelineLane(label, events, trace) for label, events in found]

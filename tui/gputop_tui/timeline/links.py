@@ -3,14 +3,14 @@
 import numpy as np
 
 from gputop.model.trace import CALL, OPERATOR, RANGE, Array, Trace
-from gputop_tui.timeline.lanes import Lane
-from gputop_tui.timeline.merged import LAUNCH
+from gputop_tui.timeline.lanes import TimelineLane
+from gputop_tui.timeline.merged import GRAPH_LAUNCH
 
-_MOST_AT_ONCE = 100
+_MAX_SAME_START_EVENTS = 100
 
 
-class Links:
-    def __init__(self, trace: Trace, lanes: list[Lane]) -> None:
+class LaunchLinks:
+    def __init__(self, trace: Trace, lanes: list[TimelineLane]) -> None:
         self._trace = trace
         self._scopes = [lane for lane in lanes if lane.kind in (RANGE, OPERATOR)]
         self._calls = np.flatnonzero(trace.kind == CALL)
@@ -28,7 +28,7 @@ class Links:
 
     def _find(self, event: int) -> Array:
         trace = self._trace
-        if CALL < trace.kind[event] < LAUNCH:
+        if CALL < trace.kind[event] < GRAPH_LAUNCH:
             return self._launched_inside(event)
         if not len(self._calls) or not trace.correlation[event]:
             return np.arange(0)
@@ -40,13 +40,13 @@ class Links:
         work = np.compress(trace.kind[same] < CALL, same)
         return work if trace.kind[event] == CALL else calls[:1]
 
-    def linked(self, event: int) -> Array:
+    def linked_events(self, event: int) -> Array:
         """The work that a call or an operator launched, or the call that launched some work."""
         if self._last[0] != event:
             self._last = event, self._find(event)
         return self._last[1]
 
-    def around(self, event: int) -> list[int]:
+    def enclosing_scopes(self, event: int) -> list[int]:
         """The annotations and operators that a host event lies in, from the outside in."""
         trace = self._trace
         start, end = trace.start[event], trace.end[event]
@@ -61,4 +61,4 @@ class Links:
         start = self._trace.start
         first, last = np.searchsorted(start, start[0] + time + np.arange(2)).tolist()
         first = min(first, len(start) - 1)
-        return range(first, max(last, first + 1))[:_MOST_AT_ONCE]
+        return range(first, max(last, first + 1))[:_MAX_SAME_START_EVENTS]

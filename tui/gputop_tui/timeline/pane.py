@@ -8,24 +8,33 @@ from rich.cells import cell_len
 from textual import events
 from textual.message import Message
 
-from gputop.base.units import counted, duration, pid_list
+from gputop.base.units import format_count, format_ns, format_pids
 from gputop.model.trace import PROCESS_STRIDE
-from gputop.present.report.headline import headline
+from gputop.present.report.headline import headline_facts
 from gputop_tui import keys
-from gputop_tui.drawing import BOLD, DIM, WARNING, Line, fit, paragraph, rule, shorten
+from gputop_tui.drawing import (
+    BOLD,
+    DIM,
+    WARNING,
+    TextLine,
+    elide_middle,
+    fit_width,
+    title_rule,
+    wrap_paragraph,
+)
 from gputop_tui.timeline import facts, paint
-from gputop_tui.timeline.lanes import Lane
-from gputop_tui.timeline.view import CaptureView
+from gputop_tui.timeline.lanes import TimelineLane
+from gputop_tui.timeline.view import TraceView
 from gputop_tui.widgets.pane import Pane
 
 _OVERVIEW_LINE = 1
-_MOST_REMARK_LINES = 5
-_TALLEST_LANE = 3
-_ZOOM = 2.0
+_MAX_WARNING_LINES = 5
+_MAX_LANE_HEIGHT = 3
+_ZOOM_FACTOR = 2.0
 
 
 class TimelinePane(Pane):
-    KEYS = keys.TIMELINE
+    KEYS = keys.TIMELINE_KEYS
     HINTS = (
         *("←→ pan", "+- zoom", "2-7 tabs", "c capture", "esc back", "/ search", "r range"),
         *("enter details", "↑↓ lane", "n next", "0 fit", "z enlarge"),
@@ -34,7 +43,7 @@ class TimelinePane(Pane):
     class Moved(Message):
         """The selection or the stretch on screen changed."""
 
-    def __init__(self, view: CaptureView) -> None:
+    def __init__(self, view: TraceView) -> None:
         super().__init__()
         self.view = view
         self.remarking = True  # not while the findings tab says the same
@@ -47,11 +56,13 @@ class TimelinePane(Pane):
         """Title, overview, ruler, marker, selection, and the file of a capture."""
         return 5 + bool(self.view.saved)
 
-    def _remarks(self, width: int) -> list[Line]:
-        mark = Line("! ", WARNING)
-        lines = [line for text in self.view.remarks for line in paragraph(text, width, mark=mark)]
-        if len(lines) > _MOST_REMARK_LINES:
-            lines[_MOST_REMARK_LINES - 1 :] = [Line("   … the rest is in tab 4", DIM)]
+    def _remarks(self, width: int) -> list[TextLine]:
+        mark = TextLine("! ", WARNING)
+        lines = [
+            line for text in self.view.remarks for line in wrap_paragraph(text, width, mark=mark)
+        ]
+        if len(lines) > _MAX_WARNING_LINES:
+            lines[_MAX_WARNING_LINES - 1 :] = [TextLine("   … the rest is in tab 4", DIM)]
         return lines * self.remarking
 
     def _lane_heights(self, room: int, tallest: int) -> list[int]:
@@ -72,7 +83,7 @@ class TimelinePane(Pane):
             if modest
             else max(rows * 3 // 5 - fixed, least)
         )
-        return min(rows, fixed + min(room, sum(self._lane_heights(room, _TALLEST_LANE))))
+        return min(rows, fixed + min(room, sum(self._lane_heights(room, _MAX_LANE_HEIGHT))))
 
     def _gutter(self, width: int) -> int:
         longest = max(8, *(cell_len(lane.label) for lane in self.view.lanes))
@@ -81,7 +92,7 @@ class TimelinePane(Pane):
     def _columns(self, width: int) -> int:
         return max(2, width - self._gutter(width) - 1)
 
-    def _wanted(self, lane: Lane) -> bool:
+    def _wanted(self, lane: TimelineLane) -> bool:
         """It has something on screen; and if it is a host's, of the selection's process."""
         view = self.view
         own = lane.track[0] // PROCESS_STRIDE == view.lane.track[0] // PROCESS_STRIDE
@@ -102,12 +113,12 @@ class TimelinePane(Pane):
         self._top_lane = numbers[top] * (top > 0)
         return numbers[top : top + room]
 
-    def _lanes(self, width: int, first_line: int, room: int) -> list[Line]:
+    def _lanes(self, width: int, first_line: int, room: int) -> list[TextLine]:
         view, gutter, columns = self.view, self._gutter(width), self._columns(width)
-        heights = self._lane_heights(room, 2 * _TALLEST_LANE)
+        heights = self._lane_heights(room, 2 * _MAX_LANE_HEIGHT)
         self._lane_at_line = {}
-        lines: list[Line] = []
-        other = next(map(int, view.linked(view.selected)), None)
+        lines: list[TextLine] = []
+        other = next(map(int, view.linked_events(view.selected)), None)
         for number in self._in_sight(max(1, room)):
             lane, height, chosen = view.lanes[number], heights[number], number == view.lane_number
             rows = paint.lane_rows(view, lane, columns, height)
@@ -116,23 +127,27 @@ class TimelinePane(Pane):
             for y, row in enumerate(rows):
                 label = f" {'▸' if chosen else ' '} {lane.label}" if y == height // 2 else ""
                 self._lane_at_line[first_line + len(lines)] = number
-                lines.append(Line(fit(label, gutter), BOLD if chosen else DIM).add_cells(row))
+                lines.append(
+                    TextLine(fit_width(label, gutter), BOLD if chosen else DIM).add_cells(row)
+                )
             if chosen:
-                lines.append(Line(" " * gutter).add_all(paint.marker_row(view, columns, other)))
+                lines.append(TextLine(" " * gutter).add_all(paint.marker_row(view, columns, other)))
         return lines
 
-    def _selection(self, width: int) -> Line:
-        name, figures = self.view.name_of(self.view.selected), facts.summary(self.view)
+    def _selection(self, width: int) -> TextLine:
+        name, figures = self.view.name_of(self.view.selected), facts.selection_summary(self.view)
         short, _ = self.view.short_names(self.view.selected)
         room = max(width // 3, width - 4 - sum(cell_len(figure) + 2 for figure in figures))
-        line = Line(" ").add("■ ", paint.ink(self.view, name)[0])
-        return line.add(shorten(short, room), BOLD).add_fitting(figures, width - 1)
+        line = TextLine(" ").add("■ ", paint.event_styles(self.view, name)[0])
+        return line.add(elide_middle(short, room), BOLD).add_fitting(figures, width - 1)
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         view, gutter, columns = self.view, self._gutter(width), self._columns(width)
         remarks = self._remarks(width)[: max(0, height - self._fixed_lines - 1)]
         room = height - self._fixed_lines - len(remarks)
-        title = [pid_list(view.pids)] * bool(view.saved) + headline(view.trace.info, view.report)
+        title = [format_pids(view.pids)] * bool(view.saved) + headline_facts(
+            view.trace.info, view.report
+        )
         if len(view.pids) > 1:
             title = [f"mean {fact}" if fact.startswith("busy") else fact for fact in title]
         after_pids = int(bool(view.saved))
@@ -140,24 +155,26 @@ class TimelinePane(Pane):
             title.insert(after_pids, view.place)
         if view.query:
             title.insert(
-                after_pids, f"/{view.query}: {counted(view.match_count, 'match', 'matches')}"
+                after_pids, f"/{view.query}: {format_count(view.match_count, 'match', 'matches')}"
             )
         if room < len(view.lanes):
             title.insert(after_pids, f"lane {view.lane_number + 1} of {len(view.lanes)}")
         lines = [
-            rule("Timeline", title, width, self.active),
-            Line(fit("   overview", gutter), DIM).add_cells(paint.overview_row(view, columns)),
-            Line(fit(f"  ←{duration(view.span)}→", gutter)).add_cells(
+            title_rule("Timeline", title, width, self.active),
+            TextLine(fit_width("   overview", gutter), DIM).add_cells(
+                paint.overview_row(view, columns)
+            ),
+            TextLine(fit_width(f"  ←{format_ns(view.span)}→", gutter)).add_cells(
                 paint.ruler_row(view, columns)
             ),
         ]
         if room < 0:  # a lane and its selection come before the overview and the ruler
             del lines[max(1, 3 + room) :]
         lines += self._lanes(width, len(lines), room)
-        saved = Line("   " + shorten(view.saved, width - 4), DIM)
+        saved = TextLine("   " + elide_middle(view.saved, width - 4), DIM)
         left = [trace.info.pid for trace in view.traces if trace.info.cupti_attached]
         if left:
-            where = f" in {pid_list(left)}" * (len(view.pids) > 1)
+            where = f" in {format_pids(left)}" * (len(view.pids) > 1)
             saved.add_fitting([f"CUPTI left on{where}"], width - 1, DIM)
         elif any(trace.info.cupti_attached is False for trace in view.traces):
             saved.add_fitting(["CUPTI detached"], width - 1, DIM)
@@ -171,7 +188,7 @@ class TimelinePane(Pane):
         self._moved()
 
     def action_zoom(self, direction: int) -> None:
-        self.view.zoom(_ZOOM**direction)
+        self.view.zoom(_ZOOM_FACTOR**direction)
         self._moved()
 
     def action_fit(self) -> None:
@@ -187,7 +204,7 @@ class TimelinePane(Pane):
         self._moved()
 
     def action_follow(self) -> None:
-        if len(linked := self.view.linked(self.view.selected)):
+        if len(linked := self.view.linked_events(self.view.selected)):
             self.view.select(int(linked[0]))
             self._moved()
         elif not self.view.is_capture or any(trace.host for trace in self.view.traces):
@@ -205,7 +222,7 @@ class TimelinePane(Pane):
         await self._restrict(None if view.range == on_screen else on_screen)
 
     def action_details(self) -> None:
-        self.post_message(facts.details(self.view))
+        self.post_message(facts.selection_details(self.view))
 
     def _across(self, event: events.MouseEvent) -> float:
         """Where the pointer is, from 0 at the left of the lanes to 1 at their right."""
@@ -234,9 +251,9 @@ class TimelinePane(Pane):
         self._moved()
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
-        self.view.zoom(_ZOOM**0.5, self._time_at(event))
+        self.view.zoom(_ZOOM_FACTOR**0.5, self._time_at(event))
         self._moved()
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
-        self.view.zoom(_ZOOM**-0.5, self._time_at(event))
+        self.view.zoom(_ZOOM_FACTOR**-0.5, self._time_at(event))
         self._moved()

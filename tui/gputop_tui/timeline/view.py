@@ -4,25 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gputop.analysis.core.index import Study
-from gputop.analysis.report import report_of
-from gputop.kernels.names import short_name, tight_name
-from gputop.model.capture import Captured, CaptureInfo
+from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.report import build_report
+from gputop.kernels.names import short_name, shortest_name
+from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
 from gputop.model.trace import CALL, KERNEL, Array, Trace
-from gputop.present.report.paragraphs import FEW_STEPS
-from gputop.store.captures import trace_of
-from gputop_tui.timeline.lanes import Lane, split_into_lanes
-from gputop_tui.timeline.links import Links
-from gputop_tui.timeline.merged import flattened, is_capture
+from gputop.present.report.paragraphs import NO_STEP_TEXT
+from gputop.store.captures import parse_capture
+from gputop_tui.timeline.lanes import TimelineLane, split_into_lanes
+from gputop_tui.timeline.links import LaunchLinks
+from gputop_tui.timeline.merged import build_timeline_trace, is_agent_capture
 
-_NARROWEST_SPAN_NS = 1000
-_CELLS_FOR_A_NAME = 14
-_AUTOGRAD = "autograd::engine::evaluate_function: "
-_QUIET_SHARE = 0.02
+_MIN_SPAN_NS = 1000
+_LABEL_WIDTH = 14
+_AUTOGRAD_PREFIX = "autograd::engine::evaluate_function: "
+_MIN_IDLE_FRACTION = 0.02
 
 
-def _extent(trace: Trace, infos: Sequence[CaptureInfo]) -> tuple[int, int]:
+def _lead_and_length_ns(trace: Trace, infos: Sequence[CaptureInfo]) -> tuple[int, int]:
     """The time before the first event, and from there to the end.
 
     A job that works in bursts can leave most of a capture's window outside its events.
@@ -31,11 +31,11 @@ def _extent(trace: Trace, infos: Sequence[CaptureInfo]) -> tuple[int, int]:
     windows = [info for info in infos if info.cupti_attached is not None]
     lead = first - min((info.start_ns for info in windows), default=first)
     tail = max((info.end_ns for info in windows if not info.unfinished), default=last) - last
-    lead, tail = (quiet * (quiet > _QUIET_SHARE * (last - first)) for quiet in (lead, tail))
-    return lead, max(last - first + tail, _NARROWEST_SPAN_NS)
+    lead, tail = (quiet * (quiet > _MIN_IDLE_FRACTION * (last - first)) for quiet in (lead, tail))
+    return lead, max(last - first + tail, _MIN_SPAN_NS)
 
 
-class CaptureView:
+class TraceView:
     """`colours` is shared by all captures, so that a kernel keeps its colour.
 
     `trace` holds the events of every process, the host's among them; `traces` are the files.
@@ -44,31 +44,31 @@ class CaptureView:
 
     def __init__(
         self,
-        captured: Captured | Trace,
+        captured: RawCapture | Trace,
         colours: dict[str, int],
         width: int,
-        others: Sequence[Captured | Trace] = (),
+        others: Sequence[RawCapture | Trace] = (),
     ) -> None:
         self.traces = [
-            each if isinstance(each, Trace) else trace_of(each) for each in (captured, *others)
+            each if isinstance(each, Trace) else parse_capture(each) for each in (captured, *others)
         ]
         self.pids = [trace.info.pid for trace in self.traces]
-        study = Study(combined(self.traces))
-        self._whole, self.report = study.trace, report_of(study)
-        self.shown = self.report
+        study = TraceIndex(combined(self.traces))
+        self._whole, self.report = study.trace, build_report(study)
+        self.range_report = self.report
         self.range: tuple[int, int] | None = None
-        self.spot: tuple[int, int] | None = None  # what a finding or a row points at
-        trace = self.trace = flattened(study)
-        self.is_capture = is_capture(trace)
+        self.highlight: tuple[int, int] | None = None  # what a finding or a row points at
+        trace = self.trace = build_timeline_trace(study)
+        self.is_capture = is_agent_capture(trace)
         self.live = False  # whether its job can be captured again
         self.lanes = split_into_lanes(trace)
         on_gpu = np.flatnonzero(trace.kind < CALL)
-        self.overview = Lane("overview", on_gpu, trace) if len(on_gpu) else self.lanes[0]
-        self.lead, self.length = _extent(trace, [each.info for each in self.traces])
+        self.overview = TimelineLane("overview", on_gpu, trace) if len(on_gpu) else self.lanes[0]
+        self.lead, self.length = _lead_and_length_ns(trace, [each.info for each in self.traces])
         self._lane_of = np.empty(len(trace), np.int32)
         for number, lane in enumerate(self.lanes):
             self._lane_of[lane.events] = number
-        self.links = Links(trace, self.lanes)
+        self.links = LaunchLinks(trace, self.lanes)
 
         self.totals = {total.raw_name: total for total in self.report.kernels}
         for name in (*self.totals, *trace.names):
@@ -88,7 +88,7 @@ class CaptureView:
         """What to read first; the findings tab has it all."""
         report = self.report
         short = self.live and report.kernels and not report.step
-        offer = [f"{FEW_STEPS} Press L to capture for longer."] * bool(short)
+        offer = [f"{NO_STEP_TEXT} Press L to capture for longer."] * bool(short)
         return [*self.troubles, *(f.message for f in report.findings[:1]), *offer, *report.warnings]
 
     def restrict(self, stretch: tuple[int, int] | None) -> None:
@@ -96,8 +96,8 @@ class CaptureView:
         origin, shown = int(self.trace.start[0]), self.report
         if stretch:
             part = self._whole.between(origin + stretch[0], origin + stretch[1])
-            shown = report_of(Study(part, origin))
-        self.range, self.shown = stretch, shown
+            shown = build_report(TraceIndex(part, origin))
+        self.range, self.range_report = stretch, shown
 
     def _open_on_top_kernel(self, width: int) -> None:
         """Close enough that it, or the gap after it, has room for a name."""
@@ -110,7 +110,7 @@ class CaptureView:
         place = int(np.searchsorted(self.lane.events, self.selected))
         around = self.lane.start[max(0, place - width // 10) : place + width // 10 + 1]
         usual_pitch = float(np.median(np.diff(around))) if len(around) > 1 else 0
-        self._place(0, max(end - start, usual_pitch) * width / _CELLS_FOR_A_NAME)
+        self._place(0, max(end - start, usual_pitch) * width / _LABEL_WIDTH)
         self.centre_on((start + end) // 2)
 
     @property
@@ -118,7 +118,7 @@ class CaptureView:
         return self.lane_of(self.selected)
 
     @property
-    def lane(self) -> Lane:
+    def lane(self) -> TimelineLane:
         return self.lanes[self.lane_number]
 
     def name_of(self, event: int) -> str:
@@ -132,14 +132,14 @@ class CaptureView:
         """For a wide place and for a narrow one. Only a kernel's has arguments to drop."""
         name = self.name_of(event)
         if self.trace.kind[event] >= CALL:
-            return name, name.removeprefix("aten::").removeprefix(_AUTOGRAD)
-        return short_name(name), tight_name(name)
+            return name, name.removeprefix("aten::").removeprefix(_AUTOGRAD_PREFIX)
+        return short_name(name), shortest_name(name)
 
     def process_of(self, event: int) -> CaptureInfo:
         return self.trace.process_of(int(self.trace.device[event]))
 
-    def linked(self, event: int) -> Array:
-        return self.links.linked(event)
+    def linked_events(self, event: int) -> Array:
+        return self.links.linked_events(event)
 
     def lane_of(self, event: int) -> int:
         return int(self._lane_of[event])
@@ -159,7 +159,7 @@ class CaptureView:
         return self.start + np.arange(columns + 1) * self.span // columns
 
     def _place(self, start: float, span: float) -> None:
-        self.span = int(min(max(span, _NARROWEST_SPAN_NS), self.length))
+        self.span = int(min(max(span, _MIN_SPAN_NS), self.length))
         self.start = int(min(max(start, 0), self.length - self.span))
 
     def _on_screen(self, event: int) -> bool:
@@ -184,7 +184,7 @@ class CaptureView:
             middle = sum(self.interval(self.selected)) // 2
             visible = self.start <= middle <= self.start + self.span
             around = middle if visible else self.start + self.span // 2
-        span = min(max(self.span / factor, _NARROWEST_SPAN_NS), self.length)
+        span = min(max(self.span / factor, _MIN_SPAN_NS), self.length)
         self._place(around - (around - self.start) * span / self.span, span)
         self._keep_selection_in_sight()
 
@@ -201,17 +201,17 @@ class CaptureView:
         """Go to a place in the report: a stretch, or the event of this name that starts there."""
         start = round(at_us * 1000)
         end = start + round((duration_us or 0) * 1000)
-        self.spot = (start, end) if duration_us else None
+        self.highlight = (start, end) if duration_us else None
 
         def fit(event: int) -> tuple[bool, ...]:
             named = self.short_names(event)[0].lower().startswith(name.lower())
             return named, self.interval(event)[0] in (start, end), self.trace.kind[event] < CALL
 
         self.selected = max((*self.links.starting_at(start), *self.links.starting_at(end)), key=fit)
-        start, end = self.spot or self.interval(self.selected)
-        if self.spot or not self.span / 50 < end - start < self.span:
-            self._place(0, (end - start) * (2.5 if self.spot else 6))
-        if self.spot or start < self.start or end > self.start + self.span:
+        start, end = self.highlight or self.interval(self.selected)
+        if self.highlight or not self.span / 50 < end - start < self.span:
+            self._place(0, (end - start) * (2.5 if self.highlight else 6))
+        if self.highlight or start < self.start or end > self.start + self.span:
             self._place((start + end - self.span) / 2, self.span)
 
     def change_lane(self, step: int) -> None:

@@ -2,10 +2,20 @@
 
 from rich.cells import cell_len
 
-from gputop.base.units import counted, local_time, percent, size_of
+from gputop.base.units import format_count, format_local_time, format_pct, format_used_total
 from gputop.model.snapshot import INFO, Snapshot
-from gputop_tui.drawing import ACCENT, BADGE, BOLD, CHOSEN, DIM, ERROR, WARNING, Line, severity_mark
-from gputop_tui.keymap import keymap_of
+from gputop_tui.drawing import (
+    ACCENT,
+    BADGE,
+    BOLD,
+    DIM,
+    ERROR,
+    SELECTED,
+    WARNING,
+    TextLine,
+    severity_mark,
+)
+from gputop_tui.keymap import get_keymap
 from gputop_tui.widgets.pane import Pane
 
 
@@ -16,8 +26,8 @@ class TitleBar(Pane):
     stale = False  # whether newer snapshots have failed to come
     missed = 0  # alerts that have come during the pause
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        line = Line(" gputop", ACCENT)
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        line = TextLine(" gputop", ACCENT)
         snapshot = self.snapshot
         if snapshot is None:
             return [line.add(f"  {self.place or ''}", BOLD)]
@@ -27,9 +37,9 @@ class TitleBar(Pane):
         if self.stale:
             line.add("  ").add(" STALE ", BADGE)
         if self.paused:
-            line.add("  ").add(" PAUSED ", CHOSEN)
+            line.add("  ").add(" PAUSED ", SELECTED)
         if self.missed:
-            line.add(f"  ! {counted(self.missed, 'new alert')}", ERROR)
+            line.add(f"  ! {format_count(self.missed, 'new alert')}", ERROR)
         elif failed := [
             str(gpu.index) for gpu in snapshot.gpus if gpu.error
         ]:  # may be scrolled away
@@ -40,10 +50,10 @@ class TitleBar(Pane):
         elif alerts := [a for gpu in snapshot.gpus for a in gpu.alerts if a.severity != INFO]:
             worst = min(alerts, key=lambda alert: alert.severity != "error")
             mark, style = severity_mark(worst.severity)
-            line.add(f"  {mark}{counted(len(alerts), 'alert')}", style)
-        clock = local_time(snapshot.time, dated=snapshot.recording and width >= 100)
-        ram = size_of(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
-        right = f"CPU {percent(snapshot.cpu_pct)}  RAM {ram}  {clock} "
+            line.add(f"  {mark}{format_count(len(alerts), 'alert')}", style)
+        clock = format_local_time(snapshot.time, dated=snapshot.recording and width >= 100)
+        ram = format_used_total(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
+        right = f"CPU {format_pct(snapshot.cpu_pct)}  RAM {ram}  {clock} "
         if self.stale or line.width + cell_len(host) + len(right) + 4 > width:
             right = f"{clock} "
         line.add_fitting([host], width - len(right) - 1, BOLD)
@@ -58,19 +68,19 @@ class KeyBar(Pane):
     notice = ""
     search: tuple[str, str] | None = None  # what is being searched, and the text so far
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         if self.search is not None:
             label, text = self.search
-            line = Line(f" {label} /", ACCENT).add(text[-width // 2 :]).add(" ", CHOSEN)
+            line = TextLine(f" {label} /", ACCENT).add(text[-width // 2 :]).add(" ", SELECTED)
             return [line.add_fitting(["enter keep", "esc clear"], width, DIM)]
         if self.notice:
-            return [Line(f" {self.notice}", WARNING)]
+            return [TextLine(f" {self.notice}", WARNING)]
         parts = (hint.partition(" ") for hint in (*self.hints, "? help", "q quit"))
-        hints = [f"{keymap_of(self).label(key)} {meaning}" for key, _, meaning in parts]
+        hints = [f"{get_keymap(self).label(key)} {meaning}" for key, _, meaning in parts]
         hints, last = hints[:-2], hints[-2:]
         while hints and len("  ".join(hints + last)) + 2 > width:
             hints.pop()
-        line = Line()
+        line = TextLine()
         for hint in hints + last:
             key, _, meaning = hint.partition(" ")
             line.add(f" {key}", ACCENT).add(f" {meaning} ")

@@ -13,43 +13,43 @@ from textual.app import ComposeResult
 from textual.message import Message
 
 from gputop.base.text import safe_text
-from gputop.errors.explain import failure_of
-from gputop.errors.failure import Failure, GputopError, failure
+from gputop.errors.explain import failure_from_exception
+from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.formats.files import new_capture_path
 from gputop.model.capture import (
     ATTACHING,
     DEFAULT_WINDOW_NS,
-    DETACHED,
+    DETACHED_NOTE,
     HELD,
     POLLING,
     QUEUED,
     CaptureInfo,
+    CaptureTarget,
     Recipe,
-    Target,
 )
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
-from gputop.service.client import Captured, Client
+from gputop.service.client import Client, RawCapture
 from gputop_tui.keys import COUNTERS_TAB, OPERATORS_TAB
-from gputop_tui.routes import goes_through_kineto
-from gputop_tui.widgets.live import LivePane
+from gputop_tui.routes import uses_kineto
+from gputop_tui.widgets.live import LiveKernelsPane
 from gputop_tui.widgets.pane import Pane
-from gputop_tui.widgets.status import STAGES, CaptureStatus
+from gputop_tui.widgets.status import STAGE_LABELS, CaptureStatusPane
 from gputop_tui.widgets.traces import TraceArea
 
 if TYPE_CHECKING:
-    from gputop_tui.timeline.view import CaptureView
+    from gputop_tui.timeline.view import TraceView
 
-CAPTURES_KEPT = 10
-_TIMELINE = "gputop_tui.timeline.sheet"
+MAX_OPEN_CAPTURES = 10
+_TIMELINE_MODULE = "gputop_tui.timeline.sheet"
 
 
-def from_home(path: Path) -> str:
+def abbreviate_home(path: Path) -> str:
     inside = path.is_relative_to(Path.home())
     return safe_text(f"~/{path.relative_to(Path.home())}" if inside else str(path))
 
 
-def _load(*modules: str) -> asyncio.Future[object]:
+def _import_in_background(*modules: str) -> asyncio.Future[object]:
     loop = asyncio.get_running_loop()
     return loop.run_in_executor(None, lambda: [*map(importlib.import_module, modules)])
 
@@ -58,7 +58,7 @@ def _is_stuck(error: Failure) -> bool:
     return any(process.threads for process in error.processes)
 
 
-class Request(NamedTuple):
+class _CaptureParams(NamedTuple):
     processes: tuple[Process, ...]
     window_ns: int
 
@@ -78,11 +78,11 @@ class CaptureArea(TraceArea):
         self, readonly: bool, saved: list[str], api: bool = False, recipe: Recipe | None = None
     ) -> None:
         super().__init__()
-        self.status, self.live = CaptureStatus(readonly), LivePane()
+        self.status, self.live = CaptureStatusPane(readonly), LiveKernelsPane()
         self._api, self.status.recipe = api, recipe or Recipe()
         self._saved, self._attaches = saved, False
-        self._asked: Request | None = None
-        self._requests: WeakKeyDictionary[CaptureView, Request | None] = WeakKeyDictionary()
+        self._asked: _CaptureParams | None = None
+        self._requests: WeakKeyDictionary[TraceView, _CaptureParams | None] = WeakKeyDictionary()
         self._colours: dict[str, int] = {}
         self._loading: asyncio.Future[object] | None = None
 
@@ -109,7 +109,7 @@ class CaptureArea(TraceArea):
         return self.live.query_text if self.live.pid else super().filter
 
     @property
-    def last_request(self) -> Request | None:
+    def last_request(self) -> _CaptureParams | None:
         """Of the capture on screen, or of the one that failed."""
         return self._requests.get(self.view) if self.view and not self.status.pid else self._asked
 
@@ -128,15 +128,15 @@ class CaptureArea(TraceArea):
     def _verified(self, process: Process) -> bool:
         self.status.pids = [process.pid]
         if process.start_ticks is None:
-            error = failure("unverified_process", pid=process.pid, cause=process.note)
+            error = make_failure("unverified_process", pid=process.pid, cause=process.note)
             self._set_status(process.pid, error=error)
         return process.start_ticks is not None
 
     def prepare(self, client: Client) -> asyncio.Future[object]:
         """Load what a first capture needs, on a thread. The time to read a question is enough."""
         own = client.address is None and client.host is None
-        self._loading = self._loading or _load(
-            *["gputop.service.server.capture_run"] * own, _TIMELINE
+        self._loading = self._loading or _import_in_background(
+            *["gputop.service.server.capture_run"] * own, _TIMELINE_MODULE
         )
         return self._loading
 
@@ -145,9 +145,9 @@ class CaptureArea(TraceArea):
         if self._verified(process):
             self.live.open(process.pid)
             self._set_status(None)
-            self.run_worker(self._watch(client, Target(*process.identity)), group="live")
+            self.run_worker(self._watch(client, CaptureTarget(*process.identity)), group="live")
 
-    async def _watch(self, client: Client, target: Target) -> None:
+    async def _watch(self, client: Client, target: CaptureTarget) -> None:
         end = await self.live.follow(client, target)
         if isinstance(end, Failure):
             self.live.close()
@@ -155,7 +155,7 @@ class CaptureArea(TraceArea):
         elif end and end.cupti_attached is not None and not self.status.pid:
             stays = f"CUPTI stays attached to {end.pid}; its row has the cost."
             self.post_message(
-                Pane.Notice(stays if end.cupti_attached else f"{end.pid}: {DETACHED}")
+                Pane.Notice(stays if end.cupti_attached else f"{end.pid}: {DETACHED_NOTE}")
             )
             self._tell_of_detach(end)
 
@@ -178,16 +178,16 @@ class CaptureArea(TraceArea):
     ) -> None:
         self.live.close()
         if self._verified(process):
-            targets = [Target(*each.identity) for each in (process, *others)]
-            self._asked = Request((process, *others), window_ns)
+            targets = [CaptureTarget(*each.identity) for each in (process, *others)]
+            self._asked = _CaptureParams((process, *others), window_ns)
             self.status.pids, self.status.window_ns = [t.pid for t in targets], window_ns
-            by_kineto = goes_through_kineto(process, self.status.recipe)
+            by_kineto = uses_kineto(process, self.status.recipe)
             self._attaches, self.status.counting = bool(counting) or not by_kineto, counting
             self._set_status(process.pid, ATTACHING if self._attaches else POLLING)
             self.run_worker(self._capture(client, targets, recording), group="capture")
 
-    async def _capture(self, client: Client, targets: list[Target], recording: bool) -> None:
-        first, order = targets[0].pid, list(STAGES)
+    async def _capture(self, client: Client, targets: list[CaptureTarget], recording: bool) -> None:
+        first, order = targets[0].pid, list(STAGE_LABELS)
 
         def on_stage(_: int, stage: str) -> None:
             """Of several processes, the one that is furthest on. PyTorch may be asked twice."""
@@ -207,7 +207,7 @@ class CaptureArea(TraceArea):
             await asyncio.shield(loading)
         except GputopError as error:
             results = {first: error.failure}
-        captures = [result for result in results.values() if isinstance(result, Captured)]
+        captures = [result for result in results.values() if isinstance(result, RawCapture)]
         failures = [result for result in results.values() if isinstance(result, Failure)]
         states = tuple(state for each in failures for state in each.processes)
         if not captures:
@@ -220,17 +220,17 @@ class CaptureArea(TraceArea):
             self.post_message(self.Stuck(replace(stuck[0], processes=states)))
 
     async def _open(
-        self, captures: list[Captured], failures: list[Failure], recording: bool, host: str | None
+        self, captures: list[RawCapture], failures: list[Failure], recording: bool, host: str | None
     ) -> None:
-        from gputop_tui.timeline.view import CaptureView
+        from gputop_tui.timeline.view import TraceView
 
         first, *others = captures
         try:
             view = await asyncio.to_thread(
-                CaptureView, first, self._colours, self.app.size.width, others
+                TraceView, first, self._colours, self.app.size.width, others
             )
         except (GputopError, MemoryError) as error:
-            self._set_status(first.info.pid, error=failure_of(error))
+            self._set_status(first.info.pid, error=failure_from_exception(error))
             return
         view.troubles += [f"{each.message} {each.fix}" for each in failures]
         view.live, self._requests[view] = not recording, self._asked
@@ -244,9 +244,9 @@ class CaptureArea(TraceArea):
             writing = loop.run_in_executor(None, self._write, view, captures, host)
             self.run_worker(self._await_file(view, writing), group="save")
 
-    async def _keep(self, view: "CaptureView") -> None:
+    async def _keep(self, view: "TraceView") -> None:
         await self.add(view)
-        del self.views[:-CAPTURES_KEPT]
+        del self.views[:-MAX_OPEN_CAPTURES]
         self.show(view)
         if view.report.counter_summary:
             self.post_message(Pane.Wanted(COUNTERS_TAB))
@@ -256,46 +256,48 @@ class CaptureArea(TraceArea):
         self.run_worker(self._reopen(path, self.app.size.width), group="capture")
 
     async def _reopen(self, path: Path, width: int) -> None:
-        from gputop_tui.timeline.files import views_of
+        from gputop_tui.timeline.files import load_views
 
         try:
-            views = await asyncio.to_thread(views_of, [path], self._colours, width)
+            views = await asyncio.to_thread(load_views, [path], self._colours, width)
         except (GputopError, MemoryError) as error:
-            why = failure_of(error)
+            why = failure_from_exception(error)
             self.post_message(Pane.Notice(""))
             self.post_message(
                 Pane.Details("Not opened", [("Cause", why.message), ("Fix", why.fix)])
             )
             return
         for view in views:
-            view.saved = f"Opened {from_home(path)}"
+            view.saved = f"Opened {abbreviate_home(path)}"
             await self._keep(view)
         self.post_message(Pane.Notice(""))
 
-    def _write(self, view: "CaptureView", captures: list[Captured], host: str | None) -> list[Path]:
-        from gputop.formats.chrome.writer import base_time
-        from gputop.model.multi_host import file_stem
-        from gputop.store.captures import keep
+    def _write(self, view: "TraceView", captures: list[RawCapture], host: str | None) -> list[Path]:
+        from gputop.formats.chrome.writer import base_time_ns
+        from gputop.model.multi_host import capture_file_stem
+        from gputop.store.captures import save_capture
 
         time.sleep(0.05)  # the timeline is drawn first
-        paths = [new_capture_path(file_stem(host, pid)) for pid in view.pids]
-        base_ns = base_time(*view.traces)
+        paths = [new_capture_path(capture_file_stem(host, pid)) for pid in view.pids]
+        base_ns = base_time_ns(*view.traces)
         for captured, trace, path in zip(captures, view.traces, paths, strict=True):
-            keep(captured, trace, path, base_ns)
+            save_capture(captured, trace, path, base_ns)
             self._saved.append(safe_text(str(path)))
         return paths
 
-    async def _await_file(self, view: "CaptureView", writing: asyncio.Future[list[Path]]) -> None:
+    async def _await_file(self, view: "TraceView", writing: asyncio.Future[list[Path]]) -> None:
         try:
             first, *others = await asyncio.shield(writing)
-            view.saved = f"Saved {from_home(first)}" + f" and {len(others)} more" * bool(others)
+            view.saved = f"Saved {abbreviate_home(first)}" + f" and {len(others)} more" * bool(
+                others
+            )
         except (GputopError, MemoryError) as error:
-            view.saved, why = "Not saved.", failure_of(error)
+            view.saved, why = "Not saved.", failure_from_exception(error)
             view.troubles.append(f"{why.message} {why.fix}")
             self.post_message(self.Changed())
         self.on_timeline_pane_moved()
 
-    def show(self, view: "CaptureView") -> None:
+    def show(self, view: "TraceView") -> None:
         self.status.show(None)
         super().show(view)
 

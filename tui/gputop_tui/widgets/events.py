@@ -2,26 +2,35 @@
 
 import heapq
 
-from gputop.base.units import local_time
+from gputop.base.units import format_local_time
 from gputop.model.snapshot import SEVERITIES, Event
 from gputop_tui.charts import CAPTURE_MARK
-from gputop_tui.drawing import BOLD, DIM, ERROR, PLAIN, Line, fit, rule, severity_mark
-from gputop_tui.keymap import keymap_of
-from gputop_tui.past import Past
+from gputop_tui.drawing import (
+    BOLD,
+    DIM,
+    ERROR,
+    PLAIN,
+    TextLine,
+    fit_width,
+    severity_mark,
+    title_rule,
+)
+from gputop_tui.keymap import get_keymap
+from gputop_tui.past import HistoryView
 from gputop_tui.widgets.pane import Pane
 
 _RECENT_S = 600
-_RANKS = {severity: rank for rank, severity in enumerate(SEVERITIES)}
+_SEVERITY_RANKS = {severity: rank for rank, severity in enumerate(SEVERITIES)}
 
 
-def event_head(event: Event, dated: bool = False) -> Line:
+def event_prefix(event: Event, dated: bool = False) -> TextLine:
     mark = (f"{CAPTURE_MARK} ", BOLD) if event.kind == "capture" else severity_mark(event.severity)
-    line = Line(" ").add(*mark).add(local_time(event.time, dated), DIM)
+    line = TextLine(" ").add(*mark).add(format_local_time(event.time, dated), DIM)
     return line.add("  " + ("" if event.gpu is None else f"GPU {event.gpu}").ljust(7), PLAIN)
 
 
 class EventPane(Pane):
-    def __init__(self, past: Past) -> None:
+    def __init__(self, past: HistoryView) -> None:
         super().__init__()
         self._past = past
 
@@ -33,18 +42,23 @@ class EventPane(Pane):
     def row_count(self) -> int:
         return len(self._warnings) + len(self._past.events)
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        key, events = keymap_of(self).label("E"), self._past.events
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        key, events = get_keymap(self).label("E"), self._past.events
         facts = [f"{self.row_count:,} in all", f"{key} opens the log"]
-        lines = [rule("Events", facts, width, False)]
-        lines += [Line(" ").add("! ", ERROR).add(fit(text, width - 4)) for text in self._warnings]
+        lines = [title_rule("Events", facts, width, False)]
+        lines += [
+            TextLine(" ").add("! ", ERROR).add(fit_width(text, width - 4))
+            for text in self._warnings
+        ]
         # Routine ones do not crowd out a recent fault.
         since = self._past.now - _RECENT_S
-        ranks = [_RANKS.get(event.severity, 0) * (event.steady_time > since) for event in events]
+        ranks = [
+            _SEVERITY_RANKS.get(event.severity, 0) * (event.steady_time > since) for event in events
+        ]
         chosen = heapq.nlargest(
             height - len(lines), range(len(events)), key=lambda n: (ranks[n], n)
         )
         for event in (events[number] for number in sorted(chosen, reverse=True)):
-            line = event_head(event)
-            lines.append(line.add(fit(event.message, width - line.width - 1)))
+            line = event_prefix(event)
+            lines.append(line.add(fit_width(event.message, width - line.width - 1)))
         return lines

@@ -4,31 +4,39 @@ import asyncio
 
 from textual.timer import Timer
 
-from gputop.base.units import SECOND, duration, rate, share
+from gputop.base.units import SECOND, format_ns, format_pct_of, format_rate
 from gputop.errors.failure import Failure, GputopError
-from gputop.model.capture import ATTACHING, LIVE_WINDOW_NS, RECORDING, CaptureInfo, Target
+from gputop.model.capture import (
+    ATTACHING,
+    DEFAULT_LIVE_WINDOW_NS,
+    RECORDING,
+    CaptureInfo,
+    CaptureTarget,
+)
 from gputop.model.kernel_rates import KernelRate, LiveKernels
 from gputop.service.client import Client
 from gputop_tui.drawing import (
     BOLD,
-    CALM,
-    CHOSEN,
     DIM,
+    NEUTRAL,
     PLAIN,
+    SELECTED,
     WARNING,
-    Line,
-    paragraph,
-    rule,
+    TextLine,
+    title_rule,
+    wrap_paragraph,
 )
-from gputop_tui.kernel_cells import bar_width, name_cell
+from gputop_tui.kernel_cells import format_kernel_name, share_bar_width
 from gputop_tui.widgets.pane import ListPane
-from gputop_tui.widgets.status import STAGES
+from gputop_tui.widgets.status import STAGE_LABELS
 
-_LATE_S = 4.0
-_LATE = "These figures are old: the job has stopped answering. It may be suspended or hung."
+_STALE_TIMEOUT_S = 4.0
+_STALE_WARNING = (
+    "These figures are old: the job has stopped answering. It may be suspended or hung."
+)
 
 
-class LivePane(ListPane):
+class LiveKernelsPane(ListPane):
     HINTS = ("l close", "↑↓ choose", "c capture", "enter details", "/ search", "z enlarge")
 
     def __init__(self) -> None:
@@ -69,7 +77,7 @@ class LivePane(ListPane):
         async with self._following:
             return
 
-    async def follow(self, client: Client, target: Target) -> CaptureInfo | Failure | None:
+    async def follow(self, client: Client, target: CaptureTarget) -> CaptureInfo | Failure | None:
         """Until it is closed or the job ends. None if it was closed before it began."""
         stop = self._stop
 
@@ -88,7 +96,9 @@ class LivePane(ListPane):
             if stop.is_set():
                 return None
             try:
-                ends = await client.live([target], LIVE_WINDOW_NS, on_kernels, on_stage, stop)
+                ends = await client.live(
+                    [target], DEFAULT_LIVE_WINDOW_NS, on_kernels, on_stage, stop
+                )
             except GputopError as error:
                 ends = {target.pid: error.failure}
             self._expect_more(False)
@@ -105,7 +115,10 @@ class LivePane(ListPane):
 
         if self._overdue:
             self._overdue.stop()
-        self._late, self._overdue = False, self.set_timer(_LATE_S, overdue) if expected else None
+        self._late, self._overdue = (
+            False,
+            self.set_timer(_STALE_TIMEOUT_S, overdue) if expected else None,
+        )
 
     @property
     def running(self) -> bool:
@@ -122,40 +135,48 @@ class LivePane(ListPane):
         if rows := self._rows:
             kernel = rows[self.cursor]
             figures = (
-                f"{share(kernel.share_pct, 100)} of kernel time, {rate(kernel.calls_per_s)} calls "
-                f"a second, {duration(kernel.mean_us * 1000)} each"
+                f"{format_pct_of(kernel.share_pct, 100)} of kernel time, {format_rate(kernel.calls_per_s)} calls "
+                f"a second, {format_ns(kernel.mean_us * 1000)} each"
             )
             facts = [("Figures", figures), ("Full name", kernel.raw_name)]
             self.post_message(self.Details(kernel.name, facts))
 
-    def _row(self, kernel: KernelRate, rows: list[KernelRate], chosen: bool, width: int) -> Line:
-        bar = bar_width(width)
-        style = (CHOSEN if self.active else BOLD) if chosen else PLAIN
-        line = Line(" ").add(f"{'▸' if chosen else ' '} {share(kernel.share_pct, 100):>5}", style)
-        line.add(" ").add_bar(kernel.share_pct / (rows[0].share_pct or 1), bar, CALM)
-        line.add(f"{rate(kernel.calls_per_s):>10}{duration(kernel.mean_us * 1000):>9}  ")
-        name, remark = name_cell(kernel, rows, width - line.width - 1)
+    def _row(
+        self, kernel: KernelRate, rows: list[KernelRate], chosen: bool, width: int
+    ) -> TextLine:
+        bar = share_bar_width(width)
+        style = (SELECTED if self.active else BOLD) if chosen else PLAIN
+        line = TextLine(" ").add(
+            f"{'▸' if chosen else ' '} {format_pct_of(kernel.share_pct, 100):>5}", style
+        )
+        line.add(" ").add_bar(kernel.share_pct / (rows[0].share_pct or 1), bar, NEUTRAL)
+        line.add(f"{format_rate(kernel.calls_per_s):>10}{format_ns(kernel.mean_us * 1000):>9}  ")
+        name, remark = format_kernel_name(kernel, rows, width - line.width - 1)
         return line.add(name, style).add(remark, DIM)
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         live, kernels = self._latest, self._rows
-        warnings = self._ended or [_LATE] * self._late or (live.warnings if live else [])
-        remarks = [line for w in warnings for line in paragraph(w, width, mark=Line("! ", WARNING))]
+        warnings = self._ended or [_STALE_WARNING] * self._late or (live.warnings if live else [])
+        remarks = [
+            line
+            for w in warnings
+            for line in wrap_paragraph(w, width, mark=TextLine("! ", WARNING))
+        ]
         rows = self.visible_rows(height - len(remarks))
         facts = [str(self.pid), *([f"/{self.query_text}"] if self.query_text else [])]
         if live:
-            sampled = duration(round(live.sampled_us / 1000, -1) * SECOND / 1000)
-            facts += [f"{rate(live.kernels_per_s)} kernels/s", *self.position(rows)]
+            sampled = format_ns(round(live.sampled_us / 1000, -1) * SECOND / 1000)
+            facts += [f"{format_rate(live.kernels_per_s)} kernels/s", *self.position(rows)]
             facts.append(
                 f"{sampled} sampled in {'its' if self._ended else 'the'} last {live.windows} s"
             )
-        lines = [rule("Live kernels", facts, width, self.active)]
+        lines = [title_rule("Live kernels", facts, width, self.active)]
         if live is None and not remarks:
-            stage = (STAGES | {RECORDING: "Recording"}).get(self._stage, self._stage)
-            return [*lines, Line(), Line(f"   {stage}…", BOLD)]
+            stage = (STAGE_LABELS | {RECORDING: "Recording"}).get(self._stage, self._stage)
+            return [*lines, TextLine(), TextLine(f"   {stage}…", BOLD)]
         if not kernels:
-            return lines + (remarks or paragraph("None matches.", width, DIM))
-        bar = bar_width(width)
-        lines.append(Line(f"   SHARE {'':{bar}}   CALLS/S     MEAN  KERNEL", DIM))
+            return lines + (remarks or wrap_paragraph("None matches.", width, DIM))
+        bar = share_bar_width(width)
+        lines.append(TextLine(f"   SHARE {'':{bar}}   CALLS/S     MEAN  KERNEL", DIM))
         lines += [self._row(kernels[row], kernels, row == self.cursor, width) for row in rows]
         return lines + remarks

@@ -15,23 +15,23 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_tui import keys
-from gputop_tui.drawing import PLAIN, Line, to_ascii
-from gputop_tui.past import Subject
+from gputop_tui.drawing import PLAIN, TextLine, to_ascii
+from gputop_tui.past import MetricSubject
 
 Facts = list[tuple[str, str]]
 
-_BLANK = Line()
+_BLANK = TextLine()
 _TERMINAL_BACKGROUND = Color(0, 0, 0, ansi=-1)
 
 
-class _Look(NamedTuple):
+class _StripRenderer(NamedTuple):
     """What a line's strip depends on."""
 
     width: int
     ascii_only: bool
     filters: Sequence[LineFilter]
 
-    def strip(self, line: Line) -> Strip:
+    def strip(self, line: TextLine) -> Strip:
         segments = line.segments
         if self.ascii_only:
             segments = [Segment(to_ascii(text), style) for text, style, _ in segments]
@@ -43,13 +43,13 @@ class _Look(NamedTuple):
         return strip.crop(0, self.width) if line.width > self.width else strip
 
 
-def _common_end(one: str, other: str) -> str:
+def _common_suffix(one: str, other: str) -> str:
     """By bisection, since a loop over the characters is slow."""
     sizes = range(1, min(len(one), len(other)) + 1)
     return one[len(one) - bisect_left(sizes, True, key=lambda n: one[-n:] != other[-n:]) :]
 
 
-def _end_of_change(before: Line, after: Line, width: int) -> int:
+def _changed_width(before: TextLine, after: TextLine, width: int) -> int:
     """The column from which two lines are the same. Textual always sends a line from its start."""
     if before.segments == after.segments:
         return 0
@@ -60,7 +60,7 @@ def _end_of_change(before: Line, after: Line, width: int) -> int:
                 end -= cell_len(new.text)
                 continue
             if old.style is new.style:
-                end -= cell_len(_common_end(old.text, new.text))
+                end -= cell_len(_common_suffix(old.text, new.text))
             break
     return min(end, width)
 
@@ -68,7 +68,7 @@ def _end_of_change(before: Line, after: Line, width: int) -> int:
 class Pane(Widget):
     """Draws whole lines, and sends the terminal only those that changed."""
 
-    KEYS: ClassVar[tuple[keys.Key, ...]] = ()
+    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = ()
     HINTS: ClassVar[tuple[str, ...]] = ()  # for the key bar: each is a key, a space and a word
     FRAMED: ClassVar[bool] = False  # whether the stylesheet gives it a border or padding
 
@@ -91,26 +91,26 @@ class Pane(Widget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._lines: list[Line] = []
+        self._lines: list[TextLine] = []
         self._strips: list[Strip] = []
         self._drawn_at = Size()
-        self._look: _Look | None = None
+        self._look: _StripRenderer | None = None
         self.active = False  # whether keys come here
         # A call, not a message, so that the next key of a burst finds the details open.
-        self.open_details: Callable[[Subject], None] = lambda _: None
+        self.open_details: Callable[[MetricSubject], None] = lambda _: None
 
     @property
     def hints(self) -> tuple[str, ...]:
         return self.HINTS
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         raise NotImplementedError
 
     def _draw_strips(self, size: Size) -> None:
         width, height = self._drawn_at = size
         lines = self.draw(width, height)[:height]
         lines += [_BLANK] * (height - len(lines))
-        look = _Look(width, self.app.has_class("ascii"), self.get_line_filters())
+        look = _StripRenderer(width, self.app.has_class("ascii"), self.get_line_filters())
         before = zip(self._lines, self._strips, strict=True) if look == self._look else ()
         self._strips = [
             strip if old.segments == line.segments else look.strip(line)
@@ -129,7 +129,7 @@ class Pane(Widget):
         elif regions := [
             Region(0, y, end, 1)
             for y, (old, new) in enumerate(zip(before, self._lines, strict=True))
-            if (end := _end_of_change(old, new, size.width))
+            if (end := _changed_width(old, new, size.width))
         ]:
             self.refresh(*regions)
 
@@ -153,7 +153,7 @@ class Pane(Widget):
 class ListPane(Pane):
     """Rows with a cursor, which scroll when they do not fit."""
 
-    KEYS: ClassVar[tuple[keys.Key, ...]] = keys.LISTS
+    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = keys.LIST_KEYS
     HEAD_LINES: ClassVar[int] = 2
 
     def __init__(self) -> None:

@@ -2,27 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from gputop.base.units import run_time
-from gputop_tui.drawing import ACCENT, BOLD, DIM, Line
+from gputop.base.units import format_elapsed
+from gputop_tui.drawing import ACCENT, BOLD, DIM, TextLine
 from gputop_tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
     from textual.events import Click
 
-    from gputop.history.player import Player
+    from gputop.history.player import RecordingPlayer
 
 
 class PlaybackBar(Pane):
-    player: "Player | None" = None
+    player: "RecordingPlayer | None" = None
     _track = range(0)
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         if (player := self.player) is None:
             return []
         state = "Ended" if player.ended else "Paused" if player.paused else "Playing"
-        length = run_time(player.length_s)
-        line = Line(f" {state:<8}", BOLD).add(f"{player.speed:g}×".ljust(7))
-        line.add(f"{run_time(player.position_s):>{len(length)}} ")
+        length = format_elapsed(player.length_s)
+        line = TextLine(f" {state:<8}", BOLD).add(f"{player.speed:g}×".ljust(7))
+        line.add(f"{format_elapsed(player.position_s):>{len(length)}} ")
         self._track = range(line.width, width - len(length) - 2)
         done = round((len(self._track) - 1) * player.position_s / (player.length_s or 1))
         line.add("━" * done + "●", ACCENT).add("─" * (len(self._track) - done - 1), DIM)

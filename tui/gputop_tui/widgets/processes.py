@@ -12,46 +12,66 @@ from gputop.present.monitor.columns import (
     KINETO_MARK,
     SHORT_ATTACHED_MARK,
     Column,
-    chosen_columns,
     command_or_note,
-    flag,
+    process_state_mark,
+    select_columns,
 )
 from gputop_tui import keys
-from gputop_tui.drawing import ACCENT, BOLD, CAUTION, CHOSEN, DIM, PLAIN, Line, fit, paragraph, rule
-from gputop_tui.process_list import COLUMNS, as_tree, falls_by_default, in_order, matches
+from gputop_tui.drawing import (
+    ACCENT,
+    BOLD,
+    CAUTION,
+    DIM,
+    PLAIN,
+    SELECTED,
+    TextLine,
+    fit_width,
+    title_rule,
+    wrap_paragraph,
+)
+from gputop_tui.process_list import (
+    PROCESS_COLUMNS_BY_NAME,
+    build_tree,
+    is_descending_by_default,
+    matches_filter,
+    sort_processes,
+)
 from gputop_tui.widgets.pane import ListPane
 
-_WIDEST_CELL = 12
-_ROOM_FOR_MARK = 50
-_SHORTEST_COMMAND = 10
-_NARROWEST_COMMAND = 16
-_COMMAND_BEFORE = {5: 24, 6: 32}  # by `spare`: such a column gives way to a command this long
-_OF_THE_GPU = ("gpu", "type", "mem", "sm", "membusy", "enc", "dec", "idle")
+_MAX_CELL_WIDTH = 12
+_MIN_WIDTH_FOR_FULL_MARK = 50
+_MIN_COMMAND_TEXT_WIDTH = 10
+_MIN_COMMAND_COLUMN_WIDTH = 16
+_COMMAND_WIDTH_BY_DROP_RANK = {
+    5: 24,
+    6: 32,
+}  # by `spare`: such a column gives way to a command this long
+_GPU_ONLY_COLUMNS = ("gpu", "type", "mem", "sm", "membusy", "enc", "dec", "idle")
 
 
-def _marks(process: Process, room: int) -> str:
+def _command_tags(process: Process, room: int) -> str:
     """What stands after the command, as far as there is room."""
-    own, cost = f" {flag(process)}".rstrip(), ""
-    if process.kineto and room - len(own + KINETO_MARK) > _SHORTEST_COMMAND:
+    own, cost = f" {process_state_mark(process)}".rstrip(), ""
+    if process.kineto and room - len(own + KINETO_MARK) > _MIN_COMMAND_TEXT_WIDTH:
         own += f" {KINETO_MARK}"
     if process.cupti_attached:
-        cost = f" {ATTACHED_MARK if room > _ROOM_FOR_MARK else SHORT_ATTACHED_MARK}"
-    if room - len(own + cost) < _SHORTEST_COMMAND:
+        cost = f" {ATTACHED_MARK if room > _MIN_WIDTH_FOR_FULL_MARK else SHORT_ATTACHED_MARK}"
+    if room - len(own + cost) < _MIN_COMMAND_TEXT_WIDTH:
         return (" [CUPTI]" if cost else own)[:room]
     return own + cost
 
 
-def _fitted(
+def _format_cells(
     column: Column[Process], texts: list[str], width: int, ancestors: list[bool]
 ) -> list[str]:
     """A column's cells, with the gap after each. An ancestor has no figures of a GPU."""
-    cells = {text: fit(text, width, column.left) + "  " for text in ("", *set(texts))}
-    own = column.name not in _OF_THE_GPU
+    cells = {text: fit_width(text, width, column.left) + "  " for text in ("", *set(texts))}
+    own = column.name not in _GPU_ONLY_COLUMNS
     return [cells[text * (own or not above)] for text, above in zip(texts, ancestors, strict=True)]
 
 
 class ProcessPane(ListPane):
-    KEYS = keys.LISTS + keys.PROCESSES
+    KEYS = keys.LIST_KEYS + keys.PROCESS_KEYS
     SEARCH = "Filter processes"
     HINTS = (
         *(
@@ -80,7 +100,9 @@ class ProcessPane(ListPane):
         self._marks: set[tuple[int, int | None]] = set()
         self._named, self._tree = config.columns.process, config.tree
         self.sorted_by = config.sort.removeprefix("-")
-        self._falling = falls_by_default(COLUMNS[self.sorted_by]) != config.sort.startswith("-")
+        self._falling = is_descending_by_default(
+            PROCESS_COLUMNS_BY_NAME[self.sorted_by]
+        ) != config.sort.startswith("-")
         self._titles: list[tuple[int, str]] = []  # where each column ends
 
     @property
@@ -124,11 +146,11 @@ class ProcessPane(ListPane):
         self._followed = self.chosen or self._followed
         words = self.filter.casefold().split()
         self._all, self._ancestors = processes, self._ancestors if ancestors is None else ancestors
-        wanted = (process for process in processes if not words or matches(process, words))
-        self._rows = in_order(wanted, COLUMNS[self.sorted_by], self._falling)
+        wanted = (process for process in processes if not words or matches_filter(process, words))
+        self._rows = sort_processes(wanted, PROCESS_COLUMNS_BY_NAME[self.sorted_by], self._falling)
         self._branches = []
         if self._tree:
-            tree = list(as_tree(self._rows, (*processes, *self._ancestors)))
+            tree = list(build_tree(self._rows, (*processes, *self._ancestors)))
             self._branches, self._rows = [branch for branch, _ in tree], [row for _, row in tree]
         self.choose(self._row_of(self._followed) if self._followed else 0)
 
@@ -150,7 +172,11 @@ class ProcessPane(ListPane):
         """By the present column again, it reverses."""
         if name:
             again = name == self.sorted_by
-            self._falling = not self._falling if again else falls_by_default(COLUMNS[name])
+            self._falling = (
+                not self._falling
+                if again
+                else is_descending_by_default(PROCESS_COLUMNS_BY_NAME[name])
+            )
             self.sorted_by = name
             self.show(self._all or ())
             self.choose(0)
@@ -173,8 +199,10 @@ class ProcessPane(ListPane):
 
     def _texts(self, shown: list[Process]) -> dict[Column[Process], list[str]]:
         """Of the columns before the command, which always comes last."""
-        columns = chosen_columns(ALL_PROCESS_COLUMNS, self._named, self._all or ())
-        if (key := COLUMNS[self.sorted_by]) not in columns and self._title(key) != key.title:
+        columns = select_columns(ALL_PROCESS_COLUMNS, self._named, self._all or ())
+        if (key := PROCESS_COLUMNS_BY_NAME[self.sorted_by]) not in columns and self._title(
+            key
+        ) != key.title:
             columns.append(key)
         return {c: list(map(c.text, shown)) for c in columns if c.name != "command"}
 
@@ -183,56 +211,60 @@ class ProcessPane(ListPane):
     ) -> dict[Column[Process], int]:
         widths = {
             column: min(
-                _WIDEST_CELL * (1 + (column.name == "job" and width >= 120)),
+                _MAX_CELL_WIDTH * (1 + (column.name == "job" and width >= 120)),
                 max(column.width, len(self._title(column)), *map(cell_len, set(cells))),
             )
             for column, cells in texts.items()
         }
-        for column in sorted(widths, key=lambda column: -column.spare):
-            wanted = 0 if self._named else _COMMAND_BEFORE.get(column.spare, 0)
+        for column in sorted(widths, key=lambda column: -column.drop_priority):
+            wanted = 0 if self._named else _COMMAND_WIDTH_BY_DROP_RANK.get(column.drop_priority, 0)
             left = width - 4 - sum(cells + 2 for cells in widths.values())
-            crowded = left < max(wanted, _NARROWEST_COMMAND)
-            if crowded and column.spare and column.name != self.sorted_by:
+            crowded = left < max(wanted, _MIN_COMMAND_COLUMN_WIDTH)
+            if crowded and column.drop_priority and column.name != self.sorted_by:
                 del widths[column]
         return widths
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         rows = self.visible_rows(height)
         facts = [*([f"matching {self.filter}"] if self.filter else []), *self.position(rows)]
         facts += [f"{count} marked"] if self._marks and (count := len(self.marked)) else []
-        lines = [rule("Processes", facts, width, self.active)]
+        lines = [title_rule("Processes", facts, width, self.active)]
         if self._all is None:
             return lines
         if not self._rows:
             empty = "None matches; Esc clears the filter." if self._all else self._nothing
-            return lines + paragraph(empty, width, DIM)
+            return lines + wrap_paragraph(empty, width, DIM)
 
         shown = self._rows[rows.start : rows.stop]
         widths = self._widths(texts := self._texts(shown), width)
         room = max(0, width - 4 - sum(cells + 2 for cells in widths.values()))
-        head, self._titles = Line("   "), []
+        head, self._titles = TextLine("   "), []
         for column, cells in widths.items():
-            head.add(fit(self._title(column), cells, column.left) + "  ", DIM)
+            head.add(fit_width(self._title(column), cells, column.left) + "  ", DIM)
             self._titles.append((head.width - 1, column.name))
-        lines.append(head.add(fit(self._title(COLUMNS["command"]), room), DIM))
+        lines.append(
+            head.add(fit_width(self._title(PROCESS_COLUMNS_BY_NAME["command"]), room), DIM)
+        )
         ancestors = [not self.uses_gpu(process) for process in shown]
         columns = [
-            _fitted(column, texts[column], cells, ancestors) for column, cells in widths.items()
+            _format_cells(column, texts[column], cells, ancestors)
+            for column, cells in widths.items()
         ]
         for row, process, above, *figures in zip(rows, shown, ancestors, *columns, strict=True):
             chosen = row == self.cursor
             style = PLAIN if process.command and not above else DIM
-            style = (CHOSEN if self.active else BOLD) if chosen else style
-            line = Line(" ").add("▸", style) if chosen else Line("  ")
+            style = (SELECTED if self.active else BOLD) if chosen else style
+            line = TextLine(" ").add("▸", style) if chosen else TextLine("  ")
             if self._marks and process.identity in self._marks:
-                line.add("●", style if style is CHOSEN else ACCENT)
+                line.add("●", style if style is SELECTED else ACCENT)
             else:
                 figures.insert(0, " ")
-            marks = _marks(process, room)
+            marks = _command_tags(process, room)
             branch = self._branches[row][-(room // 4 * 2 or 1) :] if self._tree else ""
             line.add(
-                "".join(figures) + fit(branch + command_or_note(process), room - len(marks)), style
+                "".join(figures) + fit_width(branch + command_or_note(process), room - len(marks)),
+                style,
             )
             tone = ACCENT if marks.strip() == KINETO_MARK else CAUTION
-            lines.append(line.add(marks, style if style is CHOSEN else tone))
+            lines.append(line.add(marks, style if style is SELECTED else tone))
         return lines

@@ -2,16 +2,16 @@
 
 import time
 
-from gputop.base.units import pid_list
+from gputop.base.units import format_pids
 from gputop.errors.failure import Failure
 from gputop.model.capture import (
     ATTACHING,
     COUNTING,
     DEFAULT_WINDOW_NS,
     DRAINING,
-    EXIT_RISK,
     FLUSHING,
     HELD,
+    KINETO_EXIT_RISK,
     POLLING,
     PREPARING,
     QUEUED,
@@ -19,15 +19,24 @@ from gputop.model.capture import (
     WARMING,
     WRITING,
     Recipe,
-    extent,
+    format_capture_length,
 )
 from gputop.model.counters import Counting
-from gputop_tui.drawing import ACCENT, BOLD, DIM, GOOD, Line, failure_lines, paragraph, rule
-from gputop_tui.keymap import keymap_of
+from gputop_tui.drawing import (
+    ACCENT,
+    BOLD,
+    DIM,
+    GOOD,
+    TextLine,
+    failure_lines,
+    title_rule,
+    wrap_paragraph,
+)
+from gputop_tui.keymap import get_keymap
 from gputop_tui.widgets.pane import Pane
 
-_WITHOUT_GPU = ("no_driver", "no_gpu", "driver_mismatch", "driver_error")
-STAGES = {
+_NO_GPU_CODES = ("no_driver", "no_gpu", "driver_mismatch", "driver_error")
+STAGE_LABELS = {
     ATTACHING: "Attaching",
     PREPARING: "Starting CUPTI",
     DRAINING: "Waiting for a pause in the job's GPU work",
@@ -40,14 +49,14 @@ STAGES = {
     WRITING: "The job is writing its trace",
     COUNTING: "Reading counters",
 }
-_ASIDES = {
+_STAGE_NOTES = {
     POLLING: "PyTorch asks for requests every 5 s, or every second under gputop run --kineto.",
     HELD: "It is inside torch.profiler.profile, and takes no request meanwhile.",
-    WARMING: EXIT_RISK,
+    WARMING: KINETO_EXIT_RISK,
 }
 
 
-class CaptureStatus(Pane):
+class CaptureStatusPane(Pane):
     """An invitation, a capture's progress, or why it failed."""
 
     def __init__(self, readonly: bool) -> None:
@@ -75,39 +84,41 @@ class CaptureStatus(Pane):
             self._ticker.pause()
         self.redraw()
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        lines = [rule("Timeline", [pid_list(self.pids)] if self.pid else [], width, False)]
-        lines += [Line()] * (height > 4)
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        lines = [title_rule("Timeline", [format_pids(self.pids)] if self.pid else [], width, False)]
+        lines += [TextLine()] * (height > 4)
         if self.failure:
             return lines + failure_lines(self.failure, width)
         if self.stage:
             elapsed = (time.monotonic() - self._stage_began) * 1e9 / self.window_ns
             elapsed = 0.5 if self.recipe.iterations else elapsed
             done = {RECORDING: elapsed, FLUSHING: 1.0, WRITING: 1.0}.get(self.stage, 0.0)
-            aside = _ASIDES.get(self.stage)
+            aside = _STAGE_NOTES.get(self.stage)
             if self.stage == COUNTING and self.counting:
                 done = (time.monotonic() - self._stage_began) / (self.counting.hold_s + 1)
                 aside = self.counting.warning
-            line = Line("   ").add_bar(done, min(30, width // 3), GOOD)
-            length = f" for {extent(self.window_ns, self.recipe)}" * (self.stage == RECORDING)
-            lines.append(line.add(f"  {STAGES.get(self.stage, self.stage)}{length}…", BOLD))
+            line = TextLine("   ").add_bar(done, min(30, width // 3), GOOD)
+            length = f" for {format_capture_length(self.window_ns, self.recipe)}" * (
+                self.stage == RECORDING
+            )
+            lines.append(line.add(f"  {STAGE_LABELS.get(self.stage, self.stage)}{length}…", BOLD))
             return (
-                [*lines, *[Line()] * (height > 5), *paragraph(aside, width, DIM)]
+                [*lines, *[TextLine()] * (height > 5), *wrap_paragraph(aside, width, DIM)]
                 if aside
                 else lines
             )
         if self._readonly:
-            return lines + paragraph("Captures are off (--readonly).", width, DIM)
-        label = keymap_of(self).label
+            return lines + wrap_paragraph("Captures are off (--readonly).", width, DIM)
+        label = get_keymap(self).label
         if width < 76:
-            short = Line("   Press ").add(label("c"), ACCENT)
+            short = TextLine("   Press ").add(label("c"), ACCENT)
             return [*lines, short.add(" on a job for its kernels.")]
-        invitation = Line("   Choose a process and press ").add(label("c"), ACCENT)
+        invitation = TextLine("   Choose a process and press ").add(label("c"), ACCENT)
         invitation.add(" to see its kernels, or ").add(label("l"), ACCENT)
         return [*lines, invitation.add(" to watch them live.")]
 
 
-class Trouble(Pane):
+class ErrorPanel(Pane):
     """Why there is nothing to show."""
 
     failure: Failure | None = None
@@ -115,12 +126,19 @@ class Trouble(Pane):
 
     @property
     def offers_demo(self) -> bool:
-        return bool(self.local and self.failure and self.failure.code in _WITHOUT_GPU)
+        return bool(self.local and self.failure and self.failure.code in _NO_GPU_CODES)
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def draw(self, width: int, height: int) -> list[TextLine]:
         if self.failure is None:
             return []
         offer = (
-            Line("   Press ").add("d", ACCENT).add(" to try gputop on a recording of real jobs.")
+            TextLine("   Press ")
+            .add("d", ACCENT)
+            .add(" to try gputop on a recording of real jobs.")
         )
-        return [Line(), *failure_lines(self.failure, width), Line(), *[offer] * self.offers_demo]
+        return [
+            TextLine(),
+            *failure_lines(self.failure, width),
+            TextLine(),
+            *[offer] * self.offers_demo,
+        ]

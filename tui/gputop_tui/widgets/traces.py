@@ -12,10 +12,10 @@ from gputop_tui.widgets.pane import Pane
 if TYPE_CHECKING:
     from gputop_tui.timeline.kernel_table import KernelTable
     from gputop_tui.timeline.pane import TimelinePane
-    from gputop_tui.timeline.sheet import SheetPane
-    from gputop_tui.timeline.view import CaptureView
+    from gputop_tui.timeline.sheet import ReportPane
+    from gputop_tui.timeline.view import TraceView
 
-_FEWEST_TABLE_LINES = 4
+_MIN_TABLE_HEIGHT = 4
 
 
 class TraceArea(Widget):
@@ -29,8 +29,8 @@ class TraceArea(Widget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.views: list[CaptureView] = []
-        self._panes: tuple[TimelinePane, KernelTable, SheetPane] | None = None
+        self.views: list[TraceView] = []
+        self._panes: tuple[TimelinePane, KernelTable, ReportPane] | None = None
         self._tab = KERNELS_TAB
 
     @property
@@ -42,7 +42,7 @@ class TraceArea(Widget):
         return [timeline, kernels if self._tab == KERNELS_TAB else sheet]
 
     @property
-    def view(self) -> "CaptureView | None":
+    def view(self) -> "TraceView | None":
         return self._panes[0].view if self._panes else None
 
     @property
@@ -56,9 +56,9 @@ class TraceArea(Widget):
             timeline.remarking = self._tab != FINDINGS_TAB or enlarged is timeline
             reading = table.active and self._tab != KERNELS_TAB
             upper = timeline.wanted_height(rows, self.app.size.width, reading)
-            if enlarged is table or (table.active and rows - upper < _FEWEST_TABLE_LINES):
+            if enlarged is table or (table.active and rows - upper < _MIN_TABLE_HEIGHT):
                 upper = 0
-            elif enlarged is timeline or rows - upper < _FEWEST_TABLE_LINES:
+            elif enlarged is timeline or rows - upper < _MIN_TABLE_HEIGHT:
                 upper = rows
             heights |= {timeline: upper, table: rows - upper}
         return heights
@@ -75,19 +75,19 @@ class TraceArea(Widget):
                 self._panes[2].tab = key
         return self.panes[min(key, len(self.panes)) - 1] if self.panes else None
 
-    async def add(self, view: "CaptureView") -> None:
+    async def add(self, view: "TraceView") -> None:
         from gputop_tui.timeline.kernel_table import KernelTable
         from gputop_tui.timeline.pane import TimelinePane
-        from gputop_tui.timeline.sheet import SheetPane
+        from gputop_tui.timeline.sheet import ReportPane
 
         if self._panes is None:
-            self._panes = TimelinePane(view), KernelTable(view), SheetPane(view)
+            self._panes = TimelinePane(view), KernelTable(view), ReportPane(view)
             for pane in self._panes:
                 pane.display = False
             await asyncio.shield(self.mount(*self._panes)())
         self.views.append(view)
 
-    def show(self, view: "CaptureView") -> None:
+    def show(self, view: "TraceView") -> None:
         count = len(self.views)
         view.place = f"[{self.views.index(view) + 1}/{count}]" if count > 1 else ""
         for pane in self._panes or ():

@@ -8,20 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from gputop.kernels.kinds import COLLECTIVE
+from gputop.kernels.kinds import COLLECTIVE_KERNEL
 from gputop.model.combined import device_labels
-from gputop.model.trace import CALL, COPY, KERNEL, PROCESS_STRIDE, Array, Trace, groups, occurrences
+from gputop.model.trace import (
+    CALL,
+    COPY,
+    KERNEL,
+    PROCESS_STRIDE,
+    Array,
+    Trace,
+    group_by,
+    occurrence_index,
+)
 
 COMPUTE, COMMUNICATION, MEMORY = 0, 1, 2
-_MOVES_MEMORY = re.compile(r"__amd_rocclr_(copy|fill)|memcpy\d+_post|memset\d+$")
-_TO_THE_HOST = re.compile("DtoH|DeviceToHost")
-_TO_THE_GPU = re.compile("HtoD")
-_PAGEABLE = re.compile("Pageable")
-_SMALLEST_BULK_BYTES = 64 << 10  # a smaller copy carries a result or a scalar
-_WAITS = re.compile(r"(cuda|cu|hip)(\w*Synchronize|(Mem)?Free(_v\d)?$)")
+_MEMORY_KERNEL_RE = re.compile(r"__amd_rocclr_(copy|fill)|memcpy\d+_post|memset\d+$")
+_DTOH_RE = re.compile("DtoH|DeviceToHost")
+_HTOD_RE = re.compile("HtoD")
+_PAGEABLE_RE = re.compile("Pageable")
+_MIN_BULK_COPY_BYTES = 64 << 10  # a smaller copy carries a result or a scalar
+_SYNC_CALL_RE = re.compile(r"(cuda|cu|hip)(\w*Synchronize|(Mem)?Free(_v\d)?$)")
 
 
-def us(ns: float | np.number[Any]) -> float:
+def to_us(ns: float | np.number[Any]) -> float:
     return round(float(ns) / 1000, 3)
 
 
@@ -29,22 +38,22 @@ def pct(part: float, whole: float) -> float | None:
     return round(100 * float(part) / float(whole), 3) if whole else None
 
 
-class Study:
+class TraceIndex:
     """Arrays have a value for each GPU event, unless they say otherwise. -1 is no event."""
 
     def __init__(self, trace: Trace, start_ns: int | None = None) -> None:
         self.trace = trace
         self.start_ns = trace.first_ns if start_ns is None else start_ns
         self.length = trace.end - trace.start
-        self.devices = dict(groups(trace.device, np.arange(len(trace))))
+        self.devices = dict(group_by(trace.device, np.arange(len(trace))))
         self.labels = device_labels(trace, list(self.devices))
 
     def at_us(self, time_ns: int | np.integer[Any]) -> float:
-        return us(int(time_ns) - self.start_ns)
+        return to_us(int(time_ns) - self.start_ns)
 
-    def named(self, pattern: re.Pattern[str], part: Trace | None = None) -> Array:
+    def name_matches(self, pattern: re.Pattern[str], part: Trace | None = None) -> Array:
         """Whether each event's name has this in it."""
-        return (self.trace if part is None else part).named(pattern)
+        return (self.trace if part is None else part).name_matches(pattern)
 
     def span(self, device: int) -> int:
         events = self.devices[device]
@@ -59,10 +68,10 @@ class Study:
     @cached_property
     def work(self) -> Array:
         """COMPUTE, COMMUNICATION or MEMORY."""
-        talks = self.named(COLLECTIVE)
+        talks = self.name_matches(COLLECTIVE_KERNEL)
         if self.trace.collective is not None:
             talks |= self.trace.collective != 0
-        moves = (self.trace.kind != KERNEL) | self.named(_MOVES_MEMORY)
+        moves = (self.trace.kind != KERNEL) | self.name_matches(_MEMORY_KERNEL_RE)
         return np.where(moves, MEMORY, np.where(talks, COMMUNICATION, COMPUTE)).astype(np.uint8)
 
     @cached_property
@@ -82,7 +91,7 @@ class Study:
         return np.where(self.previous < 0, 0, idle)
 
     @cached_property
-    def call(self) -> Array:
+    def call_row(self) -> Array:
         """The row of `trace.host` that launched it."""
         host, wanted = self.trace.host, self.trace.correlation
         calls = np.flatnonzero((host.kind == CALL) & (host.correlation != 0)) if host else ()
@@ -102,7 +111,7 @@ class Study:
         host, start = self.trace.host, self.trace.start
         if not host:
             return start
-        return np.where(self.call < 0, start, np.minimum(host.start[self.call], start))
+        return np.where(self.call_row < 0, start, np.minimum(host.start[self.call_row], start))
 
     @cached_property
     def graph_key(self) -> Array:
@@ -114,29 +123,29 @@ class Study:
     def first(self) -> Array:
         """The first event of its launch: itself, unless it is a later node of a graph."""
         trace, first = self.trace, np.arange(len(self.trace))
-        for _, events in groups(self.graph_key, np.flatnonzero(trace.graph)):
+        for _, events in group_by(self.graph_key, np.flatnonzero(trace.graph)):
             ids, nodes = trace.correlation[events].astype(np.int64), trace.node[events]
             # Where launches share an id, or each node has its own, a node's second run belongs to
             # the second launch.
             most = np.unique(ids, return_counts=True)[1].max()
             repeats, ids = not 1 < most <= len(np.unique(nodes)), ids * (most > 1)
-            launch = ids << 24 | occurrences(nodes, ids) if repeats else ids
+            launch = ids << 24 | occurrence_index(nodes, ids) if repeats else ids
             _, firsts, which = np.unique(launch, return_index=True, return_inverse=True)
             first[events] = events[firsts[which]]
         return first
 
     @cached_property
-    def opens(self) -> Array:
+    def is_launch_start(self) -> Array:
         """Whether it is the first event of its launch."""
         return np.equal(self.first, np.arange(len(self.trace)))
 
     def waits(self, device: int) -> Array:
         """The rows of `trace.host`, by end, in which a thread that feeds this GPU waited."""
         host, events = self.trace.host, self.devices[device]
-        events = events[self.call[events] >= 0]
+        events = events[self.call_row[events] >= 0]
         if not host or not len(events):
             return np.arange(0)
-        calls = self.call[events]
+        calls = self.call_row[events]
         rows = np.flatnonzero(self._waiting & (host.device == host.device[calls[0]]))
         rows = rows[np.isin(host.stream[rows], np.unique(host.stream[calls]))]
         copies = (self.trace.kind[events] != KERNEL) & (host.end[calls] >= self.trace.end[events])
@@ -146,19 +155,23 @@ class Study:
     @cached_property
     def _waiting(self) -> Array:
         host = self.trace.host
-        return self.named(_WAITS, host) & (host.kind == CALL) if host else np.zeros(0, bool)
+        return (
+            self.name_matches(_SYNC_CALL_RE, host) & (host.kind == CALL)
+            if host
+            else np.zeros(0, bool)
+        )
 
     @cached_property
     def reads_back(self) -> Array:
-        return np.where(self.trace.kind == KERNEL, False, self.named(_TO_THE_HOST))
+        return np.where(self.trace.kind == KERNEL, False, self.name_matches(_DTOH_RE))
 
     @cached_property
     def uploads(self) -> Array:
-        return self.named(_TO_THE_GPU)
+        return self.name_matches(_HTOD_RE)
 
     @cached_property
     def pageable(self) -> Array:
         """Whether it is a bulk copy from or to pageable memory."""
         trace = self.trace
-        bulk = (trace.kind == COPY) & ((trace.bytes >= _SMALLEST_BULK_BYTES) | (trace.bytes == 0))
-        return np.asarray(bulk & self.named(_PAGEABLE))
+        bulk = (trace.kind == COPY) & ((trace.bytes >= _MIN_BULK_COPY_BYTES) | (trace.bytes == 0))
+        return np.asarray(bulk & self.name_matches(_PAGEABLE_RE))

@@ -5,7 +5,7 @@ import numpy as np
 from gputop.model.trace import Array, Trace
 
 
-def merge(start: Array, end: Array) -> tuple[Array, Array]:
+def merge_intervals(start: Array, end: Array) -> tuple[Array, Array]:
     """The union of intervals that are in order of start."""
     if not len(start):
         return start, end
@@ -14,19 +14,19 @@ def merge(start: Array, end: Array) -> tuple[Array, Array]:
     return start[opens], reach[np.concatenate((opens[1:], [True]))]
 
 
-class Cover:
+class IntervalSet:
     """The union of intervals that are in order of start, to measure any stretch against."""
 
     def __init__(self, start: Array, end: Array) -> None:
-        self._start, self._end = merge(start, end)
+        self._start, self._end = merge_intervals(start, end)
         self._before = np.concatenate(([0], np.cumsum(self._end - self._start)))
         self.total = int(self._before[-1])
 
     @classmethod
-    def of(cls, trace: Trace, events: Array) -> "Cover":
+    def of(cls, trace: Trace, events: Array) -> "IntervalSet":
         return cls(trace.start[events], trace.end[events])
 
-    def until(self, times: Array) -> Array:
+    def covered_before(self, times: Array) -> Array:
         if not len(self._start):
             return np.zeros(len(times), np.int64)
         begun = np.searchsorted(self._start, times, "right")
@@ -34,4 +34,4 @@ class Cover:
         return np.subtract(self._before[begun], ahead)
 
     def within(self, start: Array, end: Array) -> Array:
-        return np.subtract(self.until(end), self.until(start))
+        return np.subtract(self.covered_before(end), self.covered_before(start))

@@ -7,33 +7,33 @@ from typing import Any
 from gputop.model import counter_names as names
 
 MEMORY_BOUND, COMPUTE_BOUND, LATENCY_BOUND = "memory-bound", "compute-bound", "latency-bound"
-Values = Mapping[str, float]
+CounterValues = Mapping[str, float]
 
 
 def _ratio(part: float | None, whole: float | None, scale: float = 1) -> float | None:
     return None if part is None or not whole or whole < 0 else scale * part / whole
 
 
-def _operations(values: Values) -> tuple[dict[str, float], dict[str, float]]:
+def _flops_by_precision(values: CounterValues) -> tuple[dict[str, float], dict[str, float]]:
     """By precision: how many ran, and how many the GPU can do in a cycle."""
     counts, per_cycle = defaultdict[str, float](float), {}
     for name, value in values.items():
-        if plain := names.ARITHMETIC.search(name):
+        if plain := names.FLOP_METRIC_PATTERN.search(name):
             precision = names.PRECISIONS[plain[1]]
             counts[precision] += value * (1 + (plain[2] == "fma"))
-            per_cycle[precision] = 2 * values.get(names.arithmetic_peak(plain[1]), 0)
-        elif value > 0 and (tensor := names.TENSOR_OPERATIONS.match(name)):
+            per_cycle[precision] = 2 * values.get(names.peak_flop_metric(plain[1]), 0)
+        elif value > 0 and (tensor := names.TENSOR_OPS_PATTERN.match(name)):
             source = tensor[2].partition("_dst_")[0]
             counts[precision := f"{source.replace('_', '/').upper()} tensor"] += value
-            ends = tuple(f"src_{tensor[2]}{e}{names.PER_CYCLE}" for e in ("", "_sparsity_off"))
+            ends = tuple(f"src_{tensor[2]}{e}{names.PEAK_PER_CYCLE}" for e in ("", "_sparsity_off"))
             per_cycle[precision] = max(
                 (v for k, v in values.items() if k.endswith(ends)), default=0
             )
     return counts, per_cycle
 
 
-def _verdict(values: Values, flops_pct: float | None) -> dict[str, Any]:
-    units = names.busy_units(values)
+def _classify_bottleneck(values: CounterValues, flops_pct: float | None) -> dict[str, Any]:
+    units = names.unit_utilization(values)
     if not units:
         return {}
     if flops_pct is not None and not names.tensor_operations(values):
@@ -42,28 +42,28 @@ def _verdict(values: Values, flops_pct: float | None) -> dict[str, Any]:
     verdict = COMPUTE_BOUND if unit not in ("DRAM", *names.MEMORY_UNITS.values()) else MEMORY_BOUND
     if units[unit] < names.BOUND_PCT:
         # Only once memory and arithmetic have both been seen to have room.
-        seen = {"DRAM", "issue"} <= units.keys() and names.pipes_have_room(values)
+        seen = {"DRAM", "issue"} <= units.keys() and names.has_pipe_headroom(values)
         verdict = LATENCY_BOUND if seen else ""
     return {"verdict": verdict or None, "busiest_unit": unit, "busiest_pct": units[unit]}
 
 
-def figures(values: Values) -> dict[str, Any]:
+def derive_metrics(values: CounterValues) -> dict[str, Any]:
     """Fields of KernelCounters, with `flops` for one launch. What is unknown is None or absent."""
     time_ns, moved = values.get(names.DURATION), names.dram_bytes(values)
-    counts, per_cycle = _operations(values)
+    counts, per_cycle = _flops_by_precision(values)
     # Without its tensor operations, such a kernel's count would be far too low.
     partial = names.uses_tensor_cores(values) and not names.tensor_operations(values)
     flops = sum(counts.values()) if counts and not partial else None
     precision = max(counts, key=counts.__getitem__) if flops else None
-    peak_flops = per_cycle.get(precision or "", 0) * values.get(names.CLOCK, 0) or None
+    peak_flops = per_cycle.get(precision or "", 0) * values.get(names.SM_CLOCK, 0) or None
     bandwidth, rate = _ratio(moved, time_ns, 1e9), _ratio(flops, time_ns, 1e9)
     hits, misses = values.get(names.L2_HITS), values.get(names.L2_MISSES)
     flops_pct = _ratio(rate, peak_flops, 100)
-    return _verdict(values, flops_pct) | {
+    return _classify_bottleneck(values, flops_pct) | {
         "flops": flops,
         "duration_us": _ratio(time_ns, 1000),
-        "dram_read_bytes": names.either(values, names.DRAM_READ),
-        "dram_write_bytes": names.either(values, names.DRAM_WRITE),
+        "dram_read_bytes": names.first_value(values, names.DRAM_READ),
+        "dram_write_bytes": names.first_value(values, names.DRAM_WRITE),
         "tensor_instructions": values.get(names.TENSOR_INSTRUCTIONS),
         "dram_bytes_per_s": bandwidth,
         "peak_dram_bytes_per_s": values.get(names.DRAM_PEAK),

@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import Study, pct, us
+from gputop.analysis.core.index import TraceIndex, pct, to_us
 from gputop.kernels.names import short_name
-from gputop.model.report import Graph, GraphNode
-from gputop.model.trace import KERNEL, Array, Trace, groups
+from gputop.model.report import GraphNode, GraphSummary
+from gputop.model.trace import KERNEL, Array, Trace, group_by
 
 
-def launch_ends(study: Study) -> Array:
+def launch_ends(study: TraceIndex) -> Array:
     """For the first event of each launch, when the launch's last one ended."""
     ends = study.trace.end.copy()
-    later = np.flatnonzero(~study.opens)
+    later = np.flatnonzero(~study.is_launch_start)
     np.maximum.at(ends, study.first[later], ends[later])
     return ends
 
 
-def _nodes(study: Study, events: Array) -> list[GraphNode]:
+def _graph_nodes(study: TraceIndex, events: Array) -> list[GraphNode]:
     """In the order of the first launch that is whole."""
     trace, first = study.trace, study.first[events]
     _, example, node, runs = np.unique(
@@ -26,17 +26,17 @@ def _nodes(study: Study, events: Array) -> list[GraphNode]:
     example[node[whole]] = whole
     total = np.bincount(node, study.length[events])
     # What comes before a launch is no gap of the graph's.
-    inside = np.bincount(node, ~study.opens[events])
-    gaps = np.bincount(node, study.gap[events] * ~study.opens[events])
+    inside = np.bincount(node, ~study.is_launch_start[events])
+    gaps = np.bincount(node, study.gap[events] * ~study.is_launch_start[events])
     all_ns, order = total.sum(), np.argsort(example)
     columns = events[example], total, runs, inside, gaps
     return [
         GraphNode(
             short_name(name := trace.names[trace.name[event]]),
-            us(ns / count),
+            to_us(ns / count),
             name,
             pct(ns, all_ns),
-            us(gap / later) if place and later else None,
+            to_us(gap / later) if place and later else None,
             study.at_us(trace.start[event]),
         )
         for place, (event, ns, count, later, gap) in enumerate(
@@ -45,26 +45,26 @@ def _nodes(study: Study, events: Array) -> list[GraphNode]:
     ]
 
 
-def graphs_of(study: Study) -> list[Graph]:
+def summarise_graphs(study: TraceIndex) -> list[GraphSummary]:
     """Each graph that ran, by total time."""
     trace, found = study.trace, []
     ends, all_ns = launch_ends(study), study.length.sum()
-    for _, events in groups(study.graph_key, np.flatnonzero(trace.graph)):
-        firsts, ns = events[study.opens[events]], study.length[events].sum()
+    for _, events in group_by(study.graph_key, np.flatnonzero(trace.graph)):
+        firsts, ns = events[study.is_launch_start[events]], study.length[events].sum()
         found.append(
-            Graph(
+            GraphSummary(
                 int(trace.graph[events[0]]),
                 len(firsts),
-                _nodes(study, events),
+                _graph_nodes(study, events),
                 label=study.labels[int(trace.device[events[0]])],
                 kernel_count=int((trace.kind[events] == KERNEL).sum()),
-                total_us=us(ns),
-                launch_us=us((ends[firsts] - trace.start[firsts]).mean()),
+                total_us=to_us(ns),
+                launch_us=to_us((ends[firsts] - trace.start[firsts]).mean()),
                 share_pct=pct(ns, all_ns),
             )
         )
     return sorted(found, key=lambda graph: -(graph.total_us or 0))
 
 
-def graphs(trace: Trace) -> list[Graph]:
-    return graphs_of(Study(trace))
+def graphs(trace: Trace) -> list[GraphSummary]:
+    return summarise_graphs(TraceIndex(trace))

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputop.analysis.core.index import pct, us
+from gputop.analysis.core.index import pct, to_us
 from gputop.kernels.names import short_name
 from gputop.model.report import KernelTotal
-from gputop.model.trace import KERNEL, Array, Trace, stable_order
+from gputop.model.trace import KERNEL, Array, Trace, stable_argsort
 
 
-def totals(
+def totals_by_name(
     texts: list[str], names: Array, lengths: Array, shorten: Callable[[str], str] = short_name
 ) -> list[KernelTotal]:
     """Of events with these names and lengths, by total time."""
     if not len(names):
         return []
     order = np.argsort(lengths)
-    lengths = lengths[order[stable_order(names[order])]]
+    lengths = lengths[order[stable_argsort(names[order])]]
     counts = np.bincount(names)
     used = np.flatnonzero(counts)
     calls = counts[used]
@@ -31,13 +31,13 @@ def totals(
             shorten(texts[name]),
             texts[name],
             count,
-            total_us=us(total[n]),
-            mean_us=us(total[n] / count),
-            median_us=us(middle[n]),
-            p99_us=us(p99[n]),
-            min_us=us(lengths[firsts[n]]),
-            max_us=us(lengths[firsts[n] + count - 1]),
-            stddev_us=us((squares[n] / (count - 1)) ** 0.5) if count > 1 else None,
+            total_us=to_us(total[n]),
+            mean_us=to_us(total[n] / count),
+            median_us=to_us(middle[n]),
+            p99_us=to_us(p99[n]),
+            min_us=to_us(lengths[firsts[n]]),
+            max_us=to_us(lengths[firsts[n] + count - 1]),
+            stddev_us=to_us((squares[n] / (count - 1)) ** 0.5) if count > 1 else None,
             share_pct=pct(total[n], whole),
         )
         for n, (name, count) in enumerate(zip(used.tolist(), calls.tolist(), strict=True))
@@ -49,4 +49,6 @@ def kernel_totals(trace: Trace, kind: int = KERNEL) -> list[KernelTotal]:
     """Every kernel, or every event of another kind, by total time."""
     rows = np.flatnonzero(trace.kind == kind)
     lengths = trace.end[rows] - trace.start[rows]
-    return totals(trace.names, trace.name[rows], lengths, short_name if kind == KERNEL else str)
+    return totals_by_name(
+        trace.names, trace.name[rows], lengths, short_name if kind == KERNEL else str
+    )

@@ -2,55 +2,55 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import Study, us
+from gputop.analysis.core.index import TraceIndex, to_us
 from gputop.base.units import MICROSECOND
-from gputop.model.report import Launches, Queue
-from gputop.model.trace import KERNEL, Array, Trace, groups
+from gputop.model.report import LaunchSummary, QueueDepth
+from gputop.model.trace import KERNEL, Array, Trace, group_by
 
 SLOW_CALL_NS = 50 * MICROSECOND
 LONG_DELAY_NS = 100 * MICROSECOND
-FULL_QUEUE = 1024  # CUDA then blocks the launching thread
+FULL_QUEUE_DEPTH = 1024  # CUDA then blocks the launching thread
 
 
-def delays(study: Study, host: Trace, events: Array) -> Array:
+def launch_delays(study: TraceIndex, host: Trace, events: Array) -> Array:
     """From the end of each one's launch to its start."""
-    return np.subtract(study.trace.start[events], host.end[study.call[events]]).clip(0)
+    return np.subtract(study.trace.start[events], host.end[study.call_row[events]]).clip(0)
 
 
-def launch_times(study: Study) -> Launches | None:
+def launch_stats(study: TraceIndex) -> LaunchSummary | None:
     """A graph launch counts once."""
     trace, host = study.trace, study.trace.host
-    events = np.flatnonzero(study.opens & (study.call >= 0))
+    events = np.flatnonzero(study.is_launch_start & (study.call_row >= 0))
     if not host or not len(events):
         return None
-    call = host.end[study.call[events]] - host.start[study.call[events]]
-    delay = delays(study, host, events)
+    call = host.end[study.call_row[events]] - host.start[study.call_row[events]]
+    delay = launch_delays(study, host, events)
     eager = (trace.kind[events] == KERNEL) & (trace.graph[events] == 0)
-    return Launches(
+    return LaunchSummary(
         len(events),
-        int(study.opens.sum()) - len(events),
-        call_median_us=us(np.median(call)),
-        call_p99_us=us(np.percentile(call, 99)),
-        delay_median_us=us(np.median(delay)),
-        delay_p99_us=us(np.percentile(delay, 99)),
+        int(study.is_launch_start.sum()) - len(events),
+        call_median_us=to_us(np.median(call)),
+        call_p99_us=to_us(np.percentile(call, 99)),
+        delay_median_us=to_us(np.median(delay)),
+        delay_p99_us=to_us(np.percentile(delay, 99)),
         slow_call_count=int((call > SLOW_CALL_NS).sum()),
         long_delay_count=int((delay > LONG_DELAY_NS).sum()),
         short_kernel_count=int((eager & (study.length[events] < call)).sum()),
     )
 
 
-def queues(study: Study) -> list[Queue]:
+def queue_depths(study: TraceIndex) -> list[QueueDepth]:
     """Work that is launched and has not started, for each stream. The mean is over time."""
     found = []
     for device, events in study.devices.items():
-        launched = events[study.opens[events] & (study.call[events] >= 0)]
-        for stream, own in groups(study.trace.stream, launched):
+        launched = events[study.is_launch_start[events] & (study.call_row[events] >= 0)]
+        for stream, own in group_by(study.trace.stream, launched):
             times = np.concatenate((study.called[own], study.trace.start[own]))
             order = np.argsort(times, kind="stable")
             depth, held = np.where(order < len(own), 1, -1).cumsum(), np.diff(times[order])
             mean = float((depth[:-1] * (held / max(1, held.sum()))).sum())
-            full = us(held[depth[:-1] >= FULL_QUEUE].sum())
+            full = to_us(held[depth[:-1] >= FULL_QUEUE_DEPTH].sum())
             found.append(
-                Queue(study.labels[device], stream, round(mean, 3), int(depth.max()), full)
+                QueueDepth(study.labels[device], stream, round(mean, 3), int(depth.max()), full)
             )
     return found

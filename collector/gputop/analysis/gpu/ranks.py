@@ -6,27 +6,29 @@ last. That holds whatever the hosts' clocks say.
 
 import numpy as np
 
-from gputop.analysis.core.index import COMMUNICATION, Study, pct, us
-from gputop.analysis.gpu.kernels import totals
+from gputop.analysis.core.index import COMMUNICATION, TraceIndex, pct, to_us
+from gputop.analysis.gpu.kernels import totals_by_name
 from gputop.kernels.names import short_name
 from gputop.model.report import KernelTotal, RankWait
-from gputop.model.trace import Array, groups
+from gputop.model.trace import Array, group_by
 
-_ABOUT_AS_LATE = 0.1  # of the longest wait: a rank that waited no more was late too
+_LATE_WAIT_FRACTION = 0.1  # of the longest wait: a rank that waited no more was late too
 
 
-def _kinds(study: Study) -> Array:
+def _collective_names(study: TraceIndex) -> Array:
     """Names, by the type of collective where the file has it: RCCL gives all one kernel."""
     marks, names = study.trace.collective, study.trace.name
     return names if marks is None else np.where(marks, marks.astype(np.int64) - 1, names)
 
 
-def collectives(study: Study) -> list[KernelTotal]:
+def collective_totals(study: TraceIndex) -> list[KernelTotal]:
     events = np.flatnonzero(study.work == COMMUNICATION)
-    return totals(study.trace.names, _kinds(study)[events], study.length[events], short_name)
+    return totals_by_name(
+        study.trace.names, _collective_names(study)[events], study.length[events], short_name
+    )
 
 
-def _shift(ours: Array, theirs: Array) -> int:
+def _alignment_offset(ours: Array, theirs: Array) -> int:
     """What to add to a place among our ends for theirs. A trace's edges may cut either short."""
     after = np.minimum(np.searchsorted(theirs, ours), len(theirs) - 1)
     before = np.maximum(after - 1, 0)
@@ -46,30 +48,32 @@ def _shift(ours: Array, theirs: Array) -> int:
     return min((by_clock, *by_order) if near else by_order, key=misfit)
 
 
-def _matched(study: Study, runs: list[Array]) -> Array:
+def _match_collectives(study: TraceIndex, runs: list[Array]) -> Array:
     """Events: a row for each rank, and a column for each collective that all of them recorded."""
     ends = [np.maximum.accumulate(study.trace.end[run]) for run in runs]
-    shifts = [_shift(ends[0], each) for each in ends]
+    shifts = [_alignment_offset(ends[0], each) for each in ends]
     last = min(len(run) - shift for run, shift in zip(runs, shifts, strict=True))
     places = np.arange(-min(shifts), last)
     return np.array([run[places + shift] for run, shift in zip(runs, shifts, strict=True)])
 
 
-def rank_waits(study: Study) -> list[RankWait]:
-    kinds = _kinds(study)
+def rank_waits(study: TraceIndex) -> list[RankWait]:
+    kinds = _collective_names(study)
     talking = {
-        device: dict(groups(kinds, own))
+        device: dict(group_by(kinds, own))
         for device, events in study.devices.items()
         if len(own := events[study.work[events] == COMMUNICATION])
     }
     if len(talking) < 2 or not (shared := set.intersection(*map(set, talking.values()))):
         return []
-    events = np.hstack([_matched(study, [own[k] for own in talking.values()]) for k in shared])
+    events = np.hstack(
+        [_match_collectives(study, [own[k] for own in talking.values()]) for k in shared]
+    )
     if not events.size:
         return []
     lengths = study.length[events]
     waited = lengths - lengths.min(0)
-    late = waited <= _ABOUT_AS_LATE * waited.max(0)
+    late = waited <= _LATE_WAIT_FRACTION * waited.max(0)
     # By how much sooner the usual one of the other ranks was ready.
     middle = np.minimum((late.sum(0) + len(late)) // 2, len(late) - 1)
     lead = np.sort(waited, 0)[middle, np.arange(len(middle))]
@@ -82,8 +86,8 @@ def rank_waits(study: Study) -> list[RankWait]:
                 study.labels[device],
                 len(lead),
                 last_count=int((caused > 0).sum()),
-                waited_us=us(waited[place].sum()),
-                delayed_us=us(caused.sum()),
+                waited_us=to_us(waited[place].sum()),
+                delayed_us=to_us(caused.sum()),
                 delay_pct=pct(caused.sum(), lead.sum()),
                 at_us=worst if caused.any() else None,
             )

@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import Study
-from gputop.analysis.core.intervals import Cover
+from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import thread_keys
-from gputop.base.units import counted, percent, share
+from gputop.base.units import format_count, format_pct, format_pct_of
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
 from gputop.model.trace import FRAME, Array
 
-_MOSTLY = 0.5
+_MIN_OVERLAP_FRACTION = 0.5
 
 
-def activity_in(samples: tuple[HostSample, ...], gaps: Cover) -> HostActivity | None:
+def host_activity_during(samples: tuple[HostSample, ...], gaps: IntervalSet) -> HostActivity | None:
     """Each stretch between two samples counts by how much of it was gap."""
     if len(samples) < 2:
         return None
     times = np.array([sample.time_ns for sample in samples])
     lengths = np.maximum(np.diff(times), 1)
     # Squared, so that stretches which a gap fills outweigh those that it only touches.
-    weights = (np.diff(gaps.until(times)) / lengths) ** 2 * lengths
+    weights = (np.diff(gaps.covered_before(times)) / lengths) ** 2 * lengths
     if not weights.any():
         return None
 
@@ -42,20 +42,22 @@ def activity_in(samples: tuple[HostSample, ...], gaps: Cover) -> HostActivity | 
     )
 
 
-def in_words(activity: HostActivity) -> str:
-    workers = f"its {counted(activity.workers, 'worker')} {percent(activity.workers_cpu_pct)}"
+def describe_host_activity(activity: HostActivity) -> str:
+    workers = (
+        f"its {format_count(activity.workers, 'worker')} {format_pct(activity.workers_cpu_pct)}"
+    )
     throttled = activity.throttled_pct
     return (
-        f"In those gaps the job used {percent(activity.job_cpu_pct)} of a core, and "
+        f"In those gaps the job used {format_pct(activity.job_cpu_pct)} of a core, and "
         f"{workers if activity.workers else 'it has no workers'}; "
-        f"I/O wait {percent(activity.io_wait_pct)}; "
-        f"cgroup throttling {'unknown' if throttled is None else percent(throttled)}."
+        f"I/O wait {format_pct(activity.io_wait_pct)}; "
+        f"cgroup throttling {'unknown' if throttled is None else format_pct(throttled)}."
     )
 
 
-def host_event_in(study: Study, device: int, gaps: Cover) -> tuple[str, int] | None:
+def find_host_event(study: TraceIndex, device: int, gaps: IntervalSet) -> tuple[str, int] | None:
     """The narrowest thing that a thread which feeds this GPU was in for most of the gaps."""
-    host, calls = study.trace.host, study.call[study.devices[device]]
+    host, calls = study.trace.host, study.call_row[study.devices[device]]
     if not host or not (calls >= 0).any():
         return None
     rows = np.flatnonzero(host.end - host.start >= 100_000)
@@ -63,7 +65,10 @@ def host_event_in(study: Study, device: int, gaps: Cover) -> tuple[str, int] | N
     for part in (rows[host.kind[rows] != FRAME], rows[host.kind[rows] == FRAME]):
         inside = np.bincount(host.name[part], gaps.within(host.start[part], host.end[part]))
         whole = np.bincount(host.name[part], host.end[part] - host.start[part])
-        names = np.flatnonzero((inside >= _MOSTLY * gaps.total) & (inside >= _MOSTLY * whole))
+        names = np.flatnonzero(
+            (inside >= _MIN_OVERLAP_FRACTION * gaps.total)
+            & (inside >= _MIN_OVERLAP_FRACTION * whole)
+        )
         names = np.compress([not host.names[n].startswith("ProfilerStep") for n in names], names)
         if len(names):
             name = names[whole[names].argmin()]
@@ -71,9 +76,9 @@ def host_event_in(study: Study, device: int, gaps: Cover) -> tuple[str, int] | N
     return None
 
 
-def whereabouts(study: Study, device: int, gaps: Cover) -> list[str]:
-    """`host_event_in` as a line of evidence, if there is one."""
-    if not (inside := host_event_in(study, device, gaps)):
+def describe_host_event(study: TraceIndex, device: int, gaps: IntervalSet) -> list[str]:
+    """`find_host_event` as a line of evidence, if there is one."""
+    if not (inside := find_host_event(study, device, gaps)):
         return []
     name, ns = inside
-    return [f"For {share(ns, gaps.total)} of that the host was in {name}."]
+    return [f"For {format_pct_of(ns, gaps.total)} of that the host was in {name}."]

@@ -4,32 +4,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import Study, us
-from gputop.analysis.steps.detect import find_repeats
+from gputop.analysis.core.index import TraceIndex, to_us
+from gputop.analysis.steps.detect import find_step_boundaries
 from gputop.kernels.names import short_name
-from gputop.model.report import Difference, SlowestStep, Step
+from gputop.model.report import KernelDifference, SlowestStep, StepSummary
 from gputop.model.trace import KERNEL, Array, Trace
 
-_DIFFERENCES_KEPT = 5
-_STEPS_COMPARED = 201
+_MAX_DIFFERENCES = 5
+_MAX_STEPS_COMPARED = 201
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepSeries:
     """The whole steps of one GPU. `bounds` are places in `events`."""
 
-    study: Study
+    study: TraceIndex
     events: Array
     bounds: Array
     count: int
 
     @classmethod
-    def find(cls, study: Study, device: int | None = None) -> "Steps | None":
+    def find(cls, study: TraceIndex, device: int | None = None) -> "StepSeries | None":
         """By default, of the main GPU."""
         if not study.devices:
             return None
         events = study.devices[device := study.main_device if device is None else device]
-        if KERNEL not in study.trace.kind[events] or not (found := find_repeats(study, device)):
+        if KERNEL not in study.trace.kind[events] or not (
+            found := find_step_boundaries(study, device)
+        ):
             return None
         bounds = np.searchsorted(events, found.starts)
         return cls(
@@ -71,27 +73,32 @@ class Steps:
         """Beside the median of the other steps."""
         trace, lengths, idle = self.study.trace, self.lengths, self.idle
         number = int(lengths.argmax())
-        others = np.setdiff1d(self.spread_out(_STEPS_COMPARED), [number])
+        others = np.setdiff1d(self.spread_out(_MAX_STEPS_COMPARED), [number])
         time, calls = (
             table[0] - np.median(table[1:], 0) for table in self.contents(np.append(number, others))
         )
         # Of a step that is hardly slower, no difference is worth telling.
         least = max(0.05 * (lengths[number] - np.median(lengths[others])), 0.002 * lengths[number])
         names = np.flatnonzero((abs(time) > least) | (abs(calls) >= 1))
-        names = names[np.argsort(-abs(time[names]), kind="stable")][:_DIFFERENCES_KEPT]
+        names = names[np.argsort(-abs(time[names]), kind="stable")][:_MAX_DIFFERENCES]
         return SlowestStep(
             number + 1,
             self.study.at_us(trace.start[self.events[self.bounds[number]]]),
-            us(lengths[number]),
-            us(idle[number] - np.median(idle[others])),
-            [Difference(short_name(trace.names[n]), us(time[n]), float(calls[n])) for n in names],
+            to_us(lengths[number]),
+            to_us(idle[number] - np.median(idle[others])),
+            [
+                KernelDifference(short_name(trace.names[n]), to_us(time[n]), float(calls[n]))
+                for n in names
+            ],
         )
 
-    def summary(self) -> Step:
+    def summary(self) -> StepSummary:
         lengths = self.lengths
-        return Step(us(lengths.mean()), self.count, us(np.median(lengths)), self._slowest())
+        return StepSummary(
+            to_us(lengths.mean()), self.count, to_us(np.median(lengths)), self._slowest()
+        )
 
 
-def find_step(trace: Trace) -> Step | None:
-    steps = Steps.find(Study(trace))
+def find_step(trace: Trace) -> StepSummary | None:
+    steps = StepSeries.find(TraceIndex(trace))
     return steps.summary() if steps else None

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import Study
-from gputop.api.timing.device_timer import Calls
+from gputop.analysis.core.index import TraceIndex
+from gputop.api.timing.device_timer import CallTimes
 from gputop.api.timing.result import TimedKernel, Timing
 from gputop.errors.failure import GputopError
 from gputop.kernels.names import short_name
-from gputop.model.trace import Array, Trace, groups
+from gputop.model.trace import Array, Trace, group_by
 
 
 @dataclass(frozen=True)
-class Timed:
-    calls: Calls
+class TimedRun:
+    calls: CallTimes
     device: int
     thread: int
 
@@ -26,7 +26,7 @@ class Attribution:
     """
 
     def __init__(self, trace: Trace, threads: dict[int, int]) -> None:
-        call = Study(trace).call
+        call = TraceIndex(trace).call_row
         self.unlinked = int((call < 0).sum())
         host, events = trace.host or trace, np.flatnonzero(call >= 0)
         events = events[np.argsort(host.start[call[events]], kind="stable")]
@@ -50,7 +50,7 @@ class Attribution:
         covered = np.concatenate((start[:1], np.maximum.accumulate(end)[:-1]))
         return np.bincount(which, np.maximum(end - np.maximum(start, covered), 0), count) / 1000
 
-    def timing(self, timed: Timed) -> Timing:
+    def timing(self, timed: TimedRun) -> Timing:
         trace, began, ended = self._trace, np.array(timed.calls.began), np.array(timed.calls.ended)
         rows = slice(*np.searchsorted(self._launched, (began[0], ended[-1] + 1)))
         which = np.searchsorted(began, self._launched[rows], "right") - 1
@@ -67,7 +67,7 @@ class Attribution:
                 len(runs) / len(began),
                 float(np.median(trace.end[runs] - trace.start[runs])) / 1000,
             )
-            for name, runs in groups(trace.name, events)
+            for name, runs in group_by(trace.name, events)
         ]
         devices = set(trace.device[events].tolist())
         ran_on = timed.device if timed.device in devices else min(devices)

@@ -10,23 +10,28 @@ from functools import partial
 from typing import TypeVar
 
 from gputop.api.timing import driver, frameworks
-from gputop.api.timing.attribution import Attribution, Timed
-from gputop.api.timing.device_timer import Candidate, Rules, Station, station_on
-from gputop.api.timing.graph import by_graph
-from gputop.api.timing.recorder import recording
+from gputop.api.timing.attribution import Attribution, TimedRun
+from gputop.api.timing.device_timer import (
+    BenchCandidate,
+    BenchOptions,
+    DeviceTimer,
+    open_device_timer,
+)
+from gputop.api.timing.graph import time_with_graph
+from gputop.api.timing.recorder import record_this_process
 from gputop.api.timing.result import Timing
 from gputop.errors.failure import GputopError
 
-_INSTEAD = "CUDA events were used, which count launch overhead too."
+_EVENTS_FALLBACK_NOTE = "CUDA events were used, which count launch overhead too."
 Outcome = TypeVar("Outcome")
 
 
-class Batch:
+class BenchBatch:
     """Candidates by their places in the caller's list, each on one GPU."""
 
-    def __init__(self, rules: Rules, forgiving: bool, switch: bool) -> None:
+    def __init__(self, rules: BenchOptions, forgiving: bool, switch: bool) -> None:
         self._rules, self._forgiving, self._switch = rules, forgiving, switch
-        self._candidates: dict[int, dict[int, Candidate]] = {}
+        self._candidates: dict[int, dict[int, BenchCandidate]] = {}
         self._interrupted = threading.Event()
         self.errors: dict[int, Exception] = {}
 
@@ -41,10 +46,10 @@ class Batch:
     def add(self, place: int, call: Callable[[], object], device: int | None) -> None:
         """Its first call compiles it, and shows which GPU and framework it uses."""
 
-        def first() -> Candidate:
-            if wait := frameworks.waiter_for(result := call()):
+        def first() -> BenchCandidate:
+            if wait := frameworks.find_result_waiter(result := call()):
                 wait(result)
-            return Candidate(call, wait)
+            return BenchCandidate(call, wait)
 
         candidate = self._attempt(first, self._forgiving)
         if isinstance(candidate, Exception):
@@ -55,10 +60,13 @@ class Batch:
         self._candidates.setdefault(device, {})[place] = candidate
 
     def _each(
-        self, deed: Callable[[Station, Candidate], Outcome], forgiving: bool, together: bool = True
+        self,
+        deed: Callable[[DeviceTimer, BenchCandidate], Outcome],
+        forgiving: bool,
+        together: bool = True,
     ) -> dict[int, Outcome | Exception]:
         def on(device: int) -> dict[int, Outcome | Exception]:
-            with station_on(device, self._rules, self._switch) as station:
+            with open_device_timer(device, self._rules, self._switch) as station:
                 return {
                     place: self._attempt(partial(deed, station, candidate), forgiving)
                     for place, candidate in self._candidates[device].items()
@@ -79,15 +87,15 @@ class Batch:
     def _by_cupti(self, forgiving: bool) -> dict[int, Timing | Exception] | str:
         """Or why CUPTI could not do it."""
 
-        def timed(station: Station, candidate: Candidate) -> Timed:
+        def timed(station: DeviceTimer, candidate: BenchCandidate) -> TimedRun:
             calls = station.run(candidate, station.warm(candidate))
             driver.synchronize()
-            return Timed(calls, station.device, threading.get_native_id())
+            return TimedRun(calls, station.device, threading.get_native_id())
 
         driver.synchronize_all()
         with ExitStack() as stack:
             try:
-                recorder = stack.enter_context(recording())
+                recorder = stack.enter_context(record_this_process())
             except GputopError as error:
                 return error.failure.message
             runs = self._each(timed, forgiving)
@@ -96,16 +104,16 @@ class Batch:
             trace = recorder.trace()
         if not recorder.whole:
             return " ".join(trace.info.warnings)
-        threads = {run.thread: run.device for run in runs.values() if isinstance(run, Timed)}
+        threads = {run.thread: run.device for run in runs.values() if isinstance(run, TimedRun)}
         attribution = Attribution(trace, threads)
         if attribution.unlinked:
             return "CUPTI did not say which call launched some of the kernels."
         return {
-            place: self._placed(attribution.timing(run), run) if isinstance(run, Timed) else run
+            place: self._placed(attribution.timing(run), run) if isinstance(run, TimedRun) else run
             for place, run in runs.items()
         }
 
-    def _placed(self, timing: Timing, run: Timed) -> Timing:
+    def _placed(self, timing: Timing, run: TimedRun) -> Timing:
         if not self._switch or timing.device == run.device:
             return timing
         note = f"It ran on GPU {timing.device}, not {run.device}; setup= makes arrays on each GPU."
@@ -121,10 +129,10 @@ class Batch:
             places = (place for each in self._candidates.values() for place in each)
             return {place: Timing(method, error=RuntimeError(found)) for place in places}
         if isinstance(found, str):
-            method, notes, found = "events", (f"{found} {_INSTEAD}",), None
+            method, notes, found = "events", (f"{found} {_EVENTS_FALLBACK_NOTE}",), None
             warnings.warn(f"gputop: {notes[0]}", RuntimeWarning, stacklevel=4)
         if found is None:
-            deed = by_graph if method == "graph" else Station.by_events
+            deed = time_with_graph if method == "graph" else DeviceTimer.by_events
             found = self._each(deed, forgiving, together=method != "graph")
         return {
             place: replace(each, notes=notes + each.notes)

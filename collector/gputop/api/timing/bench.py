@@ -9,26 +9,26 @@ from functools import partial
 from typing import Any
 
 from gputop.api.timing import driver, frameworks
-from gputop.api.timing.batch import Batch
-from gputop.api.timing.device_timer import Rules
+from gputop.api.timing.batch import BenchBatch
+from gputop.api.timing.device_timer import BenchOptions
 from gputop.api.timing.result import Timing
 from gputop.errors.failure import GputopError
 
 METHODS = "cupti", "events", "graph"
-MOST_CALLS = 100_000
+MAX_CALLS = 100_000
 
-_one_at_a_time = threading.RLock()  # or each would count the other's kernels
+_bench_lock = threading.RLock()  # or each would count the other's kernels
 
 Function = Callable[..., object]
 
 
-def _count(name: str, value: int | None, least: int) -> int | None:
-    if value is not None and not least <= operator.index(value) <= MOST_CALLS:
-        raise ValueError(f"{name} is {value!r}, and must be from {least} to {MOST_CALLS:,}")
+def _validate_count(name: str, value: int | None, least: int) -> int | None:
+    if value is not None and not least <= operator.index(value) <= MAX_CALLS:
+        raise ValueError(f"{name} is {value!r}, and must be from {least} to {MAX_CALLS:,}")
     return value
 
 
-def _device_number(device: Any) -> int:
+def _resolve_device(device: Any) -> int:
     """Of a number, "cuda:1", or PyTorch's, CuPy's or JAX's device."""
     if isinstance(device, str) or getattr(device, "type", None) == "cuda":
         kind, _, digits = str(device).partition(":")
@@ -42,11 +42,11 @@ def _device_number(device: Any) -> int:
     return number
 
 
-def _timings(
+def _time_functions(
     functions: Sequence[Function],
     method: str,
     compare: bool,
-    rules: Rules,
+    rules: BenchOptions,
     device: Any,
     setup: Callable[[int], Any] | None,
     forgiving: bool,
@@ -60,11 +60,11 @@ def _timings(
             )
     several = isinstance(device, Iterable) and not isinstance(device, str)
     given = list(device) if several else [device] * (device is not None)
-    devices = list(dict.fromkeys(map(_device_number, given)))
+    devices = list(dict.fromkeys(map(_resolve_device, given)))
     if (several and not devices) or (len(devices) > 1 and rules.stream):
         raise ValueError("device must name a GPU, and only one if a stream is given")
     driver.device_count()  # without CUDA, say so before anything runs
-    batch = Batch(rules, forgiving, switch=bool(devices))
+    batch = BenchBatch(rules, forgiving, switch=bool(devices))
     places: Sequence[int | None] = devices or [None]
     for turn, number in enumerate(places[: len(functions)]):
         with nullcontext() if number is None else frameworks.on_device(number):
@@ -89,9 +89,16 @@ def _timings(
     ]
 
 
-def _rules(warmup: int | None, repeats: int | None, flush_l2: bool, stream: Any) -> Rules:
+def _make_options(
+    warmup: int | None, repeats: int | None, flush_l2: bool, stream: Any
+) -> BenchOptions:
     handle = None if stream is None else frameworks.stream_handle(stream)
-    return Rules(_count("warmup", warmup, 0), _count("repeats", repeats, 1), flush_l2, handle)
+    return BenchOptions(
+        _validate_count("warmup", warmup, 0),
+        _validate_count("repeats", repeats, 1),
+        flush_l2,
+        handle,
+    )
 
 
 def bench(
@@ -108,9 +115,9 @@ def bench(
     """The GPU time of one call of `fn`, which is called many times. Its exceptions pass through."""
     if isinstance(device, list | tuple | range):
         raise TypeError("bench takes one device; bench_many spreads candidates over several")
-    rules = _rules(warmup, repeats, flush_l2, stream)
-    with _one_at_a_time:
-        (timing,) = _timings([fn], method, compare, rules, device, None, forgiving=False)
+    rules = _make_options(warmup, repeats, flush_l2, stream)
+    with _bench_lock:
+        (timing,) = _time_functions([fn], method, compare, rules, device, None, forgiving=False)
     if timing.error:
         raise timing.error
     return timing
@@ -133,6 +140,8 @@ def bench_many(
     `device` may list several GPUs, which then share the candidates. `setup` is called once with
     each GPU's number, and gives the arguments of the candidates that run there.
     """
-    rules = _rules(warmup, repeats, flush_l2, stream)
-    with _one_at_a_time:
-        return _timings(list(candidates), method, compare, rules, device, setup, forgiving=True)
+    rules = _make_options(warmup, repeats, flush_l2, stream)
+    with _bench_lock:
+        return _time_functions(
+            list(candidates), method, compare, rules, device, setup, forgiving=True
+        )

@@ -10,34 +10,41 @@ from typing import Any
 from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
 
-_L2_BYTES = 38  # a device's attribute
-NON_BLOCKING = THREAD_LOCAL = 1
+_ATTRIBUTE_L2_CACHE_SIZE = 38  # a device's attribute
+STREAM_NON_BLOCKING = CAPTURE_MODE_THREAD_LOCAL = 1
 
-_OUT = POINTER(c_void_p)
-_CALLS: dict[str, tuple[Any, ...]] = {
+_OUT_HANDLE = POINTER(c_void_p)
+_ARGTYPES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
     "cuGetErrorName": (c_int, POINTER(c_char_p)),
     "cuDeviceGetCount": (POINTER(c_int),),
     "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
     "cuDevicePrimaryCtxGetState": (c_int, POINTER(c_uint), POINTER(c_int)),
-    "cuDevicePrimaryCtxRetain": (_OUT, c_int),
+    "cuDevicePrimaryCtxRetain": (_OUT_HANDLE, c_int),
     "cuCtxGetDevice": (POINTER(c_int),),
     "cuCtxPushCurrent_v2": (c_void_p,),
-    "cuCtxPopCurrent_v2": (_OUT,),
+    "cuCtxPopCurrent_v2": (_OUT_HANDLE,),
     "cuCtxSynchronize": (),
-    "cuEventCreate": (_OUT, c_uint),
+    "cuEventCreate": (_OUT_HANDLE, c_uint),
     "cuEventRecord": (c_void_p, c_void_p),
     "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
     "cuEventDestroy_v2": (c_void_p,),
-    "cuMemAlloc_v2": (_OUT, c_size_t),
+    "cuMemAlloc_v2": (_OUT_HANDLE, c_size_t),
     "cuMemsetD8Async": (c_void_p, ctypes.c_ubyte, c_size_t, c_void_p),
     "cuMemFree_v2": (c_void_p,),
-    "cuStreamCreate": (_OUT, c_uint),
+    "cuStreamCreate": (_OUT_HANDLE, c_uint),
     "cuStreamBeginCapture_v2": (c_void_p, c_int),
-    "cuStreamGetCaptureInfo_v2": (c_void_p, POINTER(c_int), c_void_p, _OUT, c_void_p, c_void_p),
-    "cuStreamEndCapture": (c_void_p, _OUT),
+    "cuStreamGetCaptureInfo_v2": (
+        c_void_p,
+        POINTER(c_int),
+        c_void_p,
+        _OUT_HANDLE,
+        c_void_p,
+        c_void_p,
+    ),
+    "cuStreamEndCapture": (c_void_p, _OUT_HANDLE),
     "cuGraphGetNodes": (c_void_p, c_void_p, POINTER(c_size_t)),
-    "cuGraphInstantiateWithFlags": (_OUT, c_void_p, ctypes.c_ulonglong),
+    "cuGraphInstantiateWithFlags": (_OUT_HANDLE, c_void_p, ctypes.c_ulonglong),
     "cuGraphLaunch": (c_void_p, c_void_p),
     "cuGraphExecDestroy": (c_void_p,),
     "cuGraphDestroy": (c_void_p,),
@@ -45,10 +52,10 @@ _CALLS: dict[str, tuple[Any, ...]] = {
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def _libcuda() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL("libcuda.so.1")
-        for name, arguments in _CALLS.items():
+        for name, arguments in _ARGTYPES.items():
             getattr(library, name).argtypes = arguments
     except (OSError, AttributeError) as error:
         raise GputopError("no_cuda", cause=error) from None
@@ -64,39 +71,39 @@ def _error_name(library: ctypes.CDLL, status: int) -> str:
 
 
 def call(name: str, *arguments: object) -> None:
-    if status := getattr(_library(), name)(*arguments):
-        raise GputopError("cuda_error", call=name, error=_error_name(_library(), status))
+    if status := getattr(_libcuda(), name)(*arguments):
+        raise GputopError("cuda_error", call=name, error=_error_name(_libcuda(), status))
 
 
 def release(name: str, handle: int) -> None:
     """Its own failure would only hide the error that is on its way up."""
-    getattr(_library(), name)(handle)
+    getattr(_libcuda(), name)(handle)
 
 
-def made(name: str, *arguments: object) -> int:
+def create_handle(name: str, *arguments: object) -> int:
     """For a call whose first argument receives a handle."""
     handle = c_void_p()
     call(name, byref(handle), *arguments)
     return handle.value or 0
 
 
-def _number(name: str, *arguments: object) -> int:
+def _query_int(name: str, *arguments: object) -> int:
     number = c_int()
     call(name, byref(number), *arguments)
     return number.value
 
 
 def device_count() -> int:
-    return _number("cuDeviceGetCount")
+    return _query_int("cuDeviceGetCount")
 
 
 def l2_bytes(device: int) -> int:
-    return _number("cuDeviceGetAttribute", _L2_BYTES, device)
+    return _query_int("cuDeviceGetAttribute", _ATTRIBUTE_L2_CACHE_SIZE, device)
 
 
 def current_device() -> int | None:
     number = c_int()
-    return None if _library().cuCtxGetDevice(byref(number)) else number.value
+    return None if _libcuda().cuCtxGetDevice(byref(number)) else number.value
 
 
 def devices_in_use() -> list[int]:
@@ -114,12 +121,12 @@ def on_device(device: int) -> Iterator[None]:
     if current_device() == device:
         yield
         return
-    context = made("cuDevicePrimaryCtxRetain", device)
+    context = create_handle("cuDevicePrimaryCtxRetain", device)
     call("cuCtxPushCurrent_v2", context)
     try:
         yield
     finally:
-        _library().cuCtxPopCurrent_v2(byref(c_void_p()))
+        _libcuda().cuCtxPopCurrent_v2(byref(c_void_p()))
 
 
 def synchronize() -> None:
@@ -139,7 +146,7 @@ def elapsed_us(start: int, end: int) -> float:
     return milliseconds.value * 1000
 
 
-def captured_nodes(stream: int) -> int:
+def captured_node_count(stream: int) -> int:
     """Of the graph that this stream is capturing."""
     graph, count = c_void_p(), c_size_t()
     call("cuStreamGetCaptureInfo_v2", stream, byref(c_int()), None, byref(graph), None, None)
@@ -150,5 +157,5 @@ def captured_nodes(stream: int) -> int:
 def end_capture(stream: int) -> int:
     """The graph, or 0 if the capture was spoiled."""
     graph = c_void_p()
-    _library().cuStreamEndCapture(stream, byref(graph))
+    _libcuda().cuStreamEndCapture(stream, byref(graph))
     return graph.value or 0

@@ -8,7 +8,7 @@ from typing import Any
 from gputop.api.timing import driver
 
 
-def torch_on_gpu() -> Any:
+def torch_if_initialized() -> Any:
     torch = sys.modules.get("torch")
     return torch if torch and torch.cuda.is_initialized() else None
 
@@ -23,7 +23,7 @@ def stream_handle(stream: Any) -> int:
 
 
 def current_stream() -> int:
-    torch, cupy = torch_on_gpu(), sys.modules.get("cupy")
+    torch, cupy = torch_if_initialized(), sys.modules.get("cupy")
     own = torch.cuda.current_stream().cuda_stream if torch else 0
     return int(own or (cupy.cuda.get_current_stream().ptr if cupy else 0))
 
@@ -49,14 +49,14 @@ def on_device(device: int) -> Iterator[None]:
 @contextmanager
 def on_stream(stream: int) -> Iterator[None]:
     with ExitStack() as stack:
-        if torch := torch_on_gpu():
+        if torch := torch_if_initialized():
             stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream)))
         if cupy := sys.modules.get("cupy"):
             stack.enter_context(cupy.cuda.ExternalStream(stream))
         yield
 
 
-def waiter_for(result: object) -> Callable[[object], object] | None:
+def find_result_waiter(result: object) -> Callable[[object], object] | None:
     """JAX may launch after it has returned, and on streams of its own, so its result is awaited."""
     jax = sys.modules.get("jax")
     if jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):

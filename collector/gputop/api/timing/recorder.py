@@ -9,45 +9,45 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job
-from gputop.model.capture import LONGEST_WINDOW_NS, MOST_EVENTS, Chunk
+from gputop.linux.process import ProcessHandle
+from gputop.model.capture import MAX_TRACE_EVENTS, MAX_WINDOW_NS, Chunk
 from gputop.model.trace import Trace
 from gputop.profiler.agent import find_cupti
-from gputop.profiler.agent.outcome import refusal
-from gputop.profiler.agent.session import STAGE_PATIENCE_S, Session
-from gputop.profiler.agent.shared_memory import Link, Option, State
-from gputop.profiler.agent.window import Window
+from gputop.profiler.agent.outcome import outcome_failure
+from gputop.profiler.agent.session import STAGE_TIMEOUT_S, AgentSession
+from gputop.profiler.agent.shared_memory import AgentChannel, AgentState, RequestFlag
+from gputop.profiler.agent.window import CaptureWindow
 from gputop.profiler.inject import attach
 
-_OPTIONS = Option.OWN | Option.KEEP | Option.CALLS
-_POLL_S = 0.0002
+_AGENT_OPTIONS = RequestFlag.OWN | RequestFlag.KEEP | RequestFlag.CALLS
+_POLL_INTERVAL_S = 0.0002
 
 
-def _link(job: Job) -> Link:
-    if link := Link.find(job):
+def _load_agent(job: ProcessHandle) -> AgentChannel:
+    if link := AgentChannel.find(job):
         return link
     # As after an attach: the agent starts when it is loaded from /proc, and the file stays open.
-    descriptor = attach.own_memfd("gputop-agent")
+    descriptor = attach.create_memfd("gputop-agent")
     with open(descriptor, "wb", closefd=False) as library:
-        library.write(attach.content_of(attach.AGENT))
+        library.write(attach.read_library(attach.AGENT_PATH))
     try:
-        ctypes.CDLL(attach.name_inside(job, job.proc / "fd" / str(descriptor)))
+        ctypes.CDLL(attach.fd_path_in_process(job, job.proc / "fd" / str(descriptor)))
     except OSError:
         os.close(descriptor)
-    if link := Link.find(job):
+    if link := AgentChannel.find(job):
         return link
     raise GputopError("agent_not_loaded", pid=job.pid)
 
 
-class Recorder:
+class InProcessRecorder:
     """One window. The agent stays subscribed for 5 s after it, so that the next opens at once."""
 
-    def __init__(self, job: Job, link: Link) -> None:
+    def __init__(self, job: ProcessHandle, link: AgentChannel) -> None:
         self._job, self._link = job, link
         self._stopped, self._cancelled = threading.Event(), threading.Event()
-        self._session = Session(job, link, self._cancelled)
-        self._window = Window(
-            job, link, self._cancelled, self._stopped, STAGE_PATIENCE_S, MOST_EVENTS
+        self._session = AgentSession(job, link, self._cancelled)
+        self._window = CaptureWindow(
+            job, link, self._cancelled, self._stopped, STAGE_TIMEOUT_S, MAX_TRACE_EVENTS
         )
         self._reader = threading.Thread(target=self._read, name="gputop-trace", daemon=True)
         self._records: list[bytes] = []
@@ -67,17 +67,19 @@ class Recorder:
 
     def start(self) -> None:
         job, link = self._job, self._link
-        if link.header.state not in (State.IDLE, State.DONE):
-            list(self._session.settle())
-        path = "" if link.header.cupti_version else find_cupti.find_cupti(job, job.mappings())
-        link.request(LONGEST_WINDOW_NS, path, _OPTIONS)
+        if link.header.state not in (AgentState.IDLE, AgentState.DONE):
+            list(self._session.wait_idle())
+        path = (
+            "" if link.header.cupti_version else find_cupti.find_library_path(job, job.mappings())
+        )
+        link.request(MAX_WINDOW_NS, path, _AGENT_OPTIONS)
         self._reader.start()
-        while link.state() == State.PREPARING and not self._error:
-            time.sleep(_POLL_S)
-        if link.state() != State.RECORDING:
+        while link.state() == AgentState.PREPARING and not self._error:
+            time.sleep(_POLL_INTERVAL_S)
+        if link.state() != AgentState.RECORDING:
             self.stop()
             busy = GputopError("profiler_busy", pid=job.pid)
-            raise self._error or GputopError(refusal(job, link.header) or busy.failure)
+            raise self._error or GputopError(outcome_failure(job, link.header) or busy.failure)
 
     def stop(self) -> None:
         if os.getpid() != self._job.pid:  # a forked child shares the link, and must leave it be
@@ -94,23 +96,23 @@ class Recorder:
             self.stop()
         finally:  # also after a second Ctrl-C
             self._cancelled.set()
-            self._link.let_go()
+            self._link.close_without_release()
 
     def trace(self) -> Trace:
         """Once it has stopped."""
         if self._error:
             raise self._error
         window, records = self._window, b"".join(self._records)
-        chunks = [c for c in window.decoded(iter([records])) if isinstance(c, Chunk)]
+        chunks = [c for c in window.decode(iter([records])) if isinstance(c, Chunk)]
         info = window.info(self._session.command)
-        self.whole = not (info.dropped or window.yielded or window.cut_short)
+        self.whole = not (info.dropped or window.preempted or window.hit_event_limit)
         return Trace.from_chunks(info, chunks)
 
 
 @contextmanager
-def recording() -> Iterator[Recorder]:
+def record_this_process() -> Iterator[InProcessRecorder]:
     """Raises GputopError if CUPTI cannot be had."""
-    job = Job(os.getpid())
-    with closing(Recorder(job, _link(job))) as recorder:
+    job = ProcessHandle(os.getpid())
+    with closing(InProcessRecorder(job, _load_agent(job))) as recorder:
         recorder.start()
         yield recorder

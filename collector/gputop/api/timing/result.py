@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gputop.base.units import UNKNOWN, counted
-from gputop.present.report.tables import time
+from gputop.base.units import UNKNOWN, format_count
+from gputop.present.report.tables import format_us
 
-_KERNELS_SHOWN = 8
+_MAX_KERNELS_SHOWN = 8
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def align_rows(rows: Sequence[Sequence[str]]) -> list[str]:
     """Figures to the right, and a name last."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     return ["  " + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
@@ -72,19 +72,24 @@ class Timing:
             over = UNKNOWN
             if truth and each.median_us is not None and name != "cupti":
                 over = f"{each.median_us / truth - 1:+.0%}"
-            figures = time(each.median_us), time(each.spread_us), over, time(each.launch_us)
+            figures = (
+                format_us(each.median_us),
+                format_us(each.spread_us),
+                over,
+                format_us(each.launch_us),
+            )
             rows.append((*figures, name + f": {each.error}" * bool(each.error)))
-        return aligned(rows)
+        return align_rows(rows)
 
     def __repr__(self) -> str:
         if self.error:
             return f"not timed: {type(self.error).__name__}: {self.error}"
         lines = [
-            f"{time(self.median_us)} on the GPU (spread {time(self.spread_us)}), "
-            f"{time(self.launch_us)} to launch; "
-            f"{counted(len(self.samples_us), 'sample')} by {self.method}"
+            f"{format_us(self.median_us)} on the GPU (spread {format_us(self.spread_us)}), "
+            f"{format_us(self.launch_us)} to launch; "
+            f"{format_count(len(self.samples_us), 'sample')} by {self.method}"
         ]
-        shown = self.kernels[:_KERNELS_SHOWN]
-        lines += aligned([(time(k.median_us), f"×{k.calls:.4g}", k.name) for k in shown])
+        shown = self.kernels[:_MAX_KERNELS_SHOWN]
+        lines += align_rows([(format_us(k.median_us), f"×{k.calls:.4g}", k.name) for k in shown])
         lines += [f"  and {len(self.kernels) - len(shown)} more"] * (len(self.kernels) > len(shown))
         return "\n".join([*lines, *(self._comparison() if self.compared else ()), *self.notes])

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from gputop.analysis.report import analyse
 from gputop.api.timing import driver
-from gputop.api.timing.recorder import recording
-from gputop.api.timing.result import aligned
-from gputop.base.units import counted
+from gputop.api.timing.recorder import record_this_process
+from gputop.api.timing.result import align_rows
+from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
-from gputop.formats.chrome.writer import save
+from gputop.formats.chrome.writer import save_trace
 from gputop.formats.files import check_writable
 from gputop.model.report import KernelTotal, Report
 from gputop.model.trace import Trace
-from gputop.present.report.tables import kernel_tables, time
+from gputop.present.report.tables import format_us, kernel_tables
 
-_KERNELS_SHOWN = 10
-_NOTHING = "Nothing ran on an NVIDIA GPU inside the block."
+_MAX_KERNELS_SHOWN = 10
+_EMPTY_TRACE_WARNING = "Nothing ran on an NVIDIA GPU inside the block."
 
 
 class Recording:
@@ -49,7 +49,7 @@ class Recording:
         self._write(Path(path), force)
 
     def _write(self, path: Path, force: bool) -> None:
-        saved = save(self.trace, path, force=force)
+        saved = save_trace(self.trace, path, force=force)
         self.earlier_file = saved.earlier
         if saved.error:
             raise GputopError(saved.error)
@@ -58,9 +58,9 @@ class Recording:
         if self._trace is None:
             return "<an unfinished recording>"
         report, (table,) = self.report, kernel_tables(self.report)
-        head = f"{counted(report.kernel_count, 'kernel')}, {time(report.kernel_time_us)}"
-        rows = [row.cells for row in table.rows[:_KERNELS_SHOWN]]
-        return "\n".join([head, *aligned([table.head, *rows] if rows else []), *report.warnings])
+        head = f"{format_count(report.kernel_count, 'kernel')}, {format_us(report.kernel_time_us)}"
+        rows = [row.cells for row in table.rows[:_MAX_KERNELS_SHOWN]]
+        return "\n".join([head, *align_rows([table.head, *rows] if rows else []), *report.warnings])
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def trace(
         check_writable(Path(output), force)
     driver.synchronize_all()
     result = Recording()
-    with recording() as recorder:
+    with record_this_process() as recorder:
         try:
             yield result
             driver.synchronize_all()
@@ -83,6 +83,6 @@ def trace(
             raise
         recorder.stop()
         recorded = recorder.trace()
-    result._trace = recorded if len(recorded) else recorded.warned(_NOTHING)
+    result._trace = recorded if len(recorded) else recorded.with_warnings(_EMPTY_TRACE_WARNING)
     if output is not None:
         result._write(Path(output), force)

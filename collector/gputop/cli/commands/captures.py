@@ -7,26 +7,26 @@ import msgspec
 from gputop.base.text import safe_text
 from gputop.cli.output import print_json
 from gputop.formats.files import captures_folder
-from gputop.present.table import table
-from gputop.store.catalogue import TITLES, saved_captures, space_taken
+from gputop.present.table import align_columns
+from gputop.store.catalogue import CAPTURE_HEADINGS, format_disk_usage, list_captures
 
-_LONGEST_COMMAND = 60
+_MAX_COMMAND_CHARS = 60
 
 
 def run(options: argparse.Namespace) -> int:
-    captures, folder = saved_captures(), safe_text(str(captures_folder()))
+    captures, folder = list_captures(), safe_text(str(captures_folder()))
     if options.json:
         entries = [msgspec.structs.asdict(c) | {"file": safe_text(str(c.file))} for c in captures]
         total = sum(capture.size_bytes for capture in captures)
         print_json({"schema": 1, "folder": folder, "size_bytes": total, "captures": entries})
         return 0
-    rows = [["FILE", *TITLES[1:]]]
+    rows = [["FILE", *CAPTURE_HEADINGS[1:]]]
     for capture in reversed(captures):
         _, *figures, command = capture.cells()
-        rows.append([safe_text(capture.file.name), *figures, command[:_LONGEST_COMMAND]])
+        rows.append([safe_text(capture.file.name), *figures, command[:_MAX_COMMAND_CHARS]])
     if captures:
-        print("\n".join(table(rows, [True, False, False, False, True])), end="\n\n")
-    print(f"{space_taken(captures)}, in {folder}")
+        print("\n".join(align_columns(rows, [True, False, False, False, True])), end="\n\n")
+    print(f"{format_disk_usage(captures)}, in {folder}")
     if captures:
         print("Open one with gputop view, or with o on the screen. gputop deletes none.")
     return 0

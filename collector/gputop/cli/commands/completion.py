@@ -5,20 +5,20 @@ from pathlib import Path
 
 import shtab
 
-from gputop.cli.arguments import FILE_TYPES, grammar
+from gputop.cli.arguments import FILE_ARGUMENT_TYPES, build_parser
 
 
-def _complete_files(parser: argparse.ArgumentParser) -> None:
+def _mark_file_arguments(parser: argparse.ArgumentParser) -> None:
     for action in parser._actions:
-        if action.type in (Path, *FILE_TYPES):
+        if action.type in (Path, *FILE_ARGUMENT_TYPES):
             vars(action)["complete"] = shtab.FILE
         if isinstance(action.choices, dict):
             for command in action.choices.values():
-                _complete_files(command)
+                _mark_file_arguments(command)
 
 
 def run(options: argparse.Namespace) -> int:
-    parser, _ = grammar()
-    _complete_files(parser)
+    parser, _ = build_parser()
+    _mark_file_arguments(parser)
     print(shtab.complete(parser, options.shell))
     return 0

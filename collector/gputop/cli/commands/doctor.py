@@ -10,34 +10,34 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gputop.base.text import safe_text
-from gputop.base.units import counted
+from gputop.base.units import format_count
 from gputop.cli.output import print_json
-from gputop.diagnose.doctor import machine_checks, process_checks
-from gputop.diagnose.hang import Load, load_of
-from gputop.errors.failure import Failure, GputopError, failure
+from gputop.diagnose.doctor import check_machine, check_process
+from gputop.diagnose.hang import GpuActivity, classify_activity
+from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.formats.files import check_writable, new_capture_path
 from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
 from gputop.model.snapshot import INFO, Snapshot
-from gputop.profiler.host.stacks import states
-from gputop.service.client import Warn, connect
+from gputop.profiler.host.stacks import read_process_states
+from gputop.service.client import WarningCallback, connect
 
-_WINDOW_S = 0.5
-_MARKS = {OK: "ok", WARNING: "warn", FAILED: "FAIL", UNKNOWN: "?"}
+_SAMPLE_WINDOW_S = 0.5
+_STATUS_LABELS = {OK: "ok", WARNING: "warn", FAILED: "FAIL", UNKNOWN: "?"}
 
 
-async def _snapshot(options: argparse.Namespace, warn: Warn) -> Snapshot:
-    async with connect(options.socket, interval_s=_WINDOW_S, warn=warn) as client:
-        client.subscribe(_WINDOW_S)
+async def _take_snapshot(options: argparse.Namespace, warn: WarningCallback) -> Snapshot:
+    async with connect(options.socket, interval_s=_SAMPLE_WINDOW_S, warn=warn) as client:
+        client.subscribe(_SAMPLE_WINDOW_S)
         snapshot = await client.snapshot()
         return await client.snapshot() if options.process and not snapshot.error else snapshot
 
 
-def _driver(snapshot: Snapshot) -> Iterator[Check]:
+def _check_driver(snapshot: Snapshot) -> Iterator[Check]:
     if snapshot.error:
         yield Check.of("driver", snapshot.error)
         return
     versions = f"{snapshot.driver_version}, for CUDA up to {snapshot.cuda_version}"
-    count = counted(len(snapshot.gpus), "GPU")
+    count = format_count(len(snapshot.gpus), "GPU")
     if any(gpu.source in ("nvml", None) for gpu in snapshot.gpus):
         yield Check("driver", OK, f"Release {versions}, with {count}.")
     else:
@@ -52,7 +52,7 @@ def _driver(snapshot: Snapshot) -> Iterator[Check]:
         yield Check("figures", UNKNOWN, note)
 
 
-def _output() -> Check:
+def _check_output_folder() -> Check:
     try:
         check_writable(path := new_capture_path(os.getpid()))
     except GputopError as error:
@@ -60,23 +60,27 @@ def _output() -> Check:
     return Check("output", OK, safe_text(f"Captures go to {path.parent}"))
 
 
-def _activity(snapshot: Snapshot, pid: int) -> Check:
+def _check_activity(snapshot: Snapshot, pid: int) -> Check:
     shares = [process.sm_pct for process in snapshot.processes if process.pid == pid]
-    load = load_of(snapshot, pid)
-    if load is Load.BUSY:
+    load = classify_activity(snapshot, pid)
+    if load is GpuActivity.BUSY:
         return Check("activity", UNKNOWN, "Its GPU is busy. Only a capture shows whether hung.")
-    if load is Load.SPINNING:
+    if load is GpuActivity.SPINNING:
         message = "Its GPU is busy with no memory traffic: tiny kernels, or a hung collective."
-        stuck = replace(failure("gpu_stuck", pid=pid, waiting=""), processes=states([pid]))
+        stuck = replace(
+            make_failure("gpu_stuck", pid=pid, waiting=""), processes=read_process_states([pid])
+        )
         return Check("activity", WARNING, message, stuck)
-    if load is Load.WORKING or any(shares):
+    if load is GpuActivity.WORKING or any(shares):
         return Check("activity", OK, "It is running kernels.")
     if not shares or None in shares:
         return Check("activity", UNKNOWN, "The driver does not say whether it is running kernels.")
-    return Check.of("activity", failure("no_kernels", pid=pid, window="the last second"), WARNING)
+    return Check.of(
+        "activity", make_failure("no_kernels", pid=pid, window="the last second"), WARNING
+    )
 
 
-def _as_text(checks: list[Check]) -> Iterator[str]:
+def _format_checks(checks: list[Check]) -> Iterator[str]:
     indent = " " * (8 + max(len(check.name) for check in checks))
     width = max(40, shutil.get_terminal_size().columns - len(indent) - 1)
     for check in checks:
@@ -91,23 +95,23 @@ def _as_text(checks: list[Check]) -> Iterator[str]:
                 else textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
             )
         lines += check.error.details() if check.error else []
-        yield f"{_MARKS[check.status]:<6}{check.name}".ljust(len(indent)) + lines[0]
+        yield f"{_STATUS_LABELS[check.status]:<6}{check.name}".ljust(len(indent)) + lines[0]
         yield from (indent + line for line in lines[1:])
 
 
 def run(options: argparse.Namespace) -> int:
     passed_over: list[Failure] = []
-    snapshot = asyncio.run(_snapshot(options, passed_over.append))
+    snapshot = asyncio.run(_take_snapshot(options, passed_over.append))
     major = int(snapshot.cuda_version.partition(".")[0]) if snapshot.cuda_version else None
-    checks = [*_driver(snapshot), *machine_checks(major), _output()]
+    checks = [*_check_driver(snapshot), *check_machine(major), _check_output_folder()]
     checks += (Check.of("collector", error, WARNING) for error in passed_over)
     if pid := options.process:
-        checks += (own := list(process_checks(pid)))
+        checks += (own := list(check_process(pid)))
         if own[0].status == OK and not snapshot.error:
-            checks.append(_activity(snapshot, pid))
+            checks.append(_check_activity(snapshot, pid))
     passed = all(check.status != FAILED for check in checks)
     if options.json:
         print_json({"schema": 1, "ok": passed, "checks": checks})
     else:
-        print("\n".join(_as_text(checks)))
+        print("\n".join(_format_checks(checks)))
     return int(not passed)

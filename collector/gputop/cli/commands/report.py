@@ -3,7 +3,7 @@
 import argparse
 
 from gputop.analysis.report import analyse
-from gputop.cli.commands.capture.results import in_ascii
+from gputop.cli.commands.capture.results import to_ascii
 from gputop.cli.output import print_json
 from gputop.cli.read_traces import read_with_progress
 from gputop.model.combined import combined
@@ -11,37 +11,37 @@ from gputop.model.report import Report
 from gputop.model.trace import Trace
 from gputop.present.report import tables
 from gputop.present.report.counters import counter_blocks
-from gputop.present.report.headline import headline, subject
-from gputop.present.report.paragraphs import passages
+from gputop.present.report.headline import describe_trace, headline_facts
+from gputop.present.report.paragraphs import text_blocks
 from gputop.present.text import (
-    COUNTER_ROWS_SHOWN,
-    FOR_FLOPS,
-    ROWS_SHOWN,
-    block_lines,
-    passage_lines,
-    table_lines,
+    FLOPS_HINT,
+    MAX_COUNTER_ROWS,
+    MAX_ROWS,
+    format_blocks,
+    format_tables,
+    format_text_blocks,
 )
 
-_GRAPHS_SHOWN = 3
-_COUNTERS_SHOWN = 3
+_MAX_GRAPH_TABLES = 3
+_MAX_COUNTER_TABLES = 3
 
 
-def as_text(trace: Trace, report: Report, everything: bool) -> str:
-    graphs, counters = tables.graph_tables(report), counter_blocks(report, FOR_FLOPS)
+def format_report(trace: Trace, report: Report, everything: bool) -> str:
+    graphs, counters = tables.graph_tables(report), counter_blocks(report, FLOPS_HINT)
     shown = [
         *tables.kernel_tables(report),
-        *(graphs if everything else graphs[: 1 + _GRAPHS_SHOWN]),
+        *(graphs if everything else graphs[: 1 + _MAX_GRAPH_TABLES]),
         *tables.time_tables(report),
         *tables.host_tables(report),
     ]
     if not everything and not report.counter_summary:  # Kineto's have a table for each counter
-        lesser = tables.counter_tables(report)[_COUNTERS_SHOWN:]
+        lesser = tables.counter_tables(report)[_MAX_COUNTER_TABLES:]
         counters = [block for block in counters if block not in lesser]
-    lines = ["  ".join(subject(trace)), "  ".join(headline(trace.info, report)), ""]
-    lines += passage_lines(passages(report, "Record for longer."))
-    rows = COUNTER_ROWS_SHOWN if report.counter_summary else ROWS_SHOWN
-    lines += block_lines(counters, None if everything else rows, "--all lists them")
-    lines += table_lines(shown, None if everything else ROWS_SHOWN, "--all lists them")
+    lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
+    lines += format_text_blocks(text_blocks(report, "Record for longer."))
+    rows = MAX_COUNTER_ROWS if report.counter_summary else MAX_ROWS
+    lines += format_blocks(counters, None if everything else rows, "--all lists them")
+    lines += format_tables(shown, None if everything else MAX_ROWS, "--all lists them")
     return "\n".join(lines).rstrip()
 
 
@@ -51,6 +51,6 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print_json(report)
     else:
-        text = as_text(trace, report, options.all)
-        print(in_ascii(text) if options.ascii else text)
+        text = format_report(trace, report, options.all)
+        print(to_ascii(text) if options.ascii else text)
     return 0

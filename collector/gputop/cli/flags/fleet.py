@@ -6,34 +6,36 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop.base.hostlist import distinct, expand
+from gputop.base.hostlist import expand_hostlist, unique_hosts
 from gputop.base.text import safe_text
 
-_JOB = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
-_REMOTE = re.compile(r"[\w./~@+][\w./~@+ -]{0,1000}")  # safe to quote for any login shell
-_FLAGS = "host", "job", "reach", "remote"
-_LOCAL_ONLY = "socket", "demo", "dcgm"
-_USUAL_ROUND_UP, _ROUND_UP_WAIT_S = 100, 600.0
+_JOB_ID_PATTERN = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
+_REMOTE_PATH_PATTERN = re.compile(
+    r"[\w./~@+][\w./~@+ -]{0,1000}"
+)  # safe to quote for any login shell
+_FLEET_FLAGS = "host", "job", "reach", "remote"
+_LOCAL_ONLY_FLAGS = "socket", "demo", "dcgm"
+_DEFAULT_ROUND_UP, _ROUND_UP_TIMEOUT_S = 100, 600.0
 
 
-def _hosts(text: str) -> list[str]:
+def _parse_hosts(text: str) -> list[str]:
     try:
-        if hosts := expand(text):
+        if hosts := expand_hostlist(text):
             return hosts
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     raise argparse.ArgumentTypeError("it names no host")
 
 
-def _hostfile(text: str) -> list[str]:
-    from gputop.cli.output import note
+def _read_hostfile(text: str) -> list[str]:
+    from gputop.cli.output import print_note
     from gputop.fleet.hostfile import read_hosts
 
     counts: list[str] = []
     try:
         if hosts := read_hosts(Path(text), counts.append):
             if counts:
-                note(
+                print_note(
                     f"{safe_text(text)}: the number in {safe_text(counts[0][:80])} is read as a "
                     "count of slots. A port is written ssh://HOST:PORT."
                 )
@@ -44,35 +46,37 @@ def _hostfile(text: str) -> list[str]:
     raise argparse.ArgumentTypeError(f"{safe_text(text)}: {cause}")
 
 
-FILE_TYPES = (_hostfile,)
+FILE_ARGUMENT_TYPES = (_read_hostfile,)
 
 
-def _job(text: str) -> str:
-    if not _JOB.fullmatch(text) or not int(re.split("[_+]", text)[0]):
+def _parse_job_id(text: str) -> str:
+    if not _JOB_ID_PATTERN.fullmatch(text) or not int(re.split("[_+]", text)[0]):
         raise argparse.ArgumentTypeError(f"{text[:80]!r} is not a job's id, such as 812 or 812_3")
     return text
 
 
-def _remote(text: str) -> str:
-    if not _REMOTE.fullmatch(text):
+def _parse_remote_path(text: str) -> str:
+    if not _REMOTE_PATH_PATTERN.fullmatch(text):
         raise argparse.ArgumentTypeError(f"{text[:80]!r} is not a path such as ~/venv/bin/gputop")
     return text
 
 
-def add_to(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("other hosts", argument_default=argparse.SUPPRESS)
     add = group.add_argument
-    add("--host", type=_hosts, action="extend", metavar="A,B",
+    add("--host", type=_parse_hosts, action="extend", metavar="A,B",
         help="reach these through your ssh; ranges such as node[01-16] work")  # fmt: skip
-    add("--hostfile", type=_hostfile, action="extend", dest="host", metavar="FILE",
+    add("--hostfile", type=_read_hostfile, action="extend", dest="host", metavar="FILE",
         help="the same, from a file with a host a line")  # fmt: skip
-    add("--job", type=_job, metavar="ID", help="the nodes and processes of this Slurm job")
+    add("--job", type=_parse_job_id, metavar="ID", help="the nodes and processes of this Slurm job")
     add("--reach", choices=("auto", "srun", "ssh"),
         help="how to get to a job's nodes (default: auto, which tries srun first)")  # fmt: skip
-    add("--remote", type=_remote, metavar="PATH", help="the gputop to run on those hosts")
+    add(
+        "--remote", type=_parse_remote_path, metavar="PATH", help="the gputop to run on those hosts"
+    )
 
 
-def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+def _resolve_capture_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     for flag, given in (
         ("a PID", options.pids),
         ("--live", options.live),
@@ -81,17 +85,17 @@ def _complete_capture(parser: argparse.ArgumentParser, options: argparse.Namespa
         if given:
             parser.error(f"{flag} needs a single --host, and no --job")
     if options.recipe.iterations and not options.recipe.round_up:
-        options.recipe = replace(options.recipe, round_up=_USUAL_ROUND_UP)
+        options.recipe = replace(options.recipe, round_up=_DEFAULT_ROUND_UP)
 
 
-def complete(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+def resolve_options(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     """Sets `many`: whether this is for a job or several hosts."""
-    for flag in _FLAGS:
+    for flag in _FLEET_FLAGS:
         setattr(options, flag, getattr(options, flag, None))
         if getattr(options, flag) and options.command not in (None, "capture"):
             parser.error(f"--{flag} does not go with {options.command}")
     try:
-        options.host = distinct(options.host or ())
+        options.host = unique_hosts(options.host or ())
     except ValueError as error:
         parser.error(str(error))
     options.many = bool(options.job or len(options.host) > 1)
@@ -103,10 +107,10 @@ def complete(parser: argparse.ArgumentParser, options: argparse.Namespace) -> No
         parser.error("--remote needs --host or --job")
     if options.replay and options.many:
         parser.error("--replay plays one host of a recording: name it with --host")
-    for flag in _LOCAL_ONLY if options.job or options.host else ():
+    for flag in _LOCAL_ONLY_FLAGS if options.job or options.host else ():
         if getattr(options, flag):
             parser.error(f"--{flag} is for this host, and goes with neither --host nor --job")
     if options.many and options.command == "capture":
-        _complete_capture(parser, options)
+        _resolve_capture_options(parser, options)
     if options.recipe.round_up and "wait_s" not in options:
-        options.recipe = replace(options.recipe, wait_s=_ROUND_UP_WAIT_S)
+        options.recipe = replace(options.recipe, wait_s=_ROUND_UP_TIMEOUT_S)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from gputop.model.dcgm import check_choice
+from gputop.model.dcgm import validate_dcgm_option
 
 DCGM_HELP = (
     "where GPUs before Hopper get SM figures: auto, watch, embedded, off, a host engine's "
@@ -11,8 +11,8 @@ DCGM_HELP = (
 CONFIG_HELP = "default: ~/.config/gputop/config.toml"
 
 
-def dcgm_source(text: str) -> str:
+def parse_dcgm_source(text: str) -> str:
     try:
-        return check_choice(text)
+        return validate_dcgm_option(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None

@@ -10,15 +10,15 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from gputop.formats.builder import LATEST_NS, NO_TIME
+from gputop.formats.builder import MAX_TIME_NS, NO_TIME
 from gputop.model.trace import Array
 
-_EXACT_AS_FLOAT = 1 << 43  # microseconds below which a float still holds the nanosecond
-_NUMBERS = msgspec.json.Decoder(list[float])
-NULL = Raw(b"null")
+_MAX_EXACT_FLOAT_US = 1 << 43  # microseconds below which a float still holds the nanosecond
+_FLOATS_DECODER = msgspec.json.Decoder(list[float])
+RAW_NULL = Raw(b"null")
 
 
-class Args(msgspec.Struct, gc=False, frozen=True):
+class EventArgs(msgspec.Struct, gc=False, frozen=True):
     """Of any type, since one surprise would fail a whole batch."""
 
     device: Any = None
@@ -46,18 +46,18 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     dev_id: Any = msgspec.field(default=None, name="dev-id")
 
 
-class Event(msgspec.Struct, gc=False):
+class ChromeEvent(msgspec.Struct, gc=False):
     ph: str = ""
     cat: str = ""
     name: str = ""
     pid: int | str | None = None
     tid: int | str | None = None
-    ts: Raw = NULL  # undecoded, so that no digit is lost
-    dur: Raw = NULL
-    args: Args = Args()
+    ts: Raw = RAW_NULL  # undecoded, so that no digit is lost
+    dur: Raw = RAW_NULL
+    args: EventArgs = EventArgs()
 
 
-def event_from(fields: dict[str, Any]) -> Event:
+def event_from_dict(fields: dict[str, Any]) -> ChromeEvent:
     """From values of any type, with fractions as Decimals."""
     args = fields.get("args")
     found = args if isinstance(args, dict) else {}
@@ -69,16 +69,16 @@ def event_from(fields: dict[str, Any]) -> Event:
     ts, dur = (
         Raw(f'"{value}"'.encode(errors="replace") if isinstance(value, str) else str(value))
         if isinstance(value, str | int | Decimal)
-        else NULL
+        else RAW_NULL
         for value in map(fields.get, ("ts", "dur"))
     )
-    return Event(ph, cat, name, pid, tid, ts, dur, Args(*map(found.get, _ARG_KEYS)))
+    return ChromeEvent(ph, cat, name, pid, tid, ts, dur, EventArgs(*map(found.get, _ARG_KEYS)))
 
 
-_ARG_KEYS = [field.encode_name for field in msgspec.structs.fields(Args)]
+_ARG_KEYS = [field.encode_name for field in msgspec.structs.fields(EventArgs)]
 
 
-def _scaled(value: object, scale: int, limit: int) -> int | None:
+def _parse_scaled(value: object, scale: int, limit: int) -> int | None:
     try:
         number = Decimal(value) * scale  # type: ignore[arg-type]
         return round(number) if abs(number) < limit else None
@@ -86,38 +86,40 @@ def _scaled(value: object, scale: int, limit: int) -> int | None:
         return None
 
 
-def integer(value: object, default: int = 0) -> int:
+def parse_uint(value: object, default: int = 0) -> int:
     """An id or a size. None is negative."""
     if not isinstance(value, int):
-        value = _scaled(value, 1, 1 << 64) if isinstance(value, str | float | Decimal) else None
+        value = (
+            _parse_scaled(value, 1, 1 << 64) if isinstance(value, str | float | Decimal) else None
+        )
     return value if value is not None and 0 <= value < 1 << 64 else default
 
 
-def integers(values: list[Any]) -> Array:
+def parse_uints(values: list[Any]) -> Array:
     with suppress(ArithmeticError, TypeError, ValueError):  # the quick way, for the usual values
         return np.frombuffer(array("Q", [value or 0 for value in values]), "u8")
-    return np.array(list(map(integer, values)), "u8")
+    return np.array(list(map(parse_uint, values)), "u8")
 
 
-def shapes(values: list[Any]) -> Array:
+def parse_dim3s(values: list[Any]) -> Array:
     rows = [value if type(value) is list and len(value) == 3 else (0, 0, 0) for value in values]
-    return integers(list(chain.from_iterable(rows))).reshape(-1, 3)
+    return parse_uints(list(chain.from_iterable(rows))).reshape(-1, 3)
 
 
-def nanoseconds(microseconds: list[Raw]) -> tuple[Array, Array]:
+def parse_times_ns(microseconds: list[Raw]) -> tuple[Array, Array]:
     """Exact, or NO_TIME; and which of them were written as strings."""
     text = b"[" + b",".join(microseconds) + b"]"
     try:
-        values = np.fromiter(_NUMBERS.decode(text), float, len(microseconds))
+        values = np.fromiter(_FLOATS_DECODER.decode(text), float, len(microseconds))
     except msgspec.DecodeError:
         pass
     else:
-        limit = _EXACT_AS_FLOAT if b"." in text else LATEST_NS // 1000
+        limit = _MAX_EXACT_FLOAT_US if b"." in text else MAX_TIME_NS // 1000
         if np.abs(values).max(initial=0) < limit:
             whole = np.floor(values)
             exact = whole.astype("i8") * 1000 + np.rint((values - whole) * 1000).astype("i8")
             return exact, np.zeros(len(values), bool)
     texts = [bytes(raw).decode(errors="replace") for raw in microseconds]
-    times = [_scaled(text.strip('"'), 1000, LATEST_NS) for text in texts]
+    times = [_parse_scaled(text.strip('"'), 1000, MAX_TIME_NS) for text in texts]
     exact = np.array([NO_TIME if time is None else time for time in times], "i8")
     return exact, np.array([text[:1] == '"' for text in texts], bool) & (exact != NO_TIME)

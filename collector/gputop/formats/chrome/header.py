@@ -9,46 +9,46 @@ import msgspec
 
 from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
-from gputop.formats.builder import LATEST_NS, Builder
-from gputop.formats.chrome.event import integer
-from gputop.formats.chrome.repair import LENIENT, STRICT
+from gputop.formats.builder import MAX_TIME_NS, TraceBuilder
+from gputop.formats.chrome.event import parse_uint
+from gputop.formats.chrome.repair import LENIENT_DECODER, STRICT_DECODER
 from gputop.formats.chrome.writer import FORMAT_VERSION
 from gputop.model.capture import CaptureInfo, Device
 
-OWN_FORMAT = "gputop"
-KINETO_STAMP = "gputopKineto"  # what gputop knows of a trace that PyTorch wrote at its request
-_RANK = re.compile(r'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*"?(\d{1,9})')
+GPUTOP_FORMAT = "gputop"
+KINETO_INFO_KEY = "gputopKineto"  # what gputop knows of a trace that PyTorch wrote at its request
+_RANK_RE = re.compile(r'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*"?(\d{1,9})')
 
 
-def _value(text: str, key: str) -> Any:
+def _find_json_value(text: str, key: str) -> Any:
     if found := re.search(rf'"{key}"\s*:\s*', text):
         try:
-            return LENIENT.raw_decode(text, found.end())[0]
+            return LENIENT_DECODER.raw_decode(text, found.end())[0]
         except (ValueError, ArithmeticError):
             pass
     return None
 
 
-def _safe(value: Any) -> Any:
+def _sanitise(value: Any) -> Any:
     if isinstance(value, dict):
-        return {safe_text(key): _safe(item) for key, item in value.items()}
+        return {safe_text(key): _sanitise(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_safe(item) for item in value]
+        return [_sanitise(item) for item in value]
     if isinstance(value, Decimal):
         return float(value) if abs(value) < 1e100 else None
     return safe_text(value) if isinstance(value, str) else value
 
 
-def _capture(builder: Builder, stamp: Any) -> CaptureInfo | None:
+def _parse_capture_info(builder: TraceBuilder, stamp: Any) -> CaptureInfo | None:
     if not isinstance(stamp, dict):
         return None
-    if (version := integer(stamp.get("format"))) > FORMAT_VERSION:
+    if (version := parse_uint(stamp.get("format"))) > FORMAT_VERSION:
         cause = f"its format, {version}, is of a later release"
         raise GputopError("bad_capture", path=builder.source.path, cause=cause)
     try:
-        info = msgspec.convert(_safe(stamp.get("capture")), CaptureInfo)
+        info = msgspec.convert(_sanitise(stamp.get("capture")), CaptureInfo)
         times = (info.start_ns, info.end_ns, *(sample.time_ns for sample in info.host_samples))
-        if all(0 <= time < LATEST_NS for time in times):
+        if all(0 <= time < MAX_TIME_NS for time in times):
             return info
     except msgspec.ValidationError:
         pass
@@ -56,32 +56,42 @@ def _capture(builder: Builder, stamp: Any) -> CaptureInfo | None:
     return None
 
 
-def _devices(properties: Any) -> dict[int, Device]:
+def _parse_devices(properties: Any) -> dict[int, Device]:
     return {
-        (number := integer(entry.get("id"))): Device(
-            number, name=str(entry.get("name") or ""), sm_count=integer(entry.get("numSms")) or None
+        (number := parse_uint(entry.get("id"))): Device(
+            number,
+            name=str(entry.get("name") or ""),
+            sm_count=parse_uint(entry.get("numSms")) or None,
         )
         for entry in (properties if isinstance(properties, list) else ())
         if isinstance(entry, dict)
     }
 
 
-def read_head(builder: Builder, text: str) -> None:
+def parse_metadata(builder: TraceBuilder, text: str) -> None:
     try:
-        STRICT.decode(text)
+        STRICT_DECODER.decode(text)
     except (ValueError, ArithmeticError):
         builder.warnings.append(
             "A second trace follows the first in this file, and was not read."
             if text.count('"traceEvents"') > 1
             else "The metadata around the events is broken or cut off; its sound parts were read."
         )
-    builder.base_ns = integer(_value(text, "baseTimeNanoseconds")) % LATEST_NS
-    capture, rank = _capture(builder, _value(text, OWN_FORMAT)), _RANK.search(text)
-    devices, host = _devices(_value(text, "deviceProperties")), _value(text, "host_name")
+    builder.base_ns = parse_uint(_find_json_value(text, "baseTimeNanoseconds")) % MAX_TIME_NS
+    capture, rank = (
+        _parse_capture_info(builder, _find_json_value(text, GPUTOP_FORMAT)),
+        _RANK_RE.search(text),
+    )
+    devices, host = (
+        _parse_devices(_find_json_value(text, "deviceProperties")),
+        _find_json_value(text, "host_name"),
+    )
     with suppress(msgspec.ValidationError):
-        builder.stamp = msgspec.convert(_safe(_value(text, KINETO_STAMP)), CaptureInfo | None)
+        builder.stamp = msgspec.convert(
+            _sanitise(_find_json_value(text, KINETO_INFO_KEY)), CaptureInfo | None
+        )
     if capture:
-        builder.format, builder.how_to_record = OWN_FORMAT, ""  # it always traces kernels
+        builder.format, builder.how_to_record = GPUTOP_FORMAT, ""  # it always traces kernels
     for process in list(builder.processes.values()) or [builder.processes[0]]:
         process.capture, process.devices = capture, devices
         process.host = host if isinstance(host, str) else None

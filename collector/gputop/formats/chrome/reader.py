@@ -11,19 +11,25 @@ from typing import Any
 import numpy as np
 
 from gputop.base.text import safe_text
-from gputop.formats.builder import NO_TIME, Builder
-from gputop.formats.chrome.event import Event, integer, integers, nanoseconds, shapes
-from gputop.formats.chrome.header import read_head
-from gputop.formats.chrome.pairs import paired
+from gputop.formats.builder import NO_TIME, TraceBuilder
+from gputop.formats.chrome.event import (
+    ChromeEvent,
+    parse_dim3s,
+    parse_times_ns,
+    parse_uint,
+    parse_uints,
+)
+from gputop.formats.chrome.header import parse_metadata
+from gputop.formats.chrome.pairs import pair_begin_end
 from gputop.formats.chrome.stream import EventStream
-from gputop.formats.chrome.tracks import Id, Tracks, track_number
-from gputop.formats.source import Source
-from gputop.model.counters import NO_KINETO_COUNTERS
+from gputop.formats.chrome.tracks import TrackId, TrackNames, track_number
+from gputop.formats.source import InputFile
+from gputop.model.counters import NO_KINETO_COUNTERS_NOTE
 from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, OPERATOR, RANGE, Array
 
 # These repeat other events, or time something that is not work.
-_IGNORED = 255
-_CATEGORIES = {
+_IGNORED_KIND = 255
+_CATEGORIES_BY_KIND = {
     KERNEL: "kernel",
     COPY: "gpu_memcpy memcpy",
     MEMSET: "gpu_memset memset",
@@ -31,23 +37,23 @@ _CATEGORIES = {
     RANGE: "user_annotation",
     OPERATOR: "cpu_op operator",
     FRAME: "python_function",
-    _IGNORED: "trace gpu_user_annotation cuda_sync cuda_event overhead cuda_profiler_range",
+    _IGNORED_KIND: "trace gpu_user_annotation cuda_sync cuda_event overhead cuda_profiler_range",
 }
-_KINDS = {
+_KIND_BY_CATEGORY = {
     spelling: kind
-    for kind, names in _CATEGORIES.items()
+    for kind, names in _CATEGORIES_BY_KIND.items()
     for name in names.split()
     for spelling in (name, name.title())
 }
-_NUMBERS = ("context", "correlation", "graph", "node", "registers", "shared", "bytes")
-_JAX_MOST_EVENTS = 1_000_000
+_INTEGER_ARGS = ("context", "correlation", "graph", "node", "registers", "shared", "bytes")
+_JAX_MAX_EVENTS = 1_000_000
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     return bool(re.match(rb'\s*(\{\s*["}]|\[\s*([{\]\[]|$))', source.head))
 
 
-def _counters(event: dict[str, Any]) -> tuple[str, dict[str, float]]:
+def _parse_counter_range(event: dict[str, Any]) -> tuple[str, dict[str, float]]:
     args = event["args"] if isinstance(event.get("args"), dict) else {}
     numbers = {k: float(Decimal(v)) for k, v in args.items() if type(v) in (int, float, Decimal)}
     values = {safe_text(key): value for key, value in numbers.items() if math.isfinite(value)}
@@ -55,23 +61,23 @@ def _counters(event: dict[str, Any]) -> tuple[str, dict[str, float]]:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
-        self.builder = Builder(source, "kineto", "give torch.profiler ProfilerActivity.CUDA")
+    def __init__(self, source: InputFile) -> None:
+        self.builder = TraceBuilder(source, "kineto", "give torch.profiler ProfilerActivity.CUDA")
         self._damage = source.damage
-        self._tracks = Tracks()
-        self._halves: list[Event] = []
-        self._undecided: list[Event] = []
-        self._threads: dict[Id, tuple[Id, int]] = {}  # each one's process and number
-        self._owners: Counter[tuple[int, Id]] = Counter()
+        self._tracks = TrackNames()
+        self._halves: list[ChromeEvent] = []
+        self._undecided: list[ChromeEvent] = []
+        self._threads: dict[TrackId, tuple[TrackId, int]] = {}  # each one's process and number
+        self._owners: Counter[tuple[int, TrackId]] = Counter()
         self._count = 0
 
-    def take(self, events: list[Event]) -> None:
+    def take(self, events: list[ChromeEvent]) -> None:
         self._count += len(events)
         self._add(events, final=False)
 
-    def _add(self, events: list[Event], final: bool) -> None:
+    def _add(self, events: list[ChromeEvent], final: bool) -> None:
         """In one pass over the events, as each costs a twentieth of the reading."""
-        by_category: dict[str, list[Event]] = defaultdict(list)
+        by_category: dict[str, list[ChromeEvent]] = defaultdict(list)
         for event in events:
             if event.ph == "X":
                 by_category[event.cat].append(event)
@@ -79,47 +85,49 @@ class _Reader:
                 self._tracks.name(event)
             elif event.ph in {"B", "E"}:
                 self._halves.append(event)
-        for strange in [by_category.pop(key) for key in list(by_category) if key not in _KINDS]:
+        for strange in [
+            by_category.pop(key) for key in list(by_category) if key not in _KIND_BY_CATEGORY
+        ]:
             for event in strange:
                 if not (final or self._tracks.known(event)):
                     self._undecided.append(event)
                 elif found := self._tracks.categorised(event):
                     by_category[found.cat].append(found)
-        parts = [(_KINDS[category], part) for category, part in by_category.items()]
+        parts = [(_KIND_BY_CATEGORY[category], part) for category, part in by_category.items()]
         for add, chosen in (
             (self._on_gpu, [each for each in parts if each[0] < CALL]),
-            (self._on_host, [each for each in parts if CALL <= each[0] < _IGNORED]),
+            (self._on_host, [each for each in parts if CALL <= each[0] < _IGNORED_KIND]),
         ):
             if chosen:
                 kinds, lists = zip(*chosen, strict=True)
                 add(list(chain(*lists)), np.repeat(kinds, list(map(len, lists))))
 
-    def _common(self, events: list[Event], names: list[str]) -> dict[str, Any]:
-        start, quoted = nanoseconds([event.ts for event in events])
-        length, also = nanoseconds([event.dur for event in events])
+    def _common(self, events: list[ChromeEvent], names: list[str]) -> dict[str, Any]:
+        start, quoted = parse_times_ns([event.ts for event in events])
+        length, also = parse_times_ns([event.dur for event in events])
         self._damage["Times written as strings were read as numbers, in {events}."] += int(
             (quoted | also).sum()
         )
         ranks = [event.args.rank for event in events]
         merged = ranks.count(None) < len(ranks)
         return {
-            "process": integers(ranks).astype(np.uint16) if merged else 0,
+            "process": parse_uints(ranks).astype(np.uint16) if merged else 0,
             "start": start,
             "end": np.where(length == NO_TIME, NO_TIME, start + length),
             "name": np.fromiter(self.builder.names(names), np.uint32, len(names)),
         }
 
-    def _on_gpu(self, events: list[Event], kind: Array) -> None:
+    def _on_gpu(self, events: list[ChromeEvent], kind: Array) -> None:
         args = [event.args for event in events]
         columns = self._common(events, [event.name for event in events])
-        for key in (*_NUMBERS, "grid", "block"):
+        for key in (*_INTEGER_ARGS, "grid", "block"):
             values = list(map(attrgetter(key), args))
             if values.count(None) < len(values):
-                columns[key] = integers(values) if key in _NUMBERS else shapes(values)
+                columns[key] = parse_uints(values) if key in _INTEGER_ARGS else parse_dim3s(values)
         odd = sum(str in (type(a.device), type(a.stream), type(a.bytes)) for a in args)
         self._damage["Ids or sizes written as strings were read as numbers, in {events}."] += odd
         for key, track in (("device", "pid"), ("stream", "tid")):
-            columns[key] = integers(
+            columns[key] = parse_uints(
                 [
                     track_number(getattr(event, track)) if value is None else value
                     for event, value in zip(events, map(attrgetter(key), args), strict=True)
@@ -133,15 +141,15 @@ class _Reader:
                 self.builder.processes[rank].rank = rank
         self.builder.add(**columns, kind=kind)
 
-    def _on_host(self, events: list[Event], kind: Array) -> None:
+    def _on_host(self, events: list[ChromeEvent], kind: Array) -> None:
         names, threads = [event.name for event in events], [event.tid for event in events]
         columns = self._common(events, names)
         for thread in (distinct := set(threads)) - self._threads.keys():
             self._threads[thread] = events[threads.index(thread)].pid, track_number(thread)
-        self._owners[integer(events[-1].args.rank), events[-1].pid] += len(events)
+        self._owners[parse_uint(events[-1].args.rank), events[-1].pid] += len(events)
         calls = np.flatnonzero(kind == CALL).tolist()
         correlation = np.zeros(len(events), np.uint64)
-        correlation[calls] = integers([events[call].args.correlation for call in calls])
+        correlation[calls] = parse_uints([events[call].args.correlation for call in calls])
         # Before 2022, annotations had the operators' category.
         for name in set(names):
             if name.startswith("ProfilerStep#"):
@@ -150,40 +158,43 @@ class _Reader:
         stream = np.fromiter(map(numbers.get, threads), np.uint32, len(threads))
         self.builder.add(**columns, kind=kind, stream=stream, correlation=correlation)
 
-    def _is_on_gpu(self, event: Event) -> bool:
-        found = event if event.cat in _KINDS else self._tracks.categorised(event)
-        return bool(found and _KINDS[found.cat] < CALL)
+    def _is_on_gpu(self, event: ChromeEvent) -> bool:
+        found = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorised(event)
+        return bool(found and _KIND_BY_CATEGORY[found.cat] < CALL)
 
-    def finish(self, stream: EventStream) -> Builder:
+    def finish(self, stream: EventStream) -> TraceBuilder:
         builder, tracks = self.builder, self._tracks
-        self._add(self._undecided + paired(self._halves, self._damage, self._is_on_gpu), final=True)
+        self._add(
+            self._undecided + pair_begin_end(self._halves, self._damage, self._is_on_gpu),
+            final=True,
+        )
         threads = {
             number: tracks.threads.get((str(pid), str(tid))) or ("" if number >> 31 == 0 else tid)
             for tid, (pid, number) in self._threads.items()
         }
         for (rank, pid), _ in reversed(self._owners.most_common()):
             if (process := builder.processes.get(rank)) and not tracks.saw_xla:
-                process.pid, process.command = integer(pid), tracks.processes.get(str(pid))
-        ranges = list(map(_counters, stream.counter_ranges))
+                process.pid, process.command = parse_uint(pid), tracks.processes.get(str(pid))
+        ranges = list(map(_parse_counter_range, stream.counter_ranges))
         if any(values for _, values in ranges):
             builder.processes[0].counters = ranges
         elif ranges or stream.counter_mode:
-            builder.warnings.append(NO_KINETO_COUNTERS)
+            builder.warnings.append(NO_KINETO_COUNTERS_NOTE)
         for process in builder.processes.values():
             process.threads = {tid: name for tid, name in threads.items() if isinstance(name, str)}
         if tracks.saw_xla:
             builder.format = "jax"
             builder.how_to_record = "check that JAX runs on the GPU and finds libcupti"
-            if 0.95 <= self._count / _JAX_MOST_EVENTS <= 1.05:
+            if 0.95 <= self._count / _JAX_MAX_EVENTS <= 1.05:
                 builder.warnings.append(
                     "JAX stops writing at about a million events, and this trace has that many, "
                     "so its end may be missing. Trace fewer steps, or set python_tracer_level to 0."
                 )
-        read_head(builder, stream.outside)
+        parse_metadata(builder, stream.outside)
         return builder
 
 
-def read(source: Source) -> Builder:
+def read(source: InputFile) -> TraceBuilder:
     reader, stream = _Reader(source), EventStream(source)
     for events in stream.batches():
         reader.take(events)

@@ -6,67 +6,73 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_NOT_FINITE = re.compile(rf"({STRING})|[-+]?\b(?:inf(?:inity)?|nan(?:\(\w*\))?)(?!\w)", re.I | re.S)
-_BAD_ESCAPE = re.compile(r'(?<!\\)(?:\\\\)*\\(?!["\\/bfnrt]|u[0-9a-fA-F]{4})')
+STRING_PATTERN = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_NON_FINITE_RE = re.compile(
+    rf"({STRING_PATTERN})|[-+]?\b(?:inf(?:inity)?|nan(?:\(\w*\))?)(?!\w)", re.I | re.S
+)
+_BAD_ESCAPE_RE = re.compile(r'(?<!\\)(?:\\\\)*\\(?!["\\/bfnrt]|u[0-9a-fA-F]{4})')
 # A string value ends at the quote before the next key, or before the object's end.
-_VALUE = re.compile(
+_STRING_VALUE_RE = re.compile(
     r'("\s*:\s*")(.*?)("\s*(?:,\s*"[^"\n]{1,80}"\s*:|\}\s*(?:\}\s*)?$|\}\s*,\s*"))', re.S
 )
-_ARGS = re.compile(r'"args"\s*:\s*\{')
-_NUMBER_ARG = re.compile(r'"[\w ]{1,40}"\s*:\s*(?:\d+|\[\d+,\s*\d+,\s*\d+\])(?=\s*[,}])')
-_LONGEST_MENDED = 1 << 20
+_ARGS_START_RE = re.compile(r'"args"\s*:\s*\{')
+_NUMERIC_ARG_RE = re.compile(r'"[\w ]{1,40}"\s*:\s*(?:\d+|\[\d+,\s*\d+,\s*\d+\])(?=\s*[,}])')
+_MAX_REPAIR_CHARS = 1 << 20
 
 
-def _refuse(token: str) -> None:
+def _reject_constant(token: str) -> None:
     raise ValueError(token)
 
 
-STRICT = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
-LENIENT = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse, strict=False)
+STRICT_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_reject_constant)
+LENIENT_DECODER = json.JSONDecoder(
+    parse_float=Decimal, parse_constant=_reject_constant, strict=False
+)
 
 
-def _finite(text: str) -> str:
-    return _NOT_FINITE.sub(lambda match: match[1] or "null", text)
+def _replace_non_finite(text: str) -> str:
+    return _NON_FINITE_RE.sub(lambda match: match[1] or "null", text)
 
 
-def _in_values(text: str, mend: Callable[[str], str]) -> str:
+def _map_string_values(text: str, mend: Callable[[str], str]) -> str:
     parts, done = [], 0
-    while match := _VALUE.search(text, done):
+    while match := _STRING_VALUE_RE.search(text, done):
         parts += [text[done : match.start(2)], mend(match[2]), '"']
         done = match.end(2) + 1
     return "".join(parts) + text[done:]
 
 
-def _backslashes(text: str) -> str:
+def _escape_backslashes(text: str) -> str:
     """One bad escape shows that the string's other backslashes are literal too."""
-    return _in_values(text, lambda v: v.replace("\\", "\\\\") if _BAD_ESCAPE.search(v) else v)
+    return _map_string_values(
+        text, lambda v: v.replace("\\", "\\\\") if _BAD_ESCAPE_RE.search(v) else v
+    )
 
 
-def _quotes(text: str) -> str:
+def _escape_quotes(text: str) -> str:
     def escaped(value: str) -> str:
         return re.sub(r'\\.|["\\]', lambda m: m[0] if len(m[0]) == 2 else "\\" + m[0], value)
 
-    return _in_values(text, escaped)
+    return _map_string_values(text, escaped)
 
 
-def _numbers_only(text: str) -> str:
+def _drop_non_numeric_args(text: str) -> str:
     """Kineto writes the arguments last."""
-    if not (args := _ARGS.search(text)):
+    if not (args := _ARGS_START_RE.search(text)):
         return text
-    return text[: args.end()] + ",".join(_NUMBER_ARG.findall(text, args.end())) + "}}"
+    return text[: args.end()] + ",".join(_NUMERIC_ARG_RE.findall(text, args.end())) + "}}"
 
 
 _REPAIRS: tuple[tuple[Callable[[str], str], str], ...] = (
-    (_backslashes, "Unescaped backslashes were read as they stand, in {events}."),
-    (_finite, "A bare inf or nan was read as unknown, in {events}."),
-    (_quotes, "Unescaped quotes were mended in {events}."),
-    (_numbers_only, "Broken arguments were dropped from {events}."),
+    (_escape_backslashes, "Unescaped backslashes were read as they stand, in {events}."),
+    (_replace_non_finite, "A bare inf or nan was read as unknown, in {events}."),
+    (_escape_quotes, "Unescaped quotes were mended in {events}."),
+    (_drop_non_numeric_args, "Broken arguments were dropped from {events}."),
 )
-_CONTROL = "Raw control characters were spelled out in {events}."
+_CONTROL_CHARS_WARNING = "Raw control characters were spelled out in {events}."
 
 
-def _parsed(decoder: json.JSONDecoder, text: str) -> dict[str, Any] | None:
+def _try_parse(decoder: json.JSONDecoder, text: str) -> dict[str, Any] | None:
     try:
         value = decoder.decode(text)
     except (ValueError, ArithmeticError):
@@ -74,9 +80,9 @@ def _parsed(decoder: json.JSONDecoder, text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def mended(text: str) -> tuple[dict[str, Any], list[str]] | None:
+def repair_event(text: str) -> tuple[dict[str, Any], list[str]] | None:
     """The event's fields and what it took, by one repair if that will do, else by several."""
-    if len(text) > _LONGEST_MENDED:
+    if len(text) > _MAX_REPAIR_CHARS:
         return None
     *gentle, last = _REPAIRS
     for repairs in ([], *([repair] for repair in gentle), gentle, [last], _REPAIRS):
@@ -84,6 +90,8 @@ def mended(text: str) -> tuple[dict[str, Any], list[str]] | None:
         for repair, note in repairs:
             before, result = result, repair(result)
             notes += [note] * (result != before)
-        if (fields := _parsed(LENIENT, result)) is not None:
-            return fields, notes + [_CONTROL] * (_parsed(STRICT, result) is None)
+        if (fields := _try_parse(LENIENT_DECODER, result)) is not None:
+            return fields, notes + [_CONTROL_CHARS_WARNING] * (
+                _try_parse(STRICT_DECODER, result) is None
+            )
     return None

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from gputop.errors.failure import GputopError
 from gputop.formats.chrome import reader
-from gputop.formats.chrome.header import OWN_FORMAT
-from gputop.formats.source import Source
+from gputop.formats.chrome.header import GPUTOP_FORMAT
+from gputop.formats.source import InputFile
 from gputop.model.trace import Trace
 
 
-def load(path: Path) -> Trace:
+def load_capture(path: Path) -> Trace:
     """`gputop.formats.read` takes any trace, and mends what it can."""
     try:
         with path.open("rb") as file:
-            builder = reader.read(Source(path, file))
+            builder = reader.read(InputFile(path, file))
         trace, *_ = builder.finish()
     except OSError as error:
         raise GputopError("bad_capture", path=path, cause=error) from None
@@ -21,7 +21,7 @@ def load(path: Path) -> Trace:
         if error.failure.code == "bad_capture":
             raise
         raise GputopError("bad_capture", path=path, cause="it is not a whole trace") from None
-    if builder.format != OWN_FORMAT:
+    if builder.format != GPUTOP_FORMAT:
         raise GputopError("bad_capture", path=path, cause="gputop did not write it")
     if builder.warnings or any("{events}" in t or "cut off" in t for t in +builder.source.damage):
         raise GputopError("bad_capture", path=path, cause="it is damaged")

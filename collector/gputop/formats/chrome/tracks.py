@@ -5,19 +5,19 @@ import zlib
 
 from msgspec.structs import replace
 
-from gputop.formats.chrome.event import Args, Event, integer
+from gputop.formats.chrome.event import ChromeEvent, EventArgs, parse_uint
 from gputop.formats.kineto_names import copy_name
 
-_CALL = re.compile(r"(?:cuda|cu|hip)[A-Z]\w+$")
-_XLA_GPU = re.compile(r"/device:GPU:(\d+)")
-_ROCM_GPU = re.compile(r"GPU ?(\d+)$")
-_XLA_COPY = re.compile(r"Memcpy(\w)2(\w)$")
-_STREAM = re.compile(r"Stream #?(\d+)")
+_API_CALL_RE = re.compile(r"(?:cuda|cu|hip)[A-Z]\w+$")
+_XLA_GPU_RE = re.compile(r"/device:GPU:(\d+)")
+_ROCM_GPU_RE = re.compile(r"GPU ?(\d+)$")
+_XLA_COPY_RE = re.compile(r"Memcpy(\w)2(\w)$")
+_STREAM_RE = re.compile(r"Stream #?(\d+)")
 
-Id = int | str | None
+TrackId = int | str | None
 
 
-def track_number(track: Id) -> int:
+def track_number(track: TrackId) -> int:
     """A track may have a name for an id, such as "stream 7" or "PyTorch Profiler"."""
     if isinstance(track, int):
         return track % (1 << 32)
@@ -26,44 +26,44 @@ def track_number(track: Id) -> int:
     return zlib.crc32(str(track).encode(errors="replace")) | 1 << 31
 
 
-def _detail(args: Args, key: str) -> list[str]:
+def _xla_detail(args: EventArgs, key: str) -> list[str]:
     """XLA packs an event's figures into one string."""
     details = f"{args.kernel_details or args.memcpy_details or args.memset_details}"
     found = re.search(rf"\b{key}:([\w,]+)", details)
     return found[1].split(",") if found else []
 
 
-def _number(args: Args, key: str) -> str | None:
-    return next(iter(_detail(args, key)), None)
+def _xla_number(args: EventArgs, key: str) -> str | None:
+    return next(iter(_xla_detail(args, key)), None)
 
 
-def _of_xla(event: Event, device: str, thread: str) -> Event:
-    args, name, stream = event.args, event.name, _STREAM.match(thread)
-    if copy := _XLA_COPY.match(name):
-        kinds = ((_number(args, f"kind_{end}") or "unknown").title() for end in ("src", "dst"))
+def _convert_xla_event(event: ChromeEvent, device: str, thread: str) -> ChromeEvent:
+    args, name, stream = event.args, event.name, _STREAM_RE.match(thread)
+    if copy := _XLA_COPY_RE.match(name):
+        kinds = ((_xla_number(args, f"kind_{end}") or "unknown").title() for end in ("src", "dst"))
         name = copy_name(f"{copy[1]}to{copy[2]}", *kinds)
-    filled = Args(
-        device=integer(device),
-        stream=integer(stream[1]) if stream else None,
+    filled = EventArgs(
+        device=parse_uint(device),
+        stream=parse_uint(stream[1]) if stream else None,
         correlation=args.correlation_id,
         graph=args.cuda_graph_id,
         node=args.cuda_graph_node_id,
-        grid=_detail(args, "grid"),
-        block=_detail(args, "block"),
-        registers=_number(args, "regs"),
-        bytes=integer(_number(args, "size") or _number(args, "num_bytes")),
+        grid=_xla_detail(args, "grid"),
+        block=_xla_detail(args, "block"),
+        registers=_xla_number(args, "regs"),
+        bytes=parse_uint(_xla_number(args, "size") or _xla_number(args, "num_bytes")),
     )
     category = name[:6].lower() if name[:6].lower() in ("memcpy", "memset") else "kernel"
     return replace(event, cat=category, name=name, args=filled)
 
 
-class Tracks:
+class TrackNames:
     def __init__(self) -> None:
         self.processes: dict[str, str] = {}
         self.threads: dict[tuple[str, str], str] = {}
         self.saw_xla = False
 
-    def name(self, event: Event) -> None:
+    def name(self, event: ChromeEvent) -> None:
         """Takes a metadata event."""
         if event.name == "process_name":
             self.processes[str(event.pid)] = str(event.args.name or "")
@@ -71,25 +71,33 @@ class Tracks:
         elif event.name == "thread_name":
             self.threads[str(event.pid), str(event.tid)] = str(event.args.name or "")
 
-    def known(self, event: Event) -> bool:
+    def known(self, event: ChromeEvent) -> bool:
         """Names may come after the events, too."""
         pid = str(event.pid)
         return pid in self.processes and (not self.saw_xla or (pid, str(event.tid)) in self.threads)
 
-    def categorised(self, event: Event) -> Event | None:
+    def categorised(self, event: ChromeEvent) -> ChromeEvent | None:
         """With Kineto's category and arguments, or None if it only repeats another event."""
         process, name = self.processes.get(str(event.pid), str(event.pid)), event.name
-        if device := _XLA_GPU.search(process):
+        if device := _XLA_GPU_RE.search(process):
             thread = self.threads.get((str(event.pid), str(event.tid)), "")
-            return _of_xla(event, device[1], thread) if thread.startswith("Stream") else None
+            return (
+                _convert_xla_event(event, device[1], thread)
+                if thread.startswith("Stream")
+                else None
+            )
         if process == "COPY":
-            return replace(event, cat="memcpy", args=Args(device=integer(event.args.dev_id)))
-        if device := _ROCM_GPU.match(process):
+            return replace(
+                event, cat="memcpy", args=EventArgs(device=parse_uint(event.args.dev_id))
+            )
+        if device := _ROCM_GPU_RE.match(process):
             category = "memcpy" if re.match(r"Copy(Host|Device)To", name) else "kernel"
             category = "memset" if name == "FillBuffer" else category
-            return replace(event, cat=category, args=replace(event.args, device=integer(device[1])))
+            return replace(
+                event, cat=category, args=replace(event.args, device=parse_uint(device[1]))
+            )
         # XLA names a call after the work that it launches.
-        if _CALL.match(name) or event.args.correlation_id:
+        if _API_CALL_RE.match(name) or event.args.correlation_id:
             args = replace(
                 event.args, correlation=event.args.correlation or event.args.correlation_id
             )

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from gputop.base.units import SECOND
-from gputop.formats.files import Saved, write_whole
+from gputop.formats.files import SavedFile, atomic_write
 from gputop.model.trace import (
     CALL,
     COLUMNS,
@@ -21,7 +21,7 @@ from gputop.model.trace import (
     OPERATOR,
     RANGE,
     Trace,
-    linked_ids,
+    unique_call_ids,
 )
 
 FORMAT_VERSION = 1
@@ -44,11 +44,11 @@ KERNEL_ARGS = {
     "shared": "shared memory",
 }
 MEMORY_ARGS = {"bytes": "bytes"}
-_BATCH = 2048
-_LEVEL = 4
+_BATCH_EVENTS = 2048
+_GZIP_LEVEL = 4
 
 
-def _track_names(trace: Trace) -> Iterator[dict[str, Any]]:
+def _track_name_events(trace: Trace) -> Iterator[dict[str, Any]]:
     def label(what: str, device: int, stream: int, name: str) -> dict[str, Any]:
         return {"name": what, "ph": "M", "pid": device, "tid": stream, "args": {"name": name}}
 
@@ -62,7 +62,7 @@ def _track_names(trace: Trace) -> Iterator[dict[str, Any]]:
             yield label("thread_name", trace.info.pid, thread, f"thread {thread}")
 
 
-def _flow(phase: str, event: dict[str, Any]) -> dict[str, Any]:
+def _flow_event(phase: str, event: dict[str, Any]) -> dict[str, Any]:
     """One end of the arrow that Perfetto draws from a call to its work."""
     place = {key: event[key] for key in ("pid", "tid", "ts")}
     flow = {"ph": phase, "id": event["args"]["correlation"], "cat": "ac2g", "name": "ac2g"}
@@ -71,7 +71,7 @@ def _flow(phase: str, event: dict[str, Any]) -> dict[str, Any]:
 
 def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
     keys = ("kind", "name", "stream", "start", "end", "correlation")
-    columns = [getattr(trace, key)[first : first + _BATCH].tolist() for key in keys]
+    columns = [getattr(trace, key)[first : first + _BATCH_EVENTS].tolist() for key in keys]
     for kind, name, thread, start, end, correlation in zip(*columns, strict=True):
         yield {
             "ph": "X",
@@ -85,8 +85,8 @@ def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, A
         }
 
 
-def _events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
-    columns = [getattr(trace, key)[first : first + _BATCH].tolist() for key in COLUMNS]
+def _gpu_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
+    columns = [getattr(trace, key)[first : first + _BATCH_EVENTS].tolist() for key in COLUMNS]
     for values in zip(*columns, strict=True):
         event = dict(zip(COLUMNS, values, strict=True))
         keys = COMMON_ARGS | (KERNEL_ARGS if event["kind"] == KERNEL else MEMORY_ARGS)
@@ -108,13 +108,13 @@ def _events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def base_time(*traces: Trace) -> int:
+def base_time_ns(*traces: Trace) -> int:
     """Counted from a nearby base, microseconds keep their nanoseconds as floats."""
     parts = [part for trace in traces for part in (trace, trace.host) if part is not None]
     return min(int(part.start.min(initial=part.info.start_ns)) for part in parts) // SECOND * SECOND
 
 
-def json_pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
+def encode_trace(trace: Trace, base_ns: int) -> Iterator[bytes]:
     """Encode a trace, a batch of events at a time."""
     head = {
         "schemaVersion": 1,
@@ -122,23 +122,27 @@ def json_pieces(trace: Trace, base_ns: int) -> Iterator[bytes]:
         "displayTimeUnit": "ms",
         "baseTimeNanoseconds": base_ns,
         "gputop": {"format": FORMAT_VERSION, "capture": trace.info},
-        "traceEvents": list(_track_names(trace)),
+        "traceEvents": list(_track_name_events(trace)),
     }
     encode = msgspec.json.Encoder().encode
     yield encode(head).removesuffix(b"]}")
-    parts, linked = [(trace, _events, "f")], set()
+    parts, linked = [(trace, _gpu_events, "f")], set()
     if host := trace.host:
         parts.append((host, _host_events, "s"))
-        linked = set(np.intersect1d(linked_ids(host), trace.correlation).tolist())
+        linked = set(np.intersect1d(unique_call_ids(host), trace.correlation).tolist())
     for part, events_of, phase in parts:
-        for first in range(0, len(part), _BATCH):
+        for first in range(0, len(part), _BATCH_EVENTS):
             events = list(events_of(part, first, base_ns))
-            events += [_flow(phase, e) for e in events if e["args"].get("correlation") in linked]
+            events += [
+                _flow_event(phase, e) for e in events if e["args"].get("correlation") in linked
+            ]
             yield b"".join(b",\n" + encode(event) for event in events)
     yield b"\n]}\n"
 
 
-def write_trace(path: Path, pieces: Iterable[bytes], level: int, force: bool = False) -> Saved:
+def write_trace_json(
+    path: Path, pieces: Iterable[bytes], level: int, force: bool = False
+) -> SavedFile:
     """Write a trace's JSON, gzipped at this level unless the name ends in .json."""
 
     def write(file: BinaryIO) -> None:
@@ -147,10 +151,12 @@ def write_trace(path: Path, pieces: Iterable[bytes], level: int, force: bool = F
             for piece in pieces:
                 stream.write(piece)
 
-    return write_whole(path, write, force)
+    return atomic_write(path, write, force)
 
 
-def save(trace: Trace, path: Path, base_ns: int | None = None, force: bool = False) -> Saved:
+def save_trace(
+    trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
+) -> SavedFile:
     """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
-    pieces = json_pieces(trace, base_time(trace) if base_ns is None else base_ns)
-    return write_trace(path, pieces, _LEVEL, force)
+    pieces = encode_trace(trace, base_time_ns(trace) if base_ns is None else base_ns)
+    return write_trace_json(path, pieces, _GZIP_LEVEL, force)

@@ -6,92 +6,94 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gputop.formats.builder import Batch, Builder
-from gputop.formats.kineto_names import annotation, copy_name
-from gputop.kernels.mangling import without_kd
-from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, Array, groups
+from gputop.formats.builder import ColumnBatch, TraceBuilder
+from gputop.formats.kineto_names import classify_annotation, copy_name
+from gputop.kernels.mangling import strip_kd_suffix
+from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, Array, group_by
 
 HOW_TO_RECORD = "run rocprofv3 with --kernel-trace"
-LEFT_OUT = -1  # in place of a kind
-_HSA = 255  # a kind for calls below HIP's, which are kept only until the work is linked
+SKIPPED_KIND = -1  # in place of a kind
+_HSA_KIND = 255  # a kind for calls below HIP's, which are kept only until the work is linked
 # A row has these columns, and then three each for the grid, in work-items, and for the workgroup.
-ROW = (
+ROW_COLUMNS = (
     *("start", "end", "kind", "name", "device", "stream", "correlation"),
     *("bytes", "shared", "registers"),
 )
-ROW_WIDTH = len(ROW) + 6
+ROW_WIDTH = len(ROW_COLUMNS) + 6
 
-_COPY = re.compile(r"(?:MEMORY_COPY_|Copy)(host|device)_?to_?(host|device)", re.IGNORECASE)
-_CALLS = re.compile(r"HIP_RUNTIME_API|hip_api$|rocm_hip(_api)?$")
-_HSA_CALLS = re.compile(r"HSA_\w+_API|(rocm_)?hsa_api$")
-_RANGES = re.compile(
+_COPY_RE = re.compile(r"(?:MEMORY_COPY_|Copy)(host|device)_?to_?(host|device)", re.IGNORECASE)
+_HIP_CATEGORY_RE = re.compile(r"HIP_RUNTIME_API|hip_api$|rocm_hip(_api)?$")
+_HSA_CATEGORY_RE = re.compile(r"HSA_\w+_API|(rocm_)?hsa_api$")
+_RANGE_CATEGORY_RE = re.compile(
     r"MARKER_CORE|RCCL_API|(rocm_)?(marker_api|roctx|rccl|rccl_api)$|(user|kokkos|mpi)$"
 )
 
 
 def kernel_name(symbol: str) -> str:
     """Without the ending of its descriptor's symbol, which only some of the formats keep."""
-    return without_kd(symbol)
+    return strip_kd_suffix(symbol)
 
 
-def transfer(operation: str) -> tuple[int, str]:
+def classify_transfer(operation: str) -> tuple[int, str]:
     """The kind of a copy or a fill, and its name in Kineto's words."""
     if operation == "FillBuffer":
         return MEMSET, "Memset"
-    if not (route := _COPY.match(operation)):
+    if not (route := _COPY_RE.match(operation)):
         return COPY, "Memcpy"
     source, target = route[1].title(), route[2].title()
-    kind = LEFT_OUT if source == target == "Host" else COPY
+    kind = SKIPPED_KIND if source == target == "Host" else COPY
     return kind, copy_name(f"{source[0]}to{target[0]}", source, target)
 
 
-def operation(kind: str, kernel: str) -> tuple[int, str]:
+def classify_gpu_op(kind: str, kernel: str) -> tuple[int, str]:
     """The kind and name of GPU work as roctracer reports it, in which barriers are no work."""
     if kind.startswith(("Copy", "FillBuffer")):
-        return transfer(kind)
-    return LEFT_OUT if kind.endswith(("Marker", "Barrier")) else KERNEL, kernel_name(kernel or kind)
+        return classify_transfer(kind)
+    return SKIPPED_KIND if kind.endswith(("Marker", "Barrier")) else KERNEL, kernel_name(
+        kernel or kind
+    )
 
 
-def region(category: str, name: str) -> tuple[int, str]:
+def classify_host_event(category: str, name: str) -> tuple[int, str]:
     """The kind and name of a host event. The compiler's stubs are left out."""
-    if _CALLS.match(category):
-        return LEFT_OUT if name.startswith("__hip") else CALL, name
-    if _HSA_CALLS.match(category):
-        return _HSA, ""
-    if _RANGES.match(category):
-        return annotation(name)
-    return FRAME if category == "python" else LEFT_OUT, name
+    if _HIP_CATEGORY_RE.match(category):
+        return SKIPPED_KIND if name.startswith("__hip") else CALL, name
+    if _HSA_CATEGORY_RE.match(category):
+        return _HSA_KIND, ""
+    if _RANGE_CATEGORY_RE.match(category):
+        return classify_annotation(name)
+    return FRAME if category == "python" else SKIPPED_KIND, name
 
 
-def numbered(builder: Builder, kind: int, name: str) -> tuple[int, int]:
+def intern_name(builder: TraceBuilder, kind: int, name: str) -> tuple[int, int]:
     """Values for the `kind` and `name` columns. What is left out takes no name."""
-    return kind, 0 if kind == LEFT_OUT else builder.names([name])[0]
+    return kind, 0 if kind == SKIPPED_KIND else builder.names([name])[0]
 
 
-def add_events(builder: Builder, process: ArrayLike, **columns: Any) -> None:
+def add_events(builder: TraceBuilder, process: ArrayLike, **columns: Any) -> None:
     """As Builder.add, but `grid` is in work-items, and events may be LEFT_OUT."""
     if "grid" in columns:
         block = columns["block"]
         columns["grid"] = -(-columns["grid"] // np.maximum(block, 1)) * (block > 0)
-    kept = np.broadcast_to(columns["kind"] != LEFT_OUT, len(columns["start"]))
+    kept = np.broadcast_to(columns["kind"] != SKIPPED_KIND, len(columns["start"]))
     builder.add(
         np.broadcast_to(process, len(kept))[kept],
         **{key: column[kept] if np.ndim(column) else column for key, column in columns.items()},
     )
 
 
-def add_rows(builder: Builder, process: ArrayLike, rows: ArrayLike) -> None:
+def add_rows(builder: TraceBuilder, process: ArrayLike, rows: ArrayLike) -> None:
     table = np.asarray(rows, np.int64).reshape(-1, ROW_WIDTH)
-    columns = dict(zip(ROW, table.T, strict=False))
+    columns = dict(zip(ROW_COLUMNS, table.T, strict=False))
     add_events(builder, process, grid=table[:, -6:-3], block=table[:, -3:], **columns)
 
 
-def _relinked(host: Batch) -> tuple[Array, Array]:
+def _correlation_remap(host: ColumnBatch) -> tuple[Array, Array]:
     """Ids that are not those of HIP calls, in order, and what each should be."""
     kind, start, end, ids = host["kind"], host["start"], host["end"], host["correlation"]
-    wanted = np.where(kind == _HSA, ids, 0)
-    by_thread = dict(groups(host["stream"], np.flatnonzero(kind == CALL)))
-    for thread, inner in groups(host["stream"], np.flatnonzero(kind == _HSA)):
+    wanted = np.where(kind == _HSA_KIND, ids, 0)
+    by_thread = dict(group_by(host["stream"], np.flatnonzero(kind == CALL)))
+    for thread, inner in group_by(host["stream"], np.flatnonzero(kind == _HSA_KIND)):
         if (calls := by_thread.get(thread)) is not None:
             calls = calls[np.argsort(start[calls])]
             outer = calls[np.searchsorted(start[calls], start[inner], "right") - 1]
@@ -102,7 +104,7 @@ def _relinked(host: Batch) -> tuple[Array, Array]:
     return ids[others], wanted[others]
 
 
-def linked(builder: Builder) -> Builder:
+def link_to_hip_calls(builder: TraceBuilder) -> TraceBuilder:
     """Gives work the id of its HIP call. ROCm gives it that of the innermost thing it traced.
 
     That can be an HSA call; or a range, whose work would then pass for one launch of a graph.
@@ -111,13 +113,15 @@ def linked(builder: Builder) -> Builder:
         if all((batch["kind"] == CALL).all() for batch in process.on_host):
             continue
         keys = ("kind", "start", "end", "stream", "correlation")
-        old, new = _relinked({k: np.concatenate([b[k] for b in process.on_host]) for k in keys})
+        old, new = _correlation_remap(
+            {k: np.concatenate([b[k] for b in process.on_host]) for k in keys}
+        )
         for batch in process.on_gpu:
             ids = batch["correlation"]
             place = np.searchsorted(old, ids).clip(max=len(old) - 1)
             batch["correlation"] = np.where(old[place] == ids, new[place], ids)
         for batch in process.on_host:
             batch["correlation"] = batch["correlation"] * (batch["kind"] == CALL)
-            kept = batch["kind"] != _HSA
+            kept = batch["kind"] != _HSA_KIND
             batch.update({key: column[kept] for key, column in batch.items()})
     return builder

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 
-from gputop.formats.source import Source
+from gputop.formats.source import InputFile
 
-LARGEST_PACKET = 64 << 20
-_PACKET = 0x0A  # the tag before each
-_VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
+MAX_PACKET_BYTES = 64 << 20
+_PACKET_TAG = 0x0A  # the tag before each
+_VARINT, _FIXED_64, _LENGTH_DELIMITED, _FIXED_32 = 0, 1, 2, 5
 # A sequence id, an event, a track and compressed packets. An XLA profile has none of these tags.
-_OWN_TAGS = {10 << 3 | _VARINT, *(number << 3 | _SIZED for number in (11, 60, 50, 133))}
-_CUT_OFF = "The file is cut off or damaged; it was read up to there."
+_PERFETTO_TAGS = {
+    10 << 3 | _VARINT,
+    *(number << 3 | _LENGTH_DELIMITED for number in (11, 60, 50, 133)),
+}
+_TRUNCATED_WARNING = "The file is cut off or damaged; it was read up to there."
 
 
-def _varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
+def _read_varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
     """Its value and its end. Raises IndexError if it is cut off, and ValueError if it is none."""
     value = 0
     for shift in range(0, 70, 7):
@@ -23,29 +26,29 @@ def _varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
     raise ValueError
 
 
-def _tags(data: bytes, at: int, end: int) -> Iterator[int]:
+def _iter_tags(data: bytes, at: int, end: int) -> Iterator[int]:
     while at < min(end, len(data)):
-        tag, at = _varint(data, at)
+        tag, at = _read_varint(data, at)
         yield tag
-        if tag & 7 in (_VARINT, _SIZED):
-            size, at = _varint(data, at)
-            at += size if tag & 7 == _SIZED else 0
+        if tag & 7 in (_VARINT, _LENGTH_DELIMITED):
+            size, at = _read_varint(data, at)
+            at += size if tag & 7 == _LENGTH_DELIMITED else 0
         else:
             at += {_FIXED_64: 8, _FIXED_32: 4}[tag & 7]
     if at > end:
         raise ValueError
 
 
-def recognises(source: Source) -> bool:
+def recognises(source: InputFile) -> bool:
     head, at = source.head, 0
     if head[:256].isascii() and min(head[:256], default=0) >= ord("\t"):
         return False  # text, whose first line may be empty
     try:
         for _ in range(8):
-            if head[at] != _PACKET:
+            if head[at] != _PACKET_TAG:
                 break
-            size, at = _varint(head, at + 1)
-            if _OWN_TAGS & set(_tags(head, at, at + size)):
+            size, at = _read_varint(head, at + 1)
+            if _PERFETTO_TAGS & set(_iter_tags(head, at, at + size)):
                 return True
             at += size
     except (LookupError, ValueError):
@@ -53,15 +56,15 @@ def recognises(source: Source) -> bool:
     return False
 
 
-def packets(source: Source, blocks: Iterable[bytes]) -> Iterator[bytes]:
+def iter_packets(source: InputFile, blocks: Iterable[bytes]) -> Iterator[bytes]:
     held = bytearray()
     for block in blocks:
         held += block
         at = 0
         try:
-            while held[at] == _PACKET:
-                size, start = _varint(held, at + 1)
-                if size > LARGEST_PACKET:
+            while held[at] == _PACKET_TAG:
+                size, start = _read_varint(held, at + 1)
+                if size > MAX_PACKET_BYTES:
                     break
                 if start + size > len(held):
                     raise IndexError
@@ -73,4 +76,4 @@ def packets(source: Source, blocks: Iterable[bytes]) -> Iterator[bytes]:
         except ValueError:
             pass
         break
-    source.damage[_CUT_OFF] += bool(held)
+    source.damage[_TRUNCATED_WARNING] += bool(held)

@@ -6,31 +6,31 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gputop.formats.builder import Batch, Builder
-from gputop.formats.kineto_names import annotation
+from gputop.formats.builder import ColumnBatch, TraceBuilder
+from gputop.formats.kineto_names import classify_annotation
 from gputop.formats.rocm.common import (
     HOW_TO_RECORD,
-    LEFT_OUT,
+    SKIPPED_KIND,
     add_events,
+    classify_gpu_op,
+    classify_host_event,
+    classify_transfer,
+    intern_name,
     kernel_name,
-    linked,
-    numbered,
-    operation,
-    region,
-    transfer,
+    link_to_hip_calls,
 )
 from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
 from gputop.model.trace import CALL, KERNEL, Array
 
 
-def holds(database: Database) -> bool:
+def matches_schema(database: Database) -> bool:
     return "rocpd_op" in database.tables or any(
         str(table).startswith("rocpd_kernel_dispatch") for table in database.tables
     )
 
 
-def _field(extdata: str, key: str) -> object:
+def _extdata_field(extdata: str, key: str) -> object:
     try:
         return msgspec.json.decode(extdata, type=dict[str, Any]).get(key)
     except (msgspec.DecodeError, RecursionError):
@@ -39,7 +39,7 @@ def _field(extdata: str, key: str) -> object:
 
 class _Reader:
     def __init__(self, database: Database, format: str) -> None:
-        self.database, self.builder = database, Builder(database.source, format, HOW_TO_RECORD)
+        self.database, self.builder = database, TraceBuilder(database.source, format, HOW_TO_RECORD)
         self.keys: dict[tuple[int, str], int] = {}
 
     def _key(self, pid: int, guid: str = "") -> int:
@@ -49,11 +49,15 @@ class _Reader:
         return key
 
     def _add(
-        self, rows: Batch, words: Callable[..., tuple[int, str]], *texts: str, **columns: Array
+        self,
+        rows: ColumnBatch,
+        words: Callable[..., tuple[int, str]],
+        *texts: str,
+        **columns: Array,
     ) -> None:
         """`words` gives an event's kind and name from these texts."""
         kind, name = self.database.mapped(
-            lambda *cells: numbered(self.builder, *words(*cells)), *(rows[key] for key in texts)
+            lambda *cells: intern_name(self.builder, *words(*cells)), *(rows[key] for key in texts)
         ).T
         add_events(
             self.builder,
@@ -71,7 +75,7 @@ class _Reader:
         batches, common = self.database.batches, "start end pid stack_id"
         on_gpu = f"{common} stream_id|queue_id graph_exec_id graph_node_id"
 
-        def placed(rows: Batch) -> Batch:
+        def placed(rows: ColumnBatch) -> ColumnBatch:
             graph = rows["graph_exec_id"]
             node = np.where(graph, rows["graph_node_id"] + 1, 0)
             return {"stream": rows["stream_id"], "graph": graph, "node": node}
@@ -101,9 +105,11 @@ class _Reader:
         ):
             outward = rows["dst_agent_type"] == "CPU"
             device = np.where(outward, rows["src_agent_type_index"], rows["dst_agent_type_index"])
-            self._add(rows, transfer, "name", device=device, bytes=rows["size"], **placed(rows))
+            self._add(
+                rows, classify_transfer, "name", device=device, bytes=rows["size"], **placed(rows)
+            )
         for rows in batches("regions", f"{common} tid", "guid category name extdata"):
-            self._add(rows, _region, "category", "name", "extdata", stream=rows["tid"])
+            self._add(rows, _classify_region, "category", "name", "extdata", stream=rows["tid"])
 
     def describe(self) -> None:
         rows = self.database.rows
@@ -118,7 +124,7 @@ class _Reader:
         texts = "guid type product_name name extdata"
         for index, guid, kind, product, name, more in rows("rocpd_info_agent", "type_index", texts):
             if kind == "GPU":
-                units = _field(more, "cu_count")
+                units = _extdata_field(more, "cu_count")
                 count = units if isinstance(units, int) and 0 < units < 1 << 31 else None
                 gpus.setdefault(guid, {})[index] = Device(index, None, product or name, None, count)
         for (_, guid), process in known.items():
@@ -137,25 +143,25 @@ class _Reader:
         numbers = "start end pid stack_id|api_id gpuId queueId size"
         for rows in self.database.batches("linked_op", numbers, "guid opType description"):
             place = {"device": rows["gpuId"], "stream": rows["queueId"], "bytes": rows["size"]}
-            self._add(rows, operation, "opType", "description", **place)
+            self._add(rows, classify_gpu_op, "opType", "description", **place)
         numbers = "start end pid stack_id|id tid"
         for rows in self.database.batches("api", numbers, "guid apiName args"):
-            self._add(rows, _rpd_call, "apiName", "args", stream=rows["tid"])
+            self._add(rows, _classify_rpd_call, "apiName", "args", stream=rows["tid"])
 
 
-def _region(category: str, name: str, extdata: str) -> tuple[int, str]:
+def _classify_region(category: str, name: str, extdata: str) -> tuple[int, str]:
     """rocprofv3 names a ROCTx range after the function that made it, and keeps its text apart."""
-    message = _field(extdata, "message") if "message" in extdata else None
-    return region(category, message if message and isinstance(message, str) else name)
+    message = _extdata_field(extdata, "message") if "message" in extdata else None
+    return classify_host_event(category, message if message and isinstance(message, str) else name)
 
 
-def _rpd_call(name: str, arguments: str) -> tuple[int, str]:
+def _classify_rpd_call(name: str, arguments: str) -> tuple[int, str]:
     if name == "UserMarker":
-        return annotation(arguments)
-    return CALL if name.startswith(("hip", "cu")) else LEFT_OUT, name
+        return classify_annotation(arguments)
+    return CALL if name.startswith(("hip", "cu")) else SKIPPED_KIND, name
 
 
-def read(database: Database) -> Builder:
+def read(database: Database) -> TraceBuilder:
     if "rocpd_op" in database.tables:
         database.expect("rocpd_op", "rocpd_api")
         reader = _Reader(database, "rocmProfileData")
@@ -167,4 +173,4 @@ def read(database: Database) -> Builder:
     reader = _Reader(database, "rocpd")
     reader.add_rocpd()
     reader.describe()
-    return linked(reader.builder)
+    return link_to_hip_calls(reader.builder)

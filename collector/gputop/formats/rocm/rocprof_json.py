@@ -12,33 +12,41 @@ from msgspec import Meta, Raw, Struct
 
 from gputop.base.masking import mask_arguments
 from gputop.errors.failure import GputopError
-from gputop.formats.builder import NO_TIME, Builder
-from gputop.formats.kineto_names import annotation
+from gputop.formats.builder import NO_TIME, TraceBuilder
+from gputop.formats.kineto_names import classify_annotation
 from gputop.formats.rocm import common
-from gputop.formats.rocm.common import add_rows, kernel_name, linked, region, transfer
-from gputop.formats.source import Source
+from gputop.formats.rocm.common import (
+    add_rows,
+    classify_host_event,
+    classify_transfer,
+    kernel_name,
+    link_to_hip_calls,
+)
+from gputop.formats.source import InputFile
 from gputop.model.capture import Device
 from gputop.model.trace import KERNEL
 
-MOST_BYTES = 4 << 30
+MAX_FILE_BYTES = 4 << 30
 _BATCH_ROWS = 1 << 14
-_GPU = 2  # an agent's type
+_GPU_AGENT_TYPE = 2  # an agent's type
 _ID_MASK = (1 << 32) - 1
-_NO_SHAPE = (0,) * 8
-_USE_ROCPD = "Record with --output-format rocpd, which is far smaller and is not held in memory."
+_EMPTY_KERNEL_COLUMNS = (0,) * 8
+_USE_ROCPD_FIX = (
+    "Record with --output-format rocpd, which is far smaller and is not held in memory."
+)
 
-_ROOT = re.compile(rb'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
-_PROCESS = re.compile(rb'"metadata"\s*:\s*\{')
-_PID = re.compile(rb'"pid"\s*:\s*(\d{1,9})\b')
+_ROOT_RE = re.compile(rb'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
+_PROCESS_START_RE = re.compile(rb'"metadata"\s*:\s*\{')
+_PID_RE = re.compile(rb'"pid"\s*:\s*(\d{1,9})\b')
 # The lists that are read, and those that may follow one.
-_LIST = re.compile(
+_LIST_START_RE = re.compile(
     rb'"(agents|counters|buffer_records|code_objects|kernel_symbols|host_functions|kernel_dispatch'
     rb'|[a-z]{1,20}_api|memory_copy|memory_allocation|scratch_memory)"\s*:\s*\['
 )
-_FIRST_KEY = re.compile(rb'\s*\{\s*("\w{1,40}")')
-_LIST_END = re.compile(rb"\}\s*\]")
+_FIRST_KEY_RE = re.compile(rb'\s*\{\s*("\w{1,40}")')
+_LIST_END_RE = re.compile(rb"\}\s*\]")
 
-_Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_UInt63 = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 _Record = TypeVar("_Record")
 
 
@@ -46,10 +54,10 @@ class _Handle(Struct, frozen=True, gc=False):
     handle: int = 0
 
 
-class _Size(Struct, frozen=True, gc=False):
-    x: _Count = 0
-    y: _Count = 0
-    z: _Count = 0
+class _Dim3(Struct, frozen=True, gc=False):
+    x: _UInt63 = 0
+    y: _UInt63 = 0
+    z: _UInt63 = 0
 
 
 class _Correlation(Struct, frozen=True, gc=False):
@@ -59,23 +67,23 @@ class _Correlation(Struct, frozen=True, gc=False):
 class _Event(Struct, kw_only=True, gc=False):
     kind: int = 0
     operation: int = 0
-    thread_id: _Count = 0
+    thread_id: _UInt63 = 0
     correlation_id: _Correlation = _Correlation()
-    start_timestamp: _Count = NO_TIME
-    end_timestamp: _Count = NO_TIME
+    start_timestamp: _UInt63 = NO_TIME
+    end_timestamp: _UInt63 = NO_TIME
 
 
-class _Launch(Struct, gc=False):
+class _DispatchInfo(Struct, gc=False):
     kernel_id: int
     agent_id: _Handle = _Handle()
     queue_id: _Handle = _Handle()
-    group_segment_size: _Count = 0
-    grid_size: _Size = _Size()
-    workgroup_size: _Size = _Size()
+    group_segment_size: _UInt63 = 0
+    grid_size: _Dim3 = _Dim3()
+    workgroup_size: _Dim3 = _Dim3()
 
 
 class _Dispatch(_Event, kw_only=True):
-    dispatch_info: _Launch
+    dispatch_info: _DispatchInfo
     stream_id: _Handle | None = None
 
 
@@ -83,7 +91,7 @@ class _Copy(_Event):
     src_agent_id: _Handle = _Handle()
     dst_agent_id: _Handle = _Handle()
     stream_id: _Handle = _Handle()
-    bytes: _Count = 0
+    bytes: _UInt63 = 0
 
 
 class _Symbol(Struct, gc=False):
@@ -91,18 +99,18 @@ class _Symbol(Struct, gc=False):
     kernel_name: str = ""
     formatted_kernel_name: str = ""
     demangled_kernel_name: str = ""
-    arch_vgpr_count: _Count = 0
-    accum_vgpr_count: _Count = 0
+    arch_vgpr_count: _UInt63 = 0
+    accum_vgpr_count: _UInt63 = 0
 
 
 class _Agent(Struct):
     id: _Handle
     type: int = 0
-    node_id: _Count = 0
+    node_id: _UInt63 = 0
     logical_node_type_id: int | None = None
     name: str = ""
     product_name: str = ""
-    cu_count: _Count = 0
+    cu_count: _UInt63 = 0
 
 
 class _Operations(Struct):
@@ -110,7 +118,7 @@ class _Operations(Struct):
     operations: list[str] = []
 
 
-class _Message(Struct, gc=False):
+class _MarkerText(Struct, gc=False):
     key: int
     value: str
 
@@ -120,7 +128,7 @@ class _Node(Struct, frozen=True):
 
 
 class _Metadata(Struct):
-    pid: _Count = 0
+    pid: _UInt63 = 0
     command: list[str] = []
     node: _Node = _Node()
 
@@ -152,45 +160,45 @@ class _File(Struct):
     processes: list[_Process] = msgspec.field(name="rocprofiler-sdk-tool")
 
 
-def recognises(source: Source) -> bool:
-    return bool(_ROOT.match(source.head))
+def recognises(source: InputFile) -> bool:
+    return bool(_ROOT_RE.match(source.head))
 
 
-def _salvaged_list(data: bytearray, start: int, stop: int, first_key: bytes) -> Iterator[Raw]:
+def _salvage_records(data: bytearray, start: int, stop: int, first_key: bytes) -> Iterator[Raw]:
     """Splits where a record opens as the first did, which no damage before it can hide."""
     view = memoryview(data)
     between = re.compile(rb"\}\s*,\s*(?=\{\s*" + first_key + rb")")
     for gap in between.finditer(data, start, stop):
         yield Raw(view[start : gap.start() + 1])
         start = gap.end()
-    for end in islice(_LIST_END.finditer(data, start, stop), 8):  # some close a list inside it
+    for end in islice(_LIST_END_RE.finditer(data, start, stop), 8):  # some close a list inside it
         with suppress(msgspec.DecodeError):
             yield msgspec.json.decode(view[start : end.start() + 1], type=Raw)
             return
     yield Raw(view[start:stop])
 
 
-def _salvaged(data: bytearray) -> Iterator[_Process]:
+def _salvage_processes(data: bytearray) -> Iterator[_Process]:
     """From a file that is not sound JSON. It relies on the order in which rocprofv3 writes."""
-    starts = [0, *[found.start() for found in _PROCESS.finditer(data)][1:]]
+    starts = [0, *[found.start() for found in _PROCESS_START_RE.finditer(data)][1:]]
     for start, stop in zip(starts, [*starts[1:], len(data)], strict=True):
-        pid = _PID.search(data, start, stop)
+        pid = _PID_RE.search(data, start, stop)
         process = _Process(Raw(b'{"pid":%d}' % int(pid[1] if pid else 0)))
-        lists = list(_LIST.finditer(data, start, stop))
+        lists = list(_LIST_START_RE.finditer(data, start, stop))
         for found, end in zip(lists, [*(x.start() for x in lists[1:]), stop], strict=False):
-            if not (first := _FIRST_KEY.match(data, found.end(), end)):
+            if not (first := _FIRST_KEY_RE.match(data, found.end(), end)):
                 continue
             key = found[1].decode()
             is_text = key == "buffer_records" or first[1] == b'"key"'
             for owner in (process.strings,) if is_text else (process.buffer_records, process):
                 if hasattr(owner, key):
-                    setattr(owner, key, list(_salvaged_list(data, found.end(), end, first[1])))
+                    setattr(owner, key, list(_salvage_records(data, found.end(), end, first[1])))
                     break
         yield process
 
 
 class _Reader:
-    def __init__(self, builder: Builder, key: int, process: _Process) -> None:
+    def __init__(self, builder: TraceBuilder, key: int, process: _Process) -> None:
         self.builder, self.key, self.process = builder, key, process
         self.operations = [
             next(self._decoded([raw], _Operations), _Operations()).operations
@@ -220,7 +228,11 @@ class _Reader:
         for facts in self._decoded([self.process.metadata], _Metadata):
             target.pid, target.host = facts.pid, facts.node.hostname
             target.command = mask_arguments(facts.command)
-        gpus = [agent for agent in self._decoded(self.process.agents, _Agent) if agent.type == _GPU]
+        gpus = [
+            agent
+            for agent in self._decoded(self.process.agents, _Agent)
+            if agent.type == _GPU_AGENT_TYPE
+        ]
         for place, gpu in enumerate(sorted(gpus, key=lambda agent: agent.node_id)):
             stated = gpu.logical_node_type_id
             index = self.gpus[gpu.id.handle] = place if stated is None else stated & _ID_MASK
@@ -234,7 +246,7 @@ class _Reader:
         """Each with its kind and name, its device, its stream, and the rest of its row."""
         records, numbered = (
             self.process.buffer_records,
-            cache(partial(common.numbered, self.builder)),
+            cache(partial(common.intern_name, self.builder)),
         )
         symbols = {s.kernel_id: s for s in self._decoded(self.process.kernel_symbols, _Symbol)}
 
@@ -256,18 +268,20 @@ class _Reader:
         for copy in self._decoded(records.memory_copy, _Copy):
             gpus = (self.gpus.get(agent.handle) for agent in (copy.dst_agent_id, copy.src_agent_id))
             device = next((gpu for gpu in gpus if gpu is not None), 0)
-            what = numbered(*transfer(self._operation(copy)))
-            yield copy, what, device, copy.stream_id.handle, (copy.bytes, *_NO_SHAPE)
-        nothing = 0, *_NO_SHAPE
+            what = numbered(*classify_transfer(self._operation(copy)))
+            yield copy, what, device, copy.stream_id.handle, (copy.bytes, *_EMPTY_KERNEL_COLUMNS)
+        nothing = 0, *_EMPTY_KERNEL_COLUMNS
         for category in ("hip_api", "hsa_api", "rccl_api"):
             for call in self._decoded(getattr(records, category), _Event):
-                what = numbered(*region(category, self._operation(call)))
+                what = numbered(*classify_host_event(category, self._operation(call)))
                 yield call, what, 0, call.thread_id, nothing
-        texts = {m.key: m.value for m in self._decoded(self.process.strings.marker_api, _Message)}
+        texts = {
+            m.key: m.value for m in self._decoded(self.process.strings.marker_api, _MarkerText)
+        }
         for marker in self._decoded(records.marker_api, _Event):
             text = texts.get(marker.correlation_id.internal)
             if text is not None and marker.start_timestamp != marker.end_timestamp:
-                yield marker, numbered(*annotation(text)), 0, marker.thread_id, nothing
+                yield marker, numbered(*classify_annotation(text)), 0, marker.thread_id, nothing
 
     def add_events(self) -> None:
         rows = (
@@ -281,30 +295,32 @@ class _Reader:
             add_rows(self.builder, self.key, batch)
 
 
-def _too_large(source: Source, limit: str) -> GputopError:
-    return GputopError("trace_too_large", path=source.path, limit=limit, fix=_USE_ROCPD)
+def _too_large_error(source: InputFile, limit: str) -> GputopError:
+    return GputopError("trace_too_large", path=source.path, limit=limit, fix=_USE_ROCPD_FIX)
 
 
-def _processes(source: Source) -> Iterable[_Process]:
+def _read_processes(source: InputFile) -> Iterable[_Process]:
     data = bytearray()
     for block in source.blocks():
         data += block
-        if len(data) > MOST_BYTES:
-            raise _too_large(source, f"rocprofv3's JSON is read up to {MOST_BYTES >> 30} GiB")
+        if len(data) > MAX_FILE_BYTES:
+            raise _too_large_error(
+                source, f"rocprofv3's JSON is read up to {MAX_FILE_BYTES >> 30} GiB"
+            )
     try:
         return msgspec.json.decode(data, type=_File).processes
     except (msgspec.DecodeError, UnicodeDecodeError):
         source.damage["The JSON is cut off or damaged; its complete records were read."] += 1
-        return _salvaged(data)
+        return _salvage_processes(data)
 
 
-def read(source: Source) -> Builder:
-    builder = Builder(source, "rocprofv3 JSON", common.HOW_TO_RECORD)
+def read(source: InputFile) -> TraceBuilder:
+    builder = TraceBuilder(source, "rocprofv3 JSON", common.HOW_TO_RECORD)
     try:
-        for key, process in enumerate(_processes(source)):
+        for key, process in enumerate(_read_processes(source)):
             reader = _Reader(builder, key, process)
             reader.describe()
             reader.add_events()
     except RecursionError:
-        raise _too_large(source, "its JSON is nested too deeply") from None
-    return linked(builder)
+        raise _too_large_error(source, "its JSON is nested too deeply") from None
+    return link_to_hip_calls(builder)

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from gputop.base.hostlist import natural
-from gputop.base.units import UNKNOWN, percent, size_of, whole
+from gputop.base.hostlist import natural_sort_key
+from gputop.base.units import UNKNOWN, format_int, format_pct, format_used_total
 from gputop.errors.failure import Failure
 from gputop.model.snapshot import ERROR, INFO, WARNING, Gpu, Snapshot, idle_message
-from gputop.present.monitor.columns import Column, job_of, ratio
+from gputop.present.monitor.columns import Column, job_label, ratio
 
 # From the most pressing.
-UNHEALTHY, DOWN, WARNED, OUTLIER, IDLE, CONNECTING, WELL = range(7)
-_CONCERNS = {ERROR: UNHEALTHY, WARNING: WARNED}
+UNHEALTHY, DOWN, WARNED, OUTLIER, IDLE, CONNECTING, HEALTHY = range(7)
+_STATUS_BY_SEVERITY = {ERROR: UNHEALTHY, WARNING: WARNED}
 
 
-class Remark(NamedTuple):
-    concern: int
+class HostIssue(NamedTuple):
+    level: int
     summary: str
     message: str
     gpu: int | None = None
@@ -29,7 +29,9 @@ class HostRow:
     label: str
     snapshot: Snapshot | None = None
     failure: Failure | None = None
-    odd: Mapping[int, str] = field(default_factory=dict)  # how each outlier among its GPUs differs
+    outliers: Mapping[int, str] = field(
+        default_factory=dict
+    )  # how each outlier among its GPUs differs
 
     @property
     def fresh(self) -> Snapshot | None:
@@ -41,91 +43,103 @@ class HostRow:
         return self.fresh.gpus if self.fresh else ()
 
     @property
-    def trouble(self) -> Failure | None:
+    def error(self) -> Failure | None:
         return self.failure or (self.snapshot.error if self.snapshot else None)
 
-    def known(self, key: str) -> list[float]:
+    def gpu_values(self, key: str) -> list[float]:
         return [value for gpu in self.gpus if (value := getattr(gpu, key)) is not None]
 
     def mean(self, key: str) -> float | None:
-        return sum(values) / len(values) if (values := self.known(key)) else None
+        return sum(values) / len(values) if (values := self.gpu_values(key)) else None
 
     def total(self, key: str) -> int | None:
-        return round(sum(values)) if (values := self.known(key)) else None
+        return round(sum(values)) if (values := self.gpu_values(key)) else None
 
-    def _remarks(self) -> Iterable[Remark]:
-        if trouble := self.trouble:
+    def _remarks(self) -> Iterable[HostIssue]:
+        if trouble := self.error:
             summary = trouble.message.removeprefix(self.label.partition(" ")[0] + " ")
             words = f"{trouble.message} {trouble.fix}"
-            yield Remark(DOWN if self.failure else UNHEALTHY, summary.split("\n")[0][:-1], words)
+            yield HostIssue(DOWN if self.failure else UNHEALTHY, summary.split("\n")[0][:-1], words)
         elif not self.snapshot:
-            yield Remark(CONNECTING, "connecting…", "")
+            yield HostIssue(CONNECTING, "connecting…", "")
         elif not self.gpus:
-            yield Remark(IDLE, "no GPU to show", "It has no GPU, or none that --gpu names.")
+            yield HostIssue(IDLE, "no GPU to show", "It has no GPU, or none that --gpu names.")
         for warning in self.fresh.warnings if self.fresh else ():
-            yield Remark(UNHEALTHY, "driver", warning)
+            yield HostIssue(UNHEALTHY, "driver", warning)
         for gpu in self.gpus:
-            if not (gpu.alerts or gpu.error or self.odd):
+            if not (gpu.alerts or gpu.error or self.outliers):
                 continue
             name, alerts = f"GPU {gpu.index}", [a for a in gpu.alerts if a.severity != INFO]
             for alert in alerts:
-                concern, summary = _CONCERNS.get(alert.severity, WARNED), f"{name} {alert.summary}"
-                yield Remark(concern, summary, f"{name}: {alert.message}", gpu.index)
+                concern, summary = (
+                    _STATUS_BY_SEVERITY.get(alert.severity, WARNED),
+                    f"{name} {alert.summary}",
+                )
+                yield HostIssue(concern, summary, f"{name}: {alert.message}", gpu.index)
             if gpu.error and not alerts:
-                yield Remark(UNHEALTHY, f"{name} failed", f"{name}: {gpu.error}", gpu.index)
-            if odd := self.odd.get(gpu.index):
+                yield HostIssue(UNHEALTHY, f"{name} failed", f"{name}: {gpu.error}", gpu.index)
+            if odd := self.outliers.get(gpu.index):
                 message = f"{name} is unlike the median GPU of its job: {odd}."
-                yield Remark(OUTLIER, f"{name} {odd}", message, gpu.index)
+                yield HostIssue(OUTLIER, f"{name} {odd}", message, gpu.index)
         for process in self.snapshot.processes if self.snapshot and self.gpus else ():
             if process.long_idle:
-                summary = f"GPU {whole(process.gpu)} held but idle"
-                yield Remark(IDLE, summary, idle_message(process))
+                summary = f"GPU {format_int(process.gpu)} held but idle"
+                yield HostIssue(IDLE, summary, idle_message(process))
 
     @cached_property
-    def remarks(self) -> list[Remark]:
-        return sorted(self._remarks(), key=lambda remark: remark.concern)
+    def issues(self) -> list[HostIssue]:
+        return sorted(self._remarks(), key=lambda remark: remark.level)
 
     @property
-    def concern(self) -> int:
-        return self.remarks[0].concern if self.remarks else WELL
+    def level(self) -> int:
+        return self.issues[0].level if self.issues else HEALTHY
 
     @property
     def status(self) -> str:
-        if not (remarks := self.remarks):
+        if not (remarks := self.issues):
             return ""
-        mark = "! " if self.concern <= WARNED else "~ " * (self.concern == OUTLIER)
+        mark = "! " if self.level <= WARNED else "~ " * (self.level == OUTLIER)
         return mark + remarks[0].summary + f", +{len(remarks) - 1}" * (len(remarks) > 1)
 
     @cached_property
     def owners(self) -> list[str]:
         """Users with their jobs, those with the most processes first."""
         processes = self.fresh.processes if self.fresh else ()
-        names = ("/".join(filter(None, (p.user, job_of(p)))) for p in processes)
+        names = ("/".join(filter(None, (p.user, job_label(p)))) for p in processes)
         return [name for name, _ in Counter(filter(None, names)).most_common()]
 
 
-def _owners(row: HostRow) -> str:
+def _format_owners(row: HostRow) -> str:
     first, *others = row.owners or [""]
     return first + f" +{len(others)}" * bool(others)
 
 
-def _memory(row: HostRow) -> float | None:
+def _memory_fraction(row: HostRow) -> float | None:
     return ratio(row.total("memory_used_bytes"), row.total("memory_total_bytes"))
 
 
-def _figure(
+def _value_column(
     title: str,
     meaning: str,
     value: Callable[[HostRow], float | None],
     text: Callable[[float | None], str],
     width: int,
-    spare: int,
+    drop_priority: int,
 ) -> Column[HostRow]:
-    return Column(title, meaning, lambda row: text(value(row)), width, spare=spare, value=value)
+    return Column(
+        title,
+        meaning,
+        lambda row: text(value(row)),
+        width,
+        drop_priority=drop_priority,
+        value=value,
+    )
 
 
-def _mean(title: str, meaning: str, key: str, spare: int) -> Column[HostRow]:
-    return _figure(title, meaning, lambda row: row.mean(key), percent, max(4, len(title)), spare)
+def _mean_column(title: str, meaning: str, key: str, drop_priority: int) -> Column[HostRow]:
+    return _value_column(
+        title, meaning, lambda row: row.mean(key), format_pct, max(4, len(title)), drop_priority
+    )
 
 
 HOST_COLUMNS: tuple[Column[HostRow], ...] = (
@@ -137,52 +151,68 @@ HOST_COLUMNS: tuple[Column[HostRow], ...] = (
         4,
         value=lambda row: len(row.gpus) or None,
     ),
-    _mean("Util", "utilisation, the mean of its GPUs", "utilization_pct", 0),
-    _mean("SM", "SM activity, likewise", "sm_active_pct", 1),
-    _mean("Tensor", "tensor cores' activity, likewise", "tensor_active_pct", 6),
+    _mean_column("Util", "utilisation, the mean of its GPUs", "utilization_pct", 0),
+    _mean_column("SM", "SM activity, likewise", "sm_active_pct", 1),
+    _mean_column("Tensor", "tensor cores' activity, likewise", "tensor_active_pct", 6),
     Column(
         "Memory",
         "used and total, of all its GPUs",
-        lambda row: size_of(row.total("memory_used_bytes"), row.total("memory_total_bytes")),
+        lambda row: format_used_total(
+            row.total("memory_used_bytes"), row.total("memory_total_bytes")
+        ),
         10,
-        spare=0,
-        value=_memory,
+        drop_priority=0,
+        value=_memory_fraction,
     ),
-    _figure(
-        "Power", "of all its GPUs", lambda row: row.total("power_w"), lambda w: whole(w, "W"), 6, 4
+    _value_column(
+        "Power",
+        "of all its GPUs",
+        lambda row: row.total("power_w"),
+        lambda w: format_int(w, "W"),
+        6,
+        4,
     ),
-    _figure(
+    _value_column(
         "Temp",
         "of its hottest GPU",
-        lambda row: max(row.known("temperature_c"), default=None),
-        lambda degrees: whole(degrees, "C"),
+        lambda row: max(row.gpu_values("temperature_c"), default=None),
+        lambda degrees: format_int(degrees, "C"),
         4,
         2,
     ),
-    _figure(
+    _value_column(
         "CPU",
         "the host's own load",
         lambda row: row.fresh.cpu_pct if row.fresh else None,
-        percent,
+        format_pct,
         4,
         5,
     ),
-    Column("User/job", "the user and job with the most processes", _owners, 16, left=True, spare=3),
+    Column(
+        "User/job",
+        "the user and job with the most processes",
+        _format_owners,
+        16,
+        left=True,
+        drop_priority=3,
+    ),
     Column(
         "Status",
         "unhealthy GPUs, lost hosts, warnings, then outliers",
         lambda row: row.status,
         6,
         left=True,
-        value=lambda row: WELL - row.concern,
+        value=lambda row: HEALTHY - row.level,
     ),
 )
 
 
-def in_order(rows: Iterable[HostRow], column: Column[HostRow], reverse: bool) -> list[HostRow]:
+def sort_host_rows(
+    rows: Iterable[HostRow], column: Column[HostRow], reverse: bool
+) -> list[HostRow]:
     """Amounts go from the largest down, and unknown ones come last either way."""
-    rows = sorted(rows, key=lambda row: natural(row.label))
+    rows = sorted(rows, key=lambda row: natural_sort_key(row.label))
     if not (value := column.value):
-        return sorted(rows, key=lambda row: natural(column.text(row)), reverse=reverse)
+        return sorted(rows, key=lambda row: natural_sort_key(column.text(row)), reverse=reverse)
     sign = 1 if reverse else -1
     return sorted(rows, key=lambda row: ((figure := value(row)) is None, sign * (figure or 0)))

@@ -7,12 +7,12 @@ import msgspec
 
 from gputop.model.snapshot import Gpu, Snapshot
 
-_NOT_OF_THE_HOST = ("schema", "time", "host", "gpus", "processes", "ancestors", "events", "error")
-_HOST_KEYS = tuple(key for key in Snapshot.__struct_fields__ if key not in _NOT_OF_THE_HOST)
+_NON_HOST_KEYS = ("schema", "time", "host", "gpus", "processes", "ancestors", "events", "error")
+_HOST_KEYS = tuple(key for key in Snapshot.__struct_fields__ if key not in _NON_HOST_KEYS)
 HEADER = ("time", "host", *Gpu.__struct_fields__, *_HOST_KEYS)
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if isinstance(value, str):
         # A spreadsheet would take these for the start of a formula.
         return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + value
@@ -31,5 +31,5 @@ class CsvWriter:
         host = [getattr(snapshot, key) for key in _HOST_KEYS]
         for gpu in snapshot.gpus:
             values = snapshot.time, snapshot.host, *msgspec.structs.astuple(gpu), *host
-            self._writer.writerow(map(_cell, values))
+            self._writer.writerow(map(_format_cell, values))
         self._file.flush()

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from gputop.base.units import MILLISECOND, counted, duration, share
+from gputop.base.units import MILLISECOND, format_count, format_ns, format_pct_of
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
 
@@ -11,39 +11,39 @@ if TYPE_CHECKING:
     from gputop.model.trace import Trace
 
 
-def subject(trace: "Trace") -> list[str]:
+def describe_trace(trace: "Trace") -> list[str]:
     """Which files these are, and of what."""
     paths = list(
         dict.fromkeys(origin.path for _, origin in trace.processes if origin and origin.path)
     )
     folders = {os.path.dirname(path) or "." for path in paths}
     where = f" in {folders.pop()}" if len(folders) == 1 else ""
-    facts = paths if len(paths) < 2 else [counted(len(paths), "file") + where]
+    facts = paths if len(paths) < 2 else [format_count(len(paths), "file") + where]
     if trace.members:
-        facts.append(counted(len(trace.members), "process", "processes"))
+        facts.append(format_count(len(trace.members), "process", "processes"))
     elif trace.info.rank is not None:
         facts.append(f"rank {trace.info.rank}")
     models = dict.fromkeys(device.name for device in trace.info.devices if device.name)
     return [*facts, *models, *filter(None, [(trace.info.command or "")[:100]])]
 
 
-def headline(info: CaptureInfo, report: Report) -> list[str]:
+def headline_facts(info: CaptureInfo, report: Report) -> list[str]:
     window_ns = info.end_ns - info.start_ns
     if not report.devices:
-        return [duration(window_ns)] * bool(window_ns) + ["no GPU work"]
+        return [format_ns(window_ns)] * bool(window_ns) + ["no GPU work"]
     if window_ns > 10 * MILLISECOND and info.cupti_version:
         window_ns = round(window_ns, -6)
     busy = sum(device.busy_us for device in report.devices)
     # Of the whole window: a job may well stall before its first kernel or after its last.
     whole_us = window_ns / 1000 * (info.cupti_version is not None or len(report.devices) == 1)
     span = sum(max(device.span_us, whole_us) for device in report.devices)
-    facts = [duration(window_ns), counted(report.kernel_count, "kernel")]
+    facts = [format_ns(window_ns), format_count(report.kernel_count, "kernel")]
     if report.step:
-        facts.append(f"step {duration(report.step.period_us * 1000)} ×{report.step.count:,}")
-    facts.append(f"busy {share(busy, span)}")
+        facts.append(f"step {format_ns(report.step.period_us * 1000)} ×{report.step.count:,}")
+    facts.append(f"busy {format_pct_of(busy, span)}")
     if report.graphs:
         launches = sum(graph.launches for graph in report.graphs)
-        facts.append(counted(launches, "graph launch", "graph launches"))
+        facts.append(format_count(launches, "graph launch", "graph launches"))
     return facts
 
 

@@ -9,14 +9,14 @@ CUPTI may also hand over such a launch several captures later, with its old star
 import numpy as np
 
 from gputop.base.units import MILLISECOND
-from gputop.model.capture import CHUNK_EVENTS
+from gputop.model.capture import EVENTS_PER_CHUNK
 from gputop.model.trace import Array
 
 # A launch may be traced this long before the window's start is read.
-_ENABLING_NS = 20 * MILLISECOND
+_ENABLE_MARGIN_NS = 20 * MILLISECOND
 
 
-class Edges:
+class WindowEdgeFilter:
     """`leftovers` says that the previous capture left unfinished records with CUPTI."""
 
     def __init__(self, leftovers: bool) -> None:
@@ -24,9 +24,9 @@ class Edges:
         self._late: list[Array] = []
         self.removed = 0
 
-    def sound(self, records: Array, window_start: int, window_end: int) -> Array:
+    def filter_valid(self, records: Array, window_start: int, window_end: int) -> Array:
         """The records that can go out now. `window_end` is 0 while the window is open."""
-        earliest = window_start - (0 if self._leftovers else _ENABLING_NS)
+        earliest = window_start - (0 if self._leftovers else _ENABLE_MARGIN_NS)
         records = np.compress((records["graph"] == 0) | (records["start"] >= earliest), records)
         if not window_end:
             return records
@@ -34,7 +34,7 @@ class Edges:
         self._late.append(records[late])
         return np.compress(~late, records)
 
-    def rest(self) -> list[Array]:
+    def flush(self) -> list[Array]:
         """What ended after the window, up to the last launch of any graph, so no hole is left."""
         if not self._late:
             return []
@@ -45,4 +45,4 @@ class Edges:
         last[:-1] = (np.diff(nodes["node"]) != 0) | (np.diff(nodes["graph"]) != 0)
         kept = late[late["start"] < nodes["start"][last].min()] if len(nodes) else late
         self.removed = len(late) - len(kept)
-        return np.array_split(kept, len(kept) // CHUNK_EVENTS + 1)
+        return np.array_split(kept, len(kept) // EVENTS_PER_CHUNK + 1)

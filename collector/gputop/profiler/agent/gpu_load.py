@@ -5,16 +5,16 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from gputop.linux.process import Job
-from gputop.linux.procfs import age_s, stat_of
-from gputop.profiler.agent.shared_memory import Link, LoadBits
+from gputop.linux.process import ProcessHandle
+from gputop.linux.procfs import process_age_s, read_stat
+from gputop.profiler.agent.shared_memory import AgentChannel, LoadBits
 
-_INTERVAL_S = 0.05
-_LOOK_BACK_S = 0.5
-_MIN_OWN_PCT = 90
+_REPORT_INTERVAL_S = 0.05
+_UTILIZATION_WINDOW_S = 0.5
+_MIN_OWN_UTILIZATION_PCT = 90
 # A kernel that only waits moves no data, and draws little more than an idle GPU.
 _MAX_QUIET_MEMORY_PCT = 2
-_MAX_QUIET_POWER = 0.4
+_MAX_QUIET_POWER_RATIO = 0.4
 
 
 def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
@@ -22,7 +22,7 @@ def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
         return False
     with suppress(nvml.NVMLError):
         limit = nvml.nvmlDeviceGetEnforcedPowerLimit(gpu)
-        return bool(nvml.nvmlDeviceGetPowerUsage(gpu) < _MAX_QUIET_POWER * limit)
+        return bool(nvml.nvmlDeviceGetPowerUsage(gpu) < _MAX_QUIET_POWER_RATIO * limit)
     return True
 
 
@@ -32,10 +32,12 @@ def _has_mps_clients(nvml: Any, gpu: object) -> bool:
     return False
 
 
-def _shares(nvml: Any, gpu: object) -> dict[int, int]:
+def _read_process_utilization(nvml: Any, gpu: object) -> dict[int, int]:
     """Each process's recent share of the GPU, in percent. One that ran nothing is left out."""
     with suppress(nvml.NVMLError):
-        samples = nvml.nvmlDeviceGetProcessUtilization(gpu, int((time.time() - _LOOK_BACK_S) * 1e6))
+        samples = nvml.nvmlDeviceGetProcessUtilization(
+            gpu, int((time.time() - _UTILIZATION_WINDOW_S) * 1e6)
+        )
         return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
     return {}
 
@@ -53,9 +55,9 @@ def read_load(nvml: Any, gpu: object, pid: int) -> int:
         return busy_pct | flags | LoadBits.SHARED
     if len(pids) == 1:
         return busy_pct | flags | LoadBits.OWN
-    shares = _shares(nvml, gpu)
+    shares = _read_process_utilization(nvml, gpu)
     own, others = shares.pop(pid, 0), max(shares.values(), default=0)
-    if own >= _MIN_OWN_PCT and not others:
+    if own >= _MIN_OWN_UTILIZATION_PCT and not others:
         return busy_pct | flags | LoadBits.OWN
     # The GPU takes busy processes in turns, so one that never pauses has as much as any other.
     if pid in pids and 2 * own < others:
@@ -63,7 +65,7 @@ def read_load(nvml: Any, gpu: object, pid: int) -> int:
     return busy_pct | flags | (LoadBits.SHARED if others else 0)
 
 
-def _read_loads(job: Job, link: Link) -> list[int]:
+def _read_loads(job: ProcessHandle, link: AgentChannel) -> list[int]:
     import pynvml
 
     header = link.header
@@ -82,15 +84,15 @@ def _read_loads(job: Job, link: Link) -> list[int]:
     return loads
 
 
-def _report(job: Job, link: Link) -> None:
+def _report_loop(job: ProcessHandle, link: AgentChannel) -> None:
     while link.checking() and link.alive():
         loads = []
         with suppress(OSError, ImportError, AttributeError):  # the job has ended, or no binding
             loads = _read_loads(job, link)
-        link.tell_loads(loads, age_s(stat) if (stat := stat_of(job.pid)) else 0)
-        time.sleep(_INTERVAL_S)
+        link.tell_loads(loads, process_age_s(stat) if (stat := read_stat(job.pid)) else 0)
+        time.sleep(_REPORT_INTERVAL_S)
 
 
-def start_reporting(job: Job, link: Link) -> None:
+def start_reporting(job: ProcessHandle, link: AgentChannel) -> None:
     """Keep the agent informed until its check ends. On a thread, since any NVML call can hang."""
-    threading.Thread(target=_report, args=(job, link), name="gpu-load", daemon=True).start()
+    threading.Thread(target=_report_loop, args=(job, link), name="gpu-load", daemon=True).start()

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gputop.model.capture import Chunk
-from gputop.model.trace import joined
+from gputop.model.trace import concat_column
 
 
-class NewGraphs:
+class NewGraphNodeCounter:
     def __init__(self) -> None:
         self.nodes = 0
         self._newest = 0  # CUPTI numbers graphs upwards
@@ -14,6 +14,6 @@ class NewGraphs:
     def add(self, chunks: list[Chunk]) -> None:
         """One window's events."""
         parts = [chunk.columns for chunk in chunks]
-        graphs = joined(parts, "graph")
-        self.nodes += len(np.unique(joined(parts, "node")[graphs > self._newest]))
+        graphs = concat_column(parts, "graph")
+        self.nodes += len(np.unique(concat_column(parts, "node")[graphs > self._newest]))
         self._newest = int(graphs.max(initial=self._newest))

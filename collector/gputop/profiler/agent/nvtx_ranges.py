@@ -3,19 +3,19 @@
 import numpy as np
 
 from gputop.model.trace import RANGE, Array
-from gputop.profiler.agent.records import parse
+from gputop.profiler.agent.records import parse_records
 
 RANGE_END = RANGE + 1  # in the link only
 
 
-class Ranges:
+class NvtxRangeMatcher:
     """A range that began before the window has no name, and is left out."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[int, ...], list[bytes]] = {}
 
     def _table(self, begun: list[bytes], ends: list[int] | int) -> Array:
-        ranges = parse(b"".join(begun)).copy()
+        ranges = parse_records(b"".join(begun)).copy()
         ranges["end"] = np.maximum(ends, ranges["start"])
         ranges["node"] = ranges["context"] = 0
         return ranges
@@ -34,7 +34,7 @@ class Ranges:
                 ends.append(time)
         return [self._table(begun, ends)] if begun else []
 
-    def rest(self, window_end: int) -> list[Array]:
+    def flush(self, window_end: int) -> list[Array]:
         """Those still open, cut at the end of the window."""
         begun = [record for stack in self._open.values() for record in stack]
         return [self._table(begun, window_end)] if begun else []

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gputop.base.text import safe_text
-from gputop.kernels.mangling import demangled
+from gputop.kernels.mangling import demangle_name
 from gputop.model.capture import Chunk
-from gputop.model.trace import COLUMNS, COPY, KERNEL, MEMSET, Array, pack
+from gputop.model.trace import COLUMNS, COPY, KERNEL, MEMSET, Array, pack_chunk
 
-RECORD = np.dtype(
+RECORD_DTYPE = np.dtype(
     [
         *((field, "<i8") for field in ("start", "end", "bytes", "node")),
         *((f, "<u4") for f in ("name", "device", "context", "stream", "correlation", "graph")),
@@ -23,25 +23,37 @@ RECORD = np.dtype(
 )
 
 # CUPTI's enumerations, in the words that Kineto's traces use.
-_DIRECTIONS = ("", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP")
-_MEMORIES = (
+_COPY_DIRECTIONS = (
+    "",
+    "HtoD",
+    "DtoH",
+    "HtoA",
+    "AtoH",
+    "AtoA",
+    "AtoD",
+    "DtoA",
+    "DtoD",
+    "HtoH",
+    "PtoP",
+)
+_MEMORY_KINDS = (
     *("", "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"),
 )
 
 
-def _word(words: tuple[str, ...], value: int) -> str:
+def _enum_name(words: tuple[str, ...], value: int) -> str:
     return words[value] if 0 < value < len(words) else "Unknown"
 
 
-def kernel_name(recorded: bytes) -> str:
-    return demangled(safe_text(recorded) or "(unnamed kernel)")
+def decode_kernel_name(recorded: bytes) -> str:
+    return demangle_name(safe_text(recorded) or "(unnamed kernel)")
 
 
-def parse(data: bytes) -> Array:
-    return np.frombuffer(data, RECORD)
+def parse_records(data: bytes) -> Array:
+    return np.frombuffer(data, RECORD_DTYPE)
 
 
-class Decoder:
+class RecordDecoder:
     """Numbers the names of one capture as they first appear."""
 
     def __init__(self, name_at: Callable[[int], bytes]) -> None:
@@ -52,11 +64,13 @@ class Decoder:
     def _name(self, key: int) -> str:
         kind, detail = divmod(key, 1 << 32)
         if kind == KERNEL:
-            return kernel_name(self._name_at(detail))
+            return decode_kernel_name(self._name_at(detail))
         if kind == COPY:
             direction, source, destination = detail.to_bytes(3, "big")
-            route = f"{_word(_MEMORIES, source)} -> {_word(_MEMORIES, destination)}"
-            return f"Memcpy {_word(_DIRECTIONS, direction)} ({route})"
+            route = (
+                f"{_enum_name(_MEMORY_KINDS, source)} -> {_enum_name(_MEMORY_KINDS, destination)}"
+            )
+            return f"Memcpy {_enum_name(_COPY_DIRECTIONS, direction)} ({route})"
         return "Memset" if kind == MEMSET else safe_text(self._name_at(detail)) or "(unnamed)"
 
     def decode(self, records: Array) -> Chunk:
@@ -74,4 +88,4 @@ class Decoder:
                 self._by_key[key] = self._by_name.setdefault(self._name(key), len(self._by_name))
         columns = {column: records[column] for column in COLUMNS}
         columns["name"] = np.array([self._by_key[key] for key in keys.tolist()])[key_of_record]
-        return pack(list(self._by_name)[known:], columns)
+        return pack_chunk(list(self._by_name)[known:], columns)

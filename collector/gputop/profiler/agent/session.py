@@ -9,38 +9,38 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gputop.base.units import SECOND, duration
+from gputop.base.units import SECOND, format_ns
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
     ATTACHING,
     DRAINING,
-    MOST_EVENTS,
+    MAX_TRACE_EVENTS,
     READY,
     CaptureInfo,
+    CaptureTarget,
     Chunk,
     HostSample,
-    Target,
 )
 from gputop.model.counters import Counting
 from gputop.profiler.agent import find_cupti
-from gputop.profiler.agent.outcome import lasting_cost, refusal
-from gputop.profiler.agent.shared_memory import Link, Option, State
-from gputop.profiler.agent.window import POLL_S, SLOW_START_S, Window
-from gputop.profiler.host.cpu_usage import sampled
+from gputop.profiler.agent.outcome import describe_lasting_cost, outcome_failure
+from gputop.profiler.agent.shared_memory import AgentChannel, AgentState, RequestFlag
+from gputop.profiler.agent.window import POLL_INTERVAL_S, SLOW_ATTACH_S, CaptureWindow
+from gputop.profiler.host.cpu_usage import sample_host_cpu
 from gputop.profiler.inject.attach import attach
-from gputop.profiler.inject.permission import reaching
+from gputop.profiler.inject.permission import open_process
 
-Events = Generator[str | Chunk | CaptureInfo, None, None]
+CaptureItems = Generator[str | Chunk | CaptureInfo, None, None]
 
-STAGE_PATIENCE_S = 15.0
-JOB_ENDED = "The job ended during the capture; this is what had arrived."
-LEAVE_PATIENCE_S = 2.0
-_FELLOWS_PATIENCE_S, _GATE_PATIENCE_S = 3.0, 30.0
+STAGE_TIMEOUT_S = 15.0
+JOB_ENDED_WARNING = "The job ended during the capture; this is what had arrived."
+UNSUBSCRIBE_TIMEOUT_S = 2.0
+_SIBLINGS_TIMEOUT_S, _MULTI_HOST_START_TIMEOUT_S = 3.0, 30.0
 
 
 @dataclass(frozen=True)
-class Manner:
+class CaptureOptions:
     """What a capture does beyond the plain."""
 
     calls: bool = False  # record launch, copy and synchronise calls too
@@ -52,18 +52,18 @@ class Manner:
 
     @property
     def options(self) -> int:
-        return Option.CALLS * self.calls | Option.FROM_START * self.from_start
+        return RequestFlag.CALLS * self.calls | RequestFlag.FROM_START * self.from_start
 
 
-class Session:
+class AgentSession:
     """Sole use of a job's agent, for any number of windows."""
 
-    def __init__(self, job: Job, link: Link, cancelled: threading.Event) -> None:
+    def __init__(self, job: ProcessHandle, link: AgentChannel, cancelled: threading.Event) -> None:
         self.job, self.link, self._cancelled = job, link, cancelled
         self.command = job.command()
         self._cupti_path = ""
 
-    def settle(self, patience_s: float | None = None) -> Iterator[str]:
+    def wait_idle(self, patience_s: float | None = None) -> Iterator[str]:
         """End whatever the agent is doing, for us or for a collector that died."""
         self.link.release()
         began, slow = time.monotonic(), False
@@ -73,39 +73,43 @@ class Session:
                 return
             if patience_s is None and self._cancelled.is_set():
                 return
-            if waited > STAGE_PATIENCE_S:
+            if waited > STAGE_TIMEOUT_S:
                 self.job.check()
                 raise GputopError("agent_silent", pid=self.job.pid, stage="ending a capture")
-            attaching = self.link.header.state == State.PREPARING and not self.link.header.checking
-            if waited > SLOW_START_S and attaching and not slow:
+            attaching = (
+                self.link.header.state == AgentState.PREPARING and not self.link.header.checking
+            )
+            if waited > SLOW_ATTACH_S and attaching and not slow:
                 slow = True
                 yield DRAINING
-            time.sleep(POLL_S)
+            time.sleep(POLL_INTERVAL_S)
 
     def prepare(self) -> Iterator[str]:
-        yield from self.settle()
+        yield from self.wait_idle()
         if not self.link.header.cupti_version:
-            choice = find_cupti.choose(self.job, self.job.mappings())
+            choice = find_cupti.choose_library(self.job, self.job.mappings())
             self._cupti_path = choice.path
             if choice.sent:
                 self.link.send_cupti(choice.content())
 
     def open(
         self, duration_ns: int, options: int, stopped: threading.Event
-    ) -> Generator[str | Chunk, None, Window]:
+    ) -> Generator[str | Chunk, None, CaptureWindow]:
         """One request, followed to its end. Raises if the agent refused it."""
-        if not options & Option.COUNT:  # counters need the subscription
-            options |= Option.BORROW
-        window = Window(
-            self.job, self.link, self._cancelled, stopped, STAGE_PATIENCE_S, MOST_EVENTS
+        if not options & RequestFlag.COUNT:  # counters need the subscription
+            options |= RequestFlag.BORROW
+        window = CaptureWindow(
+            self.job, self.link, self._cancelled, stopped, STAGE_TIMEOUT_S, MAX_TRACE_EVENTS
         )
         self.link.request(duration_ns, self._cupti_path, options)
-        yield from window.follow(math.inf if options & Option.FROM_START else duration_ns / SECOND)
+        yield from window.follow(
+            math.inf if options & RequestFlag.FROM_START else duration_ns / SECOND
+        )
         if self._cancelled.is_set() or window.job_ended:
             return window
-        if refused := refusal(self.job, self.link.header):
+        if refused := outcome_failure(self.job, self.link.header):
             raise GputopError(refused)
-        if window.yielded and not window.gpu_events:
+        if window.preempted and not window.gpu_events:
             raise GputopError("profiler_busy", pid=self.job.pid)
         return window
 
@@ -122,49 +126,62 @@ class Session:
     def with_cost(self, info: CaptureInfo, job_ended: bool) -> CaptureInfo:
         if job_ended:  # the question has gone with it
             return info
-        cost = lasting_cost(self.link.header)
+        cost = describe_lasting_cost(self.link.header)
         return replace(info, cupti_attached=bool(cost), lasting_cost=cost)
 
     def leave(self, info: CaptureInfo, job_ended: bool) -> Generator[str, None, CaptureInfo]:
         """Ends a kept subscription. Its cost is added only if the agent has told it in time."""
-        yield from self.settle(LEAVE_PATIENCE_S)
+        yield from self.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
         return self.with_cost(info, job_ended) if self.link.idle() else info
 
 
 @contextmanager
-def session_with(target: Target, cancelled: threading.Event, starting: bool) -> Iterator[Session]:
+def open_session(
+    target: CaptureTarget, cancelled: threading.Event, starting: bool
+) -> Iterator[AgentSession]:
     """Gives every refusal by the kernel its reason, and every failure its lasting cost."""
     with (
-        reaching(target.pid, target.start_ticks) as job,
+        open_process(target.pid, target.start_ticks) as job,
         # Inside cuInit a process has its agent, but may not look like a CUDA job yet.
-        closing((starting and Link.find(job)) or attach(job)) as link,
+        closing((starting and AgentChannel.find(job)) or attach(job)) as link,
     ):
         try:
-            yield Session(job, link, cancelled)
+            yield AgentSession(job, link, cancelled)
         except GputopError as error:
             lives = link.alive() and error.failure.code != "job_ended"
-            cost = lasting_cost(link.header) if lives else None
+            cost = describe_lasting_cost(link.header) if lives else None
             raise GputopError(replace(error.failure, lasting_cost=cost)) from None
 
 
-def _wait_for_fellows(
-    session: Session, pid: int, unready: set[int], duration_ns: int, due_ns: int, manner: Manner
-) -> Events:
+def _wait_for_siblings(
+    session: AgentSession,
+    pid: int,
+    unready: set[int],
+    duration_ns: int,
+    due_ns: int,
+    manner: CaptureOptions,
+) -> CaptureItems:
     """Attaching CUPTI takes each process a different time, so all do that first."""
     # The window's length also bounds the wait for queued work.
-    yield from session.open(duration_ns, Option.KEEP | Option.JOIN_ONLY, manner.stopped)
+    yield from session.open(duration_ns, RequestFlag.KEEP | RequestFlag.JOIN_ONLY, manner.stopped)
     unready.discard(pid)
     if manner.gated:
         yield READY
     session.rest_until(due_ns, manner.stopped)
-    deadline = time.monotonic() + (_GATE_PATIENCE_S if manner.gated else _FELLOWS_PATIENCE_S)
+    deadline = time.monotonic() + (
+        _MULTI_HOST_START_TIMEOUT_S if manner.gated else _SIBLINGS_TIMEOUT_S
+    )
     while unready and time.monotonic() < deadline and not manner.stopped.is_set():
         if not session.rest(0.001):
             return
 
 
-def _described(
-    session: Session, window: Window, duration_ns: int, manner: Manner, samples: list[HostSample]
+def _build_info(
+    session: AgentSession,
+    window: CaptureWindow,
+    duration_ns: int,
+    manner: CaptureOptions,
+    samples: list[HostSample],
 ) -> CaptureInfo:
     """Raises if the window holds no GPU work, or none with sound times."""
     if window.clock_stepped:
@@ -172,30 +189,30 @@ def _described(
     if not window.gpu_events:
         code = "kernels_unfinished" if window.unfinished else "no_kernels"
         code = "job_ended" if window.job_ended else code
-        raise GputopError(code, pid=session.job.pid, window=duration(duration_ns))
+        raise GputopError(code, pid=session.job.pid, window=format_ns(duration_ns))
     info = window.info(session.command)
-    warnings = [JOB_ENDED] if window.job_ended and not manner.from_start else []
+    warnings = [JOB_ENDED_WARNING] if window.job_ended and not manner.from_start else []
     return replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
 
 
-def _plain(
-    session: Session, duration_ns: int, manner: Manner, cancelled: threading.Event
-) -> Events:
-    with sampled(session.job.pid, duration_ns) as samples:
+def _capture_plain(
+    session: AgentSession, duration_ns: int, manner: CaptureOptions, cancelled: threading.Event
+) -> CaptureItems:
+    with sample_host_cpu(session.job.pid, duration_ns) as samples:
         window = yield from session.open(duration_ns, manner.options, manner.stopped)
     if not cancelled.is_set():
-        info = _described(session, window, duration_ns, manner, samples)
+        info = _build_info(session, window, duration_ns, manner, samples)
         yield session.with_cost(info, window.job_ended)
 
 
-def _with_counters(
-    session: Session,
+def _capture_with_counters(
+    session: AgentSession,
     duration_ns: int,
-    manner: Manner,
+    manner: CaptureOptions,
     counting: Counting,
     cancelled: threading.Event,
-) -> Events:
-    with sampled(session.job.pid, duration_ns) as samples:
+) -> CaptureItems:
+    with sample_host_cpu(session.job.pid, duration_ns) as samples:
         from gputop.profiler.counters.capture import CounterCapture  # loads numpy
 
         counters = CounterCapture(session, counting, cancelled, manner.stopped)
@@ -203,8 +220,8 @@ def _with_counters(
     if cancelled.is_set():
         return
     if not window.gpu_events:  # it is still subscribed, so the failure's cost is not yet known
-        yield from session.settle(LEAVE_PATIENCE_S)
-    info = _described(session, window, duration_ns, manner, samples)
+        yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
+    info = _build_info(session, window, duration_ns, manner, samples)
     info = replace(info, counters=(yield from counters.measure(window, info)))
     info = yield from session.leave(info, window.job_ended)
     if not cancelled.is_set():
@@ -212,26 +229,28 @@ def _with_counters(
 
 
 def capture(
-    target: Target,
+    target: CaptureTarget,
     duration_ns: int,
     start_ns: int | None,
     cancelled: threading.Event,
-    manner: Manner | None = None,
-) -> Events:
+    manner: CaptureOptions | None = None,
+) -> CaptureItems:
     """Yield stages and chunks, and the CaptureInfo last. Blocks, and raises GputopError."""
-    manner = manner or Manner()
+    manner = manner or CaptureOptions()
     yield ATTACHING
-    with session_with(target, cancelled, manner.from_start) as session:
+    with open_session(target, cancelled, manner.from_start) as session:
         yield from session.prepare()
         due_ns = (start_ns or 0) - time.time_ns() + time.monotonic_ns()
         if manner.unready is None:
             session.rest_until(due_ns, manner.stopped)
         elif not cancelled.is_set():
             times = duration_ns, due_ns
-            yield from _wait_for_fellows(session, target.pid, manner.unready, *times, manner)
+            yield from _wait_for_siblings(session, target.pid, manner.unready, *times, manner)
         if cancelled.is_set():
             return
         if manner.counting:
-            yield from _with_counters(session, duration_ns, manner, manner.counting, cancelled)
+            yield from _capture_with_counters(
+                session, duration_ns, manner, manner.counting, cancelled
+            )
         else:
-            yield from _plain(session, duration_ns, manner, cancelled)
+            yield from _capture_plain(session, duration_ns, manner, cancelled)

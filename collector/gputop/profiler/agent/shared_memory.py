@@ -13,25 +13,25 @@ from enum import IntEnum, IntFlag
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job, open_memfd
+from gputop.linux.process import ProcessHandle, open_memfd
 
 MAGIC = 0x706F74757067
 VERSION = 4
 HEADER_BYTES = 65536
-NAME_BYTES = 8 << 20
-RECORDS = 1 << 19
+NAME_TABLE_BYTES = 8 << 20
+RING_CAPACITY = 1 << 19
 RECORD_BYTES = 96
-DESK_OFFSET = HEADER_BYTES + NAME_BYTES + RECORDS * RECORD_BYTES
-LINK_BYTES = DESK_OFFSET + 6_504_728
+COUNTER_CONTROL_OFFSET = HEADER_BYTES + NAME_TABLE_BYTES + RING_CAPACITY * RECORD_BYTES
+CHANNEL_BYTES = COUNTER_CONTROL_OFFSET + 6_504_728
 
-_NAME = "gputop-link"
-_GET_SEALS, _SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc
-_FUTEX = 98 if platform.machine() == "aarch64" else 202
+_MEMFD_NAME = "gputop-link"
+_F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc
+_SYS_FUTEX = 98 if platform.machine() == "aarch64" else 202
 _FUTEX_WAKE = 1
 _libc = ctypes.CDLL(None)
 
 
-class State(IntEnum):
+class AgentState(IntEnum):
     IDLE = 0
     PREPARING = 1
     RECORDING = 2
@@ -40,7 +40,7 @@ class State(IntEnum):
     FREEING = 5
 
 
-class Outcome(IntEnum):
+class AgentOutcome(IntEnum):
     OK = 0
     NO_CUPTI = 1
     OLD_CUPTI = 2
@@ -55,7 +55,7 @@ class Outcome(IntEnum):
     UNKNOWN_CUPTI = 11
 
 
-class Option(IntFlag):
+class RequestFlag(IntFlag):
     CALLS = 1
     KEEP = 2
     JOIN_ONLY = 4
@@ -75,7 +75,7 @@ class LoadBits(IntFlag):
     OWN = 1024
 
 
-class Residue(IntEnum):
+class StayAttachedReason(IntEnum):
     NONE = 0
     GRAPHS = 1
     UNFINISHED = 2
@@ -92,7 +92,7 @@ class Residue(IntEnum):
     BORROWED = 13
 
 
-class Header(ctypes.Structure):
+class ChannelHeader(ctypes.Structure):
     _fields_ = (
         ("magic", c_uint64),
         ("version", c_uint32),
@@ -136,7 +136,7 @@ class Header(ctypes.Structure):
         return [f"GPU-{uuid.UUID(bytes=bytes(raw))}" for raw in known]
 
 
-def _lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     # The kernel lets go of a killed collector's lock a moment after it dies.
     for _ in range(20):
         try:
@@ -148,48 +148,50 @@ def _lock(descriptor: int) -> bool:
     return False
 
 
-def _links(job: Job) -> Iterator[tuple[Path, int, Header]]:
+def _find_channels(job: ProcessHandle) -> Iterator[tuple[Path, int, ChannelHeader]]:
     """The job's link, if it has one: its path, an open descriptor and a copy of its header."""
-    for path in job.memfds(_NAME):
-        with open_memfd(path, _NAME) as file:
-            header = Header.from_buffer_copy(file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0"))
+    for path in job.find_memfds(_MEMFD_NAME):
+        with open_memfd(path, _MEMFD_NAME) as file:
+            header = ChannelHeader.from_buffer_copy(
+                file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
+            )
             # A forked child inherits its parent's link, but not the agent's thread.
             if header.magic != MAGIC or header.pid != job.pids()[-1]:
                 continue
             # Unsealed, the file could shrink under our mapping and crash the collector.
-            sealed = fcntl.fcntl(file, _GET_SEALS) & _SEAL_SHRINK
-            whole = sealed and os.fstat(file.fileno()).st_size == LINK_BYTES
+            sealed = fcntl.fcntl(file, _F_GET_SEALS) & _F_SEAL_SHRINK
+            whole = sealed and os.fstat(file.fileno()).st_size == CHANNEL_BYTES
             if header.version != VERSION or not whole:
                 raise GputopError("agent_mismatch", pid=job.pid, version=header.version)
             yield path, file.fileno(), header
 
 
-def peek(job: Job) -> Header | None:
+def peek_header(job: ProcessHandle) -> ChannelHeader | None:
     """What the job's agent says of itself, without disturbing a capture."""
-    return next((header for _, _, header in _links(job)), None)
+    return next((header for _, _, header in _find_channels(job)), None)
 
 
-class Link:
+class AgentChannel:
     """Sole use of one agent, for one capture."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path, self._descriptor = path, descriptor
         self._memory = mmap.mmap(descriptor, HEADER_BYTES)
-        self.header = Header.from_buffer(self._memory)
+        self.header = ChannelHeader.from_buffer(self._memory)
         self._number = 0
 
     @classmethod
-    def find(cls, job: Job) -> "Link | None":
-        for path, descriptor, _ in _links(job):
-            if not _lock(descriptor):
+    def find(cls, job: ProcessHandle) -> "AgentChannel | None":
+        for path, descriptor, _ in _find_channels(job):
+            if not _try_lock(descriptor):
                 raise GputopError("capture_running", pid=job.pid)
             return cls(path, os.dup(descriptor))
         return None
 
     def ring(self) -> None:
         self.header.bell += 1
-        bell = ctypes.byref(self.header, Header.bell.offset)
-        _libc.syscall(ctypes.c_long(_FUTEX), bell, _FUTEX_WAKE, 1, None, None, 0)
+        bell = ctypes.byref(self.header, ChannelHeader.bell.offset)
+        _libc.syscall(ctypes.c_long(_SYS_FUTEX), bell, _FUTEX_WAKE, 1, None, None, 0)
 
     def release(self) -> None:
         """Give up the latest capture: ours, or one whose collector died."""
@@ -198,11 +200,15 @@ class Link:
         self.ring()
 
     def idle(self) -> bool:
-        return bool(self.header.serving == self.header.request and self.header.state == State.IDLE)
+        return bool(
+            self.header.serving == self.header.request and self.header.state == AgentState.IDLE
+        )
 
     def send_cupti(self, library: bytes) -> None:
         """For the next request. The ring is free while the agent is idle."""
-        self.header.cupti_bytes = os.pwrite(self._descriptor, library, HEADER_BYTES + NAME_BYTES)
+        self.header.cupti_bytes = os.pwrite(
+            self._descriptor, library, HEADER_BYTES + NAME_TABLE_BYTES
+        )
 
     def request(self, duration_ns: int, cupti_path: str, options: int = 0) -> None:
         self.header.tail = 0
@@ -217,11 +223,15 @@ class Link:
         self.header.stop = self._number
         self.ring()
 
-    def state(self) -> State:
+    def state(self) -> AgentState:
         """How far our capture is. Asking also tells the agent that we are still here."""
         self.header.pulse += 1
-        state = State(self.header.state) if self.header.serving == self._number else State.PREPARING
-        return State.IDLE if state == State.FREEING else state
+        state = (
+            AgentState(self.header.state)
+            if self.header.serving == self._number
+            else AgentState.PREPARING
+        )
+        return AgentState.IDLE if state == AgentState.FREEING else state
 
     def checking(self) -> bool:
         """Whether the agent is finding out if running work drains. That does not hold the job."""
@@ -244,26 +254,28 @@ class Link:
     def take_records(self, most: int) -> bytes:
         if self.header.serving != self._number:
             return b""
-        slot = self.header.tail % RECORDS
-        count = max(0, min(self.header.head - self.header.tail, RECORDS - slot, most))
-        offset = HEADER_BYTES + NAME_BYTES + slot * RECORD_BYTES
+        slot = self.header.tail % RING_CAPACITY
+        count = max(0, min(self.header.head - self.header.tail, RING_CAPACITY - slot, most))
+        offset = HEADER_BYTES + NAME_TABLE_BYTES + slot * RECORD_BYTES
         records = os.pread(self._descriptor, count * RECORD_BYTES, offset)
         self.header.tail += count
         return records
 
     def name_at(self, offset: int) -> bytes:
-        if offset >= NAME_BYTES:
+        if offset >= NAME_TABLE_BYTES:
             return b""
         return os.pread(self._descriptor, 16384, HEADER_BYTES + offset).partition(b"\0")[0]
 
     def map_desk(self) -> mmap.mmap:
-        return mmap.mmap(self._descriptor, LINK_BYTES - DESK_OFFSET, offset=DESK_OFFSET)
+        return mmap.mmap(
+            self._descriptor, CHANNEL_BYTES - COUNTER_CONTROL_OFFSET, offset=COUNTER_CONTROL_OFFSET
+        )
 
     def close(self) -> None:
         self.release()
-        self.let_go()
+        self.close_without_release()
 
-    def let_go(self) -> None:
+    def close_without_release(self) -> None:
         """Without a release, the agent keeps a subscription until 5 s of silence."""
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # the mapping holds a copy of the descriptor
         os.close(self._descriptor)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
-from gputop.base.units import MILLISECOND, counted
+from gputop.base.units import MILLISECOND, format_count
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
-    CHUNK_EVENTS,
     DRAINING,
+    EVENTS_PER_CHUNK,
     FLUSHING,
     PREPARING,
     RECORDING,
@@ -21,19 +21,29 @@ from gputop.model.capture import (
     Device,
 )
 from gputop.profiler.agent import gpu_load
-from gputop.profiler.agent.shared_memory import RECORD_BYTES, Link, Option, Outcome, State
+from gputop.profiler.agent.shared_memory import (
+    RECORD_BYTES,
+    AgentChannel,
+    AgentOutcome,
+    AgentState,
+    RequestFlag,
+)
 
 if TYPE_CHECKING:
     from gputop.model.trace import Array
 
 Item = TypeVar("Item")
-Shown = TypeVar("Shown")
+Mapped = TypeVar("Mapped")
 
-POLL_S = 0.005
-SLOW_START_S = 1.2
+POLL_INTERVAL_S = 0.005
+SLOW_ATTACH_S = 1.2
 _MAX_CLOCK_STEP_NS = 10 * MILLISECOND
-_MAX_CHECK_S = 32.0  # GRAPH_SILENCE and twice MAX_TIMEOUT, in agent/drain.c
-_STAGES = {State.PREPARING: PREPARING, State.RECORDING: RECORDING, State.FLUSHING: FLUSHING}
+_DRAIN_CHECK_TIMEOUT_S = 32.0  # GRAPH_SILENCE and twice MAX_TIMEOUT, in agent/drain.c
+_STAGE_BY_STATE = {
+    AgentState.PREPARING: PREPARING,
+    AgentState.RECORDING: RECORDING,
+    AgentState.FLUSHING: FLUSHING,
+}
 
 
 def _clock_offset_ns() -> int:
@@ -41,13 +51,13 @@ def _clock_offset_ns() -> int:
     return max(time.time_ns() - time.monotonic_ns() for _ in range(3))
 
 
-class Window:
+class CaptureWindow:
     """Make it before the request, and follow it after."""
 
     def __init__(
         self,
-        job: Job,
-        link: Link,
+        job: ProcessHandle,
+        link: AgentChannel,
         cancelled: threading.Event,
         stopped: threading.Event,
         patience_s: float,
@@ -62,11 +72,11 @@ class Window:
         self.job_ended = self._repeated_ids = False
 
     @property
-    def yielded(self) -> bool:
-        return bool(self._header.outcome == Outcome.YIELDED and not self.job_ended)
+    def preempted(self) -> bool:
+        return bool(self._header.outcome == AgentOutcome.YIELDED and not self.job_ended)
 
     @property
-    def cut_short(self) -> bool:
+    def hit_event_limit(self) -> bool:
         return self._taken == self._most_events
 
     @property
@@ -83,44 +93,48 @@ class Window:
         while not self._cancelled.is_set():
             # State first, records second: none can then arrive after the last look.
             alive, state = self._link.alive(), self._link.state()
-            if _STAGES.get(state, stage) != stage:
-                stage, since = _STAGES[state], time.monotonic()
+            if _STAGE_BY_STATE.get(state, stage) != stage:
+                stage, since = _STAGE_BY_STATE[state], time.monotonic()
                 yield stage
             if checking != self._link.checking():
                 checking, since = not checking, time.monotonic()
                 if checking:
                     gpu_load.start_reporting(self._job, self._link)
-            if self.cut_short or self._stopped.is_set():
+            if self.hit_event_limit or self._stopped.is_set():
                 self._link.stop()
             waited = time.monotonic() - since
             if records := self._link.take_records(
-                min(CHUNK_EVENTS, self._most_events - self._taken)
+                min(EVENTS_PER_CHUNK, self._most_events - self._taken)
             ):
                 self._taken += len(records) // RECORD_BYTES
                 yield records
                 # Calls arrive one by one, and are cheaper by the thousand.
-                self._cancelled.wait(POLL_S * (len(records) < CHUNK_EVENTS * RECORD_BYTES // 16))
-            elif state in (State.DONE, State.IDLE) or not alive:
+                self._cancelled.wait(
+                    POLL_INTERVAL_S * (len(records) < EVENTS_PER_CHUNK * RECORD_BYTES // 16)
+                )
+            elif state in (AgentState.DONE, AgentState.IDLE) or not alive:
                 self._check_held()
-                self.job_ended = state != State.DONE or self._header.outcome == Outcome.JOB_EXITING
+                self.job_ended = (
+                    state != AgentState.DONE or self._header.outcome == AgentOutcome.JOB_EXITING
+                )
                 return
             elif waited > self._patience_s + self._longest_s(stage, checking, seconds):
                 self._job.check()
                 raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
-            elif stage == PREPARING and waited > SLOW_START_S and not (slow or checking):
+            elif stage == PREPARING and waited > SLOW_ATTACH_S and not (slow or checking):
                 slow = True
                 yield DRAINING
             else:
-                self._cancelled.wait(POLL_S)
+                self._cancelled.wait(POLL_INTERVAL_S)
 
     @staticmethod
     def _longest_s(stage: str | None, checking: bool, window_s: float) -> float:
         """How long the agent may rightly stay in this stage."""
-        return _MAX_CHECK_S if checking else window_s if stage == RECORDING else 0
+        return _DRAIN_CHECK_TIMEOUT_S if checking else window_s if stage == RECORDING else 0
 
     def _check_held(self) -> None:
         """What was read counts only if the agent has not since freed it."""
-        if self._link.state() == State.IDLE:
+        if self._link.state() == AgentState.IDLE:
             raise GputopError("capture_interrupted", pid=self._job.pid)
 
     def follow(self, seconds: float) -> Iterator[str | Chunk]:
@@ -133,17 +147,17 @@ class Window:
             yield item
             if item == RECORDING:
                 break
-        yield from self.decoded(items)
+        yield from self.decode(items)
 
-    def decoded(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
+    def decode(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
         # numpy loads here, while the job is already being recorded.
         from gputop.model.trace import CALL
-        from gputop.profiler.agent.edges import Edges
-        from gputop.profiler.agent.nvtx_ranges import Ranges
-        from gputop.profiler.agent.records import Decoder, parse
+        from gputop.profiler.agent.edges import WindowEdgeFilter
+        from gputop.profiler.agent.nvtx_ranges import NvtxRangeMatcher
+        from gputop.profiler.agent.records import RecordDecoder, parse_records
 
-        header, decoder = self._header, Decoder(self._link.name_at)
-        edges, ranges = Edges(self._leftovers), Ranges()
+        header, decoder = self._header, RecordDecoder(self._link.name_at)
+        edges, ranges = WindowEdgeFilter(self._leftovers), NvtxRangeMatcher()
 
         def chunks(*batches: "Array") -> Iterator[Chunk]:
             for records in filter(len, batches):
@@ -156,25 +170,27 @@ class Window:
             if isinstance(item, str):
                 yield item
                 continue
-            records = parse(item)
+            records = parse_records(item)
             kind = records["kind"]
-            on_gpu = edges.sound(records[kind < CALL], header.window_start, header.window_end)
+            on_gpu = edges.filter_valid(
+                records[kind < CALL], header.window_start, header.window_end
+            )
             calls = records[kind == CALL]
             self._repeated_ids |= len(set(calls["correlation"].tolist())) < len(calls)
             yield from chunks(on_gpu, calls, *ranges.ended(records[kind > CALL]))
-        yield from chunks(*edges.rest(), *ranges.rest(self._end_ns()))
+        yield from chunks(*edges.flush(), *ranges.flush(self._end_ns()))
         self.unfinished = header.unfinished + edges.removed
 
     def info(self, command: str) -> CaptureInfo:
         header, warnings = self._header, []
-        if self.yielded:
+        if self.preempted:
             warnings.append("The job started a profiler of its own, so the capture gave way early.")
-        if header.borrowed and header.options & Option.CALLS:
+        if header.borrowed and header.options & RequestFlag.CALLS:
             warnings.append(
                 "No calls were recorded: that takes CUPTI's one subscription, which PyTorch keeps "
                 "once torch.profiler has run."
             )
-        if self.cut_short:
+        if self.hit_event_limit:
             warnings.append(f"The capture was cut short at {self._taken:,} events, its limit.")
         if self._repeated_ids:
             warnings.append(
@@ -183,12 +199,12 @@ class Window:
             )
         if header.dropped:
             warnings.append(
-                f"{counted(header.dropped, 'event')} came too fast to be kept, "
+                f"{format_count(header.dropped, 'event')} came too fast to be kept, "
                 "so some gaps are not real. Try a shorter window."
             )
         if header.unfinished:
             warnings.append(
-                f"Left out: {counted(self.unfinished, 'event')} still queued or running "
+                f"Left out: {format_count(self.unfinished, 'event')} still queued or running "
                 "when the capture ended."
             )
         return CaptureInfo(
@@ -204,15 +220,15 @@ class Window:
         )
 
 
-def watched(
-    items: Generator[Item, None, Window], shown: Callable[[Item], Iterable[Shown]]
-) -> Generator[Shown, None, Window]:
+def flat_map_items(
+    items: Generator[Item, None, CaptureWindow], shown: Callable[[Item], Iterable[Mapped]]
+) -> Generator[Mapped, None, CaptureWindow]:
     """Yields what `shown` makes of each of a window's items, and still gives the window."""
     with closing(items):
         while True:
             try:
                 item = next(items)
             except StopIteration as end:
-                window: Window = end.value
+                window: CaptureWindow = end.value
                 return window
             yield from shown(item)

@@ -10,16 +10,16 @@ from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from gputop.base.text import safe_text
-from gputop.model.counters import Shape
-from gputop.profiler.agent.records import kernel_name
-from gputop.profiler.agent.shared_memory import Link
+from gputop.model.counters import Dim3
+from gputop.profiler.agent.records import decode_kernel_name
+from gputop.profiler.agent.shared_memory import AgentChannel
 
-KERNELS, SAMPLES, SET_METRICS = 4096, 2048, 64
+MAX_KERNELS, MAX_SAMPLES, MAX_METRICS_PER_SET = 4096, 2048, 64
 TEXT_BYTES, NAME_BYTES = 1 << 20, 4 << 20
-_INVALID_METRIC = 1, 17  # CUPTI's statuses for a bad parameter and a bad name
+_INVALID_METRIC_STATUSES = 1, 17  # CUPTI's statuses for a bad parameter and a bad name
 
 
-class Verb(IntEnum):
+class Command(IntEnum):
     PREPARE = 0
     LIST = 1
     TRY = 2
@@ -27,20 +27,20 @@ class Verb(IntEnum):
     END = 4
 
 
-class Order(IntEnum):
+class MeasureRequest(IntEnum):
     NONE = 0
     SKIP = 1
     FIRST_SET = 2
 
 
-class Fault(IntEnum):
+class AgentStatus(IntEnum):
     OLD_CUPTI = 1001
     OLD_DRIVER = 1002
     NO_LIBRARY = 1003
     BAD_REQUEST = 1004
 
 
-class Hitch(IntFlag):
+class SkipReason(IntFlag):
     SPENT = 1
     BUSY_GPU = 2
     GRAPH_BUILDING = 4
@@ -48,7 +48,7 @@ class Hitch(IntFlag):
     LEFT = 16
 
 
-class RawFault(ctypes.Structure):
+class RawError(ctypes.Structure):
     _fields_ = (("call", c_char * 60), ("status", c_uint32))
 
 
@@ -62,53 +62,55 @@ class RawKernel(ctypes.Structure):
 
 
 class RawSample(ctypes.Structure):
-    _fields_ = (("kernel", c_uint32), ("set", c_uint32), ("values", c_double * SET_METRICS))
+    _fields_ = (("kernel", c_uint32), ("set", c_uint32), ("values", c_double * MAX_METRICS_PER_SET))
 
 
-class RawDesk(ctypes.Structure):
+class RawCounterControl(ctypes.Structure):
     _fields_ = (
         *((name, c_uint32) for name in ("command", "verb", "device", "words", "pushed")),
         *((name, c_uint32) for name in ("answered", "passes", "draining")),
-        ("refusal", RawFault),
-        ("trouble", RawFault),
+        ("refusal", RawError),
+        ("trouble", RawError),
         ("gpu", c_char * 96),
         ("held_ns", c_uint64),
         *((name, c_uint32) for name in ("hitches", "kernel_count", "sample_count", "question")),
-        ("kernels", RawKernel * KERNELS),
-        ("samples", RawSample * SAMPLES),
+        ("kernels", RawKernel * MAX_KERNELS),
+        ("samples", RawSample * MAX_SAMPLES),
         ("text", c_char * TEXT_BYTES),
         ("names", c_char * NAME_BYTES),
     )
 
 
-class Launch(NamedTuple):
+class LaunchKey(NamedTuple):
     """What makes two launches alike."""
 
     name: str
     device: int
-    grid: Shape
-    block: Shape
+    grid: Dim3
+    block: Dim3
 
 
-class RefusedError(Exception):
-    def __init__(self, fault: RawFault) -> None:
+class CounterCallError(Exception):
+    def __init__(self, fault: RawError) -> None:
         self.call, self.status = safe_text(fault.call), int(fault.status)
 
 
-class Desk:
+class CounterControl:
     """Make it before the request. `check` is called while it waits, and raises to end that."""
 
-    def __init__(self, link: Link, check: Callable[[float], None]) -> None:
+    def __init__(self, link: AgentChannel, check: Callable[[float], None]) -> None:
         self._link, self._check, self._memory = link, check, link.map_desk()
-        self._memory[: RawDesk.kernels.offset] = bytes(RawDesk.kernels.offset)
-        self.raw = RawDesk.from_buffer(self._memory)
+        self._memory[: RawCounterControl.kernels.offset] = bytes(RawCounterControl.kernels.offset)
+        self.raw = RawCounterControl.from_buffer(self._memory)
         self._sets: list[Sequence[str]] = []
         self._samples_read = 0
-        self.launches: list[Launch] = []  # by the agent's numbers
+        self.launches: list[LaunchKey] = []  # by the agent's numbers
 
-    def _command(self, verb: Verb, words: Sequence[str] = ()) -> None:
+    def _command(self, verb: Command, words: Sequence[str] = ()) -> None:
         raw, text = self.raw, b"".join(os.fsencode(word) + b"\0" for word in words)
-        self._memory[RawDesk.text.offset : RawDesk.text.offset + len(text)] = text
+        self._memory[RawCounterControl.text.offset : RawCounterControl.text.offset + len(text)] = (
+            text
+        )
         raw.verb, raw.words = verb, len(words)
         self._link.ring()  # a system call, so that the agent sees these before it sees the number
         raw.command += 1
@@ -118,25 +120,25 @@ class Desk:
             self._check(time.monotonic() - began)
             time.sleep(0.0002)
         if raw.refusal.status:
-            raise RefusedError(raw.refusal)
+            raise CounterCallError(raw.refusal)
 
     def prepare(self, device: int, host_library: str, pushed: bool) -> None:
         self.raw.device, self.raw.pushed = device, pushed
-        self._command(Verb.PREPARE, [host_library])
+        self._command(Command.PREPARE, [host_library])
 
     def metric_names(self) -> list[str]:
-        self._command(Verb.LIST)
-        text = self._memory[RawDesk.text.offset : RawDesk.names.offset]
+        self._command(Command.LIST)
+        text = self._memory[RawCounterControl.text.offset : RawCounterControl.names.offset]
         return [safe_text(word) for word in text.split(b"\0", self.raw.words)[:-1]]
 
     def passes(self, metrics: Sequence[str]) -> int | None:
         """None if this GPU lacks one of them."""
-        if len(metrics) > SET_METRICS:
+        if len(metrics) > MAX_METRICS_PER_SET:
             return 2
         try:
-            self._command(Verb.TRY, metrics)
-        except RefusedError as error:
-            if error.status in _INVALID_METRIC:
+            self._command(Command.TRY, metrics)
+        except CounterCallError as error:
+            if error.status in _INVALID_METRIC_STATUSES:
                 return None
             raise
         return int(self.raw.passes)
@@ -144,34 +146,34 @@ class Desk:
     def order(self, kernel: int, metrics: Sequence[str], extra_ns: float, cycle: int = 0) -> None:
         """Have these, which fit one pass, read around the kernel's next launch."""
         if metrics not in self._sets:
-            self._command(Verb.DEFINE, metrics)
+            self._command(Command.DEFINE, metrics)
             self._sets.append(metrics)
         self.raw.kernels[kernel].extra_ns = round(extra_ns)
         self.raw.kernels[kernel].cycle = cycle
-        self.raw.kernels[kernel].order = Order.FIRST_SET + self._sets.index(metrics)
+        self.raw.kernels[kernel].order = MeasureRequest.FIRST_SET + self._sets.index(metrics)
 
     def skip(self, kernel: int) -> None:
-        self.raw.kernels[kernel].order = Order.SKIP
+        self.raw.kernels[kernel].order = MeasureRequest.SKIP
 
     def was_skipped(self, kernel: int) -> bool:
-        return bool(self.raw.kernels[kernel].order == Order.SKIP)
+        return bool(self.raw.kernels[kernel].order == MeasureRequest.SKIP)
 
     def end(self) -> None:
-        self._command(Verb.END)
+        self._command(Command.END)
 
     def new_launches(self) -> range:
         """Brings `launches` up to date, and gives the numbers of those that were added."""
-        found = range(len(self.launches), min(self.raw.kernel_count, KERNELS))
+        found = range(len(self.launches), min(self.raw.kernel_count, MAX_KERNELS))
         for raw in map(self.raw.kernels.__getitem__, found):
-            start = RawDesk.names.offset + min(raw.name, NAME_BYTES)
-            name = kernel_name(self._memory[start : start + 16384].partition(b"\0")[0])
+            start = RawCounterControl.names.offset + min(raw.name, NAME_BYTES)
+            name = decode_kernel_name(self._memory[start : start + 16384].partition(b"\0")[0])
             (x, y, z), (a, b, c) = raw.grid, raw.block
-            self.launches.append(Launch(name, raw.device, (x, y, z), (a, b, c)))
+            self.launches.append(LaunchKey(name, raw.device, (x, y, z), (a, b, c)))
         return found
 
     def new_samples(self) -> Iterator[tuple[int, Sequence[str], dict[str, float]]]:
         """A kernel's number, the metrics that were ordered, and those that have a value."""
-        while self._samples_read < min(self.raw.sample_count, SAMPLES):
+        while self._samples_read < min(self.raw.sample_count, MAX_SAMPLES):
             raw = self.raw.samples[self._samples_read]
             self._samples_read += 1
             if raw.set < len(self._sets):

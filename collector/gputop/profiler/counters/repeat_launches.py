@@ -2,25 +2,25 @@
 
 import time
 
-from gputop.base.units import counted
-from gputop.profiler.counters.control_block import Launch
-from gputop.profiler.counters.plan import Metrics, Plan
-from gputop.profiler.counters.selection import Candidate, Choice, cost_ns
-from gputop.profiler.counters.session import POLL_S, Run
+from gputop.base.units import format_count
+from gputop.profiler.counters.control_block import LaunchKey
+from gputop.profiler.counters.plan import MetricPlan, MetricSet
+from gputop.profiler.counters.selection import KernelCandidate, KernelSelection, estimate_hold_ns
+from gputop.profiler.counters.session import POLL_INTERVAL_S, CounterSession
 
-_MOST_REPEATS = 3
+_MAX_REPEATS = 3
 
 
-class Rounds(Run):
-    _kernels: list[Candidate]  # those of the chosen that are still being measured
+class RepeatSampler(CounterSession):
+    _kernels: list[KernelCandidate]  # those of the chosen that are still being measured
 
-    def _count(self, launch: Launch) -> int:
+    def _count(self, launch: LaunchKey) -> int:
         return len(self._progress[launch].done) if launch in self._progress else 0
 
-    def _round(self, kernels: list[Candidate], metrics: Metrics, patience_s: float) -> None:
+    def _round(self, kernels: list[KernelCandidate], metrics: MetricSet, patience_s: float) -> None:
         """One more launch of each. Drops those that did not come, or that the hold cannot buy."""
         waiting = {each.launch: (each, self._count(each.launch)) for each in kernels}
-        ordered: dict[Launch, int] = {}
+        ordered: dict[LaunchKey, int] = {}
         lost, seen, deadline = set(), 0, time.monotonic() + patience_s
         while waiting and time.monotonic() < deadline:
             self._look()
@@ -38,37 +38,39 @@ class Rounds(Run):
                     lost |= set() if measured else {launch}
                     del waiting[launch], ordered[launch]
                     deadline = time.monotonic() + patience_s
-            time.sleep(POLL_S)
+            time.sleep(POLL_INTERVAL_S)
         for number in ordered.values():
             self._desk.skip(number)
         lost.update(waiting)
         self._kernels = [each for each in self._kernels if each.launch not in lost]
 
-    def _first_set(self, plan: Plan, patience_s: float) -> None:
+    def _first_set(self, plan: MetricPlan, patience_s: float) -> None:
         """It is read again while that leaves enough of the hold for all the others."""
         slowness = None
-        for _ in range(_MOST_REPEATS):
-            self._round(self._kernels, plan.always[0], patience_s)
+        for _ in range(_MAX_REPEATS):
+            self._round(self._kernels, plan.base_sets[0], patience_s)
             count = len(self._kernels)
             # Within limits, since the very first call of CUPTI's is often slow.
-            slowness = slowness or self._desk.raw.held_ns / cost_ns(1, count)
+            slowness = slowness or self._desk.raw.held_ns / estimate_hold_ns(1, count)
             slowness = max(1, min(slowness, 1.5))
             wanting = self._wanting(plan)
-            sets = max(len(wanting), len(plan.always) - 1) + 1
-            launches = sum(map(len, wanting.values())) + len(plan.always) * count
-            if self._counting.hold_ns - self._desk.raw.held_ns < slowness * cost_ns(sets, launches):
+            sets = max(len(wanting), len(plan.base_sets) - 1) + 1
+            launches = sum(map(len, wanting.values())) + len(plan.base_sets) * count
+            if self._counting.hold_ns - self._desk.raw.held_ns < slowness * estimate_hold_ns(
+                sets, launches
+            ):
                 return
 
-    def measure(self, choice: Choice, patience_s: float) -> None:
+    def measure(self, choice: KernelSelection, patience_s: float) -> None:
         """A round for each set, since changing sets costs as much as six launches."""
         self._notes += choice.notes
         with self._explained():
             self._look()
             plan = self._plan(choice.device)
-            self._kernels = choice.affordable(len(plan.always))
+            self._kernels = choice.affordable(len(plan.base_sets))
             if rest := len(choice.candidates) - len(self._kernels):
                 self._notes.append(
-                    f"{counted(rest, 'lesser kernel or shape', 'lesser kernels and shapes')} went "
+                    f"{format_count(rest, 'lesser kernel or shape', 'lesser kernels and shapes')} went "
                     "unmeasured; choose with --kernel REGEX, or allow more with --hold."
                 )
             self._first_set(plan, patience_s)
@@ -76,8 +78,8 @@ class Rounds(Run):
                 metrics = max(wanting, key=lambda key: sum(c.total_ns for c in wanting[key]))
                 self._round(wanting[metrics], metrics, patience_s)
 
-    def _wanting(self, plan: Plan) -> dict[Metrics, list[Candidate]]:
-        wanting: dict[Metrics, list[Candidate]] = {}
+    def _wanting(self, plan: MetricPlan) -> dict[MetricSet, list[KernelCandidate]]:
+        wanting: dict[MetricSet, list[KernelCandidate]] = {}
         for each in self._kernels:
             if metrics := self._next_set(plan, each.launch):
                 wanting.setdefault(metrics, []).append(each)

@@ -7,42 +7,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputop.base.units import MILLISECOND, share
-from gputop.errors.failure import Failure, GputopError, failure
+from gputop.base.units import MILLISECOND, format_pct_of
+from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.kernels.kinds import may_wait_for_peers
 from gputop.kernels.names import short_name
-from gputop.kernels.sizes import cycle
+from gputop.kernels.sizes import find_size_period
 from gputop.model.counters import Counting
 from gputop.model.trace import KERNEL, Trace
-from gputop.profiler.counters.control_block import Launch
+from gputop.profiler.counters.control_block import LaunchKey
 
 # What the job is held for (docs/performance.md): to take the counters, and for each launch.
-_OPENING_NS, _LAUNCH_NS = 200 * MILLISECOND, 30 * MILLISECOND
-_NAMES_LISTED = 5
+_SET_COST_NS, _LAUNCH_COST_NS = 200 * MILLISECOND, 30 * MILLISECOND
+_MAX_NAMES_LISTED = 5
 
 
-class Candidate(NamedTuple):
-    launch: Launch
+class KernelCandidate(NamedTuple):
+    launch: LaunchKey
     total_ns: int
     mean_ns: float
     cycle: int = 1
 
 
-def cost_ns(sets: int, launches: int) -> int:
-    return sets * _OPENING_NS + launches * _LAUNCH_NS
+def estimate_hold_ns(sets: int, launches: int) -> int:
+    return sets * _SET_COST_NS + launches * _LAUNCH_COST_NS
 
 
-def matches(counting: Counting, name: str) -> bool:
+def matches_kernel_filter(counting: Counting, name: str) -> bool:
     """The full name, or the short one that tables show."""
     pattern = counting.kernel
     return not pattern or bool(re.search(pattern, name) or re.search(pattern, short_name(name)))
 
 
-def is_wanted(counting: Counting, name: str) -> bool:
-    return matches(counting, name) and not may_wait_for_peers(name)
+def should_measure(counting: Counting, name: str) -> bool:
+    return matches_kernel_filter(counting, name) and not may_wait_for_peers(name)
 
 
-def _times(trace: Trace) -> tuple[list[Candidate], Counter[str]]:
+def _sum_kernel_times(trace: Trace) -> tuple[list[KernelCandidate], Counter[str]]:
     """Kernels launched singly, and each name's time inside graphs."""
     kernels = trace.take(trace.kind == KERNEL)
     keys = np.column_stack((kernels.graph != 0, kernels.name, kernels.device))
@@ -55,37 +55,37 @@ def _times(trace: Trace) -> tuple[list[Candidate], Counter[str]]:
         if graph:
             in_graphs[trace.names[name]] += int(total)
         else:
-            launch = Launch(trace.names[name], device, (x, y, z), (a, b, c))
-            single.append(Candidate(launch, int(total), total / count))
+            launch = LaunchKey(trace.names[name], device, (x, y, z), (a, b, c))
+            single.append(KernelCandidate(launch, int(total), total / count))
     return sorted(single, key=lambda each: -each.total_ns), in_graphs
 
 
-def why_none(
+def explain_no_candidates(
     pid: int, counting: Counting, single: Iterable[str], in_graphs: Collection[str]
 ) -> Failure:
     """For when no kernel that was launched singly is wanted."""
     ran = list(dict.fromkeys((*single, *in_graphs)))
     which = f"The kernels that match {counting.kernel}" if counting.kernel else "The kernels"
-    if any(is_wanted(counting, name) for name in in_graphs):
-        return failure("counters_only_graphs", pid=pid, which=which)
-    if any(matches(counting, name) for name in ran):
-        return failure("counters_only_communication", pid=pid, which=which)
+    if any(should_measure(counting, name) for name in in_graphs):
+        return make_failure("counters_only_graphs", pid=pid, which=which)
+    if any(matches_kernel_filter(counting, name) for name in ran):
+        return make_failure("counters_only_communication", pid=pid, which=which)
     if not ran:
-        return failure("kernels_not_launched", pid=pid)
-    names = ", ".join(dict.fromkeys(short_name(name)[:100] for name in ran[:_NAMES_LISTED]))
-    return failure("no_such_kernel", pid=pid, pattern=counting.kernel, names=names)
+        return make_failure("kernels_not_launched", pid=pid)
+    names = ", ".join(dict.fromkeys(short_name(name)[:100] for name in ran[:_MAX_NAMES_LISTED]))
+    return make_failure("no_such_kernel", pid=pid, pattern=counting.kernel, names=names)
 
 
-class Choice:
+class KernelSelection:
     """The wanted kernels of the busiest GPU, by time. Raises GputopError if there are none."""
 
     def __init__(self, trace: Trace, counting: Counting) -> None:
-        single, in_graphs = _times(trace)
-        wanted = [each for each in single if is_wanted(counting, each.launch.name)]
+        single, in_graphs = _sum_kernel_times(trace)
+        wanted = [each for each in single if should_measure(counting, each.launch.name)]
         if not wanted:
             names = (each.launch.name for each in single)
             ranked = [name for name, _ in in_graphs.most_common()]
-            raise GputopError(why_none(trace.info.pid, counting, names, ranked))
+            raise GputopError(explain_no_candidates(trace.info.pid, counting, names, ranked))
         by_device = Counter[int]()
         for each in wanted:
             by_device[each.launch.device] += each.total_ns
@@ -95,23 +95,25 @@ class Choice:
         if len(by_device) > 1:
             self.notes.append("Of the job's GPUs, only the busiest was measured.")
         if in_graphs:
-            part = share(in_graphs.total(), in_graphs.total() + sum(c.total_ns for c in single))
+            part = format_pct_of(
+                in_graphs.total(), in_graphs.total() + sum(c.total_ns for c in single)
+            )
             self.notes.append(
                 f"{part} of kernel time is inside CUDA graphs, where CUPTI reads no counters."
             )
         if any(may_wait_for_peers(each.launch.name) for each in single):
             self.notes.append("Communication kernels are never measured, since they could hang.")
 
-    def affordable(self, sets: int) -> list[Candidate]:
+    def affordable(self, sets: int) -> list[KernelCandidate]:
         """Those that the hold buys these sets for, and the two more that a kernel may need."""
-        left = max(self._hold_ns - cost_ns(sets + 2, 3), 0.4 * self._hold_ns)
-        chosen: list[Candidate] = []
+        left = max(self._hold_ns - estimate_hold_ns(sets + 2, 3), 0.4 * self._hold_ns)
+        chosen: list[KernelCandidate] = []
         for each in self.candidates:
-            cost = (sets + 2) * (_LAUNCH_NS + each.mean_ns)
+            cost = (sets + 2) * (_LAUNCH_COST_NS + each.mean_ns)
             if cost <= left or not chosen:
-                rows = self._trace.launches_of(each.launch.name, *each.launch[2:])
+                rows = self._trace.find_launches(each.launch.name, *each.launch[2:])
                 rows = rows[self._trace.device[rows] == self.device]
                 lengths = self._trace.end[rows] - self._trace.start[rows]
-                chosen.append(each._replace(cycle=cycle(lengths)))
+                chosen.append(each._replace(cycle=find_size_period(lengths)))
                 left -= cost
         return chosen

@@ -10,19 +10,19 @@ from pathlib import Path
 import psutil
 
 from gputop.base.units import MILLISECOND, SECOND
-from gputop.linux.procfs import TICKS, parse_stat
+from gputop.linux.procfs import TICKS_PER_S, parse_stat
 from gputop.model.capture import HostSample
 
-CGROUPS = Path("/sys/fs/cgroup")
-_TICK_NS = SECOND // TICKS
-_SHORTEST_INTERVAL_NS = 10 * MILLISECOND
-_SAMPLES_IN_A_WINDOW = 250
-_MOST_SAMPLES = 2000
-_MOST_WORKERS = 256
-_THROTTLED_NS = {b"throttled_usec": 1000, b"throttled_time": 1}  # cgroup v2, and v1
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+_TICK_NS = SECOND // TICKS_PER_S
+_MIN_INTERVAL_NS = 10 * MILLISECOND
+_SAMPLES_PER_WINDOW = 250
+_MAX_SAMPLES = 2000
+_MAX_WORKERS = 256
+_THROTTLED_KEY_TO_NS = {b"throttled_usec": 1000, b"throttled_time": 1}  # cgroup v2, and v1
 
 
-def quota_files(proc: Path, root: Path) -> list[Path]:
+def find_cpu_stat_files(proc: Path, root: Path) -> list[Path]:
     """The statistics of the job's cgroup and of those above it, any of which may hold the quota."""
     files = []
     with suppress(OSError):
@@ -31,23 +31,25 @@ def quota_files(proc: Path, root: Path) -> list[Path]:
             if (not controllers or "cpu" in controllers.split(",")) and "/.." not in path:
                 own = Path(path.lstrip("/"))
                 files += [root / controllers / part / "cpu.stat" for part in (own, *own.parents)]
-    return [file for file in files if throttled_ns([file]) is not None]
+    return [file for file in files if read_throttled_ns([file]) is not None]
 
 
-def throttled_ns(files: list[Path]) -> int | None:
+def read_throttled_ns(files: list[Path]) -> int | None:
     times = []
     for file in files:
         with suppress(OSError, ValueError):
             rows = (line.split() for line in file.read_bytes().splitlines())
-            times += [int(n) * _THROTTLED_NS[key] for key, n in rows if key in _THROTTLED_NS]
+            times += [
+                int(n) * _THROTTLED_KEY_TO_NS[key] for key, n in rows if key in _THROTTLED_KEY_TO_NS
+            ]
     return sum(times) if times else None
 
 
-class _Family:
+class _ProcessTreeSampler:
     def __init__(self, pid: int) -> None:
-        workers = psutil.Process(pid).children(recursive=True)[:_MOST_WORKERS]
+        workers = psutil.Process(pid).children(recursive=True)[:_MAX_WORKERS]
         self._cpu_ns = dict.fromkeys([pid, *(worker.pid for worker in workers)], 0)
-        self._quotas = quota_files(Path(f"/proc/{pid}"), CGROUPS)
+        self._quotas = find_cpu_stat_files(Path(f"/proc/{pid}"), CGROUP_ROOT)
 
     def sample(self) -> HostSample:
         in_io = 0
@@ -57,21 +59,21 @@ class _Family:
                     self._cpu_ns[pid] = stat.cpu_ticks * _TICK_NS
                     in_io += stat.state == "D"
         job, *workers = self._cpu_ns.values()
-        throttled = throttled_ns(self._quotas)
+        throttled = read_throttled_ns(self._quotas)
         return HostSample(time.time_ns(), job, sum(workers), len(workers), in_io, throttled)
 
 
 @contextmanager
-def sampled(pid: int, window_ns: int) -> Iterator[list[HostSample]]:
+def sample_host_cpu(pid: int, window_ns: int) -> Iterator[list[HostSample]]:
     """The list grows meanwhile. Reading /proc can block, so the capture never waits for it."""
     samples: list[HostSample] = []
     done = threading.Event()
-    interval_s = max(_SHORTEST_INTERVAL_NS, window_ns // _SAMPLES_IN_A_WINDOW) / SECOND
+    interval_s = max(_MIN_INTERVAL_NS, window_ns // _SAMPLES_PER_WINDOW) / SECOND
 
     def follow() -> None:
         with suppress(psutil.Error):
-            family = _Family(pid)
-            while len(samples) < _MOST_SAMPLES:
+            family = _ProcessTreeSampler(pid)
+            while len(samples) < _MAX_SAMPLES:
                 began = time.monotonic()
                 samples.append(family.sample())
                 # With many workers, slow down rather than take a core from them.

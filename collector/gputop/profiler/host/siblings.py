@@ -6,27 +6,27 @@ from contextlib import suppress
 import psutil
 
 from gputop.errors.failure import GputopError, ProcessState
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 
-MOST_RANKS = 16
+MAX_RANKS = 16
 
 
-def _on_a_gpu(processes: Iterable[psutil.Process]) -> Iterator[ProcessState]:
+def _filter_gpu_processes(processes: Iterable[psutil.Process]) -> Iterator[ProcessState]:
     for process in sorted(processes, key=lambda process: process.pid):
         with suppress(OSError, GputopError):
-            job = Job(process.pid, may_be_stopped=True)
+            job = ProcessHandle(process.pid, may_be_stopped=True)
             if job.has_context():
                 yield ProcessState(job.pid, job.command())
 
 
-def gpu_children(job: Job) -> tuple[ProcessState, ...]:
+def find_gpu_children(job: ProcessHandle) -> tuple[ProcessState, ...]:
     try:
-        return tuple(_on_a_gpu(psutil.Process(job.pid).children(recursive=True)))
+        return tuple(_filter_gpu_processes(psutil.Process(job.pid).children(recursive=True)))
     except psutil.Error:
         return ()
 
 
-def fellow_ranks(job: Job) -> list[int]:
+def sibling_ranks(job: ProcessHandle) -> list[int]:
     """The GPU processes that have the same parent and the same user."""
     try:
         own = psutil.Process(job.pid)
@@ -34,4 +34,4 @@ def fellow_ranks(job: Job) -> list[int]:
         others = [p for p in others if p.pid != job.pid and p.uids() == own.uids()]
     except psutil.Error:
         return []
-    return [state.pid for state in _on_a_gpu(others)][: MOST_RANKS - 1]
+    return [state.pid for state in _filter_gpu_processes(others)][: MAX_RANKS - 1]

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Call:
+class RemoteCall:
     function: int
     sigreturn: int
     arguments: Sequence[int | bytes]  # bytes are passed by address, with a final NUL
 
 
 @dataclass(frozen=True)
-class Plan:
+class CallSetup:
     stack_address: int
     stack: bytes
     registers: bytes
@@ -28,7 +28,7 @@ class ShadowStackError(Exception):
     """The hardware checks return addresses, and would kill the job over ours."""
 
 
-class Stack:
+class StackBuilder:
     """Bytes laid out downwards from an address."""
 
     def __init__(self, top: int) -> None:
@@ -41,5 +41,5 @@ class Stack:
         self.address = address
         return address
 
-    def push_arguments(self, call: Call) -> list[int]:
+    def push_arguments(self, call: RemoteCall) -> list[int]:
         return [self.push(a + b"\0") if isinstance(a, bytes) else a for a in call.arguments]

@@ -13,17 +13,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from gputop.errors.failure import Failure, GputopError, failure
+from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.linux.privileges import CAP_SYS_PTRACE
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 
 Result = TypeVar("Result")
 
-_SETGROUPS = 159 if platform.machine() == "aarch64" else 116
-YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+_SYS_SETGROUPS = 159 if platform.machine() == "aarch64" else 116
+YAMA_SCOPE_PATH = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
-def tracer_of(job: Job) -> int:
+def find_tracer_pid(job: ProcessHandle) -> int:
     with suppress(OSError):
         for thread in (*job.driver_threads(), job.pid):
             if tracer := int(job.status(thread).get("TracerPid", 0)):
@@ -31,15 +31,15 @@ def tracer_of(job: Job) -> int:
     return 0
 
 
-def yama_scope() -> int:
-    return int(YAMA.read_text()) if YAMA.exists() else 0
+def read_yama_scope() -> int:
+    return int(YAMA_SCOPE_PATH.read_text()) if YAMA_SCOPE_PATH.exists() else 0
 
 
-def may_ptrace_any(capabilities: str = "CapEff") -> bool:
-    return bool(int(Job(os.getpid()).status()[capabilities], 16) & CAP_SYS_PTRACE)
+def has_cap_sys_ptrace(capabilities: str = "CapEff") -> bool:
+    return bool(int(ProcessHandle(os.getpid()).status()[capabilities], 16) & CAP_SYS_PTRACE)
 
 
-def with_its_file_rights(job: Job, look: Callable[[], Result]) -> Result:
+def run_as_process_owner(job: ProcessHandle, look: Callable[[], Result]) -> Result:
     """So that root opens no path that the job chose and could not open itself."""
     status = job.status()
     uid, gid = (int(status[key].split()[3]) for key in ("Uid", "Gid"))
@@ -49,7 +49,7 @@ def with_its_file_rights(job: Job, look: Callable[[], Result]) -> Result:
     def as_user() -> Result:
         libc, groups = ctypes.CDLL(None), [*map(int, status["Groups"].split())]
         # These three bind only this thread; glibc's setgroups would bind them all.
-        libc.syscall(_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
+        libc.syscall(_SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
         libc.setfsgid(gid)
         libc.setfsuid(uid)
         return look()
@@ -58,7 +58,7 @@ def with_its_file_rights(job: Job, look: Callable[[], Result]) -> Result:
         return thread.submit(as_user).result()
 
 
-def own_command() -> str:
+def gputop_command() -> str:
     """This installation in full, since sudo and docker exec have another PATH and home."""
     scripts = (Path(sys.argv[0]).absolute(), Path(sys.executable).with_name("gputop"))
     script = next((s for s in scripts if s.name == "gputop" and s.is_file()), None)
@@ -68,7 +68,7 @@ def own_command() -> str:
     return shlex.join(words)
 
 
-def _container() -> str:
+def _container_id() -> str:
     with suppress(OSError):
         mounts = Path("/proc/self/mountinfo").read_bytes()
         if found := re.search(rb"/containers/([0-9a-f]{12})[0-9a-f]{52}/hostname", mounts):
@@ -76,23 +76,23 @@ def _container() -> str:
     return "CONTAINER"
 
 
-def explain_refusal(job: Job) -> Failure:
-    if tracer := tracer_of(job):
-        return failure("debugger_attached", pid=job.pid, tracer=tracer)
-    scope, owner = yama_scope(), int(job.status()["Uid"].split()[0])
-    capture = f"{own_command()} capture {job.pid}"
+def explain_permission_error(job: ProcessHandle) -> Failure:
+    if tracer := find_tracer_pid(job):
+        return make_failure("debugger_attached", pid=job.pid, tracer=tracer)
+    scope, owner = read_yama_scope(), int(job.status()["Uid"].split()[0])
+    capture = f"{gputop_command()} capture {job.pid}"
     fix = [f"Run: sudo {capture}"]
     preload = "Or start the job so that it needs no ptrace: gputop run -- COMMAND"
     if scope >= 3:
         cause = "this machine forbids ptrace (kernel.yama.ptrace_scope is 3)"
         fix = ["An administrator must lower that setting, which takes a reboot.", preload]
-    elif may_ptrace_any():
+    elif has_cap_sys_ptrace():
         cause = "a security policy (seccomp, SELinux or AppArmor) forbids ptrace"
         fix = ["Allow ptrace in that policy, or run gputop on the host.", preload]
-    elif os.geteuid() == 0 or not may_ptrace_any("CapBnd"):  # sudo would not help
+    elif os.geteuid() == 0 or not has_cap_sys_ptrace("CapBnd"):  # sudo would not help
         cause = "this container lacks the SYS_PTRACE capability"
         fix = [
-            f"Run on the host: docker exec --privileged -u 0 {_container()} {capture}",
+            f"Run on the host: docker exec --privileged -u 0 {_container_id()} {capture}",
             "For new containers: --cap-add SYS_PTRACE (Kubernetes: securityContext.capabilities).",
             preload if owner == os.geteuid() else f"Or run gputop as the job's user, uid {owner}.",
         ]
@@ -103,18 +103,18 @@ def explain_refusal(job: Job) -> Failure:
         fix += [preload, "Or, for all your jobs: sudo sysctl kernel.yama.ptrace_scope=0"]
     else:
         cause = "it has privileges that you lack, or has made itself undumpable"
-    return failure("not_permitted", pid=job.pid, cause=cause, fix=fix)
+    return make_failure("not_permitted", pid=job.pid, cause=cause, fix=fix)
 
 
 @contextmanager
-def reaching(pid: int, start_ticks: int | None = None) -> Iterator[Job]:
+def open_process(pid: int, start_ticks: int | None = None) -> Iterator[ProcessHandle]:
     """The job, for a block in which the kernel's refusals become failures with their reasons."""
     try:
-        job = Job(pid, start_ticks)
+        job = ProcessHandle(pid, start_ticks)
         try:
             yield job
         except PermissionError:
             job.check()
-            raise GputopError(explain_refusal(job)) from None
+            raise GputopError(explain_permission_error(job)) from None
     except (FileNotFoundError, ProcessLookupError, ChildProcessError):
         raise GputopError("no_such_process", pid=pid) from None

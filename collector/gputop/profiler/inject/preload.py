@@ -4,21 +4,27 @@ import os
 from collections.abc import Mapping
 
 from gputop.errors.failure import GputopError
-from gputop.profiler.inject.attach import AGENT
+from gputop.profiler.inject.attach import AGENT_PATH
 
-CUDA, NVTX = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
+CUDA_INJECTION_ENV, NVTX_INJECTION_ENV = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 # For `gputop run --capture`, as in agent/start.c: a datagram socket, and a Unix time in ns.
-ANNOUNCE, CAPTURE_FROM = "GPUTOP_ANNOUNCE", "GPUTOP_CAPTURE_FROM"
-HELD = b"H"  # the announcing process waits in cuInit for its capture
+ANNOUNCE_SOCKET_ENV, CAPTURE_FROM_ENV = "GPUTOP_ANNOUNCE", "GPUTOP_CAPTURE_FROM"
+WAITING_IN_CUINIT = b"H"  # the announcing process waits in cuInit for its capture
 
 
-def other_tool(environment: Mapping[str, str], variable: str = CUDA) -> str | None:
+def find_other_injection(
+    environment: Mapping[str, str], variable: str = CUDA_INJECTION_ENV
+) -> str | None:
     path = environment.get(variable)
-    return path if path and os.path.basename(path) != AGENT.name else None
+    return path if path and os.path.basename(path) != AGENT_PATH.name else None
 
 
-def variables(environment: Mapping[str, str]) -> dict[str, str]:
+def injection_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """What to add to this environment."""
-    if path := other_tool(environment):
+    if path := find_other_injection(environment):
         raise GputopError("injection_taken", path=path)
-    return {name: str(AGENT) for name in (CUDA, NVTX) if not other_tool(environment, name)}
+    return {
+        name: str(AGENT_PATH)
+        for name in (CUDA_INJECTION_ENV, NVTX_INJECTION_ENV)
+        if not find_other_injection(environment, name)
+    }

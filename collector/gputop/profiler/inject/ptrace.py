@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-GENERAL_REGISTERS = 1
-_DETACH, _GETREGSET, _SETREGSET = 17, 0x4204, 0x4205
-_SEIZE, _INTERRUPT, _GETSIGMASK = 0x4206, 0x4207, 0x420A
-_EVENT_STOP = 128
-_ALL_THREADS = 0x40000000  # __WALL
+NT_PRSTATUS = 1
+_PTRACE_DETACH, _PTRACE_GETREGSET, _PTRACE_SETREGSET = 17, 0x4204, 0x4205
+_PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_GETSIGMASK = 0x4206, 0x4207, 0x420A
+_PTRACE_EVENT_STOP = 128
+_WALL = 0x40000000  # __WALL
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = (ctypes.c_long,) * 4
@@ -23,16 +23,16 @@ def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def available() -> bool:
+def is_available() -> bool:
     """Whether seccomp lets the call through. This one is about a process that we do not trace."""
     try:
-        _ptrace(_INTERRUPT, os.getpid())
+        _ptrace(_PTRACE_INTERRUPT, os.getpid())
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return True
 
 
-class HeldThread:
+class StoppedThread:
     def __init__(self, thread: int) -> None:
         self.id = thread
 
@@ -43,20 +43,20 @@ class HeldThread:
         return buffer.raw[: vector[1]]
 
     def read(self, regset: int) -> bytes:
-        return self._transfer(_GETREGSET, regset, bytes(65536))
+        return self._transfer(_PTRACE_GETREGSET, regset, bytes(65536))
 
     def write(self, regset: int, content: bytes) -> None:
-        self._transfer(_SETREGSET, regset, content)
+        self._transfer(_PTRACE_SETREGSET, regset, content)
 
     def signal_mask(self) -> int:
         mask = ctypes.c_uint64()
-        _ptrace(_GETSIGMASK, self.id, ctypes.sizeof(mask), ctypes.addressof(mask))
+        _ptrace(_PTRACE_GETSIGMASK, self.id, ctypes.sizeof(mask), ctypes.addressof(mask))
         return mask.value
 
 
 def _wait_for_stop(thread: int, deadline: float) -> int:
     # WNOWAIT leaves a signal with the thread, so that it is delivered even if we are killed now.
-    options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _ALL_THREADS
+    options = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _WALL
     while not (event := os.waitid(os.P_PID, thread, options)):
         if time.monotonic() > deadline:
             raise TimeoutError
@@ -67,17 +67,21 @@ def _wait_for_stop(thread: int, deadline: float) -> int:
 
 
 @contextmanager
-def hold(thread: int, deadline: float) -> Iterator[HeldThread | None]:
+def stop_thread(thread: int, deadline: float) -> Iterator[StoppedThread | None]:
     """Stop a thread for the block. Gives None if a signal stopped it first, and passes that on.
 
     Call this from a thread that ends soon after. A tracee that died or never stopped cannot be
     detached; the kernel lets it go when the tracing thread ends.
     """
-    _ptrace(_SEIZE, thread)
-    _ptrace(_INTERRUPT, thread)
+    _ptrace(_PTRACE_SEIZE, thread)
+    _ptrace(_PTRACE_INTERRUPT, thread)
     event, stop_signal = divmod(_wait_for_stop(thread, deadline), 256)
     try:
-        yield HeldThread(thread) if (event, stop_signal) == (_EVENT_STOP, signal.SIGTRAP) else None
+        yield (
+            StoppedThread(thread)
+            if (event, stop_signal) == (_PTRACE_EVENT_STOP, signal.SIGTRAP)
+            else None
+        )
     finally:
         with suppress(ProcessLookupError):
-            _ptrace(_DETACH, thread, 0, 0 if event else stop_signal)
+            _ptrace(_PTRACE_DETACH, thread, 0, 0 if event else stop_signal)

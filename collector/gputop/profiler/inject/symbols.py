@@ -9,24 +9,26 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-from gputop.linux.process import Mapping
+from gputop.linux.process import MemoryMapping
 
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 5, 6, 0x6FFFFEF5
 _STT_FUNC = 2
-_LONGEST_CHAIN = 4096
+_MAX_HASH_CHAIN = 4096
 
 
-def _read(memory: int, address: int, layout: str) -> tuple[Any, ...]:
+def _read_struct(memory: int, address: int, layout: str) -> tuple[Any, ...]:
     return struct.unpack(layout, os.pread(memory, struct.calcsize(layout), address))
 
 
-def _tables(memory: int, base: int) -> tuple[int, dict[int, int]]:
+def _read_dynamic_section(memory: int, base: int) -> tuple[int, dict[int, int]]:
     """The load bias of the image at `base`, and its dynamic section."""
-    magic, headers, header_size, count = _read(memory, base, "<5s27xQ14xHH")
+    magic, headers, header_size, count = _read_struct(memory, base, "<5s27xQ14xHH")
     if magic != b"\x7fELF\x02":
         return 0, {}
-    segments = [_read(memory, base + headers + n * header_size, "<I12xQ8xQ") for n in range(count)]
+    segments = [
+        _read_struct(memory, base + headers + n * header_size, "<I12xQ8xQ") for n in range(count)
+    ]
     bias = base - min(address for kind, address, _ in segments if kind == _PT_LOAD)
     for kind, address, size in segments:
         if kind == _PT_DYNAMIC:
@@ -36,32 +38,32 @@ def _tables(memory: int, base: int) -> tuple[int, dict[int, int]]:
     return bias, {}
 
 
-def _look_up(memory: int, base: int, name: bytes) -> int | None:
-    bias, tables = _tables(memory, base)
+def _look_up_symbol(memory: int, base: int, name: bytes) -> int | None:
+    bias, tables = _read_dynamic_section(memory, base)
     if _DT_GNU_HASH not in tables:
         return None
     digest = 5381
     for byte in name:
         digest = (digest * 33 + byte) & 0xFFFFFFFF
-    bucket_count, first_hashed, filter_words = _read(memory, tables[_DT_GNU_HASH], "<III")
+    bucket_count, first_hashed, filter_words = _read_struct(memory, tables[_DT_GNU_HASH], "<III")
     buckets = tables[_DT_GNU_HASH] + 16 + 8 * filter_words
-    (first,) = _read(memory, buckets + 4 * (digest % bucket_count), "<I")
-    for index in range(first, first + _LONGEST_CHAIN) if first >= first_hashed else ():
-        text, info, section, value = _read(memory, tables[_DT_SYMTAB] + 24 * index, "<IBxHQ")
+    (first,) = _read_struct(memory, buckets + 4 * (digest % bucket_count), "<I")
+    for index in range(first, first + _MAX_HASH_CHAIN) if first >= first_hashed else ():
+        text, info, section, value = _read_struct(memory, tables[_DT_SYMTAB] + 24 * index, "<IBxHQ")
         spelling = os.pread(memory, len(name) + 1, tables[_DT_STRTAB] + text)
         if spelling == name + b"\0" and section and info & 0xF == _STT_FUNC:
             return int(bias + value)
-        if _read(memory, buckets + 4 * (bucket_count + index - first_hashed), "<I")[0] & 1:
+        if _read_struct(memory, buckets + 4 * (bucket_count + index - first_hashed), "<I")[0] & 1:
             break
     return None
 
 
-def find_function(memory: int, mappings: list[Mapping], name: str) -> int | None:
+def find_function(memory: int, mappings: list[MemoryMapping], name: str) -> int | None:
     """The address of a function among these mappings; `memory` is /proc/PID/mem."""
     for mapping in mappings:
         if mapping.offset == 0 and "r" in mapping.permissions:
             try:
-                address = _look_up(memory, mapping.start, name.encode())
+                address = _look_up_symbol(memory, mapping.start, name.encode())
             except (OSError, ArithmeticError, ValueError, KeyError, struct.error):
                 continue  # mapped as data, as a backtrace library does, rather than loaded
             if address and any(
@@ -71,7 +73,7 @@ def find_function(memory: int, mappings: list[Mapping], name: str) -> int | None
     return None
 
 
-def find_code(memory: int, mappings: list[Mapping], spellings: Iterable[bytes]) -> int | None:
+def find_code(memory: int, mappings: list[MemoryMapping], spellings: Iterable[bytes]) -> int | None:
     """The address of some instructions, in any of their spellings."""
     for mapping in mappings:
         if "x" in mapping.permissions:

@@ -3,44 +3,44 @@
 import os
 import struct
 
-from gputop.profiler.inject.call import Call, Plan, ShadowStackError, Stack
-from gputop.profiler.inject.ptrace import GENERAL_REGISTERS, HeldThread
+from gputop.profiler.inject.call import CallSetup, RemoteCall, ShadowStackError, StackBuilder
+from gputop.profiler.inject.ptrace import NT_PRSTATUS, StoppedThread
 
 MEMFD_CREATE = 319
 # mov $15, %rax or %eax; syscall
 SIGRETURN = (bytes.fromhex("48c7c00f0000000f05"), bytes.fromhex("b80f0000000f05"))
 
-_REGISTERS = (
+_PTRACE_REGISTERS = (
     "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss "
     "fs_base gs_base ds es fs gs"
 )
-_SIGCONTEXT = "r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip eflags"
-_POLL, _PPOLL, _RESTART_SYSCALL = 7, 271, 219
-_INTERRUPTED = (2**64 - 514, 2**64 - 516)  # -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK
-_SYSCALL = b"\x0f\x05"
-_RED_ZONE = 128
+_SIGCONTEXT_REGISTERS = "r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip eflags"
+_SYS_POLL, _SYS_PPOLL, _SYS_RESTART_SYSCALL = 7, 271, 219
+_RESTART_ERRNOS = (2**64 - 514, 2**64 - 516)  # -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK
+_SYSCALL_INSTRUCTION = b"\x0f\x05"
+_RED_ZONE_BYTES = 128
 _DIRECTION_FLAG = 1 << 10
-_XSTATE, _SHADOW_STACK = 0x202, 0x204
+_NT_X86_XSTATE, _NT_X86_SHSTK = 0x202, 0x204
 _XSTATE_MAGIC, _XSTATE_END_MAGIC = 0x46505853, 0x46505845
-_TILE_DATA, _TILE_BYTES = 1 << 18, 8192
-_CONTEXT_FLAGS = 0b111  # UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS
+_AMX_TILE_DATA, _AMX_TILE_BYTES = 1 << 18, 8192
+_UCONTEXT_FLAGS = 0b111  # UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS
 
 
-def _waiting_call(registers: dict[str, int], memory: int, waits_in: str) -> int | None:
+def _interrupted_poll_syscall(registers: dict[str, int], memory: int, waits_in: str) -> int | None:
     """The number of the poll call that the thread was stopped in, if it was."""
     number = registers["orig_rax"]
-    if registers["rax"] not in _INTERRUPTED:
+    if registers["rax"] not in _RESTART_ERRNOS:
         return None
     before = os.pread(memory, 7, registers["rip"] - 7)
-    if not before.endswith(_SYSCALL):
+    if not before.endswith(_SYSCALL_INSTRUCTION):
         return None
     # After any earlier stop, such as Ctrl-Z, the kernel carries on a poll under another number.
-    if number == _RESTART_SYSCALL and ("poll" in waits_in or before[:5] == b"\xb8\x07\0\0\0"):
-        return _POLL
-    return number if number in (_POLL, _PPOLL) else None
+    if number == _SYS_RESTART_SYSCALL and ("poll" in waits_in or before[:5] == b"\xb8\x07\0\0\0"):
+        return _SYS_POLL
+    return number if number in (_SYS_POLL, _SYS_PPOLL) else None
 
 
-def signal_xstate(saved: bytes) -> bytes:
+def to_signal_frame_xstate(saved: bytes) -> bytes:
     """Turn ptrace's vector state into a signal frame's.
 
     The kernel restores only SSE from a frame that is larger than the thread's own state. ptrace
@@ -48,35 +48,35 @@ def signal_xstate(saved: bytes) -> bytes:
     """
     (features,), (in_use,) = (struct.unpack_from("<Q", saved, at) for at in (464, 512))
     size = len(saved)
-    if features & _TILE_DATA and not in_use & _TILE_DATA:
-        features, size = features & ~_TILE_DATA, size - _TILE_BYTES
+    if features & _AMX_TILE_DATA and not in_use & _AMX_TILE_DATA:
+        features, size = features & ~_AMX_TILE_DATA, size - _AMX_TILE_BYTES
     state = bytearray(saved + struct.pack("<I", _XSTATE_END_MAGIC))
     struct.pack_into("<IIQI28x", state, 464, _XSTATE_MAGIC, size + 4, features, size)
     struct.pack_into("<I", state, size, _XSTATE_END_MAGIC)
     return bytes(state)
 
 
-def plan(thread: HeldThread, memory: int, call: Call, waits_in: str) -> Plan | None:
+def plan(thread: StoppedThread, memory: int, call: RemoteCall, waits_in: str) -> CallSetup | None:
     """How to make the call, or None if the thread is not waiting in poll."""
-    values = struct.unpack("<27Q", thread.read(GENERAL_REGISTERS))
-    registers = dict(zip(_REGISTERS.split(), values, strict=True))
-    number = _waiting_call(registers, memory, waits_in)
+    values = struct.unpack("<27Q", thread.read(NT_PRSTATUS))
+    registers = dict(zip(_PTRACE_REGISTERS.split(), values, strict=True))
+    number = _interrupted_poll_syscall(registers, memory, waits_in)
     if number is None:
         return None
     try:
-        thread.read(_SHADOW_STACK)
+        thread.read(_NT_X86_SHSTK)
     except OSError:
         pass
     else:
         raise ShadowStackError
 
-    stack = Stack(registers["rsp"] - _RED_ZONE)
+    stack = StackBuilder(registers["rsp"] - _RED_ZONE_BYTES)
     arguments = stack.push_arguments(call)
-    xstate = stack.push(signal_xstate(thread.read(_XSTATE)), 64)
-    rewound = registers | {"rax": number, "rip": registers["rip"] - len(_SYSCALL)}
+    xstate = stack.push(to_signal_frame_xstate(thread.read(_NT_X86_XSTATE)), 64)
+    rewound = registers | {"rax": number, "rip": registers["rip"] - len(_SYSCALL_INSTRUCTION)}
     # An alternate signal stack of size 0 is refused, which leaves the thread's own as it is.
-    context = struct.pack("<Q32x", _CONTEXT_FLAGS)
-    context += struct.pack("<18Q", *(rewound[name] for name in _SIGCONTEXT.split()))
+    context = struct.pack("<Q32x", _UCONTEXT_FLAGS)
+    context += struct.pack("<18Q", *(rewound[name] for name in _SIGCONTEXT_REGISTERS.split()))
     context += struct.pack("<H4xH32xQ64x", registers["cs"], registers["ss"], xstate)
     stack.push(context + struct.pack("<Q128x", thread.signal_mask()))
     stack.push(struct.pack("<Q", call.sigreturn), 8)
@@ -84,4 +84,4 @@ def plan(thread: HeldThread, memory: int, call: Call, waits_in: str) -> Plan | N
     registers.update(zip(("rdi", "rsi", "rdx"), arguments, strict=False))
     registers.update(rip=call.function, rsp=stack.address, rax=0, orig_rax=2**64 - 1)
     registers["eflags"] &= ~_DIRECTION_FLAG
-    return Plan(stack.address, stack.content, struct.pack("<27Q", *registers.values()))
+    return CallSetup(stack.address, stack.content, struct.pack("<27Q", *registers.values()))

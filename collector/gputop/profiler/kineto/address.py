@@ -7,20 +7,20 @@ from typing import Annotated
 import msgspec
 
 from gputop.errors.failure import Failure
-from gputop.linux.pytorch import CLIENT_NAME, SOCKET_DIR
+from gputop.linux.pytorch import CLIENT_SOCKET_PREFIX, SOCKET_DIR_ENV
 
-ORDERS_FILE = "gputop"
-SETTLED = b"settled\n"  # ends an order: the job is no longer at work on it
-Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+REQUEST_SOCKET_NAME = "gputop"
+REQUEST_FINISHED = b"settled\n"  # ends an order: the job is no longer at work on it
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
 @dataclass(frozen=True)
-class Place:
+class KinetoAddress:
     folder: str = ""  # spelt as the job spells it: it aborts on a reply from any other spelling
 
     @classmethod
-    def from_environment(cls) -> "Place":
-        return cls(os.environ.get(SOCKET_DIR, ""))
+    def from_environment(cls) -> "KinetoAddress":
+        return cls(os.environ.get(SOCKET_DIR_ENV, ""))
 
     @property
     def polls(self) -> str:
@@ -28,31 +28,33 @@ class Place:
 
     @property
     def orders(self) -> str:
-        return f"{self.folder}/{ORDERS_FILE}" if self.folder else "\0gputop-kineto"
+        return f"{self.folder}/{REQUEST_SOCKET_NAME}" if self.folder else "\0gputop-kineto"
 
     def is_client(self, address: object) -> bool:
         if not self.folder:
-            return isinstance(address, bytes) and address.startswith(f"\0{CLIENT_NAME}".encode())
+            return isinstance(address, bytes) and address.startswith(
+                f"\0{CLIENT_SOCKET_PREFIX}".encode()
+            )
         folder, _, name = address.rpartition("/") if isinstance(address, str) else ("", "", "")
-        return folder == self.folder and name.startswith(CLIENT_NAME)
+        return folder == self.folder and name.startswith(CLIENT_SOCKET_PREFIX)
 
     def __str__(self) -> str:
         return self.polls if self.folder else "@dynolog"
 
 
-class Order(msgspec.Struct, frozen=True):
+class TraceRequest(msgspec.Struct, frozen=True):
     """One line of JSON. It stands while its connection is open."""
 
     pids: list[int]  # the process's in each namespace
     start_ticks: int
     config: str  # an empty one only asks how the process is
-    lead_s: Time | None = None  # if given, the start is set this long after the delivery,
-    not_before_s: Time = 0.0  # or at this Unix time,
-    together_s: Time | None = None  # or when every job that polls alike has heard of this time
+    lead_s: Seconds | None = None  # if given, the start is set this long after the delivery,
+    not_before_s: Seconds = 0.0  # or at this Unix time,
+    together_s: Seconds | None = None  # or when every job that polls alike has heard of this time
     after_silence: bool = False  # first leave a poll unanswered, to use up a reply that lies unread
 
 
-class Heard(msgspec.Struct, frozen=True):
+class PollStatus(msgspec.Struct, frozen=True):
     """A line at once, and another after each poll."""
 
     time_s: float | None = None  # None if the process has never polled

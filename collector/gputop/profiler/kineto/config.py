@@ -6,32 +6,40 @@ from dataclasses import dataclass
 from gputop.base.units import MILLISECOND
 from gputop.model.capture import Recipe
 
-LONGEST_CONFIG = 8192
-LOG_FILE, START_TIME = "ACTIVITIES_LOG_FILE", "PROFILE_START_TIME"
-WARM_UP, ITERATIONS = "ACTIVITIES_WARMUP_PERIOD_SECS", "ACTIVITIES_ITERATIONS"
-_DURATION, _START_ITERATION = "ACTIVITIES_DURATION_MSECS", "PROFILE_START_ITERATION"
-_ROUND_UP, _SECONDS = "PROFILE_START_ITERATION_ROUNDUP", "ACTIVITIES_DURATION_SECS"
-_NUMBERS = (START_TIME, WARM_UP, ITERATIONS, _DURATION, _START_ITERATION, _ROUND_UP, _SECONDS)
-_OPTIONS = {
+MAX_CONFIG_BYTES = 8192
+LOG_FILE_KEY, START_TIME_KEY = "ACTIVITIES_LOG_FILE", "PROFILE_START_TIME"
+WARM_UP_KEY, ITERATIONS_KEY = "ACTIVITIES_WARMUP_PERIOD_SECS", "ACTIVITIES_ITERATIONS"
+_DURATION_MS_KEY, _START_ITERATION_KEY = "ACTIVITIES_DURATION_MSECS", "PROFILE_START_ITERATION"
+_ROUND_UP_KEY, _DURATION_S_KEY = "PROFILE_START_ITERATION_ROUNDUP", "ACTIVITIES_DURATION_SECS"
+_NUMERIC_KEYS = (
+    START_TIME_KEY,
+    WARM_UP_KEY,
+    ITERATIONS_KEY,
+    _DURATION_MS_KEY,
+    _START_ITERATION_KEY,
+    _ROUND_UP_KEY,
+    _DURATION_S_KEY,
+)
+_KEY_BY_RECIPE_FIELD = {
     "shapes": "PROFILE_REPORT_INPUT_SHAPES",
     "stacks": "PROFILE_WITH_STACK",
     "flops": "PROFILE_WITH_FLOPS",
     "modules": "PROFILE_WITH_MODULES",
 }
-_DYNO_FLAGS = {
-    _OPTIONS["shapes"]: "--record-shapes",
-    _OPTIONS["stacks"]: "--with-stacks",
-    _OPTIONS["flops"]: "--with-flops",
-    _OPTIONS["modules"]: "--with-modules",
+_DYNO_FLAG_BY_KEY = {
+    _KEY_BY_RECIPE_FIELD["shapes"]: "--record-shapes",
+    _KEY_BY_RECIPE_FIELD["stacks"]: "--with-stacks",
+    _KEY_BY_RECIPE_FIELD["flops"]: "--with-flops",
+    _KEY_BY_RECIPE_FIELD["modules"]: "--with-modules",
     "PROFILE_MEMORY": "--profile-memory",
     "PROFILE_PROFILE_MEMORY": "--profile-memory",
 }
-USUAL_WARM_UP_S = 5
+DEFAULT_WARM_UP_S = 5
 _START_MARGIN_S = 2
 
 
 @dataclass(frozen=True)
-class Config:
+class KinetoConfig:
     values: dict[str, str]
 
     def text(self) -> str:
@@ -42,7 +50,7 @@ class Config:
 
     @property
     def by_iterations(self) -> bool:
-        return _START_ITERATION in self.values or self.number(_ROUND_UP) > 0
+        return _START_ITERATION_KEY in self.values or self.number(_ROUND_UP_KEY) > 0
 
     def _is_on(self, key: str) -> bool:
         return self.values.get(key, "").lower() in ("y", "yes", "t", "true", "1")
@@ -50,7 +58,7 @@ class Config:
     @property
     def kineto_flags(self) -> list[str]:
         """Those of dyno's flags in it that the agent cannot serve."""
-        flags = [flag for key, flag in _DYNO_FLAGS.items() if self._is_on(key)]
+        flags = [flag for key, flag in _DYNO_FLAG_BY_KEY.items() if self._is_on(key)]
         return list(dict.fromkeys(["--iterations", *flags] if self.by_iterations else flags))
 
     @property
@@ -60,50 +68,53 @@ class Config:
 
     @property
     def duration_s(self) -> float:
-        return self.number(_SECONDS) or self.number(_DURATION, 500) / 1000
+        return self.number(_DURATION_S_KEY) or self.number(_DURATION_MS_KEY, 500) / 1000
 
     def start_s(self, delivered_s: float) -> float:
         """The Unix time at which a trace by duration begins."""
-        usual = delivered_s + self.number(WARM_UP, USUAL_WARM_UP_S) + _START_MARGIN_S
-        return self.number(START_TIME) / 1000 or usual
+        usual = delivered_s + self.number(WARM_UP_KEY, DEFAULT_WARM_UP_S) + _START_MARGIN_S
+        return self.number(START_TIME_KEY) / 1000 or usual
 
 
-def parse(text: str) -> Config:
+def parse_config(text: str) -> KinetoConfig:
     """Raises ValueError for what Kineto would drop without a word."""
-    if len(text.encode()) > LONGEST_CONFIG:
-        raise ValueError(f"the config is over {LONGEST_CONFIG} bytes")
+    if len(text.encode()) > MAX_CONFIG_BYTES:
+        raise ValueError(f"the config is over {MAX_CONFIG_BYTES} bytes")
     values = {}
     for line in text.split("\n"):
-        if line.strip().startswith(LOG_FILE) and re.search("[#\0]|=.*=", line):
+        if line.strip().startswith(LOG_FILE_KEY) and re.search("[#\0]|=.*=", line):
             raise ValueError("Kineto cannot take a file name with = or # in it")
         if line := line.partition("#")[0].strip():
             if line.count("=") != 1:
                 raise ValueError(f"the line {line[:80]!r} is not KEY=VALUE")
             key, value = map(str.strip, line.split("="))
-            if key in _NUMBERS and not re.fullmatch("[0-9]{1,15}", value):
+            if key in _NUMERIC_KEYS and not re.fullmatch("[0-9]{1,15}", value):
                 raise ValueError(f"{key} is not a whole number from 0 up")
             values[key] = value
-    return Config(values)
+    return KinetoConfig(values)
 
 
-def of_recipe(recipe: Recipe, duration_ns: int, path: str) -> Config:
+def config_from_recipe(recipe: Recipe, duration_ns: int, path: str) -> KinetoConfig:
     """Without a start time, which is set as the job takes it."""
-    values = {LOG_FILE: path, WARM_UP: "0"}
+    values = {LOG_FILE_KEY: path, WARM_UP_KEY: "0"}
     if recipe.iterations:
-        values |= {_START_ITERATION: "0", ITERATIONS: str(recipe.iterations)}
+        values |= {_START_ITERATION_KEY: "0", ITERATIONS_KEY: str(recipe.iterations)}
         values["ACTIVITIES_WARMUP_ITERATIONS"] = "1"
-        values |= {_ROUND_UP: str(recipe.round_up)} if recipe.round_up else {}
+        values |= {_ROUND_UP_KEY: str(recipe.round_up)} if recipe.round_up else {}
     else:
-        values[_DURATION] = str(duration_ns // MILLISECOND)
-    return Config(values | {key: "true" for name, key in _OPTIONS.items() if getattr(recipe, name)})
+        values[_DURATION_MS_KEY] = str(duration_ns // MILLISECOND)
+    return KinetoConfig(
+        values
+        | {key: "true" for name, key in _KEY_BY_RECIPE_FIELD.items() if getattr(recipe, name)}
+    )
 
 
-def file_of(path: str, pid: int) -> str:
+def path_with_pid(path: str, pid: int) -> str:
     """Kineto puts the pid before the first of these, wherever in the path that is."""
     suffix = ".pt.trace.json" if ".pt.trace.json" in path else ".json"
     return path.replace(suffix, f"_{pid}{suffix}", 1)
 
 
-def usual_file(pid: int) -> str:
+def default_trace_path(pid: int) -> str:
     """Where a trace goes with no name, or from PyTorch 2.14 with one outside the allowed folder."""
     return f"/tmp/libkineto_activities_{pid}.json"

@@ -10,30 +10,36 @@ from contextlib import suppress
 import msgspec
 
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job
-from gputop.linux.sockets import is_trusted, peer_of, pinned
-from gputop.profiler.kineto.address import ORDERS_FILE, SETTLED, Heard, Order, Place
-from gputop.profiler.kineto.poll_server import Station
+from gputop.linux.process import ProcessHandle
+from gputop.linux.sockets import is_trusted_uid, pin_socket_file, read_peer_credentials
+from gputop.profiler.kineto.address import (
+    REQUEST_FINISHED,
+    REQUEST_SOCKET_NAME,
+    KinetoAddress,
+    PollStatus,
+    TraceRequest,
+)
+from gputop.profiler.kineto.poll_server import PollServer
 
-_TRIES = 5  # two captures may race to start a station
-_PATIENCE_S = 5.0
+_MAX_CONNECT_ATTEMPTS = 5  # two captures may race to start a station
+_SOCKET_TIMEOUT_S = 5.0
 
 
-def name_taken(place: Place, uid: int | None = None) -> GputopError:
+def address_in_use_error(place: KinetoAddress, uid: int | None = None) -> GputopError:
     """`uid` is the user whose gputop has it."""
     holder = f"The gputop of uid {uid}" if uid else "Another program, most likely dynolog,"
     return GputopError("kineto_name_taken", holder=holder, place=place)
 
 
-def unheard(job: Job, cause: str, fix: str) -> GputopError:
+def not_polling_error(job: ProcessHandle, cause: str, fix: str) -> GputopError:
     return GputopError("kineto_not_polling", pid=job.pid, cause=cause, fix=fix.split("\n"))
 
 
-def _check_reach(job: Job, place: Place) -> None:
+def _check_reachable(job: ProcessHandle, place: KinetoAddress) -> None:
     """That the job would hear a station of this process."""
     if not place.folder:
         if not os.path.samefile(job.proc / "ns/net", "/proc/self/ns/net"):
-            raise unheard(
+            raise not_polling_error(
                 job,
                 "it is in another network namespace, as in a container",
                 "Start it with gputop run --kineto, or run gputop inside the container. Or set "
@@ -46,7 +52,7 @@ def _check_reach(job: Job, place: Place) -> None:
             os.fstat(theirs), os.stat(place.folder)
         ):
             return
-    raise unheard(
+    raise not_polling_error(
         job,
         f"it polls in {place.folder}, which is missing or is another folder here",
         "KINETO_IPC_SOCKET_DIR must be the full path of a folder that the job and gputop both "
@@ -54,18 +60,18 @@ def _check_reach(job: Job, place: Place) -> None:
     )
 
 
-def _dial(job: Job, place: Place) -> socket.socket | None:
+def _try_connect(job: ProcessHandle, place: KinetoAddress) -> socket.socket | None:
     if not place.folder:
-        _check_reach(job, place)
+        _check_reachable(job, place)
     connection = socket.socket(socket.AF_UNIX)
-    connection.settimeout(_PATIENCE_S)
+    connection.settimeout(_SOCKET_TIMEOUT_S)
     with suppress(OSError):
         if not place.folder:
             connection.connect(place.orders)
             return connection
         with (
             job.folder(place.folder) as folder,
-            pinned(f"/proc/self/fd/{folder}/{ORDERS_FILE}") as name,
+            pin_socket_file(f"/proc/self/fd/{folder}/{REQUEST_SOCKET_NAME}") as name,
         ):
             connection.connect(name)
             return connection
@@ -73,52 +79,52 @@ def _dial(job: Job, place: Place) -> socket.socket | None:
     return None
 
 
-def has_station(job: Job, place: Place) -> bool:
+def has_poll_server(job: ProcessHandle, place: KinetoAddress) -> bool:
     """Raises if it has none and could get none."""
-    if connection := _dial(job, place):
+    if connection := _try_connect(job, place):
         with connection:
-            if not is_trusted(uid := peer_of(connection).uid):
-                raise name_taken(place, uid)
+            if not is_trusted_uid(uid := read_peer_credentials(connection).uid):
+                raise address_in_use_error(place, uid)
         return True
-    _check_reach(job, place)
+    _check_reachable(job, place)
     if place.folder and os.path.islink(place.polls):
         return False
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         if probe.connect_ex(place.polls) == 0:  # which sends nothing
-            raise name_taken(place)
+            raise address_in_use_error(place)
     return False
 
 
-class Line:
-    def __init__(self, job: Job, place: Place, order: Order) -> None:
+class RequestConnection:
+    def __init__(self, job: ProcessHandle, place: KinetoAddress, order: TraceRequest) -> None:
         self._job, self._place, self._order = job, place, order
         self._socket: socket.socket | None = None
-        self._station: Station | None = None
+        self._station: PollServer | None = None
         self._unread = b""
         self.stranger: int | None = None  # the user whose gputop has the name, if not ours
 
     def _reach(self) -> socket.socket:
-        for _ in range(_TRIES):
-            if connection := _dial(self._job, self._place):
+        for _ in range(_MAX_CONNECT_ATTEMPTS):
+            if connection := _try_connect(self._job, self._place):
                 return connection
-            _check_reach(self._job, self._place)
+            _check_reachable(self._job, self._place)
             try:
-                self._station = Station(self._place)
+                self._station = PollServer(self._place)
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
                     cause = f"gputop cannot listen at {self._place} ({error.strerror or error})"
                     fix = "Make that folder writable for you, or use gputop run --kineto."
-                    raise unheard(self._job, cause, fix) from None
+                    raise not_polling_error(self._job, cause, fix) from None
                 time.sleep(0.02)
-        raise name_taken(self._place)
+        raise address_in_use_error(self._place)
 
     def open(self) -> None:
         """Does nothing while it is open."""
         if self._socket:
             return
         connection = self._reach()
-        uid = peer_of(connection).uid
-        self.stranger = None if is_trusted(uid) else uid
+        uid = read_peer_credentials(connection).uid
+        self.stranger = None if is_trusted_uid(uid) else uid
         if self.stranger is not None:
             connection.close()
             time.sleep(0.2)
@@ -127,7 +133,7 @@ class Line:
         with suppress(OSError):
             connection.sendall(msgspec.json.encode(self._order) + b"\n")
 
-    def listen(self, seconds: float) -> list[Heard]:
+    def listen(self, seconds: float) -> list[PollStatus]:
         if not self._socket:
             time.sleep(seconds)
             return []
@@ -141,7 +147,7 @@ class Line:
         if not received:
             self.close()
         *lines, self._unread = (self._unread + received).split(b"\n")
-        news = [msgspec.json.decode(line, type=Heard) for line in lines]
+        news = [msgspec.json.decode(line, type=PollStatus) for line in lines]
         if refusal := next((heard.refusal for heard in news if heard.refusal), None):
             raise GputopError(refusal)
         return news
@@ -149,7 +155,7 @@ class Line:
     def close(self, settled: bool = False) -> None:
         if self._socket:
             with self._socket, suppress(OSError):
-                self._socket.sendall(SETTLED * settled)
+                self._socket.sendall(REQUEST_FINISHED * settled)
                 self._socket.shutdown(socket.SHUT_WR)
                 while self._socket.recv(1 << 16):  # so that the next order finds this one gone
                     pass

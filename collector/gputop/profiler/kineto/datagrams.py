@@ -9,13 +9,13 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gputop.linux.sockets import CREDENTIALS, pinned
-from gputop.profiler.kineto.wire import LARGEST_DATAGRAM
+from gputop.linux.sockets import UCRED_STRUCT, pin_socket_file
+from gputop.profiler.kineto.wire import MAX_DATAGRAM_BYTES
 
 _SO_TIMESTAMP = 29
-_TIME = struct.Struct("ll")
-_EXTRAS = socket.CMSG_SPACE(_TIME.size) + socket.CMSG_SPACE(CREDENTIALS.size)
-_SEND_BUFFER = 16 << 20
+_TIMEVAL = struct.Struct("ll")
+_ANCILLARY_BYTES = socket.CMSG_SPACE(_TIMEVAL.size) + socket.CMSG_SPACE(UCRED_STRUCT.size)
+_SEND_BUFFER_BYTES = 16 << 20
 
 
 class Sender(NamedTuple):
@@ -33,17 +33,17 @@ class PollSocket(socket.socket):
         self.setblocking(False)
         self.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
-        self.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+        self.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def recvfrom(self, *_: int) -> tuple[bytes, Sender]:
-        data, extras, flags, address = self.recvmsg(LARGEST_DATAGRAM, _EXTRAS)
+        data, extras, flags, address = self.recvmsg(MAX_DATAGRAM_BYTES, _ANCILLARY_BYTES)
         found = {kind: content for _, kind, content in extras}
         for descriptor in array.array("i", found.get(socket.SCM_RIGHTS, b"")):
             os.close(descriptor)
-        pid, uid, _gid = CREDENTIALS.unpack(found[socket.SCM_CREDENTIALS])
+        pid, uid, _gid = UCRED_STRUCT.unpack(found[socket.SCM_CREDENTIALS])
         sent_s = time.time()
         if _SO_TIMESTAMP in found:
-            seconds, microseconds = _TIME.unpack(found[_SO_TIMESTAMP])
+            seconds, microseconds = _TIMEVAL.unpack(found[_SO_TIMESTAMP])
             sent_s = seconds + microseconds / 1e6
         return b"" if flags & socket.MSG_TRUNC else data, Sender(address, pid, uid, sent_s)
 
@@ -52,7 +52,7 @@ class PollSocket(socket.socket):
         with suppress(OSError):
             if isinstance(sender.address, str):
                 # The sender chose this path, and could have made it a link to root's sockets.
-                with pinned(sender.address, sender.uid) as name:
+                with pin_socket_file(sender.address, sender.uid) as name:
                     self.sendto(datagram, name)
             else:
                 self._send_abstract(datagram, sender.address)

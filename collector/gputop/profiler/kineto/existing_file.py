@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gputop.formats.files import move_aside, read_head
+from gputop.formats.files import move_aside, read_file_head
 
 _TRACE_KEY = re.compile(rb'"(traceEvents|deviceProperties)"\s*:')
 
 
 @contextmanager
-def earlier_trace_aside(folder: int, name: str) -> Iterator[None]:
+def protect_existing_trace(folder: int, name: str) -> Iterator[None]:
     """Move an earlier trace aside, and back if the request fails before a new one is there.
 
     Raises OSError for a file that is neither empty nor a trace.
@@ -23,7 +23,7 @@ def earlier_trace_aside(folder: int, name: str) -> Iterator[None]:
     if path.is_symlink() or not path.exists() or (path.is_file() and not path.stat().st_size):
         yield
         return
-    head = read_head(path) if path.is_file() else b""
+    head = read_file_head(path) if path.is_file() else b""
     if not (head.lstrip().startswith(b"{") and _TRACE_KEY.search(head)):
         raise OSError(errno.EEXIST, "it is there already, and is not a trace")
     aside = move_aside(path)

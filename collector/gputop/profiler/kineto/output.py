@@ -10,24 +10,26 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from gputop.errors.failure import GputopError
-from gputop.linux.process import Job
-from gputop.linux.pytorch import TRACE_DIR
-from gputop.profiler.kineto.config import file_of, usual_file
-from gputop.profiler.kineto.existing_file import earlier_trace_aside
+from gputop.linux.process import ProcessHandle
+from gputop.linux.pytorch import TRACE_DIR_ENV
+from gputop.profiler.kineto.config import default_trace_path, path_with_pid
+from gputop.profiler.kineto.existing_file import protect_existing_trace
 
-_UNFINISHED = ".tmp"
-_SMALL_BYTES = 256 << 10
-_WORK = re.compile(rb'"cat": ?"(cpu_op|kernel|gpu_mem|python_function)')
-_OWN_FIX = f"Start the job with {TRACE_DIR} set to a folder that it can write and that has room."
-_NAMED_FIX = "Name a file in a folder that exists, and can be written, where the job runs."
+_TMP_SUFFIX = ".tmp"
+_READ_BYTES = 256 << 10
+_WORK_EVENT_PATTERN = re.compile(rb'"cat": ?"(cpu_op|kernel|gpu_mem|python_function)')
+_TEMP_OUTPUT_FIX = (
+    f"Start the job with {TRACE_DIR_ENV} set to a folder that it can write and that has room."
+)
+_NAMED_OUTPUT_FIX = "Name a file in a folder that exists, and can be written, where the job runs."
 
 
-class _Spot:
+class _WatchedFile:
     """A name in a folder that stays open, since the job may end and take its mounts along."""
 
     def __init__(self, folder: int, name: str, owner: int | None = None) -> None:
         self.folder, self.name, self._owner = folder, name, owner
-        self._old = {name: self._identity(name) for name in (name, name + _UNFINISHED)}
+        self._old = {name: self._identity(name) for name in (name, name + _TMP_SUFFIX)}
 
     def _identity(self, name: str) -> tuple[int, int, int] | None:
         with suppress(OSError):
@@ -53,14 +55,16 @@ class _Spot:
                 os.unlink(self.name + suffix, dir_fd=self.folder)
 
 
-class Output:
+class TraceOutput:
     """`path` is as Kineto is told it. Raises unless the job can write there."""
 
-    def __init__(self, job: Job, path: str, stack: ExitStack, fix: str = _NAMED_FIX) -> None:
+    def __init__(
+        self, job: ProcessHandle, path: str, stack: ExitStack, fix: str = _NAMED_OUTPUT_FIX
+    ) -> None:
         self.path, self._job, self._fix = path, job, fix
-        usual = usual_file(pid := job.pids()[-1])
+        usual = default_trace_path(pid := job.pids()[-1])
         self.file = os.path.join(
-            os.readlink(job.proc / "cwd"), file_of(path, pid) if path else usual
+            os.readlink(job.proc / "cwd"), path_with_pid(path, pid) if path else usual
         )
         try:
             self._spots = [self._spot(self.file, stack)]
@@ -70,9 +74,9 @@ class Output:
         with suppress(OSError):  # in /tmp, anybody could plant a file of that name
             self._spots.append(self._spot(usual, stack, int(job.status()["Uid"].split()[3])))
 
-    def _spot(self, path: str, stack: ExitStack, owner: int | None = None) -> _Spot:
+    def _spot(self, path: str, stack: ExitStack, owner: int | None = None) -> _WatchedFile:
         folder, name = os.path.split(path)
-        return _Spot(stack.enter_context(self._job.folder(folder)), name, owner)
+        return _WatchedFile(stack.enter_context(self._job.folder(folder)), name, owner)
 
     def unwritable(self, cause: str) -> GputopError:
         facts = {"pid": self._job.pid, "path": self.file, "cause": cause, "fix": self._fix}
@@ -87,7 +91,7 @@ class Output:
         if not spot.name or os.path.isdir(f"/proc/self/fd/{spot.folder}/{spot.name}"):
             raise self.unwritable("it is a folder")
 
-    def _finished(self) -> _Spot | None:
+    def _finished(self) -> _WatchedFile | None:
         return next((spot for spot in self._spots if spot.size() is not None), None)
 
     @property
@@ -96,9 +100,9 @@ class Output:
         return self._finished() is not None
 
     @property
-    def written(self) -> int | None:
+    def partial_size(self) -> int | None:
         """The size of the unfinished file, which appears as the warm-up begins."""
-        sizes = (spot.size(_UNFINISHED) for spot in self._spots)
+        sizes = (spot.size(_TMP_SUFFIX) for spot in self._spots)
         return next((size for size in sizes if size is not None), None)
 
     def open(self) -> BinaryIO:
@@ -109,8 +113,8 @@ class Output:
 
     def has_work(self) -> bool:
         with self.open() as file:
-            head = file.read(_SMALL_BYTES)
-        return len(head) == _SMALL_BYTES or bool(_WORK.search(head))
+            head = file.read(_READ_BYTES)
+        return len(head) == _READ_BYTES or bool(_WORK_EVENT_PATTERN.search(head))
 
     def write(self, pieces: Iterable[bytes], remark: str = "") -> None:
         """Write the trace in the job's place, whole or not at all. `remark` goes in the error."""
@@ -132,31 +136,31 @@ class Output:
         if found is None or found is self._spots[0]:
             return
         with self.open() as source:
-            pieces = iter(lambda: source.read(_SMALL_BYTES), b"")
+            pieces = iter(lambda: source.read(_READ_BYTES), b"")
             self.write(pieces, f"; the trace is in /tmp/{found.name}")
         found.remove("")
 
-    def remove(self, suffixes: tuple[str, ...] = (_UNFINISHED,)) -> None:
+    def remove(self, suffixes: tuple[str, ...] = (_TMP_SUFFIX,)) -> None:
         for spot in self._spots:
             for suffix in suffixes:
                 spot.remove(suffix)
 
 
 @contextmanager
-def named_output(job: Job, path: str) -> Iterator[Output]:
+def open_named_output(job: ProcessHandle, path: str) -> Iterator[TraceOutput]:
     with ExitStack() as stack:
-        home = (output := Output(job, path, stack))._spots[0]
+        home = (output := TraceOutput(job, path, stack))._spots[0]
         try:
-            stack.enter_context(earlier_trace_aside(home.folder, home.name))
+            stack.enter_context(protect_existing_trace(home.folder, home.name))
         except OSError as error:
             raise output.unwritable(error.strerror or str(error)) from None
         yield output
 
 
 @contextmanager
-def own_output(job: Job) -> Iterator[Output]:
+def open_temp_output(job: ProcessHandle) -> Iterator[TraceOutput]:
     """In a new private folder, under the one to which PyTorch 2.14 confines its traces."""
-    parent = job.environment().get(TRACE_DIR) or "/tmp"
+    parent = job.environment().get(TRACE_DIR_ENV) or "/tmp"
     name = f"gputop-trace-{secrets.token_hex(6)}"
     path = os.path.join(parent, name, "trace")
     with ExitStack() as stack:
@@ -166,9 +170,9 @@ def own_output(job: Job) -> Iterator[Output]:
             folder = stack.enter_context(job.folder(parent))
             os.mkdir(name, 0o700, dir_fd=folder)
         except OSError as error:
-            facts = {"path": parent, "cause": error.strerror or error, "fix": _OWN_FIX}
+            facts = {"path": parent, "cause": error.strerror or error, "fix": _TEMP_OUTPUT_FIX}
             raise GputopError("kineto_unwritable", pid=job.pid, **facts) from None
         stack.callback(shutil.rmtree, f"/proc/self/fd/{folder}/{name}", ignore_errors=True)
-        output = Output(job, path, stack, _OWN_FIX)
-        stack.callback(output.remove, ("", _UNFINISHED))
+        output = TraceOutput(job, path, stack, _TEMP_OUTPUT_FIX)
+        stack.callback(output.remove, ("", _TMP_SUFFIX))
         yield output

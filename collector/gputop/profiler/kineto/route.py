@@ -4,39 +4,39 @@ from contextlib import suppress
 
 from gputop.errors.failure import GputopError
 from gputop.linux import pytorch
-from gputop.linux.process import Job
-from gputop.model.capture import PROFILER_RISK, STOP_RISK, Target
+from gputop.linux.process import ProcessHandle
+from gputop.model.capture import KINETO_PROFILER_RISK, KINETO_STOP_RISK, CaptureTarget
 from gputop.profiler.inject.attach import check_uses_cuda
-from gputop.profiler.kineto.address import Place
-from gputop.profiler.kineto.connection import unheard
+from gputop.profiler.kineto.address import KinetoAddress
+from gputop.profiler.kineto.connection import not_polling_error
 
 
-def is_kineto_job(job: Job) -> bool:
+def is_kineto_job(job: ProcessHandle) -> bool:
     """Even before its first poll. A cluster may set the variable for other programs too."""
-    if pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid)):
+    if pytorch.find_client_socket(job.pid, pytorch.list_client_sockets(job.pid)):
         return True
-    return pytorch.USE_DAEMON in job.environment() and (
+    return pytorch.USE_DAEMON_ENV in job.environment() and (
         not job.has_context() or pytorch.is_loaded(job.pid)
     )
 
 
-def needs_agent(job: Job) -> bool:
+def needs_agent(job: ProcessHandle) -> bool:
     """Say whether a job's own trace could crash it, and the agent can serve in its place."""
-    return job.has_context() and not pytorch.traces_safely(pytorch.version_of(job.pid))
+    return job.has_context() and not pytorch.is_safe_to_trace(pytorch.read_version(job.pid))
 
 
-def defaults_to_kineto(target: Target) -> bool:
+def defaults_to_kineto(target: CaptureTarget) -> bool:
     """Say whether a plain capture goes to PyTorch. That route still refuses an unsafe release."""
     with suppress(OSError, GputopError):
-        job = Job(target.pid, target.start_ticks)
+        job = ProcessHandle(target.pid, target.start_ticks)
         return is_kineto_job(job) and not needs_agent(job)
     return False
 
 
-def check_traces_safely(job: Job, wanted: str | None = None) -> None:
+def check_traces_safely(job: ProcessHandle, wanted: str | None = None) -> None:
     """Raise unless its PyTorch is known to survive a trace. `wanted` is what only Kineto has."""
-    version = pytorch.version_of(job.pid)
-    if pytorch.traces_safely(version):
+    version = pytorch.read_version(job.pid)
+    if pytorch.is_safe_to_trace(version):
         return
     if job.has_context():
         instead = f"Without {wanted}, the" if wanted else "The"
@@ -47,37 +47,43 @@ def check_traces_safely(job: Job, wanted: str | None = None) -> None:
     raise GputopError("kineto_unsafe_stop", pid=job.pid, release=release, instead=instead)
 
 
-def risks_of(job: Job) -> tuple[str, ...]:
+def trace_risks(job: ProcessHandle) -> tuple[str, ...]:
     """List what a trace that was insisted on can do to the job."""
-    version = pytorch.version_of(job.pid)
-    if pytorch.traces_safely(version):
+    version = pytorch.read_version(job.pid)
+    if pytorch.is_safe_to_trace(version):
         return ()
     # Before 2.12 the trace's thread lives on, and takes the job's own profiles for its own
     # (pytorch/kineto#1327).
-    return (STOP_RISK,) if pytorch.is_at_least(version, (2, 12)) else (STOP_RISK, PROFILER_RISK)
+    return (
+        (KINETO_STOP_RISK,)
+        if pytorch.is_at_least(version, (2, 12))
+        else (KINETO_STOP_RISK, KINETO_PROFILER_RISK)
+    )
 
 
-def place_of(job: Job) -> Place:
+def find_poll_address(job: ProcessHandle) -> KinetoAddress:
     """Raises if it cannot be polling."""
-    environment, sockets = job.environment(), pytorch.client_sockets(job.pid)
-    if socket := pytorch.client_socket(job.pid, sockets):
+    environment, sockets = job.environment(), pytorch.list_client_sockets(job.pid)
+    if socket := pytorch.find_client_socket(job.pid, sockets):
         if pytorch.is_forked(job.pid, socket):
-            parent = pytorch.parent_of(job.pid)
+            parent = pytorch.read_parent_pid(job.pid)
             fix = f"Capture its parent: gputop capture {parent}\nOr start it by spawn, not by fork."
-            raise unheard(job, "it was forked after PyTorch was imported", fix)
-        return Place(sockets[socket])
-    if pytorch.USE_DAEMON not in environment:
+            raise not_polling_error(job, "it was forked after PyTorch was imported", fix)
+        return KinetoAddress(sockets[socket])
+    if pytorch.USE_DAEMON_ENV not in environment:
         raise GputopError("kineto_off", pid=job.pid)
-    return Place(environment.get(pytorch.SOCKET_DIR, ""))
+    return KinetoAddress(environment.get(pytorch.SOCKET_DIR_ENV, ""))
 
 
-def check_runs_model(job: Job) -> None:
-    role = pytorch.side_role(job.pid)
+def check_runs_model(job: ProcessHandle) -> None:
+    role = pytorch.helper_role(job.pid)
     if role is None:
         return
-    others = [pytorch.parent_of(job.pid)]
-    if role == pytorch.LAUNCHER:
-        others = [pid for pid in pytorch.children_of(job.pid) if pytorch.side_role(pid) is None]
+    others = [pytorch.read_parent_pid(job.pid)]
+    if role == pytorch.LAUNCHER_ROLE:
+        others = [
+            pid for pid in pytorch.read_child_pids(job.pid) if pytorch.helper_role(pid) is None
+        ]
         if any(map(pytorch.uses_gpu, others)):
             with suppress(OSError):
                 check_uses_cuda(job)

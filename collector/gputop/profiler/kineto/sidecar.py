@@ -13,36 +13,36 @@ from pathlib import Path
 from gputop.errors.failure import GputopError
 from gputop.linux import pytorch
 from gputop.linux.environment import parse_environment
-from gputop.linux.procfs import read_proc, stat_of
-from gputop.profiler.kineto.address import Place
-from gputop.profiler.kineto.poll_server import Station
+from gputop.linux.procfs import read_proc, read_stat
+from gputop.profiler.kineto.address import KinetoAddress
+from gputop.profiler.kineto.poll_server import PollServer
 
-_LONGEST_PARENT = 30  # a client's address must fit in 108 bytes
-_INTERVAL = b"\nON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"  # with 0 a job would spin
-_LOOK_S = 0.5
+_MAX_TMPDIR_BYTES = 30  # a client's address must fit in 108 bytes
+_POLL_INTERVAL_SETTING = b"\nON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"  # with 0 a job would spin
+_CHECK_INTERVAL_S = 0.5
 _READY = b"ready"
 # A scheduler's warning goes to every process of a job, and the job may take long to act on it.
-_IGNORED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU")
+_IGNORED_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU")
 
 
-def _prepare(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
+def _write_base_config(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """The poll interval can be set only in the base config, so the job gets a copy of its own."""
     base = b""
     with suppress(OSError):
-        base = Path(environment.get(pytorch.BASE_CONFIG) or "/etc/libkineto.conf").read_bytes()
-    (config := folder / "libkineto.conf").write_bytes(base + _INTERVAL)
-    names = pytorch.USE_DAEMON, pytorch.SOCKET_DIR, pytorch.BASE_CONFIG
+        base = Path(environment.get(pytorch.BASE_CONFIG_ENV) or "/etc/libkineto.conf").read_bytes()
+    (config := folder / "libkineto.conf").write_bytes(base + _POLL_INTERVAL_SETTING)
+    names = pytorch.USE_DAEMON_ENV, pytorch.SOCKET_DIR_ENV, pytorch.BASE_CONFIG_ENV
     return dict(zip(names, ("1", str(folder), str(config)), strict=True))
 
 
-def start(environment: Mapping[str, str]) -> dict[str, str]:
+def start_sidecar(environment: Mapping[str, str]) -> dict[str, str]:
     """Start a keeper for this process, which is about to exec. Gives the variables to add."""
-    short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_PARENT
+    short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TMPDIR_BYTES
     folder = None
     try:
         folder = Path(tempfile.mkdtemp(prefix="gputop-kineto-", dir=None if short else "/tmp"))
-        variables = _prepare(folder, environment)
-        if said := _detach(str(folder), os.getpid()):
+        variables = _write_base_config(folder, environment)
+        if said := _spawn_daemon(str(folder), os.getpid()):
             raise OSError(said)
     except OSError as error:
         if folder:
@@ -51,13 +51,13 @@ def start(environment: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def _detach(folder: str, pid: int) -> str | None:
+def _spawn_daemon(folder: str, pid: int) -> str | None:
     """Two forks, so that the job has no child to wait for. Gives the reason if it failed."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
             os.setsid()
-            for name in _IGNORED:
+            for name in _IGNORED_SIGNALS:
                 signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
             if os.fork() == 0:
                 os.chdir("/")
@@ -77,41 +77,43 @@ def _detach(folder: str, pid: int) -> str | None:
     return None if said == _READY else os.fsdecode(said) or "it ended at once"
 
 
-def _heir(folder: str) -> int | None:
+def _find_surviving_child(folder: str) -> int | None:
     """A process that the job has left running, which may poll yet."""
     for name in filter(str.isdecimal, os.listdir("/proc")):
-        if parse_environment(read_proc(name, "environ")).get(pytorch.SOCKET_DIR) == folder:
+        if parse_environment(read_proc(name, "environ")).get(pytorch.SOCKET_DIR_ENV) == folder:
             return int(name)
     return None
 
 
-def _keep(station: Station, pid: int | None) -> None:
+def _serve_until_job_exits(station: PollServer, pid: int | None) -> None:
     while pid:
-        first = stat_of(pid)
-        while first and (now := stat_of(pid)) and now.state not in "ZX":
+        first = read_stat(pid)
+        while first and (now := read_stat(pid)) and now.state not in "ZX":
             if now.start_ticks != first.start_ticks:
                 break
-            time.sleep(_LOOK_S)
+            time.sleep(_CHECK_INTERVAL_S)
             if not station.running:  # something has cleaned /tmp
                 with suppress(OSError):
                     os.makedirs(station.place.folder, 0o700, exist_ok=True)
                     if os.lstat(station.place.folder).st_uid == os.geteuid():
-                        station = Station(station.place)
-        time.sleep(_LOOK_S)  # a child that is between fork and exec shows no variables yet
+                        station = PollServer(station.place)
+        time.sleep(
+            _CHECK_INTERVAL_S
+        )  # a child that is between fork and exec shows no variables yet
         pollers = (poller.pid for poller in station.registry.pollers())
-        pid = next(pollers, None) or _heir(station.place.folder)
+        pid = next(pollers, None) or _find_surviving_child(station.place.folder)
     station.close()
 
 
 def main(folder: str, pid: str) -> None:
     try:
-        station = Station(Place(folder))
+        station = PollServer(KinetoAddress(folder))
     except OSError as error:
         os.write(1, os.fsencode(error.strerror or str(error)))
         return
     os.write(1, _READY)
     os.dup2(2, 1)
-    _keep(station, int(pid))
+    _serve_until_job_exits(station, int(pid))
     shutil.rmtree(folder, ignore_errors=True)
 
 

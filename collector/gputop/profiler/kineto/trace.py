@@ -9,38 +9,45 @@ from msgspec.structs import replace
 
 from gputop.base.units import SECOND
 from gputop.errors.failure import GputopError
-from gputop.formats.source import SHORTER
+from gputop.formats.source import RECORD_LESS_FIX
 from gputop.linux import pytorch
-from gputop.linux.process import Job
+from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
     KINETO,
-    LARGEST_TRACE,
+    MAX_KINETO_TRACE_BYTES,
     POLLING,
     CaptureInfo,
+    CaptureTarget,
     Recipe,
-    Target,
 )
-from gputop.profiler.inject.permission import reaching
-from gputop.profiler.kineto.address import Order
-from gputop.profiler.kineto.config import LOG_FILE, Config, of_recipe
-from gputop.profiler.kineto.connection import unheard
-from gputop.profiler.kineto.follow import Follower, Stages
-from gputop.profiler.kineto.output import Output, named_output, own_output
-from gputop.profiler.kineto.route import check_runs_model, check_traces_safely, place_of, risks_of
+from gputop.profiler.inject.permission import open_process
+from gputop.profiler.kineto.address import TraceRequest
+from gputop.profiler.kineto.config import LOG_FILE_KEY, KinetoConfig, config_from_recipe
+from gputop.profiler.kineto.connection import not_polling_error
+from gputop.profiler.kineto.follow import RequestTracker, Stages
+from gputop.profiler.kineto.output import TraceOutput, open_named_output, open_temp_output
+from gputop.profiler.kineto.route import (
+    check_runs_model,
+    check_traces_safely,
+    find_poll_address,
+    trace_risks,
+)
 
-Items = Generator[str | bytes | CaptureInfo, None, None]
+KinetoItems = Generator[str | bytes | CaptureInfo, None, None]
 
 _PART_BYTES = 1 << 20
 _IMPORT_POLL_S = 0.1
 # Kineto's thread first wakes a second after the request, and refuses a start that is past by then.
-_LEAD_S, _SAFE_LEAD_S = 1.1, 2.5
-_MISSED = ("kineto_missed_start", "kineto_ignored")
+_START_DELAY_S, _RETRY_START_DELAY_S = 1.1, 2.5
+_RETRYABLE_CODES = ("kineto_missed_start", "kineto_ignored")
 
 
-def _follow_twice(follower: Follower, output: Output, order: Order) -> Stages:
+def _request_with_retry(
+    follower: RequestTracker, output: TraceOutput, order: TraceRequest
+) -> Stages:
     """A busy host can miss the early start, and so does a job that is a reply behind. In a job's
     first trace, attaching CUPTI can use up the whole window."""
-    again = replace(order, lead_s=_SAFE_LEAD_S, after_silence=True)
+    again = replace(order, lead_s=_RETRY_START_DELAY_S, after_silence=True)
     try:
         if not (yield from follower.follow(order)):
             return False
@@ -48,90 +55,96 @@ def _follow_twice(follower: Follower, output: Output, order: Order) -> Stages:
             return True
         output.remove(("",))
     except GputopError as error:
-        if error.failure.code not in _MISSED:
+        if error.failure.code not in _RETRYABLE_CODES:
             raise
     return (yield from follower.follow(again))
 
 
-def _await_import(
-    job: Job, timeout_s: float, cancelled: threading.Event
+def _wait_for_torch_import(
+    job: ProcessHandle, timeout_s: float, cancelled: threading.Event
 ) -> Generator[str, None, None]:
     """Wait for a job that is still starting, since its PyTorch's version shows only once loaded."""
 
     def is_starting() -> bool:
         job.check()
-        polls = pytorch.client_socket(job.pid, pytorch.client_sockets(job.pid))
-        return not (polls or pytorch.is_loaded(job.pid) or pytorch.side_role(job.pid))
+        polls = pytorch.find_client_socket(job.pid, pytorch.list_client_sockets(job.pid))
+        return not (polls or pytorch.is_loaded(job.pid) or pytorch.helper_role(job.pid))
 
     deadline = time.monotonic() + timeout_s
-    if pytorch.USE_DAEMON not in job.environment() or job.has_context() or not is_starting():
+    if pytorch.USE_DAEMON_ENV not in job.environment() or job.has_context() or not is_starting():
         return
     yield POLLING
     while not cancelled.wait(_IMPORT_POLL_S) and is_starting():
         if time.monotonic() > deadline:
-            raise unheard(job, "it has not imported PyTorch", "Try again, or with a longer --wait.")
+            raise not_polling_error(
+                job, "it has not imported PyTorch", "Try again, or with a longer --wait."
+            )
 
 
-def _info(pid: int, follower: Follower) -> CaptureInfo:
+def _build_info(pid: int, follower: RequestTracker) -> CaptureInfo:
     start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
     return CaptureInfo(pid=pid, start_ns=start, end_ns=end, via=KINETO)
 
 
 def capture(
-    target: Target,
+    target: CaptureTarget,
     recipe: Recipe,
     duration_ns: int,
     start_ns: int | None,
     together_ns: int | None,
     cancelled: threading.Event,
-) -> Items:
+) -> KinetoItems:
     """Yield stages, the file in parts, and the CaptureInfo last. Blocks, and raises GputopError.
 
     Captures that share `together_ns`, the time of their request, begin at the same moment.
     A PyTorch that the trace could crash is asked only if the recipe insists on this route.
     """
-    with reaching(target.pid, target.start_ticks) as job:
+    with open_process(target.pid, target.start_ticks) as job:
         if recipe.via != KINETO:
-            yield from _await_import(job, recipe.wait_s, cancelled)
+            yield from _wait_for_torch_import(job, recipe.wait_s, cancelled)
             check_runs_model(job)
-        place, command = place_of(job), job.command()
+        place, command = find_poll_address(job), job.command()
         if cancelled.is_set():
             return
         if recipe.via != KINETO:
             check_traces_safely(job, ", ".join(recipe.kineto_flags))
-        warnings = risks_of(job)
-        with own_output(job) as output:
-            text = of_recipe(recipe, duration_ns, output.path).text()
+        warnings = trace_risks(job)
+        with open_temp_output(job) as output:
+            text = config_from_recipe(recipe, duration_ns, output.path).text()
             # By iterations the start time counts only in a job that has never stepped, which would
             # fall back on a duration. A time that is past makes it refuse instead.
-            order = Order(job.pids(), job.start_ticks, text, 0.0)
+            order = TraceRequest(job.pids(), job.start_ticks, text, 0.0)
             if not recipe.iterations:
                 times = (start_ns or 0) / SECOND, together_ns and together_ns / SECOND
-                order = Order(job.pids(), job.start_ticks, text, _LEAD_S, *times)
-            follower = Follower(job, place, output, recipe.wait_s, cancelled)
-            if not (yield from _follow_twice(follower, output, order)):
+                order = TraceRequest(job.pids(), job.start_ticks, text, _START_DELAY_S, *times)
+            follower = RequestTracker(job, place, output, recipe.wait_s, cancelled)
+            if not (yield from _request_with_retry(follower, output, order)):
                 return
             if not output.has_work():
                 raise GputopError("kineto_empty", pid=job.pid)
             with output.open() as file:
-                if os.fstat(file.fileno()).st_size > LARGEST_TRACE:
-                    limit = f"it is over {LARGEST_TRACE >> 30} GiB"
-                    raise GputopError("trace_too_large", path="The trace", limit=limit, fix=SHORTER)
+                if os.fstat(file.fileno()).st_size > MAX_KINETO_TRACE_BYTES:
+                    limit = f"it is over {MAX_KINETO_TRACE_BYTES >> 30} GiB"
+                    raise GputopError(
+                        "trace_too_large", path="The trace", limit=limit, fix=RECORD_LESS_FIX
+                    )
                 while part := file.read(_PART_BYTES):
                     yield part
-        yield replace(_info(job.pid, follower), command=command, warnings=warnings)
+        yield replace(_build_info(job.pid, follower), command=command, warnings=warnings)
 
 
-def relay(target: Target, config: Config, wait_s: float, cancelled: threading.Event) -> Items:
+def serve_dyno_request(
+    target: CaptureTarget, config: KinetoConfig, wait_s: float, cancelled: threading.Event
+) -> KinetoItems:
     """As `capture`, but the file stays. The first stage comes once the request is known good."""
-    with reaching(target.pid, target.start_ticks) as job:
+    with open_process(target.pid, target.start_ticks) as job:
         check_traces_safely(job, ", ".join(config.kineto_flags))
-        with named_output(job, config.values.get(LOG_FILE, "")) as output:
-            follower = Follower(job, place_of(job), output, wait_s, cancelled)
-            order = Order(job.pids(), job.start_ticks, config.text())
+        with open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output:
+            follower = RequestTracker(job, find_poll_address(job), output, wait_s, cancelled)
+            order = TraceRequest(job.pids(), job.start_ticks, config.text())
             if not (yield from follower.follow(order)) or config.memory_snapshot:
                 return
             output.bring_home()
             if not output.has_work():
                 raise GputopError("kineto_empty", pid=job.pid)
-        yield _info(job.pid, follower)
+        yield _build_info(job.pid, follower)

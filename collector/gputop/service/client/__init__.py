@@ -11,27 +11,27 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop.errors.failure import Failure, GputopError, failure
-from gputop.history.series import MOST_EVENTS, History
-from gputop.linux.environment import Variable
-from gputop.model.capture import FAILED, CaptureInfo, Clock, Recipe, Target
-from gputop.model.capture import Captured as Captured
+from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.history.series import MAX_LOG_EVENTS, History
+from gputop.linux.environment import EnvVariable
+from gputop.model.capture import FAILED, CaptureInfo, CaptureTarget, ClockOffset, Recipe
+from gputop.model.capture import RawCapture as RawCapture
 from gputop.model.counters import Counting
 from gputop.model.kernel_rates import LiveKernels
-from gputop.model.sampling import Sampling
+from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
 from gputop.service.client import watchdog
-from gputop.service.client.assembler import Arrival, UnsoundError
-from gputop.service.client.connection import Greeted as Greeted
+from gputop.service.client.assembler import CaptureAssembler, InvalidCaptureError
+from gputop.service.client.connection import OpenConnection as OpenConnection
 from gputop.service.client.connection import Streams as Streams
-from gputop.service.client.connection import Warn as Warn
-from gputop.service.client.connection import pid_at, reach
+from gputop.service.client.connection import WarningCallback as WarningCallback
+from gputop.service.client.connection import collector_pid, open_connection
 
-OnStage = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
+StageCallback = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
 
-RESTART_S = 10.0
-_CLOCK_READINGS = 8
+RECONNECT_TIMEOUT_S = 10.0
+_CLOCK_ROUND_TRIPS = 8
 
 
 class Client:
@@ -46,7 +46,7 @@ class Client:
         self.host: str | None = None  # as the user named it, if it is another
         self.uid: int | None = os.geteuid()  # who we are on the collector's host
         self._numbers = itertools.count(1)
-        self._captures: dict[int, asyncio.Queue[protocol.CaptureNews | Failure]] = {}
+        self._captures: dict[int, asyncio.Queue[protocol.CaptureEvent | Failure]] = {}
         self._answers: dict[int, asyncio.Queue[protocol.Answer]] = {}
         self._latest: Snapshot | None = None
         self._lost: Failure | None = None
@@ -56,7 +56,7 @@ class Client:
         self._silence: Failure | None = None  # as it was last explained
         self._receiving = asyncio.create_task(self._receive())
 
-    def watch_for_silence(self, explain: watchdog.Explain) -> None:
+    def start_watchdog(self, explain: watchdog.SilenceExplainer) -> None:
         """From now on, fail whatever waits for a collector that has fallen silent."""
 
         def ping() -> None:
@@ -80,7 +80,7 @@ class Client:
 
     def _ended(self, fault: ValueError | None) -> Failure:
         cause = f"it sent a bad message ({fault})" if fault else "it has stopped"
-        return failure("collector_lost", cause=cause)
+        return make_failure("collector_lost", cause=cause)
 
     async def _receive(self) -> None:
         try:
@@ -89,7 +89,7 @@ class Client:
                     self._keep(reply.snapshot)
                 elif isinstance(reply, protocol.Answer) and reply.id in self._answers:
                     self._answers[reply.id].put_nowait(reply)
-                elif isinstance(reply, protocol.CaptureNews) and reply.id in self._captures:
+                elif isinstance(reply, protocol.CaptureEvent) and reply.id in self._captures:
                     self._captures[reply.id].put_nowait(reply)
             self.fail(reply.error)
         except (EOFError, OSError):
@@ -97,7 +97,7 @@ class Client:
         except ValueError as error:
             self.fail(self._ended(error))
         except MemoryError:
-            self.fail(failure("out_of_memory"))
+            self.fail(make_failure("out_of_memory"))
 
     def fail(self, cause: Failure) -> None:
         """End all that waits on the collector, with this cause."""
@@ -116,7 +116,7 @@ class Client:
     def _keep(self, snapshot: Snapshot) -> None:
         """A snapshot may be skipped, but its events never are."""
         if self._latest and self._latest.events:
-            events = (*self._latest.events, *snapshot.events)[-MOST_EVENTS:]
+            events = (*self._latest.events, *snapshot.events)[-MAX_LOG_EVENTS:]
             snapshot = replace(snapshot, events=events)
         self._latest = snapshot
         self._watchdog.expect_sample()
@@ -125,7 +125,7 @@ class Client:
     def _send(self, request: protocol.Request) -> None:
         if self._lost:
             raise GputopError(self._lost)
-        self._writer.write(protocol.frame(request))
+        self._writer.write(protocol.encode_frame(request))
 
     def _check_captures_safely(self) -> None:
         if not self.has("safe_capture"):
@@ -152,7 +152,7 @@ class Client:
         snapshot, self._latest = self._latest, None
         return snapshot
 
-    async def snapshot_or_warn(self, on_stale: Warn) -> Snapshot:
+    async def snapshot_or_warn(self, on_stale: WarningCallback) -> Snapshot:
         """Wait for a snapshot without limit, and tell `on_stale` if the collector falls silent."""
         try:
             return await self.snapshot(watchdog.STALE_S)
@@ -162,7 +162,7 @@ class Client:
             on_stale(error.failure)
         return await self.snapshot(math.inf)
 
-    async def _ask(self, question: protocol.Question) -> protocol.Answer:
+    async def _ask(self, question: protocol.Query) -> protocol.Answer:
         self._send(question)
         waiting = self._answers[question.id] = asyncio.Queue()
         try:
@@ -179,15 +179,15 @@ class Client:
             return History()
         return History((await self._ask(protocol.AskHistory(next(self._numbers)))).tracks)
 
-    async def clock(self) -> Clock | None:
+    async def clock(self) -> ClockOffset | None:
         """How the collector's clock stands to ours, by the quickest of a few round trips."""
         readings = []
-        for _ in range(_CLOCK_READINGS * self.has("together")):
+        for _ in range(_CLOCK_ROUND_TRIPS * self.has("together")):
             sent, began = time.time_ns(), time.monotonic_ns()
             theirs = (await self._ask(protocol.AskClock(next(self._numbers)))).time_ns
             half = (time.monotonic_ns() - began) // 2
             if theirs and 0 < theirs < 1 << 62:
-                readings.append(Clock(theirs - sent - half, half))
+                readings.append(ClockOffset(theirs - sent - half, half))
         return min(readings, key=lambda reading: reading.error_ns, default=None)
 
     def _verified(self, process: Process, deed: str) -> tuple[int, int, int]:
@@ -198,7 +198,7 @@ class Client:
             raise GputopError("unverified_process", pid=process.pid, cause=process.note)
         return next(self._numbers), process.pid, process.start_ticks
 
-    async def environment(self, process: Process, reveal: bool = False) -> list[Variable]:
+    async def environment(self, process: Process, reveal: bool = False) -> list[EnvVariable]:
         """Without `reveal`, secrets are masked before they leave the collector."""
         question = protocol.AskEnvironment(*self._verified(process, "read environments"), reveal)
         return (await self._ask(question)).variables
@@ -212,9 +212,9 @@ class Client:
 
     async def capture(
         self,
-        targets: Sequence[Target],
+        targets: Sequence[CaptureTarget],
         duration_ns: int,
-        on_stage: OnStage | None = None,
+        on_stage: StageCallback | None = None,
         start_ns: int | None = None,
         *,
         api: bool = False,
@@ -223,7 +223,7 @@ class Client:
         recipe: Recipe | None = None,
         counting: Counting | None = None,
         go: Callable[[], Awaitable[int]] | None = None,
-    ) -> dict[int, Captured | Failure]:
+    ) -> dict[int, RawCapture | Failure]:
         """Trace the processes side by side: by the agent, unless a recipe lets it be otherwise.
 
         Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
@@ -247,10 +247,10 @@ class Client:
 
     async def live(
         self,
-        targets: Sequence[Target],
+        targets: Sequence[CaptureTarget],
         window_ns: int,
         on_kernels: Callable[[LiveKernels], None],
-        on_stage: OnStage | None = None,
+        on_stage: StageCallback | None = None,
         stop: asyncio.Event | None = None,
     ) -> dict[int, CaptureInfo | Failure]:
         """Report each process's top kernels every second, until `stop` or until all have ended."""
@@ -267,15 +267,15 @@ class Client:
     async def _follow(
         self,
         request: protocol.StartCapture | protocol.StartLive,
-        on_stage: OnStage | None,
+        on_stage: StageCallback | None,
         on_kernels: Callable[[LiveKernels], None] | None,
         stop: asyncio.Event | None,
-    ) -> dict[int, Captured | Failure]:
+    ) -> dict[int, RawCapture | Failure]:
         self._send(request)
         queue = self._captures[request.id] = asyncio.Queue()
         stopping = asyncio.create_task(self._pass_on(stop or asyncio.Event(), request.id))
-        arrivals = {target.pid: Arrival() for target in request.targets}
-        results: dict[int, Captured | Failure] = {}
+        arrivals = {target.pid: CaptureAssembler() for target in request.targets}
+        results: dict[int, RawCapture | Failure] = {}
         try:
             while len(results) < len(arrivals):
                 news = await queue.get()
@@ -297,7 +297,7 @@ class Client:
                     on_kernels(news.live)
                 elif isinstance(news, protocol.Stage) and on_stage:
                     on_stage(news.pid, news.stage)
-        except UnsoundError as error:
+        except InvalidCaptureError as error:
             self.fail(cause := self._ended(error))
             results = dict.fromkeys(arrivals, cause) | results
         finally:
@@ -320,8 +320,8 @@ async def connect(
     interval_s: float = 1.0,
     demo: bool = False,
     own: bool = False,
-    sampling: Sampling | None = None,
-    warn: Warn | None = None,
+    sampling: SamplingOptions | None = None,
+    warn: WarningCallback | None = None,
 ) -> AsyncIterator[Client]:
     """A client of the collector at `socket`, else of a running one, else of one started here.
 
@@ -329,21 +329,23 @@ async def connect(
     `warn` hears of a running collector that could not be used.
     """
     async with AsyncExitStack() as stack:
-        streams, address = await reach(
-            stack, socket, interval_s, sampling or Sampling(), demo=demo, own=own, warn=warn
+        streams, address = await open_connection(
+            stack, socket, interval_s, sampling or SamplingOptions(), demo=demo, own=own, warn=warn
         )
         client = Client(*streams)
         client.address = address
         if address:  # one inside this process stops only when we do
-            pid = pid_at(streams[1])
-            client.watch_for_silence(lambda since: failure("collector_silent", time=since, pid=pid))
+            pid = collector_pid(streams[1])
+            client.start_watchdog(
+                lambda since: make_failure("collector_silent", time=since, pid=pid)
+            )
         stack.callback(client.close)
         yield client
 
 
 async def reconnect(stack: AsyncExitStack, address: Path) -> Client | None:
     """A client of a collector that is being restarted, if it comes back in time."""
-    deadline = time.monotonic() + RESTART_S
+    deadline = time.monotonic() + RECONNECT_TIMEOUT_S
     while time.monotonic() < deadline:
         await asyncio.sleep(0.25)
         try:

@@ -7,24 +7,24 @@ from typing import IO
 from msgspec.structs import replace
 
 from gputop.errors.explain import check_spare_memory
-from gputop.errors.failure import Failure, failure
+from gputop.errors.failure import Failure, make_failure
 from gputop.model.capture import (
-    LARGEST_TRACE,
-    MOST_EVENTS,
-    Captured,
+    MAX_KINETO_TRACE_BYTES,
+    MAX_TRACE_EVENTS,
     CaptureInfo,
     Chunk,
-    KinetoCaptured,
+    RawCapture,
+    RawKinetoCapture,
 )
 
-_MOST_NAME_BYTES = 1 << 30
+_MAX_NAME_BYTES = 1 << 30
 
 
-class UnsoundError(ValueError):
+class InvalidCaptureError(ValueError):
     """No collector of ours would have sent this."""
 
 
-class Arrival:
+class CaptureAssembler:
     """PyTorch's file may be large, so it waits on disk. Both kinds of `add` raise UnsoundError."""
 
     def __init__(self) -> None:
@@ -40,9 +40,12 @@ class Arrival:
         self._name_bytes += sum(map(len, chunk.names))
         self._events += len(used) or 1
         if max(used, default=-1) >= self._names:
-            raise UnsoundError("an event has no name")
-        if max(self._events, self._names) > 2 * MOST_EVENTS or self._name_bytes > _MOST_NAME_BYTES:
-            raise UnsoundError("a capture has too many events")
+            raise InvalidCaptureError("an event has no name")
+        if (
+            max(self._events, self._names) > 2 * MAX_TRACE_EVENTS
+            or self._name_bytes > _MAX_NAME_BYTES
+        ):
+            raise InvalidCaptureError("a capture has too many events")
         if self._out_of_memory:
             return
         try:
@@ -54,8 +57,8 @@ class Arrival:
 
     def add_part(self, content: bytes) -> None:
         self._file_bytes += len(content)
-        if self._file_bytes > LARGEST_TRACE:
-            raise UnsoundError(f"a trace is over {LARGEST_TRACE >> 30} GiB")
+        if self._file_bytes > MAX_KINETO_TRACE_BYTES:
+            raise InvalidCaptureError(f"a trace is over {MAX_KINETO_TRACE_BYTES >> 30} GiB")
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             self._file.write(content)
@@ -63,11 +66,13 @@ class Arrival:
         except OSError as error:
             self._error = error
 
-    def whole(self, info: CaptureInfo) -> Captured | Failure:
+    def whole(self, info: CaptureInfo) -> RawCapture | Failure:
         if self._out_of_memory:
-            return replace(failure("out_of_memory"), lasting_cost=info.lasting_cost)
+            return replace(make_failure("out_of_memory"), lasting_cost=info.lasting_cost)
         if self._error:
             cause = self._error.strerror or self._error
-            error = failure("output_unwritable", path="a temporary file", cause=cause)
+            error = make_failure("output_unwritable", path="a temporary file", cause=cause)
             return replace(error, fix="Make room in /tmp, or set TMPDIR to another folder.")
-        return KinetoCaptured(info, [], self._file) if self._file else Captured(info, self._chunks)
+        return (
+            RawKinetoCapture(info, [], self._file) if self._file else RawCapture(info, self._chunks)
+        )

@@ -6,17 +6,17 @@ from contextlib import AsyncExitStack
 from msgspec.structs import replace
 
 from gputop.errors.failure import GputopError
-from gputop.model.snapshot import Selection, Snapshot
-from gputop.model.snapshot import selected as selected
-from gputop.service.client import Client, Warn, reconnect
+from gputop.model.snapshot import Snapshot, SnapshotFilter
+from gputop.model.snapshot import filter_snapshot as filter_snapshot
+from gputop.service.client import Client, WarningCallback, reconnect
 
 
-async def stream(
+async def stream_snapshots(
     client: Client,
     interval_s: float,
     window_s: float | None,
-    selection: Selection,
-    on_stale: Warn | None = None,
+    selection: SnapshotFilter,
+    on_stale: WarningCallback | None = None,
 ) -> AsyncGenerator[Snapshot, None]:
     """With a window, the first is that long after an earlier one, so that it has rates.
 
@@ -29,8 +29,8 @@ async def stream(
 
     if window_s:
         client.subscribe(window_s)
-        first = selected(await receive(), selection)
-        snapshot = selected(await receive(), selection)
+        first = filter_snapshot(await receive(), selection)
+        snapshot = filter_snapshot(await receive(), selection)
         yield replace(snapshot, events=first.events + snapshot.events)
     client.subscribe(interval_s)
     # A subscription starts with the latest sample, which has then been given already.
@@ -46,6 +46,6 @@ async def stream(
                     raise
                 (client := again).subscribe(interval_s)
                 continue
-            snapshot = selected(snapshot, selection)
+            snapshot = filter_snapshot(snapshot, selection)
             yield replace(snapshot, events=events + snapshot.events)
             events = ()

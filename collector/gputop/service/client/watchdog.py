@@ -6,20 +6,20 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from gputop.base.units import local_time
+from gputop.base.units import format_local_time
 from gputop.errors.failure import Failure
 
 Result = TypeVar("Result")
-Explain = Callable[[str], Failure]  # given the time of day at which the silence began
+SilenceExplainer = Callable[[str], Failure]  # given the time of day at which the silence began
 
 # Seconds of silence: before the collector is asked for a sign of life, before its data is stale,
 # and before whatever waits for it gives up.
 PING_S, STALE_S, TIMEOUT_S = 1.5, 3.5, 10.0
 TICK_S = 0.5
-SLOWEST_SAMPLE_S = 15.0  # one can wait 10 s for the driver to open
+MAX_SAMPLE_DELAY_S = 15.0  # one can wait 10 s for the driver to open
 
 
-async def wait_awake(future: "asyncio.Future[Result]", timeout_s: float) -> bool:
+async def wait_excluding_suspend(future: "asyncio.Future[Result]", timeout_s: float) -> bool:
     """Wait until the future is done, and say if it is. Time spent suspended does not count."""
     for _ in range(math.ceil(timeout_s / TICK_S)):
         await asyncio.wait([future], timeout=TICK_S)
@@ -47,11 +47,13 @@ class Watchdog:
     @property
     def silent_s(self) -> float:
         """For how long it has sent nothing, or has answered but owed a sample."""
-        return max(self._unheard_s, self._unsampled_s - self.interval_s - SLOWEST_SAMPLE_S)
+        return max(self._unheard_s, self._unsampled_s - self.interval_s - MAX_SAMPLE_DELAY_S)
 
     @property
     def since(self) -> str:
-        return local_time(self._heard_at if self.silent_s == self._unheard_s else self._sampled_at)
+        return format_local_time(
+            self._heard_at if self.silent_s == self._unheard_s else self._sampled_at
+        )
 
     async def run(self, ping: Callable[[], None], on_stale: Callable[[], None]) -> None:
         """Call `ping` once in each silence, and `on_stale` at every tick of a long one."""

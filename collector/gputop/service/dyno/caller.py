@@ -9,32 +9,32 @@ from ipaddress import IPv4Address, IPv6Address
 
 import psutil
 
-from gputop.linux.blocking import on_daemon_thread
+from gputop.linux.blocking import run_in_daemon_thread
 from gputop.linux.procfs import read_proc
 
-Address = IPv4Address | IPv6Address
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
-End = tuple[Address, int]
-Owners = dict[tuple[bytes, bytes], int | None]  # by a socket's own end, and its other end
+IpAddress = IPv4Address | IPv6Address
+IpNetwork = ipaddress.IPv4Network | ipaddress.IPv6Network
+Endpoint = tuple[IpAddress, int]
+SocketOwners = dict[tuple[bytes, bytes], int | None]  # by a socket's own end, and its other end
 
 
-def end_of(name: tuple[str, int]) -> End:
+def parse_endpoint(name: tuple[str, int]) -> Endpoint:
     address = ipaddress.ip_address(name[0].partition("%")[0])
     return getattr(address, "ipv4_mapped", None) or address, name[1]
 
 
-def _spellings(end: End) -> list[bytes]:
+def _proc_net_keys(end: Endpoint) -> list[bytes]:
     """As the kernel's tables have it: 32-bit words in the processor's own order."""
     address, port = end
-    forms: list[Address] = [address]
+    forms: list[IpAddress] = [address]
     forms += [IPv6Address(f"::ffff:{address}")] if address.version == 4 else []
     words = (struct.unpack(f"={len(form.packed) // 4}I", form.packed) for form in forms)
     return [b"".join(b"%08X" % word for word in each) + b":%04X" % port for each in words]
 
 
-def _survey() -> tuple[Owners, set[str]]:
+def _scan_sockets() -> tuple[SocketOwners, set[str]]:
     """The host's sockets, and its addresses."""
-    owners: Owners = {}
+    owners: SocketOwners = {}
     for table in ("net/tcp", "net/tcp6"):
         for fields in map(bytes.split, read_proc("self", table).splitlines()[1:]):
             # A socket that was closed at once lingers with no inode, and under root's uid.
@@ -43,23 +43,23 @@ def _survey() -> tuple[Owners, set[str]]:
     return owners, {name.partition("%")[0] for name in names}
 
 
-class Callers:
+class CallerResolver:
     """A user of this host is that user at any of its addresses. Those at `remote` count as root."""
 
-    def __init__(self, remote: Sequence[Network]) -> None:
+    def __init__(self, remote: Sequence[IpNetwork]) -> None:
         self._remote, self._looking = remote, asyncio.Lock()
-        self._owners: Owners = {}
+        self._owners: SocketOwners = {}
         self._addresses: set[str] = set()
         self._surveyed_at = 0.0
 
-    async def uid_of(self, theirs: End, ours: End) -> int | None:
+    async def find_uid(self, theirs: Endpoint, ours: Endpoint) -> int | None:
         asked_at = time.monotonic()
         async with self._looking:
             if self._surveyed_at < asked_at:  # one survey serves all who were waiting for it
                 began = time.monotonic()
-                self._owners, self._addresses = await on_daemon_thread(_survey)
+                self._owners, self._addresses = await run_in_daemon_thread(_scan_sockets)
                 self._surveyed_at = began
-        for ends in zip(_spellings(theirs), _spellings(ours), strict=False):
+        for ends in zip(_proc_net_keys(theirs), _proc_net_keys(ours), strict=False):
             if ends in self._owners:
                 return self._owners[ends]
         # A socket that was reset is in no table, and must not pass for another host's.

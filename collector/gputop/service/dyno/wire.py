@@ -4,57 +4,57 @@ import struct
 
 import msgspec
 
-LARGEST_REQUEST = 64 << 10
-LENGTH = struct.Struct("=i")
+MAX_REQUEST_BYTES = 64 << 10
+LENGTH_HEADER = struct.Struct("=i")
 
 
-class Call(msgspec.Struct, frozen=True, tag_field="fn"):
+class RpcCall(msgspec.Struct, frozen=True, tag_field="fn"):
     pass
 
 
-class GetStatus(Call, frozen=True, tag="getStatus"):
+class GetStatus(RpcCall, frozen=True, tag="getStatus"):
     pass
 
 
-class GetVersion(Call, frozen=True, tag="getVersion"):
+class GetVersion(RpcCall, frozen=True, tag="getVersion"):
     pass
 
 
-class Trace(Call, frozen=True, tag="setKinetOnDemandRequest"):  # spelt so
+class GputraceRequest(RpcCall, frozen=True, tag="setKinetOnDemandRequest"):  # spelt so
     config: str
     pids: list[int]
     job_id: int = 0
     process_limit: int = 1000
 
 
-class Pause(Call, frozen=True, tag="dcgmProfPause"):
+class PauseDcgm(RpcCall, frozen=True, tag="dcgmProfPause"):
     duration_s: int
 
 
-class Resume(Call, frozen=True, tag="dcgmProfResume"):
+class ResumeDcgm(RpcCall, frozen=True, tag="dcgmProfResume"):
     pass
 
 
-Request = GetStatus | GetVersion | Trace | Pause | Resume
-_requests: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
+DynoRequest = GetStatus | GetVersion | GputraceRequest | PauseDcgm | ResumeDcgm
+_REQUEST_DECODER: msgspec.json.Decoder[DynoRequest] = msgspec.json.Decoder(DynoRequest)
 
 
-def length_of(header: bytes) -> int:
+def parse_length(header: bytes) -> int:
     """Raises ValueError."""
-    (length,) = LENGTH.unpack(header)
-    if not 0 <= length <= LARGEST_REQUEST:
-        raise ValueError(f"a request is at most {LARGEST_REQUEST} bytes")
+    (length,) = LENGTH_HEADER.unpack(header)
+    if not 0 <= length <= MAX_REQUEST_BYTES:
+        raise ValueError(f"a request is at most {MAX_REQUEST_BYTES} bytes")
     return int(length)
 
 
-def decode(body: bytes) -> Request:
+def decode(body: bytes) -> DynoRequest:
     """Raises ValueError."""
     try:
-        return _requests.decode(body)
+        return _REQUEST_DECODER.decode(body)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
 def encode(reply: dict[str, object]) -> bytes:
     body = msgspec.json.encode(reply)
-    return LENGTH.pack(len(body)) + body
+    return LENGTH_HEADER.pack(len(body)) + body

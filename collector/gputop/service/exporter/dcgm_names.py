@@ -4,35 +4,43 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
-from gputop.service.exporter.figures import GPU_FIGURES, MIG_FIGURES, Figure
-from gputop.service.exporter.series import Family, Labels, Series, name_label
-from gputop.service.exporter.xids import Xids, announces_xids
-from gputop.sources.dcgm.fields import FIELDS
+from gputop.service.exporter.figures import (
+    EXPORTED_GPU_METRICS,
+    EXPORTED_MIG_METRICS,
+    ExportedMetric,
+)
+from gputop.service.exporter.series import Labels, MetricFamily, Series, sanitize_label
+from gputop.service.exporter.xids import XidCounter, can_report_xids
+from gputop.sources.dcgm.fields import DCGM_FIELDS
 
-_PROFILING = {field.key: field.name for field in FIELDS}
-_FREE = Family("DCGM_FI_DEV_FB_FREE", "Memory that is free, in MiB")
-_XID = Family("DCGM_FI_DEV_XID_ERRORS", "The number of the last Xid error since gputop started")
+_PROFILING_NAMES = {field.key: field.name for field in DCGM_FIELDS}
+_FB_FREE = MetricFamily("DCGM_FI_DEV_FB_FREE", "Memory that is free, in MiB")
+_XID_ERRORS = MetricFamily(
+    "DCGM_FI_DEV_XID_ERRORS", "The number of the last Xid error since gputop started"
+)
 
 
-def _converted(figure: Figure, value: float) -> tuple[Family, float]:
-    if name := _PROFILING.get(figure.key):
+def _to_dcgm_metric(figure: ExportedMetric, value: float) -> tuple[MetricFamily, float]:
+    if name := _PROFILING_NAMES.get(figure.key):
         scale = 0.01 if figure.key.endswith("_pct") else 1
-        return Family(f"DCGM_FI_PROF_{name}", figure.help), value * scale
+        return MetricFamily(f"DCGM_FI_PROF_{name}", figure.help), value * scale
     name = f"DCGM_FI_DEV_{figure.dcgm}"
     # The library would add _total to the name of a counter.
     kind = "untyped" if figure.type == "counter" else "gauge"
     if figure.key.endswith("_bytes"):
-        return Family(name, f"{figure.help}, in MiB"), int(value) >> 20
+        return MetricFamily(name, f"{figure.help}, in MiB"), int(value) >> 20
     if figure.key.endswith("_j"):
-        return Family(name, f"{figure.help}, in mJ", kind), round(value * 1000)
-    return Family(name, figure.help, kind), value
+        return MetricFamily(name, f"{figure.help}, in mJ", kind), round(value * 1000)
+    return MetricFamily(name, figure.help, kind), value
 
 
-def _figures(row: Gpu | MigInstance, figures: Iterable[Figure], labels: Labels) -> Iterator[Series]:
+def _metric_series(
+    row: Gpu | MigInstance, figures: Iterable[ExportedMetric], labels: Labels
+) -> Iterator[Series]:
     for figure in figures:
         value = getattr(row, figure.key)
-        if value is not None and (figure.dcgm or figure.key in _PROFILING):
-            family, value = _converted(figure, value)
+        if value is not None and (figure.dcgm or figure.key in _PROFILING_NAMES):
+            family, value = _to_dcgm_metric(figure, value)
             yield family, labels, value
 
 
@@ -44,20 +52,20 @@ def _free_mib(row: Gpu | MigInstance) -> int | None:
     return max(0, row.memory_total_bytes - taken) >> 20
 
 
-def _only(names: Iterable[str | None]) -> str:
+def _sole_value(names: Iterable[str | None]) -> str:
     distinct = set(filter(None, names))
     return distinct.pop() if len(distinct) == 1 else ""
 
 
-def _holder(processes: Sequence[Process]) -> Labels:
+def _owner_labels(processes: Sequence[Process]) -> Labels:
     """Only a sole one: dcgm-exporter repeats the series for each, which spoils sums."""
-    namespace, _, pod = _only(process.pod for process in processes).rpartition("/")
-    job = _only(process.slurm_job for process in processes)
+    namespace, _, pod = _sole_value(process.pod for process in processes).rpartition("/")
+    job = _sole_value(process.slurm_job for process in processes)
     names = {"hpc_job": job, "namespace": namespace, "pod": pod}
-    return {key: name_label(name) for key, name in names.items() if name}
+    return {key: sanitize_label(name) for key, name in names.items() if name}
 
 
-def _gpu_series(gpu: Gpu, snapshot: Snapshot, xids: Xids) -> Iterator[Series]:
+def _gpu_series(gpu: Gpu, snapshot: Snapshot, xids: XidCounter) -> Iterator[Series]:
     names = {
         "gpu": gpu.index,
         "UUID": gpu.uuid,
@@ -69,25 +77,27 @@ def _gpu_series(gpu: Gpu, snapshot: Snapshot, xids: Xids) -> Iterator[Series]:
         "DCGM_FI_DRIVER_VERSION": snapshot.driver_version if gpu.vendor == "nvidia" else None,
     }
     processes = [process for process in snapshot.processes if process.gpu == gpu.index]
-    labels = {**names, **_holder(processes)}
+    labels = {**names, **_owner_labels(processes)}
     instances = [each for each in gpu.mig_instances if each.gpu_instance is not None]
-    yield from _figures(
-        gpu, (f for f in GPU_FIGURES if not instances or f not in MIG_FIGURES), labels
+    yield from _metric_series(
+        gpu,
+        (f for f in EXPORTED_GPU_METRICS if not instances or f not in EXPORTED_MIG_METRICS),
+        labels,
     )
-    yield _FREE, labels, None if instances else _free_mib(gpu)
+    yield _FB_FREE, labels, None if instances else _free_mib(gpu)
     if last := xids.last(gpu):
-        yield _XID, {**labels, "err_code": last.xid, "err_msg": last.message}, last.xid
-    elif announces_xids(gpu):
-        yield _XID, {**labels, "err_code": 0}, 0
+        yield _XID_ERRORS, {**labels, "err_code": last.xid, "err_msg": last.message}, last.xid
+    elif can_report_xids(gpu):
+        yield _XID_ERRORS, {**labels, "err_code": 0}, 0
     for instance in instances:
         inside = [process for process in processes if process.gpu_instance == instance.gpu_instance]
         profile = instance.profile and re.sub(r"^\d+c\.", "", instance.profile)
         labels = {**names, "GPU_I_ID": instance.gpu_instance, "GPU_I_PROFILE": profile}
-        labels |= _holder(inside)
-        yield from _figures(instance, MIG_FIGURES, labels)
-        yield _FREE, labels, _free_mib(instance)
+        labels |= _owner_labels(inside)
+        yield from _metric_series(instance, EXPORTED_MIG_METRICS, labels)
+        yield _FB_FREE, labels, _free_mib(instance)
 
 
-def dcgm_series(snapshot: Snapshot, xids: Xids) -> Iterator[Series]:
+def dcgm_series(snapshot: Snapshot, xids: XidCounter) -> Iterator[Series]:
     for gpu in snapshot.gpus:
         yield from _gpu_series(gpu, snapshot, xids)

@@ -6,44 +6,46 @@ from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
-from gputop.service.exporter.pages import NAMES, Pages
+from gputop.service.exporter.pages import NAMING_SCHEMES, MetricsCache
 
-MOST_CLIENTS = 128
-LARGEST_REQUEST = 16 << 10
-PATIENCE_S = 10.0
+MAX_CLIENTS = 128
+MAX_REQUEST_BYTES = 16 << 10
+REQUEST_TIMEOUT_S = 10.0
 
-_REQUEST = re.compile(r"(\S+) (?:http://[^/\s]+)?(/[^?\s]*)\??(\S*) HTTP/1\.[01]\r\n")
-_TAKES_GZIP = re.compile(r"^accept-encoding:.*\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.I | re.M)
-_TEXT = "Content-Type: text/plain; charset=utf-8"
-_METRICS = "Content-Type: text/plain; version=0.0.4; charset=utf-8", "Vary: Accept-Encoding"
+_REQUEST_LINE = re.compile(r"(\S+) (?:http://[^/\s]+)?(/[^?\s]*)\??(\S*) HTTP/1\.[01]\r\n")
+_ACCEPTS_GZIP = re.compile(r"^accept-encoding:.*\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.I | re.M)
+_TEXT_HEADER = "Content-Type: text/plain; charset=utf-8"
+_METRICS_HEADERS = "Content-Type: text/plain; version=0.0.4; charset=utf-8", "Vary: Accept-Encoding"
 
-_Answer = tuple[HTTPStatus, tuple[str, ...], bytes]
-
-
-def _refusal(status: HTTPStatus, why: str) -> _Answer:
-    return status, (_TEXT, "Allow: GET, HEAD"), f"{why}\n".encode()
+_Response = tuple[HTTPStatus, tuple[str, ...], bytes]
 
 
-def _answer(head: str, pages: Pages) -> _Answer:
-    if not (request := _REQUEST.match(head)):
-        why = f"Send an HTTP/1.1 request of at most {LARGEST_REQUEST >> 10} KiB."
-        return _refusal(HTTPStatus.BAD_REQUEST, why)
+def _error_response(status: HTTPStatus, why: str) -> _Response:
+    return status, (_TEXT_HEADER, "Allow: GET, HEAD"), f"{why}\n".encode()
+
+
+def _handle_request(head: str, pages: MetricsCache) -> _Response:
+    if not (request := _REQUEST_LINE.match(head)):
+        why = f"Send an HTTP/1.1 request of at most {MAX_REQUEST_BYTES >> 10} KiB."
+        return _error_response(HTTPStatus.BAD_REQUEST, why)
     method, path, query = request.groups()
     if path != "/metrics":
-        return _refusal(HTTPStatus.NOT_FOUND, "gputop serves only /metrics here.")
+        return _error_response(HTTPStatus.NOT_FOUND, "gputop serves only /metrics here.")
     if method not in ("GET", "HEAD"):
-        return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "Metrics can only be read. Use GET.")
-    if (names := dict(parse_qsl(query)).get("names", "all")) not in NAMES:
-        return _refusal(HTTPStatus.BAD_REQUEST, f"names is one of {', '.join(NAMES)}.")
-    packed = bool(_TAKES_GZIP.search(head))
-    headers = (*_METRICS, *["Content-Encoding: gzip"] * packed)
+        return _error_response(HTTPStatus.METHOD_NOT_ALLOWED, "Metrics can only be read. Use GET.")
+    if (names := dict(parse_qsl(query)).get("names", "all")) not in NAMING_SCHEMES:
+        return _error_response(
+            HTTPStatus.BAD_REQUEST, f"names is one of {', '.join(NAMING_SCHEMES)}."
+        )
+    packed = bool(_ACCEPTS_GZIP.search(head))
+    headers = (*_METRICS_HEADERS, *["Content-Encoding: gzip"] * packed)
     return HTTPStatus.OK, headers, pages.page(names, packed)
 
 
-class Scrapes:
+class ScrapeHandler:
     """One request a connection."""
 
-    def __init__(self, pages: Pages) -> None:
+    def __init__(self, pages: MetricsCache) -> None:
         self._pages = pages
         self._clients: list[asyncio.StreamWriter] = []
 
@@ -51,7 +53,7 @@ class Scrapes:
         head = ""
         with suppress(asyncio.LimitOverrunError):
             head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1")
-        status, headers, body = _answer(head, self._pages)
+        status, headers, body = _handle_request(head, self._pages)
         lines = f"HTTP/1.1 {status.value} {status.phrase}", *headers, "Connection: close"
         reply = "\r\n".join((*lines, f"Content-Length: {len(body)}", "", "")).encode()
         writer.transport.set_write_buffer_limits(0)  # so that drain waits for the last byte
@@ -60,12 +62,12 @@ class Scrapes:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # The oldest makes room, so that clients which only sit there cannot keep Prometheus out.
-        if len(self._clients) >= MOST_CLIENTS:
+        if len(self._clients) >= MAX_CLIENTS:
             self._clients.pop(0).transport.abort()
         self._clients.append(writer)
         try:
             with suppress(OSError, EOFError, asyncio.TimeoutError, asyncio.CancelledError):
-                await asyncio.wait_for(self._exchange(reader, writer), PATIENCE_S)
+                await asyncio.wait_for(self._exchange(reader, writer), REQUEST_TIMEOUT_S)
         finally:
             writer.transport.abort()  # close() would wait for a client that does not read
             with suppress(ValueError):

@@ -5,60 +5,63 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from gputop.model.snapshot import Process
-from gputop.service.exporter.series import Family, Labels, Series, name_label
+from gputop.service.exporter.series import Labels, MetricFamily, Series, sanitize_label
 
-MOST_OWNERS = 64
-OTHER = "(other)"  # name_label lets no bracket through
+MAX_OWNERS = 64
+OTHER_OWNERS_LABEL = "(other)"  # sanitize_label lets no bracket through
 
 Key = TypeVar("Key")
 _Owner = tuple[str | None, ...]
-_Fold = Callable[[list[float]], float]
+_Aggregator = Callable[[list[float]], float]
 
 
-def _cores(percentages: list[float]) -> float:
+def _sum_as_ratio(percentages: list[float]) -> float:
     return sum(percentages) / 100
 
 
 # name: the key of a Process, how several make one, and help
-_ON_HOST: dict[str, tuple[str, _Fold, str]] = {
+_PER_HOST_METRICS: dict[str, tuple[str, _Aggregator, str]] = {
     "processes": ("pid", len, "Its GPU processes"),
-    "cpu_cores": ("cpu_pct", _cores, "CPU that its GPU processes use"),
+    "cpu_cores": ("cpu_pct", _sum_as_ratio, "CPU that its GPU processes use"),
     "ram_bytes": ("ram_bytes", sum, "RAM that its GPU processes hold"),
 }
-_ON_GPU: dict[str, tuple[str, _Fold, str]] = {
+_PER_GPU_METRICS: dict[str, tuple[str, _Aggregator, str]] = {
     "gpu_processes": ("pid", len, "Its processes on this GPU"),
     "gpu_memory_bytes": ("gpu_memory_bytes", sum, "Memory that it holds on this GPU"),
-    "gpu_utilization_ratio": ("sm_pct", _cores, "Its share of this GPU's time"),
+    "gpu_utilization_ratio": ("sm_pct", _sum_as_ratio, "Its share of this GPU's time"),
     "gpu_idle_seconds": ("idle_s", min, "How long it has left this GPU unused"),
 }
 
 
-def grouped(rows: Iterable[Process], key: Callable[[Process], Key]) -> dict[Key, list[Process]]:
+def group_by(rows: Iterable[Process], key: Callable[[Process], Key]) -> dict[Key, list[Process]]:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
     return dict(groups)
 
 
-def _user(process: Process) -> _Owner | None:
-    return (name_label(process.user),) if process.user else None
+def _user_key(process: Process) -> _Owner | None:
+    return (sanitize_label(process.user),) if process.user else None
 
 
-def _job(process: Process) -> _Owner | None:
+def _job_key(process: Process) -> _Owner | None:
     names = {"slurm": process.slurm_job, "pod": process.pod, "container": process.container}
-    user = process.user and name_label(process.user)
-    return next(((kind, name_label(name), user) for kind, name in names.items() if name), None)
+    user = process.user and sanitize_label(process.user)
+    return next(((kind, sanitize_label(name), user) for kind, name in names.items() if name), None)
 
 
-def _folded(
-    rows: Sequence[Process], table: dict[str, tuple[str, _Fold, str]], what: str, labels: Labels
+def _aggregate(
+    rows: Sequence[Process],
+    table: dict[str, tuple[str, _Aggregator, str]],
+    what: str,
+    labels: Labels,
 ) -> Iterator[Series]:
     for name, (key, fold, help) in table.items():
         if None not in (parts := [getattr(row, key) for row in rows]):
-            yield Family(f"gputop_{what}_{name}", help), labels, fold(parts)
+            yield MetricFamily(f"gputop_{what}_{name}", help), labels, fold(parts)
 
 
-def _bounded(
+def _capped_series(
     what: str, keys: Sequence[str], groups: dict[_Owner | None, list[Process]]
 ) -> Iterator[Series]:
     """The oldest keep their names, so that newcomers cannot break a series that is under way."""
@@ -66,17 +69,19 @@ def _bounded(
         ((owner, rows) for owner, rows in groups.items() if owner),
         key=lambda group: min((row.start_ticks or 0, row.pid) for row in group[1]),
     )
-    if rest := [row for _, rows in ranked[MOST_OWNERS:] for row in rows]:
-        ranked[MOST_OWNERS:] = [((OTHER,) * len(keys), rest)]
+    if rest := [row for _, rows in ranked[MAX_OWNERS:] for row in rows]:
+        ranked[MAX_OWNERS:] = [((OTHER_OWNERS_LABEL,) * len(keys), rest)]
     for owner, rows in ranked:
         labels = dict(zip(keys, owner, strict=True))
-        yield from _folded([*{row.pid: row for row in rows}.values()], _ON_HOST, what, labels)
-        for gpu, on_gpu in grouped(rows, lambda row: row.gpu).items():
+        yield from _aggregate(
+            [*{row.pid: row for row in rows}.values()], _PER_HOST_METRICS, what, labels
+        )
+        for gpu, on_gpu in group_by(rows, lambda row: row.gpu).items():
             if gpu is not None:
-                yield from _folded(on_gpu, _ON_GPU, what, {**labels, "gpu": gpu})
+                yield from _aggregate(on_gpu, _PER_GPU_METRICS, what, {**labels, "gpu": gpu})
 
 
 def owner_series(processes: Sequence[Process]) -> Iterator[Series]:
     # Prometheus itself sets `job` and `instance`, and in Kubernetes `pod` and `container` too.
-    yield from _bounded("job", ("kind", "name", "user"), grouped(processes, _job))
-    yield from _bounded("user", ("user",), grouped(processes, _user))
+    yield from _capped_series("job", ("kind", "name", "user"), group_by(processes, _job_key))
+    yield from _capped_series("user", ("user",), group_by(processes, _user_key))

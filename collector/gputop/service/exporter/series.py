@@ -10,30 +10,30 @@ from prometheus_client.registry import Collector
 
 Labels = Mapping[str, object]
 
-LONGEST_NAME = 128
-_UNUSUAL = re.compile(r"[^\w.@/+-]")
+MAX_LABEL_CHARS = 128
+_UNSAFE_CHARS = re.compile(r"[^\w.@/+-]")
 
 
-class Family(NamedTuple):
+class MetricFamily(NamedTuple):
     name: str
     help: str
     type: str = "gauge"
 
 
-Series = tuple[Family, Labels, float | None]
+Series = tuple[MetricFamily, Labels, float | None]
 
 
-def name_label(name: str) -> str:
+def sanitize_label(name: str) -> str:
     """A name that a user chose. One that must be altered gets a checksum, to stay distinct."""
-    if len(name) <= LONGEST_NAME and not _UNUSUAL.search(name):
+    if len(name) <= MAX_LABEL_CHARS and not _UNSAFE_CHARS.search(name):
         return name
     checksum = zlib.crc32(name.encode(errors="replace"))
-    return f"{_UNUSUAL.sub('_', name[: LONGEST_NAME - 9])}~{checksum:08x}"
+    return f"{_UNSAFE_CHARS.sub('_', name[: MAX_LABEL_CHARS - 9])}~{checksum:08x}"
 
 
-class _Page(Collector):
+class _SeriesCollector(Collector):
     def __init__(self, series: Iterable[Series]) -> None:
-        self._values: dict[Family, dict[tuple[tuple[str, str], ...], float]] = {}
+        self._values: dict[MetricFamily, dict[tuple[tuple[str, str], ...], float]] = {}
         for family, labels, value in series:
             if value is not None:
                 known = tuple((key, str(text)) for key, text in labels.items() if text is not None)
@@ -47,8 +47,8 @@ class _Page(Collector):
             yield metric
 
 
-def text_of(series: Iterable[Series]) -> bytes:
+def format_metrics(series: Iterable[Series]) -> bytes:
     """Unknown values and labels are left out, and a series that is repeated appears once."""
     registry = CollectorRegistry()
-    registry.register(_Page(series))
+    registry.register(_SeriesCollector(series))
     return generate_latest(registry)

@@ -10,20 +10,22 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from gputop.errors.failure import GputopError, failure
+from gputop.errors.failure import GputopError, make_failure
 from gputop.model.dcgm import OFF, is_url
-from gputop.service.exporter.http import LARGEST_REQUEST, Scrapes
-from gputop.service.exporter.pages import Pages
+from gputop.service.exporter.http import MAX_REQUEST_BYTES, ScrapeHandler
+from gputop.service.exporter.pages import MetricsCache
 
-_ABSENT = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
-_TAKEN = "Stop what has that port, which may be dcgm-exporter, or give --prometheus another."
-_NOT_OURS = "Give --prometheus an address of this host, or only :{port} for all of them."
-_TOO_LOW = "Give --prometheus a port above 1023."
-_OWN_PAGE = "Give --prometheus another port, or --dcgm another source, such as auto."
+_NO_ADDRESS_ERRNOS = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+_PORT_IN_USE_FIX = (
+    "Stop what has that port, which may be dcgm-exporter, or give --prometheus another."
+)
+_NOT_LOCAL_FIX = "Give --prometheus an address of this host, or only :{port} for all of them."
+_PRIVILEGED_PORT_FIX = "Give --prometheus a port above 1023."
+_SELF_SCRAPE_FIX = "Give --prometheus another port, or --dcgm another source, such as auto."
 
 
-def _unusable(port: int, cause: object, fix: str) -> GputopError:
-    error = failure("port_unusable", port=port, cause=cause)
+def _port_error(port: int, cause: object, fix: str) -> GputopError:
+    error = make_failure("port_unusable", port=port, cause=cause)
     return GputopError(replace(error, fix=fix.format(port=port)))
 
 
@@ -32,21 +34,21 @@ def _bind(host: str, port: int, stack: AsyncExitStack) -> list[socket.socket]:
     try:
         found = socket.getaddrinfo(host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)
     except (OSError, ValueError):
-        raise _unusable(port, f"{host} has no address", _NOT_OURS) from None
+        raise _port_error(port, f"{host} has no address", _NOT_LOCAL_FIX) from None
     bound = []
     for family, *_, address in dict.fromkeys(found):
         try:
             bound.append(stack.enter_context(socket.create_server(address, family=family)))
         except OSError as error:
-            if error.errno not in _ABSENT:
-                fix = _TOO_LOW if error.errno == errno.EACCES else _TAKEN
-                raise _unusable(port, os.strerror(error.errno or 0), fix) from None
+            if error.errno not in _NO_ADDRESS_ERRNOS:
+                fix = _PRIVILEGED_PORT_FIX if error.errno == errno.EACCES else _PORT_IN_USE_FIX
+                raise _port_error(port, os.strerror(error.errno or 0), fix) from None
     if not bound:
-        raise _unusable(port, f"{host} is not this host", _NOT_OURS)
+        raise _port_error(port, f"{host} is not this host", _NOT_LOCAL_FIX)
     return bound
 
 
-def _leads_to(url: str, listening: socket.socket) -> bool:
+def _is_own_url(url: str, listening: socket.socket) -> bool:
     parts, (host, port, *_) = urlsplit(url), listening.getsockname()
     if parts.port != port:
         return False
@@ -61,15 +63,17 @@ def _leads_to(url: str, listening: socket.socket) -> bool:
 
 
 @asynccontextmanager
-async def serve_metrics(pages: Pages, host: str, port: int, dcgm: str = OFF) -> AsyncIterator[int]:
+async def serve_metrics(
+    pages: MetricsCache, host: str, port: int, dcgm: str = OFF
+) -> AsyncIterator[int]:
     """On every address if `host` is empty. `dcgm` is where the collector reads DCGM's figures."""
     async with AsyncExitStack() as stack:
-        scrapes, bound = Scrapes(pages), _bind(host, port, stack)
+        scrapes, bound = ScrapeHandler(pages), _bind(host, port, stack)
         # It would take its own PCIe figures for DCGM's, and repeat them for ever.
-        if is_url(dcgm) and any(_leads_to(dcgm, listening) for listening in bound):
-            raise _unusable(port, "gputop is set to read a dcgm-exporter there", _OWN_PAGE)
+        if is_url(dcgm) and any(_is_own_url(dcgm, listening) for listening in bound):
+            raise _port_error(port, "gputop is set to read a dcgm-exporter there", _SELF_SCRAPE_FIX)
         stack.callback(asyncio.create_task(pages.follow()).cancel)
         for listening in bound:
-            server = asyncio.start_server(scrapes.serve, sock=listening, limit=LARGEST_REQUEST)
+            server = asyncio.start_server(scrapes.serve, sock=listening, limit=MAX_REQUEST_BYTES)
             stack.callback((await server).close)
         yield bound[0].getsockname()[1]

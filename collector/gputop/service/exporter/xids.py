@@ -4,18 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from gputop.model.snapshot import SEVERITIES, Event, Gpu
-from gputop.service.exporter.series import Family, Labels, Series
-from gputop.sources.nvml.gpu import NO_XIDS
+from gputop.service.exporter.series import Labels, MetricFamily, Series
+from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 
-_ERRORS = Family("gputop_gpu_xid_errors_total", "Xid errors since gputop started", "counter")
-_SEEN = Family("gputop_gpu_xid_timestamp_seconds", "When each Xid error last came")
-
-
-def announces_xids(gpu: Gpu) -> bool:
-    return gpu.source == "nvml" and NO_XIDS not in gpu.notes and not gpu.error
+_XID_COUNT = MetricFamily(
+    "gputop_gpu_xid_errors_total", "Xid errors since gputop started", "counter"
+)
+_XID_TIMESTAMP = MetricFamily("gputop_gpu_xid_timestamp_seconds", "When each Xid error last came")
 
 
-class Xids:
+def can_report_xids(gpu: Gpu) -> bool:
+    return gpu.source == "nvml" and NO_XIDS_NOTE not in gpu.notes and not gpu.error
+
+
+class XidCounter:
     def __init__(self) -> None:
         self._counts: Counter[tuple[int | None, str]] = Counter()
         self._latest: defaultdict[int | None, dict[int, Event]] = defaultdict(dict)
@@ -36,7 +38,7 @@ class Xids:
         It also misses an error from before the first scrape, which the times do not.
         """
         latest = self._latest[gpu.index]
-        for severity in SEVERITIES if latest or announces_xids(gpu) else ():
-            yield _ERRORS, {**labels, "severity": severity}, self._counts[gpu.index, severity]
+        for severity in SEVERITIES if latest or can_report_xids(gpu) else ():
+            yield _XID_COUNT, {**labels, "severity": severity}, self._counts[gpu.index, severity]
         for number, event in latest.items():
-            yield _SEEN, {**labels, "xid": number, "severity": event.severity}, event.time
+            yield _XID_TIMESTAMP, {**labels, "xid": number, "severity": event.severity}, event.time

@@ -5,25 +5,27 @@ import dataclasses
 import time
 
 from gputop.errors.failure import GputopError
-from gputop.linux.blocking import on_daemon_thread
-from gputop.linux.privileges import Rights, check_owner
+from gputop.linux.blocking import run_in_daemon_thread
+from gputop.linux.privileges import UserRights, check_owner
 from gputop.service import protocol
 from gputop.service.server.sampler import Sampler
-from gputop.service.server.users import Guest
+from gputop.service.server.users import ClientUser
 
-_PATIENCE_S = 3.0
-_WORKER_START_S = 7.0
+_QUERY_TIMEOUT_S = 3.0
+_WORKER_START_TIMEOUT_S = 7.0
 
 
-async def _control(
-    question: protocol.AskEnvironment | protocol.SendSignal, rights: Rights | None
+async def _run_process_query(
+    question: protocol.AskEnvironment | protocol.SendSignal, rights: UserRights | None
 ) -> protocol.Answer:
-    from gputop.service.workers.launch import Controls, run_as
-    from gputop.service.workers.tasks import Control  # loads the code of captures
+    from gputop.service.workers.launch import TaskControls, run_as
+    from gputop.service.workers.tasks import ProcessQueryTask  # loads the code of captures
 
     # Reading an environment blocks while the process is stuck in the driver.
-    controls, patience_s = Controls(), _PATIENCE_S + _WORKER_START_S * bool(rights)
-    asking = on_daemon_thread(lambda: list(run_as(rights, Control(question), controls)))
+    controls, patience_s = TaskControls(), _QUERY_TIMEOUT_S + _WORKER_START_TIMEOUT_S * bool(rights)
+    asking = run_in_daemon_thread(
+        lambda: list(run_as(rights, ProcessQueryTask(question), controls))
+    )
     try:
         await asyncio.wait([asking], timeout=patience_s)
     finally:
@@ -34,8 +36,8 @@ async def _control(
     return answers[0]
 
 
-async def answer(
-    question: protocol.Question, sampler: Sampler, guest: Guest | None = None
+async def answer_query(
+    question: protocol.Query, sampler: Sampler, guest: ClientUser | None = None
 ) -> protocol.Answer:
     if isinstance(question, protocol.AskHistory):
         return protocol.Answer(question.id, tracks=sampler.history.packed())
@@ -50,12 +52,12 @@ async def answer(
                 "bad_request", cause=f"a signal is one of {', '.join(protocol.SIGNALS)}"
             )
         if guest is None:
-            reply = await _control(question, None)
+            reply = await _run_process_query(question, None)
         else:
             rights = dataclasses.replace(guest.rights, ptrace=False)
             check_owner(rights.uid, question.pid, "signal" if signal else "read the environment of")
             with guest.guests.questions.held(rights.uid):
-                reply = await _control(question, rights)
+                reply = await _run_process_query(question, rights)
     except GputopError as error:
         return protocol.Answer(question.id, error.failure)
     if signal:

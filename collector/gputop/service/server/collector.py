@@ -5,14 +5,14 @@ import socket
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from gputop.model.sampling import Sampling
-from gputop.service.server.connection import Peer
-from gputop.service.server.sampler import Sampler, Source
-from gputop.service.server.users import Guest
+from gputop.model.sampling import SamplingOptions
+from gputop.service.server.connection import ClientConnection
+from gputop.service.server.sampler import Sampler, SnapshotSource
+from gputop.service.server.users import ClientUser
 from gputop.sources.local import LiveSource
 
 if TYPE_CHECKING:
-    from gputop.service.workers.tasks import Tracer, Watcher
+    from gputop.service.workers.tasks import CaptureFunction, LiveFunction
 
 
 class Collector:
@@ -21,9 +21,9 @@ class Collector:
     def __init__(
         self,
         interval_s: float,
-        source: Source | None = None,
-        tracer: "Tracer | None" = None,
-        watcher: "Watcher | None" = None,
+        source: SnapshotSource | None = None,
+        tracer: "CaptureFunction | None" = None,
+        watcher: "LiveFunction | None" = None,
     ) -> None:
         self._source = source or LiveSource()
         self._tracer, self._watcher = tracer, watcher
@@ -38,10 +38,13 @@ class Collector:
         task.add_done_callback(self._tasks.discard)
 
     def accept(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, guest: Guest | None = None
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        guest: ClientUser | None = None,
     ) -> None:
         shared = self.sampler, self._tracer, self._captured_pids, self._watcher
-        self._spawn(Peer(reader, writer, *shared, guest).serve())
+        self._spawn(ClientConnection(reader, writer, *shared, guest).serve())
 
     def pause_dcgm(self, seconds: float) -> bool:
         """0 resumes. False if DCGM is sampling nothing for this collector."""
@@ -64,7 +67,7 @@ class Collector:
                 await asyncio.sleep(0.01)
 
 
-def sampling_collector(interval_s: float, sampling: Sampling) -> Collector:
+def start_collector(interval_s: float, sampling: SamplingOptions) -> Collector:
     collector = Collector(interval_s, LiveSource(sampling))
     collector.sampler.keeps_history = sampling.history
     return collector

@@ -13,7 +13,7 @@ def _runs_on(process: Process, gpu: Gpu, instance: MigInstance | None) -> bool:
     )
 
 
-def _find_instance(snapshot: Snapshot, gpu: Gpu, pid: int) -> MigInstance | None:
+def _find_mig_instance(snapshot: Snapshot, gpu: Gpu, pid: int) -> MigInstance | None:
     """The instance on which the driver lists the process, if there is just one."""
     rows = [process for process in snapshot.processes if process.pid == pid]
     found = [each for each in gpu.mig_instances if any(_runs_on(row, gpu, each) for row in rows)]
@@ -29,7 +29,9 @@ def _is_shared(snapshot: Snapshot, gpu: Gpu, instance: MigInstance | None) -> bo
     return len(processes) > 1 if instance else None
 
 
-def _describe(device: Device, snapshot: Snapshot, gpu: Gpu, instance: MigInstance | None) -> Device:
+def _annotate_device(
+    device: Device, snapshot: Snapshot, gpu: Gpu, instance: MigInstance | None
+) -> Device:
     name, sm_count = gpu.name, None if gpu.mig_enabled else gpu.sm_count
     if instance:
         sm_count = instance.sm_count
@@ -39,29 +41,29 @@ def _describe(device: Device, snapshot: Snapshot, gpu: Gpu, instance: MigInstanc
     return replace(device, name=name, gpu=gpu.index, sm_count=sm_count, shared=shared)
 
 
-def _match(device: Device, snapshot: Snapshot, pid: int) -> Device:
+def _match_device(device: Device, snapshot: Snapshot, pid: int) -> Device:
     if not device.uuid:
         return device
     # A capture spells every UUID GPU-..., and NVML spells an instance's MIG-...
     mig_uuid = f"MIG-{device.uuid.removeprefix('GPU-')}"
     for gpu in snapshot.gpus:
         if gpu.uuid == device.uuid:
-            return _describe(device, snapshot, gpu, _find_instance(snapshot, gpu, pid))
+            return _annotate_device(device, snapshot, gpu, _find_mig_instance(snapshot, gpu, pid))
         for instance in gpu.mig_instances:
             if instance.uuid == mig_uuid:
-                return _describe(replace(device, uuid=mig_uuid), snapshot, gpu, instance)
+                return _annotate_device(replace(device, uuid=mig_uuid), snapshot, gpu, instance)
     return device
 
 
-def describe_devices(info: CaptureInfo, snapshot: Snapshot | None) -> CaptureInfo:
+def annotate_devices(info: CaptureInfo, snapshot: Snapshot | None) -> CaptureInfo:
     """Adds the host's name, and each device's name, index, SM count and whether it is shared."""
     if snapshot is None:
         return info
-    devices = tuple(_match(device, snapshot, info.pid) for device in info.devices)
+    devices = tuple(_match_device(device, snapshot, info.pid) for device in info.devices)
     used = {process.gpu for process in snapshot.processes if process.pid == info.pid}
     gpus = [gpu for gpu in snapshot.gpus if gpu.index in used]
     # Kineto's file has the name and SM count that the job sees, but no UUID to tell GPUs apart.
     if info.via == KINETO and len(gpus) == 1:
-        instance = _find_instance(snapshot, gpus[0], info.pid)
+        instance = _find_mig_instance(snapshot, gpus[0], info.pid)
         devices = (Device(0, gpu=gpus[0].index, shared=_is_shared(snapshot, gpus[0], instance)),)
     return replace(info, host=snapshot.host, devices=devices)

@@ -9,31 +9,31 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
-from gputop.linux.sockets import Binding
-from gputop.service.address import own_socket, trusted
+from gputop.linux.sockets import SocketBinding
+from gputop.service.address import is_trusted_connection, own_socket_path
 from gputop.service.server.collector import Collector
-from gputop.service.server.users import Guests
+from gputop.service.server.users import UserQuotas
 
 
-def _prepare_folder(folder: Path, shared: bool) -> None:
+def _prepare_socket_dir(folder: Path, shared: bool) -> None:
     new = not os.path.lexists(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     owners, mode = {folder.lstat().st_uid, folder.stat().st_uid}, folder.stat().st_mode
     if owners - {0, os.geteuid()} or (mode & stat.S_IWOTH and not mode & stat.S_ISVTX):
         raise GputopError("untrusted_socket", path=folder)
     # Any other folder's mode is the operator's, who may be limiting the socket to a group.
-    if shared and (new or (folder == own_socket().parent and stat.S_IMODE(mode) == 0o700)):
+    if shared and (new or (folder == own_socket_path().parent and stat.S_IMODE(mode) == 0o700)):
         folder.chmod(0o755)
 
 
 @asynccontextmanager
 async def listen(
-    collector: Collector, path: Path, guests: Guests | None = None
+    collector: Collector, path: Path, guests: UserQuotas | None = None
 ) -> AsyncIterator[None]:
     """With `guests`, which takes root, every user may connect."""
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if trusted(writer):
+        if is_trusted_connection(writer):
             collector.accept(reader, writer)
         elif guests:
             collector.accept(reader, writer, guests.at(writer.get_extra_info("socket")))
@@ -42,8 +42,8 @@ async def listen(
 
     listening = socket.socket(socket.AF_UNIX)
     try:
-        _prepare_folder(path.parent, bool(guests))
-        binding = Binding(listening, str(path), for_all=bool(guests))
+        _prepare_socket_dir(path.parent, bool(guests))
+        binding = SocketBinding(listening, str(path), world_writable=bool(guests))
         listening.listen(1024)
     except OSError as error:
         listening.close()

@@ -7,36 +7,36 @@ from typing import Protocol
 
 from gputop.base import monotonic
 from gputop.history.series import EventLog, History
-from gputop.model.snapshot import INFO, Event, Snapshot, broken_snapshot
+from gputop.model.snapshot import INFO, Event, Snapshot, error_snapshot
 
-_UNSETTLED_INTERVAL_S = 0.3
-_RECENT_S = 1.2
-_CHECK_INTERVAL_S = 0.7
+_LATE_CALL_INTERVAL_S = 0.3
+_MAX_SAMPLE_AGE_S = 1.2
+_HEALTH_CHECK_INTERVAL_S = 0.7
 
 
-class Source(Protocol):
+class SnapshotSource(Protocol):
     @property
-    def unsettled(self) -> bool: ...
+    def has_late_call(self) -> bool: ...
 
     async def sample(self) -> Snapshot: ...
 
-    async def in_order(self) -> bool: ...
+    async def check_health(self) -> bool: ...
 
     def close(self) -> None: ...
 
 
-def _trouble(snapshot: Snapshot) -> list[object]:
+def _errors(snapshot: Snapshot) -> list[object]:
     return [snapshot.error, *(gpu.error for gpu in snapshot.gpus)]
 
 
 def _is_urgent(snapshot: Snapshot, last: Snapshot) -> bool:
-    return _trouble(snapshot) != _trouble(last) or any(event.xid for event in snapshot.events)
+    return _errors(snapshot) != _errors(last) or any(event.xid for event in snapshot.events)
 
 
 class Sampler:
     """Hands out only the latest snapshot, so a slow subscriber skips some and costs nothing."""
 
-    def __init__(self, source: Source, interval_s: float) -> None:
+    def __init__(self, source: SnapshotSource, interval_s: float) -> None:
         self._source, self._interval_s = source, interval_s
         self._wanted: dict[object, float] = {}
         self._rescheduled = asyncio.Event()
@@ -66,7 +66,7 @@ class Sampler:
         try:
             return await self._source.sample()
         except Exception as error:  # clients must hear of it, not wait for ever
-            return broken_snapshot(error)
+            return error_snapshot(error)
 
     async def run(self) -> None:
         while True:
@@ -85,14 +85,14 @@ class Sampler:
     async def _wait_for_turn(self) -> None:
         while True:
             period = self._period()
-            if self._source.unsettled:
-                period = min(period, _UNSETTLED_INTERVAL_S)
+            if self._source.has_late_call:
+                period = min(period, _LATE_CALL_INTERVAL_S)
             self._rescheduled.clear()
             left = self._began + period - time.monotonic()
             # Under a long interval a failed GPU must still be noticed soon.
-            checking = period > _RECENT_S and left > _CHECK_INTERVAL_S
+            checking = period > _MAX_SAMPLE_AGE_S and left > _HEALTH_CHECK_INTERVAL_S
             if await self._is_rescheduled_within(
-                _CHECK_INTERVAL_S if checking else max(left, 0.001)
+                _HEALTH_CHECK_INTERVAL_S if checking else max(left, 0.001)
             ):
                 continue
             if not checking or not await self._in_order():
@@ -100,7 +100,7 @@ class Sampler:
 
     async def _in_order(self) -> bool:
         try:
-            return await self._source.in_order()
+            return await self._source.check_health()
         except Exception:  # sampling must go on, and a sample tells of the fault if it lasts
             return False
 
@@ -114,7 +114,7 @@ class Sampler:
             alarm.cancel()
         return loop.time() < alarm.when() - 0.001
 
-    def want(self, subscriber: object, interval_s: float | None) -> None:
+    def request_interval(self, subscriber: object, interval_s: float | None) -> None:
         """Sample at least this often, or with None, stop doing so."""
         if interval_s is None:
             self._wanted.pop(subscriber, None)
@@ -122,9 +122,9 @@ class Sampler:
             self._wanted[subscriber] = interval_s
             self._rescheduled.set()
 
-    async def recent(self) -> Snapshot:
+    async def fresh_snapshot(self) -> Snapshot:
         """The latest sample, or a new one if that is over a second old."""
-        if self.latest and time.monotonic() - self._began > _RECENT_S:
+        if self.latest and time.monotonic() - self._began > _MAX_SAMPLE_AGE_S:
             self._began = -math.inf
             self._rescheduled.set()
             await self._sampled.wait()

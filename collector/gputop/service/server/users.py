@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gputop.errors.failure import GputopError
-from gputop.linux.privileges import Rights
+from gputop.linux.privileges import UserRights
 from gputop.linux.procfs import read_proc
-from gputop.linux.sockets import is_trusted, peer_of
+from gputop.linux.sockets import is_trusted_uid, read_peer_credentials
 from gputop.model.snapshot import Process, Snapshot
 
-HIDDEN = "another user's, hidden from you"
+HIDDEN_PROCESS_NOTE = "another user's, hidden from you"
 _SO_PEERGROUPS = 59
-_MOST_GROUPS_BYTES = 1024  # all that Python's getsockopt takes
+_MAX_GROUPS_BYTES = 1024  # all that Python's getsockopt takes
 
 
 class Quota:
@@ -29,7 +29,7 @@ class Quota:
         self._held: Counter[int] = Counter()
 
     def take(self, uid: int) -> None:
-        if is_trusted(uid):
+        if is_trusted_uid(uid):
             return
         if self._held[uid] >= self._each:
             raise GputopError("too_many", what=f"{self._what} from one user", limit=self._each)
@@ -49,34 +49,34 @@ class Quota:
             self.give_back(uid)
 
 
-def _hides_processes() -> bool:
+def _has_hidepid() -> bool:
     mounts = re.findall(rb" /proc .* - proc .*", read_proc("self", "mountinfo"))
     return any(re.search(rb"hidepid=(?!0|off)", mount) for mount in mounts[-1:])
 
 
-class Guests:
+class UserQuotas:
     """`ptrace` lets them attach to their own processes where Yama forbids it."""
 
     def __init__(self, ptrace: bool = False) -> None:
         self.clients, self.captures = Quota("clients", 32, 512), Quota("captures", 16, 64)
         self.questions = Quota("signals and reads of environments", 4, 32)
-        self.hides_processes = _hides_processes()
+        self.hides_processes = _has_hidepid()
         self.ptrace = ptrace
 
-    def at(self, connection: socket.socket) -> "Guest":
+    def at(self, connection: socket.socket) -> "ClientUser":
         """With the groups that the client itself has; with none, if the kernel will not say."""
-        _, uid, gid = peer_of(connection)
+        _, uid, gid = read_peer_credentials(connection)
         groups = array.array("I")
         with suppress(OSError):
-            size = _MOST_GROUPS_BYTES
+            size = _MAX_GROUPS_BYTES
             groups.frombytes(connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, size))
-        return Guest(Rights(uid, gid, tuple(groups), self.ptrace), self)
+        return ClientUser(UserRights(uid, gid, tuple(groups), self.ptrace), self)
 
 
 @dataclass(frozen=True)
-class Guest:
-    rights: Rights
-    guests: Guests
+class ClientUser:
+    rights: UserRights
+    guests: UserQuotas
 
     def view_of(self, snapshot: Snapshot) -> Snapshot:
         """Where /proc hides other users' processes, so does gputop. Their figures stay."""
@@ -94,7 +94,7 @@ class Guest:
                 "parent_pid",
                 "rank",
             )
-            return replace(process, **dict.fromkeys(names), note=HIDDEN)
+            return replace(process, **dict.fromkeys(names), note=HIDDEN_PROCESS_NOTE)
 
         if not self.guests.hides_processes:
             return snapshot

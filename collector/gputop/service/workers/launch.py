@@ -15,22 +15,32 @@ from typing import IO, Any
 import msgspec
 
 from gputop.errors.failure import Failure, GputopError, ProcessState
-from gputop.linux.privileges import Rights
-from gputop.model.capture import Captured, CaptureInfo, Chunk
+from gputop.linux.privileges import UserRights
+from gputop.model.capture import CaptureInfo, Chunk, RawCapture
 from gputop.service import protocol
 
 # What a task may yield. None says that it has left `unready`.
-ITEMS = (str, bytes, Chunk, Captured, CaptureInfo, ProcessState, protocol.Answer, Failure, None)
-CANCELLED, STOPPED, FELLOWS_READY = b"c", b"s", b"r"
+ITEM_TYPES = (
+    str,
+    bytes,
+    Chunk,
+    RawCapture,
+    CaptureInfo,
+    ProcessState,
+    protocol.Answer,
+    Failure,
+    None,
+)
+CANCEL_COMMAND, STOP_COMMAND, ALL_READY_COMMAND = b"c", b"s", b"r"
 
 # py-spy inherits these, and its user can read them there.
-_PASSED_ON = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "GPUTOP_CUPTI")
-_LOOK_MS = 5
-_LEAVE_S = 5.0
+_INHERITED_ENV_VARS = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "GPUTOP_CUPTI")
+_POLL_INTERVAL_MS = 5
+_EXIT_TIMEOUT_S = 5.0
 
 
 @dataclass(frozen=True)
-class Controls:
+class TaskControls:
     """How a task is steered while it blocks. `unready` is as in a capture's Manner."""
 
     pid: int = 0
@@ -39,19 +49,21 @@ class Controls:
     stopped: threading.Event = field(default_factory=threading.Event)
 
 
-Task = Callable[[Controls], Generator[Any, None, None]]  # it must be fit to pickle
+WorkerTask = Callable[[TaskControls], Generator[Any, None, None]]  # it must be fit to pickle
 
 
-def _news(controls: Controls) -> set[bytes]:
+def _due_commands(controls: TaskControls) -> set[bytes]:
     ready = controls.unready is not None and not controls.unready
     states = controls.cancelled.is_set(), controls.stopped.is_set(), ready
     return {
-        word for word, on in zip((CANCELLED, STOPPED, FELLOWS_READY), states, strict=True) if on
+        word
+        for word, on in zip((CANCEL_COMMAND, STOP_COMMAND, ALL_READY_COMMAND), states, strict=True)
+        if on
     }
 
 
-class _Pipes:
-    def __init__(self, orders: IO[bytes], items: IO[bytes], controls: Controls) -> None:
+class _WorkerPipes:
+    def __init__(self, orders: IO[bytes], items: IO[bytes], controls: TaskControls) -> None:
         self._orders, self._items, self._controls = orders, items, controls
         self._told: set[bytes] = set()
         self._waiting = select.poll()
@@ -62,23 +74,23 @@ class _Pipes:
         """Raises EOFError at the end, and if it ignores a cancel: its user can suspend it."""
         content = bytearray()
         while len(content) < count:
-            for word in _news(self._controls) - self._told:
+            for word in _due_commands(self._controls) - self._told:
                 self._told.add(word)
                 with suppress(OSError):
                     self._orders.write(word)
-            if CANCELLED in self._told:
+            if CANCEL_COMMAND in self._told:
                 self._cancelled_at = self._cancelled_at or time.monotonic()
-                if time.monotonic() > self._cancelled_at + _LEAVE_S:
+                if time.monotonic() > self._cancelled_at + _EXIT_TIMEOUT_S:
                     raise EOFError
-            if self._waiting.poll(_LOOK_MS):
+            if self._waiting.poll(_POLL_INTERVAL_MS):
                 if not (piece := self._items.read(count - len(content))):
                     raise EOFError
                 content += piece
         return bytes(content)
 
 
-def _start() -> "subprocess.Popen[bytes]":
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+def _start_worker() -> "subprocess.Popen[bytes]":
+    environment = {name: os.environ[name] for name in _INHERITED_ENV_VARS if name in os.environ}
     return subprocess.Popen(
         [sys.executable, "-m", "gputop.service.workers.main"],
         stdin=subprocess.PIPE,
@@ -90,12 +102,12 @@ def _start() -> "subprocess.Popen[bytes]":
     )
 
 
-def _items(pipes: _Pipes, controls: Controls) -> Generator[Any, None, None]:
+def _read_items(pipes: _WorkerPipes, controls: TaskControls) -> Generator[Any, None, None]:
     """Decoded by type, never unpickled: the worker is the user's, and not to be trusted."""
     with suppress(EOFError):
         while True:
-            kind = ITEMS[pipes.read(1)[0]]
-            body = pipes.read(protocol.length_of(pipes.read(4), protocol.LARGEST_REPLY))
+            kind = ITEM_TYPES[pipes.read(1)[0]]
+            body = pipes.read(protocol.parse_length(pipes.read(4), protocol.MAX_REPLY_BYTES))
             item = msgspec.msgpack.decode(body, type=kind)
             if isinstance(item, Failure):
                 raise GputopError(item)
@@ -105,23 +117,25 @@ def _items(pipes: _Pipes, controls: Controls) -> Generator[Any, None, None]:
                 controls.unready.discard(controls.pid)
 
 
-def run_as(rights: Rights | None, task: Task, controls: Controls) -> Generator[Any, None, None]:
+def run_as(
+    rights: UserRights | None, task: WorkerTask, controls: TaskControls
+) -> Generator[Any, None, None]:
     """The task's items. With no rights named it runs here. Blocks, and raises GputopError."""
     if rights is None:
         yield from task(controls)
         return
     try:
-        worker = _start()
+        worker = _start_worker()
     except OSError as error:
         raise GputopError("worker_failed", uid=rights.uid, cause=error) from None
     assert worker.stdin and worker.stdout
     try:
         with worker.stdin, worker.stdout, suppress(BrokenPipeError):
             worker.stdin.write(pickle.dumps((rights, task, controls.pid, bool(controls.unready))))
-            yield from _items(_Pipes(worker.stdin, worker.stdout, controls), controls)
+            yield from _read_items(_WorkerPipes(worker.stdin, worker.stdout, controls), controls)
     finally:
         with suppress(subprocess.TimeoutExpired):
-            worker.wait(_LEAVE_S)
+            worker.wait(_EXIT_TIMEOUT_S)
         worker.kill()
         status = worker.wait()
     if status and not controls.cancelled.is_set():

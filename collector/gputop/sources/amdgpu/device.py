@@ -7,16 +7,16 @@ from functools import cache
 from pathlib import Path
 
 from gputop.base.text import safe_text
-from gputop.sources.amdgpu.files import entries, link, pairs, text
+from gputop.sources.amdgpu.files import list_dir, read_line, read_link, read_pairs
 
-VENDOR = "0x1002"
+AMD_VENDOR_ID = "0x1002"
 AMDGPU_IDS = ("/opt/amdgpu/share/libdrm/amdgpu.ids", "/usr/share/libdrm/amdgpu.ids")
 PCI_IDS = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids")
-_SLOT = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
+_PCI_SLOT_PATTERN = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
 
 
 @dataclass(frozen=True)
-class Device:
+class AmdDevice:
     card: Path  # class/drm/cardN
     path: Path  # the PCI device's own folder, which outlasts a change of N
     driver: str
@@ -25,7 +25,7 @@ class Device:
     @property
     def address(self) -> int | None:
         """Domain, bus, device and function, packed as KFD packs them."""
-        if not (match := _SLOT.fullmatch(self.slot or "")):
+        if not (match := _PCI_SLOT_PATTERN.fullmatch(self.slot or "")):
             return None
         domain, bus, device, function = (int(part, 16) for part in match.groups())
         return domain << 16 | bus << 8 | device << 3 | function
@@ -42,22 +42,24 @@ class Device:
 
     def uuid(self) -> str | None:
         """In the form that ROCR_VISIBLE_DEVICES takes."""
-        serial = text(self.path / "unique_id")
+        serial = read_line(self.path / "unique_id")
         if not re.fullmatch("[0-9a-f]{1,16}", serial) or int(serial, 16) in (0, (1 << 64) - 1):
             return None
         return f"GPU-{serial:0>16}"
 
     def name(self) -> str:
-        if product := text(self.path / "product_name"):
+        if product := read_line(self.path / "product_name"):
             return product[:80]
-        model = pairs(self.path / "uevent", "=").get("PCI_ID") or text(self.path / "device")
+        model = read_pairs(self.path / "uevent", "=").get("PCI_ID") or read_line(
+            self.path / "device"
+        )
         if not (match := re.fullmatch("(?:1002:|0x)([0-9a-f]{4})", model.lower())):
             return "AMD GPU"
-        revision = text(self.path / "revision").removeprefix("0x")
-        return _listed_name(match[1], revision, AMDGPU_IDS, PCI_IDS) or f"AMD 1002:{match[1]}"
+        revision = read_line(self.path / "revision").removeprefix("0x")
+        return _look_up_name(match[1], revision, AMDGPU_IDS, PCI_IDS) or f"AMD 1002:{match[1]}"
 
 
-def _table(path: str) -> bytes:
+def _read_ids_file(path: str) -> bytes:
     try:
         return Path(path).read_bytes()
     except OSError:
@@ -65,36 +67,42 @@ def _table(path: str) -> bytes:
 
 
 @cache
-def _listed_name(
+def _look_up_name(
     model: str, revision: str, amdgpu_ids: tuple[str, ...], pci_ids: tuple[str, ...]
 ) -> str | None:
     """libdrm's table comes first: only the revision tells an RX 6800 from an RX 6900 XT."""
     row = rf"(?im)^{model},\s*{re.escape(revision)},[ \t]*(\S.*)".encode()
     for path in amdgpu_ids:
-        if match := re.search(row, _table(path)):
+        if match := re.search(row, _read_ids_file(path)):
             return safe_text(match[1].strip())
     for path in pci_ids:
-        models = re.split(rb"\n[0-9a-f]", _table(path).partition(b"\n1002 ")[2], maxsplit=1)[0]
+        models = re.split(
+            rb"\n[0-9a-f]", _read_ids_file(path).partition(b"\n1002 ")[2], maxsplit=1
+        )[0]
         if match := re.search(rf"\n\t{model} +(?:.*\[(.+)\]|(.+))".encode(), models):
             return "AMD " + safe_text(match[1] or match[2])
     return None
 
 
-def slot_of(device: Path) -> str | None:
-    stated = pairs(device / "uevent", "=").get("PCI_SLOT_NAME", "")
-    return next((slot for slot in (stated, device.name) if _SLOT.fullmatch(slot)), None)
+def read_pci_slot(device: Path) -> str | None:
+    stated = read_pairs(device / "uevent", "=").get("PCI_SLOT_NAME", "")
+    return next((slot for slot in (stated, device.name) if _PCI_SLOT_PATTERN.fullmatch(slot)), None)
 
 
-def find_devices(root: Path) -> list[Device]:
+def find_devices(root: Path) -> list[AmdDevice]:
     """In PCI order. The extra cards of an MI300's partitions are not PCI devices, and drop out."""
     drm = root / "class/drm"
-    found: dict[object, Device] = {}
-    for name in entries(drm):
+    found: dict[object, AmdDevice] = {}
+    for name in list_dir(drm):
         if not re.fullmatch("card[0-9]+", name):
             continue
         path = Path(os.path.realpath(drm / name / "device"))
-        driver = Path(link(path / "driver")).name or pairs(path / "uevent", "=").get("DRIVER", "")
-        if driver in ("amdgpu", "radeon") or (not driver and text(path / "vendor") == VENDOR):
-            slot = slot_of(path)
-            found.setdefault(slot or path, Device(drm / name, path, driver, slot))
+        driver = Path(read_link(path / "driver")).name or read_pairs(path / "uevent", "=").get(
+            "DRIVER", ""
+        )
+        if driver in ("amdgpu", "radeon") or (
+            not driver and read_line(path / "vendor") == AMD_VENDOR_ID
+        ):
+            slot = read_pci_slot(path)
+            found.setdefault(slot or path, AmdDevice(drm / name, path, driver, slot))
     return sorted(found.values(), key=lambda device: (device.slot is None, device.address or 0))

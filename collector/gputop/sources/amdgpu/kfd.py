@@ -5,37 +5,44 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop.sources.amdgpu.files import MOST_BYTES, entries, integer, number, pairs, pids
-from gputop.sources.amdgpu.periodic import Periodic
+from gputop.sources.amdgpu.files import (
+    MAX_MEMORY_BYTES,
+    list_dir,
+    list_pids,
+    parse_int,
+    read_int,
+    read_pairs,
+)
+from gputop.sources.amdgpu.periodic import CachedValue
 
 
-class Node(NamedTuple):
+class KfdNode(NamedTuple):
     """A GPU as ROCm sees it: a whole card, or one partition."""
 
     gpu_id: int
     compute_units: int | None
 
 
-class Kfd:
+class KfdReader:
     """Shared by all cards."""
 
     def __init__(self, root: Path, addresses: Iterable[int | None]) -> None:
         self._folder = root / "class/kfd/kfd"
         self._addresses = set(addresses)
-        self._nodes = Periodic(self._read_nodes, 10)
-        self._queues = Periodic(self._read_queues, 5)
+        self._nodes = CachedValue(self._read_nodes, 10)
+        self._queues = CachedValue(self._read_queues, 5)
 
-    def nodes(self, address: int | None) -> list[Node]:
+    def nodes(self, address: int | None) -> list[KfdNode]:
         return self._nodes.get().get(address, [])
 
-    def memory_by_pid(self, nodes: list[Node]) -> dict[int, int | None] | None:
-        listed = pids(self._folder / "proc") if nodes else None
+    def memory_by_pid(self, nodes: list[KfdNode]) -> dict[int, int | None] | None:
+        listed = list_pids(self._folder / "proc") if nodes else None
         if listed is None:
             return None
         found: dict[int, int | None] = {}
         for pid in listed:
             files = [self._folder / f"proc/{pid}/vram_{node.gpu_id}" for node in nodes]
-            sizes = [number(file, MOST_BYTES) for file in files if os.path.exists(file)]
+            sizes = [read_int(file, MAX_MEMORY_BYTES) for file in files if os.path.exists(file)]
             used = None if None in sizes or not sizes else sum(filter(None, sizes))
             # A process has a file for every GPU that it could use, with 0 for the others.
             if (sizes and used != 0) or any((pid, n.gpu_id) in self._queues.get() for n in nodes):
@@ -45,26 +52,28 @@ class Kfd:
     def _read_queues(self) -> set[tuple[int, int | None]]:
         proc = self._folder / "proc"
         return {
-            (pid, number(proc / f"{pid}/queues/{queue}/gpuid"))
-            for pid in pids(proc) or ()
-            for queue in entries(proc / f"{pid}/queues")
+            (pid, read_int(proc / f"{pid}/queues/{queue}/gpuid"))
+            for pid in list_pids(proc) or ()
+            for queue in list_dir(proc / f"{pid}/queues")
         }
 
-    def _read_nodes(self) -> dict[int | None, list[Node]]:
-        found: dict[int | None, list[Node]] = {}
+    def _read_nodes(self) -> dict[int | None, list[KfdNode]]:
+        found: dict[int | None, list[KfdNode]] = {}
         folder = self._folder / "topology/nodes"
-        for name in entries(folder):
-            properties = pairs(folder / name / "properties", " ")
+        for name in list_dir(folder):
+            properties = read_pairs(folder / name / "properties", " ")
             location, domain, simds, simds_per_unit = (
-                integer(properties.get(key), 1 << 32)
+                parse_int(properties.get(key), 1 << 32)
                 for key in ("location_id", "domain", "simd_count", "simd_per_cu")
             )
-            if location is None or not (gpu_id := number(folder / name / "gpu_id")):
+            if location is None or not (gpu_id := read_int(folder / name / "gpu_id")):
                 continue
             # A partition's number is in the function bits, or with some drivers in the top four.
             address = (domain or 0) << 16 | location & 0xFFFF
             if address not in self._addresses:
                 address &= ~7
             units = simds // simds_per_unit if simds and simds_per_unit else 0
-            found.setdefault(address, []).append(Node(gpu_id, units if 0 < units < 4096 else None))
+            found.setdefault(address, []).append(
+                KfdNode(gpu_id, units if 0 < units < 4096 else None)
+            )
         return found

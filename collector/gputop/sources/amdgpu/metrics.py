@@ -2,12 +2,12 @@
 
 import struct
 
-Metrics = dict[str, int]
+FirmwareMetrics = dict[str, int]
 
-_THERMAL = ("prochot_ticks", "socket_hot_ticks", "regulator_hot_ticks", "memory_hot_ticks")
+_THERMAL_COUNTERS = ("prochot_ticks", "socket_hot_ticks", "regulator_hot_ticks", "memory_hot_ticks")
 # Each field is (offset, bytes). Degrees, percent, watts, MHz, lanes, tenths of GT/s, 2^-16 J.
 # Before 1.4 the unit of energy depends on the chip, so it is left out.
-_RADEON = {
+_RADEON_LAYOUT = {
     "edge": (4, 2),
     "hotspot": (6, 2),
     "memory_temperature": (8, 2),
@@ -21,8 +21,12 @@ _RADEON = {
 }
 
 
-def _instinct(energy: int, link: int, replays: int, ticks: int = 0) -> dict[str, tuple[int, int]]:
-    counters = ("ticks", _THERMAL[0], "power_cap_ticks", *_THERMAL[1:]) if ticks else ()
+def _instinct_layout(
+    energy: int, link: int, replays: int, ticks: int = 0
+) -> dict[str, tuple[int, int]]:
+    counters = (
+        ("ticks", _THERMAL_COUNTERS[0], "power_cap_ticks", *_THERMAL_COUNTERS[1:]) if ticks else ()
+    )
     return {
         "hotspot": (4, 2),
         "memory_temperature": (6, 2),
@@ -38,17 +42,17 @@ def _instinct(energy: int, link: int, replays: int, ticks: int = 0) -> dict[str,
 
 
 _LAYOUTS = {
-    (1, 1): _RADEON,
-    (1, 2): _RADEON,
-    (1, 3): _RADEON,
-    (1, 4): _instinct(energy=24, link=48, replays=88),
-    (1, 5): _instinct(energy=88, link=112, replays=152),
-    (1, 6): _instinct(energy=16, link=60, replays=104, ticks=32),
-    (1, 7): _instinct(energy=24, link=68, replays=112, ticks=40),
-    (1, 8): _instinct(energy=24, link=68, replays=112, ticks=40),
+    (1, 1): _RADEON_LAYOUT,
+    (1, 2): _RADEON_LAYOUT,
+    (1, 3): _RADEON_LAYOUT,
+    (1, 4): _instinct_layout(energy=24, link=48, replays=88),
+    (1, 5): _instinct_layout(energy=88, link=112, replays=152),
+    (1, 6): _instinct_layout(energy=16, link=60, replays=104, ticks=32),
+    (1, 7): _instinct_layout(energy=24, link=68, replays=112, ticks=40),
+    (1, 8): _instinct_layout(energy=24, link=68, replays=112, ticks=40),
     (3, 0): {"busy": (42, 2), "clock": (174, 2), "memory_clock": (186, 2)},
 }
-_ATTRIBUTES = {
+_ATTRIBUTE_NAMES = {
     0: "hotspot",
     1: "memory_temperature",
     3: "power",
@@ -67,7 +71,7 @@ _ATTRIBUTES = {
 }
 
 
-def _listed_layout(table: bytes) -> dict[str, tuple[int, int]]:
+def _parse_dynamic_layout(table: bytes) -> dict[str, tuple[int, int]]:
     """Revision 1.9 describes itself: a count, then each attribute's tag and values, unpadded."""
     layout, offset = {}, 8
     for _ in range(int.from_bytes(table[4:8], "little")):
@@ -76,13 +80,13 @@ def _listed_layout(table: bytes) -> dict[str, tuple[int, int]]:
         if kind > 7 or not count:
             break
         size = 1 << kind // 2
-        if attribute in _ATTRIBUTES:
-            layout[_ATTRIBUTES[attribute]] = offset + 8, size
+        if attribute in _ATTRIBUTE_NAMES:
+            layout[_ATTRIBUTE_NAMES[attribute]] = offset + 8, size
         offset += 8 + size * count
     return layout
 
 
-def parse_metrics(table: bytes) -> Metrics:
+def parse_metrics(table: bytes) -> FirmwareMetrics:
     """Only the fields that the firmware filled in, and `family`."""
     if len(table) < 4:
         return {}
@@ -91,7 +95,7 @@ def parse_metrics(table: bytes) -> Metrics:
         return {}
     table = table[:length]
     version = family, revision
-    layout = _listed_layout(table) if version == (1, 9) else _LAYOUTS.get(version, {})
+    layout = _parse_dynamic_layout(table) if version == (1, 9) else _LAYOUTS.get(version, {})
     return {"family": family} | {
         name: int.from_bytes(field, "little")
         for name, (offset, size) in layout.items()
@@ -99,13 +103,13 @@ def parse_metrics(table: bytes) -> Metrics:
     }
 
 
-def throttle_reasons(before: Metrics, after: Metrics) -> tuple[str, ...] | None:
+def throttle_reasons(before: FirmwareMetrics, after: FirmwareMetrics) -> tuple[str, ...] | None:
     """From the time spent throttled. The flags of older tables are set on idle cards too."""
     rose = {name: after[name] > before[name] for name in before.keys() & after.keys()}
     if not rose.get("ticks") or "power_cap_ticks" not in rose:
         return None
     reasons = {
         "power cap": rose["power_cap_ticks"],
-        "thermal slowdown": any(rose.get(name) for name in _THERMAL),
+        "thermal slowdown": any(rose.get(name) for name in _THERMAL_COUNTERS),
     }
     return tuple(reason for reason, held in reasons.items() if held)

@@ -6,14 +6,14 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-_REST_PER_WORK = 50
+_BACKOFF_FACTOR = 50
 
 
 def now() -> float:
     return monotonic()
 
 
-class Periodic(Generic[T]):
+class CachedValue(Generic[T]):
     _value: T
 
     def __init__(self, fetch: Callable[[], T], period_s: float) -> None:
@@ -26,6 +26,6 @@ class Periodic(Generic[T]):
             if (started := now()) >= self._due:
                 self._value = self._fetch()
                 # A host with a great many open files must not spend a core on listing them.
-                rest_s = min((now() - started) * _REST_PER_WORK, 60)
+                rest_s = min((now() - started) * _BACKOFF_FACTOR, 60)
                 self._due = now() + max(self._period_s, rest_s)
             return self._value

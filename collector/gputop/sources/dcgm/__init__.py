@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gputop.model.dcgm import OFF, check_choice, is_url
+from gputop.model.dcgm import OFF, is_url, validate_dcgm_option
 from gputop.sources.dcgm import notes
-from gputop.sources.dcgm.engine import Engine
-from gputop.sources.dcgm.exporter import Exporter
-from gputop.sources.dcgm.fields import Figures
+from gputop.sources.dcgm.engine import EngineReader
+from gputop.sources.dcgm.exporter import ExporterScraper
+from gputop.sources.dcgm.fields import MetricsByEntity
 
 
 @dataclass(frozen=True)
 class DcgmReading:
     source: str
-    figures: Figures = field(default_factory=dict)
+    figures: MetricsByEntity = field(default_factory=dict)
     note: str | None = None  # of the GPU that has the fewest figures
     notes: dict[str, str] = field(default_factory=dict)  # by UUID, since unlike GPUs fare unalike
 
 
-class Dcgm:
+class DcgmReader:
     """Both calls block, and belong to one thread."""
 
     def __init__(self, choice: str, library: str | None = None) -> None:
-        self._off = check_choice(choice) == OFF
-        self._source = Exporter(choice) if is_url(choice) else Engine(choice, library)
+        self._off = validate_dcgm_option(choice) == OFF
+        self._source = ExporterScraper(choice) if is_url(choice) else EngineReader(choice, library)
 
     def read(self, uuids: Sequence[str]) -> DcgmReading:
         name = self._source.name

@@ -9,23 +9,25 @@ from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 from gputop.base.text import safe_text
 from gputop.sources.dcgm import fields, notes
-from gputop.sources.dcgm.fields import FIELDS, Figures, Key, Values
+from gputop.sources.dcgm.fields import DCGM_FIELDS, EntityKey, MetricsByEntity, RawValues
 
-_PERIOD_S, _LONGEST_WAIT_S = 5.0, 60.0
+_SCRAPE_INTERVAL_S, _MAX_BACKOFF_S = 5.0, 60.0
 _TIMEOUT_S = 3.0
-_LARGEST_MIB = 8
+_MAX_PAGE_MIB = 8
 
-_IDS = {
-    **{f"PROF_{name}": f.id for f in FIELDS for name in (f.name, f.new_name) if name},
+_FIELD_IDS = {
+    **{f"PROF_{name}": f.id for f in DCGM_FIELDS for name in (f.name, f.new_name) if name},
     **dict.fromkeys(("PROF_GR_ENGINE_ACTIVE", "PROF_GR_ENGINE_UTIL_RATIO"), fields.ENGINE_ACTIVE),
     **dict.fromkeys(("DEV_GPU_UTIL", "DEV_GPU_UTIL_RATIO"), fields.UTILIZATION),
 }
 # The exporter's file of 1.x names has them in lower case.
-_LINE = re.compile(rf"^DCGM_FI_({'|'.join(_IDS)})\{{.*", re.MULTILINE | re.IGNORECASE | re.ASCII)
-_UUID = re.compile(r'[{,] ?(?:UUID|uuid)="([^"\n]+)"')
+_METRIC_LINE_PATTERN = re.compile(
+    rf"^DCGM_FI_({'|'.join(_FIELD_IDS)})\{{.*", re.MULTILINE | re.IGNORECASE | re.ASCII
+)
+_UUID_PATTERN = re.compile(r'[{,] ?(?:UUID|uuid)="([^"\n]+)"')
 
 
-class _Unreadable(Exception):
+class _ScrapeError(Exception):
     pass
 
 
@@ -46,65 +48,72 @@ def _fetch(url: SplitResult) -> str:
             connection.request("GET", quote(target, safe="/%?&=:@+,;"), headers=headers)
             with connection.getresponse() as response:
                 if response.status != 200:
-                    raise _Unreadable(f"it answers with HTTP status {response.status}")
+                    raise _ScrapeError(f"it answers with HTTP status {response.status}")
                 while chunk := response.read1(1 << 16):
                     page += chunk
-                    if len(page) > _LARGEST_MIB << 20:
-                        raise _Unreadable(f"its page is larger than {_LARGEST_MIB} MiB")
+                    if len(page) > _MAX_PAGE_MIB << 20:
+                        raise _ScrapeError(f"its page is larger than {_MAX_PAGE_MIB} MiB")
                     if monotonic() > deadline:
                         raise TimeoutError
                 if response.length:  # the last number may have lost digits
-                    raise _Unreadable("its page was cut short")
+                    raise _ScrapeError("its page was cut short")
     except TimeoutError:
-        raise _Unreadable(f"it takes more than {_TIMEOUT_S:g} s") from None
+        raise _ScrapeError(f"it takes more than {_TIMEOUT_S:g} s") from None
     except OSError as error:
-        raise _Unreadable(error.strerror or "it closed the connection") from None
+        raise _ScrapeError(error.strerror or "it closed the connection") from None
     except (http.client.HTTPException, ValueError):  # their texts may quote the URL
-        raise _Unreadable("it gives no valid HTTP answer") from None
+        raise _ScrapeError("it gives no valid HTTP answer") from None
     return page.decode(errors="replace")
 
 
-def _parse(page: str) -> dict[Key, Values]:
+def _parse_page(page: str) -> dict[EntityKey, RawValues]:
     """With an entry for each GPU on the page, even if it has none of the fields."""
     from prometheus_client.parser import text_string_to_metric_families
 
-    values: dict[Key, Values] = {(uuid, None): {} for uuid in _UUID.findall(page)}
+    values: dict[EntityKey, RawValues] = {(uuid, None): {} for uuid in _UUID_PATTERN.findall(page)}
     if not values:
-        raise _Unreadable("its page has no GPU metrics")
-    for line in _LINE.finditer(page):
+        raise _ScrapeError("its page has no GPU metrics")
+    for line in _METRIC_LINE_PATTERN.finditer(page):
         # A line at a time: the exporter does not escape labels, so one may be malformed.
         with suppress(ValueError, LookupError, OverflowError):
             (family,) = text_string_to_metric_families(line[0])
             sample = family.samples[0]
-            if sample.timestamp is None or time() - float(sample.timestamp) <= fields.OLDEST_S:
+            if (
+                sample.timestamp is None
+                or time() - float(sample.timestamp) <= fields.MAX_SAMPLE_AGE_S
+            ):
                 uuid = sample.labels.get("UUID") or sample.labels["uuid"]
                 instance = sample.labels.get("GPU_I_ID")
                 key = uuid, int(instance) if instance else None
-                values.setdefault(key, {})[_IDS[line[1].upper()]] = float(sample.value)
+                values.setdefault(key, {})[_FIELD_IDS[line[1].upper()]] = float(sample.value)
     return values
 
 
-class Exporter:
+class ExporterScraper:
     name = "dcgm-exporter"
 
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
         self._address = safe_text(self._url.netloc.rpartition("@")[2])
-        self._values: dict[Key, Values] = {}
+        self._values: dict[EntityKey, RawValues] = {}
         self._failure: str | None = None
-        self._scrape_at, self._wait_s = 0.0, _PERIOD_S
+        self._scrape_at, self._wait_s = 0.0, _SCRAPE_INTERVAL_S
 
     def _scrape(self) -> None:
         try:
-            self._values, self._failure, self._wait_s = _parse(_fetch(self._url)), None, _PERIOD_S
-        except _Unreadable as error:
+            self._values, self._failure, self._wait_s = (
+                _parse_page(_fetch(self._url)),
+                None,
+                _SCRAPE_INTERVAL_S,
+            )
+        except _ScrapeError as error:
             if self._failure:
-                self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
+                self._wait_s = min(2 * self._wait_s, _MAX_BACKOFF_S)
             cause = safe_text(str(error))
             self._failure = notes.EXPORTER_DOWN.format(address=self._address, cause=cause)
         self._scrape_at = monotonic() + self._wait_s
 
-    def read(self, uuids: Sequence[str]) -> tuple[Figures, dict[str, str]]:
+    def read(self, uuids: Sequence[str]) -> tuple[MetricsByEntity, dict[str, str]]:
         if monotonic() >= self._scrape_at:
             self._scrape()
         if self._failure:
@@ -113,18 +122,24 @@ class Exporter:
         figures = {
             key: found
             for key, values in self._values.items()
-            if key[0] in uuids and key[0] not in stuck and (found := fields.figures_of(key, values))
+            if key[0] in uuids
+            and key[0] not in stuck
+            and (found := fields.convert_values(key, values))
         }
         causes = {}
         for uuid in uuids:
             if (uuid, None) not in self._values:
-                causes[uuid] = notes.EXPORTER_ELSEWHERE.format(address=self._address)
+                causes[uuid] = notes.EXPORTER_UNKNOWN_GPU.format(address=self._address)
             elif uuid in stuck:
                 causes[uuid] = notes.STUCK
             else:
-                lacking = fields.lacking(uuid, figures, self._values)
-                cause = notes.EXPORTER_LACKS.format(names=notes.names(lacking)) if lacking else None
-                if note := notes.explain_gaps(uuid, figures, self._values, cause):
+                lacking = fields.find_missing_fields(uuid, figures, self._values)
+                cause = (
+                    notes.EXPORTER_FIELDS_MISSING.format(names=notes.join_names(lacking))
+                    if lacking
+                    else None
+                )
+                if note := notes.explain_missing(uuid, figures, self._values, cause):
                     causes[uuid] = note
         return figures, causes
 

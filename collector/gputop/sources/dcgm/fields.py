@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from gputop.model.snapshot import MigInstance
 
-Key = tuple[str, int | None]  # a GPU's UUID, and NVML's id of a GPU instance on it
-Figures = dict[Key, dict[str, float]]
-Values = dict[int, float]  # by field id, in DCGM's units
+EntityKey = tuple[str, int | None]  # a GPU's UUID, and NVML's id of a GPU instance on it
+MetricsByEntity = dict[EntityKey, dict[str, float]]
+RawValues = dict[int, float]  # by field id, in DCGM's units
 
 
-class Field(NamedTuple):
+class DcgmField(NamedTuple):
     id: int
     key: str
     name: str  # after DCGM_FI_PROF_
@@ -23,35 +23,35 @@ class Field(NamedTuple):
 
 
 # By worth: where the counters cannot take all at once, the earlier ones are kept.
-FIELDS = (
-    Field(1002, "sm_active_pct", "SM_ACTIVE", "SM_UTIL_RATIO"),
-    Field(1004, "tensor_active_pct", "PIPE_TENSOR_ACTIVE", "TENSOR_UTIL_RATIO"),
-    Field(1005, "dram_active_pct", "DRAM_ACTIVE", "DRAM_UTIL_RATIO"),
-    Field(1003, "sm_occupancy_pct", "SM_OCCUPANCY", "SM_OCCUPANCY_RATIO"),
-    Field(1007, "fp32_active_pct", "PIPE_FP32_ACTIVE", "FP32_UTIL_RATIO"),
-    Field(1008, "fp16_active_pct", "PIPE_FP16_ACTIVE", "FP16_UTIL_RATIO"),
-    Field(1006, "fp64_active_pct", "PIPE_FP64_ACTIVE", "FP64_UTIL_RATIO"),
-    Field(1009, "pcie_tx_bytes_per_s", "PCIE_TX_BYTES"),
-    Field(1010, "pcie_rx_bytes_per_s", "PCIE_RX_BYTES"),
-    Field(1011, "nvlink_tx_bytes_per_s", "NVLINK_TX_BYTES"),
-    Field(1012, "nvlink_rx_bytes_per_s", "NVLINK_RX_BYTES"),
+DCGM_FIELDS = (
+    DcgmField(1002, "sm_active_pct", "SM_ACTIVE", "SM_UTIL_RATIO"),
+    DcgmField(1004, "tensor_active_pct", "PIPE_TENSOR_ACTIVE", "TENSOR_UTIL_RATIO"),
+    DcgmField(1005, "dram_active_pct", "DRAM_ACTIVE", "DRAM_UTIL_RATIO"),
+    DcgmField(1003, "sm_occupancy_pct", "SM_OCCUPANCY", "SM_OCCUPANCY_RATIO"),
+    DcgmField(1007, "fp32_active_pct", "PIPE_FP32_ACTIVE", "FP32_UTIL_RATIO"),
+    DcgmField(1008, "fp16_active_pct", "PIPE_FP16_ACTIVE", "FP16_UTIL_RATIO"),
+    DcgmField(1006, "fp64_active_pct", "PIPE_FP64_ACTIVE", "FP64_UTIL_RATIO"),
+    DcgmField(1009, "pcie_tx_bytes_per_s", "PCIE_TX_BYTES"),
+    DcgmField(1010, "pcie_rx_bytes_per_s", "PCIE_RX_BYTES"),
+    DcgmField(1011, "nvlink_tx_bytes_per_s", "NVLINK_TX_BYTES"),
+    DcgmField(1012, "nvlink_rx_bytes_per_s", "NVLINK_RX_BYTES"),
 )
 UTILIZATION, ENGINE_ACTIVE, SM_ACTIVE = 203, 1001, 1002
-NVLINK = frozenset(field.id for field in FIELDS if field.key.startswith("nvlink"))
+NVLINK_FIELD_IDS = frozenset(field.id for field in DCGM_FIELDS if field.key.startswith("nvlink"))
 
-OLDEST_S = 65.0  # two periods of a client that samples every 30 s, as dcgm-exporter does
+MAX_SAMPLE_AGE_S = 65.0  # two periods of a client that samples every 30 s, as dcgm-exporter does
 
-_FASTEST_LINK = 1e13  # bytes a second; every sentinel lies above
-_FIRST_SENTINEL = 1 << 47
+_MAX_BYTES_PER_S = 1e13  # bytes a second; every sentinel lies above
+_MIN_SENTINEL = 1 << 47
 _BUSY_PCT = 50
 
 
-def _fields_of(key: Key) -> list[Field]:
-    return [f for f in FIELDS if key[1] is None or f.key in MigInstance.__struct_fields__]
+def _applicable_fields(key: EntityKey) -> list[DcgmField]:
+    return [f for f in DCGM_FIELDS if key[1] is None or f.key in MigInstance.__struct_fields__]
 
 
-def _figure(field: Field, value: float) -> float | None:
-    if not 0 <= value < _FASTEST_LINK:  # true of NaN too
+def _convert_value(field: DcgmField, value: float) -> float | None:
+    if not 0 <= value < _MAX_BYTES_PER_S:  # true of NaN too
         return None
     if not field.is_ratio:
         return round(value)
@@ -59,49 +59,64 @@ def _figure(field: Field, value: float) -> float | None:
     return percent if percent <= 100 else None
 
 
-def figures_of(key: Key, values: Values) -> dict[str, float]:
-    figures = ((f.key, _figure(f, values.get(f.id, math.nan))) for f in _fields_of(key))
+def convert_values(key: EntityKey, values: RawValues) -> dict[str, float]:
+    figures = (
+        (f.key, _convert_value(f, values.get(f.id, math.nan))) for f in _applicable_fields(key)
+    )
     return {name: figure for name, figure in figures if figure is not None}
 
 
-def impossible(key: Key, values: Values) -> list[Field]:
+def find_invalid_ratios(key: EntityKey, values: RawValues) -> list[DcgmField]:
     """Returns the ratios that are numbers, and not DCGM's sentinels, but lie outside 0 to 1."""
     return [
         field
-        for field in _fields_of(key)
+        for field in _applicable_fields(key)
         if field.is_ratio
-        and (value := values.get(field.id, math.nan)) < _FIRST_SENTINEL
-        and _figure(field, value) is None
+        and (value := values.get(field.id, math.nan)) < _MIN_SENTINEL
+        and _convert_value(field, value) is None
     ]
 
 
-def lacking(uuid: str, figures: Figures, values: Mapping[Key, Values]) -> list[Field]:
+def find_missing_fields(
+    uuid: str, figures: MetricsByEntity, values: Mapping[EntityKey, RawValues]
+) -> list[DcgmField]:
     """Returns what neither the GPU nor an instance on it has, other than as an impossible value.
 
     To have no NVLink is no lack.
     """
     keys = [key for key in figures if key[0] == uuid] or [(uuid, None)]
-    wanted = {field for key in keys for field in _fields_of(key) if field.id not in NVLINK}
+    wanted = {
+        field
+        for key in keys
+        for field in _applicable_fields(key)
+        if field.id not in NVLINK_FIELD_IDS
+    }
     had = {name for key in keys for name in figures.get(key, ())}
-    had |= {f.key for key in values if key[0] == uuid for f in impossible(key, values[key])}
-    return [field for field in FIELDS if field in wanted and field.key not in had]
+    had |= {
+        f.key for key in values if key[0] == uuid for f in find_invalid_ratios(key, values[key])
+    }
+    return [field for field in DCGM_FIELDS if field in wanted and field.key not in had]
 
 
-def lacking_in_instance(key: Key, figures: Figures, values: Values) -> list[Field]:
+def find_missing_in_instance(
+    key: EntityKey, figures: MetricsByEntity, values: RawValues
+) -> list[DcgmField]:
     """Returns what a MIG instance has no value for, though its GPU or another instance has."""
     if key[1] is None:
         return []
     elsewhere = {name for other in figures if other[0] == key[0] for name in figures[other]}
-    missing = elsewhere.difference(figures.get(key, ()), (f.key for f in impossible(key, values)))
-    return [field for field in _fields_of(key) if field.key in missing]
+    missing = elsewhere.difference(
+        figures.get(key, ()), (f.key for f in find_invalid_ratios(key, values))
+    )
+    return [field for field in _applicable_fields(key) if field.key in missing]
 
 
-def shows_no_work(values: Mapping[int, float]) -> bool:
+def has_no_activity(values: Mapping[int, float]) -> bool:
     """It takes one of the two that any kernel moves: a busy GPU may leave a pipe idle."""
-    ratios = (ENGINE_ACTIVE, *(field.id for field in FIELDS if field.is_ratio))
+    ratios = (ENGINE_ACTIVE, *(field.id for field in DCGM_FIELDS if field.is_ratio))
     return (ENGINE_ACTIVE in values or SM_ACTIVE in values) and not any(map(values.get, ratios))
 
 
 def is_stuck(values: Mapping[int, float]) -> bool:
     """After a fault, DCGM can go on storing fresh zeros with a good status."""
-    return shows_no_work(values) and _BUSY_PCT <= values.get(UTILIZATION, 0) <= 100
+    return has_no_activity(values) and _BUSY_PCT <= values.get(UTILIZATION, 0) <= 100

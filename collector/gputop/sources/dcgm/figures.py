@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gputop.base.units import span
-from gputop.model.dcgm import AUTO, OFF, OFF_NOTE, is_url
+from gputop.base.units import format_rough_time
+from gputop.model.dcgm import AUTO, DCGM_OFF_NOTE, OFF, is_url
 from gputop.model.snapshot import Gpu, MigInstance
-from gputop.sources.timed_call import Probe
+from gputop.sources.timed_call import TimedCall
 
 if TYPE_CHECKING:
-    from gputop.sources.dcgm import Dcgm, DcgmReading
+    from gputop.sources.dcgm import DcgmReader, DcgmReading
 
-_PATIENCE_S = 0.2
-_FIRST_PATIENCE_S = 1.5
-_OLDEST_S = 5.0
-_PAUSED = "DCGM is paused for a profiler, for {left} more. `dyno dcgm-resume` ends that."
-_SILENT = "DCGM is not answering, so there are no SM figures. If that lasts, restart it."
+_READ_TIMEOUT_S = 0.2
+_FIRST_READ_TIMEOUT_S = 1.5
+_MAX_READING_AGE_S = 5.0
+_PAUSED_NOTE = "DCGM is paused for a profiler, for {left} more. `dyno dcgm-resume` ends that."
+_NO_ANSWER_NOTE = "DCGM is not answering, so there are no SM figures. If that lasts, restart it."
 
 
-def _with_reading(gpu: Gpu, reading: "DcgmReading") -> Gpu:
+def _merge_reading(gpu: Gpu, reading: "DcgmReading") -> Gpu:
     def filled(instance: MigInstance) -> MigInstance:
         figures = reading.figures.get((gpu.uuid or "", instance.gpu_instance), {})
         known = {key: figures[key] for key in instance.__struct_fields__ if key in figures}
@@ -32,31 +32,31 @@ def _with_reading(gpu: Gpu, reading: "DcgmReading") -> Gpu:
         figures = {key: value for key, value in figures.items() if "nvlink" not in key}
     instances = tuple(map(filled, gpu.mig_instances))
     if instances != gpu.mig_instances:
-        gpu = gpu.with_figures(reading.source, {"mig_instances": instances})
-    return gpu.with_figures(reading.source, figures).with_note(reading.notes.get(gpu.uuid or ""))
+        gpu = gpu.with_metrics(reading.source, {"mig_instances": instances})
+    return gpu.with_metrics(reading.source, figures).with_note(reading.notes.get(gpu.uuid or ""))
 
 
-class DcgmFigures:
+class DcgmFallback:
     """DCGM's code is loaded, and its thread started, only if some GPU needs them."""
 
     def __init__(self, choice: str, library: str | None = None) -> None:
         self._choice, self._library = choice, library
         self._paused_until = 0.0
-        self._running: tuple[Dcgm, Probe[DcgmReading]] | None = None
+        self._running: tuple[DcgmReader, TimedCall[DcgmReading]] | None = None
         self._last: DcgmReading | None = None
         self._read_at = 0.0
 
     async def _read(self, uuids: list[str]) -> "DcgmReading | None":
-        patience_s = _PATIENCE_S
+        patience_s = _READ_TIMEOUT_S
         if self._running is None:
-            from gputop.sources.dcgm import Dcgm
+            from gputop.sources.dcgm import DcgmReader
 
-            dcgm = Dcgm(self._choice, self._library)
-            self._running, patience_s = (dcgm, Probe("dcgm")), _FIRST_PATIENCE_S
+            dcgm = DcgmReader(self._choice, self._library)
+            self._running, patience_s = (dcgm, TimedCall("dcgm")), _FIRST_READ_TIMEOUT_S
         dcgm, probe = self._running
         if reading := await probe.ask(lambda: dcgm.read(uuids), patience_s):
             self._last, self._read_at = reading, time.monotonic()
-        return self._last if time.monotonic() - self._read_at < _OLDEST_S else None
+        return self._last if time.monotonic() - self._read_at < _MAX_READING_AGE_S else None
 
     def pause(self, seconds: float) -> bool:
         """Leave the counters to a profiler; 0 resumes. False if no engine samples for us."""
@@ -67,12 +67,12 @@ class DcgmFigures:
 
     async def _reading_or_note(self, uuids: list[str]) -> "tuple[DcgmReading | None, str]":
         if self._choice == OFF:
-            return None, OFF_NOTE
+            return None, DCGM_OFF_NOTE
         if (left_s := self._paused_until - time.monotonic()) > 0:
             await self._read([])  # which lets go of every watch
             self._last = None
-            return None, _PAUSED.format(left=span(left_s))
-        return await self._read(uuids), _SILENT
+            return None, _PAUSED_NOTE.format(left=format_rough_time(left_s))
+        return await self._read(uuids), _NO_ANSWER_NOTE
 
     async def added_to(self, gpus: Sequence[Gpu], lacking: set[int]) -> tuple[Gpu, ...]:
         wanting = {g.index: g.uuid for g in gpus if g.index in lacking and g.uuid}
@@ -83,7 +83,7 @@ class DcgmFigures:
         def filled(gpu: Gpu) -> Gpu:
             if gpu.error or gpu.index not in wanting:
                 return gpu
-            return _with_reading(gpu, reading) if reading else gpu.with_note(note)
+            return _merge_reading(gpu, reading) if reading else gpu.with_note(note)
 
         return tuple(map(filled, gpus))
 

@@ -11,19 +11,19 @@ from typing import NamedTuple, TypeVar
 from gputop.base.text import safe_text
 
 SONAMES = "libdcgm.so.4", "libdcgm.so.3"
-GPU, GPU_INSTANCE = 1, 4
-MOST_ENTITIES = 64  # in a group or a request, in DCGM 3
+ENTITY_GPU, ENTITY_GPU_INSTANCE = 1, 4
+MAX_ENTITIES = 64  # in a group or a request, in DCGM 3
 
 Entity = tuple[int, int]  # its kind, and DCGM's own id
 
-_CONNECT_MS = 500  # a refused connection is tried again for all this time
-_PERIOD_US = 1_000_000
+_CONNECT_TIMEOUT_MS = 500  # a refused connection is tried again for all this time
+_UPDATE_INTERVAL_US = 1_000_000
 # In DCGM 3, the shortest history that any watcher asks for applies to all of them.
-_KEEP_S = 3600.0
-_AUTOMATIC = _EMPTY_GROUP = _LIVE = 1
+_MAX_KEEP_AGE_S = 3600.0
+_OPERATION_MODE_AUTO = _EMPTY_GROUP = _FLAG_LIVE_DATA = 1
 
 
-class Status(enum.IntEnum):
+class DcgmStatus(enum.IntEnum):
     OK = 0
     UNSUPPORTED = -6
     TIMEOUT = -11
@@ -46,7 +46,7 @@ class Status(enum.IntEnum):
 
 
 # By distance from the type's blank. The plain blank is what a paused engine stores.
-_SENTINELS = {0: Status.PAUSED, 2: Status.UNSUPPORTED, 3: Status.NO_PERMISSION}
+_SENTINEL_STATUSES = {0: DcgmStatus.PAUSED, 2: DcgmStatus.UNSUPPORTED, 3: DcgmStatus.NO_PERMISSION}
 
 
 class DcgmError(Exception):
@@ -54,7 +54,7 @@ class DcgmError(Exception):
         self.status = status
 
 
-class Sample(NamedTuple):
+class FieldSample(NamedTuple):
     status: int  # not OK for a sentinel either
     time: float
     number: float = 0
@@ -66,15 +66,15 @@ class MetricGroup(NamedTuple):
     fields: frozenset[int]
 
 
-class _Connect(ctypes.Structure):
+class _ConnectParams(ctypes.Structure):
     _fields_ = tuple((name, c_uint) for name in ("version", "persist", "timeout_ms", "is_socket"))
 
 
-class _Union(ctypes.Union):
+class _ValueUnion(ctypes.Union):
     _fields_ = (("integer", c_int64), ("real", c_double), ("text", c_char * 4096))
 
 
-class _Value(ctypes.Structure):
+class _FieldValue(ctypes.Structure):
     _fields_ = (
         ("version", c_uint),
         ("entity", c_uint * 2),
@@ -82,11 +82,11 @@ class _Value(ctypes.Structure):
         ("type", c_ushort),
         ("status", c_int),
         ("time_us", c_int64),
-        ("value", _Union),
+        ("value", _ValueUnion),
     )
 
 
-class _Relative(ctypes.Structure):
+class _MigHierarchyEntry(ctypes.Structure):
     _fields_ = (
         ("entity", c_uint * 2),
         ("parent", c_uint * 2),
@@ -97,50 +97,50 @@ class _Relative(ctypes.Structure):
     )
 
 
-class _Hierarchy(ctypes.Structure):
-    _fields_ = (("version", c_uint), ("count", c_uint), ("entries", _Relative * 448))
+class _MigHierarchy(ctypes.Structure):
+    _fields_ = (("version", c_uint), ("count", c_uint), ("entries", _MigHierarchyEntry * 448))
 
 
-class _Group(ctypes.Structure):
+class _MetricGroupInfo(ctypes.Structure):
     _fields_ = (("major", c_ushort), ("minor", c_ushort), ("count", c_uint), ("ids", c_ushort * 64))
 
 
-class _Groups(ctypes.Structure):
+class _MetricGroupList(ctypes.Structure):
     _fields_ = (
         *((name, c_uint) for name in ("version", "unused", "gpu", "count")),
-        ("entries", _Group * 10),
+        ("entries", _MetricGroupInfo * 10),
     )
 
 
 _Struct = TypeVar("_Struct", bound=ctypes.Structure)
 
 
-def _versioned(kind: type[_Struct], revision: int, **members: int) -> _Struct:
+def _new_versioned(kind: type[_Struct], revision: int, **members: int) -> _Struct:
     return kind(version=ctypes.sizeof(kind) | revision << 24, **members)
 
 
-def _sample(cell: _Value) -> Sample:
+def _decode_sample(cell: _FieldValue) -> FieldSample:
     time = cell.time_us / 1e6
     if cell.status:
-        return Sample(cell.status, time)
+        return FieldSample(cell.status, time)
     if cell.type == ord("s") and not cell.value.text.startswith(b"<<<"):
-        return Sample(Status.OK, time, text=safe_text(cell.value.text))
+        return FieldSample(DcgmStatus.OK, time, text=safe_text(cell.value.text))
     if cell.type == ord("d"):
         number, blank = cell.value.real, 1 << 47
     elif cell.type == ord("i"):
         number, blank = cell.value.integer, 0x7FFFFFFFFFFFFFF0
     else:
-        return Sample(Status.NO_DATA, time)
+        return FieldSample(DcgmStatus.NO_DATA, time)
     if number >= blank:
-        return Sample(_SENTINELS.get(number - blank, Status.NO_DATA), time)
-    return Sample(Status.OK, time, number)
+        return FieldSample(_SENTINEL_STATUSES.get(number - blank, DcgmStatus.NO_DATA), time)
+    return FieldSample(DcgmStatus.OK, time, number)
 
 
-def _load(path: str | None) -> ctypes.CDLL:
+def _load_library(path: str | None) -> ctypes.CDLL:
     for soname in filter(None, (path, *SONAMES)):
         with suppress(OSError):
             return ctypes.CDLL(soname)
-    raise DcgmError(Status.NO_LIBRARY)
+    raise DcgmError(DcgmStatus.NO_LIBRARY)
 
 
 def _unique_name() -> bytes:
@@ -148,19 +148,21 @@ def _unique_name() -> bytes:
     return f"gputop-{os.getpid()}-{os.urandom(4).hex()}".encode()
 
 
-class Connection:
+class DcgmConnection:
     """To the host engine at an address, or with none to an engine started in this process."""
 
     def __init__(self, address: str | None, library: str | None = None) -> None:
-        self._library, self._handle = _load(library), c_size_t()
+        self._library, self._handle = _load_library(library), c_size_t()
         self._embedded = address is None
         self._call("dcgmInit")
         try:
             if address is None:
-                self._call("dcgmStartEmbedded", _AUTOMATIC, byref(self._handle))
+                self._call("dcgmStartEmbedded", _OPERATION_MODE_AUTO, byref(self._handle))
             else:
                 # Without `persist`, the engine drops our watches even if we are killed.
-                options = _versioned(_Connect, 2, persist=0, timeout_ms=_CONNECT_MS)
+                options = _new_versioned(
+                    _ConnectParams, 2, persist=0, timeout_ms=_CONNECT_TIMEOUT_MS
+                )
                 options.is_socket = address.startswith("/")
                 where = os.fsencode(address)
                 self._call("dcgmConnect_v2", where, byref(options), byref(self._handle))
@@ -170,7 +172,7 @@ class Connection:
 
     def _call(self, name: str, *arguments: object) -> None:
         function = getattr(self._library, name, None)
-        if status := function(*arguments) if function else Status.WRONG_VERSION:
+        if status := function(*arguments) if function else DcgmStatus.WRONG_VERSION:
             raise DcgmError(status)
 
     def _ask(self, name: str, *arguments: object) -> None:
@@ -183,39 +185,44 @@ class Connection:
     def gpus(self) -> list[Entity]:
         ids, count = (c_uint * 32)(), c_int()
         self._ask("dcgmGetAllSupportedDevices", ids, byref(count))
-        return [(GPU, id_) for id_ in ids[: count.value]]
+        return [(ENTITY_GPU, id_) for id_ in ids[: count.value]]
 
     def instances(self) -> dict[Entity, tuple[Entity, int]]:
         """Each GPU instance's GPU, and NVML's id for the instance."""
-        hierarchy = _versioned(_Hierarchy, 2)
+        hierarchy = _new_versioned(_MigHierarchy, 2)
         self._ask("dcgmGetGpuInstanceHierarchy", byref(hierarchy))
         return {
-            (GPU_INSTANCE, entry.entity[1]): ((GPU, entry.parent[1]), entry.nvml_instance)
+            (ENTITY_GPU_INSTANCE, entry.entity[1]): (
+                (ENTITY_GPU, entry.parent[1]),
+                entry.nvml_instance,
+            )
             for entry in hierarchy.entries[: hierarchy.count]
-            if entry.entity[0] == GPU_INSTANCE
+            if entry.entity[0] == ENTITY_GPU_INSTANCE
         }
 
     def metric_groups(self, gpu: Entity) -> tuple[MetricGroup, ...]:
-        groups = _versioned(_Groups, 3, gpu=gpu[1])
+        groups = _new_versioned(_MetricGroupList, 3, gpu=gpu[1])
         self._ask("dcgmProfGetSupportedMetricGroups", byref(groups))
         entries = groups.entries[: groups.count]
         return tuple(MetricGroup(e.major, frozenset(e.ids[: e.count])) for e in entries)
 
     def latest(
         self, entities: Sequence[Entity], fields: Sequence[int], live: bool = False
-    ) -> dict[Entity, dict[int, Sample]]:
+    ) -> dict[Entity, dict[int, FieldSample]]:
         """From the cache that all clients' watches fill, or if `live` from the driver."""
-        samples: dict[Entity, dict[int, Sample]] = {}
+        samples: dict[Entity, dict[int, FieldSample]] = {}
         ids = (c_ushort * len(fields))(*fields)
-        for start in range(0, len(entities), MOST_ENTITIES):
-            some = entities[start : start + MOST_ENTITIES]
+        for start in range(0, len(entities), MAX_ENTITIES):
+            some = entities[start : start + MAX_ENTITIES]
             pairs = (c_uint * (2 * len(some)))(*(word for entity in some for word in entity))
-            cells = (_Value * (len(some) * len(ids)))()
-            flags = _LIVE if live else 0
+            cells = (_FieldValue * (len(some) * len(ids)))()
+            flags = _FLAG_LIVE_DATA if live else 0
             self._ask("dcgmEntitiesGetLatestValues", pairs, len(some), ids, len(ids), flags, cells)
             for cell in cells:
-                samples.setdefault((cell.entity[0], cell.entity[1]), {})[cell.field] = _sample(cell)
-        absent = dict.fromkeys(fields, Sample(Status.NO_DATA, 0))
+                samples.setdefault((cell.entity[0], cell.entity[1]), {})[cell.field] = (
+                    _decode_sample(cell)
+                )
+        absent = dict.fromkeys(fields, FieldSample(DcgmStatus.NO_DATA, 0))
         return {entity: absent | samples.get(entity, {}) for entity in entities}
 
     def watch(self, entities: Sequence[Entity], fields: Sequence[int]) -> tuple[int, int]:
@@ -235,7 +242,11 @@ class Connection:
 
     def renew(self, watch: tuple[int, int]) -> None:
         self._ask(
-            "dcgmWatchFields", *map(c_size_t, watch), c_int64(_PERIOD_US), c_double(_KEEP_S), 0
+            "dcgmWatchFields",
+            *map(c_size_t, watch),
+            c_int64(_UPDATE_INTERVAL_US),
+            c_double(_MAX_KEEP_AGE_S),
+            0,
         )
 
     def unwatch(self, watch: tuple[int, int]) -> None:

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 
-from gputop.model.dcgm import OFF_NOTE
-from gputop.sources.dcgm.fields import Field, Figures, Key, Values, impossible, lacking_in_instance
-from gputop.sources.dcgm.library import Status
+from gputop.model.dcgm import DCGM_OFF_NOTE
+from gputop.sources.dcgm.fields import (
+    DcgmField,
+    EntityKey,
+    MetricsByEntity,
+    RawValues,
+    find_invalid_ratios,
+    find_missing_in_instance,
+)
+from gputop.sources.dcgm.library import DcgmStatus
 
-_COST = "which keeps Nsight Compute and other counter profilers from running on this host"
+_WATCH_COST = "which keeps Nsight Compute and other counter profilers from running on this host"
 
-OFF = OFF_NOTE
+OFF = DCGM_OFF_NOTE
 NO_LIBRARY = (
     "This GPU has its SM figures only from DCGM, and libdcgm 3 or 4 cannot be loaded. "
     "Install datacenter-gpu-manager, or give a dcgm-exporter's URL to `--dcgm`."
@@ -20,16 +27,16 @@ NO_ENGINE = (
 UNKNOWN_GPU = (
     "The DCGM engine has no GPU with this UUID. Use an engine of this host that can see the GPU."
 )
-NOT_WATCHED = f"No DCGM client is sampling {{names}}. `--dcgm watch` starts that, {_COST}."
-PARTIAL = (
+NOT_WATCHED = f"No DCGM client is sampling {{names}}. `--dcgm watch` starts that, {_WATCH_COST}."
+FIELDS_MISSING = (
     "DCGM gives no valid {names} for this GPU, which may lack the counters or be unable to "
     "sample them with the rest. `dcgmi profile --list` shows what it can do."
 )
-IMPOSSIBLE = (
+INVALID_RATIO = (
     "DCGM gives a ratio outside 0 to 1 for {figures}, which therefore counts as unknown. "
     "If this lasts, restart or upgrade the host engine or dcgm-exporter."
 )
-INSTANCE_LACKS = (
+INSTANCE_FIELDS_MISSING = (
     "DCGM gives no value for {figures}. If this lasts, restart the host engine or dcgm-exporter."
 )
 STUCK = (
@@ -40,77 +47,85 @@ EXPORTER_DOWN = (
     "The dcgm-exporter at {address} cannot be read: {cause}. "
     "Check that it runs, and the URL given to `--dcgm`."
 )
-EXPORTER_ELSEWHERE = (
+EXPORTER_UNKNOWN_GPU = (
     "The dcgm-exporter at {address} has no GPU with this UUID. "
     "Give `--dcgm` the exporter of this host, not of another or of a whole cluster."
 )
-EXPORTER_LACKS = (
+EXPORTER_FIELDS_MISSING = (
     "The dcgm-exporter gives no valid {names} for this GPU. "
     "List each, after DCGM_FI_PROF_, in its counters file, and check that profiling is not paused."
 )
 
-_BY_STATUS: dict[tuple[int, ...], str] = {
-    (Status.IN_USE, Status.PROFILER_ERROR): (
+_NOTES_BY_STATUS: dict[tuple[int, ...], str] = {
+    (DcgmStatus.IN_USE, DcgmStatus.PROFILER_ERROR): (
         "DCGM cannot get the GPU's counters, most likely because a profiler or a second DCGM "
         "engine holds them. Wait for the profiler to end, or give `--dcgm` that engine's address "
         "or its exporter's URL."
     ),
-    (Status.PAUSED,): (
+    (DcgmStatus.PAUSED,): (
         "DCGM's profiling is paused, or has stopped after a GPU fault. "
         "When no profiler needs the counters, run `dcgmi profile --resume`."
     ),
-    (Status.NEEDS_ROOT, Status.NO_PERMISSION): (
+    (DcgmStatus.NEEDS_ROOT, DcgmStatus.NO_PERMISSION): (
         "The DCGM engine may not read the GPU's counters. "
         "Run nv-hostengine as root, or gputop itself with `--dcgm embedded`."
     ),
-    (Status.NO_MODULE,): (
+    (DcgmStatus.NO_MODULE,): (
         "DCGM's profiling module is not loaded. It serves data-centre GPUs only, "
         "and DCGM 4 has it in the package datacenter-gpu-manager-4-proprietary."
     ),
-    (Status.UNSUPPORTED, Status.UNSUPPORTED_GPU, Status.NO_PROFILING): (
+    (DcgmStatus.UNSUPPORTED, DcgmStatus.UNSUPPORTED_GPU, DcgmStatus.NO_PROFILING): (
         "DCGM cannot profile this GPU: that takes a data-centre model, Volta or later. "
         "A capture still shows how its kernels use it."
     ),
-    (Status.NO_DATA,): "DCGM has no sample yet. If this lasts, restart the host engine.",
-    (Status.STALE,): "DCGM's figures are stale: it has stopped sampling. Restart the host engine.",
-    (Status.NO_CONNECTION, Status.TIMEOUT): (
+    (DcgmStatus.NO_DATA,): "DCGM has no sample yet. If this lasts, restart the host engine.",
+    (
+        DcgmStatus.STALE,
+    ): "DCGM's figures are stale: it has stopped sampling. Restart the host engine.",
+    (DcgmStatus.NO_CONNECTION, DcgmStatus.TIMEOUT): (
         "The DCGM host engine has stopped answering. gputop reconnects when it is back."
     ),
-    (Status.WRONG_VERSION,): (
+    (DcgmStatus.WRONG_VERSION,): (
         "libdcgm and the host engine do not understand each other or gputop. "
         "Install one release of DCGM 3 or 4 for both, and restart the engine."
     ),
-    (Status.NO_NVML,): "The DCGM engine started without the NVIDIA driver. Restart the engine.",
+    (DcgmStatus.NO_NVML,): "The DCGM engine started without the NVIDIA driver. Restart the engine.",
 }
 
 
-def of_status(status: int) -> str:
+def explain_status(status: int) -> str:
     other = f"DCGM failed with status {status}. The host engine's log has the cause."
-    return next((note for statuses, note in _BY_STATUS.items() if status in statuses), other)
+    return next((note for statuses, note in _NOTES_BY_STATUS.items() if status in statuses), other)
 
 
-def names(fields: Iterable[Field]) -> str:
+def join_names(fields: Iterable[DcgmField]) -> str:
     return ", ".join(field.name for field in fields)
 
 
-def _list_figures(found: Mapping[Key, list[Field]]) -> str:
+def _format_fields_by_entity(found: Mapping[EntityKey, list[DcgmField]]) -> str:
     return " and ".join(
-        names(fields) if instance is None else f"{names(fields)} of MIG instance {instance}"
+        join_names(fields)
+        if instance is None
+        else f"{join_names(fields)} of MIG instance {instance}"
         for (_, instance), fields in found.items()
         if fields
     )
 
 
-def explain_gaps(
-    uuid: str, figures: Figures, values: Mapping[Key, Values], cause: str | None
+def explain_missing(
+    uuid: str, figures: MetricsByEntity, values: Mapping[EntityKey, RawValues], cause: str | None
 ) -> str | None:
     """Returns a GPU's note: its impossible ratios, what single instances lack, and `cause`."""
     own = {key: row for key, row in values.items() if key[0] == uuid}
-    wrong = _list_figures({key: impossible(key, row) for key, row in own.items()})
-    absent = _list_figures({k: lacking_in_instance(k, figures, row) for k, row in own.items()})
+    wrong = _format_fields_by_entity(
+        {key: find_invalid_ratios(key, row) for key, row in own.items()}
+    )
+    absent = _format_fields_by_entity(
+        {k: find_missing_in_instance(k, figures, row) for k, row in own.items()}
+    )
     sentences = (
-        wrong and IMPOSSIBLE.format(figures=wrong),
-        absent and INSTANCE_LACKS.format(figures=absent),
+        wrong and INVALID_RATIO.format(figures=wrong),
+        absent and INSTANCE_FIELDS_MISSING.format(figures=absent),
         cause,
     )
     return " ".join(filter(None, sentences)) or None

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gputop.base.units import counted, percent, size
+from gputop.base.units import format_bytes, format_count, format_pct
 from gputop.model.snapshot import ERROR, INFO, WARNING, Alert, Gpu
 
 BUSY_PCT = 50
-KINDS = (
+EVENT_KINDS = (
     "failed",
     "xid",
     "ecc_uncorrected",
@@ -27,20 +27,20 @@ KINDS = (
 
 _HIGH_UTILIZATION_PCT = 80
 _IDLE_SMS_PCT = 30
-_UNACCOUNTED_BYTES = 1 << 30  # an older driver counts its own reserve as used
-_HEAT = "it is too hot. Check the fans, the airflow and the inlet temperature"
+_MIN_UNACCOUNTED_BYTES = 1 << 30  # an older driver counts its own reserve as used
+_OVERHEAT_ADVICE = "it is too hot. Check the fans, the airflow and the inlet temperature"
 # The weightiest first.
-_SLOWDOWNS = {
+_THROTTLE_ADVICE = {
     "power brake": "the power supply asked for less draw. Check the supplies and their cables",
-    "hardware thermal slowdown": _HEAT,
-    "thermal slowdown": _HEAT,
+    "hardware thermal slowdown": _OVERHEAT_ADVICE,
+    "thermal slowdown": _OVERHEAT_ADVICE,
     "hardware slowdown": "it is too hot or draws too much. Check its cooling and power",
 }
 
 
-def _memory(gpu: Gpu) -> Iterator[Alert]:
+def _memory_alerts(gpu: Gpu) -> Iterator[Alert]:
     if gpu.ecc_uncorrected:
-        errors = counted(gpu.ecc_uncorrected, "uncorrectable memory error")
+        errors = format_count(gpu.ecc_uncorrected, "uncorrectable memory error")
         message = f"{errors} since the driver was loaded. Results may be wrong: reset the GPU."
         yield Alert("ecc_uncorrected", ERROR, "ECC errors", message)
     if gpu.row_remap_failed:
@@ -49,26 +49,26 @@ def _memory(gpu: Gpu) -> Iterator[Alert]:
     if gpu.memory_repair_pending:
         message = "Bad memory waits to be remapped or retired. Reset the GPU when it is free."
         yield Alert("memory_repair_pending", WARNING, "needs a reset", message)
-    if (held := gpu.memory_unaccounted_bytes or 0) >= _UNACCOUNTED_BYTES:
+    if (held := gpu.memory_unaccounted_bytes or 0) >= _MIN_UNACCOUNTED_BYTES:
         message = (
-            f"{size(held)} of memory is held by no listed process. Its owner is in another "
+            f"{format_bytes(held)} of memory is held by no listed process. Its owner is in another "
             "container, or has died and left children: as root on the host, fuser -v lists who "
             f"has {'/dev/kfd' if gpu.vendor == 'amd' else '/dev/nvidia*'} open."
         )
-        yield Alert("unaccounted_memory", INFO, f"{size(held)} unaccounted", message)
+        yield Alert("unaccounted_memory", INFO, f"{format_bytes(held)} unaccounted", message)
 
 
-def _clocks(gpu: Gpu) -> Iterator[Alert]:
+def _throttle_alerts(gpu: Gpu) -> Iterator[Alert]:
     reasons = gpu.throttle_reasons or ()
-    if reason := next((reason for reason in _SLOWDOWNS if reason in reasons), None):
-        message = f"Its clocks are cut ({reason}): {_SLOWDOWNS[reason]}."
+    if reason := next((reason for reason in _THROTTLE_ADVICE if reason in reasons), None):
+        message = f"Its clocks are cut ({reason}): {_THROTTLE_ADVICE[reason]}."
         yield Alert("throttled", WARNING, reason.replace("hardware thermal", "thermal"), message)
     if "power cap" in reasons:
         message = "Its power limit holds its clocks down, as is usual under full load."
         yield Alert("power_cap", INFO, "power cap", message)
 
 
-def _link(gpu: Gpu) -> Iterator[Alert]:
+def _pcie_alerts(gpu: Gpu) -> Iterator[Alert]:
     now, best = (gpu.pcie_generation, gpu.pcie_width), (gpu.pcie_generation_max, gpu.pcie_width_max)
     below = any(a and b and a < b for a, b in zip(now, best, strict=True))
     # An idle GPU slows its link to save power, and so does one in a low performance state.
@@ -84,16 +84,21 @@ def _link(gpu: Gpu) -> Iterator[Alert]:
         yield Alert("pcie_degraded", WARNING, f"PCIe {state}", message)
 
 
-def _activity(gpu: Gpu) -> Iterator[Alert]:
+def _activity_alerts(gpu: Gpu) -> Iterator[Alert]:
     busy = (gpu.utilization_pct or 0) >= _HIGH_UTILIZATION_PCT
     if busy and gpu.sm_active_pct is not None and gpu.sm_active_pct < _IDLE_SMS_PCT:
         message = (
-            f"Utilisation is {percent(gpu.utilization_pct)}, but its SMs are active only "
-            f"{percent(gpu.sm_active_pct)} of the time: small kernels, copies, or waiting on other "
+            f"Utilisation is {format_pct(gpu.utilization_pct)}, but its SMs are active only "
+            f"{format_pct(gpu.sm_active_pct)} of the time: small kernels, copies, or waiting on other "
             "GPUs. A capture shows which."
         )
         yield Alert("idle_sms", INFO, "mostly idle SMs", message)
 
 
-def alerts_of(gpu: Gpu) -> list[Alert]:
-    return [*_activity(gpu), *_memory(gpu), *_link(gpu), *_clocks(gpu)]
+def find_alerts(gpu: Gpu) -> list[Alert]:
+    return [
+        *_activity_alerts(gpu),
+        *_memory_alerts(gpu),
+        *_pcie_alerts(gpu),
+        *_throttle_alerts(gpu),
+    ]

@@ -7,11 +7,11 @@ from typing import Any
 from gputop.base.text import safe_text
 
 NOT_SUPPORTED, NOT_FOUND, UNKNOWN_ERROR = 3, 6, 999
-FATAL = {15: "The GPU is lost: it has fallen off the bus", 16: "The GPU needs a reset"}
+FATAL_ERRORS = {15: "The GPU is lost: it has fallen off the bus", 16: "The GPU needs a reset"}
 _VALUE_TYPES = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal")
 
 
-def _load() -> Any:
+def _import_pynvml() -> Any:
     """Whatever holds the name; open_driver checks it."""
     try:
         with warnings.catch_warnings():
@@ -22,18 +22,18 @@ def _load() -> Any:
     return pynvml
 
 
-pynvml = _load()
+pynvml = _import_pynvml()
 # Newer bindings raise this for some missing calls, and it is no NVMLError.
 _MissingVersionError: type[Exception] = getattr(pynvml, "NVMLLibraryMismatchError", LookupError)
 
 
-def attempt(function: str, *arguments: object) -> tuple[Any, int]:
+def call_with_status(function: str, *arguments: object) -> tuple[Any, int]:
     """The answer or None, and NVML's status. It raises only if the GPU has failed."""
     try:
         if call := getattr(pynvml, function, None):
             return call(*arguments), 0
     except pynvml.NVMLError as error:
-        if error.value in FATAL:
+        if error.value in FATAL_ERRORS:
             raise
         return None, error.value
     except (UnicodeDecodeError, _MissingVersionError):
@@ -41,26 +41,26 @@ def attempt(function: str, *arguments: object) -> tuple[Any, int]:
     return None, NOT_SUPPORTED
 
 
-def ask(function: str, *arguments: object) -> Any:
-    return attempt(function, *arguments)[0]
+def call_or_none(function: str, *arguments: object) -> Any:
+    return call_with_status(function, *arguments)[0]
 
 
-def text(value: str | bytes | None) -> str | None:
+def decode_text(value: str | bytes | None) -> str | None:
     return None if value is None else safe_text(value)
 
 
-def percent(value: int | None) -> int | None:
+def valid_percent(value: int | None) -> int | None:
     return value if value is not None and value <= 100 else None
 
 
-class Device:
+class NvmlDevice:
     """A GPU's handle, or a MIG instance's."""
 
     def __init__(self, handle: object) -> None:
         self.handle = handle
 
     def get(self, name: str, *arguments: object) -> Any:
-        return ask(f"nvmlDeviceGet{name}", self.handle, *arguments)
+        return call_or_none(f"nvmlDeviceGet{name}", self.handle, *arguments)
 
     def first(self, name: str) -> Any:
         """Of a call that gives a pair."""

@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from gputop.model.snapshot import Gpu, Process
-from gputop.sources.nvml.calls import NOT_FOUND, Device, attempt, percent
+from gputop.sources.nvml.calls import NOT_FOUND, NvmlDevice, call_with_status, valid_percent
 
-_HIGHEST_PID = 1 << 22
+_MAX_PID = 1 << 22
 _NO_INSTANCE = 0xFFFFFFFF
-_OF_THE_GPU = "utilization_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"
-_STEADY_PCT, _STEADY_S = 5, 30.0
-_SHARES = {
+_GPU_UTILIZATION_KEYS = "utilization_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"
+_STEADY_TOLERANCE_PCT, _MAX_CACHE_AGE_S = 5, 30.0
+_UTILIZATION_FIELDS = {
     "sm_pct": "smUtil",
     "memory_busy_pct": "memUtil",
     "encoder_pct": "encUtil",
@@ -19,22 +19,25 @@ _SHARES = {
 }
 
 
-def _listed(device: Device, kind: str) -> dict[int, Any] | None:
+def _list_processes(device: NvmlDevice, kind: str) -> dict[int, Any] | None:
     listed = device.get(f"{kind}RunningProcesses")
     if listed is None:
         listed = device.get(f"{kind}RunningProcesses_v2")
-    return None if listed is None else {e.pid: e for e in listed if 0 < e.pid <= _HIGHEST_PID}
+    return None if listed is None else {e.pid: e for e in listed if 0 < e.pid <= _MAX_PID}
 
 
-def _instance(entry: object, name: str) -> int | None:
+def _instance_id(entry: object, name: str) -> int | None:
     number: int = getattr(entry, name, _NO_INSTANCE)
     return None if number == _NO_INSTANCE else number
 
 
-def _entries(device: Device) -> dict[int, tuple[Any, str]] | None:
-    if (compute := _listed(device, "Compute")) is None:
+def _list_all_processes(device: NvmlDevice) -> dict[int, tuple[Any, str]] | None:
+    if (compute := _list_processes(device, "Compute")) is None:
         return None
-    graphics, mps = _listed(device, "Graphics") or {}, _listed(device, "MPSCompute") or {}
+    graphics, mps = (
+        _list_processes(device, "Graphics") or {},
+        _list_processes(device, "MPSCompute") or {},
+    )
     entries = {pid: (entry, "graphics") for pid, entry in graphics.items()}
     for pid, entry in compute.items():
         entries[pid] = entry, "compute+graphics" if pid in graphics else "compute"
@@ -43,16 +46,16 @@ def _entries(device: Device) -> dict[int, tuple[Any, str]] | None:
 
 def _are_near(one: int | None, other: int | None) -> bool:
     """Never at 0, since a GPU's utilisation can miss a burst that a share counts."""
-    return bool(one and other and abs(one - other) < _STEADY_PCT)
+    return bool(one and other and abs(one - other) < _STEADY_TOLERANCE_PCT)
 
 
 def _is_steady(before: Gpu, now: Gpu) -> bool:
-    pairs = ((getattr(before, key), getattr(now, key)) for key in _OF_THE_GPU)
+    pairs = ((getattr(before, key), getattr(now, key)) for key in _GPU_UTILIZATION_KEYS)
     return all(a == b or _are_near(a, b) for a, b in pairs)
 
 
-class Clients:
-    def __init__(self, device: Device, index: int) -> None:
+class NvmlProcessReader:
+    def __init__(self, device: NvmlDevice, index: int) -> None:
         self._device, self._index = device, index
         self._last_sample = self._last_asked = time.time()
         self._kept: tuple[Gpu, dict[int, Any]] | None = None
@@ -66,7 +69,7 @@ class Clients:
         now = time.time()
         # The driver takes these a few times a second, so a short look back can miss a process.
         since, self._last_sample = min(self._last_sample, now - 1), now
-        if gpu and self._kept and len(pids) == 1 and 0 <= now - self._last_asked < _STEADY_S:
+        if gpu and self._kept and len(pids) == 1 and 0 <= now - self._last_asked < _MAX_CACHE_AGE_S:
             before, shares = self._kept
             settled = all(_are_near(s.smUtil, before.utilization_pct) for s in shares.values())
             if settled and shares.keys() == set(pids) and _is_steady(before, gpu):
@@ -76,7 +79,7 @@ class Clients:
         return fresh
 
     def _shares(self, since: float) -> dict[int, Any] | None:
-        samples, status = attempt(
+        samples, status = call_with_status(
             "nvmlDeviceGetProcessUtilization", self._device.handle, int(since * 1e6)
         )
         if samples is None:
@@ -84,12 +87,12 @@ class Clients:
         return {sample.pid: sample for sample in sorted(samples, key=lambda s: s.timeStamp)}
 
     def read(
-        self, instances: Sequence[Device] | None, gpu: Gpu | None = None
+        self, instances: Sequence[NvmlDevice] | None, gpu: Gpu | None = None
     ) -> tuple[Process, ...] | None:
         """`instances` is None unless MIG is on. None if the driver will not say."""
-        entries = _entries(self._device)
+        entries = _list_all_processes(self._device)
         if entries is None and instances:  # a container may ask only about its own instances
-            lists = [found for found in map(_entries, instances) if found is not None]
+            lists = [found for found in map(_list_all_processes, instances) if found is not None]
             entries = {pid: e for found in lists for pid, e in found.items()} if lists else None
         if entries is None:
             return None
@@ -100,15 +103,18 @@ class Clients:
             used: dict[str, Any] = {}
             # One that is left out ran nothing: a measured 0. But MPS's work counts as its server's.
             if shares is not None and (pid in shares or kind != "mps"):
-                used = {k: percent(getattr(shares.get(pid), f, 0)) for k, f in _SHARES.items()}
+                used = {
+                    k: valid_percent(getattr(shares.get(pid), f, 0))
+                    for k, f in _UTILIZATION_FIELDS.items()
+                }
             rows.append(
                 Process(
                     pid,
                     self._index,
                     gpu_memory_bytes=entry.usedGpuMemory,
                     type=kind,
-                    gpu_instance=_instance(entry, "gpuInstanceId"),
-                    compute_instance=_instance(entry, "computeInstanceId"),
+                    gpu_instance=_instance_id(entry, "gpuInstanceId"),
+                    compute_instance=_instance_id(entry, "computeInstanceId"),
                     **used,
                 )
             )

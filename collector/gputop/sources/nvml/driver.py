@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 
 from gputop.errors.failure import GputopError
-from gputop.sources.nvml.calls import ask, pynvml, text
+from gputop.sources.nvml.calls import call_or_none, decode_text, pynvml
 
-_ABSENT = {12: "libnvidia-ml.so.1 is missing", 9: "its kernel module is not loaded"}
-_MISMATCH = 18
+_NO_DRIVER_CAUSES = {12: "libnvidia-ml.so.1 is missing", 9: "its kernel module is not loaded"}
+_VERSION_MISMATCH = 18
 
 
 @dataclass(frozen=True)
-class Driver:
+class DriverInfo:
     version: str | None
     cuda_version: str | None
     gpu_count: int
 
 
-def open_driver() -> Driver:
+def open_driver() -> DriverInfo:
     if not hasattr(pynvml, "nvmlDeviceGetComputeRunningProcesses_v3"):
         raise GputopError("binding_outdated", path=getattr(pynvml, "__file__", "no path"))
     step = "would not start"
@@ -24,14 +24,14 @@ def open_driver() -> Driver:
         pynvml.nvmlInit()
         step = "started, but would not count its GPUs"
         count = pynvml.nvmlDeviceGetCount()
-        cuda = ask("nvmlSystemGetCudaDriverVersion")
-        version = text(ask("nvmlSystemGetDriverVersion"))
+        cuda = call_or_none("nvmlSystemGetCudaDriverVersion")
+        version = decode_text(call_or_none("nvmlSystemGetDriverVersion"))
     except pynvml.NVMLError as error:
-        if error.value in _ABSENT:
-            raise GputopError("no_driver", cause=_ABSENT[error.value]) from None
-        if error.value == _MISMATCH:
+        if error.value in _NO_DRIVER_CAUSES:
+            raise GputopError("no_driver", cause=_NO_DRIVER_CAUSES[error.value]) from None
+        if error.value == _VERSION_MISMATCH:
             raise GputopError("driver_mismatch") from None
         raise GputopError("driver_error", cause=f"{step} ({error})") from None
     if not count:
         raise GputopError("no_gpu")
-    return Driver(version, cuda and f"{cuda // 1000}.{cuda % 1000 // 10}", count)
+    return DriverInfo(version, cuda and f"{cuda // 1000}.{cuda % 1000 // 10}", count)

@@ -1,16 +1,19 @@
 """The Xid errors that the driver announces."""
 
-from gputop.sources.nvml.calls import Device, ask, attempt
+from gputop.sources.nvml.calls import NvmlDevice, call_or_none, call_with_status
 
-XID = 0x8
+XID_EVENT_TYPE = 0x8
 
 
-class Events:
+class XidEventSet:
     """The driver queues them, so none is missed between two looks."""
 
-    def __init__(self, device: Device, kinds: int = XID) -> None:
-        self._set = ask("nvmlEventSetCreate")
-        if self._set and attempt("nvmlDeviceRegisterEvents", device.handle, kinds, self._set)[1]:
+    def __init__(self, device: NvmlDevice, kinds: int = XID_EVENT_TYPE) -> None:
+        self._set = call_or_none("nvmlEventSetCreate")
+        if (
+            self._set
+            and call_with_status("nvmlDeviceRegisterEvents", device.handle, kinds, self._set)[1]
+        ):
             self.close()
 
     @property
@@ -19,10 +22,10 @@ class Events:
 
     def take(self) -> int | None:
         """The next one's number, without waiting."""
-        event = ask("nvmlEventSetWait_v2", self._set, 0) if self._set else None
+        event = call_or_none("nvmlEventSetWait_v2", self._set, 0) if self._set else None
         return None if event is None else int(event.eventData)
 
     def close(self) -> None:
         if self._set:
-            ask("nvmlEventSetFree", self._set)
+            call_or_none("nvmlEventSetFree", self._set)
         self._set = None

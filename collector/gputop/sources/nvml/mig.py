@@ -3,39 +3,39 @@
 from msgspec.structs import replace
 
 from gputop.model.snapshot import MigInstance
-from gputop.sources.nvml.calls import Device, text
-from gputop.sources.nvml.gpm import Activity
+from gputop.sources.nvml.calls import NvmlDevice, decode_text
+from gputop.sources.nvml.gpm import GpmReader
 
 
-def _named(device: Device) -> MigInstance:
-    name, attributes = text(device.get("Name")), device.get("Attributes")
+def _identify_instance(device: NvmlDevice) -> MigInstance:
+    name, attributes = decode_text(device.get("Name")), device.get("Attributes")
     return MigInstance(
         device.get("GpuInstanceId"),
         device.get("ComputeInstanceId"),
-        text(device.get("UUID")),
+        decode_text(device.get("UUID")),
         name.partition("MIG ")[2] or None if name else None,
         sm_count=attributes.multiprocessorCount or None if attributes else None,
     )
 
 
-class Instances:
-    def __init__(self, parent: Device, gpm: bool) -> None:
+class MigReader:
+    def __init__(self, parent: NvmlDevice, gpm: bool) -> None:
         self._parent, self._gpm = parent, gpm
-        self.devices: list[Device] = []
+        self.devices: list[NvmlDevice] = []
         self._named: list[MigInstance] = []
-        self._activities: dict[int | None, Activity] = {}
+        self._activities: dict[int | None, GpmReader] = {}
 
     def find(self) -> None:
         """An operator may change them at any time."""
         places = range(self._parent.get("MaxMigDeviceCount") or 0)
         handles = (self._parent.get("MigDeviceHandleByIndex", place) for place in places)
-        self.devices = [Device(handle) for handle in handles if handle]
-        named = list(map(_named, self.devices))
+        self.devices = [NvmlDevice(handle) for handle in handles if handle]
+        named = list(map(_identify_instance, self.devices))
         if named != self._named:
             self.close()
             self._named = named
             self._activities = {
-                number: Activity(self._parent, MigInstance.__struct_fields__, number)
+                number: GpmReader(self._parent, MigInstance.__struct_fields__, number)
                 for number in {instance.gpu_instance for instance in named}
                 if self._gpm and number is not None
             }
@@ -58,7 +58,7 @@ class Instances:
             self._activities.popitem()[1].close()
 
 
-def memory_of(instances: tuple[MigInstance, ...]) -> dict[str, int]:
+def sum_memory(instances: tuple[MigInstance, ...]) -> dict[str, int]:
     """The sum over those that can be seen, for when the GPU's own memory cannot."""
     distinct = {instance.gpu_instance: instance for instance in instances}.values()
     sums = {}

@@ -9,50 +9,54 @@ import msgspec
 
 from gputop.base.text import safe_text
 from gputop.linux.environment import read_environment
-from gputop.linux.procfs import read_whole
+from gputop.linux.procfs import read_or_empty
 
-_SLURM_JOB = re.compile(r"slurm[^\n]*?/job_(\d+)")
+_SLURM_JOB_PATTERN = re.compile(r"slurm[^\n]*?/job_(\d+)")
 # From 26.05 a job's cgroup is named by its SLUID, from which its id cannot be worked out.
-_SLUID_STEP = re.compile(r"^0::/(.*slurmstepd\.scope/(s[0-9A-Z]{13})/step_[^/\n]+)", re.MULTILINE)
-_STEPD_TITLE = re.compile(rb"slurmstepd: \[([0-9]+)\.")
-_CONTAINER = re.compile(r"[/-]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE)
-_LXC = re.compile(r"/lxc(?:\.payload\.|/)([^/\n]+)")
-_POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
-_LONGEST_NAME = 320
+_SLUID_STEP_PATTERN = re.compile(
+    r"^0::/(.*slurmstepd\.scope/(s[0-9A-Z]{13})/step_[^/\n]+)", re.MULTILINE
+)
+_STEPD_TITLE_PATTERN = re.compile(rb"slurmstepd: \[([0-9]+)\.")
+_CONTAINER_PATTERN = re.compile(r"[/-]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.MULTILINE)
+_LXC_PATTERN = re.compile(r"/lxc(?:\.payload\.|/)([^/\n]+)")
+_POD_PATTERN = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
+_MAX_NAME_CHARS = 320
 # The launcher that is nearest to the process first: torchrun is often one task of Slurm's.
-_RANKS = "RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
+_RANK_VARIABLES = "RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
 
 
-class _Docker(msgspec.Struct):
+class _DockerConfig(msgspec.Struct):
     Name: str
 
 
-def _slurm_job(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
+def _find_slurm_job(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
     """Returns the job's id, or its SLUID where nothing that can be read gives the id."""
-    if job := _SLURM_JOB.search(cgroups):
+    if job := _SLURM_JOB_PATTERN.search(cgroups):
         return job[1]
-    if not (step := _SLUID_STEP.search(cgroups)):
+    if not (step := _SLUID_STEP_PATTERN.search(cgroups)):
         return variables.get("SLURM_JOB_ID")
     # The step's daemon has a cgroup beside the job's processes, and the id in its title.
-    for pid in read_whole(f"{root}/sys/fs/cgroup/{step[1]}/slurm/cgroup.procs").split():
-        if title := _STEPD_TITLE.match(read_whole(f"{root}/proc/{os.fsdecode(pid)}/cmdline")):
+    for pid in read_or_empty(f"{root}/sys/fs/cgroup/{step[1]}/slurm/cgroup.procs").split():
+        if title := _STEPD_TITLE_PATTERN.match(
+            read_or_empty(f"{root}/proc/{os.fsdecode(pid)}/cmdline")
+        ):
             return title[1].decode()
     return variables.get("SLURM_JOB_ID") or step[2]
 
 
-def _container(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
-    if ids := _CONTAINER.findall(cgroups):
+def _find_container(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
+    if ids := _CONTAINER_PATTERN.findall(cgroups):
         with suppress(OSError, msgspec.MsgspecError):  # only root may read it
             config = (root / f"var/lib/docker/containers/{ids[-1]}/config.v2.json").read_bytes()
-            return msgspec.json.decode(config, type=_Docker).Name.lstrip("/")
+            return msgspec.json.decode(config, type=_DockerConfig).Name.lstrip("/")
         return str(ids[-1][:12])
-    if match := _LXC.search(cgroups):
+    if match := _LXC_PATTERN.search(cgroups):
         return match[1]
     return variables.get("APPTAINER_NAME") or variables.get("SINGULARITY_NAME")
 
 
-def _pod(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
-    uid = match[1].replace("_", "-") if (match := _POD.search(cgroups)) else None
+def _find_pod(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
+    uid = match[1].replace("_", "-") if (match := _POD_PATTERN.search(cgroups)) else None
     if uid:
         with suppress(OSError):  # the kubelet names these NAMESPACE_NAME_UID
             for folder in os.listdir(root / "var/log/pods"):
@@ -62,15 +66,15 @@ def _pod(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
     return named or uid
 
 
-def rank_of(proc: Path) -> int | None:
+def read_rank(proc: Path) -> int | None:
     with suppress(OSError):
         variables = read_environment(proc)
-        given = next((variables[name] for name in _RANKS if name in variables), "")
+        given = next((variables[name] for name in _RANK_VARIABLES if name in variables), "")
         return int(given) if re.fullmatch("[0-9]{1,9}", given) else None
     return None
 
 
-def owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:
+def read_owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:
     """Keys of a Process. Its cgroup comes first: any user may read that, and it cannot lie."""
     cgroups, variables = "", {}
     with suppress(OSError):
@@ -78,8 +82,8 @@ def owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:
     with suppress(OSError):
         variables = read_environment(proc)
     names = {
-        "slurm_job": _slurm_job(cgroups, variables, root),
-        "container": _container(cgroups, variables, root),
-        "pod": _pod(cgroups, variables, root),
+        "slurm_job": _find_slurm_job(cgroups, variables, root),
+        "container": _find_container(cgroups, variables, root),
+        "pod": _find_pod(cgroups, variables, root),
     }
-    return {key: safe_text(name[:_LONGEST_NAME]) if name else None for key, name in names.items()}
+    return {key: safe_text(name[:_MAX_NAME_CHARS]) if name else None for key, name in names.items()}

@@ -13,50 +13,61 @@ from msgspec.structs import replace
 
 from gputop.base.masking import mask_arguments
 from gputop.base.text import safe_text
-from gputop.linux.procfs import TICKS, age_s, read_proc, stat_of, thread_names
-from gputop.linux.thread_names import AGENT_THREAD, ATTACHED_THREAD, CONTEXT_THREAD, DRIVER_THREAD
+from gputop.linux.procfs import TICKS_PER_S, process_age_s, read_proc, read_stat, read_thread_names
+from gputop.linux.thread_names import (
+    AGENT_THREAD_NAME,
+    ATTACHED_THREAD_NAME,
+    CONTEXT_THREAD_NAME,
+    DRIVER_THREAD_NAME,
+)
 from gputop.model.snapshot import Process
-from gputop.sources.processes.kineto_jobs import KinetoJobs, Roster
-from gputop.sources.processes.owners import owners, rank_of
+from gputop.sources.processes.kineto_jobs import KinetoProcessFinder, PollerPids
+from gputop.sources.processes.owners import read_owners, read_rank
 
-OUTSIDE = "a host pid, outside this container"
-GONE = "ended, or hidden from you"
+OUTSIDE_CONTAINER_NOTE = "a host pid, outside this container"
+GONE_NOTE = "ended, or hidden from you"
 
-_HOST_PID_NAMESPACE = 0xEFFFFFFC
-_STATES = {"R": "running", "D": "waiting for I/O", "T": "stopped", "t": "stopped", "Z": "zombie"}
-_FROM_DRIVER = (
+_HOST_PID_NAMESPACE_INODE = 0xEFFFFFFC
+_STATE_NAMES = {
+    "R": "running",
+    "D": "waiting for I/O",
+    "T": "stopped",
+    "t": "stopped",
+    "Z": "zombie",
+}
+_DRIVER_FIELDS = (
     *("gpu", "gpu_memory_bytes", "type", "gpu_instance", "compute_instance"),
     *("sm_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"),
 )
-_from_driver = attrgetter(*_FROM_DRIVER)
-_RENAME_PERIOD_S = 10.0  # servers retitle themselves after they start
-_GPU_FILE = re.compile(rb"/dev/(nvidia|kfd|dri/)")
-_UID = re.compile(rb"\nUid:\s*\d+")
-_LONGEST_ANCESTOR = 400  # characters of its command
-_SCAN_SHARE = 0.001  # of one core
+_get_driver_fields = attrgetter(*_DRIVER_FIELDS)
+_REFRESH_INTERVAL_S = 10.0  # servers retitle themselves after they start
+_GPU_DEVICE_PATTERN = re.compile(rb"/dev/(nvidia|kfd|dri/)")
+_UID_PATTERN = re.compile(rb"\nUid:\s*\d+")
+_MAX_ANCESTOR_COMMAND_CHARS = 400  # characters of its command
+_MAX_SCAN_CPU_SHARE = 0.001  # of one core
 
 
-def in_container() -> bool:
+def is_in_container() -> bool:
     try:
-        return os.stat("/proc/self/ns/pid").st_ino != _HOST_PID_NAMESPACE
+        return os.stat("/proc/self/ns/pid").st_ino != _HOST_PID_NAMESPACE_INODE
     except OSError:
         return False
 
 
-def _has_context(names: list[bytes]) -> bool:
-    return any(map(CONTEXT_THREAD.fullmatch, names))
+def _has_cuda_context(names: list[bytes]) -> bool:
+    return any(map(CONTEXT_THREAD_NAME.fullmatch, names))
 
 
-def runs_cuda(pid: int) -> bool:
-    names = thread_names(pid)
-    if _has_context(names):
+def uses_cuda(pid: int) -> bool:
+    names = read_thread_names(pid)
+    if _has_cuda_context(names):
         return True
     # NVML starts the driver's first thread too, in every monitor, this one included.
-    maps = read_proc(pid, "maps") if any(map(DRIVER_THREAD.fullmatch, names)) else b""
+    maps = read_proc(pid, "maps") if any(map(DRIVER_THREAD_NAME.fullmatch, names)) else b""
     return bool(maps) and b"libnvidia-ml" not in maps
 
 
-class _AgentWatch:
+class _AgentDetector:
     """Whether gputop has CUPTI attached. A job has hundreds of threads, so few are read again."""
 
     def __init__(self) -> None:
@@ -73,27 +84,31 @@ class _AgentWatch:
                 threads = set(os.listdir(f"/proc/{pid}/task"))
                 new, self._threads, self._count = threads - self._threads, threads, thread_count
         names = {t: read_proc(pid, f"task/{t}/comm") for t in new | self._watched}
-        ours = {t: name for t, name in names.items() if name in (AGENT_THREAD, ATTACHED_THREAD)}
+        ours = {
+            t: name
+            for t, name in names.items()
+            if name in (AGENT_THREAD_NAME, ATTACHED_THREAD_NAME)
+        }
         self._watched = new.union(ours)  # a new thread may not have taken its name yet
-        return len(ours) > 1 or ATTACHED_THREAD in ours.values()
+        return len(ours) > 1 or ATTACHED_THREAD_NAME in ours.values()
 
 
 @dataclass
-class _Known:
+class _CachedProcess:
     process: Process
     named_at: float
     cpu_ticks: int
     counted_at: float
     title: tuple[bytes, ...]
-    agent: _AgentWatch = field(default_factory=_AgentWatch)
+    agent: _AgentDetector = field(default_factory=_AgentDetector)
 
 
-def _title(pid: int) -> tuple[bytes, ...]:
+def _read_title(pid: int) -> tuple[bytes, ...]:
     """What a process is named from. It is far cheaper to compare than to name it again."""
-    return read_proc(pid, "cmdline"), *_UID.findall(read_proc(pid, "status"))
+    return read_proc(pid, "cmdline"), *_UID_PATTERN.findall(read_proc(pid, "status"))
 
 
-def _named(process: Process) -> Process:
+def _with_user_and_command(process: Process) -> Process:
     """Whatever is denied stays unknown."""
     with suppress(psutil.Error):
         found = psutil.Process(process.pid)
@@ -105,41 +120,45 @@ def _named(process: Process) -> Process:
     return process
 
 
-def _describe(pid: int, known: _Known | None, uses_gpu: bool = False) -> _Known | None:
+def _refresh_process(
+    pid: int, known: _CachedProcess | None, uses_gpu: bool = False
+) -> _CachedProcess | None:
     """None if it has ended."""
-    if not (stat := stat_of(pid)):
+    if not (stat := read_stat(pid)):
         return None
     now = time.monotonic()
     if known is None or known.process.start_ticks != stat.start_ticks:
-        proc, title = Path(f"/proc/{pid}"), _title(pid)
-        rank = rank_of(proc) if uses_gpu else None
-        process = replace(Process(pid, start_ticks=stat.start_ticks, rank=rank), **owners(proc))
-        known = _Known(_named(process), now, stat.cpu_ticks, now, title)
-    elif now - known.named_at > _RENAME_PERIOD_S:
+        proc, title = Path(f"/proc/{pid}"), _read_title(pid)
+        rank = read_rank(proc) if uses_gpu else None
+        process = replace(
+            Process(pid, start_ticks=stat.start_ticks, rank=rank), **read_owners(proc)
+        )
+        known = _CachedProcess(_with_user_and_command(process), now, stat.cpu_ticks, now, title)
+    elif now - known.named_at > _REFRESH_INTERVAL_S:
         known.named_at = now
-        if (title := _title(pid)) != known.title:
-            known.process, known.title = _named(known.process), title
+        if (title := _read_title(pid)) != known.title:
+            known.process, known.title = _with_user_and_command(known.process), title
     cpu_pct = known.process.cpu_pct
     if (seconds := now - known.counted_at) > 0.05:
-        cpu_pct = round(100 * (stat.cpu_ticks - known.cpu_ticks) / TICKS / seconds, 1)
+        cpu_pct = round(100 * (stat.cpu_ticks - known.cpu_ticks) / TICKS_PER_S / seconds, 1)
         known.cpu_ticks, known.counted_at = stat.cpu_ticks, now
     known.process = replace(
         known.process,
         cpu_pct=cpu_pct,
-        run_time_s=round(age_s(stat), 1),
+        run_time_s=round(process_age_s(stat), 1),
         cupti_attached=known.agent.attached(pid, stat.threads) if uses_gpu else None,
         ram_bytes=stat.ram_bytes,
         parent_pid=stat.parent_pid,
-        state=_STATES.get(stat.state, "sleeping"),
+        state=_STATE_NAMES.get(stat.state, "sleeping"),
     )
     return known
 
 
-class ProcessTable:
-    def __init__(self, roster: Roster = tuple) -> None:
-        self._in_container, self._kineto = in_container(), KinetoJobs(roster)
-        self._known: dict[int, _Known] = {}
-        self._above: dict[int, _Known] = {}
+class ProcessReader:
+    def __init__(self, roster: PollerPids = tuple) -> None:
+        self._in_container, self._kineto = is_in_container(), KinetoProcessFinder(roster)
+        self._known: dict[int, _CachedProcess] = {}
+        self._above: dict[int, _CachedProcess] = {}
         self._parents: set[int | None] = set()
         self._ancestors_at = 0.0
         self.ancestors: tuple[Process, ...] = ()
@@ -150,10 +169,10 @@ class ProcessTable:
     def _scan(self, listed: set[int]) -> set[int]:
         if listed != self._scanned_for or time.monotonic() >= self._next_scan:
             began = time.thread_time()
-            self._cuda_pids = set(filter(runs_cuda, psutil.pids()))
+            self._cuda_pids = set(filter(uses_cuda, psutil.pids()))
             self._scanned_for = listed
             cost = time.thread_time() - began
-            self._next_scan = time.monotonic() + min(cost / _SCAN_SHARE, 10.0)
+            self._next_scan = time.monotonic() + min(cost / _MAX_SCAN_CPU_SHARE, 10.0)
         return self._cuda_pids
 
     def read(self, listed: list[Process], complete: bool, gpus: list[int]) -> tuple[Process, ...]:
@@ -165,11 +184,13 @@ class ProcessTable:
             cuda = self._scan(pids)
             if self._in_container:
                 # A host pid may happen to be the pid of something else in here.
-                local = {p for p in pids - cuda if _GPU_FILE.search(read_proc(p, "maps"))}
+                local = {p for p in pids - cuda if _GPU_DEVICE_PATTERN.search(read_proc(p, "maps"))}
             local |= cuda
         self._kineto.refresh(local)
         polling = self._kineto.pids
-        described = {pid: _describe(pid, self._known.get(pid), True) for pid in local | polling}
+        described = {
+            pid: _refresh_process(pid, self._known.get(pid), True) for pid in local | polling
+        }
         self._known = {pid: known for pid, known in described.items() if known}
         for pid, known in self._known.items():
             polls, version = pid in polling or None, self._kineto.version_of(pid)
@@ -183,7 +204,7 @@ class ProcessTable:
         strangers = pids - found.keys()
         # A process with a context is on the driver's list, so a single spare entry must be its.
         one_each = self._in_container and complete and len(unplaced) == len(strangers) == 1
-        if one_each and _has_context(thread_names(unplaced[0])):
+        if one_each and _has_cuda_context(read_thread_names(unplaced[0])):
             found[strangers.pop()] = found[unplaced.pop()]
         rows = [self._row(row, found.get(row.pid)) for row in listed]
         rows += [replace(found[pid], gpu=gpus[0] if len(gpus) == 1 else None) for pid in unplaced]
@@ -195,24 +216,24 @@ class ProcessTable:
     def _find_ancestors(self, found: dict[int, Process]) -> None:
         """They are many and mostly asleep, so they are read again only now and then."""
         parents = {process.parent_pid for process in found.values()} - found.keys() - {0, None}
-        if parents == self._parents and time.monotonic() - self._ancestors_at < _RENAME_PERIOD_S:
+        if parents == self._parents and time.monotonic() - self._ancestors_at < _REFRESH_INTERVAL_S:
             return
-        above: dict[int, _Known] = {}
+        above: dict[int, _CachedProcess] = {}
         for pid in parents:
             while pid and pid not in above and pid not in found:
-                if not (known := _describe(pid, self._above.get(pid))):
+                if not (known := _refresh_process(pid, self._above.get(pid))):
                     break
                 above[pid], pid = known, known.process.parent_pid
         self._above, self._parents, self._ancestors_at = above, parents, time.monotonic()
         self.ancestors = tuple(
-            replace(p, command=p.command and p.command[:_LONGEST_ANCESTOR])
+            replace(p, command=p.command and p.command[:_MAX_ANCESTOR_COMMAND_CHARS])
             for p in (above[pid].process for pid in sorted(above))
         )
 
     def _row(self, listed: Process, local: Process | None) -> Process:
         if local is None:
-            return replace(listed, note=OUTSIDE if self._in_container else GONE)
-        return replace(local, **dict(zip(_FROM_DRIVER, _from_driver(listed), strict=True)))
+            return replace(listed, note=OUTSIDE_CONTAINER_NOTE if self._in_container else GONE_NOTE)
+        return replace(local, **dict(zip(_DRIVER_FIELDS, _get_driver_fields(listed), strict=True)))
 
     def recall(self, listed: list[Process]) -> tuple[Process, ...]:
         """The rows from what is already known, for when /proc itself hangs."""

@@ -16,7 +16,7 @@ from tests.support.tracing import trace_of
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(counter_capture, "LEAST_PATIENCE_S", 1.0)
+    monkeypatch.setattr(counter_capture, "MIN_LAUNCH_TIMEOUT_S", 1.0)
 
 
 def counted(job, *metrics, kernel=None, hold_s=2.0, **options):
@@ -110,7 +110,7 @@ def test_a_metric_that_is_unknown_or_needs_a_replay_is_refused(machine):
     ],
 )
 def test_a_refusal_has_its_cause(machine, variables, code, monkeypatch, tmp_path):
-    monkeypatch.setattr(permission, "PARAMETERS", tmp_path / "none")
+    monkeypatch.setattr(permission, "DRIVER_PARAMS_PATH", tmp_path / "none")
     job = machine.job(**variables)
     job.order("train")
     assert error_of(job).code == code
@@ -118,16 +118,16 @@ def test_a_refusal_has_its_cause(machine, variables, code, monkeypatch, tmp_path
 
 
 def test_a_job_without_the_right_is_told_so_whatever_cupti_says(machine, monkeypatch, tmp_path):
-    monkeypatch.setattr(permission, "PARAMETERS", tmp_path / "params")
-    permission.PARAMETERS.write_text("RmProfilingAdminOnly: 1\n")
-    monkeypatch.setattr(permission, "_ADMINISTRATOR", 0)
+    monkeypatch.setattr(permission, "DRIVER_PARAMS_PATH", tmp_path / "params")
+    permission.DRIVER_PARAMS_PATH.write_text("RmProfilingAdminOnly: 1\n")
+    monkeypatch.setattr(permission, "_PROFILING_CAPABILITIES", 0)
     job = machine.job(FAKE_COUNTERS_START="999")
     job.order("train")
     assert error_of(job).code == "counters_restricted"
 
 
 def test_an_old_driver_or_half_a_cupti_is_named(machine, monkeypatch):
-    monkeypatch.setattr(failures, "host_library", lambda _: "")
+    monkeypatch.setattr(failures, "find_nvperf_host", lambda _: "")
     shutil.copy(machine.built / "libcupti.so.13", machine.folder)
     for first, code in (
         (machine.built / "old-driver", "counters_old_driver"),

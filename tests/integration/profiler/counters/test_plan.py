@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from gputop.errors.failure import GputopError
-from gputop.kernels.sizes import cycle
+from gputop.kernels.sizes import find_size_period
 from gputop.model import counter_names as names
-from gputop.model.counters import PRESETS, Counting
-from gputop.profiler.counters.plan import Plan
+from gputop.model.counters import METRIC_PRESETS, Counting
+from gputop.profiler.counters.plan import MetricPlan
 from tests.support.wheels import cupti_wheel
 
 
@@ -48,20 +48,20 @@ class Chip:
 @pytest.mark.parametrize("name", ["TU104", "GA100", "AD102", "GH100", "GB100", "GB202"])
 def test_every_preset_fits_sets_of_one_pass_on_each_generation(name):
     chip, done = Chip(name), []
-    plan = Plan(chip, Counting(PRESETS), pushed=True)
+    plan = MetricPlan(chip, Counting(METRIC_PRESETS), pushed=True)
     seen = [{names.TENSOR_INSTRUCTIONS: 1}]  # and no operations, so every type is tried
     while metrics := plan.next_set("fp16_gemm", done, seen):
         assert chip.passes(metrics) == 1
         done.append(metrics)
     first, measured = done[0], {metric for each in done for metric in each}
-    assert {names.DURATION, names.TENSOR_INSTRUCTIONS, names.BUSIEST_SM} <= {*first}
+    assert {names.DURATION, names.TENSOR_INSTRUCTIONS, names.MAX_SM_CYCLES} <= {*first}
     assert names.DRAM_PEAK in measured
     assert names.dram_bytes(dict.fromkeys(measured, 1)) == 2
-    assert {names.OCCUPANCY, names.L2_HITS, names.L2_MISSES, names.ISSUE} <= measured
-    assert {names.arithmetic("f", "fma"), names.INSTRUMENTED, names.TENSOR_CYCLES} <= measured
-    operations = [m for m in done[len(plan.always)] if names.TENSOR_OPERATIONS.match(m)]
+    assert {names.OCCUPANCY, names.L2_HITS, names.L2_MISSES, names.ISSUE_ACTIVE} <= measured
+    assert {names.flop_metric("f", "fma"), names.SASS_INSTRUCTIONS, names.TENSOR_CYCLES} <= measured
+    operations = [m for m in done[len(plan.base_sets)] if names.TENSOR_OPS_PATTERN.match(m)]
     assert "fp16" in operations[0]
-    assert {names.DURATION, names.BUSIEST_SM} <= {*done[len(plan.always)]}
+    assert {names.DURATION, names.MAX_SM_CYCLES} <= {*done[len(plan.base_sets)]}
 
 
 @pytest.mark.parametrize(
@@ -75,12 +75,12 @@ def test_every_preset_fits_sets_of_one_pass_on_each_generation(name):
 )
 def test_a_metric_that_cannot_be_read_is_refused_with_a_way_on(metric, words):
     with pytest.raises(GputopError) as raised:
-        Plan(Chip("GH100"), Counting((metric,)))
+        MetricPlan(Chip("GH100"), Counting((metric,)))
     assert words in raised.value.failure.message + raised.value.failure.fix
 
 
 def test_a_shape_that_serves_several_sizes_is_measured_at_one_place_in_its_cycle():
     step = np.array([80, 80, 260, 80, 1000]) * 1000
     noise = np.random.default_rng(0).uniform(0.95, 1.05, 40)
-    assert cycle(np.tile(step, 8) * noise) == 5
-    assert cycle(80_000 * noise) == cycle(step) == 1
+    assert find_size_period(np.tile(step, 8) * noise) == 5
+    assert find_size_period(80_000 * noise) == find_size_period(step) == 1

@@ -11,12 +11,12 @@ from gputop.model.capture import (
     POLLING,
     WARMING,
     CaptureInfo,
+    CaptureTarget,
     Recipe,
-    Target,
 )
 from gputop.profiler.kineto import follow, trace
-from gputop.profiler.kineto.address import Place
-from gputop.profiler.kineto.poll_server import Station
+from gputop.profiler.kineto.address import KinetoAddress
+from gputop.profiler.kineto.poll_server import PollServer
 from tests.support import containers
 from tests.support.kineto_jobs import error_of, heard, stand_in
 
@@ -43,14 +43,16 @@ SIGNS = [
 
 @pytest.fixture
 def station(machine):
-    station = Station(Place(str(machine.polls)))
+    station = PollServer(KinetoAddress(str(machine.polls)))
     yield station
     station.close()
 
 
 def items(job, cancelled=None, **recipe):
     recipe = Recipe(**{"wait_s": 2} | recipe)
-    return trace.capture(Target(job.pid), recipe, 10**7, None, None, cancelled or threading.Event())
+    return trace.capture(
+        CaptureTarget(job.pid), recipe, 10**7, None, None, cancelled or threading.Event()
+    )
 
 
 def cause(job, **recipe):
@@ -62,7 +64,7 @@ def cause(job, **recipe):
 
 
 def test_each_sign_has_its_cause_and_nothing_is_left(machine, station, monkeypatch):
-    monkeypatch.setattr(follow, "_GRACE_S", 1.0)
+    monkeypatch.setattr(follow, "_IDLE_GRACE_S", 1.0)
     (traces := machine.folder / "traces").mkdir()
     env = {"KINETO_ONDEMAND_TRACE_DIR": traces}
     jobs = [stand_in(machine, env=env, fault=fault) for fault, _, _ in SIGNS]
@@ -153,5 +155,5 @@ def test_a_real_dynolog_is_left_alone_and_followed_when_it_goes(machine):
 
 
 def test_a_trace_past_the_limit_is_refused(machine, monkeypatch):
-    monkeypatch.setattr(trace, "LARGEST_TRACE", 10)
+    monkeypatch.setattr(trace, "MAX_KINETO_TRACE_BYTES", 10)
     assert cause(stand_in(machine), iterations=1) == "trace_too_large"

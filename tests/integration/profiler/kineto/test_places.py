@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import gputop
-from gputop.cli.arguments import parse
+from gputop.cli.arguments import parse_arguments
 from gputop.errors.failure import GputopError
 from gputop.linux.environment import read_environment
 from gputop.profiler.kineto import sidecar
@@ -127,7 +127,7 @@ def test_run_passes_on_the_status_and_holds_no_pipe(machine):
 def test_a_job_is_not_started_without_its_collector(monkeypatch):
     monkeypatch.setattr(sys, "executable", os.devnull)
     with pytest.raises(GputopError) as raised:
-        sidecar.start({})
+        sidecar.start_sidecar({})
     assert raised.value.failure.code == "kineto_no_keeper"
 
 
@@ -147,7 +147,7 @@ def test_a_job_is_not_started_without_its_collector(monkeypatch):
 )
 def test_wrong_usage(words):
     with pytest.raises(SystemExit) as raised:
-        parse(words.split())
+        parse_arguments(words.split())
     assert raised.value.code == 2
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from gputop.linux import pytorch
-from gputop.model.capture import PROFILER_RISK, STOP_RISK
+from gputop.model.capture import KINETO_PROFILER_RISK, KINETO_STOP_RISK
 from tests.support.kineto_jobs import (
     Dyno,
     captured,
@@ -30,19 +30,19 @@ from tests.support.kineto_jobs import (
     ],
 )
 def test_only_a_release_from_2_14_on_is_safe(version, safe):
-    assert pytorch.traces_safely(version) == safe
+    assert pytorch.is_safe_to_trace(version) == safe
 
 
 def test_a_pytorch_that_was_upgraded_under_its_job_is_of_unknown_version(machine):
     job, library = stand_in(machine), pytorch_of(machine, "2.14.1")
-    assert pytorch.version_of(job.pid) == "2.14.1"
+    assert pytorch.read_version(job.pid) == "2.14.1"
     os.utime(library, (0, 0))
     (library.parents[1] / "version.py").write_text("__version__ = '2.15.0'")
     os.utime(library.parents[1] / "version.py", (time.time() + 1,) * 2)
-    assert pytorch.version_of(job.pid) is None
+    assert pytorch.read_version(job.pid) is None
     library.unlink()
     library.write_text("another release")
-    assert pytorch.version_of(job.pid) is None
+    assert pytorch.read_version(job.pid) is None
 
 
 @pytest.mark.parametrize("version", ["2.13.0+cu130", None])
@@ -86,9 +86,9 @@ def test_without_a_gpu_it_is_refused_everywhere_unless_insisted_on(machine):
     assert heard(job).order("configs") == 0
 
     result = machine.run("capture", job.pid, "--via", "kineto", "--iterations", 1, "--json")
-    assert STOP_RISK in result.stderr.splitlines()[0]
+    assert KINETO_STOP_RISK in result.stderr.splitlines()[0]
     (capture,) = json.loads(result.stdout)["captures"]
-    assert {STOP_RISK, PROFILER_RISK} <= set(capture["report"]["warnings"])
+    assert {KINETO_STOP_RISK, KINETO_PROFILER_RISK} <= set(capture["report"]["warnings"])
 
 
 def test_a_new_pytorch_traces_itself_and_takes_the_agent_on_request(machine):

@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.linux.procfs import stat_of
+from gputop.linux.procfs import read_stat
 from gputop.profiler.kineto import config, wire
-from gputop.profiler.kineto.address import Order, Place
+from gputop.profiler.kineto.address import KinetoAddress, TraceRequest
 from gputop.profiler.kineto.datagrams import PollSocket, Sender
-from gputop.profiler.kineto.poll_server import Station
-from gputop.profiler.kineto.registry import Registry
+from gputop.profiler.kineto.poll_server import PollServer
+from gputop.profiler.kineto.registry import PollerRegistry
 from gputop.service.dyno import wire as rpc
 from tests.support.kineto_jobs import REQUESTS, heard, stand_in
 
@@ -70,15 +70,17 @@ def test_any_datagram_is_a_message_or_a_value_error(poll, place, noise):
     for damaged in (noise, whole[:place] + noise[:4] + whole[place + 4 :]):
         with suppress(ValueError):
             message = wire.decode(damaged)
-            assert isinstance(message, wire.Context) or len(damaged) == 56 + 4 * len(message.pids)
+            assert isinstance(message, wire.GpuRegistration) or len(damaged) == 56 + 4 * len(
+                message.pids
+            )
 
 
 @given(st.text(), st.lists(INT), st.integers(0, 2**63 - 1), INT)
 def test_any_trace_request_decodes(text, pids, job, limit):
     sent = {"fn": CALLS[2], "config": text, "pids": pids, "job_id": job, "process_limit": limit}
     framed = rpc.encode(sent)
-    assert rpc.length_of(framed[:4]) == len(framed) - 4
-    assert rpc.decode(framed[4:]) == rpc.Trace(text, pids, job, limit)
+    assert rpc.parse_length(framed[:4]) == len(framed) - 4
+    assert rpc.decode(framed[4:]) == rpc.GputraceRequest(text, pids, job, limit)
 
 
 @given(
@@ -93,19 +95,19 @@ def test_any_body_is_a_request_or_a_value_error(name, keys, real, place, noise):
     deep = b'{"fn":"getStatus","x":' + b"[" * 50_000
     for body in (made, noise, real[:place], real[:place] + noise + real[place:], deep):
         with suppress(ValueError):
-            assert isinstance(rpc.decode(body), rpc.Request)
+            assert isinstance(rpc.decode(body), rpc.DynoRequest)
 
 
 @given(INT)
 def test_a_length_is_within_the_limit_or_refused(length):
     with suppress(ValueError):
-        assert 0 <= rpc.length_of(struct.pack("=i", length)) <= rpc.LARGEST_REQUEST
+        assert 0 <= rpc.parse_length(struct.pack("=i", length)) <= rpc.MAX_REQUEST_BYTES
 
 
 @given(st.lists(st.text("AB=#\r 1-", max_size=6) | st.just("PROFILE_START_TIME=")).map("".join))
 def test_a_config_that_is_accepted_has_only_lines_that_kineto_reads(text):
     with suppress(ValueError):
-        parsed = config.parse(text)
+        parsed = config.parse_config(text)
         assert all(line.count("=") == 1 for line in parsed.text().split("\n")[:-1])
         assert parsed.start_s(1) > 0
 
@@ -120,43 +122,51 @@ def test_a_config_that_is_accepted_has_only_lines_that_kineto_reads(text):
     ],
 )
 def test_the_files_name(path, file):
-    assert config.file_of(path, 7) == file
+    assert config.path_with_pid(path, 7) == file
 
 
 def test_a_reply_is_never_left_for_the_next_poll_to_read():
     replies = []
-    registry = Registry(lambda _, reply: not replies.append(reply[40:]))
+    registry = PollerRegistry(lambda _, reply: not replies.append(reply[40:]))
 
     def answer(ago_s):
         replies.clear()
-        registry.hear(datagram(), Sender(b"", os.getpid(), os.getuid(), time.time() - ago_s))
+        registry.handle_datagram(
+            datagram(), Sender(b"", os.getpid(), os.getuid(), time.time() - ago_s)
+        )
         return replies.copy()
 
     assert answer(9) == []  # too late to be read
     assert (answer(0), answer(0)) == ([b""], [])  # the second of a double poll
-    order = Order([os.getpid()], stat_of(os.getpid()).start_ticks, "A=1\n", after_silence=True)
+    order = TraceRequest(
+        [os.getpid()], read_stat(os.getpid()).start_ticks, "A=1\n", after_silence=True
+    )
     registry.place(order, os.getuid(), lambda _: None)
     assert [answer(-second) for second in (1, 2, 3)] == [[], [b"A=1\n"], [b""]]
 
 
 @pytest.mark.parametrize("start", ["PROFILE_START_TIME={}", "ACTIVITIES_ITERATIONS=2"])
 def test_a_trace_that_starts_long_after_its_request_is_not_the_jobs_own_profile(start):
-    registry, now = Registry(lambda *_: True), time.time()
+    registry, now = PollerRegistry(lambda *_: True), time.time()
 
     def is_ours_after(*polls):
         for second, mask in polls:
-            registry.hear(datagram(mask), Sender(b"", os.getpid(), os.getuid(), now + second))
-        return registry.pollers()[0].heard().ours
+            registry.handle_datagram(
+                datagram(mask), Sender(b"", os.getpid(), os.getuid(), now + second)
+            )
+        return registry.pollers()[0].status().ours
 
     text = start.format(round(now * 1000) + 8000)
-    registry.place(Order([os.getpid()], stat_of(os.getpid()).start_ticks, text), os.getuid(), id)
+    registry.place(
+        TraceRequest([os.getpid()], read_stat(os.getpid()).start_ticks, text), os.getuid(), id
+    )
     assert is_ours_after((1, 3), (2, 3), (6, 3), (8, 1))
     assert not is_ours_after((10, 3), (20, 1))
 
 
 def test_bad_datagrams_cost_only_their_sender(machine):
-    place = Place(str(machine.polls))
-    station, job = Station(place), stand_in(machine)
+    place = KinetoAddress(str(machine.polls))
+    station, job = PollServer(place), stand_in(machine)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         sender.connect(place.polls)
         sender.send(datagram())  # with no address to reply to
@@ -169,7 +179,7 @@ def test_bad_datagrams_cost_only_their_sender(machine):
             sender.send(datagram(pids=(), name=b"ctxt"))
         heard(job)
         assert len(os.listdir("/proc/self/fd")) <= before + 1  # one is open during a reply
-        assert wire.context_reply() in (sender.recv(100), sender.recv(100))
+        assert wire.encode_registration_reply() in (sender.recv(100), sender.recv(100))
     assert job.pid in [poller.pid for poller in station.registry.pollers()]
     station.close()
 

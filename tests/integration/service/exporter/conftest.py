@@ -7,6 +7,6 @@ from tests.support.scraping import exporting
 @pytest.fixture
 async def node(monkeypatch):
     monkeypatch.delenv("NODE_NAME", raising=False)
-    monkeypatch.setattr(users, "_hides_processes", lambda: False)
+    monkeypatch.setattr(users, "_has_hidepid", lambda: False)
     async with exporting() as started:
         yield started

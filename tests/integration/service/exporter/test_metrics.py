@@ -7,15 +7,19 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from gputop.errors.failure import failure
-from gputop.history.series import MOST_EVENTS
+from gputop.errors.failure import make_failure
+from gputop.history.series import MAX_LOG_EVENTS
 from gputop.model.snapshot import Event, Gpu, MigInstance, Process, Snapshot
 from gputop.service.exporter import pages
-from gputop.service.exporter.figures import GPU_FIGURES, HOST_FIGURES, MIG_FIGURES
-from gputop.service.exporter.owners import MOST_OWNERS, OTHER
-from gputop.service.exporter.series import LONGEST_NAME
-from gputop.sources.dcgm.exporter import Exporter
-from gputop.sources.nvml.gpu import NO_XIDS
+from gputop.service.exporter.figures import (
+    EXPORTED_GPU_METRICS,
+    EXPORTED_HOST_METRICS,
+    EXPORTED_MIG_METRICS,
+)
+from gputop.service.exporter.owners import MAX_OWNERS, OTHER_OWNERS_LABEL
+from gputop.service.exporter.series import MAX_LABEL_CHARS
+from gputop.sources.dcgm.exporter import ExporterScraper
+from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 from tests.fakes.host import FIRST_PID, GIB, START
 from tests.fakes.machine import ROOT
 from tests.support.scraping import INTERVAL_S, numeric_keys, with_everything
@@ -28,9 +32,9 @@ def having(**fields):
 @pytest.mark.parametrize(
     ("struct", "figures", "otherwise"),
     [
-        (Gpu, GPU_FIGURES, {"index"}),
-        (MigInstance, MIG_FIGURES, {"gpu_instance", "compute_instance", "sm_count"}),
-        (Snapshot, HOST_FIGURES, {"schema", "time", "monotonic_s", "recording"}),
+        (Gpu, EXPORTED_GPU_METRICS, {"index"}),
+        (MigInstance, EXPORTED_MIG_METRICS, {"gpu_instance", "compute_instance", "sm_count"}),
+        (Snapshot, EXPORTED_HOST_METRICS, {"schema", "time", "monotonic_s", "recording"}),
     ],
 )
 def test_every_number_is_exported_or_left_out_on_purpose(struct, figures, otherwise):
@@ -42,7 +46,7 @@ async def test_the_manual_names_every_metric(node):
     names = (await node.tick(with_everything)).names
     manual = (ROOT / "docs/clusters.md").read_text()
     prefix = r"^(gputop_(gpu|mig|host|job|user)_|DCGM_FI_(DEV|PROF)_)"
-    assert len(names) > len(GPU_FIGURES) + len(HOST_FIGURES)
+    assert len(names) > len(EXPORTED_GPU_METRICS) + len(EXPORTED_HOST_METRICS)
     assert [n for n in names if not re.search(f"`({n}|{re.sub(prefix, '', n)})`", manual)] == []
 
 
@@ -85,7 +89,7 @@ async def test_each_set_of_names_has_its_own_units(node):
 
 async def test_what_is_unknown_is_left_out(node):
     amd = Gpu(1, vendor="amd", source="amdgpu", throttle_reasons=("power cap",))
-    gpus = Gpu(0, source="nvml", notes=(NO_XIDS,)), amd, Gpu(2, source="nvml", error="lost")
+    gpus = Gpu(0, source="nvml", notes=(NO_XIDS_NOTE,)), amd, Gpu(2, source="nvml", error="lost")
     rows = Process(1, 0, "ana", gpu_memory_bytes=GIB), Process(2, 0, "ana"), Process(3, 0)
     page = await node.tick(lambda _: Snapshot(time=1, host="h", gpus=gpus, processes=rows))
     assert {name.removeprefix("gputop_") for name in page.names} == {
@@ -104,10 +108,14 @@ async def test_no_figure_outlives_its_sample_or_the_driver(node, monkeypatch):
     ]
     page = await node.tick()
     assert page.values("gputop_sample_fresh") == page.values("gputop_driver_up") == [1]
-    monkeypatch.setattr(pages, "monotonic", lambda: time.monotonic() + INTERVAL_S + pages.LATE_S)
+    monkeypatch.setattr(
+        pages, "monotonic", lambda: time.monotonic() + INTERVAL_S + pages.MAX_SAMPLE_DELAY_S
+    )
     late = await node.scrape()
     assert [sample.value for sample in late.samples] == [0, START + 100]
-    page = await node.tick(having(gpus=(), processes=(), error=failure("driver_error", cause="x")))
+    page = await node.tick(
+        having(gpus=(), processes=(), error=make_failure("driver_error", cause="x"))
+    )
     assert (page.values("gputop_sample_fresh"), page.values("gputop_driver_up")) == ([1], [0])
     assert page.values("gputop_failure", code="driver_error") == [1]
     assert not [name for name in page.names if "gpu_" in name.lower()]
@@ -120,7 +128,7 @@ async def test_xid_errors_are_counted_from_zero_and_outlast_the_log(node):
     for xids in ([31, 13], [31], [79]):
         node.xids += [(1, number) for number in xids]
         await node.advance()
-    node.sampler.log.add([Event(0, "failed", "error", "")] * MOST_EVENTS)
+    node.sampler.log.add([Event(0, "failed", "error", "")] * MAX_LOG_EVENTS)
     assert not any(event.xid for event in node.sampler.log.after())
     page = await node.tick()
     counts = page.find("gputop_gpu_xid_errors_total", gpu=1)
@@ -173,7 +181,7 @@ async def test_a_job_is_the_sum_of_its_processes(node):
 
 async def test_jobs_and_users_are_bounded_and_nothing_is_lost(node):
     def crowd(count):
-        odd = [OTHER, "_other_", 'a"\\\n{b}', "x" * 300 + "1", "x" * 300 + "2"]
+        odd = [OTHER_OWNERS_LABEL, "_other_", 'a"\\\n{b}', "x" * 300 + "1", "x" * 300 + "2"]
         names = [*odd, *map(str, range(count - len(odd)))]
         rows = (
             Process(FIRST_PID + n, 0, name, "--key=secret", n, start_ticks=n, slurm_job=name)
@@ -181,15 +189,17 @@ async def test_jobs_and_users_are_bounded_and_nothing_is_lost(node):
         )
         return having(processes=tuple(rows)[::-1])
 
-    few, page = await node.tick(crowd(MOST_OWNERS + 1)), await node.tick(crowd(3000))
+    few, page = await node.tick(crowd(MAX_OWNERS + 1)), await node.tick(crowd(3000))
     assert [(s.name, s.labels) for s in few.samples if "_job_" in s.name] == [
         (s.name, s.labels) for s in page.samples if "_job_" in s.name
     ]
     for what in ("job", "user"):
         held = page.values(f"gputop_{what}_gpu_memory_bytes")
-        assert (len(held), sum(held)) == (MOST_OWNERS + 1, sum(range(3000)))
-        assert page.values(f"gputop_{what}_processes", user=OTHER) == [3000 - MOST_OWNERS]
-    assert max(len(text) for s in page.samples for text in s.labels.values()) == LONGEST_NAME
+        assert (len(held), sum(held)) == (MAX_OWNERS + 1, sum(range(3000)))
+        assert page.values(f"gputop_{what}_processes", user=OTHER_OWNERS_LABEL) == [
+            3000 - MAX_OWNERS
+        ]
+    assert max(len(text) for s in page.samples for text in s.labels.values()) == MAX_LABEL_CHARS
     assert "secret" not in page.text and str(FIRST_PID) not in page.text
     assert not {"job", "instance", "pid"} & {key for s in page.samples for key in s.labels}
 
@@ -205,7 +215,7 @@ async def test_where_proc_hides_processes_no_owner_is_named(node):
 async def test_another_gputop_reads_our_page_as_a_dcgm_exporters(node):
     await node.tick(with_everything)
     whole, split = (node.sampler.latest.gpus[index] for index in (0, 3))
-    exporter = Exporter(f"http://127.0.0.1:{node.port}")
+    exporter = ExporterScraper(f"http://127.0.0.1:{node.port}")
     figures, causes = await asyncio.to_thread(exporter.read, [whole.uuid, split.uuid])
     assert (causes, len(figures[whole.uuid, None])) == ({}, 11)
     assert figures[whole.uuid, None].items() <= {k: getattr(whole, k) for k in dir(whole)}.items()

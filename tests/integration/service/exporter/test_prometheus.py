@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from gputop.cli.arguments import parse
+from gputop.cli.arguments import parse_arguments
 from tests.fakes.machine import ROOT, wait_for
 from tests.support.paths import DATA
 from tests.support.scraping import fetch, free_port, with_everything
@@ -141,5 +141,5 @@ async def test_the_rules_use_only_metrics_that_exist(node):
 @pytest.mark.parametrize(("name", "key"), [("Dockerfile", "CMD"), ("daemonset.yml", "args:")])
 def test_a_containers_command_opens_the_port_that_it_declares(name, key):
     text = (ROOT / "deploy" / name).read_text()
-    address = parse(json.loads(re.search(rf"{key} (\[.*\])", text)[1])).prometheus
+    address = parse_arguments(json.loads(re.search(rf"{key} (\[.*\])", text)[1])).prometheus
     assert address == ("", int(re.search(r"(?:EXPOSE|containerPort:) (\d+)", text)[1]))

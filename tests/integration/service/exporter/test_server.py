@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gputop.cli.arguments import parse
+from gputop.cli.arguments import parse_arguments
 from gputop.errors.failure import GputopError
 from gputop.service.exporter import http, pages
 from tests.fakes.machine import wait_for
@@ -22,7 +22,7 @@ from tests.support.scraping import exporting, fetch, free_port, scrape
     [(":9400", ("", 9400)), ("node-1.lab:80", ("node-1.lab", 80)), ("[::1]:1", ("::1", 1))],
 )
 def test_an_address(text, address):
-    assert parse(["serve", "--prometheus", text]).prometheus == address
+    assert parse_arguments(["serve", "--prometheus", text]).prometheus == address
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_an_address(text, address):
 )
 def test_an_address_that_is_refused(capsys, words, said):
     with pytest.raises(SystemExit):
-        parse(["serve", "--prometheus", *words.split()])
+        parse_arguments(["serve", "--prometheus", *words.split()])
     assert said in capsys.readouterr().err
 
 
@@ -79,7 +79,7 @@ async def test_only_metrics_are_served(node):
     assert int(response.headers["Content-Length"]) == len(page)
     assert gzip.decompress((await ask(**{"Accept-Encoding": "br, gzip"}))[1]) == page
     assert (await ask(**{"Accept-Encoding": "gzip;q=0"}))[1] == page
-    for request in (b"\x16\x03\xff\r\n\r\n", b"GET /" + b"a" * http.LARGEST_REQUEST * 2):
+    for request in (b"\x16\x03\xff\r\n\r\n", b"GET /" + b"a" * http.MAX_REQUEST_BYTES * 2):
         reader, writer = await asyncio.open_connection("127.0.0.1", node.port)
         writer.write(request)
         assert await reader.readline() == b"HTTP/1.1 400 Bad Request\r\n"
@@ -87,8 +87,8 @@ async def test_only_metrics_are_served(node):
 
 
 async def test_scrapes_take_no_sample_and_share_one_page(node, monkeypatch):
-    made, text_of = [], pages.text_of
-    monkeypatch.setattr(pages, "text_of", lambda series: made.append(1) or text_of(series))
+    made, text_of = [], pages.format_metrics
+    monkeypatch.setattr(pages, "format_metrics", lambda series: made.append(1) or text_of(series))
     monkeypatch.setattr(node.sampler, "recent", None)
     await node.tick()
     replies = await asyncio.gather(*(asyncio.to_thread(fetch, node.port) for _ in range(20)))
@@ -96,7 +96,7 @@ async def test_scrapes_take_no_sample_and_share_one_page(node, monkeypatch):
 
 
 async def test_silent_clients_make_room(node):
-    count = http.MOST_CLIENTS + 20
+    count = http.MAX_CLIENTS + 20
     clients = [await asyncio.open_connection("127.0.0.1", node.port) for _ in range(count)]
     assert "gputop_gpu_power_watts" in (await node.tick()).names
     assert [reader.at_eof() for reader, _ in clients] == [True] * 21 + [False] * (count - 21)
@@ -108,7 +108,7 @@ async def test_a_client_that_does_not_read_or_write_is_dropped(node, monkeypatch
     size = 32 << 20  # more than the kernel holds
     monkeypatch.setattr(node.pages, "page", lambda *_: bytes(size))
     assert len((await asyncio.to_thread(fetch, node.port))[1]) == size
-    monkeypatch.setattr(http, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(http, "REQUEST_TIMEOUT_S", 0.2)
     with ExitStack() as stack:
         deaf, mute = (
             stack.enter_context(socket.create_connection(("127.0.0.1", node.port), 20))

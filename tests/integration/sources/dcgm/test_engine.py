@@ -4,10 +4,10 @@ import ctypes
 
 import pytest
 
-from gputop.model.dcgm import check_choice
+from gputop.model.dcgm import validate_dcgm_option
 from gputop.model.snapshot import Gpu
-from gputop.sources.dcgm import Dcgm, DcgmReading, library, notes
-from gputop.sources.dcgm.fields import FIELDS
+from gputop.sources.dcgm import DcgmReader, DcgmReading, library, notes
+from gputop.sources.dcgm.fields import DCGM_FIELDS
 from tests.fakes.dcgm import FIGURES, StandIn, build, uuid
 from tests.fakes.machine import ROOT
 from tests.support.dcgm_figures import ALL, BOTH, NOW, A, B, without
@@ -35,7 +35,7 @@ def fake(libdcgm, tmp_path, request):
     ],
 )
 def test_choices(text):
-    assert check_choice(text) == text
+    assert validate_dcgm_option(text) == text
 
 
 @pytest.mark.parametrize(
@@ -47,14 +47,14 @@ def test_choices(text):
 )
 def test_a_wrong_choice_is_told_the_right_ones(text):
     with pytest.raises(ValueError, match=r"auto, off, watch, embedded, .*HOST:PORT") as error:
-        check_choice(text)
+        validate_dcgm_option(text)
     assert "secret" not in str(error.value)
 
 
 def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
     page = (ROOT / "docs/metrics.md").read_text()
-    assert {field.key for field in FIELDS} == set(FIGURES) <= set(Gpu.__struct_fields__)
-    assert [f for f in FIELDS if f"| `{f.key}` | {f.id} | `{f.name}` |" not in page] == []
+    assert {field.key for field in DCGM_FIELDS} == set(FIGURES) <= set(Gpu.__struct_fields__)
+    assert [f for f in DCGM_FIELDS if f"| `{f.key}` | {f.id} | `{f.name}` |" not in page] == []
 
 
 @pytest.mark.parametrize("fake", [3, 4], indirect=True)
@@ -69,7 +69,7 @@ def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
 )
 def test_figures_are_matched_by_uuid(fake, clock, choice, first, last):
     fake.set("value", 0.25049, gpu=1, field=1002)
-    source = Dcgm(choice)
+    source = DcgmReader(choice)
     assert fake.log() == []
     expected = {(A, None): FIGURES, (B, None): FIGURES | {"sm_active_pct": 25.0}}
     for clock.s in (100, 101, 200):
@@ -86,13 +86,13 @@ def test_the_stand_in_refuses_a_wrong_version_word(fake):
 
 
 def test_off_and_no_gpus_touch_nothing(fake):
-    assert "`--dcgm auto`" in Dcgm("off").read(BOTH).note
-    assert Dcgm("watch").read([]) == DcgmReading("dcgm")
+    assert "`--dcgm auto`" in DcgmReader("off").read(BOTH).note
+    assert DcgmReader("watch").read([]) == DcgmReading("dcgm")
     assert fake.log() == []
 
 
 def test_bug_26_the_counters_are_taken_only_on_request(fake):
-    source = Dcgm("auto")
+    source = DcgmReader("auto")
     reading = source.read(BOTH)
     assert reading.figures == {}
     assert "`--dcgm watch`" in reading.note and "Nsight Compute" in reading.note
@@ -110,7 +110,7 @@ def test_bug_26_the_counters_are_taken_only_on_request(fake):
 @pytest.mark.parametrize("status", [-34, -37])
 def test_bug_26_a_profiler_is_named_and_waited_for(fake, clock, status):
     fake.set("refuse", status)
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     for clock.s in range(100, 130):
         reading = source.read(BOTH)
         assert reading.figures == {} and "a profiler or a second DCGM engine" in reading.note
@@ -128,7 +128,7 @@ def test_bug_26_a_profiler_is_named_and_waited_for(fake, clock, status):
 def test_bug_27_zeros_on_a_busy_gpu_are_stale(fake):
     for field in range(1001, 1013):
         fake.set("value", 0, gpu=1, field=field)
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     reading = source.read(BOTH)
     assert reading.figures == {(A, None): FIGURES}
     assert list(reading.notes) == [B] and "stale" in reading.note and "Xid" in reading.note
@@ -146,7 +146,7 @@ def test_bug_27_zeros_on_a_busy_gpu_are_stale(fake):
 def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
     fake.set("watched")
     fake.set("age", good_s)
-    source = Dcgm(choice)
+    source = DcgmReader(choice)
     assert source.read(BOTH).figures == ALL
     fake.set("age", old_s)
     reading = source.read(BOTH)
@@ -160,7 +160,7 @@ def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
 def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
     for field in (1004, 1009):
         fake.set(key, number, gpu=0, field=field)
-    reading = Dcgm("watch").read(BOTH)
+    reading = DcgmReader("watch").read(BOTH)
     assert reading.figures == ALL | {(A, None): without("tensor", "pcie_tx")}
     assert list(reading.notes) == [A]
 
@@ -170,7 +170,7 @@ def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
 )
 def test_the_range_of_a_ratio(fake, value, figure):
     fake.set("value", value, field=1002)
-    assert Dcgm("watch").read([A]).figures[A, None].get("sm_active_pct") == figure
+    assert DcgmReader("watch").read([A]).figures[A, None].get("sm_active_pct") == figure
 
 
 @pytest.mark.parametrize(
@@ -195,13 +195,13 @@ def test_the_range_of_a_ratio(fake, value, figure):
 )
 def test_each_cause_has_its_note(fake, key, number, words):
     fake.set(key, number)
-    reading = Dcgm("watch").read(BOTH)
+    reading = DcgmReader("watch").read(BOTH)
     assert reading.figures == {} and words in reading.note
     assert reading.notes == dict.fromkeys(BOTH, reading.note)
 
 
 def test_a_library_that_is_installed_later_is_found(libdcgm, tmp_path, clock):
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     assert "Install datacenter-gpu-manager" in source.read(BOTH).note
     StandIn(tmp_path, libdcgm).set("now", NOW)
     clock.s += 1
@@ -217,7 +217,7 @@ def test_unlike_gpus_each_give_what_they_can(fake, clock):
     for field in (1011, 1012):
         fake.set("lacks", gpu=2, field=field)
         fake.set("refuse", -6, gpu=3, field=field)
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     for clock.s in (100, 200):
         reading = source.read([uuid(gpu) for gpu in range(5)])
         assert reading.figures == {
@@ -233,7 +233,7 @@ def test_unlike_gpus_each_give_what_they_can(fake, clock):
 
 def test_mig_instances_have_nvml_ids_and_may_change(fake, clock):
     fake.set("instances", 1, gpu=0)
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     half = {
         "sm_active_pct": 43.1,
         "sm_occupancy_pct": 21.0,
@@ -250,7 +250,7 @@ def test_mig_instances_have_nvml_ids_and_may_change(fake, clock):
 
 
 def test_a_restarted_engine_is_watched_again(fake, clock):
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     source.read(BOTH)
     fake.set("boot", 1)
     reading = source.read(BOTH)
@@ -262,7 +262,7 @@ def test_a_restarted_engine_is_watched_again(fake, clock):
 
 def test_a_missing_engine_is_tried_ever_less_often(fake, clock):
     fake.set("down")
-    source = Dcgm("watch")
+    source = DcgmReader("watch")
     for clock.s in range(100, 400):
         assert "No DCGM host engine" in source.read(BOTH).note
     assert fake.log() == [LOCAL] * 10  # after 0, 1, 3, 7, 15, 31, 63, 123, 183 and 243 s
@@ -274,9 +274,9 @@ def test_a_missing_engine_is_tried_ever_less_often(fake, clock):
 def test_an_engines_impossible_ratios_are_named(fake):
     fake.set("instances", 2, gpu=0)
     fake.set("value", 2.4, field=1002)
-    reading = Dcgm("watch").read(BOTH)
+    reading = DcgmReader("watch").read(BOTH)
     assert [reading.figures[A, id_].get("sm_active_pct") for id_ in (7, 8)] == [None, 80]
     assert reading.notes == {
-        A: notes.IMPOSSIBLE.format(figures="SM_ACTIVE and SM_ACTIVE of MIG instance 7"),
-        B: notes.IMPOSSIBLE.format(figures="SM_ACTIVE"),
+        A: notes.INVALID_RATIO.format(figures="SM_ACTIVE and SM_ACTIVE of MIG instance 7"),
+        B: notes.INVALID_RATIO.format(figures="SM_ACTIVE"),
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gputop.model.snapshot import Gpu
-from gputop.sources.amdgpu import find_cards
+from gputop.sources.amdgpu import find_amd_gpus
 from tests.fakes.amdgpu import write
 from tests.support.corpus import TRACES
 
@@ -81,7 +81,7 @@ def dumps(tmp_path_factory):
 @pytest.mark.parametrize("name", DUMPS)
 def test_dump(dumps, name, tmp_path, opened):
     values, others = DUMPS[name]
-    (card,) = find_cards(dumps / name, 3, tmp_path)
+    (card,) = find_amd_gpus(dumps / name, 3, tmp_path)
     figures = dict(zip(KEYS.split(), values, strict=True))
     reading = card.read()
     assert reading.gpu == Gpu(3, vendor="amd", source="amdgpu", **figures, **others)
@@ -101,7 +101,7 @@ def test_a_dumps_metrics_table_agrees_with_its_text_files(dumps, name, expected,
     (source,) = (dumps / name).glob("class/drm/card*/device/gpu_metrics")
     alone = {"gpu_metrics": source.read_bytes(), "vendor": "0x1002"}
     write(tmp_path / "class/drm/card0/device", alone)
-    g = find_cards(tmp_path, 0, tmp_path)[0].read().gpu
+    g = find_amd_gpus(tmp_path, 0, tmp_path)[0].read().gpu
     temperatures = g.temperature_c, g.memory_temperature_c
     clocks = g.sm_clock_mhz, g.memory_clock_mhz
     assert (g.utilization_pct, g.power_w, *temperatures, *clocks) == expected

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gputop.model.snapshot import Gpu
-from gputop.sources.amdgpu import files, find_cards
+from gputop.sources.amdgpu import files, find_amd_gpus
 from tests.fakes.amdgpu import GIB, NAME, AmdSysfs, link, metrics, write
 from tests.support.amdgpu_cards import HWMON, cards, gpu, hold, known, remove
 
@@ -47,14 +47,14 @@ def test_an_instinct_card(tree):
 
 
 def test_cards_are_found_once_each_in_pci_order(tmp_path):
-    assert find_cards(tmp_path / "none", 0, tmp_path) == []
+    assert find_amd_gpus(tmp_path / "none", 0, tmp_path) == []
     tree = AmdSysfs(tmp_path / "sys", cards=3)  # card17 is listed before card9
     drm = tree.root / "class/drm"
     write(drm / "card0/device", {"uevent": "DRIVER=nvidia", "vendor": "0x10de"})
     link(drm / "card1-DP-1/device", tree.devices[0])
     link(drm / "card40/device", tree.devices[1])
     link(drm / "card41", "card41")
-    found = [card.read().gpu for card in find_cards(tree.root, 2, tmp_path)]
+    found = [card.read().gpu for card in find_amd_gpus(tree.root, 2, tmp_path)]
     assert [(g.index, g.pci_bus_id[9:11], g.utilization_pct) for g in found] == [
         (2, "10", 87),
         (3, "20", 86),

@@ -6,31 +6,36 @@ import signal
 import time
 from collections import Counter
 
-from gputop.base.units import duration, rate, share
-from gputop.cli.commands.capture.progress import stage_notes
-from gputop.cli.commands.capture.results import KERNELS_SHOWN, in_ascii, note_aftermath
-from gputop.cli.commands.capture.targets import targets_of
-from gputop.cli.connect import client_for
-from gputop.cli.output import end_with_reader, note, print_failure, print_json
+from gputop.base.units import format_ns, format_pct_of, format_rate
+from gputop.cli.commands.capture.progress import make_stage_printer
+from gputop.cli.commands.capture.results import MAX_KERNEL_ROWS, print_cupti_status, to_ascii
+from gputop.cli.commands.capture.targets import resolve_targets
+from gputop.cli.connect import connect_client
+from gputop.cli.output import cancel_on_broken_pipe, print_failure, print_json, print_note
 from gputop.errors.failure import Failure
-from gputop.model.capture import CaptureInfo, Target, left_in_doubt
+from gputop.model.capture import CaptureInfo, CaptureTarget, detach_unknown_message
 from gputop.model.kernel_rates import LiveKernels
-from gputop.present.table import table
+from gputop.present.table import align_columns
 from gputop.service.client import Client
 
 
-def _as_text(live: LiveKernels) -> str:
+def _format_live_kernels(live: LiveKernels) -> str:
     clock = time.strftime("%H:%M:%S", time.localtime(live.time))
     rows = [["SHARE", "CALLS/S", "MEAN", "KERNEL"]] + [
-        [share(k.share_pct, 100), rate(k.calls_per_s), duration(k.mean_us * 1000), k.name]
-        for k in live.kernels[:KERNELS_SHOWN]
+        [
+            format_pct_of(k.share_pct, 100),
+            format_rate(k.calls_per_s),
+            format_ns(k.mean_us * 1000),
+            k.name,
+        ]
+        for k in live.kernels[:MAX_KERNEL_ROWS]
     ]
-    lines = [f"{clock}  {live.pid}  {rate(live.kernels_per_s)} kernels a second"]
-    lines += table(rows, [False, False, False, True]) if live.kernels else []
+    lines = [f"{clock}  {live.pid}  {format_rate(live.kernels_per_s)} kernels a second"]
+    lines += align_columns(rows, [False, False, False, True]) if live.kernels else []
     return "\n".join([*lines, *(f"! {warning}" for warning in live.warnings), ""])
 
 
-class _Watch:
+class _LiveCapture:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
         self._stops: dict[int, asyncio.Event] = {}
@@ -45,7 +50,7 @@ class _Watch:
         for stop in self._stops.values():
             stop.set()
 
-    async def _follow(self, client: Client, target: Target) -> bool:
+    async def _follow(self, client: Client, target: CaptureTarget) -> bool:
         options, stop = self._options, self._stops[target.pid]
 
         def show(live: LiveKernels) -> None:
@@ -54,22 +59,27 @@ class _Watch:
             if options.json:
                 print_json(live)
             else:
-                print(in_ascii(_as_text(live)) if options.ascii else _as_text(live), flush=True)
+                print(
+                    to_ascii(_format_live_kernels(live))
+                    if options.ascii
+                    else _format_live_kernels(live),
+                    flush=True,
+                )
             self._shown[target.pid] += 1
             if self._shown[target.pid] == options.count:
                 stop.set()
 
-        on_stage = stage_notes(f"recording {duration(options.duration)} of every second")
+        on_stage = make_stage_printer(f"recording {format_ns(options.duration)} of every second")
         end: CaptureInfo | Failure
         try:
             (end,) = (await client.live([target], options.duration, show, on_stage, stop)).values()
         except (asyncio.CancelledError, OSError):  # the reader has gone
-            note(left_in_doubt(target.pid, client.host))
+            print_note(detach_unknown_message(target.pid, client.host))
             raise
         if isinstance(end, CaptureInfo):
             for warning in end.warnings:
-                note(f"{end.pid}: {warning}")
-            note_aftermath([end])
+                print_note(f"{end.pid}: {warning}")
+            print_cupti_status([end])
         elif options.json:
             print_json({"pid": target.pid, "error": end})
         else:
@@ -77,18 +87,18 @@ class _Watch:
         return isinstance(end, CaptureInfo)
 
     async def run(self) -> bool:
-        end_with_reader()
+        cancel_on_broken_pipe()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-        async with client_for(self._options) as client:
-            targets = await targets_of(client, self._options.pids)
+        async with connect_client(self._options) as client:
+            targets = await resolve_targets(client, self._options.pids)
             self._stops = {target.pid: asyncio.Event() for target in targets}
             return all(await asyncio.gather(*(self._follow(client, t) for t in targets)))
 
 
 def run(options: argparse.Namespace) -> int:
-    watch = _Watch(options)
+    watch = _LiveCapture(options)
     try:
         succeeded = asyncio.run(watch.run())
     except asyncio.CancelledError:

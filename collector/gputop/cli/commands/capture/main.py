@@ -6,38 +6,51 @@ import signal
 import sys
 from pathlib import Path
 
-from gputop.cli.commands.capture.progress import note_risks, stage_notes
-from gputop.cli.commands.capture.results import Results, load_analysis, note_aftermath, output_path
-from gputop.cli.commands.capture.targets import targets_of
-from gputop.cli.connect import client_for, other_host
-from gputop.cli.output import note
+from gputop.cli.commands.capture.progress import make_stage_printer, print_kineto_risks
+from gputop.cli.commands.capture.results import (
+    CaptureResults,
+    output_path,
+    preload_analysis,
+    print_cupti_status,
+)
+from gputop.cli.commands.capture.targets import resolve_targets
+from gputop.cli.connect import connect_client, remote_host
+from gputop.cli.output import print_note
 from gputop.errors.failure import Failure
 from gputop.formats.files import check_writable
-from gputop.model.capture import ATTACHING, WARMING, Captured, extent, left_in_doubt
+from gputop.model.capture import (
+    ATTACHING,
+    WARMING,
+    RawCapture,
+    detach_unknown_message,
+    format_capture_length,
+)
 
 
 async def _capture(
     options: argparse.Namespace, paths: dict[int, Path], parting: dict[int, str]
-) -> dict[int, Captured | Failure]:
+) -> dict[int, RawCapture | Failure]:
     """Fills `paths` before it touches any job, and `parting` with what to say if interrupted."""
-    async with client_for(options) as client:
-        targets = await targets_of(client, options.pids)
+    async with connect_client(options) as client:
+        targets = await resolve_targets(client, options.pids)
         several = len(targets) > 1
         paths |= {t.pid: output_path(options.output, t.pid, several, client.host) for t in targets}
         for path in paths.values():
             check_writable(path, options.force)
         if options.counting:
-            note(options.counting.warning)
-        note_risks(options.recipe)
-        notes = stage_notes(f"recording for {extent(options.duration, options.recipe)}")
+            print_note(options.counting.warning)
+        print_kineto_risks(options.recipe)
+        notes = make_stage_printer(
+            f"recording for {format_capture_length(options.duration, options.recipe)}"
+        )
 
         def on_stage(pid: int, stage: str) -> None:
             notes(pid, stage)
             if stage == ATTACHING:
-                parting[pid] = left_in_doubt(pid, client.host)
+                parting[pid] = detach_unknown_message(pid, client.host)
             elif stage == WARMING:  # there is a second to spare
                 parting[pid] = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
-                asyncio.get_running_loop().run_in_executor(None, load_analysis)
+                asyncio.get_running_loop().run_in_executor(None, preload_analysis)
 
         return await client.capture(
             targets,
@@ -49,7 +62,7 @@ async def _capture(
         )
 
 
-def exit_in_order() -> None:
+def install_exit_handlers() -> None:
     """Have signals unwind, so that the job's tracing ends at once and no partial file is left."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -57,15 +70,15 @@ def exit_in_order() -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    exit_in_order()
+    install_exit_handlers()
     paths: dict[int, Path] = {}
     parting: dict[int, str] = {}
     try:
         outcomes = asyncio.run(_capture(options, paths, parting))
     except (KeyboardInterrupt, SystemExit):
         for words in parting.values():
-            note(words)
+            print_note(words)
         raise
-    results = Results.saving(outcomes, paths, other_host(options), options.force)
-    note_aftermath([o.info for o in outcomes.values() if isinstance(o, Captured)])
+    results = CaptureResults.saving(outcomes, paths, remote_host(options), options.force)
+    print_cupti_status([o.info for o in outcomes.values() if isinstance(o, RawCapture)])
     return results.show(options.json, options.ascii)

@@ -1,28 +1,28 @@
 """A capture's progress, and what it may cost the job, in words for stderr."""
 
-from gputop.cli.output import note, note_wrapped
+from gputop.cli.output import print_note, print_wrapped_note
 from gputop.model.capture import (
     ATTACHING,
     COUNTING,
     DRAINING,
-    EXIT_RISK,
     HELD,
     KINETO,
-    KINETO_COST,
-    MAY_STAY,
+    KINETO_COST_NOTE,
+    KINETO_EXIT_RISK,
+    KINETO_PROFILER_RISK,
+    KINETO_STOP_RISK,
+    MAY_STAY_ATTACHED_NOTE,
     POLLING,
-    PROFILER_RISK,
     QUEUED,
     RECORDING,
-    STOP_RISK,
     WARMING,
     WRITING,
     Recipe,
 )
-from gputop.service.client import OnStage
+from gputop.service.client import StageCallback
 
 
-def stage_words(recording: str) -> dict[str, str]:
+def stage_messages(recording: str) -> dict[str, str]:
     return {
         ATTACHING: "attaching",
         DRAINING: "waiting for a pause in the job's GPU work",
@@ -36,29 +36,34 @@ def stage_words(recording: str) -> dict[str, str]:
     }
 
 
-def note_risks(recipe: Recipe) -> None:
+def print_kineto_risks(recipe: Recipe) -> None:
     """Say what insisting on PyTorch's route risks. Call it before the request is sent."""
     if recipe.via == KINETO:
-        note_wrapped(f"--via kineto asks any PyTorch to trace itself. {STOP_RISK} {PROFILER_RISK}")
+        print_wrapped_note(
+            f"--via kineto asks any PyTorch to trace itself. {KINETO_STOP_RISK} {KINETO_PROFILER_RISK}"
+        )
 
 
-class CostNotes:
+class CostWarner:
     """Says once for each route what it may leave behind, as the first process takes it."""
 
     def __init__(self) -> None:
-        self._unsaid = {ATTACHING: MAY_STAY, POLLING: f"{KINETO_COST} {EXIT_RISK}"}
+        self._unsaid = {
+            ATTACHING: MAY_STAY_ATTACHED_NOTE,
+            POLLING: f"{KINETO_COST_NOTE} {KINETO_EXIT_RISK}",
+        }
 
     def note(self, stage: str) -> None:
         if cost := self._unsaid.pop(POLLING if stage in (QUEUED, HELD) else stage, None):
-            note_wrapped(cost)
+            print_wrapped_note(cost)
 
 
-def stage_notes(recording: str) -> OnStage:
-    words, costs = stage_words(recording), CostNotes()
+def make_stage_printer(recording: str) -> StageCallback:
+    words, costs = stage_messages(recording), CostWarner()
 
     def on_stage(pid: int, stage: str) -> None:
         costs.note(stage)
         if stage in words:
-            note(f"{pid}: {words[stage]}")
+            print_note(f"{pid}: {words[stage]}")
 
     return on_stage

@@ -5,21 +5,21 @@ import itertools
 import sys
 import time
 
-from gputop.cli.config import configured, sampling_of
-from gputop.cli.output import Printer, note, print_json
-from gputop.cli.screen import can_draw, show_monitor
-from gputop.cli.startup import load_plain_asyncio, loading
+from gputop.cli.config import resolve_config, sampling_from_config
+from gputop.cli.output import SnapshotPrinter, print_json, print_note
+from gputop.cli.screen import has_terminal, show_monitor
+from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.errors.fleet import FLEET_FAILURES
 from gputop.model.config import Config
-from gputop.model.snapshot import Selection, selected
-from gputop.present.monitor.snapshot_text import as_text as as_text
-from gputop.service.sample_once import is_alone, lone_snapshot
+from gputop.model.snapshot import SnapshotFilter, filter_snapshot
+from gputop.present.monitor.snapshot_text import format_snapshot as format_snapshot
+from gputop.service.sample_once import is_collector_absent, sample_once
 
-_LONGEST_PAUSE_S = 60
-_OUTAGES = ("collector_silent", *FLEET_FAILURES)
+_MAX_REPLAY_PAUSE_S = 60
+_OUTAGE_CODES = ("collector_silent", *FLEET_FAILURES)
 
 
-def _printer(options: argparse.Namespace, config: Config) -> Printer:
+def _make_printer(options: argparse.Namespace, config: Config) -> SnapshotPrinter:
     if options.json:
         return print_json
     if options.csv:
@@ -27,47 +27,55 @@ def _printer(options: argparse.Namespace, config: Config) -> Printer:
 
         return CsvWriter(sys.stdout).write
     gaps = itertools.chain([""], itertools.repeat("\n"))
-    return lambda snapshot: print(next(gaps) + as_text(snapshot, config.columns), flush=True)
+    return lambda snapshot: print(
+        next(gaps) + format_snapshot(snapshot, config.columns), flush=True
+    )
 
 
 def _replay(
-    options: argparse.Namespace, config: Config, selection: Selection, count: int | None
+    options: argparse.Namespace, config: Config, selection: SnapshotFilter, count: int | None
 ) -> None:
-    from gputop.history.recording import Recording
+    from gputop.history.recording import RecordingReader
 
     recording, show, last = (
-        Recording(options.replay, *options.host),
-        _printer(options, config),
+        RecordingReader(options.replay, *options.host),
+        _make_printer(options, config),
         None,
     )
     for snapshot in itertools.islice(recording, count):
         if options.speed and last is not None:
-            time.sleep(max(0, min(snapshot.steady_time - last, _LONGEST_PAUSE_S)) / options.speed)
+            time.sleep(
+                max(0, min(snapshot.steady_time - last, _MAX_REPLAY_PAUSE_S)) / options.speed
+            )
         # A collector that was silent is data, and so is another host that was down.
-        down = snapshot.error and (len(recording.hosts) > 1 or snapshot.error.code in _OUTAGES)
-        show(snapshot if down else selected(snapshot, selection))
+        down = snapshot.error and (len(recording.hosts) > 1 or snapshot.error.code in _OUTAGE_CODES)
+        show(snapshot if down else filter_snapshot(snapshot, selection))
         last = snapshot.steady_time
     for warning in recording.warnings:
-        note(f"gputop: {warning}")
+        print_note(f"gputop: {warning}")
 
 
 def run(options: argparse.Namespace) -> int:
-    selection = Selection(frozenset(options.gpu), frozenset(options.user), frozenset(options.pid))
+    selection = SnapshotFilter(
+        frozenset(options.gpu), frozenset(options.user), frozenset(options.pid)
+    )
     streams = options.json or options.csv
-    if can_draw() and not (options.once or options.count or streams or options.window):
+    if has_terminal() and not (options.once or options.count or streams or options.window):
         return show_monitor(options, selection)
-    config = configured(options)
+    config = resolve_config(options)
     count = options.count or (None if streams and not options.once else 1)
     elsewhere = options.socket or options.demo or options.host or options.job
     if options.replay:
         _replay(options, config, selection, count)
-    elif count == 1 and not (elsewhere or options.window) and (options.dcgm or is_alone()):
-        with loading():
-            snapshot = lone_snapshot(sampling_of(config))
-        _printer(options, config)(selected(snapshot, selection))
+    elif (
+        count == 1 and not (elsewhere or options.window) and (options.dcgm or is_collector_absent())
+    ):
+        with fast_imports():
+            snapshot = sample_once(sampling_from_config(config))
+        _make_printer(options, config)(filter_snapshot(snapshot, selection))
     else:
-        with loading():
-            load_plain_asyncio()
-            from gputop.cli.commands.monitor.stream import follow
-        follow(options, config, selection, count, _printer(options, config))
+        with fast_imports():
+            import_asyncio_without_ssl()
+            from gputop.cli.commands.monitor.stream import print_snapshots
+        print_snapshots(options, config, selection, count, _make_printer(options, config))
     return 0

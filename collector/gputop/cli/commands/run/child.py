@@ -12,16 +12,16 @@ from contextlib import suppress
 
 from gputop.cli.commands.run.main import RESTORED_SIGNALS
 
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = {
-    *_FROM_KEYBOARD,
+_KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED_SIGNALS = {
+    *_KEYBOARD_SIGNALS,
     *(signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
 }
-_GROUP_SPREAD_S = 0.05
-_SAME_SIGNAL_S = 1.0
+_GROUP_SIGNAL_TIMEOUT_S = 0.05
+_EXIT_GRACE_S = 1.0
 
 
-class _Witness:
+class _GroupSignalDetector:
     """A process beside the command, which tells a signal to the whole group from one to us alone.
 
     The terminal, `kill -- -PGID` and batch schedulers reach the command themselves, and a second
@@ -35,7 +35,9 @@ class _Witness:
                 os.dup2(theirs.fileno(), 0)
                 os.closerange(1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
                 while number := os.read(0, 1):
-                    os.write(0, b"y" if signal.sigtimedwait(number, _GROUP_SPREAD_S) else b"n")
+                    os.write(
+                        0, b"y" if signal.sigtimedwait(number, _GROUP_SIGNAL_TIMEOUT_S) else b"n"
+                    )
             finally:
                 os._exit(0)
         theirs.close()
@@ -47,13 +49,13 @@ class _Witness:
         return False
 
 
-class Child:
+class ChildProcess:
     """Start it before any thread, so that every thread leaves these signals to it."""
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
-        self._witness = _Witness()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED_SIGNALS)
+        self._witness = _GroupSignalDetector()
         self.pid = os.posix_spawnp(
             command[0], command, environment, setsigmask=mask, setsigdef=RESTORED_SIGNALS
         )
@@ -71,9 +73,9 @@ class Child:
         self._ended.set()
 
     def _pass_signals_on(self) -> None:
-        while info := signal.sigwaitinfo(_PASSED_ON):
-            if self._ended_at and time.monotonic() > self._ended_at + _SAME_SIGNAL_S:
-                if info.si_signo in (*_FROM_KEYBOARD, signal.SIGTERM):
+        while info := signal.sigwaitinfo(_FORWARDED_SIGNALS):
+            if self._ended_at and time.monotonic() > self._ended_at + _EXIT_GRACE_S:
+                if info.si_signo in (*_KEYBOARD_SIGNALS, signal.SIGTERM):
                     _thread.interrupt_main()
             elif not self._witness.got(info.si_signo) and info.si_pid != self.pid:
                 with suppress(PermissionError):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gputop.base.masking import mask_arguments
 from gputop.cli.output import report_failure
-from gputop.errors.failure import failure
+from gputop.errors.failure import make_failure
 from gputop.linux.environment import read_environment
 from gputop.profiler.inject import preload
 
@@ -17,15 +17,15 @@ from gputop.profiler.inject import preload
 RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def not_run(options: argparse.Namespace, error: OSError) -> int:
+def report_exec_failure(options: argparse.Namespace, error: OSError) -> int:
     """Say so, and give the status that a shell would."""
     cause = error.strerror or error
     command = mask_arguments(options.program[:1])  # it may be NAME=value, or a whole quoted command
-    report_failure(failure("command_not_run", command=command, cause=cause), options.json)
+    report_failure(make_failure("command_not_run", command=command, cause=cause), options.json)
     return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def _lines(variables: dict[str, str], form: str) -> list[str]:
+def _format_variables(variables: dict[str, str], form: str) -> list[str]:
     if form == "pod":
         lines = ["# For a container whose image has gputop installed at this path.", "env:"]
         for name, value in variables.items():
@@ -40,17 +40,17 @@ def _lines(variables: dict[str, str], form: str) -> list[str]:
 
 def run(options: argparse.Namespace) -> int:
     if options.print_env:
-        print("\n".join(_lines(preload.variables({}), options.print_env)))
+        print("\n".join(_format_variables(preload.injection_variables({}), options.print_env)))
         return 0
     # Not os.environ, to which Python and gputop have added.
     environment = read_environment(Path("/proc/self"))
     if options.kineto:
         from gputop.profiler.kineto import sidecar
 
-        environment |= sidecar.start(environment)
+        environment |= sidecar.start_sidecar(environment)
     # With --kineto too, since the agent serves a PyTorch that its own trace could crash.
-    if not (options.kineto and preload.other_tool(environment)):
-        environment |= preload.variables(environment)
+    if not (options.kineto and preload.find_other_injection(environment)):
+        environment |= preload.injection_variables(environment)
     if options.capture:
         from gputop.cli.commands.run.capture import run_and_capture
 
@@ -60,4 +60,4 @@ def run(options: argparse.Namespace) -> int:
     try:
         os.execvpe(options.program[0], options.program, environment)
     except OSError as error:
-        return not_run(options, error)
+        return report_exec_failure(options, error)

@@ -4,43 +4,43 @@ import threading
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture import Captured, Target
-from gputop.profiler.agent.live import Windows
-from gputop.profiler.agent.session import Events
+from gputop.model.capture import CaptureTarget, RawCapture
+from gputop.profiler.agent.live import LiveEvents
+from gputop.profiler.agent.session import CaptureItems
 from gputop.service.server.collector import Collector
 from gputop.sources.replay import ReplaySource
 
-RECORDING = Path(__file__).parent
+DEMO_DATA_DIR = Path(__file__).parent
 
 
-def _recorded(target: Target) -> Captured:
-    from gputop.formats.chrome.saved import load  # loads numpy
+def _load_capture(target: CaptureTarget) -> RawCapture:
+    from gputop.formats.chrome.saved import load_capture  # loads numpy
 
-    path = RECORDING / f"{target.pid}.json.gz"
+    path = DEMO_DATA_DIR / f"{target.pid}.json.gz"
     if not path.exists():
         raise GputopError("not_recorded", pid=target.pid)
-    trace = load(path)
-    return Captured(trace.info, trace.to_chunks())
+    trace = load_capture(path)
+    return RawCapture(trace.info, trace.to_chunks())
 
 
-def _recorded_capture(
-    target: Target, duration_ns: int, start_ns: int | None, cancelled: threading.Event
-) -> Events:
-    captured = _recorded(target)
+def _replay_capture(
+    target: CaptureTarget, duration_ns: int, start_ns: int | None, cancelled: threading.Event
+) -> CaptureItems:
+    captured = _load_capture(target)
     yield from captured.chunks
     yield captured.info
 
 
-def _recorded_windows(
-    target: Target, window_ns: int, cancelled: threading.Event, stopped: threading.Event
-) -> Windows:
-    captured = _recorded(target)
+def _replay_live_windows(
+    target: CaptureTarget, window_ns: int, cancelled: threading.Event, stopped: threading.Event
+) -> LiveEvents:
+    captured = _load_capture(target)
     while not (cancelled.is_set() or stopped.is_set()):
         yield captured
         stopped.wait(1)
     yield captured.info
 
 
-def demo_collector(interval_s: float) -> Collector:
-    source = ReplaySource(RECORDING / "snapshots.jsonl.gz")
-    return Collector(interval_s, source, _recorded_capture, _recorded_windows)
+def start_demo_collector(interval_s: float) -> Collector:
+    source = ReplaySource(DEMO_DATA_DIR / "snapshots.jsonl.gz")
+    return Collector(interval_s, source, _replay_capture, _replay_live_windows)
