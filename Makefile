@@ -42,7 +42,7 @@ $(VENV)/ready: pyproject.toml
 	touch $@
 
 # An editable install does not rebuild the agent.
-$(AGENT): $(VENV)/ready hatch_build.py $(wildcard collector/agent/*)
+$(AGENT): $(VENV)/ready hatch_build.py $(wildcard collector/agent/*/*)
 	$(BIN)/python hatch_build.py
 
 # NVIDIA's own headers, which the agent's offsets are tested against. They cannot be checked in.

@@ -18,7 +18,7 @@ def build_agent(machine: str, output: Path) -> None:
     """Build for glibc 2.17, so that the agent loads in any job's container."""
     if sys.platform != "linux" or machine not in MACHINES:
         raise SystemExit(f"gputop needs Linux on {' or '.join(MACHINES)}, not {machine}.")
-    sources = sorted(str(path) for path in (ROOT / "collector/agent").glob("*.c"))
+    sources = sorted(str(path) for path in (ROOT / "collector/agent").glob("*/*.c"))
     partial = output.with_suffix(".partial.so")
     command = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.2.17"]
     command += ["-std=gnu11", "-O2", "-s", "-shared", "-fPIC", "-fvisibility=hidden", *WARNINGS]

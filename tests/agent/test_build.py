@@ -14,22 +14,84 @@ from tests.agent.compiler import assert_claims
 from tests.fakes.machine import ROOT
 
 DESK_STRUCTS = {
-    "desk": desk.RawDesk,
-    "desk_fault": desk.RawFault,
-    "desk_kernel": desk.RawKernel,
-    "desk_sample": desk.RawSample,
+    "counter_control": desk.RawDesk,
+    "counter_error": desk.RawFault,
+    "counter_kernel": desk.RawKernel,
+    "counter_sample": desk.RawSample,
+}
+# Where the Python mirror does not yet use the name in the C header.
+C_NAMES = {
+    "OPTION_CALLS": "OPTION_RECORD_CALLS",
+    "OPTION_KEEP": "OPTION_KEEP_SUBSCRIBED",
+    "OPTION_JOIN_ONLY": "OPTION_SUBSCRIBE_ONLY",
+    "OPTION_COUNT": "OPTION_COUNTERS",
+    "OPTION_OWN": "OPTION_IN_PROCESS",
+    "LOAD_QUIET": "LOAD_LOW_ACTIVITY",
+    "LOAD_HOLDS_JOB": "LOAD_HAS_JOB",
+    "LOAD_OWN": "LOAD_JOB_ONLY",
+    "RESIDUE_NONE": "STAY_NONE",
+    "RESIDUE_GRAPHS": "STAY_GRAPHS",
+    "RESIDUE_UNFINISHED": "STAY_UNFINISHED",
+    "RESIDUE_IDLE": "STAY_IDLE",
+    "RESIDUE_NO_MOMENT": "STAY_NO_SYNC_POINT",
+    "RESIDUE_CONTEXTS": "STAY_MULTIPLE_CONTEXTS",
+    "RESIDUE_OTHER_TOOL": "STAY_OTHER_TOOL",
+    "RESIDUE_OLD_CUPTI": "STAY_OLD_CUPTI",
+    "RESIDUE_LIMIT": "STAY_FINALIZE_LIMIT",
+    "RESIDUE_FROM_START": "STAY_FROM_START",
+    "RESIDUE_ERROR": "STAY_ERROR",
+    "RESIDUE_THREADS": "STAY_CONCURRENT_CALLS",
+    "RESIDUE_COUNTERS": "STAY_COUNTERS",
+    "RESIDUE_BORROWED": "STAY_BORROWED",
+    "bell": "wake_word",
+    "pulse": "heartbeat",
+    "hold_ns": "max_hold_ns",
+    "loads_read": "loads_ready",
+    "serving": "current_request",
+    "residue": "stay_attached_reason",
+    "checking": "checking_drain",
+    "VERB_PREPARE": "COMMAND_PREPARE",
+    "VERB_LIST": "COMMAND_LIST_METRICS",
+    "VERB_TRY": "COMMAND_COUNT_PASSES",
+    "VERB_DEFINE": "COMMAND_DEFINE_SET",
+    "VERB_END": "COMMAND_END",
+    "ORDER_NONE": "MEASURE_NONE",
+    "ORDER_SKIP": "MEASURE_SKIP",
+    "ORDER_FIRST_SET": "MEASURE_FIRST_SET",
+    "FAULT_OLD_CUPTI": "ERROR_OLD_CUPTI",
+    "FAULT_OLD_DRIVER": "ERROR_OLD_DRIVER",
+    "FAULT_NO_LIBRARY": "ERROR_NO_LIBRARY",
+    "FAULT_BAD_REQUEST": "ERROR_BAD_REQUEST",
+    "HITCH_SPENT": "SKIP_BUDGET_SPENT",
+    "HITCH_BUSY_GPU": "SKIP_BUSY_GPU",
+    "HITCH_GRAPH_BUILDING": "SKIP_GRAPH_BUILDING",
+    "HITCH_UNANSWERED": "SKIP_UNANSWERED",
+    "HITCH_LEFT": "SKIP_UNSUBSCRIBED",
+    "command": "command_number",
+    "verb": "command_type",
+    "answered": "completed_number",
+    "refusal": "command_error",
+    "trouble": "launch_error",
+    "hitches": "skip_reasons",
+    "question": "waiting_kernel",
+    "extra_ns": "expected_ns",
+    "order": "request",
+    "cycle": "launch_period",
+    "pushed": "push_ranges",
+    "words": "string_count",
+    "gpu": "gpu_name",
 }
 
 
 def test_python_mirrors_the_links_layout(tmp_path):
     claims = [
-        f"sizeof(struct link) == {link.LINK_BYTES}",
-        f"sizeof(struct link_header) == {ctypes.sizeof(link.Header)}",
-        f"sizeof(struct link_record) == {RECORD.itemsize}",
-        f"sizeof(struct link_record) == {link.RECORD_BYTES}",
-        f"offsetof(struct link, names) == {link.HEADER_BYTES}",
-        f"offsetof(struct link, ring) == {link.HEADER_BYTES + link.NAME_BYTES}",
-        f"LINK_MAGIC == {link.MAGIC} && LINK_VERSION == {link.VERSION}",
+        f"sizeof(struct shared_memory) == {link.LINK_BYTES}",
+        f"sizeof(struct shm_header) == {ctypes.sizeof(link.Header)}",
+        f"sizeof(struct shm_record) == {RECORD.itemsize}",
+        f"sizeof(struct shm_record) == {link.RECORD_BYTES}",
+        f"offsetof(struct shared_memory, names) == {link.HEADER_BYTES}",
+        f"offsetof(struct shared_memory, ring) == {link.HEADER_BYTES + link.NAME_BYTES}",
+        f"SHM_MAGIC == {link.MAGIC} && SHM_VERSION == {link.VERSION}",
         f"KIND_KERNEL == {trace.KERNEL} && KIND_COPY == {trace.COPY}",
         f"KIND_MEMSET == {trace.MEMSET}",
         *(f"STATE_{state.name} == {state.value}" for state in link.State),
@@ -40,12 +102,12 @@ def test_python_mirrors_the_links_layout(tmp_path):
         f"KIND_CALL == {trace.CALL} && KIND_RANGE_BEGIN == {trace.RANGE}",
         f"KIND_RANGE_END == {RANGE_END}",
         *(
-            f"offsetof(struct link_header, {name}) == {getattr(link.Header, name).offset}"
+            f"offsetof(struct shm_header, {name}) == {getattr(link.Header, name).offset}"
             for name, _ in link.Header._fields_
         ),
-        *(f"offsetof(struct link_record, {n}) == {RECORD.fields[n][1]}" for n in RECORD.names),
-        f"offsetof(struct link, desk) == {link.DESK_OFFSET}",
-        f"sizeof(struct desk) == {ctypes.sizeof(desk.RawDesk)}",
+        *(f"offsetof(struct shm_record, {n}) == {RECORD.fields[n][1]}" for n in RECORD.names),
+        f"offsetof(struct shared_memory, control) == {link.DESK_OFFSET}",
+        f"sizeof(struct counter_control) == {ctypes.sizeof(desk.RawDesk)}",
         *(
             f"offsetof(struct {theirs}, {name}) == {getattr(ours, name).offset}"
             for theirs, ours in DESK_STRUCTS.items()
@@ -57,7 +119,8 @@ def test_python_mirrors_the_links_layout(tmp_path):
             for each in kind
         ),
     ]
-    assert_claims(tmp_path, ["stddef.h", ROOT / "collector/agent/link.h"], claims)
+    claims = [re.sub(r"\w+", lambda word: C_NAMES.get(word[0], word[0]), each) for each in claims]
+    assert_claims(tmp_path, ["stddef.h", ROOT / "collector/agent/core/shared_memory.h"], claims)
 
 
 @pytest.mark.parametrize(("machine", "elf_machine"), [("x86_64", 62), ("aarch64", 183)])

@@ -1,4 +1,4 @@
-"""The numbers in agent/cupti_abi.h, against the headers in NVIDIA's wheels."""
+"""The numbers in agent/cupti/cupti_abi.h, against the headers in NVIDIA's wheels."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.agent.compiler import assert_claims
 from tests.fakes.machine import ROOT
 from tests.wheels import cupti_wheel
 
-ABI = ROOT / "collector/agent/cupti_abi.h"
+ABI = ROOT / "collector/agent/cupti/cupti_abi.h"
 VALUES = {
     "SUCCESS": "CUPTI_SUCCESS",
     "NO_MORE_RECORDS": "CUPTI_ERROR_MAX_LIMIT_REACHED",

@@ -1,4 +1,4 @@
-"""The structs in agent/profiler_abi.h, against the headers in NVIDIA's wheels."""
+"""The structs in the agent's range_profiler_abi.h, against the headers in NVIDIA's wheels."""
 
 import re
 
@@ -8,7 +8,7 @@ from tests.agent.compiler import assert_claims
 from tests.fakes.machine import ROOT
 from tests.wheels import cupti_wheel
 
-ABI = ROOT / "collector/agent/profiler_abi.h"
+ABI = ROOT / "collector/agent/counters/range_profiler_abi.h"
 VALUES = {
     "RANGE_PROFILER": "CUPTI_PROFILER_TYPE_RANGE_PROFILER",
     "METRIC_TYPES": "CUPTI_METRIC_TYPE__COUNT",

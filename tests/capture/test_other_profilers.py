@@ -103,7 +103,7 @@ print(state())
 
 @needs_pytorch
 def test_the_real_kineto_tells_whether_it_is_at_work(tmp_path):
-    source, library = ROOT / "collector/agent/kineto.c", tmp_path / "kineto.so"
+    source, library = ROOT / "collector/agent/coexist/kineto_state.c", tmp_path / "kineto.so"
     plain = "-fno-sanitize=all", "-shared", "-fPIC"
     subprocess.run([*CC, *FLAGS, *plain, source, "-ldl", "-o", library], check=True)
     states = subprocess.check_output([sys.executable, "-c", STATES, library], text=True)

@@ -29,7 +29,7 @@ def sanitize(folder, sanitizer):
     """Build the agent with a sanitizer, and use that from now on. A report fails its test."""
     CC[:] = "gcc", "-g", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"
     attach.AGENT = folder / attach.AGENT.name
-    sources = (ROOT / "collector/agent").glob("*.c")
+    sources = (ROOT / "collector/agent").glob("*/*.c")
     options = "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete", "-ldl", "-lpthread"
     subprocess.run([*CC, *FLAGS, *sources, *options, "-o", attach.AGENT], check=True)
     GPUTOP[1:] = "-c", _WITH_AGENT.format(str(attach.AGENT))

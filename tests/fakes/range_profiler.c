@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../collector/agent/profiler_abi.h"
+#include "../../collector/agent/counters/range_profiler_abi.h"
 #include "driver.h"
 
 /* One pass has room for 4. The values are a gemm's, a softmax's and any other kernel's. */

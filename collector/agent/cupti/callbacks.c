@@ -1,0 +1,238 @@
+/* Classifies driver calls by role, and acts on them as the job's threads enter and leave them. */
+#define _GNU_SOURCE
+#include "callbacks.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "../core/agent.h"
+#include "../core/clock.h"
+#include "../counters/launch_gate.h"
+#include "../safety/work_markers.h"
+#include "callback_toggle.h"
+#include "cupti_abi.h"
+#include "loader.h"
+
+#define CONCURRENCY_WATCH_MS 50
+
+enum finalize_state { FINALIZE_OFF, FINALIZE_ARMED, FINALIZE_RUNNING, FINALIZE_DONE };
+
+static _Atomic uint16_t roles[MAX_CALLBACK_IDS];
+static _Atomic unsigned active_roles;
+static _Atomic uint64_t subscribed_at, recorded_since;
+static _Atomic bool saw_graph, saw_concurrent_calls;
+static _Atomic enum finalize_state finalize_state;
+static _Atomic uint32_t awaited_stream;
+static _Atomic unsigned awaited_roles;
+static void *const *subscription;
+
+static bool starts_with(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+/* Classifies by name, since each release adds versions of these calls under new numbers. */
+static uint8_t role_of(const char *name)
+{
+    if (starts_with(name, "cuCtxSynchronize"))
+        return ROLE_RECORDED | ROLE_DEVICE_SYNC;
+    if (starts_with(name, "cuStreamSynchronize") || starts_with(name, "cuMemcpyDtoH_"))
+        return ROLE_RECORDED | ROLE_STREAM_SYNC;
+    if (starts_with(name, "cuLaunch") || starts_with(name, "cuMemcpy") || starts_with(name, "cuMemset")
+        || starts_with(name, "cuEventSynchronize"))
+        return ROLE_RECORDED;
+    if (starts_with(name, "cuEventQuery") || starts_with(name, "cuStreamQuery") || starts_with(name, "cuEventRecord"))
+        return ROLE_POLL;
+    if (starts_with(name, "cuGraphLaunch"))
+        return ROLE_RECORDED | ROLE_GRAPH;
+    if ((starts_with(name, "cuGraph") && !starts_with(name, "cuGraphics"))
+        || starts_with(name, "cuStreamBeginCapture") || starts_with(name, "cuStreamEndCapture"))
+        return ROLE_GRAPH;
+    return 0;
+}
+
+static uint16_t gate_role_of(const char *name)
+{
+    if (starts_with(name, "cuLaunchKernel"))
+        return ROLE_GATED | ROLE_KERNEL;
+    if (starts_with(name, "cuStreamBeginCapture"))
+        return ROLE_GATED | ROLE_GRAPH_BEGIN;
+    if (starts_with(name, "cuStreamEndCapture"))
+        return ROLE_GATED | ROLE_GRAPH_END;
+    if (starts_with(name, "cuCtxDestroy") || starts_with(name, "cuGreenCtxDestroy")
+        || starts_with(name, "cuDevicePrimaryCtxRes") || starts_with(name, "cuDevicePrimaryCtxRelease"))
+        return ROLE_GATED | ROLE_CONTEXT_END;
+    /* Cooperative launches are among these, and are never measured: their blocks wait for each other. */
+    return starts_with(name, "cuLaunch") || starts_with(name, "cuGraphLaunch") ? ROLE_GATED : 0;
+}
+
+static void record_call(const void *data, uint64_t start, uint64_t end)
+{
+    struct shm_record call = { .kind = KIND_CALL, .start = start, .end = end };
+    const char *name;
+    ABI_READ(call.correlation, data, ABI_CALL_CORRELATION);
+    ABI_READ(name, data, ABI_CALL_NAME);
+    recorder_add_host_record(call, name);
+}
+
+/* A plain copy waits for the default stream. */
+static bool waited_for_our_stream(const void *data)
+{
+    const char *name;
+    void *const *arguments, *context;
+    uint32_t id;
+    ABI_READ(name, data, ABI_CALL_NAME);
+    ABI_READ(arguments, data, ABI_CALL_ARGUMENTS);
+    ABI_READ(context, data, ABI_CALL_CONTEXT);
+    void *stream = starts_with(name, "cuStreamSynchronize") && arguments ? arguments[0] : NULL;
+    bool per_thread = strstr(name, "_pt");
+    return cupti.cuptiGetStreamIdEx(context, stream, per_thread, &id) == ABI_SUCCESS && id == awaited_stream;
+}
+
+/* cuptiFinalize can crash a thread that calls CUDA meanwhile. Threads that take turns, as PyTorch's do, make no
+ * calls while this one is held; an independent thread shows itself by making one. */
+static bool other_threads_stay_idle(void)
+{
+    int64_t until = monotonic_ns() + CONCURRENCY_WATCH_MS * MS;
+    while (!saw_concurrent_calls && monotonic_ns() < until)
+        usleep(1000);
+    return !saw_concurrent_calls;
+}
+
+static void finalize_here(const void *data, unsigned role)
+{
+    const int *result;
+    enum finalize_state armed = FINALIZE_ARMED;
+    ABI_READ(result, data, ABI_CALL_RESULT);
+    if (!result || *result != 0 || !atomic_compare_exchange_strong(&finalize_state, &armed, FINALIZE_RUNNING))
+        return;
+    if (!(role & ROLE_DEVICE_SYNC) && !waited_for_our_stream(data))
+        finalize_state = FINALIZE_ARMED;
+    else
+        finalize_state = other_threads_stay_idle() && !saw_graph && cupti.cuptiFinalize() == ABI_SUCCESS
+            ? FINALIZE_DONE : FINALIZE_OFF;
+}
+
+static void handle_call_exit(uint32_t id, unsigned role, const void *data, uint64_t start, uint64_t end)
+{
+    /* A call that was in progress when its callback was enabled has no start time. */
+    if (subscribed_at <= start && start <= end) {
+        if (role & ROLE_RECORDED && recorded_since <= start && recorder_wants_host_records())
+            record_call(data, start, end);
+        toggle_exit_call(id);
+    }
+    if (role & awaited_roles)
+        finalize_here(data, role);
+}
+
+void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *data)
+{
+    (void)user;
+    if (agent_is_this_thread() || markers_is_this_thread())
+        return;
+    if (domain == ABI_DOMAIN_RESOURCE && (id == ABI_GRAPH_CREATED || id == ABI_GRAPH_NODE_CREATED)) {
+        saw_graph = true;
+        gate_note_graph_node();
+    }
+    if (domain != ABI_DOMAIN_DRIVER || id >= MAX_CALLBACK_IDS)
+        return;
+    if (roles[id] & ROLE_GRAPH)
+        saw_graph = true;
+    if (finalize_state == FINALIZE_RUNNING)
+        saw_concurrent_calls = true;
+
+    uint32_t site;
+    uint64_t *scratch, time = unix_ns();
+    ABI_READ(site, data, ABI_CALL_SITE);
+    ABI_READ(scratch, data, ABI_CALL_SCRATCH);
+    int saved_errno = errno;
+    if (site == ABI_SITE_ENTER) {
+        toggle_enter_call(id);
+        /* The low two bits of the time hold the gate_result. */
+        *scratch = (time & ~(uint64_t)GATE_RESULT_MASK) | gate_enter_call(roles[id], data);
+    } else if (scratch) {
+        uint64_t start = *scratch & ~(uint64_t)GATE_RESULT_MASK;
+        gate_exit_call(roles[id], (enum gate_result)(*scratch & GATE_RESULT_MASK));
+        *scratch = 0;
+        handle_call_exit(id, roles[id] & active_roles, data, start, time);
+    }
+    errno = saved_errno;
+}
+
+void callbacks_prepare(void *const *subscriber)
+{
+    toggle_reset(subscription = subscriber);
+    gate_reset();
+    subscribed_at = unix_ns();
+    active_roles = 0;
+    saw_graph = saw_concurrent_calls = false;
+    finalize_state = FINALIZE_OFF;
+    for (uint32_t id = 1; id < MAX_CALLBACK_IDS; id++) {
+        const char *name = NULL;
+        int status = cupti.cuptiGetCallbackName(ABI_DOMAIN_DRIVER, id, &name);
+        roles[id] = status == ABI_SUCCESS && name ? role_of(name) | gate_role_of(name) : 0;
+    }
+}
+
+static int first_error(int earlier, int later)
+{
+    return earlier != ABI_SUCCESS ? earlier : later;
+}
+
+int callbacks_set_roles(unsigned wanted)
+{
+    unsigned before = active_roles;
+    int status = ABI_SUCCESS;
+    if (wanted & ~before & ROLE_RECORDED)
+        recorded_since = unix_ns();
+    active_roles = wanted;
+    for (uint32_t id = 1; wanted != before && id < MAX_CALLBACK_IDS; id++) {
+        if (roles[id] & wanted)
+            status = first_error(status, toggle_enable(id));
+        else
+            toggle_request_disable(id);
+    }
+    /* These catch a graph that was begun before we subscribed, and grows by plain launches. */
+    static const uint32_t events[] = { ABI_GRAPH_CREATED, ABI_GRAPH_NODE_CREATED };
+    for (size_t n = 0; (before ^ wanted) & ROLE_GRAPH && n < 2; n++) {
+        bool on = wanted & ROLE_GRAPH;
+        status = first_error(status, cupti.cuptiEnableCallback(on, *subscription, ABI_DOMAIN_RESOURCE, events[n]));
+    }
+    return status;
+}
+
+void callbacks_disable_all(bool (*should_abort)(void))
+{
+    toggle_freeze(false);
+    callbacks_set_roles(0);
+    while (!toggle_disable_pending(should_abort()))
+        usleep(1000);
+}
+
+bool callbacks_saw_graph(void)
+{
+    return saw_graph;
+}
+
+bool callbacks_saw_concurrent_calls(void)
+{
+    return saw_concurrent_calls;
+}
+
+bool callbacks_finalize_at_sync(unsigned sync_roles, uint32_t stream, bool (*should_abort)(void))
+{
+    awaited_stream = stream;
+    awaited_roles = sync_roles;
+    if (callbacks_set_roles(ROLE_GRAPH | ROLE_RECORDED | ROLE_POLL | sync_roles) != ABI_SUCCESS)
+        return false;
+    toggle_freeze(true);
+    for (finalize_state = FINALIZE_ARMED;; usleep(500)) {
+        /* Once a job thread has begun to finalize, nothing may touch CUPTI until it is done. */
+        enum finalize_state seen = FINALIZE_ARMED;
+        if (saw_graph || saw_concurrent_calls || should_abort())
+            atomic_compare_exchange_strong(&finalize_state, &seen, FINALIZE_OFF);
+        seen = finalize_state;
+        if (seen == FINALIZE_OFF || seen == FINALIZE_DONE)
+            return seen == FINALIZE_DONE;
+    }
+}

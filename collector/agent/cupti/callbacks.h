@@ -1,0 +1,38 @@
+/* Handles CUPTI's callbacks on individual driver calls. They record launches, copies and waits, notice graphs, pass
+ * launches to the launch gate, and are the only place from which CUPTI may be finalized. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum call_role {
+    ROLE_RECORDED = 1,
+    ROLE_GRAPH = 2,
+    ROLE_STREAM_SYNC = 4,
+    ROLE_DEVICE_SYNC = 8,
+    ROLE_POLL = 16,
+    ROLE_GATED = 32, /* must not overlap a measured launch; some also have one of the roles below */
+    ROLE_KERNEL = 64,
+    ROLE_GRAPH_BEGIN = 128,
+    ROLE_GRAPH_END = 256,
+    ROLE_CONTEXT_END = 512,
+};
+
+/* Handles one callback from CUPTI. This is the function given to cuptiSubscribe. */
+void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *data);
+
+/* Resets state and assigns roles before each subscription, whose handle will be at this address. */
+void callbacks_prepare(void *const *subscriber);
+/* Enables callbacks for exactly the calls with these roles. Returns CUPTI's status. */
+int callbacks_set_roles(unsigned roles);
+/* Disables every callback, waiting for calls in progress until `should_abort` is true. */
+void callbacks_disable_all(bool (*should_abort)(void));
+/* Returns whether the job has used a CUDA graph during this subscription. */
+bool callbacks_saw_graph(void);
+/* Returns whether another thread's CUDA call cancelled the last callbacks_finalize_at_sync. */
+bool callbacks_saw_concurrent_calls(void);
+
+/* Finalizes CUPTI as the job's next successful call of `sync_roles` returns, unless a graph is used first, another
+ * thread calls CUDA meanwhile or `should_abort` is true. A stream synchronisation counts only if it is for
+ * `stream`. After it returns true, the subscription is gone. */
+bool callbacks_finalize_at_sync(unsigned sync_roles, uint32_t stream, bool (*should_abort)(void));

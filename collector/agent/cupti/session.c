@@ -1,0 +1,309 @@
+/* Subscribes to CUPTI, opens and closes recording windows, and decides whether CUPTI can be detached. */
+#define _GNU_SOURCE
+#include "session.h"
+
+#include <unistd.h>
+
+#include "../coexist/activity_owner.h"
+#include "../coexist/other_profilers.h"
+#include "../core/clock.h"
+#include "../core/thread_names.h"
+#include "../counters/launch_gate.h"
+#include "../counters/range_profiler.h"
+#include "../record/timestamps.h"
+#include "../safety/attach_checks.h"
+#include "../safety/drain.h"
+#include "callbacks.h"
+#include "cupti_abi.h"
+#include "loader.h"
+
+#define FINALIZE_TIMEOUT (200 * MS)
+#define CALLS_RETURN_TIMEOUT (1000 * MS)
+#define DISABLE_TIMEOUT (1200 * MS)
+#define MAX_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
+
+/* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
+static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_COPY, ABI_KIND_MEMSET };
+static size_t enabled_kinds;
+static unsigned window_roles;
+
+static bool subscribed, keep_subscribed, borrowed;
+static bool disable_pending; /* a window has ended, but tracing could not be stopped */
+static void *subscriber;
+static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
+static unsigned finalize_count;
+static int64_t deadline;
+static bool (*urgency_check)(void);
+
+static enum stay_attached_reason find_finalize_blocker(const struct shm_header *header, bool attached_by_us)
+{
+    if (header->stay_attached_reason)
+        return header->stay_attached_reason;
+    if (header->options & OPTION_FROM_START)
+        return STAY_FROM_START;
+    if (!attached_by_us)
+        return STAY_OTHER_TOOL;
+    if (header->cupti_version < ABI_OLDEST_TO_FINALIZE)
+        return STAY_OLD_CUPTI;
+    return finalize_count < MAX_FINALIZES ? STAY_NONE : STAY_FINALIZE_LIMIT;
+}
+
+static unsigned base_roles(void)
+{
+    if (gate_is_enabled())
+        return ROLE_GATED | ROLE_GRAPH;
+    /* Counters may be read later, and the gate must know of a graph capture that began meanwhile. */
+    unsigned graph_capture = keep_subscribed ? ROLE_GRAPH_BEGIN | ROLE_GRAPH_END : 0;
+    return graph_capture | (finalize_blocker || callbacks_saw_graph() ? 0 : ROLE_GRAPH);
+}
+
+static int set_roles(unsigned roles)
+{
+    return borrowed ? ABI_SUCCESS : callbacks_set_roles(roles);
+}
+
+static enum outcome subscribe(struct shm_header *header)
+{
+    /* Before subscribing: the job's calls resume as that returns, and graph calls must not be missed. */
+    callbacks_prepare(&subscriber);
+    int status = cupti.cuptiSubscribe(&subscriber, callbacks_dispatch, NULL);
+    header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header);
+    if (status == ABI_SUCCESS || borrowed)
+        return OUTCOME_OK;
+    return report_failure(header, status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR, status,
+                          "cuptiSubscribe");
+}
+
+static void unsubscribe(bool (*should_abort)(void))
+{
+    if (!borrowed) {
+        callbacks_disable_all(should_abort);
+        cupti.cuptiUnsubscribe(subscriber);
+    }
+}
+
+static enum outcome attach(struct shm_header *header, bool (*should_abort)(void))
+{
+    unsigned threads = header->stay_attached_reason ? 0 : count_agent_threads();
+    /* From 13.2 a subscription adopts the kinds that another tool has enabled, so check for those first. */
+    if (cupti.cuptiActivityGetEnabledKinds && activity_probe_use() == ACTIVITY_RECORDING)
+        return OUTCOME_PROFILER_BUSY;
+    enum outcome outcome = subscribe(header);
+    if (outcome != OUTCOME_OK)
+        return outcome;
+    keep_subscribed = header->options & OPTION_KEEP_SUBSCRIBED;
+    finalize_blocker = header->stay_attached_reason;
+    bool watching = set_roles(base_roles()) == ABI_SUCCESS;
+    /* CUPTI starts threads as it attaches. If there are no new ones, something else attached it before. */
+    bool attached_by_us = !borrowed && threads && count_agent_threads() > threads;
+    if (checks_other_tool_records(attached_by_us)) {
+        unsubscribe(should_abort);
+        return OUTCOME_PROFILER_BUSY;
+    }
+    finalize_blocker = watching ? find_finalize_blocker(header, attached_by_us) : STAY_ERROR;
+    finalize_blocker = borrowed && !header->stay_attached_reason ? STAY_BORROWED : finalize_blocker;
+    return OUTCOME_OK;
+}
+
+enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(void))
+{
+    if (subscribed) {
+        bool busy = activity_was_taken_over() || (!enabled_kinds && checks_other_tool_records(true));
+        return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
+    }
+    enum outcome outcome = loader_load_cupti(shm);
+    if (outcome == OUTCOME_OK)
+        outcome = checks_before_attach(&shm->header, should_abort);
+    if (outcome != OUTCOME_OK)
+        return outcome;
+    /* First, so that a profiler which starts from now on waits until we have left. */
+    other_profilers_hook();
+    outcome = attach(&shm->header, should_abort);
+    subscribed = outcome == OUTCOME_OK;
+    if (!subscribed)
+        other_profilers_unhook();
+    return outcome;
+}
+
+void session_start_counters(struct shared_memory *shm, bool wait_for_requests)
+{
+    if (borrowed)
+        return;
+    gate_enable(shm, wait_for_requests);
+    /* A missed call could be the one that destroys the context in the middle of a measurement. */
+    int status = callbacks_set_roles(base_roles());
+    if (status != ABI_SUCCESS)
+        gate_halt_with_error("cuptiEnableCallback", status);
+}
+
+/* Disables the activity kinds. If this CUPTI waits for running work here, call it only once that has drained. */
+static void disable_kinds(void)
+{
+    if (activity_was_taken_over())
+        enabled_kinds = 0; /* the kinds are the other tool's now */
+    while (enabled_kinds)
+        cupti.cuptiActivityDisable(kinds[--enabled_kinds]);
+    disable_pending = false;
+}
+
+static void stop_recording_calls(void)
+{
+    recorder_stop_host_records();
+    window_roles = 0;
+    set_roles(base_roles());
+}
+
+enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
+{
+    struct shm_header *header = &shm->header;
+    timestamps_calibrate();
+    if (!recorder_open(shm, cupti.cuptiActivityGetNextRecord))
+        return OUTCOME_NO_MEMORY;
+
+    /* Calls before kernels, so that every kernel has its launch. */
+    const char *call = "cuptiEnableCallback";
+    window_roles = record_calls ? ROLE_RECORDED : 0;
+    int status = set_roles(base_roles() | window_roles);
+    if (status == ABI_SUCCESS) {
+        call = "cuptiActivityRegisterCallbacks";
+        status = activity_take_callbacks();
+    }
+    while (status == ABI_SUCCESS && enabled_kinds < sizeof kinds / sizeof *kinds) {
+        call = "cuptiActivityEnable";
+        status = cupti.cuptiActivityEnable(kinds[enabled_kinds]);
+        enabled_kinds += status == ABI_SUCCESS;
+    }
+    if (status != ABI_SUCCESS) {
+        stop_recording_calls();
+        disable_kinds();
+        session_close_window();
+        finalize_blocker = finalize_blocker ? finalize_blocker : STAY_ERROR;
+        return report_failure(header, OUTCOME_CUPTI_ERROR, status, call);
+    }
+    header->window_start = timestamps_now();
+    return OUTCOME_OK;
+}
+
+void session_flush(void)
+{
+    /* Once a graph is seen there is no need to slow its launches by watching for one. */
+    set_roles(base_roles() | window_roles);
+    timestamps_refine();
+    if (!activity_was_taken_over())
+        cupti.cuptiActivityFlushAll(0);
+    other_profilers_hook();
+}
+
+/* Returns false if running work was seen not to end. Where markers are not known to be safe, the job is checked as
+ * before an attach. If that cannot tell, this returns true, or tracing might never stop. */
+static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void))
+{
+    drain_cancel_poll();
+    if (!disable_pending && !(header->primary_contexts && drain_markers_are_safe()))
+        return drain_check(header, should_abort) != OUTCOME_NOT_DRAINED;
+    for (int64_t end = monotonic_ns() + DISABLE_TIMEOUT; monotonic_ns() < end; usleep(500))
+        if (drain_poll(header))
+            return true;
+    return false;
+}
+
+void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
+{
+    struct shm_header *header = &shm->header;
+    disable_pending = checks_disabling_waits(header) && !wait_for_drain(header, should_abort);
+    /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
+    session_flush();
+    header->window_end = timestamps_now();
+    stop_recording_calls();
+    if (!disable_pending)
+        disable_kinds();
+}
+
+void session_close_window(void)
+{
+    size_t dropped = 0;
+    if (!activity_was_taken_over()) {
+        cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+        cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
+    }
+    recorder_close(dropped);
+}
+
+static bool should_abort_finalize(void)
+{
+    return urgency_check() || monotonic_ns() > deadline;
+}
+
+/* A waiting profiler does not cut this wait short: it is the one that needs valid correlation ids. */
+static bool should_abort_call_wait(void)
+{
+    return (urgency_check() && !other_profilers_waiting()) || monotonic_ns() > deadline;
+}
+
+/* Finalizes CUPTI, or returns why not. After a late attach, cuptiFinalize kills a job that has launched CUDA
+ * graphs. It also waits for every running kernel, and one of those may be waiting for the job. So it runs only as
+ * the job returns from a synchronisation of its own that covered all its kernels. */
+static enum stay_attached_reason try_finalize(struct work_seen seen)
+{
+    if (finalize_blocker)
+        return finalize_blocker;
+    if (profiler_was_used())
+        return STAY_COUNTERS;
+    if (seen.graphs || callbacks_saw_graph())
+        return STAY_GRAPHS;
+    if (other_profilers_waiting())
+        return STAY_OTHER_TOOL;
+    if (seen.unfinished || !seen.kernels)
+        return seen.unfinished ? STAY_UNFINISHED : STAY_IDLE;
+    if (seen.multiple_contexts)
+        return STAY_MULTIPLE_CONTEXTS;
+    deadline = monotonic_ns() + FINALIZE_TIMEOUT;
+    unsigned sync_roles = ROLE_DEVICE_SYNC | (seen.multiple_streams ? 0 : ROLE_STREAM_SYNC);
+    if (urgency_check() || !callbacks_finalize_at_sync(sync_roles, seen.stream, should_abort_finalize))
+        return callbacks_saw_graph() ? STAY_GRAPHS
+            : callbacks_saw_concurrent_calls() ? STAY_CONCURRENT_CALLS : STAY_NO_SYNC_POINT;
+    finalize_count++;
+    return STAY_NONE;
+}
+
+/* Stops the tracing that a window had to leave on. Returns false while running work prevents that. */
+static bool stop_tracing(struct shm_header *header)
+{
+    finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
+    header->stay_attached_reason = finalize_blocker;
+    if (drain_poll(header))
+        disable_kinds();
+    else if (!urgency_check())
+        return false;
+    /* If urgent, the kinds stay enabled: the job is exiting, or another profiler wants them anyway. */
+    drain_cancel_poll();
+    enabled_kinds = 0;
+    disable_pending = false;
+    if (!activity_was_taken_over())
+        cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+    return true;
+}
+
+bool session_unsubscribe(struct shared_memory *shm, bool (*is_urgent)(void))
+{
+    if (!subscribed)
+        return true;
+    urgency_check = is_urgent;
+    gate_disable();
+    if (enabled_kinds && !stop_tracing(&shm->header))
+        return false;
+    if (activity_was_taken_over() && !finalize_blocker)
+        finalize_blocker = STAY_OTHER_TOOL;
+    activity_restore_callbacks();
+    struct work_seen seen = recorder_release();
+    seen.multiple_streams |= shm->header.options & OPTION_IN_PROCESS; /* its last window was seconds ago */
+    enum stay_attached_reason reason = try_finalize(seen);
+    if (reason) {
+        deadline = monotonic_ns() + CALLS_RETURN_TIMEOUT;
+        unsubscribe(should_abort_call_wait);
+    }
+    shm->header.stay_attached_reason = reason;
+    other_profilers_unhook();
+    subscribed = false;
+    return true;
+}
