@@ -21,7 +21,7 @@ FLAGS = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-Werror"]
 # So that the commands that a test runs load the sanitized agent too.
 _WITH_AGENT = (
     "import pathlib, sys; from gputop.profiler.inject import attach; "
-    "from gputop.cli.main import main; attach.AGENT = pathlib.Path({!r}); sys.exit(main())"
+    "from gputop.cli.main import main; attach.AGENT_PATH = pathlib.Path({!r}); sys.exit(main())"
 )
 
 
@@ -29,7 +29,7 @@ def sanitize(folder, sanitizer):
     """Build the agent with a sanitizer, and use that from now on. A report fails its test."""
     CC[:] = "gcc", "-g", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"
     attach.AGENT_PATH = folder / attach.AGENT_PATH.name
-    sources = (ROOT / "collector/agent").glob("*.c")
+    sources = (ROOT / "collector/agent").glob("*/*.c")
     options = "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete", "-ldl", "-lpthread"
     subprocess.run([*CC, *FLAGS, *sources, *options, "-o", attach.AGENT_PATH], check=True)
     GPUTOP[1:] = "-c", _WITH_AGENT.format(str(attach.AGENT_PATH))

@@ -1,5 +1,6 @@
 """`import gputop`."""
 
+import inspect
 import os
 import re
 import sys
@@ -61,11 +62,10 @@ def test_errors(tmp_path):
         gputop.watch(0)
 
 
-def test_capture_is_still_a_package():
-    from gputop import profiler
-    from gputop.profiler.inject import attach
-
-    assert (profiler.attach, callable(profiler)) == (attach, True)
+def test_the_api_shows_its_names_and_capture_its_signature():
+    assert set(gputop.__all__) <= set(dir(gputop))
+    assert inspect.isfunction(gputop.capture)
+    assert next(iter(inspect.signature(gputop.capture).parameters)) == "pid"
 
 
 def test_saved_captures_are_listed_with_their_space_and_none_is_deleted(machine):

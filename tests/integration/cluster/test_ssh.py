@@ -29,7 +29,11 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(
     cluster, open_app, monkeypatch
 ):
     monkeypatch.setenv("GPUTOP_SSH", cluster.ssh)
-    for name, seconds in (("SLOW_AFTER_S", 1.0), ("SILENCE_TIMEOUT_S", 2.5), ("_FIRST_RETRY_S", 0.5)):
+    for name, seconds in (
+        ("SLOW_AFTER_S", 1.0),
+        ("SILENCE_TIMEOUT_S", 2.5),
+        ("_FIRST_RETRY_S", 0.5),
+    ):
         monkeypatch.setattr(host, name, seconds)
     _, second, third = cluster.nodes
     job = third.running()

@@ -81,7 +81,11 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
 
 
 async def test_a_silent_host_is_slow_then_lost_then_back(scripted, monkeypatch):
-    for name, seconds in (("SLOW_AFTER_S", 0.1), ("SILENCE_TIMEOUT_S", 1.0), ("_FIRST_RETRY_S", 0.1)):
+    for name, seconds in (
+        ("SLOW_AFTER_S", 0.1),
+        ("SILENCE_TIMEOUT_S", 1.0),
+        ("_FIRST_RETRY_S", 0.1),
+    ):
         monkeypatch.setattr(host_module, name, seconds)
     scripted("a", sample(events=(Event(time=5, kind="xid", severity="error", message="79"),)))
     heard = []

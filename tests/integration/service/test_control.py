@@ -112,7 +112,7 @@ def test_another_users_process_is_refused_with_the_fix(sleeper):
     containers.need_root()
     script = f"""
 from gputop.linux.control import *
-for deed, last in ((send_signal, "TERM"), (environment_of, True)):
+for deed, last in ((send_signal, "TERM"), (read_process_environment, True)):
     try:
         deed(*{sleeper.row.identity}, last)
     except GputopError as error:
