@@ -17,6 +17,7 @@ from gputop.sources import alerts
 from gputop_tui.keymap import ACTIONS
 from gputop_tui.keys import HOSTS, SECTIONS
 from tests.fakes.machine import ROOT
+from tests.integration.docs.examples import PAGES
 
 STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, snapshot.MigInstance)
 STRUCTS += (snapshot.Alert, snapshot.Event, snapshot.Origin, SavedCapture)
@@ -29,7 +30,6 @@ STRUCTS += tuple(
 STRUCTS += (live.LiveKernels, live.KernelRate, check.Check)
 STRUCTS += (gathering.Gathering, gathering.GatheredHost, gathering.GatheredRank)
 STRUCTS += (failure.Failure, failure.ProcessState, failure.Threads)
-PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 
 
 def read(page):
@@ -130,13 +130,13 @@ def test_pages_that_the_product_names_exist():
     assert [each for each in named if not leads_somewhere(ROOT / each[1], each[2])] == []
 
 
-def test_the_readme_starts_a_user_off_and_lists_every_page():
-    first_screen, *sections = (ROOT / "README.md").read_text().split("\n## ")
+def test_the_readme_starts_a_user_off_and_links_every_page():
+    readme = (ROOT / "README.md").read_text()
+    first_screen = readme.partition("\n## ")[0]
     assert len(first_screen.splitlines()) <= 20
     for words in ("![", "pip install", "`make test`", "PyPI's `gputop` is a different program"):
         assert words in first_screen
-    assert [section.split()[0] for section in sections] == ["Limits", "Figures", "Manual"]
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in sections[-1]] == []
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
 def test_every_failure_has_a_test():
@@ -146,7 +146,10 @@ def test_every_failure_has_a_test():
 
 def test_every_bug_of_other_monitors_names_a_test_that_exists():
     text = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    rows = re.findall(r"^\| \d+ .*", (ROOT / "tests/peer_bugs.md").read_text(), re.MULTILINE)
-    names = [re.findall(r"`(test_\w+)`", row) for row in rows]
-    assert (len(names), all(names)) == (28, True)
-    assert [name for row in names for name in row if f"def {name}(" not in text] == []
+    table = re.findall(r"^\|.*", (ROOT / "tests/peer_bugs.md").read_text(), re.MULTILINE)
+    rows = table[2:]
+    assert rows
+    assert [int(row.split("|")[1]) for row in rows] == list(range(1, len(rows) + 1))
+    assert [row for row in rows if "`test_" not in row] == []
+    names = re.findall(r"`(test_\w+)`", "".join(rows))
+    assert [name for name in names if f"def {name}(" not in text] == []

@@ -1,10 +1,11 @@
 """Every command in the manual's sh blocks is run, or is listed with the reason why it cannot be.
 
 They run in a shell with no terminal, so those that would open the screen print its plain form. The
-GPUs, the jobs, `python`, `torchrun`, `ssh`, and Slurm's commands are stand-ins, and the examples'
-pid, job, hosts and port are replaced by the test's own.
+GPUs, the jobs, `python`, `torchrun`, `sudo`, `ssh`, and Slurm's commands are stand-ins, and the
+examples' pid, job, hosts and port are replaced by the test's own.
 """
 
+import ast
 import os
 import re
 import shlex
@@ -18,9 +19,9 @@ from typing import NamedTuple
 
 import pytest
 
-from gputop.cli.arguments import parse
 from tests.exporter.scraping import free_port
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
+from tests.integration.docs.examples import SHELL, examples_in
 from tests.kineto.jobs import heard, stand_in
 
 TRACES = ROOT / "tests/analysis/captures"
@@ -28,9 +29,7 @@ EXAMPLES = re.compile(r"\b711\b|\b81234\b|node\[01-16\],gpu7|localhost:9400|:940
 
 
 def documented():
-    pages = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
-    fenced = re.compile(r"^ *```(?:sh|bash|shell|console)\n(.*?)```", re.DOTALL | re.MULTILINE)
-    blocks = "".join(block for page in pages for block in fenced.findall(page.read_text()))
+    blocks = "".join(example.text for example in examples_in(*SHELL))
     lines = blocks.replace("\\\n", "").splitlines()
     return {re.sub(r"(^|\s)#.*", "", line).strip() for line in lines} - {""}
 
@@ -49,6 +48,11 @@ def nothing(machine):
 
 def a_job(machine):
     return {"711": machine.running().pid}
+
+
+def a_job_and_sudo(machine):
+    program(machine, "sudo", 'exec "$@"')
+    return a_job(machine)
 
 
 def a_pytorch_job(machine):
@@ -134,6 +138,7 @@ RUN = {
     "gputop --replay gpus.jsonl": Run(a_recording, r"RECORDING.*0 Stand-in +96%"),
     "gputop --replay gpus.jsonl --csv > gpus.csv": Run(a_recording, "^time,.*Stand-in", "gpus.csv"),
     "gputop capture 711 -d 2s": Run(a_job, r"(?=.*gemm)(?=.*captures/\S+\.json\.gz)"),
+    "sudo gputop capture 711": Run(a_job_and_sudo, r"gemm.*Saved \S+\.json\.gz"),
     "gputop capture -d 3s -o before.json.gz": Run(a_job, r"gemm.*Saved \S+/before\.json\.gz"),
     "gputop capture -d 3s -o after.json.gz": Run(a_job, r"gemm.*Saved \S+/after\.json\.gz"),
     "gputop capture 711 --live": Run(a_job, "gemm", endless=True),
@@ -172,25 +177,34 @@ RUN = {
     "curl localhost:9400/metrics": Run(an_exporter, "gputop_sample_fresh", needs="curl"),
 }
 
-INSTALLS = "it would install; test_package.py builds a wheel and runs it"
-ROOTS = "it needs sudo, and would change the host"
-WALKED = "it needs a GPU; screenshots/walk.py runs it"
+
+class Excuse(NamedTuple):
+    reason: str
+    covered_by: str  # the test, or the script, that comes nearest to running it
+
+
+WHEEL_TEST = "test_the_wheel_built_from_a_source_archive_does_the_main_job"
+CONTAINER_TEST = "test_a_containers_command_opens_the_port_that_it_declares"
+INSTALLS = Excuse("it would install from the network", WHEEL_TEST)
+INSTALLS_FOR_ALL = Excuse("it would change the host", WHEEL_TEST)
+SYSTEMD = Excuse("it would change the host, and needs systemd", "test_the_systemd_unit")
+CONTAINER = Excuse("it needs Docker or a cluster; only its files are checked", CONTAINER_TEST)
+WALKED = Excuse("it needs a GPU", "screenshots/walk.py")
 NOT_RUN = {
     "python tests/gpu/jobs/finetune.py": WALKED,
     "python tests/gpu/jobs/finetune.py --workers 12": WALKED,
     "pip install .": INSTALLS,
     'pip install "git+$URL"': INSTALLS,
     "pip install dist/gputop_trace-*.whl": INSTALLS,
-    "make wheel": "it would replace the checkout's dist/; test_package.py builds a wheel",
-    "sudo gputop capture 711": "it needs sudo",
-    "sudo python3 -m venv /opt/gputop && sudo /opt/gputop/bin/pip install .": ROOTS,
-    "sudo ln -s /opt/gputop/bin/gputop /usr/local/bin/": ROOTS,
-    "sudo cp deploy/gputop.service /etc/systemd/system/": ROOTS,
-    "sudo systemctl enable --now gputop": ROOTS,
-    "docker build -f deploy/Dockerfile -t gputop:local .": "it needs Docker",
+    "make wheel": Excuse("it would replace the checkout's dist/", WHEEL_TEST),
+    "sudo python3 -m venv /opt/gputop && sudo /opt/gputop/bin/pip install .": INSTALLS_FOR_ALL,
+    "sudo ln -s /opt/gputop/bin/gputop /usr/local/bin/": INSTALLS_FOR_ALL,
+    "sudo cp deploy/gputop.service /etc/systemd/system/": SYSTEMD,
+    "sudo systemctl enable --now gputop": SYSTEMD,
+    "docker build -f deploy/Dockerfile -t gputop:local .": CONTAINER,
     "docker run -d --gpus all --pid host -p 9400:9400 -v /etc/passwd:/etc/passwd:ro "
-    '-e NODE_NAME="$(hostname)" gputop:local': "it needs Docker and a GPU",
-    "kubectl apply -f deploy/daemonset.yml": "it needs a cluster",
+    '-e NODE_NAME="$(hostname)" gputop:local': CONTAINER,
+    "kubectl apply -f deploy/daemonset.yml": CONTAINER,
 }
 
 
@@ -200,12 +214,22 @@ def test_every_command_is_run_or_excused():
 
 @pytest.mark.parametrize("command", NOT_RUN)
 def test_a_command_that_is_not_run_has_real_flags_files_and_targets(command):
+    assert subprocess.run(["bash", "-n", "-c", command]).returncode == 0  # only parses it
     name, *words = shlex.split(command.removeprefix("sudo "))
-    if name == "gputop":
-        parse(words)  # exits on wrong usage
+    assert name != "gputop", "the stand-ins can run it"
+    if name == "python":
+        script = ast.parse((ROOT / words[0]).read_text())
+        strings = {node.value for node in ast.walk(script) if isinstance(node, ast.Constant)}
+        assert {word for word in words if word.startswith("--")} <= strings
     if name == "make":
         assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
     assert all((ROOT / word).exists() for word in words if word.startswith(("deploy/", "tests/")))
+
+
+def test_what_covers_a_command_that_is_not_run_exists():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    named = {excuse.covered_by for excuse in NOT_RUN.values()}
+    assert [n for n in named if f"def {n}(" not in tests and not (ROOT / n).exists()] == []
 
 
 @pytest.mark.parametrize("command", RUN)

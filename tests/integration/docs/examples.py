@@ -1,0 +1,39 @@
+"""Finds the user docs, and the fenced examples in them."""
+
+import re
+import textwrap
+from typing import NamedTuple
+
+from tests.fakes.machine import ROOT
+
+FOR_DEVELOPERS = ("architecture.md", "testing.md")
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+USER_PAGES = [page for page in PAGES if page.name not in FOR_DEVELOPERS]
+FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,}) *(\S*)[^\n]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
+
+SHELL = ("sh", "bash", "shell", "console")
+PYTHON = ("python", "pycon")
+
+
+class Example(NamedTuple):
+    page: str
+    language: str
+    text: str
+
+    @property
+    def first_line(self):
+        return self.text.partition("\n")[0]
+
+    def __str__(self):
+        return f"{self.page}: {self.first_line}"
+
+
+EXAMPLES = [
+    Example(page.name, language, textwrap.dedent(text))
+    for page in USER_PAGES
+    for _, language, text in FENCED.findall(page.read_text())
+]
+
+
+def examples_in(*languages):
+    return [example for example in EXAMPLES if example.language in languages]
