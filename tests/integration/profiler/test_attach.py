@@ -19,7 +19,8 @@ from tests.support.tracing import failure_of, trace_of
 # Attaches, and kills itself before its Nth ptrace request or write to the job's memory.
 DYING_TRACER = """
 import os, sys
-from gputop.profiler.inject import attach, job, ptrace
+from gputop.linux.process import ProcessHandle
+from gputop.profiler.inject import attach, ptrace
 left = int(sys.argv[2])
 def counted(function):
     def call(*arguments):
@@ -30,7 +31,7 @@ def counted(function):
         return function(*arguments)
     return call
 ptrace._ptrace, os.pwrite = counted(ptrace._ptrace), counted(os.pwrite)
-attach.attach(job.Job(int(sys.argv[1])))
+attach.attach(ProcessHandle(int(sys.argv[1])))
 """
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.gpu.graphs import launch_ends
 from gputop.model.combined import combined, merge_columns
-from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Trace
+from gputop.model.trace import CALL, COLUMNS, Array, Trace
 
 GRAPH_LAUNCH = 100  # a kind of event that only the timeline has: one launch of a graph, as a whole
 
