@@ -1,6 +1,6 @@
 """Runs every Python, config and JSON example in the user docs, against the stand-ins.
 
-test_docs_commands.py runs the shell examples.
+test_commands.py runs the shell examples.
 """
 
 import doctest
