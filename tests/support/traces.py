@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from gputop.model.capture import CaptureInfo, Device
-from gputop.model.trace import CALL, COLUMNS, Trace, pack_chunk
+from gputop.model.trace import COLUMNS, EventKind, Trace, pack_chunk
 from gputop.service.client import RawCapture
 
 EPOCH = 1_798_171_225_300_000_001
@@ -39,5 +39,10 @@ def in_a_row(names, length=1000, gap=0, **columns):
 def launched(name, call_us, start_us, length_us, thread=1, **columns):
     """A call of 1 µs, and its work."""
     link = {"correlation": next(_IDS)}
-    call = "cudaLaunchKernel", round(call_us * 1000), 1000, link | {"kind": CALL, "stream": thread}
+    call = (
+        "cudaLaunchKernel",
+        round(call_us * 1000),
+        1000,
+        link | {"kind": EventKind.CALL, "stream": thread},
+    )
     return [call, (name, round(start_us * 1000), round(length_us * 1000), link | columns)]

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture import COUNTING, RECORDING, CaptureInfo, CaptureTarget, Chunk
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk
 from gputop.model.trace import Trace
 from gputop.profiler.agent.session import CaptureOptions, capture
 
@@ -21,12 +21,12 @@ def trace_of(job, *orders, seconds=0.3, during=None, on_counting=None, **options
     """Capture the job, giving it the orders inside the window."""
     chunks = []
     for item in events(job.pid, seconds, **options):
-        if item == RECORDING:
+        if item == CaptureStage.RECORDING:
             for order in orders:
                 job.order(order)
             if during:
                 during()
-        elif item == COUNTING and on_counting:
+        elif item == CaptureStage.COUNTING and on_counting:
             on_counting()
         elif isinstance(item, Chunk):
             chunks.append(item)

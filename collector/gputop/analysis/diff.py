@@ -12,17 +12,10 @@ from gputop.analysis.steps.summary import StepSeries
 from gputop.kernels.mangling import demangle_name
 from gputop.kernels.names import short_name
 from gputop.model.diff import (
-    FASTER,
-    FEWER_CALLS,
-    MISSING,
-    MORE_CALLS,
-    NEW,
-    SAME,
-    SLOWER,
-    UNSURE,
     Change,
     Diff,
     DurationStats,
+    Verdict,
 )
 from gputop.model.trace import Array, Trace
 
@@ -76,11 +69,17 @@ def _noise_threshold_us(before: DurationStats, after: DurationStats) -> float | 
 
 def _compare(name: str, before: DurationStats | None, after: DurationStats | None) -> Change:
     change = round((after.mean_us if after else 0) - (before.mean_us if before else 0), 3)
-    noise, verdict = None, MISSING if before else NEW
+    noise, verdict = None, Verdict.MISSING if before else Verdict.NEW
     if before and after:
         noise = _noise_threshold_us(before, after)
-        moved = SLOWER if change > 0 else FASTER
-        verdict = SAME if abs(change) <= (noise or 0) else UNSURE if noise is None else moved
+        moved = Verdict.SLOWER if change > 0 else Verdict.FASTER
+        verdict = (
+            Verdict.SAME
+            if abs(change) <= (noise or 0)
+            else Verdict.UNSURE
+            if noise is None
+            else moved
+        )
     return Change(short_name(name), name, verdict, before, after, change, noise)
 
 
@@ -125,11 +124,11 @@ def _flag_call_count_changes(changes: list[Change]) -> list[Change]:
     def judged(change: Change) -> Change:
         ratio = ratios.get(change.raw_name, usual) / usual
         if (
-            change.verdict not in (SAME, UNSURE)
+            change.verdict not in (Verdict.SAME, Verdict.UNSURE)
             or 1 / _MIN_CALL_COUNT_RATIO < ratio < _MIN_CALL_COUNT_RATIO
         ):
             return change
-        return replace(change, verdict=MORE_CALLS if ratio > 1 else FEWER_CALLS)
+        return replace(change, verdict=Verdict.MORE_CALLS if ratio > 1 else Verdict.FEWER_CALLS)
 
     return list(map(judged, changes))
 
@@ -167,7 +166,7 @@ def diff(before: Trace, after: Trace) -> Diff:
     changes = [_compare(name, first.get(name), second.get(name)) for name in first | second]
     changes = changes if step else _flag_call_count_changes(changes)
     changes.sort(
-        key=lambda change: (change.verdict == SAME, -abs(change.change_us), change.raw_name)
+        key=lambda change: (change.verdict == Verdict.SAME, -abs(change.change_us), change.raw_name)
     )
     return Diff(
         per="step" if step else "call", step=step, idle=idle, kernels=changes, warnings=warnings

@@ -17,7 +17,7 @@ from gputop.analysis.host.scopes import kernel_sequences, scope_totals
 from gputop.analysis.steps.summary import StepSeries
 from gputop.base.units import format_ns, format_pct_of
 from gputop.model.report import DeviceTime, Report
-from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, OPERATOR, RANGE, Trace
+from gputop.model.trace import EventKind, Trace
 
 
 def _notes(
@@ -61,7 +61,11 @@ def _device_time_with_step(study: TraceIndex, device: int, main: StepSeries | No
 
 def build_report(study: TraceIndex) -> Report:
     trace, host = study.trace, study.trace.host
-    kernels, steps, ranks = trace.kind == KERNEL, StepSeries.find(study), rank_waits(study)
+    kernels, steps, ranks = (
+        trace.kind == EventKind.KERNEL,
+        StepSeries.find(study),
+        rank_waits(study),
+    )
     gpus = [break_down_idle(study, device) for device in study.devices]
     times = {device: _device_time_with_step(study, device, steps) for device in study.devices}
     waits = [gpu.request_ns for gpu in gpus if gpu.request_ns is not None]
@@ -69,8 +73,8 @@ def build_report(study: TraceIndex) -> Report:
     return Report(
         kernel_count=int(kernels.sum()),
         kernel_time_us=int(study.length[kernels].sum()) / 1000,
-        copy_count=int((trace.kind == COPY).sum()),
-        memset_count=int((trace.kind == MEMSET).sum()),
+        copy_count=int((trace.kind == EventKind.COPY).sum()),
+        memset_count=int((trace.kind == EventKind.MEMSET).sum()),
         dropped_count=trace.info.dropped,
         unfinished_count=trace.info.unfinished,
         untimed_count=sum(origin.untimed for _, origin in trace.processes if origin),
@@ -91,13 +95,13 @@ def build_report(study: TraceIndex) -> Report:
         collectives=collective_totals(study),
         ranks=ranks,
         critical_path=critical_path(study),
-        operators=scope_totals(study, OPERATOR),
-        annotations=scope_totals(study, RANGE),
+        operators=scope_totals(study, EventKind.OPERATOR),
+        annotations=scope_totals(study, EventKind.RANGE),
         sequences=kernel_sequences(study),
         counters=kernel_counters(study),
         counter_summary=counter_summary(study),
-        api_calls=kernel_totals(host, CALL) if host else [],
-        ranges=kernel_totals(host, RANGE) if host else [],
+        api_calls=kernel_totals(host, EventKind.CALL) if host else [],
+        ranges=kernel_totals(host, EventKind.RANGE) if host else [],
     )
 
 

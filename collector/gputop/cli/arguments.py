@@ -20,7 +20,7 @@ from gputop.model.capture import (
     MAX_LIVE_WINDOW_NS,
     MAX_TARGETS,
     MAX_WINDOW_NS,
-    ROUTES,
+    CaptureRoute,
     Recipe,
 )
 from gputop.model.config import THEMES
@@ -97,7 +97,11 @@ def _add_recipe_flags(parser: argparse.ArgumentParser) -> None:
         argument_default=argparse.SUPPRESS,
     )
     add = group.add_argument
-    add("--via", choices=ROUTES, help="default: auto, which is kineto for such a job")
+    add(
+        "--via",
+        choices=[route.value for route in CaptureRoute],
+        help="default: auto, which is kineto for such a job",
+    )
     add(
         "--iterations",
         type=_parse_positive_int,

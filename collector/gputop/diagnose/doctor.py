@@ -9,7 +9,7 @@ from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError, make_failure
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import CaptureTarget
-from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
+from gputop.model.check import Check, CheckStatus
 from gputop.profiler.agent import find_cupti
 from gputop.profiler.agent.outcome import describe_lasting_cost
 from gputop.profiler.agent.shared_memory import AgentOutcome, AgentState, peek_header
@@ -25,37 +25,43 @@ _IDLE_WCHAN = re.compile(r"poll|^0?$")  # the kernel may also keep the name to i
 def _check_ptrace() -> Check:
     scope, way_out = permission.read_yama_scope(), "Jobs started with gputop run need none."
     if scope >= 3 or not ptrace.is_available():
-        return Check("ptrace", WARNING, f"This machine or container forbids ptrace. {way_out}")
+        return Check(
+            "ptrace", CheckStatus.WARNING, f"This machine or container forbids ptrace. {way_out}"
+        )
     if permission.has_cap_sys_ptrace():
-        return Check("ptrace", OK, "You may attach to any process.")
+        return Check("ptrace", CheckStatus.OK, "You may attach to any process.")
     if scope:
         sudo = safe_text(f"sudo {permission.gputop_command()}")
         message = f"Yama lets only root attach (ptrace_scope is {scope}), so use: {sudo}\n{way_out}"
-        return Check("ptrace", WARNING, message)
-    return Check("ptrace", OK, "You may attach to your own processes.")
+        return Check("ptrace", CheckStatus.WARNING, message)
+    return Check("ptrace", CheckStatus.OK, "You may attach to your own processes.")
 
 
 def check_machine(cuda_major: int | None) -> Iterator[Check]:
     yield _check_ptrace()
     if copies := [copy for copy in find_cupti.find_bundled() if copy[0] <= (cuda_major or copy[0])]:
-        yield Check("CUPTI", OK, f"A job that has none gets gputop's {max(copies)[1].name}.")
+        yield Check(
+            "CUPTI", CheckStatus.OK, f"A job that has none gets gputop's {max(copies)[1].name}."
+        )
     else:
         install = safe_text(find_cupti.install_command(cuda_major))
         message = f"gputop has none that fits the driver, for jobs that lack one. Run: {install}"
-        yield Check("CUPTI", WARNING, message)
+        yield Check("CUPTI", CheckStatus.WARNING, message)
     if admins_only := is_profiling_admin_only():
         refusal = make_failure("counters_restricted", pid=0)
         message = f"The driver lets only administrators' jobs read them. {refusal.fix}"
-        yield Check("counters", WARNING, message)
+        yield Check("counters", CheckStatus.WARNING, message)
     elif admins_only is False:
-        yield Check("counters", OK, "The driver lets any job read them.")
+        yield Check("counters", CheckStatus.OK, "The driver lets any job read them.")
     elif cuda_major:
         message = "The driver does not say who may read them. Try: gputop capture --counters"
-        yield Check("counters", UNKNOWN, message)
+        yield Check("counters", CheckStatus.UNKNOWN, message)
     if find_py_spy():
-        yield Check("py-spy", OK, "A stuck job is shown with its Python stack.")
+        yield Check("py-spy", CheckStatus.OK, "A stuck job is shown with its Python stack.")
     else:
-        yield Check("py-spy", WARNING, "Install py-spy to see the Python stack of a stuck job.")
+        yield Check(
+            "py-spy", CheckStatus.WARNING, "Install py-spy to see the Python stack of a stuck job."
+        )
 
 
 def _check_cuda_process(job: ProcessHandle) -> Check:
@@ -63,14 +69,18 @@ def _check_cuda_process(job: ProcessHandle) -> Check:
     message = f"{job.pid} uses CUDA: {job.command()[:200]}"
     if route.is_kineto_job(job):
         message += "\nThe agent traces it, since its PyTorch is not known to be 2.14 or later."
-    return Check("process", OK, message)
+    return Check("process", CheckStatus.OK, message)
 
 
 def _check_attach(job: ProcessHandle) -> Check:
     if header := peek_header(job):
         if header.state != AgentState.IDLE:
-            return Check.of("attach", make_failure("capture_running", pid=job.pid), WARNING)
-        return Check("attach", OK, "The agent is in it already, so no ptrace is needed.")
+            return Check.of(
+                "attach", make_failure("capture_running", pid=job.pid), CheckStatus.WARNING
+            )
+        return Check(
+            "attach", CheckStatus.OK, "The agent is in it already, so no ptrace is needed."
+        )
     attach.check_has_driver_thread(job)
     # Opening its memory takes the same leave as attaching, and touches nothing.
     with (job.proc / "mem").open("r+b", buffering=0) as memory:
@@ -79,19 +89,21 @@ def _check_attach(job: ProcessHandle) -> Check:
         attach.check_can_load_agent(job, memory.fileno())
     places = [job.waits_in(thread) for thread in job.driver_threads()]
     if places and not any(map(_IDLE_WCHAN.search, places)):
-        return Check.of("attach", make_failure("no_safe_thread", pid=job.pid), WARNING)
-    return Check("attach", OK, "You may attach, and it has a thread to borrow.")
+        return Check.of("attach", make_failure("no_safe_thread", pid=job.pid), CheckStatus.WARNING)
+    return Check("attach", CheckStatus.OK, "You may attach, and it has a thread to borrow.")
 
 
 def _check_cupti(job: ProcessHandle) -> Check:
     mappings = job.mappings()
     if header := peek_header(job):
         if cost := describe_lasting_cost(header):
-            return Check("its CUPTI", WARNING, cost)
+            return Check("its CUPTI", CheckStatus.WARNING, cost)
         if header.state != AgentState.IDLE:
-            return Check("its CUPTI", OK, "A capture has it attached now.")
+            return Check("its CUPTI", CheckStatus.OK, "A capture has it attached now.")
         if header.cupti_version:
-            return Check("its CUPTI", OK, "An earlier capture loaded it, and it is not attached.")
+            return Check(
+                "its CUPTI", CheckStatus.OK, "An earlier capture loaded it, and it is not attached."
+            )
     own = find_cupti.find_loaded(mappings)
     path = own.path if own else find_cupti.find_library_path(job, mappings)
     if not path:
@@ -103,8 +115,10 @@ def _check_cupti(job: ProcessHandle) -> Check:
         if major > (find_cupti.driver_cuda_major(mappings) or major):
             message = f"It is of CUDA {major}, which is too new for the driver."
             error = find_cupti.call_failure(job.pid, "cuptiSubscribe", 15)
-            return Check("its CUPTI", FAILED, message, error)
-    return Check("its CUPTI", OK, safe_text(f"It {'has loaded' if own else 'will get'} {path}"))
+            return Check("its CUPTI", CheckStatus.FAILED, message, error)
+    return Check(
+        "its CUPTI", CheckStatus.OK, safe_text(f"It {'has loaded' if own else 'will get'} {path}")
+    )
 
 
 def _check_other_profilers(job: ProcessHandle) -> Check:
@@ -112,11 +126,15 @@ def _check_other_profilers(job: ProcessHandle) -> Check:
     if other_tool:
         raise GputopError("profiler_busy", pid=job.pid)
     if header and header.outcome in (AgentOutcome.PROFILER_BUSY, AgentOutcome.YIELDED):
-        return Check("profilers", WARNING, "The last capture met another profiler at work.")
+        return Check(
+            "profilers", CheckStatus.WARNING, "The last capture met another profiler at work."
+        )
     if not find_cupti.find_loaded(job.mappings()):
-        return Check("profilers", OK, "It has loaded no CUPTI, so no other profiler holds one.")
+        return Check(
+            "profilers", CheckStatus.OK, "It has loaded no CUPTI, so no other profiler holds one."
+        )
     message = "None shows from outside. One that is recording is found only by a capture."
-    return Check("profilers", UNKNOWN, message)
+    return Check("profilers", CheckStatus.UNKNOWN, message)
 
 
 _AGENT_CHECKS: dict[str, Callable[[ProcessHandle], Check]] = {
@@ -130,7 +148,9 @@ _AGENT_CHECKS: dict[str, Callable[[ProcessHandle], Check]] = {
 def _check_pytorch(job: ProcessHandle) -> Check:
     route.check_runs_model(job)
     route.check_traces_safely(job)
-    return Check("process", OK, f"{job.pid} is traced through PyTorch: {job.command()[:200]}")
+    return Check(
+        "process", CheckStatus.OK, f"{job.pid} is traced through PyTorch: {job.command()[:200]}"
+    )
 
 
 def _check_kineto_polling(job: ProcessHandle) -> Check:
@@ -142,9 +162,11 @@ def _check_kineto_polling(job: ProcessHandle) -> Check:
             asking.open()
             if any(heard.busy and not heard.ours for heard in asking.listen(1)):
                 raise GputopError("kineto_own_profiler", pid=job.pid)
-        return Check("Kineto", OK, safe_text(f"A gputop answers its polls at {place}."))
+        return Check("Kineto", CheckStatus.OK, safe_text(f"A gputop answers its polls at {place}."))
     message = f"Nothing answers at {place} until a capture, so the job logs errors meanwhile. "
-    return Check("Kineto", WARNING, safe_text(message + "gputop serve would answer it."))
+    return Check(
+        "Kineto", CheckStatus.WARNING, safe_text(message + "gputop serve would answer it.")
+    )
 
 
 _KINETO_CHECKS: dict[str, Callable[[ProcessHandle], Check]] = {

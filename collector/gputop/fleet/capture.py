@@ -14,11 +14,7 @@ from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.fleet.host import RemoteHost
 from gputop.model.capture import (
-    ATTACHING,
-    DRAINING,
-    FAILED,
-    PREPARING,
-    READY,
+    CaptureStage,
     CaptureTarget,
     ClockOffset,
     RawCapture,
@@ -36,7 +32,7 @@ _CLOCK_TIMEOUT_S = 5.0
 _MAX_PARALLEL_CLOCK_READS = (
     64  # more would queue in this process, and blur each other's round trips
 )
-_PREPARING_STAGES = None, ATTACHING, PREPARING, DRAINING
+_PREPARING_STAGES = None, CaptureStage.ATTACHING, CaptureStage.PREPARING, CaptureStage.DRAINING
 
 
 @dataclass
@@ -47,7 +43,7 @@ class RankCapture:
     process: Process | None
     outcome: RawCapture | Failure | None = None
     number: int | None = None
-    stage: str | None = None
+    stage: CaptureStage | None = None
     task: str | None = None
 
 
@@ -128,7 +124,7 @@ class MultiHostCapture:
         ):
             await asyncio.sleep(0.005)
         stages = {rank.stage for rank in waiting}
-        if stages - {READY, FAILED, *_PREPARING_STAGES}:
+        if stages - {CaptureStage.READY, CaptureStage.FAILED, *_PREPARING_STAGES}:
             return asked_ns + _PYTORCH_LEAD_NS
         slowest_ns = max((part.clock.error_ns for part in self._parts if part.clock), default=0)
         return time.time_ns() + _MIN_LEAD_NS + min(4 * slowest_ns, SECOND)
@@ -142,7 +138,7 @@ class MultiHostCapture:
         start = asyncio.create_task(self._start_time(asked_ns))
 
         async def capture(part: _HostCapture) -> None:
-            def note(pid: int, stage: str) -> None:
+            def note(pid: int, stage: CaptureStage) -> None:
                 part.ranks[pid].stage = stage
                 on_stage(part.ranks[pid])
 

@@ -28,7 +28,7 @@ def _sanitize(message: _ReplyT) -> _ReplyT:
 def _validate_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, bytes]:
     import numpy as np
 
-    from gputop.model.trace import CALL, COLUMNS, FRAME, PROCESS_STRIDE, concat_column
+    from gputop.model.trace import COLUMNS, PROCESS_STRIDE, EventKind, concat_column
 
     count = len(columns.get("kind", b""))
     for key, (form, width) in COLUMNS.items():
@@ -39,7 +39,7 @@ def _validate_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, byt
     )
     end = np.maximum(start, end)  # a clock can be set back during a call
     unsound = (start < 0) | (end >= _MAX_TIME_NS) | (device >= PROCESS_STRIDE)
-    if (unsound | (kind > FRAME) | ((kind >= CALL) != on_host)).any():
+    if (unsound | (kind > EventKind.FRAME) | ((kind >= EventKind.CALL) != on_host)).any():
         raise ValueError("an event is out of range")
     return {key: columns[key] for key in COLUMNS} | {"end": end.astype("<i8").tobytes()}
 

@@ -14,8 +14,8 @@ from gputop.base.text import safe_text
 from gputop.base.units import SECOND, format_count
 from gputop.formats.graph_ids import infer_graph_ids
 from gputop.formats.source import InputFile
-from gputop.model.capture import KINETO, CaptureInfo, Device
-from gputop.model.trace import CALL, COLUMNS, PROCESS_STRIDE, Array, Trace, TraceOrigin
+from gputop.model.capture import CaptureInfo, CaptureRoute, Device
+from gputop.model.trace import COLUMNS, PROCESS_STRIDE, Array, EventKind, Trace, TraceOrigin
 
 MAX_TIME_NS = 1 << 62  # the year 2116; a sum of two such times still fits a column
 NO_TIME = -MAX_TIME_NS  # for a start or an end that a file omits or garbles
@@ -86,7 +86,7 @@ def _merge_capture_info(info: CaptureInfo, stamp: CaptureInfo) -> CaptureInfo:
     rank = stamp.rank if info.rank is None else info.rank
     info = replace(info, rank=rank, clock=stamp.clock)
     warnings = (*map(safe_text, stamp.warnings), *info.warnings)
-    return replace(info, **facts, devices=devices, warnings=warnings, via=KINETO)
+    return replace(info, **facts, devices=devices, warnings=warnings, via=CaptureRoute.KINETO)
 
 
 class TraceBuilder:
@@ -116,7 +116,7 @@ class TraceBuilder:
         if not count:
             return
         batch = {key: _to_column(key, value, count) for key, value in values.items()}
-        owners, on_host = np.asarray(process), batch["kind"] >= CALL
+        owners, on_host = np.asarray(process), batch["kind"] >= EventKind.CALL
         for owner in np.unique(owners).tolist():
             own, target = owners == owner, self.processes[owner]
             if (rows := own & ~on_host).any():

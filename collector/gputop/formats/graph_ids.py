@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gputop.model.trace import CALL, Array, Trace, hash64, occurrence_index
+from gputop.model.trace import Array, EventKind, Trace, hash64, occurrence_index
 
 _GRAPH_LAUNCH_RE = re.compile(r"^(cuda|cu|hip)GraphLaunch")
 _MIN_GRAPH_NODES = 3  # where no calls were recorded: one copy can be two kernels on ROCm
@@ -14,8 +14,8 @@ _MIN_GRAPH_NODES = 3  # where no calls were recorded: one copy can be two kernel
 def _graph_launch_ids(trace: Trace) -> Array:
     """All the work of one graph launch has the correlation id of that call."""
     host = trace.host
-    if host and (host.kind == CALL).any():
-        ids = host.correlation[(host.kind == CALL) & host.name_matches(_GRAPH_LAUNCH_RE)]
+    if host and (host.kind == EventKind.CALL).any():
+        ids = host.correlation[(host.kind == EventKind.CALL) & host.name_matches(_GRAPH_LAUNCH_RE)]
     else:
         ids, counts = np.unique(trace.correlation, return_counts=True)
         ids = ids[counts >= _MIN_GRAPH_NODES]

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputop.base.units import format_count
-from gputop.model.capture import KINETO
+from gputop.model.capture import CaptureRoute
 from gputop.model.counters import COUNTERS_HINT, NO_KINETO_COUNTERS_NOTE
-from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, OPERATOR, RANGE, Array, Trace
+from gputop.model.trace import Array, EventKind, Trace
 
 _KIND_NOUNS = {
-    COPY: ("copy", "copies"),
-    MEMSET: ("memset",),
-    CALL: ("runtime call",),
-    OPERATOR: ("operator",),
-    RANGE: ("annotation",),
-    FRAME: ("Python call",),
+    EventKind.COPY: ("copy", "copies"),
+    EventKind.MEMSET: ("memset",),
+    EventKind.CALL: ("runtime call",),
+    EventKind.OPERATOR: ("operator",),
+    EventKind.RANGE: ("annotation",),
+    EventKind.FRAME: ("Python call",),
 }
 _UNNAMED_KERNEL_RE = re.compile(r"Kernel ?Execution", re.I)
 
@@ -25,12 +25,12 @@ def _call_correlation_ids(trace: Trace, pattern: str) -> Array:
     """Their correlation ids."""
     if not (host := trace.host):
         return np.arange(0)
-    return np.compress((host.kind == CALL) & host.name_matches(pattern), host.correlation)
+    return np.compress((host.kind == EventKind.CALL) & host.name_matches(pattern), host.correlation)
 
 
 def _describe_contents(trace: Trace) -> list[str]:
     kinds = np.concatenate([part.kind for part in (trace, trace.host) if part is not None])
-    counts = np.bincount(kinds, minlength=FRAME + 1).tolist()
+    counts = np.bincount(kinds, minlength=EventKind.FRAME + 1).tolist()
     held = [
         format_count(counts[kind], *nouns) for kind, nouns in _KIND_NOUNS.items() if counts[kind]
     ]
@@ -55,7 +55,7 @@ def _explain_no_kernels(trace: Trace) -> str:
             "DCGM may have held the GPU's tracing, or its CUPTI may be older than the driver; "
             "the job's log has the error."
         )
-    if trace.info.via == KINETO:
+    if trace.info.via == CaptureRoute.KINETO:
         return "The job ran none while it was traced; it may use only the CPU."
     cause = "The job ran no kernel while it was traced"
     if not (origin and origin.how_to_record):
@@ -67,7 +67,7 @@ def _explain_no_kernels(trace: Trace) -> str:
 
 
 def _hints(trace: Trace) -> Iterator[str]:
-    kernels = trace.kind == KERNEL
+    kernels = trace.kind == EventKind.KERNEL
     if not kernels.any():
         held = ", ".join(_describe_contents(trace))
         holds = f"no kernels, only {held}" if held else "no events"

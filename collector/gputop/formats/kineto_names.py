@@ -2,7 +2,7 @@
 
 import re
 
-from gputop.model.trace import OPERATOR, RANGE
+from gputop.model.trace import EventKind
 
 _TORCH_SUFFIX_RE = re.compile(r", (seq|op_id) = \d")
 
@@ -10,7 +10,7 @@ _TORCH_SUFFIX_RE = re.compile(r", (seq|op_id) = \d")
 def classify_annotation(text: str) -> tuple[int, str]:
     """The kind and name of an NVTX or ROCTx range. torch's emit_nvtx makes one for an operator."""
     suffix = _TORCH_SUFFIX_RE.search(text)
-    return (OPERATOR, text[: suffix.start()]) if suffix else (RANGE, text)
+    return (EventKind.OPERATOR, text[: suffix.start()]) if suffix else (EventKind.RANGE, text)
 
 
 def copy_name(direction: str, source: str, destination: str) -> str:

@@ -9,7 +9,7 @@ from gputop.formats.builder import MAX_TIME_NS, ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
-from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, Array
+from gputop.model.trace import Array, EventKind
 
 _KERNEL_TABLE, _MEMCPY_TABLE, _MEMSET_TABLE, _GRAPH_TABLE, _RUNTIME_TABLE = (
     f"CUPTI_ACTIVITY_KIND_{kind}"
@@ -103,7 +103,7 @@ class _Reader:
         ):
             self._add(
                 rows,
-                KERNEL,
+                EventKind.KERNEL,
                 mapped(lambda key: name(self.strings.get(key, "")), rows["demangledName"]),
                 grid=np.column_stack([rows[f"grid{axis}"] for axis in "XYZ"]),
                 block=np.column_stack([rows[f"block{axis}"] for axis in "XYZ"]),
@@ -113,12 +113,12 @@ class _Reader:
         for rows in self._on_gpu(_MEMCPY_TABLE, "bytes copyKind srcKind dstKind"):
             route = rows["copyKind"], rows["srcKind"], rows["dstKind"]
             names = mapped(lambda *route: name(_copy_name(*route)), *route)
-            self._add(rows, COPY, names, bytes=rows["bytes"])
+            self._add(rows, EventKind.COPY, names, bytes=rows["bytes"])
         for rows in self._on_gpu(_MEMSET_TABLE, "bytes"):
-            self._add(rows, MEMSET, name("Memset"), bytes=rows["bytes"])
+            self._add(rows, EventKind.MEMSET, name("Memset"), bytes=rows["bytes"])
         for rows in self._on_gpu(_GRAPH_TABLE, ""):
             names = mapped(lambda graph: name(f"(whole graph {graph})"), rows["graphId"])
-            self._add(rows, KERNEL, names)
+            self._add(rows, EventKind.KERNEL, names)
             self.builder.warnings = [_WHOLE_GRAPHS_WARNING]
 
     def _add_on_host(
@@ -143,7 +143,7 @@ class _Reader:
                 for key, column in rows.items()
             }
             names = mapped(self._call, rows["nameId"])
-            self._add_on_host(rows, CALL, names, correlation=rows["correlationId"])
+            self._add_on_host(rows, EventKind.CALL, names, correlation=rows["correlationId"])
         for rows in batches(
             _NVTX_TABLE, "start end globalTid eventType textId", "text", {"textId": -1}
         ):

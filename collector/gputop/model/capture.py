@@ -5,6 +5,7 @@ from typing import IO, Annotated
 
 import msgspec
 
+from gputop.base.enums import StrEnum
 from gputop.base.units import MILLISECOND, SECOND, format_count, format_ns
 from gputop.model.counters import CounterRun
 
@@ -18,16 +19,6 @@ MAX_TRACE_EVENTS = 2_000_000
 EVENTS_PER_CHUNK = 16384
 MAX_KINETO_TRACE_BYTES = 4 << 30  # of PyTorch's own
 
-ATTACHING, PREPARING, RECORDING, FLUSHING = "attaching", "preparing", "recording", "flushing"
-DRAINING = "draining"  # preparing takes long: CUPTI attaches only in a pause of the GPU's work
-# In a capture that waits for other hosts. The client itself tells of the second.
-READY, FAILED = "ready", "failed"
-COUNTING = "counting"  # after the window, if counters were asked for
-# On the Kineto route. A request is held while the job's own profiler runs.
-POLLING, HELD, WARMING, WRITING = "polling", "held", "warming", "writing"
-QUEUED = "queued"  # behind a trace that was given up, which nothing can cancel
-
-AUTO, AGENT, KINETO = ROUTES = "auto", "agent", "kineto"
 MAX_ITERATIONS = 1000
 MAX_ROUND_UP = 100_000
 DEFAULT_WAIT_S, MAX_WAIT_S = 30.0, 3600.0
@@ -58,6 +49,32 @@ KINETO_COST_NOTE = (
 DETACHED_NOTE = "CUPTI was detached again, so the job is back at full speed."
 
 
+class CaptureStage(StrEnum):
+    """How far a capture has got."""
+
+    ATTACHING = "attaching"
+    PREPARING = "preparing"
+    DRAINING = "draining"  # CUPTI waits for a pause in the GPU's work before it attaches
+    READY = "ready"  # attached, and waiting for other hosts
+    RECORDING = "recording"
+    FLUSHING = "flushing"
+    COUNTING = "counting"  # reading counters, after the window
+    FAILED = "failed"  # set by the client of a multi-host capture
+    POLLING = "polling"  # waiting for Kineto's next poll
+    HELD = "held"  # the job's own profiler is running
+    QUEUED = "queued"  # behind an abandoned Kineto trace, which cannot be cancelled
+    WARMING = "warming"
+    WRITING = "writing"
+
+
+class CaptureRoute(StrEnum):
+    """What records a capture: gputop's agent or PyTorch's Kineto."""
+
+    AUTO = "auto"
+    AGENT = "agent"
+    KINETO = "kineto"
+
+
 def suggest_longer_window(window_ns: int) -> int:
     """For a capture that held too few steps."""
     return min(max(round(4 * window_ns / SECOND), 2) * SECOND, MAX_WINDOW_NS)
@@ -77,7 +94,7 @@ class CaptureTarget(msgspec.Struct, frozen=True):
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     """Which route a capture takes, and what the Kineto route is to record."""
 
-    via: str = AUTO
+    via: str = CaptureRoute.AUTO
     iterations: int | None = None  # in place of the duration
     shapes: bool = False
     stacks: bool = False
@@ -94,17 +111,17 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def needs_kineto(self) -> bool:
-        return self.via == KINETO or bool(self.kineto_flags)
+        return self.via == CaptureRoute.KINETO or bool(self.kineto_flags)
 
     def uses_kineto(self, by_default: bool) -> bool:
         """`by_default` says whether a plain capture of the job would."""
-        return self.needs_kineto or (by_default and self.via != AGENT)
+        return self.needs_kineto or (by_default and self.via != CaptureRoute.AGENT)
 
     def check(self) -> None:
         """Raises ValueError."""
-        if self.via not in ROUTES:
-            raise ValueError(f"via is one of {', '.join(ROUTES)}")
-        if self.via == AGENT and self.needs_kineto:
+        if self.via not in tuple(CaptureRoute):
+            raise ValueError(f"via is one of {', '.join(CaptureRoute)}")
+        if self.via == CaptureRoute.AGENT and self.needs_kineto:
             raise ValueError("iterations, shapes, stacks, flops and modules need the Kineto route")
         if self.iterations is not None and not 1 <= self.iterations <= MAX_ITERATIONS:
             raise ValueError(f"a capture takes 1 to {MAX_ITERATIONS} iterations")

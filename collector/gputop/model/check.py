@@ -2,17 +2,25 @@
 
 import msgspec
 
+from gputop.base.enums import StrEnum
 from gputop.errors.failure import Failure
 
-OK, WARNING, FAILED, UNKNOWN = "ok", "warning", "failed", "unknown"
+
+class CheckStatus(StrEnum):
+    """The result of a check."""
+
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
 
 
 class Check(msgspec.Struct, frozen=True):
     name: str
-    status: str
+    status: CheckStatus
     message: str
     error: Failure | None = None  # what a command would fail with
 
     @classmethod
-    def of(cls, name: str, error: Failure, status: str = FAILED) -> "Check":
+    def of(cls, name: str, error: Failure, status: CheckStatus = CheckStatus.FAILED) -> "Check":
         return cls(name, status, error.message, error)

@@ -2,8 +2,20 @@
 
 import msgspec
 
-SLOWER, FASTER, SAME, NEW, MISSING, UNSURE = "slower", "faster", "same", "new", "missing", "unsure"
-MORE_CALLS, FEWER_CALLS = "more_calls", "fewer_calls"  # where there are no steps
+from gputop.base.enums import StrEnum
+
+
+class Verdict(StrEnum):
+    """How a kernel, the step or the idle time changed."""
+
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    NEW = "new"
+    MISSING = "missing"
+    UNSURE = "unsure"
+    MORE_CALLS = "more_calls"  # only where there are no steps
+    FEWER_CALLS = "fewer_calls"
 
 
 class DurationStats(msgspec.Struct, frozen=True):
@@ -16,7 +28,7 @@ class DurationStats(msgspec.Struct, frozen=True):
 class Change(msgspec.Struct, frozen=True):
     name: str
     raw_name: str
-    verdict: str
+    verdict: Verdict
     before: DurationStats | None
     after: DurationStats | None
     change_us: float

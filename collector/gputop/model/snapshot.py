@@ -9,17 +9,24 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from gputop.base import monotonic
+from gputop.base.enums import StrEnum
 from gputop.base.units import format_bytes, format_rough_time
 from gputop.errors.failure import Failure, GputopError, make_failure
 
-INFO, WARNING, ERROR = SEVERITIES = "info", "warning", "error"
+
+class Severity(StrEnum):
+    """How serious an alert or an event is, least first."""
+
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
 
 
 class Alert(msgspec.Struct, frozen=True):
     """Something that is amiss with a GPU now."""
 
     kind: str
-    severity: str
+    severity: Severity
     summary: str  # a few words, for the GPU's row
     message: str
 
@@ -27,7 +34,7 @@ class Alert(msgspec.Struct, frozen=True):
 class Event(msgspec.Struct, frozen=True):
     time: float
     kind: str
-    severity: str
+    severity: Severity
     message: str
     gpu: int | None = None
     pid: int | None = None

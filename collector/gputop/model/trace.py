@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from typing import Any
 
 import msgspec
@@ -13,9 +14,18 @@ from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, Chunk, Device
 
 Array = NDArray[Any]
 
-KERNEL, COPY, MEMSET = 0, 1, 2
-# On the host: a call to CUDA or HIP, an annotation, a framework's operator, a Python function.
-CALL, RANGE, OPERATOR, FRAME = 3, 4, 5, 6
+
+class EventKind(IntEnum):
+    """The values of the `kind` column. CALL and those after it happen on the host."""
+
+    KERNEL = 0
+    COPY = 1
+    MEMSET = 2
+    CALL = 3  # to CUDA or HIP
+    RANGE = 4  # an annotation
+    OPERATOR = 5  # of a framework
+    FRAME = 6  # a Python function
+
 
 # Each process numbers its GPUs from 0, so a combined trace adds this for each process before it.
 PROCESS_STRIDE = 1 << 16
@@ -45,7 +55,7 @@ def _pack_columns(columns: Mapping[str, Array]) -> dict[str, bytes]:
 
 
 def pack_chunk(names: list[str], columns: Mapping[str, Array]) -> Chunk:
-    on_host = columns["kind"] >= CALL
+    on_host = columns["kind"] >= EventKind.CALL
     if not on_host.any():
         return Chunk(names, _pack_columns(columns))
     gpu, host = ({key: columns[key][rows] for key in COLUMNS} for rows in (~on_host, on_host))
@@ -236,5 +246,5 @@ class Trace:
 
 def unique_call_ids(trace: Trace) -> Array:
     """The correlation ids that name exactly one call. CUPTI can repeat one for ever."""
-    ids, counts = np.unique(trace.correlation[trace.kind == CALL], return_counts=True)
+    ids, counts = np.unique(trace.correlation[trace.kind == EventKind.CALL], return_counts=True)
     return np.compress((counts == 1) & (ids != 0), ids)

@@ -11,7 +11,7 @@ from gputop.errors.failure import Failure
 from gputop.history.series import PackedTrack
 from gputop.linux.environment import EnvVariable
 from gputop.model.capture import MAX_TARGETS as MAX_TARGETS
-from gputop.model.capture import CaptureInfo, CaptureTarget, Chunk, Recipe
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, Recipe
 from gputop.model.counters import Counting
 from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import MAX_INTERVAL_S as MAX_INTERVAL_S
@@ -140,7 +140,7 @@ class CaptureEvent(Message, frozen=True):
 
 
 class Stage(CaptureEvent, frozen=True, tag="stage"):
-    stage: str
+    stage: CaptureStage
 
 
 class Events(CaptureEvent, frozen=True, tag="events"):

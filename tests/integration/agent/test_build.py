@@ -92,14 +92,14 @@ def test_python_mirrors_the_links_layout(tmp_path):
         f"offsetof(struct shared_memory, names) == {shm.HEADER_BYTES}",
         f"offsetof(struct shared_memory, ring) == {shm.HEADER_BYTES + shm.NAME_TABLE_BYTES}",
         f"SHM_MAGIC == {shm.MAGIC} && SHM_VERSION == {shm.VERSION}",
-        f"KIND_KERNEL == {trace.KERNEL} && KIND_COPY == {trace.COPY}",
-        f"KIND_MEMSET == {trace.MEMSET}",
+        f"KIND_KERNEL == {trace.EventKind.KERNEL} && KIND_COPY == {trace.EventKind.COPY}",
+        f"KIND_MEMSET == {trace.EventKind.MEMSET}",
         *(f"STATE_{state.name} == {state.value}" for state in shm.AgentState),
         *(f"OUTCOME_{outcome.name} == {outcome.value}" for outcome in shm.AgentOutcome),
         *(f"OPTION_{option.name} == {option.value}" for option in shm.RequestFlag),
         *(f"LOAD_{name} == {load.value}" for name, load in shm.LoadBits.__members__.items()),
         *(f"RESIDUE_{residue.name} == {residue.value}" for residue in shm.StayAttachedReason),
-        f"KIND_CALL == {trace.CALL} && KIND_RANGE_BEGIN == {trace.RANGE}",
+        f"KIND_CALL == {trace.EventKind.CALL} && KIND_RANGE_BEGIN == {trace.EventKind.RANGE}",
         f"KIND_RANGE_END == {RANGE_END}",
         *(
             f"offsetof(struct shm_header, {name}) == {getattr(shm.ChannelHeader, name).offset}"

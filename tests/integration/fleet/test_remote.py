@@ -22,9 +22,8 @@ from gputop.fleet.remote_client import validate_reply
 from gputop.fleet.routes import Route
 from gputop.fleet.targets import HostSelection
 from gputop.model.capture import (
-    ATTACHING,
-    RECORDING,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
     Chunk,
     detach_unknown_message,
@@ -193,7 +192,12 @@ async def test_a_captures_names_stay_text_and_other_pids_are_ignored(scripted):
 
 def test_an_interrupted_capture_says_on_which_host_to_look(scripted, tmp_path):
     scripted("a", then="head -c1 >/dev/null; cat news; exec cat >/dev/null")
-    scripted("news", protocol.Stage(1, 7, ATTACHING), protocol.Stage(1, 7, RECORDING), greet=False)
+    scripted(
+        "news",
+        protocol.Stage(1, 7, CaptureStage.ATTACHING),
+        protocol.Stage(1, 7, CaptureStage.RECORDING),
+        greet=False,
+    )
     command = [*GPUTOP, "capture", "--host", "a", "7", "-o", tmp_path / "t.json"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as gputop:
         assert any("recording" in line for line in gputop.stderr)

@@ -11,7 +11,7 @@ import pytest
 
 from gputop.diagnose import doctor
 from gputop.linux.process import ProcessHandle
-from gputop.model.check import OK, UNKNOWN, WARNING
+from gputop.model.check import CheckStatus
 from gputop.profiler.agent import find_cupti
 from tests.fakes.machine import CC, GPUTOP, ROOT, Machine, build
 from tests.support import containers
@@ -48,7 +48,12 @@ def test_doctor_names_the_newest_cupti_that_fits(monkeypatch, driver):
 
 @pytest.mark.parametrize(
     ("restricted", "driver", "expected"),
-    [(False, 13, [OK]), (True, 13, [WARNING]), (None, 13, [UNKNOWN]), (None, None, [])],
+    [
+        (False, 13, [CheckStatus.OK]),
+        (True, 13, [CheckStatus.WARNING]),
+        (None, 13, [CheckStatus.UNKNOWN]),
+        (None, None, []),
+    ],
 )
 def test_doctor_says_who_may_read_counters(monkeypatch, restricted, driver, expected):
     monkeypatch.setattr(doctor, "is_profiling_admin_only", lambda: restricted)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.model.capture import RECORDING, CaptureTarget, RawCapture
+from gputop.model.capture import CaptureStage, CaptureTarget, RawCapture
 from gputop.profiler.agent import gpu_load
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.agent.shared_memory import LoadBits
@@ -155,7 +155,7 @@ def test_live_kernels_under_cupti_12_outlast_a_slow_kernel(machine):
     job, stopped, windows = machine.job(FAKE_CUPTI_VERSION="28"), threading.Event(), 0
     job.order("train")
     for item in capture_live(CaptureTarget(job.pid), 100_000_000, threading.Event(), stopped):
-        if item == RECORDING:
+        if item == CaptureStage.RECORDING:
             job.order("long 2900")
         elif isinstance(item, RawCapture) and (windows := windows + 1) == 2:
             stopped.set()

@@ -13,7 +13,7 @@ from gputop.analysis.report import analyse
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import CaptureTarget, RawCapture
-from gputop.model.trace import CALL, unique_call_ids
+from gputop.model.trace import EventKind, unique_call_ids
 from gputop.profiler.agent import shared_memory
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.inject import attach
@@ -128,7 +128,7 @@ def test_calls_are_recorded_on_request_and_linked_to_their_kernels(machine):
     assert trace_of(job, "burst 2", "sync").host is None
     trace = trace_of(job, "threads 500", "memory", "instantiate", "sync", seconds=1, calls=True)
     host = trace.host
-    assert set(host.kind) == {CALL}
+    assert set(host.kind) == {EventKind.CALL}
     assert {call.name: call.calls for call in analyse(trace).api_calls} == {
         "cuLaunchKernel": 2000,
         "cuMemcpyHtoD_v2": 3,

@@ -13,8 +13,8 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import RECORDING
-from gputop.model.trace import COPY, KERNEL, MEMSET
+from gputop.model.capture import CaptureStage
+from gputop.model.trace import EventKind
 from gputop.profiler.agent import session, shared_memory
 from tests.fakes.machine import wait_for
 from tests.support.tracing import events, failure_of, names, trace_of
@@ -39,7 +39,7 @@ def test_a_kernel_carries_every_field(machine):
     before = time.time_ns()
     trace = trace_of(job, "burst 2")
     assert names(trace) == [GEMM, "softmax(float*, int)"]
-    assert trace.kind.tolist() == [KERNEL, KERNEL]
+    assert trace.kind.tolist() == [EventKind.KERNEL, EventKind.KERNEL]
     assert (trace.grid[0].tolist(), trace.block[0].tolist()) == ([4, 16, 32], [256, 2, 1])
     assert (trace.device[0], trace.context[0], trace.stream[0]) == (0, 1, 7)
     assert (trace.registers[0], trace.shared[0], trace.correlation[1]) == (32, 1536, 2)
@@ -56,7 +56,7 @@ def test_copies_and_memsets(machine):
         "Memset",
         "Memcpy PtoP (Device -> Device)",
     ]
-    assert trace.kind.tolist() == [COPY, MEMSET, COPY]
+    assert trace.kind.tolist() == [EventKind.COPY, EventKind.MEMSET, EventKind.COPY]
     assert trace.bytes.tolist() == [4096] * 3
     assert (trace.stream.tolist(), trace.correlation.tolist()) == ([7, 8, 9], [1, 2, 3])
 
@@ -95,7 +95,7 @@ def test_a_stalled_reader_costs_records_that_are_counted_and_the_ring_wraps(mach
 
     monkeypatch.setattr(shared_memory.AgentChannel, "take_records", take_after_the_burst)
     for item in events(job.pid, 60, stopped=stopped):
-        if item == RECORDING:
+        if item == CaptureStage.RECORDING:
             job.send(f"burst {total}")
         elif hasattr(item, "columns"):
             kept += len(item.columns["kind"])

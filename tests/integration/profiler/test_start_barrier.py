@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gputop.model.capture import READY, CaptureTarget
+from gputop.model.capture import CaptureStage, CaptureTarget
 from gputop.service.client import connect
 from tests.fakes.machine import wait_for
 from tests.support.containers import USER, as_user
@@ -26,7 +26,7 @@ async def test_a_job_that_waits_is_let_go_when_the_client_leaves(machine):
                 go=asyncio.Event().wait,
             )
         )
-        while await stages.get() != READY:
+        while await stages.get() != CaptureStage.READY:
             pass
         assert job.order("subscribed")
     assert (await capture)[job.pid].code == "collector_lost"
@@ -48,7 +48,10 @@ async def test_the_window_opens_at_the_time_given(open_machine, guest):
 
     async with client_of(open_machine, USER * guest) as client:
         outcomes = await client.capture(
-            [CaptureTarget(job.pid)], BRIEF, lambda _, stage: stage == READY and ready.set(), go=go
+            [CaptureTarget(job.pid)],
+            BRIEF,
+            lambda _, stage: stage == CaptureStage.READY and ready.set(),
+            go=go,
         )
     assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 200_000_000
     job.finish()

@@ -9,7 +9,7 @@ import pytest
 from gputop.base.units import SECOND
 from gputop.errors.failure import GputopError
 from gputop.linux.privileges import UserRights
-from gputop.model.capture import RECORDING, CaptureInfo, CaptureTarget
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget
 from gputop.model.snapshot import Process
 from gputop.service import protocol
 from gputop.service.client import Client
@@ -29,7 +29,7 @@ def refuse(_):
 
 
 def until_cancelled(target, duration_ns, start_ns, cancelled):
-    yield RECORDING
+    yield CaptureStage.RECORDING
     cancelled.wait(duration_ns / SECOND)
     yield CaptureInfo(pid=target.pid, start_ns=0, end_ns=1)
 

@@ -16,7 +16,7 @@ import pytest
 
 from gputop.errors.failure import GputopError
 from gputop.linux.procfs import parse_status, read_stat
-from gputop.model.capture import RECORDING, CaptureTarget, Recipe
+from gputop.model.capture import CaptureStage, CaptureTarget, Recipe
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
 from gputop.profiler.kineto.address import TraceRequest
@@ -113,7 +113,11 @@ async def test_an_owner_is_served_by_a_worker_with_only_their_rights(node, flags
     server, seen = node.serve(*flags), []
     job, fellow = cuda_job(node, USER), cuda_job(node, USER)
     async with client_of(node, USER) as client:
-        note = lambda _, stage: stage == RECORDING and seen.append(worker_status(server))  # noqa: E731
+
+        def note(_, stage):
+            if stage == CaptureStage.RECORDING:
+                seen.append(worker_status(server))
+
         result = (await client.capture([CaptureTarget(job.pid)], 5 * BRIEF, note))[job.pid]
         assert (bool(result.chunks), result.info.cupti_attached) == (True, False)
         (status,) = seen
@@ -190,7 +194,7 @@ async def test_a_worker_that_is_killed_is_reported_and_the_job_runs_on(node):
     server, job = node.serve(), cuda_job(node, USER)
 
     def kill(_, stage):
-        if stage == RECORDING:
+        if stage == CaptureStage.RECORDING:
             psutil.Process(server.pid).children()[0].kill()
 
     async with client_of(node, USER) as client:

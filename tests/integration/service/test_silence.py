@@ -16,7 +16,7 @@ from gputop.base.units import SECOND
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.commands import doctor
 from gputop.errors.failure import GputopError
-from gputop.model.capture import RECORDING, CaptureTarget
+from gputop.model.capture import CaptureStage, CaptureTarget
 from gputop.model.snapshot import Gpu
 from gputop.service import protocol
 from gputop.service.client import connect, connection, watchdog
@@ -124,7 +124,7 @@ async def test_what_was_given_up_is_not_done_once_the_collector_resumes(machine,
         results = await client.capture(
             [CaptureTarget(job.pid)],
             60 * SECOND,
-            lambda _, stage: stage == RECORDING and stop(server),
+            lambda _, stage: stage == CaptureStage.RECORDING and stop(server),
         )
         assert results[job.pid].code == "collector_silent"
         for request in (client.signal(rows[0], "KILL"), client.history(), client.snapshot()):

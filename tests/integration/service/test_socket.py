@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from gputop.errors.failure import FAILURES, GputopError
-from gputop.model.capture import RECORDING, CaptureTarget
+from gputop.model.capture import CaptureStage, CaptureTarget
 from gputop.model.trace import Trace
 from gputop.service import protocol
 from gputop.service.client import connect
@@ -138,7 +138,7 @@ async def test_a_capture_streams_over_the_socket_and_can_be_cancelled(machine):
     recording = asyncio.Event()
 
     def on_stage(pid, stage):
-        if stage == RECORDING:
+        if stage == CaptureStage.RECORDING:
             job.order("burst 40000")
             recording.set()
 
@@ -166,7 +166,7 @@ async def test_a_collector_that_dies_in_a_capture_is_reported(machine):
         results = await client.capture(
             [CaptureTarget(job.pid)],
             60 * SECOND,
-            lambda _, stage: stage == RECORDING and server.kill(),
+            lambda _, stage: stage == CaptureStage.RECORDING and server.kill(),
         )
         assert results[job.pid].code == "collector_lost"
         with pytest.raises(GputopError):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from textual import events
 
-from gputop.model.trace import CALL, COPY, RANGE
+from gputop.model.trace import EventKind
 from gputop_tui.kernel_cells import format_kernel_name
 from gputop_tui.timeline import paint
 from gputop_tui.timeline.tabs import TABS
@@ -87,7 +87,7 @@ def test_lanes_are_streams_then_copies_for_each_gpu():
         [
             ("a", 0, 1, {"stream": 9}),
             ("a", 1, 1),
-            ("c", 2, 1, {"kind": COPY}),
+            ("c", 2, 1, {"kind": EventKind.COPY}),
             ("a", 3, 1, {"device": 1}),
         ]
     )
@@ -168,7 +168,9 @@ async def test_keys_and_mouse(open_app):
 
 def test_nested_ranges_get_a_lane_each_and_keep_their_names():
     ranges = [("epoch 3 (train)", 0, 9000), ("aten::mm, seq = 1", 100, 4000), ("loss", 5000, 3000)]
-    view = fitted([("gemm", 50, 500), *((*r, {"kind": RANGE, "stream": 12}) for r in ranges)])
+    view = fitted(
+        [("gemm", 50, 500), *((*r, {"kind": EventKind.RANGE, "stream": 12}) for r in ranges)]
+    )
     assert [lane.label for lane in view.lanes] == ["stream 7", "tid 12 NVTX", "tid 12 NVTX 2"]
     assert "aten::mm, seq = 1" in text(paint.lane_rows(view, view.lanes[2], 80, 1)[0])
     assert view.report.kernel_count == 1
@@ -176,7 +178,7 @@ def test_nested_ranges_get_a_lane_each_and_keep_their_names():
 
 def test_a_call_is_linked_only_within_its_process():
     def process(pid, kernel):
-        call = "cuLaunchKernel", pid, 10, {"kind": CALL, "correlation": 1, "stream": pid}
+        call = "cuLaunchKernel", pid, 10, {"kind": EventKind.CALL, "correlation": 1, "stream": pid}
         return captured([call, (kernel, 500 + pid, 100, {"correlation": 1})], pid=pid)
 
     view = TraceView(process(1, "gemm"), {}, 80, [process(2, "softmax")])

@@ -4,7 +4,7 @@ import pytest
 from textual import events
 
 from gputop.formats.chrome.writer import save_trace
-from gputop.model.trace import CALL, OPERATOR
+from gputop.model.trace import EventKind
 from gputop_tui.timeline import files, paint
 from gputop_tui.timeline.view import TraceView
 from tests.support.chrome_files import document, on_host
@@ -99,7 +99,7 @@ async def test_a_trace_with_nothing_in_it_ends_the_app_with_the_cause(viewing):
 
 def test_operators_nest_and_link_to_their_kernels():
     scopes = [("aten::linear", 0, 30_000), ("aten::mm", 4000, 9000)]
-    made = [(*scope, {"kind": OPERATOR, "stream": 1}) for scope in scopes]
+    made = [(*scope, {"kind": EventKind.OPERATOR, "stream": 1}) for scope in scopes]
     view = TraceView(captured(made + launched("gemm", 5, 20, 10)), {}, 80)
     view.fit()
     assert [lane.label for lane in view.lanes] == [
@@ -109,7 +109,7 @@ def test_operators_nest_and_link_to_their_kernels():
         "tid 1 calls",
     ]
     (call,) = view.linked_events(view.selected)
-    assert view.trace.kind[call] == CALL
+    assert view.trace.kind[call] == EventKind.CALL
     assert list(map(view.name_of, view.links.enclosing_scopes(call))) == [
         "aten::linear",
         "aten::mm",

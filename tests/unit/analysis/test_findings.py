@@ -10,7 +10,7 @@ from gputop.analysis.findings.rule import build_finding as make_finding
 from gputop.analysis.report import analyse
 from gputop.model.capture import Device, HostSample
 from gputop.model.combined import combined
-from gputop.model.trace import CALL, COPY, OPERATOR
+from gputop.model.trace import EventKind
 from gputop.present.report.paragraphs import text_blocks
 from tests.support.traces import EPOCH, launched, trace
 
@@ -37,7 +37,7 @@ class Job:
                 "cudaStreamSynchronize",
                 int(self.host * 1000),
                 int((end - self.host) * 1000),
-                {"kind": CALL, "stream": 1},
+                {"kind": EventKind.CALL, "stream": 1},
             )
         )
         self.host = end + 10
@@ -52,10 +52,15 @@ def training(batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks
     for _ in range(12):
         if load:
             job.events.append(
-                ("DataLoader", int(job.host * 1000), load * 1000, {"kind": OPERATOR, "stream": 1})
+                (
+                    "DataLoader",
+                    int(job.host * 1000),
+                    load * 1000,
+                    {"kind": EventKind.OPERATOR, "stream": 1},
+                )
             )
             job.host += load
-        job.launch(batch, copy, kind=COPY, bytes=1 << 24)
+        job.launch(batch, copy, kind=EventKind.COPY, bytes=1 << 24)
         if batch == PAGEABLE:
             job.wait()
         for layer in range(60):
@@ -68,7 +73,7 @@ def training(batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks
         if talk == "exposed":
             job.launch("ncclDevKernel_AllReduce", 1500, grid=(8, 1, 1))
         if item:
-            job.launch("Memcpy DtoH (Device -> Pinned)", 2, kind=COPY, bytes=4)
+            job.launch("Memcpy DtoH (Device -> Pinned)", 2, kind=EventKind.COPY, bytes=4)
             job.wait()
     return job
 

@@ -6,13 +6,13 @@ from msgspec.structs import astuple
 from gputop.analysis.report import analyse
 from gputop.kernels.names import short_name, shortest_name
 from gputop.model.report import IdleTime, KernelTotal
-from gputop.model.trace import CALL, COPY, OPERATOR, RANGE
+from gputop.model.trace import EventKind
 from gputop.present.report.headline import headline_facts
 from tests.support.traces import in_a_row, launched, trace
 
 
 def test_totals():
-    copy = ("Memcpy", 9000, 1000, {"kind": COPY})
+    copy = ("Memcpy", 9000, 1000, {"kind": EventKind.COPY})
     report = analyse(trace([("a", 0, 1000), ("b", 500, 3000), ("a", 5000, 1500), copy]))
     assert (report.kernel_count, report.kernel_time_us, report.copy_count) == (3, 5.5, 1)
     assert report.kernels == [
@@ -30,7 +30,7 @@ def test_busy_counts_the_idle_ends_of_the_window():
 
 
 def test_a_trace_of_copies_alone():
-    report = analyse(trace(in_a_row(["Memcpy"] * 9, kind=COPY)))
+    report = analyse(trace(in_a_row(["Memcpy"] * 9, kind=EventKind.COPY)))
     assert (report.kernels, report.step, report.devices[0].busy_us) == ([], None, 9)
 
 
@@ -47,7 +47,10 @@ def test_the_99th_percentile_is_a_real_call():
 
 def test_time_by_kind_counts_each_moment_once():
     events = [("small_reduce", 0, 4000), ("ncclDevKernel_AllReduce", 3000, 4000, {"stream": 8})]
-    events += [("Memcpy", 6000, 2000, {"kind": COPY}), ("dpsk::ep::internode::combine", 9000, 1000)]
+    events += [
+        ("Memcpy", 6000, 2000, {"kind": EventKind.COPY}),
+        ("dpsk::ep::internode::combine", 9000, 1000),
+    ]
     (d,) = analyse(trace(events)).devices
     assert (d.compute_us, d.communication_us, d.memory_us, d.idle_us) == (4, 4, 1, 1)
     assert (d.communication_total_us, d.overlap_pct) == (5, 20)
@@ -73,21 +76,26 @@ def test_launches_and_queues():
 
 def test_bandwidth_is_bytes_over_time_and_unknown_without_them():
     copies = [("in", 0, 100, 1000), ("in", 200, 900, 1000), ("in", 2000, 0, 8), ("out", 3000, 5, 0)]
-    report = analyse(trace([(*copy[:3], {"kind": COPY, "bytes": copy[3]}) for copy in copies]))
+    report = analyse(
+        trace([(*copy[:3], {"kind": EventKind.COPY, "bytes": copy[3]}) for copy in copies])
+    )
     assert [(c.bytes, c.gb_per_s, c.peak_gb_per_s) for c in report.copies] == [
         (2008, 2, 10),
         (None, None, None),
     ]
 
 
-def scope(name, start_us, length_us, kind=OPERATOR, thread=1):
+def scope(name, start_us, length_us, kind=EventKind.OPERATOR, thread=1):
     return name, start_us * 1000, length_us * 1000, {"kind": kind, "stream": thread}
 
 
 def test_time_by_operator_and_annotation():
     events = [scope("linear", 0, 20), scope("mm", 1, 10), scope("mm", 2, 5)]
     events += [*launched("gemm", 3, 100, 50), *launched("bias", 15, 150, 7)]
-    events += [scope("ProfilerStep#1", 0, 40, RANGE), scope("ProfilerStep#2", 40, 9, RANGE)]
+    events += [
+        scope("ProfilerStep#1", 0, 40, EventKind.RANGE),
+        scope("ProfilerStep#2", 40, 9, EventKind.RANGE),
+    ]
     events += [scope("MmBackward0", 30, 5, thread=2), *launched("grad", 31, 160, 20, thread=2)]
     report = analyse(trace(events))
     assert [
@@ -118,7 +126,10 @@ def test_repeated_sequences_need_no_hint():
 
 def test_the_critical_path_goes_through_the_host_and_leaves_out_what_ran_beside_it():
     events = [*launched("long", 0, 10, 100), *launched("beside", 2, 20, 30, stream=8)]
-    events += [scope("cudaStreamSynchronize", 5, 107, CALL), *launched("nccl_sum", 150, 155, 45)]
+    events += [
+        scope("cudaStreamSynchronize", 5, 107, EventKind.CALL),
+        *launched("nccl_sum", 150, 155, 45),
+    ]
     path = analyse(trace(events)).critical_path
     assert (path.total_us, path.compute_us, path.communication_us) == (190, 100, 45)
     assert (path.host_us, path.launch_us, path.gap_us) == (40, 5, 0)
@@ -134,7 +145,9 @@ WORK = st.tuples(st.sampled_from(["k", "nccl"]), *[st.integers(0, 300)] * 3, st.
 )
 def test_the_parts_add_up_for_any_trace(work, waits):
     events = [e for *rest, stream in work for e in launched(*rest, stream=stream)]
-    report = analyse(trace(events + [scope("cudaDeviceSynchronize", *w, CALL) for w in waits]))
+    report = analyse(
+        trace(events + [scope("cudaDeviceSynchronize", *w, EventKind.CALL) for w in waits])
+    )
     (device,), path = report.devices, report.critical_path
     assert sum(astuple(device.idle)) == device.idle_us
     assert min(astuple(path)[2:-1]) >= 0

@@ -10,7 +10,7 @@ from gputop.analysis.report import analyse
 from gputop.base.text import safe_text
 from gputop.formats import source
 from gputop.formats.chrome import reader
-from gputop.model.trace import CALL, COPY, FRAME, KERNEL, OPERATOR, RANGE
+from gputop.model.trace import EventKind
 from tests.support.chrome_files import document, kernel, names, on_host, opened
 from tests.support.traces import EPOCH
 
@@ -66,7 +66,10 @@ def test_kineto_of_2021(tmp_path):
     ]
     trace = opened(tmp_path, document(events))
     assert (trace.stream.tolist(), trace.info.pid) == ([21], 9)
-    assert (trace.host.kind.tolist(), set(trace.host.stream)) == ([RANGE, OPERATOR, CALL], {9})
+    assert (trace.host.kind.tolist(), set(trace.host.stream)) == (
+        [EventKind.RANGE, EventKind.OPERATOR, EventKind.CALL],
+        {9},
+    )
 
 
 def label(what, pid, tid, name):
@@ -100,9 +103,15 @@ JAX_EVENTS = [
 def test_jax(tmp_path, events):
     trace = opened(tmp_path, document(events))
     assert names(trace) == ["fusion", "Memcpy HtoD (Pageable -> Device)"]
-    assert (trace.kind.tolist(), trace.device.tolist()) == ([KERNEL, COPY], [1, 1])
+    assert (trace.kind.tolist(), trace.device.tolist()) == (
+        [EventKind.KERNEL, EventKind.COPY],
+        [1, 1],
+    )
     assert (trace.grid[0].tolist(), trace.graph[0], trace.bytes[1]) == ([4, 2, 1], 10, 64)
-    assert (trace.host.kind.tolist(), names(trace.host)[0]) == ([CALL, FRAME], "cuGraphLaunch")
+    assert (trace.host.kind.tolist(), names(trace.host)[0]) == (
+        [EventKind.CALL, EventKind.FRAME],
+        "cuGraphLaunch",
+    )
     assert (trace.origin.format, trace.info.warnings) == ("jax", ())
 
 

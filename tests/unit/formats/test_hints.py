@@ -4,7 +4,7 @@ import pytest
 
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
-from gputop.model.trace import COPY
+from gputop.model.trace import EventKind
 from tests.support.chrome_files import document
 from tests.support.profiler_files import rocprof_process, rocprof_text, write_tables, written
 from tests.support.traces import in_a_row, trace
@@ -31,7 +31,7 @@ def test_each_profiler_has_its_own_advice(tmp_path, write, advice):
 
 
 def test_a_capture_of_copies_alone_names_no_other_profiler(tmp_path):
-    save_trace(trace(in_a_row(["Memcpy"] * 3, kind=COPY)), tmp_path / "t")
+    save_trace(trace(in_a_row(["Memcpy"] * 3, kind=EventKind.COPY)), tmp_path / "t")
     assert read_file(tmp_path / "t")[0].info.warnings == (
         "This trace holds no kernels, only 3 copies. The job ran no kernel while it was traced.",
     )

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gputop.formats import database
 from gputop.model.capture import Device
-from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, OPERATOR, RANGE
+from gputop.model.trace import EventKind
 from tests.support import profiler_files
 from tests.support.corpus import TRACES, needs_corpus
 from tests.support.profiler_files import EPOCH, events, failure_of, load, named, warned, written
@@ -84,14 +84,22 @@ def test_an_export_is_read_in_full(path):
     shown = []
     (trace,) = load(database, full(path), shown.append)
     assert named(trace) == [
-        (KERNEL, "gemm(float*)"),
-        (COPY, "Memcpy HtoD (Pageable -> Device)"),
-        (COPY, "Memcpy DtoD (Unknown -> Unknown)"),
-        (MEMSET, "Memset"),
+        (EventKind.KERNEL, "gemm(float*)"),
+        (EventKind.COPY, "Memcpy HtoD (Pageable -> Device)"),
+        (EventKind.COPY, "Memcpy DtoD (Unknown -> Unknown)"),
+        (EventKind.MEMSET, "Memset"),
     ]
     assert named(trace.host) == [
-        *((RANGE, "step"), (OPERATOR, "aten::view"), (OPERATOR, "aten::mm")),
-        *((RANGE, "load, then wait"), (CALL, "cudaLaunchKernel"), (CALL, "cuMemAlloc_v2")),
+        *(
+            (EventKind.RANGE, "step"),
+            (EventKind.OPERATOR, "aten::view"),
+            (EventKind.OPERATOR, "aten::mm"),
+        ),
+        *(
+            (EventKind.RANGE, "load, then wait"),
+            (EventKind.CALL, "cudaLaunchKernel"),
+            (EventKind.CALL, "cuMemAlloc_v2"),
+        ),
     ]
     assert (trace.start[0], trace.bytes[1], trace.graph[3]) == (EPOCH + 100, 1 << 33, 6)
     assert (trace.grid[0].tolist(), trace.block[0].tolist()) == ([4, 2, 1], [128, 1, 1])
@@ -120,7 +128,7 @@ def test_calls_stay_with_kernels_that_name_no_process(path):
 
 def test_a_graph_recorded_whole_is_not_idle_time(path):
     (trace,) = load(database, export(path, _GRAPH_TRACE=[work(n, graphId=5) for n in (10, 20)]))
-    assert named(trace) == [(KERNEL, "(whole graph 5)")] * 2
+    assert named(trace) == [(EventKind.KERNEL, "(whole graph 5)")] * 2
     assert trace.graph.tolist() == [5, 5]
     assert warned(trace, "--cuda-graph-trace=node")
 
@@ -134,7 +142,7 @@ def test_values_of_the_wrong_type_cost_only_their_event(path):
 def test_bad_utf8_is_replaced(path):
     script = "UPDATE StringIds SET value = CAST(x'61ff62' AS TEXT)"
     export(path, script, _KERNEL=[work(10, demangledName=0)])
-    assert named(load(database, path)[0]) == [(KERNEL, "a\ufffdb")]
+    assert named(load(database, path)[0]) == [(EventKind.KERNEL, "a\ufffdb")]
 
 
 @pytest.mark.parametrize("name", ["a?mode=rwc#b %41.db", os.fsdecode(b"\xff\xfe.db")])
@@ -241,6 +249,6 @@ def test_damage_gives_a_trace_or_our_error(path, data):
 @pytest.mark.parametrize("name", ["nsys_h100_2gpu.sqlite", "nsys_rtx3080_tiny.sqlite"])
 def test_public_exports_match_a_direct_query(name):
     expected = json.loads((TRACES / "expected.json").read_text())[name]
-    spans = [(t.end - t.start)[t.kind == KERNEL] for t in load(database, TRACES / name)]
+    spans = [(t.end - t.start)[t.kind == EventKind.KERNEL] for t in load(database, TRACES / name)]
     assert sum(map(len, spans)) == expected["kernel_count"]
     assert sum(span.sum() for span in spans) == round(expected["kernel_total_us"] * 1000)

@@ -10,7 +10,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 
 from gputop.formats import source
 from gputop.formats.rocm import perfetto
-from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, RANGE
+from gputop.model.trace import EventKind
 from tests.support import profiler_files
 from tests.support.profiler_files import events, failure_of, load, named, warned, written
 
@@ -66,7 +66,7 @@ def test_rocprofv3_is_read_across_blocks(read, monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 100)
     (trace,) = read(rocprofv3())
     assert events(trace) == [(40, 60, "gemm()"), (50, 70, "Memcpy DtoH (Device -> Host)")]
-    assert named(trace.host) == [(RANGE, "step"), (CALL, "hipLaunchKernel")]
+    assert named(trace.host) == [(EventKind.RANGE, "step"), (EventKind.CALL, "hipLaunchKernel")]
     assert trace.correlation[0] == trace.host.correlation[1] == 2
     assert (trace.device.tolist(), trace.stream.tolist()) == ([2, 2], [5, 5])
     assert (trace.grid[0].tolist(), trace.shared[0], trace.registers[0]) == ([16, 1, 1], 512, 24)
@@ -86,7 +86,10 @@ def test_rocprofiler_systems_is_read(read):
         span(30, 40, "fill.kd", "rocm_kernel_dispatch", flow=[PROCESS ^ 6], **shape),
         span(50, 60, "MEMORY_COPY_HOST_TO_DEVICE", "rocm_memory_copy", COPIES),
     )
-    assert named(trace) == [(KERNEL, "fill"), (COPY, "Memcpy HtoD (Host -> Device)")]
+    assert named(trace) == [
+        (EventKind.KERNEL, "fill"),
+        (EventKind.COPY, "Memcpy HtoD (Host -> Device)"),
+    ]
     assert (trace.device.tolist(), trace.stream[0]) == ([1, 1], 2)
     assert (trace.grid[0].tolist(), trace.origin.threads) == ([4, 2, 1], {9: "main"})
     assert trace.correlation[0] == trace.host.correlation.item() == 6
@@ -96,7 +99,10 @@ def test_tracks_by_stream_name_no_gpu(read):
     names = "gemm", "MEMORY_COPY_HOST_TO_DEVICE", "SCRATCH_MEMORY_ALLOC"
     spans = [span(n, n + 1, x, "rocm_hip_stream") for n, x in enumerate(names, 1)]
     (trace,) = read(track(QUEUE, "HIP Activity Stream 4"), *spans)
-    assert (trace.kind.tolist(), trace.stream.tolist()) == ([KERNEL, COPY], [4, 4])
+    assert (trace.kind.tolist(), trace.stream.tolist()) == (
+        [EventKind.KERNEL, EventKind.COPY],
+        [4, 4],
+    )
     assert warned(trace, "which GPU")
 
 
@@ -104,7 +110,7 @@ def test_omnitrace_is_read(read):
     names = "gemm", "CopyHostToDevice", "FillBuffer", "Marker"
     spans = [span(n, n + 1, x, "device_hip") for n, x in enumerate(names, 1)]
     (trace,) = read(track(QUEUE, "HIP Activity Device 2, Queue 1"), *spans)
-    assert trace.kind.tolist() == [KERNEL, COPY, MEMSET]
+    assert trace.kind.tolist() == [EventKind.KERNEL, EventKind.COPY, EventKind.MEMSET]
     assert (set(trace.device), set(trace.stream)) == ({2}, {1})
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gputop.formats import database
 from gputop.formats.rocm import rocprof_csv, rocprof_json
 from gputop.model.capture import Device
-from gputop.model.trace import CALL, COPY, KERNEL, MEMSET, OPERATOR, RANGE
+from gputop.model.trace import EventKind
 from tests.support import profiler_files
 from tests.support.corpus import TRACES, needs_corpus
 from tests.support.profiler_files import (
@@ -79,9 +79,17 @@ def full_rocpd(path, shared="lds_size"):
 @pytest.mark.parametrize("shared", ["lds_size", "lds_block_size"])
 def test_rocpd_is_read_in_full(path, shared):
     (trace,) = load(database, full_rocpd(path, shared))
-    assert named(trace) == [(KERNEL, "gemm"), (COPY, "Memcpy DtoH (Device -> Host)")]
+    assert named(trace) == [
+        (EventKind.KERNEL, "gemm"),
+        (EventKind.COPY, "Memcpy DtoH (Device -> Host)"),
+    ]
     assert named(trace.host) == [
-        *((RANGE, "step"), (CALL, "hipLaunchKernel"), (CALL, "hipMemcpy"), (OPERATOR, "aten::mm"))
+        *(
+            (EventKind.RANGE, "step"),
+            (EventKind.CALL, "hipLaunchKernel"),
+            (EventKind.CALL, "hipMemcpy"),
+            (EventKind.OPERATOR, "aten::mm"),
+        )
     ]
     assert (trace.correlation.tolist(), trace.host.correlation.tolist()) == ([3, 4], [0, 3, 4, 0])
     assert (trace.grid[0].tolist(), trace.shared[0], trace.bytes[1]) == ([16, 2, 1], 512, 64)
@@ -110,7 +118,10 @@ def test_work_is_linked_past_hsa_to_its_hip_call(path):
     ]
     kernels = [row(30, 40, "k", stack_id=2), row(50, 60, "k", stack_id=3)]
     (trace,) = load(database, rocpd(path, kernels, regions=calls))
-    assert (trace.correlation.tolist(), named(trace.host)) == ([1, 3], [(CALL, "hipLaunchKernel")])
+    assert (trace.correlation.tolist(), named(trace.host)) == (
+        [1, 3],
+        [(EventKind.CALL, "hipLaunchKernel")],
+    )
 
 
 def test_the_kernels_of_a_range_are_no_graph(path):
@@ -137,9 +148,13 @@ def test_rpd_is_read(path):
         rocpd_copyapi=[{"api_ptr_id": 2, "size": 64}],
     )
     (trace,) = load(database, path)
-    copy = COPY, "Memcpy HtoD (Host -> Device)"
-    assert named(trace) == [(KERNEL, "gemm"), copy, (MEMSET, "Memset")]
-    assert named(trace.host) == [(CALL, "hipLaunchKernel"), (CALL, "hipMemcpy"), (RANGE, "step")]
+    copy = EventKind.COPY, "Memcpy HtoD (Host -> Device)"
+    assert named(trace) == [(EventKind.KERNEL, "gemm"), copy, (EventKind.MEMSET, "Memset")]
+    assert named(trace.host) == [
+        (EventKind.CALL, "hipLaunchKernel"),
+        (EventKind.CALL, "hipMemcpy"),
+        (EventKind.RANGE, "step"),
+    ]
     assert (trace.correlation.tolist(), trace.bytes[1], trace.info.pid) == ([1, 2, 0], 64, 7)
 
 
@@ -163,8 +178,8 @@ def test_json_is_read_in_full_even_with_no_end(path, indent, cut):
     first, second = load(rocprof_json, written(path, text[:cut]))
     assert events(first)[:4] == RUNS
     assert events(first) == events(second)
-    assert named(first)[4] == (COPY, "Memcpy DtoH (Device -> Host)")
-    assert named(first.host) == [(RANGE, "step"), (CALL, "hipLaunchKernel")]
+    assert named(first)[4] == (EventKind.COPY, "Memcpy DtoH (Device -> Host)")
+    assert named(first.host) == [(EventKind.RANGE, "step"), (EventKind.CALL, "hipLaunchKernel")]
     assert (first.grid[0].tolist(), first.stream[0], first.bytes[4]) == ([16, 2, 1], 4, 64)
     assert first.info.devices == (Device(1, name="MI300X", sm_count=304),)
     assert (first.info.pid, second.info.pid, len(first.info.warnings)) == (908, 909, bool(cut))

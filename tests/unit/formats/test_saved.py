@@ -14,7 +14,7 @@ from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
 from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
-from gputop.model.trace import CALL, COLUMNS, COPY, MEMSET, RANGE
+from gputop.model.trace import COLUMNS, EventKind
 from tests.support.paths import DATA
 from tests.support.traces import EPOCH, trace
 
@@ -26,7 +26,7 @@ DETAILS = st.one_of(
     st.fixed_dictionaries({"graph": st.integers(1, 9), "node": st.integers(0, 2**63)}),
     st.fixed_dictionaries(
         {
-            "kind": st.sampled_from([COPY, MEMSET]),
+            "kind": st.sampled_from([EventKind.COPY, EventKind.MEMSET]),
             "bytes": WORD,
             "grid": NO_SHAPE,
             "block": NO_SHAPE,
@@ -105,10 +105,15 @@ def test_a_damaged_file_is_refused_with_the_cause(tmp_path, damage):
 def test_calls_and_ranges_are_saved_on_the_process_with_arrows_to_their_kernels(tmp_path):
     before = trace(
         [
-            ("step", 0, 9000, {"kind": RANGE, "stream": 712}),
-            ("cuLaunchKernel", 100, 50, {"kind": CALL, "stream": 712, "correlation": 4}),
+            ("step", 0, 9000, {"kind": EventKind.RANGE, "stream": 712}),
+            ("cuLaunchKernel", 100, 50, {"kind": EventKind.CALL, "stream": 712, "correlation": 4}),
             ("gemm", 2000, 500, {"correlation": 4}),
-            ("cuCtxSynchronize", 300, 2500, {"kind": CALL, "stream": 713, "correlation": 5}),
+            (
+                "cuCtxSynchronize",
+                300,
+                2500,
+                {"kind": EventKind.CALL, "stream": 713, "correlation": 5},
+            ),
         ]
     )
     save_trace(before, tmp_path / "t.json")

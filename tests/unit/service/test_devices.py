@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gputop.model.capture import KINETO, CaptureInfo, Device
+from gputop.model.capture import CaptureInfo, CaptureRoute, Device
 from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
 from gputop.service.server.devices import annotate_devices
 
@@ -54,5 +54,5 @@ def test_an_instance_never_gets_its_gpus_sm_count(pid, uuid, expected):
 
 @pytest.mark.parametrize(("pid", "gpu", "shared"), [(10, 0, True), (20, 1, True), (30, 1, False)])
 def test_kineto_keeps_its_own_sm_count(pid, gpu, shared):
-    info = replace(capture(pid, None), via=KINETO, devices=())
+    info = replace(capture(pid, None), via=CaptureRoute.KINETO, devices=())
     assert annotate_devices(info, SNAPSHOT).devices == (Device(0, gpu=gpu, shared=shared),)

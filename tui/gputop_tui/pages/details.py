@@ -7,7 +7,7 @@ from textual import events
 
 from gputop.history.series import MAX_HISTORY_S, subject_key
 from gputop.model.metrics import Metric
-from gputop.model.snapshot import WARNING, Gpu, Process, Snapshot
+from gputop.model.snapshot import Gpu, Process, Severity, Snapshot
 from gputop_tui import keys
 from gputop_tui.charts import Chart, draw_large_chart
 from gputop_tui.drawing import (
@@ -159,7 +159,7 @@ class DetailsPage(ListPane):
         left = width - side_width if side else width
         above = [
             line
-            for severity, text in [(WARNING, _GONE_NOTICE)] * (place is None) + notices
+            for severity, text in [(Severity.WARNING, _GONE_NOTICE)] * (place is None) + notices
             for line in wrap_hanging(TextLine(" ").add(*severity_mark(severity)), text, left)
         ]
         self._set_rows([*above, *known, *([] if side else _fact_lines(facts, width))])

@@ -15,12 +15,10 @@ from gputop.base.units import (
 from gputop.model.capture import ATTACHED_COST_NOTE
 from gputop.model.metrics import GPU_METRICS, HOST_METRICS, PROCESS_METRICS, Metric
 from gputop.model.snapshot import (
-    ERROR,
-    INFO,
-    WARNING,
     Gpu,
     MigInstance,
     Process,
+    Severity,
     Snapshot,
     idle_message,
 )
@@ -46,7 +44,7 @@ _ZOMBIE_NOTICE = (
 class SubjectDetails(NamedTuple):
     title: str
     metrics: tuple[Metric, ...]
-    notices: list[tuple[str, str]]  # a severity, and a text
+    notices: list[tuple[Severity, str]]
     facts: list[Fact]
 
 
@@ -175,11 +173,15 @@ def _gpu_facts(gpu: Gpu, processes: list[Process]) -> Iterator[Fact]:
 def _describe_process(process: Process, snapshot: Snapshot) -> SubjectDetails:
     parents = (p for p in (*snapshot.ancestors, *snapshot.processes) if p.pid == process.parent_pid)
     notices = [
-        (process.start_ticks is None, WARNING, _UNKNOWN_PID_NOTICE),
-        (process.state == "zombie", WARNING, _ZOMBIE_NOTICE),
-        (process.long_idle, WARNING, idle_message(process)),
-        (process.kineto, INFO, _KINETO_NOTICE if supports_kineto(process) else _OLD_PYTORCH_NOTICE),
-        (process.cupti_attached, INFO, f"gputop has CUPTI attached. {ATTACHED_COST_NOTE}"),
+        (process.start_ticks is None, Severity.WARNING, _UNKNOWN_PID_NOTICE),
+        (process.state == "zombie", Severity.WARNING, _ZOMBIE_NOTICE),
+        (process.long_idle, Severity.WARNING, idle_message(process)),
+        (
+            process.kineto,
+            Severity.INFO,
+            _KINETO_NOTICE if supports_kineto(process) else _OLD_PYTORCH_NOTICE,
+        ),
+        (process.cupti_attached, Severity.INFO, f"gputop has CUPTI attached. {ATTACHED_COST_NOTE}"),
     ]
     instance = _if_known(process.gpu_instance, f"MIG instance {process.gpu_instance}")
     facts: list[Fact] = [
@@ -204,14 +206,14 @@ def describe_subject(row: MetricSubject, snapshot: Snapshot) -> SubjectDetails:
     if isinstance(row, Process):
         return _describe_process(row, snapshot)
     if isinstance(row, Gpu):
-        notices = [(ERROR, row.error)] if row.error else []
+        notices = [(Severity.ERROR, row.error)] if row.error else []
         notices += [(a.severity, a.message) for a in row.alerts if a.kind != "power_cap"]
         facts = _gpu_facts(row, [p for p in snapshot.processes if p.gpu == row.index])
         return SubjectDetails(f"GPU {gpu_label(row)}", GPU_METRICS, notices, list(facts))
     return SubjectDetails(
         f"Host {row.host}",
         HOST_METRICS,
-        [(ERROR, warning) for warning in row.warnings],
+        [(Severity.ERROR, warning) for warning in row.warnings],
         [
             ("Cores", _if_known(row.cpu_count, str(row.cpu_count))),
             ("RAM", format_used_total(row.ram_used_bytes, row.ram_total_bytes)),

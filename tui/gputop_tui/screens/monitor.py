@@ -6,7 +6,7 @@ from textual.message import Message
 
 from gputop.base.units import format_pids
 from gputop.errors.failure import Failure, GputopError, make_failure
-from gputop.model.capture import KINETO, suggest_longer_window
+from gputop.model.capture import CaptureRoute, suggest_longer_window
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
 from gputop.service.protocol import MAX_TARGETS
@@ -102,7 +102,9 @@ class MonitorScreen(OverviewScreen):
         # One with no start time is refused, with the reason.
         known = [p for p in processes if p.start_ticks is not None]
         new = [p for p in known if (p.identity, p in attached) not in self._agreed]
-        kineto_refuses = recipe.via != KINETO and not any(map(supports_kineto, processes))
+        kineto_refuses = recipe.via != CaptureRoute.KINETO and not any(
+            map(supports_kineto, processes)
+        )
         if self._settings.readonly:
             self._notice("Captures are off: gputop was started with --readonly.")
         elif self._settings.replay:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from textual.app import ComposeResult
 
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import INFO, Snapshot, SnapshotFilter
+from gputop.model.snapshot import Severity, Snapshot, SnapshotFilter
 from gputop_tui import keys
 from gputop_tui.layout import LayoutRequest, allocate_pane_heights
 from gputop_tui.pages.captures import CapturesPage
@@ -73,7 +73,9 @@ class OverviewScreen(TraceScreen):
         if not self.title_bar.paused or self.trouble.failure:
             self._show(snapshot)
         else:
-            self.title_bar.missed += sum(event.severity != INFO for event in snapshot.events)
+            self.title_bar.missed += sum(
+                event.severity != Severity.INFO for event in snapshot.events
+            )
             self.title_bar.redraw()
 
     def show_stale(self, cause: Failure) -> None:

@@ -1,20 +1,23 @@
 """One event in words."""
 
 from gputop.base.units import format_bytes, format_count, format_dims, format_ns, format_pct_of
-from gputop.model.trace import CALL, FRAME, KERNEL, OPERATOR, PROCESS_STRIDE, RANGE
+from gputop.model.trace import PROCESS_STRIDE, EventKind
 from gputop.present.report.tables import format_us
 from gputop_tui.timeline.merged import GRAPH_LAUNCH, is_host_kind
 from gputop_tui.timeline.view import TraceView
 from gputop_tui.widgets.pane import Facts, Pane
 
 _KIND_LABELS = {
-    CALL: "call to the driver",
-    RANGE: "NVTX range",
-    OPERATOR: "operator",
-    FRAME: "Python function",
+    EventKind.CALL: "call to the driver",
+    EventKind.RANGE: "NVTX range",
+    EventKind.OPERATOR: "operator",
+    EventKind.FRAME: "Python function",
     GRAPH_LAUNCH: "graph launch",
 }
-_IMPORTED_KIND_LABELS = _KIND_LABELS | {CALL: "runtime call", RANGE: "annotation"}
+_IMPORTED_KIND_LABELS = _KIND_LABELS | {
+    EventKind.CALL: "runtime call",
+    EventKind.RANGE: "annotation",
+}
 
 
 def _describe_link(view: TraceView, event: int) -> list[str]:
@@ -23,12 +26,16 @@ def _describe_link(view: TraceView, event: int) -> list[str]:
         return []
     other, trace = int(linked[0]), view.trace
     delay = format_ns(abs(int(trace.start[other] - trace.start[event])))
-    if trace.kind[other] == CALL:
+    if trace.kind[other] == EventKind.CALL:
         inside = [
-            view.name_of(e) for e in view.links.enclosing_scopes(other) if trace.kind[e] == OPERATOR
+            view.name_of(e)
+            for e in view.links.enclosing_scopes(other)
+            if trace.kind[e] == EventKind.OPERATOR
         ]
         return [f"g: its launch, {delay} earlier", *(f"in {name[:30]}" for name in inside[-1:])]
-    several = format_count(len(linked), "node" if trace.kind[event] == CALL else "GPU event")
+    several = format_count(
+        len(linked), "node" if trace.kind[event] == EventKind.CALL else "GPU event"
+    )
     work = view.short_names(other)[1][:30] if len(linked) == 1 else several
     return [f"g: {work}, {delay} later"]
 
@@ -38,9 +45,9 @@ def selection_summary(view: TraceView) -> list[str]:
     trace, event = view.trace, view.selected
     start, end = view.interval(event)
     facts, kind = [format_ns(end - start), *_describe_link(view, event)], int(trace.kind[event])
-    if kind >= CALL:
+    if kind >= EventKind.CALL:
         return [*facts, (_KIND_LABELS if view.is_capture else _IMPORTED_KIND_LABELS)[kind]]
-    if kind == KERNEL:
+    if kind == EventKind.KERNEL:
         total = view.totals[view.name_of(event)]
         if trace.collective is not None and (mark := int(trace.collective[event])):
             facts.append(trace.names[mark - 1])
@@ -86,7 +93,7 @@ def selection_details(view: TraceView) -> Pane.Details:
         info = view.process_of(event)
         known = info.pid, info.rank is not None and f"rank {info.rank}", info.command
         facts.append(("Process", "  ".join(map(str, filter(None, known))) or "unknown"))
-    if trace.kind[event] == KERNEL:
+    if trace.kind[event] == EventKind.KERNEL:
         total = view.totals[name]
         spread = {"median": total.median_us, "p99": total.p99_us, "longest": total.max_us}
         facts.append(

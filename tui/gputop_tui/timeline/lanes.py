@@ -10,20 +10,21 @@ from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import nesting_depths
 from gputop.model.combined import device_labels, process_labels
 from gputop.model.trace import (
-    CALL,
-    FRAME,
-    KERNEL,
-    OPERATOR,
     PROCESS_STRIDE,
-    RANGE,
     Array,
+    EventKind,
     Trace,
     group_by,
 )
 from gputop_tui.timeline.merged import GRAPH_LAUNCH, is_agent_capture, is_host_kind
 
 _MAX_NESTING_DEPTH = 64
-_HOST_LANE_LABELS = {RANGE: "ranges", OPERATOR: "ops", CALL: "calls", FRAME: "python"}
+_HOST_LANE_LABELS = {
+    EventKind.RANGE: "ranges",
+    EventKind.OPERATOR: "ops",
+    EventKind.CALL: "calls",
+    EventKind.FRAME: "python",
+}
 
 
 class LaneCell(NamedTuple):
@@ -37,7 +38,7 @@ class TimelineLane:
     def __init__(self, label: str, events: Array, trace: Trace) -> None:
         self.label, self.events = label, events
         self.kind = int(trace.kind[events[0]])
-        self.on_gpu = self.kind < CALL
+        self.on_gpu = self.kind < EventKind.CALL
         self.on_host = is_host_kind(self.kind)  # a lane of graph launches is neither
         self.track = int(trace.device[events[0]]), int(trace.stream[events[0]])
         self.start = trace.start[events] - trace.start[0]
@@ -99,16 +100,20 @@ def _gpu_lanes(trace: Trace, events: Array) -> Iterator[tuple[str, Array]]:
         prefix, kind = f"{labels[device]} " * (len(devices) > 1), trace.kind[own]
         if (kind == GRAPH_LAUNCH).any():
             yield f"{prefix}graphs", own[kind == GRAPH_LAUNCH]
-        for stream, part in group_by(trace.stream, own[kind == KERNEL]):
+        for stream, part in group_by(trace.stream, own[kind == EventKind.KERNEL]):
             yield f"{prefix}stream {stream}", part
-        if (copies := (kind != KERNEL) & (kind != GRAPH_LAUNCH)).any():
+        if (copies := (kind != EventKind.KERNEL) & (kind != GRAPH_LAUNCH)).any():
             yield f"{prefix}copies", own[copies]
 
 
-def _host_lanes(trace: Trace, events: Array, kinds: dict[int, str]) -> Iterator[tuple[str, Array]]:
+def _host_lanes(
+    trace: Trace, events: Array, kinds: dict[EventKind, str]
+) -> Iterator[tuple[str, Array]]:
     """The threads that call the GPU most come first."""
     threads = group_by(trace.stream, events)
-    for thread, own in sorted(threads, key=lambda t: -int((trace.kind[t[1]] == CALL).sum())):
+    for thread, own in sorted(
+        threads, key=lambda t: -int((trace.kind[t[1]] == EventKind.CALL).sum())
+    ):
         for kind, noun in kinds.items():
             part = own[trace.kind[own] == kind]
             levels = np.minimum(
@@ -125,17 +130,21 @@ def split_into_lanes(trace: Trace, pids: Sequence[int] = ()) -> list[TimelineLan
     its annotations, operators and calls; Python functions, which are many, come last. In a
     capture through PyTorch, each thread's operators stand above the kernels.
     """
-    on_gpu = (trace.kind < CALL) | (trace.kind == GRAPH_LAUNCH)
+    on_gpu = (trace.kind < EventKind.CALL) | (trace.kind == GRAPH_LAUNCH)
     found = list(_gpu_lanes(trace, np.flatnonzero(on_gpu)))
     labels = process_labels(trace) if trace.members else [""]
-    upper = {kind: noun for kind, noun in _HOST_LANE_LABELS.items() if kind != FRAME}
-    upper |= {RANGE: "NVTX"} if is_agent_capture(trace) else {}
+    upper: dict[EventKind, str] = {
+        kind: noun for kind, noun in _HOST_LANE_LABELS.items() if kind != EventKind.FRAME
+    }
+    upper |= {EventKind.RANGE: "NVTX"} if is_agent_capture(trace) else {}
     processes = group_by(trace.device // PROCESS_STRIDE, np.flatnonzero(~on_gpu))
-    for kinds in (upper, {FRAME: _HOST_LANE_LABELS[FRAME]}):
+    for kinds in (upper, {EventKind.FRAME: _HOST_LANE_LABELS[EventKind.FRAME]}):
         for place, own in processes:
             found += [
                 (f"{labels[place]} {text}".strip(), e) for text, e in _host_lanes(trace, own, kinds)
             ]
     if trace.info.via:  # only the outermost, so that they fit on screen together with the kernels
-        found.sort(key=lambda lane: not lane[0].endswith(f" {_HOST_LANE_LABELS[OPERATOR]}"))
+        found.sort(
+            key=lambda lane: not lane[0].endswith(f" {_HOST_LANE_LABELS[EventKind.OPERATOR]}")
+        )
     return [TimelineLane(label, events, trace) for label, events in found]

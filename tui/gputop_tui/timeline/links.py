@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.model.trace import CALL, OPERATOR, RANGE, Array, Trace
+from gputop.model.trace import Array, EventKind, Trace
 from gputop_tui.timeline.lanes import TimelineLane
 from gputop_tui.timeline.merged import GRAPH_LAUNCH
 
@@ -12,8 +12,10 @@ _MAX_SAME_START_EVENTS = 100
 class LaunchLinks:
     def __init__(self, trace: Trace, lanes: list[TimelineLane]) -> None:
         self._trace = trace
-        self._scopes = [lane for lane in lanes if lane.kind in (RANGE, OPERATOR)]
-        self._calls = np.flatnonzero(trace.kind == CALL)
+        self._scopes = [
+            lane for lane in lanes if lane.kind in (EventKind.RANGE, EventKind.OPERATOR)
+        ]
+        self._calls = np.flatnonzero(trace.kind == EventKind.CALL)
         self._last = -1, self._calls[:0]
 
     def _launched_inside(self, scope: int) -> Array:
@@ -24,21 +26,23 @@ class LaunchLinks:
         ids = trace.correlation[calls[trace.device[calls] == trace.device[scope]]]
         if not ids.any():
             return np.arange(0)
-        return np.flatnonzero(np.isin(trace.correlation, ids[ids != 0]) & (trace.kind < CALL))
+        return np.flatnonzero(
+            np.isin(trace.correlation, ids[ids != 0]) & (trace.kind < EventKind.CALL)
+        )
 
     def _find(self, event: int) -> Array:
         trace = self._trace
-        if CALL < trace.kind[event] < GRAPH_LAUNCH:
+        if EventKind.CALL < trace.kind[event] < GRAPH_LAUNCH:
             return self._launched_inside(event)
         if not len(self._calls) or not trace.correlation[event]:
             return np.arange(0)
         same = np.flatnonzero(trace.correlation == trace.correlation[event])
-        calls = np.compress(trace.kind[same] == CALL, same)
+        calls = np.compress(trace.kind[same] == EventKind.CALL, same)
         # Calls that share an id lie one inside the other, unless CUPTI repeats it for ever.
         if not len(calls) or trace.end[calls].max() > trace.end[calls[0]]:
             return np.arange(0)
-        work = np.compress(trace.kind[same] < CALL, same)
-        return work if trace.kind[event] == CALL else calls[:1]
+        work = np.compress(trace.kind[same] < EventKind.CALL, same)
+        return work if trace.kind[event] == EventKind.CALL else calls[:1]
 
     def linked_events(self, event: int) -> Array:
         """The work that a call or an operator launched, or the call that launched some work."""

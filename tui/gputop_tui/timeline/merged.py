@@ -7,13 +7,13 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.gpu.graphs import launch_ends
 from gputop.model.combined import combined, merge_columns
-from gputop.model.trace import CALL, COLUMNS, Array, Trace
+from gputop.model.trace import COLUMNS, Array, EventKind, Trace
 
 GRAPH_LAUNCH = 100  # a kind of event that only the timeline has: one launch of a graph, as a whole
 
 
 def is_host_kind(kind: int) -> bool:
-    return CALL <= kind < GRAPH_LAUNCH
+    return EventKind.CALL <= kind < GRAPH_LAUNCH
 
 
 def is_agent_capture(trace: Trace) -> bool:

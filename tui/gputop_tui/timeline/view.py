@@ -9,7 +9,7 @@ from gputop.analysis.report import build_report
 from gputop.kernels.names import short_name, shortest_name
 from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
-from gputop.model.trace import CALL, KERNEL, Array, Trace
+from gputop.model.trace import Array, EventKind, Trace
 from gputop.present.report.paragraphs import NO_STEP_TEXT
 from gputop.store.captures import parse_capture
 from gputop_tui.timeline.lanes import TimelineLane, split_into_lanes
@@ -62,7 +62,7 @@ class TraceView:
         self.is_capture = is_agent_capture(trace)
         self.live = False  # whether its job can be captured again
         self.lanes = split_into_lanes(trace)
-        on_gpu = np.flatnonzero(trace.kind < CALL)
+        on_gpu = np.flatnonzero(trace.kind < EventKind.CALL)
         self.overview = TimelineLane("overview", on_gpu, trace) if len(on_gpu) else self.lanes[0]
         self.lead, self.length = _lead_and_length_ns(trace, [each.info for each in self.traces])
         self._lane_of = np.empty(len(trace), np.int32)
@@ -131,7 +131,7 @@ class TraceView:
     def short_names(self, event: int) -> tuple[str, str]:
         """For a wide place and for a narrow one. Only a kernel's has arguments to drop."""
         name = self.name_of(event)
-        if self.trace.kind[event] >= CALL:
+        if self.trace.kind[event] >= EventKind.CALL:
             return name, name.removeprefix("aten::").removeprefix(_AUTOGRAD_PREFIX)
         return short_name(name), shortest_name(name)
 
@@ -147,7 +147,7 @@ class TraceView:
     def calls_of(self, name: str) -> Array:
         """In the range, if there is one."""
         named = self.trace.name == self.trace.names.index(name)
-        calls = np.flatnonzero(named & (self.trace.kind == KERNEL))
+        calls = np.flatnonzero(named & (self.trace.kind == EventKind.KERNEL))
         if not self.range:
             return calls
         start, end = (self.trace.start[0] + time for time in self.range)
@@ -205,7 +205,11 @@ class TraceView:
 
         def fit(event: int) -> tuple[bool, ...]:
             named = self.short_names(event)[0].lower().startswith(name.lower())
-            return named, self.interval(event)[0] in (start, end), self.trace.kind[event] < CALL
+            return (
+                named,
+                self.interval(event)[0] in (start, end),
+                self.trace.kind[event] < EventKind.CALL,
+            )
 
         self.selected = max((*self.links.starting_at(start), *self.links.starting_at(end)), key=fit)
         start, end = self.highlight or self.interval(self.selected)

@@ -3,7 +3,7 @@
 from rich.cells import cell_len
 
 from gputop.base.units import format_count, format_local_time, format_pct, format_used_total
-from gputop.model.snapshot import INFO, Snapshot
+from gputop.model.snapshot import Severity, Snapshot
 from gputop_tui.drawing import (
     ACCENT,
     BADGE,
@@ -47,7 +47,9 @@ class TitleBar(Pane):
             line.add(f"  ! {which} failed", ERROR)
         elif snapshot.warnings:
             line.add("  ! driver", ERROR)
-        elif alerts := [a for gpu in snapshot.gpus for a in gpu.alerts if a.severity != INFO]:
+        elif alerts := [
+            a for gpu in snapshot.gpus for a in gpu.alerts if a.severity != Severity.INFO
+        ]:
             worst = min(alerts, key=lambda alert: alert.severity != "error")
             mark, style = severity_mark(worst.severity)
             line.add(f"  {mark}{format_count(len(alerts), 'alert')}", style)

@@ -17,13 +17,10 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.formats.files import new_capture_path
 from gputop.model.capture import (
-    ATTACHING,
     DEFAULT_WINDOW_NS,
     DETACHED_NOTE,
-    HELD,
-    POLLING,
-    QUEUED,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
     Recipe,
 )
@@ -118,7 +115,7 @@ class CaptureArea(TraceArea):
         return own | super()._heights(rows, enlarged)
 
     def _set_status(
-        self, pid: int | None, stage: str | None = None, error: Failure | None = None
+        self, pid: int | None, stage: CaptureStage | None = None, error: Failure | None = None
     ) -> None:
         self.status.show(pid, stage, error)
         self.post_message(self.Changed())
@@ -183,15 +180,21 @@ class CaptureArea(TraceArea):
             self.status.pids, self.status.window_ns = [t.pid for t in targets], window_ns
             by_kineto = uses_kineto(process, self.status.recipe)
             self._attaches, self.status.counting = bool(counting) or not by_kineto, counting
-            self._set_status(process.pid, ATTACHING if self._attaches else POLLING)
+            self._set_status(
+                process.pid, CaptureStage.ATTACHING if self._attaches else CaptureStage.POLLING
+            )
             self.run_worker(self._capture(client, targets, recording), group="capture")
 
     async def _capture(self, client: Client, targets: list[CaptureTarget], recording: bool) -> None:
         first, order = targets[0].pid, list(STAGE_LABELS)
 
-        def on_stage(_: int, stage: str) -> None:
+        def on_stage(_: int, stage: CaptureStage) -> None:
             """Of several processes, the one that is furthest on. PyTorch may be asked twice."""
-            shown, again = self.status.stage, stage in (POLLING, QUEUED, HELD) and len(targets) == 1
+            shown, again = (
+                self.status.stage,
+                stage in (CaptureStage.POLLING, CaptureStage.QUEUED, CaptureStage.HELD)
+                and len(targets) == 1,
+            )
             if shown and (again or stage in order[order.index(shown) + 1 :]):
                 self.status.show(first, stage)
 

@@ -3,7 +3,7 @@
 import heapq
 
 from gputop.base.units import format_local_time
-from gputop.model.snapshot import SEVERITIES, Event
+from gputop.model.snapshot import Event, Severity
 from gputop_tui.charts import CAPTURE_MARK
 from gputop_tui.drawing import (
     BOLD,
@@ -20,7 +20,7 @@ from gputop_tui.past import HistoryView
 from gputop_tui.widgets.pane import Pane
 
 _RECENT_S = 600
-_SEVERITY_RANKS = {severity: rank for rank, severity in enumerate(SEVERITIES)}
+_SEVERITY_RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 
 def event_prefix(event: Event, dated: bool = False) -> TextLine:

@@ -7,10 +7,9 @@ from textual.timer import Timer
 from gputop.base.units import SECOND, format_ns, format_pct_of, format_rate
 from gputop.errors.failure import Failure, GputopError
 from gputop.model.capture import (
-    ATTACHING,
     DEFAULT_LIVE_WINDOW_NS,
-    RECORDING,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
 )
 from gputop.model.kernel_rates import KernelRate, LiveKernels
@@ -45,7 +44,7 @@ class LiveKernelsPane(ListPane):
         self.query_text = ""
         self.paused = False
         self._latest: LiveKernels | None = None
-        self._stage = ATTACHING
+        self._stage = CaptureStage.ATTACHING
         self._ended: list[str] = []
         self._overdue: Timer | None = None
         self._late = False
@@ -64,7 +63,7 @@ class LiveKernelsPane(ListPane):
 
     def open(self, pid: int) -> None:
         self.close()
-        self.pid, self._latest, self._stage, self._ended = pid, None, ATTACHING, []
+        self.pid, self._latest, self._stage, self._ended = pid, None, CaptureStage.ATTACHING, []
         self.cursor, self.query_text, self._stop = 0, "", asyncio.Event()
         self.redraw()
 
@@ -81,7 +80,7 @@ class LiveKernelsPane(ListPane):
         """Until it is closed or the job ends. None if it was closed before it began."""
         stop = self._stop
 
-        def on_stage(_: int, stage: str) -> None:
+        def on_stage(_: int, stage: CaptureStage) -> None:
             if not stop.is_set():
                 self._stage = stage
                 self.redraw()
@@ -172,7 +171,9 @@ class LiveKernelsPane(ListPane):
             )
         lines = [title_rule("Live kernels", facts, width, self.active)]
         if live is None and not remarks:
-            stage = (STAGE_LABELS | {RECORDING: "Recording"}).get(self._stage, self._stage)
+            stage = (STAGE_LABELS | {CaptureStage.RECORDING: "Recording"}).get(
+                self._stage, self._stage
+            )
             return [*lines, TextLine(), TextLine(f"   {stage}…", BOLD)]
         if not kernels:
             return lines + (remarks or wrap_paragraph("None matches.", width, DIM))

@@ -5,19 +5,9 @@ import time
 from gputop.base.units import format_pids
 from gputop.errors.failure import Failure
 from gputop.model.capture import (
-    ATTACHING,
-    COUNTING,
     DEFAULT_WINDOW_NS,
-    DRAINING,
-    FLUSHING,
-    HELD,
     KINETO_EXIT_RISK,
-    POLLING,
-    PREPARING,
-    QUEUED,
-    RECORDING,
-    WARMING,
-    WRITING,
+    CaptureStage,
     Recipe,
     format_capture_length,
 )
@@ -37,22 +27,22 @@ from gputop_tui.widgets.pane import Pane
 
 _NO_GPU_CODES = ("no_driver", "no_gpu", "driver_mismatch", "driver_error")
 STAGE_LABELS = {
-    ATTACHING: "Attaching",
-    PREPARING: "Starting CUPTI",
-    DRAINING: "Waiting for a pause in the job's GPU work",
-    POLLING: "Waiting for the job's poll",
-    QUEUED: "Waiting for an earlier trace to end",
-    HELD: "Waiting for the job's own profiler to end",
-    WARMING: "Warming up",
-    RECORDING: "Recording",
-    FLUSHING: "Waiting for the last kernels",
-    WRITING: "The job is writing its trace",
-    COUNTING: "Reading counters",
+    CaptureStage.ATTACHING: "Attaching",
+    CaptureStage.PREPARING: "Starting CUPTI",
+    CaptureStage.DRAINING: "Waiting for a pause in the job's GPU work",
+    CaptureStage.POLLING: "Waiting for the job's poll",
+    CaptureStage.QUEUED: "Waiting for an earlier trace to end",
+    CaptureStage.HELD: "Waiting for the job's own profiler to end",
+    CaptureStage.WARMING: "Warming up",
+    CaptureStage.RECORDING: "Recording",
+    CaptureStage.FLUSHING: "Waiting for the last kernels",
+    CaptureStage.WRITING: "The job is writing its trace",
+    CaptureStage.COUNTING: "Reading counters",
 }
 _STAGE_NOTES = {
-    POLLING: "PyTorch asks for requests every 5 s, or every second under gputop run --kineto.",
-    HELD: "It is inside torch.profiler.profile, and takes no request meanwhile.",
-    WARMING: KINETO_EXIT_RISK,
+    CaptureStage.POLLING: "PyTorch asks for requests every 5 s, or every second under gputop run --kineto.",
+    CaptureStage.HELD: "It is inside torch.profiler.profile, and takes no request meanwhile.",
+    CaptureStage.WARMING: KINETO_EXIT_RISK,
 }
 
 
@@ -66,7 +56,7 @@ class CaptureStatusPane(Pane):
         self.pids: list[int] = []  # with those that are captured beside it
         self.window_ns, self.recipe = DEFAULT_WINDOW_NS, Recipe()
         self.counting: Counting | None = None
-        self.stage: str | None = None
+        self.stage: CaptureStage | None = None
         self.failure: Failure | None = None
         self._stage_began = 0.0
 
@@ -74,7 +64,7 @@ class CaptureStatusPane(Pane):
         self._ticker = self.set_interval(0.08, self.redraw, pause=True)
 
     def show(
-        self, pid: int | None, stage: str | None = None, failure: Failure | None = None
+        self, pid: int | None, stage: CaptureStage | None = None, failure: Failure | None = None
     ) -> None:
         self.pid, self.stage, self.failure = pid, stage, failure
         self._stage_began = time.monotonic()
@@ -92,14 +82,18 @@ class CaptureStatusPane(Pane):
         if self.stage:
             elapsed = (time.monotonic() - self._stage_began) * 1e9 / self.window_ns
             elapsed = 0.5 if self.recipe.iterations else elapsed
-            done = {RECORDING: elapsed, FLUSHING: 1.0, WRITING: 1.0}.get(self.stage, 0.0)
+            done = {
+                CaptureStage.RECORDING: elapsed,
+                CaptureStage.FLUSHING: 1.0,
+                CaptureStage.WRITING: 1.0,
+            }.get(self.stage, 0.0)
             aside = _STAGE_NOTES.get(self.stage)
-            if self.stage == COUNTING and self.counting:
+            if self.stage == CaptureStage.COUNTING and self.counting:
                 done = (time.monotonic() - self._stage_began) / (self.counting.hold_s + 1)
                 aside = self.counting.warning
             line = TextLine("   ").add_bar(done, min(30, width // 3), GOOD)
             length = f" for {format_capture_length(self.window_ns, self.recipe)}" * (
-                self.stage == RECORDING
+                self.stage == CaptureStage.RECORDING
             )
             lines.append(line.add(f"  {STAGE_LABELS.get(self.stage, self.stage)}{length}…", BOLD))
             return (

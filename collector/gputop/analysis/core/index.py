@@ -11,11 +11,9 @@ import numpy as np
 from gputop.kernels.kinds import COLLECTIVE_KERNEL
 from gputop.model.combined import device_labels
 from gputop.model.trace import (
-    CALL,
-    COPY,
-    KERNEL,
     PROCESS_STRIDE,
     Array,
+    EventKind,
     Trace,
     group_by,
     occurrence_index,
@@ -71,7 +69,7 @@ class TraceIndex:
         talks = self.name_matches(COLLECTIVE_KERNEL)
         if self.trace.collective is not None:
             talks |= self.trace.collective != 0
-        moves = (self.trace.kind != KERNEL) | self.name_matches(_MEMORY_KERNEL_RE)
+        moves = (self.trace.kind != EventKind.KERNEL) | self.name_matches(_MEMORY_KERNEL_RE)
         return np.where(moves, MEMORY, np.where(talks, COMMUNICATION, COMPUTE)).astype(np.uint8)
 
     @cached_property
@@ -94,7 +92,9 @@ class TraceIndex:
     def call_row(self) -> Array:
         """The row of `trace.host` that launched it."""
         host, wanted = self.trace.host, self.trace.correlation
-        calls = np.flatnonzero((host.kind == CALL) & (host.correlation != 0)) if host else ()
+        calls = (
+            np.flatnonzero((host.kind == EventKind.CALL) & (host.correlation != 0)) if host else ()
+        )
         if not host or not len(calls):
             return np.full(len(wanted), -1)
         calls = np.take(calls, np.argsort(host.correlation[calls], kind="stable"))
@@ -148,7 +148,9 @@ class TraceIndex:
         calls = self.call_row[events]
         rows = np.flatnonzero(self._waiting & (host.device == host.device[calls[0]]))
         rows = rows[np.isin(host.stream[rows], np.unique(host.stream[calls]))]
-        copies = (self.trace.kind[events] != KERNEL) & (host.end[calls] >= self.trace.end[events])
+        copies = (self.trace.kind[events] != EventKind.KERNEL) & (
+            host.end[calls] >= self.trace.end[events]
+        )
         rows = np.concatenate((rows, calls[copies & self.reads_back[events]]))
         return np.take(rows, np.argsort(host.end[rows], kind="stable"))
 
@@ -156,14 +158,14 @@ class TraceIndex:
     def _waiting(self) -> Array:
         host = self.trace.host
         return (
-            self.name_matches(_SYNC_CALL_RE, host) & (host.kind == CALL)
+            self.name_matches(_SYNC_CALL_RE, host) & (host.kind == EventKind.CALL)
             if host
             else np.zeros(0, bool)
         )
 
     @cached_property
     def reads_back(self) -> Array:
-        return np.where(self.trace.kind == KERNEL, False, self.name_matches(_DTOH_RE))
+        return np.where(self.trace.kind == EventKind.KERNEL, False, self.name_matches(_DTOH_RE))
 
     @cached_property
     def uploads(self) -> Array:
@@ -173,5 +175,7 @@ class TraceIndex:
     def pageable(self) -> Array:
         """Whether it is a bulk copy from or to pageable memory."""
         trace = self.trace
-        bulk = (trace.kind == COPY) & ((trace.bytes >= _MIN_BULK_COPY_BYTES) | (trace.bytes == 0))
+        bulk = (trace.kind == EventKind.COPY) & (
+            (trace.bytes >= _MIN_BULK_COPY_BYTES) | (trace.bytes == 0)
+        )
         return np.asarray(bulk & self.name_matches(_PAGEABLE_RE))

@@ -16,7 +16,7 @@ from gputop.model.combined import process_labels
 from gputop.model.counter_names import DURATION, tensor_operations
 from gputop.model.counters import MeasuredKernel
 from gputop.model.report import CounterSummary, KernelCounters
-from gputop.model.trace import CALL, KERNEL, OPERATOR, PROCESS_STRIDE, Array
+from gputop.model.trace import PROCESS_STRIDE, Array, EventKind
 
 _LAUNCH_CALL_RE = re.compile(r"^cu(da)?Launch(Cooperative)?Kernel")
 
@@ -25,13 +25,15 @@ def _launching_operators(study: TraceIndex, count: int) -> list[str | None]:
     """Ranges have no id, so the nth belongs to the nth launch, if there are as many of each."""
     host = study.trace.host
     calls = (
-        np.flatnonzero(study.name_matches(_LAUNCH_CALL_RE, host) & (host.kind == CALL))
+        np.flatnonzero(study.name_matches(_LAUNCH_CALL_RE, host) & (host.kind == EventKind.CALL))
         if host
         else ()
     )
     if not host or len(calls) != count:
         return [None] * count
-    rows = innermost_scopes(host, np.flatnonzero(host.kind == OPERATOR), np.asarray(calls))
+    rows = innermost_scopes(
+        host, np.flatnonzero(host.kind == EventKind.OPERATOR), np.asarray(calls)
+    )
     return [host.names[host.name[row]] if row >= 0 else None for row in rows.tolist()]
 
 
@@ -84,7 +86,7 @@ def _agent_counters(study: TraceIndex) -> Iterator[KernelCounters]:
     for place, (info, _) in enumerate(trace.processes):
         if not (info.counters and info.counters.kernels):
             continue
-        own = (trace.kind == KERNEL) & (trace.device // PROCESS_STRIDE == place)
+        own = (trace.kind == EventKind.KERNEL) & (trace.device // PROCESS_STRIDE == place)
         label = process_labels(trace)[place] if trace.members else None
         all_ns = study.length[own].sum()
         for kernel in info.counters.kernels:

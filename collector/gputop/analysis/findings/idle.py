@@ -14,7 +14,7 @@ from gputop.analysis.host.idle import LONG_GAP_NS, IdleBreakdown
 from gputop.analysis.host.serving import is_training
 from gputop.base.units import format_count, format_ns
 from gputop.model.report import Finding, HostActivity
-from gputop.model.trace import KERNEL, OPERATOR, Array
+from gputop.model.trace import Array, EventKind
 
 _MIN_EAGER_KERNELS = 30
 _CPU_BUSY_PCT, _HOST_STALL_PCT = 70, 20
@@ -29,7 +29,7 @@ def _gap_before(stalls: IdleBreakdown, place: int) -> tuple[int, int]:
 
 def find_launch_bound(stalls: IdleBreakdown) -> Finding | None:
     study, events, trace = stalls.study, stalls.events, stalls.study.trace
-    eager = events[(trace.kind[events] == KERNEL) & (trace.graph[events] == 0)]
+    eager = events[(trace.kind[events] == EventKind.KERNEL) & (trace.graph[events] == 0)]
     if len(eager) < _MIN_EAGER_KERNELS or not stalls.launch.any():
         return None
     typical, gaps = float(np.median(study.length[eager])), np.sort(stalls.launch[stalls.launch > 0])
@@ -60,7 +60,7 @@ def _describe_sync_source(stalls: IdleBreakdown) -> str:
     host, rows = stalls.study.trace.host, stalls.study.waits(stalls.device)
     if not host or not len(rows):
         return "each seen as a copy to the host after which the GPU ran dry"
-    scopes = innermost_scopes(host, np.flatnonzero(host.kind == OPERATOR), rows)
+    scopes = innermost_scopes(host, np.flatnonzero(host.kind == EventKind.OPERATOR), rows)
     named = host.name[np.where(scopes < 0, rows, scopes)]
     name = host.names[np.bincount(named, host.end[rows] - host.start[rows] + 1).argmax()]
     return f"longest in {name}" + " (.item())" * (name == "aten::_local_scalar_dense")

@@ -4,13 +4,13 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, to_us
 from gputop.model.report import CopyRate
-from gputop.model.trace import KERNEL, group_by
+from gputop.model.trace import EventKind, group_by
 
 
 def copy_rates(study: TraceIndex) -> list[CopyRate]:
     """Bytes over time, of those copies that have both."""
     trace, found = study.trace, []
-    for name, events in group_by(trace.name, np.flatnonzero(trace.kind != KERNEL)):
+    for name, events in group_by(trace.name, np.flatnonzero(trace.kind != EventKind.KERNEL)):
         size, ns = trace.bytes[events].astype(float), study.length[events]
         timed = (size > 0) & (ns > 0)
         mean, peak = None, None

@@ -5,7 +5,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, pct, to_us
 from gputop.kernels.names import short_name
 from gputop.model.report import GraphNode, GraphSummary
-from gputop.model.trace import KERNEL, Array, Trace, group_by
+from gputop.model.trace import Array, EventKind, Trace, group_by
 
 
 def launch_ends(study: TraceIndex) -> Array:
@@ -57,7 +57,7 @@ def summarise_graphs(study: TraceIndex) -> list[GraphSummary]:
                 len(firsts),
                 _graph_nodes(study, events),
                 label=study.labels[int(trace.device[events[0]])],
-                kernel_count=int((trace.kind[events] == KERNEL).sum()),
+                kernel_count=int((trace.kind[events] == EventKind.KERNEL).sum()),
                 total_us=to_us(ns),
                 launch_us=to_us((ends[firsts] - trace.start[firsts]).mean()),
                 share_pct=pct(ns, all_ns),

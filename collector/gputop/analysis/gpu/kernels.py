@@ -7,7 +7,7 @@ import numpy as np
 from gputop.analysis.core.index import pct, to_us
 from gputop.kernels.names import short_name
 from gputop.model.report import KernelTotal
-from gputop.model.trace import KERNEL, Array, Trace, stable_argsort
+from gputop.model.trace import Array, EventKind, Trace, stable_argsort
 
 
 def totals_by_name(
@@ -45,10 +45,10 @@ def totals_by_name(
     return sorted(found, key=lambda total: (-total.total_us, total.raw_name))
 
 
-def kernel_totals(trace: Trace, kind: int = KERNEL) -> list[KernelTotal]:
+def kernel_totals(trace: Trace, kind: int = EventKind.KERNEL) -> list[KernelTotal]:
     """Every kernel, or every event of another kind, by total time."""
     rows = np.flatnonzero(trace.kind == kind)
     lengths = trace.end[rows] - trace.start[rows]
     return totals_by_name(
-        trace.names, trace.name[rows], lengths, short_name if kind == KERNEL else str
+        trace.names, trace.name[rows], lengths, short_name if kind == EventKind.KERNEL else str
     )

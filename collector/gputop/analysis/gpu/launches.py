@@ -5,7 +5,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, to_us
 from gputop.base.units import MICROSECOND
 from gputop.model.report import LaunchSummary, QueueDepth
-from gputop.model.trace import KERNEL, Array, Trace, group_by
+from gputop.model.trace import Array, EventKind, Trace, group_by
 
 SLOW_CALL_NS = 50 * MICROSECOND
 LONG_DELAY_NS = 100 * MICROSECOND
@@ -25,7 +25,7 @@ def launch_stats(study: TraceIndex) -> LaunchSummary | None:
         return None
     call = host.end[study.call_row[events]] - host.start[study.call_row[events]]
     delay = launch_delays(study, host, events)
-    eager = (trace.kind[events] == KERNEL) & (trace.graph[events] == 0)
+    eager = (trace.kind[events] == EventKind.KERNEL) & (trace.graph[events] == 0)
     return LaunchSummary(
         len(events),
         int(study.is_launch_start.sum()) - len(events),

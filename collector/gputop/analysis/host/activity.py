@@ -8,7 +8,7 @@ from gputop.analysis.core.nesting import thread_keys
 from gputop.base.units import format_count, format_pct, format_pct_of
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
-from gputop.model.trace import FRAME, Array
+from gputop.model.trace import Array, EventKind
 
 _MIN_OVERLAP_FRACTION = 0.5
 
@@ -62,7 +62,10 @@ def find_host_event(study: TraceIndex, device: int, gaps: IntervalSet) -> tuple[
         return None
     rows = np.flatnonzero(host.end - host.start >= 100_000)
     rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, calls[calls >= 0])))]
-    for part in (rows[host.kind[rows] != FRAME], rows[host.kind[rows] == FRAME]):
+    for part in (
+        rows[host.kind[rows] != EventKind.FRAME],
+        rows[host.kind[rows] == EventKind.FRAME],
+    ):
         inside = np.bincount(host.name[part], gaps.within(host.start[part], host.end[part]))
         whole = np.bincount(host.name[part], host.end[part] - host.start[part])
         names = np.flatnonzero(

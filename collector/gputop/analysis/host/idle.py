@@ -8,7 +8,7 @@ from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
 from gputop.analysis.host.serving import request_wait_mask
 from gputop.base.units import MICROSECOND, MILLISECOND
-from gputop.model.trace import KERNEL, Array
+from gputop.model.trace import Array, EventKind
 
 LONG_GAP_NS = MILLISECOND
 _LONG_GRAPH_GAP_NS = 100 * MICROSECOND
@@ -96,7 +96,7 @@ def break_down_idle(study: TraceIndex, device: int) -> IdleBreakdown:
     queued = known & (trace.start[events] - study.called[events] > gap + _QUEUED_MARGIN_NS)
     idle = (gap - requests) * (study.is_launch_start[events] & ~queued)
     # Until the first kernel, the GPU may be busy with work that was launched before the trace.
-    idle[: int((trace.kind[events] == KERNEL).argmax()) + 1] = 0
+    idle[: int((trace.kind[events] == EventKind.KERNEL).argmax()) + 1] = 0
 
     waited, blocked = (
         _syncs_from_calls(study, device, events)

@@ -16,7 +16,7 @@ from gputop.analysis.core.nesting import (
 from gputop.analysis.gpu.launches import launch_delays
 from gputop.kernels.names import short_name
 from gputop.model.report import KernelSequence, ScopeTotal
-from gputop.model.trace import OPERATOR, RANGE, Array, Trace, group_by, hash64
+from gputop.model.trace import Array, EventKind, Trace, group_by, hash64
 
 _STEP_NUMBER_RE = re.compile(r"(?<=ProfilerStep)#\d+$")
 _AUTOGRAD_RE = re.compile(r"^autograd::engine|Backward\d*$")
@@ -63,7 +63,7 @@ class _WorkByThread:
     def deputies(self) -> list[int]:
         """Threads that work for another's annotations: autograd's, and those with none."""
         host = self.host
-        annotated = thread_keys(host, np.flatnonzero(host.kind == RANGE))
+        annotated = thread_keys(host, np.flatnonzero(host.kind == EventKind.RANGE))
         autograd = thread_keys(host, np.flatnonzero(self.study.name_matches(_AUTOGRAD_RE, host)))
         return list(np.union1d(np.setdiff1d(self._thread, annotated), autograd).tolist())
 
@@ -87,7 +87,7 @@ def scope_totals(study: TraceIndex, kind: int) -> list[ScopeTotal]:
     work = _WorkByThread(study, host)
     known: dict[str, int] = {}
     names = np.array([known.setdefault(_STEP_NUMBER_RE.sub("", n), len(known)) for n in host.names])
-    deputies = work.deputies() if kind == RANGE else []
+    deputies = work.deputies() if kind == EventKind.RANGE else []
     sums = np.zeros((len(known), 5), np.int64)
     examples: dict[int, int] = {}
     for thread, own in group_by_thread(host, rows):
@@ -119,7 +119,7 @@ def scope_totals(study: TraceIndex, kind: int) -> list[ScopeTotal]:
                 at_us=study.at_us(example),
             )
         )
-    key = "self_gpu_us" if kind == OPERATOR else "gpu_us"
+    key = "self_gpu_us" if kind == EventKind.OPERATOR else "gpu_us"
     return sorted(found, key=lambda scope: (-(getattr(scope, key) or 0), -scope.host_us))
 
 
@@ -131,7 +131,7 @@ def kernel_sequences(study: TraceIndex) -> list[KernelSequence]:
     work = _WorkByThread(study, host)
     sums: dict[int, Array] = {}
     examples: dict[int, tuple[int, Array]] = {}
-    for thread, own in group_by_thread(host, np.flatnonzero(host.kind == OPERATOR)):
+    for thread, own in group_by_thread(host, np.flatnonzero(host.kind == EventKind.OPERATOR)):
         launched, own = work.of(thread), own[nesting_depths(host.start[own], host.end[own]) == 0]
         first, last = launched.inside(host.start[own], host.end[own])
         own, first, last = (

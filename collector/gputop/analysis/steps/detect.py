@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
-from gputop.model.trace import KERNEL, Array
+from gputop.model.trace import Array, EventKind
 
 MIN_STEPS = 3
 OPTIMIZER_RE = re.compile(r"adam|sgd|lamb_|adagrad|optimi[sz]er|multi_tensor_apply", re.I)
@@ -52,7 +52,7 @@ class _LaunchSequence:
             keys, return_index=True, return_inverse=True, return_counts=True
         )
         every = study.devices[device]
-        worked = np.cumsum(study.length[every] * (trace.kind[every] == KERNEL))
+        worked = np.cumsum(study.length[every] * (trace.kind[every] == EventKind.KERNEL))
         self._ns_before = np.append(0, worked)[np.append(np.searchsorted(every, events), -1)]
         self.gaps, self.times = study.gap[events], trace.start[events]
         examples = events[self.firsts]

@@ -8,7 +8,7 @@ from gputop.analysis.core.index import TraceIndex, to_us
 from gputop.analysis.steps.detect import find_step_boundaries
 from gputop.kernels.names import short_name
 from gputop.model.report import KernelDifference, SlowestStep, StepSummary
-from gputop.model.trace import KERNEL, Array, Trace
+from gputop.model.trace import Array, EventKind, Trace
 
 _MAX_DIFFERENCES = 5
 _MAX_STEPS_COMPARED = 201
@@ -29,7 +29,7 @@ class StepSeries:
         if not study.devices:
             return None
         events = study.devices[device := study.main_device if device is None else device]
-        if KERNEL not in study.trace.kind[events] or not (
+        if EventKind.KERNEL not in study.trace.kind[events] or not (
             found := find_step_boundaries(study, device)
         ):
             return None

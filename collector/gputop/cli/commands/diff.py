@@ -11,37 +11,30 @@ from gputop.cli.read_traces import read_with_progress
 from gputop.errors.failure import GputopError
 from gputop.model.combined import combined
 from gputop.model.diff import (
-    FASTER,
-    FEWER_CALLS,
-    MISSING,
-    MORE_CALLS,
-    NEW,
-    SAME,
-    SLOWER,
-    UNSURE,
     Change,
     Diff,
     DurationStats,
+    Verdict,
 )
-from gputop.model.trace import KERNEL, Trace
+from gputop.model.trace import EventKind, Trace
 from gputop.present.report.paragraphs import TextBlock, format_signed_us
 from gputop.present.report.tables import ReportTable, TableRow, format_us
 from gputop.present.text import MAX_ROWS, format_tables, format_text_blocks
 
 _SECTION_TITLES = {
-    SLOWER: "Slower",
-    FASTER: "Faster",
-    MORE_CALLS: "Called more often",
-    FEWER_CALLS: "Called less often",
-    NEW: "New",
-    MISSING: "Missing",
-    UNSURE: "Ran too seldom to judge",
+    Verdict.SLOWER: "Slower",
+    Verdict.FASTER: "Faster",
+    Verdict.MORE_CALLS: "Called more often",
+    Verdict.FEWER_CALLS: "Called less often",
+    Verdict.NEW: "New",
+    Verdict.MISSING: "Missing",
+    Verdict.UNSURE: "Ran too seldom to judge",
 }
 
 
 def _load_trace(path: Path) -> Trace:
     trace = combined(read_with_progress([path]))
-    if not (trace.kind == KERNEL).any():
+    if not (trace.kind == EventKind.KERNEL).any():
         raise GputopError("nothing_to_compare", path=path)
     return trace
 
@@ -76,7 +69,7 @@ def _change_row(change: Change, ascii_only: bool) -> TableRow:
 def _format_summary(title: str, change: Change) -> str:
     verdict = (
         "within the noise"
-        if change.verdict == SAME
+        if change.verdict == Verdict.SAME
         else _format_relative_change(change) or change.verdict
     )
     sides = f"{_format_measure(change.before)} → {_format_measure(change.after)}"
@@ -89,7 +82,7 @@ def format_diff(result: Diff, everything: bool, ascii_only: bool = False) -> str
         lines += [_format_summary("Step", result.step), _format_summary("Idle", result.idle), ""]
     lines += format_text_blocks([TextBlock("Warnings", result.warnings)] * bool(result.warnings))
     head = "CHANGE", "", "BEFORE", "AFTER", "CALLS", "KERNEL"
-    sections = _SECTION_TITLES | ({SAME: "Within the noise"} if everything else {})
+    sections = _SECTION_TITLES | ({Verdict.SAME: "Within the noise"} if everything else {})
     tables = [
         ReportTable(
             title,
@@ -100,7 +93,7 @@ def format_diff(result: Diff, everything: bool, ascii_only: bool = False) -> str
         for verdict, title in sections.items()
     ]
     lines += format_tables(tables, None if everything else MAX_ROWS, "--all lists them")
-    same = sum(change.verdict == SAME for change in result.kernels)
+    same = sum(change.verdict == Verdict.SAME for change in result.kernels)
     lines.append(
         f"Within the noise: {same:,} of {format_count(len(result.kernels), 'kernel')}. "
         f"± is the standard deviation between {result.per}s."

@@ -16,13 +16,18 @@ from gputop.diagnose.doctor import check_machine, check_process
 from gputop.diagnose.hang import GpuActivity, classify_activity
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.formats.files import check_writable, new_capture_path
-from gputop.model.check import FAILED, OK, UNKNOWN, WARNING, Check
-from gputop.model.snapshot import INFO, Snapshot
+from gputop.model.check import Check, CheckStatus
+from gputop.model.snapshot import Severity, Snapshot
 from gputop.profiler.host.stacks import read_process_states
 from gputop.service.client import WarningCallback, connect
 
 _SAMPLE_WINDOW_S = 0.5
-_STATUS_LABELS = {OK: "ok", WARNING: "warn", FAILED: "FAIL", UNKNOWN: "?"}
+_STATUS_LABELS = {
+    CheckStatus.OK: "ok",
+    CheckStatus.WARNING: "warn",
+    CheckStatus.FAILED: "FAIL",
+    CheckStatus.UNKNOWN: "?",
+}
 
 
 async def _take_snapshot(options: argparse.Namespace, warn: WarningCallback) -> Snapshot:
@@ -39,17 +44,21 @@ def _check_driver(snapshot: Snapshot) -> Iterator[Check]:
     versions = f"{snapshot.driver_version}, for CUDA up to {snapshot.cuda_version}"
     count = format_count(len(snapshot.gpus), "GPU")
     if any(gpu.source in ("nvml", None) for gpu in snapshot.gpus):
-        yield Check("driver", OK, f"Release {versions}, with {count}.")
+        yield Check("driver", CheckStatus.OK, f"Release {versions}, with {count}.")
     else:
         only = "Without NVIDIA's driver, only PyTorch can be captured: gputop run --kineto"
-        yield Check("driver", WARNING, f"{count} to watch. {only}")
-    yield from (Check("driver", FAILED, warning) for warning in snapshot.warnings)
-    yield from (Check(f"GPU {gpu.index}", FAILED, gpu.error) for gpu in snapshot.gpus if gpu.error)
+        yield Check("driver", CheckStatus.WARNING, f"{count} to watch. {only}")
+    yield from (Check("driver", CheckStatus.FAILED, warning) for warning in snapshot.warnings)
+    yield from (
+        Check(f"GPU {gpu.index}", CheckStatus.FAILED, gpu.error)
+        for gpu in snapshot.gpus
+        if gpu.error
+    )
     for gpu in snapshot.gpus:
-        troubles = [alert.message for alert in gpu.alerts if alert.severity != INFO]
-        yield from (Check(f"GPU {gpu.index}", WARNING, trouble) for trouble in troubles)
+        troubles = [alert.message for alert in gpu.alerts if alert.severity != Severity.INFO]
+        yield from (Check(f"GPU {gpu.index}", CheckStatus.WARNING, trouble) for trouble in troubles)
     for note in dict.fromkeys(note for gpu in snapshot.gpus for note in gpu.notes):
-        yield Check("figures", UNKNOWN, note)
+        yield Check("figures", CheckStatus.UNKNOWN, note)
 
 
 def _check_output_folder() -> Check:
@@ -57,26 +66,34 @@ def _check_output_folder() -> Check:
         check_writable(path := new_capture_path(os.getpid()))
     except GputopError as error:
         return Check.of("output", error.failure)
-    return Check("output", OK, safe_text(f"Captures go to {path.parent}"))
+    return Check("output", CheckStatus.OK, safe_text(f"Captures go to {path.parent}"))
 
 
 def _check_activity(snapshot: Snapshot, pid: int) -> Check:
     shares = [process.sm_pct for process in snapshot.processes if process.pid == pid]
     load = classify_activity(snapshot, pid)
     if load is GpuActivity.BUSY:
-        return Check("activity", UNKNOWN, "Its GPU is busy. Only a capture shows whether hung.")
+        return Check(
+            "activity", CheckStatus.UNKNOWN, "Its GPU is busy. Only a capture shows whether hung."
+        )
     if load is GpuActivity.SPINNING:
         message = "Its GPU is busy with no memory traffic: tiny kernels, or a hung collective."
         stuck = replace(
             make_failure("gpu_stuck", pid=pid, waiting=""), processes=read_process_states([pid])
         )
-        return Check("activity", WARNING, message, stuck)
+        return Check("activity", CheckStatus.WARNING, message, stuck)
     if load is GpuActivity.WORKING or any(shares):
-        return Check("activity", OK, "It is running kernels.")
+        return Check("activity", CheckStatus.OK, "It is running kernels.")
     if not shares or None in shares:
-        return Check("activity", UNKNOWN, "The driver does not say whether it is running kernels.")
+        return Check(
+            "activity",
+            CheckStatus.UNKNOWN,
+            "The driver does not say whether it is running kernels.",
+        )
     return Check.of(
-        "activity", make_failure("no_kernels", pid=pid, window="the last second"), WARNING
+        "activity",
+        make_failure("no_kernels", pid=pid, window="the last second"),
+        CheckStatus.WARNING,
     )
 
 
@@ -104,12 +121,12 @@ def run(options: argparse.Namespace) -> int:
     snapshot = asyncio.run(_take_snapshot(options, passed_over.append))
     major = int(snapshot.cuda_version.partition(".")[0]) if snapshot.cuda_version else None
     checks = [*_check_driver(snapshot), *check_machine(major), _check_output_folder()]
-    checks += (Check.of("collector", error, WARNING) for error in passed_over)
+    checks += (Check.of("collector", error, CheckStatus.WARNING) for error in passed_over)
     if pid := options.process:
         checks += (own := list(check_process(pid)))
-        if own[0].status == OK and not snapshot.error:
+        if own[0].status == CheckStatus.OK and not snapshot.error:
             checks.append(_check_activity(snapshot, pid))
-    passed = all(check.status != FAILED for check in checks)
+    passed = all(check.status != CheckStatus.FAILED for check in checks)
     if options.json:
         print_json({"schema": 1, "ok": passed, "checks": checks})
     else:

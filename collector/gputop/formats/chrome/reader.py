@@ -25,18 +25,18 @@ from gputop.formats.chrome.stream import EventStream
 from gputop.formats.chrome.tracks import TrackId, TrackNames, track_number
 from gputop.formats.source import InputFile
 from gputop.model.counters import NO_KINETO_COUNTERS_NOTE
-from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, OPERATOR, RANGE, Array
+from gputop.model.trace import Array, EventKind
 
 # These repeat other events, or time something that is not work.
 _IGNORED_KIND = 255
 _CATEGORIES_BY_KIND = {
-    KERNEL: "kernel",
-    COPY: "gpu_memcpy memcpy",
-    MEMSET: "gpu_memset memset",
-    CALL: "cuda_runtime cuda_driver runtime xpu_runtime mtia_runtime privateuse1_runtime",
-    RANGE: "user_annotation",
-    OPERATOR: "cpu_op operator",
-    FRAME: "python_function",
+    EventKind.KERNEL: "kernel",
+    EventKind.COPY: "gpu_memcpy memcpy",
+    EventKind.MEMSET: "gpu_memset memset",
+    EventKind.CALL: "cuda_runtime cuda_driver runtime xpu_runtime mtia_runtime privateuse1_runtime",
+    EventKind.RANGE: "user_annotation",
+    EventKind.OPERATOR: "cpu_op operator",
+    EventKind.FRAME: "python_function",
     _IGNORED_KIND: "trace gpu_user_annotation cuda_sync cuda_event overhead cuda_profiler_range",
 }
 _KIND_BY_CATEGORY = {
@@ -95,8 +95,8 @@ class _Reader:
                     by_category[found.cat].append(found)
         parts = [(_KIND_BY_CATEGORY[category], part) for category, part in by_category.items()]
         for add, chosen in (
-            (self._on_gpu, [each for each in parts if each[0] < CALL]),
-            (self._on_host, [each for each in parts if CALL <= each[0] < _IGNORED_KIND]),
+            (self._on_gpu, [each for each in parts if each[0] < EventKind.CALL]),
+            (self._on_host, [each for each in parts if EventKind.CALL <= each[0] < _IGNORED_KIND]),
         ):
             if chosen:
                 kinds, lists = zip(*chosen, strict=True)
@@ -147,20 +147,20 @@ class _Reader:
         for thread in (distinct := set(threads)) - self._threads.keys():
             self._threads[thread] = events[threads.index(thread)].pid, track_number(thread)
         self._owners[parse_uint(events[-1].args.rank), events[-1].pid] += len(events)
-        calls = np.flatnonzero(kind == CALL).tolist()
+        calls = np.flatnonzero(kind == EventKind.CALL).tolist()
         correlation = np.zeros(len(events), np.uint64)
         correlation[calls] = parse_uints([events[call].args.correlation for call in calls])
         # Before 2022, annotations had the operators' category.
         for name in set(names):
             if name.startswith("ProfilerStep#"):
-                kind[columns["name"] == self.builder.names([name])[0]] = RANGE
+                kind[columns["name"] == self.builder.names([name])[0]] = EventKind.RANGE
         numbers = {thread: self._threads[thread][1] for thread in distinct}
         stream = np.fromiter(map(numbers.get, threads), np.uint32, len(threads))
         self.builder.add(**columns, kind=kind, stream=stream, correlation=correlation)
 
     def _is_on_gpu(self, event: ChromeEvent) -> bool:
         found = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorised(event)
-        return bool(found and _KIND_BY_CATEGORY[found.cat] < CALL)
+        return bool(found and _KIND_BY_CATEGORY[found.cat] < EventKind.CALL)
 
     def finish(self, stream: EventStream) -> TraceBuilder:
         builder, tracks = self.builder, self._tracks

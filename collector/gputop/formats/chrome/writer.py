@@ -12,27 +12,21 @@ import numpy as np
 from gputop.base.units import SECOND
 from gputop.formats.files import SavedFile, atomic_write
 from gputop.model.trace import (
-    CALL,
     COLUMNS,
-    COPY,
-    FRAME,
-    KERNEL,
-    MEMSET,
-    OPERATOR,
-    RANGE,
+    EventKind,
     Trace,
     unique_call_ids,
 )
 
 FORMAT_VERSION = 1
 CATEGORIES = {
-    KERNEL: "kernel",
-    COPY: "gpu_memcpy",
-    MEMSET: "gpu_memset",
-    CALL: "cuda_driver",
-    RANGE: "user_annotation",
-    OPERATOR: "cpu_op",
-    FRAME: "python_function",
+    EventKind.KERNEL: "kernel",
+    EventKind.COPY: "gpu_memcpy",
+    EventKind.MEMSET: "gpu_memset",
+    EventKind.CALL: "cuda_driver",
+    EventKind.RANGE: "user_annotation",
+    EventKind.OPERATOR: "cpu_op",
+    EventKind.FRAME: "python_function",
 }
 # column: its key in an event's args
 COMMON_ARGS = {key: key for key in ("device", "context", "stream", "correlation")}
@@ -81,7 +75,7 @@ def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, A
             "tid": thread,
             "ts": (start - base_ns) / 1000,
             "dur": (end - start) / 1000,
-            "args": {"correlation": correlation} if kind == CALL else {},
+            "args": {"correlation": correlation} if kind == EventKind.CALL else {},
         }
 
 
@@ -89,12 +83,12 @@ def _gpu_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, An
     columns = [getattr(trace, key)[first : first + _BATCH_EVENTS].tolist() for key in COLUMNS]
     for values in zip(*columns, strict=True):
         event = dict(zip(COLUMNS, values, strict=True))
-        keys = COMMON_ARGS | (KERNEL_ARGS if event["kind"] == KERNEL else MEMORY_ARGS)
+        keys = COMMON_ARGS | (KERNEL_ARGS if event["kind"] == EventKind.KERNEL else MEMORY_ARGS)
         if event["graph"]:
             keys |= GRAPH_ARGS
         args = {key: event[column] for column, key in keys.items()}
         length = event["end"] - event["start"]
-        if event["kind"] != KERNEL and length:
+        if event["kind"] != EventKind.KERNEL and length:
             args["memory bandwidth (GB/s)"] = round(event["bytes"] / length, 6)
         yield {
             "ph": "X",

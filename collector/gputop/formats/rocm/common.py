@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.kernels.mangling import strip_kd_suffix
-from gputop.model.trace import CALL, COPY, FRAME, KERNEL, MEMSET, Array, group_by
+from gputop.model.trace import Array, EventKind, group_by
 
 HOW_TO_RECORD = "run rocprofv3 with --kernel-trace"
 SKIPPED_KIND = -1  # in place of a kind
@@ -37,11 +37,11 @@ def kernel_name(symbol: str) -> str:
 def classify_transfer(operation: str) -> tuple[int, str]:
     """The kind of a copy or a fill, and its name in Kineto's words."""
     if operation == "FillBuffer":
-        return MEMSET, "Memset"
+        return EventKind.MEMSET, "Memset"
     if not (route := _COPY_RE.match(operation)):
-        return COPY, "Memcpy"
+        return EventKind.COPY, "Memcpy"
     source, target = route[1].title(), route[2].title()
-    kind = SKIPPED_KIND if source == target == "Host" else COPY
+    kind = SKIPPED_KIND if source == target == "Host" else EventKind.COPY
     return kind, copy_name(f"{source[0]}to{target[0]}", source, target)
 
 
@@ -49,7 +49,7 @@ def classify_gpu_op(kind: str, kernel: str) -> tuple[int, str]:
     """The kind and name of GPU work as roctracer reports it, in which barriers are no work."""
     if kind.startswith(("Copy", "FillBuffer")):
         return classify_transfer(kind)
-    return SKIPPED_KIND if kind.endswith(("Marker", "Barrier")) else KERNEL, kernel_name(
+    return SKIPPED_KIND if kind.endswith(("Marker", "Barrier")) else EventKind.KERNEL, kernel_name(
         kernel or kind
     )
 
@@ -57,12 +57,12 @@ def classify_gpu_op(kind: str, kernel: str) -> tuple[int, str]:
 def classify_host_event(category: str, name: str) -> tuple[int, str]:
     """The kind and name of a host event. The compiler's stubs are left out."""
     if _HIP_CATEGORY_RE.match(category):
-        return SKIPPED_KIND if name.startswith("__hip") else CALL, name
+        return SKIPPED_KIND if name.startswith("__hip") else EventKind.CALL, name
     if _HSA_CATEGORY_RE.match(category):
         return _HSA_KIND, ""
     if _RANGE_CATEGORY_RE.match(category):
         return classify_annotation(name)
-    return FRAME if category == "python" else SKIPPED_KIND, name
+    return EventKind.FRAME if category == "python" else SKIPPED_KIND, name
 
 
 def intern_name(builder: TraceBuilder, kind: int, name: str) -> tuple[int, int]:
@@ -92,14 +92,14 @@ def _correlation_remap(host: ColumnBatch) -> tuple[Array, Array]:
     """Ids that are not those of HIP calls, in order, and what each should be."""
     kind, start, end, ids = host["kind"], host["start"], host["end"], host["correlation"]
     wanted = np.where(kind == _HSA_KIND, ids, 0)
-    by_thread = dict(group_by(host["stream"], np.flatnonzero(kind == CALL)))
+    by_thread = dict(group_by(host["stream"], np.flatnonzero(kind == EventKind.CALL)))
     for thread, inner in group_by(host["stream"], np.flatnonzero(kind == _HSA_KIND)):
         if (calls := by_thread.get(thread)) is not None:
             calls = calls[np.argsort(start[calls])]
             outer = calls[np.searchsorted(start[calls], start[inner], "right") - 1]
             inside = (start[outer] <= start[inner]) & (end[inner] <= end[outer])
             wanted[inner[inside]] = ids[outer[inside]]
-    others = np.flatnonzero(kind != CALL)
+    others = np.flatnonzero(kind != EventKind.CALL)
     others = others[np.argsort(ids[others])]
     return ids[others], wanted[others]
 
@@ -110,7 +110,7 @@ def link_to_hip_calls(builder: TraceBuilder) -> TraceBuilder:
     That can be an HSA call; or a range, whose work would then pass for one launch of a graph.
     """
     for process in builder.processes.values():
-        if all((batch["kind"] == CALL).all() for batch in process.on_host):
+        if all((batch["kind"] == EventKind.CALL).all() for batch in process.on_host):
             continue
         keys = ("kind", "start", "end", "stream", "correlation")
         old, new = _correlation_remap(
@@ -121,7 +121,7 @@ def link_to_hip_calls(builder: TraceBuilder) -> TraceBuilder:
             place = np.searchsorted(old, ids).clip(max=len(old) - 1)
             batch["correlation"] = np.where(old[place] == ids, new[place], ids)
         for batch in process.on_host:
-            batch["correlation"] = batch["correlation"] * (batch["kind"] == CALL)
+            batch["correlation"] = batch["correlation"] * (batch["kind"] == EventKind.CALL)
             kept = batch["kind"] != _HSA_KIND
             batch.update({key: column[kept] for key, column in batch.items()})
     return builder

@@ -18,7 +18,7 @@ from gputop.formats.rocm import common
 from gputop.formats.rocm.common import ROW_COLUMNS, ROW_WIDTH, SKIPPED_KIND
 from gputop.formats.rocm.perfetto_packets import MAX_PACKET_BYTES, iter_packets, recognises
 from gputop.formats.source import RECORD_LESS_FIX, InputFile
-from gputop.model.trace import CALL, COPY, KERNEL, Array
+from gputop.model.trace import Array, EventKind
 
 __all__ = ["read", "recognises"]
 
@@ -94,7 +94,7 @@ def _classify_event(category: str, name: str) -> tuple[int, str]:
     if on_stream and name.startswith(("MEMORY_", "SCRATCH_MEMORY")):
         return SKIPPED_KIND, name
     if on_stream or category.endswith("kernel_dispatch"):
-        return KERNEL, common.kernel_name(name)
+        return EventKind.KERNEL, common.kernel_name(name)
     return common.classify_host_event(category, name)
 
 
@@ -174,7 +174,7 @@ class _Reader:
         link = _annotation_int(facts, "corr_id", "stack_id", otherwise=flow)
         times = _int64_or(facts.get("begin_ns"), time), _int64_or(facts.get("end_ns"), NO_TIME)
         number = self.used.setdefault(track, len(self.used))
-        if kind >= CALL:
+        if kind >= EventKind.CALL:
             row = [*times, kind, name, _MISSING, 0, link]
             return [
                 *row,
@@ -314,9 +314,11 @@ class _Reader:
         places = np.array(list(map(self._place, self.used)))
         pid, gpu, agent, stream, thread = places[rows[:, _TRACK_COL]].T
         gpu, agent = _coalesce(rows[:, _DEVICE_COL], gpu), _coalesce(rows[:, _AGENT_COL], agent)
-        if ((gpu == _MISSING) & (agent == _MISSING) & (rows[:, _KIND_COL] == KERNEL)).any():
+        if (
+            (gpu == _MISSING) & (agent == _MISSING) & (rows[:, _KIND_COL] == EventKind.KERNEL)
+        ).any():
             self.builder.warnings.append(_UNKNOWN_GPU_WARNING)
-        on_gpu = rows[:, _KIND_COL] < CALL
+        on_gpu = rows[:, _KIND_COL] < EventKind.CALL
         rows[:, _DEVICE_COL] = _resolve_devices(gpu, agent, rows[:, _KIND_COL])
         streams = _coalesce(rows[:, _STREAM_COL], stream), _coalesce(thread, rows[:, _THREAD_COL])
         rows[:, _STREAM_COL] = np.where(on_gpu, *streams).clip(0)
@@ -336,7 +338,9 @@ def _resolve_devices(gpu: Array, agent: Array, kind: Array) -> Array:
     lowest, cpus = gpu[has_gpu].min() if has_gpu.any() else 0, 0
     if (both := has_gpu & has_agent).any():
         cpus = (agent - gpu)[both][0]
-    elif (~has_agent & (kind == KERNEL)).any() and (copies := has_agent & (kind == COPY)).any():
+    elif (~has_agent & (kind == EventKind.KERNEL)).any() and (
+        copies := has_agent & (kind == EventKind.COPY)
+    ).any():
         cpus = agent[copies].min() - lowest
     return np.where(has_gpu, gpu, np.where(has_agent, (agent - cpus).clip(0), lowest))
 

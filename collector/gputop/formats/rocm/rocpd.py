@@ -21,7 +21,7 @@ from gputop.formats.rocm.common import (
 )
 from gputop.formats.sqlite import Database
 from gputop.model.capture import Device
-from gputop.model.trace import CALL, KERNEL, Array
+from gputop.model.trace import Array, EventKind
 
 
 def matches_schema(database: Database) -> bool:
@@ -89,7 +89,7 @@ class _Reader:
         ):
             self._add(
                 rows,
-                lambda name: (KERNEL, kernel_name(name)),
+                lambda name: (EventKind.KERNEL, kernel_name(name)),
                 "name",
                 device=rows["agent_type_index"],
                 grid=np.column_stack([rows[f"grid_{axis}"] for axis in "xyz"]),
@@ -158,7 +158,7 @@ def _classify_region(category: str, name: str, extdata: str) -> tuple[int, str]:
 def _classify_rpd_call(name: str, arguments: str) -> tuple[int, str]:
     if name == "UserMarker":
         return classify_annotation(arguments)
-    return CALL if name.startswith(("hip", "cu")) else SKIPPED_KIND, name
+    return EventKind.CALL if name.startswith(("hip", "cu")) else SKIPPED_KIND, name
 
 
 def read(database: Database) -> TraceBuilder:

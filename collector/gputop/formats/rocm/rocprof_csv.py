@@ -14,7 +14,7 @@ from gputop.errors.failure import GputopError
 from gputop.formats.builder import MAX_TIME_NS, NO_TIME, TraceBuilder
 from gputop.formats.rocm.common import HOW_TO_RECORD, add_rows, kernel_name
 from gputop.formats.source import InputFile
-from gputop.model.trace import KERNEL, Array
+from gputop.model.trace import Array, EventKind
 
 _BATCH_ROWS = 1 << 14
 _MAX_PREAMBLE_LINES, _MAX_HEADER_BYTES, _MAX_LINE_BYTES = 50, 64 << 10, 16 << 20
@@ -195,7 +195,14 @@ class _Reader:
         shape = [found.get(key, zeros + (f"{key[:-1]}x" in found)) for key in _SHAPE_COLUMNS]
         ids = [found.get(key, zeros) for key in ("device", "stream", "correlation")]
         registers = found.get("registers", zeros) + found.get("more_registers", zeros)
-        columns = [found["start"], found["end"], zeros + KERNEL, np.array(names), *ids, zeros]
+        columns = [
+            found["start"],
+            found["end"],
+            zeros + EventKind.KERNEL,
+            np.array(names),
+            *ids,
+            zeros,
+        ]
         columns += [found.get("shared", zeros), registers, *shape]
         processes = list(map(self._key, found.get("pid", zeros).tolist(), guids))
         add_rows(self.builder, processes, np.column_stack(columns))

@@ -24,7 +24,7 @@ from gputop.formats.rocm.common import (
 )
 from gputop.formats.source import InputFile
 from gputop.model.capture import Device
-from gputop.model.trace import KERNEL
+from gputop.model.trace import EventKind
 
 MAX_FILE_BYTES = 4 << 30
 _BATCH_ROWS = 1 << 14
@@ -255,7 +255,7 @@ class _Reader:
             symbol = symbols.get(key) or _Symbol(key, f"(kernel {key})")
             name = symbol.demangled_kernel_name or symbol.formatted_kernel_name
             registers = (symbol.arch_vgpr_count + symbol.accum_vgpr_count) & _ID_MASK
-            return numbered(KERNEL, kernel_name(name or symbol.kernel_name)), registers
+            return numbered(EventKind.KERNEL, kernel_name(name or symbol.kernel_name)), registers
 
         for dispatch in self._decoded(records.kernel_dispatch, _Dispatch):
             launch = dispatch.dispatch_info

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from gputop.base.hostlist import natural_sort_key
 from gputop.base.units import UNKNOWN, format_int, format_pct, format_used_total
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import ERROR, INFO, WARNING, Gpu, Snapshot, idle_message
+from gputop.model.snapshot import Gpu, Severity, Snapshot, idle_message
 from gputop.present.monitor.columns import Column, job_label, ratio
 
 # From the most pressing.
 UNHEALTHY, DOWN, WARNED, OUTLIER, IDLE, CONNECTING, HEALTHY = range(7)
-_STATUS_BY_SEVERITY = {ERROR: UNHEALTHY, WARNING: WARNED}
+_STATUS_BY_SEVERITY = {Severity.ERROR: UNHEALTHY, Severity.WARNING: WARNED}
 
 
 class HostIssue(NamedTuple):
@@ -69,7 +69,10 @@ class HostRow:
         for gpu in self.gpus:
             if not (gpu.alerts or gpu.error or self.outliers):
                 continue
-            name, alerts = f"GPU {gpu.index}", [a for a in gpu.alerts if a.severity != INFO]
+            name, alerts = (
+                f"GPU {gpu.index}",
+                [a for a in gpu.alerts if a.severity != Severity.INFO],
+            )
             for alert in alerts:
                 concern, summary = (
                     _STATUS_BY_SEVERITY.get(alert.severity, WARNED),

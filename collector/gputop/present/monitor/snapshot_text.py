@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gputop.base.units import UNKNOWN, format_local_time
 from gputop.model.config import ColumnsConfig
-from gputop.model.snapshot import INFO, Gpu, Process, Snapshot
+from gputop.model.snapshot import Gpu, Process, Severity, Snapshot
 from gputop.present.monitor.columns import (
     ALL_GPU_COLUMNS,
     ALL_PROCESS_COLUMNS,
@@ -55,7 +55,7 @@ def format_snapshot(snapshot: Snapshot, columns: ColumnsConfig | None = None) ->
         format_local_time(snapshot.time, dated=True),
     ]
     alerts = [
-        f"{'! ' * (a.severity != INFO)}GPU {gpu.index}: {a.message}"
+        f"{'! ' * (a.severity != Severity.INFO)}GPU {gpu.index}: {a.message}"
         for gpu in snapshot.gpus
         for a in gpu.alerts
     ]

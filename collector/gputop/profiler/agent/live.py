@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 
 from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.failure import GputopError
-from gputop.model.capture import ATTACHING, FLUSHING, CaptureInfo, CaptureTarget, Chunk, RawCapture
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, RawCapture
 from gputop.profiler.agent.session import UNSUBSCRIBE_TIMEOUT_S, AgentSession, open_session
 from gputop.profiler.agent.shared_memory import RequestFlag
 from gputop.profiler.agent.window import CaptureWindow, flat_map_items
@@ -28,7 +28,7 @@ def _record_window(
     def shown(item: str | Chunk) -> Iterator[str]:
         if isinstance(item, Chunk):
             chunks.append(item)
-        elif not quiet and item != FLUSHING:
+        elif not quiet and item != CaptureStage.FLUSHING:
             yield item
 
     return flat_map_items(session.open(window_ns, RequestFlag.KEEP, stopped), shown)
@@ -38,7 +38,7 @@ def capture_live(
     target: CaptureTarget, window_ns: int, cancelled: threading.Event, stopped: threading.Event
 ) -> LiveEvents:
     """Yield stages, then each window, and a CaptureInfo last. Blocks, and raises GputopError."""
-    yield ATTACHING
+    yield CaptureStage.ATTACHING
     with open_session(target, cancelled, starting=False) as session:
         yield from session.prepare()
         began_ns = time.time_ns()

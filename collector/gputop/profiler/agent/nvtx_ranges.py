@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gputop.model.trace import RANGE, Array
+from gputop.model.trace import Array, EventKind
 from gputop.profiler.agent.records import parse_records
 
-RANGE_END = RANGE + 1  # in the link only
+RANGE_END = EventKind.RANGE + 1  # in the link only
 
 
 class NvtxRangeMatcher:
@@ -27,7 +27,7 @@ class NvtxRangeMatcher:
         begun, ends = [], []
         for row, (kind, number, thread, domain, time) in enumerate(zip(*fields, strict=True)):
             key = (number,) if number else (thread, domain)
-            if kind == RANGE:
+            if kind == EventKind.RANGE:
                 self._open.setdefault(key, []).append(data[row * size : (row + 1) * size])
             elif stack := self._open.get(key):
                 begun.append(stack.pop())

@@ -7,7 +7,7 @@ import numpy as np
 from gputop.base.text import safe_text
 from gputop.kernels.mangling import demangle_name
 from gputop.model.capture import Chunk
-from gputop.model.trace import COLUMNS, COPY, KERNEL, MEMSET, Array, pack_chunk
+from gputop.model.trace import COLUMNS, Array, EventKind, pack_chunk
 
 RECORD_DTYPE = np.dtype(
     [
@@ -63,15 +63,19 @@ class RecordDecoder:
 
     def _name(self, key: int) -> str:
         kind, detail = divmod(key, 1 << 32)
-        if kind == KERNEL:
+        if kind == EventKind.KERNEL:
             return decode_kernel_name(self._name_at(detail))
-        if kind == COPY:
+        if kind == EventKind.COPY:
             direction, source, destination = detail.to_bytes(3, "big")
             route = (
                 f"{_enum_name(_MEMORY_KINDS, source)} -> {_enum_name(_MEMORY_KINDS, destination)}"
             )
             return f"Memcpy {_enum_name(_COPY_DIRECTIONS, direction)} ({route})"
-        return "Memset" if kind == MEMSET else safe_text(self._name_at(detail)) or "(unnamed)"
+        return (
+            "Memset"
+            if kind == EventKind.MEMSET
+            else safe_text(self._name_at(detail)) or "(unnamed)"
+        )
 
     def decode(self, records: Array) -> Chunk:
         kind, direction, source, destination = (
@@ -79,7 +83,7 @@ class RecordDecoder:
             for field in ("kind", "direction", "source", "destination")
         )
         detail = np.where(
-            kind == COPY, direction << 16 | source << 8 | destination, records["name"]
+            kind == EventKind.COPY, direction << 16 | source << 8 | destination, records["name"]
         )
         keys, key_of_record = np.unique(kind << 32 | detail, return_inverse=True)
         known = len(self._by_name)

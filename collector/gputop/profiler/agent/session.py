@@ -13,11 +13,9 @@ from gputop.base.units import SECOND, format_ns
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
-    ATTACHING,
-    DRAINING,
     MAX_TRACE_EVENTS,
-    READY,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
     Chunk,
     HostSample,
@@ -81,7 +79,7 @@ class AgentSession:
             )
             if waited > SLOW_ATTACH_S and attaching and not slow:
                 slow = True
-                yield DRAINING
+                yield CaptureStage.DRAINING
             time.sleep(POLL_INTERVAL_S)
 
     def prepare(self) -> Iterator[str]:
@@ -166,7 +164,7 @@ def _wait_for_siblings(
     yield from session.open(duration_ns, RequestFlag.KEEP | RequestFlag.JOIN_ONLY, manner.stopped)
     unready.discard(pid)
     if manner.gated:
-        yield READY
+        yield CaptureStage.READY
     session.rest_until(due_ns, manner.stopped)
     deadline = time.monotonic() + (
         _MULTI_HOST_START_TIMEOUT_S if manner.gated else _SIBLINGS_TIMEOUT_S
@@ -237,7 +235,7 @@ def capture(
 ) -> CaptureItems:
     """Yield stages and chunks, and the CaptureInfo last. Blocks, and raises GputopError."""
     manner = manner or CaptureOptions()
-    yield ATTACHING
+    yield CaptureStage.ATTACHING
     with open_session(target, cancelled, manner.from_start) as session:
         yield from session.prepare()
         due_ns = (start_ns or 0) - time.time_ns() + time.monotonic_ns()

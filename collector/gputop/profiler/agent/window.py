@@ -11,12 +11,9 @@ from gputop.base.units import MILLISECOND, format_count
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
-    DRAINING,
     EVENTS_PER_CHUNK,
-    FLUSHING,
-    PREPARING,
-    RECORDING,
     CaptureInfo,
+    CaptureStage,
     Chunk,
     Device,
 )
@@ -40,9 +37,9 @@ SLOW_ATTACH_S = 1.2
 _MAX_CLOCK_STEP_NS = 10 * MILLISECOND
 _DRAIN_CHECK_TIMEOUT_S = 32.0  # GRAPH_SILENCE and twice MAX_TIMEOUT, in agent/drain.c
 _STAGE_BY_STATE = {
-    AgentState.PREPARING: PREPARING,
-    AgentState.RECORDING: RECORDING,
-    AgentState.FLUSHING: FLUSHING,
+    AgentState.PREPARING: CaptureStage.PREPARING,
+    AgentState.RECORDING: CaptureStage.RECORDING,
+    AgentState.FLUSHING: CaptureStage.FLUSHING,
 }
 
 
@@ -121,16 +118,26 @@ class CaptureWindow:
             elif waited > self._patience_s + self._longest_s(stage, checking, seconds):
                 self._job.check()
                 raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
-            elif stage == PREPARING and waited > SLOW_ATTACH_S and not (slow or checking):
+            elif (
+                stage == CaptureStage.PREPARING
+                and waited > SLOW_ATTACH_S
+                and not (slow or checking)
+            ):
                 slow = True
-                yield DRAINING
+                yield CaptureStage.DRAINING
             else:
                 self._cancelled.wait(POLL_INTERVAL_S)
 
     @staticmethod
-    def _longest_s(stage: str | None, checking: bool, window_s: float) -> float:
+    def _longest_s(stage: CaptureStage | None, checking: bool, window_s: float) -> float:
         """How long the agent may rightly stay in this stage."""
-        return _DRAIN_CHECK_TIMEOUT_S if checking else window_s if stage == RECORDING else 0
+        return (
+            _DRAIN_CHECK_TIMEOUT_S
+            if checking
+            else window_s
+            if stage == CaptureStage.RECORDING
+            else 0
+        )
 
     def _check_held(self) -> None:
         """What was read counts only if the agent has not since freed it."""
@@ -145,13 +152,13 @@ class CaptureWindow:
                 items = itertools.chain([item], items)
                 break
             yield item
-            if item == RECORDING:
+            if item == CaptureStage.RECORDING:
                 break
         yield from self.decode(items)
 
     def decode(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
         # numpy loads here, while the job is already being recorded.
-        from gputop.model.trace import CALL
+        from gputop.model.trace import EventKind
         from gputop.profiler.agent.edges import WindowEdgeFilter
         from gputop.profiler.agent.nvtx_ranges import NvtxRangeMatcher
         from gputop.profiler.agent.records import RecordDecoder, parse_records
@@ -173,11 +180,11 @@ class CaptureWindow:
             records = parse_records(item)
             kind = records["kind"]
             on_gpu = edges.filter_valid(
-                records[kind < CALL], header.window_start, header.window_end
+                records[kind < EventKind.CALL], header.window_start, header.window_end
             )
-            calls = records[kind == CALL]
+            calls = records[kind == EventKind.CALL]
             self._repeated_ids |= len(set(calls["correlation"].tolist())) < len(calls)
-            yield from chunks(on_gpu, calls, *ranges.ended(records[kind > CALL]))
+            yield from chunks(on_gpu, calls, *ranges.ended(records[kind > EventKind.CALL]))
         yield from chunks(*edges.flush(), *ranges.flush(self._end_ns()))
         self.unfinished = header.unfinished + edges.removed
 

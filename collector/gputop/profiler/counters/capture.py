@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gputop.base.units import SECOND
 from gputop.errors.failure import GputopError
-from gputop.model.capture import COUNTING, CaptureInfo, Chunk
+from gputop.model.capture import CaptureInfo, CaptureStage, Chunk
 from gputop.model.counters import CounterRun, Counting
 from gputop.model.trace import Trace
 from gputop.profiler.agent.shared_memory import RequestFlag
@@ -62,7 +62,7 @@ class CounterCapture:
             raise GputopError("counters_interrupted", pid=pid)
         choice = KernelSelection(trace, self._counting)
         run = RepeatSampler(self._session.job, self._session.link, self._counting, self._called_off)
-        yield COUNTING
+        yield CaptureStage.COUNTING
         for _ in self._session.open(
             0, RequestFlag.KEEP | RequestFlag.JOIN_ONLY | RequestFlag.COUNT, self._stopped
         ):

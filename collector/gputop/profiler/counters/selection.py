@@ -13,7 +13,7 @@ from gputop.kernels.kinds import may_wait_for_peers
 from gputop.kernels.names import short_name
 from gputop.kernels.sizes import find_size_period
 from gputop.model.counters import Counting
-from gputop.model.trace import KERNEL, Trace
+from gputop.model.trace import EventKind, Trace
 from gputop.profiler.counters.control_block import LaunchKey
 
 # What the job is held for (docs/performance.md): to take the counters, and for each launch.
@@ -44,7 +44,7 @@ def should_measure(counting: Counting, name: str) -> bool:
 
 def _sum_kernel_times(trace: Trace) -> tuple[list[KernelCandidate], Counter[str]]:
     """Kernels launched singly, and each name's time inside graphs."""
-    kernels = trace.take(trace.kind == KERNEL)
+    kernels = trace.take(trace.kind == EventKind.KERNEL)
     keys = np.column_stack((kernels.graph != 0, kernels.name, kernels.device))
     keys = np.column_stack((keys, kernels.grid, kernels.block))
     distinct, which, calls = np.unique(keys, axis=0, return_inverse=True, return_counts=True)

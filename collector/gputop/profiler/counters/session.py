@@ -9,7 +9,7 @@ from gputop.errors.failure import Failure, GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.counter_names import SASS_INSTRUCTIONS, rescale_to_kernel_time
 from gputop.model.counters import CounterRun, Counting, MeasuredKernel
-from gputop.model.trace import KERNEL, Trace
+from gputop.model.trace import EventKind, Trace
 from gputop.profiler.agent.find_cupti import cuda_major_of
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState
 from gputop.profiler.counters import failures
@@ -148,7 +148,7 @@ class CounterSession:
         single = [launch.name for launch in self._desk.launches]
         if any(should_measure(self._counting, name) for name in single):
             return None
-        nodes = trace.name[(trace.kind == KERNEL) & (trace.graph != 0)].tolist()
+        nodes = trace.name[(trace.kind == EventKind.KERNEL) & (trace.graph != 0)].tolist()
         in_graphs = [trace.names[name] for name in dict.fromkeys(nodes)]
         return explain_no_candidates(self._job.pid, self._counting, single, in_graphs)
 

@@ -10,8 +10,8 @@ from gputop.formats.chrome.writer import base_time_ns, encode_trace
 from gputop.model.capture import (
     MAX_WINDOW_NS,
     MIN_WINDOW_NS,
-    READY,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
     Chunk,
 )
@@ -48,5 +48,5 @@ def serve_dyno_request(
                 trace = Trace.from_chunks(item, chunks)
                 output.write(encode_trace(trace, base_time_ns(trace)))
                 yield item
-            elif item == READY:
+            elif item == CaptureStage.READY:
                 yield item

@@ -14,7 +14,7 @@ from gputop.base.units import SECOND, format_ns
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.linux.procfs import parse_stat, read_proc
-from gputop.model.capture import HELD, POLLING, QUEUED, RECORDING, WARMING, WRITING
+from gputop.model.capture import CaptureStage
 from gputop.profiler.kineto.address import KinetoAddress, PollStatus, TraceRequest
 from gputop.profiler.kineto.config import ITERATIONS_KEY, KinetoConfig, parse_config
 from gputop.profiler.kineto.connection import (
@@ -84,7 +84,13 @@ class RequestTracker:
             look_s = _POLL_INTERVAL_S
             if taken is None and time.monotonic() > deadline:
                 raise self._why_not_taken(line)
-            yield POLLING if taken or not self._last.busy else QUEUED if self._last.ours else HELD
+            yield (
+                CaptureStage.POLLING
+                if taken or not self._last.busy
+                else CaptureStage.QUEUED
+                if self._last.ours
+                else CaptureStage.HELD
+            )
         if not (
             config := parse_config(taken)
         ).memory_snapshot:  # that can take minutes, and is no trace
@@ -136,9 +142,11 @@ class RequestTracker:
             if late or (idle and not awaits_step):
                 raise self._verdict(config, size, idle)
             if size or (size == 0 and not config.by_iterations and now > end_s):
-                yield WRITING
+                yield CaptureStage.WRITING
             else:
-                yield RECORDING if size == 0 and now >= start_s else WARMING
+                yield (
+                    CaptureStage.RECORDING if size == 0 and now >= start_s else CaptureStage.WARMING
+                )
 
     def _works(self, now: float) -> bool:
         """Whether Kineto's thread is working a trace up, which can take long and writes nothing."""

@@ -13,10 +13,10 @@ from gputop.formats.source import RECORD_LESS_FIX
 from gputop.linux import pytorch
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
-    KINETO,
     MAX_KINETO_TRACE_BYTES,
-    POLLING,
     CaptureInfo,
+    CaptureRoute,
+    CaptureStage,
     CaptureTarget,
     Recipe,
 )
@@ -73,7 +73,7 @@ def _wait_for_torch_import(
     deadline = time.monotonic() + timeout_s
     if pytorch.USE_DAEMON_ENV not in job.environment() or job.has_context() or not is_starting():
         return
-    yield POLLING
+    yield CaptureStage.POLLING
     while not cancelled.wait(_IMPORT_POLL_S) and is_starting():
         if time.monotonic() > deadline:
             raise not_polling_error(
@@ -83,7 +83,7 @@ def _wait_for_torch_import(
 
 def _build_info(pid: int, follower: RequestTracker) -> CaptureInfo:
     start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
-    return CaptureInfo(pid=pid, start_ns=start, end_ns=end, via=KINETO)
+    return CaptureInfo(pid=pid, start_ns=start, end_ns=end, via=CaptureRoute.KINETO)
 
 
 def capture(
@@ -100,13 +100,13 @@ def capture(
     A PyTorch that the trace could crash is asked only if the recipe insists on this route.
     """
     with open_process(target.pid, target.start_ticks) as job:
-        if recipe.via != KINETO:
+        if recipe.via != CaptureRoute.KINETO:
             yield from _wait_for_torch_import(job, recipe.wait_s, cancelled)
             check_runs_model(job)
         place, command = find_poll_address(job), job.command()
         if cancelled.is_set():
             return
-        if recipe.via != KINETO:
+        if recipe.via != CaptureRoute.KINETO:
             check_traces_safely(job, ", ".join(recipe.kineto_flags))
         warnings = trace_risks(job)
         with open_temp_output(job) as output:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.history.series import MAX_LOG_EVENTS, History
 from gputop.linux.environment import EnvVariable
-from gputop.model.capture import FAILED, CaptureInfo, CaptureTarget, ClockOffset, Recipe
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, ClockOffset, Recipe
 from gputop.model.capture import RawCapture as RawCapture
 from gputop.model.counters import Counting
 from gputop.model.kernel_rates import LiveKernels
@@ -28,7 +28,9 @@ from gputop.service.client.connection import Streams as Streams
 from gputop.service.client.connection import WarningCallback as WarningCallback
 from gputop.service.client.connection import collector_pid, open_connection
 
-StageCallback = Callable[[int, str], None]  # a pid, and the stage that its capture has reached
+StageCallback = Callable[
+    [int, CaptureStage], None
+]  # a pid, and the stage that its capture has reached
 
 RECONNECT_TIMEOUT_S = 10.0
 _CLOCK_ROUND_TRIPS = 8
@@ -292,7 +294,7 @@ class Client:
                 elif isinstance(news, protocol.Failed):
                     results[news.pid] = news.error
                     if on_stage and isinstance(request, protocol.StartCapture) and request.gated:
-                        on_stage(news.pid, FAILED)
+                        on_stage(news.pid, CaptureStage.FAILED)
                 elif isinstance(news, protocol.Top) and on_kernels:
                     on_kernels(news.live)
                 elif isinstance(news, protocol.Stage) and on_stage:

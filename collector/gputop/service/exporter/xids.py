@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from gputop.model.snapshot import SEVERITIES, Event, Gpu
+from gputop.model.snapshot import Event, Gpu, Severity
 from gputop.service.exporter.series import Labels, MetricFamily, Series
 from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 
@@ -38,7 +38,7 @@ class XidCounter:
         It also misses an error from before the first scrape, which the times do not.
         """
         latest = self._latest[gpu.index]
-        for severity in SEVERITIES if latest or can_report_xids(gpu) else ():
+        for severity in Severity if latest or can_report_xids(gpu) else ():
             yield _XID_COUNT, {**labels, "severity": severity}, self._counts[gpu.index, severity]
         for number, event in latest.items():
             yield _XID_TIMESTAMP, {**labels, "xid": number, "severity": event.severity}, event.time

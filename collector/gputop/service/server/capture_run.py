@@ -15,11 +15,9 @@ from gputop.errors.explain import check_spare_memory, failure_from_exception
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.linux.privileges import UserRights
 from gputop.model.capture import (
-    ATTACHING,
-    DRAINING,
     LASTING_COST_NOTE,
-    RECORDING,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
     Chunk,
     RawCapture,
@@ -125,7 +123,7 @@ class CaptureRun:
     def _messages(self, items: Iterator[Any]) -> Iterator[protocol.CaptureEvent]:
         rates = None
         for item in items:
-            if isinstance(item, Chunk) or item in (ATTACHING, RECORDING):
+            if isinstance(item, Chunk) or item in (CaptureStage.ATTACHING, CaptureStage.RECORDING):
                 check_spare_memory()
             if isinstance(item, CaptureInfo):
                 yield protocol.Done(*self.key, annotate_devices(item, self._sampler.latest))
@@ -142,7 +140,7 @@ class CaptureRun:
             else:
                 yield protocol.Stage(*self.key, item)
                 if (
-                    item == DRAINING
+                    item == CaptureStage.DRAINING
                     and self._load() is GpuActivity.SPINNING
                     and not self._crowded()
                 ):

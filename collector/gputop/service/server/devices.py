@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gputop.model.capture import KINETO, CaptureInfo, Device
+from gputop.model.capture import CaptureInfo, CaptureRoute, Device
 from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
 
 
@@ -63,7 +63,7 @@ def annotate_devices(info: CaptureInfo, snapshot: Snapshot | None) -> CaptureInf
     used = {process.gpu for process in snapshot.processes if process.pid == info.pid}
     gpus = [gpu for gpu in snapshot.gpus if gpu.index in used]
     # Kineto's file has the name and SM count that the job sees, but no UUID to tell GPUs apart.
-    if info.via == KINETO and len(gpus) == 1:
+    if info.via == CaptureRoute.KINETO and len(gpus) == 1:
         instance = _find_mig_instance(snapshot, gpus[0], info.pid)
         devices = (Device(0, gpu=gpus[0].index, shared=_is_shared(snapshot, gpus[0], instance)),)
     return replace(info, host=snapshot.host, devices=devices)

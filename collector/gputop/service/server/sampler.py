@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gputop.base import monotonic
 from gputop.history.series import EventLog, History
-from gputop.model.snapshot import INFO, Event, Snapshot, error_snapshot
+from gputop.model.snapshot import Event, Severity, Snapshot, error_snapshot
 
 _LATE_CALL_INTERVAL_S = 0.3
 _MAX_SAMPLE_AGE_S = 1.2
@@ -55,7 +55,9 @@ class Sampler:
         if self.latest and self.latest.recording:
             at, steady = self.latest.time, self.latest.steady_time
         self.log.add(
-            Event(round(at, 3), kind, INFO, message, gpu, pid, monotonic_s=round(steady, 3))
+            Event(
+                round(at, 3), kind, Severity.INFO, message, gpu, pid, monotonic_s=round(steady, 3)
+            )
             for gpu in gpus
         )
 

@@ -16,12 +16,12 @@ import msgspec
 
 from gputop.errors.failure import Failure, GputopError, ProcessState
 from gputop.linux.privileges import UserRights
-from gputop.model.capture import CaptureInfo, Chunk, RawCapture
+from gputop.model.capture import CaptureInfo, CaptureStage, Chunk, RawCapture
 from gputop.service import protocol
 
 # What a task may yield. None says that it has left `unready`.
 ITEM_TYPES = (
-    str,
+    CaptureStage,
     bytes,
     Chunk,
     RawCapture,

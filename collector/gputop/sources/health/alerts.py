@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gputop.base.units import format_bytes, format_count, format_pct
-from gputop.model.snapshot import ERROR, INFO, WARNING, Alert, Gpu
+from gputop.model.snapshot import Alert, Gpu, Severity
 
 BUSY_PCT = 50
 EVENT_KINDS = (
@@ -42,30 +42,34 @@ def _memory_alerts(gpu: Gpu) -> Iterator[Alert]:
     if gpu.ecc_uncorrected:
         errors = format_count(gpu.ecc_uncorrected, "uncorrectable memory error")
         message = f"{errors} since the driver was loaded. Results may be wrong: reset the GPU."
-        yield Alert("ecc_uncorrected", ERROR, "ECC errors", message)
+        yield Alert("ecc_uncorrected", Severity.ERROR, "ECC errors", message)
     if gpu.row_remap_failed:
         message = "A bad row of memory could not be remapped. The GPU needs to be replaced."
-        yield Alert("row_remap_failed", ERROR, "row remap failed", message)
+        yield Alert("row_remap_failed", Severity.ERROR, "row remap failed", message)
     if gpu.memory_repair_pending:
         message = "Bad memory waits to be remapped or retired. Reset the GPU when it is free."
-        yield Alert("memory_repair_pending", WARNING, "needs a reset", message)
+        yield Alert("memory_repair_pending", Severity.WARNING, "needs a reset", message)
     if (held := gpu.memory_unaccounted_bytes or 0) >= _MIN_UNACCOUNTED_BYTES:
         message = (
             f"{format_bytes(held)} of memory is held by no listed process. Its owner is in another "
             "container, or has died and left children: as root on the host, fuser -v lists who "
             f"has {'/dev/kfd' if gpu.vendor == 'amd' else '/dev/nvidia*'} open."
         )
-        yield Alert("unaccounted_memory", INFO, f"{format_bytes(held)} unaccounted", message)
+        yield Alert(
+            "unaccounted_memory", Severity.INFO, f"{format_bytes(held)} unaccounted", message
+        )
 
 
 def _throttle_alerts(gpu: Gpu) -> Iterator[Alert]:
     reasons = gpu.throttle_reasons or ()
     if reason := next((reason for reason in _THROTTLE_ADVICE if reason in reasons), None):
         message = f"Its clocks are cut ({reason}): {_THROTTLE_ADVICE[reason]}."
-        yield Alert("throttled", WARNING, reason.replace("hardware thermal", "thermal"), message)
+        yield Alert(
+            "throttled", Severity.WARNING, reason.replace("hardware thermal", "thermal"), message
+        )
     if "power cap" in reasons:
         message = "Its power limit holds its clocks down, as is usual under full load."
-        yield Alert("power_cap", INFO, "power cap", message)
+        yield Alert("power_cap", Severity.INFO, "power cap", message)
 
 
 def _pcie_alerts(gpu: Gpu) -> Iterator[Alert]:
@@ -81,7 +85,7 @@ def _pcie_alerts(gpu: Gpu) -> Iterator[Alert]:
             f"Its PCIe link runs at {state} under load, though it can do {most}. Unless the slot "
             "is that narrow, reseat the card and its riser."
         )
-        yield Alert("pcie_degraded", WARNING, f"PCIe {state}", message)
+        yield Alert("pcie_degraded", Severity.WARNING, f"PCIe {state}", message)
 
 
 def _activity_alerts(gpu: Gpu) -> Iterator[Alert]:
@@ -92,7 +96,7 @@ def _activity_alerts(gpu: Gpu) -> Iterator[Alert]:
             f"{format_pct(gpu.sm_active_pct)} of the time: small kernels, copies, or waiting on other "
             "GPUs. A capture shows which."
         )
-        yield Alert("idle_sms", INFO, "mostly idle SMs", message)
+        yield Alert("idle_sms", Severity.INFO, "mostly idle SMs", message)
 
 
 def find_alerts(gpu: Gpu) -> list[Alert]:

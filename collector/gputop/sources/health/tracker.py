@@ -8,14 +8,11 @@ from msgspec.structs import replace
 
 from gputop.base.units import format_count, format_local_time
 from gputop.model.snapshot import (
-    ERROR,
-    INFO,
-    SEVERITIES,
-    WARNING,
     Alert,
     Event,
     Gpu,
     Process,
+    Severity,
     Snapshot,
     idle_message,
 )
@@ -32,7 +29,7 @@ _BLANK_ACTIVITY = dict.fromkeys(
 )
 _STALE_ALERT = Alert(
     "stale_figures",
-    WARNING,
+    Severity.WARNING,
     "stale SM figures",
     "It is busy, yet every activity counter reads 0, as after an Xid 31, so they are left out. "
     "If that lasts, reset the GPU.",
@@ -90,7 +87,7 @@ class _GpuHealth:
         if gpu.nvlinks_active is not None and gpu.nvlinks_active < self.nvlinks:
             down = format_count(self.nvlinks - gpu.nvlinks_active, "NVLink")
             message = f"{down} went down. Collectives slow or hang: reset the GPU, and see dmesg."
-            yield Alert("nvlink_down", ERROR, f"{down} down", message)
+            yield Alert("nvlink_down", Severity.ERROR, f"{down} down", message)
 
     def annotate(self, gpu: Gpu, now: float) -> Gpu:
         alerts = []
@@ -106,13 +103,13 @@ class _GpuHealth:
             for alert in alerts
         }
         alerts = [alert for alert in alerts if self.due[alert.kind] <= now]
-        alerts.sort(key=lambda alert: -SEVERITIES.index(alert.severity))
+        alerts.sort(key=lambda alert: -list(Severity).index(alert.severity))
         return replace(gpu, alerts=tuple(alerts))
 
     def changes(self, gpu: Gpu, now: _Timestamp) -> Iterator[Event]:
         holding = {alert.kind: alert for alert in gpu.alerts if alert.kind != "xid"}
         if gpu.error:
-            holding["failed"] = Alert("failed", ERROR, "failed", gpu.error)
+            holding["failed"] = Alert("failed", Severity.ERROR, "failed", gpu.error)
         for kind, alert in holding.items():
             if kind not in self.open:
                 yield Event(now.wall, kind, alert.severity, alert.message, self.index)
@@ -123,19 +120,24 @@ class _GpuHealth:
                 continue
             if kind == "failed" or now.steady - last.steady >= _EVENT_COOLDOWN_S:
                 del self.open[kind]
-                if alert.severity != INFO:
+                if alert.severity != Severity.INFO:
                     over = f"Over since {format_local_time(last.wall)}: {alert.summary}."
-                    yield Event(now.wall, kind, INFO, over, self.index)
+                    yield Event(now.wall, kind, Severity.INFO, over, self.index)
         yield from self._rises(gpu, now)
 
     def _rises(self, gpu: Gpu, now: _Timestamp) -> Iterator[Event]:
-        for key, severity in (("ecc_corrected", INFO), ("ecc_uncorrected", ERROR)):
+        for key, severity in (
+            ("ecc_corrected", Severity.INFO),
+            ("ecc_uncorrected", Severity.ERROR),
+        ):
             if (count := getattr(gpu, key)) is None:
                 continue
             logged, at = self.counts.setdefault(key, (count, now.steady - _EVENT_COOLDOWN_S))
             if count < logged or (count > logged and now.steady - at >= _EVENT_COOLDOWN_S):
                 self.counts[key] = count, now.steady
-                if count > logged and (logged or severity == INFO):  # else its alert was logged
+                if count > logged and (
+                    logged or severity == Severity.INFO
+                ):  # else its alert was logged
                     errors = format_count(count - logged, f"more {key[4:]} memory error")
                     yield Event(now.wall, key, severity, f"{errors}, {count:,} in all.", self.index)
 
@@ -186,7 +188,7 @@ class HealthTracker:
             if process.long_idle and not use.logged:
                 use.logged = True
                 message, place = idle_message(process), (process.gpu, process.pid)
-                events.append(Event(snapshot.time, "idle_process", INFO, message, *place))
+                events.append(Event(snapshot.time, "idle_process", Severity.INFO, message, *place))
             rows.append(process)
         return tuple(rows)
 

@@ -8,9 +8,8 @@ import pytest
 
 from gputop.errors.failure import GputopError
 from gputop.model.capture import (
-    POLLING,
-    WARMING,
     CaptureInfo,
+    CaptureStage,
     CaptureTarget,
     Recipe,
 )
@@ -80,7 +79,7 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
     job, cancelled = stand_in(machine), threading.Event()
     job.order("profile")
     stages = items(heard(job), cancelled)
-    assert next(stages) in (POLLING, "held")
+    assert next(stages) in (CaptureStage.POLLING, "held")
     assert cause(job) == "capture_running"
     cancelled.set()
     assert list(stages) == []
@@ -93,7 +92,7 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
 
 def test_the_poll_during_import_gets_no_request(machine):
     job = stand_in(machine, interval=0.5)
-    assert WARMING in items(job)
+    assert CaptureStage.WARMING in items(job)
     assert job.order("first") > 1
 
 

@@ -19,8 +19,7 @@ from gputop.cli.output import print_note
 from gputop.errors.failure import Failure
 from gputop.formats.files import check_writable
 from gputop.model.capture import (
-    ATTACHING,
-    WARMING,
+    CaptureStage,
     RawCapture,
     detach_unknown_message,
     format_capture_length,
@@ -44,11 +43,11 @@ async def _capture(
             f"recording for {format_capture_length(options.duration, options.recipe)}"
         )
 
-        def on_stage(pid: int, stage: str) -> None:
+        def on_stage(pid: int, stage: CaptureStage) -> None:
             notes(pid, stage)
-            if stage == ATTACHING:
+            if stage == CaptureStage.ATTACHING:
                 parting[pid] = detach_unknown_message(pid, client.host)
-            elif stage == WARMING:  # there is a second to spare
+            elif stage == CaptureStage.WARMING:  # there is a second to spare
                 parting[pid] = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
                 asyncio.get_running_loop().run_in_executor(None, preload_analysis)
 

@@ -16,9 +16,13 @@ from gputop.fleet.capture import MultiHostCapture, RankCapture
 from gputop.fleet.fleet import Fleet
 from gputop.fleet.host import WatchOptions
 from gputop.formats.multi_host import prepare_job_folder
-from gputop.model.capture import ATTACHING, DRAINING, HELD, QUEUED, format_capture_length
+from gputop.model.capture import CaptureStage, format_capture_length
 
-_PER_RANK_STAGES = DRAINING, QUEUED, HELD  # the other stages are every rank's
+_PER_RANK_STAGES = (
+    CaptureStage.DRAINING,
+    CaptureStage.QUEUED,
+    CaptureStage.HELD,
+)  # the other stages are every rank's
 _INTERRUPTED_WARNING = (
     "CUPTI may stay loaded in the ranks, and slow them. gputop {flag} marks those."
 )
@@ -96,7 +100,7 @@ def run(options: argparse.Namespace) -> int:
     except (KeyboardInterrupt, SystemExit):
         if begun and begun[0].mark_interrupted():
             _save_and_show(begun[0], folder, options)
-        if ATTACHING in stages:
+        if CaptureStage.ATTACHING in stages:
             print_note(
                 _INTERRUPTED_WARNING.format(
                     flag=f"--job {options.job}" if options.job else "--host"

@@ -16,7 +16,7 @@ from gputop.errors.failure import Failure, GputopError
 from gputop.fleet.capture import MultiHostCapture, RankCapture
 from gputop.formats.chrome.writer import base_time_ns
 from gputop.formats.multi_host import move_previous_capture_aside, write_index
-from gputop.model.capture import AGENT, DETACHED_NOTE, CaptureInfo, RawCapture
+from gputop.model.capture import DETACHED_NOTE, CaptureInfo, CaptureRoute, RawCapture
 from gputop.model.clocks import align_clocks
 from gputop.model.combined import combined
 from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry, capture_file_stem
@@ -85,7 +85,7 @@ class MultiHostResults:
             entry,
             rank=number,
             start_delay_us=self._first_ns and (_local_start_ns(info) - self._first_ns) / 1000,
-            via=info.via or AGENT,
+            via=info.via or CaptureRoute.AGENT,
             cupti_attached=info.cupti_attached,
             lasting_cost=info.lasting_cost,
         )

@@ -14,9 +14,9 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
 from gputop.formats.files import SavedFile, new_capture_path
 from gputop.model.capture import (
-    AGENT,
     DETACHED_NOTE,
     CaptureInfo,
+    CaptureRoute,
     RawCapture,
     suggest_longer_window,
 )
@@ -149,7 +149,7 @@ class CaptureResults:
                 "report": report,
                 "cupti_attached": info.cupti_attached,
                 "lasting_cost": info.lasting_cost,
-                "via": info.via or AGENT,
+                "via": info.via or CaptureRoute.AGENT,
             }
             lines += format_saved(saved)
         if first_error := next(filter(None, errors), None):
