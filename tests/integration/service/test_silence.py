@@ -30,7 +30,7 @@ QUICK = {"TICK_S": 0.05, "PING_S": 0.1, "STALE_S": 0.4, "TIMEOUT_S": 0.6}
 QUICK_GPUTOP = [
     sys.executable,
     "-c",
-    "import sys; from gputop.service import watchdog; from gputop.cli.main import main; "
+    "import sys; from gputop.service.client import watchdog; from gputop.cli.main import main; "
     f"vars(watchdog).update({QUICK}); sys.exit(main())",
 ]
 

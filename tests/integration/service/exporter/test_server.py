@@ -89,7 +89,7 @@ async def test_only_metrics_are_served(node):
 async def test_scrapes_take_no_sample_and_share_one_page(node, monkeypatch):
     made, text_of = [], pages.format_metrics
     monkeypatch.setattr(pages, "format_metrics", lambda series: made.append(1) or text_of(series))
-    monkeypatch.setattr(node.sampler, "recent", None)
+    monkeypatch.setattr(node.sampler, "fresh_snapshot", None)
     await node.tick()
     replies = await asyncio.gather(*(asyncio.to_thread(fetch, node.port) for _ in range(20)))
     assert (len({body for _, body in replies}), node.samples, len(made)) == (1, 1, 1)
