@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gputop.kernels.kinds import COLLECTIVE_KERNEL
+from gputop.kernels.kinds import NameKind, name_pattern
 from gputop.model.combined import device_labels
 from gputop.model.trace import (
     PROCESS_STRIDE,
@@ -66,7 +66,7 @@ class TraceIndex:
     @cached_property
     def work(self) -> Array:
         """COMPUTE, COMMUNICATION or MEMORY."""
-        talks = self.name_matches(COLLECTIVE_KERNEL)
+        talks = self.name_matches(name_pattern(NameKind.COLLECTIVE))
         if self.trace.collective is not None:
             talks |= self.trace.collective != 0
         moves = (self.trace.kind != EventKind.KERNEL) | self.name_matches(_MEMORY_KERNEL_RE)
