@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import dataclasses
+import logging
 import os
 import signal
 from contextlib import AsyncExitStack, suppress
@@ -10,6 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gputop.base import log
 from gputop.base.text import safe_text
 from gputop.cli.config import resolve_config, sampling_from_config
 from gputop.cli.output import print_failure, print_json, print_note
@@ -110,6 +112,7 @@ async def _serve(options: argparse.Namespace, config: Config) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    log.enable(logging.INFO)
     raise_open_file_limit()
     asyncio.run(_serve(options, resolve_config(options)))
     return 0
