@@ -1,1 +1,1 @@
-"""Every way in which gputop can fail, each with its code, its message and its fix."""
+"""What gputop tells a user of trouble: failures, each with a code and a fix, and warnings."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from gputop.errors.failure import Failure, GputopError
 from gputop.fleet.host import RemoteHost, WatchOptions
 from gputop.fleet.targets import HostSelection, HostTarget
-from gputop.linux.limits import raise_open_file_limit
+from gputop.linux.sockets import raise_open_file_limit
 
 # sshd, as on a jump host, drops connections once ten are logging in.
 _MAX_CONNECTS_PER_S = 25

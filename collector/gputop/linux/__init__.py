@@ -1,1 +1,1 @@
-"""Access to the operating system: /proc, processes, privileges, sockets and threads."""
+"""Access to the operating system: /proc, processes, privileges, files, sockets and threads."""

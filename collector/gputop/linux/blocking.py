@@ -1,4 +1,4 @@
-"""Runs a call that may never return."""
+"""Runs calls that may never return, on threads that do not hold up exit."""
 
 import asyncio
 import threading
@@ -8,20 +8,23 @@ from typing import TypeVar
 
 from gputop.errors.failure import GputopError
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 def start_daemon_thread(call: Callable[[], object], name: str | None = None) -> None:
-    """Run the call on a new thread. Raises GputopError if the system has none to give."""
+    """Run the call on a new thread. Raise GputopError if the system has none to give."""
     try:
         threading.Thread(target=call, name=name, daemon=True).start()
     except RuntimeError:
         raise GputopError("no_thread") from None
 
 
-def run_in_daemon_thread(call: Callable[[], Result]) -> "asyncio.Future[Result]":
-    """An executor's thread would hold up exit, and enough stuck ones all other work."""
-    future: Future[Result] = Future()
+def run_in_daemon_thread(call: Callable[[], T]) -> "asyncio.Future[T]":
+    """Run the call on a new thread, and return the future of its result.
+
+    In an executor a stuck call would hold up exit, and enough of them would block all other work.
+    """
+    future: Future[T] = Future()
 
     def work() -> None:
         try:

@@ -1,13 +1,13 @@
-"""A process's environment, and which of it is secret."""
+"""Prepares a process's environment for display, with its secrets masked."""
 
-import os
 import re
-from pathlib import Path
 
 import msgspec
 
 from gputop.base.masking import MASK, find_secrets
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
+from gputop.linux.procfs import parse_environment as parse_environment  # SHIM
+from gputop.linux.procfs import read_environment as read_environment  # SHIM
 
 # Both are wider than the rules for command lines, since the user can reveal these values.
 _SECRET_NAME = re.compile(
@@ -26,19 +26,11 @@ _SECRET_VALUE = re.compile(
 
 
 class EnvVariable(msgspec.Struct, frozen=True):
+    """One variable of a process's environment, as safe text."""
+
     name: str
     value: str
     secret: bool = False
-
-
-def read_environment(proc: Path) -> dict[str, str]:
-    """As the process was given it, whatever it has changed since."""
-    return parse_environment((proc / "environ").read_bytes())
-
-
-def parse_environment(content: bytes) -> dict[str, str]:
-    entries = os.fsdecode(content).split("\0")
-    return {key: value for key, _, value in (entry.partition("=") for entry in entries) if key}
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -52,7 +44,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def mask_environment(variables: dict[str, str], reveal: bool) -> list[EnvVariable]:
-    """Sorted, as safe text, and masked wherever a name or a value looks secret."""
+    """Return the variables by name, masked where they look secret unless `reveal` is set."""
     rows = []
     for name, value in sorted(variables.items()):
         secret = _is_secret(name, value)

@@ -1,26 +1,31 @@
-"""What /proc says of the process to be traced."""
+"""Inspects and signals one process, and never a later one that reuses its pid."""
 
+import errno
 import os
 import re
+import signal
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, ClassVar
 
 from gputop.base.masking import mask_arguments
 from gputop.errors.failure import GputopError
-from gputop.linux.environment import read_environment
+from gputop.linux import procfs
+from gputop.linux.environment import EnvVariable, mask_environment
 from gputop.linux.privileges import UserRights, check_attachable
-from gputop.linux.procfs import parse_stat, parse_status
-from gputop.linux.thread_names import CONTEXT_THREAD_NAME, DRIVER_THREAD_NAME
 
 _MAX_RESOLVE_STEPS = 256  # links may go round in a circle
+# Before Linux 5.1, under older seccomp rules, or in a Python built without the call.
+_NO_PIDFD_ERRNOS = errno.ENOSYS, errno.EPERM, errno.EBADF
 
 
 @dataclass(frozen=True)
 class MemoryMapping:
+    """One line of /proc/PID/maps."""
+
     start: int
     end: int
     permissions: str
@@ -43,7 +48,10 @@ def _is_memfd(path: Path, name: str) -> bool:
 
 
 def open_memfd(path: Path, name: str) -> BinaryIO:
-    """The job may put any file on the descriptor meanwhile, and root must not write to that."""
+    """Open a job's descriptor for writing, but only if it is the memfd of that name.
+
+    The job may put any file on the descriptor at any time, and root must not write to that.
+    """
     pinned = os.open(path, os.O_PATH)
     try:
         own = Path(f"/proc/self/fd/{pinned}")
@@ -55,28 +63,37 @@ def open_memfd(path: Path, name: str) -> BinaryIO:
 
 
 class ProcessHandle:
-    """One process, told from any later owner of its pid by its start time."""
+    """A running process, told from any later owner of its pid by its start time.
 
-    # Set in a worker that holds CAP_SYS_PTRACE for a user, which the kernel would not hold back.
+    Its methods raise OSError where /proc cannot be read.
+    """
+
+    # Set in a worker that holds CAP_SYS_PTRACE for a user. The kernel would let that worker attach
+    # to anything, so each check applies the user's own rights.
     required_rights: ClassVar[UserRights | None] = None
 
     def __init__(
         self, pid: int, start_ticks: int | None = None, may_be_stopped: bool = False
     ) -> None:
-        self.pid, self._may_be_stopped = pid, may_be_stopped
+        self.pid = pid
+        self._may_be_stopped = may_be_stopped
         self.proc = Path(f"/proc/{pid}")
         self._start_ticks = start_ticks
         self.check()
         # Tools such as htop show thread ids, and /proc answers to those too.
         self.pid = int(self.status()["Tgid"])
         if self.pid != pid:
-            self.proc, self._start_ticks = Path(f"/proc/{self.pid}"), None
+            self.proc = Path(f"/proc/{self.pid}")
+            self._start_ticks = None
             self.check()
+
+    def _read(self, name: str) -> bytes:
+        return procfs.read_file(self.proc / name)
 
     def check(self) -> None:
         """Raise unless the process is still the same one, and running."""
         try:
-            now = parse_stat((self.proc / "stat").read_bytes())
+            now = procfs.parse_stat(self._read("stat"))
         except (FileNotFoundError, ProcessLookupError):
             now = None
         if not now or now.state in "ZX" or self._start_ticks not in (None, now.start_ticks):
@@ -99,51 +116,44 @@ class ProcessHandle:
         return True
 
     def status(self, thread: int | None = None) -> dict[str, str]:
-        path = self.proc / (f"task/{thread}/status" if thread else "status")
-        return parse_status(path.read_bytes())
+        return procfs.parse_status(self._read(f"task/{thread}/status" if thread else "status"))
 
     def pids(self) -> list[int]:
-        """Its pid in each namespace, ending with the one that it sees itself."""
+        """Return its pid in each namespace, ending with the one that it sees itself."""
         return [int(pid) for pid in self.status().get("NSpid", str(self.pid)).split()]
 
     def command(self) -> str:
-        """Its command line as safe text, with secrets masked."""
-        content = (self.proc / "cmdline").read_bytes()
-        return mask_arguments(content.decode("utf-8", "surrogateescape").split("\0"))
+        """Return its command line as safe text, with secrets masked."""
+        return mask_arguments(self._read("cmdline").decode("utf-8", "surrogateescape").split("\0"))
 
     def environment(self) -> dict[str, str]:
-        return read_environment(self.proc)
+        return procfs.read_environment(self.proc)
 
     def waits_in(self, thread: int) -> str:
-        """The kernel function in which a thread sleeps; "" or "0" if none, or if not told."""
-        try:
-            return (self.proc / f"task/{thread}/wchan").read_text()
-        except OSError:
-            return ""
+        """Return the kernel function in which a thread sleeps; "" or "0" if none, or unknown."""
+        return procfs.read_proc(self.pid, f"task/{thread}/wchan").decode()
 
     def mappings(self) -> list[MemoryMapping]:
         mappings = []
-        for line in os.fsdecode((self.proc / "maps").read_bytes()).split("\n")[:-1]:
+        for line in os.fsdecode(self._read("maps")).split("\n")[:-1]:
             span, permissions, offset, _, _, *path = line.split(maxsplit=5)
             start, end = (int(address, 16) for address in span.split("-"))
             mappings.append(MemoryMapping(start, end, permissions, int(offset, 16), "".join(path)))
         return mappings
 
     def driver_threads(self) -> list[int]:
-        """The threads that the CUDA driver keeps waiting in poll()."""
-        return self._threads(DRIVER_THREAD_NAME)
+        """Return the threads that the CUDA driver keeps waiting in poll()."""
+        return self._find_threads(procfs.DRIVER_THREAD_NAME)
 
     def has_context(self) -> bool:
-        return bool(self._threads(CONTEXT_THREAD_NAME))
+        return bool(self._find_threads(procfs.CONTEXT_THREAD_NAME))
 
-    def _threads(self, name: re.Pattern[bytes]) -> list[int]:
+    def _find_threads(self, name: re.Pattern[bytes]) -> list[int]:
         threads = []
-        for task in (self.proc / "task").iterdir():
-            try:
-                if name.fullmatch((task / "comm").read_bytes()):
-                    threads.append(int(task.name))
-            except (FileNotFoundError, ProcessLookupError):
-                continue
+        for thread in os.listdir(self.proc / "task"):
+            with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+                if name.fullmatch(self._read(f"task/{thread}/comm")):
+                    threads.append(int(thread))
         return sorted(threads)
 
     def find_memfds(self, name: str) -> list[Path]:
@@ -152,26 +162,27 @@ class ProcessHandle:
         return [path for path in paths if _is_memfd(path, name)]
 
     def inside(self, path: str) -> Path:
-        """Our way to a path as the job sees it."""
+        """Return the path by which we reach what the process sees at `path`."""
         return self.proc / "root" / path.lstrip("/")
 
     def resolve(self, path: str) -> str:
-        """A path without its links. Through `inside`, an absolute one would lead to our root."""
-        done, left = PurePosixPath("/"), list(PurePosixPath(path).parts)
+        """Resolve links within the root of the process. The kernel would resolve them in ours."""
+        resolved = PurePosixPath("/")
+        remaining = list(PurePosixPath(path).parts)
         for _ in range(_MAX_RESOLVE_STEPS):
-            if not left:
+            if not remaining:
                 break
-            part = left.pop(0)
-            step = done.parent if part == ".." else done / part
+            part = remaining.pop(0)
+            step = resolved.parent if part == ".." else resolved / part
             if step.name and os.path.islink(self.inside(str(step))):
-                left[:0] = PurePosixPath(os.readlink(self.inside(str(step)))).parts
+                remaining[:0] = PurePosixPath(os.readlink(self.inside(str(step)))).parts
             else:
-                done = step
-        return str(done)
+                resolved = step
+        return str(resolved)
 
     @contextmanager
     def folder(self, path: str) -> Iterator[int]:
-        """A descriptor of a folder of the job's. A link put there meanwhile cannot lead outside."""
+        """Open a folder within the root of the process. No link put in the way can lead outside."""
         with ExitStack() as stack:
             descriptor = os.open(self.proc / "root", os.O_PATH)
             stack.callback(os.close, descriptor)
@@ -179,3 +190,43 @@ class ProcessHandle:
                 flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
                 stack.callback(os.close, descriptor := os.open(part, flags, dir_fd=descriptor))
             yield descriptor
+
+
+@contextmanager
+def _open_proc_dir(pid: int, start_ticks: int, action: str) -> Iterator[int]:
+    """Open /proc/PID. The descriptor never passes to a later owner of the pid."""
+    try:
+        folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            now = procfs.parse_stat(procfs.read_file("stat", folder))
+            if now is None or now.start_ticks != start_ticks:
+                raise ProcessLookupError
+            yield folder
+        finally:
+            os.close(folder)
+    except (FileNotFoundError, ProcessLookupError):
+        raise GputopError("no_such_process", pid=pid) from None
+    except PermissionError:
+        raise GputopError("not_yours", pid=pid, deed=action) from None
+
+
+def read_process_environment(pid: int, start_ticks: int, reveal: bool) -> list[EnvVariable]:
+    """Read the environment for display, with its secrets masked unless `reveal` is set."""
+    with _open_proc_dir(pid, start_ticks, "read the environment of") as folder:
+        variables = procfs.parse_environment(procfs.read_file("environ", folder))
+    return mask_environment(variables, reveal)
+
+
+def send_signal(pid: int, start_ticks: int, name: str) -> None:
+    """Send the signal of this name, such as "TERM"."""
+    number = signal.Signals[f"SIG{name}"]
+    with _open_proc_dir(pid, start_ticks, "signal") as folder:
+        try:
+            signal.pidfd_send_signal(folder, number)
+        except (AttributeError, OSError) as error:
+            if getattr(error, "errno", errno.ENOSYS) not in _NO_PIDFD_ERRNOS:
+                raise
+            if os.readlink("/proc/self") != str(os.getpid()):  # another namespace's /proc
+                raise ProcessLookupError from None
+            procfs.read_file("stat", folder)  # raises if the process has ended since
+            os.kill(pid, number)

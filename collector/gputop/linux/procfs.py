@@ -1,17 +1,36 @@
-"""Reads a process's files in /proc, and the fields of its stat that gputop uses."""
+"""Reads and parses the files of /proc.
 
+A process can end, or be hidden, between any two reads. So a function that takes a pid returns an
+empty result or None where it cannot read, and one that takes a path raises OSError.
+"""
+
+import logging
 import os
+import re
 import time
 from operator import itemgetter
+from pathlib import Path
 from typing import NamedTuple
+
+logger = logging.getLogger(__name__)
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 16384
 _STAT_FIELDS = itemgetter(1, 11, 12, 17, 19, 21)
 
+# Thread names, as task/TID/comm holds them. The driver's first thread waits in poll() in any
+# process that has started the driver, even if only for NVML.
+DRIVER_THREAD_NAME = re.compile(rb"cuda[0-9a-f]+\n")
+CONTEXT_THREAD_NAME = re.compile(rb"cuda-EvtHandlr\n")
+# As in agent/core/thread_names.h. CUPTI's own threads inherit the first of these.
+AGENT_THREAD_NAME = b"gputop-agent\n"
+ATTACHED_THREAD_NAME = b"gputop-attached\n"
+
 
 class ProcStat(NamedTuple):
+    """The fields of /proc/PID/stat that gputop uses."""
+
     state: str
     parent_pid: int
     cpu_ticks: int
@@ -21,7 +40,7 @@ class ProcStat(NamedTuple):
 
 
 def parse_stat(content: bytes) -> ProcStat | None:
-    """None for nothing, as is read of a process that has ended."""
+    """Parse a stat file. Return None if it is empty, as that of an ended process is."""
     fields = content.rpartition(b")")[2].split(None, 22)  # a name may hold any character
     if not fields:
         return None
@@ -31,43 +50,134 @@ def parse_stat(content: bytes) -> ProcStat | None:
 
 def parse_status(content: bytes) -> dict[str, str]:
     lines = (line.partition(":") for line in os.fsdecode(content).split("\n"))
-    return {key: value.strip() for key, _, value in lines}
+    return {key: value.strip() for key, _, value in lines if key}
 
 
-def read_or_empty(path: str) -> bytes:
-    """Nothing if it cannot be read. For a small file, `open` makes twice the system calls."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        return b""
+def parse_environment(content: bytes) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in os.fsdecode(content).split("\0"))
+    return {name: value for name, _, value in entries if name}
+
+
+def read_file(path: str | Path, dir_fd: int | None = None) -> bytes:
+    """Read a whole file. For a small one, this makes half the system calls of `open`."""
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=dir_fd)
     try:
         blocks = []
         while block := os.read(descriptor, _READ_BYTES):
             blocks.append(block)
         return b"".join(blocks)
-    except OSError:
-        return b""
     finally:
         os.close(descriptor)
 
 
+def read_environment(proc: Path) -> dict[str, str]:
+    """Read the environment that a process began with. Its later changes do not show."""
+    return parse_environment(read_file(proc / "environ"))
+
+
+def _log_unreadable(path: str, error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | ProcessLookupError):  # processes end all the time
+        logger.debug("Cannot read %s: %s", path, error.strerror)
+
+
+def read_or_empty(path: str) -> bytes:
+    """Read a whole file, or return nothing if it cannot be read."""
+    try:
+        return read_file(path)
+    except OSError as error:
+        _log_unreadable(path, error)
+        return b""
+
+
 def read_proc(pid: int | str, name: str) -> bytes:
-    """Nothing if the process has ended, or is hidden."""
+    """Read /proc/PID/NAME."""
     return read_or_empty(f"/proc/{pid}/{name}")
+
+
+def read_link(pid: int | str, name: str) -> str:
+    """Read the target of the link /proc/PID/NAME."""
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError as error:
+        _log_unreadable(f"/proc/{pid}/{name}", error)
+        return ""
+
+
+def list_proc(pid: int | str, name: str) -> list[str]:
+    """List the folder /proc/PID/NAME, such as `task` or `fd`."""
+    try:
+        return os.listdir(f"/proc/{pid}/{name}")
+    except OSError as error:
+        _log_unreadable(f"/proc/{pid}/{name}", error)
+        return []
+
+
+def list_pids() -> list[int]:
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdecimal())
 
 
 def read_stat(pid: int) -> ProcStat | None:
     return parse_stat(read_proc(pid, "stat"))
 
 
-def process_age_s(stat: ProcStat) -> float:
-    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / TICKS_PER_S)
+def read_status(pid: int) -> dict[str, str]:
+    return parse_status(read_proc(pid, "status"))
+
+
+def pid_exists(pid: int) -> bool:
+    """Return whether a visible process has this pid. A thread's id does not count."""
+    return read_status(pid).get("Tgid") == str(pid)
+
+
+def read_uids(pid: int) -> tuple[int, ...]:
+    """Read the real, effective, saved and file system user ids."""
+    return tuple(map(int, read_status(pid).get("Uid", "").split()))
+
+
+def read_name(pid: int) -> str:
+    """Read the short name, which even a zombie or a kernel thread has."""
+    return os.fsdecode(read_proc(pid, "comm")).removesuffix("\n")
+
+
+def read_arguments(pid: int) -> list[str]:
+    """Read the command line, unmasked. A title that the process gave itself is split at spaces."""
+    text = os.fsdecode(read_proc(pid, "cmdline"))
+    if not text:
+        return []
+    if text.endswith("\0") and "\0" in text[:-1]:
+        return text[:-1].split("\0")
+    return text.removesuffix("\0").removesuffix(" ").split(" ")
 
 
 def read_thread_names(pid: int) -> list[bytes]:
-    """Of all but the first. Any user may read these."""
-    try:
-        threads = os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
-    return [read_proc(pid, f"task/{thread}/comm") for thread in threads if thread != str(pid)]
+    """Read the names of all threads but the main one. Any user may read these."""
+    threads = (thread for thread in list_proc(pid, "task") if thread != str(pid))
+    return [read_proc(pid, f"task/{thread}/comm") for thread in threads]
+
+
+def read_parent_pid(pid: int) -> int:
+    """Read the pid of the parent, or return 0."""
+    return stat.parent_pid if (stat := read_stat(pid)) else 0
+
+
+def read_child_pids(pid: int) -> list[int]:
+    """List the direct children, by rising pid."""
+    if os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        lists = (read_proc(pid, f"task/{thread}/children") for thread in list_proc(pid, "task"))
+        candidates = sorted(map(int, b" ".join(lists).split()))
+    else:  # a kernel built without CONFIG_PROC_CHILDREN
+        candidates = list_pids()
+    # gVisor lists the children's threads too.
+    return [child for child in candidates if read_parent_pid(child) == pid and pid_exists(child)]
+
+
+def read_descendant_pids(pid: int) -> list[int]:
+    """List the children, then their children, and so on."""
+    family = [pid]
+    for parent in family:
+        family += [child for child in read_child_pids(parent) if child not in family]
+    return family[1:]
+
+
+def process_age_s(stat: ProcStat) -> float:
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / TICKS_PER_S)

@@ -1,19 +1,27 @@
-"""Tells from /proc which processes poll for Kineto's requests, and which of those do the work."""
+"""Inspects PyTorch processes through /proc: their version, their Kineto socket, their role."""
 
+import logging
 import os
 import re
 import stat
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 
-from gputop.linux.procfs import process_age_s, read_proc, read_stat, read_thread_names
-from gputop.linux.thread_names import CONTEXT_THREAD_NAME
+from gputop.base.suppress import log_errors
+from gputop.linux import procfs
+from gputop.linux.procfs import read_child_pids as read_child_pids  # SHIM
+from gputop.linux.procfs import read_parent_pid as read_parent_pid  # SHIM
+from gputop.linux.procfs import read_proc
 
-USE_DAEMON_ENV, SOCKET_DIR_ENV = "KINETO_USE_DAEMON", "KINETO_IPC_SOCKET_DIR"
-BASE_CONFIG_ENV, TRACE_DIR_ENV = "KINETO_CONFIG", "KINETO_ONDEMAND_TRACE_DIR"
+logger = logging.getLogger(__name__)
+
+USE_DAEMON_ENV = "KINETO_USE_DAEMON"
+SOCKET_DIR_ENV = "KINETO_IPC_SOCKET_DIR"
+BASE_CONFIG_ENV = "KINETO_CONFIG"
+TRACE_DIR_ENV = "KINETO_ONDEMAND_TRACE_DIR"
 CLIENT_SOCKET_PREFIX = "dynoconfigclient"
-LAUNCHER_ROLE, WORKER_ROLE = "a launcher", "a data-loader or compiler worker"
+LAUNCHER_ROLE = "a launcher"
+WORKER_ROLE = "a data-loader or compiler worker"
 
 _CLIENT_SOCKET_LINE = re.compile(
     rb"(?:\S+ +){6}(\d+) (?:@|(.+)/)%b[^/]*" % CLIENT_SOCKET_PREFIX.encode()
@@ -24,7 +32,7 @@ _LAUNCHER_COMMAND = re.compile(
 )
 _LIBTORCH_MAPPING = re.compile(rb" (/.*)/lib/libtorch_cpu\.so( \(deleted\))?$", re.MULTILINE)
 _VERSION_LINE = re.compile(rb"^__version__\b[^=\n]*= *['\"](\d[\w.+-]{0,63})['\"]", re.MULTILINE)
-_MAX_INSTALL_S = 300
+_MAX_INSTALL_S = 300  # between the first and the last file that one installation writes
 _RELEASE = re.compile(r"(\d+)\.(\d+)(\.0(?:a|b|rc|\.dev))?")
 
 
@@ -33,10 +41,10 @@ def is_loaded(pid: int) -> bool:
 
 
 def _was_rewritten(pid: int, path: bytes, status: os.stat_result) -> bool:
-    """Say whether a version file was written after the process began, and not with its library."""
-    process = read_stat(pid)
+    """Return whether a version file was written after the process began, and not with its library."""
+    process = procfs.read_stat(pid)
     library = os.stat(os.path.dirname(path) + b"/lib/libtorch_cpu.so")
-    is_newer = not process or time.time() - status.st_mtime < process_age_s(process)
+    is_newer = not process or time.time() - status.st_mtime < procfs.process_age_s(process)
     return is_newer and status.st_mtime - library.st_mtime > _MAX_INSTALL_S
 
 
@@ -47,7 +55,7 @@ def read_version(pid: int) -> str | None:
         return None
     ((package, replaced),) = packages
     path = b"/proc/%d/root%b/version.py" % (pid, package)
-    with suppress(OSError):
+    with log_errors(logger, "read PyTorch's version", OSError):
         # After an upgrade under the running job, the file describes another release.
         status = os.lstat(path)
         if stat.S_ISREG(status.st_mode) and not (replaced or _was_rewritten(pid, path, status)):
@@ -64,7 +72,7 @@ def is_at_least(version: str | None, release: tuple[int, int]) -> bool:
 
 
 def is_safe_to_trace(version: str | None) -> bool:
-    """Say whether a job of this PyTorch survives a trace that it takes on demand.
+    """Return whether a job of this PyTorch survives a trace that it takes on demand.
 
     Before 2.14 the trace's end frees the queues that the job's threads may still be recording into
     (pytorch/pytorch#185741).
@@ -73,9 +81,9 @@ def is_safe_to_trace(version: str | None) -> bool:
 
 
 def list_client_sockets(pid: int | str) -> dict[str, str]:
-    """Kineto's in a process's network namespace: each one's folder, or "" if it is abstract.
+    """List Kineto's client sockets in the network namespace of a process.
 
-    The keys are as /proc/PID/fd shows them.
+    A key is the socket as /proc/PID/fd shows it. Its value is its folder, or "" if it is abstract.
     """
     lines = read_proc(pid, "net/unix").split(b"\n")
     found = (
@@ -87,39 +95,28 @@ def list_client_sockets(pid: int | str) -> dict[str, str]:
 
 
 def find_client_socket(pid: int, sockets: Mapping[str, str]) -> str | None:
-    """Which of these it has open."""
-    with suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd") if sockets else ():
-            with suppress(FileNotFoundError):
-                if (link := os.readlink(f"/proc/{pid}/fd/{descriptor}")) in sockets:
-                    return link
-    return None
-
-
-def read_parent_pid(pid: int) -> int:
-    return found.parent_pid if (found := read_stat(pid)) else 0
+    """Return the one of these sockets that a process has open, if any."""
+    if not sockets:
+        return None
+    links = (procfs.read_link(pid, f"fd/{name}") for name in procfs.list_proc(pid, "fd"))
+    return next((link for link in links if link in sockets), None)
 
 
 def is_forked(pid: int, socket: str) -> bool:
-    """A forked child has its parent's socket, but not the thread that polls."""
-    return find_client_socket(read_parent_pid(pid), {socket: ""}) is not None
+    """Return whether the socket is the parent's: a fork inherits it, but does not poll on it."""
+    return find_client_socket(procfs.read_parent_pid(pid), {socket: ""}) is not None
 
 
 def uses_gpu(pid: int) -> bool:
-    if any(map(CONTEXT_THREAD_NAME.fullmatch, read_thread_names(pid))):
+    if any(map(procfs.CONTEXT_THREAD_NAME.fullmatch, procfs.read_thread_names(pid))):
         return True
     return os.path.exists("/dev/kfd") and b"/dev/dri/render" in read_proc(pid, "maps")
 
 
-def read_child_pids(pid: int) -> Iterator[int]:
-    with suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            yield from map(int, read_proc(pid, f"task/{thread}/children").split())
-
-
 def helper_role(pid: int) -> str | None:
-    """What it is, if it imports PyTorch but runs no model."""
-    name, command = read_proc(pid, "comm"), read_proc(pid, "cmdline")
+    """Return the role of a process that imports PyTorch but runs no model, or else None."""
+    name = read_proc(pid, "comm")
+    command = read_proc(pid, "cmdline")
     if name == b"pt_data_worker\n" or b"_inductor/compile_worker" in command:
         return WORKER_ROLE
     if uses_gpu(pid):
@@ -127,8 +124,10 @@ def helper_role(pid: int) -> str | None:
     if (
         name == b"pt_elastic\n"
         or _LAUNCHER_COMMAND.match(command)
-        or any(map(uses_gpu, read_child_pids(pid)))
+        or any(map(uses_gpu, procfs.read_child_pids(pid)))
     ):
         return LAUNCHER_ROLE
     # Before PyTorch 2.4 a loader's workers had no name of their own.
-    return WORKER_ROLE if b"multiprocessing" in command and uses_gpu(read_parent_pid(pid)) else None
+    if b"multiprocessing" in command and uses_gpu(procfs.read_parent_pid(pid)):
+        return WORKER_ROLE
+    return None

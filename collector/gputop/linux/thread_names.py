@@ -1,10 +1,5 @@
-"""The names of the CUDA driver's threads and the agent's, as /proc/PID/task/TID/comm holds them."""
-
-import re
-
-# It waits in poll, in any process that has started the driver, even if only for NVML.
-DRIVER_THREAD_NAME = re.compile(rb"cuda[0-9a-f]+\n")
-CONTEXT_THREAD_NAME = re.compile(rb"cuda-EvtHandlr\n")
-
-# The agent's thread, as in agent/threads.h. CUPTI's own threads inherit the first name.
-AGENT_THREAD_NAME, ATTACHED_THREAD_NAME = b"gputop-agent\n", b"gputop-attached\n"
+# SHIM: the whole file
+from gputop.linux.procfs import AGENT_THREAD_NAME as AGENT_THREAD_NAME
+from gputop.linux.procfs import ATTACHED_THREAD_NAME as ATTACHED_THREAD_NAME
+from gputop.linux.procfs import CONTEXT_THREAD_NAME as CONTEXT_THREAD_NAME
+from gputop.linux.procfs import DRIVER_THREAD_NAME as DRIVER_THREAD_NAME

@@ -1,4 +1,4 @@
-"""What is said about a capture, apart from its events."""
+"""A capture's request, limits, stages and metadata: all but its events."""
 
 from dataclasses import dataclass
 from typing import IO, Annotated
@@ -7,6 +7,15 @@ import msgspec
 
 from gputop.base.enums import StrEnum
 from gputop.base.units import MILLISECOND, SECOND, format_count, format_ns
+from gputop.errors.warnings import ATTACHED_COST_NOTE as ATTACHED_COST_NOTE  # SHIM
+from gputop.errors.warnings import CAPTURE_COST_NOTE as CAPTURE_COST_NOTE  # SHIM
+from gputop.errors.warnings import DETACHED_NOTE as DETACHED_NOTE  # SHIM
+from gputop.errors.warnings import KINETO_COST_NOTE as KINETO_COST_NOTE  # SHIM
+from gputop.errors.warnings import KINETO_EXIT_RISK as KINETO_EXIT_RISK  # SHIM
+from gputop.errors.warnings import KINETO_PROFILER_RISK as KINETO_PROFILER_RISK  # SHIM
+from gputop.errors.warnings import KINETO_STOP_RISK as KINETO_STOP_RISK  # SHIM
+from gputop.errors.warnings import LASTING_COST_NOTE as LASTING_COST_NOTE  # SHIM
+from gputop.errors.warnings import MAY_STAY_ATTACHED_NOTE as MAY_STAY_ATTACHED_NOTE  # SHIM
 from gputop.model.counters import CounterRun
 
 MAX_TARGETS = 64
@@ -17,36 +26,12 @@ DEFAULT_LIVE_WINDOW_NS = 200 * MILLISECOND
 MAX_LIVE_WINDOW_NS = 900 * MILLISECOND
 MAX_TRACE_EVENTS = 2_000_000
 EVENTS_PER_CHUNK = 16384
-MAX_KINETO_TRACE_BYTES = 4 << 30  # of PyTorch's own
+MAX_KINETO_TRACE_BYTES = 4 << 30
 
 MAX_ITERATIONS = 1000
 MAX_ROUND_UP = 100_000
-DEFAULT_WAIT_S, MAX_WAIT_S = 30.0, 3600.0
-KINETO_EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
-KINETO_STOP_RISK = "Before PyTorch 2.14, the end of a trace can crash a running job."
-KINETO_PROFILER_RISK = (
-    "Before PyTorch 2.12, a job that was traced can crash in its own torch.profiler."
-)
-
-# Rounded from docs/performance.md.
-CAPTURE_COST_NOTE = (
-    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 20%. A graph of "
-    "microsecond kernels can take 2.5 times as long."
-)
-ATTACHED_COST_NOTE = (
-    "That slows training by about 1%, graph decoding by 5%, a launch-bound loop or a small JAX one "
-    "by 15%, and a graph of microsecond kernels by up to 40%."
-)
-LASTING_COST_NOTE = f"CUPTI stays loaded until the job ends. {ATTACHED_COST_NOTE}"
-MAY_STAY_ATTACHED_NOTE = (
-    "CUPTI, NVIDIA's tracer, will be detached afterwards if that is safe. If not, as with CUDA "
-    f"graphs, it stays until the job ends. {ATTACHED_COST_NOTE}"
-)
-KINETO_COST_NOTE = (
-    "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "
-    "by 80%."
-)
-DETACHED_NOTE = "CUPTI was detached again, so the job is back at full speed."
+DEFAULT_WAIT_S = 30.0
+MAX_WAIT_S = 3600.0
 
 
 class CaptureStage(StrEnum):
@@ -75,18 +60,20 @@ class CaptureRoute(StrEnum):
     KINETO = "kineto"
 
 
-def suggest_longer_window(window_ns: int) -> int:
+def suggest_longer_window(window_ns: int) -> int:  # SHIM
     """For a capture that held too few steps."""
     return min(max(round(4 * window_ns / SECOND), 2) * SECOND, MAX_WINDOW_NS)
 
 
-def detach_unknown_message(pid: int, host: str | None = None) -> str:
+def detach_unknown_message(pid: int, host: str | None = None) -> str:  # SHIM
     """For when gputop ends before the agent has said whether it detached."""
     where = f"On {host}: " if host else ""
     return f"{where}{pid}: CUPTI may stay loaded, and slow the job. To see: gputop doctor {pid}"
 
 
 class CaptureTarget(msgspec.Struct, frozen=True):
+    """A process to capture."""
+
     pid: int
     start_ticks: int | None = None  # if given, a later process with this pid is refused
 
@@ -94,7 +81,7 @@ class CaptureTarget(msgspec.Struct, frozen=True):
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     """Which route a capture takes, and what the Kineto route is to record."""
 
-    via: str = CaptureRoute.AUTO
+    via: str = CaptureRoute.AUTO.value  # users of the Python API pass plain strings
     iterations: int | None = None  # in place of the duration
     shapes: bool = False
     stacks: bool = False
@@ -105,7 +92,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def kineto_flags(self) -> list[str]:
-        """The flags in it that the agent cannot serve."""
+        """The flags of the options that are set, and that only Kineto can serve."""
         names = "iterations", "shapes", "stacks", "flops", "modules"
         return [f"--{name}" for name in names if getattr(self, name)]
 
@@ -114,11 +101,11 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.via == CaptureRoute.KINETO or bool(self.kineto_flags)
 
     def uses_kineto(self, by_default: bool) -> bool:
-        """`by_default` says whether a plain capture of the job would."""
+        """Return whether Kineto records, given whether it would in a plain capture of the job."""
         return self.needs_kineto or (by_default and self.via != CaptureRoute.AGENT)
 
     def check(self) -> None:
-        """Raises ValueError."""
+        """Raise ValueError if an option is out of range, or two conflict."""
         if self.via not in tuple(CaptureRoute):
             raise ValueError(f"via is one of {', '.join(CaptureRoute)}")
         if self.via == CaptureRoute.AGENT and self.needs_kineto:
@@ -133,7 +120,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"a capture waits from 1 to {MAX_WAIT_S:.0f} s for its job")
 
 
-def format_capture_length(window_ns: int, recipe: Recipe) -> str:
+def format_capture_length(window_ns: int, recipe: Recipe) -> str:  # SHIM
     return (
         format_count(recipe.iterations, "iteration") if recipe.iterations else format_ns(window_ns)
     )
@@ -151,7 +138,7 @@ class Device(msgspec.Struct, frozen=True):
 
 
 class HostSample(msgspec.Struct, frozen=True, array_like=True):
-    """The job and its descendants at one moment. Times other than the first are running totals."""
+    """The CPU use of a job and its descendants. All times but `time_ns` are running totals."""
 
     time_ns: int
     job_cpu_ns: int
@@ -162,13 +149,15 @@ class HostSample(msgspec.Struct, frozen=True, array_like=True):
 
 
 class ClockOffset(msgspec.Struct, frozen=True):
-    """A host's clock, less that of the machine which asked for the capture."""
+    """A host's clock minus that of the machine which asked for the capture."""
 
     offset_ns: Annotated[int, msgspec.Meta(ge=-(1 << 62), le=1 << 62)]
     error_ns: Annotated[int, msgspec.Meta(ge=0)]  # at most, either way: half a round trip
 
 
 class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """The metadata of one process's capture."""
+
     pid: int  # 0 if a file does not say
     command: str | None = None
     host: str | None = None
@@ -183,13 +172,13 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     lasting_cost: str | None = None  # if it did: why, and what that costs
     host_samples: tuple[HostSample, ...] = ()
     rank: int | None = None
-    via: str | None = None  # KINETO on that route
+    via: str | None = None  # "kineto" on that route, and None on the agent's
     counters: CounterRun | None = None  # if they were asked for
     clock: ClockOffset | None = None  # if it was taken from another host
 
 
 class Chunk(msgspec.Struct, frozen=True):
-    """Some events, as little-endian columns. `names` continues the earlier chunks' list."""
+    """A batch of events, as little-endian columns. `names` continues the earlier chunks' list."""
 
     names: list[str]
     columns: dict[str, bytes]
@@ -206,6 +195,6 @@ class RawCapture:
 
 @dataclass(frozen=True)
 class RawKinetoCapture(RawCapture):
-    """It has no chunks, but the job's own file. gputop.store.captures reads either kind."""
+    """A capture that PyTorch wrote: its file, and no chunks. gputop.store reads either kind."""
 
     file: IO[bytes]

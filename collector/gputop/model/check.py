@@ -16,6 +16,8 @@ class CheckStatus(StrEnum):
 
 
 class Check(msgspec.Struct, frozen=True):
+    """One thing that was checked, and how it went."""
+
     name: str
     status: CheckStatus
     message: str

@@ -1,4 +1,4 @@
-"""What a config file can say. Field names are its keys."""
+"""The settings of a config file. Field names are its keys."""
 
 import msgspec
 
@@ -9,13 +9,15 @@ THEMES = ("auto", "dark", "light", "light-16", "mono")
 
 
 class ColumnsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """None named: those that the machine calls for."""
+    """The columns of each table. If none are named, they are chosen to suit the machine."""
 
     gpu: tuple[str, ...] = ()
     process: tuple[str, ...] = ()
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A whole config file, with the defaults."""
+
     interval: float = 1.0
     idle_after: float = 600.0
     dcgm: str = "auto"

@@ -1,4 +1,4 @@
-"""A request for hardware counters, and what came of it."""
+"""A request for hardware counters, and its result."""
 
 import difflib
 import re
@@ -9,13 +9,16 @@ import msgspec
 from gputop.base.units import SECOND, format_ns
 from gputop.errors.failure import Failure
 
-DEFAULT_HOLD_S, MIN_HOLD_S, MAX_HOLD_S = 2.0, 0.5, 30.0
+DEFAULT_HOLD_S = 2.0
+MIN_HOLD_S = 0.5
+MAX_HOLD_S = 30.0
 MAX_METRICS = 40
 MAX_PATTERN_CHARS = 1000
 _METRIC_NAME = re.compile(r"[A-Za-z0-9_.]{1,200}")
 
 METRIC_PRESETS = "flops", "occupancy", "cache"
 
+# SHIM: these two
 COUNTERS_HINT = "PyTorch's public builds record none. To measure them: gputop capture --counters"
 NO_KINETO_COUNTERS_NOTE = f"This trace asked for hardware counters, and holds none. {COUNTERS_HINT}"
 
@@ -27,7 +30,7 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
 
     metrics: tuple[str, ...] = ()  # presets, and CUPTI's own names
     kernel: str | None = None  # a regular expression, searched for in the name
-    hold_s: float = DEFAULT_HOLD_S
+    hold_s: float = DEFAULT_HOLD_S  # the longest that the job may be paused, in all
 
     @property
     def raw_metrics(self) -> tuple[str, ...]:
@@ -38,12 +41,12 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
         return round(self.hold_s * SECOND)
 
     @property
-    def warning(self) -> str:
+    def warning(self) -> str:  # SHIM
         most = format_ns(self.hold_ns)
         return f"Counters will hold the job up for at most {most} in all; longer on a shared GPU."
 
     def check(self) -> None:
-        """Raises ValueError."""
+        """Raise ValueError if a metric, the hold or the kernel's pattern is invalid."""
         if len(self.metrics) > MAX_METRICS:
             raise ValueError(f"a capture takes at most {MAX_METRICS} metrics")
         for name in self.metrics:
@@ -53,8 +56,8 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
                 raise ValueError(f"there is no preset {name[:200]!r}. Did you mean {near[0]}?")
             if not _METRIC_NAME.fullmatch(name):
                 raise ValueError(
-                    f"{name[:200]!r} is neither a preset ({', '.join(METRIC_PRESETS)}) nor a metric's "
-                    "name, such as lts__t_bytes.sum"
+                    f"{name[:200]!r} is neither a preset ({', '.join(METRIC_PRESETS)}) nor a "
+                    "metric's name, such as lts__t_bytes.sum"
                 )
         if not MIN_HOLD_S <= self.hold_s <= MAX_HOLD_S:
             raise ValueError(f"the hold is from {MIN_HOLD_S} to {MAX_HOLD_S:.0f} s")
@@ -77,6 +80,8 @@ class MeasuredKernel(msgspec.Struct, frozen=True):
 
 
 class CounterRun(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The counters that one capture read."""
+
     asked: Counting
     held_ns: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
     kernels: tuple[MeasuredKernel, ...] = ()

@@ -4,6 +4,8 @@ import msgspec
 
 
 class KernelRate(msgspec.Struct, frozen=True):
+    """One kernel's share of the GPU time, and how often it runs."""
+
     name: str
     raw_name: str
     share_pct: float
@@ -12,11 +14,13 @@ class KernelRate(msgspec.Struct, frozen=True):
 
 
 class LiveKernels(msgspec.Struct, frozen=True, kw_only=True):
+    """One update of `capture --live`, over the latest windows."""
+
     schema: int = 1
     time: float
     pid: int
     windows: int
-    sampled_us: float  # their lengths together
+    sampled_us: float  # the total length of the windows
     kernels_per_s: float
     dropped_count: int
     unfinished_count: int

@@ -1,4 +1,4 @@
-"""What the user can choose of how a collector samples."""
+"""The options and limits of a collector's sampling."""
 
 import os
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ MAX_INTERVAL_S = 86400.0
 
 @dataclass(frozen=True)
 class SamplingOptions:
+    """How a collector samples, apart from the interval, which each client chooses."""
+
     dcgm: str = field(default_factory=lambda: os.environ.get(DCGM_ENV) or "auto")
     idle_after_s: float = 600.0  # before a process that holds memory is flagged
     dcgm_library: str | None = None  # tried before the loader's own search

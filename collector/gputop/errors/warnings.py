@@ -1,0 +1,27 @@
+"""Warnings of what a capture costs the job, and of what it risks."""
+
+KINETO_EXIT_RISK = "A job that exits while PyTorch is tracing it can crash on its way out."
+KINETO_STOP_RISK = "Before PyTorch 2.14, the end of a trace can crash a running job."
+KINETO_PROFILER_RISK = (
+    "Before PyTorch 2.12, a job that was traced can crash in its own torch.profiler."
+)
+
+# Rounded from docs/performance.md.
+CAPTURE_COST_NOTE = (
+    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 20%. A graph of "
+    "microsecond kernels can take 2.5 times as long."
+)
+ATTACHED_COST_NOTE = (
+    "That slows training by about 1%, graph decoding by 5%, a launch-bound loop or a small JAX one "
+    "by 15%, and a graph of microsecond kernels by up to 40%."
+)
+LASTING_COST_NOTE = f"CUPTI stays loaded until the job ends. {ATTACHED_COST_NOTE}"
+MAY_STAY_ATTACHED_NOTE = (
+    "CUPTI, NVIDIA's tracer, will be detached afterwards if that is safe. If not, as with CUDA "
+    f"graphs, it stays until the job ends. {ATTACHED_COST_NOTE}"
+)
+KINETO_COST_NOTE = (
+    "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "
+    "by 80%."
+)
+DETACHED_NOTE = "CUPTI was detached again, so the job is back at full speed."
