@@ -1,57 +1,20 @@
-"""Where captures go, and writing them whole or not at all, at no other file's cost."""
+"""SHIM: use linux.files, formats.recognise and store.paths."""  # SHIM
 
-import errno
-import gzip
-import itertools
 import os
-import re
-import stat
 import time
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import platformdirs
 
-from gputop.errors.failure import Failure, GputopError, make_failure
-from gputop.linux.sudo import SudoUser, access_files_as, sudo_user
-
-WriteCallback = Callable[[BinaryIO], object]
-FilePredicate = Callable[[Path], object]  # true for a file of the kind that is being written
-
-HEAD_BYTES = 256 << 10
-_NAME_TAKEN_CAUSE = "a file that is not gputop's has that name"
-_GPUTOP_HEADER_RE = re.compile(rb'"gputop"\s*:\s*\{\s*"format"|"gputopKineto"\s*:')
-
-
-@dataclass(frozen=True)
-class SavedFile:
-    """Where a file went, and what became of the one that was there."""
-
-    path: Path
-    status: os.stat_result
-    earlier: Path | None = None  # where the earlier capture is now
-    replaced: bool = False  # an empty file was there, or one that `force` gave up
-    error: Failure | None = None  # why `path` is not the one that was asked for
-
-
-class UnwritableError(GputopError):
-    """The system would not let a file be written."""
-
-    def __init__(self, path: Path, error: OSError) -> None:
-        self.cause = error.strerror or str(error)
-        super().__init__("output_unwritable", path=path, cause=self.cause)
-
-
-@contextmanager
-def as_output_error(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UnwritableError(path, error) from None
+from gputop.errors.failure import GputopError
+from gputop.formats.recognise import is_capture
+from gputop.formats.recognise import read_file_head as read_file_head
+from gputop.linux.files import SavedFile as SavedFile
+from gputop.linux.files import as_output_error, check_replaceable
+from gputop.linux.files import move_aside as move_aside
+from gputop.linux.files import undo_save as undo_save
+from gputop.linux.sudo import access_files_as, sudo_user
 
 
 def captures_folder() -> Path:
@@ -71,181 +34,10 @@ def new_capture_path(pid: int | str) -> Path:
     return folder / f"{stamp}.{rest // 10**6:03}-{pid}.json.gz"
 
 
-def read_file_head(path: Path) -> bytes:
-    """The start of a file, unpacked if it is gzipped."""
-    with path.open("rb") as file:
-        if not file.peek(2).startswith(b"\x1f\x8b"):
-            return file.read(HEAD_BYTES)
-        head, stream = b"", gzip.GzipFile(fileobj=file)
-        with suppress(EOFError, zlib.error, gzip.BadGzipFile):
-            while piece := stream.read1(HEAD_BYTES - len(head)):
-                head += piece
-        return head
-
-
-def is_capture(path: Path) -> bool:
-    """Whether gputop saved this trace, by either route. Its name plays no part."""
-    head = read_file_head(path)
-    return head.startswith(b"{") and bool(_GPUTOP_HEADER_RE.search(head))
-
-
-def create_numbered(path: Path, create: Callable[[Path], object]) -> Path:
-    """Create the first of `path.1`, `path.2` and so on that does not exist."""
-    numbers = itertools.count(1)
-    while True:
-        with suppress(FileExistsError):
-            create(numbered := path.with_name(f"{path.name}.{next(numbers)}"))
-            return numbered
-
-
-def _move_to_numbered(file: Path, name: Path) -> Path:
-    numbered = create_numbered(name, lambda path: path.touch(0o600, exist_ok=False))
-    try:
-        return file.replace(numbered)
-    except OSError:
-        numbered.unlink()
-        raise
-
-
-def move_aside(path: Path) -> Path:
-    """Rename a file to a numbered name beside it, and give that."""
-    return _move_to_numbered(path, path)
-
-
-def _is_stdout_or_stderr(status: os.stat_result) -> bool:
-    for descriptor in (1, 2):
-        with suppress(OSError):  # it is closed
-            if os.path.samestat(status, os.fstat(descriptor)):
-                return True
-    return False
-
-
-def _stat_replaceable(path: Path) -> os.stat_result | None:
-    """The status of the file at a path, if any. Raises OSError if nothing may take its place."""
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    if stat.S_ISDIR(status.st_mode):
-        raise OSError(errno.EISDIR, "it is a folder")
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "it is a pipe, a socket or a device, and not a plain file")
-    if not status.st_nlink and path.is_symlink():  # /dev/fd/3, say
-        raise OSError(errno.ENOENT, "it leads to a deleted file")
-    if _is_stdout_or_stderr(status):
-        raise OSError(errno.EBUSY, "standard output or standard error goes there too")
-    with suppress(FileNotFoundError):  # access is refused too if it has just been moved aside
-        if not os.access(path, os.W_OK) and _is_unchanged(path, status):
-            raise OSError(errno.EACCES, "it is read-only")
-    return status
-
-
-def _temp_path_beside(final: Path) -> Path:
-    return final.with_name(f".gputop-{os.urandom(4).hex()}.partial")
-
-
 def check_writable(path: Path, force: bool = False) -> None:
     """Raise now what would keep a capture from being saved there."""
     with as_output_error(path), access_files_as(sudo_user(), path):
-        old = _stat_replaceable(path)
-        partial = _temp_path_beside(Path(os.path.realpath(path)))
-        partial.touch(exist_ok=False)
-        partial.unlink()
+        old = check_replaceable(path)
         with suppress(FileNotFoundError):  # another gputop has just moved it aside
             if old and old.st_size and not force and not is_capture(path):
                 raise GputopError("output_exists", path=path, cause="it is not a gputop capture")
-
-
-def _set_owner_and_mode(descriptor: int, old: os.stat_result | None, user: SudoUser | None) -> None:
-    """Each may fail by itself: only root gives files away, and some file systems know neither."""
-    if user:
-        with suppress(OSError):
-            os.fchown(descriptor, user.uid, user.gid)
-    if old:
-        with suppress(OSError):
-            os.fchown(descriptor, -1, old.st_gid)
-        with suppress(OSError):
-            os.fchown(descriptor, user.uid if user else old.st_uid, -1)
-        with suppress(OSError):
-            os.fchmod(descriptor, old.st_mode & 0o777)
-
-
-def _link_if_free(file: Path, name: Path) -> bool:
-    """Give a file this name, unless it is taken. A rename would replace what has it."""
-    try:
-        os.link(file, name)
-    except FileExistsError:
-        return False
-    except FileNotFoundError:
-        raise
-    except OSError:  # the file system has no hard links, like FAT or a bucket
-        if os.path.lexists(name):
-            return False
-        file.rename(name)
-    return True
-
-
-def atomic_write(
-    path: Path, write: WriteCallback, force: bool = False, recognise: FilePredicate = is_capture
-) -> SavedFile:
-    """Write a file whole or not at all, through any symbolic link. Raises GputopError.
-
-    An earlier file of the kind is moved aside. A file of another kind stays, and the new one gets
-    a numbered name beside it, unless it is empty or `force` is set.
-    """
-    user = sudo_user()
-    with as_output_error(path), access_files_as(user, path), ExitStack() as stack:
-        old, final = _stat_replaceable(path), Path(os.path.realpath(path))
-        partial, mode = _temp_path_beside(final), old.st_mode & 0o666 if old else 0o666
-        stack.callback(partial.unlink, missing_ok=True)
-        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-        stack.callback(os.close, descriptor)
-        _set_owner_and_mode(descriptor, None, user)
-        with open(os.dup(descriptor), "wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(descriptor)
-        status, earlier, unwanted = os.fstat(descriptor), None, []
-        # The ranks of a job may all be saving under this name, so whatever has it is moved aside
-        # first, and deleted only if it is still the file that was looked at.
-        while not _link_if_free(partial, final):
-            if final.is_symlink():
-                raise OSError(errno.EEXIST, "a link took its place")
-            with suppress(FileNotFoundError):  # another has moved it aside
-                if (old := _stat_replaceable(final)) is None:
-                    continue
-                same_kind = old.st_size and recognise(final)
-                if old.st_size and not (same_kind or force):
-                    other = _move_to_numbered(partial, final)
-                    error = make_failure(
-                        "output_diverted", path=path, cause=_NAME_TAKEN_CAUSE, other=other
-                    )
-                    return SavedFile(other, status, earlier, error=error)
-                _set_owner_and_mode(descriptor, old, user)
-                aside = move_aside(final)
-                if not same_kind and _is_unchanged(aside, old):
-                    unwanted.append(aside)
-                else:
-                    earlier = aside
-        for aside in unwanted:
-            aside.unlink()
-        return SavedFile(path, status, earlier, bool(unwanted))
-
-
-def _is_unchanged(path: Path, status: os.stat_result) -> bool:
-    now = path.stat()
-    return os.path.samestat(now, status) and now.st_mtime_ns == status.st_mtime_ns
-
-
-def undo_save(saved: SavedFile) -> bool:
-    """Remove a saved file and put the earlier one back. False if it has been changed or moved."""
-    with suppress(OSError), access_files_as(sudo_user(), saved.path):
-        if _is_unchanged(final := Path(os.path.realpath(saved.path)), saved.status):
-            if saved.earlier:
-                saved.earlier.replace(final)
-            elif saved.replaced:
-                os.truncate(final, 0)
-            else:
-                final.unlink()
-            return True
-    return False

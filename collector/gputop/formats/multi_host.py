@@ -1,43 +1,32 @@
-"""The folder of a capture across hosts: a trace for each rank, and an index."""
+"""SHIM: use store.job_folder."""  # SHIM
 
 import errno
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from gputop.errors.failure import GputopError
-from gputop.formats.files import (
-    SavedFile,
-    as_output_error,
-    atomic_write,
-    check_writable,
-    create_numbered,
-    new_capture_path,
-)
+from gputop.formats.files import check_writable, new_capture_path
+from gputop.formats.job_index import INDEX_FILENAME, read_index
+from gputop.linux.files import SavedFile, as_output_error, atomic_write, create_numbered
 from gputop.linux.sudo import access_files_as, sudo_user
 from gputop.model.multi_host import CaptureIndex
-from gputop.model.validate import decode_untrusted
-
-INDEX_FILENAME = "job.json"
-_MAX_INDEX_BYTES = 64 << 20
 
 
 def _previous_capture_files(folder: Path) -> set[str]:
-    """The names in a folder that belong to an earlier capture: its index, and what that lists."""
+    """Return the names in a folder that an earlier capture owns: its index and what that lists."""
     if (index := read_index(folder / INDEX_FILENAME)) is None:
         return set()
-    return {INDEX_FILENAME, *(c.file for c in index.captures if c.file)}.intersection(
-        os.listdir(folder)
-    )
+    listed = {capture.file for capture in index.captures if capture.file}
+    return {INDEX_FILENAME, *listed}.intersection(os.listdir(folder))
 
 
 def prepare_job_folder(chosen: Path | None, name: str, force: bool = False) -> Path:
     """Make or check the folder. Unless `force` is set, it may hold only an earlier capture."""
-    folder, user = chosen or new_capture_path(name).with_suffix("").with_suffix(""), sudo_user()
-    with as_output_error(folder), access_files_as(user, folder):
+    folder = chosen or new_capture_path(name).with_suffix("").with_suffix("")
+    with as_output_error(folder), access_files_as(sudo_user(), folder):
         if os.path.lexists(folder) and not folder.is_dir():
             raise OSError(errno.ENOTDIR, "it is there already, and is not a folder")
         folder.mkdir(exist_ok=True)
@@ -63,20 +52,8 @@ def move_previous_capture_aside(folder: Path) -> Path | None:
         return aside
 
 
-def write_index(folder: Path, gathering: CaptureIndex, force: bool = False) -> SavedFile:
-    content = msgspec.json.format(msgspec.json.encode(gathering)) + b"\n"
+def write_index(folder: Path, index: CaptureIndex, force: bool = False) -> SavedFile:
+    content = msgspec.json.format(msgspec.json.encode(index)) + b"\n"
     return atomic_write(
-        folder / INDEX_FILENAME, lambda file: file.write(content), force, read_index
+        folder / INDEX_FILENAME, lambda file: file.write(content), read_index, force
     )
-
-
-def read_index(path: Path) -> CaptureIndex | None:
-    """None if this is some other file."""
-    with suppress(OSError, ValueError, RecursionError):
-        if (
-            path.name == INDEX_FILENAME
-            and path.is_file()
-            and path.stat().st_size <= _MAX_INDEX_BYTES
-        ):
-            return decode_untrusted(path.read_text("utf-8-sig").encode(), CaptureIndex)
-    return None

@@ -11,7 +11,7 @@ from gputop.errors.failure import GputopError
 from gputop.formats import database, unsupported
 from gputop.formats.chrome import reader as chrome
 from gputop.formats.hints import add_hints
-from gputop.formats.multi_host import read_index
+from gputop.formats.job_index import read_index
 from gputop.formats.rocm import perfetto, rocprof_csv, rocprof_json
 from gputop.formats.source import InputFile, ProgressCallback, ignore_progress
 from gputop.model.clocks import align_clocks

@@ -1,18 +1,26 @@
-"""A trace: GPU events as numpy columns."""
+"""A trace: events as numpy columns, and their packing into chunks."""
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import IntEnum
-from typing import Any
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from gputop.model.arrays import Array as Array  # SHIM
+from gputop.model.arrays import group_by as group_by  # SHIM
+from gputop.model.arrays import hash64 as hash64  # SHIM
+from gputop.model.arrays import occurrence_index as occurrence_index  # SHIM
+from gputop.model.arrays import stable_argsort as stable_argsort  # SHIM
 from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, Chunk, Device
+from gputop.model.stacks import StackTable
 
-Array = NDArray[Any]
+# Each process numbers its GPUs from 0, so a combined trace adds this for each process before it.
+PROCESS_STRIDE = 1 << 16
+MAX_TIME_NS = 1 << 62  # the year 2116; a sum of two such times still fits a column
+NO_STACKS = StackTable()
 
 
 class EventKind(IntEnum):
@@ -27,94 +35,11 @@ class EventKind(IntEnum):
     FRAME = 6  # a Python function
 
 
-# Each process numbers its GPUs from 0, so a combined trace adds this for each process before it.
-PROCESS_STRIDE = 1 << 16
+class ColumnType(NamedTuple):
+    """How a column is stored."""
 
-# column: (type, values for each event)
-COLUMNS: dict[str, tuple[str, int]] = {
-    "start": ("<i8", 1),
-    "end": ("<i8", 1),
-    "kind": ("u1", 1),
-    "name": ("<u4", 1),
-    "device": ("<u4", 1),
-    "context": ("<u4", 1),
-    "stream": ("<u4", 1),
-    "correlation": ("<u4", 1),
-    "graph": ("<u4", 1),
-    "node": ("<u8", 1),
-    "grid": ("<u4", 3),
-    "block": ("<u4", 3),
-    "registers": ("<u2", 1),
-    "shared": ("<u4", 1),
-    "bytes": ("<u8", 1),
-}
-
-
-def _pack_columns(columns: Mapping[str, Array]) -> dict[str, bytes]:
-    return {key: columns[key].astype(kind).tobytes() for key, (kind, _) in COLUMNS.items()}
-
-
-def pack_chunk(names: list[str], columns: Mapping[str, Array]) -> Chunk:
-    on_host = columns["kind"] >= EventKind.CALL
-    if not on_host.any():
-        return Chunk(names, _pack_columns(columns))
-    gpu, host = ({key: columns[key][rows] for key in COLUMNS} for rows in (~on_host, on_host))
-    return Chunk(names, _pack_columns(gpu), _pack_columns(host))
-
-
-def concat_column(parts: list[dict[str, bytes]], key: str) -> Array:
-    """One column of several chunks."""
-    kind, width = COLUMNS[key]
-    values = np.frombuffer(b"".join(part[key] for part in parts), kind)
-    return values if width == 1 else values.reshape(-1, width)
-
-
-def _unpack_columns(parts: list[dict[str, bytes]]) -> dict[str, Any]:
-    columns = {key: concat_column(parts, key) for key in COLUMNS}
-    order = np.argsort(columns["start"], kind="stable")
-    return {key: values[order] for key, values in columns.items()}
-
-
-def stable_argsort(keys: Array) -> Array:
-    """Of one or more integers. numpy sorts 16-bit ones by radix, which is many times as fast."""
-    lowest = keys.min()
-    narrow = int(keys.max()) - int(lowest) < 1 << 16
-    return np.argsort((keys - lowest).astype(np.uint16) if narrow else keys, kind="stable")
-
-
-def group_by(keys: Array, events: Array) -> list[tuple[int, Array]]:
-    """These events, split by their value in a column. Each group keeps their order."""
-    if not len(events):
-        return []
-    order = stable_argsort(keys := keys[events])
-    keys, events = keys[order], events[order]
-    firsts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    return list(zip(keys[np.append(0, firsts)].tolist(), np.split(events, firsts), strict=True))
-
-
-def occurrence_index(*keys: Array) -> Array:
-    """For each row, how many earlier rows have the same keys."""
-    order = np.lexsort(keys)
-    places = np.arange(len(order))
-    opens = np.zeros(len(order), bool)
-    for key in keys:
-        ordered = key[order]
-        opens[1:] |= ordered[1:] != ordered[:-1]
-    counts = np.empty(len(order), np.int64)
-    counts[order] = places - np.maximum.accumulate(places * opens)
-    return counts
-
-
-def hash64(values: Array) -> Array:
-    """A 64-bit hash of each value (SplitMix64), so that sums of them tell collections apart."""
-    mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return mixed
-
-
-def _with_window(info: CaptureInfo, start_ns: int, end_ns: int) -> CaptureInfo:
-    return msgspec.structs.replace(info, start_ns=start_ns, end_ns=end_ns)
+    dtype: str
+    width: int = 1  # values for each event
 
 
 @dataclass(frozen=True)
@@ -123,7 +48,7 @@ class TraceOrigin:
 
     path: str
     format: str
-    untimed: int = 0  # events left out for want of a sound time
+    untimed: int = 0  # events left out because they have no valid time
     threads: dict[int, str] = field(default_factory=dict)
     counters: list[tuple[str, dict[str, float]]] = field(default_factory=list)  # by kernel run
     how_to_record: str = ""  # how its profiler is told to trace kernels
@@ -135,31 +60,36 @@ class Trace:
 
     `graph` and `node` are 0 outside a CUDA graph. `grid`, `block`, `registers` and `shared`
     hold for kernels only, `bytes` for copies and memsets only; each is 0 where a file omits it.
-    `collective`, where a file names them, is 1 more than the index of a name such as "allreduce".
+    `collective` is 1 more than the index of a name such as "allreduce", and `stack` is an id in
+    `stacks`. These two are 0 for an event that has none, and may be None if no event has one.
 
-    `host` holds the host's events, if any, under the same names. There `stream` is the thread's
-    id, and a call has the `correlation` of the work that it launched.
+    `host` holds the host's events, if any, with the same `names` and `stacks`. They have a `thread`
+    in place of a `stream`, and a call has the `correlation` of the work that it launched.
+
+    A field with a ColumnType is a column. That alone has it sliced, combined and sent in chunks.
     """
 
     info: CaptureInfo
     names: list[str]
-    start: Array
-    end: Array
-    kind: Array
-    name: Array
-    device: Array
-    context: Array
-    stream: Array
-    correlation: Array
-    graph: Array
-    node: Array
-    grid: Array
-    block: Array
-    registers: Array
-    shared: Array
-    bytes: Array
+    start: Annotated[Array, ColumnType("<i8")]
+    end: Annotated[Array, ColumnType("<i8")]
+    kind: Annotated[Array, ColumnType("u1")]
+    name: Annotated[Array, ColumnType("<u4")]
+    device: Annotated[Array, ColumnType("<u4")]
+    context: Annotated[Array, ColumnType("<u4")]
+    stream: Annotated[Array, ColumnType("<u4")]
+    correlation: Annotated[Array, ColumnType("<u4")]
+    graph: Annotated[Array, ColumnType("<u4")]
+    node: Annotated[Array, ColumnType("<u8")]
+    grid: Annotated[Array, ColumnType("<u4", width=3)]
+    block: Annotated[Array, ColumnType("<u4", width=3)]
+    registers: Annotated[Array, ColumnType("<u2")]
+    shared: Annotated[Array, ColumnType("<u4")]
+    bytes: Annotated[Array, ColumnType("<u8")]
+    collective: Annotated[Array | None, ColumnType("<u4")] = None
+    stack: Annotated[Array | None, ColumnType("<u4")] = None
+    stacks: StackTable = NO_STACKS
     host: "Trace | None" = None
-    collective: Array | None = None
     origin: TraceOrigin | None = None
     members: tuple[tuple[CaptureInfo, TraceOrigin | None], ...] = ()  # of a combined trace
 
@@ -167,15 +97,25 @@ class Trace:
         return len(self.start)
 
     @property
+    def thread(self) -> Array:
+        """The thread id of each host event, which is stored in the `stream` column."""
+        return self.stream
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The columns that this trace has, by name."""
+        return {key: values for key in ALL_COLUMNS if (values := getattr(self, key)) is not None}
+
+    @property
     def processes(self) -> tuple[tuple[CaptureInfo, TraceOrigin | None], ...]:
-        """Indexed by `device // PROCESS_STRIDE`."""
+        """What is known of each process, indexed by `device // PROCESS_STRIDE`."""
         return self.members or ((self.info, self.origin),)
 
     def process_of(self, device: int) -> CaptureInfo:
         return self.processes[device // PROCESS_STRIDE][0]
 
     def gpu_of(self, device: int) -> Device:
-        """All is unknown of one that the trace does not describe."""
+        """Return the GPU with this id. All is unknown of one that the trace does not describe."""
         return next((each for each in self.info.devices if each.id == device), Device(device))
 
     @property
@@ -186,44 +126,47 @@ class Trace:
 
     @property
     def false_gap_cause(self) -> str | None:
-        """What makes gaps in it that are not the job's own."""
-        held = any(info.counters and info.counters.during_window for info, _ in self.processes)
-        return "lost events" if self.info.dropped else "the holds for counters" if held else None
+        """What makes gaps in the trace that are not the job's own, if anything does."""
+        if self.info.dropped:
+            return "lost events"
+        if any(info.counters and info.counters.during_window for info, _ in self.processes):
+            return "the holds for counters"
+        return None
 
     def name_matches(self, pattern: str | re.Pattern[str]) -> Array:
-        """Whether each event's name has this in it."""
-        search, hits = re.compile(pattern).search, np.zeros(len(self.names), bool)
+        """Return for each event whether the pattern is found in its name."""
+        search = re.compile(pattern).search
+        hits = np.zeros(len(self.names), bool)
         used = np.flatnonzero(np.bincount(self.name)).tolist()
         hits[used] = [bool(search(self.names[name])) for name in used]
         return np.take(hits, self.name)
 
     def find_launches(self, name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> Array:
-        """The rows in which this kernel ran at this shape, outside graphs."""
-        numbers = [number for number, each in enumerate(self.names) if each == name]
-        rows = np.flatnonzero(np.isin(self.name, numbers) & (self.graph == 0))
+        """Return the rows in which this kernel ran at this shape, outside graphs."""
+        name_ids = [name_id for name_id, each in enumerate(self.names) if each == name]
+        rows = np.flatnonzero(np.isin(self.name, name_ids) & (self.graph == 0))
         return np.compress(((self.grid[rows] == grid) & (self.block[rows] == block)).all(1), rows)
 
     def with_warnings(self, *warnings: str) -> "Trace":
         info = msgspec.structs.replace(self.info, warnings=(*self.info.warnings, *warnings))
         return replace(self, info=info)
 
-    def take(self, rows: Array) -> "Trace":
-        columns: dict[str, Any] = {key: getattr(self, key)[rows] for key in COLUMNS}
-        collective = None if self.collective is None else self.collective[rows]
-        return replace(self, **columns, collective=collective)
+    def take(self, rows: Array | slice) -> "Trace":
+        """Return the trace with only these rows. `host` is left whole."""
+        return replace(self, **{key: values[rows] for key, values in self.columns.items()})
 
     def between(self, start_ns: int, end_ns: int) -> "Trace":
-        """The events that touch this stretch, whole, and the calls that launched them."""
+        """Return the events that touch this stretch, whole, and the calls that launched them."""
+
+        def narrow(info: CaptureInfo) -> CaptureInfo:
+            return msgspec.structs.replace(info, start_ns=start_ns, end_ns=end_ns)
+
         part = self.take((self.end >= start_ns) & (self.start < end_ns))
         if host := self.host:
             launched = np.isin(host.correlation, part.correlation[part.correlation != 0])
             host = host.take(launched | (host.end >= start_ns) & (host.start < end_ns))
-        members = tuple(
-            (_with_window(each, start_ns, end_ns), origin) for each, origin in self.members
-        )
-        return replace(
-            part, host=host, info=_with_window(self.info, start_ns, end_ns), members=members
-        )
+        members = tuple((narrow(info), origin) for info, origin in self.members)
+        return replace(part, host=host, info=narrow(self.info), members=members)
 
     @classmethod
     def from_chunks(cls, info: CaptureInfo, chunks: Iterable[Chunk]) -> "Trace":
@@ -234,8 +177,9 @@ class Trace:
         return cls(info, names, **_unpack_columns([chunk.columns for chunk in chunks]), host=host)
 
     def to_chunks(self, events: int = EVENTS_PER_CHUNK) -> list[Chunk]:
+        """Split the trace into chunks of at most this many events. The first has the tables."""
         slices = [
-            {key: getattr(part, key)[first : first + events] for key in COLUMNS}
+            part.take(slice(first, first + events)).columns
             for part in filter(None, (self, self.host))
             for first in range(0, len(part), events)
         ]
@@ -244,7 +188,50 @@ class Trace:
         ]
 
 
+_COLUMN_FIELDS = [each for each in fields(Trace) if get_origin(each.type) is Annotated]
+ALL_COLUMNS: dict[str, ColumnType] = {each.name: get_args(each.type)[1] for each in _COLUMN_FIELDS}
+# The columns that every trace has.
+COLUMNS = {each.name: ALL_COLUMNS[each.name] for each in _COLUMN_FIELDS if each.default is MISSING}
+
+
+def zero_column(key: str, count: int) -> Array:
+    """Return a read-only column of zeros that takes no memory."""
+    dtype, width = ALL_COLUMNS[key]
+    return np.broadcast_to(np.zeros((), dtype), count if width == 1 else (count, width))
+
+
 def unique_call_ids(trace: Trace) -> Array:
-    """The correlation ids that name exactly one call. CUPTI can repeat one for ever."""
+    """Return the correlation ids that name exactly one call. CUPTI can repeat one for ever."""
     ids, counts = np.unique(trace.correlation[trace.kind == EventKind.CALL], return_counts=True)
     return np.compress((counts == 1) & (ids != 0), ids)
+
+
+def pack_chunk(names: list[str], columns: Mapping[str, Array]) -> Chunk:
+    """Pack events into a chunk, those of the host apart from those of the GPU."""
+
+    def pack(rows: Array | slice) -> dict[str, bytes]:
+        return {
+            key: columns[key][rows].astype(dtype).tobytes()
+            for key, (dtype, _) in ALL_COLUMNS.items()
+            if key in columns
+        }
+
+    on_host = columns["kind"] >= EventKind.CALL
+    if not on_host.any():
+        return Chunk(names, pack(slice(None)))
+    return Chunk(names, pack(~on_host), pack(on_host))
+
+
+def concat_column(parts: list[dict[str, bytes]], key: str) -> Array:
+    """Join one column of several chunks. It is 0 for the events of a chunk that lacks it."""
+    dtype, width = ALL_COLUMNS[key]
+    event_bytes = np.dtype(dtype).itemsize * width
+    pieces = (part.get(key) or bytes(len(part["kind"]) * event_bytes) for part in parts)
+    values = np.frombuffer(b"".join(pieces), dtype)
+    return values if width == 1 else values.reshape(-1, width)
+
+
+def _unpack_columns(parts: list[dict[str, bytes]]) -> dict[str, Any]:
+    order = np.argsort(concat_column(parts, "start"), kind="stable")
+    keys = [key for key in ALL_COLUMNS if key in COLUMNS or any(key in part for part in parts)]
+    return {key: concat_column(parts, key)[order] for key in keys}

@@ -1,72 +1,148 @@
-"""A capture as it arrived, by either route: its trace, and saving it."""
+"""Turns the outcomes of a capture, by either route, into traces and saved files."""
 
 import io
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import IO, cast
 
 import msgspec
 
-from gputop.errors.failure import GputopError, make_failure
+from gputop.base.suppress import log_errors
+from gputop.errors.explain import failure_from_exception
+from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.formats.chrome import reader
 from gputop.formats.chrome.header import KINETO_INFO_KEY
-from gputop.formats.chrome.writer import save_trace, write_trace_json
-from gputop.formats.files import SavedFile, UnwritableError, new_capture_path
+from gputop.formats.chrome.writer import base_time_ns, save_trace, write_trace_json
 from gputop.formats.hints import add_hints
 from gputop.formats.source import BLOCK_BYTES, InputFile
-from gputop.model.capture import RawCapture, RawKinetoCapture
+from gputop.linux.files import SavedFile, UnwritableError
+from gputop.model.capture import CaptureInfo, RawCapture, RawKinetoCapture
 from gputop.model.trace import Trace
+from gputop.store.paths import capture_file_stem, new_capture_path
 
-_GZIP_LEVEL = 3
+logger = logging.getLogger(__name__)
+
+_KINETO_GZIP_LEVEL = 3
 
 
-def parse_capture(captured: RawCapture) -> Trace:
-    """Raises GputopError."""
-    if not isinstance(captured, RawKinetoCapture):
-        return Trace.from_chunks(captured.info, captured.chunks)
-    captured.file.seek(0)
-    path = Path(f"The trace of process {captured.info.pid}")
-    source = InputFile(path, cast(io.BufferedReader, captured.file))
+@dataclass(frozen=True)
+class SaveResult:
+    """What became of one process's capture."""
+
+    trace: Trace | None = None  # None if the capture failed, or could not be parsed
+    file: SavedFile | None = None
+    error: Failure | None = None  # why either is missing, or why the file is not where it was asked
+
+
+def _kineto_file(capture: RawCapture) -> IO[bytes] | None:
+    """Return the file that PyTorch wrote, rewound, or None if the agent took the capture."""
+    if not isinstance(capture, RawKinetoCapture):
+        return None
+    capture.file.seek(0)
+    return capture.file
+
+
+def _parse_kineto_file(file: IO[bytes], info: CaptureInfo) -> Trace:
+    path = Path(f"The trace of process {info.pid}")
+    source = InputFile(path, cast(io.BufferedReader, file))
     if not source.head.lstrip().startswith(b"{"):
         raise GputopError("not_a_trace", path=path, cause="it is not Kineto's JSON")
     builder = reader.read(source)
-    builder.stamp = captured.info
+    builder.stamp = info
     trace = add_hints(builder.finish())[0]
     if not (len(trace) or trace.host):
-        raise GputopError("kineto_empty", pid=captured.info.pid)
+        raise GputopError("kineto_empty", pid=info.pid)
     return replace(trace, origin=trace.origin and replace(trace.origin, path=""))
 
 
-def _kineto_json_with_header(captured: RawKinetoCapture, trace: Trace) -> Iterator[bytes]:
-    stamp = msgspec.structs.replace(trace.info, warnings=())
-    captured.file.seek(0)
-    while captured.file.read(1).isspace():  # and so past the opening brace
+def _prepend_info(file: IO[bytes], info: CaptureInfo) -> Iterator[bytes]:
+    """Yield PyTorch's JSON whole, with its shapes and stacks, and one key of ours before it."""
+    while file.read(1).isspace():  # and so past the opening brace
         pass
-    yield msgspec.json.encode({KINETO_INFO_KEY: stamp}).removesuffix(b"}") + b",\n"
-    while block := captured.file.read(BLOCK_BYTES):
+    info = msgspec.structs.replace(info, warnings=())
+    yield msgspec.json.encode({KINETO_INFO_KEY: info}).removesuffix(b"}") + b",\n"
+    while block := file.read(BLOCK_BYTES):
         yield block
 
 
-def save_capture(
-    captured: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
+def parse_capture(capture: RawCapture) -> Trace:
+    """Return the trace of a capture as it arrived. Raises GputopError."""
+    if file := _kineto_file(capture):
+        return _parse_kineto_file(file, capture.info)
+    return Trace.from_chunks(capture.info, capture.chunks)
+
+
+def parse_all(outcomes: Mapping[int, RawCapture | Failure]) -> dict[int, Trace | Failure]:
+    """Return the trace of each outcome, or the reason that it has none."""
+    traces: dict[int, Trace | Failure] = {}
+    for key, outcome in outcomes.items():
+        try:
+            traces[key] = outcome if isinstance(outcome, Failure) else parse_capture(outcome)
+        except (GputopError, MemoryError) as error:
+            traces[key] = failure_from_exception(error)
+    return traces
+
+
+def save_capture(  # SHIM: it becomes private
+    capture: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
 ) -> SavedFile:
-    """PyTorch's file is kept whole, with its shapes and stacks, and one key is put before it."""
-    if isinstance(captured, RawKinetoCapture):
-        return write_trace_json(path, _kineto_json_with_header(captured, trace), _GZIP_LEVEL, force)
+    if file := _kineto_file(capture):
+        return write_trace_json(path, _prepend_info(file, trace.info), _KINETO_GZIP_LEVEL, force)
     return save_trace(trace, path, base_ns, force)
 
 
-def save_capture_with_fallback(
-    captured: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
+def save_capture_with_fallback(  # SHIM: it becomes private
+    capture: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
 ) -> SavedFile:
     """Save at `path`, or in the captures folder if that can no longer be written."""
     try:
-        return save_capture(captured, trace, path, base_ns, force)
+        return save_capture(capture, trace, path, base_ns, force)
     except UnwritableError as error:
-        with suppress(GputopError):
-            saved = save_capture(captured, trace, new_capture_path(trace.info.pid), base_ns)
+        with log_errors(logger, "save in the captures folder", GputopError):
+            saved = save_capture(capture, trace, new_capture_path(trace.info.pid), base_ns)
             reason = make_failure("output_diverted", path=path, cause=error.cause, other=saved.path)
             return replace(saved, error=reason)
         raise
+
+
+def save_all(
+    outcomes: Mapping[int, RawCapture | Failure],
+    paths: Mapping[int, Path] | None = None,
+    *,
+    traces: Mapping[int, Trace | Failure] | None = None,
+    host: str | None = None,
+    force: bool = False,
+    max_base_ns: int | None = None,
+) -> dict[int, SaveResult]:
+    """Parse and save every outcome, on one time axis. It blocks, and returns failures as results.
+
+    The keys are the caller's, usually pids. An outcome with no entry in `paths` gets a new name in
+    the captures folder, with `host` in it if that is another host. `traces` is for a caller that
+    has parsed the outcomes already. Calls with one `max_base_ns`, a whole second before any of
+    their events, share a time axis too.
+    """
+    traces = traces or parse_all(outcomes)
+    bases = [base_time_ns(trace) for trace in traces.values() if isinstance(trace, Trace)]
+    base_ns = min(bases if max_base_ns is None else [*bases, max_base_ns], default=0)
+
+    def save(capture: RawCapture, trace: Trace, path: Path | None) -> SaveResult:
+        try:
+            if path:
+                file = save_capture_with_fallback(capture, trace, path, base_ns, force)
+            else:
+                path = new_capture_path(capture_file_stem(host, trace.info.pid))
+                file = save_capture(capture, trace, path, base_ns, force)
+        except (GputopError, MemoryError) as error:
+            return SaveResult(trace, error=failure_from_exception(error))
+        return SaveResult(trace, file, file.error)
+
+    results = {}
+    for key, outcome in outcomes.items():
+        match outcome, traces[key]:
+            case RawCapture() as capture, Trace() as trace:
+                results[key] = save(capture, trace, paths.get(key) if paths else None)
+            case _, Failure() as failure:
+                results[key] = SaveResult(error=failure)
+    return results

@@ -18,11 +18,12 @@ from gputop.base.units import (
     format_ns,
 )
 from gputop.errors.failure import GputopError
-from gputop.formats.files import captures_folder, read_file_head
-from gputop.formats.multi_host import INDEX_FILENAME, read_index
+from gputop.formats.job_index import INDEX_FILENAME, read_index
+from gputop.formats.recognise import read_file_head
 from gputop.linux.sudo import access_files_as, sudo_user
 from gputop.model.capture import CaptureInfo
 from gputop.model.multi_host import CaptureIndex
+from gputop.store.paths import captures_folder
 
 CAPTURE_HEADINGS = ("SAVED", "PID", "WINDOW", "SIZE", "COMMAND")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.files import new_capture_path
 from gputop.store.catalogue import list_captures
+from gputop.store.paths import new_capture_path
 from tests.support.traces import trace
 
 

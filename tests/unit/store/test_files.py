@@ -14,14 +14,16 @@ from gputop.api.timing.trace import Recording
 from gputop.cli.commands.capture.results import CaptureResults
 from gputop.cli.commands.run.files import RunCaptureSaver
 from gputop.errors.failure import GputopError
-from gputop.formats import files, multi_host
 from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.files import atomic_write, check_writable
+from gputop.formats.recognise import is_capture
+from gputop.linux.files import atomic_write
 from gputop.model.capture import RawKinetoCapture
 from gputop.model.multi_host import CaptureIndex, RankEntry
 from gputop.profiler.kineto.existing_file import protect_existing_trace
+from gputop.store import job_folder
 from gputop.store.captures import save_capture, save_capture_with_fallback
+from gputop.store.paths import captures_folder, check_writable
 from tests.support import containers
 from tests.support.paths import DATA
 from tests.support.traces import captured, in_a_row, trace
@@ -43,7 +45,7 @@ def kernels(count):
 def contents(folder):
     """For each file, the number of kernels if it is a capture, and else its bytes."""
     return {
-        path.name: len(load_capture(path)) if files.is_capture(path) else path.read_bytes()
+        path.name: len(load_capture(path)) if is_capture(path) else path.read_bytes()
         for path in folder.iterdir()
     }
 
@@ -98,7 +100,7 @@ def test_captures_of_either_route_and_cut_ones_count_as_captures(folder):
     save_trace(kernels(500), folder / "whole.gz")
     (folder / "cut.gz").write_bytes((folder / "whole.gz").read_bytes()[:1000])
     paths = [*folder.iterdir(), DATA / "format-1.json"]
-    assert [files.is_capture(path) for path in paths] == [True] * 4
+    assert [is_capture(path) for path in paths] == [True] * 4
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])
@@ -110,7 +112,9 @@ def test_a_replaced_file_keeps_its_mode(folder, old, mode):
     path.chmod(mode)
     check_writable(path, old == "forced")
     meanwhile = []
-    atomic_write(path, lambda file: meanwhile.append(os.fstat(file.fileno())), old == "forced")
+    atomic_write(
+        path, lambda file: meanwhile.append(os.fstat(file.fileno())), is_capture, old == "forced"
+    )
     assert {mode_of(each) for each in folder.iterdir()} == {mode}
     assert stat.S_IMODE(meanwhile[0].st_mode) & ~mode == 0
     assert len(list(folder.iterdir())) == (2 if old == "capture" else 1)
@@ -166,7 +170,7 @@ def test_a_file_that_appears_during_the_write_stays_and_so_does_the_trace(folder
         file.write(b"the trace")
         (folder / "t").write_bytes(SCRIPT)
 
-    saved = atomic_write(folder / "t", write)
+    saved = atomic_write(folder / "t", write, is_capture)
     assert (saved.path, saved.error.code) == (folder / "t.1", "output_diverted")
     assert contents(folder) == {"t": SCRIPT, "t.1": b"the trace"}
 
@@ -174,13 +178,13 @@ def test_a_file_that_appears_during_the_write_stays_and_so_does_the_trace(folder
 def test_a_trace_whose_folder_has_gone_is_saved_among_the_captures(folder):
     made = captured(in_a_row("kk"))
     saved = save_capture_with_fallback(made, kernels(2), folder / "gone/t.json")
-    assert (saved.path.parent, len(load_capture(saved.path))) == (files.captures_folder(), 2)
+    assert (saved.path.parent, len(load_capture(saved.path))) == (captures_folder(), 2)
     assert str(saved.path) in saved.error.message
 
 
 def test_saves_under_one_name_at_once_lose_none(folder):
     def write(content):
-        atomic_write(folder / "t", lambda file: file.write(content))
+        atomic_write(folder / "t", lambda file: file.write(content), is_capture)
 
     (folder / "t").touch()
     captures = [b'{"gputopKineto": %d}' % number for number in range(100)]
@@ -240,18 +244,18 @@ def test_a_folder_of_ranks_gives_up_only_an_earlier_capture(folder):
     (outside := folder.parent / "train.py").write_bytes(SCRIPT)
     ranks = [RankEntry("n1", file=name) for name in ("rank0.json", "gone", "../train.py")]
     index = CaptureIndex(job="8", window_s=1, start_spread_us=0, hosts=[], captures=ranks)
-    multi_host.write_index(folder, index)
+    job_folder.write_index(folder, index)
     save_trace(kernels(1), folder / "rank0.json")
-    multi_host.prepare_job_folder(folder, "job8")
+    job_folder.prepare_job_folder(folder, "job8")
     (folder / "notes").write_bytes(SCRIPT)
-    assert refusal(multi_host.prepare_job_folder, folder, "job8").code == "output_exists"
-    multi_host.prepare_job_folder(folder, "job8", force=True)
+    assert refusal(job_folder.prepare_job_folder, folder, "job8").code == "output_exists"
+    job_folder.prepare_job_folder(folder, "job8", force=True)
     assert contents(folder).keys() == {"job.json", "rank0.json", "notes"}
-    aside = multi_host.move_previous_capture_aside(folder)
+    aside = job_folder.move_previous_capture_aside(folder)
     assert (aside.name, contents(aside).keys()) == ("work.1", {"job.json", "rank0.json"})
     assert (contents(folder), outside.read_bytes()) == ({"notes": SCRIPT}, SCRIPT)
     (folder / "job.json").write_bytes(SCRIPT)
-    assert multi_host.write_index(folder, index).path == folder / "job.json.1"
+    assert job_folder.write_index(folder, index).path == folder / "job.json.1"
 
 
 def test_a_name_that_dyno_gives_costs_no_file(folder):

@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 
 from gputop.base.units import SECOND
-from gputop.formats.files import SavedFile, atomic_write
+from gputop.formats.recognise import is_capture
+from gputop.linux.files import SavedFile, atomic_write
 from gputop.model.trace import (
     COLUMNS,
     EventKind,
@@ -145,7 +146,7 @@ def write_trace_json(
             for piece in pieces:
                 stream.write(piece)
 
-    return atomic_write(path, write, force)
+    return atomic_write(path, write, is_capture, force)
 
 
 def save_trace(

@@ -1,0 +1,23 @@
+"""Reads the index that lies beside the traces of a capture across hosts."""
+
+import logging
+from pathlib import Path
+
+from gputop.base.suppress import log_errors
+from gputop.linux.files import read_text
+from gputop.model.multi_host import CaptureIndex
+from gputop.model.validate import decode_untrusted
+
+logger = logging.getLogger(__name__)
+
+INDEX_FILENAME = "job.json"
+_MAX_INDEX_BYTES = 64 << 20
+
+
+def read_index(path: Path) -> CaptureIndex | None:
+    """Return the index at `path`, or None if that is some other file."""
+    with log_errors(logger, f"read {path} as an index", OSError, ValueError, RecursionError):
+        if path.name == INDEX_FILENAME and path.is_file():
+            text = read_text(path, _MAX_INDEX_BYTES, errors="strict")
+            return decode_untrusted(text.encode(), CaptureIndex)
+    return None

@@ -1,0 +1,68 @@
+"""Checks the chunks of a capture, which a collector that is not ours may have sent."""
+
+from array import array
+
+from gputop.base.text import safe_text
+from gputop.model.capture import MAX_TRACE_EVENTS, Chunk
+
+_REQUIRED_COLUMNS = ("start", "end", "kind", "name")
+_MAX_TEXT_BYTES = 1 << 30
+
+
+class InvalidCaptureError(ValueError):
+    """No collector of ours would have sent this."""
+
+
+def _sanitize_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, bytes]:
+    import numpy as np  # not at the top, where it would delay the attach
+
+    from gputop.model import trace
+
+    count = len(columns.get("kind", b""))
+    keys = [key for key in trace.ALL_COLUMNS if key in columns or key in _REQUIRED_COLUMNS]
+    for key in keys:
+        if key not in columns or len(columns[key]) != trace.zero_column(key, count).nbytes:
+            raise InvalidCaptureError(f"the column {key} is missing or cut short")
+    start, end, kind, device = (
+        trace.concat_column([columns], key) for key in ("start", "end", "kind", "device")
+    )
+    end = np.maximum(start, end)  # a clock can be set back during a call
+    invalid = (start < 0) | (end >= trace.MAX_TIME_NS) | (device >= trace.PROCESS_STRIDE)
+    invalid |= (kind > max(trace.EventKind)) | ((kind >= trace.EventKind.CALL) != on_host)
+    if invalid.any():
+        raise InvalidCaptureError("an event is out of range")
+    return {key: columns[key] for key in keys} | {"end": end.astype("<i8").tobytes()}
+
+
+def sanitize_chunk(chunk: Chunk) -> Chunk:
+    """Return another host's chunk with safe text and known columns. Raises InvalidCaptureError."""
+    return Chunk(
+        names=list(map(safe_text, chunk.names)),
+        columns=_sanitize_columns(chunk.columns, on_host=False),
+        host=chunk.host and _sanitize_columns(chunk.host, on_host=True),
+    )
+
+
+def _ids(chunk: Chunk, key: str) -> "array[int]":
+    """Return a 32-bit column of the GPU's events and the host's together."""
+    return array("I", b"".join(part.get(key, b"") for part in (chunk.columns, chunk.host) if part))
+
+
+class ChunkChecker:
+    """Checks one capture's chunks in turn: its size, and that ids refer to what has been sent."""
+
+    def __init__(self) -> None:
+        self._events = self._names = self._text_bytes = 0
+
+    def check(self, chunk: Chunk) -> None:
+        """Count the next chunk. Raises InvalidCaptureError."""
+        name_ids = _ids(chunk, "name")
+        self._events += len(name_ids) or 1
+        self._names += len(chunk.names)
+        self._text_bytes += sum(map(len, chunk.names))
+        last_collective = max(_ids(chunk, "collective"), default=0) - 1
+        if max(name_ids, default=-1) >= self._names or last_collective >= self._names:
+            raise InvalidCaptureError("an event has no name")
+        entries = max(self._events, self._names)
+        if entries > 2 * MAX_TRACE_EVENTS or self._text_bytes > _MAX_TEXT_BYTES:
+            raise InvalidCaptureError("a capture has too many events")
