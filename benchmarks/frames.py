@@ -21,9 +21,9 @@ from gputop.formats.chrome.writer import save_trace
 from gputop.model.capture import CaptureInfo
 from gputop.model.trace import COLUMNS, Trace, pack_chunk
 from gputop_tui.app import GputopApp
-from gputop_tui.screens.viewer import ViewerScreen
+from gputop_tui.profile.timeline.pane import TimelinePane
+from gputop_tui.profile.viewer import ViewerScreen
 from gputop_tui.settings import Settings
-from gputop_tui.timeline.pane import TimelinePane
 
 SIZES = (120, 40), (200, 60)
 KERNELS, STREAMS, NAMES = 1_000_000, 4, 200

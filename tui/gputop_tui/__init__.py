@@ -1,1 +1,1 @@
-"""The terminal interface."""
+"""The full-screen terminal interface, built on Textual."""

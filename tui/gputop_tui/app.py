@@ -17,15 +17,15 @@ from gputop.errors.failure import Failure, GputopError
 from gputop.linux.blocking import run_in_daemon_thread
 from gputop.model.snapshot import SnapshotFilter
 from gputop.service.client import RECONNECT_TIMEOUT_S, Client, connect
+from gputop_tui.drawing.themes import theme_filters
 from gputop_tui.keymap import Keymap
-from gputop_tui.screens.monitor import MonitorScreen
+from gputop_tui.monitor.screen import MonitorScreen
 from gputop_tui.settings import Settings
-from gputop_tui.themes import theme_filters
 from gputop_tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
-    from gputop_tui.screens.fleet import FleetScreen
-    from gputop_tui.screens.viewer import ViewerScreen
+    from gputop_tui.fleet.screen import FleetScreen
+    from gputop_tui.profile.viewer import ViewerScreen
 
 _RECONNECT_INTERVAL_S = 2.0
 _MULTI_HOST_NOTICE = "This recording is of several hosts; add --host NAME to play one."
@@ -60,11 +60,11 @@ class GputopApp(App[None]):
     async def on_mount(self) -> None:
         self.set_class(self.settings.ascii_only, "ascii")
         if self.settings.files:
-            from gputop_tui.screens.viewer import ViewerScreen  # loads numpy
+            from gputop_tui.profile.viewer import ViewerScreen  # loads numpy
 
             await self.push_screen(ViewerScreen(self.settings.files))
         elif self.settings.fleet and not self.settings.replay:
-            from gputop_tui.screens.fleet import FleetScreen
+            from gputop_tui.fleet.screen import FleetScreen
 
             self.fleet = FleetScreen(self.settings, self.settings.fleet, self.saved)
             await self.push_screen(self.fleet)

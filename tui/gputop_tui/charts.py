@@ -10,7 +10,7 @@ from gputop.base.units import format_local_time, format_rough_time
 from gputop.history.series import subject_key
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Gpu
-from gputop_tui.drawing import BOLD, DIM, LEVEL_GLYPHS, PLAIN, TextLine, fit_width
+from gputop_tui.drawing.text import BOLD, DIM, LEVEL_GLYPHS, PLAIN, TextLine, fit_width
 from gputop_tui.past import HistoryView, MetricSubject
 
 CAPTURE_MARK = "◆"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gputop.model.config import ColumnsConfig, Config
 from gputop.model.snapshot import Process
 from gputop.sources.processes.table import OUTSIDE_CONTAINER_NOTE, is_in_container
-from gputop_tui.process_list import (
+from gputop_tui.monitor.panes.process_list import (
     PROCESS_COLUMNS_BY_NAME,
     build_tree,
     matches_filter,

@@ -3,8 +3,8 @@ from rich.cells import cell_len
 
 from gputop.model.snapshot import Process, SnapshotFilter
 from gputop_tui import keys
-from gputop_tui.layout import allocate_rows
-from gputop_tui.widgets.processes import ProcessPane
+from gputop_tui.monitor.layout import allocate_rows
+from gputop_tui.monitor.panes.processes import ProcessPane
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gputop.model.metrics import GPU_METRICS
 from gputop.model.snapshot import Event
 from gputop_tui.charts import CAPTURE_MARK, Chart, draw_sparkline
-from gputop_tui.drawing import BOLD, PLAIN, TextLine
+from gputop_tui.drawing.text import BOLD, PLAIN, TextLine
 from gputop_tui.past import HistoryView
 from gputop_tui.widgets.pane import _changed_width
 from tests.fakes.host import snapshot_at

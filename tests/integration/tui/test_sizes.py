@@ -8,7 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from gputop.model.config import PANES
-from gputop_tui.layout import LayoutRequest, allocate_pane_heights
+from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
 from tests.fakes.host import FIRST_PID
 
 FULL = os.environ.get("GPUTOP_TEST_SWEEP") == "full"

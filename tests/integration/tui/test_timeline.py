@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from textual import events
 
 from gputop.model.trace import EventKind
-from gputop_tui.kernel_cells import format_kernel_name
-from gputop_tui.timeline import paint
-from gputop_tui.timeline.tabs import TABS
-from gputop_tui.timeline.view import TraceView
+from gputop_tui.profile.kernel_format import format_kernel_name
+from gputop_tui.profile.tabs.tab_bar import TABS
+from gputop_tui.profile.timeline import paint
+from gputop_tui.profile.timeline.view import TraceView
 from tests.support.traces import EPOCH, captured, in_a_row
 
 

@@ -91,7 +91,7 @@ async def test_marked_processes_share_one_timeline(machine, watching):
 
 
 async def test_quitting_in_a_capture_would_warn_of_every_process(machine, watching, monkeypatch):
-    monkeypatch.setattr("gputop_tui.widgets.captures.DEFAULT_WINDOW_NS", MAX_WINDOW_NS)
+    monkeypatch.setattr("gputop_tui.profile.capture.area.DEFAULT_WINDOW_NS", MAX_WINDOW_NS)
     first, second = machine.running("train"), machine.running("steps")
     async with watching(first, second) as user:
         await user.sees(str(second.pid))

@@ -5,8 +5,8 @@ from textual import events
 
 from gputop.formats.chrome.writer import save_trace
 from gputop.model.trace import EventKind
-from gputop_tui.timeline import files, paint
-from gputop_tui.timeline.view import TraceView
+from gputop_tui.profile.timeline import load, paint
+from gputop_tui.profile.timeline.view import TraceView
 from tests.support.chrome_files import document, on_host
 from tests.support.traces import captured, launched
 from tests.unit.analysis.test_findings import serving, training
@@ -67,14 +67,14 @@ async def test_every_tab_draws_and_moves(viewing, size):
 
 
 async def test_a_progress_bar_shows_while_it_loads(viewing, monkeypatch):
-    going_on, read = threading.Event(), files.read
+    going_on, read = threading.Event(), load.read
 
     def slow(paths, progress):
         progress(0.5)
         going_on.wait(30)
         return read(paths)
 
-    monkeypatch.setattr(files, "read", slow)
+    monkeypatch.setattr(load, "read", slow)
     async with viewing(document([on_host("aten::mm", 1, 5, "cpu_op")])) as user:
         await user.sees("Reading… 50%")
         await user.press("2", "tab", "slash", "a", "escape", "z", "z")

@@ -14,9 +14,9 @@ from gputop.model.snapshot import Process, Snapshot
 from gputop.present.monitor.snapshot_text import format_snapshot
 from gputop.present.table import align_columns
 from gputop.present.text import _truncate_middle
-from gputop_tui.drawing import TextLine, to_ascii, wrap_paragraph
-from gputop_tui.timeline import paint
-from gputop_tui.timeline.view import TraceView
+from gputop_tui.drawing.text import TextLine, to_ascii, wrap_paragraph
+from gputop_tui.profile.timeline import paint
+from gputop_tui.profile.timeline.view import TraceView
 from tests.fakes.machine import GPUTOP
 from tests.support.chrome_files import document, kernel
 from tests.support.traces import captured

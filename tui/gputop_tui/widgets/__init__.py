@@ -1,1 +1,1 @@
-"""The panes, drawn with the Line API."""
+"""The base classes of the screens, panes, dialogs and menus."""

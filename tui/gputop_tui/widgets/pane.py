@@ -15,7 +15,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_tui import keys
-from gputop_tui.drawing import PLAIN, TextLine, to_ascii
+from gputop_tui.drawing.text import PLAIN, TextLine, to_ascii
 from gputop_tui.past import MetricSubject
 
 Facts = list[tuple[str, str]]

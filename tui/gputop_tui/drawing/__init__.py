@@ -1,0 +1,1 @@
+"""Styled lines of text: what every pane is drawn with."""

@@ -1,0 +1,1 @@
+"""What each key does, and the keys that the config moves."""

@@ -1,0 +1,1 @@
+"""The monitor of one host: its GPUs and processes, with their history."""

@@ -1,1 +1,0 @@
-"""Views that take the whole screen, over the panes."""
