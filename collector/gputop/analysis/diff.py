@@ -14,6 +14,7 @@ from gputop.kernels.names import short_name
 from gputop.model.diff import (
     Change,
     Diff,
+    DiffBasis,
     DurationStats,
     Verdict,
 )
@@ -169,5 +170,5 @@ def diff(before: Trace, after: Trace) -> Diff:
         key=lambda change: (change.verdict == Verdict.SAME, -abs(change.change_us), change.raw_name)
     )
     return Diff(
-        per="step" if step else "call", step=step, idle=idle, kernels=changes, warnings=warnings
+        per=DiffBasis.STEP if step else DiffBasis.CALL, step=step, idle=idle, kernels=changes, warnings=warnings
     )

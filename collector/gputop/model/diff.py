@@ -18,7 +18,16 @@ class Verdict(StrEnum):
     FEWER_CALLS = "fewer_calls"
 
 
+class DiffBasis(StrEnum):
+    """What the compared times are of."""
+
+    STEP = "step"
+    CALL = "call"  # where either trace has no steps
+
+
 class DurationStats(msgspec.Struct, frozen=True):
+    """A time in one trace, over `samples` steps or calls."""
+
     mean_us: float
     stddev_us: float | None
     samples: int
@@ -26,6 +35,8 @@ class DurationStats(msgspec.Struct, frozen=True):
 
 
 class Change(msgspec.Struct, frozen=True):
+    """One time in both traces. A change of up to `noise_us` means nothing."""
+
     name: str
     raw_name: str
     verdict: Verdict
@@ -36,8 +47,10 @@ class Change(msgspec.Struct, frozen=True):
 
 
 class Diff(msgspec.Struct, frozen=True, kw_only=True):
+    """All the changes from one trace to another."""
+
     schema: int = 1
-    per: str  # "step", or "call" where either trace has none
+    per: DiffBasis
     step: Change | None
     idle: Change | None
     kernels: list[Change]

@@ -1,15 +1,18 @@
 """What the analyses say of a trace. Field names are the JSON keys; docs/formats.md defines them.
 
-`at_us` is a place in the timeline: microseconds from the report's `start_ns`.
+`at_us` is a position in the timeline: microseconds from the report's `start_ns`.
 """
 
 import msgspec
 
+from gputop.base.enums import StrEnum
 from gputop.errors.failure import Failure
 from gputop.model.counters import Dim3
 
 
 class KernelTotal(msgspec.Struct, frozen=True):
+    """The calls of one kernel, or of any other event with one name."""
+
     name: str
     raw_name: str
     calls: int
@@ -24,7 +27,7 @@ class KernelTotal(msgspec.Struct, frozen=True):
 
 
 class IdleTime(msgspec.Struct, frozen=True):
-    """The first four are None if no launch was recorded."""
+    """A GPU's idle time by cause. All but `unknown_us` are None if no launch was recorded."""
 
     host_wait_us: float | None
     launch_us: float | None
@@ -34,6 +37,8 @@ class IdleTime(msgspec.Struct, frozen=True):
 
 
 class DeviceTime(msgspec.Struct, frozen=True):
+    """Where one GPU's time went."""
+
     device: int
     span_us: float
     busy_us: float
@@ -54,6 +59,8 @@ class DeviceTime(msgspec.Struct, frozen=True):
 
 
 class GraphNode(msgspec.Struct, frozen=True):
+    """One node of a graph, averaged over its launches."""
+
     name: str
     mean_us: float
     raw_name: str | None = None
@@ -63,6 +70,8 @@ class GraphNode(msgspec.Struct, frozen=True):
 
 
 class GraphSummary(msgspec.Struct, frozen=True):
+    """One CUDA or HIP graph."""
+
     id: int
     launches: int
     nodes: list[GraphNode]
@@ -74,12 +83,16 @@ class GraphSummary(msgspec.Struct, frozen=True):
 
 
 class KernelDifference(msgspec.Struct, frozen=True):
+    """How a kernel differed in the slowest step from the median step."""
+
     name: str
     extra_us: float
     extra_calls: float
 
 
 class SlowestStep(msgspec.Struct, frozen=True):
+    """The slowest step, compared with the median of the others."""
+
     number: int
     at_us: float
     duration_us: float
@@ -88,6 +101,8 @@ class SlowestStep(msgspec.Struct, frozen=True):
 
 
 class StepSummary(msgspec.Struct, frozen=True):
+    """The job's repeating step."""
+
     period_us: float
     count: int
     median_us: float | None = None
@@ -95,6 +110,8 @@ class StepSummary(msgspec.Struct, frozen=True):
 
 
 class HostActivity(msgspec.Struct, frozen=True):
+    """What the job's CPUs were doing while its GPU was idle."""
+
     job_cpu_pct: float
     workers: int
     workers_cpu_pct: float
@@ -103,6 +120,8 @@ class HostActivity(msgspec.Struct, frozen=True):
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """One reason why the job is slow. `message` is `summary` and `remedy` in one sentence."""
+
     kind: str
     message: str
     remedy: str | None = None
@@ -113,9 +132,12 @@ class Finding(msgspec.Struct, frozen=True):
     duration_us: float | None = None
     label: str | None = None
     host_activity: HostActivity | None = None
+    summary: str = ""
 
 
 class LaunchSummary(msgspec.Struct, frozen=True):
+    """How long launch calls took, and how long their work then waited to start."""
+
     count: int
     unrecorded_count: int
     call_median_us: float
@@ -128,6 +150,8 @@ class LaunchSummary(msgspec.Struct, frozen=True):
 
 
 class QueueDepth(msgspec.Struct, frozen=True):
+    """How much launched work was waiting on one stream."""
+
     label: str
     stream: int
     mean_depth: float
@@ -136,6 +160,8 @@ class QueueDepth(msgspec.Struct, frozen=True):
 
 
 class CopyRate(msgspec.Struct, frozen=True):
+    """The copies or memsets of one name, and their bandwidth."""
+
     name: str
     calls: int
     total_us: float
@@ -159,6 +185,8 @@ class ScopeTotal(msgspec.Struct, frozen=True):
 
 
 class KernelSequence(msgspec.Struct, frozen=True):
+    """A sequence of kernels that an operator launches repeatedly."""
+
     operator: str
     calls: int
     gpu_us: float
@@ -168,6 +196,8 @@ class KernelSequence(msgspec.Struct, frozen=True):
 
 
 class CriticalPath(msgspec.Struct, frozen=True):
+    """The chain of events that set a GPU's finishing time."""
+
     label: str
     total_us: float
     compute_us: float
@@ -180,6 +210,8 @@ class CriticalPath(msgspec.Struct, frozen=True):
 
 
 class RankWait(msgspec.Struct, frozen=True):
+    """How long one rank waited in collectives, and made the others wait."""
+
     label: str
     collective_count: int
     last_count: int
@@ -189,8 +221,16 @@ class RankWait(msgspec.Struct, frozen=True):
     at_us: float | None
 
 
+class Bottleneck(StrEnum):
+    """What limits a kernel's speed, by its counters."""
+
+    MEMORY = "memory-bound"
+    COMPUTE = "compute-bound"
+    LATENCY = "latency-bound"
+
+
 class KernelCounters(msgspec.Struct, frozen=True):
-    """`flops` and `values` are sums over `calls` launches. The later figures are of one launch."""
+    """A kernel's counters: `flops` and `values` summed over `calls`, the rest for one launch."""
 
     name: str
     operator: str | None
@@ -217,7 +257,7 @@ class KernelCounters(msgspec.Struct, frozen=True):
     peak_flops_per_s: float | None = None
     flops_peak_pct: float | None = None
     flops_per_byte: float | None = None
-    verdict: str | None = None
+    verdict: Bottleneck | None = None
     busiest_unit: str | None = None
     busiest_pct: float | None = None
     occupancy_pct: float | None = None
@@ -225,13 +265,10 @@ class KernelCounters(msgspec.Struct, frozen=True):
     l1_hit_pct: float | None = None
     l2_hit_pct: float | None = None
 
-    @property
-    def title(self) -> str:
-        where = self.operator or self.label
-        return self.name + f"  in {where}" * bool(where)
-
 
 class CounterSummary(msgspec.Struct, frozen=True):
+    """How the counters were measured, and what went wrong."""
+
     held_us: float
     launch_count: int
     metrics: list[str]
@@ -240,6 +277,8 @@ class CounterSummary(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
+    """All the analyses of one trace."""
+
     schema: int = 1
     kernel_count: int
     kernel_time_us: float

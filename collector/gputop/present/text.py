@@ -1,4 +1,4 @@
-"""Passages and tables as plain text."""
+"""Lays out a report's blocks as plain text."""
 
 import shutil
 import sys
@@ -6,94 +6,90 @@ import textwrap
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
-from gputop.present.report.counters import ReportBlock
-from gputop.present.report.paragraphs import TextBlock
-from gputop.present.report.tables import ReportTable, format_us
+from gputop.present.blocks import ReportBlock, ReportTable, RooflinePlot, TextBlock
+from gputop.present.layout.roofline import format_roofline
 from gputop.present.table import align_columns, cell_width
+from gputop.present.units import format_us
 
 MAX_ROWS = 10
 MAX_COUNTER_ROWS = 26
-FLOPS_HINT = "add --metrics flops"
 _MIN_NAME_WIDTH, _MAX_NAME_WIDTH = 24, 100
+_INDENT = "   "
 
 
 def _text_width() -> int:
     return max(40, min(shutil.get_terminal_size((100, 24)).columns, 100))
 
 
-def wrap_text(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        text,
+def _format_title(title: str, subtitle: str) -> str:
+    return f"{title}  ({subtitle})" if subtitle else title
+
+
+def _format_text(block: TextBlock) -> list[str]:
+    wrapper = textwrap.TextWrapper(
         _text_width(),
-        initial_indent=indent,
-        subsequent_indent=indent,
+        initial_indent=_INDENT,
+        subsequent_indent=_INDENT,
         break_long_words=False,
         break_on_hyphens=False,
     )
+    has_position = block.is_warning and block.at_us is not None
+    position = f"see {format_us(block.at_us)} into the trace" if has_position else ""
+    body = [line for paragraph in block.lines for line in wrapper.wrap(paragraph)]
+    return [_format_title(block.title, position), *body]
 
 
-def format_text_blocks(passages: Iterable[TextBlock]) -> list[str]:
-    lines = []
-    for passage in passages:
-        place = (
-            f"  (see {format_us(passage.at_us)} into the trace)"
-            if passage.at_us is not None
-            else ""
-        )
-        lines.append(passage.title + place * passage.is_warning)
-        lines += [line for text in passage.lines for line in wrap_text(text, "   ")]
-        lines.append("")
-    return lines
-
-
-def _truncate_middle(name: str, room: int) -> str:
-    """Leave out the middle of a name that is wider than `room` cells."""
-    if cell_width(name) <= room:
+def _truncate_middle(name: str, width: int) -> str:
+    """Leave out the middle of a name that is wider than `width` cells."""
+    if cell_width(name) <= width:
         return name
-    counts, front = range(1, room), room * 3 // 5
-    head = bisect_right(counts, front, key=lambda count: cell_width(name[:count]))
-    tail = bisect_right(counts, room - front - 3, key=lambda count: cell_width(name[-count:]))
+    counts, head_width = range(1, width), width * 3 // 5
+    head = bisect_right(counts, head_width, key=lambda count: cell_width(name[:count]))
+    tail = bisect_right(counts, width - head_width - 3, key=lambda count: cell_width(name[-count:]))
     return f"{name[:head]}...{name[len(name) - tail :]}"
 
 
-def _name_column_width(head: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
-    """On a terminal a row should not run over the line."""
+def _name_column_width(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+    """Return the width left for the last column, so that no row wraps on a terminal."""
     if not sys.stdout.isatty():
         return _MAX_NAME_WIDTH
-    columns = [*zip(head, *rows, strict=True)][:-1]
-    figures = sum(max(map(cell_width, column)) + 2 for column in columns)
-    return max(
-        _MIN_NAME_WIDTH, min(shutil.get_terminal_size().columns - 4 - figures, _MAX_NAME_WIDTH)
-    )
+    columns = [*zip(headings, *rows, strict=True)][:-1]
+    used = sum(max(map(cell_width, column)) + 2 for column in columns)
+    return max(_MIN_NAME_WIDTH, min(shutil.get_terminal_size().columns - 4 - used, _MAX_NAME_WIDTH))
 
 
-def format_blocks(blocks: Iterable[ReportBlock], most: int | None, more: str) -> list[str]:
+def _format_table(table: ReportTable, max_rows: int | None, more_hint: str) -> list[str]:
+    ranked = sorted(range(len(table.rows)), key=lambda n: -table.rows[n].priority)
+    rows = [table.rows[n].cells for n in sorted(ranked[:max_rows])]
+    if max_rows:
+        width = _name_column_width(table.headings, rows)
+        rows = [(*values, _truncate_middle(name, width)) for *values, name in rows]
+    left = [False] * (len(table.headings) - 1) + [True]
+    lines = align_columns([table.headings, *rows], left)
+    if omitted := len(table.rows) - len(rows):
+        lines.append(f"and {omitted:,} more; {more_hint}")
+    return [_format_title(table.title, table.subtitle), *(_INDENT + line for line in lines)]
+
+
+def format_blocks(
+    blocks: Iterable[ReportBlock], max_rows: int | None = None, more_hint: str = ""
+) -> list[str]:
+    """Return the lines of the blocks, with an empty line after each.
+
+    A table is cut to `max_rows`, and then ends with `more_hint`, which says how to see the rest.
+    """
     lines = []
     for block in blocks:
-        if isinstance(block, ReportTable):
-            lines += format_tables([block], most, more)
-        elif isinstance(block, TextBlock):
-            lines += format_text_blocks([block])
-        else:
-            lines += [f"{block.title}  ({block.remark})", *block.lines(_text_width()), ""]
+        match block:
+            case TextBlock():
+                lines += [*_format_text(block), ""]
+            case ReportTable() if block.rows:
+                lines += [*_format_table(block, max_rows, more_hint), ""]
+            case RooflinePlot():
+                title = _format_title(block.title, block.subtitle)
+                lines += [title, *format_roofline(block, _text_width()), ""]
     return lines
 
 
-def format_tables(tables: Iterable[ReportTable], most: int | None, more: str) -> list[str]:
-    """A table with over `most` rows keeps the weightiest, in their order; `more` gives the rest."""
-    lines = []
-    for each in (each for each in tables if each.rows):
-        ranked = sorted(range(len(each.rows)), key=lambda place: -each.rows[place].weight)
-        rows = [each.rows[place].cells for place in sorted(ranked[:most])]
-        room = _name_column_width(each.head, rows)
-        rows = [
-            (*cells[:-1], _truncate_middle(cells[-1], room) if most else cells[-1])
-            for cells in rows
-        ]
-        lines.append(each.title + f"  ({each.remark})" * bool(each.remark))
-        left = [False] * (len(each.head) - 1) + [True]
-        lines += [f"   {line}" for line in align_columns([each.head, *rows], left)]
-        if rest := len(each.rows) - len(rows):
-            lines.append(f"   and {rest:,} more; {more}")
-        lines.append("")
-    return lines
+format_tables = format_text_blocks = format_blocks  # SHIM
+FLOPS_HINT = "add --metrics flops"  # SHIM

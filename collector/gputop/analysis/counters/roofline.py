@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gputop.model import counter_names as names
+from gputop.model.report import Bottleneck
 
-MEMORY_BOUND, COMPUTE_BOUND, LATENCY_BOUND = "memory-bound", "compute-bound", "latency-bound"
 CounterValues = Mapping[str, float]
 
 
@@ -39,11 +39,11 @@ def _classify_bottleneck(values: CounterValues, flops_pct: float | None) -> dict
     if flops_pct is not None and not names.tensor_operations(values):
         units["FLOPs"] = flops_pct
     unit = max(units, key=units.__getitem__)
-    verdict = COMPUTE_BOUND if unit not in ("DRAM", *names.MEMORY_UNITS.values()) else MEMORY_BOUND
+    verdict: Bottleneck | None = Bottleneck.COMPUTE if unit not in ("DRAM", *names.MEMORY_UNITS.values()) else Bottleneck.MEMORY
     if units[unit] < names.BOUND_PCT:
         # Only once memory and arithmetic have both been seen to have room.
         seen = {"DRAM", "issue"} <= units.keys() and names.has_pipe_headroom(values)
-        verdict = LATENCY_BOUND if seen else ""
+        verdict = Bottleneck.LATENCY if seen else None
     return {"verdict": verdict or None, "busiest_unit": unit, "busiest_pct": units[unit]}
 
 

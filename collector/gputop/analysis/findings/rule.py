@@ -32,4 +32,5 @@ def build_finding(
         to_us(place[1] - place[0]),
         stalls.study.labels[stalls.device],
         host_activity,
+        f"{what}.",
     )

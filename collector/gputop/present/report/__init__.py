@@ -1,1 +1,1 @@
-"""A trace's report as paragraphs, tables and plots."""
+"""The wording of a report: which paragraphs, tables and plots it has, and what they say."""

@@ -7,80 +7,92 @@ from gputop.base.units import UNKNOWN, format_count, format_dims, format_pct, fo
 from gputop.model.counter_names import uses_tensor_cores
 from gputop.model.counters import METRIC_PRESETS
 from gputop.model.report import KernelCounters, Report
-from gputop.present.report.paragraphs import TextBlock
-from gputop.present.report.roofline_plot import RooflinePlot, roofline_point
-from gputop.present.report.tables import (
-    ReportTable,
-    TableRow,
-    counter_tables,
-    format_share_or_dash,
-    format_us,
-)
+from gputop.present.blocks import ReportBlock as ReportBlock  # SHIM
+from gputop.present.blocks import ReportTable, RooflinePlot, TableRow, TextBlock
+from gputop.present.layout.roofline import roofline_point
+from gputop.present.units import format_number, format_share, format_us
 
-ReportBlock = ReportTable | TextBlock | RooflinePlot
-CounterColumns = dict[str, Callable[[KernelCounters], str]]
+_Columns = list[tuple[str, Callable[[KernelCounters], str]]]  # a heading, and what makes a cell
 
 _PRESET_FIELDS = {"flops": "flops", "occupancy": "occupancy_pct", "cache": "l2_hit_pct"}
 _KERNEL_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
+def _kernel_title(kernel: KernelCounters) -> str:
+    where = kernel.operator or kernel.label
+    return f"{kernel.name}  in {where}" if where else kernel.name
+
+
 def _format_intensity(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.0f}" if value >= 99.5 else f"{value:.2g}"
+    return format_number(value, ",.0f" if value and value >= 99.5 else ".2g")
 
 
-_RATE_COLUMNS: CounterColumns = {
-    "BOUND": lambda k: (k.verdict or UNKNOWN).removesuffix("-bound"),
-    "TIME": lambda k: format_us(k.duration_us),
-    "DRAM B/S": lambda k: format_si(k.dram_bytes_per_s, ""),
-    "PEAK": lambda k: format_pct(k.dram_peak_pct),
-    "FLOP/S": lambda k: format_si(k.flops_per_s, ""),
-    "PEAK ": lambda k: format_pct(k.flops_peak_pct),  # the space tells the two apart
-    "FLOP/B": lambda k: _format_intensity(k.flops_per_byte),
-    "SHARE": lambda k: format_share_or_dash(k.share_pct, 100),
-}
-_PER_LAUNCH_COLUMNS: CounterColumns = {
-    "READ": lambda k: format_si(k.dram_read_bytes, "B"),
-    "WRITTEN": lambda k: format_si(k.dram_write_bytes, "B"),
-    "TENSOR INST": lambda k: format_si(k.tensor_instructions, ""),
-    "BUSIEST": lambda k: (
-        f"{k.busiest_unit} {format_pct(k.busiest_pct):>4}" if k.busiest_unit else UNKNOWN
-    ),
-    "GRID": lambda k: format_dims(k.grid),
-    "BLOCK": lambda k: format_dims(k.block),
-}
-_OCCUPANCY_COLUMNS: CounterColumns = {
-    "OCCUPANCY": lambda k: format_pct(k.occupancy_pct),
-    "SMS ACTIVE": lambda k: format_pct(k.sm_active_pct),
-    "L1 HITS": lambda k: format_pct(k.l1_hit_pct),
-    "L2 HITS": lambda k: format_pct(k.l2_hit_pct),
-}
+def _format_busiest(kernel: KernelCounters) -> str:
+    unit = kernel.busiest_unit
+    return f"{unit} {format_pct(kernel.busiest_pct):>4}" if unit else UNKNOWN
+
+
+_RATE_COLUMNS: _Columns = [
+    ("BOUND", lambda k: k.verdict.name.lower() if k.verdict else UNKNOWN),
+    ("TIME", lambda k: format_us(k.duration_us)),
+    ("DRAM B/S", lambda k: format_si(k.dram_bytes_per_s, "")),
+    ("PEAK", lambda k: format_pct(k.dram_peak_pct)),
+    ("FLOP/S", lambda k: format_si(k.flops_per_s, "")),
+    ("PEAK", lambda k: format_pct(k.flops_peak_pct)),
+    ("FLOP/B", lambda k: _format_intensity(k.flops_per_byte)),
+    ("SHARE", lambda k: format_share(k.share_pct)),
+]
+_PER_LAUNCH_COLUMNS: _Columns = [
+    ("READ", lambda k: format_si(k.dram_read_bytes, "B")),
+    ("WRITTEN", lambda k: format_si(k.dram_write_bytes, "B")),
+    ("TENSOR INST", lambda k: format_si(k.tensor_instructions, "")),
+    ("BUSIEST", _format_busiest),
+    ("GRID", lambda k: format_dims(k.grid)),
+    ("BLOCK", lambda k: format_dims(k.block)),
+]
+_OCCUPANCY_COLUMNS: _Columns = [
+    ("OCCUPANCY", lambda k: format_pct(k.occupancy_pct)),
+    ("SMS ACTIVE", lambda k: format_pct(k.sm_active_pct)),
+    ("L1 HITS", lambda k: format_pct(k.l1_hit_pct)),
+    ("L2 HITS", lambda k: format_pct(k.l2_hit_pct)),
+]
 
 
 def _counter_table(
-    title: str, marked: list[tuple[str, KernelCounters]], columns: CounterColumns, remark: str = ""
+    title: str, kernels: list[KernelCounters], columns: _Columns, subtitle: str = ""
 ) -> ReportTable:
-    """Without the columns in which nothing is known."""
-    cells = {head: [cell(kernel) for _, kernel in marked] for head, cell in columns.items()}
-    known = {head: column for head, column in cells.items() if set(column) != {UNKNOWN}}
-    rows = [
-        TableRow((mark, *figures, kernel.title), kernel.at_us)
-        for (mark, kernel), *figures in zip(marked, *known.values(), strict=True)
-    ]
-    return ReportTable(
-        title, ("#", *map(str.strip, known), "KERNEL"), rows if known else [], remark
-    )
+    """Return a table of the kernels, without the columns in which nothing is known."""
+    known = [(name, cell) for name, cell in columns if any(cell(k) != UNKNOWN for k in kernels)]
+    rows = []
+    for n, kernel in enumerate(kernels):
+        values = (cell(kernel) for _, cell in known)
+        letter = _KERNEL_LETTERS[n : n + 1]
+        rows.append(TableRow((letter, *values, _kernel_title(kernel)), kernel.at_us))
+    headings = "#", *(name for name, _ in known), "KERNEL"
+    return ReportTable(title, headings, rows if known else [], subtitle)
 
 
-def _metric_table(marked: list[tuple[str, KernelCounters]], metric: str) -> ReportTable:
-    def value(kernel: KernelCounters) -> str:
-        number = kernel.values.get(metric)
-        return UNKNOWN if number is None else f"{number:,.3f}".rstrip("0").rstrip(".")
+def _metric_table(kernels: list[KernelCounters], metric: str) -> ReportTable:
+    def format_value(kernel: KernelCounters) -> str:
+        return format_number(kernel.values.get(metric), ",.3f").rstrip("0").rstrip(".")
 
-    return _counter_table(metric, marked, {"EACH LAUNCH": value})
+    return _counter_table(metric, kernels, [("EACH LAUNCH", format_value)])
 
 
-def _missing_value_notes(report: Report, for_flops: str) -> Iterator[str]:
-    """Why a figure is missing."""
+def counter_tables(report: Report) -> list[ReportTable]:
+    """Return a table for each of Kineto's counters, whose names are too long to head columns."""
+    rows: dict[str, list[TableRow]] = {"Floating-point operations": []}
+    for kernel in report.counters:
+        for counter, value in {"Floating-point operations": kernel.flops, **kernel.values}.items():
+            if value:
+                cells = format_number(value), f"{kernel.calls:,}", _kernel_title(kernel)
+                rows.setdefault(counter, []).append(TableRow(cells, priority=value))
+    headings = "TOTAL", "CALLS", "KERNEL"
+    return [ReportTable(c, headings, sorted(rows[c], key=lambda r: -r.priority)) for c in rows]
+
+
+def _missing_value_notes(report: Report, flops_hint: str) -> Iterator[str]:
+    """Yield the reasons why some values are missing or may mislead."""
     kernels, summary = report.counters, report.counter_summary
     if not summary:
         if not any(map(roofline_point, kernels)):
@@ -89,7 +101,7 @@ def _missing_value_notes(report: Report, for_flops: str) -> Iterator[str]:
                 "trace lacks some. gputop capture --counters --metrics flops measures them all."
             )
     elif "flops" not in summary.metrics and any(k.flops is None for k in kernels):
-        yield f"FLOPs were counted on tensor cores only. For every kernel's, {for_flops}."
+        yield f"FLOPs were counted on tensor cores only. For every kernel's, {flops_hint}."
     for preset, key in _PRESET_FIELDS.items():
         if summary and preset in summary.metrics and any(getattr(k, key) is None for k in kernels):
             yield (
@@ -109,43 +121,38 @@ def _missing_value_notes(report: Report, for_flops: str) -> Iterator[str]:
         yield "A kernel with no verdict would have needed one more launch to be measured."
     if summary:
         yield from summary.notes
-        yield from (
-            f"{metric} gave no value, or the hold ran out first."
-            for metric in summary.metrics
-            if metric not in METRIC_PRESETS
-            and kernels
-            and not any(metric in k.values for k in kernels)
-        )
+        for metric in summary.metrics:
+            if metric not in METRIC_PRESETS and not any(metric in k.values for k in kernels):
+                yield f"{metric} gave no value, or the hold ran out first."
 
 
-def counter_blocks(report: Report, for_flops: str, with_errors: bool = True) -> list[ReportBlock]:
-    """`for_flops` says how to have them counted. Tables may have no rows."""
+def counter_blocks(
+    report: Report, flops_hint: str = "add --metrics flops", with_errors: bool = True
+) -> list[ReportBlock]:
+    """Return all the blocks about counters. `flops_hint` says how to have FLOPs counted."""
     summary, kernels = report.counter_summary, report.counters
-    marked = [("".join(_KERNEL_LETTERS[n : n + 1]), kernel) for n, kernel in enumerate(kernels)]
-    blocks: list[ReportBlock] = [
-        TextBlock(
-            "Counters were cut short" if kernels else "No counters",
-            [error.message, *error.fix.split("\n")],
-            is_warning=True,
-        )
-        for error in (summary.errors if summary and with_errors else ())
-    ]
+    blocks: list[ReportBlock] = []
+    if summary and with_errors:
+        title = "Counters were cut short" if kernels else "No counters"
+        for error in summary.errors:
+            lines = [error.message, *error.fix.split("\n")]
+            blocks.append(TextBlock(title, lines, is_warning=True))
     if not kernels:
         return blocks
-    held = summary and (
-        f"{format_count(summary.launch_count, 'launch', 'launches')} measured, "
-        f"job held for {format_us(summary.held_us)}"
-    )
-    blocks.append(_counter_table("Counters", marked, _RATE_COLUMNS, held or ""))
-    if points := {mark: kernel for mark, kernel in marked if mark and roofline_point(kernel)}:
-        blocks.append(RooflinePlot(points))
-    blocks.append(_counter_table("Each launch", marked, _PER_LAUNCH_COLUMNS))
-    blocks.append(_counter_table("Occupancy and caches", marked, _OCCUPANCY_COLUMNS))
+    subtitle = ""
     if summary:
-        blocks += [
-            _metric_table(marked, name) for name in summary.metrics if name not in METRIC_PRESETS
-        ]
+        launches = format_count(summary.launch_count, "launch", "launches")
+        subtitle = f"{launches} measured, job held for {format_us(summary.held_us)}"
+    blocks.append(_counter_table("Counters", kernels, _RATE_COLUMNS, subtitle))
+    marked = zip(_KERNEL_LETTERS, kernels, strict=False)
+    if points := {mark: kernel for mark, kernel in marked if roofline_point(kernel)}:
+        blocks.append(RooflinePlot(points))
+    blocks.append(_counter_table("Each launch", kernels, _PER_LAUNCH_COLUMNS))
+    blocks.append(_counter_table("Occupancy and caches", kernels, _OCCUPANCY_COLUMNS))
+    if summary:
+        blocks += [_metric_table(kernels, m) for m in summary.metrics if m not in METRIC_PRESETS]
     else:
         blocks += counter_tables(report)
-    notes = list(_missing_value_notes(report, for_flops))
-    return blocks + [TextBlock("About these counters", notes)] * bool(notes)
+    if notes := list(_missing_value_notes(report, flops_hint)):
+        blocks.append(TextBlock("About these counters", notes))
+    return blocks

@@ -1,4 +1,4 @@
-"""A capture in a few words, for the timeline's title and for plain text."""
+"""A trace in a few words, for the timeline's title and the head of a report."""
 
 import os
 from typing import TYPE_CHECKING
@@ -12,10 +12,9 @@ if TYPE_CHECKING:
 
 
 def describe_trace(trace: "Trace") -> list[str]:
-    """Which files these are, and of what."""
-    paths = list(
-        dict.fromkeys(origin.path for _, origin in trace.processes if origin and origin.path)
-    )
+    """Return short facts about where a trace comes from: its files, ranks, GPUs and command."""
+    origins = (origin for _, origin in trace.processes if origin)
+    paths = list(dict.fromkeys(origin.path for origin in origins if origin.path))
     folders = {os.path.dirname(path) or "." for path in paths}
     where = f" in {folders.pop()}" if len(folders) == 1 else ""
     facts = paths if len(paths) < 2 else [format_count(len(paths), "file") + where]
@@ -23,29 +22,29 @@ def describe_trace(trace: "Trace") -> list[str]:
         facts.append(format_count(len(trace.members), "process", "processes"))
     elif trace.info.rank is not None:
         facts.append(f"rank {trace.info.rank}")
-    models = dict.fromkeys(device.name for device in trace.info.devices if device.name)
-    return [*facts, *models, *filter(None, [(trace.info.command or "")[:100]])]
+    facts += dict.fromkeys(device.name for device in trace.info.devices if device.name)
+    if trace.info.command:
+        facts.append(trace.info.command[:100])
+    return facts
 
 
 def headline_facts(info: CaptureInfo, report: Report) -> list[str]:
+    """Return short facts about what a trace holds: its length, kernels, step and busy share."""
     window_ns = info.end_ns - info.start_ns
     if not report.devices:
-        return [format_ns(window_ns)] * bool(window_ns) + ["no GPU work"]
+        return [format_ns(window_ns), "no GPU work"] if window_ns else ["no GPU work"]
     if window_ns > 10 * MILLISECOND and info.cupti_version:
         window_ns = round(window_ns, -6)
-    busy = sum(device.busy_us for device in report.devices)
-    # Of the whole window: a job may well stall before its first kernel or after its last.
-    whole_us = window_ns / 1000 * (info.cupti_version is not None or len(report.devices) == 1)
-    span = sum(max(device.span_us, whole_us) for device in report.devices)
+    # Count the whole window: a job may well stall before its first kernel or after its last.
+    window_applies = info.cupti_version is not None or len(report.devices) == 1
+    min_span_us = window_ns / 1000 if window_applies else 0
+    span_us = sum(max(device.span_us, min_span_us) for device in report.devices)
+    busy_us = sum(device.busy_us for device in report.devices)
     facts = [format_ns(window_ns), format_count(report.kernel_count, "kernel")]
     if report.step:
         facts.append(f"step {format_ns(report.step.period_us * 1000)} ×{report.step.count:,}")
-    facts.append(f"busy {format_pct_of(busy, span)}")
+    facts.append(f"busy {format_pct_of(busy_us, span_us)}")
     if report.graphs:
         launches = sum(graph.launches for graph in report.graphs)
         facts.append(format_count(launches, "graph launch", "graph launches"))
     return facts
-
-
-def remarks(report: Report) -> list[str]:
-    return [finding.message for finding in report.findings] + report.warnings

@@ -1,322 +1,215 @@
-"""A report's lists as tables of text, for the terminal's tabs and for plain output alike."""
+"""A report's lists as tables, for the TUI's tabs and for plain output alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from gputop.analysis.gpu.launches import LONG_DELAY_NS, SLOW_CALL_NS
-from gputop.base.units import UNKNOWN, format_bytes, format_count, format_ns, format_pct_of
+from gputop.base.units import format_bytes, format_count, format_ns
 from gputop.model.report import CriticalPath, GraphSummary, KernelTotal, Report, ScopeTotal
+from gputop.present.blocks import ReportTable as ReportTable  # SHIM
+from gputop.present.blocks import TableRow as TableRow  # SHIM
+from gputop.present.report.counters import counter_tables as counter_tables  # SHIM
+from gputop.present.units import format_number, format_share
+from gputop.present.units import format_us as format_us  # SHIM
+
+_MAX_CRITICAL_KERNELS = 5
 
 
-class TableRow(NamedTuple):
-    """The last cell is a name. `weight` says which rows a shortened table keeps."""
-
-    cells: tuple[str, ...]
-    at_us: float | None = None
-    weight: float = 0
+def _row(*cells: str, at_us: float | None = None, priority: float = 0) -> TableRow:
+    return TableRow(cells, at_us, priority)
 
 
-@dataclass(frozen=True)
-class ReportTable:
-    title: str
-    head: tuple[str, ...]
-    rows: list[TableRow]
-    remark: str = ""
+def _shares(total: float, *parts: float | None) -> list[str]:
+    return [format_share(part, total) for part in parts]
 
 
-def format_us(us: float | None) -> str:
-    return UNKNOWN if us is None else format_ns(us * 1000)
-
-
-def format_share_or_dash(us: float | None, whole_us: float) -> str:
-    return UNKNOWN if us is None else format_pct_of(us, whole_us)
-
-
-def _format_number(value: float | None, form: str = ",.0f") -> str:
-    return UNKNOWN if value is None else format(value, form)
-
-
-def totals_table(title: str, noun: str, totals: Sequence[KernelTotal]) -> ReportTable:
-    rows = [
-        (
-            format_share_or_dash(t.share_pct, 100),
-            format_us(t.total_us),
-            f"{t.calls:,}",
-            *map(format_us, (t.mean_us, t.median_us, t.p99_us)),
-            t.name,
-        )
-        for t in totals
-    ]
-    return ReportTable(
-        title, ("SHARE", "TOTAL", "CALLS", "MEAN", "MEDIAN", "P99", noun), [*map(TableRow, rows)]
-    )
+def totals_table(title: str, name_heading: str, totals: Sequence[KernelTotal]) -> ReportTable:
+    rows = []
+    for total in totals:
+        sums = format_share(total.share_pct), format_us(total.total_us), f"{total.calls:,}"
+        per_call = map(format_us, (total.mean_us, total.median_us, total.p99_us))
+        rows.append(_row(*sums, *per_call, total.name))
+    headings = "SHARE", "TOTAL", "CALLS", "MEAN", "MEDIAN", "P99", name_heading
+    return ReportTable(title, headings, rows)
 
 
 def kernel_tables(report: Report) -> list[ReportTable]:
     return [totals_table("Kernels", "KERNEL", report.kernels)]
 
 
-def _graph_name(graph: GraphSummary, report: Report) -> str:
-    return f"Graph {graph.id}" + f" on {graph.label}" * (len(report.devices) > 1)
+def _node_tables(name: str, graph: GraphSummary, top_count: int) -> list[ReportTable]:
+    rows = []
+    for number, node in enumerate(graph.nodes, 1):
+        values = format_share(node.share_pct), format_us(node.mean_us), format_us(node.gap_us)
+        rows.append(_row(str(number), *values, node.name, at_us=node.at_us, priority=node.mean_us))
+    headings = "#", "SHARE", "MEAN", "GAP BEFORE", "NODE"
+    launches = format_count(graph.launches, "launch", "launches")
+    table = ReportTable(name, headings, rows, f"{format_count(len(rows), 'node')}, {launches}")
+    if not 0 < 2 * top_count < len(rows):
+        return [table]
+    top = sorted(rows, key=lambda row: -row.priority)[:top_count]
+    return [ReportTable(f"Costliest nodes of {name[0].lower()}{name[1:]}", headings, top), table]
 
 
-def _node_tables(name: str, graph: GraphSummary, costliest: int) -> list[ReportTable]:
-    rows = [
-        TableRow(
-            (
-                str(n),
-                format_share_or_dash(e.share_pct, 100),
-                format_us(e.mean_us),
-                format_us(e.gap_us),
-                e.name,
-            ),
-            e.at_us,
-            e.mean_us,
-        )
-        for n, e in enumerate(graph.nodes, 1)
-    ]
-    head = "#", "SHARE", "MEAN", "GAP BEFORE", "NODE"
-    remark = (
-        f"{format_count(len(rows), 'node')}, {format_count(graph.launches, 'launch', 'launches')}"
-    )
-    top = sorted(rows, key=lambda row: -row.weight)[:costliest]
-    first = [ReportTable(f"Costliest nodes of {name[0].lower()}{name[1:]}", head, top)]
-    return first * (0 < 2 * costliest < len(rows)) + [ReportTable(name, head, rows, remark)]
-
-
-def graph_tables(report: Report, costliest: int = 0) -> list[ReportTable]:
-    """So many of a long graph's `costliest` nodes are listed ahead of them all."""
+def graph_tables(report: Report, top_count: int = 0) -> list[ReportTable]:
+    """Return a table of the graphs, then each one's nodes, after its `top_count` costliest."""
     if not report.graphs:
         return []
-    rows, tables = [], []
+    rows, node_tables = [], []
     for graph in report.graphs:
-        name, nodes = _graph_name(graph, report), graph.nodes
-        cells = (
-            format_share_or_dash(graph.share_pct, 100),
-            format_us(graph.total_us),
-            f"{graph.launches:,}",
-        )
-        rows.append(
-            TableRow((*cells, format_us(graph.launch_us), f"{len(nodes):,}", name), nodes[0].at_us)
-        )
-        tables += _node_tables(name, graph, costliest)
-    whole = (report.eager_us or 0) + sum(graph.total_us or 0 for graph in report.graphs)
-    eager = (
-        format_share_or_dash(report.eager_us, whole),
-        format_us(report.eager_us),
-        "",
-        "",
-        "",
-        "Eager work",
-    )
-    head = "SHARE", "TOTAL", "LAUNCHES", "EACH", "NODES", "WORK"
-    return [ReportTable("GPU time by graph", head, [*rows, TableRow(eager, weight=1)]), *tables]
+        name = f"Graph {graph.id}" + (f" on {graph.label}" if len(report.devices) > 1 else "")
+        sums = format_share(graph.share_pct), format_us(graph.total_us), f"{graph.launches:,}"
+        per_launch = format_us(graph.launch_us), f"{len(graph.nodes):,}"
+        rows.append(_row(*sums, *per_launch, name, at_us=graph.nodes[0].at_us))
+        node_tables += _node_tables(name, graph, top_count)
+    total_us = (report.eager_us or 0) + sum(graph.total_us or 0 for graph in report.graphs)
+    eager = format_share(report.eager_us, total_us), format_us(report.eager_us)
+    rows.append(_row(*eager, "", "", "", "Eager work", priority=1))
+    headings = "SHARE", "TOTAL", "LAUNCHES", "EACH", "NODES", "WORK"
+    return [ReportTable("GPU time by graph", headings, rows), *node_tables]
 
 
-def _time_breakdown_tables(report: Report) -> list[ReportTable]:
-    split, idle = [], []
-    for d in report.devices:
-        kinds = (
-            format_share_or_dash(us, d.span_us)
-            for us in (d.compute_us, d.communication_us, d.memory_us, d.idle_us)
-        )
-        split.append(
-            TableRow(
-                (
-                    format_us(d.span_us),
-                    *kinds,
-                    format_share_or_dash(d.overlap_pct, 100),
-                    d.label or "",
-                )
-            )
-        )
-        if causes := d.idle:
-            times = causes.host_wait_us, causes.launch_us, causes.kernel_wait_us, causes.other_us
-            cells = (format_share_or_dash(us, d.idle_us or 0) for us in (*times, causes.unknown_us))
-            idle.append(TableRow((format_us(d.idle_us), *cells, d.label or "")))
-    talks = any(device.communication_total_us for device in report.devices)
-    return [
-        ReportTable(
-            "Time by kind",
-            ("SPAN", "COMPUTE", "COMM", "MEMORY", "IDLE", "OVERLAP", "GPU"),
-            split,
-            "overlap is the communication that compute hides" * talks,
-        ),
-        ReportTable(
-            "Idle time by cause",
-            ("IDLE", "HOST", "LAUNCH", "NEXT KERNEL", "OTHER", "UNKNOWN", "GPU"),
-            idle,
-            "" if report.launches else "no launch calls were recorded",
-        ),
-    ]
+def _work_kind_table(report: Report) -> ReportTable:
+    rows = []
+    for gpu in report.devices:
+        times = gpu.compute_us, gpu.communication_us, gpu.memory_us, gpu.idle_us
+        shares = *_shares(gpu.span_us, *times), format_share(gpu.overlap_pct)
+        rows.append(_row(format_us(gpu.span_us), *shares, gpu.label or ""))
+    headings = "SPAN", "COMPUTE", "COMM", "MEMORY", "IDLE", "OVERLAP", "GPU"
+    communicates = any(gpu.communication_total_us for gpu in report.devices)
+    subtitle = "overlap is the communication that compute hides" if communicates else ""
+    return ReportTable("Time by kind", headings, rows, subtitle)
+
+
+def _idle_cause_table(report: Report) -> ReportTable:
+    rows = []
+    for gpu in report.devices:
+        if idle := gpu.idle:
+            known = idle.host_wait_us, idle.launch_us, idle.kernel_wait_us, idle.other_us
+            shares = _shares(gpu.idle_us or 0, *known, idle.unknown_us)
+            rows.append(_row(format_us(gpu.idle_us), *shares, gpu.label or ""))
+    headings = "IDLE", "HOST", "LAUNCH", "NEXT KERNEL", "OTHER", "UNKNOWN", "GPU"
+    subtitle = "" if report.launches else "no launch calls were recorded"
+    return ReportTable("Idle time by cause", headings, rows, subtitle)
 
 
 def rank_table(report: Report) -> ReportTable:
-    """A shortened one keeps those that delay the others most, and then the longest steps."""
-    delays, rows = {rank.label: rank.delayed_us for rank in report.ranks}, []
-    for d in report.devices:
-        kinds = (
-            format_share_or_dash(us, d.span_us)
-            for us in (d.compute_us, d.communication_us, d.idle_us)
-        )
-        delay, label = delays.get(d.label or ""), d.label or ""
-        name = label + f" on {d.host}" * bool(d.host and not label.startswith(d.host))
-        cells = format_us(d.step_us), _format_number(d.step_count), *kinds, format_us(delay), name
-        rows.append(TableRow(cells, weight=(delay or 0) + (d.step_us or 0) / 1e6))
-    head = "STEP", "STEPS", "COMPUTE", "EXPOSED COMM", "IDLE", "DELAYED OTHERS", "RANK"
-    return ReportTable("Ranks", head, rows)
+    """Return a row for each rank. Those that delay the others, then the slowest, have priority."""
+    delays = {rank.label: rank.delayed_us for rank in report.ranks}
+    rows = []
+    for gpu in report.devices:
+        label = gpu.label or ""
+        delay_us = delays.get(label)
+        if gpu.host and not label.startswith(gpu.host):
+            label += f" on {gpu.host}"
+        step = format_us(gpu.step_us), format_number(gpu.step_count)
+        shares = _shares(gpu.span_us, gpu.compute_us, gpu.communication_us, gpu.idle_us)
+        priority = (delay_us or 0) + (gpu.step_us or 0) / 1e6
+        rows.append(_row(*step, *shares, format_us(delay_us), label, priority=priority))
+    headings = "STEP", "STEPS", "COMPUTE", "EXPOSED COMM", "IDLE", "DELAYED OTHERS", "RANK"
+    return ReportTable("Ranks", headings, rows)
 
 
-def _critical_path_tables(path: CriticalPath) -> list[ReportTable]:
+def _rank_wait_table(report: Report) -> ReportTable:
+    rows = []
+    for rank in sorted(report.ranks, key=lambda rank: -rank.delayed_us):
+        came_last = f"{rank.last_count:,} of {rank.collective_count:,}"
+        values = format_us(rank.delayed_us), came_last, format_us(rank.waited_us)
+        rows.append(_row(*values, rank.label, at_us=rank.at_us))
+    headings = "DELAYED OTHERS", "CAME LAST", "WAITED", "RANK"
+    return ReportTable("Ranks in collectives", headings, rows)
+
+
+def _critical_path_tables(path: CriticalPath | None) -> list[ReportTable]:
+    if not path:
+        return []
     times = path.compute_us, path.communication_us, path.memory_us, path.host_us, path.launch_us
-    cells = (format_share_or_dash(us, path.total_us) for us in (*times, path.gap_us))
-    head = "LENGTH", "COMPUTE", "COMM", "MEMORY", "HOST", "LAUNCH", "GAPS", "GPU"
-    rows = [
-        TableRow(
-            (
-                format_share_or_dash(k.total_us, path.total_us),
-                format_us(k.total_us),
-                f"{k.calls:,}",
-                k.name,
-            )
-        )
-        for k in path.kernels[:5]
+    split = _row(format_us(path.total_us), *_shares(path.total_us, *times, path.gap_us), path.label)
+    headings = "LENGTH", "COMPUTE", "COMM", "MEMORY", "HOST", "LAUNCH", "GAPS", "GPU"
+    kernels = [
+        _row(format_share(k.total_us, path.total_us), format_us(k.total_us), f"{k.calls:,}", k.name)
+        for k in path.kernels[:_MAX_CRITICAL_KERNELS]
         if k.total_us * 1000 >= path.total_us
     ]
     return [
-        ReportTable(
-            "Critical path", head, [TableRow((format_us(path.total_us), *cells, path.label))]
-        ),
-        ReportTable("On the critical path", ("SHARE", "TOTAL", "CALLS", "KERNEL"), rows),
+        ReportTable("Critical path", headings, [split]),
+        ReportTable("On the critical path", ("SHARE", "TOTAL", "CALLS", "KERNEL"), kernels),
     ]
 
 
 def _launch_tables(report: Report) -> list[ReportTable]:
-    if not (each := report.launches):
+    if not (stats := report.launches):
         return []
-    call = format_us(each.call_median_us), format_us(each.call_p99_us)
-    delay = format_us(each.delay_median_us), format_us(each.delay_p99_us)
-    slow = f"{each.slow_call_count:,} over {format_ns(SLOW_CALL_NS)}"
-    late = f"{each.long_delay_count:,} over {format_ns(LONG_DELAY_NS)}"
+    call = format_us(stats.call_median_us), format_us(stats.call_p99_us)
+    delay = format_us(stats.delay_median_us), format_us(stats.delay_p99_us)
+    slow = f"{stats.slow_call_count:,} over {format_ns(SLOW_CALL_NS)}"
+    late = f"{stats.long_delay_count:,} over {format_ns(LONG_DELAY_NS)}"
     rows = [
-        TableRow((*call, slow, "the call on the host")),
-        TableRow((*delay, late, "from then to the start on the GPU")),
+        _row(*call, slow, "the call on the host"),
+        _row(*delay, late, "from then to the start on the GPU"),
     ]
-    remark = f"{each.count:,}, of which {each.short_kernel_count:,} took longer than their kernel"
-    queues = [
-        TableRow(
-            (
-                f"{q.mean_depth:,.1f}",
-                f"{q.max_depth:,}",
-                format_us(q.full_us),
-                f"{q.label} stream {q.stream}",
-            )
-        )
-        for q in sorted(report.queues, key=lambda queue: -queue.mean_depth)
-    ]
+    counts = f"{stats.count:,}, of which {stats.short_kernel_count:,} took longer than their kernel"
+    queues = []
+    for queue in sorted(report.queues, key=lambda queue: -queue.mean_depth):
+        values = f"{queue.mean_depth:,.1f}", f"{queue.max_depth:,}", format_us(queue.full_us)
+        queues.append(_row(*values, f"{queue.label} stream {queue.stream}"))
     return [
-        ReportTable("Launches", ("MEDIAN", "P99", "SLOW", "PART"), rows, remark),
+        ReportTable("Launches", ("MEDIAN", "P99", "SLOW", "PART"), rows, counts),
         ReportTable("Queue depth", ("MEAN", "MOST", "FULL FOR", "STREAM"), queues),
     ]
 
 
+def _copy_table(report: Report) -> ReportTable:
+    rows = []
+    for copy in report.copies:
+        sums = format_us(copy.total_us), f"{copy.calls:,}", format_bytes(copy.bytes)
+        rates = format_number(copy.gb_per_s, ",.1f"), format_number(copy.peak_gb_per_s, ",.1f")
+        rows.append(_row(*sums, *rates, copy.name))
+    return ReportTable("Copies", ("TOTAL", "CALLS", "SIZE", "GB/S", "PEAK", "KIND"), rows)
+
+
 def time_tables(report: Report) -> list[ReportTable]:
-    copies = [
-        (
-            format_us(c.total_us),
-            f"{c.calls:,}",
-            format_bytes(c.bytes),
-            *(_format_number(n, ",.1f") for n in (c.gb_per_s, c.peak_gb_per_s)),
-            c.name,
-        )
-        for c in report.copies
-    ]
-    ranks = [
-        TableRow(
-            (
-                format_us(r.delayed_us),
-                f"{r.last_count:,} of {r.collective_count:,}",
-                format_us(r.waited_us),
-                r.label,
-            ),
-            r.at_us,
-        )
-        for r in sorted(report.ranks, key=lambda rank: -rank.delayed_us)
-    ]
-    several = len({(device.host, device.rank, device.pid) for device in report.devices}) > 1
+    """Return the tables of where the GPUs' time went."""
+    processes = {(gpu.host, gpu.rank, gpu.pid) for gpu in report.devices}
     return [
-        *([rank_table(report)] if several else ()),
-        *_time_breakdown_tables(report),
-        ReportTable(
-            "Ranks in collectives", ("DELAYED OTHERS", "CAME LAST", "WAITED", "RANK"), ranks
-        ),
+        *([rank_table(report)] if len(processes) > 1 else []),
+        _work_kind_table(report),
+        _idle_cause_table(report),
+        _rank_wait_table(report),
         totals_table("Collectives", "COLLECTIVE", report.collectives),
-        *(_critical_path_tables(report.critical_path) if report.critical_path else ()),
+        *_critical_path_tables(report.critical_path),
         *_launch_tables(report),
-        ReportTable(
-            "Copies", ("TOTAL", "CALLS", "SIZE", "GB/S", "PEAK", "KIND"), [*map(TableRow, copies)]
-        ),
+        _copy_table(report),
     ]
 
 
-def _scope_table(title: str, noun: str, scopes: list[ScopeTotal]) -> ReportTable:
-    rows = [
-        TableRow(
-            (
-                format_us(s.gpu_us),
-                format_us(s.self_gpu_us),
-                format_us(s.host_us),
-                f"{s.calls:,}",
-                _format_number(s.launch_count),
-                s.name,
-            ),
-            s.at_us,
-        )
-        for s in scopes
-    ]
-    return ReportTable(title, ("GPU", "OWN GPU", "HOST", "CALLS", "LAUNCHES", noun), rows)
-
-
-def host_tables(report: Report) -> list[ReportTable]:
-    sequences = [
-        TableRow(
-            (
-                format_us(s.gpu_us),
-                format_us(s.host_us),
-                f"{s.calls:,}",
-                f"{len(s.kernels):,}",
-                s.operator,
-            ),
-            s.at_us,
-        )
-        for s in report.sequences
-    ]
-    return [
-        _scope_table("Annotations and NVTX ranges", "ANNOTATION", report.annotations),
-        operator_table(report),
-        ReportTable(
-            "Repeated kernel sequences", ("GPU", "HOST", "CALLS", "KERNELS", "OPERATOR"), sequences
-        ),
-        totals_table("Runtime and driver calls", "CALL", report.api_calls),
-    ]
+def _scope_table(title: str, name_heading: str, scopes: list[ScopeTotal]) -> ReportTable:
+    rows = []
+    for scope in scopes:
+        times = map(format_us, (scope.gpu_us, scope.self_gpu_us, scope.host_us))
+        counts = f"{scope.calls:,}", format_number(scope.launch_count)
+        rows.append(_row(*times, *counts, scope.name, at_us=scope.at_us))
+    return ReportTable(title, ("GPU", "OWN GPU", "HOST", "CALLS", "LAUNCHES", name_heading), rows)
 
 
 def operator_table(report: Report) -> ReportTable:
     return _scope_table("Operators", "OPERATOR", report.operators)
 
 
-def counter_tables(report: Report) -> list[ReportTable]:
-    """A table for each counter, since their names are too long to head columns."""
-    values: dict[str, list[TableRow]] = {"Floating-point operations": []}
-    for each in report.counters:
-        for counter, value in {"Floating-point operations": each.flops, **each.values}.items():
-            if value:
-                row = TableRow((_format_number(value), f"{each.calls:,}", each.title), weight=value)
-                values.setdefault(counter, []).append(row)
+def _sequence_table(report: Report) -> ReportTable:
+    rows = []
+    for sequence in report.sequences:
+        times = format_us(sequence.gpu_us), format_us(sequence.host_us)
+        counts = f"{sequence.calls:,}", f"{len(sequence.kernels):,}"
+        rows.append(_row(*times, *counts, sequence.operator, at_us=sequence.at_us))
+    headings = "GPU", "HOST", "CALLS", "KERNELS", "OPERATOR"
+    return ReportTable("Repeated kernel sequences", headings, rows)
+
+
+def host_tables(report: Report) -> list[ReportTable]:
+    """Return the tables of what was recorded on the host."""
     return [
-        ReportTable(
-            counter, ("TOTAL", "CALLS", "KERNEL"), sorted(rows, key=lambda row: -row.weight)
-        )
-        for counter, rows in values.items()
+        _scope_table("Annotations and NVTX ranges", "ANNOTATION", report.annotations),
+        operator_table(report),
+        _sequence_table(report),
+        totals_table("Runtime and driver calls", "CALL", report.api_calls),
     ]

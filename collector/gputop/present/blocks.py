@@ -1,0 +1,67 @@
+"""The blocks that a report is made of. They hold content, and leave layout to their reader."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from gputop.model.report import KernelCounters
+
+
+class TextBlock(msgspec.Struct, frozen=True, tag="text"):
+    """Paragraphs under a title, which may point to a stretch of the timeline."""
+
+    title: str
+    lines: list[str] = []
+    at_us: float | None = None
+    duration_us: float | None = None
+    is_warning: bool = False
+
+
+class TableRow(NamedTuple):
+    """A row whose last cell is a name. A shortened table keeps those of highest `priority`."""
+
+    cells: tuple[str, ...]
+    at_us: float | None = None
+    priority: float = 0
+
+
+class ReportTable(msgspec.Struct, frozen=True, tag="table"):
+    """A titled table. One without rows is not shown."""
+
+    title: str
+    headings: tuple[str, ...]
+    rows: list[TableRow]
+    subtitle: str = ""
+
+    @property
+    def head(self) -> tuple[str, ...]:  # SHIM
+        return self.headings
+
+    @property
+    def remark(self) -> str:  # SHIM
+        return self.subtitle
+
+
+class RooflinePlot(msgspec.Struct, frozen=True, tag="roofline"):
+    """Kernels to plot under their GPU's peak rates, by the letter that marks each."""
+
+    points: dict[str, KernelCounters]
+    title: str = "Roofline"
+    subtitle: str = "FLOP/s against FLOPs for each byte of DRAM traffic"
+
+    @property
+    def remark(self) -> str:  # SHIM
+        return self.subtitle
+
+    def lines(self, width: int) -> list[str]:  # SHIM
+        from gputop.present.layout.roofline import format_roofline
+
+        return format_roofline(self, width)
+
+    def segments(self, width: int) -> list[list[tuple[str, bool]]]:  # SHIM
+        from gputop.present.layout.roofline import draw_roofline
+
+        return draw_roofline(self, width)
+
+
+ReportBlock = TextBlock | ReportTable | RooflinePlot

@@ -1,0 +1,1 @@
+"""Lays out blocks and columns as lines of plain text."""
