@@ -2,18 +2,21 @@
 
 import asyncio
 import dataclasses
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from gputop.base.suppress import log_errors
 from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.fleet.host import RemoteHost
+from gputop.fleet.targets import HostTarget
 from gputop.model.capture import (
+    MAX_TARGETS,
     CaptureStage,
     CaptureTarget,
     ClockOffset,
@@ -22,55 +25,54 @@ from gputop.model.capture import (
 )
 from gputop.model.snapshot import Process, traceable_processes
 from gputop.service.client import Client
-from gputop.service.protocol import MAX_TARGETS
+
+logger = logging.getLogger(__name__)
 
 # PyTorch must be told the time in advance: up to 5 s for its poll, and 2.1 s for it to wake.
 _PYTORCH_LEAD_NS = 8 * SECOND
 _READY_TIMEOUT_NS = 7 * SECOND  # a rank that takes longer to attach starts late
 _MIN_LEAD_NS = 100 * MILLISECOND
 _CLOCK_TIMEOUT_S = 5.0
-_MAX_PARALLEL_CLOCK_READS = (
-    64  # more would queue in this process, and blur each other's round trips
-)
+_MAX_PARALLEL_CLOCK_READS = 64  # more would queue here, and blur each other's round trips
 _PREPARING_STAGES = None, CaptureStage.ATTACHING, CaptureStage.PREPARING, CaptureStage.DRAINING
 
 
 @dataclass
 class RankCapture:
-    """With no process, it is a host that has none to capture."""
+    """The progress and outcome of one rank. With no process, it is a host that has no rank."""
 
     host: str
     process: Process | None
     outcome: RawCapture | Failure | None = None
-    number: int | None = None
+    number: int | None = None  # its rank, if the ranks can be told apart
     stage: CaptureStage | None = None
     task: str | None = None
 
 
 @dataclass
 class _HostCapture:
+    name: str
     client: Client
-    ranks: dict[int, RankCapture]
+    ranks: dict[int, RankCapture]  # by pid
     clock: ClockOffset | None = None
 
-    def its_time(self, our_ns: int) -> int:
-        return our_ns + (self.clock.offset_ns if self.clock else 0)
+    def to_host_time(self, local_ns: int) -> int:
+        return local_ns + (self.clock.offset_ns if self.clock else 0)
 
 
-def _no_ranks_failure(host: RemoteHost) -> Failure:
-    place = host.place
-    whose = f"job {place.task or place.job}" if place.job else "yours"
-    flag = f"--job {place.job}" if place.job else f"--host {place.host}"
-    return make_failure("no_ranks", host=place.host, whose=whose, flag=flag)
+def _no_ranks_failure(target: HostTarget) -> Failure:
+    whose = f"job {target.task or target.job}" if target.job else "yours"
+    flag = f"--job {target.job}" if target.job else f"--host {target.host}"
+    return make_failure("no_ranks", host=target.host, whose=whose, flag=flag)
 
 
 class MultiHostCapture:
-    """Every process of a job, or else the user's own. None is touched until `run`."""
+    """A capture of every process of a job, or else of the user's own. `run` starts it."""
 
     def __init__(self, hosts: Sequence[RemoteHost]) -> None:
         self.ranks: list[RankCapture] = []
         self.clocks: dict[str, ClockOffset | None] = {}
-        self._parts: list[_HostCapture] = []
+        self._hosts: list[_HostCapture] = []
         for host in hosts:
             self._add(host)
         numbers = Counter(rank.process.rank for rank in self.ranks if rank.process)
@@ -80,44 +82,49 @@ class MultiHostCapture:
                 rank.number = rank.process.rank if rank.process else None
 
     def _add(self, host: RemoteHost) -> None:
-        name, snapshot, client = host.place.host, host.snapshot, host.client
+        target, snapshot, client = host.target, host.snapshot, host.client
+        name = target.host
         self.clocks[name] = None
         chosen = []
         if snapshot and client:
             chosen = traceable_processes(
-                p for p in snapshot.processes if host.place.job or p.uid == client.uid
+                p for p in snapshot.processes if target.job or p.uid == client.uid
             )
         if not (client and chosen):
-            error = host.failure or (snapshot and snapshot.error) or _no_ranks_failure(host)
-            self.ranks.append(RankCapture(name, None, error, task=host.place.task))
+            snapshot_error = snapshot.error if snapshot else None
+            error = host.failure or snapshot_error or _no_ranks_failure(target)
+            self.ranks.append(RankCapture(name, None, error, task=target.task))
             return
-        ranks = [RankCapture(name, process, task=host.place.task) for process in chosen]
+        ranks = [RankCapture(name, process, task=target.task) for process in chosen]
         for rank in ranks[MAX_TARGETS:]:
             rank.outcome = make_failure("too_many", what="processes of a host", limit=MAX_TARGETS)
         self.ranks += ranks
         pids = (process.pid for process in chosen[:MAX_TARGETS])
-        self._parts.append(_HostCapture(client, dict(zip(pids, ranks, strict=False))))
+        self._hosts.append(_HostCapture(name, client, dict(zip(pids, ranks, strict=False))))
 
     def mark_interrupted(self) -> bool:
-        """After an interrupted `run`. Gives whether any trace had come."""
+        """Fail the ranks that an interrupted `run` left open. Return whether any trace had come."""
         for rank in self.ranks:
             rank.outcome = rank.outcome or make_failure("not_awaited", host=rank.host)
         return any(isinstance(rank.outcome, RawCapture) for rank in self.ranks)
 
     async def _read_clocks(self) -> None:
-        turns = asyncio.Semaphore(_MAX_PARALLEL_CLOCK_READS)
+        slots = asyncio.Semaphore(_MAX_PARALLEL_CLOCK_READS)
 
-        async def read(part: _HostCapture) -> None:
-            async with turns:
-                with suppress(GputopError, asyncio.TimeoutError):
-                    part.clock = await asyncio.wait_for(part.client.clock(), _CLOCK_TIMEOUT_S)
-            self.clocks[next(iter(part.ranks.values())).host] = part.clock
+        async def read(host: _HostCapture) -> None:
+            async with slots:
+                with log_errors(logger, "read a host's clock", GputopError, asyncio.TimeoutError):
+                    host.clock = await asyncio.wait_for(host.client.clock(), _CLOCK_TIMEOUT_S)
+            self.clocks[host.name] = host.clock
 
-        await asyncio.gather(*map(read, self._parts))
+        await asyncio.gather(*map(read, self._hosts))
 
-    async def _start_time(self, asked_ns: int) -> int:
-        """As soon as every agent is ready, unless some rank has had to be given a time."""
-        waiting = [rank for part in self._parts for rank in part.ranks.values()]
+    async def _choose_start_ns(self, requested_ns: int) -> int:
+        """Wait until every agent is ready, and return the time at which all are to start.
+
+        If any rank goes through PyTorch, it is the time that PyTorch has already been given.
+        """
+        waiting = [rank for host in self._hosts for rank in host.ranks.values()]
         deadline_ns = time.monotonic_ns() + _READY_TIMEOUT_NS
         while time.monotonic_ns() < deadline_ns and any(
             rank.stage in _PREPARING_STAGES and rank.outcome is None for rank in waiting
@@ -125,45 +132,51 @@ class MultiHostCapture:
             await asyncio.sleep(0.005)
         stages = {rank.stage for rank in waiting}
         if stages - {CaptureStage.READY, CaptureStage.FAILED, *_PREPARING_STAGES}:
-            return asked_ns + _PYTORCH_LEAD_NS
-        slowest_ns = max((part.clock.error_ns for part in self._parts if part.clock), default=0)
+            return requested_ns + _PYTORCH_LEAD_NS
+        slowest_ns = max((host.clock.error_ns for host in self._hosts if host.clock), default=0)
         return time.time_ns() + _MIN_LEAD_NS + min(4 * slowest_ns, SECOND)
 
     async def run(
         self, duration_ns: int, recipe: Recipe, api: bool, on_stage: Callable[[RankCapture], None]
     ) -> None:
-        """Gives every rank its outcome."""
+        """Capture all ranks in one window, and set the outcome of each."""
         await self._read_clocks()
-        asked_ns = time.time_ns()
-        start = asyncio.create_task(self._start_time(asked_ns))
+        requested_ns = time.time_ns()
+        start = asyncio.create_task(self._choose_start_ns(requested_ns))
 
-        async def capture(part: _HostCapture) -> None:
-            def note(pid: int, stage: CaptureStage) -> None:
-                part.ranks[pid].stage = stage
-                on_stage(part.ranks[pid])
+        async def capture(host: _HostCapture) -> None:
+            def on_rank_stage(pid: int, stage: CaptureStage) -> None:
+                host.ranks[pid].stage = stage
+                on_stage(host.ranks[pid])
 
-            async def go() -> int:
-                return part.its_time(await asyncio.shield(start))
+            async def get_start_ns() -> int:
+                return host.to_host_time(await asyncio.shield(start))
 
             targets = [
                 CaptureTarget(*rank.process.identity)
-                for rank in part.ranks.values()
+                for rank in host.ranks.values()
                 if rank.process
             ]
-            fixed_ns = part.its_time(asked_ns + _PYTORCH_LEAD_NS)
+            pytorch_start_ns = host.to_host_time(requested_ns + _PYTORCH_LEAD_NS)
             try:
-                outcomes = await part.client.capture(
-                    targets, duration_ns, note, fixed_ns, api=api, recipe=recipe, go=go
+                outcomes = await host.client.capture(
+                    targets,
+                    duration_ns,
+                    on_rank_stage,
+                    pytorch_start_ns,
+                    api=api,
+                    recipe=recipe,
+                    go=get_start_ns,
                 )
             except GputopError as error:
-                outcomes = dict.fromkeys(part.ranks, error.failure)
-            for pid, rank in part.ranks.items():
+                outcomes = dict.fromkeys(host.ranks, error.failure)
+            for pid, rank in host.ranks.items():
                 rank.outcome = outcome = outcomes[pid]
                 if isinstance(outcome, RawCapture):
-                    info = replace(outcome.info, host=rank.host, rank=rank.number, clock=part.clock)
+                    info = replace(outcome.info, host=rank.host, rank=rank.number, clock=host.clock)
                     rank.outcome = dataclasses.replace(outcome, info=info)
 
         try:
-            await asyncio.gather(*map(capture, self._parts))
+            await asyncio.gather(*map(capture, self._hosts))
         finally:
             start.cancel()

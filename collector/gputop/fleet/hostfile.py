@@ -1,17 +1,11 @@
 """Reads a host file: plain, or as MPI launchers and batch systems write them."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gputop.base.hostlist import (
-    ambiguous_number_error,
-    expand_hostlist,
-    split_host_number,
-    ssh_url,
-    unique_hosts,
-)
+from gputop.base import hostlist
+from gputop.linux.files import read_text
 
 _MAX_FILE_BYTES = 1 << 20
 _COMMENT_RE = re.compile(r"#|(?<!\S)//")
@@ -26,7 +20,7 @@ _LOW_SSH_PORT_RE = re.compile(r"[0-9]?22|1022|443")
 
 
 def _is_grid_engine(columns: list[str]) -> bool:
-    """Whether these are a host, its slots, its queue and perhaps its cores."""
+    """Return whether these are a host, its slots, its queue and perhaps its cores."""
     if len(columns) not in (3, 4) or not _NUMBER_RE.fullmatch(columns[1]):
         return False
     queue_host = columns[2].partition("@")[2]
@@ -35,14 +29,14 @@ def _is_grid_engine(columns: list[str]) -> bool:
 
 
 def _strip_slot_counts(words: list[str]) -> list[str]:
-    """The hosts of `a b`, of `a 8`, of LSF's `a 8 b 8` and of its `a 0,1,2`, which lists CPUs."""
+    """Return the hosts of `a b`, of `a 8`, and of LSF's `a 8 b 8` and `a 0,1,2` (its CPUs)."""
     hosts = [word for word in words if not _NUMBER_RE.fullmatch(word)]
     if not hosts or len(hosts) == len(words):  # an alias of ssh's may be a number
         return words
     if words[::2] == hosts and len(words) % 2 == 0:
         for host, count in zip(hosts, words[1::2], strict=True):
             if int(count) > _MAX_SLOTS:
-                raise ambiguous_number_error(host, count)
+                raise hostlist.ambiguous_number_error(host, count)
     elif words[:1] != hosts:
         raise ValueError(
             f"cannot tell the hosts from the counts in {' '.join(words)[:80]!r}; "
@@ -68,15 +62,17 @@ def _parse_line(line: str, on_count: Callable[[str], None]) -> Iterator[str]:
             words.append(word)
     user = next((settings[key] for key in _USER_KEYS if key in settings), None)
     for word in _strip_slot_counts(words):
-        host, number = split_host_number(word)
+        host, number = hostlist.split_host_number(word)
         if number:
             if int(number) > _MAX_SLOTS or _LOW_SSH_PORT_RE.fullmatch(number):
-                raise ambiguous_number_error(host, number)
+                raise hostlist.ambiguous_number_error(host, number)
             on_count(word)
         if user and "@" not in host:
             scheme, slashes, address = host.rpartition("//")
             host = f"{scheme}{slashes}{user}@{address}"
-        yield from expand_hostlist(ssh_url(host, settings["port"]) if "port" in settings else host)
+        if "port" in settings:
+            host = hostlist.ssh_url(host, settings["port"])
+        yield from hostlist.expand_hostlist(host)
 
 
 def _parse(text: str, on_count: Callable[[str], None]) -> Iterator[str]:
@@ -88,15 +84,8 @@ def _parse(text: str, on_count: Callable[[str], None]) -> Iterator[str]:
 
 
 def read_hosts(path: Path, on_count: Callable[[str], None] = lambda _: None) -> list[str]:
-    """Returns the file's hosts, each once. Raises OSError and ValueError.
+    """Return the file's hosts, each once. Raises OSError and ValueError.
 
     `on_count` is given each word such as `node1:8` whose number was taken for a count of slots.
     """
-    with path.open("rb") as file:
-        content = file.read(_MAX_FILE_BYTES + 1)
-    if len(content) > _MAX_FILE_BYTES:
-        raise ValueError(f"it is over {_MAX_FILE_BYTES >> 20} MiB")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return unique_hosts(
-        _parse(content.decode("utf-16" if wide else "utf-8-sig", "replace"), on_count)
-    )
+    return hostlist.unique_hosts(_parse(read_text(path, _MAX_FILE_BYTES), on_count))

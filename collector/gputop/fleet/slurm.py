@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from gputop.base.hostlist import MAX_HOSTS, expand_hostlist
@@ -20,6 +21,8 @@ _GPU_GRES = re.compile(r"(?:^|,)(gpu(?::[\w.+-]+)?)(?::|\(CNT:)([1-9][0-9]*)(?=[
 # nodes, and otherwise added up.
 _TYPED_GRES = re.compile(r"^ +(OverSubscribe=NO |TresPer\w+=\S*gpu:[0-9]*[A-Za-z])", re.MULTILINE)
 
+NodeKey = tuple[str, str]  # a job's id and one of its nodes
+
 
 class SlurmJob(NamedTuple):
     """A job, an element of an array or a component of a heterogeneous job."""
@@ -34,57 +37,53 @@ def _parse_squeue_line(line: str) -> SlurmJob:
     number, name, state, nodes, reason = line.split("|", 4)
     if not (number.isascii() and number.isdecimal()):
         raise ValueError(f"{number[:80]!r} is not a job's id")
-    why = state.lower() + f" ({reason})" * (reason != "None")
+    description = state.lower() if reason == "None" else f"{state.lower()} ({reason})"
+    hosts = expand_hostlist(nodes)
     return SlurmJob(
-        number, safe_text(name), safe_text(why), expand_hostlist(nodes) * (state == "RUNNING")
+        number, safe_text(name), safe_text(description), hosts if state == "RUNNING" else []
     )
 
 
 async def _run_command(program: str, *arguments: str) -> str:
-    """Returns the output of a Slurm command, which is empty for a job that Slurm does not know."""
+    """Return the output of a Slurm command, which is empty for a job that Slurm does not know."""
     # SQUEUE_STATES and the like would filter the answer.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
-    pipe, none = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     try:
         process = await asyncio.create_subprocess_exec(
-            program, *arguments, stdin=none, stdout=pipe, stderr=pipe, env=environment
+            program, *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment
         )
     except OSError as error:
         raise GputopError("program_missing", program=program, cause=error.strerror) from None
     try:
-        listed, complaints = await asyncio.wait_for(process.communicate(), _COMMAND_TIMEOUT_S)
+        output, stderr = await asyncio.wait_for(process.communicate(), _COMMAND_TIMEOUT_S)
     except asyncio.TimeoutError:
-        raise GputopError(
-            "slurm_failed", cause=f"no answer in {_COMMAND_TIMEOUT_S:.0f} s"
-        ) from None
+        cause = f"no answer in {_COMMAND_TIMEOUT_S:.0f} s"
+        raise GputopError("slurm_failed", cause=cause) from None
     finally:
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
-    if process.returncode and b"Invalid job id" not in complaints:
-        last = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+    if process.returncode and b"Invalid job id" not in stderr:
+        last = stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise GputopError("slurm_failed", cause=last[:300] or f"status {process.returncode}")
-    return listed.decode(errors="replace")
+    return output.decode(errors="replace")
 
 
 async def query_jobs(job: str) -> list[SlurmJob]:
-    """Those that have not ended, of which there is at least one. Raises GputopError."""
-    listed = await _run_command(
+    """Return the parts of a job that have not ended. Raise GputopError if there is none."""
+    output = await _run_command(
         "squeue", "--noheader", "--all", f"--jobs={job}", "--format=%A|%i|%T|%N|%r"
     )
     try:
-        tasks = [_parse_squeue_line(line) for line in listed.splitlines() if "|" in line]
-        if sum(len(task.nodes) for task in tasks) > MAX_HOSTS:
+        parts = [_parse_squeue_line(line) for line in output.splitlines() if "|" in line]
+        if sum(len(part.nodes) for part in parts) > MAX_HOSTS:
             raise ValueError(f"the job is on over {MAX_HOSTS:,} nodes; name one of its tasks")
     except ValueError as error:
         raise GputopError("slurm_failed", cause=error) from None
-    if not (
-        tasks := [
-            task for task in tasks if not _FINISHED_STATE.search(task.state.upper().split()[0])
-        ]
-    ):
+    parts = [part for part in parts if not _FINISHED_STATE.search(part.state.upper().split()[0])]
+    if not parts:
         raise GputopError("no_such_job", job=job)
-    return tasks
+    return parts
 
 
 def _format_gres(allocated: str, by_type: bool) -> str:
@@ -94,12 +93,12 @@ def _format_gres(allocated: str, by_type: bool) -> str:
     return f"gpu:{sum(int(count) for _, count in gpus)}" if gpus else "none"
 
 
-def parse_gpu_options(details: str) -> dict[tuple[str, str], tuple[str, ...]]:
-    """Returns srun's options by job id and node, from `scontrol --details show job`.
+def parse_gpu_options(details: str) -> dict[NodeKey, tuple[str, ...]]:
+    """Return srun's options by job id and node, from `scontrol --details show job`.
 
     A job without GPUs has no entry. Raises ValueError.
     """
-    options: dict[tuple[str, str], tuple[str, ...]] = {}
+    options: dict[NodeKey, tuple[str, ...]] = {}
     _, *parts = _JOB_HEADER.split(details)
     for job, record in zip(parts[::2], parts[1::2], strict=True):
         by_type = bool(_TYPED_GRES.search(record))
@@ -116,15 +115,14 @@ def parse_gpu_options(details: str) -> dict[tuple[str, str], tuple[str, ...]]:
     return options
 
 
-async def query_gpu_options(job: str) -> dict[tuple[str, str], tuple[str, ...]]:
-    """Returns the options that give a step all of the job's GPUs on a node. Raises GputopError.
+async def query_gpu_options(job: str) -> dict[NodeKey, tuple[str, ...]]:
+    """Return the options that give a step all of the job's GPUs on a node.
 
     A step that names no GPUs inherits the job's request. On one node and with one task, --gpus=N
     is then more than the node has, and --gpus-per-task is one task's share.
     """
     try:
-        return parse_gpu_options(
-            await _run_command("scontrol", "--all", "--details", "show", "job", job)
-        )
+        details = await _run_command("scontrol", "--all", "--details", "show", "job", job)
+        return parse_gpu_options(details)
     except ValueError as error:
         raise GputopError("slurm_failed", cause=error) from None

@@ -1,4 +1,4 @@
-"""A fleet's hosts as rows, with its outliers found."""
+"""Turns a fleet's hosts into the rows of a table."""
 
 from collections import defaultdict
 
@@ -9,21 +9,25 @@ from gputop.present.monitor.host_rows import HostRow
 
 
 class FleetTable:
-    def __init__(self) -> None:
-        self._recent: dict[str, SmoothedGpuMetrics] = defaultdict(SmoothedGpuMetrics)
-        self._odd: dict[str, dict[int, str]] = {}
+    """Follows each host's samples, to mark the GPUs that are outliers in their job."""
 
-    def hear(self, host: RemoteHost) -> None:
-        self._recent[host.place.label].add(None if host.failure else host.snapshot)
+    def __init__(self) -> None:
+        self._metrics: dict[str, SmoothedGpuMetrics] = defaultdict(SmoothedGpuMetrics)
+        self._outliers: dict[str, dict[int, str]] = {}
+
+    def add_sample(self, host: RemoteHost) -> None:
+        self._metrics[host.target.label].add(None if host.failure else host.snapshot)
+
+    hear = add_sample  # SHIM
 
     def update_outliers(self, fleet: Fleet) -> None:
-        for gone in self._recent.keys() - (place.label for place in fleet.hosts):
-            del self._recent[gone]
-        self._odd = find_outliers(self._recent)
+        for gone in self._metrics.keys() - (target.label for target in fleet.hosts):
+            del self._metrics[gone]
+        self._outliers = find_outliers(self._metrics)
 
     def rows(self, fleet: Fleet) -> list[HostRow]:
-        """With the outliers of the last comparison."""
+        """Return a row for each host, with the outliers that were last found."""
         return [
-            HostRow(place.label, host.snapshot, host.failure, self._odd.get(place.label, {}))
-            for place, host in fleet.hosts.items()
+            HostRow(target.label, host.snapshot, host.failure, self._outliers.get(target.label, {}))
+            for target, host in fleet.hosts.items()
         ]

@@ -1,5 +1,6 @@
-"""Which hosts the user has asked for, and the ways to each."""
+"""Resolves the hosts or the Slurm job that the user named to targets, each with its routes."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,41 +8,43 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gputop.errors.failure import Failure, GputopError
-from gputop.fleet.routes import SRUN, SSH, Route
-from gputop.fleet.slurm import query_gpu_options, query_jobs
+from gputop.fleet.routes import HostRoute, SrunRoute, SshRoute
+from gputop.fleet.slurm import NodeKey, query_gpu_options, query_jobs
 from gputop.model.snapshot import Snapshot, SnapshotFilter
+
+logger = logging.getLogger(__name__)
+
+
+def _keep_job(snapshot: Snapshot, job: str) -> Snapshot:
+    """Keep a job's processes and events, and all GPUs but those that only other jobs use."""
+    own = tuple(p for p in snapshot.processes if p.slurm_job == job)
+    foreign = {p.gpu for p in snapshot.processes if p.slurm_job} - {p.gpu for p in own} - {None}
+    pids = {None, *(process.pid for process in own)}
+    return replace(
+        snapshot,
+        gpus=tuple(gpu for gpu in snapshot.gpus if gpu.index not in foreign),
+        processes=own,
+        events=tuple(e for e in snapshot.events if e.pid in pids and e.gpu not in foreign),
+    )
 
 
 @dataclass(frozen=True)
 class HostTarget:
-    """A host, or one task's part of it: Slurm may show each task only its own GPUs."""
+    """A host, or one array task's part of it: Slurm may show each task only its own GPUs."""
 
     host: str
-    routes: tuple[Route, ...]
+    routes: tuple[HostRoute, ...]  # in the order in which to try them
     job: str | None = None
-    task: str | None = None  # its name, if the job has several
+    task: str | None = None  # as in 81234_7, if the job is an array or has components
 
     @property
     def label(self) -> str:
-        return self.host + f" {self.task}" * bool(self.task)
+        return f"{self.host} {self.task}" if self.task else self.host
 
-    def part_of(self, snapshot: Snapshot, selection: SnapshotFilter) -> Snapshot:
-        """Under the name that the user gave. A job's idle GPUs are part of it, so all count
-        but those that only others use."""
+    def filter_snapshot(self, snapshot: Snapshot, selection: SnapshotFilter) -> Snapshot:
+        """Return the selected part of a snapshot, under the host name that the user gave."""
         if self.job:
-            own = tuple(p for p in snapshot.processes if p.slurm_job == self.job)
-            foreign = {p.gpu for p in snapshot.processes if p.slurm_job} - {p.gpu for p in own}
-            pids = {None, *(process.pid for process in own)}
-            snapshot = replace(
-                snapshot,
-                gpus=tuple(gpu for gpu in snapshot.gpus if gpu.index not in foreign),
-                processes=own,
-                events=tuple(
-                    e
-                    for e in snapshot.events
-                    if e.pid in pids and (e.gpu is None or e.gpu not in foreign)
-                ),
-            )
+            snapshot = _keep_job(snapshot, self.job)
         if self.job or selection != SnapshotFilter():
             snapshot = selection.of(snapshot)
         return replace(snapshot, host=self.host)
@@ -49,50 +52,57 @@ class HostTarget:
 
 @dataclass(frozen=True)
 class HostSelection:
+    """The hosts, or the Slurm job, that the user named, and how to reach them."""
+
     hosts: tuple[str, ...] = ()
     job: str | None = None
-    reach: str | None = None  # SRUN or SSH; otherwise each in turn
+    reach: str | None = None  # "srun" or "ssh"; otherwise each in turn
     remote: str | None = None  # the gputop to run there
-    outlasts: bool = False  # as in Route
-    _gpu_options: dict[tuple[str, str], tuple[str, ...]] = field(
+    outlasts: bool = False  # as in SrunRoute
+    # A cache of Slurm's answers.
+    _gpu_options: dict[NodeKey, tuple[str, ...]] = field(
         default_factory=dict, init=False, compare=False
     )
 
-    async def places(self) -> list[HostTarget]:
-        """Raises GputopError, also for a job of which nothing runs yet."""
+    async def resolve_targets(self) -> list[HostTarget]:
+        """Return the targets. For a job this asks Slurm, and raises GputopError if none runs."""
         if not self.job:
-            return [HostTarget(host, (Route(host),)) for host in self.hosts]
-        tasks = await query_jobs(self.job)
-        running = {(task.id, node) for task in tasks for node in task.nodes}
+            return [HostTarget(host, (SshRoute(host),)) for host in self.hosts]
+        jobs = await query_jobs(self.job)
+        running = {(job.id, node) for job in jobs for node in job.nodes}
         options = await self._find_gpu_options(self.job, running)
-        places = [
-            HostTarget(node, self._routes(node, task.id, options[task.id, node]), task.id, name)
-            for task in tasks
-            for name in [None if task.name == self.job else task.name]
-            for node in task.nodes
-        ]
-        if not places:
-            state = Counter(task.state for task in tasks).most_common(1)[0][0]
+        if not running:
+            state = Counter(job.state for job in jobs).most_common(1)[0][0]
             raise GputopError("job_not_running", job=self.job, state=state)
-        return places
+        return [
+            HostTarget(
+                node,
+                self._make_routes(node, job.id, options[job.id, node]),
+                job=job.id,
+                task=None if job.name == self.job else job.name,
+            )
+            for job in jobs
+            for node in job.nodes
+        ]
 
     async def _find_gpu_options(
-        self, job: str, running: set[tuple[str, str]]
-    ) -> Mapping[tuple[str, str], tuple[str, ...] | Failure]:
-        """Returns them for each job id and node. Slurm is asked only when some are new."""
+        self, job: str, running: set[NodeKey]
+    ) -> Mapping[NodeKey, tuple[str, ...] | Failure]:
+        """Return srun's options for each job id and node. Slurm is asked only about new ones."""
         known = self._gpu_options
         for ended in known.keys() - running:
             del known[ended]
         if new := running - known.keys():
             try:
-                found = {} if self.reach == SSH else await query_gpu_options(job)
-            except GputopError as error:  # which need not keep ssh from serving
+                found = {} if self.reach == "ssh" else await query_gpu_options(job)
+            except GputopError as error:  # ssh may still serve
+                logger.debug("Cannot learn the GPUs of job %s: %s", job, error)
                 return {key: known.get(key, error.failure) for key in running}
             known.update({key: found.get(key, ()) for key in new})
         return known
 
-    def _routes(
+    def _make_routes(
         self, node: str, job: str, gpu_options: tuple[str, ...] | Failure
-    ) -> tuple[Route, ...]:
-        routes = {SRUN: Route(node, job, self.outlasts, gpu_options), SSH: Route(node)}
+    ) -> tuple[HostRoute, ...]:
+        routes = {"srun": SrunRoute(node, job, self.outlasts, gpu_options), "ssh": SshRoute(node)}
         return (routes[self.reach],) if self.reach in routes else tuple(routes.values())

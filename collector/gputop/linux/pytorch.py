@@ -32,7 +32,7 @@ _LAUNCHER_COMMAND = re.compile(
 )
 _LIBTORCH_MAPPING = re.compile(rb" (/.*)/lib/libtorch_cpu\.so( \(deleted\))?$", re.MULTILINE)
 _VERSION_LINE = re.compile(rb"^__version__\b[^=\n]*= *['\"](\d[\w.+-]{0,63})['\"]", re.MULTILINE)
-_MAX_INSTALL_S = 300  # between the first and the last file that one installation writes
+_MAX_INSTALL_S = 300  # between the first and the last file of one installation
 _RELEASE = re.compile(r"(\d+)\.(\d+)(\.0(?:a|b|rc|\.dev))?")
 
 
@@ -41,7 +41,7 @@ def is_loaded(pid: int) -> bool:
 
 
 def _was_rewritten(pid: int, path: bytes, status: os.stat_result) -> bool:
-    """Return whether a version file was written after the process began, and not with its library."""
+    """Return whether version.py was written after the process began, and not with its library."""
     process = procfs.read_stat(pid)
     library = os.stat(os.path.dirname(path) + b"/lib/libtorch_cpu.so")
     is_newer = not process or time.time() - status.st_mtime < procfs.process_age_s(process)

@@ -17,6 +17,7 @@ from gputop.errors.warnings import KINETO_STOP_RISK as KINETO_STOP_RISK  # SHIM
 from gputop.errors.warnings import LASTING_COST_NOTE as LASTING_COST_NOTE  # SHIM
 from gputop.errors.warnings import MAY_STAY_ATTACHED_NOTE as MAY_STAY_ATTACHED_NOTE  # SHIM
 from gputop.model.counters import CounterRun
+from gputop.model.stacks import StackTable
 
 MAX_TARGETS = 64
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
@@ -183,6 +184,7 @@ class Chunk(msgspec.Struct, frozen=True):
     names: list[str]
     columns: dict[str, bytes]
     host: dict[str, bytes] | None = None  # calls and ranges, in the same columns
+    stacks: StackTable | None = None  # continues the earlier chunks' table
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from gputop.fleet import transport
 from gputop.fleet.fleet import Fleet
 from gputop.fleet.host import WatchOptions
 from gputop.fleet.remote_client import validate_reply
-from gputop.fleet.routes import Route
+from gputop.fleet.routes import SshRoute
 from gputop.fleet.targets import HostSelection
 from gputop.model.capture import (
     CaptureInfo,
@@ -70,7 +70,7 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
     heard = {}
 
     def hear(host):
-        heard.setdefault(host.place.host, host.failure)
+        heard.setdefault(host.target.host, host.failure)
 
     async with Fleet(HostSelection(tuple(expected)), WatchOptions(), hear) as fleet:
         await fleet.wait_for_hosts()
@@ -126,14 +126,14 @@ def test_json_merges_hosts_under_the_names_given_and_can_be_replayed(scripted, t
     assert "no sample of d" in gputop("--replay", log, "--host", "d").stderr
 
 
-@pytest.mark.parametrize("wanted", [HostSelection(("a",)), HostSelection(job="1")])
-async def test_a_missing_ssh_or_squeue_is_named(monkeypatch, tmp_path, wanted):
+@pytest.mark.parametrize("selection", [HostSelection(("a",)), HostSelection(job="1")])
+async def test_a_missing_ssh_or_squeue_is_named(monkeypatch, tmp_path, selection):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("GPUTOP_SSH", raising=False)
-    async with Fleet(wanted, WatchOptions()) as fleet:
+    async with Fleet(selection, WatchOptions()) as fleet:
         failure = fleet.failure or (await fleet.wait_for_hosts())[0].failure
     assert failure.code == "program_missing"
-    assert ("squeue:" if wanted.job else "ssh:") in failure.message
+    assert ("squeue:" if selection.job else "ssh:") in failure.message
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ async def test_what_squeue_says_is_checked(monkeypatch, tmp_path, script, cause)
 async def outcome_of(scripted, *news):
     scripted("a", then="head -c1 >/dev/null; cat news; exec cat >/dev/null")
     scripted("news", *news, greet=False)
-    async with transport.Transport(Route("a"), None, 1) as opened:
+    async with transport.Transport(SshRoute("a"), None, 1) as opened:
         return (await (await opened.open()).capture([CaptureTarget(7)], 10**6))[7]
 
 
@@ -210,7 +210,7 @@ FLOATS = st.just(1.5) | st.floats()
 
 
 @given(st.integers(0, 7), TEXTS, FLOATS)
-def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(place, text, number):
+def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(index, text, number):
     first, *others = GOOD.gpus
     gpu_changes = [
         {"name": text},
@@ -225,7 +225,7 @@ def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(place, text,
         {"warnings": (text,)},
         {"cpu_pct": number},
     ]
-    snapshot = replace(GOOD, **changes[place])
+    snapshot = replace(GOOD, **changes[index])
     safe = decode_untrusted(msgspec.json.encode(snapshot), Snapshot)
     assert are_sanitized([GOOD])
     assert validate_reply(protocol.Sample(snapshot)).snapshot == safe

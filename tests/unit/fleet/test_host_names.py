@@ -11,7 +11,7 @@ from gputop.base.hostlist import MAX_HOSTS, expand_hostlist
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.main import main
 from gputop.fleet.hostfile import read_hosts
-from gputop.fleet.routes import Route
+from gputop.fleet.routes import SrunRoute, SshRoute
 
 
 @pytest.mark.parametrize(
@@ -70,9 +70,9 @@ def test_a_name_that_passes_is_no_option_and_no_shell_code(text):
     for name in names:
         assert shlex.quote(name) == name
         assert not any(part.startswith("-") for part in name.split("@"))
-        *options, dashes, host, script = Route(name).command(None, 1)
+        *options, dashes, host, script = SshRoute(name).command(None, 1)
         assert (options[0], dashes, host) == ("ssh", "--", name)
-        assert script == Route("other").command(None, 1)[-1]
+        assert script == SshRoute("other").command(None, 1)[-1]
 
 
 @pytest.mark.parametrize(
@@ -173,13 +173,13 @@ def test_the_login_shell_finds_gputop(tmp_path, monkeypatch, remote):
     (program := tmp_path / (remote or "~/.local/bin/gputop")[2:]).parent.mkdir(parents=True)
     program.write_text('#!/bin/sh\necho "$@"')
     program.chmod(0o755)
-    script = Route("a").command(remote, 0.5)[-1]
+    script = SshRoute("a").command(remote, 0.5)[-1]
     said = subprocess.check_output(["/bin/sh", "-c", script], env={"HOME": tmp_path, "PATH": "/-"})
     assert said == b"serve --stdio -i 0.5\n"
 
 
 @pytest.mark.parametrize(
-    ("status", "complaints", "code"),
+    ("status", "stderr", "code"),
     [
         (
             1,
@@ -190,12 +190,14 @@ def test_the_login_shell_finds_gputop(tmp_path, monkeypatch, remote):
         (0, "gputop: The config is bad.\ngputop-status 1\n", "host_failed"),
     ],
 )
-def test_a_step_that_fails_is_explained(status, complaints, code):
-    assert Route("a", "7").explain_failure(status, complaints).code == code
+def test_a_step_that_fails_is_explained(status, stderr, code):
+    assert SrunRoute("a", "7").explain_failure(status, stderr).code == code
 
 
 def test_a_step_takes_no_options_from_the_allocation_that_gputop_runs_in(monkeypatch):
     for name in ("SLURM_NTASKS", "SRUN_CPUS_PER_TASK", "SLURMD_DEBUG", "SLURM_CONF"):
         monkeypatch.setenv(name, "8")
-    kept = [name for name in Route("a", "7").environment() if name.startswith(("SLURM", "SRUN"))]
+    kept = [
+        name for name in SrunRoute("a", "7").environment() if name.startswith(("SLURM", "SRUN"))
+    ]
     assert kept == ["SLURM_CONF"]

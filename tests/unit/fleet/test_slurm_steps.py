@@ -57,14 +57,14 @@ async def test_scontrol_is_asked_until_it_answers_and_ssh_serves_meanwhile(tmp_p
     monkeypatch.delenv("GPUTOP_SSH", raising=False)
     install("squeue", "echo '7|7|RUNNING|n1|None'")
     install("scontrol", "echo 'Socket timed out' >&2; exit 1")
-    wanted = HostSelection(job="7")
-    (place,) = await wanted.places()
+    selection = HostSelection(job="7")
+    (target,) = await selection.resolve_targets()
     with pytest.raises(GputopError, match="Socket timed out"):
-        place.routes[0].command(None, 1)
-    assert place.routes[1].command(None, 1)[0] == "ssh"
+        target.routes[0].command(None, 1)
+    assert target.routes[1].command(None, 1)[0] == "ssh"
 
     install("scontrol", f"echo '{record(('n1', 'gpu:2(IDX:0-1)'))}'")
-    (place,) = await wanted.places()
-    assert "--gres=gpu:2" in place.routes[0].command(None, 1)
+    (target,) = await selection.resolve_targets()
+    assert "--gres=gpu:2" in target.routes[0].command(None, 1)
     install("scontrol", "exit 1")
-    assert await wanted.places() == [place]
+    assert await selection.resolve_targets() == [target]
