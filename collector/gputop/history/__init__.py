@@ -1,1 +1,1 @@
-"""Past snapshots: the series behind the graphs, and recordings to replay."""
+"""Past snapshots: the series behind the graphs, the event log, and recordings to replay."""

@@ -5,7 +5,7 @@ import tempfile
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +26,7 @@ _SNAPSHOT_DECODER = msgspec.msgpack.Decoder(Snapshot)
 
 
 def _decode_snapshot(line: bytes) -> Snapshot:
-    """Anybody may have written the file, so its text is made safe again. Raises ValueError."""
+    """Decode a line that anybody may have written, or raise ValueError."""
     validate_timestamps(snapshot := decode_untrusted(line, Snapshot))
     return msgspec.structs.replace(snapshot, recording=True)
 
@@ -46,69 +46,66 @@ def _iter_lines(source: InputFile) -> Iterator[bytes]:
 
 
 def _join_indented(lines: Iterable[bytes], path: Path) -> Iterator[tuple[bytes, int]]:
-    """Give each line by itself, but an indented value as one, each with its number of lines.
+    """Yield each line, or all the lines of an indented value joined, with the number of lines.
 
     JSON's strings hold no line break, so a bracket at the edge of a line is part of the structure.
     """
-    held, count, depth = bytearray(), 0, 0
+    joined, count, depth = bytearray(), 0, 0
     for line in filter(None, map(bytes.strip, lines)):
-        if held and line.startswith(b"{") and not held.endswith((b"[", b"},", b":")):
-            yield bytes(held), count  # it was cut, and this is the next
-            held, count, depth = bytearray(), 0, 0
-        if not held and line not in (b"{", b"["):
+        if joined and line.startswith(b"{") and not joined.endswith((b"[", b"},", b":")):
+            yield bytes(joined), count  # it was cut, and this is the next
+            joined, count, depth = bytearray(), 0, 0
+        if not joined and line not in (b"{", b"["):
             yield line, 1
             continue
-        held += line
+        joined += line
         count += 1
         depth += line.endswith((b"{", b"[")) - line.startswith((b"}", b"]"))
-        if len(held) > MAX_LINE_BYTES:
+        if len(joined) > MAX_LINE_BYTES:
             cause = f"an indented value is longer than {MAX_LINE_BYTES >> 20} MiB"
             raise GputopError("bad_recording", path=path, cause=cause)
         if not depth:
-            yield bytes(held), count
-            held, count = bytearray(), 0
-    if held:
-        yield bytes(held), count
+            yield bytes(joined), count
+            joined, count = bytearray(), 0
+    if joined:
+        yield bytes(joined), count
 
 
 class RecordingReader:
-    """Lines that are no snapshot, such as a last one that was cut, are skipped and counted.
+    """Iterates over a recording's snapshots, or over those of one `host`.
 
-    With a `host`, only its lines are read.
+    Lines that are no snapshot, such as a last one that was cut, are skipped and counted.
     """
 
     def __init__(self, path: Path, host: str | None = None) -> None:
-        self.path, self._host = path, host
+        self.path = path
+        self._host = host
         self.hosts: dict[str, None] = {}  # the first few that it names
         self._skipped = 0
-        self._first_fault = ""
+        self._first_error = ""
         self._damage: list[str] = []
 
     @property
     def warnings(self) -> list[str]:
-        """Complete once it has been read through."""
+        """What was skipped or cut off, once the file has been read through."""
+        if not self._skipped:
+            return self._damage
         lines = format_count(self._skipped, "line")
-        skipped = f"Skipped {lines} with no whole snapshot ({self._first_fault})."
-        return self._damage + [skipped] * bool(self._skipped)
+        return [*self._damage, f"Skipped {lines} with no whole snapshot ({self._first_error})."]
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _values(self) -> Iterator[tuple[bytes, int]]:
         try:
-            yield
+            with self.path.open("rb") as file:
+                source = InputFile(self.path, file)
+                yield from _join_indented(_iter_lines(source), self.path)
+                self._damage = [text for text in source.damage if "cut off" in text]
         except OSError as error:
-            raise GputopError(
-                "bad_recording", path=self.path, cause=error.strerror or error
-            ) from None
+            cause = error.strerror or error
+            raise GputopError("bad_recording", path=self.path, cause=cause) from None
         except GputopError as error:
             if error.failure.code == "bad_recording":
                 raise
             raise GputopError("bad_recording", path=self.path, cause="it is past 32 GiB") from None
-
-    def _values(self) -> Iterator[tuple[bytes, int]]:
-        with self._explained(), self.path.open("rb") as file:
-            source = InputFile(self.path, file)
-            yield from _join_indented(_iter_lines(source), self.path)
-            self._damage = [text for text in source.damage if "cut off" in text]
 
     def __iter__(self) -> Iterator[Snapshot]:
         found = self._skipped = 0
@@ -116,7 +113,7 @@ class RecordingReader:
             try:
                 snapshot = _decode_snapshot(value)
             except (ValueError, RecursionError) as error:
-                self._first_fault = self._first_fault or safe_text(str(error))
+                self._first_error = self._first_error or safe_text(str(error))
                 self._skipped += lines
                 if not self.hosts and number >= _MAX_LEADING_BAD_LINES:
                     break
@@ -130,16 +127,17 @@ class RecordingReader:
             cause = f"it has no sample of {self._host}, but of {', '.join(self.hosts)}"
             raise GputopError("bad_recording", path=self.path, cause=cause)
         if not found:
-            cause = f"it holds no snapshot ({self._first_fault or 'it is empty'})"
+            cause = f"it holds no snapshot ({self._first_error or 'it is empty'})"
             raise GputopError("bad_recording", path=self.path, cause=cause)
 
 
 class SeekableRecordingReader(RecordingReader):
-    """Its snapshots are kept in a temporary file, so it may be a pipe, be gzipped or still grow."""
+    """Copies a recording to a temporary file, so it may be a pipe, be gzipped or still grow."""
 
     def __init__(self, path: Path, host: str | None = None) -> None:
         super().__init__(path, host)
-        self.times, self._ends = array("d"), array("q", [0])
+        self.times = array("d")
+        self._ends = array("q", [0])
         self.events: list[tuple[int, Event]] = []  # each with the number of its snapshot
         try:
             with ExitStack() as stack:
@@ -162,9 +160,8 @@ class SeekableRecordingReader(RecordingReader):
 
     def __getitem__(self, number: int) -> Snapshot:
         start, end = self._ends[number], self._ends[number + 1]
-        return _SNAPSHOT_DECODER.decode(
-            zlib.decompress(os.pread(self._file.fileno(), end - start, start))
-        )
+        packed = os.pread(self._file.fileno(), end - start, start)
+        return _SNAPSHOT_DECODER.decode(zlib.decompress(packed))
 
     def close(self) -> None:
         self._file.close()

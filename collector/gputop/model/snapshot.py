@@ -4,7 +4,7 @@ A sample holds no cycle, so `gc=False` spares the garbage collector a fleet's th
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import msgspec
 
@@ -12,26 +12,17 @@ from gputop.base import monotonic
 from gputop.base.enums import StrEnum
 from gputop.base.units import format_bytes, format_rough_time
 from gputop.errors.failure import Failure, GputopError, make_failure
-
-
-class Severity(StrEnum):
-    """How serious an alert or an event is, least first."""
-
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-
-
-class Alert(msgspec.Struct, frozen=True):
-    """Something that is amiss with a GPU now."""
-
-    kind: str
-    severity: Severity
-    summary: str  # a few words, for the GPU's row
-    message: str
+from gputop.model.metrics import Metric, select_graphed
+from gputop.model.snapshot_gpu import Alert as Alert  # SHIM
+from gputop.model.snapshot_gpu import Gpu as Gpu  # SHIM: a plain import will do
+from gputop.model.snapshot_gpu import MetricSource as MetricSource  # SHIM
+from gputop.model.snapshot_gpu import MigInstance as MigInstance  # SHIM
+from gputop.model.snapshot_gpu import Severity as Severity  # SHIM: a plain import will do
 
 
 class Event(msgspec.Struct, frozen=True):
+    """A line of the event log: an alert began or ended, or something happened."""
+
     time: float
     kind: str
     severity: Severity
@@ -43,114 +34,27 @@ class Event(msgspec.Struct, frozen=True):
 
     @property
     def steady_time(self) -> float:
-        """Its place among snapshots: see `Snapshot.steady_time`."""
+        """The time that orders it among snapshots: see `Snapshot.steady_time`."""
         return self.time if self.monotonic_s is None else self.monotonic_s
 
 
-class MetricSource(msgspec.Struct, frozen=True, gc=False):
-    """Figures that did not come from the GPU's own `source`."""
+class ProcessType(StrEnum):
+    """How a process uses a GPU."""
 
-    source: str
-    keys: tuple[str, ...]
-
-
-class MigInstance(msgspec.Struct, frozen=True):
-    gpu_instance: int | None = None
-    compute_instance: int | None = None
-    uuid: str | None = None
-    profile: str | None = None
-    memory_used_bytes: int | None = None
-    memory_total_bytes: int | None = None
-    sm_active_pct: float | None = None
-    sm_occupancy_pct: float | None = None
-    tensor_active_pct: float | None = None
-    dram_active_pct: float | None = None
-    sm_count: int | None = None  # of the compute instance
+    COMPUTE = "compute"
+    GRAPHICS = "graphics"
+    COMPUTE_AND_GRAPHICS = "compute+graphics"
+    MPS = "mps"
 
 
-class Gpu(msgspec.Struct, frozen=True, gc=False):
-    index: int
-    uuid: str | None = None
-    name: str | None = None
-    utilization_pct: int | None = None
-    sm_active_pct: float | None = None
-    sm_occupancy_pct: float | None = None
-    tensor_active_pct: float | None = None
-    dram_active_pct: float | None = None
-    memory_used_bytes: int | None = None
-    memory_total_bytes: int | None = None
-    power_w: float | None = None
-    power_limit_w: float | None = None
-    temperature_c: int | None = None
-    sm_clock_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-    error: str | None = None
-    sm_count: int | None = None
-    vendor: str | None = None
-    pci_bus_id: str | None = None
-    fp16_active_pct: float | None = None
-    fp32_active_pct: float | None = None
-    fp64_active_pct: float | None = None
-    memory_busy_pct: int | None = None
-    encoder_pct: int | None = None
-    decoder_pct: int | None = None
-    memory_reserved_bytes: int | None = None
-    memory_unaccounted_bytes: int | None = None
-    memory_unified: bool | None = None
-    energy_j: float | None = None
-    fan_pct: int | None = None
-    memory_temperature_c: int | None = None
-    sm_clock_max_mhz: int | None = None
-    performance_state: int | None = None
-    throttle_reasons: tuple[str, ...] | None = None
-    pcie_tx_bytes_per_s: int | None = None
-    pcie_rx_bytes_per_s: int | None = None
-    pcie_generation: int | None = None
-    pcie_generation_max: int | None = None
-    pcie_width: int | None = None
-    pcie_width_max: int | None = None
-    pcie_replays: int | None = None
-    nvlink_tx_bytes_per_s: int | None = None
-    nvlink_rx_bytes_per_s: int | None = None
-    nvlinks_active: int | None = None
-    nvlinks_total: int | None = None
-    ecc_enabled: bool | None = None
-    ecc_corrected: int | None = None
-    ecc_uncorrected: int | None = None
-    ecc_corrected_lifetime: int | None = None
-    ecc_uncorrected_lifetime: int | None = None
-    rows_remapped_corrected: int | None = None
-    rows_remapped_uncorrected: int | None = None
-    memory_repair_pending: bool | None = None
-    row_remap_failed: bool | None = None
-    compute_mode: str | None = None
-    persistence_mode: bool | None = None
-    display_active: bool | None = None
-    mig_enabled: bool | None = None
-    mig_instances: tuple[MigInstance, ...] = ()
-    alerts: tuple[Alert, ...] = ()
-    notes: tuple[str, ...] = ()  # why figures are missing
-    source: str | None = None
-    other_sources: tuple[MetricSource, ...] = ()
+class RunState(StrEnum):
+    """What the kernel's scheduler says of a process."""
 
-    def source_of(self, key: str) -> str | None:
-        return next((o.source for o in self.other_sources if key in o.keys), self.source)
-
-    def with_metrics(self, source: str, figures: Mapping[str, object]) -> "Gpu":
-        if not figures:
-            return self
-        others = (
-            MetricSource(origin.source, tuple(key for key in origin.keys if key not in figures))
-            for origin in self.other_sources
-        )
-        origins = (
-            *(origin for origin in others if origin.keys),
-            MetricSource(source, tuple(figures)),
-        )
-        return msgspec.structs.replace(self, **figures, other_sources=origins)
-
-    def with_note(self, note: str | None) -> "Gpu":
-        return msgspec.structs.replace(self, notes=(*self.notes, note)) if note else self
+    RUNNING = "running"
+    SLEEPING = "sleeping"
+    WAITING_FOR_IO = "waiting for I/O"
+    STOPPED = "stopped"
+    ZOMBIE = "zombie"
 
 
 class Process(msgspec.Struct, frozen=True, gc=False):
@@ -169,7 +73,7 @@ class Process(msgspec.Struct, frozen=True, gc=False):
     start_ticks: int | None = None
     note: str | None = None
     cupti_attached: bool | None = None  # by gputop, now or for good
-    type: str | None = None
+    type: ProcessType | None = None
     gpu_instance: int | None = None
     compute_instance: int | None = None
     memory_busy_pct: int | None = None
@@ -177,7 +81,7 @@ class Process(msgspec.Struct, frozen=True, gc=False):
     decoder_pct: int | None = None
     ram_bytes: int | None = None
     parent_pid: int | None = None
-    state: str | None = None
+    state: RunState | None = None
     slurm_job: str | None = None
     container: str | None = None
     pod: str | None = None
@@ -192,13 +96,24 @@ class Process(msgspec.Struct, frozen=True, gc=False):
         return self.pid, self.start_ticks
 
 
+PROCESS_METRICS = (
+    Metric("sm_pct", label="SM"),
+    Metric("gpu_memory_bytes", label="GPU memory", colour="cyan"),
+    Metric("memory_busy_pct", label="Memory busy", colour="cyan"),
+    Metric("cpu_pct", label="CPU", colour="magenta"),
+    Metric("ram_bytes", label="RAM", colour="cyan"),
+)
+
+
 def traceable_processes(processes: Iterable[Process]) -> list[Process]:
-    """Each local one once. PyTorch's pollers with no GPU count only where there are no others."""
+    """Return each local process once. Kineto's with no GPU count only if there are no others."""
     local = list({p.pid: p for p in processes if p.start_ticks is not None}.values())
     return [process for process in local if process.gpu is not None or not process.kineto] or local
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """One sample of a host, its GPUs and their processes."""
+
     schema: int = 1
     time: float
     host: str
@@ -209,7 +124,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     ram_total_bytes: int | None = None
     gpus: tuple[Gpu, ...] = ()
     processes: tuple[Process, ...] = ()
-    recording: bool = False
+    recording: bool = False  # replayed, and not live
     error: Failure | None = None
     cpu_count: int | None = None
     load_average: float | None = None
@@ -230,8 +145,24 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.time if self.monotonic_s is None else self.monotonic_s
 
 
+ALL_HOST_METRICS = (
+    Metric("cpu_pct", "Use of all CPUs", "CPU", position=1),
+    Metric("cpu_count", "Logical CPUs", exported_as="cpus"),
+    Metric("load_average", "Load over a minute", "Load", position=8, top_key="cpu_count"),
+    Metric("ram_used_bytes", "RAM in use", "RAM", "cyan", position=2, top_key="ram_total_bytes"),
+    Metric("ram_total_bytes", "All of its RAM"),
+    Metric("swap_used_bytes", "Swap in use", "Swap", "cyan", 7, top_key="swap_total_bytes"),
+    Metric("swap_total_bytes", "All of its swap"),
+    Metric("network_rx_bytes_per_s", "Received over the network", "Network in", "blue", position=3),
+    Metric("network_tx_bytes_per_s", "Sent over the network", "Network out", "blue", position=5),
+    Metric("disk_read_bytes_per_s", "Read from disks", "Disk read", "blue", position=4),
+    Metric("disk_write_bytes_per_s", "Written to disks", "Disk write", "blue", position=6),
+)
+HOST_METRICS = select_graphed(ALL_HOST_METRICS)
+
+
 def error_snapshot(error: Exception) -> Snapshot:
-    """In place of one that a fault of gputop's own has cost."""
+    """Return the snapshot that stands in for one lost to a bug in gputop."""
     cause = make_failure("internal_error", cause=repr(error))
     return Snapshot(time=time.time(), monotonic_s=monotonic.now(), host="", error=cause)
 
@@ -244,15 +175,15 @@ class SnapshotFilter(msgspec.Struct, frozen=True):
     pids: frozenset[int] = frozenset()
 
     def find_failure(self, snapshot: Snapshot) -> Failure | None:
-        """Why there is nothing to show, if so."""
+        """Return why there is nothing to show, or None."""
         present = [gpu.index for gpu in snapshot.gpus]
         if not snapshot.error and (missing := self.gpus.difference(present)):
-            return make_failure(
-                "no_such_gpu", index=min(missing), choices=", ".join(map(str, present))
-            )
+            choices = ", ".join(map(str, present))
+            return make_failure("no_such_gpu", index=min(missing), choices=choices)
         return snapshot.error
 
-    def of(self, snapshot: Snapshot) -> Snapshot:
+    def apply(self, snapshot: Snapshot) -> Snapshot:
+        """Keep the selected GPUs and processes, with their ancestors and events."""
         if not (self.gpus or self.users or self.pids):
             return snapshot
         gpus = tuple(gpu for gpu in snapshot.gpus if not self.gpus or gpu.index in self.gpus)
@@ -276,22 +207,23 @@ class SnapshotFilter(msgspec.Struct, frozen=True):
             if (not self.gpus or event.gpu is None or event.gpu in self.gpus)
             and (not self.pids or event.pid is None or event.pid in self.pids)
         )
+        kept = tuple(process for pid, process in ancestors.items() if pid in needed)
         return msgspec.structs.replace(
-            snapshot,
-            gpus=gpus,
-            processes=processes,
-            ancestors=tuple(process for pid, process in ancestors.items() if pid in needed),
-            events=events,
+            snapshot, gpus=gpus, processes=processes, ancestors=kept, events=events
         )
+
+    of = apply  # SHIM
 
 
 def filter_snapshot(snapshot: Snapshot, selection: SnapshotFilter) -> Snapshot:
-    """Raises if there is nothing to show."""
-    if fault := selection.find_failure(snapshot):
-        raise GputopError(fault)
-    return selection.of(snapshot)
+    """Apply the filter, or raise GputopError if there is nothing to show."""
+    if failure := selection.find_failure(snapshot):
+        raise GputopError(failure)
+    return selection.apply(snapshot)
 
 
 def idle_message(process: Process) -> str:
-    held, time = format_bytes(process.gpu_memory_bytes), format_rough_time(process.idle_s or 0)
-    return f"Process {process.pid} has held {held} for {time} without using the GPU."
+    """Describe an idle process, in the same words for the event log and the screen."""
+    held = format_bytes(process.gpu_memory_bytes)
+    duration = format_rough_time(process.idle_s or 0)
+    return f"Process {process.pid} has held {held} for {duration} without using the GPU."

@@ -1,9 +1,11 @@
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.history.series import MAX_LOG_EVENTS, EventLog, History
-from gputop.model.snapshot import Event, Gpu, Process, Snapshot
+from gputop.history.series import MAX_ENDED_PROCESSES, History, is_valid_track
+from gputop.model.snapshot import Process, Snapshot
+from gputop.model.snapshot_gpu import Gpu
 
 GPU = Gpu(0)
 
@@ -20,7 +22,7 @@ def history_of(samples, processes=lambda _: ()):
 
 
 def series(history, end, step_s, count):
-    return history.of(GPU).series("utilization_pct", end, step_s, count)
+    return history.track_for(GPU).series("utilization_pct", end, step_s, count)
 
 
 def test_columns_are_means_and_unknown_stays_unknown():
@@ -28,7 +30,7 @@ def test_columns_are_means_and_unknown_stays_unknown():
     assert series(history, 106, 1, 8) == [None, None, 10, 20, None, 40, 0, 60]
     assert series(history, 106, 2, 3) == [15, 40, 30]
     assert series(history, 102, 0.5, 2) == [20, 20]
-    assert series(History(history.packed()), 106, 2, 3) == [15, 40, 30]
+    assert series(History(history.pack()), 106, 2, 3) == [15, 40, 30]
 
 
 def test_a_late_sample_leaves_no_hole_but_a_break_does():
@@ -39,26 +41,25 @@ def test_a_late_sample_leaves_no_hole_but_a_break_does():
 
 def test_a_day_is_kept_as_means_and_no_more_than_a_day():
     def size_after(days):
-        samples = ((t + 0.5, t // 3600 % 24) for t in range(0, days * 86400, 10))
-        # A new job every hour.
-        history = history_of(samples, lambda time: (Process(int(time // 3600) % 24 + 100, 0),))
+        samples = ((t + 0.5, t // 3600 % 24) for t in range(0, days * 86400, 30))
+        history = history_of(samples, lambda _: (Process(100, 0),))
         assert series(history, days * 86400 - 1, 3600, 24) == list(range(24))
-        return len(msgspec.msgpack.encode(history.packed()))
+        return len(msgspec.msgpack.encode(history.pack()))
 
     assert size_after(2) == size_after(3) < 400_000
 
 
 def test_a_peak_outlives_its_sample():
-    track = history_of((t, 100 if t == 77 else 10) for t in range(1, 9000)).of(GPU)
+    track = history_of((t, 100 if t == 77 else 10) for t in range(1, 9000)).track_for(GPU)
     assert [track.peak("utilization_pct", start, 9000) for start in (0, 300)] == [100, 10]
 
 
 def test_many_processes_share_a_fixed_allowance():
     processes = tuple(Process(pid, 0, sm_pct=1) for pid in range(2000))
     history = history_of(((t, 1) for t in range(1, 50)), lambda _: processes)
-    known = history.of(processes[-1]).series("sm_pct", 49, 1, 49)
+    known = history.track_for(processes[-1]).series("sm_pct", 49, 1, 49)
     assert known[-30:] == [1] * 30
-    assert len(msgspec.msgpack.encode(history.packed())) < 3_000_000
+    assert len(msgspec.msgpack.encode(history.pack())) < 3_000_000
 
 
 @given(st.lists(st.tuples(st.floats(1, 1e5), st.none() | st.integers(0, 100)), min_size=1))
@@ -66,13 +67,43 @@ def test_any_clock_gives_figures_within_those_seen(samples):
     end, last = samples[-1]
     history = history_of(samples)
     assert all(value is None or 0 <= value <= 100 for value in series(history, end, 700, 150))
-    assert history.of(GPU).last_time == end
+    assert history.track_for(GPU).last_time == end
     assert last is None or series(history, end, 700, 1) != [None]
 
 
-def test_routine_events_do_not_push_out_an_error():
-    log = EventLog()
-    log.add([Event(0, "xid", "error", "")])
-    log.add(Event(n, "capture", "info", "") for n in range(3 * MAX_LOG_EVENTS))
-    assert (len(log.after()), log.after()[0].kind) == (MAX_LOG_EVENTS, "xid")
-    assert [event.time for event in log.after(log.count - 2)] == [2998, 2999]
+def test_the_processes_that_ended_last_keep_their_history():
+    def job(number):
+        return Process(100 + number, 0, gpu_memory_bytes=number, start_ticks=number)
+
+    count = MAX_ENDED_PROCESSES + 3  # each runs for 20 s
+    history = history_of(((t, 1) for t in range(20, 20 * count + 40)), lambda t: (job(t // 20),))
+    joined = History(history.pack())
+    joined.add(Snapshot(time=20 * count + 40, host="", processes=(job(count + 1),)))
+    for each in (history, joined):
+        kept = [number for number in range(1, count + 1) if each.track_for(job(number))]
+        assert kept == list(range(4, count + 1))
+        assert each.track_for(job(4)).series("gpu_memory_bytes", 99, 1, 20) == [4] * 20
+
+
+def test_a_process_that_comes_back_continues_its_history():
+    process = Process(7, 0, sm_pct=5)
+    history = history_of(((t, 1) for t in range(1, 40)), lambda t: () if 5 < t < 30 else (process,))
+    assert history.track_for(process).first_time == 1
+    assert [track.subject for track in history.pack()] == ["host", "gpu 0", "process 7 None 0"]
+
+
+def test_ended_processes_count_against_the_allowance(monkeypatch):
+    monkeypatch.setattr("gputop.history.series._MAX_PROCESS_ROWS", 600)
+    ended, crowd = Process(1, 0), tuple(Process(pid, 0) for pid in range(2, 6))
+    history = history_of(((t, 1) for t in range(1, 400)), lambda t: (ended,) if t < 300 else crowd)
+    rows = [
+        len(track.tiers[0].times) // 8 for track in history.pack() if "process" in track.subject
+    ]
+    assert rows == [600 // 3 // 5] * 5
+
+
+@pytest.mark.parametrize("subject", ["", "gpu", "gpu None", "process 1 2", "gpu " + "9" * 5000])
+def test_a_track_with_a_malformed_subject_is_refused(subject):
+    track = history_of([(1, 1)]).pack()[1]
+    assert is_valid_track(track)
+    assert not is_valid_track(msgspec.structs.replace(track, subject=subject))

@@ -4,19 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from gputop.base.units import (
-    UNKNOWN,
-    format_bytes,
-    format_elapsed,
-    format_energy,
-    format_int,
-    format_pct,
-    format_rough_time,
-    format_used_total,
-)
-from gputop.model.snapshot import Gpu, MigInstance, Process
+from gputop.base import units
+from gputop.base.units import UNKNOWN, format_bytes, format_elapsed, format_int, format_pct
+from gputop.model.metrics import ColumnSpec, Metric, Show
+from gputop.model.snapshot import Process, ProcessType, RunState
+from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu, MigInstance
 
 Row = TypeVar("Row")
 
@@ -24,24 +18,42 @@ ATTACHED_MARK, SHORT_ATTACHED_MARK = "[CUPTI on: 0-40% slower]", "[CUPTI +0-40%]
 KINETO_MARK = "[Kineto]"
 _BRAND_PREFIX = re.compile(r"^(NVIDIA (GeForce )?|GeForce |AMD (Instinct|Radeon) )")
 _NAME_BY_TITLE = {"SM/mem MHz": "clocks", "PCIe in/out": "pcie", "NVLink in/out": "nvlink"}
-_PROCESS_TYPE_LABELS = {"compute": "C", "graphics": "G", "compute+graphics": "C+G", "mps": "MPS"}
+_PROCESS_TYPE_LABELS: dict[ProcessType | None, str] = {
+    ProcessType.COMPUTE: "C",
+    ProcessType.GRAPHICS: "G",
+    ProcessType.COMPUTE_AND_GRAPHICS: "C+G",
+    ProcessType.MPS: "MPS",
+}
 
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
+    """A column of a table whose rows are GPUs, processes or hosts."""
+
     title: str
-    meaning: str
-    text: Callable[[Row], str]
+    description: str
+    format: Callable[[Row], str]
     width: int  # enough for any usual value, so that columns hold still
-    left: bool = False
-    fraction: Callable[[Row], float | None] | None = None  # fills a bar
+    align_left: bool = False
+    bar_fraction: Callable[[Row], float | None] | None = None
     drop_priority: int = 0  # on a narrow screen the highest is left out first; 0 never is
-    value: Callable[[Row], float | None] | None = None  # to sort by, in place of the text
-    wanted: Callable[[Row], bool] | None = None  # shown unasked only if some row wants it
+    sort_key: Callable[[Row], float | None] | None = None  # without one, the text is sorted
+    show_if: Callable[[Row], bool] | None = None  # unless named, shown only if true of some row
+
+    def __post_init__(self) -> None:  # SHIM, with the TYPE_CHECKING block below
+        vars(self).update(meaning=self.description, text=self.format, left=self.align_left)
+        vars(self).update(fraction=self.bar_fraction, value=self.sort_key)
+
+    if TYPE_CHECKING:
+        meaning: str = ""
+        text: Callable[[Row], str] = str
+        left: bool = False
+        fraction: Callable[[Row], float | None] | None = None
+        value: Callable[[Row], float | None] | None = None
 
     @property
     def name(self) -> str:
-        """In the config and in a filter."""
+        """What the config file and a filter call it."""
         return _NAME_BY_TITLE.get(self.title, self.title.lower())
 
 
@@ -58,18 +70,16 @@ def command_or_note(process: Process) -> str:
 
 
 def process_state_mark(process: Process) -> str:
-    if process.state in ("zombie", "stopped"):
+    if process.state in (RunState.ZOMBIE, RunState.STOPPED):
         return f"[{process.state}]"
-    return f"[idle {format_rough_time(process.idle_s or 0)}]" * bool(process.long_idle)
+    return f"[idle {units.format_rough_time(process.idle_s or 0)}]" if process.long_idle else ""
 
 
 def command_with_marks(process: Process) -> str:
-    marks = (
-        process_state_mark(process),
-        KINETO_MARK * bool(process.kineto),
-        ATTACHED_MARK * bool(process.cupti_attached),
-    )
-    return "  ".join((command_or_note(process), *filter(None, marks)))
+    kineto = KINETO_MARK if process.kineto else ""
+    attached = ATTACHED_MARK if process.cupti_attached else ""
+    marks = filter(None, (process_state_mark(process), kineto, attached))
+    return "  ".join((command_or_note(process), *marks))
 
 
 def job_label(process: Process) -> str | None:
@@ -81,7 +91,7 @@ def mig_label(instance: MigInstance) -> str:
 
 
 def mig_as_gpu(gpu: Gpu, instance: MigInstance) -> Gpu:
-    """For the GPU columns."""
+    """Return an instance's values as a Gpu, so that the GPU columns can show them."""
     shared = set(instance.__struct_fields__).intersection(gpu.__struct_fields__)
     return Gpu(gpu.index, **{key: getattr(instance, key) for key in shared})
 
@@ -91,11 +101,36 @@ def _format_gpu_and_instance(process: Process) -> str:
     return format_int(process.gpu) + ("" if instance is None else f":{instance}")
 
 
-def _field_column(
-    title: str, meaning: str, key: str, text: Callable[[Any], str], width: int, **more: Any
-) -> Column[Any]:
-    value = attrgetter(key)
-    return Column(title, meaning, lambda row: text(value(row)), width, value=value, **more)
+def value_column(
+    title: str,
+    description: str,
+    value: str | Callable[[Row], Any],
+    format: Callable[[Any], str],
+    width: int,
+    **options: Any,
+) -> Column[Row]:
+    """Make a column that shows and sorts by one number: a field, or a function of the row."""
+    read = attrgetter(value) if isinstance(value, str) else value
+    return Column(title, description, lambda r: format(read(r)), width, sort_key=read, **options)
+
+
+def _never(_: object) -> bool:
+    return False
+
+
+def _metric_column(metric: Metric, spec: ColumnSpec) -> Column[Gpu]:
+    read = attrgetter(metric.key)
+    show_if = {Show.IF_KNOWN: lambda gpu: read(gpu) is not None, Show.NEVER: _never}
+    return value_column(
+        spec.title,
+        spec.description,
+        read,
+        metric.unit.format,
+        max(spec.width, len(spec.title)),
+        bar_fraction=(lambda gpu: ratio(read(gpu), 100)) if spec.has_bar else None,
+        drop_priority=spec.drop_priority,
+        show_if=show_if.get(spec.show),
+    )
 
 
 def _traffic_column(link: str, title: str, drop_priority: int) -> Column[Gpu]:
@@ -106,12 +141,8 @@ def _traffic_column(link: str, title: str, drop_priority: int) -> Column[Gpu]:
         lambda gpu: UNKNOWN if None in rates(gpu) else "/".join(map(format_bytes, rates(gpu))),
         max(11, len(title) + 7),
         drop_priority=drop_priority,
-        wanted=lambda gpu: None not in rates(gpu),
+        show_if=lambda gpu: None not in rates(gpu),
     )
-
-
-def _never(_: object) -> bool:
-    return False
 
 
 def _format_power(gpu: Gpu) -> str:
@@ -120,112 +151,56 @@ def _format_power(gpu: Gpu) -> str:
     return f"{format_int(gpu.power_w)}/{gpu.power_limit_w:.0f}W"
 
 
-BASE_GPU_COLUMNS: tuple[Column[Gpu], ...] = (
-    Column("GPU", "index and model", gpu_label, 3, left=True),
-    Column(
-        "Util",
-        "time in which any kernel ran, however small",
-        lambda gpu: format_pct(gpu.utilization_pct),
-        4,
-        fraction=lambda gpu: ratio(gpu.utilization_pct, 100),
-    ),
-    _field_column(
-        "SM", "time in which an SM had work, mean of all", "sm_active_pct", format_pct, 4
-    ),
-    _field_column(
-        "Occ",
-        "warps resident, of the most that fit",
-        "sm_occupancy_pct",
-        format_pct,
-        4,
-        drop_priority=4,
-    ),
-    _field_column(
-        "Tensor", "tensor cores' activity", "tensor_active_pct", format_pct, 6, drop_priority=2
-    ),
-    _field_column(
-        "DRAM", "memory bandwidth in use", "dram_active_pct", format_pct, 4, drop_priority=3
-    ),
-    Column(
-        "Memory",
-        "used and total, as nvidia-smi counts them",
-        lambda gpu: format_used_total(gpu.memory_used_bytes, gpu.memory_total_bytes),
-        10,
-        fraction=lambda gpu: ratio(gpu.memory_used_bytes, gpu.memory_total_bytes),
-    ),
-    Column("Power", "draw and limit", _format_power, 8, drop_priority=1),
-    Column(
-        "Temp",
-        "core temperature",
-        lambda gpu: format_int(gpu.temperature_c, "C"),
-        4,
-        drop_priority=1,
-    ),
-    Column(
-        "SM/mem MHz",
-        "SM and memory clocks",
-        lambda gpu: f"{format_int(gpu.sm_clock_mhz)}/{format_int(gpu.memory_clock_mhz)}",
-        10,
-        drop_priority=5,
-    ),
-)
-ALL_GPU_COLUMNS: tuple[Column[Gpu], ...] = (
-    *BASE_GPU_COLUMNS,
-    _field_column("Fan", "fan speed", "fan_pct", format_pct, 4, drop_priority=4,
-            wanted=lambda gpu: gpu.fan_pct is not None),
-    _traffic_column("pcie", "PCIe", 6),
-    _traffic_column("nvlink", "NVLink", 7),
-    _field_column("Enc", "video encoder", "encoder_pct", format_pct, 4, drop_priority=8, wanted=_never),
-    _field_column("Dec", "video decoder", "decoder_pct", format_pct, 4, drop_priority=8, wanted=_never),
-    _field_column("FP16", "16-bit float units", "fp16_active_pct", format_pct, 4, drop_priority=8, wanted=_never),
-    _field_column("FP32", "32-bit float units", "fp32_active_pct", format_pct, 4, drop_priority=8, wanted=_never),
-    _field_column("FP64", "64-bit float units", "fp64_active_pct", format_pct, 4, drop_priority=8, wanted=_never),
-    _field_column("Energy", "since the driver was loaded", "energy_j", format_energy, 9, drop_priority=8, wanted=_never),
-)  # fmt: skip
+# Each with its position. Those that show a single metric are declared with that metric.
+_GPU_COLUMNS: list[tuple[int, Column[Gpu]]] = [
+    (0, Column("GPU", "index and model", gpu_label, 3, align_left=True)),
+    (6, Column("Memory", "used and total, as nvidia-smi counts them",
+        lambda gpu: units.format_used_total(gpu.memory_used_bytes, gpu.memory_total_bytes), 10,
+        bar_fraction=lambda gpu: ratio(gpu.memory_used_bytes, gpu.memory_total_bytes))),
+    (7, Column("Power", "draw and limit", _format_power, 8, drop_priority=1)),
+    (9, Column("SM/mem MHz", "SM and memory clocks",
+        lambda gpu: f"{format_int(gpu.sm_clock_mhz)}/{format_int(gpu.memory_clock_mhz)}", 10,
+        drop_priority=5)),
+    (11, _traffic_column("pcie", "PCIe", drop_priority=6)),
+    (12, _traffic_column("nvlink", "NVLink", drop_priority=7)),
+    *((m.column.position, _metric_column(m, m.column)) for m in ALL_GPU_METRICS if m.column),
+]  # fmt: skip
+ALL_GPU_COLUMNS = tuple(column for _, column in sorted(_GPU_COLUMNS, key=lambda pair: pair[0]))
 
-BASE_PROCESS_COLUMNS: tuple[Column[Process], ...] = (
-    _field_column("PID", "process id", "pid", str, 5),
-    Column(
-        "USER", "its owner", lambda process: process.user or UNKNOWN, 4, left=True, drop_priority=1
-    ),
-    Column(
-        "GPU", "its GPU, and MIG instance", _format_gpu_and_instance, 3, value=attrgetter("gpu")
-    ),
-    _field_column("MEM", "GPU memory held", "gpu_memory_bytes", format_bytes, 5),
-    _field_column("SM", "time in which its kernels ran", "sm_pct", format_pct, 4),
-    _field_column("CPU", "100% is one core", "cpu_pct", format_pct, 5, drop_priority=2),
-    _field_column("TIME", "since it started", "run_time_s", format_elapsed, 5, drop_priority=5),
-    Column("COMMAND", "its command line", command_with_marks, 7, left=True),
-)
 ALL_PROCESS_COLUMNS: tuple[Column[Process], ...] = (
-    *BASE_PROCESS_COLUMNS[:3],
+    value_column("PID", "process id", "pid", str, 5),
+    Column("USER", "its owner", lambda process: process.user or UNKNOWN, 4,
+        align_left=True, drop_priority=1),
+    Column("GPU", "its GPU, and MIG instance", _format_gpu_and_instance, 3,
+        sort_key=attrgetter("gpu")),
     Column("TYPE", "Compute, Graphics, or a client of MPS",
-           lambda process: _PROCESS_TYPE_LABELS.get(process.type or "", UNKNOWN), 4, left=True, drop_priority=4,
-           wanted=lambda process: process.type not in (None, "compute")),
-    *BASE_PROCESS_COLUMNS[3:5],
-    _field_column("MEMBUSY", "time in which it read or wrote GPU memory", "memory_busy_pct", format_pct, 7,
-            drop_priority=7, wanted=_never),
-    _field_column("ENC", "video encoder", "encoder_pct", format_pct, 4, drop_priority=7, wanted=_never),
-    _field_column("DEC", "video decoder", "decoder_pct", format_pct, 4, drop_priority=7, wanted=_never),
-    BASE_PROCESS_COLUMNS[5],
-    _field_column("RAM", "resident host memory", "ram_bytes", format_bytes, 5, drop_priority=6,
-            wanted=lambda process: process.ram_bytes is not None),
-    BASE_PROCESS_COLUMNS[6],
-    _field_column("IDLE", "since it was last seen to use the GPU", "idle_s", format_elapsed, 5, drop_priority=7,
-            wanted=_never),
+        lambda process: _PROCESS_TYPE_LABELS.get(process.type, UNKNOWN), 4, align_left=True,
+        drop_priority=4, show_if=lambda process: process.type not in (None, ProcessType.COMPUTE)),
+    value_column("MEM", "GPU memory held", "gpu_memory_bytes", format_bytes, 5),
+    value_column("SM", "time in which its kernels ran", "sm_pct", format_pct, 4),
+    value_column("MEMBUSY", "time in which it read or wrote GPU memory", "memory_busy_pct",
+        format_pct, 7, drop_priority=7, show_if=_never),
+    value_column("ENC", "video encoder", "encoder_pct", format_pct, 4,
+        drop_priority=7, show_if=_never),
+    value_column("DEC", "video decoder", "decoder_pct", format_pct, 4,
+        drop_priority=7, show_if=_never),
+    value_column("CPU", "100% is one core", "cpu_pct", format_pct, 5, drop_priority=2),
+    value_column("RAM", "resident host memory", "ram_bytes", format_bytes, 5,
+        drop_priority=6, show_if=lambda process: process.ram_bytes is not None),
+    value_column("TIME", "since it started", "run_time_s", format_elapsed, 5, drop_priority=5),
+    value_column("IDLE", "since it was last seen to use the GPU", "idle_s", format_elapsed, 5,
+        drop_priority=7, show_if=_never),
     Column("JOB", "its Slurm job, else its pod, else its container",
-           lambda process: job_label(process) or UNKNOWN, 5, left=True, drop_priority=3,
-           wanted=lambda process: bool(job_label(process))),
-    BASE_PROCESS_COLUMNS[7],
+        lambda process: job_label(process) or UNKNOWN, 5, align_left=True,
+        drop_priority=3, show_if=lambda process: bool(job_label(process))),
+    Column("COMMAND", "its command line", command_with_marks, 7, align_left=True),
 )  # fmt: skip
 
 
 def select_columns(
     columns: Sequence[Column[Row]], names: Sequence[str], rows: Sequence[Row]
 ) -> list[Column[Row]]:
-    """Those that the user named, in that order, or else those that the rows call for."""
+    """Return those that the user named, in that order, or else those that the rows call for."""
     if names:
-        return [
-            column for name in dict.fromkeys(names) for column in columns if column.name == name
-        ]
-    return [column for column in columns if not column.wanted or any(map(column.wanted, rows))]
+        return [each for name in dict.fromkeys(names) for each in columns if each.name == name]
+    return [column for column in columns if not column.show_if or any(map(column.show_if, rows))]

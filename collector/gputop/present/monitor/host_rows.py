@@ -1,24 +1,39 @@
 """A host in one row, for the screen and for plain text."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
 from gputop.base.hostlist import natural_sort_key
-from gputop.base.units import UNKNOWN, format_int, format_pct, format_used_total
+from gputop.base.units import format_int, format_pct, format_used_total
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import Gpu, Severity, Snapshot, idle_message
-from gputop.present.monitor.columns import Column, job_label, ratio
+from gputop.model.snapshot import Snapshot, idle_message
+from gputop.model.snapshot_gpu import Gpu, Severity
+from gputop.present.monitor.columns import Column, job_label, ratio, value_column
 
-# From the most pressing.
-UNHEALTHY, DOWN, WARNED, OUTLIER, IDLE, CONNECTING, HEALTHY = range(7)
-_STATUS_BY_SEVERITY = {Severity.ERROR: UNHEALTHY, Severity.WARNING: WARNED}
+
+class HostStatus(IntEnum):
+    """How a host is doing, the most pressing first."""
+
+    UNHEALTHY = auto()
+    DOWN = auto()
+    WARNED = auto()
+    OUTLIER = auto()
+    IDLE = auto()
+    CONNECTING = auto()
+    HEALTHY = auto()
+
+
+UNHEALTHY, DOWN, WARNED, OUTLIER, IDLE, CONNECTING, HEALTHY = list(HostStatus)  # SHIM
 
 
 class HostIssue(NamedTuple):
-    level: int
+    """Something to tell about a host, or about one of its GPUs."""
+
+    level: HostStatus
     summary: str
     message: str
     gpu: int | None = None
@@ -26,21 +41,21 @@ class HostIssue(NamedTuple):
 
 @dataclass(frozen=True)
 class HostRow:
+    """What the table of a fleet knows about one host."""
+
     label: str
     snapshot: Snapshot | None = None
-    failure: Failure | None = None
-    outliers: Mapping[int, str] = field(
-        default_factory=dict
-    )  # how each outlier among its GPUs differs
+    failure: Failure | None = None  # why the connection was lost
+    outliers: Mapping[int, str] = field(default_factory=dict)  # by GPU, how it differs
 
     @property
-    def fresh(self) -> Snapshot | None:
-        """None of a host that has fallen silent, whose figures would pass for new ones."""
+    def current_snapshot(self) -> Snapshot | None:
+        """The snapshot, unless the host is lost: its old values would pass for new ones."""
         return None if self.failure else self.snapshot
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        return self.fresh.gpus if self.fresh else ()
+        return self.current_snapshot.gpus if self.current_snapshot else ()
 
     @property
     def error(self) -> Failure | None:
@@ -55,167 +70,111 @@ class HostRow:
     def total(self, key: str) -> int | None:
         return round(sum(values)) if (values := self.gpu_values(key)) else None
 
-    def _remarks(self) -> Iterable[HostIssue]:
-        if trouble := self.error:
-            summary = trouble.message.removeprefix(self.label.partition(" ")[0] + " ")
-            words = f"{trouble.message} {trouble.fix}"
-            yield HostIssue(DOWN if self.failure else UNHEALTHY, summary.split("\n")[0][:-1], words)
+    def _find_gpu_issues(self, gpu: Gpu) -> Iterator[HostIssue]:
+        index, name = gpu.index, f"GPU {gpu.index}"
+        alerts = [alert for alert in gpu.alerts if alert.severity != Severity.INFO]
+        for alert in alerts:
+            level = HostStatus.UNHEALTHY if alert.severity == Severity.ERROR else HostStatus.WARNED
+            yield HostIssue(level, f"{name} {alert.summary}", f"{name}: {alert.message}", index)
+        if gpu.error and not alerts:
+            yield HostIssue(HostStatus.UNHEALTHY, f"{name} failed", f"{name}: {gpu.error}", index)
+        if difference := self.outliers.get(index):
+            message = f"{name} is unlike the median GPU of its job: {difference}."
+            yield HostIssue(HostStatus.OUTLIER, f"{name} {difference}", message, index)
+
+    def _find_issues(self) -> Iterator[HostIssue]:
+        if error := self.error:
+            level = HostStatus.DOWN if self.failure else HostStatus.UNHEALTHY
+            # The message's first line, without the host's name and the full stop.
+            text = error.message.removeprefix(self.label.partition(" ")[0] + " ")
+            yield HostIssue(level, text.split("\n")[0][:-1], f"{error.message} {error.fix}")
         elif not self.snapshot:
-            yield HostIssue(CONNECTING, "connecting…", "")
+            yield HostIssue(HostStatus.CONNECTING, "connecting…", "")
         elif not self.gpus:
-            yield HostIssue(IDLE, "no GPU to show", "It has no GPU, or none that --gpu names.")
-        for warning in self.fresh.warnings if self.fresh else ():
-            yield HostIssue(UNHEALTHY, "driver", warning)
-        for gpu in self.gpus:
-            if not (gpu.alerts or gpu.error or self.outliers):
-                continue
-            name, alerts = (
-                f"GPU {gpu.index}",
-                [a for a in gpu.alerts if a.severity != Severity.INFO],
-            )
-            for alert in alerts:
-                concern, summary = (
-                    _STATUS_BY_SEVERITY.get(alert.severity, WARNED),
-                    f"{name} {alert.summary}",
-                )
-                yield HostIssue(concern, summary, f"{name}: {alert.message}", gpu.index)
-            if gpu.error and not alerts:
-                yield HostIssue(UNHEALTHY, f"{name} failed", f"{name}: {gpu.error}", gpu.index)
-            if odd := self.outliers.get(gpu.index):
-                message = f"{name} is unlike the median GPU of its job: {odd}."
-                yield HostIssue(OUTLIER, f"{name} {odd}", message, gpu.index)
-        for process in self.snapshot.processes if self.snapshot and self.gpus else ():
-            if process.long_idle:
+            message = "It has no GPU, or none that --gpu names."
+            yield HostIssue(HostStatus.IDLE, "no GPU to show", message)
+        if not (snapshot := self.current_snapshot):
+            return
+        for warning in snapshot.warnings:
+            yield HostIssue(HostStatus.UNHEALTHY, "driver", warning)
+        for gpu in snapshot.gpus:
+            if gpu.alerts or gpu.error or self.outliers:
+                yield from self._find_gpu_issues(gpu)
+        for process in snapshot.processes:
+            if process.long_idle and snapshot.gpus:
                 summary = f"GPU {format_int(process.gpu)} held but idle"
-                yield HostIssue(IDLE, summary, idle_message(process))
+                yield HostIssue(HostStatus.IDLE, summary, idle_message(process))
 
     @cached_property
     def issues(self) -> list[HostIssue]:
-        return sorted(self._remarks(), key=lambda remark: remark.level)
+        return sorted(self._find_issues(), key=lambda issue: issue.level)
 
     @property
-    def level(self) -> int:
-        return self.issues[0].level if self.issues else HEALTHY
+    def level(self) -> HostStatus:
+        return self.issues[0].level if self.issues else HostStatus.HEALTHY
 
     @property
     def status(self) -> str:
-        if not (remarks := self.issues):
+        """The most pressing issue in a few words, and how many more there are."""
+        if not self.issues:
             return ""
-        mark = "! " if self.level <= WARNED else "~ " * (self.level == OUTLIER)
-        return mark + remarks[0].summary + f", +{len(remarks) - 1}" * (len(remarks) > 1)
+        first, *others = self.issues
+        text = f"{first.summary}, +{len(others)}" if others else first.summary
+        if first.level <= HostStatus.WARNED:
+            return f"! {text}"
+        return f"~ {text}" if first.level == HostStatus.OUTLIER else text
 
     @cached_property
     def owners(self) -> list[str]:
         """Users with their jobs, those with the most processes first."""
-        processes = self.fresh.processes if self.fresh else ()
+        processes = self.current_snapshot.processes if self.current_snapshot else ()
         names = ("/".join(filter(None, (p.user, job_label(p)))) for p in processes)
         return [name for name, _ in Counter(filter(None, names)).most_common()]
 
 
 def _format_owners(row: HostRow) -> str:
     first, *others = row.owners or [""]
-    return first + f" +{len(others)}" * bool(others)
+    return f"{first} +{len(others)}" if others else first
 
 
-def _memory_fraction(row: HostRow) -> float | None:
-    return ratio(row.total("memory_used_bytes"), row.total("memory_total_bytes"))
-
-
-def _value_column(
-    title: str,
-    meaning: str,
-    value: Callable[[HostRow], float | None],
-    text: Callable[[float | None], str],
-    width: int,
-    drop_priority: int,
-) -> Column[HostRow]:
-    return Column(
-        title,
-        meaning,
-        lambda row: text(value(row)),
-        width,
-        drop_priority=drop_priority,
-        value=value,
-    )
-
-
-def _mean_column(title: str, meaning: str, key: str, drop_priority: int) -> Column[HostRow]:
-    return _value_column(
-        title, meaning, lambda row: row.mean(key), format_pct, max(4, len(title)), drop_priority
-    )
+def _total_memory(row: HostRow) -> tuple[int | None, int | None]:
+    return row.total("memory_used_bytes"), row.total("memory_total_bytes")
 
 
 HOST_COLUMNS: tuple[Column[HostRow], ...] = (
-    Column("Host", "as you named it", lambda row: row.label, 4, left=True),
-    Column(
-        "GPUs",
-        "a bar for each one's utilisation",
-        lambda row: str(len(row.gpus) or UNKNOWN),
-        4,
-        value=lambda row: len(row.gpus) or None,
-    ),
-    _mean_column("Util", "utilisation, the mean of its GPUs", "utilization_pct", 0),
-    _mean_column("SM", "SM activity, likewise", "sm_active_pct", 1),
-    _mean_column("Tensor", "tensor cores' activity, likewise", "tensor_active_pct", 6),
-    Column(
-        "Memory",
-        "used and total, of all its GPUs",
-        lambda row: format_used_total(
-            row.total("memory_used_bytes"), row.total("memory_total_bytes")
-        ),
-        10,
-        drop_priority=0,
-        value=_memory_fraction,
-    ),
-    _value_column(
-        "Power",
-        "of all its GPUs",
-        lambda row: row.total("power_w"),
-        lambda w: format_int(w, "W"),
-        6,
-        4,
-    ),
-    _value_column(
-        "Temp",
-        "of its hottest GPU",
+    Column("Host", "as you named it", lambda row: row.label, 4, align_left=True),
+    value_column("GPUs", "a bar for each one's utilisation",
+        lambda row: len(row.gpus) or None, format_int, 4),
+    value_column("Util", "utilisation, the mean of its GPUs",
+        lambda row: row.mean("utilization_pct"), format_pct, 4),
+    value_column("SM", "SM activity, likewise",
+        lambda row: row.mean("sm_active_pct"), format_pct, 4, drop_priority=1),
+    value_column("Tensor", "tensor cores' activity, likewise",
+        lambda row: row.mean("tensor_active_pct"), format_pct, 6, drop_priority=6),
+    Column("Memory", "used and total, of all its GPUs",
+        lambda row: format_used_total(*_total_memory(row)), 10,
+        sort_key=lambda row: ratio(*_total_memory(row))),
+    value_column("Power", "of all its GPUs",
+        lambda row: row.total("power_w"), lambda watts: format_int(watts, "W"), 6, drop_priority=4),
+    value_column("Temp", "of its hottest GPU",
         lambda row: max(row.gpu_values("temperature_c"), default=None),
-        lambda degrees: format_int(degrees, "C"),
-        4,
-        2,
-    ),
-    _value_column(
-        "CPU",
-        "the host's own load",
-        lambda row: row.fresh.cpu_pct if row.fresh else None,
-        format_pct,
-        4,
-        5,
-    ),
-    Column(
-        "User/job",
-        "the user and job with the most processes",
-        _format_owners,
-        16,
-        left=True,
-        drop_priority=3,
-    ),
-    Column(
-        "Status",
-        "unhealthy GPUs, lost hosts, warnings, then outliers",
-        lambda row: row.status,
-        6,
-        left=True,
-        value=lambda row: HEALTHY - row.level,
-    ),
-)
+        lambda degrees: format_int(degrees, "C"), 4, drop_priority=2),
+    value_column("CPU", "the host's own load",
+        lambda row: row.current_snapshot.cpu_pct if row.current_snapshot else None, format_pct, 4,
+        drop_priority=5),
+    Column("User/job", "the user and job with the most processes", _format_owners, 16,
+        align_left=True, drop_priority=3),
+    Column("Status", "unhealthy GPUs, lost hosts, warnings, then outliers", lambda row: row.status,
+        6, align_left=True, sort_key=lambda row: HostStatus.HEALTHY - row.level),
+)  # fmt: skip
 
 
 def sort_host_rows(
     rows: Iterable[HostRow], column: Column[HostRow], reverse: bool
 ) -> list[HostRow]:
-    """Amounts go from the largest down, and unknown ones come last either way."""
+    """Sort by a column. Amounts go from the largest down, and unknown ones always last."""
     rows = sorted(rows, key=lambda row: natural_sort_key(row.label))
-    if not (value := column.value):
-        return sorted(rows, key=lambda row: natural_sort_key(column.text(row)), reverse=reverse)
+    if not (sort_key := column.sort_key):
+        return sorted(rows, key=lambda row: natural_sort_key(column.format(row)), reverse=reverse)
     sign = 1 if reverse else -1
-    return sorted(rows, key=lambda row: ((figure := value(row)) is None, sign * (figure or 0)))
+    return sorted(rows, key=lambda row: ((value := sort_key(row)) is None, sign * (value or 0)))

@@ -5,7 +5,8 @@ from typing import TextIO
 
 import msgspec
 
-from gputop.model.snapshot import Gpu, Snapshot
+from gputop.model.snapshot import Snapshot
+from gputop.model.snapshot_gpu import Gpu
 
 _NON_HOST_KEYS = ("schema", "time", "host", "gpus", "processes", "ancestors", "events", "error")
 _HOST_KEYS = tuple(key for key in Snapshot.__struct_fields__ if key not in _NON_HOST_KEYS)
@@ -15,19 +16,22 @@ HEADER = ("time", "host", *Gpu.__struct_fields__, *_HOST_KEYS)
 def _format_cell(value: object) -> str:
     if isinstance(value, str):
         # A spreadsheet would take these for the start of a formula.
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + value
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
     return "" if value is None else msgspec.json.encode(value).decode()
 
 
 class CsvWriter:
+    """Writes the header before the first snapshot, and flushes after each."""
+
     def __init__(self, file: TextIO) -> None:
-        self._file, self._writer = file, csv.writer(file, lineterminator="\n")
-        self._headed = False
+        self._file = file
+        self._writer = csv.writer(file, lineterminator="\n")
+        self._has_header = False
 
     def write(self, snapshot: Snapshot) -> None:
-        if not self._headed:
+        if not self._has_header:
             self._writer.writerow(HEADER)
-            self._headed = True
+            self._has_header = True
         host = [getattr(snapshot, key) for key in _HOST_KEYS]
         for gpu in snapshot.gpus:
             values = snapshot.time, snapshot.host, *msgspec.structs.astuple(gpu), *host

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop.model.snapshot import Gpu, Process
+from gputop.model.snapshot import Gpu, Process, ProcessType
 from gputop.sources.amdgpu.clients import DrmHandle, DrmProcessReader, find_drm_handles
 from gputop.sources.amdgpu.device import AmdDevice, find_devices
 from gputop.sources.amdgpu.files import list_dir, read_int, read_line
@@ -115,21 +115,21 @@ class AmdGpu:
     def _processes(self, compute: dict[int, int | None] | None) -> tuple[Process, ...] | None:
         index = self._names.index
         rows = {
-            pid: Process(pid, index, gpu_memory_bytes=used, type="compute")
+            pid: Process(pid, index, gpu_memory_bytes=used, type=ProcessType.COMPUTE)
             for pid, used in (compute or {}).items()
         }
         unified = bool(self._figures.get("memory_unified"))
         for pid, usage in self._clients.read(unified, with_kfd=compute is None).items():
             row = Process(pid, index, gpu_memory_bytes=usage.memory_bytes)
             if pid not in rows and not (usage.uses_kfd and compute is None):
-                rows[pid] = replace(row, type="graphics", sm_pct=usage.busy_pct)
+                rows[pid] = replace(row, type=ProcessType.GRAPHICS, sm_pct=usage.busy_pct)
                 continue
             # fdinfo counts ROCm's buffers too, but not the time of its kernels.
             sizes = usage.memory_bytes, rows.get(pid, row).gpu_memory_bytes
             rows[pid] = replace(
                 row,
                 gpu_memory_bytes=max((size for size in sizes if size is not None), default=None),
-                type="compute+graphics" if usage.draws else "compute",
+                type=ProcessType.COMPUTE_AND_GRAPHICS if usage.draws else ProcessType.COMPUTE,
             )
         return tuple(rows[pid] for pid in sorted(rows)) if rows or compute is not None else None
 

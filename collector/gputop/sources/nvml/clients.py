@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from gputop.model.snapshot import Gpu, Process
+from gputop.model.snapshot import Gpu, Process, ProcessType
 from gputop.sources.nvml.calls import NOT_FOUND, NvmlDevice, call_with_status, valid_percent
 
 _MAX_PID = 1 << 22
@@ -31,17 +31,20 @@ def _instance_id(entry: object, name: str) -> int | None:
     return None if number == _NO_INSTANCE else number
 
 
-def _list_all_processes(device: NvmlDevice) -> dict[int, tuple[Any, str]] | None:
+def _list_all_processes(device: NvmlDevice) -> dict[int, tuple[Any, ProcessType]] | None:
     if (compute := _list_processes(device, "Compute")) is None:
         return None
     graphics, mps = (
         _list_processes(device, "Graphics") or {},
         _list_processes(device, "MPSCompute") or {},
     )
-    entries = {pid: (entry, "graphics") for pid, entry in graphics.items()}
+    entries = {pid: (entry, ProcessType.GRAPHICS) for pid, entry in graphics.items()}
     for pid, entry in compute.items():
-        entries[pid] = entry, "compute+graphics" if pid in graphics else "compute"
-    return entries | {pid: (entry, "mps") for pid, entry in mps.items()}
+        entries[pid] = (
+            entry,
+            ProcessType.COMPUTE_AND_GRAPHICS if pid in graphics else ProcessType.COMPUTE,
+        )
+    return entries | {pid: (entry, ProcessType.MPS) for pid, entry in mps.items()}
 
 
 def _are_near(one: int | None, other: int | None) -> bool:
@@ -102,7 +105,7 @@ class NvmlProcessReader:
         for pid, (entry, kind) in entries.items():
             used: dict[str, Any] = {}
             # One that is left out ran nothing: a measured 0. But MPS's work counts as its server's.
-            if shares is not None and (pid in shares or kind != "mps"):
+            if shares is not None and (pid in shares or kind != ProcessType.MPS):
                 used = {
                     k: valid_percent(getattr(shares.get(pid), f, 0))
                     for k, f in _UTILIZATION_FIELDS.items()
