@@ -1,1 +1,1 @@
-"""Recording a running process, through the agent or through PyTorch's Kineto."""
+"""Records a running process, through gputop's agent or through PyTorch's Kineto."""

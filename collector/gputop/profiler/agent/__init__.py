@@ -1,1 +1,1 @@
-"""Driving a loaded agent through shared memory, and decoding its records."""
+"""Captures through the agent: requests a window over shared memory, and reads its records."""

@@ -1,5 +1,6 @@
 """Finds a CUPTI for a job that has none loaded, and explains CUPTI's errors."""
 
+import logging
 import os
 import re
 import shlex
@@ -9,10 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import Failure, make_failure
 from gputop.linux.process import MemoryMapping, ProcessHandle
 from gputop.profiler.agent.shared_memory import RECORD_BYTES, RING_CAPACITY
 from gputop.profiler.inject.permission import run_as_process_owner
+
+logger = logging.getLogger(__name__)
 
 _LIBRARY_GLOBS = (
     "libcupti.so.*",
@@ -28,12 +32,13 @@ _SYSTEM_FOLDERS = (
     "/usr/lib/aarch64-linux-gnu",
 )
 _SONAME = re.compile(r"libcupti\.so\.(11(?=\.8)|1[2-9])\b.*")
-_MAX_SENT_BYTES = RING_CAPACITY * RECORD_BYTES  # it travels in the link's ring
+_MAX_SENT_BYTES = RING_CAPACITY * RECORD_BYTES  # it travels in the agent's ring
 _WHEEL_BY_CUDA_MAJOR = {
     11: "nvidia-cuda-cupti-cu11",
     12: "nvidia-cuda-cupti-cu12",
     13: "nvidia-cuda-cupti",
 }
+CUPTI_ERROR_NOT_INITIALIZED = 15
 _FIX_BY_STATUS = {
     15: "That CUPTI does not fit the driver. Upgrade the driver, or use an older CUPTI.",
     26: "Another tool is using the GPU's profiling hardware. Stop it and try again.",
@@ -41,22 +46,17 @@ _FIX_BY_STATUS = {
     35: "The driver restricts profiling to administrators (NVreg_RestrictProfilingToAdminUsers).",
     41: "A GPU in confidential computing mode cannot be traced; its devtools mode can.",
 }
-
-
-def fix_for_status(status: int) -> str:
-    return _FIX_BY_STATUS.get(
-        status, "Check that the job's CUPTI is no newer than the driver's CUDA."
-    )
+_DEFAULT_FIX = "Check that the job's CUPTI is no newer than the driver's CUDA."
 
 
 def call_failure(pid: int, call: str, status: int) -> Failure:
-    return make_failure(
-        "cupti_error", pid=pid, call=call, status=status, fix=fix_for_status(status)
-    )
+    """Explain a CUPTI call that returned an error status."""
+    fix = _FIX_BY_STATUS.get(status, _DEFAULT_FIX)
+    return make_failure("cupti_error", pid=pid, call=call, status=status, fix=fix)
 
 
 def driver_cuda_major(mappings: list[MemoryMapping]) -> int | None:
-    """The newest major version of CUDA that the job's driver runs."""
+    """Return the newest major version of CUDA that the job's driver runs."""
     for mapping in mappings:
         if release := re.match(r"libcuda\.so\.(\d{3})\.", mapping.name):
             return 13 if int(release[1]) >= 580 else 12 if int(release[1]) >= 525 else 11
@@ -64,7 +64,7 @@ def driver_cuda_major(mappings: list[MemoryMapping]) -> int | None:
 
 
 def cuda_major_of(cupti_version: int) -> int:
-    """CUPTI's own version followed CUDA's only from 13 on, and 11.8 shares one with 12.0."""
+    """Return a CUPTI's major CUDA version. The two agree from 13 on, and 11.8 looks like 12.0."""
     return max(cupti_version // 10000, 12)
 
 
@@ -93,24 +93,20 @@ def not_found_failure(job: ProcessHandle, cause: str | None = None) -> Failure:
 
 
 def _find_in_folder(folder: Path) -> Iterator[tuple[int, Path]]:
-    for path in sorted(path for place in _LIBRARY_GLOBS for path in folder.glob(place)):
+    for path in sorted(path for pattern in _LIBRARY_GLOBS for path in folder.glob(pattern)):
         if soname := _SONAME.fullmatch(path.name):
             yield int(soname[1]), path
 
 
 def find_bundled() -> list[tuple[int, Path]]:
-    """The major version and path of each CUPTI from a wheel installed beside gputop."""
-    return [
-        found
-        for folder in filter(os.path.isabs, sys.path)
-        for found in _find_in_wheels(Path(folder))
-    ]
-
-
-def _find_in_wheels(packages: Path) -> Iterator[tuple[int, Path]]:
-    with suppress(PermissionError):  # a worker has root's path, but not root's rights
-        for folder in sorted(packages.glob("nvidia/cu*/lib")):
-            yield from _find_in_folder(folder)
+    """Return the major version and path of each CUPTI from a wheel installed beside gputop."""
+    found: list[tuple[int, Path]] = []
+    for packages in filter(os.path.isabs, sys.path):
+        # A worker has root's sys.path, but not root's rights.
+        with log_errors(logger, f"search {packages} for CUPTI", PermissionError):
+            for folder in sorted(Path(packages).glob("nvidia/cu*/lib")):
+                found += _find_in_folder(folder)
+    return found
 
 
 def find_loaded(mappings: list[MemoryMapping]) -> MemoryMapping | None:
@@ -119,10 +115,10 @@ def find_loaded(mappings: list[MemoryMapping]) -> MemoryMapping | None:
 
 @dataclass(frozen=True)
 class CuptiLibrary:
-    """The job loads it; the collector never does."""
+    """A CUPTI for the job to load. The collector never loads one."""
 
     path: str = ""  # as the job sees it, unless `sent`
-    sent: bool = False  # it is ours, and the job may be unable to see or to read it
+    sent: bool = False  # it is gputop's, which the job may be unable to read, so its bytes are sent
 
     def content(self) -> bytes:
         with open(self.path, "rb") as library:
@@ -133,14 +129,14 @@ def _find_in_process(job: ProcessHandle, folders: list[str]) -> dict[int, CuptiL
     found: dict[int, CuptiLibrary] = {}
     for folder in map(job.resolve, folders):
         inside = job.inside(folder)
-        with suppress(PermissionError):
+        with suppress(PermissionError):  # not logged: the error names a part of the environment
             for major, seen in _find_in_folder(inside):
                 found.setdefault(major, CuptiLibrary(str(Path(folder, seen.relative_to(inside)))))
     return found
 
 
 def choose_library(job: ProcessHandle, mappings: list[MemoryMapping]) -> CuptiLibrary:
-    """An empty choice if the job has a CUPTI loaded, or if none fits."""
+    """Choose the newest CUPTI that fits. Its path is "" if the job has one loaded, or none fits."""
     if find_loaded(mappings):
         return CuptiLibrary()
     if chosen := os.environ.get("GPUTOP_CUPTI"):
@@ -149,12 +145,12 @@ def choose_library(job: ProcessHandle, mappings: list[MemoryMapping]) -> CuptiLi
     newest = driver_cuda_major(mappings) or 99
     folders = list(filter(os.path.isabs, _search_folders(job, mappings)))
     found = run_as_process_owner(job, lambda: _find_in_process(job, folders))
-    for major, own in find_bundled():
-        found.setdefault(major, CuptiLibrary(str(own), sent=True))
+    for major, bundled in find_bundled():
+        found.setdefault(major, CuptiLibrary(str(bundled), sent=True))
     fitting = [major for major in found if major <= newest]
     return found[max(fitting)] if fitting else CuptiLibrary()
 
 
 def find_library_path(job: ProcessHandle, mappings: list[MemoryMapping]) -> str:
-    """The path of the CUPTI to load, or ""."""
+    """Return the path of the CUPTI to load, or "" as in `choose_library`."""
     return choose_library(job, mappings).path

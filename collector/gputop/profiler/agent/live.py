@@ -1,4 +1,4 @@
-"""Short windows of one process, one a second, under one subscription."""
+"""Live capture: one short window of a process each second, under one CUPTI subscription."""
 
 import random
 import threading
@@ -19,19 +19,18 @@ _FLUSH_MARGIN_NS = 50 * MILLISECOND
 
 
 def _record_window(
-    session: AgentSession,
-    window_ns: int,
-    stopped: threading.Event,
-    chunks: list[Chunk],
-    quiet: bool,
-) -> Generator[str, None, CaptureWindow]:
-    def shown(item: str | Chunk) -> Iterator[str]:
+    session: AgentSession, window_ns: int, stopped: threading.Event, show_stages: bool
+) -> Generator[str, None, tuple[CaptureWindow, list[Chunk]]]:
+    chunks: list[Chunk] = []
+
+    def collect(item: str | Chunk) -> Iterator[str]:
         if isinstance(item, Chunk):
             chunks.append(item)
-        elif not quiet and item != CaptureStage.FLUSHING:
+        elif show_stages and item != CaptureStage.FLUSHING:
             yield item
 
-    return flat_map_items(session.open(window_ns, RequestFlag.KEEP, stopped), shown)
+    window = yield from flat_map_items(session.open(window_ns, RequestFlag.KEEP, stopped), collect)
+    return window, chunks
 
 
 def capture_live(
@@ -41,14 +40,13 @@ def capture_live(
     yield CaptureStage.ATTACHING
     with open_session(target, cancelled, starting=False) as session:
         yield from session.prepare()
-        began_ns = time.time_ns()
+        start_ns = time.time_ns()
         began = due = time.monotonic_ns()
-        ended, new_graphs = False, None
+        ended = False
+        node_counter = None
         while not (ended or cancelled.is_set() or stopped.is_set()):
-            chunks: list[Chunk] = []
-            window = yield from _record_window(
-                session, window_ns, stopped, chunks, quiet=due != began
-            )
+            is_first = due == began
+            window, chunks = yield from _record_window(session, window_ns, stopped, is_first)
             captured = RawCapture(window.info(session.command), chunks)
             session.rest_until(due, stopped)
             if window.job_ended or cancelled.is_set() or stopped.is_set():
@@ -56,30 +54,27 @@ def capture_live(
                 break
             if not window.clock_stepped:
                 yield captured
-            from gputop.profiler.agent.new_graphs import (
-                NewGraphNodeCounter,  # loads numpy, so not before the attach
-            )
+            from gputop.profiler.agent import new_graphs  # loads numpy, so not before the attach
 
-            new_graphs = new_graphs or NewGraphNodeCounter()
-            new_graphs.add(chunks)
-            if new_graphs.nodes >= MAX_NEW_GRAPH_NODES:
+            node_counter = node_counter or new_graphs.NewGraphNodeCounter()
+            node_counter.add(chunks)
+            if node_counter.nodes >= MAX_NEW_GRAPH_NODES:
                 yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
                 raise GputopError("graphs_rebuilt", pid=session.job.pid)
-            # Anywhere in its second, or a step of about a second would always show the same part.
+            # Start at random in the second, or a 1 s step would always show the same part.
             second = max(due, time.monotonic_ns() - _FLUSH_MARGIN_NS)
             due = second + SECOND
-            session.rest_until(
-                second + random.randrange(SECOND - window_ns - _FLUSH_MARGIN_NS), stopped
-            )
+            delay_ns = random.randrange(SECOND - window_ns - _FLUSH_MARGIN_NS)
+            session.rest_until(second + delay_ns, stopped)
             ended = not session.link.alive()
         if cancelled.is_set():
             return
         info = CaptureInfo(
             pid=session.job.pid,
             command=session.command,
-            start_ns=began_ns,
-            end_ns=began_ns + time.monotonic_ns() - began,
-            warnings=("The job ended.",) * ended,
+            start_ns=start_ns,
+            end_ns=start_ns + time.monotonic_ns() - began,
+            warnings=("The job ended.",) if ended else (),
         )
         info = yield from session.leave(info, ended)
         yield info

@@ -1,4 +1,7 @@
-"""The collector's end of the memory that it shares with an agent (agent/link.h)."""
+"""The collector's side of the memory that it shares with an agent.
+
+This mirrors agent/core/shared_memory.h, which explains each field and enum member.
+"""
 
 import ctypes
 import fcntl
@@ -21,8 +24,10 @@ HEADER_BYTES = 65536
 NAME_TABLE_BYTES = 8 << 20
 RING_CAPACITY = 1 << 19
 RECORD_BYTES = 96
-COUNTER_CONTROL_OFFSET = HEADER_BYTES + NAME_TABLE_BYTES + RING_CAPACITY * RECORD_BYTES
-CHANNEL_BYTES = COUNTER_CONTROL_OFFSET + 6_504_728
+RING_OFFSET = HEADER_BYTES + NAME_TABLE_BYTES
+COUNTER_CONTROL_OFFSET = RING_OFFSET + RING_CAPACITY * RECORD_BYTES
+CHANNEL_BYTES = COUNTER_CONTROL_OFFSET + 6_504_728  # sizeof(struct counter_control)
+MAX_NAME_BYTES = 16384
 
 _MEMFD_NAME = "gputop-link"
 _F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc
@@ -32,6 +37,8 @@ _libc = ctypes.CDLL(None)
 
 
 class AgentState(IntEnum):
+    """How far the agent has got with its current request."""
+
     IDLE = 0
     PREPARING = 1
     RECORDING = 2
@@ -41,6 +48,8 @@ class AgentState(IntEnum):
 
 
 class AgentOutcome(IntEnum):
+    """How a request ended."""
+
     OK = 0
     NO_CUPTI = 1
     OLD_CUPTI = 2
@@ -56,6 +65,8 @@ class AgentOutcome(IntEnum):
 
 
 class RequestFlag(IntFlag):
+    """The options of a request."""
+
     CALLS = 1
     KEEP = 2
     JOIN_ONLY = 4
@@ -66,52 +77,67 @@ class RequestFlag(IntFlag):
 
 
 class LoadBits(IntFlag):
-    """Bits above a percentage: how much of the time the job has work on a GPU, at most."""
+    """What NVML says of a GPU. The low 7 bits bound the job's busy time on it, in percent."""
 
     UNKNOWN = 100
-    QUIET = 128
+    LOW_ACTIVITY = 128
     SHARED = 256
-    HOLDS_JOB = 512
-    OWN = 1024
+    HAS_JOB = 512
+    JOB_ONLY = 1024
+
+
+class RecordKind(IntEnum):
+    """What a record in the ring is. These are not the trace's `EventKind` values."""
+
+    KERNEL = 0
+    COPY = 1
+    MEMSET = 2
+    CALL = 3
+    RANGE_BEGIN = 4
+    RANGE_END = 5
 
 
 class StayAttachedReason(IntEnum):
+    """Why the agent left CUPTI attached."""
+
     NONE = 0
     GRAPHS = 1
     UNFINISHED = 2
     IDLE = 3
-    NO_MOMENT = 4
-    CONTEXTS = 5
+    NO_SYNC_POINT = 4
+    MULTIPLE_CONTEXTS = 5
     OTHER_TOOL = 6
     OLD_CUPTI = 7
-    LIMIT = 8
+    FINALIZE_LIMIT = 8
     FROM_START = 9
     ERROR = 10
-    THREADS = 11
+    CONCURRENT_CALLS = 11
     COUNTERS = 12
     BORROWED = 13
 
 
 class ChannelHeader(ctypes.Structure):
+    """The start of the shared memory: the collector's request, and the agent's progress."""
+
     _fields_ = (
         ("magic", c_uint64),
         ("version", c_uint32),
         ("pid", c_uint32),
-        ("bell", c_uint32),
+        ("wake_word", c_uint32),
         ("request", c_uint32),
         ("stop", c_uint32),
         ("release", c_uint32),
-        ("pulse", c_uint64),
+        ("heartbeat", c_uint64),
         ("tail", c_uint64),
         ("duration_ns", c_uint64),
         ("cupti_path", c_char * 4096),
-        ("hold_ns", c_uint64),
+        ("max_hold_ns", c_uint64),
         ("options", c_uint32),
         ("cupti_bytes", c_uint32),
         ("loads", c_uint32 * 64),
-        ("loads_read", c_uint32),
+        ("loads_ready", c_uint32),
         ("job_age_s", c_uint32),
-        ("serving", c_uint32),
+        ("current_request", c_uint32),
         ("state", c_uint32),
         ("head", c_uint64),
         ("window_start", c_uint64),
@@ -125,13 +151,15 @@ class ChannelHeader(ctypes.Structure):
         ("device_count", c_uint32),
         ("device_uuids", c_uint8 * 16 * 64),
         ("detail", c_char * 256),
-        ("residue", c_uint32),
-        ("checking", c_uint32),
+        ("stay_attached_reason", c_uint32),
+        ("checking_drain", c_uint32),
         ("borrowed", c_uint32),
     )
 
+    checking = property(lambda self: self.checking_drain)  # SHIM
+
     def gpu_uuids(self) -> list[str]:
-        """The UUIDs of the job's GPUs as NVML spells them, in the order of its own numbers."""
+        """Return the UUIDs of the job's GPUs as NVML spells them, in the job's device order."""
         known = self.device_uuids[: self.device_count]
         return [f"GPU-{uuid.UUID(bytes=bytes(raw))}" for raw in known]
 
@@ -149,13 +177,12 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _find_channels(job: ProcessHandle) -> Iterator[tuple[Path, int, ChannelHeader]]:
-    """The job's link, if it has one: its path, an open descriptor and a copy of its header."""
+    """Yield the path of the job's shared memory, an open descriptor and a copy of the header."""
     for path in job.find_memfds(_MEMFD_NAME):
         with open_memfd(path, _MEMFD_NAME) as file:
-            header = ChannelHeader.from_buffer_copy(
-                file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
-            )
-            # A forked child inherits its parent's link, but not the agent's thread.
+            content = file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
+            header = ChannelHeader.from_buffer_copy(content)
+            # A forked child inherits its parent's shared memory, but not the agent's thread.
             if header.magic != MAGIC or header.pid != job.pids()[-1]:
                 continue
             # Unsealed, the file could shrink under our mapping and crash the collector.
@@ -167,115 +194,115 @@ def _find_channels(job: ProcessHandle) -> Iterator[tuple[Path, int, ChannelHeade
 
 
 def peek_header(job: ProcessHandle) -> ChannelHeader | None:
-    """What the job's agent says of itself, without disturbing a capture."""
+    """Return a copy of the header of the job's agent, if any, without disturbing a capture."""
     return next((header for _, _, header in _find_channels(job)), None)
 
 
 class AgentChannel:
-    """Sole use of one agent, for one capture."""
+    """Exclusive use of one agent's shared memory, under a file lock."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path, self._descriptor = path, descriptor
         self._memory = mmap.mmap(descriptor, HEADER_BYTES)
         self.header = ChannelHeader.from_buffer(self._memory)
-        self._number = 0
+        self._request_number = 0
 
     @classmethod
     def find(cls, job: ProcessHandle) -> "AgentChannel | None":
+        """Lock the job's agent, or return None if it has none. Raises if it is in use."""
         for path, descriptor, _ in _find_channels(job):
             if not _try_lock(descriptor):
                 raise GputopError("capture_running", pid=job.pid)
             return cls(path, os.dup(descriptor))
         return None
 
-    def ring(self) -> None:
-        self.header.bell += 1
-        bell = ctypes.byref(self.header, ChannelHeader.bell.offset)
-        _libc.syscall(ctypes.c_long(_SYS_FUTEX), bell, _FUTEX_WAKE, 1, None, None, 0)
+    def wake(self) -> None:
+        """Wake the agent's thread."""
+        self.header.wake_word += 1
+        word = ctypes.byref(self.header, ChannelHeader.wake_word.offset)
+        _libc.syscall(ctypes.c_long(_SYS_FUTEX), word, _FUTEX_WAKE, 1, None, None, 0)
 
     def release(self) -> None:
         """Give up the latest capture: ours, or one whose collector died."""
         self.header.release = self.header.request
         self.header.cupti_bytes = 0
-        self.ring()
+        self.wake()
 
     def idle(self) -> bool:
-        return bool(
-            self.header.serving == self.header.request and self.header.state == AgentState.IDLE
-        )
+        header = self.header
+        return bool(header.current_request == header.request and header.state == AgentState.IDLE)
 
     def send_cupti(self, library: bytes) -> None:
-        """For the next request. The ring is free while the agent is idle."""
-        self.header.cupti_bytes = os.pwrite(
-            self._descriptor, library, HEADER_BYTES + NAME_TABLE_BYTES
-        )
+        """Put a CUPTI for the next request in the ring, which is free while the agent is idle."""
+        self.header.cupti_bytes = os.pwrite(self._descriptor, library, RING_OFFSET)
 
     def request(self, duration_ns: int, cupti_path: str, options: int = 0) -> None:
+        """Ask for a window. `options` holds `RequestFlag` bits."""
         self.header.tail = 0
         self.header.options = options
         self.header.duration_ns = duration_ns
         self.header.cupti_path = os.fsencode(cupti_path)
-        self.ring()  # a system call, so that the agent sees these before it sees the number
-        self._number = self.header.request = self.header.request % 0xFFFFFFFF + 1
-        self.ring()
+        self.wake()  # a system call, so that the agent sees these before it sees the number
+        self._request_number = self.header.request = self.header.request % 0xFFFFFFFF + 1
+        self.wake()
 
     def stop(self) -> None:
-        self.header.stop = self._number
-        self.ring()
+        """End our window early, keeping its records."""
+        self.header.stop = self._request_number
+        self.wake()
 
     def state(self) -> AgentState:
-        """How far our capture is. Asking also tells the agent that we are still here."""
-        self.header.pulse += 1
-        state = (
-            AgentState(self.header.state)
-            if self.header.serving == self._number
-            else AgentState.PREPARING
-        )
+        """Send a heartbeat, without which the agent gives up, and return our request's state."""
+        self.header.heartbeat += 1
+        if self.header.current_request != self._request_number:
+            return AgentState.PREPARING
+        state = AgentState(self.header.state)
         return AgentState.IDLE if state == AgentState.FREEING else state
 
-    def checking(self) -> bool:
-        """Whether the agent is finding out if running work drains. That does not hold the job."""
-        return bool(self.header.serving == self._number and self.header.checking)
+    def is_checking_drain(self) -> bool:
+        """Return whether the agent is checking that running work ends. The job runs meanwhile."""
+        header = self.header
+        return bool(header.current_request == self._request_number and header.checking_drain)
 
-    def tell_loads(self, loads: Sequence[int], job_age_s: float) -> None:
-        """Give the checking agent each GPU's `LoadBits`, in the order of the job's own numbers."""
+    def write_gpu_loads(self, loads: Sequence[int], job_age_s: float) -> None:
+        """Give the agent's drain check each GPU's `LoadBits`, in the job's device order."""
         for number, load in enumerate(loads):
             self.header.loads[number] = load
         self.header.job_age_s = max(0, int(job_age_s))
-        self.header.loads_read = True
+        self.header.loads_ready = True
 
     def alive(self) -> bool:
-        """False once the job has exited or called exec."""
+        """Return False once the job has exited or called exec."""
         try:
             return os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
         except OSError:
             return False
 
-    def take_records(self, most: int) -> bytes:
-        if self.header.serving != self._number:
+    def take_records(self, limit: int) -> bytes:
+        """Remove up to `limit` records from the ring, and return them."""
+        if self.header.current_request != self._request_number:
             return b""
         slot = self.header.tail % RING_CAPACITY
-        count = max(0, min(self.header.head - self.header.tail, RING_CAPACITY - slot, most))
-        offset = HEADER_BYTES + NAME_TABLE_BYTES + slot * RECORD_BYTES
+        count = max(0, min(self.header.head - self.header.tail, RING_CAPACITY - slot, limit))
+        offset = RING_OFFSET + slot * RECORD_BYTES
         records = os.pread(self._descriptor, count * RECORD_BYTES, offset)
         self.header.tail += count
         return records
 
-    def name_at(self, offset: int) -> bytes:
+    def read_name(self, offset: int) -> bytes:
         if offset >= NAME_TABLE_BYTES:
             return b""
-        return os.pread(self._descriptor, 16384, HEADER_BYTES + offset).partition(b"\0")[0]
+        return os.pread(self._descriptor, MAX_NAME_BYTES, HEADER_BYTES + offset).partition(b"\0")[0]
 
-    def map_desk(self) -> mmap.mmap:
-        return mmap.mmap(
-            self._descriptor, CHANNEL_BYTES - COUNTER_CONTROL_OFFSET, offset=COUNTER_CONTROL_OFFSET
-        )
+    def map_counter_control(self) -> mmap.mmap:
+        size = CHANNEL_BYTES - COUNTER_CONTROL_OFFSET
+        return mmap.mmap(self._descriptor, size, offset=COUNTER_CONTROL_OFFSET)
 
     def close(self) -> None:
         self.release()
         self.close_without_release()
 
     def close_without_release(self) -> None:
-        """Without a release, the agent keeps a subscription until 5 s of silence."""
+        """Unlock the agent. It keeps its CUPTI subscription until 5 s pass with no heartbeat."""
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # the mapping holds a copy of the descriptor
         os.close(self._descriptor)

@@ -1,4 +1,4 @@
-"""One request to an agent: its stages, its records and what became of it."""
+"""Follows one request to the agent: its stages, its records and its result."""
 
 import itertools
 import threading
@@ -10,13 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from gputop.base.units import MILLISECOND, format_count
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import (
-    EVENTS_PER_CHUNK,
-    CaptureInfo,
-    CaptureStage,
-    Chunk,
-    Device,
-)
+from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, CaptureStage, Chunk, Device
 from gputop.profiler.agent import gpu_load
 from gputop.profiler.agent.shared_memory import (
     RECORD_BYTES,
@@ -35,7 +29,8 @@ Mapped = TypeVar("Mapped")
 POLL_INTERVAL_S = 0.005
 SLOW_ATTACH_S = 1.2
 _MAX_CLOCK_STEP_NS = 10 * MILLISECOND
-_DRAIN_CHECK_TIMEOUT_S = 32.0  # GRAPH_SILENCE and twice MAX_TIMEOUT, in agent/drain.c
+_DRAIN_CHECK_TIMEOUT_S = 32.0  # MIN_GRAPH_FREE_TIME + 2 * MAX_TIMEOUT in agent/safety/drain.c
+_SMALL_BATCH_BYTES = EVENTS_PER_CHUNK * RECORD_BYTES // 16
 _STAGE_BY_STATE = {
     AgentState.PREPARING: CaptureStage.PREPARING,
     AgentState.RECORDING: CaptureStage.RECORDING,
@@ -44,37 +39,46 @@ _STAGE_BY_STATE = {
 
 
 def _clock_offset_ns() -> int:
-    """The wall clock less the monotonic one. A pause between the two readings only lowers it."""
+    """Return the wall clock minus the monotonic one. A pause between readings only lowers it."""
     return max(time.time_ns() - time.monotonic_ns() for _ in range(3))
 
 
 class CaptureWindow:
-    """Make it before the request, and follow it after."""
+    """Reads the result of one request. Create it before the request is made.
+
+    `cancelled` abandons the window. `stopped` ends it early, and keeps what was recorded.
+    """
 
     def __init__(
         self,
         job: ProcessHandle,
-        link: AgentChannel,
+        channel: AgentChannel,
         cancelled: threading.Event,
         stopped: threading.Event,
-        patience_s: float,
-        most_events: int,
+        timeout_s: float,
+        max_events: int,
     ) -> None:
-        self._job, self._link, self._header = job, link, link.header
-        self._cancelled, self._stopped = cancelled, stopped
-        self._patience_s, self._most_events = patience_s, most_events
-        self._leftovers = link.header.unfinished > 0
-        self._taken, self._clock_offset_ns = 0, _clock_offset_ns()
+        self._job = job
+        self._channel = channel
+        self._header = channel.header
+        self._cancelled = cancelled
+        self._stopped = stopped
+        self._timeout_s = timeout_s
+        self._max_events = max_events
+        self._has_stale_records = channel.header.unfinished > 0
+        self._record_count = 0
+        self._clock_offset_ns = _clock_offset_ns()
         self.gpu_events = self.unfinished = 0
         self.job_ended = self._repeated_ids = False
 
     @property
     def preempted(self) -> bool:
+        """Whether the agent ended the window to give way to the job's own profiler."""
         return bool(self._header.outcome == AgentOutcome.YIELDED and not self.job_ended)
 
     @property
     def hit_event_limit(self) -> bool:
-        return self._taken == self._most_events
+        return self._record_count == self._max_events
 
     @property
     def clock_stepped(self) -> bool:
@@ -84,70 +88,63 @@ class CaptureWindow:
     def _end_ns(self) -> int:
         return int(self._header.window_end or time.time_ns())
 
-    def read(self, seconds: float) -> Iterator[str | bytes]:
-        """Stages and raw records, until the agent is done or the job is gone."""
-        stage, since, slow, checking = None, time.monotonic(), False, False
+    def read(self, window_s: float) -> Iterator[CaptureStage | bytes]:
+        """Yield stages and raw records, until the agent is done or the job is gone."""
+        stage = None
+        since = time.monotonic()
+        reported_slow = checking = False
         while not self._cancelled.is_set():
-            # State first, records second: none can then arrive after the last look.
-            alive, state = self._link.alive(), self._link.state()
+            # Read the state before the records, so that none can arrive after the last read.
+            alive, state = self._channel.alive(), self._channel.state()
             if _STAGE_BY_STATE.get(state, stage) != stage:
-                stage, since = _STAGE_BY_STATE[state], time.monotonic()
+                stage = _STAGE_BY_STATE[state]
+                since = time.monotonic()
                 yield stage
-            if checking != self._link.checking():
-                checking, since = not checking, time.monotonic()
+            if checking != self._channel.is_checking_drain():
+                checking = not checking
+                since = time.monotonic()
                 if checking:
-                    gpu_load.start_reporting(self._job, self._link)
+                    gpu_load.start_reporting(self._job, self._channel)
             if self.hit_event_limit or self._stopped.is_set():
-                self._link.stop()
+                self._channel.stop()
             waited = time.monotonic() - since
-            if records := self._link.take_records(
-                min(EVENTS_PER_CHUNK, self._most_events - self._taken)
-            ):
-                self._taken += len(records) // RECORD_BYTES
+            attaching = stage == CaptureStage.PREPARING and not checking
+            room = self._max_events - self._record_count
+            if records := self._channel.take_records(min(EVENTS_PER_CHUNK, room)):
+                self._record_count += len(records) // RECORD_BYTES
                 yield records
-                # Calls arrive one by one, and are cheaper by the thousand.
-                self._cancelled.wait(
-                    POLL_INTERVAL_S * (len(records) < EVENTS_PER_CHUNK * RECORD_BYTES // 16)
-                )
+                if len(records) < _SMALL_BATCH_BYTES:  # calls arrive singly; batches cost less
+                    self._cancelled.wait(POLL_INTERVAL_S)
             elif state in (AgentState.DONE, AgentState.IDLE) or not alive:
-                self._check_held()
-                self.job_ended = (
-                    state != AgentState.DONE or self._header.outcome == AgentOutcome.JOB_EXITING
-                )
+                self._check_not_freed()
+                exiting = self._header.outcome == AgentOutcome.JOB_EXITING
+                self.job_ended = state != AgentState.DONE or exiting
                 return
-            elif waited > self._patience_s + self._longest_s(stage, checking, seconds):
+            elif waited > self._timeout_s + self._stage_allowance_s(stage, checking, window_s):
                 self._job.check()
                 raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
-            elif (
-                stage == CaptureStage.PREPARING
-                and waited > SLOW_ATTACH_S
-                and not (slow or checking)
-            ):
-                slow = True
+            elif attaching and waited > SLOW_ATTACH_S and not reported_slow:
+                reported_slow = True
                 yield CaptureStage.DRAINING
             else:
                 self._cancelled.wait(POLL_INTERVAL_S)
 
     @staticmethod
-    def _longest_s(stage: CaptureStage | None, checking: bool, window_s: float) -> float:
-        """How long the agent may rightly stay in this stage."""
-        return (
-            _DRAIN_CHECK_TIMEOUT_S
-            if checking
-            else window_s
-            if stage == CaptureStage.RECORDING
-            else 0
-        )
+    def _stage_allowance_s(stage: CaptureStage | None, checking: bool, window_s: float) -> float:
+        """Return how long the agent may stay in this stage before the timeout starts to run."""
+        if checking:
+            return _DRAIN_CHECK_TIMEOUT_S
+        return window_s if stage == CaptureStage.RECORDING else 0
 
-    def _check_held(self) -> None:
-        """What was read counts only if the agent has not since freed it."""
-        if self._link.state() == AgentState.IDLE:
+    def _check_not_freed(self) -> None:
+        """Raise if the agent has freed its memory, since what was just read may then be zeros."""
+        if self._channel.state() == AgentState.IDLE:
             raise GputopError("capture_interrupted", pid=self._job.pid)
 
-    def follow(self, seconds: float) -> Iterator[str | Chunk]:
-        """`seconds` is the longest that the window may stay open."""
-        items = self.read(seconds)
-        for item in items:
+    def follow(self, window_s: float) -> Iterator[CaptureStage | Chunk]:
+        """Yield stages and chunks. `window_s` is the longest that the window may stay open."""
+        items = self.read(window_s)
+        for item in items:  # put off `decode`, which loads numpy, until recording has begun
             if isinstance(item, bytes):
                 items = itertools.chain([item], items)
                 break
@@ -156,40 +153,37 @@ class CaptureWindow:
                 break
         yield from self.decode(items)
 
-    def decode(self, items: Iterator[str | bytes]) -> Iterator[str | Chunk]:
-        # numpy loads here, while the job is already being recorded.
-        from gputop.model.trace import EventKind
-        from gputop.profiler.agent.edges import WindowEdgeFilter
-        from gputop.profiler.agent.nvtx_ranges import NvtxRangeMatcher
-        from gputop.profiler.agent.records import RecordDecoder, parse_records
+    def decode(self, items: Iterator[CaptureStage | bytes]) -> Iterator[CaptureStage | Chunk]:
+        """Turn the raw records among these items into chunks, and pass the stages on."""
+        from gputop.profiler.agent import decode
 
-        header, decoder = self._header, RecordDecoder(self._link.name_at)
-        edges, ranges = WindowEdgeFilter(self._leftovers), NvtxRangeMatcher()
+        header = self._header
+        decoder = decode.RecordDecoder(self._channel.read_name)
+        edges = decode.WindowEdgeFilter(self._has_stale_records)
+        ranges = decode.NvtxRangeMatcher()
 
-        def chunks(*batches: "Array") -> Iterator[Chunk]:
+        def to_chunks(*batches: "Array") -> Iterator[Chunk]:
             for records in filter(len, batches):
                 chunk = decoder.decode(records)
-                self._check_held()
+                self._check_not_freed()
                 self.gpu_events += len(chunk.columns["kind"])
                 yield chunk
 
         for item in items:
-            if isinstance(item, str):
+            if isinstance(item, CaptureStage):
                 yield item
                 continue
-            records = parse_records(item)
-            kind = records["kind"]
-            on_gpu = edges.filter_valid(
-                records[kind < EventKind.CALL], header.window_start, header.window_end
-            )
-            calls = records[kind == EventKind.CALL]
+            work, calls, marks = decode.split_records(decode.parse_records(item))
+            work = edges.filter_valid(work, header.window_start, header.window_end)
             self._repeated_ids |= len(set(calls["correlation"].tolist())) < len(calls)
-            yield from chunks(on_gpu, calls, *ranges.ended(records[kind > EventKind.CALL]))
-        yield from chunks(*edges.flush(), *ranges.flush(self._end_ns()))
+            yield from to_chunks(work, calls, *ranges.match(marks))
+        yield from to_chunks(*edges.flush(), *ranges.flush(self._end_ns()))
         self.unfinished = header.unfinished + edges.removed
 
     def info(self, command: str) -> CaptureInfo:
-        header, warnings = self._header, []
+        """Describe the finished window, with a warning for each way in which it is incomplete."""
+        header = self._header
+        warnings = []
         if self.preempted:
             warnings.append("The job started a profiler of its own, so the capture gave way early.")
         if header.borrowed and header.options & RequestFlag.CALLS:
@@ -198,7 +192,7 @@ class CaptureWindow:
                 "once torch.profiler has run."
             )
         if self.hit_event_limit:
-            warnings.append(f"The capture was cut short at {self._taken:,} events, its limit.")
+            warnings.append(f"The capture was cut short at {self._max_events:,} events, its limit.")
         if self._repeated_ids:
             warnings.append(
                 "Some calls cannot be linked to their kernels: CUPTI gave them one id, as it can "
@@ -228,9 +222,9 @@ class CaptureWindow:
 
 
 def flat_map_items(
-    items: Generator[Item, None, CaptureWindow], shown: Callable[[Item], Iterable[Mapped]]
+    items: Generator[Item, None, CaptureWindow], transform: Callable[[Item], Iterable[Mapped]]
 ) -> Generator[Mapped, None, CaptureWindow]:
-    """Yields what `shown` makes of each of a window's items, and still gives the window."""
+    """Yield what `transform` makes of each of a window's items, and return the window."""
     with closing(items):
         while True:
             try:
@@ -238,4 +232,4 @@ def flat_map_items(
             except StopIteration as end:
                 window: CaptureWindow = end.value
                 return window
-            yield from shown(item)
+            yield from transform(item)

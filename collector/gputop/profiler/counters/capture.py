@@ -1,4 +1,4 @@
-"""What counters add to a capture's window, and after it."""
+"""Adds counters to a capture, during its window or after it."""
 
 import threading
 from collections.abc import Generator
@@ -23,6 +23,8 @@ MIN_LAUNCH_TIMEOUT_S = 2.0
 
 
 class CounterCapture:
+    """A capture with counters: call `open` for its window, and then `measure`."""
+
     def __init__(
         self,
         session: "AgentSession",
@@ -30,52 +32,57 @@ class CounterCapture:
         cancelled: threading.Event,
         stopped: threading.Event,
     ) -> None:
-        self._session, self._counting = session, counting
-        self._cancelled, self._stopped = cancelled, stopped
+        self._session = session
+        self._counting = counting
+        self._stopped = stopped
+        self._is_cancelled = lambda: cancelled.is_set() or stopped.is_set()
         self._chunks: list[Chunk] = []
-        self._alongside: FirstLaunchSampler | None = None
-
-    def _called_off(self) -> bool:
-        return self._cancelled.is_set() or self._stopped.is_set()
+        self._first_launches: FirstLaunchSampler | None = None
 
     def open(self, duration_ns: int, options: int) -> Generator[str | Chunk, None, CaptureWindow]:
-        """As Session.open. A script may run each kernel once, so it is measured in the window."""
+        """Record the window. A script may run each kernel only once, so it is measured there."""
         if options & RequestFlag.FROM_START:
-            job, link, options = self._session.job, self._session.link, options | RequestFlag.COUNT
-            self._alongside = FirstLaunchSampler(job, link, self._counting, self._called_off)
+            options |= RequestFlag.COUNT
+            self._first_launches = FirstLaunchSampler(
+                self._session.job, self._session.link, self._counting, self._is_cancelled
+            )
         else:
             options |= RequestFlag.KEEP
-        with self._alongside.alongside() if self._alongside else nullcontext():
+        with self._first_launches.run_in_background() if self._first_launches else nullcontext():
             items = self._session.open(duration_ns, options, self._stopped)
-            return (yield from flat_map_items(items, self._kept))
+            return (yield from flat_map_items(items, self._collect_chunk))
 
-    def _kept(self, item: str | Chunk) -> list[str | Chunk]:
+    def _collect_chunk(self, item: str | Chunk) -> list[str | Chunk]:
         if isinstance(item, Chunk):
             self._chunks.append(item)
         return [item]
 
-    def _after(self, window: CaptureWindow, trace: Trace) -> Generator[str, None, CounterRun]:
-        pid, info = self._session.job.pid, trace.info
-        if self._session.link.header.borrowed:
-            raise GputopError("counters_after_profiler", pid=pid)
+    def _measure_after_window(
+        self, window: CaptureWindow, trace: Trace
+    ) -> Generator[CaptureStage, None, CounterRun]:
+        session = self._session
+        if session.link.header.borrowed:
+            raise GputopError("counters_after_profiler", pid=session.job.pid)
         if window.preempted or window.job_ended:
-            raise GputopError("counters_interrupted", pid=pid)
-        choice = KernelSelection(trace, self._counting)
-        run = RepeatSampler(self._session.job, self._session.link, self._counting, self._called_off)
+            raise GputopError("counters_interrupted", pid=session.job.pid)
+        selection = KernelSelection(trace, self._counting)
+        sampler = RepeatSampler(session.job, session.link, self._counting, self._is_cancelled)
         yield CaptureStage.COUNTING
-        for _ in self._session.open(
-            0, RequestFlag.KEEP | RequestFlag.JOIN_ONLY | RequestFlag.COUNT, self._stopped
-        ):
+        flags = RequestFlag.KEEP | RequestFlag.JOIN_ONLY | RequestFlag.COUNT
+        for _ in session.open(0, flags, self._stopped):
             pass
-        run.measure(choice, max(MIN_LAUNCH_TIMEOUT_S, 2 * (info.end_ns - info.start_ns) / SECOND))
-        return run.result()
+        window_s = (trace.info.end_ns - trace.info.start_ns) / SECOND
+        sampler.measure(selection, max(MIN_LAUNCH_TIMEOUT_S, 2 * window_s))
+        return sampler.result()
 
-    def measure(self, window: CaptureWindow, info: CaptureInfo) -> Generator[str, None, CounterRun]:
-        """A failure is part of the result, since the capture is still worth having."""
+    def measure(
+        self, window: CaptureWindow, info: CaptureInfo
+    ) -> Generator[CaptureStage, None, CounterRun]:
+        """Return the counters. A failure is part of the result, since the trace is still useful."""
         trace = Trace.from_chunks(info, self._chunks)
-        if self._alongside:
-            return self._alongside.result(during=trace)
+        if self._first_launches:
+            return self._first_launches.result_during(trace)
         try:
-            return (yield from self._after(window, trace))
+            return (yield from self._measure_after_window(window, trace))
         except GputopError as error:
             return CounterRun(self._counting, error=error.failure)

@@ -1,8 +1,8 @@
-"""Puts what kept the agent from reading counters into words."""
+"""Explains why the agent could not read counters."""
 
-from contextlib import suppress
-from pathlib import Path
+import logging
 
+from gputop.base.suppress import log_errors
 from gputop.base.units import format_ns
 from gputop.errors.failure import Failure, make_failure
 from gputop.linux.process import ProcessHandle
@@ -10,6 +10,8 @@ from gputop.model.counters import Counting
 from gputop.profiler.agent import find_cupti
 from gputop.profiler.counters.control_block import AgentStatus, CounterCallError, SkipReason
 from gputop.profiler.counters.permission import can_read_counters
+
+logger = logging.getLogger(__name__)
 
 _FAILURE_BY_STATUS: dict[int, str] = {
     26: "counters_busy",
@@ -24,49 +26,45 @@ _AMBIGUOUS_STATUSES = 9, 999  # "hardware" and "unknown"
 _FAILURE_BY_SKIP_REASON = {
     SkipReason.BUSY_GPU: "counters_gpu_busy",
     SkipReason.GRAPH_BUILDING: "counters_graph_building",
-    SkipReason.SPENT: "hold_too_short",
+    SkipReason.BUDGET_SPENT: "hold_too_short",
     SkipReason.UNANSWERED: "hold_too_short",
-    SkipReason.LEFT: "counters_interrupted",
+    SkipReason.UNSUBSCRIBED: "counters_interrupted",
 }
 
 
 def find_nvperf_host(cupti_version: int) -> str:
-    """For a job that was sent gputop's CUPTI, and so has nothing beside it."""
-    copies = (
-        path
-        for major, path in find_cupti.find_bundled()
-        if major == find_cupti.cuda_major_of(cupti_version)
-    )
-    return next((str(Path(path).with_name("libnvperf_host.so")) for path in copies), "")
+    """Return gputop's libnvperf_host, or "". A job that was sent our CUPTI has none beside it."""
+    for major, path in find_cupti.find_bundled():
+        if major == find_cupti.cuda_major_of(cupti_version):
+            return str(path.with_name("libnvperf_host.so"))
+    return ""
 
 
 def explain_counter_error(
-    job: ProcessHandle, error: CounterCallError, gpu: str, cupti_version: int
+    job: ProcessHandle, error: CounterCallError, gpu_name: str, cupti_version: int
 ) -> Failure:
+    """Find the likeliest cause of a failed call, since CUPTI's status is often vague."""
     code = _FAILURE_BY_STATUS.get(error.status)
-    with suppress(OSError):
-        code = code or (None if can_read_counters(job) else "counters_restricted")
-    code = code or ("counters_mig" if "MIG" in gpu else None)
-    if (
-        not code
-        and error.status in _AMBIGUOUS_STATUSES
-        and error.call.startswith("cuptiRangeProfiler")
-    ):
+    with log_errors(logger, "read the job's capabilities", OSError):
+        if not code and not can_read_counters(job):
+            code = "counters_restricted"
+    if not code and "MIG" in gpu_name:
+        code = "counters_mig"
+    in_profiler = error.call.startswith("cuptiRangeProfiler")
+    if not code and in_profiler and error.status in _AMBIGUOUS_STATUSES:
         code = "counters_busy"
-    if code:
-        return make_failure(
-            code, pid=job.pid, wheel=find_cupti.wheel_name(find_cupti.cuda_major_of(cupti_version))
-        )
-    return find_cupti.call_failure(job.pid, error.call, error.status)
+    if not code:
+        return find_cupti.call_failure(job.pid, error.call, error.status)
+    wheel = find_cupti.wheel_name(find_cupti.cuda_major_of(cupti_version))
+    return make_failure(code, pid=job.pid, wheel=wheel)
 
 
 def explain_no_samples(
-    pid: int, counting: Counting, hitches: int, tried: bool, gpu: str
+    pid: int, counting: Counting, skip_reasons: int, measured: bool, gpu_name: str
 ) -> Failure:
-    """For when CUPTI refused nothing, and still no kernel has values."""
-    if tried:
-        return make_failure("counters_mig" if "MIG" in gpu else "counters_unreadable", pid=pid)
-    codes = (code for hitch, code in _FAILURE_BY_SKIP_REASON.items() if hitches & hitch)
-    return make_failure(
-        next(codes, "kernels_not_launched"), pid=pid, hold=format_ns(counting.hold_ns)
-    )
+    """Explain why no kernel has values, though no call failed."""
+    if measured:
+        return make_failure("counters_mig" if "MIG" in gpu_name else "counters_unreadable", pid=pid)
+    codes = (code for reason, code in _FAILURE_BY_SKIP_REASON.items() if skip_reasons & reason)
+    code = next(codes, "kernels_not_launched")
+    return make_failure(code, pid=pid, hold=format_ns(counting.hold_ns))

@@ -5,9 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from gputop.model.counter_names import DURATION
+from gputop.model.counters import CounterRun
+from gputop.model.trace import EventKind, Trace
 from gputop.profiler.counters.control_block import SkipReason
-from gputop.profiler.counters.selection import should_measure
+from gputop.profiler.counters.selection import explain_no_candidates, should_measure
 from gputop.profiler.counters.session import CUT_SHORT_NOTE, POLL_INTERVAL_S, CounterSession
 
 _FAST_POLL_INTERVAL_S = 0.0001
@@ -15,52 +19,73 @@ _NEW_KERNELS_HOLD_RATIO = 0.7  # of the hold; the rest is for further sets
 
 
 class FirstLaunchSampler(CounterSession):
-    def _questions(self) -> Iterator[int]:
-        """Each kernel whose launch waits for its order, until the next is asked for."""
-        raw, last = self._desk.raw, 0.0
+    """Measures during the window, while the agent holds each launch for our decision."""
+
+    def _waiting_kernels(self) -> Iterator[int]:
+        """Yield each kernel whose launch waits for a request. Resuming lets that launch go."""
+        raw = self._control.raw
+        answered_s = 0.0
         while True:
-            question = raw.question
-            self._look()
-            if 0 < question <= len(self._desk.launches):
-                yield question - 1
-                raw.question, last = 0, time.monotonic()
-            time.sleep(_FAST_POLL_INTERVAL_S if time.monotonic() < last + 0.1 else POLL_INTERVAL_S)
+            waiting = raw.waiting_kernel
+            self._poll()
+            if 0 < waiting <= len(self._control.launches):
+                yield waiting - 1
+                raw.waiting_kernel = 0
+                answered_s = time.monotonic()
+            recently = time.monotonic() < answered_s + 0.1
+            time.sleep(_FAST_POLL_INTERVAL_S if recently else POLL_INTERVAL_S)
 
-    def _as_launched(self) -> None:
-        """A kernel may never come again, so its first launch is measured.
+    def _measure(self) -> None:
+        """Measure each kernel's first launch, since there may be no other, and then later ones.
 
-        Sets change only once a kernel has come round with nothing measured in between.
+        Changing sets is slow. So a known kernel that needs another set than the current one gets
+        it only if nothing has been requested since that kernel's previous launch.
         """
-        plan, device, current, orders = None, None, None, 0
-        orders_when_asked: dict[int, int] = {}
-        with self._explained():
-            for kernel in self._questions():
-                launch, metrics = self._desk.launches[kernel], None
+        plan = device = current_set = None
+        requests = 0
+        requests_when_seen: dict[int, int] = {}
+        with self._end_afterwards():
+            for kernel in self._waiting_kernels():
+                launch = self._control.launches[kernel]
+                metrics = None
                 new = launch not in self._progress
-                late = self._desk.raw.held_ns > _NEW_KERNELS_HOLD_RATIO * self._counting.hold_ns
+                late = self._control.raw.held_ns > _NEW_KERNELS_HOLD_RATIO * self._counting.hold_ns
                 if should_measure(self._counting, launch.name) and device in (None, launch.device):
-                    plan, device = plan or self._plan(launch.device), launch.device
-                    metrics = None if new and late and orders else self._next_set(plan, launch)
-                    self._notes += [CUT_SHORT_NOTE] * (new and not metrics)
+                    device = launch.device
+                    plan = plan or self._create_plan(device)
+                    metrics = None if new and late and requests else self._next_set(plan, launch)
+                    if new and not metrics:
+                        self._notes.append(CUT_SHORT_NOTE)
                 if not metrics:
-                    self._desk.skip(kernel)
-                elif new or metrics == current or orders_when_asked.get(kernel) == orders:
-                    earlier = [] if new else self._progress[launch].launches
-                    self._order(kernel, metrics, earlier[0].get(DURATION, 0) if earlier else 0)
-                    current, orders = metrics, orders + 1
-                orders_when_asked[kernel] = orders
-                if self._desk.raw.hitches & SkipReason.SPENT:
+                    self._control.skip(kernel)
+                elif new or metrics == current_set or requests_when_seen.get(kernel) == requests:
+                    samples = [] if new else self._progress[launch].samples
+                    self._request(kernel, metrics, samples[0].get(DURATION, 0) if samples else 0)
+                    current_set = metrics
+                    requests += 1
+                requests_when_seen[kernel] = requests
+                if self._control.raw.skip_reasons & SkipReason.BUDGET_SPENT:
                     return
 
     @contextmanager
-    def alongside(self) -> Iterator[None]:
-        """Measures on a thread of its own, for as long as the block runs."""
-        over, called_off = threading.Event(), self._called_off
-        self._called_off = lambda: over.is_set() or called_off()
-        thread = threading.Thread(target=self._as_launched, name="gputop-counters", daemon=True)
+    def run_in_background(self) -> Iterator[None]:
+        """Measure on another thread for as long as the block runs."""
+        done = threading.Event()
+        is_cancelled = self._is_cancelled
+        self._is_cancelled = lambda: done.is_set() or is_cancelled()
+        thread = threading.Thread(target=self._measure, name="gputop-counters", daemon=True)
         thread.start()
         try:
             yield
         finally:
-            over.set()
+            done.set()
             thread.join()
+
+    def result_during(self, trace: Trace) -> CounterRun:
+        """Return the result. `trace` is the same window's, and explains why no kernel matched."""
+        eager = [launch.name for launch in self._control.launches]
+        if not self._error and not any(should_measure(self._counting, name) for name in eager):
+            nodes = trace.name[(trace.kind == EventKind.KERNEL) & (trace.graph != 0)].tolist()
+            in_graphs = [trace.names[name] for name in dict.fromkeys(nodes)]
+            self._error = explain_no_candidates(self._job.pid, self._counting, eager, in_graphs)
+        return replace(self.result(), during_window=True)

@@ -36,66 +36,76 @@ _TENSOR_DTYPE_PATTERNS = {
 
 
 class PassCounter(Protocol):
+    """Says which metrics a GPU has, and how many passes they need together."""
+
     def metric_names(self) -> list[str]: ...
 
-    def passes(self, metrics: Sequence[str]) -> int | None: ...
+    def count_passes(self, metrics: Sequence[str]) -> int | None: ...
 
 
 def needs_instrumentation(metrics: Iterable[str]) -> bool:
-    """CUPTI counts these by patching the kernel, which then runs many times as long."""
+    """Return whether CUPTI must patch the kernel for these, which then runs many times as long."""
     return any("_sass_" in name for name in metrics)
 
 
 class MetricPlan:
-    """Raises GputopError for a named metric that cannot be measured.
+    """The sets for one GPU. Raises GputopError for a named metric that cannot be measured.
 
-    `pushed` is for ranges that last longer than their kernel.
+    `push_ranges` says that each measured range lasts longer than its kernel.
     """
 
-    def __init__(self, oracle: PassCounter, counting: Counting, pushed: bool = False) -> None:
-        self._oracle = oracle
-        self._known = dict.fromkeys(oracle.metric_names())
+    def __init__(
+        self, pass_counter: PassCounter, counting: Counting, push_ranges: bool = False
+    ) -> None:
+        self._pass_counter = pass_counter
+        self._known = dict.fromkeys(pass_counter.metric_names())
         self._tensor_sets: dict[str, list[MetricSet]] = {}
-        self._operations_met: set[str] = set()
+        self._tensor_ops_seen: set[str] = set()
         # In every set that has room for them, so that each launch has rates of its own.
-        timing = names.DURATION, names.SM_CLOCK, *[names.MAX_SM_CYCLES] * pushed
+        timing = [names.DURATION, names.SM_CLOCK]
+        if push_ranges:
+            timing.append(names.MAX_SM_CYCLES)
         traffic = *names.DRAM_READ, *names.DRAM_WRITE, names.DRAM_PEAK
-        self._anchors = self._filled((), (*timing, *traffic))
+        self._common_metrics = self._add_if_fits((), (*timing, *traffic))
         basic = [(name,) for name in (*traffic, names.TENSOR_INSTRUCTIONS)]
-        first = self._packed([*basic, (names.TENSOR_ACTIVE, names.TENSOR_CYCLES)], [self._anchors])
-        first[0] = self._filled(first[0], (names.ISSUE_ACTIVE, *names.MEMORY_UNITS))
+        first = self._pack(
+            [*basic, (names.TENSOR_ACTIVE, names.TENSOR_CYCLES)], [self._common_metrics]
+        )
+        first[0] = self._add_if_fits(first[0], (names.ISSUE_ACTIVE, *names.MEMORY_UNITS))
         for name in counting.raw_metrics:
-            self._check(name)
+            self._check_metric(name)
         bundles = [bundle for name in counting.metrics for bundle in _PRESET_METRICS.get(name, ())]
         bundles = [*((name,) for name in counting.raw_metrics), *bundles]
-        witnessed = (
-            each + (names.SASS_INSTRUCTIONS,) * needs_instrumentation(each) for each in bundles
-        )
-        self.base_sets = self._packed(witnessed, first)
+        # An instruction count of 0 shows that CUPTI did not instrument the kernel.
+        bundles = [
+            (*b, names.SASS_INSTRUCTIONS) if needs_instrumentation(b) else b for b in bundles
+        ]
+        self.base_sets = self._pack(bundles, first)
 
-    def _present(self, metrics: Iterable[str]) -> MetricSet:
+    def _supported(self, metrics: Iterable[str]) -> MetricSet:
         return tuple(name for name in metrics if name.partition(".")[0] in self._known)
 
-    def _fits(self, metrics: MetricSet) -> bool:
-        return bool(metrics) and self._oracle.passes(metrics) == 1
+    def _fits_one_pass(self, metrics: MetricSet) -> bool:
+        return bool(metrics) and self._pass_counter.count_passes(metrics) == 1
 
-    def _filled(self, metrics: MetricSet, extras: Iterable[str]) -> MetricSet:
-        """With those of the extras for which there is room."""
-        for extra in self._present(extras):
-            metrics += (extra,) * self._fits((*metrics, extra))
+    def _add_if_fits(self, metrics: MetricSet, extras: Iterable[str]) -> MetricSet:
+        """Return the set with each of the extras that still fits one pass."""
+        for extra in self._supported(extras):
+            if self._fits_one_pass((*metrics, extra)):
+                metrics += (extra,)
         return metrics
 
-    def _packed(
+    def _pack(
         self, bundles: Iterable[MetricSet], sets: Sequence[MetricSet] = ()
     ) -> list[MetricSet]:
-        """A bundle stays together. One that this GPU cannot read in a pass is left out."""
+        """Put each bundle whole in the first set with room. Drop one that needs several passes."""
         packed = list(sets)
-        for bundle in map(self._present, bundles):
+        for bundle in map(self._supported, bundles):
             if any(set(bundle) <= set(each) for each in packed):
                 continue
-            for place, base in enumerate((*packed, self._anchors, ())):
-                if self._fits(joined := tuple(dict.fromkeys(base + bundle))):
-                    packed[place : place + 1] = [joined]
+            for index, base in enumerate((*packed, self._common_metrics, ())):
+                if self._fits_one_pass(joined := tuple(dict.fromkeys(base + bundle))):
+                    packed[index : index + 1] = [joined]
                     break
         return packed
 
@@ -105,58 +115,65 @@ class MetricPlan:
         near = []
         for each in bases:
             wholes = (each + end for end in (name[len(base) :], *_ROLLUP_SUFFIXES))
-            near += [next((w for w in wholes if self._oracle.passes([w]) is not None), each)]
+            near += [
+                next((w for w in wholes if self._pass_counter.count_passes([w]) is not None), each)
+            ]
         if near:
             return f"Did you mean {' or '.join(near)}?"
-        return f"The presets are {', '.join(METRIC_PRESETS)}. ncu --query-metrics lists all the others."
+        presets = ", ".join(METRIC_PRESETS)
+        return f"The presets are {presets}. ncu --query-metrics lists all the others."
 
-    def _check(self, name: str) -> None:
-        if (passes := self._oracle.passes([name])) is None:
+    def _check_metric(self, name: str) -> None:
+        if (passes := self._pass_counter.count_passes([name])) is None:
             raise GputopError("unknown_metric", metric=name, fix=self._suggestion(name))
         if passes > 1:
             raise GputopError("metric_needs_passes", metric=name, passes=passes)
 
     @cached_property
-    def _pipes(self) -> list[MetricSet]:
-        return self._packed((name,) for name in names.SLOW_PIPES)
+    def _pipe_sets(self) -> list[MetricSet]:
+        return self._pack((name,) for name in names.SLOW_PIPES)
 
-    def _operation_counters(self, kind: str) -> Iterator[MetricSet]:
-        """With its peak for dense matrices. One that needs two passes is read by instruction."""
+    def _operation_counters(self, dtype: str) -> Iterator[MetricSet]:
+        """Yield a type's tensor operation counters, each bundled with its dense peak.
+
+        A total that needs two passes is replaced by its parts, one for each instruction.
+        """
         found = (names.TENSOR_OPS_PATTERN.match(f"{name}.sum") for name in self._known)
         plain = [m for m in found if m and not re.search("_sparsity_|_realtime", m[2])]
         for whole in plain:
-            if whole[1] or kind != next(
-                (k for k in _TENSOR_DTYPE_PATTERNS if k in whole[2].split("_")), None
-            ):
+            instruction, operands = whole[1], whole[2]
+            dtypes = (name for name in _TENSOR_DTYPE_PATTERNS if name in operands.split("_"))
+            if instruction or dtype != next(dtypes, None):
                 continue
-            parts = [m[0] for m in plain if m[1] and m[2] == whole[2]]
+            parts = [m[0] for m in plain if m[1] and m[2] == operands]
             dense = (n.removesuffix(".sum") + "_sparsity_off" for n in (whole[0], *parts))
-            peaks = self._present(dense) or (whole[0].removesuffix(".sum"),)
+            peaks = self._supported(dense) or (whole[0].removesuffix(".sum"),)
             per_cycle = tuple(name + names.PEAK_PER_CYCLE for name in peaks)
-            for name in [whole[0]] if self._fits((whole[0],)) else parts:
+            for name in [whole[0]] if self._fits_one_pass((whole[0],)) else parts:
                 yield name, *per_cycle
 
-    def _for_tensor_operations(self, kernel: str) -> Iterator[MetricSet]:
-        def rank(kind: str) -> tuple[bool, bool]:
-            had = any(kind in name.replace(".", "_").split("_") for name in self._operations_met)
-            return not re.search(_TENSOR_DTYPE_PATTERNS[kind], kernel, re.I), not had
+    def _tensor_operation_sets(self, kernel: str) -> Iterator[MetricSet]:
+        def rank(dtype: str) -> tuple[bool, bool]:
+            seen = any(dtype in name.replace(".", "_").split("_") for name in self._tensor_ops_seen)
+            return not re.search(_TENSOR_DTYPE_PATTERNS[dtype], kernel, re.I), not seen
 
-        for kind in sorted(_TENSOR_DTYPE_PATTERNS, key=rank):
-            if kind not in self._tensor_sets:
-                self._tensor_sets[kind] = self._packed(self._operation_counters(kind))
-            yield from self._tensor_sets[kind]
+        for dtype in sorted(_TENSOR_DTYPE_PATTERNS, key=rank):
+            if dtype not in self._tensor_sets:
+                self._tensor_sets[dtype] = self._pack(self._operation_counters(dtype))
+            yield from self._tensor_sets[dtype]
 
-    def _needs(self, kernel: str, values: Mapping[str, float]) -> Iterator[MetricSet]:
+    def _needed_sets(self, kernel: str, values: Mapping[str, float]) -> Iterator[MetricSet]:
         yield from self.base_sets
         if names.uses_tensor_cores(values) and not names.tensor_operations(values):
-            yield from self._for_tensor_operations(kernel)
+            yield from self._tensor_operation_sets(kernel)
         idle = values.get(names.ISSUE_ACTIVE, 100) < names.IDLE_ISSUE_PCT
         if max(names.unit_utilization(values).values(), default=0) < names.BOUND_PCT and not idle:
-            yield from self._pipes
+            yield from self._pipe_sets
 
     def next_set(
-        self, kernel: str, done: Collection[Sequence[str]], launches: Iterable[Mapping[str, float]]
+        self, kernel: str, done: Collection[Sequence[str]], samples: Iterable[Mapping[str, float]]
     ) -> MetricSet | None:
-        values = {name: value for launch in launches for name, value in launch.items()}
-        self._operations_met.update(names.tensor_operations(values))
-        return next((each for each in self._needs(kernel, values) if each not in done), None)
+        """Return the next set that a kernel needs, given its sets and samples so far, or None."""
+        values = {name: value for sample in samples for name, value in sample.items()}
+        self._tensor_ops_seen.update(names.tensor_operations(values))
+        return next((each for each in self._needed_sets(kernel, values) if each not in done), None)

@@ -1,4 +1,4 @@
-"""Measures the chosen kernels of a running job as they come round again."""
+"""Measures the selected kernels of a running job as it launches them again."""
 
 import time
 
@@ -12,75 +12,80 @@ _MAX_REPEATS = 3
 
 
 class RepeatSampler(CounterSession):
-    _kernels: list[KernelCandidate]  # those of the chosen that are still being measured
+    """Measures after the window, in one round for each set: changing sets costs six launches."""
 
-    def _count(self, launch: LaunchKey) -> int:
-        return len(self._progress[launch].done) if launch in self._progress else 0
+    _kernels: list[KernelCandidate]  # the selected kernels that are still being measured
 
-    def _round(self, kernels: list[KernelCandidate], metrics: MetricSet, patience_s: float) -> None:
-        """One more launch of each. Drops those that did not come, or that the hold cannot buy."""
-        waiting = {each.launch: (each, self._count(each.launch)) for each in kernels}
-        ordered: dict[LaunchKey, int] = {}
-        lost, seen, deadline = set(), 0, time.monotonic() + patience_s
+    def _sets_measured(self, launch: LaunchKey) -> int:
+        return len(self._progress[launch].measured_sets) if launch in self._progress else 0
+
+    def _round(self, kernels: list[KernelCandidate], metrics: MetricSet, timeout_s: float) -> None:
+        """Measure one more launch of each kernel. Drop those that time out or are skipped."""
+        waiting = {kernel.launch: kernel for kernel in kernels}
+        sets_before = {launch: self._sets_measured(launch) for launch in waiting}
+        requested: dict[LaunchKey, int] = {}
+        dropped = set()
+        seen = 0
+        deadline = time.monotonic() + timeout_s
         while waiting and time.monotonic() < deadline:
-            self._look()
-            if self._desk.raw.draining:
-                deadline = time.monotonic() + patience_s
-            for number, launch in enumerate(self._desk.launches[seen:], seen):
-                if launch in waiting and launch not in ordered:
-                    candidate = waiting[launch][0]
-                    self._order(number, metrics, candidate.mean_ns, candidate.cycle)
-                    ordered[launch] = number
-            seen = len(self._desk.launches)
-            for launch, number in list(ordered.items()):
-                measured = self._count(launch) > waiting[launch][1]
-                if measured or self._desk.was_skipped(number):
-                    lost |= set() if measured else {launch}
-                    del waiting[launch], ordered[launch]
-                    deadline = time.monotonic() + patience_s
+            self._poll()
+            if self._control.raw.draining:
+                deadline = time.monotonic() + timeout_s
+            for number, launch in enumerate(self._control.launches[seen:], seen):
+                if launch in waiting and launch not in requested:
+                    self._request(number, metrics, waiting[launch].mean_ns, waiting[launch].period)
+                    requested[launch] = number
+            seen = len(self._control.launches)
+            for launch, number in list(requested.items()):
+                measured = self._sets_measured(launch) > sets_before[launch]
+                if measured or self._control.was_skipped(number):
+                    if not measured:
+                        dropped.add(launch)
+                    del waiting[launch], requested[launch]
+                    deadline = time.monotonic() + timeout_s
             time.sleep(POLL_INTERVAL_S)
-        for number in ordered.values():
-            self._desk.skip(number)
-        lost.update(waiting)
-        self._kernels = [each for each in self._kernels if each.launch not in lost]
+        for number in requested.values():
+            self._control.skip(number)
+        dropped.update(waiting)
+        self._kernels = [kernel for kernel in self._kernels if kernel.launch not in dropped]
 
-    def _first_set(self, plan: MetricPlan, patience_s: float) -> None:
-        """It is read again while that leaves enough of the hold for all the others."""
+    def _repeat_first_set(self, plan: MetricPlan, timeout_s: float) -> None:
+        """Read the first set, and repeat it while that leaves enough hold for all the others."""
         slowness = None
         for _ in range(_MAX_REPEATS):
-            self._round(self._kernels, plan.base_sets[0], patience_s)
+            self._round(self._kernels, plan.base_sets[0], timeout_s)
             count = len(self._kernels)
             # Within limits, since the very first call of CUPTI's is often slow.
-            slowness = slowness or self._desk.raw.held_ns / estimate_hold_ns(1, count)
+            slowness = slowness or self._control.raw.held_ns / estimate_hold_ns(1, count)
             slowness = max(1, min(slowness, 1.5))
-            wanting = self._wanting(plan)
-            sets = max(len(wanting), len(plan.base_sets) - 1) + 1
-            launches = sum(map(len, wanting.values())) + len(plan.base_sets) * count
-            if self._counting.hold_ns - self._desk.raw.held_ns < slowness * estimate_hold_ns(
-                sets, launches
-            ):
+            pending = self._kernels_by_next_set(plan)
+            sets = max(len(pending), len(plan.base_sets) - 1) + 1
+            launches = sum(map(len, pending.values())) + len(plan.base_sets) * count
+            left_ns = self._counting.hold_ns - self._control.raw.held_ns
+            if left_ns < slowness * estimate_hold_ns(sets, launches):
                 return
 
-    def measure(self, choice: KernelSelection, patience_s: float) -> None:
-        """A round for each set, since changing sets costs as much as six launches."""
-        self._notes += choice.notes
-        with self._explained():
-            self._look()
-            plan = self._plan(choice.device)
-            self._kernels = choice.affordable(len(plan.base_sets))
-            if rest := len(choice.candidates) - len(self._kernels):
+    def measure(self, selection: KernelSelection, timeout_s: float) -> None:
+        """Measure the kernels that the hold allows, waiting up to `timeout_s` for each launch."""
+        self._notes += selection.notes
+        with self._end_afterwards():
+            self._poll()
+            plan = self._create_plan(selection.device)
+            self._kernels = selection.within_budget(len(plan.base_sets))
+            if left_out := len(selection.candidates) - len(self._kernels):
+                rest = format_count(left_out, "lesser kernel or shape", "lesser kernels and shapes")
                 self._notes.append(
-                    f"{format_count(rest, 'lesser kernel or shape', 'lesser kernels and shapes')} went "
-                    "unmeasured; choose with --kernel REGEX, or allow more with --hold."
+                    f"{rest} went unmeasured; "
+                    "choose with --kernel REGEX, or allow more with --hold."
                 )
-            self._first_set(plan, patience_s)
-            while wanting := self._wanting(plan):
-                metrics = max(wanting, key=lambda key: sum(c.total_ns for c in wanting[key]))
-                self._round(wanting[metrics], metrics, patience_s)
+            self._repeat_first_set(plan, timeout_s)
+            while pending := self._kernels_by_next_set(plan):
+                metrics = max(pending, key=lambda key: sum(c.total_ns for c in pending[key]))
+                self._round(pending[metrics], metrics, timeout_s)
 
-    def _wanting(self, plan: MetricPlan) -> dict[MetricSet, list[KernelCandidate]]:
-        wanting: dict[MetricSet, list[KernelCandidate]] = {}
-        for each in self._kernels:
-            if metrics := self._next_set(plan, each.launch):
-                wanting.setdefault(metrics, []).append(each)
-        return wanting
+    def _kernels_by_next_set(self, plan: MetricPlan) -> dict[MetricSet, list[KernelCandidate]]:
+        pending: dict[MetricSet, list[KernelCandidate]] = {}
+        for kernel in self._kernels:
+            if metrics := self._next_set(plan, kernel.launch):
+                pending.setdefault(metrics, []).append(kernel)
+        return pending

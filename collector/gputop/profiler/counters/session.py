@@ -1,15 +1,16 @@
-"""One run of counters: the orders to the agent, its samples, and what became of it."""
+"""The base of both ways to read counters: requests to the agent, its samples, and the result."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.counter_names import SASS_INSTRUCTIONS, rescale_to_kernel_time
 from gputop.model.counters import CounterRun, Counting, MeasuredKernel
-from gputop.model.trace import EventKind, Trace
 from gputop.profiler.agent.find_cupti import cuda_major_of
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState
 from gputop.profiler.counters import failures
@@ -20,7 +21,8 @@ from gputop.profiler.counters.control_block import (
     SkipReason,
 )
 from gputop.profiler.counters.plan import MetricPlan, MetricSet, needs_instrumentation
-from gputop.profiler.counters.selection import explain_no_candidates, should_measure
+
+logger = logging.getLogger(__name__)
 
 _COMMAND_TIMEOUT_S = 45.0  # more than the longest hold
 POLL_INTERVAL_S = 0.002
@@ -41,137 +43,130 @@ _CUPTI_12_TIMING_NOTE = (
 
 
 class _SessionEndedError(Exception):
-    """The job has ended, the agent has stopped counting, or the capture was called off."""
+    """The job has ended, the agent has stopped counting, or the capture was cancelled."""
 
 
 @dataclass
 class _KernelProgress:
-    done: list[Sequence[str]] = field(default_factory=list)
-    launches: list[dict[str, float]] = field(default_factory=list)
+    measured_sets: list[Sequence[str]] = field(default_factory=list)
+    samples: list[dict[str, float]] = field(default_factory=list)
 
 
 class CounterSession:
-    """Make it before the request that has Option.COUNT. `called_off` ends it early.
+    """One run of counters. A subclass chooses which launches to measure.
 
-    A subclass says which launches to order.
+    Create it before the request that asks the agent for counters. `is_cancelled` ends it early.
     """
 
     def __init__(
         self,
         job: ProcessHandle,
-        link: AgentChannel,
+        channel: AgentChannel,
         counting: Counting,
-        called_off: Callable[[], bool],
+        is_cancelled: Callable[[], bool],
     ) -> None:
-        self._job, self._link, self._counting = job, link, counting
-        self._called_off = called_off
-        self._desk = CounterControl(link, self._check)
+        self._job = job
+        self._channel = channel
+        self._counting = counting
+        self._is_cancelled = is_cancelled
+        self._control = CounterControl(channel, self._raise_if_ended)
         self._progress: dict[LaunchKey, _KernelProgress] = {}
         self._error: Failure | None = None
         self._notes: list[str] = []
         self._held_ns = 0
-        link.header.hold_ns = counting.hold_ns
+        channel.header.max_hold_ns = counting.hold_ns
 
-    def _check(self, waited_s: float = 0) -> None:
-        if self._link.state() == AgentState.IDLE and self._link.header.request:
+    def _raise_if_ended(self, waited_s: float = 0) -> None:
+        if self._channel.state() == AgentState.IDLE and self._channel.header.request:
             raise GputopError("capture_interrupted", pid=self._job.pid)
-        if self._desk.raw.hitches & SkipReason.LEFT or self._called_off() or not self._link.alive():
+        unsubscribed = self._control.raw.skip_reasons & SkipReason.UNSUBSCRIBED
+        if unsubscribed or self._is_cancelled() or not self._channel.alive():
             raise _SessionEndedError
         if waited_s > _COMMAND_TIMEOUT_S:
             raise GputopError("agent_silent", pid=self._job.pid, stage="reading counters")
 
-    def _look(self) -> None:
-        """Takes in what the agent has added, and raises if it will add no more."""
-        desk = self._desk
+    def _poll(self) -> None:
+        """Read what the agent has added, and raise if it will add no more."""
         self._collect()
-        if desk.raw.trouble.status:
-            raise CounterCallError(desk.raw.trouble)
-        if desk.raw.hitches & _FATAL_SKIP_REASONS:
+        if self._control.raw.launch_error.status:
+            raise CounterCallError(self._control.raw.launch_error)
+        if self._control.raw.skip_reasons & _FATAL_SKIP_REASONS:
             raise _SessionEndedError
-        self._check()
+        self._raise_if_ended()
 
     def _collect(self) -> None:
-        samples = list(self._desk.new_samples())
-        self._desk.new_launches()
-        self._held_ns = max(self._held_ns, self._desk.raw.held_ns)  # the agent may wipe the desk
+        samples = list(self._control.read_new_samples())
+        self._control.read_new_launches()
+        self._held_ns = max(self._held_ns, self._control.raw.held_ns)  # the agent may zero it
         for kernel, metrics, values in samples:
-            for launch in self._desk.launches[kernel : kernel + 1]:
-                progress = self._progress.setdefault(launch, _KernelProgress())
-                progress.done.append(metrics)
-                sound = rescale_to_kernel_time(values) if self._pushed else values
-                if sound.get(SASS_INSTRUCTIONS) == 0:
-                    sound = {}
-                    self._notes.append(_NOT_INSTRUMENTED_NOTE)
-                progress.launches += [sound] * bool(sound)
+            if kernel >= len(self._control.launches):
+                continue
+            progress = self._progress.setdefault(self._control.launches[kernel], _KernelProgress())
+            progress.measured_sets.append(metrics)
+            sample = rescale_to_kernel_time(values) if self._push_ranges else values
+            if sample.get(SASS_INSTRUCTIONS) == 0:
+                self._notes.append(_NOT_INSTRUMENTED_NOTE)
+            elif sample:
+                progress.samples.append(sample)
 
-    def _plan(self, device: int) -> MetricPlan:
-        self._desk.prepare(
-            device, failures.find_nvperf_host(self._link.header.cupti_version), self._pushed
-        )
-        return MetricPlan(self._desk, self._counting, self._pushed)
+    def _create_plan(self, device: int) -> MetricPlan:
+        host_library = failures.find_nvperf_host(self._channel.header.cupti_version)
+        self._control.prepare(device, host_library, self._push_ranges)
+        return MetricPlan(self._control, self._counting, self._push_ranges)
 
     @property
-    def _pushed(self) -> bool:
-        """CUPTI 12's own ranges around kernels were seen to come out empty, on driver 580."""
-        return cuda_major_of(self._link.header.cupti_version) < 13
+    def _push_ranges(self) -> bool:
+        """Whether to push a range around each launch. CUPTI 12's own were empty on driver 580."""
+        return cuda_major_of(self._channel.header.cupti_version) < 13
 
     def _next_set(self, plan: MetricPlan, launch: LaunchKey) -> MetricSet | None:
         progress = self._progress.get(launch) or _KernelProgress()
-        if progress.done and not progress.launches:
+        if progress.measured_sets and not progress.samples:
             return None
-        return plan.next_set(launch.name, progress.done, progress.launches)
+        return plan.next_set(launch.name, progress.measured_sets, progress.samples)
 
-    def _order(self, kernel: int, metrics: MetricSet, length_ns: float, cycle: int = 0) -> None:
+    def _request(self, kernel: int, metrics: MetricSet, length_ns: float, period: int = 0) -> None:
         slowdown = _INSTRUMENTED_SLOWDOWN if needs_instrumentation(metrics) else 1
-        self._desk.order(kernel, metrics, length_ns * slowdown, cycle)
+        self._control.request(kernel, metrics, length_ns * slowdown, period)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _end_afterwards(self) -> Iterator[None]:
+        """Run the block, keep any failure for the result, and then end the agent's counting."""
         try:
             yield
         except _SessionEndedError:
             pass
         except CounterCallError as error:
-            version = self._link.header.cupti_version
-            self._error = failures.explain_counter_error(self._job, error, self._gpu, version)
+            version = self._channel.header.cupti_version
+            self._error = failures.explain_counter_error(self._job, error, self._gpu_name, version)
         except GputopError as error:
             self._error = error.failure
-        with suppress(_SessionEndedError, CounterCallError, GputopError):
-            self._desk.end()
+        with log_errors(logger, "end counting", _SessionEndedError, CounterCallError, GputopError):
+            self._control.end()
         self._collect()
 
     @property
-    def _gpu(self) -> str:
-        return safe_text(self._desk.raw.gpu)
+    def _gpu_name(self) -> str:
+        return safe_text(self._control.raw.gpu_name)
 
-    def _none_wanted(self, trace: Trace) -> Failure | None:
-        single = [launch.name for launch in self._desk.launches]
-        if any(should_measure(self._counting, name) for name in single):
-            return None
-        nodes = trace.name[(trace.kind == EventKind.KERNEL) & (trace.graph != 0)].tolist()
-        in_graphs = [trace.names[name] for name in dict.fromkeys(nodes)]
-        return explain_no_candidates(self._job.pid, self._counting, single, in_graphs)
-
-    def result(self, during: Trace | None = None) -> CounterRun:
-        """`during` is the capture that it ran alongside."""
-        raw, pid, error = self._desk.raw, self._job.pid, self._error
+    def result(self) -> CounterRun:
+        """Return the measured kernels, or the reason why there are none."""
+        skip_reasons = self._control.raw.skip_reasons
         kernels = tuple(
-            MeasuredKernel(*launch, tuple(progress.launches))
+            MeasuredKernel(*launch, tuple(progress.samples))
             for launch, progress in self._progress.items()
-            if progress.launches
+            if progress.samples
         )
-        if during is not None and not error:
-            error = self._none_wanted(during)
+        error = self._error
         if not kernels and not error:
-            tried = bool(self._progress)
-            error = failures.explain_no_samples(pid, self._counting, raw.hitches, tried, self._gpu)
-        cut = [CUT_SHORT_NOTE] * bool(
-            kernels and raw.hitches & (SkipReason.SPENT | _FATAL_SKIP_REASONS)
-        )
-        over = [_HOLD_EXCEEDED_NOTE] * (self._held_ns > self._counting.hold_ns)
-        notes = tuple(
-            dict.fromkeys(
-                self._notes + cut + over + [_CUPTI_12_TIMING_NOTE] * bool(kernels and self._pushed)
+            error = failures.explain_no_samples(
+                self._job.pid, self._counting, skip_reasons, bool(self._progress), self._gpu_name
             )
-        )
-        return CounterRun(self._counting, self._held_ns, kernels, notes, error, during is not None)
+        if kernels and skip_reasons & (SkipReason.BUDGET_SPENT | _FATAL_SKIP_REASONS):
+            self._notes.append(CUT_SHORT_NOTE)
+        if self._held_ns > self._counting.hold_ns:
+            self._notes.append(_HOLD_EXCEEDED_NOTE)
+        if kernels and self._push_ranges:
+            self._notes.append(_CUPTI_12_TIMING_NOTE)
+        notes = tuple(dict.fromkeys(self._notes))
+        return CounterRun(self._counting, self._held_ns, kernels, notes=notes, error=error)

@@ -1,1 +1,1 @@
-"""What a traced process does on the CPU: its load, its stacks and its siblings."""
+"""Reads the CPU side of a traced process: its CPU usage, its stacks and its sibling ranks."""

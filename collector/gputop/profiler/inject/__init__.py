@@ -1,1 +1,1 @@
-"""Loading the agent into a process, by ptrace or as it starts."""
+"""Loads the agent into a process, by ptrace or as the process starts."""

@@ -1,4 +1,4 @@
-"""A function call that restores its thread by itself.
+"""Describes a function call in another process that restores its thread by itself.
 
 A thread that waits in poll() is inside neither malloc nor the loader. Below its stack pointer goes
 the frame that the kernel would build for a signal, and the call is given rt_sigreturn as its
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RemoteCall:
+    """A function's address in the job, the address that it returns to, and its arguments."""
+
     function: int
     sigreturn: int
     arguments: Sequence[int | bytes]  # bytes are passed by address, with a final NUL
@@ -19,6 +21,8 @@ class RemoteCall:
 
 @dataclass(frozen=True)
 class CallSetup:
+    """What to write to a thread's stack and registers to start a call."""
+
     stack_address: int
     stack: bytes
     registers: bytes
@@ -29,7 +33,7 @@ class ShadowStackError(Exception):
 
 
 class StackBuilder:
-    """Bytes laid out downwards from an address."""
+    """Lays out bytes downwards from an address."""
 
     def __init__(self, top: int) -> None:
         self.address = top

@@ -1,6 +1,7 @@
-"""Says why the kernel refused an attach, and what would allow it."""
+"""Handles permissions to a process: says why the kernel refused, and what would allow it."""
 
 import ctypes
+import logging
 import os
 import platform
 import re
@@ -9,13 +10,16 @@ import site
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.linux.privileges import CAP_SYS_PTRACE
 from gputop.linux.process import ProcessHandle
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -24,7 +28,8 @@ YAMA_SCOPE_PATH = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def find_tracer_pid(job: ProcessHandle) -> int:
-    with suppress(OSError):
+    """Return the pid of the debugger that is attached to the job, or 0."""
+    with log_errors(logger, f"look for a tracer of {job.pid}", OSError):
         for thread in (*job.driver_threads(), job.pid):
             if tracer := int(job.status(thread).get("TracerPid", 0)):
                 return tracer
@@ -39,27 +44,28 @@ def has_cap_sys_ptrace(capabilities: str = "CapEff") -> bool:
     return bool(int(ProcessHandle(os.getpid()).status()[capabilities], 16) & CAP_SYS_PTRACE)
 
 
-def run_as_process_owner(job: ProcessHandle, look: Callable[[], Result]) -> Result:
-    """So that root opens no path that the job chose and could not open itself."""
+def run_as_process_owner(job: ProcessHandle, function: Callable[[], Result]) -> Result:
+    """Call a function with the job's file rights, so root opens no path that the job could not."""
     status = job.status()
     uid, gid = (int(status[key].split()[3]) for key in ("Uid", "Gid"))
     if os.geteuid() or not uid:
-        return look()
+        return function()
 
     def as_user() -> Result:
-        libc, groups = ctypes.CDLL(None), [*map(int, status["Groups"].split())]
+        libc = ctypes.CDLL(None)
+        groups = [*map(int, status["Groups"].split())]
         # These three bind only this thread; glibc's setgroups would bind them all.
         libc.syscall(_SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
         libc.setfsgid(gid)
         libc.setfsuid(uid)
-        return look()
+        return function()
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(as_user).result()
 
 
 def gputop_command() -> str:
-    """This installation in full, since sudo and docker exec have another PATH and home."""
+    """Return the full command for this gputop, since sudo and docker exec change PATH and HOME."""
     scripts = (Path(sys.argv[0]).absolute(), Path(sys.executable).with_name("gputop"))
     script = next((s for s in scripts if s.name == "gputop" and s.is_file()), None)
     words = [str(script)] if script else [sys.executable, "-m", "gputop"]
@@ -69,7 +75,7 @@ def gputop_command() -> str:
 
 
 def _container_id() -> str:
-    with suppress(OSError):
+    with log_errors(logger, "read this container's id", OSError):
         mounts = Path("/proc/self/mountinfo").read_bytes()
         if found := re.search(rb"/containers/([0-9a-f]{12})[0-9a-f]{52}/hostname", mounts):
             return found[1].decode()
@@ -77,9 +83,11 @@ def _container_id() -> str:
 
 
 def explain_permission_error(job: ProcessHandle) -> Failure:
+    """Work out why the kernel refused access to the job, and what would allow it."""
     if tracer := find_tracer_pid(job):
         return make_failure("debugger_attached", pid=job.pid, tracer=tracer)
-    scope, owner = read_yama_scope(), int(job.status()["Uid"].split()[0])
+    scope = read_yama_scope()
+    owner = int(job.status()["Uid"].split()[0])
     capture = f"{gputop_command()} capture {job.pid}"
     fix = [f"Run: sudo {capture}"]
     preload = "Or start the job so that it needs no ptrace: gputop run -- COMMAND"
@@ -108,7 +116,7 @@ def explain_permission_error(job: ProcessHandle) -> Failure:
 
 @contextmanager
 def open_process(pid: int, start_ticks: int | None = None) -> Iterator[ProcessHandle]:
-    """The job, for a block in which the kernel's refusals become failures with their reasons."""
+    """Open a process for the block, turning the kernel's refusals into explained failures."""
     try:
         job = ProcessHandle(pid, start_ticks)
         try:

@@ -1,4 +1,4 @@
-"""The environment that has CUDA load the agent as a process starts, so that no ptrace is needed."""
+"""Builds the environment in which CUDA loads the agent at start-up, so no ptrace is needed."""
 
 import os
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from gputop.errors.failure import GputopError
 from gputop.profiler.inject.attach import AGENT_PATH
 
 CUDA_INJECTION_ENV, NVTX_INJECTION_ENV = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
-# For `gputop run --capture`, as in agent/start.c: a datagram socket, and a Unix time in ns.
+# For `gputop run --capture` (agent/core/entry_points.c): a datagram socket, and a Unix time in ns.
 ANNOUNCE_SOCKET_ENV, CAPTURE_FROM_ENV = "GPUTOP_ANNOUNCE", "GPUTOP_CAPTURE_FROM"
 WAITING_IN_CUINIT = b"H"  # the announcing process waits in cuInit for its capture
 
@@ -15,12 +15,13 @@ WAITING_IN_CUINIT = b"H"  # the announcing process waits in cuInit for its captu
 def find_other_injection(
     environment: Mapping[str, str], variable: str = CUDA_INJECTION_ENV
 ) -> str | None:
+    """Return the path of another tool that this variable has CUDA or NVTX load, if any."""
     path = environment.get(variable)
     return path if path and os.path.basename(path) != AGENT_PATH.name else None
 
 
 def injection_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """What to add to this environment."""
+    """Return the variables to add to this environment. Raises if another tool is injected."""
     if path := find_other_injection(environment):
         raise GputopError("injection_taken", path=path)
     return {

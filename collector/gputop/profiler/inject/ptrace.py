@@ -1,4 +1,4 @@
-"""Holds one thread of another process still."""
+"""Stops one thread of another process with ptrace, and reads and writes its registers."""
 
 import ctypes
 import os
@@ -24,7 +24,7 @@ def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> None:
 
 
 def is_available() -> bool:
-    """Whether seccomp lets the call through. This one is about a process that we do not trace."""
+    """Return whether seccomp allows ptrace, by a harmless request about our own process."""
     try:
         _ptrace(_PTRACE_INTERRUPT, os.getpid())
     except OSError as error:
@@ -33,6 +33,8 @@ def is_available() -> bool:
 
 
 class StoppedThread:
+    """A thread in a ptrace stop."""
+
     def __init__(self, thread: int) -> None:
         self.id = thread
 
@@ -42,10 +44,10 @@ class StoppedThread:
         _ptrace(request, self.id, regset, ctypes.addressof(vector))
         return buffer.raw[: vector[1]]
 
-    def read(self, regset: int) -> bytes:
+    def read_regset(self, regset: int) -> bytes:
         return self._transfer(_PTRACE_GETREGSET, regset, bytes(65536))
 
-    def write(self, regset: int, content: bytes) -> None:
+    def write_regset(self, regset: int, content: bytes) -> None:
         self._transfer(_PTRACE_SETREGSET, regset, content)
 
     def signal_mask(self) -> int:
@@ -68,7 +70,7 @@ def _wait_for_stop(thread: int, deadline: float) -> int:
 
 @contextmanager
 def stop_thread(thread: int, deadline: float) -> Iterator[StoppedThread | None]:
-    """Stop a thread for the block. Gives None if a signal stopped it first, and passes that on.
+    """Stop a thread for the block. Yields None if a signal stopped it first, and passes that on.
 
     Call this from a thread that ends soon after. A tracee that died or never stopped cannot be
     detached; the kernel lets it go when the tracing thread ends.
@@ -77,11 +79,8 @@ def stop_thread(thread: int, deadline: float) -> Iterator[StoppedThread | None]:
     _ptrace(_PTRACE_INTERRUPT, thread)
     event, stop_signal = divmod(_wait_for_stop(thread, deadline), 256)
     try:
-        yield (
-            StoppedThread(thread)
-            if (event, stop_signal) == (_PTRACE_EVENT_STOP, signal.SIGTRAP)
-            else None
-        )
+        stopped_by_us = (event, stop_signal) == (_PTRACE_EVENT_STOP, signal.SIGTRAP)
+        yield StoppedThread(thread) if stopped_by_us else None
     finally:
         with suppress(ProcessLookupError):
             _ptrace(_PTRACE_DETACH, thread, 0, 0 if event else stop_signal)

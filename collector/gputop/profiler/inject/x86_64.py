@@ -1,4 +1,4 @@
-"""The self-restoring call on x86-64."""
+"""Sets up a self-restoring remote call (see call.py) on x86-64."""
 
 import os
 import struct
@@ -6,9 +6,9 @@ import struct
 from gputop.profiler.inject.call import CallSetup, RemoteCall, ShadowStackError, StackBuilder
 from gputop.profiler.inject.ptrace import NT_PRSTATUS, StoppedThread
 
-MEMFD_CREATE = 319
+SYS_MEMFD_CREATE = 319
 # mov $15, %rax or %eax; syscall
-SIGRETURN = (bytes.fromhex("48c7c00f0000000f05"), bytes.fromhex("b80f0000000f05"))
+SIGRETURN_CODE = (bytes.fromhex("48c7c00f0000000f05"), bytes.fromhex("b80f0000000f05"))
 
 _PTRACE_REGISTERS = (
     "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss "
@@ -26,16 +26,16 @@ _AMX_TILE_DATA, _AMX_TILE_BYTES = 1 << 18, 8192
 _UCONTEXT_FLAGS = 0b111  # UC_FP_XSTATE | UC_SIGCONTEXT_SS | UC_STRICT_RESTORE_SS
 
 
-def _interrupted_poll_syscall(registers: dict[str, int], memory: int, waits_in: str) -> int | None:
-    """The number of the poll call that the thread was stopped in, if it was."""
+def _interrupted_poll_syscall(registers: dict[str, int], mem_fd: int, wchan: str) -> int | None:
+    """Return the number of the poll call that the thread was stopped in, or None."""
     number = registers["orig_rax"]
     if registers["rax"] not in _RESTART_ERRNOS:
         return None
-    before = os.pread(memory, 7, registers["rip"] - 7)
+    before = os.pread(mem_fd, 7, registers["rip"] - 7)
     if not before.endswith(_SYSCALL_INSTRUCTION):
         return None
     # After any earlier stop, such as Ctrl-Z, the kernel carries on a poll under another number.
-    if number == _SYS_RESTART_SYSCALL and ("poll" in waits_in or before[:5] == b"\xb8\x07\0\0\0"):
+    if number == _SYS_RESTART_SYSCALL and ("poll" in wchan or before[:5] == b"\xb8\x07\0\0\0"):
         return _SYS_POLL
     return number if number in (_SYS_POLL, _SYS_PPOLL) else None
 
@@ -56,23 +56,23 @@ def to_signal_frame_xstate(saved: bytes) -> bytes:
     return bytes(state)
 
 
-def plan(thread: StoppedThread, memory: int, call: RemoteCall, waits_in: str) -> CallSetup | None:
-    """How to make the call, or None if the thread is not waiting in poll."""
-    values = struct.unpack("<27Q", thread.read(NT_PRSTATUS))
+def plan_call(thread: StoppedThread, mem_fd: int, call: RemoteCall, wchan: str) -> CallSetup | None:
+    """Return the stack and registers for the call, or None if the thread is not waiting in poll."""
+    values = struct.unpack("<27Q", thread.read_regset(NT_PRSTATUS))
     registers = dict(zip(_PTRACE_REGISTERS.split(), values, strict=True))
-    number = _interrupted_poll_syscall(registers, memory, waits_in)
+    number = _interrupted_poll_syscall(registers, mem_fd, wchan)
     if number is None:
         return None
     try:
-        thread.read(_NT_X86_SHSTK)
-    except OSError:
+        thread.read_regset(_NT_X86_SHSTK)
+    except OSError:  # it has no shadow stack
         pass
     else:
         raise ShadowStackError
 
     stack = StackBuilder(registers["rsp"] - _RED_ZONE_BYTES)
     arguments = stack.push_arguments(call)
-    xstate = stack.push(to_signal_frame_xstate(thread.read(_NT_X86_XSTATE)), 64)
+    xstate = stack.push(to_signal_frame_xstate(thread.read_regset(_NT_X86_XSTATE)), 64)
     rewound = registers | {"rax": number, "rip": registers["rip"] - len(_SYSCALL_INSTRUCTION)}
     # An alternate signal stack of size 0 is refused, which leaves the thread's own as it is.
     context = struct.pack("<Q32x", _UCONTEXT_FLAGS)

@@ -1,4 +1,4 @@
-"""Where Kineto polls: an abstract name, or a folder. Beside it gputop takes orders for traces."""
+"""The poll server's addresses, and the messages between it and its clients."""
 
 import os
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from gputop.errors.failure import Failure
 from gputop.linux.pytorch import CLIENT_SOCKET_PREFIX, SOCKET_DIR_ENV
 
 REQUEST_SOCKET_NAME = "gputop"
-REQUEST_FINISHED = b"settled\n"  # ends an order: the job is no longer at work on it
+REQUEST_FINISHED = b"settled\n"  # a client's last line, if the job is done with its request
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
 @dataclass(frozen=True)
 class KinetoAddress:
+    """Where a job polls: in a folder, or with none at an abstract socket name."""
+
     folder: str = ""  # spelt as the job spells it: it aborts on a reply from any other spelling
 
     @classmethod
@@ -23,31 +25,31 @@ class KinetoAddress:
         return cls(os.environ.get(SOCKET_DIR_ENV, ""))
 
     @property
-    def polls(self) -> str:
+    def poll_socket(self) -> str:
         return f"{self.folder}/dynolog" if self.folder else "\0dynolog\0"
 
     @property
-    def orders(self) -> str:
+    def request_socket(self) -> str:
         return f"{self.folder}/{REQUEST_SOCKET_NAME}" if self.folder else "\0gputop-kineto"
 
     def is_client(self, address: object) -> bool:
+        """Return whether a datagram's source address is that of a Kineto which polls here."""
         if not self.folder:
-            return isinstance(address, bytes) and address.startswith(
-                f"\0{CLIENT_SOCKET_PREFIX}".encode()
-            )
+            prefix = f"\0{CLIENT_SOCKET_PREFIX}".encode()
+            return isinstance(address, bytes) and address.startswith(prefix)
         folder, _, name = address.rpartition("/") if isinstance(address, str) else ("", "", "")
         return folder == self.folder and name.startswith(CLIENT_SOCKET_PREFIX)
 
     def __str__(self) -> str:
-        return self.polls if self.folder else "@dynolog"
+        return self.poll_socket if self.folder else "@dynolog"
 
 
 class TraceRequest(msgspec.Struct, frozen=True):
-    """One line of JSON. It stands while its connection is open."""
+    """A client's request, sent as one line of JSON. It is withdrawn when the connection closes."""
 
     pids: list[int]  # the process's in each namespace
     start_ticks: int
-    config: str  # an empty one only asks how the process is
+    config: str  # an empty one only asks for the process's status
     lead_s: Seconds | None = None  # if given, the start is set this long after the delivery,
     not_before_s: Seconds = 0.0  # or at this Unix time,
     together_s: Seconds | None = None  # or when every job that polls alike has heard of this time
@@ -55,10 +57,10 @@ class TraceRequest(msgspec.Struct, frozen=True):
 
 
 class PollStatus(msgspec.Struct, frozen=True):
-    """A line at once, and another after each poll."""
+    """A line of JSON that the server sends to a client at once, and again after each poll."""
 
     time_s: float | None = None  # None if the process has never polled
     busy: bool = False
-    ours: bool = False  # if it is busy, that is with an order that was given up
-    config: str | None = None  # if this poll took the order: as it was sent
+    ours: bool = False  # if it is busy, that is with an abandoned request
+    config: str | None = None  # if this poll took the request: the text that was sent
     refusal: Failure | None = None

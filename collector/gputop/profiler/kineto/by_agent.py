@@ -24,7 +24,7 @@ from gputop.profiler.kineto.output import open_named_output
 
 def serve_dyno_request(
     target: CaptureTarget, config: KinetoConfig, cancelled: threading.Event
-) -> Generator[str | CaptureInfo, None, None]:
+) -> Generator[CaptureStage | CaptureInfo, None, None]:
     """Write the job's kernels to the file that Kineto would. Blocks, and raises GputopError.
 
     Yields READY once the agent has accepted the job, and the CaptureInfo last.
@@ -34,11 +34,11 @@ def serve_dyno_request(
         cause = f"the agent, which this job's PyTorch needs, takes {MAX_WINDOW_NS // SECOND} s"
         raise GputopError("bad_request", cause=f"{cause} at most, and 1 ms at least")
     start_ns = config.number(START_TIME_KEY) * MILLISECOND
-    manner = CaptureOptions(unready=set(), gated=True)
+    options = CaptureOptions(unready=set(), gated=True)
     with (
         open_process(target.pid, target.start_ticks) as job,
         open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output,
-        closing(capture(target, duration_ns, start_ns, cancelled, manner)) as items,
+        closing(capture(target, duration_ns, start_ns, cancelled, options)) as items,
     ):
         chunks = []
         for item in items:
@@ -49,4 +49,4 @@ def serve_dyno_request(
                 output.write(encode_trace(trace, base_time_ns(trace)))
                 yield item
             elif item == CaptureStage.READY:
-                yield item
+                yield CaptureStage.READY

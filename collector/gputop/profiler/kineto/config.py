@@ -1,4 +1,4 @@
-"""The text of a request to Kineto, and what follows from it."""
+"""Builds and parses the KEY=VALUE text that tells Kineto what to trace."""
 
 import re
 from dataclasses import dataclass
@@ -11,15 +11,8 @@ LOG_FILE_KEY, START_TIME_KEY = "ACTIVITIES_LOG_FILE", "PROFILE_START_TIME"
 WARM_UP_KEY, ITERATIONS_KEY = "ACTIVITIES_WARMUP_PERIOD_SECS", "ACTIVITIES_ITERATIONS"
 _DURATION_MS_KEY, _START_ITERATION_KEY = "ACTIVITIES_DURATION_MSECS", "PROFILE_START_ITERATION"
 _ROUND_UP_KEY, _DURATION_S_KEY = "PROFILE_START_ITERATION_ROUNDUP", "ACTIVITIES_DURATION_SECS"
-_NUMERIC_KEYS = (
-    START_TIME_KEY,
-    WARM_UP_KEY,
-    ITERATIONS_KEY,
-    _DURATION_MS_KEY,
-    _START_ITERATION_KEY,
-    _ROUND_UP_KEY,
-    _DURATION_S_KEY,
-)
+_TIME_KEYS = START_TIME_KEY, WARM_UP_KEY, _DURATION_MS_KEY, _DURATION_S_KEY
+_NUMERIC_KEYS = *_TIME_KEYS, ITERATIONS_KEY, _START_ITERATION_KEY, _ROUND_UP_KEY
 _KEY_BY_RECIPE_FIELD = {
     "shapes": "PROFILE_REPORT_INPUT_SHAPES",
     "stacks": "PROFILE_WITH_STACK",
@@ -40,9 +33,11 @@ _START_MARGIN_S = 2
 
 @dataclass(frozen=True)
 class KinetoConfig:
+    """The settings of one trace, by Kineto's own keys."""
+
     values: dict[str, str]
 
-    def text(self) -> str:
+    def to_text(self) -> str:
         return "".join(f"{key}={value}\n" for key, value in self.values.items())
 
     def number(self, key: str, default: int = 0) -> int:
@@ -57,13 +52,13 @@ class KinetoConfig:
 
     @property
     def kineto_flags(self) -> list[str]:
-        """Those of dyno's flags in it that the agent cannot serve."""
+        """The flags of `dyno` in this config that the agent cannot serve."""
         flags = [flag for key, flag in _DYNO_FLAG_BY_KEY.items() if self._is_on(key)]
         return list(dict.fromkeys(["--iterations", *flags] if self.by_iterations else flags))
 
     @property
     def memory_snapshot(self) -> bool:
-        """In place of a trace. It leaves a thread of the job spinning for good."""
+        """Whether it asks for a memory snapshot and no trace. That leaves a thread spinning."""
         return self._is_on("PROFILE_MEMORY")
 
     @property
@@ -71,13 +66,13 @@ class KinetoConfig:
         return self.number(_DURATION_S_KEY) or self.number(_DURATION_MS_KEY, 500) / 1000
 
     def start_s(self, delivered_s: float) -> float:
-        """The Unix time at which a trace by duration begins."""
-        usual = delivered_s + self.number(WARM_UP_KEY, DEFAULT_WARM_UP_S) + _START_MARGIN_S
-        return self.number(START_TIME_KEY) / 1000 or usual
+        """Return the Unix time at which a trace by duration begins."""
+        default_s = delivered_s + self.number(WARM_UP_KEY, DEFAULT_WARM_UP_S) + _START_MARGIN_S
+        return self.number(START_TIME_KEY) / 1000 or default_s
 
 
 def parse_config(text: str) -> KinetoConfig:
-    """Raises ValueError for what Kineto would drop without a word."""
+    """Parse a config. Raises ValueError for one that Kineto would silently drop."""
     if len(text.encode()) > MAX_CONFIG_BYTES:
         raise ValueError(f"the config is over {MAX_CONFIG_BYTES} bytes")
     values = {}
@@ -95,26 +90,25 @@ def parse_config(text: str) -> KinetoConfig:
 
 
 def config_from_recipe(recipe: Recipe, duration_ns: int, path: str) -> KinetoConfig:
-    """Without a start time, which is set as the job takes it."""
+    """Build the config for a recipe. The server adds the start time as the job takes it."""
     values = {LOG_FILE_KEY: path, WARM_UP_KEY: "0"}
     if recipe.iterations:
         values |= {_START_ITERATION_KEY: "0", ITERATIONS_KEY: str(recipe.iterations)}
         values["ACTIVITIES_WARMUP_ITERATIONS"] = "1"
-        values |= {_ROUND_UP_KEY: str(recipe.round_up)} if recipe.round_up else {}
+        if recipe.round_up:
+            values[_ROUND_UP_KEY] = str(recipe.round_up)
     else:
         values[_DURATION_MS_KEY] = str(duration_ns // MILLISECOND)
-    return KinetoConfig(
-        values
-        | {key: "true" for name, key in _KEY_BY_RECIPE_FIELD.items() if getattr(recipe, name)}
-    )
+    values |= {key: "true" for name, key in _KEY_BY_RECIPE_FIELD.items() if getattr(recipe, name)}
+    return KinetoConfig(values)
 
 
 def path_with_pid(path: str, pid: int) -> str:
-    """Kineto puts the pid before the first of these, wherever in the path that is."""
+    """Return the path that Kineto writes: the pid goes before the first suffix, wherever it is."""
     suffix = ".pt.trace.json" if ".pt.trace.json" in path else ".json"
     return path.replace(suffix, f"_{pid}{suffix}", 1)
 
 
 def default_trace_path(pid: int) -> str:
-    """Where a trace goes with no name, or from PyTorch 2.14 with one outside the allowed folder."""
+    """Return where a trace goes if its path is missing or, from PyTorch 2.14, is not allowed."""
     return f"/tmp/libkineto_activities_{pid}.json"

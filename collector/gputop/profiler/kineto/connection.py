@@ -1,14 +1,15 @@
-"""One order's connection to the station that a job polls. With no station there, it starts one."""
+"""Sends one trace request to the server that answers a job's polls, starting one if need be."""
 
 import errno
+import logging
 import os
 import select
 import socket
 import time
-from contextlib import suppress
 
 import msgspec
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.linux.sockets import is_trusted_uid, pin_socket_file, read_peer_credentials
@@ -21,23 +22,25 @@ from gputop.profiler.kineto.address import (
 )
 from gputop.profiler.kineto.poll_server import PollServer
 
-_MAX_CONNECT_ATTEMPTS = 5  # two captures may race to start a station
+logger = logging.getLogger(__name__)
+
+_MAX_CONNECT_ATTEMPTS = 5  # two captures may race to start a server
 _SOCKET_TIMEOUT_S = 5.0
 
 
-def address_in_use_error(place: KinetoAddress, uid: int | None = None) -> GputopError:
-    """`uid` is the user whose gputop has it."""
+def address_in_use_error(address: KinetoAddress, uid: int | None = None) -> GputopError:
+    """Report that the poll address is taken: by the gputop of `uid`, or by another program."""
     holder = f"The gputop of uid {uid}" if uid else "Another program, most likely dynolog,"
-    return GputopError("kineto_name_taken", holder=holder, place=place)
+    return GputopError("kineto_name_taken", holder=holder, place=address)
 
 
 def not_polling_error(job: ProcessHandle, cause: str, fix: str) -> GputopError:
     return GputopError("kineto_not_polling", pid=job.pid, cause=cause, fix=fix.split("\n"))
 
 
-def _check_reachable(job: ProcessHandle, place: KinetoAddress) -> None:
-    """That the job would hear a station of this process."""
-    if not place.folder:
+def _check_reachable(job: ProcessHandle, address: KinetoAddress) -> None:
+    """Raise unless the job's polls would reach a server in this process."""
+    if not address.folder:
         if not os.path.samefile(job.proc / "ns/net", "/proc/self/ns/net"):
             raise not_polling_error(
                 job,
@@ -47,30 +50,29 @@ def _check_reachable(job: ProcessHandle, place: KinetoAddress) -> None:
                 "have at the same path.",
             )
         return
-    with suppress(OSError), job.folder(place.folder) as theirs:
-        if os.path.isabs(place.folder) and os.path.samestat(
-            os.fstat(theirs), os.stat(place.folder)
-        ):
+    with log_errors(logger, "open the poll folder", OSError), job.folder(address.folder) as theirs:
+        is_absolute = os.path.isabs(address.folder)
+        if is_absolute and os.path.samestat(os.fstat(theirs), os.stat(address.folder)):
             return
     raise not_polling_error(
         job,
-        f"it polls in {place.folder}, which is missing or is another folder here",
+        f"it polls in {address.folder}, which is missing or is another folder here",
         "KINETO_IPC_SOCKET_DIR must be the full path of a folder that the job and gputop both "
         "have at that path. gputop run --kineto makes one.",
     )
 
 
-def _try_connect(job: ProcessHandle, place: KinetoAddress) -> socket.socket | None:
-    if not place.folder:
-        _check_reachable(job, place)
+def _try_connect(job: ProcessHandle, address: KinetoAddress) -> socket.socket | None:
+    if not address.folder:
+        _check_reachable(job, address)
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(_SOCKET_TIMEOUT_S)
-    with suppress(OSError):
-        if not place.folder:
-            connection.connect(place.orders)
+    with log_errors(logger, "connect to a poll server", OSError):
+        if not address.folder:
+            connection.connect(address.request_socket)
             return connection
         with (
-            job.folder(place.folder) as folder,
+            job.folder(address.folder) as folder,
             pin_socket_file(f"/proc/self/fd/{folder}/{REQUEST_SOCKET_NAME}") as name,
         ):
             connection.connect(name)
@@ -79,86 +81,93 @@ def _try_connect(job: ProcessHandle, place: KinetoAddress) -> socket.socket | No
     return None
 
 
-def has_poll_server(job: ProcessHandle, place: KinetoAddress) -> bool:
-    """Raises if it has none and could get none."""
-    if connection := _try_connect(job, place):
+def has_poll_server(job: ProcessHandle, address: KinetoAddress) -> bool:
+    """Return whether a gputop answers the job's polls. Raises if none does and none could."""
+    if connection := _try_connect(job, address):
         with connection:
             if not is_trusted_uid(uid := read_peer_credentials(connection).uid):
-                raise address_in_use_error(place, uid)
+                raise address_in_use_error(address, uid)
         return True
-    _check_reachable(job, place)
-    if place.folder and os.path.islink(place.polls):
+    _check_reachable(job, address)
+    if address.folder and os.path.islink(address.poll_socket):
         return False
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-        if probe.connect_ex(place.polls) == 0:  # which sends nothing
-            raise address_in_use_error(place)
+        if probe.connect_ex(address.poll_socket) == 0:  # which sends nothing
+            raise address_in_use_error(address)
     return False
 
 
 class RequestConnection:
-    def __init__(self, job: ProcessHandle, place: KinetoAddress, order: TraceRequest) -> None:
-        self._job, self._place, self._order = job, place, order
-        self._socket: socket.socket | None = None
-        self._station: PollServer | None = None
-        self._unread = b""
-        self.stranger: int | None = None  # the user whose gputop has the name, if not ours
+    """One request's connection to the poll server. Closing it withdraws the request."""
 
-    def _reach(self) -> socket.socket:
+    def __init__(self, job: ProcessHandle, address: KinetoAddress, request: TraceRequest) -> None:
+        self._job = job
+        self._address = address
+        self._request = request
+        self._socket: socket.socket | None = None
+        self._server: PollServer | None = None
+        self._buffer = b""
+        self.foreign_uid: int | None = None  # an untrusted user whose gputop has the address
+
+    def _connect_or_start_server(self) -> socket.socket:
         for _ in range(_MAX_CONNECT_ATTEMPTS):
-            if connection := _try_connect(self._job, self._place):
+            if connection := _try_connect(self._job, self._address):
                 return connection
-            _check_reachable(self._job, self._place)
+            _check_reachable(self._job, self._address)
             try:
-                self._station = PollServer(self._place)
+                self._server = PollServer(self._address)
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
-                    cause = f"gputop cannot listen at {self._place} ({error.strerror or error})"
+                    cause = f"gputop cannot listen at {self._address} ({error.strerror or error})"
                     fix = "Make that folder writable for you, or use gputop run --kineto."
                     raise not_polling_error(self._job, cause, fix) from None
                 time.sleep(0.02)
-        raise address_in_use_error(self._place)
+        raise address_in_use_error(self._address)
 
     def open(self) -> None:
-        """Does nothing while it is open."""
+        """Connect and send the request, unless already open or `foreign_uid` has the address."""
         if self._socket:
             return
-        connection = self._reach()
+        connection = self._connect_or_start_server()
         uid = read_peer_credentials(connection).uid
-        self.stranger = None if is_trusted_uid(uid) else uid
-        if self.stranger is not None:
+        self.foreign_uid = None if is_trusted_uid(uid) else uid
+        if self.foreign_uid is not None:
             connection.close()
             time.sleep(0.2)
             return
-        self._socket, self._unread = connection, b""
-        with suppress(OSError):
-            connection.sendall(msgspec.json.encode(self._order) + b"\n")
+        self._socket = connection
+        self._buffer = b""
+        with log_errors(logger, "send a trace request", OSError):
+            connection.sendall(msgspec.json.encode(self._request) + b"\n")
 
     def listen(self, seconds: float) -> list[PollStatus]:
+        """Wait up to this long for statuses. Raises GputopError if the server refuses."""
         if not self._socket:
             time.sleep(seconds)
             return []
-        waiting = select.poll()
-        waiting.register(self._socket, select.POLLIN)
-        if not waiting.poll(seconds * 1000):
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        if not poller.poll(seconds * 1000):
             return []
         received = b""
-        with suppress(OSError):
+        with log_errors(logger, "read from the poll server", OSError):
             received = self._socket.recv(1 << 16)
         if not received:
             self.close()
-        *lines, self._unread = (self._unread + received).split(b"\n")
-        news = [msgspec.json.decode(line, type=PollStatus) for line in lines]
-        if refusal := next((heard.refusal for heard in news if heard.refusal), None):
+        *lines, self._buffer = (self._buffer + received).split(b"\n")
+        statuses = [msgspec.json.decode(line, type=PollStatus) for line in lines]
+        if refusal := next((status.refusal for status in statuses if status.refusal), None):
             raise GputopError(refusal)
-        return news
+        return statuses
 
-    def close(self, settled: bool = False) -> None:
+    def close(self, finished: bool = False) -> None:
+        """Withdraw the request. `finished` says that the job is no longer working on it."""
         if self._socket:
-            with self._socket, suppress(OSError):
-                self._socket.sendall(REQUEST_FINISHED * settled)
+            with self._socket, log_errors(logger, "withdraw a trace request", OSError):
+                self._socket.sendall(REQUEST_FINISHED if finished else b"")
                 self._socket.shutdown(socket.SHUT_WR)
-                while self._socket.recv(1 << 16):  # so that the next order finds this one gone
+                while self._socket.recv(1 << 16):  # so that the next request finds this one gone
                     pass
-        if self._station:
-            self._station.retire()
-        self._socket = self._station = None
+        if self._server:
+            self._server.close_when_idle()
+        self._socket = self._server = None

@@ -2,15 +2,18 @@
 
 import array
 import errno
+import logging
 import os
 import socket
 import struct
 import time
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from gputop.base.suppress import log_errors
 from gputop.linux.sockets import UCRED_STRUCT, pin_socket_file
 from gputop.profiler.kineto.wire import MAX_DATAGRAM_BYTES
+
+logger = logging.getLogger(__name__)
 
 _SO_TIMESTAMP = 29
 _TIMEVAL = struct.Struct("ll")
@@ -19,6 +22,8 @@ _SEND_BUFFER_BYTES = 16 << 20
 
 
 class Sender(NamedTuple):
+    """Who sent a datagram, according to the kernel, and when."""
+
     address: Any
     pid: int  # 0 if it is outside our pid namespace
     uid: int
@@ -26,7 +31,7 @@ class Sender(NamedTuple):
 
 
 class PollSocket(socket.socket):
-    """asyncio-dgram drops credentials, so `recvfrom` gives them in place of the address."""
+    """A datagram socket whose `recvfrom` gives a `Sender`, as asyncio-dgram drops credentials."""
 
     def __init__(self) -> None:
         super().__init__(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -36,8 +41,8 @@ class PollSocket(socket.socket):
         self.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def recvfrom(self, *_: int) -> tuple[bytes, Sender]:
-        data, extras, flags, address = self.recvmsg(MAX_DATAGRAM_BYTES, _ANCILLARY_BYTES)
-        found = {kind: content for _, kind, content in extras}
+        data, ancillary, flags, address = self.recvmsg(MAX_DATAGRAM_BYTES, _ANCILLARY_BYTES)
+        found = {kind: content for _, kind, content in ancillary}
         for descriptor in array.array("i", found.get(socket.SCM_RIGHTS, b"")):
             os.close(descriptor)
         pid, uid, _gid = UCRED_STRUCT.unpack(found[socket.SCM_CREDENTIALS])
@@ -48,8 +53,11 @@ class PollSocket(socket.socket):
         return b"" if flags & socket.MSG_TRUNC else data, Sender(address, pid, uid, sent_s)
 
     def reply(self, sender: Sender, datagram: bytes) -> bool:
-        """Never waits. The library's own send would, for every job, behind one that is full."""
-        with suppress(OSError):
+        """Send without waiting, and return whether it went.
+
+        asyncio-dgram's own send would hold up every job behind one whose queue is full.
+        """
+        with log_errors(logger, "reply to a poll", OSError):
             if isinstance(sender.address, str):
                 # The sender chose this path, and could have made it a link to root's sockets.
                 with pin_socket_file(sender.address, sender.uid) as name:
@@ -60,7 +68,7 @@ class PollSocket(socket.socket):
         return False
 
     def _send_abstract(self, datagram: bytes, address: bytes) -> None:
-        """Replies that nobody reads count against our buffer. A spare socket has one of its own."""
+        """Send to an abstract address, by a spare socket if unread replies fill our buffer."""
         try:
             self.sendto(datagram, address)
         except OSError as error:

@@ -1,13 +1,17 @@
-"""Protects the file that has the name which `dyno` gave, since Kineto would replace it."""
+"""Protects an existing file at the path that `dyno` gave, since Kineto would replace it."""
 
 import errno
+import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from gputop.base.suppress import log_errors
 from gputop.formats.files import move_aside, read_file_head
+
+logger = logging.getLogger(__name__)
 
 _TRACE_KEY = re.compile(rb'"(traceEvents|deviceProperties)"\s*:')
 
@@ -30,7 +34,7 @@ def protect_existing_trace(folder: int, name: str) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        with suppress(OSError):
+        with log_errors(logger, f"restore the earlier trace {name}", OSError):
             if not os.path.lexists(path):
                 aside.rename(path)
         raise

@@ -1,5 +1,6 @@
-"""The file that the job writes, seen through its own mounts."""
+"""Watches the trace file that the job writes, through the job's own mounts."""
 
+import logging
 import os
 import re
 import secrets
@@ -7,13 +8,16 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.linux.pytorch import TRACE_DIR_ENV
 from gputop.profiler.kineto.config import default_trace_path, path_with_pid
 from gputop.profiler.kineto.existing_file import protect_existing_trace
+
+logger = logging.getLogger(__name__)
 
 _TMP_SUFFIX = ".tmp"
 _READ_BYTES = 256 << 10
@@ -25,141 +29,153 @@ _NAMED_OUTPUT_FIX = "Name a file in a folder that exists, and can be written, wh
 
 
 class _WatchedFile:
-    """A name in a folder that stays open, since the job may end and take its mounts along."""
+    """A file name in a folder that is kept open, since the job's mounts may end with the job."""
 
     def __init__(self, folder: int, name: str, owner: int | None = None) -> None:
-        self.folder, self.name, self._owner = folder, name, owner
+        self.folder = folder
+        self.name = name
+        self._owner = owner
         self._old = {name: self._identity(name) for name in (name, name + _TMP_SUFFIX)}
 
     def _identity(self, name: str) -> tuple[int, int, int] | None:
-        with suppress(OSError):
+        with suppress(OSError):  # it is not there yet
             found = os.stat(name, dir_fd=self.folder, follow_symlinks=False)
             if stat.S_ISREG(found.st_mode) and self._owner in (None, found.st_uid):
                 return found.st_size, found.st_ino, found.st_mtime_ns
         return None
 
     def size(self, suffix: str = "") -> int | None:
-        """None unless the file is new."""
+        """Return the file's size, or None unless it has appeared or changed since we began."""
         now = self._identity(self.name + suffix)
         return now[0] if now and now != self._old[self.name + suffix] else None
 
-    def open(self, mode: str = "rb", suffix: str = "") -> BinaryIO:
+    def open(self, mode: Literal["rb", "xb"] = "rb", suffix: str = "") -> BinaryIO:
         def opener(name: str, flags: int) -> int:
             return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=self.folder)
 
-        return open(self.name + suffix, "xb" if mode == "xb" else "rb", opener=opener)
+        return open(self.name + suffix, mode, opener=opener)
 
-    def remove(self, suffix: str) -> None:
+    def remove(self, suffix: str = "") -> None:
         if self.size(suffix) is not None:
-            with suppress(OSError):
+            with log_errors(logger, f"remove {self.name}{suffix}", OSError):
                 os.unlink(self.name + suffix, dir_fd=self.folder)
 
 
 class TraceOutput:
-    """`path` is as Kineto is told it. Raises unless the job can write there."""
+    """One trace's file. Raises GputopError unless the job can write there.
+
+    `path` is what Kineto is told. The trace appears at `actual_path`, or at the default path.
+    """
 
     def __init__(
         self, job: ProcessHandle, path: str, stack: ExitStack, fix: str = _NAMED_OUTPUT_FIX
     ) -> None:
-        self.path, self._job, self._fix = path, job, fix
-        usual = default_trace_path(pid := job.pids()[-1])
-        self.file = os.path.join(
-            os.readlink(job.proc / "cwd"), path_with_pid(path, pid) if path else usual
-        )
+        self.path = path
+        self._job = job
+        self._fix = fix
+        pid = job.pids()[-1]
+        default = default_trace_path(pid)
+        relative = path_with_pid(path, pid) if path else default
+        self.actual_path = os.path.join(os.readlink(job.proc / "cwd"), relative)
         try:
-            self._spots = [self._spot(self.file, stack)]
+            self.target = self._watch(self.actual_path, stack)
         except OSError as error:
-            raise self.unwritable(error.strerror or str(error)) from None
+            raise self.unwritable_error(error.strerror or str(error)) from None
         self.check_writable()
-        with suppress(OSError):  # in /tmp, anybody could plant a file of that name
-            self._spots.append(self._spot(usual, stack, int(job.status()["Uid"].split()[3])))
+        self._candidates = [self.target]
+        with log_errors(logger, f"watch {default}", OSError):
+            owner = int(job.status()["Uid"].split()[3])  # anybody could plant a file in /tmp
+            self._candidates.append(self._watch(default, stack, owner))
 
-    def _spot(self, path: str, stack: ExitStack, owner: int | None = None) -> _WatchedFile:
+    def _watch(self, path: str, stack: ExitStack, owner: int | None = None) -> _WatchedFile:
         folder, name = os.path.split(path)
         return _WatchedFile(stack.enter_context(self._job.folder(folder)), name, owner)
 
-    def unwritable(self, cause: str) -> GputopError:
-        facts = {"pid": self._job.pid, "path": self.file, "cause": cause, "fix": self._fix}
+    def unwritable_error(self, cause: str) -> GputopError:
+        facts = {"pid": self._job.pid, "path": self.actual_path, "cause": cause, "fix": self._fix}
         return GputopError("kineto_unwritable", **facts)
 
     def check_writable(self) -> None:
-        spot = self._spots[0]
-        if not os.fstat(spot.folder).st_nlink:
-            raise self.unwritable("its folder is gone")
-        if not os.access(".", os.W_OK | os.X_OK, dir_fd=spot.folder):
-            raise self.unwritable("the job may not write in that folder")
-        if not spot.name or os.path.isdir(f"/proc/self/fd/{spot.folder}/{spot.name}"):
-            raise self.unwritable("it is a folder")
+        folder, name = self.target.folder, self.target.name
+        if not os.fstat(folder).st_nlink:
+            raise self.unwritable_error("its folder is gone")
+        if not os.access(".", os.W_OK | os.X_OK, dir_fd=folder):
+            raise self.unwritable_error("the job may not write in that folder")
+        if not name or os.path.isdir(f"/proc/self/fd/{folder}/{name}"):
+            raise self.unwritable_error("it is a folder")
 
-    def _finished(self) -> _WatchedFile | None:
-        return next((spot for spot in self._spots if spot.size() is not None), None)
+    def _find_finished(self) -> _WatchedFile | None:
+        return next((file for file in self._candidates if file.size() is not None), None)
 
     @property
     def finished(self) -> bool:
-        """Kineto renames the file once it is whole."""
-        return self._finished() is not None
+        """Whether the trace is complete, which Kineto shows by renaming the file."""
+        return self._find_finished() is not None
 
     @property
     def partial_size(self) -> int | None:
         """The size of the unfinished file, which appears as the warm-up begins."""
-        sizes = (spot.size(_TMP_SUFFIX) for spot in self._spots)
+        sizes = (file.size(_TMP_SUFFIX) for file in self._candidates)
         return next((size for size in sizes if size is not None), None)
 
     def open(self) -> BinaryIO:
         try:
-            return (self._finished() or self._spots[0]).open()
+            return (self._find_finished() or self.target).open()
         except OSError as error:
-            raise self.unwritable(f"it could not be read back ({error.strerror})") from None
+            raise self.unwritable_error(f"it could not be read back ({error.strerror})") from None
 
-    def has_work(self) -> bool:
+    def has_events(self) -> bool:
+        """Return whether the trace holds any operator or GPU work. A large one is assumed to."""
         with self.open() as file:
             head = file.read(_READ_BYTES)
         return len(head) == _READ_BYTES or bool(_WORK_EVENT_PATTERN.search(head))
 
     def write(self, pieces: Iterable[bytes], remark: str = "") -> None:
-        """Write the trace in the job's place, whole or not at all. `remark` goes in the error."""
-        home, partial = self._spots[0], f".{secrets.token_hex(4)}"
+        """Write the trace to `actual_path` atomically. `remark` is added to any error."""
+        folder, name = self.target.folder, self.target.name
+        suffix = f".{secrets.token_hex(4)}"
         try:
-            with home.open("xb", partial) as file:
+            with self.target.open("xb", suffix) as file:
                 file.writelines(pieces)
-            os.replace(
-                home.name + partial, home.name, src_dir_fd=home.folder, dst_dir_fd=home.folder
-            )
+            os.replace(name + suffix, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError as error:
-            with suppress(OSError):
-                os.unlink(home.name + partial, dir_fd=home.folder)
-            raise self.unwritable(f"{error.strerror}{remark}") from None
+            with log_errors(logger, f"remove {name}{suffix}", OSError):
+                os.unlink(name + suffix, dir_fd=folder)
+            raise self.unwritable_error(f"{error.strerror}{remark}") from None
 
-    def bring_home(self) -> None:
-        """From where PyTorch 2.14 puts a trace whose name is outside its allowed folder."""
-        found = self._finished()
-        if found is None or found is self._spots[0]:
+    def move_to_actual_path(self) -> None:
+        """Move the trace from /tmp, where PyTorch 2.14 puts one whose path it does not allow."""
+        found = self._find_finished()
+        if found is None or found is self.target:
             return
         with self.open() as source:
             pieces = iter(lambda: source.read(_READ_BYTES), b"")
             self.write(pieces, f"; the trace is in /tmp/{found.name}")
-        found.remove("")
+        found.remove()
 
-    def remove(self, suffixes: tuple[str, ...] = (_TMP_SUFFIX,)) -> None:
-        for spot in self._spots:
-            for suffix in suffixes:
-                spot.remove(suffix)
+    def remove(self, suffix: str = "") -> None:
+        for file in self._candidates:
+            file.remove(suffix)
+
+    def remove_partial(self) -> None:
+        self.remove(_TMP_SUFFIX)
 
 
 @contextmanager
 def open_named_output(job: ProcessHandle, path: str) -> Iterator[TraceOutput]:
+    """Watch a path that the user named, keeping any earlier trace there."""
     with ExitStack() as stack:
-        home = (output := TraceOutput(job, path, stack))._spots[0]
+        output = TraceOutput(job, path, stack)
         try:
-            stack.enter_context(protect_existing_trace(home.folder, home.name))
+            stack.enter_context(protect_existing_trace(output.target.folder, output.target.name))
         except OSError as error:
-            raise output.unwritable(error.strerror or str(error)) from None
+            raise output.unwritable_error(error.strerror or str(error)) from None
         yield output
 
 
 @contextmanager
 def open_temp_output(job: ProcessHandle) -> Iterator[TraceOutput]:
-    """In a new private folder, under the one to which PyTorch 2.14 confines its traces."""
+    """Watch a path in a new private folder, inside the one that PyTorch 2.14 allows for traces."""
     parent = job.environment().get(TRACE_DIR_ENV) or "/tmp"
     name = f"gputop-trace-{secrets.token_hex(6)}"
     path = os.path.join(parent, name, "trace")
@@ -174,5 +190,6 @@ def open_temp_output(job: ProcessHandle) -> Iterator[TraceOutput]:
             raise GputopError("kineto_unwritable", pid=job.pid, **facts) from None
         stack.callback(shutil.rmtree, f"/proc/self/fd/{folder}/{name}", ignore_errors=True)
         output = TraceOutput(job, path, stack, _TEMP_OUTPUT_FIX)
-        stack.callback(output.remove, ("", _TMP_SUFFIX))
+        stack.callback(output.remove_partial)
+        stack.callback(output.remove)
         yield output

@@ -1,5 +1,6 @@
-"""The processes that poll, and what each poll is answered."""
+"""Tracks the processes that poll and the requests for them, and decides each poll's reply."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from gputop.profiler.kineto import wire
 from gputop.profiler.kineto.address import PollStatus, TraceRequest
 from gputop.profiler.kineto.config import START_TIME_KEY, KinetoConfig, parse_config
 from gputop.profiler.kineto.datagrams import Sender
+
+logger = logging.getLogger(__name__)
 
 StatusCallback = Callable[[PollStatus], None]
 ReplyCallback = Callable[[Sender, bytes], bool]
@@ -34,70 +37,74 @@ class Poller:
     start_ticks: int
     uid: int
     poll: wire.Poll
-    time_s: float
+    last_poll_s: float
     interval_s: int = _DEFAULT_POLL_INTERVAL_S
-    delivered_s: float | None = None  # when it took an order that it may still be at work on
-    due_s: float = 0.0  # by when that should be over
-    waits_s: float = 0.0  # until when it may say idle, since its order's start has not come
+    delivered_s: float | None = None  # when it took a request that it may still be working on
+    starts_at_s: float = 0.0  # when that starts (inf: at some step); until then it may say idle
+    deadline_s: float = 0.0  # when that should be over
 
     def status(self, config: str | None = None) -> PollStatus:
-        ours, polled_s = self.delivered_s is not None, monotonic.to_wall(self.time_s)
-        return PollStatus(polled_s, self.poll.busy, ours, config)
+        polled_s = monotonic.to_wall(self.last_poll_s)
+        ours = self.delivered_s is not None
+        return PollStatus(time_s=polled_s, busy=self.poll.busy, ours=ours, config=config)
 
 
 @dataclass
 class _OpenRequest:
-    order: TraceRequest
-    tell: StatusCallback
-    polls_to_pass: int
+    request: TraceRequest
+    send_status: StatusCallback
+    polls_to_skip: int
     delivered: bool = False
 
 
 class PollerRegistry:
-    """Only `pollers` and `is_ordered` may be called from another thread."""
+    """The poll server's state. Other threads may call only `pollers` and `has_request`."""
 
     def __init__(self, reply: ReplyCallback) -> None:
         self._reply = reply
         self._pollers: dict[int, Poller] = {}
-        self._orders: dict[int, _OpenRequest] = {}
+        self._requests: dict[int, _OpenRequest] = {}
 
     def pollers(self) -> list[Poller]:
         return [poller for poller in self._pollers.copy().values() if _is_alive(poller)]
 
     def has_request(self, pid: int) -> bool:
-        return pid in self._orders
+        return pid in self._requests
 
     def sweep(self) -> None:
+        """Forget the processes that have ended or stopped polling."""
         oldest = monotonic.now() - _POLLER_TIMEOUT_S
-        self._pollers = {p.pid: p for p in self.pollers() if p.time_s > oldest}
+        self._pollers = {p.pid: p for p in self.pollers() if p.last_poll_s > oldest}
 
-    def place(self, order: TraceRequest, uid: int, tell: StatusCallback) -> int:
-        """Gives the pid by which to withdraw it. Raises GputopError."""
-        stats = ((pid, read_stat(pid)) for pid in order.pids[:32])
-        pid = next((p for p, stat in stats if stat and stat.start_ticks == order.start_ticks), 0)
+    def place(self, request: TraceRequest, uid: int, send_status: StatusCallback) -> int:
+        """Queue a request from `uid`, and return the pid by which to remove it. Raises if refused."""
+        stats = ((pid, read_stat(pid)) for pid in request.pids[:32])
+        pid = next((p for p, stat in stats if stat and stat.start_ticks == request.start_ticks), 0)
         if not pid:
-            raise GputopError("no_such_process", pid=order.pids[0] if order.pids else 0)
+            raise GputopError("no_such_process", pid=request.pids[0] if request.pids else 0)
         check_owner(uid, pid, "capture")
         read_rights(pid, "capture")
-        if pid in self._orders:
+        if pid in self._requests:
             raise GputopError("capture_running", pid=pid)
-        self._orders[pid] = _OpenRequest(order, tell, int(order.after_silence))
+        self._requests[pid] = _OpenRequest(request, send_status, int(request.after_silence))
         poller = self._pollers.get(pid)
-        tell(poller.status() if poller and _is_alive(poller) else PollStatus())
+        send_status(poller.status() if poller and _is_alive(poller) else PollStatus())
         return pid
 
-    def withdraw(self, pid: int, settled: bool) -> None:
-        if not (self._orders.pop(pid).delivered and (poller := self._pollers.get(pid))):
+    def remove_request(self, pid: int, finished: bool) -> None:
+        if not (self._requests.pop(pid).delivered and (poller := self._pollers.get(pid))):
             return
-        if poller.waits_s == math.inf:
-            poller.waits_s = 0.0
-        if settled:
-            poller.delivered_s, poller.poll = None, poller.poll._replace(busy=False)
+        if poller.starts_at_s == math.inf:
+            poller.starts_at_s = 0.0
+        if finished:
+            poller.delivered_s = None
+            poller.poll = poller.poll._replace(busy=False)
 
     def handle_datagram(self, datagram: bytes, sender: Sender) -> None:
         try:
             poll = wire.decode(datagram)
-        except ValueError:
+        except ValueError as error:
+            logger.debug("Ignored a datagram from %d: %s", sender.pid, error)
             return
         if isinstance(poll, wire.GpuRegistration):
             self._reply(sender, wire.encode_registration_reply())
@@ -105,44 +112,55 @@ class PollerRegistry:
         if not (stat := read_stat(sender.pid)):
             self._answer(sender, "")  # it is outside our container, and cannot be traced from here
             return
-        poller, sent_s = self._pollers.get(sender.pid), monotonic.from_wall(sender.sent_s)
+        poller = self._pollers.get(sender.pid)
+        sent_s = monotonic.from_wall(sender.sent_s)
+        importing = False
         if poller and poller.start_ticks == stat.start_ticks:
-            gap_s, importing = sent_s - poller.time_s, False
+            gap_s = sent_s - poller.last_poll_s
             if 0 <= gap_s < _DUPLICATE_POLL_S:
                 return  # it gave up on the last poll, and will read that one's reply now
-            poller.poll, poller.time_s, poller.interval_s = poll, sent_s, round(gap_s)
+            poller.poll = poll
+            poller.last_poll_s = sent_s
+            poller.interval_s = round(gap_s)
         elif sum(p.uid == sender.uid for p in self._pollers.values()) < MAX_POLLERS_PER_USER:
             poller = Poller(sender.pid, stat.start_ticks, sender.uid, poll, sent_s)
-            self._pollers[sender.pid], importing = poller, process_age_s(stat) < _MAX_IMPORT_S
+            self._pollers[sender.pid] = poller
+            importing = process_age_s(stat) < _MAX_IMPORT_S
         else:
+            logger.debug("Ignored a poll from %d: its user has too many pollers", sender.pid)
             return
         if poller.delivered_s:
-            poller.waits_s = 0.0 if poll.busy else poller.waits_s
-            idle_s = max(poller.delivered_s, poller.waits_s) + _START_TIMEOUT_S
-            over_s = poller.due_s if poll.busy else idle_s
-            poller.delivered_s = None if poller.time_s > over_s else poller.delivered_s
+            poller.starts_at_s = 0.0 if poll.busy else poller.starts_at_s
+            idle_s = max(poller.delivered_s, poller.starts_at_s) + _START_TIMEOUT_S
+            over_s = poller.deadline_s if poll.busy else idle_s
+            poller.delivered_s = None if poller.last_poll_s > over_s else poller.delivered_s
         self._serve(poller, sender, importing)
 
     def _serve(self, poller: Poller, sender: Sender, importing: bool) -> None:
-        standing, config = self._orders.get(poller.pid), None
-        if not standing or standing.order.start_ticks != poller.start_ticks:
+        pending = self._requests.get(poller.pid)
+        if not pending or pending.request.start_ticks != poller.start_ticks:
             self._answer(sender, "")
             return
-        if standing.polls_to_pass:
-            standing.polls_to_pass -= 1
-        elif standing.delivered or poller.poll.busy or importing or not standing.order.config:
+        config = None
+        if pending.polls_to_skip:
+            pending.polls_to_skip -= 1
+        elif pending.delivered or poller.poll.busy or importing or not pending.request.config:
             self._answer(sender, "")
-        elif self._answer(
-            sender, text := _config_with_start_time(standing.order, poller.interval_s)
-        ):
-            standing.delivered, poller.delivered_s, config = True, poller.time_s, text
-            poller.waits_s, poller.due_s = _start_and_deadline_s(parse_config(text))
-        standing.tell(poller.status(config))
+        else:
+            text = _config_with_start_time(pending.request, poller.interval_s)
+            if self._answer(sender, text):
+                config = text
+                pending.delivered = True
+                poller.delivered_s = poller.last_poll_s
+                poller.starts_at_s, poller.deadline_s = _start_and_deadline_s(parse_config(text))
+        pending.send_status(poller.status(config))
 
     def _answer(self, sender: Sender, config: str) -> bool:
         # The kernel stamps a datagram only by the wall clock.
-        in_time = time.time() - sender.sent_s < _REPLY_TIMEOUT_S
-        return in_time and self._reply(sender, wire.encode_config_reply(config))
+        if time.time() - sender.sent_s >= _REPLY_TIMEOUT_S:
+            logger.debug("Too late to answer a poll from %d", sender.pid)
+            return False
+        return self._reply(sender, wire.encode_config_reply(config))
 
 
 def _is_alive(poller: Poller) -> bool:
@@ -155,12 +173,11 @@ def _start_and_deadline_s(config: KinetoConfig) -> tuple[float, float]:
     return start_s, start_s + config.duration_s + _WRITE_TIMEOUT_S
 
 
-def _config_with_start_time(order: TraceRequest, interval_s: int) -> str:
-    if order.lead_s is None:
-        return order.config
-    starts = [time.time() + order.lead_s, order.not_before_s]
-    if order.together_s:
-        starts.append(
-            order.together_s + min(interval_s, _DEFAULT_POLL_INTERVAL_S) + 1 + order.lead_s
-        )
-    return f"{order.config.rstrip()}\n{START_TIME_KEY}={max(starts) * 1000:.0f}\n"
+def _config_with_start_time(request: TraceRequest, interval_s: int) -> str:
+    if request.lead_s is None:
+        return request.config
+    starts = [time.time() + request.lead_s, request.not_before_s]
+    if request.together_s:
+        all_polled_s = request.together_s + min(interval_s, _DEFAULT_POLL_INTERVAL_S) + 1
+        starts.append(all_polled_s + request.lead_s)
+    return f"{request.config.rstrip()}\n{START_TIME_KEY}={max(starts) * 1000:.0f}\n"

@@ -1,7 +1,8 @@
-"""Which jobs take the Kineto route, and where they poll."""
+"""Decides which jobs take the Kineto route, and finds where they poll."""
 
-from contextlib import suppress
+import logging
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux import pytorch
 from gputop.linux.process import ProcessHandle
@@ -10,9 +11,11 @@ from gputop.profiler.inject.attach import check_uses_cuda
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.connection import not_polling_error
 
+logger = logging.getLogger(__name__)
+
 
 def is_kineto_job(job: ProcessHandle) -> bool:
-    """Even before its first poll. A cluster may set the variable for other programs too."""
+    """Return whether the job polls, or will. A cluster may set the variable for any program."""
     if pytorch.find_client_socket(job.pid, pytorch.list_client_sockets(job.pid)):
         return True
     return pytorch.USE_DAEMON_ENV in job.environment() and (
@@ -21,13 +24,13 @@ def is_kineto_job(job: ProcessHandle) -> bool:
 
 
 def needs_agent(job: ProcessHandle) -> bool:
-    """Say whether a job's own trace could crash it, and the agent can serve in its place."""
+    """Return whether a job's own trace could crash it, and the agent can serve in its place."""
     return job.has_context() and not pytorch.is_safe_to_trace(pytorch.read_version(job.pid))
 
 
 def defaults_to_kineto(target: CaptureTarget) -> bool:
-    """Say whether a plain capture goes to PyTorch. That route still refuses an unsafe release."""
-    with suppress(OSError, GputopError):
+    """Return whether a plain capture goes to PyTorch. That still refuses an unsafe release."""
+    with log_errors(logger, f"choose a route for {target.pid}", OSError, GputopError):
         job = ProcessHandle(target.pid, target.start_ticks)
         return is_kineto_job(job) and not needs_agent(job)
     return False
@@ -54,16 +57,15 @@ def trace_risks(job: ProcessHandle) -> tuple[str, ...]:
         return ()
     # Before 2.12 the trace's thread lives on, and takes the job's own profiles for its own
     # (pytorch/kineto#1327).
-    return (
-        (KINETO_STOP_RISK,)
-        if pytorch.is_at_least(version, (2, 12))
-        else (KINETO_STOP_RISK, KINETO_PROFILER_RISK)
-    )
+    if pytorch.is_at_least(version, (2, 12)):
+        return (KINETO_STOP_RISK,)
+    return KINETO_STOP_RISK, KINETO_PROFILER_RISK
 
 
 def find_poll_address(job: ProcessHandle) -> KinetoAddress:
-    """Raises if it cannot be polling."""
-    environment, sockets = job.environment(), pytorch.list_client_sockets(job.pid)
+    """Return where the job polls. Raises if it cannot be polling."""
+    environment = job.environment()
+    sockets = pytorch.list_client_sockets(job.pid)
     if socket := pytorch.find_client_socket(job.pid, sockets):
         if pytorch.is_forked(job.pid, socket):
             parent = pytorch.read_parent_pid(job.pid)
@@ -76,16 +78,15 @@ def find_poll_address(job: ProcessHandle) -> KinetoAddress:
 
 
 def check_runs_model(job: ProcessHandle) -> None:
+    """Raise for a launcher or a data loader's worker, naming the processes to capture instead."""
     role = pytorch.helper_role(job.pid)
     if role is None:
         return
     others = [pytorch.read_parent_pid(job.pid)]
     if role == pytorch.LAUNCHER_ROLE:
-        others = [
-            pid for pid in pytorch.read_child_pids(job.pid) if pytorch.helper_role(pid) is None
-        ]
+        others = [p for p in pytorch.read_child_pids(job.pid) if pytorch.helper_role(p) is None]
         if any(map(pytorch.uses_gpu, others)):
-            with suppress(OSError):
+            with log_errors(logger, f"inspect the launcher {job.pid}", OSError):
                 check_uses_cuda(job)
     pids = " ".join(map(str, others)) or "PID"
     raise GputopError("kineto_no_model", pid=job.pid, role=role, pids=pids)

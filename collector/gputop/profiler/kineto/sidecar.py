@@ -1,5 +1,6 @@
-"""The collector of `gputop run --kineto`: answers in a private folder while the job lives."""
+"""Runs a poll server beside a job of `gputop run --kineto`, in a private folder, until it ends."""
 
+import logging
 import os
 import shutil
 import signal
@@ -10,12 +11,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux import pytorch
 from gputop.linux.environment import parse_environment
 from gputop.linux.procfs import read_proc, read_stat
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.poll_server import PollServer
+
+logger = logging.getLogger(__name__)
 
 _MAX_TMPDIR_BYTES = 30  # a client's address must fit in 108 bytes
 _POLL_INTERVAL_SETTING = b"\nON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"  # with 0 a job would spin
@@ -26,24 +30,24 @@ _IGNORED_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU"
 
 
 def _write_base_config(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    """The poll interval can be set only in the base config, so the job gets a copy of its own."""
+    """Write a base config, the only place to set the poll interval. Return the job's variables."""
     base = b""
-    with suppress(OSError):
+    with log_errors(logger, "read Kineto's base config", OSError):
         base = Path(environment.get(pytorch.BASE_CONFIG_ENV) or "/etc/libkineto.conf").read_bytes()
-    (config := folder / "libkineto.conf").write_bytes(base + _POLL_INTERVAL_SETTING)
+    config = folder / "libkineto.conf"
+    config.write_bytes(base + _POLL_INTERVAL_SETTING)
     names = pytorch.USE_DAEMON_ENV, pytorch.SOCKET_DIR_ENV, pytorch.BASE_CONFIG_ENV
     return dict(zip(names, ("1", str(folder), str(config)), strict=True))
 
 
 def start_sidecar(environment: Mapping[str, str]) -> dict[str, str]:
-    """Start a keeper for this process, which is about to exec. Gives the variables to add."""
+    """Start the sidecar for this process, which is about to exec. Return the variables to add."""
     short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TMPDIR_BYTES
     folder = None
     try:
         folder = Path(tempfile.mkdtemp(prefix="gputop-kineto-", dir=None if short else "/tmp"))
         variables = _write_base_config(folder, environment)
-        if said := _spawn_daemon(str(folder), os.getpid()):
-            raise OSError(said)
+        _spawn_daemon(str(folder), os.getpid())
     except OSError as error:
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
@@ -51,8 +55,8 @@ def start_sidecar(environment: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def _spawn_daemon(folder: str, pid: int) -> str | None:
-    """Two forks, so that the job has no child to wait for. Gives the reason if it failed."""
+def _spawn_daemon(folder: str, pid: int) -> None:
+    """Start the sidecar by a double fork, so the job has no child to wait for. Raises OSError."""
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
@@ -72,48 +76,46 @@ def _spawn_daemon(folder: str, pid: int) -> str | None:
     os.close(writing)
     with suppress(ChildProcessError):
         os.waitpid(child, 0)
-    with open(reading, "rb") as answer:
-        said = answer.read()
-    return None if said == _READY else os.fsdecode(said) or "it ended at once"
+    with open(reading, "rb") as pipe:
+        if (answer := pipe.read()) != _READY:
+            raise OSError(os.fsdecode(answer) or "it ended at once")
 
 
 def _find_surviving_child(folder: str) -> int | None:
-    """A process that the job has left running, which may poll yet."""
+    """Return a process that the job has left running, which may still poll."""
     for name in filter(str.isdecimal, os.listdir("/proc")):
         if parse_environment(read_proc(name, "environ")).get(pytorch.SOCKET_DIR_ENV) == folder:
             return int(name)
     return None
 
 
-def _serve_until_job_exits(station: PollServer, pid: int | None) -> None:
+def _serve_until_job_exits(server: PollServer, pid: int | None) -> None:
     while pid:
         first = read_stat(pid)
         while first and (now := read_stat(pid)) and now.state not in "ZX":
             if now.start_ticks != first.start_ticks:
                 break
             time.sleep(_CHECK_INTERVAL_S)
-            if not station.running:  # something has cleaned /tmp
-                with suppress(OSError):
-                    os.makedirs(station.place.folder, 0o700, exist_ok=True)
-                    if os.lstat(station.place.folder).st_uid == os.geteuid():
-                        station = PollServer(station.place)
-        time.sleep(
-            _CHECK_INTERVAL_S
-        )  # a child that is between fork and exec shows no variables yet
-        pollers = (poller.pid for poller in station.registry.pollers())
-        pid = next(pollers, None) or _find_surviving_child(station.place.folder)
-    station.close()
+            if not server.running:  # something has cleaned /tmp
+                with log_errors(logger, "restart the poll server", OSError):
+                    os.makedirs(server.address.folder, 0o700, exist_ok=True)
+                    if os.lstat(server.address.folder).st_uid == os.geteuid():
+                        server = PollServer(server.address)
+        time.sleep(_CHECK_INTERVAL_S)  # a child between fork and exec shows no variables yet
+        pollers = (poller.pid for poller in server.registry.pollers())
+        pid = next(pollers, None) or _find_surviving_child(server.address.folder)
+    server.close()
 
 
 def main(folder: str, pid: str) -> None:
     try:
-        station = PollServer(KinetoAddress(folder))
+        server = PollServer(KinetoAddress(folder))
     except OSError as error:
         os.write(1, os.fsencode(error.strerror or str(error)))
         return
     os.write(1, _READY)
     os.dup2(2, 1)
-    _serve_until_job_exits(station, int(pid))
+    _serve_until_job_exits(server, int(pid))
     shutil.rmtree(folder, ignore_errors=True)
 
 

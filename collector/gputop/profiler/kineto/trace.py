@@ -1,5 +1,6 @@
-"""One trace of one process: for gputop, which takes the file, or for `dyno`, which leaves it."""
+"""Has PyTorch trace one process: for gputop, which takes the file, or `dyno`, which leaves it."""
 
+import logging
 import os
 import threading
 import time
@@ -21,19 +22,16 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.profiler.inject.permission import open_process
+from gputop.profiler.kineto import route
 from gputop.profiler.kineto.address import TraceRequest
 from gputop.profiler.kineto.config import LOG_FILE_KEY, KinetoConfig, config_from_recipe
 from gputop.profiler.kineto.connection import not_polling_error
 from gputop.profiler.kineto.follow import RequestTracker, Stages
 from gputop.profiler.kineto.output import TraceOutput, open_named_output, open_temp_output
-from gputop.profiler.kineto.route import (
-    check_runs_model,
-    check_traces_safely,
-    find_poll_address,
-    trace_risks,
-)
 
-KinetoItems = Generator[str | bytes | CaptureInfo, None, None]
+logger = logging.getLogger(__name__)
+
+KinetoItems = Generator[CaptureStage | bytes | CaptureInfo, None, None]
 
 _PART_BYTES = 1 << 20
 _IMPORT_POLL_S = 0.1
@@ -43,26 +41,30 @@ _RETRYABLE_CODES = ("kineto_missed_start", "kineto_ignored")
 
 
 def _request_with_retry(
-    follower: RequestTracker, output: TraceOutput, order: TraceRequest
+    tracker: RequestTracker, output: TraceOutput, request: TraceRequest
 ) -> Stages:
-    """A busy host can miss the early start, and so does a job that is a reply behind. In a job's
-    first trace, attaching CUPTI can use up the whole window."""
-    again = replace(order, lead_s=_RETRY_START_DELAY_S, after_silence=True)
+    """Follow a request, and repeat it once with a later start if the trace was missed or empty.
+
+    A busy host can miss the early start, and so does a job that is a reply behind. In a job's
+    first trace, attaching CUPTI can use up the whole window.
+    """
+    retry = replace(request, lead_s=_RETRY_START_DELAY_S, after_silence=True)
     try:
-        if not (yield from follower.follow(order)):
+        if not (yield from tracker.follow(request)):
             return False
-        if output.has_work() or not order.lead_s:
+        if output.has_events() or not request.lead_s:
             return True
-        output.remove(("",))
+        output.remove()
     except GputopError as error:
         if error.failure.code not in _RETRYABLE_CODES:
             raise
-    return (yield from follower.follow(again))
+        logger.debug("Repeating a trace request after %s", error.failure.code)
+    return (yield from tracker.follow(retry))
 
 
 def _wait_for_torch_import(
     job: ProcessHandle, timeout_s: float, cancelled: threading.Event
-) -> Generator[str, None, None]:
+) -> Generator[CaptureStage, None, None]:
     """Wait for a job that is still starting, since its PyTorch's version shows only once loaded."""
 
     def is_starting() -> bool:
@@ -76,13 +78,12 @@ def _wait_for_torch_import(
     yield CaptureStage.POLLING
     while not cancelled.wait(_IMPORT_POLL_S) and is_starting():
         if time.monotonic() > deadline:
-            raise not_polling_error(
-                job, "it has not imported PyTorch", "Try again, or with a longer --wait."
-            )
+            fix = "Try again, or with a longer --wait."
+            raise not_polling_error(job, "it has not imported PyTorch", fix)
 
 
-def _build_info(pid: int, follower: RequestTracker) -> CaptureInfo:
-    start, end = (round(time_s * SECOND) for time_s in (follower.start_s, follower.end_s))
+def _build_info(pid: int, tracker: RequestTracker) -> CaptureInfo:
+    start, end = (round(time_s * SECOND) for time_s in (tracker.start_s, tracker.end_s))
     return CaptureInfo(pid=pid, start_ns=start, end_ns=end, via=CaptureRoute.KINETO)
 
 
@@ -102,25 +103,32 @@ def capture(
     with open_process(target.pid, target.start_ticks) as job:
         if recipe.via != CaptureRoute.KINETO:
             yield from _wait_for_torch_import(job, recipe.wait_s, cancelled)
-            check_runs_model(job)
-        place, command = find_poll_address(job), job.command()
+            route.check_runs_model(job)
+        address = route.find_poll_address(job)
+        command = job.command()
         if cancelled.is_set():
             return
-        if recipe.via != CaptureRoute.KINETO:
-            check_traces_safely(job, ", ".join(recipe.kineto_flags))
-        warnings = trace_risks(job)
+        warnings: tuple[str, ...] = ()
+        if recipe.via == CaptureRoute.KINETO:
+            warnings = route.trace_risks(job)
+        else:
+            route.check_traces_safely(job, ", ".join(recipe.kineto_flags))
         with open_temp_output(job) as output:
-            text = config_from_recipe(recipe, duration_ns, output.path).text()
+            text = config_from_recipe(recipe, duration_ns, output.path).to_text()
             # By iterations the start time counts only in a job that has never stepped, which would
             # fall back on a duration. A time that is past makes it refuse instead.
-            order = TraceRequest(job.pids(), job.start_ticks, text, 0.0)
+            request = TraceRequest(job.pids(), job.start_ticks, text, lead_s=0.0)
             if not recipe.iterations:
-                times = (start_ns or 0) / SECOND, together_ns and together_ns / SECOND
-                order = TraceRequest(job.pids(), job.start_ticks, text, _START_DELAY_S, *times)
-            follower = RequestTracker(job, place, output, recipe.wait_s, cancelled)
-            if not (yield from _request_with_retry(follower, output, order)):
+                request = replace(
+                    request,
+                    lead_s=_START_DELAY_S,
+                    not_before_s=(start_ns or 0) / SECOND,
+                    together_s=together_ns / SECOND if together_ns else None,
+                )
+            tracker = RequestTracker(job, address, output, recipe.wait_s, cancelled)
+            if not (yield from _request_with_retry(tracker, output, request)):
                 return
-            if not output.has_work():
+            if not output.has_events():
                 raise GputopError("kineto_empty", pid=job.pid)
             with output.open() as file:
                 if os.fstat(file.fileno()).st_size > MAX_KINETO_TRACE_BYTES:
@@ -130,21 +138,21 @@ def capture(
                     )
                 while part := file.read(_PART_BYTES):
                     yield part
-        yield replace(_build_info(job.pid, follower), command=command, warnings=warnings)
+        yield replace(_build_info(job.pid, tracker), command=command, warnings=warnings)
 
 
 def serve_dyno_request(
     target: CaptureTarget, config: KinetoConfig, wait_s: float, cancelled: threading.Event
 ) -> KinetoItems:
-    """As `capture`, but the file stays. The first stage comes once the request is known good."""
+    """Trace as `capture` does, but leave the file. The first stage means the request is valid."""
     with open_process(target.pid, target.start_ticks) as job:
-        check_traces_safely(job, ", ".join(config.kineto_flags))
+        route.check_traces_safely(job, ", ".join(config.kineto_flags))
         with open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output:
-            follower = RequestTracker(job, find_poll_address(job), output, wait_s, cancelled)
-            order = TraceRequest(job.pids(), job.start_ticks, config.text())
-            if not (yield from follower.follow(order)) or config.memory_snapshot:
+            tracker = RequestTracker(job, route.find_poll_address(job), output, wait_s, cancelled)
+            request = TraceRequest(job.pids(), job.start_ticks, config.to_text())
+            if not (yield from tracker.follow(request)) or config.memory_snapshot:
                 return
-            output.bring_home()
-            if not output.has_work():
+            output.move_to_actual_path()
+            if not output.has_events():
                 raise GputopError("kineto_empty", pid=job.pid)
-        yield _build_info(job.pid, follower)
+        yield _build_info(job.pid, tracker)

@@ -1,4 +1,4 @@
-"""Kineto's datagrams: a length, a type name, and a payload, in native byte order."""
+"""Encodes and decodes Kineto's datagrams: a length, a type name and a payload, in native order."""
 
 import struct
 from typing import NamedTuple
@@ -11,24 +11,27 @@ MAX_DATAGRAM_BYTES = _HEADER.size + _PAYLOAD_PREFIX.size + 4 * _MAX_PIDS
 
 
 class Poll(NamedTuple):
+    """A process's periodic question whether there is anything to trace."""
+
     busy: bool
     job_id: int
     pids: tuple[int, ...]  # its own and its ancestors', in its own namespace
 
 
 class GpuRegistration(NamedTuple):
-    """Older releases announce each GPU that they use, and wait for an answer."""
+    """An older PyTorch's announcement of a GPU that it uses. It waits for a reply."""
 
     gpu: int
 
 
 def decode(datagram: bytes) -> Poll | GpuRegistration:
-    """Raises ValueError."""
+    """Decode a datagram from Kineto. Raises ValueError if it is malformed."""
     if len(datagram) < _HEADER.size + _PAYLOAD_PREFIX.size:
         raise ValueError("too short")
     length, name = _HEADER.unpack_from(datagram)
     first, count, job_id = _PAYLOAD_PREFIX.unpack_from(datagram, _HEADER.size)
-    kind, rest = name.partition(b"\0")[0], datagram[_HEADER.size + _PAYLOAD_PREFIX.size :]
+    kind = name.partition(b"\0")[0]
+    rest = datagram[_HEADER.size + _PAYLOAD_PREFIX.size :]
     if length != len(datagram) - _HEADER.size:
         raise ValueError("its length is wrong")
     if kind == b"ctxt" and not rest:
@@ -39,11 +42,11 @@ def decode(datagram: bytes) -> Poll | GpuRegistration:
 
 
 def encode_config_reply(config: str) -> bytes:
-    """An empty one says that there is nothing to do."""
+    """Encode the reply to a poll. An empty config says that there is nothing to do."""
     text = config.encode(errors="surrogateescape")
     return _HEADER.pack(len(text), b"req") + text
 
 
 def encode_registration_reply() -> bytes:
-    """The number of processes on that GPU; with 1, Kineto takes it for the only one."""
+    """Encode the reply to a registration: the number of processes on that GPU, always 1."""
     return _HEADER.pack(4, b"ctxt") + struct.pack("=i", 1)
