@@ -132,3 +132,8 @@ class Dyno:
 
 def problems(reply):
     return {problem["pid"]: problem["code"] for problem in reply["gputop"]["problems"]}
+
+
+def datagram(mask=3, job=0, pids=(1,), name=b"req"):
+    payload = struct.pack(f"=iiq{len(pids)}i", mask, len(pids), job, *pids)
+    return struct.pack("=Q32s", len(payload), name) + payload

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gputop.profiler.agent import records
+from gputop.profiler.agent import decode
 from tests.fakes.machine import ROOT
 from tests.support.compiler import assert_claims
 from tests.support.wheels import cupti_wheel
@@ -97,8 +97,8 @@ def claims(header):
             record = f"CUpti_Activity{kind}{newest}"
             yield f"offsetof({record}, {field}) == ABI_{constant}"
             yield f"sizeof((({record} *)0)->{field}) == {size}"
-    for prefix, words in (("MEMCPY", records._COPY_DIRECTIONS), ("MEMORY", records._MEMORY_KINDS)):
-        for value, word in enumerate(words[1:], 1):
+    for prefix, words in (("MEMCPY", decode._COPY_DIRECTIONS), ("MEMORY", decode._MEMORY_KINDS)):
+        for value, word in enumerate(words, 1):
             yield f"CUPTI_ACTIVITY_{prefix}_KIND_{word.upper().replace(' ', '_')} == {value}"
 
 

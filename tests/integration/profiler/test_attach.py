@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import struct
 import subprocess
 import sys
 import time
@@ -11,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gputop.linux.process import ProcessHandle, open_memfd
-from gputop.profiler.inject import attach, permission, x86_64
+from gputop.linux.process import ProcessHandle
+from gputop.profiler.inject import attach, permission
 from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, trace_of
 
@@ -197,27 +196,11 @@ def test_a_refusal_says_what_would_allow_the_attach(machine, monkeypatch, scope,
     assert all(word in failure.message + failure.fix for word in words)
 
 
-@pytest.mark.parametrize(("tiles_in_use", "size"), [(False, 2816), (True, 11008)])
-def test_the_frame_fits_a_thread_on_a_processor_with_amx(tiles_in_use, size):
-    saved = bytearray(11008)
-    struct.pack_into("<Q", saved, 464, 0x602E7)
-    struct.pack_into("<Q", saved, 512, 0x2E7 | tiles_in_use << 18)
-    state = x86_64.to_signal_frame_xstate(bytes(saved))
-    _, extended, features, stated = struct.unpack_from("<IIQI", state, 464)
-    assert (stated, extended, bool(features >> 18)) == (size, size + 4, tiles_in_use)
-    assert state[size : size + 4] == b"EXPF"
-
-
 def test_a_tight_address_space_is_found_before_anything_is_loaded(machine):
     job = machine.job(prefix=["sh", "-c", 'ulimit -v 200000; exec "$0"'])
     assert failure_of(job).code == "job_out_of_memory"
     assert "gputop" not in Path(f"/proc/{job.pid}/maps").read_text()
     job.finish()
-
-
-def test_a_descriptor_that_is_no_longer_the_memfd_is_not_opened(tmp_path):
-    with (tmp_path / "precious").open("w") as file, pytest.raises(FileNotFoundError):
-        open_memfd(Path(f"/proc/self/fd/{file.fileno()}"), "gputop-link")
 
 
 def test_a_driver_without_the_known_thread_is_not_called_no_cuda(machine):

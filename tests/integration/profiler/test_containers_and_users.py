@@ -9,9 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.diagnose import doctor
 from gputop.linux.process import ProcessHandle
-from gputop.model.check import CheckStatus
 from gputop.profiler.agent import find_cupti
 from tests.fakes.machine import CC, GPUTOP, ROOT, Machine, build
 from tests.support import containers
@@ -28,41 +26,16 @@ def install_cupti(machine, monkeypatch, source):
     monkeypatch.setattr(find_cupti, "_SYSTEM_FOLDERS", ())
 
 
-def contained(machine: Machine, *loader):
+def start_in_container(machine: Machine, *loader):
     hidden = [ROOT / "collector", machine.folder / "site-packages", "/usr/local"]
     prefix = [*containers.in_container(*hidden), *as_user(USER), *loader]
     job = machine.job(prefix=prefix, listed=False, FAKE_NO_CUPTI="1")
     return job, SimpleNamespace(pid=containers.inner_pid(job.pid), order=job.order)
 
 
-def test_gputop_installs_a_cupti():
-    assert 12 in dict(find_cupti.find_bundled())  # PyTorch may have brought another
-
-
-@pytest.mark.parametrize("driver", [12, 13])
-def test_doctor_names_the_newest_cupti_that_fits(monkeypatch, driver):
-    copies = [(major, Path(f"libcupti.so.{major}")) for major in (13, 12)]
-    monkeypatch.setattr(find_cupti, "find_bundled", lambda: copies)
-    assert any(f"libcupti.so.{driver}." in c.message for c in doctor.check_machine(driver))
-
-
-@pytest.mark.parametrize(
-    ("restricted", "driver", "expected"),
-    [
-        (False, 13, [CheckStatus.OK]),
-        (True, 13, [CheckStatus.WARNING]),
-        (None, 13, [CheckStatus.UNKNOWN]),
-        (None, None, []),
-    ],
-)
-def test_doctor_says_who_may_read_counters(monkeypatch, restricted, driver, expected):
-    monkeypatch.setattr(doctor, "is_profiling_admin_only", lambda: restricted)
-    assert [c.status for c in doctor.check_machine(driver) if c.name == "counters"] == expected
-
-
 def test_from_the_host_into_a_container_that_has_no_cupti(open_machine, monkeypatch):
     install_cupti(open_machine, monkeypatch, open_machine.built)
-    job, inner = contained(open_machine)
+    job, inner = start_in_container(open_machine)
     for namespace in ("mnt", "pid", "net"):
         assert not Path(f"/proc/{inner.pid}/ns/{namespace}").samefile(f"/proc/self/ns/{namespace}")
     assert [len(trace_of(inner, f"burst {count}")) for count in (5, 6)] == [5, 6]
@@ -78,7 +51,7 @@ def test_into_a_container_on_another_glibc(open_machine, monkeypatch):
     install_cupti(open_machine, monkeypatch, open_machine.built)
     shutil.copytree(containers.GLIBC, open_machine.folder / "glibc", symlinks=True)
     monkeypatch.setattr(containers, "GLIBC", open_machine.folder / "glibc")
-    job, inner = contained(open_machine, *containers.on_other_glibc(open_machine.built))
+    job, inner = start_in_container(open_machine, *containers.on_other_glibc(open_machine.built))
     job.order("steps")
     assert trace_of(inner, calls=True).info.cupti_attached is False
     assert f"{containers.GLIBC}/libc" in Path(f"/proc/{inner.pid}/maps").read_text()

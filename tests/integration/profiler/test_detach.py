@@ -11,7 +11,7 @@ from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, trace_of
 
 
-def stepping(machine, *orders, **variables):
+def start_stepping_job(machine, *orders, **variables):
     job = machine.job(**variables)
     for order in orders or ["steps"]:
         job.order(order)
@@ -20,7 +20,7 @@ def stepping(machine, *orders, **variables):
 
 @pytest.mark.parametrize("orders", [["steps"], ["stream-steps"], ["streams 3", "steps"]])
 def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
-    job = stepping(machine, *orders)
+    job = start_stepping_job(machine, *orders)
     for count in (1, 2, 3):
         info = trace_of(job, seconds=0.1).info
         assert (info.cupti_attached, info.lasting_cost) == (False, None)
@@ -45,7 +45,7 @@ def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
     ],
 )
 def test_otherwise_cupti_stays_and_the_reason_is_given(machine, before, during, reason):
-    job = stepping(machine, "check", *before)
+    job = start_stepping_job(machine, "check", *before)
     info = trace_of(job, *during).info
     assert info.cupti_attached
     assert reason in info.lasting_cost
@@ -64,18 +64,20 @@ def test_a_failed_capture_says_that_cupti_stays(machine):
 
 
 def test_a_cupti_that_another_profiler_attached_is_never_finalized(machine):
-    job = stepping(machine, FAKE_PROFILER="libprofiler-now.so")
+    job = start_stepping_job(machine, FAKE_PROFILER="libprofiler-now.so")
     assert (job.order("profiler_start"), job.order("profiler_stop")) == (0, 0)
     assert "another profiler" in trace_of(job).info.lasting_cost
     job.finish()
 
 
 def test_an_old_cupti_is_never_finalized(machine):
-    assert "12.9" in trace_of(stepping(machine, FAKE_CUPTI_VERSION="24")).info.lasting_cost
+    assert (
+        "12.9" in trace_of(start_stepping_job(machine, FAKE_CUPTI_VERSION="24")).info.lasting_cost
+    )
 
 
 def test_detaching_ends_before_cuptis_leak_can_add_up(machine):
-    job = stepping(machine)
+    job = start_stepping_job(machine)
     costs = [trace_of(job, "burst 1", seconds=0.1).info.lasting_cost for _ in range(10)]
     assert costs[:8] == [None] * 8
     assert "8 times" in costs[8] == costs[9]
@@ -84,7 +86,7 @@ def test_detaching_ends_before_cuptis_leak_can_add_up(machine):
 
 @pytest.mark.parametrize(("between", "finalizes"), [("check", 1), ("graph 1", 0)])
 def test_live_windows_share_one_subscription(machine, between, finalizes):
-    job, stopped, windows = stepping(machine), threading.Event(), 0
+    job, stopped, windows = start_stepping_job(machine), threading.Event(), 0
     for item in capture_live(CaptureTarget(job.pid), 50_000_000, threading.Event(), stopped):
         if isinstance(item, RawCapture):
             assert item.chunks
@@ -130,7 +132,7 @@ def test_live_kernels_stop_before_new_graphs_leak_much(machine, monkeypatch):
 
 
 def test_cupti_is_detached_after_a_killed_collector_too(machine):
-    job = stepping(machine)
+    job = start_stepping_job(machine)
     gputop = machine.start("capture", job.pid, "--live")
     gputop.stdout.readline()
     gputop.kill()

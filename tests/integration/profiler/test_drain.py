@@ -2,7 +2,6 @@
 
 import platform
 import threading
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,15 +12,15 @@ from gputop.profiler.agent.shared_memory import LoadBits
 from tests.fakes.machine import wait_for
 from tests.support.tracing import failure_of, trace_of
 
-FULL, STUCK, PAUSING = 100, 100 | LoadBits.QUIET, 60
+FULL, STUCK, PAUSING = 100, 100 | LoadBits.LOW_ACTIVITY, 60
 FOR_EVER = "long 600000"
-knows_the_guard = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 code")
+needs_x86_64 = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86-64 code")
 
 
 @pytest.fixture
-def load(monkeypatch):
+def set_load(monkeypatch):
     """Sets what NVML says of the job's GPU."""
-    return lambda bits: monkeypatch.setattr(gpu_load, "_read_loads", lambda job, link: [bits])
+    return lambda bits: monkeypatch.setattr(gpu_load, "_read_loads", lambda job, channel: [bits])
 
 
 def with_library(machine, folder):
@@ -36,81 +35,86 @@ def assert_untouched(job, failure, code):
 
 @pytest.mark.parametrize(
     ("orders", "bits"),
-    [([], STUCK), ([], PAUSING | LoadBits.QUIET), (["begin", "end"], STUCK), (["steps"], FULL)],
+    [
+        ([], STUCK),
+        ([], PAUSING | LoadBits.LOW_ACTIVITY),
+        (["begin", "end"], STUCK),
+        (["steps"], FULL),
+    ],
     ids=["quiet", "before NVML shows it", "once made a graph", "beside real work"],
 )
-def test_a_kernel_that_never_ends_gets_the_job_refused(machine, load, orders, bits):
+def test_a_kernel_that_never_ends_gets_the_job_refused(machine, set_load, orders, bits):
     job = machine.job()
     for order in (*orders, FOR_EVER):
         job.order(order)
-    load(bits)
+    set_load(bits)
     assert_untouched(job, failure_of(job), "gpu_stuck")
 
 
 @pytest.mark.parametrize("ms", [60, 300])
-def test_kernels_that_may_each_be_waiting_get_it_refused(machine, load, ms):
+def test_kernels_that_may_each_be_waiting_get_it_refused(machine, set_load, ms):
     job = machine.job()
     job.order(f"waits {ms}")
-    load(STUCK)
+    set_load(STUCK)
     assert_untouched(job, failure_of(job), "kernels_may_wait")
 
 
 @pytest.mark.parametrize("ms", [60, 1500])
-def test_long_kernels_pass_if_they_load_the_gpu(machine, load, ms):
+def test_long_kernels_pass_if_they_load_the_gpu(machine, set_load, ms):
     job = machine.job()
     job.order(f"waits {ms}")
-    load(FULL)
+    set_load(FULL)
     assert len(trace_of(job, "burst 1300")) >= 1300
 
 
-def test_a_kernel_that_ends_soon_is_waited_for_without_holding_the_job(machine, load):
+def test_a_kernel_that_ends_soon_is_waited_for_without_holding_the_job(machine, set_load):
     job = machine.job()
     job.order("long 500")
-    load(STUCK)
+    set_load(STUCK)
     assert len(trace_of(job, "burst 3")) == 3
     assert job.order("cupti_held") < 100
 
 
-@knows_the_guard
+@needs_x86_64
 @pytest.mark.parametrize(
     ("order", "bits"), [("capturing 1", PAUSING), ("capturing 1", 99), ("begin", 0)]
 )
-def test_a_graph_that_is_being_built_is_not_spoilt(machine, load, order, bits):
+def test_a_graph_that_is_being_built_is_not_spoilt(machine, set_load, order, bits):
     job = machine.job()  # it aborts if its context is marked during a capture
     job.order(order)
-    load(bits)
+    set_load(bits)
     assert len(trace_of(job, "burst 3", seconds=0.05)) >= 3
     job.finish()
 
 
 @pytest.mark.parametrize(
     ("ms", "bits"),
-    [(1, STUCK | LoadBits.OWN), (200, STUCK | LoadBits.OWN), (200, LoadBits.UNKNOWN)],
+    [(1, STUCK | LoadBits.JOB_ONLY), (200, STUCK | LoadBits.JOB_ONLY), (200, LoadBits.UNKNOWN)],
 )
-def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused(machine, load, ms, bits):
+def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused(machine, set_load, ms, bits):
     job = machine.job()
     job.order(f"capturing {ms}")
-    load(bits)
+    set_load(bits)
     failure = failure_of(job)
     assert "building CUDA graphs" in failure.message
     assert_untouched(job, failure, "drain_unknown")
 
 
-def test_a_context_of_the_jobs_own_passes_only_if_its_gpu_pauses(machine, load):
+def test_a_context_of_the_jobs_own_passes_only_if_its_gpu_pauses(machine, set_load):
     job = machine.job(FAKE_OWN_CONTEXT="1")
-    load(STUCK)
+    set_load(STUCK)
     assert (failure_of(job).code, job.order("cupti_attached")) == ("drain_unknown", 0)
-    load(99)
+    set_load(99)
     assert len(trace_of(job, "burst 3")) == 3
 
 
-def test_a_driver_without_context_events_is_checked_by_a_thread(machine, load):
+def test_a_driver_without_context_events_is_checked_by_a_thread(machine, set_load):
     job = with_library(machine, "old-driver")
     job.order("long 1800")
-    load(STUCK)
+    set_load(STUCK)
     assert failure_of(job).code == "gpu_stuck"
     assert "gputop-wait" not in job.threads().values()
-    load(FULL)
+    set_load(FULL)
     trace = trace_of(job, "burst 3", calls=True)
     assert (len(trace), len(trace.host), job.order("cupti_held") < 100) == (3, 3, True)
     job.finish()
@@ -124,15 +128,15 @@ def test_an_attached_cupti_that_waits_for_nothing_needs_no_check(machine):
 
 
 @pytest.mark.parametrize(
-    "orders", [[], pytest.param(["begin", "end"], marks=knows_the_guard)], ids=["plain", "graphs"]
+    "orders", [[], pytest.param(["begin", "end"], marks=needs_x86_64)], ids=["plain", "graphs"]
 )
-def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, load, orders):
+def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, set_load, orders):
     job = machine.job(FAKE_CUPTI_VERSION="28")
     for order in orders:
         job.order(order)
-    load(PAUSING)
+    set_load(PAUSING)
     kernel_ms = 4200 if orders else 2500  # with graphs, it first waits for their silence
-    trace = trace_of(job, "burst 1300", f"long {kernel_ms}", during=lambda: load(STUCK))
+    trace = trace_of(job, "burst 1300", f"long {kernel_ms}", during=lambda: set_load(STUCK))
     assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
     wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     assert job.order("cupti_held") < 100
@@ -140,13 +144,13 @@ def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, load
     job.finish()
 
 
-@knows_the_guard
+@needs_x86_64
 @pytest.mark.parametrize("at_the_end", [PAUSING, STUCK])
-def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, load, at_the_end):
+def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, set_load, at_the_end):
     job = machine.job(FAKE_CUPTI_VERSION="28")
     job.order("capturing 1")
-    load(PAUSING)
-    assert len(trace_of(job, during=lambda: load(at_the_end))) > 0
+    set_load(PAUSING)
+    assert len(trace_of(job, during=lambda: set_load(at_the_end))) > 0
     assert job.order("cupti_kinds") == 0
     job.finish()
 
@@ -168,39 +172,3 @@ def test_an_unknown_cupti_is_attached_only_to_a_job_without_graphs(machine):
     for order in ("begin", "end"):
         with_graphs.order(order)
     assert_untouched(with_graphs, failure_of(with_graphs), "unknown_cupti")
-
-
-def nvml(busy=100, memory=0, watts=120, shares=None, mps=()):
-    shares = shares or {7: busy}
-    processes = [SimpleNamespace(pid=p, smUtil=s, timeStamp=1) for p, s in shares.items()]
-    return SimpleNamespace(
-        NVMLError=OSError,
-        nvmlDeviceGetUtilizationRates=lambda _: SimpleNamespace(gpu=busy, memory=memory),
-        nvmlDeviceGetComputeRunningProcesses=lambda _: processes,
-        nvmlDeviceGetMPSComputeRunningProcesses=lambda _: mps,
-        nvmlDeviceGetProcessUtilization=lambda *_: [p for p in processes if p.smUtil],
-        nvmlDeviceGetEnforcedPowerLimit=lambda _: 700_000,
-        nvmlDeviceGetPowerUsage=lambda _: watts * 1000,
-    )
-
-
-@pytest.mark.parametrize(
-    ("figures", "bits"),
-    [
-        ({}, STUCK | LoadBits.OWN),
-        ({"memory": 30}, FULL | LoadBits.OWN),
-        ({"watts": 500}, FULL | LoadBits.OWN),
-        ({"busy": 60, "memory": 9}, PAUSING | LoadBits.OWN),
-        ({"shares": {7: 100, 8: 0}}, STUCK | LoadBits.OWN),
-        ({"shares": {7: 0, 8: 0}}, STUCK),  # the shares lag
-        ({"shares": {7: 48, 8: 52}}, STUCK | LoadBits.SHARED),
-        ({"shares": {7: 3, 8: 97}}, 50 | LoadBits.QUIET | LoadBits.SHARED),
-        ({"shares": {7: 0, 8: 100}, "mps": [7]}, STUCK | LoadBits.SHARED),
-    ],
-)
-def test_nvmls_figures_become_a_load(figures, bits):
-    assert gpu_load.read_load(nvml(**figures), None, 7) == bits | LoadBits.HOLDS_JOB
-
-
-def test_a_job_that_the_driver_knows_by_another_pid_is_not_taken_to_pause():
-    assert gpu_load.read_load(nvml(shares={7: 3, 8: 97}), None, 1) == STUCK | LoadBits.SHARED

@@ -25,7 +25,7 @@ def job_with(machine, tool, cupti=".", **variables):
     return machine.job(LD_LIBRARY_PATH=libraries, **TOOLS[tool], **variables)
 
 
-def profiled(job):
+def run_own_profile(job):
     job.order("profiler_record")
     job.order("burst 4")
     assert job.order("profiler_count") == 4
@@ -48,12 +48,12 @@ def test_a_recording_profiler_is_left_alone_and_an_idle_one_gets_all_back(machin
         assert (len(trace), trace.info.warnings) == (4, ())
         assert trace.end[-1] - trace.start[-1] == pytest.approx(20e6, rel=1e-3)  # not in ticks
         assert before < trace.info.start_ns < trace.start[-1] < trace.info.end_ns < time.time_ns()
-    profiled(job).finish()
+    run_own_profile(job).finish()
 
 
 @each_tool
 def test_a_profiler_that_starts_again_is_given_way_to(machine, tool):
-    job = profiled(job_with(machine, tool))
+    job = run_own_profile(job_with(machine, tool))
     trace = trace_of(job, "burst 7", "profiler_record", "burst 2", seconds=60)
     assert (len(trace), job.order("profiler_count")) == (7, 2)
     assert "gave way" in trace.info.warnings[0]
@@ -77,7 +77,7 @@ def test_a_profile_that_is_paused_or_ending_keeps_its_records(machine):
 
 
 def test_a_loan_has_no_calls_or_counters_and_says_so(machine):
-    job = profiled(job_with(machine, "Kineto"))
+    job = run_own_profile(job_with(machine, "Kineto"))
     info = trace_of(job, "burst 3", seconds=0.05, calls=True, counting=Counting()).info
     assert "No calls" in info.warnings[0]
     assert "torch.profiler" in info.lasting_cost
@@ -87,7 +87,7 @@ def test_a_loan_has_no_calls_or_counters_and_says_so(machine):
 
 
 def test_a_kineto_that_will_finalize_cupti_is_not_borrowed_from(machine):
-    job = profiled(job_with(machine, "Kineto", TEARDOWN_CUPTI="1"))
+    job = run_own_profile(job_with(machine, "Kineto", TEARDOWN_CUPTI="1"))
     assert failure_of(job).code == "profiler_busy"
 
 

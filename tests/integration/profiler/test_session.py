@@ -88,10 +88,10 @@ def test_a_stalled_reader_costs_records_that_are_counted_and_the_ring_wraps(mach
     kept = 0
     take, stopped = shared_memory.AgentChannel.take_records, threading.Event()
 
-    def take_after_the_burst(self, most):
+    def take_after_the_burst(self, limit):
         """The reader stays in touch meanwhile: a sanitized burst can outlast the agent's wait."""
         answered = kept or select.select([job.process.stdout], [], [], 0)[0]
-        return take(self, most) if answered else b""
+        return take(self, limit) if answered else b""
 
     monkeypatch.setattr(shared_memory.AgentChannel, "take_records", take_after_the_burst)
     for item in events(job.pid, 60, stopped=stopped):
@@ -239,12 +239,17 @@ def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):
     job.finish()
 
 
-@pytest.mark.parametrize("step", [-1, 1])
-def test_an_agent_of_another_release_is_not_spoken_to(machine, monkeypatch, step):
+def test_an_agent_from_before_an_upgrade_is_refused_with_the_fix(machine, monkeypatch):
     job = machine.job()
     trace_of(job, "burst 1")
-    monkeypatch.setattr(shared_memory, "VERSION", shared_memory.VERSION + step)
-    assert failure_of(job).code == "agent_mismatch"
+    version = shared_memory.VERSION
+    monkeypatch.setattr(shared_memory, "VERSION", version + 1)
+    failure = failure_of(job)
+    assert failure.code == "agent_mismatch"
+    assert f"version {version})" in failure.message
+    assert "restart the job" in failure.fix
+    assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
+    job.finish()
 
 
 def test_a_thread_id_stands_for_its_process(machine):

@@ -11,8 +11,9 @@ import numpy as np
 from gputop.base.text import safe_text
 from gputop.base.units import MILLISECOND
 from gputop.kernels.mangling import demangle_name
+from gputop.model.arrays import Array
 from gputop.model.capture import EVENTS_PER_CHUNK, Chunk
-from gputop.model.trace import COLUMNS, Array, EventKind, pack_chunk
+from gputop.model.trace import COLUMNS, EventKind, pack_chunk
 from gputop.profiler.agent.shared_memory import RecordKind
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,13 @@ _EVENT_KIND_BY_RECORD_KIND: dict[int, EventKind] = {
 # CUPTI's enumerations from 1 on, in the words that Kineto's traces use.
 _COPY_DIRECTIONS = ("HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP")
 _MEMORY_KINDS = (
-    *("Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"),
+    "Pageable",
+    "Pinned",
+    "Device",
+    "Array",
+    "Managed",
+    "Device Static",
+    "Managed Static",
 )
 # A launch may be traced this long before the window's start is read.
 _ENABLE_MARGIN_NS = 20 * MILLISECOND

@@ -1,8 +1,8 @@
 """Explains the agent's outcome: why it refused a request, or why it left CUPTI attached."""
 
 from gputop.errors.failure import Failure, make_failure
+from gputop.errors.warnings import ATTACHED_COST_NOTE
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import ATTACHED_COST_NOTE
 from gputop.profiler.agent import find_cupti
 from gputop.profiler.agent.shared_memory import AgentOutcome, ChannelHeader, StayAttachedReason
 

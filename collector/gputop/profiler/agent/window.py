@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from gputop.base.units import MILLISECOND, format_count
@@ -21,7 +22,7 @@ from gputop.profiler.agent.shared_memory import (
 )
 
 if TYPE_CHECKING:
-    from gputop.model.trace import Array
+    from gputop.model.arrays import Array
 
 Item = TypeVar("Item")
 Mapped = TypeVar("Mapped")
@@ -43,29 +44,23 @@ def _clock_offset_ns() -> int:
     return max(time.time_ns() - time.monotonic_ns() for _ in range(3))
 
 
+@dataclass
 class CaptureWindow:
     """Reads the result of one request. Create it before the request is made.
 
     `cancelled` abandons the window. `stopped` ends it early, and keeps what was recorded.
     """
 
-    def __init__(
-        self,
-        job: ProcessHandle,
-        channel: AgentChannel,
-        cancelled: threading.Event,
-        stopped: threading.Event,
-        timeout_s: float,
-        max_events: int,
-    ) -> None:
-        self._job = job
-        self._channel = channel
-        self._header = channel.header
-        self._cancelled = cancelled
-        self._stopped = stopped
-        self._timeout_s = timeout_s
-        self._max_events = max_events
-        self._has_stale_records = channel.header.unfinished > 0
+    job: ProcessHandle
+    channel: AgentChannel
+    cancelled: threading.Event
+    stopped: threading.Event
+    timeout_s: float
+    max_events: int
+
+    def __post_init__(self) -> None:
+        self._header = self.channel.header
+        self._has_stale_records = self._header.unfinished > 0
         self._record_count = 0
         self._clock_offset_ns = _clock_offset_ns()
         self.gpu_events = self.unfinished = 0
@@ -78,7 +73,7 @@ class CaptureWindow:
 
     @property
     def hit_event_limit(self) -> bool:
-        return self._record_count == self._max_events
+        return self._record_count == self.max_events
 
     @property
     def clock_stepped(self) -> bool:
@@ -93,41 +88,41 @@ class CaptureWindow:
         stage = None
         since = time.monotonic()
         reported_slow = checking = False
-        while not self._cancelled.is_set():
+        while not self.cancelled.is_set():
             # Read the state before the records, so that none can arrive after the last read.
-            alive, state = self._channel.alive(), self._channel.state()
+            alive, state = self.channel.alive(), self.channel.state()
             if _STAGE_BY_STATE.get(state, stage) != stage:
                 stage = _STAGE_BY_STATE[state]
                 since = time.monotonic()
                 yield stage
-            if checking != self._channel.is_checking_drain():
+            if checking != self.channel.is_checking_drain():
                 checking = not checking
                 since = time.monotonic()
                 if checking:
-                    gpu_load.start_reporting(self._job, self._channel)
-            if self.hit_event_limit or self._stopped.is_set():
-                self._channel.stop()
+                    gpu_load.start_reporting(self.job, self.channel)
+            if self.hit_event_limit or self.stopped.is_set():
+                self.channel.stop()
             waited = time.monotonic() - since
             attaching = stage == CaptureStage.PREPARING and not checking
-            room = self._max_events - self._record_count
-            if records := self._channel.take_records(min(EVENTS_PER_CHUNK, room)):
+            room = self.max_events - self._record_count
+            if records := self.channel.take_records(min(EVENTS_PER_CHUNK, room)):
                 self._record_count += len(records) // RECORD_BYTES
                 yield records
                 if len(records) < _SMALL_BATCH_BYTES:  # calls arrive singly; batches cost less
-                    self._cancelled.wait(POLL_INTERVAL_S)
+                    self.cancelled.wait(POLL_INTERVAL_S)
             elif state in (AgentState.DONE, AgentState.IDLE) or not alive:
                 self._check_not_freed()
                 exiting = self._header.outcome == AgentOutcome.JOB_EXITING
                 self.job_ended = state != AgentState.DONE or exiting
                 return
-            elif waited > self._timeout_s + self._stage_allowance_s(stage, checking, window_s):
-                self._job.check()
-                raise GputopError("agent_silent", pid=self._job.pid, stage=stage)
+            elif waited > self.timeout_s + self._stage_allowance_s(stage, checking, window_s):
+                self.job.check()
+                raise GputopError("agent_silent", pid=self.job.pid, stage=stage)
             elif attaching and waited > SLOW_ATTACH_S and not reported_slow:
                 reported_slow = True
                 yield CaptureStage.DRAINING
             else:
-                self._cancelled.wait(POLL_INTERVAL_S)
+                self.cancelled.wait(POLL_INTERVAL_S)
 
     @staticmethod
     def _stage_allowance_s(stage: CaptureStage | None, checking: bool, window_s: float) -> float:
@@ -138,8 +133,8 @@ class CaptureWindow:
 
     def _check_not_freed(self) -> None:
         """Raise if the agent has freed its memory, since what was just read may then be zeros."""
-        if self._channel.state() == AgentState.IDLE:
-            raise GputopError("capture_interrupted", pid=self._job.pid)
+        if self.channel.state() == AgentState.IDLE:
+            raise GputopError("capture_interrupted", pid=self.job.pid)
 
     def follow(self, window_s: float) -> Iterator[CaptureStage | Chunk]:
         """Yield stages and chunks. `window_s` is the longest that the window may stay open."""
@@ -158,7 +153,7 @@ class CaptureWindow:
         from gputop.profiler.agent import decode
 
         header = self._header
-        decoder = decode.RecordDecoder(self._channel.read_name)
+        decoder = decode.RecordDecoder(self.channel.read_name)
         edges = decode.WindowEdgeFilter(self._has_stale_records)
         ranges = decode.NvtxRangeMatcher()
 
@@ -192,7 +187,7 @@ class CaptureWindow:
                 "once torch.profiler has run."
             )
         if self.hit_event_limit:
-            warnings.append(f"The capture was cut short at {self._max_events:,} events, its limit.")
+            warnings.append(f"The capture was cut short at {self.max_events:,} events, its limit.")
         if self._repeated_ids:
             warnings.append(
                 "Some calls cannot be linked to their kernels: CUPTI gave them one id, as it can "
@@ -209,7 +204,7 @@ class CaptureWindow:
                 "when the capture ended."
             )
         return CaptureInfo(
-            pid=self._job.pid,
+            pid=self.job.pid,
             command=command,
             start_ns=header.window_start,
             end_ns=self._end_ns(),

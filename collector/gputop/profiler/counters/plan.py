@@ -54,11 +54,9 @@ class MetricPlan:
     `push_ranges` says that each measured range lasts longer than its kernel.
     """
 
-    def __init__(
-        self, pass_counter: PassCounter, counting: Counting, push_ranges: bool = False
-    ) -> None:
-        self._pass_counter = pass_counter
-        self._known = dict.fromkeys(pass_counter.metric_names())
+    def __init__(self, gpu: PassCounter, counting: Counting, push_ranges: bool = False) -> None:
+        self._gpu = gpu
+        self._known = dict.fromkeys(gpu.metric_names())
         self._tensor_sets: dict[str, list[MetricSet]] = {}
         self._tensor_ops_seen: set[str] = set()
         # In every set that has room for them, so that each launch has rates of its own.
@@ -67,26 +65,25 @@ class MetricPlan:
             timing.append(names.MAX_SM_CYCLES)
         traffic = *names.DRAM_READ, *names.DRAM_WRITE, names.DRAM_PEAK
         self._common_metrics = self._add_if_fits((), (*timing, *traffic))
-        basic = [(name,) for name in (*traffic, names.TENSOR_INSTRUCTIONS)]
-        first = self._pack(
-            [*basic, (names.TENSOR_ACTIVE, names.TENSOR_CYCLES)], [self._common_metrics]
-        )
+        basic: list[MetricSet] = [(name,) for name in (*traffic, names.TENSOR_INSTRUCTIONS)]
+        basic.append((names.TENSOR_ACTIVE, names.TENSOR_CYCLES))
+        first = self._pack(basic, [self._common_metrics])
         first[0] = self._add_if_fits(first[0], (names.ISSUE_ACTIVE, *names.MEMORY_UNITS))
         for name in counting.raw_metrics:
             self._check_metric(name)
         bundles = [bundle for name in counting.metrics for bundle in _PRESET_METRICS.get(name, ())]
         bundles = [*((name,) for name in counting.raw_metrics), *bundles]
         # An instruction count of 0 shows that CUPTI did not instrument the kernel.
-        bundles = [
+        checked = (
             (*b, names.SASS_INSTRUCTIONS) if needs_instrumentation(b) else b for b in bundles
-        ]
-        self.base_sets = self._pack(bundles, first)
+        )
+        self.base_sets = self._pack(checked, first)
 
     def _supported(self, metrics: Iterable[str]) -> MetricSet:
         return tuple(name for name in metrics if name.partition(".")[0] in self._known)
 
     def _fits_one_pass(self, metrics: MetricSet) -> bool:
-        return bool(metrics) and self._pass_counter.count_passes(metrics) == 1
+        return bool(metrics) and self._gpu.count_passes(metrics) == 1
 
     def _add_if_fits(self, metrics: MetricSet, extras: Iterable[str]) -> MetricSet:
         """Return the set with each of the extras that still fits one pass."""
@@ -115,16 +112,14 @@ class MetricPlan:
         near = []
         for each in bases:
             wholes = (each + end for end in (name[len(base) :], *_ROLLUP_SUFFIXES))
-            near += [
-                next((w for w in wholes if self._pass_counter.count_passes([w]) is not None), each)
-            ]
+            near.append(next((w for w in wholes if self._gpu.count_passes([w]) is not None), each))
         if near:
             return f"Did you mean {' or '.join(near)}?"
         presets = ", ".join(METRIC_PRESETS)
         return f"The presets are {presets}. ncu --query-metrics lists all the others."
 
     def _check_metric(self, name: str) -> None:
-        if (passes := self._pass_counter.count_passes([name])) is None:
+        if (passes := self._gpu.count_passes([name])) is None:
             raise GputopError("unknown_metric", metric=name, fix=self._suggestion(name))
         if passes > 1:
             raise GputopError("metric_needs_passes", metric=name, passes=passes)

@@ -5,20 +5,18 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-import psutil
 
 from gputop.base.suppress import log_errors
 from gputop.base.units import MILLISECOND, SECOND
-from gputop.linux.procfs import TICKS_PER_S, parse_stat
+from gputop.linux import procfs
 from gputop.model.capture import HostSample
 
 logger = logging.getLogger(__name__)
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
-_TICK_NS = SECOND // TICKS_PER_S
+_TICK_NS = SECOND // procfs.TICKS_PER_S
 _MIN_INTERVAL_NS = 10 * MILLISECOND
 _SAMPLES_PER_WINDOW = 250
 _MAX_SAMPLES = 2000
@@ -33,10 +31,8 @@ def find_cpu_stat_files(proc: Path, root: Path) -> list[Path]:
         for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
             _, controllers, path = line.split(":", 2)
             if (not controllers or "cpu" in controllers.split(",")) and "/.." not in path:
-                cgroup = Path(path.lstrip("/"))
-                files += [
-                    root / controllers / part / "cpu.stat" for part in (cgroup, *cgroup.parents)
-                ]
+                own = Path(path.lstrip("/"))
+                files += [root / controllers / part / "cpu.stat" for part in (own, *own.parents)]
     return [file for file in files if read_throttled_ns([file]) is not None]
 
 
@@ -52,22 +48,19 @@ def read_throttled_ns(files: list[Path]) -> int | None:
 
 class _ProcessTreeSampler:
     def __init__(self, pid: int) -> None:
-        workers = psutil.Process(pid).children(recursive=True)[:_MAX_WORKERS]
-        self._cpu_ns = dict.fromkeys([pid, *(worker.pid for worker in workers)], 0)
+        workers = procfs.read_descendant_pids(pid)[:_MAX_WORKERS]
+        self._cpu_ns = dict.fromkeys([pid, *workers], 0)
         self._cpu_stat_files = find_cpu_stat_files(Path(f"/proc/{pid}"), CGROUP_ROOT)
 
     def sample(self) -> HostSample:
         in_io = 0
         for pid in self._cpu_ns:
-            with suppress(OSError):  # one that has ended keeps its last value
-                if stat := parse_stat(Path(f"/proc/{pid}/stat").read_bytes()):
-                    self._cpu_ns[pid] = stat.cpu_ticks * _TICK_NS
-                    in_io += stat.state == "D"
+            if stat := procfs.read_stat(pid):  # one that has ended keeps its last value
+                self._cpu_ns[pid] = stat.cpu_ticks * _TICK_NS
+                in_io += stat.state == "D"
         job, *workers = self._cpu_ns.values()
         throttled = read_throttled_ns(self._cpu_stat_files)
-        return HostSample(
-            time.time_ns(), job, sum(workers), len(workers), in_io=in_io, throttled_ns=throttled
-        )
+        return HostSample(time.time_ns(), job, sum(workers), len(workers), in_io, throttled)
 
 
 @contextmanager
@@ -78,14 +71,13 @@ def sample_host_cpu(pid: int, window_ns: int) -> Iterator[list[HostSample]]:
     interval_s = max(_MIN_INTERVAL_NS, window_ns // _SAMPLES_PER_WINDOW) / SECOND
 
     def sample_until_done() -> None:
-        with log_errors(logger, "list the job's workers", psutil.Error):
-            sampler = _ProcessTreeSampler(pid)
-            while len(samples) < _MAX_SAMPLES:
-                began = time.monotonic()
-                samples.append(sampler.sample())
-                # With many workers, slow down rather than take a core from them.
-                if done.wait(max(interval_s, 10 * (time.monotonic() - began))):
-                    return
+        sampler = _ProcessTreeSampler(pid)
+        while len(samples) < _MAX_SAMPLES:
+            began = time.monotonic()
+            samples.append(sampler.sample())
+            # With many workers, slow down rather than take a core from them.
+            if done.wait(max(interval_s, 10 * (time.monotonic() - began))):
+                return
 
     threading.Thread(target=sample_until_done, name="host activity", daemon=True).start()
     try:

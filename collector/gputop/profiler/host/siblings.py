@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-import psutil
-
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError, ProcessState
+from gputop.linux import procfs
 from gputop.linux.process import ProcessHandle
 
 logger = logging.getLogger(__name__)
@@ -14,26 +13,25 @@ logger = logging.getLogger(__name__)
 MAX_RANKS = 16
 
 
-def _filter_gpu_processes(processes: Iterable[psutil.Process]) -> Iterator[ProcessState]:
-    for process in sorted(processes, key=lambda process: process.pid):
-        with log_errors(logger, f"inspect process {process.pid}", OSError, GputopError):
-            job = ProcessHandle(process.pid, may_be_stopped=True)
+def _filter_gpu_processes(pids: Iterable[int]) -> Iterator[ProcessState]:
+    for pid in sorted(pids):
+        with log_errors(logger, f"inspect process {pid}", OSError, GputopError):
+            job = ProcessHandle(pid, may_be_stopped=True)
             if job.has_context():
                 yield ProcessState(job.pid, job.command())
 
 
 def find_gpu_children(job: ProcessHandle) -> tuple[ProcessState, ...]:
     """Return the descendants that have a CUDA context."""
-    with log_errors(logger, f"list the children of {job.pid}", psutil.Error):
-        return tuple(_filter_gpu_processes(psutil.Process(job.pid).children(recursive=True)))
-    return ()
+    return tuple(_filter_gpu_processes(procfs.read_descendant_pids(job.pid)))
 
 
 def sibling_ranks(job: ProcessHandle) -> list[int]:
     """Return the pids of the GPU processes that have the same parent and the same user."""
-    with log_errors(logger, f"list the siblings of {job.pid}", psutil.Error):
-        own = psutil.Process(job.pid)
-        others = psutil.Process(own.ppid()).children()
-        others = [p for p in others if p.pid != job.pid and p.uids() == own.uids()]
-        return [state.pid for state in _filter_gpu_processes(others)][: MAX_RANKS - 1]
-    return []
+    parent = procfs.read_parent_pid(job.pid)
+    uids = procfs.read_uids(job.pid)[:3]  # real, effective and saved
+    if not (parent and uids):
+        return []
+    others = [pid for pid in procfs.read_child_pids(parent) if pid != job.pid]
+    others = [pid for pid in others if procfs.read_uids(pid)[:3] == uids]
+    return [state.pid for state in _filter_gpu_processes(others)][: MAX_RANKS - 1]

@@ -63,9 +63,8 @@ class _RemoteCaller:
         self._mappings = job.mappings()
         self._glibc = [m for m in self._mappings if _GLIBC_FILE_NAME.fullmatch(m.name)]
         vdso = [m for m in self._mappings if m.path == "[vdso]"]
-        self._sigreturn = self._require_address(
-            find_code(mem_fd, vdso + self._glibc, _ARCH.SIGRETURN_CODE)
-        )
+        sigreturn = find_code(mem_fd, vdso + self._glibc, _ARCH.SIGRETURN_CODE)
+        self._sigreturn = self._require_address(sigreturn)
 
     def _require_address(self, address: int | None) -> int:
         if address is None:

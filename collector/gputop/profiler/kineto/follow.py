@@ -4,17 +4,17 @@ Kineto acknowledges nothing. Its state shows only in the busy bit of its polls, 
 """
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 
 from gputop.base import monotonic
 from gputop.base.suppress import log_errors
 from gputop.base.units import SECOND, format_ns
 from gputop.errors.failure import GputopError
+from gputop.linux import procfs
 from gputop.linux.process import ProcessHandle
-from gputop.linux.procfs import parse_stat, read_proc
 from gputop.model.capture import CaptureStage
 from gputop.profiler.kineto.address import KinetoAddress, PollStatus, TraceRequest
 from gputop.profiler.kineto.config import ITERATIONS_KEY, KinetoConfig, parse_config
@@ -40,36 +40,31 @@ _TIMEOUT_PER_ITERATION_S = 2.0
 _STILL_TRACING_CODES = ("kineto_not_stepping", "kineto_stalled")
 
 
+@dataclass
 class RequestTracker:
     """Sends a request and watches the job's polls and files. `wait_s` is the timeout of a stage."""
 
-    def __init__(
-        self,
-        job: ProcessHandle,
-        address: KinetoAddress,
-        output: TraceOutput,
-        wait_s: float,
-        cancelled: threading.Event,
-    ) -> None:
-        self._job = job
-        self._address = address
-        self._output = output
-        self._wait_s = wait_s
-        self._cancelled = cancelled
+    job: ProcessHandle
+    address: KinetoAddress
+    output: TraceOutput
+    wait_s: float
+    cancelled: threading.Event
+
+    def __post_init__(self) -> None:
         self._status = PollStatus()
         self._was_busy = False
-        self._ticks_read_s = 0.0
         self._ticks: int | None = None
+        self._ticks_read_s = 0.0
         self.start_s = self.end_s = 0.0  # Unix times, as Kineto has them
 
     def follow(self, request: TraceRequest) -> Stages:
         """Send the request, and yield each stage as it begins. Raises GputopError."""
-        connection = RequestConnection(self._job, self._address, request)
+        connection = RequestConnection(self.job, self.address, request)
         finished = False
         previous = None
         try:
             for stage in self._poll_stages(connection):
-                if self._cancelled.is_set():
+                if self.cancelled.is_set():
                     return False
                 if stage != previous:
                     yield stage
@@ -83,15 +78,15 @@ class RequestTracker:
             connection.close(finished)
 
     def _error(self, code: str) -> GputopError:
-        return GputopError(code, pid=self._job.pid, wait=format_ns(self._wait_s * SECOND))
+        return GputopError(code, pid=self.job.pid, wait=format_ns(self.wait_s * SECOND))
 
     def _poll_stages(self, connection: RequestConnection) -> Iterator[CaptureStage]:
         """Yield the current stage after each wait, until the trace is written."""
-        deadline = time.monotonic() + self._wait_s
+        deadline = time.monotonic() + self.wait_s
         timeout_s = _FIRST_STATUS_TIMEOUT_S
         delivered = None
         while delivered is None:
-            self._job.check()
+            self.job.check()
             connection.open()
             for status in connection.listen(timeout_s):
                 self._status = status
@@ -109,12 +104,12 @@ class RequestTracker:
 
     def _undelivered_error(self, connection: RequestConnection) -> GputopError:
         if connection.foreign_uid is not None:
-            return address_in_use_error(self._address, connection.foreign_uid)
+            return address_in_use_error(self.address, connection.foreign_uid)
         if self._status.busy:
             return self._error("kineto_stalled" if self._status.ours else "kineto_own_profiler")
         return not_polling_error(
-            self._job,
-            f"no poll of it was answered at {self._address} in {format_ns(self._wait_s * SECOND)}",
+            self.job,
+            f"no poll of it was answered at {self.address} in {format_ns(self.wait_s * SECOND)}",
             "It may not have imported PyTorch yet: try again, or with a longer --wait. "
             "PyTorch before 2.7 often fails to register at all, and 1.13 never does.",
         )
@@ -127,11 +122,11 @@ class RequestTracker:
         self._was_busy = False
         if config.by_iterations:
             self.start_s = self.end_s = time.time()
-            timeout_s = self._wait_s + _TIMEOUT_PER_ITERATION_S * config.number(ITERATIONS_KEY)
+            timeout_s = self.wait_s + _TIMEOUT_PER_ITERATION_S * config.number(ITERATIONS_KEY)
         else:
             self.start_s = config.start_s(time.time())
             self.end_s = self.start_s + config.duration_s
-            timeout_s = self._wait_s
+            timeout_s = self.wait_s
         start_s, end_s = monotonic.from_wall(self.start_s), monotonic.from_wall(self.end_s)
         polled_s = 0.0
         while True:
@@ -140,10 +135,10 @@ class RequestTracker:
                 self._status = status
                 self._was_busy |= status.busy
                 polled_s = monotonic.from_wall(status.time_s or 0)
-            alive = self._job.is_alive()
-            written = self._output.partial_size
+            alive = self.job.is_alive()
+            written = self.output.partial_size
             now = monotonic.now()
-            if self._output.finished:
+            if self.output.finished:
                 if config.by_iterations:
                     self.end_s += now - start_s
                 return
@@ -165,42 +160,40 @@ class RequestTracker:
                 yield CaptureStage.WARMING
 
     def _is_processing(self, now: float) -> bool:
-        """Return whether Kineto's thread is busy processing a trace, before it writes any."""
+        """Return whether Kineto's thread is processing a trace, which it does before writing."""
         if now < self._ticks_read_s + 1:
             return False
         self._ticks_read_s = now
         before = self._ticks
-        pid = self._job.pid
-        with log_errors(logger, f"list the threads of {pid}", OSError):
-            tasks = (f"task/{thread}" for thread in os.listdir(self._job.proc / "task"))
-            kineto = (t for t in tasks if read_proc(pid, f"{t}/comm") == _KINETO_THREAD_NAME)
-            stats = (parse_stat(read_proc(pid, f"{task}/stat")) for task in kineto)
-            self._ticks = sum(stat.cpu_ticks for stat in stats if stat)
-        return before is not None and (self._ticks or 0) - before >= _MIN_BUSY_CPU_TICKS
+        pid = self.job.pid
+        tasks = (f"task/{thread}" for thread in procfs.list_proc(pid, "task"))
+        kineto = (t for t in tasks if procfs.read_proc(pid, f"{t}/comm") == _KINETO_THREAD_NAME)
+        stats = (procfs.parse_stat(procfs.read_proc(pid, f"{task}/stat")) for task in kineto)
+        self._ticks = sum(stat.cpu_ticks for stat in stats if stat)
+        return before is not None and self._ticks - before >= _MIN_BUSY_CPU_TICKS
 
     def _is_dying(self) -> bool:
-        """Return whether the job is exiting. Its polls then say idle, as after a cancelled trace."""
+        """Return whether the job is exiting. Its polls then say idle, as after a cancel."""
         deadline = time.monotonic() + _EXIT_TIMEOUT_S
-        while self._job.is_alive() and time.monotonic() < deadline:
-            if self._cancelled.wait(_POLL_INTERVAL_S):
+        while self.job.is_alive() and time.monotonic() < deadline:
+            if self.cancelled.wait(_POLL_INTERVAL_S):
                 break
-        with log_errors(logger, f"read the status of {self._job.pid}", OSError):
-            return not self._job.is_alive() or self._job.status().get("CoreDumping") == "1"
+        with log_errors(logger, f"read the status of {self.job.pid}", OSError):
+            return not self.job.is_alive() or self.job.status().get("CoreDumping") == "1"
         return True
 
     def _diagnose_failure(self, config: KinetoConfig, size: int | None, idle: bool) -> GputopError:
         if self._was_busy and self._is_dying():
             return self._error("kineto_job_ended")
-        self._output.check_writable()
+        self.output.check_writable()
         if size and idle:
-            self._output.remove_partial()
-            return self._output.unwritable_error(
-                "the job stopped part of the way; is the disk full?"
-            )
+            self.output.remove_partial()
+            cause = "the job stopped part of the way; is the disk full?"
+            return self.output.unwritable_error(cause)
         if size or (size == 0 and not idle and config.by_iterations):
             return self._error("kineto_stalled")
         if idle:
-            self._output.remove_partial()
+            self.output.remove_partial()
         if self._was_busy:
             return self._error("kineto_cancelled")
         if config.by_iterations:

@@ -1,5 +1,6 @@
 """Watches the trace file that the job writes, through the job's own mounts."""
 
+import errno
 import logging
 import os
 import re
@@ -8,20 +9,23 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO, Literal
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
+from gputop.formats.recognise import read_file_head
+from gputop.linux.files import move_aside
 from gputop.linux.process import ProcessHandle
 from gputop.linux.pytorch import TRACE_DIR_ENV
 from gputop.profiler.kineto.config import default_trace_path, path_with_pid
-from gputop.profiler.kineto.existing_file import protect_existing_trace
 
 logger = logging.getLogger(__name__)
 
 _TMP_SUFFIX = ".tmp"
 _READ_BYTES = 256 << 10
 _WORK_EVENT_PATTERN = re.compile(rb'"cat": ?"(cpu_op|kernel|gpu_mem|python_function)')
+_TRACE_KEY_PATTERN = re.compile(rb'"(traceEvents|deviceProperties)"\s*:')
 _TEMP_OUTPUT_FIX = (
     f"Start the job with {TRACE_DIR_ENV} set to a folder that it can write and that has room."
 )
@@ -159,6 +163,30 @@ class TraceOutput:
 
     def remove_partial(self) -> None:
         self.remove(_TMP_SUFFIX)
+
+
+@contextmanager
+def protect_existing_trace(folder: int, name: str) -> Iterator[None]:
+    """Move an earlier trace aside, and back if the request fails before a new one is there.
+
+    Raises OSError for a file that is neither empty nor a trace, since Kineto would replace it.
+    """
+    path = Path(f"/proc/self/fd/{folder}", name)
+    # Kineto replaces a link itself, and leaves what it leads to.
+    if path.is_symlink() or not path.exists() or (path.is_file() and not path.stat().st_size):
+        yield
+        return
+    head = read_file_head(path) if path.is_file() else b""
+    if not (head.lstrip().startswith(b"{") and _TRACE_KEY_PATTERN.search(head)):
+        raise OSError(errno.EEXIST, "it is there already, and is not a trace")
+    aside = move_aside(path)
+    try:
+        yield
+    except BaseException:
+        with log_errors(logger, f"restore the earlier trace {name}", OSError):
+            if not os.path.lexists(path):
+                aside.rename(path)
+        raise
 
 
 @contextmanager

@@ -41,17 +41,11 @@ class PollServer:
         with ExitStack() as stack:
             self._request_socket = stack.enter_context(socket.socket(socket.AF_UNIX))
             self._poll_socket = stack.enter_context(PollSocket())
-            self._bindings = []
+            self._bindings: list[SocketBinding] = []
             # Requests first: whoever finds the poll address taken can then tell if gputop has it.
-            names = {
-                self._request_socket: address.request_socket,
-                self._poll_socket: address.poll_socket,
-            }
-            for unbound, name in names.items():
-                self._bindings.append(SocketBinding(unbound, name, world_writable=True))
-                stack.callback(self._bindings[-1].release)
-                if unbound is self._request_socket:
-                    unbound.listen(128)
+            self._bind(self._request_socket, address.request_socket, stack)
+            self._request_socket.listen(128)
+            self._bind(self._poll_socket, address.poll_socket, stack)
             self._resources = stack.pop_all()
         self.registry = PollerRegistry(self._poll_socket.reply)
         self._connections: Counter[int] = Counter()
@@ -67,6 +61,10 @@ class PollServer:
             self._resources.close()
             self._loop.close()
             raise OSError(errno.EAGAIN, "no thread could be started") from None
+
+    def _bind(self, unbound: socket.socket, name: str, stack: ExitStack) -> None:
+        self._bindings.append(SocketBinding(unbound, name, world_writable=True))
+        stack.callback(self._bindings[-1].release)
 
     @property
     def running(self) -> bool:
@@ -94,11 +92,9 @@ class PollServer:
 
     async def _serve(self) -> None:
         stream = await asyncio_dgram.from_socket(self._poll_socket)
-        self._receiver = asyncio.create_task(
-            self._receive_polls(stream)
-        )  # the loop's reference is weak
+        self._receiver = asyncio.create_task(self._receive_polls(stream))
         server = await asyncio.start_unix_server(
-            self._handle_request, sock=self._request_socket.dup(), limit=8 * MAX_CONFIG_BYTES
+            self._serve_client, sock=self._request_socket.dup(), limit=8 * MAX_CONFIG_BYTES
         )
         while not (self._closing or (self._close_when_idle and not self._connections)):
             with suppress(asyncio.TimeoutError):
@@ -115,14 +111,14 @@ class PollServer:
         await asyncio.sleep(0)  # in which the transports close
 
     async def _receive_polls(self, stream: asyncio_dgram.aio.DatagramStream) -> None:
-        """Handle each datagram. Nothing here waits, so the library's unbounded queue stays empty."""
+        """Handle each datagram. Nothing waits, so the library's unbounded queue stays empty."""
         while True:
             with log_errors(logger, "handle a poll", OSError, ValueError):
                 datagram, origin = await stream.recv()
                 if self.address.is_client((sender := cast(Sender, origin)).address):
                     self.registry.handle_datagram(datagram, sender)
 
-    async def _handle_request(
+    async def _serve_client(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         def send_status(status: PollStatus) -> None:

@@ -18,7 +18,6 @@ from gputop.profiler.kineto.datagrams import Sender
 logger = logging.getLogger(__name__)
 
 StatusCallback = Callable[[PollStatus], None]
-ReplyCallback = Callable[[Sender, bytes], bool]
 
 MAX_POLLERS_PER_USER = 1024
 _REPLY_TIMEOUT_S = 0.04  # Kineto waits no longer, and would read a later reply at its next poll
@@ -60,7 +59,7 @@ class _OpenRequest:
 class PollerRegistry:
     """The poll server's state. Other threads may call only `pollers` and `has_request`."""
 
-    def __init__(self, reply: ReplyCallback) -> None:
+    def __init__(self, reply: Callable[[Sender, bytes], bool]) -> None:
         self._reply = reply
         self._pollers: dict[int, Poller] = {}
         self._requests: dict[int, _OpenRequest] = {}
@@ -77,7 +76,7 @@ class PollerRegistry:
         self._pollers = {p.pid: p for p in self.pollers() if p.last_poll_s > oldest}
 
     def place(self, request: TraceRequest, uid: int, send_status: StatusCallback) -> int:
-        """Queue a request from `uid`, and return the pid by which to remove it. Raises if refused."""
+        """Queue a user's request, and return the pid by which to remove it. Raises GputopError."""
         stats = ((pid, read_stat(pid)) for pid in request.pids[:32])
         pid = next((p for p, stat in stats if stat and stat.start_ticks == request.start_ticks), 0)
         if not pid:

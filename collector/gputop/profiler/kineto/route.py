@@ -4,9 +4,10 @@ import logging
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
-from gputop.linux import pytorch
+from gputop.errors.warnings import KINETO_PROFILER_RISK, KINETO_STOP_RISK
+from gputop.linux import procfs, pytorch
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import KINETO_PROFILER_RISK, KINETO_STOP_RISK, CaptureTarget
+from gputop.model.capture import CaptureTarget
 from gputop.profiler.inject.attach import check_uses_cuda
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.connection import not_polling_error
@@ -68,7 +69,7 @@ def find_poll_address(job: ProcessHandle) -> KinetoAddress:
     sockets = pytorch.list_client_sockets(job.pid)
     if socket := pytorch.find_client_socket(job.pid, sockets):
         if pytorch.is_forked(job.pid, socket):
-            parent = pytorch.read_parent_pid(job.pid)
+            parent = procfs.read_parent_pid(job.pid)
             fix = f"Capture its parent: gputop capture {parent}\nOr start it by spawn, not by fork."
             raise not_polling_error(job, "it was forked after PyTorch was imported", fix)
         return KinetoAddress(sockets[socket])
@@ -82,9 +83,9 @@ def check_runs_model(job: ProcessHandle) -> None:
     role = pytorch.helper_role(job.pid)
     if role is None:
         return
-    others = [pytorch.read_parent_pid(job.pid)]
+    others = [procfs.read_parent_pid(job.pid)]
     if role == pytorch.LAUNCHER_ROLE:
-        others = [p for p in pytorch.read_child_pids(job.pid) if pytorch.helper_role(p) is None]
+        others = [p for p in procfs.read_child_pids(job.pid) if pytorch.helper_role(p) is None]
         if any(map(pytorch.uses_gpu, others)):
             with log_errors(logger, f"inspect the launcher {job.pid}", OSError):
                 check_uses_cuda(job)

@@ -13,9 +13,7 @@ from pathlib import Path
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
-from gputop.linux import pytorch
-from gputop.linux.environment import parse_environment
-from gputop.linux.procfs import read_proc, read_stat
+from gputop.linux import procfs, pytorch
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.poll_server import PollServer
 
@@ -31,9 +29,7 @@ _IGNORED_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU"
 
 def _write_base_config(folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """Write a base config, the only place to set the poll interval. Return the job's variables."""
-    base = b""
-    with log_errors(logger, "read Kineto's base config", OSError):
-        base = Path(environment.get(pytorch.BASE_CONFIG_ENV) or "/etc/libkineto.conf").read_bytes()
+    base = procfs.read_or_empty(environment.get(pytorch.BASE_CONFIG_ENV) or "/etc/libkineto.conf")
     config = folder / "libkineto.conf"
     config.write_bytes(base + _POLL_INTERVAL_SETTING)
     names = pytorch.USE_DAEMON_ENV, pytorch.SOCKET_DIR_ENV, pytorch.BASE_CONFIG_ENV
@@ -83,16 +79,17 @@ def _spawn_daemon(folder: str, pid: int) -> None:
 
 def _find_surviving_child(folder: str) -> int | None:
     """Return a process that the job has left running, which may still poll."""
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        if parse_environment(read_proc(name, "environ")).get(pytorch.SOCKET_DIR_ENV) == folder:
-            return int(name)
+    for pid in procfs.list_pids():
+        environment = procfs.parse_environment(procfs.read_proc(pid, "environ"))
+        if environment.get(pytorch.SOCKET_DIR_ENV) == folder:
+            return pid
     return None
 
 
 def _serve_until_job_exits(server: PollServer, pid: int | None) -> None:
     while pid:
-        first = read_stat(pid)
-        while first and (now := read_stat(pid)) and now.state not in "ZX":
+        first = procfs.read_stat(pid)
+        while first and (now := procfs.read_stat(pid)) and now.state not in "ZX":
             if now.start_ticks != first.start_ticks:
                 break
             time.sleep(_CHECK_INTERVAL_S)

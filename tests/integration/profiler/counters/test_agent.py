@@ -15,18 +15,18 @@ from tests.support.tracing import trace_of
 
 
 @pytest.fixture(autouse=True)
-def impatient(monkeypatch):
+def short_launch_timeout(monkeypatch):
     monkeypatch.setattr(counter_capture, "MIN_LAUNCH_TIMEOUT_S", 1.0)
 
 
-def counted(job, *metrics, kernel=None, hold_s=2.0, **options):
+def capture_counters(job, *metrics, kernel=None, hold_s=2.0, **options):
     trace = trace_of(job, seconds=0.1, counting=Counting(metrics, kernel, hold_s), **options)
     assert len(trace), "the capture is kept whatever becomes of the counters"
     return trace
 
 
 def error_of(job, *metrics, **options):
-    run = counted(job, *metrics, **options).info.counters
+    run = capture_counters(job, *metrics, **options).info.counters
     assert not run.kernels
     assert run.error.fix
     assert job.order("counting") == 0
@@ -35,7 +35,7 @@ def error_of(job, *metrics, **options):
 
 def test_the_top_kernels_get_rates_and_verdicts_and_the_counters_are_given_back(machine):
     job = machine.running()
-    trace = counted(job)
+    trace = capture_counters(job)
     gemm, adam, softmax = analyse(trace).counters
     assert (gemm.name, gemm.verdict, gemm.precision) == ("gemm", "compute-bound", "BF16 tensor")
     assert (gemm.flops_per_s, gemm.flops_peak_pct, gemm.flops_per_byte) == (8e14, 80, 2000)
@@ -44,13 +44,15 @@ def test_the_top_kernels_get_rates_and_verdicts_and_the_counters_are_given_back(
     assert (adam.verdict, adam.grid, adam.block) == ("latency-bound", (4, 16, 32), (256, 2, 1))
     assert "counters" in trace.info.lasting_cost
     assert (job.order("counting"), job.order("subscribed"), job.order("finalizes")) == (0, 0, 0)
-    assert len(analyse(counted(job, kernel="^softmax$")).counters) == 1
+    assert len(analyse(capture_counters(job, kernel="^softmax$")).counters) == 1
     job.finish()
 
 
 def test_metrics_that_need_several_passes_together_are_spread_over_launches(machine):
     job = machine.running()
-    trace = counted(job, "flops", "occupancy", "cache", "lts__t_sectors_lookup_hit.sum", hold_s=5)
+    trace = capture_counters(
+        job, "flops", "occupancy", "cache", "lts__t_sectors_lookup_hit.sum", hold_s=5
+    )
     softmax = analyse(trace).counters[-1]
     assert (softmax.l2_hit_pct, softmax.occupancy_pct, softmax.flops) == (25, 85, 360e6)
     assert (softmax.flops_per_byte, softmax.peak_flops_per_s) == (0.5, 64e12)
@@ -61,7 +63,7 @@ def test_metrics_that_need_several_passes_together_are_spread_over_launches(mach
 def test_with_cupti_12_rates_are_of_the_kernel_and_not_of_the_range_around_it(machine):
     job = machine.job(FAKE_CUPTI_VERSION="28")
     job.order("train")
-    report = analyse(counted(job, "flops"))
+    report = analyse(capture_counters(job, "flops"))
     gemm, _, softmax = report.counters
     assert (gemm.duration_us, gemm.busiest_pct, gemm.flops_per_s) == (500, 80, 8e14)
     assert (softmax.dram_peak_pct, softmax.flops) == (90, None)
@@ -73,7 +75,7 @@ def test_other_threads_graphs_and_collectives_stay_out_of_the_range(machine):
     job = machine.job()
     for name in ("gemm", "softmax", "ncclDevKernel_AllReduce", "graph_step"):
         job.order(f"repeat {name}")
-    run = counted(job).info.counters
+    run = capture_counters(job).info.counters
     assert {kernel.name for kernel in run.kernels} == {"gemm", "softmax"}
     assert any("inside CUDA graphs" in note for note in run.notes)
     assert any("Communication" in note for note in run.notes)
@@ -156,7 +158,7 @@ def test_nothing_is_measured_while_a_graph_is_being_built(machine):
 
     thread = threading.Thread(target=build)
     thread.start()
-    run = counted(job).info.counters
+    run = capture_counters(job).info.counters
     done.set()
     thread.join()
     assert run.error.code == "counters_graph_building"
@@ -166,7 +168,7 @@ def test_nothing_is_measured_while_a_graph_is_being_built(machine):
 def test_the_hold_is_a_budget(machine):
     job = machine.job(FAKE_COUNTERS_MS="150")
     job.order("train")
-    run = counted(job, hold_s=0.5).info.counters
+    run = capture_counters(job, hold_s=0.5).info.counters
     assert 1 <= sum(len(kernel.launches) for kernel in run.kernels) <= 3
     assert any("--hold" in note for note in run.notes)
     job.finish()
@@ -195,7 +197,7 @@ def test_the_counters_are_given_back_before_a_graphs_capture_or_a_contexts_end(m
     job = machine.job(FAKE_COUNTERS_MS="20")
     job.order("train")
     thread = once_counting(job, *orders)
-    run = counted(job, on_counting=thread.start).info.counters
+    run = capture_counters(job, on_counting=thread.start).info.counters
     thread.join()
     assert len(run.kernels) == 3
     job.finish()
@@ -213,7 +215,7 @@ def test_a_graph_whose_capture_began_in_the_window_is_not_spoiled(machine):
 
 def test_a_longer_hold_waits_out_a_longer_queue(machine):
     job = machine.running()
-    run = counted(job, hold_s=5, on_counting=lambda: job.order("long 1800")).info.counters
+    run = capture_counters(job, hold_s=5, on_counting=lambda: job.order("long 1800")).info.counters
     assert len(run.kernels) == 3
     job.finish()
 
@@ -224,12 +226,14 @@ def test_a_job_that_exits_while_it_is_measured_exits_cleanly(machine):
     thread = threading.Thread(
         target=lambda: (wait_for(lambda: job.order("counting")), job.send("exit 0"))
     )
-    assert counted(job, on_counting=thread.start).info.counters.held_ns > 0
+    assert capture_counters(job, on_counting=thread.start).info.counters.held_ns > 0
     thread.join()
     assert job.process.wait(20) == 0
 
 
 def test_a_job_that_exits_in_the_window_keeps_its_capture(machine):
     job = machine.job()
-    run = counted(job, during=lambda: (job.order("burst 4"), job.send("exit 0"))).info.counters
+    run = capture_counters(
+        job, during=lambda: (job.order("burst 4"), job.send("exit 0"))
+    ).info.counters
     assert run.error.code == "counters_interrupted"

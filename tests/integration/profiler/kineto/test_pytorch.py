@@ -1,5 +1,6 @@
 """Real PyTorch on the CPU."""
 
+import json
 import os
 import subprocess
 import time
@@ -48,8 +49,8 @@ def test_a_loop_is_traced_by_duration_and_by_iterations(machine):
         "recording for 500",
         "writing",
     ]
-    places = [result.stderr.index(stage) for stage in stages]
-    assert places == sorted(places)
+    positions = [result.stderr.index(stage) for stage in stages]
+    assert positions == sorted(positions)
     assert "aten::" in result.stdout
     operators = events_in(machine.folder / "timed.json.gz", "cpu_op")
     assert 300_000 < max(e["ts"] for e in operators) - min(e["ts"] for e in operators) < 510_000
@@ -109,7 +110,8 @@ def test_the_signs_of_failure_are_those_of_real_pytorch(machine):
         time.sleep(1.2)  # for a poll that says busy
         job.order("profile")
         job.order("unprofile")
-        codes = ["kineto_cancelled"] * ('"kineto_cancelled"' in gputop.communicate(timeout=60)[0])
+        (capture,) = json.loads(gputop.communicate(timeout=60)[0])["captures"]
+        codes = [capture["error"]["code"]]
         job.order("idle")
         return [*codes, error_of(machine, job, "--iterations", 2, "--wait", 2)["code"]]
 

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from gputop.errors.warnings import KINETO_PROFILER_RISK, KINETO_STOP_RISK
 from gputop.linux import pytorch
-from gputop.model.capture import KINETO_PROFILER_RISK, KINETO_STOP_RISK
 from tests.support.kineto_jobs import (
     Dyno,
     captured,
@@ -19,18 +19,6 @@ from tests.support.kineto_jobs import (
     pytorch_of,
     stand_in,
 )
-
-
-@pytest.mark.parametrize(
-    ("version", "safe"),
-    [
-        *((old, False) for old in (None, "", "nightly", "1.14.0", "2.9.1", "2.13.1+cu130")),
-        *((preview, False) for preview in ("2.14.0a0+5aff", "2.14.0rc1", "2.14.0.dev20260701")),
-        *((new, True) for new in ("2.14.0", "2.14.1+cu130", "2.15.0a0+5aff", "2.100.0", "3.0.0")),
-    ],
-)
-def test_only_a_release_from_2_14_on_is_safe(version, safe):
-    assert pytorch.is_safe_to_trace(version) == safe
 
 
 def test_a_pytorch_that_was_upgraded_under_its_job_is_of_unknown_version(machine):

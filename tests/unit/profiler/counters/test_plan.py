@@ -33,7 +33,7 @@ class Chip:
             n.decode() for *_, at, size in lists for n in (ctypes.c_char_p * size).from_address(at)
         ]
 
-    def passes(self, metrics):
+    def count_passes(self, metrics):
         host, words = self._host(), (ctypes.c_char_p * len(metrics))(*map(str.encode, metrics))
         try:
             if not self._call("ConfigAddMetrics", host, ctypes.addressof(words), len(metrics)):
@@ -48,10 +48,10 @@ class Chip:
 @pytest.mark.parametrize("name", ["TU104", "GA100", "AD102", "GH100", "GB100", "GB202"])
 def test_every_preset_fits_sets_of_one_pass_on_each_generation(name):
     chip, done = Chip(name), []
-    plan = MetricPlan(chip, Counting(METRIC_PRESETS), pushed=True)
+    plan = MetricPlan(chip, Counting(METRIC_PRESETS), push_ranges=True)
     seen = [{names.TENSOR_INSTRUCTIONS: 1}]  # and no operations, so every type is tried
     while metrics := plan.next_set("fp16_gemm", done, seen):
-        assert chip.passes(metrics) == 1
+        assert chip.count_passes(metrics) == 1
         done.append(metrics)
     first, measured = done[0], {metric for each in done for metric in each}
     assert {names.DURATION, names.TENSOR_INSTRUCTIONS, names.MAX_SM_CYCLES} <= {*first}

@@ -20,7 +20,7 @@ from tests.support import containers
 from tests.support.kineto_jobs import error_of, heard, stand_in
 
 # the stand-in's fault, the iterations asked for, and the cause
-SIGNS = [
+FAULTS = [
     ("cancels", None, "kineto_cancelled"),
     ("late", None, "kineto_missed_start"),
     ("unwritable", None, "kineto_unwritable"),
@@ -41,46 +41,46 @@ SIGNS = [
 
 
 @pytest.fixture
-def station(machine):
-    station = PollServer(KinetoAddress(str(machine.polls)))
-    yield station
-    station.close()
+def server(machine):
+    server = PollServer(KinetoAddress(str(machine.polls)))
+    yield server
+    server.close()
 
 
-def items(job, cancelled=None, **recipe):
+def capture_items(job, cancelled=None, **recipe):
     recipe = Recipe(**{"wait_s": 2} | recipe)
     return trace.capture(
         CaptureTarget(job.pid), recipe, 10**7, None, None, cancelled or threading.Event()
     )
 
 
-def cause(job, **recipe):
+def failure_code(job, **recipe):
     try:
-        assert isinstance([*items(job, **recipe)][-1], CaptureInfo)
+        assert isinstance([*capture_items(job, **recipe)][-1], CaptureInfo)
     except GputopError as error:
         return error.failure.code
     return None
 
 
-def test_each_sign_has_its_cause_and_nothing_is_left(machine, station, monkeypatch):
+def test_each_fault_has_its_failure_and_nothing_is_left(machine, server, monkeypatch):
     monkeypatch.setattr(follow, "_IDLE_GRACE_S", 1.0)
     (traces := machine.folder / "traces").mkdir()
     env = {"KINETO_ONDEMAND_TRACE_DIR": traces}
-    jobs = [stand_in(machine, env=env, fault=fault) for fault, _, _ in SIGNS]
+    jobs = [stand_in(machine, env=env, fault=fault) for fault, _, _ in FAULTS]
     with ThreadPoolExecutor(len(jobs)) as pool:
-        causes = pool.map(lambda job, sign: cause(job, iterations=sign[1]), jobs, SIGNS)
-        assert list(causes) == [code for _, _, code in SIGNS]
+        causes = pool.map(lambda job, row: failure_code(job, iterations=row[1]), jobs, FAULTS)
+        assert list(causes) == [code for _, _, code in FAULTS]
     assert list(traces.iterdir()) == []
-    stalled = jobs[[fault for fault, _, _ in SIGNS].index("stalls")]
-    assert cause(stalled, wait_s=1) == "kineto_stalled"  # and not its own profiler
+    stalled = jobs[[fault for fault, _, _ in FAULTS].index("stalls")]
+    assert failure_code(stalled, wait_s=1) == "kineto_stalled"  # and not its own profiler
 
 
-def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
+def test_a_request_that_is_withdrawn_is_never_delivered(machine, server):
     job, cancelled = stand_in(machine), threading.Event()
     job.order("profile")
-    stages = items(heard(job), cancelled)
+    stages = capture_items(heard(job), cancelled)
     assert next(stages) in (CaptureStage.POLLING, "held")
-    assert cause(job) == "capture_running"
+    assert failure_code(job) == "capture_running"
     cancelled.set()
     assert list(stages) == []
     assert machine.json("doctor", job.pid, status=1)["checks"][-2]["error"]["code"] == (
@@ -92,7 +92,7 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, station):
 
 def test_the_poll_during_import_gets_no_request(machine):
     job = stand_in(machine, interval=0.5)
-    assert CaptureStage.WARMING in items(job)
+    assert CaptureStage.WARMING in capture_items(job)
     assert job.order("first") > 1
 
 
@@ -111,11 +111,11 @@ def test_a_job_that_is_not_pytorch_keeps_the_agent_despite_the_variable(machine)
 
 
 @pytest.mark.parametrize("name", ["pt_elastic", "pt_data_worker"])
-def test_launchers_and_loaders_are_skipped_unless_insisted_on(machine, station, name):
+def test_launchers_and_loaders_are_skipped_unless_insisted_on(machine, server, name):
     job = stand_in(machine, name=name)
-    assert cause(job) == "kineto_no_model"
+    assert failure_code(job) == "kineto_no_model"
     assert machine.json("--once")["processes"] == []
-    assert cause(job, via="kineto", iterations=1) is None
+    assert failure_code(job, via="kineto", iterations=1) is None
 
 
 def test_a_forked_child_is_sent_to_its_parent(machine):
@@ -134,7 +134,8 @@ def test_another_network_namespace_is_named(machine):
 @pytest.mark.parametrize("folder", ["/nowhere", "/tmp/a=b", "relative"])
 def test_a_trace_folder_that_cannot_serve(machine, folder):
     assert (
-        cause(stand_in(machine, env={"KINETO_ONDEMAND_TRACE_DIR": folder})) == "kineto_unwritable"
+        failure_code(stand_in(machine, env={"KINETO_ONDEMAND_TRACE_DIR": folder}))
+        == "kineto_unwritable"
     )
 
 
@@ -155,4 +156,4 @@ def test_a_real_dynolog_is_left_alone_and_followed_when_it_goes(machine):
 
 def test_a_trace_past_the_limit_is_refused(machine, monkeypatch):
     monkeypatch.setattr(trace, "MAX_KINETO_TRACE_BYTES", 10)
-    assert cause(stand_in(machine), iterations=1) == "trace_too_large"
+    assert failure_code(stand_in(machine), iterations=1) == "trace_too_large"

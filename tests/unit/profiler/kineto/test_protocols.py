@@ -1,9 +1,7 @@
-"""The two decoders, and what the station does with odd datagrams."""
+"""Kineto's datagrams and config, dyno's requests, and the registry's replies to polls."""
 
-import array
 import json
 import os
-import socket
 import struct
 import time
 from contextlib import suppress
@@ -14,12 +12,11 @@ from hypothesis import strategies as st
 
 from gputop.linux.procfs import read_stat
 from gputop.profiler.kineto import config, wire
-from gputop.profiler.kineto.address import KinetoAddress, TraceRequest
-from gputop.profiler.kineto.datagrams import PollSocket, Sender
-from gputop.profiler.kineto.poll_server import PollServer
+from gputop.profiler.kineto.address import TraceRequest
+from gputop.profiler.kineto.datagrams import Sender
 from gputop.profiler.kineto.registry import PollerRegistry
 from gputop.service.dyno import wire as rpc
-from tests.support.kineto_jobs import REQUESTS, heard, stand_in
+from tests.support.kineto_jobs import REQUESTS, datagram
 
 INT = st.integers(-(2**31), 2**31 - 1)
 POLLS = st.tuples(st.integers(0, 3), st.integers(0, 2**40), st.lists(INT, min_size=1, max_size=11))
@@ -36,11 +33,6 @@ CALLS = [
     "dcgmProfResume",
     "other",
 ]
-
-
-def datagram(mask=3, job=0, pids=(1,), name=b"req"):
-    payload = struct.pack(f"=iiq{len(pids)}i", mask, len(pids), job, *pids)
-    return struct.pack("=Q32s", len(payload), name) + payload
 
 
 def test_a_poll_that_pytorch_sent():
@@ -65,9 +57,9 @@ def test_a_poll_that_is_cut_or_lengthened_is_refused(poll, data):
 
 
 @given(POLLS, st.integers(0, 99), st.binary(max_size=120))
-def test_any_datagram_is_a_message_or_a_value_error(poll, place, noise):
+def test_any_datagram_is_a_message_or_a_value_error(poll, position, noise):
     whole = datagram(*poll)
-    for damaged in (noise, whole[:place] + noise[:4] + whole[place + 4 :]):
+    for damaged in (noise, whole[:position] + noise[:4] + whole[position + 4 :]):
         with suppress(ValueError):
             message = wire.decode(damaged)
             assert isinstance(message, wire.GpuRegistration) or len(damaged) == 56 + 4 * len(
@@ -90,10 +82,10 @@ def test_any_trace_request_decodes(text, pids, job, limit):
     st.integers(0, 300),
     st.binary(),
 )
-def test_any_body_is_a_request_or_a_value_error(name, keys, real, place, noise):
+def test_any_body_is_a_request_or_a_value_error(name, keys, real, position, noise):
     made = json.dumps(keys | {"fn": name}).encode()
     deep = b'{"fn":"getStatus","x":' + b"[" * 50_000
-    for body in (made, noise, real[:place], real[:place] + noise + real[place:], deep):
+    for body in (made, noise, real[:position], real[:position] + noise + real[position:], deep):
         with suppress(ValueError):
             assert isinstance(rpc.decode(body), rpc.DynoRequest)
 
@@ -108,7 +100,7 @@ def test_a_length_is_within_the_limit_or_refused(length):
 def test_a_config_that_is_accepted_has_only_lines_that_kineto_reads(text):
     with suppress(ValueError):
         parsed = config.parse_config(text)
-        assert all(line.count("=") == 1 for line in parsed.text().split("\n")[:-1])
+        assert all(line.count("=") == 1 for line in parsed.to_text().split("\n")[:-1])
         assert parsed.start_s(1) > 0
 
 
@@ -138,10 +130,10 @@ def test_a_reply_is_never_left_for_the_next_poll_to_read():
 
     assert answer(9) == []  # too late to be read
     assert (answer(0), answer(0)) == ([b""], [])  # the second of a double poll
-    order = TraceRequest(
+    request = TraceRequest(
         [os.getpid()], read_stat(os.getpid()).start_ticks, "A=1\n", after_silence=True
     )
-    registry.place(order, os.getuid(), lambda _: None)
+    registry.place(request, os.getuid(), lambda _: None)
     assert [answer(-second) for second in (1, 2, 3)] == [[], [b"A=1\n"], [b""]]
 
 
@@ -162,31 +154,3 @@ def test_a_trace_that_starts_long_after_its_request_is_not_the_jobs_own_profile(
     )
     assert is_ours_after((1, 3), (2, 3), (6, 3), (8, 1))
     assert not is_ours_after((10, 3), (20, 1))
-
-
-def test_bad_datagrams_cost_only_their_sender(machine):
-    place = KinetoAddress(str(machine.polls))
-    station, job = PollServer(place), stand_in(machine)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-        sender.connect(place.polls)
-        sender.send(datagram())  # with no address to reply to
-        sender.bind(f"{place.folder}/dynoconfigclient-odd")
-        before = len(os.listdir("/proc/self/fd"))
-        for bad in (b"", b"x" * 60_000, datagram(pids=()), datagram(name=b"\xff" * 32)):
-            sender.send(bad)
-        sender.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1]))])
-        for _ in range(600):  # and it reads none of the replies
-            sender.send(datagram(pids=(), name=b"ctxt"))
-        heard(job)
-        assert len(os.listdir("/proc/self/fd")) <= before + 1  # one is open during a reply
-        assert wire.encode_registration_reply() in (sender.recv(100), sender.recv(100))
-    assert job.pid in [poller.pid for poller in station.registry.pollers()]
-    station.close()
-
-
-def test_no_reply_follows_a_link(machine):
-    with PollSocket() as ours, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other:
-        other.bind(path := str(machine.folder / "other"))
-        os.symlink(path, link := str(machine.folder / "link"))
-        sent = [ours.reply(Sender(each, 1, os.geteuid(), 0), b"x") for each in (link, path)]
-    assert sent == [False, True]

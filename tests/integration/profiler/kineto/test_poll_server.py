@@ -1,7 +1,9 @@
 """Who answers a job's polls, where, and for how long."""
 
+import array
 import os
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -9,15 +11,18 @@ import psutil
 import pytest
 
 import gputop
-from gputop.cli.arguments import parse_arguments
 from gputop.errors.failure import GputopError
 from gputop.linux.environment import read_environment
-from gputop.profiler.kineto import sidecar
+from gputop.profiler.kineto import sidecar, wire
+from gputop.profiler.kineto.address import KinetoAddress
+from gputop.profiler.kineto.datagrams import PollSocket, Sender
+from gputop.profiler.kineto.poll_server import PollServer
 from tests.fakes.machine import FAKES, GPUTOP, wait_for
 from tests.support import containers
 from tests.support.kineto_jobs import (
     Dyno,
     captured,
+    datagram,
     error_of,
     events_in,
     heard,
@@ -102,11 +107,11 @@ def test_run_keeps_a_collector_for_as_long_as_the_job_lives(machine):
         "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1",
     ]
     assert psutil.Process(job.pid).children() == []
-    (kept,) = (
+    (sidecar_process,) = (
         p for p in psutil.process_iter(["cmdline"]) if str(folder) in (p.info["cmdline"] or ())
     )
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
-        kept.send_signal(number)
+        sidecar_process.send_signal(number)
     assert gputop.capture(heard(job).pid, recipe=gputop.Recipe(iterations=1)).report.operators
     job.finish()
     wait_for(lambda: not folder.exists())
@@ -131,29 +136,37 @@ def test_a_job_is_not_started_without_its_collector(monkeypatch):
     assert raised.value.failure.code == "kineto_no_keeper"
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "capture --iterations 2 -d 1s",
-        "capture --iterations 1001",
-        "capture --via agent --shapes",
-        "capture --live --stacks",
-        "capture --wait 2h",
-        "--shapes report x",
-        "run --kineto --capture -- true",
-        "serve --dyno-remote 10.0.0.0/8",
-        "serve --dyno-port 0",
-    ],
-)
-def test_wrong_usage(words):
-    with pytest.raises(SystemExit) as raised:
-        parse_arguments(words.split())
-    assert raised.value.code == 2
-
-
 def test_a_host_with_no_gpu_lists_its_pytorch_job_and_captures_it_unnamed(machine):
     machine.set("init", 9)
     job = stand_in(machine)
     snapshot = machine.json("--once")
     assert (snapshot["gpus"], [p["pid"] for p in snapshot["processes"]]) == ([], [job.pid])
     assert machine.json("capture", "--iterations", 1)["captures"][0]["pid"] == job.pid
+
+
+def test_bad_datagrams_cost_only_their_sender(machine):
+    address = KinetoAddress(str(machine.polls))
+    server, job = PollServer(address), stand_in(machine)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        sender.connect(address.poll_socket)
+        sender.send(datagram())  # with no address to reply to
+        sender.bind(f"{address.folder}/dynoconfigclient-odd")
+        before = len(os.listdir("/proc/self/fd"))
+        for bad in (b"", b"x" * 60_000, datagram(pids=()), datagram(name=b"\xff" * 32)):
+            sender.send(bad)
+        sender.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1]))])
+        for _ in range(600):  # and it reads none of the replies
+            sender.send(datagram(pids=(), name=b"ctxt"))
+        heard(job)
+        assert len(os.listdir("/proc/self/fd")) <= before + 1  # one is open during a reply
+        assert wire.encode_registration_reply() in (sender.recv(100), sender.recv(100))
+    assert job.pid in [poller.pid for poller in server.registry.pollers()]
+    server.close()
+
+
+def test_no_reply_follows_a_link(machine):
+    with PollSocket() as ours, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other:
+        other.bind(path := str(machine.folder / "other"))
+        os.symlink(path, link := str(machine.folder / "link"))
+        sent = [ours.reply(Sender(each, 1, os.geteuid(), 0), b"x") for each in (link, path)]
+    assert sent == [False, True]

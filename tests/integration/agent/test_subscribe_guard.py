@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the libr
 
 
 @pytest.fixture(scope="module")
-def ask(tmp_path_factory):
+def subscribe(tmp_path_factory):
     program = tmp_path_factory.mktemp("tables") / "first_subscribe"
     subprocess.run([*CC, *FLAGS, FAKES / "first_subscribe.c", "-ldl", "-o", program], check=True)
 
@@ -32,10 +32,10 @@ def ask(tmp_path_factory):
 
 
 @pytest.mark.parametrize("release", ["12", "13"])
-def test_cupti_would_crash_and_with_the_guard_does_not(ask, release):
-    assert ask(release) == (-signal.SIGSEGV, "")
-    assert ask(release, "guard") == (0, "00000")
+def test_cupti_would_crash_and_with_the_guard_does_not(subscribe, release):
+    assert subscribe(release) == (-signal.SIGSEGV, "")
+    assert subscribe(release, "guard") == (0, "00000")
 
 
-def test_a_cupti_without_those_tables_is_left_alone(ask):
-    assert ask("11.8", "guard") == (0, "no tables")
+def test_a_cupti_without_those_tables_is_left_alone(subscribe):
+    assert subscribe("11.8", "guard") == (0, "no tables")
