@@ -135,7 +135,7 @@ def test_calls_are_recorded_on_request_and_linked_to_their_kernels(machine):
         "cuCtxSynchronize_v2": 1,
     }
     assert sorted(trace.correlation) == sorted(host.correlation[:-1])
-    assert (names(host)[-1], host.stream[-1], len(set(host.stream))) == (
+    assert (names(host)[-1], host.thread[-1], len(set(host.thread))) == (
         "cuCtxSynchronize_v2",
         job.pid,
         5,

@@ -12,7 +12,7 @@ import pytest
 
 import gputop
 from gputop.errors.failure import GputopError
-from gputop.linux.environment import read_environment
+from gputop.linux.procfs import read_environment
 from gputop.profiler.kineto import sidecar, wire
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.datagrams import PollSocket, Sender
