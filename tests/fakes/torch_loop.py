@@ -10,8 +10,12 @@ import torch
 
 torch.set_num_threads(1)
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
-optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(32, 64)
-orders, work, profile = queue.SimpleQueue(), sys.argv[1], None
+batch = torch.randn(32, 64)
+orders = queue.SimpleQueue()
+work = sys.argv[1]
+profile = None
+if work == "train":  # an optimizer imports torch._dynamo, which takes seconds
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 steps = itertools.count()
 
 

@@ -28,13 +28,13 @@ needs_pytorch = pytest.mark.skipif(
 
 
 def variables(machine, **more):
-    """None unsets one."""
+    """Return the environment that turns Kineto's polling on. A value of None unsets a variable."""
     chosen = {"KINETO_USE_DAEMON": "1", "KINETO_IPC_SOCKET_DIR": str(machine.polls)} | more
     return {name: str(value) for name, value in chosen.items() if value is not None}
 
 
 def pytorch_of(machine, version):
-    """A package of this version, or with None of no known one. Gives its library."""
+    """Make a PyTorch package of this version (None: of no known one), and return its library."""
     library = machine.folder / f"torch-{version}/lib/libtorch_cpu.so"
     if not library.exists():
         library.parent.mkdir(parents=True)
@@ -45,6 +45,7 @@ def pytorch_of(machine, version):
 
 
 def stand_in(machine, prefix=(), env=None, version="2.14.1", **options):
+    """Start tests/fakes/kineto.py with these options."""
     options = {"library": pytorch_of(machine, version)} | options
     arguments = [f"{key}={value}" for key, value in options.items()]
     command = [*prefix, sys.executable, "-S", str(FAKES / "kineto.py"), *arguments]
@@ -52,7 +53,7 @@ def stand_in(machine, prefix=(), env=None, version="2.14.1", **options):
 
 
 def on_a_gpu(machine, version):
-    """A stand-in that also launches kernels. CUDA loads the agent into it."""
+    """Start a stand-in that also launches kernels. CUDA loads the agent into it."""
     env = {"LD_LIBRARY_PATH": machine.built, **preload.injection_variables({})}
     job = stand_in(machine, env=env, version=version, cuda=1)
     machine.list_process(job.pid)
@@ -60,7 +61,7 @@ def on_a_gpu(machine, version):
 
 
 def heard(job):
-    """Once a collector has had its latest state."""
+    """Wait until a poll server has had the job's latest state, and return the job."""
     before = job.order("answered")
     wait_for(lambda: job.order("answered") > before + 1)
     return job
@@ -83,7 +84,7 @@ def events_in(path, category):
 
 @contextmanager
 def acting_as(uid):
-    """A socket is known by the user who made it."""
+    """Take this effective user for the block, since a socket is known by the user who made it."""
     before = os.geteuid()
     os.setegid(os.getgid() if before else uid)
     os.seteuid(uid)
@@ -116,7 +117,7 @@ class Dyno:
             return json.loads(replies.read(struct.unpack("=i", replies.read(4))[0]))
 
     def replay(self, name, **where):
-        """What the real dyno sent."""
+        """Send a request that the real dyno once sent."""
         return self.send(
             REQUESTS[name]["body"].replace("FOLDER", str(self.folder)).encode(), **where
         )
@@ -135,5 +136,6 @@ def problems(reply):
 
 
 def datagram(mask=3, job=0, pids=(1,), name=b"req"):
+    """Encode a poll as Kineto sends it."""
     payload = struct.pack(f"=iiq{len(pids)}i", mask, len(pids), job, *pids)
     return struct.pack("=Q32s", len(payload), name) + payload
