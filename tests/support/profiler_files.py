@@ -26,13 +26,13 @@ runs = st.lists(
 def load(reader, path, progress=lambda _: None):
     with path.open("rb") as file:
         source = InputFile(path, file, progress)
-        assert reader.recognises(source)
-        return reader.read(source).finish()
+        assert reader.READER.recognises(source)
+        return reader.READER.read(source).finish()
 
 
 def recognised(reader, path):
     with path.open("rb") as file:
-        return reader.recognises(InputFile(path, file, lambda _: None))
+        return reader.READER.recognises(InputFile(path, file, lambda _: None))
 
 
 def failure_of(reader, path):
@@ -63,14 +63,14 @@ def written(path, data):
 
 def survives(reader, path, whole, data):
     """Cut short or with bytes changed, a file gives a trace or one of our errors."""
-    places = [place for place, byte in enumerate(whole) if byte]  # a database is mostly empty
+    indexes = [index for index, byte in enumerate(whole) if byte]  # a database is mostly empty
     broken = bytearray(whole)
-    for place in data.draw(st.lists(st.sampled_from(places), max_size=4)):
-        broken[place] ^= data.draw(st.integers(1, 255))
+    for index in data.draw(st.lists(st.sampled_from(indexes), max_size=4)):
+        broken[index] ^= data.draw(st.integers(1, 255))
     written(path, bytes(broken[: data.draw(st.none() | st.integers(0, len(whole)))]))
     with suppress(GputopError):
-        for trace in load(reader, path) if recognised(reader, path) else ():
-            assert (trace.end >= trace.start).all()
+        if recognised(reader, path):
+            assert all((trace.end >= trace.start).all() for trace in load(reader, path))
 
 
 def write_tables(path, script="", **tables):

@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 
-from gputop.model.capture import CaptureInfo, Device
+from gputop.model.capture import CaptureInfo, Device, RawCapture
 from gputop.model.trace import COLUMNS, EventKind, Trace, pack_chunk
-from gputop.service.client import RawCapture
 
 EPOCH = 1_798_171_225_300_000_001
 _IDS = itertools.count(1)

@@ -1,1 +1,1 @@
-"""Readers and writers of trace files."""
+"""Trace file formats: reading any profiler's into a Trace, and writing gputop's own."""

@@ -1,21 +1,22 @@
 """Numbers the graphs and their nodes, for traces that record neither."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
-from gputop.model.trace import Array, EventKind, Trace, hash64, occurrence_index
+from gputop.kernels.kinds import NameKind, name_pattern
+from gputop.model.arrays import Array, hash64, occurrence_index
+from gputop.model.trace import EventKind, Trace
 
-_GRAPH_LAUNCH_RE = re.compile(r"^(cuda|cu|hip)GraphLaunch")
 _MIN_GRAPH_NODES = 3  # where no calls were recorded: one copy can be two kernels on ROCm
 
 
 def _graph_launch_ids(trace: Trace) -> Array:
-    """All the work of one graph launch has the correlation id of that call."""
+    """Return the correlation ids of graph launches. All the work of one launch has its id."""
     host = trace.host
     if host and (host.kind == EventKind.CALL).any():
-        ids = host.correlation[(host.kind == EventKind.CALL) & host.name_matches(_GRAPH_LAUNCH_RE)]
+        is_launch = host.name_matches(name_pattern(NameKind.GRAPH_LAUNCH_CALL))
+        ids = host.correlation[(host.kind == EventKind.CALL) & is_launch]
     else:
         ids, counts = np.unique(trace.correlation, return_counts=True)
         ids = ids[counts >= _MIN_GRAPH_NODES]
@@ -23,30 +24,33 @@ def _graph_launch_ids(trace: Trace) -> Array:
 
 
 def _launch_signatures(trace: Trace, events: Array, launch: Array, shape: Array) -> Array:
-    """Equal for launches of the same nodes in the same order. Parallel branches have no order."""
+    """Hash each launch by its nodes in order, or in no order if it has parallel branches."""
     count = int(launch.max()) + 1
     streams = np.zeros(count, trace.stream.dtype)
     streams[launch] = trace.stream[events]
     branches = np.bincount(launch, streams[launch] != trace.stream[events], count) > 0
-    place = np.where(branches[launch], 0, occurrence_index(launch))
+    position = np.where(branches[launch], 0, occurrence_index(launch))
     signatures = np.zeros(count, np.uint64)
-    np.add.at(signatures, launch, hash64(shape + place.astype(np.uint64)))
+    np.add.at(signatures, launch, hash64(shape + position.astype(np.uint64)))
     return signatures
 
 
 def _match_truncated_launch(signatures: Array, launch: Array, shape: Array) -> None:
-    """The trace's end may cut the last launch short, which makes it no new graph."""
+    """Give a last launch that the trace's end cut short the signature of the graph that it is."""
     last = launch[-1]
-    own = shape[launch == last]
+    last_shapes = shape[launch == last]
     if (signatures == signatures[last]).sum() == 1:
         _, examples, counts = np.unique(signatures, return_index=True, return_counts=True)
         for other in examples[np.argsort(-counts)][:64].tolist():
-            if other != last and np.array_equal(shape[launch == other][: len(own)], own):
+            if other != last and np.array_equal(
+                shape[launch == other][: len(last_shapes)], last_shapes
+            ):
                 signatures[last] = signatures[other]
                 return
 
 
 def infer_graph_ids(trace: Trace) -> Trace:
+    """Return the trace with `graph` and `node` filled in where the file left them out."""
     events = np.flatnonzero(
         np.isin(trace.correlation, _graph_launch_ids(trace)) & (trace.graph == 0)
     )

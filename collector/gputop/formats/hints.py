@@ -1,15 +1,19 @@
-"""Says why a sound trace shows less than its user hoped for."""
+"""Says why a valid trace shows less than its user hoped for."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from gputop.base.units import format_count
+from gputop.kernels.kinds import NameKind, has_kind, name_pattern
+from gputop.model.arrays import Array
 from gputop.model.capture import CaptureRoute
-from gputop.model.counters import COUNTERS_HINT, NO_KINETO_COUNTERS_NOTE
-from gputop.model.trace import Array, EventKind, Trace
+from gputop.model.trace import EventKind, Trace, TraceFormat
 
+_COUNTERS_HINT = "PyTorch's public builds record none. To measure them: gputop capture --counters"
+NO_KINETO_COUNTERS_NOTE = (
+    f"This trace asked for hardware counters, and holds none. {_COUNTERS_HINT}"
+)
 _KIND_NOUNS = {
     EventKind.COPY: ("copy", "copies"),
     EventKind.MEMSET: ("memset",),
@@ -18,14 +22,13 @@ _KIND_NOUNS = {
     EventKind.RANGE: ("annotation",),
     EventKind.FRAME: ("Python call",),
 }
-_UNNAMED_KERNEL_RE = re.compile(r"Kernel ?Execution", re.I)
 
 
-def _call_correlation_ids(trace: Trace, pattern: str) -> Array:
-    """Their correlation ids."""
+def _call_correlation_ids(trace: Trace, kind: NameKind) -> Array:
     if not (host := trace.host):
         return np.arange(0)
-    return np.compress((host.kind == EventKind.CALL) & host.name_matches(pattern), host.correlation)
+    is_match = (host.kind == EventKind.CALL) & host.name_matches(name_pattern(kind))
+    return np.compress(is_match, host.correlation)
 
 
 def _describe_contents(trace: Trace) -> list[str]:
@@ -34,8 +37,9 @@ def _describe_contents(trace: Trace) -> list[str]:
     held = [
         format_count(counts[kind], *nouns) for kind, nouns in _KIND_NOUNS.items() if counts[kind]
     ]
-    ranges = len(trace.origin.counters) if trace.origin else 0
-    return held + [format_count(ranges, "counter range")] * bool(ranges)
+    if trace.origin and trace.origin.counters:
+        held.append(format_count(len(trace.origin.counters), "counter range"))
+    return held
 
 
 def _explain_no_kernels(trace: Trace) -> str:
@@ -49,7 +53,7 @@ def _explain_no_kernels(trace: Trace) -> str:
         return "CUPTI's counter mode times nothing."
     if origin and origin.untimed and not len(trace):
         return "Its events have no usable times. Record again, with a newer profiler if you can."
-    if len(_call_correlation_ids(trace, "Launch")):
+    if len(_call_correlation_ids(trace, NameKind.ANY_LAUNCH_CALL)):
         return (
             "Kernels were launched, but the profiler got no records of them. Another profiler or "
             "DCGM may have held the GPU's tracing, or its CUPTI may be older than the driver; "
@@ -60,10 +64,10 @@ def _explain_no_kernels(trace: Trace) -> str:
     cause = "The job ran no kernel while it was traced"
     if not (origin and origin.how_to_record):
         return f"{cause}."
-    counters = f" Asking for counters with profiler_metrics also does this; {COUNTERS_HINT}"
-    return f"{cause}, or GPU tracing was off: {origin.how_to_record}." + (
-        counters if origin.format == "kineto" else ""
-    )
+    advice = f"{cause}, or GPU tracing was off: {origin.how_to_record}."
+    if origin.format == TraceFormat.KINETO:
+        advice += f" Asking for counters with profiler_metrics also does this; {_COUNTERS_HINT}"
+    return advice
 
 
 def _hints(trace: Trace) -> Iterator[str]:
@@ -72,9 +76,7 @@ def _hints(trace: Trace) -> Iterator[str]:
         held = ", ".join(_describe_contents(trace))
         holds = f"no kernels, only {held}" if held else "no events"
         yield f"This trace holds {holds}. {_explain_no_kernels(trace)}"
-    nameless = [
-        number for number, name in enumerate(trace.names) if _UNNAMED_KERNEL_RE.fullmatch(name)
-    ]
+    nameless = [n for n, name in enumerate(trace.names) if has_kind(name, NameKind.UNNAMED)]
     if count := int(np.isin(trace.name[kernels], nameless).sum()):
         yield (
             f"{'All kernels' if count == kernels.sum() else format_count(count, 'kernel')} came as "
@@ -82,7 +84,7 @@ def _hints(trace: Trace) -> Iterator[str]:
             "record with rocprofv3 --kernel-trace, or with a current rocprofiler-systems or "
             "PyTorch on ROCm 6.1 or later, or turn graphs off (vLLM: --enforce-eager)."
         )
-    launches = _call_correlation_ids(trace, "GraphLaunch")
+    launches = _call_correlation_ids(trace, NameKind.ANY_GRAPH_LAUNCH_CALL)
     hidden = int((~np.isin(launches, trace.correlation)).sum()) if len(launches) else 0
     if kernels.any() and hidden > max(2, len(launches) / 10):
         yield (
@@ -92,4 +94,5 @@ def _hints(trace: Trace) -> Iterator[str]:
 
 
 def add_hints(traces: list[Trace]) -> list[Trace]:
+    """Return the traces with a warning for each reason that they show less than they might."""
     return [trace.with_warnings(*_hints(trace)) for trace in traces]

@@ -5,25 +5,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gputop.formats.builder import MAX_TIME_NS, ColumnBatch, TraceBuilder
+from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
-from gputop.formats.sqlite import Database
+from gputop.formats.sqlite import Database, SchemaReader, map_rows
+from gputop.model.arrays import Array
 from gputop.model.capture import Device
-from gputop.model.trace import Array, EventKind
+from gputop.model.trace import MAX_TIME_NS, EventKind
 
-_KERNEL_TABLE, _MEMCPY_TABLE, _MEMSET_TABLE, _GRAPH_TABLE, _RUNTIME_TABLE = (
-    f"CUPTI_ACTIVITY_KIND_{kind}"
-    for kind in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME")
-)
-_NVTX_TABLE = "NVTX_EVENTS"
-_EVENT_TABLES = (
-    _KERNEL_TABLE,
-    _MEMCPY_TABLE,
-    _MEMSET_TABLE,
-    _GRAPH_TABLE,
-    _RUNTIME_TABLE,
-    _NVTX_TABLE,
-)
+_KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+_COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
+_MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
+_GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+_RANGES = "NVTX_EVENTS"
+_EVENT_TABLES = (_KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS, _RANGES)
 _ID_BITS = 24  # a global id is a machine, a process and a thread
 _ID_MASK = (1 << _ID_BITS) - 1
 _BACKTRACE_EVENT_CLASS = 67  # the class of a second row for a call, which holds its stack
@@ -33,11 +28,8 @@ _NVTX_RANGE_TYPES = (0, 59, 60, 70, 71)  # unstated; pushed or started, in the j
 _COPY_DIRECTIONS = dict(
     enumerate("HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP HtoD DtoH DtoD".split(), 1)  # noqa: SIM905
 )
-_MEMORY_KINDS = dict(
-    enumerate(
-        ("Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static")
-    )
-)
+_MEMORIES = "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"
+_MEMORY_KINDS = dict(enumerate(_MEMORIES))
 _VERSION_SUFFIX_RE = re.compile(r"_v\d{4,}$")
 _HOW_TO_RECORD = "run nsys profile with --trace=cuda"
 _WHOLE_GRAPHS_WARNING = (
@@ -46,7 +38,7 @@ _WHOLE_GRAPHS_WARNING = (
 )
 
 
-def matches_schema(database: Database) -> bool:
+def recognises(database: Database) -> bool:
     return not database.tables.isdisjoint((*_EVENT_TABLES, "StringIds"))
 
 
@@ -58,7 +50,7 @@ def _copy_name(direction: int, source: int, destination: int) -> str:
 class _Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.builder = TraceBuilder(database.source, "Nsight Systems", _HOW_TO_RECORD)
+        self.builder = TraceBuilder(database.source, _HOW_TO_RECORD)
         self.strings: dict[int, str] = dict(database.rows("StringIds", "id", "value"))
         # Unless every table says whose its rows are, calls would be parted from their kernels.
         self.by_process = all(
@@ -66,20 +58,19 @@ class _Reader:
             for table in database.tables.intersection(_EVENT_TABLES)
         )
 
-    def _name(self, text: str) -> int:
-        return self.builder.names([text])[0]
+    def _process_keys(self, global_ids: Array) -> Array:
+        return global_ids >> _ID_BITS if self.by_process else np.zeros_like(global_ids)
 
-    def _process(self, global_ids: Array) -> Array:
-        return (global_ids >> _ID_BITS) * self.by_process
-
-    def _on_gpu(self, table: str, columns: str) -> Iterator[ColumnBatch]:
+    def _gpu_batches(self, table: str, columns: str) -> Iterator[ColumnBatch]:
         common = "start end globalPid deviceId contextId streamId correlationId graphId graphNodeId"
         missing = {"srcKind": -1, "dstKind": -1}
         return self.database.batches(table, f"{common} {columns}", missing=missing)
 
-    def _add(self, rows: ColumnBatch, kind: int, name: Array | int, **more: Array) -> None:
+    def _add_on_gpu(
+        self, rows: ColumnBatch, kind: int, name: Array | int, **columns: Array
+    ) -> None:
         self.builder.add(
-            self._process(rows["globalPid"]),
+            self._process_keys(rows["globalPid"]),
             start=rows["start"],
             end=rows["end"],
             kind=kind,
@@ -91,69 +82,70 @@ class _Reader:
             # Copies, and kernels in older exports, have only a node id, which begins with it.
             graph=np.where(rows["graphId"], rows["graphId"], rows["graphNodeId"] >> 32),
             node=rows["graphNodeId"],
-            **more,
+            **columns,
         )
 
-    def add_work(self) -> None:
-        mapped, name = self.database.mapped, self._name
-        for rows in self._on_gpu(
-            _KERNEL_TABLE,
+    def add_gpu_events(self) -> None:
+        intern = self.builder.intern_name
+        for rows in self._gpu_batches(
+            _KERNELS,
             "demangledName|shortName|mangledName gridX gridY gridZ blockX blockY blockZ "
             "registersPerThread staticSharedMemory dynamicSharedMemory",
         ):
-            self._add(
+            self._add_on_gpu(
                 rows,
                 EventKind.KERNEL,
-                mapped(lambda key: name(self.strings.get(key, "")), rows["demangledName"]),
+                map_rows(lambda key: intern(self.strings.get(key, "")), rows["demangledName"]),
                 grid=np.column_stack([rows[f"grid{axis}"] for axis in "XYZ"]),
                 block=np.column_stack([rows[f"block{axis}"] for axis in "XYZ"]),
                 registers=rows["registersPerThread"],
                 shared=rows["staticSharedMemory"] + rows["dynamicSharedMemory"],
             )
-        for rows in self._on_gpu(_MEMCPY_TABLE, "bytes copyKind srcKind dstKind"):
+        for rows in self._gpu_batches(_COPIES, "bytes copyKind srcKind dstKind"):
             route = rows["copyKind"], rows["srcKind"], rows["dstKind"]
-            names = mapped(lambda *route: name(_copy_name(*route)), *route)
-            self._add(rows, EventKind.COPY, names, bytes=rows["bytes"])
-        for rows in self._on_gpu(_MEMSET_TABLE, "bytes"):
-            self._add(rows, EventKind.MEMSET, name("Memset"), bytes=rows["bytes"])
-        for rows in self._on_gpu(_GRAPH_TABLE, ""):
-            names = mapped(lambda graph: name(f"(whole graph {graph})"), rows["graphId"])
-            self._add(rows, EventKind.KERNEL, names)
+            names = map_rows(lambda *route: intern(_copy_name(*route)), *route)
+            self._add_on_gpu(rows, EventKind.COPY, names, bytes=rows["bytes"])
+        for rows in self._gpu_batches(_MEMSETS, "bytes"):
+            self._add_on_gpu(rows, EventKind.MEMSET, intern("Memset"), bytes=rows["bytes"])
+        for rows in self._gpu_batches(_GRAPHS, ""):
+            names = map_rows(lambda graph: intern(f"(whole graph {graph})"), rows["graphId"])
+            self._add_on_gpu(rows, EventKind.KERNEL, names)
             self.builder.warnings = [_WHOLE_GRAPHS_WARNING]
 
     def _add_on_host(
-        self, rows: ColumnBatch, kind: Array | int, name: Array, **more: Array
+        self, rows: ColumnBatch, kind: Array | int, name: Array, **columns: Array
     ) -> None:
         thread = rows["globalTid"]
         times = {"start": rows["start"], "end": rows["end"], "stream": thread & _ID_MASK}
-        self.builder.add(self._process(thread), kind=kind, name=name, **times, **more)
+        self.builder.add(self._process_keys(thread), kind=kind, name=name, **times, **columns)
 
-    def _call(self, key: int) -> int:
-        return self._name(_VERSION_SUFFIX_RE.sub("", self.strings.get(key, "")))
+    def _intern_call(self, key: int) -> int:
+        return self.builder.intern_name(_VERSION_SUFFIX_RE.sub("", self.strings.get(key, "")))
 
-    def _range(self, text: str, key: int) -> tuple[int, int]:
+    def _classify_range(self, text: str, key: int) -> tuple[int, int]:
         kind, name = classify_annotation(text or self.strings.get(key, ""))
-        return kind, self._name(name)
+        return kind, self.builder.intern_name(name)
 
-    def add_host(self) -> None:
-        batches, mapped = self.database.batches, self.database.mapped
-        for rows in batches(_RUNTIME_TABLE, "start end globalTid correlationId nameId eventClass"):
-            rows = {
-                key: column[rows["eventClass"] != _BACKTRACE_EVENT_CLASS]
-                for key, column in rows.items()
-            }
-            names = mapped(self._call, rows["nameId"])
+    def add_host_events(self) -> None:
+        batches = self.database.batches
+        for rows in batches(_CALLS, "start end globalTid correlationId nameId eventClass"):
+            calls = rows["eventClass"] != _BACKTRACE_EVENT_CLASS
+            rows = {key: column[calls] for key, column in rows.items()}
+            names = map_rows(self._intern_call, rows["nameId"])
             self._add_on_host(rows, EventKind.CALL, names, correlation=rows["correlationId"])
         for rows in batches(
-            _NVTX_TABLE, "start end globalTid eventType textId", "text", {"textId": -1}
+            _RANGES, "start end globalTid eventType textId", "text", {"textId": -1}
         ):
             ranges = np.isin(rows["eventType"], _NVTX_RANGE_TYPES)
             rows = {key: column[ranges] for key, column in rows.items()}
-            kinds, names = mapped(self._range, rows["text"], rows["textId"]).reshape(-1, 2).T
+            kinds, names = (
+                map_rows(self._classify_range, rows["text"], rows["textId"]).reshape(-1, 2).T
+            )
             self._add_on_host(rows, kinds, names)
 
-    def describe(self) -> None:
-        rows, processes = self.database.rows, self.builder.processes
+    def read_metadata(self) -> None:
+        rows = self.database.rows
+        processes = self.builder.processes
         for (epoch,) in rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs"):
             self.builder.base_ns = epoch if 0 < epoch < MAX_TIME_NS else 0
         for thread, key in rows("ThreadNames", "globalTid nameId"):
@@ -167,18 +159,23 @@ class _Reader:
         for pid, gpu, number in rows("TARGET_INFO_CUDA_DEVICE", "pid gpuId cudaId"):
             numbers.setdefault(pid, {})[gpu] = number
         for key, process in processes.items():
-            process.pid, process.command, process.host = key & _ID_MASK, commands.get(key), host
-            own = numbers.get(process.pid)
-            for gpu, usual, sm_count, name in gpus:
-                if (number := own.get(gpu) if own else usual) is not None:
+            process.pid = key & _ID_MASK
+            process.command = commands.get(key)
+            process.host = host
+            visible = numbers.get(process.pid)
+            for gpu, default, sm_count, name in gpus:
+                if (number := visible.get(gpu) if visible else default) is not None:
                     device = Device(number, name=name, sm_count=max(sm_count, 0) or None)
                     process.devices.setdefault(number, device)
 
 
 def read(database: Database) -> TraceBuilder:
-    database.expect(*_EVENT_TABLES, "StringIds")
+    database.count_rows(*_EVENT_TABLES, "StringIds")
     reader = _Reader(database)
-    reader.add_work()
-    reader.add_host()
-    reader.describe()
+    reader.add_gpu_events()
+    reader.add_host_events()
+    reader.read_metadata()
     return reader.builder
+
+
+READER = SchemaReader("Nsight Systems", recognises, read)

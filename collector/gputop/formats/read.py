@@ -1,5 +1,6 @@
-"""Opens trace files and folders, telling formats apart by their content."""
+"""Opens trace files and folders, telling formats runs by their content."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,21 +9,20 @@ from gputop.base.hostlist import natural_sort_key
 from gputop.base.text import safe_text
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
-from gputop.formats import database, unsupported
-from gputop.formats.chrome import reader as chrome
 from gputop.formats.hints import add_hints
 from gputop.formats.job_index import read_index
-from gputop.formats.rocm import perfetto, rocprof_csv, rocprof_json
+from gputop.formats.registry import FileReader, find_readers
 from gputop.formats.source import InputFile, ProgressCallback, ignore_progress
+from gputop.formats.unsupported import unsupported_file_error
+from gputop.model.arrays import hash64
 from gputop.model.clocks import align_clocks
 from gputop.model.combined import group_by_run
 from gputop.model.multi_host import CaptureIndex
-from gputop.model.trace import Trace, hash64
+from gputop.model.trace import Trace
+
+logger = logging.getLogger(__name__)
 
 MAX_FILES = 4096
-# Each has `recognises` and `read`. The first that recognises a file reads it.
-# A format that is kept in SQLite is listed in `database.SCHEMAS` instead.
-READERS = (database, rocprof_json, chrome, perfetto, rocprof_csv)
 _MAX_FILES_LISTED = 3
 
 
@@ -32,39 +32,40 @@ def _unreadable_error(path: Path, error: OSError) -> GputopError:
 
 
 def read_file(path: Path, progress: ProgressCallback = ignore_progress) -> list[Trace]:
-    """A trace for each process in the file."""
+    """Return a trace for each process in the file."""
     try:
         with path.open("rb") as file:
             source = InputFile(path, file, progress)
-            if refusal := unsupported.unsupported_file_error(source):
+            if refusal := unsupported_file_error(source):
                 raise refusal
             if not source.head.strip():
                 cause = "its gzip stream is damaged" if source.gzipped and source.damage else ""
                 raise GputopError("not_a_trace", path=path, cause=cause or "it is empty")
-            for reader in READERS:
+            for reader in find_readers(FileReader):
                 if reader.recognises(source):
                     return add_hints(reader.read(source).finish())
-            raise GputopError(
-                "not_a_trace", path=path, cause=f"it begins with {repr(source.head[:24])[1:]}"
-            )
+            cause = f"it begins with {repr(source.head[:24])[1:]}"
+            raise GputopError("not_a_trace", path=path, cause=cause)
     except OSError as error:
         raise _unreadable_error(path, error) from None
 
 
 def _list_files(folder: Path) -> list[Path]:
-    """At any depth, since profilers make a folder for each host or run; rank2 before rank10."""
+    """List files at any depth, since profilers make a folder for each host; rank2 before rank10."""
 
-    def refuse(error: OSError) -> None:
+    def on_error(error: OSError) -> None:
         if error.filename == str(folder):
             raise _unreadable_error(folder, error)
+        logger.debug("Cannot list a folder of traces: %s", error)
 
     files: list[Path] = []
     seen = 0
-    for parent, folders, names in os.walk(folder, onerror=refuse):
+    for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
         if (seen := seen + len(folders) + len(names)) > MAX_FILES:
-            limit, fix = f"it holds over {MAX_FILES:,} files", "Name the traces that you want."
+            limit = f"it holds over {MAX_FILES:,} files"
+            fix = "Name the traces that you want."
             raise GputopError("trace_too_large", path=folder, limit=limit, fix=fix)
     if not (files := list(filter(os.path.isfile, files))):
         raise GputopError("not_a_trace", path=folder, cause="it is a folder with no files")
@@ -73,20 +74,21 @@ def _list_files(folder: Path) -> list[Path]:
 
 def _format_file_names(paths: list[Path]) -> str:
     names = ", ".join(safe_text(path.name) for path in paths[:_MAX_FILES_LISTED])
-    return names + f" and {len(paths) - _MAX_FILES_LISTED} more" * (len(paths) > _MAX_FILES_LISTED)
+    unlisted = len(paths) - _MAX_FILES_LISTED
+    return f"{names} and {unlisted} more" if unlisted > 0 else names
 
 
 def _fingerprint(trace: Trace) -> tuple[object, ...]:
-    """The same for one recording in two formats."""
+    """Return a key that is the same for one recording in two formats."""
     if not len(trace):
         return (id(trace),)
     return trace.info.rank, len(trace), *(int(hash64(t).sum()) for t in (trace.start, trace.end))
 
 
 def _skipped_file_warnings(
-    errors: dict[Path, GputopError], indexes: Iterable[CaptureIndex], repeats: list[Path]
+    errors: dict[Path, GputopError], indexes: Iterable[CaptureIndex], duplicates: list[Path]
 ) -> Iterator[str]:
-    """Warnings about the files, and the ranks of a job, that gave no trace."""
+    """Yield warnings about the files, and the ranks of a job, that gave no trace."""
     others = []
     for file, error in errors.items():
         if error.failure.code in ("not_a_trace", "trace_needs_export"):
@@ -99,18 +101,18 @@ def _skipped_file_warnings(
             yield f"Not captured: {capture.label}. {cause}"
     if others:
         yield f"Skipped, as no trace that gputop reads: {_format_file_names(others)}."
-    if repeats:
-        yield f"Skipped, as another file has the same events: {_format_file_names(repeats)}."
+    if duplicates:
+        yield f"Skipped, as another file has the same events: {_format_file_names(duplicates)}."
 
 
 def read(paths: Sequence[Path], progress: ProgressCallback = ignore_progress) -> list[Trace]:
-    """In order of rank. A file that was named must be a trace; a folder may hold others too."""
+    """Return the traces in files and folders, by rank. Only in a folder are other files skipped."""
     files = [f for path in paths for f in (_list_files(path) if os.path.isdir(path) else [path])]
     indexes = {file: index for file in files if (index := read_index(file))}
     files = [file for file in files if file not in indexes] or files
     traces: dict[tuple[object, ...], Trace] = {}
     errors: dict[Path, GputopError] = {}
-    repeats = []
+    duplicates = []
     for done, file in enumerate(files):
         try:
             found = read_file(file, lambda part: progress((done + part) / len(files)))  # noqa: B023
@@ -120,12 +122,13 @@ def read(paths: Sequence[Path], progress: ProgressCallback = ignore_progress) ->
             errors[file] = error
             continue
         new = {key: trace for trace in found if (key := _fingerprint(trace)) not in traces}
-        repeats += [] if new else [file]
+        if not new:
+            duplicates.append(file)
         traces |= new
     if not traces:
         raise min(errors.values(), key=lambda error: error.failure.code == "not_a_trace")
     ordered = align_clocks(sorted(traces.values(), key=lambda trace: trace.info.rank or 0))
-    warnings = list(_skipped_file_warnings(errors, indexes.values(), repeats))
-    if len(apart := group_by_run(ordered)) > 1:
-        warnings.append(f"These are {format_count(len(apart), 'recording')} from different times.")
+    warnings = list(_skipped_file_warnings(errors, indexes.values(), duplicates))
+    if len(runs := group_by_run(ordered)) > 1:
+        warnings.append(f"These are {format_count(len(runs), 'recording')} from different times.")
     return [trace.with_warnings(*warnings) for trace in ordered]

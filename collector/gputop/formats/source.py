@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
+from gputop.formats.damage import Damage
 
 ProgressCallback = Callable[[float], None]  # from 0 to 1; it may raise, to stop the reading
 
@@ -20,36 +21,38 @@ RECORD_LESS_FIX = "Record a shorter stretch, or leave out Python stacks and shap
 
 
 def ignore_progress(_: float) -> None:
-    """The Progress of a reading that nobody follows."""
+    """Do nothing. It is the callback of a reading that nobody follows."""
 
 
 class InputFile:
-    """`head` is the first block, to tell the format by. `damage` counts what was mended or lost.
+    """A file that is being read, unpacked and in UTF-8.
 
-    Its keys are sentences, in which `{events}` stands for the count, as in "3 events".
+    `head` is the first block, to tell the format by. `damage` counts what was repaired or lost.
     """
 
     def __init__(
         self, path: Path, file: io.BufferedReader, progress: ProgressCallback = ignore_progress
     ) -> None:
-        self.path, self.progress, self._file = path, progress, file
-        self.damage: Counter[str] = Counter()
+        self.path = path
+        self.progress = progress
+        self._file = file
+        self.damage: Counter[Damage] = Counter()
         self._size = os.fstat(file.fileno()).st_size  # 0 for a pipe
         self.gzipped = file.peek(2).startswith(b"\x1f\x8b")
-        self._rest = self._in_utf8(self._unpacked())
+        self._rest = self._convert_to_utf8(self._unpack())
         self.head = next(self._rest, b"")
 
-    def _check(self, unpacked: int) -> None:
-        part = self._file.tell() / self._size if self._size else 0
+    def _check_size(self, unpacked: int) -> None:
+        fraction = self._file.tell() / self._size if self._size else 0
         # By the rate so far, so that the refusal need not wait for the limit itself.
-        sure = part and (not self.gzipped or unpacked >= _MIN_ESTIMATE_BYTES)
-        expected = (unpacked / part if self.gzipped else self._size) if sure else 0
+        can_estimate = fraction and (not self.gzipped or unpacked >= _MIN_ESTIMATE_BYTES)
+        expected = (unpacked / fraction if self.gzipped else self._size) if can_estimate else 0
         if max(unpacked, expected) > MAX_UNPACKED_BYTES:
             limit = f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB"
             raise GputopError("trace_too_large", path=self.path, limit=limit, fix=RECORD_LESS_FIX)
-        self.progress(min(part, 1))
+        self.progress(min(fraction, 1))
 
-    def _unpacked(self) -> Iterator[bytes]:
+    def _unpack(self) -> Iterator[bytes]:
         stream = gzip.GzipFile(fileobj=self._file) if self.gzipped else self._file
         pieces: list[bytes] = []
         held = total = 0
@@ -58,28 +61,28 @@ class InputFile:
             while piece := stream.read1(BLOCK_BYTES):
                 pieces.append(piece)
                 if (held := held + len(piece)) >= BLOCK_BYTES:
-                    self._check(total := total + held)
+                    self._check_size(total := total + held)
                     yield b"".join(pieces)
                     pieces, held = [], 0
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            self.damage["The gzip stream is cut off or damaged; it was read up to there."] += 1
+            self.damage[Damage.GZIP_CUT_OFF] += 1
         if pieces:
             yield b"".join(pieces)
 
-    def _in_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    def _convert_to_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         first = next(blocks, b"")
         if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            self.damage["The file is in UTF-16, and was converted."] += 1
+            self.damage[Damage.UTF_16] += 1
             decode = codecs.getincrementaldecoder("utf-16")("replace").decode
             yield decode(first).encode()
             yield from (decode(block).encode() for block in blocks)
             return
         if first.startswith(codecs.BOM_UTF8):
-            self.damage["A byte-order mark at the start was skipped."] += 1
+            self.damage[Damage.BYTE_ORDER_MARK] += 1
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from blocks
 
     def blocks(self) -> Iterator[bytes]:
-        """All of the file, `head` first. It can be gone through once."""
+        """Yield all of the file, `head` first. This can be done only once."""
         yield self.head
         yield from self._rest

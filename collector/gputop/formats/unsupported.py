@@ -19,6 +19,7 @@ _COMPRESSORS = {
     "xz": (re.compile(rb"\xfd7zXZ\0"), ".xz"),
     "bzip2": (re.compile(rb"BZh[1-9]1AY&SY"), ".bz2"),
 }
+_TAR_ARCHIVE = "a tar archive"
 _NSYS_COMMAND = "nsys profile --export=sqlite --cuda-graph-trace=node COMMAND"
 _ROCPROF_COMMAND = "rocprofv3 --kernel-trace --hip-trace --output-format json -- COMMAND"
 _XPLANE_TO_JSON = (
@@ -28,12 +29,12 @@ _XPLANE_TO_JSON = (
 
 
 def _quote_path(path: Path) -> str:
-    """For a shell, and never to be taken for an option."""
+    """Quote a path for a shell, so that it is never taken for an option."""
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
 def _sibling_path(path: Path, ending: str, new: str) -> Path:
-    """Never the file itself."""
+    """Return the path with a new ending, and never the path itself."""
     other = path.parent / (path.name.removesuffix(ending) + new)
     return other if other not in (path, path.parent) else path.parent / f"{path.name}.out{new}"
 
@@ -52,7 +53,7 @@ def _xplane_command(path: Path) -> str:
 
 
 def _identify_format(head: bytes, path: Path) -> tuple[str, str] | None:
-    """What it is, and the command."""
+    """Return what the file is, and the command that gives one that gputop reads."""
     file = _quote_path(path)
     if head.startswith(b"version https://git-lfs."):
         return "a Git LFS pointer", f"git -C {_quote_path(path.parent)} lfs pull"
@@ -67,10 +68,7 @@ def _identify_format(head: bytes, path: Path) -> tuple[str, str] | None:
     if head.startswith(b"PK\3\4"):
         return "a zip archive", f"unzip {file}"
     if head[257:262] == b"ustar" and b"\0" in head[:257]:
-        return (
-            "a tar archive",
-            f"tar -xf {_quote_path(path.absolute())}",
-        )  # to tar, "a:b" is on a host
+        return _TAR_ARCHIVE, f"tar -xf {_quote_path(path.absolute())}"  # to tar, "a:b" is remote
     for tool, (magic, ending) in _COMPRESSORS.items():
         if magic.match(head):
             target = _quote_path(_sibling_path(path, ending, ""))
@@ -82,10 +80,8 @@ def _identify_format(head: bytes, path: Path) -> tuple[str, str] | None:
         return "an Nsight Systems report", _nsys_export_command(path)
     if path.suffix == ".qdstrm":
         report = _sibling_path(path, ".qdstrm", ".nsys-rep")
-        command = (
-            f"QdstrmImporter -i {file} -o {_quote_path(report)} && {_nsys_export_command(report)}"
-        )
-        return "an unfinished Nsight Systems report", command
+        command = f"QdstrmImporter -i {file} -o {_quote_path(report)}"
+        return "an unfinished Nsight Systems report", f"{command} && {_nsys_export_command(report)}"
     return None
 
 
@@ -94,7 +90,7 @@ def unsupported_file_error(source: InputFile) -> GputopError | None:
     if not (known := _identify_format(source.head, path)):
         return None
     what, command = known
-    if source.gzipped and what == "a tar archive":
+    if source.gzipped and what == _TAR_ARCHIVE:
         command = f"tar -xzf {_quote_path(source.path.absolute())}"
     elif source.gzipped and _quote_path(path) in command:
         command = f"gzip -dc {_quote_path(source.path)} > {_quote_path(path)} && {command}"

@@ -1,4 +1,4 @@
-"""Under sudo, files belong to the user who asked for them."""
+"""Accesses files as the user who ran sudo, so that they belong to that user."""
 
 import ctypes
 import os
@@ -13,17 +13,20 @@ _libc = ctypes.CDLL(None)
 
 @dataclass(frozen=True)
 class SudoUser:
+    """The user who ran sudo."""
+
     uid: int
     gid: int
     home: Path | None
 
 
 def sudo_user() -> SudoUser | None:
+    """Return the user who ran sudo, or None unless this is root by way of sudo."""
     uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
     if os.geteuid() or not (uid.isdecimal() and gid.isdecimal() and 0 < int(uid) < 2**32 - 1):
         return None
     home = os.environ.get("SUDO_HOME")
-    with suppress(KeyError):
+    with suppress(KeyError):  # the user has no entry
         home = home or pwd.getpwuid(int(uid)).pw_dir
     return SudoUser(int(uid), int(gid) % 2**32, Path(home) if home else None)
 
@@ -35,7 +38,7 @@ def _set_fs_ids(uid: int, gid: int) -> None:
 
 
 def _parent_owner_uid(path: Path) -> int | None:
-    """Of the nearest folder that exists."""
+    """Return the owner of the nearest folder above `path` that exists."""
     for folder in path.absolute().parents:
         with suppress(FileNotFoundError, NotADirectoryError):
             return folder.stat().st_uid
@@ -44,7 +47,7 @@ def _parent_owner_uid(path: Path) -> int | None:
 
 @contextmanager
 def access_files_as(user: SudoUser | None, path: Path) -> Iterator[None]:
-    """In a folder of the user's, this thread has that user's rights over files and no more.
+    """Give this thread the user's rights over files and no more, if `path` is in their folder.
 
     Root may have none in a home on NFS, and must not be led elsewhere by a link in it.
     """

@@ -6,37 +6,39 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gputop.model.capture import ClockOffset
-from gputop.model.trace import Trace
+from gputop.model.trace import MAX_TIME_NS, Trace
+
+_MAX_SHIFT_NS = MAX_TIME_NS // 2  # so that shifted times still fit their columns
 
 
-def _shift_earlier(trace: Trace, clock: ClockOffset, by_ns: int) -> Trace:
-    info = trace.info
+def _shift_to(reference: ClockOffset, trace: Trace) -> Trace:
+    if not (clock := trace.info.clock):
+        return trace
+    ahead_ns = clock.offset_ns - reference.offset_ns
+    if not clock.error_ns + reference.error_ns < abs(ahead_ns) < _MAX_SHIFT_NS:
+        return trace
+    samples = trace.info.host_samples
     info = replace(
-        info,
-        start_ns=info.start_ns - by_ns,
-        end_ns=info.end_ns - by_ns,
-        host_samples=tuple(replace(s, time_ns=s.time_ns - by_ns) for s in info.host_samples),
-        clock=replace(clock, offset_ns=clock.offset_ns - by_ns),
+        trace.info,
+        start_ns=trace.info.start_ns - ahead_ns,
+        end_ns=trace.info.end_ns - ahead_ns,
+        host_samples=tuple(replace(each, time_ns=each.time_ns - ahead_ns) for each in samples),
+        clock=replace(clock, offset_ns=reference.offset_ns),
     )
 
-    def moved(part: Trace, host: Trace | None = None) -> Trace:
-        start, end = part.start - by_ns, part.end - by_ns
+    def shift(part: Trace, host: Trace | None = None) -> Trace:
+        start, end = part.start - ahead_ns, part.end - ahead_ns
         return dataclasses.replace(part, info=info, start=start, end=end, host=host)
 
-    return moved(trace, moved(trace.host) if trace.host else None)
+    return shift(trace, shift(trace.host) if trace.host else None)
 
 
 def align_clocks(traces: Sequence[Trace]) -> list[Trace]:
-    """That of the middle host. A difference within the error of measurement is left alone: NTP
-    or PTP has then done better than a round trip can."""
+    """Return the traces on the clock of the host with the median offset.
+
+    An offset within its error is left alone: NTP or PTP has then done better than a round trip can.
+    """
     clocks = sorted((t.info.clock for t in traces if t.info.clock), key=lambda c: c.offset_ns)
-
-    def aligned(trace: Trace) -> Trace:
-        if not (own := trace.info.clock):
-            return trace
-        middle = clocks[len(clocks) // 2]
-        ahead_ns = own.offset_ns - middle.offset_ns
-        sure = own.error_ns + middle.error_ns < abs(ahead_ns) < 1 << 61
-        return _shift_earlier(trace, own, ahead_ns) if sure else trace
-
-    return list(map(aligned, traces))
+    if not clocks:
+        return list(traces)
+    return [_shift_to(clocks[len(clocks) // 2], trace) for trace in traces]

@@ -1,4 +1,4 @@
-"""What is said of a capture across hosts. Field names are the JSON keys."""
+"""The index of a capture across hosts. Field names are the JSON keys."""
 
 import msgspec
 
@@ -12,6 +12,8 @@ def capture_file_stem(host: str | None, pid: int | None) -> str:  # SHIM: use st
 
 
 class HostEntry(msgspec.Struct, frozen=True):
+    """A host of the capture."""
+
     host: str
     clock_offset_us: float | None = None  # its clock, less that of the machine which asked
     clock_error_us: float | None = None
@@ -22,7 +24,7 @@ class HostEntry(msgspec.Struct, frozen=True):
 
 
 class RankEntry(msgspec.Struct, frozen=True):
-    """With no pid, it stands for whatever runs on a host that could not be captured."""
+    """A process of the capture or, with no pid, whatever runs on a host that was not captured."""
 
     host: str
     pid: int | None = None
@@ -37,12 +39,15 @@ class RankEntry(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        place = self.host if self.pid is None else f"{self.host} pid {self.pid}"
-        name = self.task and f"task {self.task}" if self.rank is None else f"rank {self.rank}"
-        return f"{name} ({place})" if name else place
+        process = self.host if self.pid is None else f"{self.host} pid {self.pid}"
+        if self.rank is not None:
+            return f"rank {self.rank} ({process})"
+        return f"task {self.task} ({process})" if self.task else process
 
 
 class CaptureIndex(msgspec.Struct, frozen=True, kw_only=True):
+    """The contents of job.json."""
+
     schema: int = 1
     job: str | None
     window_s: float | None  # None by iterations

@@ -1,6 +1,7 @@
 """Call stacks, and the table in which a trace holds each frame and each stack once."""
 
 from collections.abc import Iterable, Iterator
+from typing import Annotated
 
 import msgspec
 
@@ -22,7 +23,12 @@ class StackTable(msgspec.Struct, frozen=True):
     """Frames, and stacks as indexes into `frames`. The stack with id n is `stacks[n - 1]`."""
 
     frames: tuple[Frame, ...] = ()
-    stacks: tuple[tuple[int, ...], ...] = ()
+    stacks: tuple[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], ...] = ()
+
+    @property
+    def frames_needed(self) -> int:
+        """How many frames there must be for every index in `stacks` to name one."""
+        return max((max(indexes) + 1 for indexes in self.stacks if indexes), default=0)
 
     def __getitem__(self, stack_id: int) -> Stack:
         if stack_id == NO_STACK:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 import msgspec
 import numpy as np
 
+from gputop.base.enums import StrEnum
 from gputop.model.arrays import Array as Array  # SHIM
 from gputop.model.arrays import group_by as group_by  # SHIM
 from gputop.model.arrays import hash64 as hash64  # SHIM
@@ -35,6 +36,15 @@ class EventKind(IntEnum):
     FRAME = 6  # a Python function
 
 
+class TraceFormat(StrEnum):
+    """What wrote a trace file. A reader needs a member only if other code must tell it apart."""
+
+    GPUTOP = "gputop"
+    KINETO = "kineto"
+    JAX = "jax"
+    OTHER = "other"
+
+
 class ColumnType(NamedTuple):
     """How a column is stored."""
 
@@ -47,7 +57,7 @@ class TraceOrigin:
     """What a file says beyond its events."""
 
     path: str
-    format: str
+    format: TraceFormat
     untimed: int = 0  # events left out because they have no valid time
     threads: dict[int, str] = field(default_factory=dict)
     counters: list[tuple[str, dict[str, float]]] = field(default_factory=list)  # by kernel run

@@ -50,7 +50,7 @@ def _parse_kineto_file(file: IO[bytes], info: CaptureInfo) -> Trace:
     if not source.head.lstrip().startswith(b"{"):
         raise GputopError("not_a_trace", path=path, cause="it is not Kineto's JSON")
     builder = reader.read(source)
-    builder.stamp = info
+    builder.request_info = info
     trace = add_hints(builder.finish())[0]
     if not (len(trace) or trace.host):
         raise GputopError("kineto_empty", pid=info.pid)

@@ -1,22 +1,15 @@
 """The captures that have been saved, without reading their events."""
 
+import logging
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from gputop.base import units
 from gputop.base.masking import mask_command
+from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
-from gputop.base.units import (
-    SECOND,
-    UNKNOWN,
-    format_bytes,
-    format_count,
-    format_int,
-    format_local_time,
-    format_ns,
-)
 from gputop.errors.failure import GputopError
 from gputop.formats.job_index import INDEX_FILENAME, read_index
 from gputop.formats.recognise import read_file_head
@@ -25,11 +18,13 @@ from gputop.model.capture import CaptureInfo
 from gputop.model.multi_host import CaptureIndex
 from gputop.store.paths import captures_folder
 
+logger = logging.getLogger(__name__)
+
 CAPTURE_HEADINGS = ("SAVED", "PID", "WINDOW", "SIZE", "COMMAND")
 
 
 class SavedCapture(msgspec.Struct, frozen=True):
-    """Field names are the JSON keys."""
+    """A file or a job's folder among the captures. Field names are the JSON keys."""
 
     file: Path
     size_bytes: int
@@ -40,14 +35,16 @@ class SavedCapture(msgspec.Struct, frozen=True):
     window_s: float | None = None
 
     def cells(self) -> list[str]:
-        window = UNKNOWN if self.window_s is None else format_ns(self.window_s * SECOND)
-        figures = (
-            format_local_time(self.time, dated=True),
-            format_int(self.pid),
-            window,
-            format_bytes(self.size_bytes),
-        )
-        return [*figures, self.command or safe_text(self.file.name)]
+        """Return the text under each of CAPTURE_HEADINGS."""
+        return [
+            units.format_local_time(self.time, dated=True),
+            units.format_int(self.pid),
+            units.UNKNOWN
+            if self.window_s is None
+            else units.format_ns(self.window_s * units.SECOND),
+            units.format_bytes(self.size_bytes),
+            self.command or safe_text(self.file.name),
+        ]
 
 
 class _GputopHeader(msgspec.Struct):
@@ -62,38 +59,37 @@ class _FileHeader(msgspec.Struct):
 def _describe_file(path: Path) -> SavedCapture:
     status = path.stat()
     saved = SavedCapture(path, status.st_size, round(status.st_mtime, 3))
-    with suppress(OSError, ValueError, RecursionError):
-        head = read_file_head(path)
-        own = msgspec.json.decode(
-            re.split(rb',(?:"traceEvents":|\n)', head)[0] + b"}", type=_FileHeader
-        )
-        if not (info := own.gputop.capture if own.gputop else own.kineto):
+    with log_errors(logger, f"read the header of {path}", OSError, ValueError, RecursionError):
+        before_events = re.split(rb',(?:"traceEvents":|\n)', read_file_head(path))[0]
+        header = msgspec.json.decode(before_events + b"}", type=_FileHeader)
+        if not (info := header.gputop.capture if header.gputop else header.kineto):
             return saved
         return msgspec.structs.replace(
             saved,
             pid=info.pid,
             host=info.host and safe_text(info.host),
             command=info.command and mask_command(info.command),
-            window_s=round((info.end_ns - info.start_ns) / SECOND, 3),
+            window_s=round((info.end_ns - info.start_ns) / units.SECOND, 3),
         )
     return saved
 
 
 def _describe_job_folder(folder: Path, index: CaptureIndex) -> SavedCapture:
-    ranks = format_count(sum(bool(capture.file) for capture in index.captures), "rank")
+    ranks = units.format_count(sum(bool(capture.file) for capture in index.captures), "rank")
+    contents = f"{ranks}, {units.format_count(len(index.hosts), 'host')}"
     return SavedCapture(
-        folder,
-        sum(file.stat().st_size for file in folder.iterdir()),
-        round((folder / INDEX_FILENAME).stat().st_mtime, 3),
-        command=f"job {index.job}: " * bool(index.job)
-        + f"{ranks}, {format_count(len(index.hosts), 'host')}",
+        file=folder,
+        size_bytes=sum(file.stat().st_size for file in folder.iterdir()),
+        time=round((folder / INDEX_FILENAME).stat().st_mtime, 3),
+        command=f"job {index.job}: {contents}" if index.job else contents,
         window_s=index.window_s,
     )
 
 
 def list_captures() -> list[SavedCapture]:
-    """The newest first. One that cannot be read is listed too, since it takes space."""
-    folder, found = captures_folder(), []
+    """List the captures, newest first, with any that cannot be read: they take space too."""
+    folder = captures_folder()
+    captures = []
     with access_files_as(sudo_user(), folder):
         try:
             paths = list(folder.iterdir()) if folder.exists() else []
@@ -103,13 +99,14 @@ def list_captures() -> list[SavedCapture]:
                 "trace_unreadable", path=folder, cause=error.strerror, fix=fix
             ) from None
         for path in paths:
-            with suppress(OSError):  # deleted meanwhile
+            with log_errors(logger, f"list {path}", OSError):  # it may have been deleted
                 if path.is_file():
-                    found.append(_describe_file(path))
+                    captures.append(_describe_file(path))
                 elif index := read_index(path / INDEX_FILENAME):
-                    found.append(_describe_job_folder(path, index))
-    return sorted(found, key=lambda saved: (saved.time, saved.file), reverse=True)
+                    captures.append(_describe_job_folder(path, index))
+    return sorted(captures, key=lambda saved: (saved.time, saved.file), reverse=True)
 
 
 def format_disk_usage(captures: list[SavedCapture]) -> str:
-    return f"{format_count(len(captures), 'capture')}, {format_bytes(sum(c.size_bytes for c in captures))}"
+    size = units.format_bytes(sum(capture.size_bytes for capture in captures))
+    return f"{units.format_count(len(captures), 'capture')}, {size}"

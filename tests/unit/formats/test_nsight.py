@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.formats import database
+from gputop.formats import sqlite
 from gputop.model.capture import Device
 from gputop.model.trace import EventKind
 from tests.support import profiler_files
@@ -82,7 +82,7 @@ def path(tmp_path):
 
 def test_an_export_is_read_in_full(path):
     shown = []
-    (trace,) = load(database, full(path), shown.append)
+    (trace,) = load(sqlite, full(path), shown.append)
     assert named(trace) == [
         (EventKind.KERNEL, "gemm(float*)"),
         (EventKind.COPY, "Memcpy HtoD (Pageable -> Device)"),
@@ -116,18 +116,18 @@ def test_each_process_keeps_its_own_calls(path):
         _KERNEL=[work(100 + pid, pid, correlationId=3) for pid in (8, 7)],
         _RUNTIME=[on_host(pid, pid, nameId=1, correlationId=3) for pid in (8, 7)],
     )
-    found = [(trace.info.pid, trace.host.start.tolist()) for trace in load(database, path)]
+    found = [(trace.info.pid, trace.host.start.tolist()) for trace in load(sqlite, path)]
     assert found == [(7, [7]), (8, [8])]
 
 
 def test_calls_stay_with_kernels_that_name_no_process(path):
     export(path, _KERNEL=[{"start": 5, "end": 9}], _RUNTIME=[on_host(1, nameId=1)])
-    (trace,) = load(database, path)
+    (trace,) = load(sqlite, path)
     assert (len(trace), len(trace.host)) == (1, 1)
 
 
 def test_a_graph_recorded_whole_is_not_idle_time(path):
-    (trace,) = load(database, export(path, _GRAPH_TRACE=[work(n, graphId=5) for n in (10, 20)]))
+    (trace,) = load(sqlite, export(path, _GRAPH_TRACE=[work(n, graphId=5) for n in (10, 20)]))
     assert named(trace) == [(EventKind.KERNEL, "(whole graph 5)")] * 2
     assert trace.graph.tolist() == [5, 5]
     assert warned(trace, "--cuda-graph-trace=node")
@@ -135,14 +135,14 @@ def test_a_graph_recorded_whole_is_not_idle_time(path):
 
 def test_values_of_the_wrong_type_cost_only_their_event(path):
     rows = [work(10, gridX="wide"), work(20, end=None), work(30, end="soon"), work(40, end=1e30)]
-    (trace,) = load(database, export(path, _KERNEL=rows))
+    (trace,) = load(sqlite, export(path, _KERNEL=rows))
     assert (trace.start.tolist(), trace.origin.untimed) == ([10], 3)
 
 
 def test_bad_utf8_is_replaced(path):
     script = "UPDATE StringIds SET value = CAST(x'61ff62' AS TEXT)"
     export(path, script, _KERNEL=[work(10, demangledName=0)])
-    assert named(load(database, path)[0]) == [(EventKind.KERNEL, "a\ufffdb")]
+    assert named(load(sqlite, path)[0]) == [(EventKind.KERNEL, "a\ufffdb")]
 
 
 @pytest.mark.parametrize("name", ["a?mode=rwc#b %41.db", os.fsdecode(b"\xff\xfe.db")])
@@ -151,10 +151,10 @@ def test_any_name_is_read_and_nothing_is_written(tmp_path, name):
     path = export(tmp_path / "x", "PRAGMA journal_mode = WAL", _KERNEL=[work(1)])
     path = path.rename(folder / name)
     before = path.read_bytes(), folder.stat().st_mtime_ns
-    assert len(load(database, path)[0]) == 1
+    assert len(load(sqlite, path)[0]) == 1
     assert (path.read_bytes(), folder.stat().st_mtime_ns) == before
     folder.chmod(0o555)
-    assert len(load(database, path)[0]) == 1
+    assert len(load(sqlite, path)[0]) == 1
 
 
 def test_a_live_log_is_read_and_left_alone(path):
@@ -162,7 +162,7 @@ def test_a_live_log_is_read_and_left_alone(path):
         writer.execute("PRAGMA journal_mode = WAL")
         writer.execute(f"INSERT INTO {KERNELS} SELECT * FROM {KERNELS}")
         before = {file: file.read_bytes() for file in path.parent.glob("report*")}
-        (trace,) = load(database, path)
+        (trace,) = load(sqlite, path)
         assert {file: file.read_bytes() for file in path.parent.glob("report*")} == before
     assert len(trace) == 6
     assert warned(trace, "-wal")
@@ -170,7 +170,7 @@ def test_a_live_log_is_read_and_left_alone(path):
 
 def test_a_journal_is_reported_and_left_alone(path):
     journal = written(plain(path).with_name(f"{path.name}-journal"), b"unfinished")
-    assert warned(load(database, path)[0], "-journal")
+    assert warned(load(sqlite, path)[0], "-journal")
     assert journal.read_bytes() == b"unfinished"
 
 
@@ -178,19 +178,19 @@ def test_gzip_and_pipes_are_unpacked_and_cleared_away(tmp_path, path, monkeypatc
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     data = plain(path).read_bytes()
-    assert len(load(database, written(path, gzip.compress(data)))[0]) == 3
+    assert len(load(sqlite, written(path, gzip.compress(data)))[0]) == 3
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=(data,), daemon=True).start()
-    assert len(load(database, pipe)[0]) == 3
+    assert len(load(sqlite, pipe)[0]) == 3
     assert not list(scratch.iterdir())
 
 
 def test_a_cut_off_database_gives_its_first_rows(path):
     data = plain(path, 500).read_bytes()
-    (trace,) = load(database, written(path, data[: len(data) // 1024 * 512]))
+    (trace,) = load(sqlite, written(path, data[: len(data) // 1024 * 512]))
     assert 100 < len(trace) < 500
     assert warned(trace, "cut off")
-    assert failure_of(database, written(path, data[:60])).code == "trace_unreadable"
+    assert failure_of(sqlite, written(path, data[:60])).code == "trace_unreadable"
 
 
 def endless(path, condition):
@@ -203,7 +203,7 @@ def endless(path, condition):
 
 @pytest.mark.parametrize("condition", ["i > 0", "i < 0"])
 def test_an_endless_view_is_refused(path, condition):
-    assert failure_of(database, endless(path, condition)).code == "trace_too_large"
+    assert failure_of(sqlite, endless(path, condition)).code == "trace_too_large"
 
 
 def test_progress_can_stop_a_query(path):
@@ -213,15 +213,13 @@ def test_progress_can_stop_a_query(path):
     view = f"CREATE VIEW {KERNELS} AS SELECT a.id AS start FROM StringIds a, StringIds b WHERE "
     export(path, view + "a.id + b.id < 0", strings=["x" * 20] * 500)
     with pytest.raises(InterruptedError):
-        load(database, path, stop)
+        load(sqlite, path, stop)
 
 
 def test_other_databases_are_told_apart(path):
-    assert (
-        failure_of(database, profiler_files.write_tables(path, t=[{"a": 1}])).code == "not_a_trace"
-    )
+    assert failure_of(sqlite, profiler_files.write_tables(path, t=[{"a": 1}])).code == "not_a_trace"
     nvprof = {"StringTable": [{"a": 1}], "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL": [{"a": 1}]}
-    assert "nsys profile" in failure_of(database, profiler_files.write_tables(path, **nvprof)).fix
+    assert "nsys profile" in failure_of(sqlite, profiler_files.write_tables(path, **nvprof)).fix
 
 
 @profiler_files.quick
@@ -236,19 +234,19 @@ def test_times_and_names_come_back_exactly(path, runs):
         ],
         TARGET_INFO_SESSION_START_TIME=[{"utcEpochNs": EPOCH}],
     )
-    assert events(load(database, path)[0]) == runs
+    assert events(load(sqlite, path)[0]) == runs
 
 
 @profiler_files.thorough
 @given(st.data())
 def test_damage_gives_a_trace_or_our_error(path, data):
-    profiler_files.survives(database, path, full(path).read_bytes(), data)
+    profiler_files.survives(sqlite, path, full(path).read_bytes(), data)
 
 
 @needs_corpus
 @pytest.mark.parametrize("name", ["nsys_h100_2gpu.sqlite", "nsys_rtx3080_tiny.sqlite"])
 def test_public_exports_match_a_direct_query(name):
     expected = json.loads((TRACES / "expected.json").read_text())[name]
-    spans = [(t.end - t.start)[t.kind == EventKind.KERNEL] for t in load(database, TRACES / name)]
+    spans = [(t.end - t.start)[t.kind == EventKind.KERNEL] for t in load(sqlite, TRACES / name)]
     assert sum(map(len, spans)) == expected["kernel_count"]
     assert sum(span.sum() for span in spans) == round(expected["kernel_total_us"] * 1000)

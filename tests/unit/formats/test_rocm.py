@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.formats import database
+from gputop.formats import sqlite
 from gputop.formats.rocm import rocprof_csv, rocprof_json
 from gputop.model.capture import Device
 from gputop.model.trace import EventKind
@@ -78,7 +78,7 @@ def full_rocpd(path, shared="lds_size"):
 
 @pytest.mark.parametrize("shared", ["lds_size", "lds_block_size"])
 def test_rocpd_is_read_in_full(path, shared):
-    (trace,) = load(database, full_rocpd(path, shared))
+    (trace,) = load(sqlite, full_rocpd(path, shared))
     assert named(trace) == [
         (EventKind.KERNEL, "gemm"),
         (EventKind.COPY, "Memcpy DtoH (Device -> Host)"),
@@ -101,12 +101,12 @@ def test_rocpd_is_read_in_full(path, shared):
 
 def test_a_merged_database_keeps_its_processes_apart(path):
     rocpd(path, [row(1, 2, "k", 8), row(3, 4, "k", 7), row(5, 6, "k", 7, guid="b")])
-    assert [(t.info.pid, t.start[0]) for t in load(database, path)] == [(7, 3), (7, 5), (8, 1)]
+    assert [(t.info.pid, t.start[0]) for t in load(sqlite, path)] == [(7, 3), (7, 5), (8, 1)]
 
 
 def test_recorded_graph_ids_are_kept(path):
     rocpd(path, [row(n + 1, n + 2, "k", graph_exec_id=6, graph_node_id=n) for n in range(2)])
-    (trace,) = load(database, path)
+    (trace,) = load(sqlite, path)
     assert (trace.graph.tolist(), trace.node.tolist()) == ([6, 6], [1, 2])
 
 
@@ -117,7 +117,7 @@ def test_work_is_linked_past_hsa_to_its_hip_call(path):
         region(22, 24, "hsa_signal_store_screlease", "HSA_CORE_API", 3),
     ]
     kernels = [row(30, 40, "k", stack_id=2), row(50, 60, "k", stack_id=3)]
-    (trace,) = load(database, rocpd(path, kernels, regions=calls))
+    (trace,) = load(sqlite, rocpd(path, kernels, regions=calls))
     assert (trace.correlation.tolist(), named(trace.host)) == (
         [1, 3],
         [(EventKind.CALL, "hipLaunchKernel")],
@@ -127,7 +127,7 @@ def test_work_is_linked_past_hsa_to_its_hip_call(path):
 def test_the_kernels_of_a_range_are_no_graph(path):
     kernels = [row(n, n + 1, "k", stack_id=1) for n in range(10, 15)]
     rocpd(path, kernels, regions=[region(1, 9, "step", "MARKER_CORE_RANGE_API", 1)])
-    assert not load(database, path)[0].graph.any()
+    assert not load(sqlite, path)[0].graph.any()
 
 
 def test_rpd_is_read(path):
@@ -147,7 +147,7 @@ def test_rpd_is_read(path):
         rocpd_api_ops=[{"api_id": 1, "op_id": 11}, {"api_id": 2, "op_id": 12}],
         rocpd_copyapi=[{"api_ptr_id": 2, "size": 64}],
     )
-    (trace,) = load(database, path)
+    (trace,) = load(sqlite, path)
     copy = EventKind.COPY, "Memcpy HtoD (Host -> Device)"
     assert named(trace) == [(EventKind.KERNEL, "gemm"), copy, (EventKind.MEMSET, "Memset")]
     assert named(trace.host) == [
@@ -289,7 +289,7 @@ def test_other_text_is_not_claimed(path, text):
 @profiler_files.quick
 @given(profiler_files.runs)
 def test_times_and_names_come_back_exactly(path, runs):
-    assert events(load(database, rocpd(path, [row(*run) for run in runs]))[0]) == runs
+    assert events(load(sqlite, rocpd(path, [row(*run) for run in runs]))[0]) == runs
     assert events(load(rocprof_json, written(path, rocprof_text(rocprof_process(runs))))[0]) == runs
     assert events(load(rocprof_csv, written(path, table(runs)))[0]) == runs
 
@@ -297,7 +297,7 @@ def test_times_and_names_come_back_exactly(path, runs):
 @pytest.mark.parametrize(
     ("reader", "whole"),
     [
-        (database, lambda path: full_rocpd(path).read_bytes()),
+        (sqlite, lambda path: full_rocpd(path).read_bytes()),
         (rocprof_json, lambda _: rocprof_text(full_process()).encode()),
         (rocprof_csv, lambda _: table().encode()),
     ],

@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from gputop.formats.builder import MAX_TIME_NS, NO_TIME
-from gputop.model.trace import Array
+from gputop.formats.builder import NO_TIME
+from gputop.model.arrays import Array
+from gputop.model.trace import MAX_TIME_NS
 
 _MAX_EXACT_FLOAT_US = 1 << 43  # microseconds below which a float still holds the nanosecond
 _FLOATS_DECODER = msgspec.json.Decoder(list[float])
@@ -19,7 +20,7 @@ RAW_NULL = Raw(b"null")
 
 
 class EventArgs(msgspec.Struct, gc=False, frozen=True):
-    """Of any type, since one surprise would fail a whole batch."""
+    """The arguments that are read. Each may be of any type, or one surprise would fail a batch."""
 
     device: Any = None
     context: Any = None
@@ -33,6 +34,7 @@ class EventArgs(msgspec.Struct, gc=False, frozen=True):
     graph: Any = msgspec.field(default=None, name="graph id")
     node: Any = msgspec.field(default=None, name="graph node id")
     collective: Any = msgspec.field(default=None, name="Collective name")
+    stack: Any = msgspec.field(default=None, name="gputop stack")
     rank: Any = None  # in a merge of several ranks' files
     name: Any = None  # of a process or a thread
     # JAX's
@@ -47,6 +49,8 @@ class EventArgs(msgspec.Struct, gc=False, frozen=True):
 
 
 class ChromeEvent(msgspec.Struct, gc=False):
+    """An event, under the keys of the Chrome trace format."""
+
     ph: str = ""
     cat: str = ""
     name: str = ""
@@ -58,9 +62,8 @@ class ChromeEvent(msgspec.Struct, gc=False):
 
 
 def event_from_dict(fields: dict[str, Any]) -> ChromeEvent:
-    """From values of any type, with fractions as Decimals."""
-    args = fields.get("args")
-    found = args if isinstance(args, dict) else {}
+    """Make an event from values of any type, with fractions as Decimals."""
+    args = fields["args"] if isinstance(fields.get("args"), dict) else {}
     ph, cat, name = (str(fields.get(key) or "") for key in ("ph", "cat", "name"))
     pid, tid = (
         value if isinstance(value, int | None) else str(value)
@@ -72,7 +75,7 @@ def event_from_dict(fields: dict[str, Any]) -> ChromeEvent:
         else RAW_NULL
         for value in map(fields.get, ("ts", "dur"))
     )
-    return ChromeEvent(ph, cat, name, pid, tid, ts, dur, EventArgs(*map(found.get, _ARG_KEYS)))
+    return ChromeEvent(ph, cat, name, pid, tid, ts, dur, EventArgs(*map(args.get, _ARG_KEYS)))
 
 
 _ARG_KEYS = [field.encode_name for field in msgspec.structs.fields(EventArgs)]
@@ -86,17 +89,15 @@ def _parse_scaled(value: object, scale: int, limit: int) -> int | None:
         return None
 
 
-def parse_uint(value: object, default: int = 0) -> int:
-    """An id or a size. None is negative."""
-    if not isinstance(value, int):
-        value = (
-            _parse_scaled(value, 1, 1 << 64) if isinstance(value, str | float | Decimal) else None
-        )
-    return value if value is not None and 0 <= value < 1 << 64 else default
+def parse_uint(value: object) -> int:
+    """Parse an id or a size, or return 0 for what is not a number of 64 unsigned bits."""
+    if isinstance(value, str | float | Decimal):
+        value = _parse_scaled(value, 1, 1 << 64)
+    return value if isinstance(value, int) and 0 <= value < 1 << 64 else 0
 
 
 def parse_uints(values: list[Any]) -> Array:
-    with suppress(ArithmeticError, TypeError, ValueError):  # the quick way, for the usual values
+    with suppress(ArithmeticError, TypeError, ValueError):  # the quick way, for plain integers
         return np.frombuffer(array("Q", [value or 0 for value in values]), "u8")
     return np.array(list(map(parse_uint, values)), "u8")
 
@@ -107,13 +108,10 @@ def parse_dim3s(values: list[Any]) -> Array:
 
 
 def parse_times_ns(microseconds: list[Raw]) -> tuple[Array, Array]:
-    """Exact, or NO_TIME; and which of them were written as strings."""
+    """Return exact times, or NO_TIME, and which of them were written as strings."""
     text = b"[" + b",".join(microseconds) + b"]"
-    try:
+    with suppress(msgspec.DecodeError):  # the quick way, for plain numbers
         values = np.fromiter(_FLOATS_DECODER.decode(text), float, len(microseconds))
-    except msgspec.DecodeError:
-        pass
-    else:
         limit = _MAX_EXACT_FLOAT_US if b"." in text else MAX_TIME_NS // 1000
         if np.abs(values).max(initial=0) < limit:
             whole = np.floor(values)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gputop.formats.builder import NO_TIME
 from gputop.formats.chrome.event import RAW_NULL, ChromeEvent, parse_times_ns
+from gputop.formats.damage import Damage
 
 
 def _with_duration(begin: ChromeEvent, ns: int) -> ChromeEvent:
@@ -16,14 +17,14 @@ def _with_duration(begin: ChromeEvent, ns: int) -> ChromeEvent:
 
 
 def pair_begin_end(
-    halves: list[ChromeEvent], damage: Counter[str], on_gpu: Callable[[ChromeEvent], bool]
+    marks: list[ChromeEvent], damage: Counter[Damage], on_gpu: Callable[[ChromeEvent], bool]
 ) -> list[ChromeEvent]:
-    """By thread and time, and in the file's order where times are equal."""
-    times, _ = parse_times_ns([event.ts for event in halves])
+    """Pair begin and end events by thread and time, and in the file's order where times tie."""
+    times, _ = parse_times_ns([event.ts for event in marks])
     begun: dict[tuple[str, str], list[tuple[ChromeEvent, int]]] = defaultdict(list)
     events = []
-    for place in np.argsort(times, kind="stable").tolist():
-        event, time = halves[place], int(times[place])
+    for index in np.argsort(times, kind="stable").tolist():
+        event, time = marks[index], int(times[index])
         stack = begun[str(event.pid), str(event.tid)]
         if time == NO_TIME:
             events.append(replace(event, ph="X", dur=RAW_NULL))
@@ -31,16 +32,15 @@ def pair_begin_end(
             stack.append((event, time))
         elif stack:
             # Where times tie, the next event's beginning may stand before this end.
-            wrong = len(stack) > 1 and stack[-1][0].name != event.name == stack[-2][0].name
-            begin, start = stack.pop(-2 if wrong and event.name else -1)
+            swapped = len(stack) > 1 and stack[-1][0].name != event.name == stack[-2][0].name
+            begin, start = stack.pop(-2 if swapped and event.name else -1)
             events.append(_with_duration(begin, time - start))
-            damage["Begin and end marks were joined into {events}."] += 1
+            damage[Damage.BEGIN_END_JOINED] += 1
         else:
-            damage["Skipped: {events} with an end and no beginning."] += 1
-    for begin, start in (half for stack in begun.values() for half in stack):
-        damage["Never ended: {events}. Those on the host are marked as unfinished."] += 1
-        marked = replace(
-            _with_duration(begin, int(times.max()) - start), name=f"{begin.name} (unfinished)"
-        )
-        events.append(replace(begin, ph="X", dur=RAW_NULL) if on_gpu(begin) else marked)
+            damage[Damage.NEVER_BEGUN] += 1
+    for begin, start in (mark for stack in begun.values() for mark in stack):
+        damage[Damage.NEVER_ENDED] += 1
+        unfinished = _with_duration(begin, int(times.max()) - start)
+        unfinished.name += " (unfinished)"
+        events.append(replace(begin, ph="X", dur=RAW_NULL) if on_gpu(begin) else unfinished)
     return events

@@ -23,9 +23,13 @@ from gputop.formats.chrome.header import parse_metadata
 from gputop.formats.chrome.pairs import pair_begin_end
 from gputop.formats.chrome.stream import EventStream
 from gputop.formats.chrome.tracks import TrackId, TrackNames, track_number
+from gputop.formats.damage import Damage
+from gputop.formats.hints import NO_KINETO_COUNTERS_NOTE
+from gputop.formats.registry import FileReader
 from gputop.formats.source import InputFile
-from gputop.model.counters import NO_KINETO_COUNTERS_NOTE
-from gputop.model.trace import Array, EventKind
+from gputop.kernels.kinds import NameKind, name_pattern
+from gputop.model.arrays import Array
+from gputop.model.trace import EventKind, TraceFormat
 
 # These repeat other events, or time something that is not work.
 _IGNORED_KIND = 255
@@ -62,119 +66,116 @@ def _parse_counter_range(event: dict[str, Any]) -> tuple[str, dict[str, float]]:
 
 class _Reader:
     def __init__(self, source: InputFile) -> None:
-        self.builder = TraceBuilder(source, "kineto", "give torch.profiler ProfilerActivity.CUDA")
+        self.builder = TraceBuilder(source, "give torch.profiler ProfilerActivity.CUDA")
+        self.builder.format = TraceFormat.KINETO
         self._damage = source.damage
+        self._from_gputop = b'"gputop"' in source.head  # only then can events have stacks
         self._tracks = TrackNames()
-        self._halves: list[ChromeEvent] = []
-        self._undecided: list[ChromeEvent] = []
+        self._begin_end_marks: list[ChromeEvent] = []
+        self._undecided: list[ChromeEvent] = []  # until their tracks have names
         self._threads: dict[TrackId, tuple[TrackId, int]] = {}  # each one's process and number
-        self._owners: Counter[tuple[int, TrackId]] = Counter()
+        self._event_counts: Counter[tuple[int, TrackId]] = Counter()  # by rank and pid
         self._count = 0
 
-    def take(self, events: list[ChromeEvent]) -> None:
+    def add_events(self, events: list[ChromeEvent]) -> None:
         self._count += len(events)
         self._add(events, final=False)
 
     def _add(self, events: list[ChromeEvent], final: bool) -> None:
-        """In one pass over the events, as each costs a twentieth of the reading."""
+        """Sort events by category in one pass, since each pass adds 5% to the reading time."""
         by_category: dict[str, list[ChromeEvent]] = defaultdict(list)
         for event in events:
             if event.ph == "X":
                 by_category[event.cat].append(event)
             elif event.ph == "M":
-                self._tracks.name(event)
+                self._tracks.add_metadata(event)
             elif event.ph in {"B", "E"}:
-                self._halves.append(event)
-        for strange in [
-            by_category.pop(key) for key in list(by_category) if key not in _KIND_BY_CATEGORY
-        ]:
-            for event in strange:
-                if not (final or self._tracks.known(event)):
+                self._begin_end_marks.append(event)
+        for unknown in [key for key in by_category if key not in _KIND_BY_CATEGORY]:
+            for event in by_category.pop(unknown):
+                if not (final or self._tracks.has_names_for(event)):
                     self._undecided.append(event)
-                elif found := self._tracks.categorised(event):
+                elif found := self._tracks.categorise(event):
                     by_category[found.cat].append(found)
         parts = [(_KIND_BY_CATEGORY[category], part) for category, part in by_category.items()]
-        for add, chosen in (
-            (self._on_gpu, [each for each in parts if each[0] < EventKind.CALL]),
-            (self._on_host, [each for each in parts if EventKind.CALL <= each[0] < _IGNORED_KIND]),
-        ):
+        on_gpu = [part for part in parts if part[0] < EventKind.CALL]
+        on_host = [part for part in parts if EventKind.CALL <= part[0] < _IGNORED_KIND]
+        for add, chosen in ((self._add_on_gpu, on_gpu), (self._add_on_host, on_host)):
             if chosen:
                 kinds, lists = zip(*chosen, strict=True)
                 add(list(chain(*lists)), np.repeat(kinds, list(map(len, lists))))
 
-    def _common(self, events: list[ChromeEvent], names: list[str]) -> dict[str, Any]:
-        start, quoted = parse_times_ns([event.ts for event in events])
-        length, also = parse_times_ns([event.dur for event in events])
-        self._damage["Times written as strings were read as numbers, in {events}."] += int(
-            (quoted | also).sum()
-        )
+    def _shared_columns(self, events: list[ChromeEvent], names: list[str]) -> dict[str, Any]:
+        start, start_quoted = parse_times_ns([event.ts for event in events])
+        length, length_quoted = parse_times_ns([event.dur for event in events])
+        self._damage[Damage.QUOTED_TIMES] += int((start_quoted | length_quoted).sum())
         ranks = [event.args.rank for event in events]
         merged = ranks.count(None) < len(ranks)
-        return {
+        columns = {
             "process": parse_uints(ranks).astype(np.uint16) if merged else 0,
             "start": start,
             "end": np.where(length == NO_TIME, NO_TIME, start + length),
-            "name": np.fromiter(self.builder.names(names), np.uint32, len(names)),
+            "name": np.fromiter(self.builder.intern_names(names), np.uint32, len(names)),
         }
+        if self._from_gputop and any(stacks := [event.args.stack for event in events]):
+            columns["stack"] = parse_uints(stacks)
+        return columns
 
-    def _on_gpu(self, events: list[ChromeEvent], kind: Array) -> None:
+    def _add_on_gpu(self, events: list[ChromeEvent], kind: Array) -> None:
         args = [event.args for event in events]
-        columns = self._common(events, [event.name for event in events])
+        columns = self._shared_columns(events, [event.name for event in events])
         for key in (*_INTEGER_ARGS, "grid", "block"):
             values = list(map(attrgetter(key), args))
             if values.count(None) < len(values):
                 columns[key] = parse_uints(values) if key in _INTEGER_ARGS else parse_dim3s(values)
-        odd = sum(str in (type(a.device), type(a.stream), type(a.bytes)) for a in args)
-        self._damage["Ids or sizes written as strings were read as numbers, in {events}."] += odd
+        quoted = sum(str in (type(a.device), type(a.stream), type(a.bytes)) for a in args)
+        self._damage[Damage.QUOTED_IDS] += quoted
         for key, track in (("device", "pid"), ("stream", "tid")):
+            stated = zip(events, map(attrgetter(key), args), strict=True)
             columns[key] = parse_uints(
-                [
-                    track_number(getattr(event, track)) if value is None else value
-                    for event, value in zip(events, map(attrgetter(key), args), strict=True)
-                ]
+                [track_number(getattr(event, track)) if n is None else n for event, n in stated]
             )
         if any(each.collective for each in args):
-            names = self.builder.names([str(each.collective or "") for each in args])
+            names = self.builder.intern_names([str(each.collective or "") for each in args])
             columns["collective"] = np.where([bool(a.collective) for a in args], names, -1) + 1
         if isinstance(owners := columns["process"], np.ndarray):
             for rank in np.unique(owners).tolist():
                 self.builder.processes[rank].rank = rank
         self.builder.add(**columns, kind=kind)
 
-    def _on_host(self, events: list[ChromeEvent], kind: Array) -> None:
-        names, threads = [event.name for event in events], [event.tid for event in events]
-        columns = self._common(events, names)
+    def _add_on_host(self, events: list[ChromeEvent], kind: Array) -> None:
+        names = [event.name for event in events]
+        threads = [event.tid for event in events]
+        columns = self._shared_columns(events, names)
         for thread in (distinct := set(threads)) - self._threads.keys():
             self._threads[thread] = events[threads.index(thread)].pid, track_number(thread)
-        self._owners[parse_uint(events[-1].args.rank), events[-1].pid] += len(events)
+        self._event_counts[parse_uint(events[-1].args.rank), events[-1].pid] += len(events)
         calls = np.flatnonzero(kind == EventKind.CALL).tolist()
         correlation = np.zeros(len(events), np.uint64)
         correlation[calls] = parse_uints([events[call].args.correlation for call in calls])
         # Before 2022, annotations had the operators' category.
-        for name in set(names):
-            if name.startswith("ProfilerStep#"):
-                kind[columns["name"] == self.builder.names([name])[0]] = EventKind.RANGE
+        for name in filter(name_pattern(NameKind.NUMBERED_PROFILER_STEP).match, set(names)):
+            kind[columns["name"] == self.builder.intern_name(name)] = EventKind.RANGE
         numbers = {thread: self._threads[thread][1] for thread in distinct}
         stream = np.fromiter(map(numbers.get, threads), np.uint32, len(threads))
         self.builder.add(**columns, kind=kind, stream=stream, correlation=correlation)
 
     def _is_on_gpu(self, event: ChromeEvent) -> bool:
-        found = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorised(event)
+        found = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorise(event)
         return bool(found and _KIND_BY_CATEGORY[found.cat] < EventKind.CALL)
 
     def finish(self, stream: EventStream) -> TraceBuilder:
         builder, tracks = self.builder, self._tracks
-        self._add(
-            self._undecided + pair_begin_end(self._halves, self._damage, self._is_on_gpu),
-            final=True,
-        )
+        paired = pair_begin_end(self._begin_end_marks, self._damage, self._is_on_gpu)
+        self._add(self._undecided + paired, final=True)
         threads = {
             number: tracks.threads.get((str(pid), str(tid))) or ("" if number >> 31 == 0 else tid)
             for tid, (pid, number) in self._threads.items()
         }
-        for (rank, pid), _ in reversed(self._owners.most_common()):
+        for (rank, pid), _ in reversed(self._event_counts.most_common()):
             if (process := builder.processes.get(rank)) and not tracks.saw_xla:
-                process.pid, process.command = parse_uint(pid), tracks.processes.get(str(pid))
+                process.pid = parse_uint(pid)
+                process.command = tracks.processes.get(str(pid))
         ranges = list(map(_parse_counter_range, stream.counter_ranges))
         if any(values for _, values in ranges):
             builder.processes[0].counters = ranges
@@ -183,20 +184,24 @@ class _Reader:
         for process in builder.processes.values():
             process.threads = {tid: name for tid, name in threads.items() if isinstance(name, str)}
         if tracks.saw_xla:
-            builder.format = "jax"
+            builder.format = TraceFormat.JAX
             builder.how_to_record = "check that JAX runs on the GPU and finds libcupti"
             if 0.95 <= self._count / _JAX_MAX_EVENTS <= 1.05:
                 builder.warnings.append(
                     "JAX stops writing at about a million events, and this trace has that many, "
                     "so its end may be missing. Trace fewer steps, or set python_tracer_level to 0."
                 )
-        parse_metadata(builder, stream.outside)
+        parse_metadata(builder, stream.metadata)
         return builder
 
 
 def read(source: InputFile) -> TraceBuilder:
-    reader, stream = _Reader(source), EventStream(source)
+    reader = _Reader(source)
+    stream = EventStream(source)
     for events in stream.batches():
-        reader.take(events)
+        reader.add_events(events)
         events.clear()  # while they are in the processor's cache, and for the next to reuse
     return reader.finish(stream)
+
+
+READER = FileReader("Chrome trace", recognises, read, order=1)  # it accepts any JSON

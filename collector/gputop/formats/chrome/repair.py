@@ -1,10 +1,12 @@
-"""Mends the ways in which profilers break the JSON of a single event."""
+"""Repairs the ways in which profilers break the JSON of a single event."""
 
 import json
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
+
+from gputop.formats.damage import Damage
 
 STRING_PATTERN = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NON_FINITE_RE = re.compile(
@@ -34,42 +36,42 @@ def _replace_non_finite(text: str) -> str:
     return _NON_FINITE_RE.sub(lambda match: match[1] or "null", text)
 
 
-def _map_string_values(text: str, mend: Callable[[str], str]) -> str:
-    parts, done = [], 0
+def _map_string_values(text: str, repair: Callable[[str], str]) -> str:
+    parts = []
+    done = 0
     while match := _STRING_VALUE_RE.search(text, done):
-        parts += [text[done : match.start(2)], mend(match[2]), '"']
+        parts += [text[done : match.start(2)], repair(match[2]), '"']
         done = match.end(2) + 1
     return "".join(parts) + text[done:]
 
 
 def _escape_backslashes(text: str) -> str:
-    """One bad escape shows that the string's other backslashes are literal too."""
+    """Escape every backslash of a string with a bad escape, which shows that all are literal."""
     return _map_string_values(
         text, lambda v: v.replace("\\", "\\\\") if _BAD_ESCAPE_RE.search(v) else v
     )
 
 
 def _escape_quotes(text: str) -> str:
-    def escaped(value: str) -> str:
+    def escape(value: str) -> str:
         return re.sub(r'\\.|["\\]', lambda m: m[0] if len(m[0]) == 2 else "\\" + m[0], value)
 
-    return _map_string_values(text, escaped)
+    return _map_string_values(text, escape)
 
 
 def _drop_non_numeric_args(text: str) -> str:
-    """Kineto writes the arguments last."""
+    """Keep only the numbers among the arguments, which Kineto writes last."""
     if not (args := _ARGS_START_RE.search(text)):
         return text
     return text[: args.end()] + ",".join(_NUMERIC_ARG_RE.findall(text, args.end())) + "}}"
 
 
-_REPAIRS: tuple[tuple[Callable[[str], str], str], ...] = (
-    (_escape_backslashes, "Unescaped backslashes were read as they stand, in {events}."),
-    (_replace_non_finite, "A bare inf or nan was read as unknown, in {events}."),
-    (_escape_quotes, "Unescaped quotes were mended in {events}."),
-    (_drop_non_numeric_args, "Broken arguments were dropped from {events}."),
+_REPAIRS = (
+    (_escape_backslashes, Damage.BACKSLASHES),
+    (_replace_non_finite, Damage.NON_FINITE),
+    (_escape_quotes, Damage.QUOTES),
+    (_drop_non_numeric_args, Damage.BROKEN_ARGUMENTS),
 )
-_CONTROL_CHARS_WARNING = "Raw control characters were spelled out in {events}."
 
 
 def _try_parse(decoder: json.JSONDecoder, text: str) -> dict[str, Any] | None:
@@ -80,18 +82,20 @@ def _try_parse(decoder: json.JSONDecoder, text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def repair_event(text: str) -> tuple[dict[str, Any], list[str]] | None:
-    """The event's fields and what it took, by one repair if that will do, else by several."""
+def repair_event(text: str) -> tuple[dict[str, Any], list[Damage]] | None:
+    """Return an event's fields and what was repaired: one fault if that will do, else several."""
     if len(text) > _MAX_REPAIR_CHARS:
         return None
     *gentle, last = _REPAIRS
     for repairs in ([], *([repair] for repair in gentle), gentle, [last], _REPAIRS):
-        result, notes = text, []
-        for repair, note in repairs:
-            before, result = result, repair(result)
-            notes += [note] * (result != before)
-        if (fields := _try_parse(LENIENT_DECODER, result)) is not None:
-            return fields, notes + [_CONTROL_CHARS_WARNING] * (
-                _try_parse(STRICT_DECODER, result) is None
-            )
+        repaired = text
+        faults = []
+        for repair, fault in repairs:
+            if (changed := repair(repaired)) != repaired:
+                faults.append(fault)
+            repaired = changed
+        if (fields := _try_parse(LENIENT_DECODER, repaired)) is not None:
+            if _try_parse(STRICT_DECODER, repaired) is None:
+                faults.append(Damage.CONTROL_CHARACTERS)
+            return fields, faults
     return None

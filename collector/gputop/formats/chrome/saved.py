@@ -4,13 +4,12 @@ from pathlib import Path
 
 from gputop.errors.failure import GputopError
 from gputop.formats.chrome import reader
-from gputop.formats.chrome.header import GPUTOP_FORMAT
 from gputop.formats.source import InputFile
-from gputop.model.trace import Trace
+from gputop.model.trace import Trace, TraceFormat
 
 
 def load_capture(path: Path) -> Trace:
-    """`gputop.formats.read` takes any trace, and mends what it can."""
+    """Read a whole capture of gputop's. `gputop.formats.read` takes any trace, and repairs it."""
     try:
         with path.open("rb") as file:
             builder = reader.read(InputFile(path, file))
@@ -20,9 +19,9 @@ def load_capture(path: Path) -> Trace:
     except GputopError as error:
         if error.failure.code == "bad_capture":
             raise
-        raise GputopError("bad_capture", path=path, cause="it is not a whole trace") from None
-    if builder.format != GPUTOP_FORMAT:
+        raise GputopError("bad_capture", path=path, cause="it is not a whole trace") from error
+    if builder.format != TraceFormat.GPUTOP:
         raise GputopError("bad_capture", path=path, cause="gputop did not write it")
-    if builder.warnings or any("{events}" in t or "cut off" in t for t in +builder.source.damage):
+    if builder.warnings or not all(fault.is_harmless for fault in +builder.source.damage):
         raise GputopError("bad_capture", path=path, cause="it is damaged")
     return trace

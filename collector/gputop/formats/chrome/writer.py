@@ -12,15 +12,11 @@ import numpy as np
 from gputop.base.units import SECOND
 from gputop.formats.recognise import is_capture
 from gputop.linux.files import SavedFile, atomic_write
-from gputop.model.trace import (
-    COLUMNS,
-    EventKind,
-    Trace,
-    unique_call_ids,
-)
+from gputop.model.trace import COLUMNS, EventKind, Trace, unique_call_ids
 
 FORMAT_VERSION = 1
-CATEGORIES = {
+STACKS_KEY = "gputopStacks"  # after the events, so that the header stays short
+_CATEGORIES = {
     EventKind.KERNEL: "kernel",
     EventKind.COPY: "gpu_memcpy",
     EventKind.MEMSET: "gpu_memset",
@@ -30,15 +26,15 @@ CATEGORIES = {
     EventKind.FRAME: "python_function",
 }
 # column: its key in an event's args
-COMMON_ARGS = {key: key for key in ("device", "context", "stream", "correlation")}
-GRAPH_ARGS = {"graph": "graph id", "node": "graph node id"}
-KERNEL_ARGS = {
+_COMMON_ARGS = {key: key for key in ("device", "context", "stream", "correlation")}
+_GRAPH_ARGS = {"graph": "graph id", "node": "graph node id"}
+_KERNEL_ARGS = {
     "grid": "grid",
     "block": "block",
     "registers": "registers per thread",
     "shared": "shared memory",
 }
-MEMORY_ARGS = {"bytes": "bytes"}
+_MEMORY_ARGS = {"bytes": "bytes"}
 _BATCH_EVENTS = 2048
 _GZIP_LEVEL = 4
 
@@ -53,24 +49,24 @@ def _track_name_events(trace: Trace) -> Iterator[dict[str, Any]]:
             yield label("thread_name", device, stream, f"stream {stream}")
     if trace.host:
         yield label("process_name", trace.info.pid, 0, f"process {trace.info.pid}")
-        for thread in np.unique(trace.host.stream).tolist():
+        for thread in np.unique(trace.host.thread).tolist():
             yield label("thread_name", trace.info.pid, thread, f"thread {thread}")
 
 
 def _flow_event(phase: str, event: dict[str, Any]) -> dict[str, Any]:
-    """One end of the arrow that Perfetto draws from a call to its work."""
-    place = {key: event[key] for key in ("pid", "tid", "ts")}
+    """Return one end of the arrow that Perfetto draws from a call to its work."""
+    position = {key: event[key] for key in ("pid", "tid", "ts")}
     flow = {"ph": phase, "id": event["args"]["correlation"], "cat": "ac2g", "name": "ac2g"}
-    return flow | place | ({"bp": "e"} if phase == "f" else {})
+    return flow | position | ({"bp": "e"} if phase == "f" else {})
 
 
-def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
-    keys = ("kind", "name", "stream", "start", "end", "correlation")
-    columns = [getattr(trace, key)[first : first + _BATCH_EVENTS].tolist() for key in keys]
+def _host_events(trace: Trace, base_ns: int) -> Iterator[dict[str, Any]]:
+    keys = ("kind", "name", "thread", "start", "end", "correlation")
+    columns = [getattr(trace, key).tolist() for key in keys]
     for kind, name, thread, start, end, correlation in zip(*columns, strict=True):
         yield {
             "ph": "X",
-            "cat": CATEGORIES[kind],
+            "cat": _CATEGORIES[kind],
             "name": trace.names[name],
             "pid": trace.info.pid,
             "tid": thread,
@@ -80,20 +76,20 @@ def _host_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, A
         }
 
 
-def _gpu_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, Any]]:
-    columns = [getattr(trace, key)[first : first + _BATCH_EVENTS].tolist() for key in COLUMNS]
+def _gpu_events(trace: Trace, base_ns: int) -> Iterator[dict[str, Any]]:
+    columns = [getattr(trace, key).tolist() for key in COLUMNS]
     for values in zip(*columns, strict=True):
         event = dict(zip(COLUMNS, values, strict=True))
-        keys = COMMON_ARGS | (KERNEL_ARGS if event["kind"] == EventKind.KERNEL else MEMORY_ARGS)
+        keys = _COMMON_ARGS | (_KERNEL_ARGS if event["kind"] == EventKind.KERNEL else _MEMORY_ARGS)
         if event["graph"]:
-            keys |= GRAPH_ARGS
+            keys |= _GRAPH_ARGS
         args = {key: event[column] for column, key in keys.items()}
         length = event["end"] - event["start"]
         if event["kind"] != EventKind.KERNEL and length:
             args["memory bandwidth (GB/s)"] = round(event["bytes"] / length, 6)
         yield {
             "ph": "X",
-            "cat": CATEGORIES[event["kind"]],
+            "cat": _CATEGORIES[event["kind"]],
             "name": trace.names[event["name"]],
             "pid": event["device"],
             "tid": event["stream"],
@@ -104,7 +100,7 @@ def _gpu_events(trace: Trace, first: int, base_ns: int) -> Iterator[dict[str, An
 
 
 def base_time_ns(*traces: Trace) -> int:
-    """Counted from a nearby base, microseconds keep their nanoseconds as floats."""
+    """Return a second before any event. Counted from it, float microseconds keep nanoseconds."""
     parts = [part for trace in traces for part in (trace, trace.host) if part is not None]
     return min(int(part.start.min(initial=part.info.start_ns)) for part in parts) // SECOND * SECOND
 
@@ -121,18 +117,24 @@ def encode_trace(trace: Trace, base_ns: int) -> Iterator[bytes]:
     }
     encode = msgspec.json.Encoder().encode
     yield encode(head).removesuffix(b"]}")
-    parts, linked = [(trace, _gpu_events, "f")], set()
+    parts = [(trace, _gpu_events, "f")]
+    linked = set()
     if host := trace.host:
         parts.append((host, _host_events, "s"))
         linked = set(np.intersect1d(unique_call_ids(host), trace.correlation).tolist())
     for part, events_of, phase in parts:
         for first in range(0, len(part), _BATCH_EVENTS):
-            events = list(events_of(part, first, base_ns))
+            batch = part.take(slice(first, first + _BATCH_EVENTS))
+            events = list(events_of(batch, base_ns))
+            if batch.stack is not None:
+                for row in np.flatnonzero(batch.stack).tolist():
+                    events[row]["args"]["gputop stack"] = int(batch.stack[row])
             events += [
                 _flow_event(phase, e) for e in events if e["args"].get("correlation") in linked
             ]
             yield b"".join(b",\n" + encode(event) for event in events)
-    yield b"\n]}\n"
+    stacks = b",%b:%b" % (encode(STACKS_KEY), encode(trace.stacks)) if trace.stacks.stacks else b""
+    yield b"\n]%b}\n" % stacks
 
 
 def write_trace_json(
@@ -152,6 +154,6 @@ def write_trace_json(
 def save_trace(
     trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
 ) -> SavedFile:
-    """Gzipped, unless the name ends in .json. Files with one `base_ns` share a time axis."""
+    """Save a trace, gzipped unless it is named .json. Files of one `base_ns` share a time axis."""
     pieces = encode_trace(trace, base_time_ns(trace) if base_ns is None else base_ns)
     return write_trace_json(path, pieces, _GZIP_LEVEL, force)

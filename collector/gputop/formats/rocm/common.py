@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.kernels.mangling import strip_kd_suffix
-from gputop.model.trace import Array, EventKind, group_by
+from gputop.model.arrays import Array, group_by
+from gputop.model.trace import EventKind
 
 HOW_TO_RECORD = "run rocprofv3 with --kernel-trace"
-SKIPPED_KIND = -1  # in place of a kind
+SKIPPED_KIND = -1  # in index of a kind
 _HSA_KIND = 255  # a kind for calls below HIP's, which are kept only until the work is linked
 # A row has these columns, and then three each for the grid, in work-items, and for the workgroup.
 ROW_COLUMNS = (
@@ -29,13 +30,8 @@ _RANGE_CATEGORY_RE = re.compile(
 )
 
 
-def kernel_name(symbol: str) -> str:
-    """Without the ending of its descriptor's symbol, which only some of the formats keep."""
-    return strip_kd_suffix(symbol)
-
-
 def classify_transfer(operation: str) -> tuple[int, str]:
-    """The kind of a copy or a fill, and its name in Kineto's words."""
+    """Return the kind of a copy or a fill, and its name in Kineto's words."""
     if operation == "FillBuffer":
         return EventKind.MEMSET, "Memset"
     if not (route := _COPY_RE.match(operation)):
@@ -46,16 +42,15 @@ def classify_transfer(operation: str) -> tuple[int, str]:
 
 
 def classify_gpu_op(kind: str, kernel: str) -> tuple[int, str]:
-    """The kind and name of GPU work as roctracer reports it, in which barriers are no work."""
+    """Return the kind and name of GPU work as roctracer reports it. Barriers are not work."""
     if kind.startswith(("Copy", "FillBuffer")):
         return classify_transfer(kind)
-    return SKIPPED_KIND if kind.endswith(("Marker", "Barrier")) else EventKind.KERNEL, kernel_name(
-        kernel or kind
-    )
+    is_work = not kind.endswith(("Marker", "Barrier"))
+    return EventKind.KERNEL if is_work else SKIPPED_KIND, strip_kd_suffix(kernel or kind)
 
 
 def classify_host_event(category: str, name: str) -> tuple[int, str]:
-    """The kind and name of a host event. The compiler's stubs are left out."""
+    """Return the kind and name of a host event. The compiler's stubs are left out."""
     if _HIP_CATEGORY_RE.match(category):
         return SKIPPED_KIND if name.startswith("__hip") else EventKind.CALL, name
     if _HSA_CATEGORY_RE.match(category):
@@ -66,15 +61,15 @@ def classify_host_event(category: str, name: str) -> tuple[int, str]:
 
 
 def intern_name(builder: TraceBuilder, kind: int, name: str) -> tuple[int, int]:
-    """Values for the `kind` and `name` columns. What is left out takes no name."""
-    return kind, 0 if kind == SKIPPED_KIND else builder.names([name])[0]
+    """Return the values of the `kind` and `name` columns. A skipped event takes no name."""
+    return kind, 0 if kind == SKIPPED_KIND else builder.intern_name(name)
 
 
 def add_events(builder: TraceBuilder, process: ArrayLike, **columns: Any) -> None:
-    """As Builder.add, but `grid` is in work-items, and events may be LEFT_OUT."""
+    """Add events as TraceBuilder.add does, but with `grid` in work-items and with SKIPPED_KIND."""
     if "grid" in columns:
         block = columns["block"]
-        columns["grid"] = -(-columns["grid"] // np.maximum(block, 1)) * (block > 0)
+        columns["grid"] = np.where(block > 0, -(-columns["grid"] // np.maximum(block, 1)), 0)
     kept = np.broadcast_to(columns["kind"] != SKIPPED_KIND, len(columns["start"]))
     builder.add(
         np.broadcast_to(process, len(kept))[kept],
@@ -83,13 +78,14 @@ def add_events(builder: TraceBuilder, process: ArrayLike, **columns: Any) -> Non
 
 
 def add_rows(builder: TraceBuilder, process: ArrayLike, rows: ArrayLike) -> None:
+    """Add events that are given as rows of ROW_WIDTH numbers."""
     table = np.asarray(rows, np.int64).reshape(-1, ROW_WIDTH)
     columns = dict(zip(ROW_COLUMNS, table.T, strict=False))
     add_events(builder, process, grid=table[:, -6:-3], block=table[:, -3:], **columns)
 
 
 def _correlation_remap(host: ColumnBatch) -> tuple[Array, Array]:
-    """Ids that are not those of HIP calls, in order, and what each should be."""
+    """Return the ids that are not those of HIP calls, in order, and what each should be."""
     kind, start, end, ids = host["kind"], host["start"], host["end"], host["correlation"]
     wanted = np.where(kind == _HSA_KIND, ids, 0)
     by_thread = dict(group_by(host["stream"], np.flatnonzero(kind == EventKind.CALL)))
@@ -105,7 +101,7 @@ def _correlation_remap(host: ColumnBatch) -> tuple[Array, Array]:
 
 
 def link_to_hip_calls(builder: TraceBuilder) -> TraceBuilder:
-    """Gives work the id of its HIP call. ROCm gives it that of the innermost thing it traced.
+    """Give work the id of its HIP call. ROCm gives it that of the innermost thing it traced.
 
     That can be an HSA call; or a range, whose work would then pass for one launch of a graph.
     """
@@ -113,15 +109,16 @@ def link_to_hip_calls(builder: TraceBuilder) -> TraceBuilder:
         if all((batch["kind"] == EventKind.CALL).all() for batch in process.on_host):
             continue
         keys = ("kind", "start", "end", "stream", "correlation")
-        old, new = _correlation_remap(
-            {k: np.concatenate([b[k] for b in process.on_host]) for k in keys}
-        )
+        host = {key: np.concatenate([batch[key] for batch in process.on_host]) for key in keys}
+        old, new = _correlation_remap(host)
         for batch in process.on_gpu:
             ids = batch["correlation"]
-            place = np.searchsorted(old, ids).clip(max=len(old) - 1)
-            batch["correlation"] = np.where(old[place] == ids, new[place], ids)
+            index = np.searchsorted(old, ids).clip(max=len(old) - 1)
+            batch["correlation"] = np.where(old[index] == ids, new[index], ids)
         for batch in process.on_host:
-            batch["correlation"] = batch["correlation"] * (batch["kind"] == EventKind.CALL)
+            batch["correlation"] = np.where(
+                batch["kind"] == EventKind.CALL, batch["correlation"], 0
+            )
             kept = batch["kind"] != _HSA_KIND
             batch.update({key: column[kept] for key, column in batch.items()})
     return builder

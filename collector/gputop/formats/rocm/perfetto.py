@@ -1,6 +1,7 @@
 """Reads the Perfetto traces of rocprofv3, rocpd, rocprofiler-systems and OmniTrace."""
 
 import importlib
+import logging
 import re
 import zlib
 from array import array
@@ -13,15 +14,21 @@ import numpy as np
 from gputop.base.masking import mask_arguments
 from gputop.errors.explain import is_out_of_memory
 from gputop.errors.failure import GputopError
-from gputop.formats.builder import MAX_TIME_NS, NO_TIME, TraceBuilder
+from gputop.formats.builder import NO_TIME, TraceBuilder
+from gputop.formats.damage import Damage
+from gputop.formats.registry import FileReader
 from gputop.formats.rocm import common
 from gputop.formats.rocm.common import ROW_COLUMNS, ROW_WIDTH, SKIPPED_KIND
 from gputop.formats.rocm.perfetto_packets import MAX_PACKET_BYTES, iter_packets, recognises
 from gputop.formats.source import RECORD_LESS_FIX, InputFile
-from gputop.model.trace import Array, EventKind
+from gputop.kernels.kinds import NameKind, has_kind
+from gputop.kernels.mangling import strip_kd_suffix
+from gputop.model.arrays import Array
+from gputop.model.trace import MAX_TIME_NS, EventKind
 
-__all__ = ["read", "recognises"]
+logger = logging.getLogger(__name__)
 
+_MESSAGES_MODULE = "perfetto.protos.perfetto.trace.perfetto_trace_pb2"
 _MAX_COMPRESSION_RATIO = 200  # of all compressed packets, against the bytes read
 _BATCH_ROWS = 1 << 16
 _ID_MASK = (1 << 32) - 1
@@ -50,39 +57,35 @@ _UNKNOWN_GPU_WARNING = (
     "The file does not say which GPU ran some kernels, so they are shown on the first. If the job "
     "used several, record with ROCPROFSYS_ROCM_GROUP_BY_QUEUE=ON, or as rocpd."
 )
-_OVERFLOW_WARNING = (
-    "The profiler's buffer was full, so events are missing. Record again with a larger "
-    "--perfetto-buffer-size, or ROCPROFSYS_PERFETTO_BUFFER_SIZE_KB."
-)
 
 
 def _to_str(value: str | bytes) -> str:
-    """Protobuf gives bytes for what is not UTF-8."""
+    """Decode a string field, for which protobuf gives bytes if it is not UTF-8."""
     return value if isinstance(value, str) else value.decode("utf-8", "replace")
 
 
 @lru_cache(4096)
 def _parse_numbers(value: int | str) -> list[int]:
-    """A fact is a number, or a text such as "Agent-2" or "(256,1,1)"."""
-    return (
-        [value & _ID_MASK] if isinstance(value, int) else list(map(int, _NUMBER_RE.findall(value)))
-    )
+    """Parse an annotation, which is a number or a text such as "Agent-2" or "(256,1,1)"."""
+    if isinstance(value, int):
+        return [value & _ID_MASK]
+    return list(map(int, _NUMBER_RE.findall(value)))
 
 
-def _annotation_int(facts: dict[str, Any], *keys: str, otherwise: int = _MISSING) -> int:
+def _annotation_int(args: dict[str, Any], *keys: str, default: int = _MISSING) -> int:
     for key in keys:
-        if key in facts and (numbers := _parse_numbers(facts[key])):
+        if key in args and (numbers := _parse_numbers(args[key])):
             return numbers[0]
-    return otherwise
+    return default
 
 
 def _parse_dim3(value: int | str | None) -> list[int]:
-    """rocprofv3 gives only the product of the three."""
+    """Parse a grid's or a workgroup's size, of which rocprofv3 gives only the product."""
     return [0, 0, 0] if value is None else [*_parse_numbers(value), 1, 1, 1][:3]
 
 
-def _int64_or(value: object, otherwise: int) -> int:
-    return value if isinstance(value, int) and 0 <= value < MAX_TIME_NS else otherwise
+def _int64_or(value: object, default: int) -> int:
+    return value if isinstance(value, int) and 0 <= value < MAX_TIME_NS else default
 
 
 def _classify_event(category: str, name: str) -> tuple[int, str]:
@@ -94,7 +97,7 @@ def _classify_event(category: str, name: str) -> tuple[int, str]:
     if on_stream and name.startswith(("MEMORY_", "SCRATCH_MEMORY")):
         return SKIPPED_KIND, name
     if on_stream or category.endswith("kernel_dispatch"):
-        return EventKind.KERNEL, common.kernel_name(name)
+        return EventKind.KERNEL, strip_kd_suffix(name)
     return common.classify_host_event(category, name)
 
 
@@ -109,7 +112,7 @@ class _SequenceState:
 
     categories: dict[int, str] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=dict)
-    facts: dict[int, str] = field(default_factory=dict)
+    keys: dict[int, str] = field(default_factory=dict)
     texts: dict[int, str] = field(default_factory=dict)
     track: int = 0
     clock: int = 0
@@ -127,149 +130,145 @@ class _Track:
 class _Reader:
     def __init__(self, source: InputFile) -> None:
         try:
-            self.messages = importlib.import_module(
-                "perfetto.protos.perfetto.trace.perfetto_trace_pb2"
-            )
-            self.malformed = importlib.import_module("google.protobuf.message").DecodeError
+            self.messages = importlib.import_module(_MESSAGES_MODULE)
+            self.decode_error = importlib.import_module("google.protobuf.message").DecodeError
         except Exception as error:  # also a protobuf that is too old for these messages
             if is_out_of_memory(error):
                 raise
+            logger.debug("Cannot load Perfetto's messages", exc_info=True)
             raise GputopError("extra_missing", path=source.path) from None
-        self.source, self.builder = source, TraceBuilder(source, "Perfetto", common.HOW_TO_RECORD)
+        self.source = source
+        self.builder = TraceBuilder(source, common.HOW_TO_RECORD)
         self.sequences: dict[int, _SequenceState] = {}
         self.tracks: dict[int, _Track] = {}
         self.commands: dict[int, str] = {}
-        self.used: dict[int, int] = {}  # a number for each track that has events
+        self.track_numbers: dict[int, int] = {}  # a number for each track that has events
         # Writers' packets interleave, so a slice ends in the sequence in which it began.
-        self.open: dict[tuple[int, int], list[list[int] | None]] = {}
+        self.open_slices: dict[tuple[int, int], list[list[int] | None]] = {}
         self.rows = array("q")
-        self.allowance = MAX_PACKET_BYTES
-        self.numbered = cache(self._numbered)
+        self.unpack_budget = MAX_PACKET_BYTES
+        self.classify = cache(self._classify)
 
-    def _numbered(self, category: str, name: str) -> tuple[int, int, bool]:
-        """Its kind, its name, and whether its GPU is its source."""
+    def _classify(self, category: str, name: str) -> tuple[int, int, bool]:
+        """Return an event's kind, its name, and whether it is a copy from the GPU."""
         kind, name = _classify_event(category, name)
-        return *common.intern_name(self.builder, kind, name), "DtoH" in name
+        return *common.intern_name(self.builder, kind, name), has_kind(name, NameKind.DTOH)
 
-    def _row(self, event: Any, state: _SequenceState, track: int, time: int) -> list[int] | None:
+    def _make_row(
+        self, event: Any, state: _SequenceState, track: int, time: int
+    ) -> list[int] | None:
         if event.category_iids:
             category = state.categories.get(event.category_iids[0], "")
         else:
             category = _to_str(event.categories[0]) if event.categories else ""
         text = _to_str(event.name) or state.names.get(event.name_iid, "")
-        kind, name, outward = self.numbered(category, text)
+        kind, name, is_dtoh = self.classify(category, text)
         if kind == SKIPPED_KIND:
             return None
-        facts: dict[str, Any] = {}
-        for note in event.debug_annotations:
-            if (key := note.name or state.facts.get(note.name_iid)) in _ANNOTATION_KEYS:
-                facts[key] = (
-                    note.uint_value
-                    or note.int_value
-                    or _to_str(note.string_value)
-                    or state.texts.get(note.string_value_iid, 0)
+        args: dict[str, Any] = {}
+        for annotation in event.debug_annotations:
+            if (key := annotation.name or state.keys.get(annotation.name_iid)) in _ANNOTATION_KEYS:
+                args[key] = (
+                    annotation.uint_value
+                    or annotation.int_value
+                    or _to_str(annotation.string_value)
+                    or state.texts.get(annotation.string_value_iid, 0)
                 )
         # Without annotations, the flow from a call to its work still links them.
         flow = event.flow_ids[0] & _ID_MASK if event.flow_ids else 0
-        link = _annotation_int(facts, "corr_id", "stack_id", otherwise=flow)
-        times = _int64_or(facts.get("begin_ns"), time), _int64_or(facts.get("end_ns"), NO_TIME)
-        number = self.used.setdefault(track, len(self.used))
+        correlation = _annotation_int(args, "corr_id", "stack_id", default=flow)
+        times = _int64_or(args.get("begin_ns"), time), _int64_or(args.get("end_ns"), NO_TIME)
+        number = self.track_numbers.setdefault(track, len(self.track_numbers))
         if kind >= EventKind.CALL:
-            row = [*times, kind, name, _MISSING, 0, link]
-            return [
-                *row,
-                *[0] * (ROW_WIDTH - len(row)),
-                number,
-                _MISSING,
-                _annotation_int(facts, "tid"),
-            ]
-        side = "src_agent" if outward else "dst_agent"
+            row = [*times, kind, name, _MISSING, 0, correlation]
+            padding = [0] * (ROW_WIDTH - len(row))
+            return [*row, *padding, number, _MISSING, _annotation_int(args, "tid")]
+        side = "src_agent" if is_dtoh else "dst_agent"
         return [
-            *(*times, kind, name, _annotation_int(facts, "device")),
-            _annotation_int(facts, "stream_id", "stream_ID", "queue"),
-            link,
-            _int64_or(facts.get("copy_bytes", facts.get("bytes")), 0),
-            _annotation_int(facts, "group_segment_size", "LDS_Block_Size", otherwise=0),
-            sum(
-                _annotation_int(facts, key, otherwise=0)
-                for key in ("VGPR_Count", "Accum_VGPR_Count")
-            ),
-            *_parse_dim3(facts.get("grid_size")),
-            *_parse_dim3(facts.get("workgroup_size")),
-            *(number, _annotation_int(facts, "agent", "node_id", side, f"{side}_id"), _MISSING),
+            *(*times, kind, name, _annotation_int(args, "device")),
+            _annotation_int(args, "stream_id", "stream_ID", "queue"),
+            correlation,
+            _int64_or(args.get("copy_bytes", args.get("bytes")), 0),
+            _annotation_int(args, "group_segment_size", "LDS_Block_Size", default=0),
+            _annotation_int(args, "VGPR_Count", default=0)
+            + _annotation_int(args, "Accum_VGPR_Count", default=0),
+            *_parse_dim3(args.get("grid_size")),
+            *_parse_dim3(args.get("workgroup_size")),
+            *(number, _annotation_int(args, "agent", "node_id", side, f"{side}_id"), _MISSING),
         ]
 
-    def _event(self, event: Any, sequence: int, state: _SequenceState, time: int) -> None:
+    def _add_event(self, event: Any, sequence: int, state: _SequenceState, time: int) -> None:
         track = event.track_uuid or state.track
         if event.type == _SLICE_BEGIN:
-            self.open.setdefault((sequence, track), []).append(self._row(event, state, track, time))
-        elif event.type == _SLICE_END and (stack := self.open.get((sequence, track))):  # noqa: SIM102
+            self.open_slices.setdefault((sequence, track), []).append(
+                self._make_row(event, state, track, time)
+            )
+        elif event.type == _SLICE_END and (stack := self.open_slices.get((sequence, track))):  # noqa: SIM102
             if row := stack.pop():
                 row[_END_COL] = time if row[_END_COL] == NO_TIME else row[_END_COL]
                 self.rows.extend(row)
 
-    def _describe(self, found: Any) -> None:
-        process, thread = found.process, found.thread
-        name = found.name or getattr(found, "static_name", "") or thread.thread_name
+    def _add_track(self, track: Any) -> None:
+        process, thread = track.process, track.thread
+        name = track.name or getattr(track, "static_name", "") or thread.thread_name
         pid = process.pid or thread.pid
-        self.tracks[found.uuid] = _Track(
-            _to_str(name), found.parent_uuid, pid, thread.tid & _ID_MASK
-        )
+        tid = thread.tid & _ID_MASK
+        self.tracks[track.uuid] = _Track(_to_str(name), track.parent_uuid, pid, tid)
         if process.pid:
             arguments = process.cmdline or [process.process_name]
             self.commands[pid] = mask_arguments(list(map(_to_str, arguments)))
 
-    def _update(self, packet: Any, state: _SequenceState) -> None:
+    def _update_sequence(self, packet: Any, state: _SequenceState) -> None:
         if packet.HasField("interned_data"):
             new = packet.interned_data
             state.categories.update((x.iid, _to_str(x.name)) for x in new.event_categories)
             state.names.update((x.iid, _to_str(x.name)) for x in new.event_names)
-            state.facts.update((x.iid, _to_str(x.name)) for x in new.debug_annotation_names)
+            state.keys.update((x.iid, _to_str(x.name)) for x in new.debug_annotation_names)
             state.texts.update((x.iid, _to_str(x.str)) for x in new.debug_annotation_string_values)
         if packet.HasField("trace_packet_defaults"):
             defaults = packet.trace_packet_defaults
             state.track = defaults.track_event_defaults.track_uuid
             state.clock = defaults.timestamp_clock_id
 
-    def _inflated(self, packed: bytes) -> bytes:
-        self.allowance += len(packed) * _MAX_COMPRESSION_RATIO
-        most = min(self.allowance, MAX_PACKET_BYTES)
-        data = zlib.decompressobj().decompress(packed, most + 1)
-        if len(data) > most:
-            limit = f"its packets unpack to over {_MAX_COMPRESSION_RATIO} times their size, or 64 MiB each"
+    def _decompress(self, packed: bytes) -> bytes:
+        self.unpack_budget += len(packed) * _MAX_COMPRESSION_RATIO
+        max_bytes = min(self.unpack_budget, MAX_PACKET_BYTES)
+        data = zlib.decompressobj().decompress(packed, max_bytes + 1)
+        if len(data) > max_bytes:
+            ratio = _MAX_COMPRESSION_RATIO
+            limit = f"its packets unpack to over {ratio} times their size, or 64 MiB each"
             raise GputopError(
                 "trace_too_large", path=self.source.path, limit=limit, fix=RECORD_LESS_FIX
             )
-        self.allowance -= len(data)
+        self.unpack_budget -= len(data)
         return data
 
-    def take(self, data: bytes, packed: bool = False) -> None:
+    def add_packet(self, data: bytes, packed: bool = False) -> None:
         try:
             packet = self.messages.TracePacket.FromString(data)
             content = packet.WhichOneof("data")
             if content == "compressed_packets" and not packed:
-                for inner in iter_packets(self.source, [self._inflated(packet.compressed_packets)]):
-                    self.take(inner, packed=True)
+                for inner in iter_packets(
+                    self.source, [self._decompress(packet.compressed_packets)]
+                ):
+                    self.add_packet(inner, packed=True)
                 return
-        except (self.malformed, zlib.error, UnicodeDecodeError):
-            self.source.damage["Left out as malformed: {events}."] += 1
+        except (self.decode_error, zlib.error, UnicodeDecodeError):
+            self.source.damage[Damage.MALFORMED] += 1
             return
         sequence = packet.trusted_packet_sequence_id
         state = self.sequences.get(sequence)
-        if (
-            state is None
-            or packet.sequence_flags & _STATE_CLEARED
-            or packet.incremental_state_cleared
-        ):
+        cleared = packet.sequence_flags & _STATE_CLEARED or packet.incremental_state_cleared
+        if state is None or cleared:
             state = self.sequences[sequence] = _SequenceState()
         time = packet.timestamp
         if clock := state.clocks.get(packet.timestamp_clock_id or state.clock):
             time = clock[0] = clock[0] + time * clock[1]
-        self._update(packet, state)
+        self._update_sequence(packet, state)
         if content == "track_event":
-            self._event(packet.track_event, sequence, state, _int64_or(time, NO_TIME))
+            self._add_event(packet.track_event, sequence, state, _int64_or(time, NO_TIME))
         elif content == "track_descriptor":
-            self._describe(packet.track_descriptor)
+            self._add_track(packet.track_descriptor)
         elif content == "clock_snapshot":
             for found in packet.clock_snapshot.clocks:
                 if found.is_incremental:
@@ -278,18 +277,19 @@ class _Reader:
         elif content == "trace_stats":
             buffers = packet.trace_stats.buffer_stats
             lost = any(buffer.chunks_discarded or buffer.chunks_overwritten for buffer in buffers)
-            self.source.damage[_OVERFLOW_WARNING] += lost
+            self.source.damage[Damage.BUFFER_OVERFLOW] += lost
         elif content and content.endswith("compressed_packets"):
-            self.source.damage["Packets compressed with zstd, or twice, were left out."] += 1
+            self.source.damage[Damage.UNKNOWN_COMPRESSION] += 1
 
-    def _place(self, uuid: int) -> tuple[int, int, int, int, int]:
-        """A track's process, GPU, agent, stream and thread. Its events may precede it."""
+    def _resolve_track(self, uuid: int) -> tuple[int, int, int, int, int]:
+        """Return a track's process, GPU, agent, stream and thread. Its events may precede it."""
         track = above = self.tracks.get(uuid, _Track())
         for _ in range(16):  # which also ends a loop
             above = above if above.pid else self.tracks.get(above.parent, above)
         pid = above.pid or (next(iter(self.commands)) if len(self.commands) == 1 else 0)
         process = self.builder.processes[pid]
-        process.pid, process.command = pid, self.commands.get(pid)
+        process.pid = pid
+        process.command = self.commands.get(pid)
         thread = track.tid or _number_in_name(_THREAD_TRACK_RE, track.name)
         if track.name and thread != _MISSING:
             process.threads[thread] = track.name
@@ -300,7 +300,7 @@ class _Reader:
         return pid, gpu, agent, stream, thread
 
     def finish(self) -> TraceBuilder:
-        for row in filter(None, (row for stack in self.open.values() for row in stack)):
+        for row in filter(None, (row for stack in self.open_slices.values() for row in stack)):
             self.rows.extend(row)  # with no end, unless it stated one
         if not self.rows:
             path = self.source.path
@@ -311,17 +311,16 @@ class _Reader:
             cause = "it is a Perfetto trace, but has no kernels, copies, calls or ranges from ROCm"
             raise GputopError("not_a_trace", path=path, cause=cause)
         rows = np.frombuffer(self.rows, np.int64).reshape(-1, _THREAD_COL + 1)
-        places = np.array(list(map(self._place, self.used)))
-        pid, gpu, agent, stream, thread = places[rows[:, _TRACK_COL]].T
-        gpu, agent = _coalesce(rows[:, _DEVICE_COL], gpu), _coalesce(rows[:, _AGENT_COL], agent)
-        if (
-            (gpu == _MISSING) & (agent == _MISSING) & (rows[:, _KIND_COL] == EventKind.KERNEL)
-        ).any():
+        tracks = np.array(list(map(self._resolve_track, self.track_numbers)))
+        pid, gpu, agent, stream, thread = tracks[rows[:, _TRACK_COL]].T
+        gpu = _coalesce(rows[:, _DEVICE_COL], gpu)
+        agent = _coalesce(rows[:, _AGENT_COL], agent)
+        kind = rows[:, _KIND_COL]
+        if ((gpu == _MISSING) & (agent == _MISSING) & (kind == EventKind.KERNEL)).any():
             self.builder.warnings.append(_UNKNOWN_GPU_WARNING)
-        on_gpu = rows[:, _KIND_COL] < EventKind.CALL
-        rows[:, _DEVICE_COL] = _resolve_devices(gpu, agent, rows[:, _KIND_COL])
+        rows[:, _DEVICE_COL] = _resolve_devices(gpu, agent, kind)
         streams = _coalesce(rows[:, _STREAM_COL], stream), _coalesce(thread, rows[:, _THREAD_COL])
-        rows[:, _STREAM_COL] = np.where(on_gpu, *streams).clip(0)
+        rows[:, _STREAM_COL] = np.where(kind < EventKind.CALL, *streams).clip(0)
         for first in range(0, len(rows), _BATCH_ROWS):
             part = slice(first, first + _BATCH_ROWS)
             common.add_rows(self.builder, pid[part], rows[part, :ROW_WIDTH])
@@ -333,14 +332,15 @@ def _coalesce(values: Array, others: Array) -> Array:
 
 
 def _resolve_devices(gpu: Array, agent: Array, kind: Array) -> Array:
-    """rocprofiler-systems gives a kernel's GPU but a copy's agent; CPUs are the first agents."""
+    """Return each event's GPU. Some give only an agent's number, in which CPUs come first."""
     has_gpu, has_agent = gpu != _MISSING, agent != _MISSING
-    lowest, cpus = gpu[has_gpu].min() if has_gpu.any() else 0, 0
+    lowest = gpu[has_gpu].min() if has_gpu.any() else 0
+    # rocprofiler-systems gives a kernel's GPU but a copy's agent.
+    copies = has_agent & (kind == EventKind.COPY)
+    cpus = 0
     if (both := has_gpu & has_agent).any():
         cpus = (agent - gpu)[both][0]
-    elif (~has_agent & (kind == EventKind.KERNEL)).any() and (
-        copies := has_agent & (kind == EventKind.COPY)
-    ).any():
+    elif (~has_agent & (kind == EventKind.KERNEL)).any() and copies.any():
         cpus = agent[copies].min() - lowest
     return np.where(has_gpu, gpu, np.where(has_agent, (agent - cpus).clip(0), lowest))
 
@@ -348,5 +348,9 @@ def _resolve_devices(gpu: Array, agent: Array, kind: Array) -> Array:
 def read(source: InputFile) -> TraceBuilder:
     reader = _Reader(source)
     for packet in iter_packets(source, source.blocks()):
-        reader.take(packet)
+        reader.add_packet(packet)
     return reader.finish()
+
+
+# After Chrome's, since JSON that begins with a newline could pass for a packet.
+READER = FileReader("Perfetto", recognises, read, order=2)

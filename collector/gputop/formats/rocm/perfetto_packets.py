@@ -1,7 +1,9 @@
 """Cuts a Perfetto trace into its packets, which takes no protobuf library."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+from gputop.formats.damage import Damage
 from gputop.formats.source import InputFile
 
 MAX_PACKET_BYTES = 64 << 20
@@ -12,14 +14,14 @@ _PERFETTO_TAGS = {
     10 << 3 | _VARINT,
     *(number << 3 | _LENGTH_DELIMITED for number in (11, 60, 50, 133)),
 }
-_TRUNCATED_WARNING = "The file is cut off or damaged; it was read up to there."
 
 
 def _read_varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
-    """Its value and its end. Raises IndexError if it is cut off, and ValueError if it is none."""
+    """Return a varint and its end. Raise IndexError if it is cut off, ValueError if it is none."""
     value = 0
     for shift in range(0, 70, 7):
-        byte, at = data[at], at + 1
+        byte = data[at]
+        at += 1
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value, at
@@ -40,10 +42,12 @@ def _iter_tags(data: bytes, at: int, end: int) -> Iterator[int]:
 
 
 def recognises(source: InputFile) -> bool:
-    head, at = source.head, 0
+    """Return whether one of the first packets has a field that only Perfetto's have."""
+    head = source.head
+    at = 0
     if head[:256].isascii() and min(head[:256], default=0) >= ord("\t"):
         return False  # text, whose first line may be empty
-    try:
+    with suppress(LookupError, ValueError):  # it is not protobuf
         for _ in range(8):
             if head[at] != _PACKET_TAG:
                 break
@@ -51,8 +55,6 @@ def recognises(source: InputFile) -> bool:
             if _PERFETTO_TAGS & set(_iter_tags(head, at, at + size)):
                 return True
             at += size
-    except (LookupError, ValueError):
-        pass
     return False
 
 
@@ -76,4 +78,4 @@ def iter_packets(source: InputFile, blocks: Iterable[bytes]) -> Iterator[bytes]:
         except ValueError:
             pass
         break
-    source.damage[_TRUNCATED_WARNING] += bool(held)
+    source.damage[Damage.CUT_OFF] += bool(held)

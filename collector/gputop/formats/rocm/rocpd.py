@@ -1,67 +1,60 @@
 """Reads ROCm's SQLite databases."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from gputop.base.suppress import log_errors
 from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation
-from gputop.formats.rocm.common import (
-    HOW_TO_RECORD,
-    SKIPPED_KIND,
-    add_events,
-    classify_gpu_op,
-    classify_host_event,
-    classify_transfer,
-    intern_name,
-    kernel_name,
-    link_to_hip_calls,
-)
-from gputop.formats.sqlite import Database
+from gputop.formats.rocm import common
+from gputop.formats.sqlite import Database, SchemaReader, map_rows
+from gputop.kernels.mangling import strip_kd_suffix
+from gputop.model.arrays import Array
 from gputop.model.capture import Device
-from gputop.model.trace import Array, EventKind
+from gputop.model.trace import EventKind
+
+logger = logging.getLogger(__name__)
+
+_Classify = Callable[..., tuple[int, str]]
 
 
-def matches_schema(database: Database) -> bool:
+def recognises(database: Database) -> bool:
     return "rocpd_op" in database.tables or any(
         str(table).startswith("rocpd_kernel_dispatch") for table in database.tables
     )
 
 
 def _extdata_field(extdata: str, key: str) -> object:
-    try:
+    with log_errors(logger, "parse extdata", msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(extdata, type=dict[str, Any]).get(key)
-    except (msgspec.DecodeError, RecursionError):
-        return None
+    return None
 
 
 class _Reader:
-    def __init__(self, database: Database, format: str) -> None:
-        self.database, self.builder = database, TraceBuilder(database.source, format, HOW_TO_RECORD)
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.builder = TraceBuilder(database.source, common.HOW_TO_RECORD)
         self.keys: dict[tuple[int, str], int] = {}
 
-    def _key(self, pid: int, guid: str = "") -> int:
-        """A merged database can have one pid from several machines."""
+    def _process_key(self, pid: int, guid: str = "") -> int:
+        """Return a process's key. A merged database can have one pid from several machines."""
         key = self.keys.setdefault((pid, guid), pid % (1 << 31) << 32 | len(self.keys))
         self.builder.processes[key].pid = pid
         return key
 
-    def _add(
-        self,
-        rows: ColumnBatch,
-        words: Callable[..., tuple[int, str]],
-        *texts: str,
-        **columns: Array,
-    ) -> None:
-        """`words` gives an event's kind and name from these texts."""
-        kind, name = self.database.mapped(
-            lambda *cells: intern_name(self.builder, *words(*cells)), *(rows[key] for key in texts)
+    def _add(self, rows: ColumnBatch, classify: _Classify, *texts: str, **columns: Array) -> None:
+        """Add a batch of events. `classify` gives each one's kind and name from these texts."""
+        kind, name = map_rows(
+            lambda *cells: common.intern_name(self.builder, *classify(*cells)),
+            *(rows[key] for key in texts),
         ).T
-        add_events(
+        common.add_events(
             self.builder,
-            self.database.mapped(self._key, rows["pid"], rows["guid"]),
+            map_rows(self._process_key, rows["pid"], rows["guid"]),
             start=rows["start"],
             end=rows["end"],
             kind=kind,
@@ -72,10 +65,10 @@ class _Reader:
         )
 
     def add_rocpd(self) -> None:
-        batches, common = self.database.batches, "start end pid stack_id"
-        on_gpu = f"{common} stream_id|queue_id graph_exec_id graph_node_id"
+        batches = self.database.batches
+        on_gpu = "start end pid stack_id stream_id|queue_id graph_exec_id graph_node_id"
 
-        def placed(rows: ColumnBatch) -> ColumnBatch:
+        def gpu_columns(rows: ColumnBatch) -> ColumnBatch:
             graph = rows["graph_exec_id"]
             node = np.where(graph, rows["graph_node_id"] + 1, 0)
             return {"stream": rows["stream_id"], "graph": graph, "node": node}
@@ -89,50 +82,60 @@ class _Reader:
         ):
             self._add(
                 rows,
-                lambda name: (EventKind.KERNEL, kernel_name(name)),
+                lambda name: (EventKind.KERNEL, strip_kd_suffix(name)),
                 "name",
                 device=rows["agent_type_index"],
                 grid=np.column_stack([rows[f"grid_{axis}"] for axis in "xyz"]),
                 block=np.column_stack([rows[f"workgroup_{axis}"] for axis in "xyz"]),
                 shared=rows["lds_size"],
                 registers=rows["vgpr_count"] + rows["accum_vgpr_count"],
-                **placed(rows),
+                **gpu_columns(rows),
             )
         for rows in batches(
             "memory_copies",
             f"{on_gpu} size src_agent_type_index dst_agent_type_index",
             "guid name dst_agent_type",
         ):
-            outward = rows["dst_agent_type"] == "CPU"
-            device = np.where(outward, rows["src_agent_type_index"], rows["dst_agent_type_index"])
+            is_dtoh = rows["dst_agent_type"] == "CPU"
+            device = np.where(is_dtoh, rows["src_agent_type_index"], rows["dst_agent_type_index"])
             self._add(
-                rows, classify_transfer, "name", device=device, bytes=rows["size"], **placed(rows)
+                rows,
+                common.classify_transfer,
+                "name",
+                device=device,
+                bytes=rows["size"],
+                **gpu_columns(rows),
             )
-        for rows in batches("regions", f"{common} tid", "guid category name extdata"):
+        for rows in batches("regions", "start end pid stack_id tid", "guid category name extdata"):
             self._add(rows, _classify_region, "category", "name", "extdata", stream=rows["tid"])
 
-    def describe(self) -> None:
+    def read_metadata(self) -> None:
         rows = self.database.rows
         known = {key: self.builder.processes[number] for key, number in self.keys.items()}
         for pid, guid, command, host in rows("processes", "pid", "guid command hostname"):
             if process := known.get((pid, guid)):
-                process.command, process.host = command, host
+                process.command = command
+                process.host = host
         for pid, tid, guid, name in rows("threads", "pid tid", "guid name"):
             if name and (process := known.get((pid, guid))):
                 process.threads[tid] = name
         gpus: dict[str, dict[int, Device]] = {}
         texts = "guid type product_name name extdata"
-        for index, guid, kind, product, name, more in rows("rocpd_info_agent", "type_index", texts):
+        for index, guid, kind, product, name, extdata in rows(
+            "rocpd_info_agent", "type_index", texts
+        ):
             if kind == "GPU":
-                units = _extdata_field(more, "cu_count")
+                units = _extdata_field(extdata, "cu_count")
                 count = units if isinstance(units, int) and 0 < units < 1 << 31 else None
-                gpus.setdefault(guid, {})[index] = Device(index, None, product or name, None, count)
+                gpus.setdefault(guid, {})[index] = Device(
+                    index, name=product or name, sm_count=count
+                )
         for (_, guid), process in known.items():
             process.devices = gpus.get(guid, {})
 
     def add_rpd(self) -> None:
-        """rocmProfileData's schema, in which a call's row number is its correlation id."""
-        self.database.define(
+        """Read rocmProfileData's schema, in which a call's row number is its correlation id."""
+        self.database.create_view(
             "linked_op",
             "SELECT op.*, api_id, size, coalesce(pid, (SELECT pid FROM rocpd_api LIMIT 1)) AS pid "
             "FROM op LEFT JOIN (SELECT op_id, min(api_id) AS api_id FROM rocpd_api_ops "
@@ -142,35 +145,38 @@ class _Reader:
         )
         numbers = "start end pid stack_id|api_id gpuId queueId size"
         for rows in self.database.batches("linked_op", numbers, "guid opType description"):
-            place = {"device": rows["gpuId"], "stream": rows["queueId"], "bytes": rows["size"]}
-            self._add(rows, classify_gpu_op, "opType", "description", **place)
+            columns = {"device": rows["gpuId"], "stream": rows["queueId"], "bytes": rows["size"]}
+            self._add(rows, common.classify_gpu_op, "opType", "description", **columns)
         numbers = "start end pid stack_id|id tid"
         for rows in self.database.batches("api", numbers, "guid apiName args"):
             self._add(rows, _classify_rpd_call, "apiName", "args", stream=rows["tid"])
 
 
 def _classify_region(category: str, name: str, extdata: str) -> tuple[int, str]:
-    """rocprofv3 names a ROCTx range after the function that made it, and keeps its text apart."""
+    """Return a region's kind and name. rocprofv3 keeps a ROCTx range's text in `extdata`."""
     message = _extdata_field(extdata, "message") if "message" in extdata else None
-    return classify_host_event(category, message if message and isinstance(message, str) else name)
+    text = message if message and isinstance(message, str) else name
+    return common.classify_host_event(category, text)
 
 
 def _classify_rpd_call(name: str, arguments: str) -> tuple[int, str]:
     if name == "UserMarker":
         return classify_annotation(arguments)
-    return EventKind.CALL if name.startswith(("hip", "cu")) else SKIPPED_KIND, name
+    return EventKind.CALL if name.startswith(("hip", "cu")) else common.SKIPPED_KIND, name
 
 
 def read(database: Database) -> TraceBuilder:
+    reader = _Reader(database)
     if "rocpd_op" in database.tables:
-        database.expect("rocpd_op", "rocpd_api")
-        reader = _Reader(database, "rocmProfileData")
+        database.count_rows("rocpd_op", "rocpd_api")
         reader.add_rpd()
         return reader.builder
     if "kernels" not in database.tables:
-        database.fault = database.fault or "its view of the kernels is missing"
-    database.expect("rocpd_kernel_dispatch", "rocpd_memory_copy", "rocpd_region")
-    reader = _Reader(database, "rocpd")
+        database.error = database.error or "its view of the kernels is missing"
+    database.count_rows("rocpd_kernel_dispatch", "rocpd_memory_copy", "rocpd_region")
     reader.add_rocpd()
-    reader.describe()
-    return link_to_hip_calls(reader.builder)
+    reader.read_metadata()
+    return common.link_to_hip_calls(reader.builder)
+
+
+READER = SchemaReader("rocpd", recognises, read)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -11,13 +12,19 @@ from operator import itemgetter
 import numpy as np
 
 from gputop.errors.failure import GputopError
-from gputop.formats.builder import MAX_TIME_NS, NO_TIME, TraceBuilder
-from gputop.formats.rocm.common import HOW_TO_RECORD, add_rows, kernel_name
+from gputop.formats.builder import NO_TIME, TraceBuilder
+from gputop.formats.damage import Damage
+from gputop.formats.registry import FileReader
+from gputop.formats.rocm.common import HOW_TO_RECORD, add_events
 from gputop.formats.source import InputFile
-from gputop.model.trace import Array, EventKind
+from gputop.kernels.mangling import strip_kd_suffix
+from gputop.model.arrays import Array
+from gputop.model.trace import COLUMNS, MAX_TIME_NS, EventKind
 
 _BATCH_ROWS = 1 << 14
-_MAX_PREAMBLE_LINES, _MAX_HEADER_BYTES, _MAX_LINE_BYTES = 50, 64 << 10, 16 << 20
+_MAX_PREAMBLE_LINES = 50
+_MAX_HEADER_BYTES = 64 << 10
+_MAX_LINE_BYTES = 16 << 20
 _SPREADSHEET_DIGITS = 15
 _USE_ORIGINAL_FIX = "Use the file as the profiler wrote it; a spreadsheet cannot hold its times."
 
@@ -33,7 +40,7 @@ _HEADINGS = {
     "correlation": ("correlationid",),
     "shared": ("ldsblocksize", "groupsegmentsize", "ldsperworkgroup", "lds"),
     "registers": ("vgprcount", "archvgpr"),
-    "more_registers": ("accumvgprcount", "accumvgpr"),
+    "accum_vgprs": ("accumvgprcount", "accumvgpr"),
     "grid_x": ("gridsizex", "gridsize", "grd"),
     "grid_y": ("gridsizey",),
     "grid_z": ("gridsizez",),
@@ -41,7 +48,6 @@ _HEADINGS = {
     "block_y": ("workgroupsizey",),
     "block_z": ("workgroupsizez",),
 }
-_SHAPE_COLUMNS = tuple(f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz")
 # ROCm's other tables, by headings that tell them. Counters repeat a kernel for each of them.
 _OTHER_TABLES = {
     "hardware counters": {"kernelname", "countername", "countervalue"},
@@ -65,20 +71,17 @@ class _Header:
     line: int
     delimiter: str
     cells: list[str]
-    places: dict[str, int]
-    other: str | None  # what it is a table of, if not of timed kernels
+    indexes: dict[str, int]
+    other_table: str | None = None  # what it is a table of, if not of timed kernels
 
 
 def _split_line(line: bytes, delimiter: str) -> list[str]:
-    """A line at a time, so that a stray quote cannot take the next rows with it."""
+    """Split one line alone, so that a stray quote cannot take the next rows with it."""
     text = line.decode("utf-8", "replace")
     for strict in (True, False) if text.count('"') % 2 == 0 else (True,):
-        try:
-            return next(
-                csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=strict), []
-            )
-        except csv.Error:
-            pass
+        with suppress(csv.Error):
+            rows = csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=strict)
+            return next(rows, [])
     return []
 
 
@@ -89,23 +92,21 @@ def _find_header(head: bytes) -> _Header | None:
         for delimiter in ",;\t|":
             cells = _split_line(line[:_MAX_HEADER_BYTES], delimiter)
             words = [re.sub("[^a-z]", "", cell.lower()) for cell in cells]
-            places = {
+            indexes = {
                 key: words.index(word)
                 for key, choices in _HEADINGS.items()
                 if (word := next((word for word in choices if word in words), None))
             }
-            other = next(
-                (what for what, signs in _OTHER_TABLES.items() if signs <= set(words)), None
-            )
-            if places.keys() >= {"name", "start", "end"} and "countervalue" not in words:
-                return _Header(number, delimiter, cells, places, None)
-            if other:
-                return _Header(number, delimiter, cells, places, other)
+            if indexes.keys() >= {"name", "start", "end"} and "countervalue" not in words:
+                return _Header(number, delimiter, cells, indexes)
+            for table, headings in _OTHER_TABLES.items():
+                if headings <= set(words):
+                    return _Header(number, delimiter, cells, indexes, other_table=table)
     return None
 
 
 def recognises(source: InputFile) -> bool:
-    """Also ROCm's other tables, so that `read` can say which file is wanted instead."""
+    """Accept ROCm's other tables too, so that `read` can say which file is wanted instead."""
     return _find_header(source.head) is not None
 
 
@@ -122,18 +123,19 @@ def _iter_lines(source: InputFile) -> Iterator[bytes]:
 
 
 def _iter_rows(source: InputFile, header: _Header) -> Iterator[tuple[str, ...]]:
-    wanted, width = itemgetter(*header.places.values()), len(header.cells)
-    fewest = max(place for place, cell in enumerate(header.cells) if cell.strip()) + 1
+    wanted = itemgetter(*header.indexes.values())
+    width = len(header.cells)
+    min_cells = max(index for index, cell in enumerate(header.cells) if cell.strip()) + 1
     # A row of totals has times too, but lacks one of these.
-    needed = [header.places[key] for key in ("name", "device") if key in header.places]
+    needed = [header.indexes[key] for key in ("name", "device") if key in header.indexes]
     blank = b'\r\n\t "' + header.delimiter.encode()
     for line in islice(_iter_lines(source), header.line + 1, None):
         cells = _split_line(line, header.delimiter)
-        if len(cells) >= fewest and not any(cells[width:]) and all(cells[at] for at in needed):
+        if len(cells) >= min_cells and not any(cells[width:]) and all(cells[at] for at in needed):
             if cells != header.cells:  # as where files were joined
                 yield wanted(cells)
         elif line.strip(blank):
-            source.damage["Left out as cut off or malformed: {events}."] += 1
+            source.damage[Damage.MALFORMED_ROW] += 1
 
 
 @lru_cache(1024)
@@ -151,75 +153,83 @@ def _parse_int(text: str) -> int | None:
 
 class _Reader:
     def __init__(self, source: InputFile) -> None:
-        self.source, self.builder = source, TraceBuilder(source, "rocprof CSV", HOW_TO_RECORD)
+        self.source = source
+        self.builder = TraceBuilder(source, HOW_TO_RECORD)
         self.keys: dict[tuple[int, str], int] = {}
-        self.times = 0
-        self.step: int | None = None  # a spreadsheet's, while every time is a multiple of it
+        self.time_count = 0
+        self.rounding_ns: int | None = None  # a spreadsheet's, if every time is a multiple of it
 
-    def _numbers(self, key: str, cells: tuple[str, ...]) -> Array:
+    def _parse_column(self, key: str, cells: tuple[str, ...]) -> Array:
         digits = "".join(cells)
         if digits.isascii() and digits.isdigit() and all(cells) and max(map(len, cells)) < 19:
             return np.array(list(map(int, cells)), np.int64)
-        numbers, is_time = list(map(_parse_int, cells)), key in ("start", "end")
+        numbers = list(map(_parse_int, cells))
         bad = [cell.strip() for cell, n in zip(cells, numbers, strict=True) if n is None]
-        if not is_time:
-            self.source.damage["Some ids or sizes are not numbers, and were taken as 0."] += any(
-                bad
-            )
-        elif rounded := next(filter(_ROUNDED_RE.fullmatch, bad), None):
+        if key not in ("start", "end"):
+            self.source.damage[Damage.NOT_NUMBERS] += any(bad)
+            return np.array([n or 0 for n in numbers], np.int64)
+        if rounded := next(filter(_ROUNDED_RE.fullmatch, bad), None):
             cause = f"its times have been rounded, as in {rounded[:40]}"
             raise GputopError(
                 "trace_unreadable", path=self.source.path, cause=cause, fix=_USE_ORIGINAL_FIX
             )
-        return np.array(
-            [(NO_TIME if is_time else 0) if n is None else n for n in numbers], np.int64
-        )
+        return np.array([NO_TIME if n is None else n for n in numbers], np.int64)
 
-    def _judge(self, times: Array) -> None:
+    def _detect_rounding(self, times: Array) -> None:
         if len(times := times[times > 0]):
-            if self.step is None:
-                self.step = 10 ** max(len(str(times.min())) - _SPREADSHEET_DIGITS, 0)
-            self.step = 1 if (times % self.step).any() else self.step
-            self.times += len(times)
+            if self.rounding_ns is None:
+                self.rounding_ns = 10 ** max(len(str(times.min())) - _SPREADSHEET_DIGITS, 0)
+            self.rounding_ns = 1 if (times % self.rounding_ns).any() else self.rounding_ns
+            self.time_count += len(times)
 
-    def _key(self, pid: int, guid: str) -> int:
+    def _process_key(self, pid: int, guid: str) -> int:
         key = self.keys.setdefault((pid, guid), len(self.keys))
         self.builder.processes[key].pid = pid
         return key
 
     def add(self, cells: dict[str, tuple[str, ...]]) -> None:
-        names = self.builder.names(kernel_name(name.strip()) for name in cells.pop("name"))
-        guids, zeros = cells.pop("guid", ("",) * len(names)), np.zeros(len(names), np.int64)
-        found = {key: self._numbers(key, column) for key, column in cells.items()}
-        self._judge(np.concatenate((found["start"], found["end"])))
-        shape = [found.get(key, zeros + (f"{key[:-1]}x" in found)) for key in _SHAPE_COLUMNS]
-        ids = [found.get(key, zeros) for key in ("device", "stream", "correlation")]
-        registers = found.get("registers", zeros) + found.get("more_registers", zeros)
-        columns = [
-            found["start"],
-            found["end"],
-            zeros + EventKind.KERNEL,
-            np.array(names),
-            *ids,
-            zeros,
-        ]
-        columns += [found.get("shared", zeros), registers, *shape]
-        processes = list(map(self._key, found.get("pid", zeros).tolist(), guids))
-        add_rows(self.builder, processes, np.column_stack(columns))
+        names = self.builder.intern_names(
+            strip_kd_suffix(name.strip()) for name in cells.pop("name")
+        )
+        guids = cells.pop("guid", ("",) * len(names))
+        zeros = np.zeros(len(names), np.int64)
+        columns = {key: self._parse_column(key, column) for key, column in cells.items()}
+        self._detect_rounding(np.concatenate((columns["start"], columns["end"])))
+        columns["registers"] = columns.get("registers", zeros) + columns.get("accum_vgprs", zeros)
+
+        def dim3(part: str) -> Array:
+            """Return a size in three dimensions, of which older files give only the product."""
+            default = zeros + 1 if f"{part}_x" in columns else zeros
+            return np.column_stack([columns.get(f"{part}_{axis}", default) for axis in "xyz"])
+
+        add_events(
+            self.builder,
+            list(map(self._process_key, columns.get("pid", zeros).tolist(), guids)),
+            kind=EventKind.KERNEL,
+            name=np.array(names),
+            grid=dim3("grid"),
+            block=dim3("block"),
+            **{key: column for key, column in columns.items() if key in COLUMNS},
+        )
 
 
 def read(source: InputFile) -> TraceBuilder:
     header = _find_header(source.head)
-    if not header or header.other:
-        what = f"it is ROCm's table of {header.other}" if header else "it has no row of headings"
-        cause = f"{what}; open the kernel_trace.csv that rocprofv3 --kernel-trace writes"
+    if not header or header.other_table:
+        what = f"is ROCm's table of {header.other_table}" if header else "has no row of headings"
+        cause = f"it {what}; open the kernel_trace.csv that rocprofv3 --kernel-trace writes"
         raise GputopError("not_a_trace", path=source.path, cause=cause)
-    reader, rows = _Reader(source), _iter_rows(source, header)
+    reader = _Reader(source)
+    rows = _iter_rows(source, header)
     while batch := list(islice(rows, _BATCH_ROWS)):
-        reader.add(dict(zip(header.places, zip(*batch, strict=True), strict=True)))
-    if reader.step and reader.step > 1 and reader.step ** min(reader.times, 4) >= 10_000:
-        source.damage[
-            f"Every time is a multiple of {reader.step:,} ns, as when a spreadsheet has saved the "
+        reader.add(dict(zip(header.indexes, zip(*batch, strict=True), strict=True)))
+    rounding_ns = reader.rounding_ns or 1
+    if rounding_ns ** min(reader.time_count, 4) >= 10_000:  # too many multiples to be chance
+        reader.builder.warnings.append(
+            f"Every time is a multiple of {rounding_ns:,} ns, as when a spreadsheet has saved the "
             "file. If so, durations are off by up to that much."
-        ] += 1
+        )
     return reader.builder
+
+
+READER = FileReader("rocprof CSV", recognises, read, order=3)  # it searches any text for headings

@@ -13,22 +13,18 @@ from msgspec import Meta, Raw, Struct
 from gputop.base.masking import mask_arguments
 from gputop.errors.failure import GputopError
 from gputop.formats.builder import NO_TIME, TraceBuilder
+from gputop.formats.damage import Damage
 from gputop.formats.kineto_names import classify_annotation
+from gputop.formats.registry import FileReader
 from gputop.formats.rocm import common
-from gputop.formats.rocm.common import (
-    add_rows,
-    classify_host_event,
-    classify_transfer,
-    kernel_name,
-    link_to_hip_calls,
-)
 from gputop.formats.source import InputFile
+from gputop.kernels.mangling import strip_kd_suffix
 from gputop.model.capture import Device
 from gputop.model.trace import EventKind
 
 MAX_FILE_BYTES = 4 << 30
 _BATCH_ROWS = 1 << 14
-_GPU_AGENT_TYPE = 2  # an agent's type
+_GPU_AGENT_TYPE = 2
 _ID_MASK = (1 << 32) - 1
 _EMPTY_KERNEL_COLUMNS = (0,) * 8
 _USE_ROCPD_FIX = (
@@ -160,12 +156,8 @@ class _File(Struct):
     processes: list[_Process] = msgspec.field(name="rocprofiler-sdk-tool")
 
 
-def recognises(source: InputFile) -> bool:
-    return bool(_ROOT_RE.match(source.head))
-
-
 def _salvage_records(data: bytearray, start: int, stop: int, first_key: bytes) -> Iterator[Raw]:
-    """Splits where a record opens as the first did, which no damage before it can hide."""
+    """Split a list where a record opens as the first did, which no damage before it can hide."""
     view = memoryview(data)
     between = re.compile(rb"\}\s*,\s*(?=\{\s*" + first_key + rb")")
     for gap in between.finditer(data, start, stop):
@@ -179,7 +171,7 @@ def _salvage_records(data: bytearray, start: int, stop: int, first_key: bytes) -
 
 
 def _salvage_processes(data: bytearray) -> Iterator[_Process]:
-    """From a file that is not sound JSON. It relies on the order in which rocprofv3 writes."""
+    """Yield the processes of a file that is not valid JSON, by the order that rocprofv3 writes."""
     starts = [0, *[found.start() for found in _PROCESS_START_RE.finditer(data)][1:]]
     for start, stop in zip(starts, [*starts[1:], len(data)], strict=True):
         pid = _PID_RE.search(data, start, stop)
@@ -199,14 +191,16 @@ def _salvage_processes(data: bytearray) -> Iterator[_Process]:
 
 class _Reader:
     def __init__(self, builder: TraceBuilder, key: int, process: _Process) -> None:
-        self.builder, self.key, self.process = builder, key, process
+        self.builder = builder
+        self.key = key
+        self.process = process
         self.operations = [
-            next(self._decoded([raw], _Operations), _Operations()).operations
+            next(self._decode([raw], _Operations), _Operations()).operations
             for raw in process.strings.buffer_records
         ]
         self.gpus: dict[int, int] = {}
 
-    def _decoded(self, records: list[Raw], kind: type[_Record]) -> Iterator[_Record]:
+    def _decode(self, records: list[Raw], kind: type[_Record]) -> Iterator[_Record]:
         decode = msgspec.json.Decoder(kind).decode
         for number, raw in enumerate(records):
             if not number % _BATCH_ROWS:
@@ -217,25 +211,23 @@ class _Reader:
                 except (UnicodeDecodeError, msgspec.DecodeError):  # by msgspec's release
                     yield decode(bytes(raw).decode("utf-8", "replace"))
             except msgspec.DecodeError:
-                self.builder.source.damage["Left out as malformed: {events}."] += 1
+                self.builder.source.damage[Damage.MALFORMED] += 1
 
     def _operation(self, event: _Event) -> str:
         known = self.operations[event.kind] if 0 <= event.kind < len(self.operations) else []
         return known[event.operation] if 0 <= event.operation < len(known) else ""
 
-    def describe(self) -> None:
+    def read_metadata(self) -> None:
         target = self.builder.processes[self.key]
-        for facts in self._decoded([self.process.metadata], _Metadata):
-            target.pid, target.host = facts.pid, facts.node.hostname
-            target.command = mask_arguments(facts.command)
-        gpus = [
-            agent
-            for agent in self._decoded(self.process.agents, _Agent)
-            if agent.type == _GPU_AGENT_TYPE
-        ]
-        for place, gpu in enumerate(sorted(gpus, key=lambda agent: agent.node_id)):
+        for metadata in self._decode([self.process.metadata], _Metadata):
+            target.pid = metadata.pid
+            target.host = metadata.node.hostname
+            target.command = mask_arguments(metadata.command)
+        agents = self._decode(self.process.agents, _Agent)
+        gpus = [agent for agent in agents if agent.type == _GPU_AGENT_TYPE]
+        for position, gpu in enumerate(sorted(gpus, key=lambda agent: agent.node_id)):
             stated = gpu.logical_node_type_id
-            index = self.gpus[gpu.id.handle] = place if stated is None else stated & _ID_MASK
+            index = self.gpus[gpu.id.handle] = position if stated is None else stated & _ID_MASK
             name = gpu.product_name or gpu.name
             target.devices[index] = Device(index, name=name, sm_count=gpu.cu_count or None)
 
@@ -243,56 +235,53 @@ class _Reader:
         return self.gpus.setdefault(agent.handle, len(self.gpus))
 
     def _events(self) -> Iterator[tuple[_Event, tuple[int, int], int, int, tuple[int, ...]]]:
-        """Each with its kind and name, its device, its stream, and the rest of its row."""
-        records, numbered = (
-            self.process.buffer_records,
-            cache(partial(common.intern_name, self.builder)),
-        )
-        symbols = {s.kernel_id: s for s in self._decoded(self.process.kernel_symbols, _Symbol)}
+        """Yield each event with its kind and name, its device, its stream and its other columns."""
+        records = self.process.buffer_records
+        intern = cache(partial(common.intern_name, self.builder))
+        symbols = {s.kernel_id: s for s in self._decode(self.process.kernel_symbols, _Symbol)}
 
         @cache
         def kernel(key: int) -> tuple[tuple[int, int], int]:
             symbol = symbols.get(key) or _Symbol(key, f"(kernel {key})")
             name = symbol.demangled_kernel_name or symbol.formatted_kernel_name
             registers = (symbol.arch_vgpr_count + symbol.accum_vgpr_count) & _ID_MASK
-            return numbered(EventKind.KERNEL, kernel_name(name or symbol.kernel_name)), registers
+            return intern(EventKind.KERNEL, strip_kd_suffix(name or symbol.kernel_name)), registers
 
-        for dispatch in self._decoded(records.kernel_dispatch, _Dispatch):
+        for dispatch in self._decode(records.kernel_dispatch, _Dispatch):
             launch = dispatch.dispatch_info
-            what, registers = kernel(launch.kernel_id)
+            label, registers = kernel(launch.kernel_id)
             grid, block = launch.grid_size, launch.workgroup_size
             shape = grid.x, grid.y, grid.z, block.x, block.y, block.z
             stream = (dispatch.stream_id or launch.queue_id).handle
             rest = 0, launch.group_segment_size, registers, *shape
-            yield dispatch, what, self._device(launch.agent_id), stream, rest
-        for copy in self._decoded(records.memory_copy, _Copy):
+            yield dispatch, label, self._device(launch.agent_id), stream, rest
+        for copy in self._decode(records.memory_copy, _Copy):
             gpus = (self.gpus.get(agent.handle) for agent in (copy.dst_agent_id, copy.src_agent_id))
             device = next((gpu for gpu in gpus if gpu is not None), 0)
-            what = numbered(*classify_transfer(self._operation(copy)))
-            yield copy, what, device, copy.stream_id.handle, (copy.bytes, *_EMPTY_KERNEL_COLUMNS)
+            label = intern(*common.classify_transfer(self._operation(copy)))
+            yield copy, label, device, copy.stream_id.handle, (copy.bytes, *_EMPTY_KERNEL_COLUMNS)
         nothing = 0, *_EMPTY_KERNEL_COLUMNS
         for category in ("hip_api", "hsa_api", "rccl_api"):
-            for call in self._decoded(getattr(records, category), _Event):
-                what = numbered(*classify_host_event(category, self._operation(call)))
-                yield call, what, 0, call.thread_id, nothing
-        texts = {
-            m.key: m.value for m in self._decoded(self.process.strings.marker_api, _MarkerText)
-        }
-        for marker in self._decoded(records.marker_api, _Event):
+            for call in self._decode(getattr(records, category), _Event):
+                label = intern(*common.classify_host_event(category, self._operation(call)))
+                yield call, label, 0, call.thread_id, nothing
+        markers = self._decode(self.process.strings.marker_api, _MarkerText)
+        texts = {each.key: each.value for each in markers}
+        for marker in self._decode(records.marker_api, _Event):
             text = texts.get(marker.correlation_id.internal)
             if text is not None and marker.start_timestamp != marker.end_timestamp:
-                yield marker, numbered(*classify_annotation(text)), 0, marker.thread_id, nothing
+                yield marker, intern(*classify_annotation(text)), 0, marker.thread_id, nothing
 
     def add_events(self) -> None:
         rows = (
             (
-                *(event.start_timestamp, event.end_timestamp, *what, device, stream & _ID_MASK),
+                *(event.start_timestamp, event.end_timestamp, *label, device, stream & _ID_MASK),
                 *(event.correlation_id.internal & _ID_MASK, *rest),
             )
-            for event, what, device, stream, rest in self._events()
+            for event, label, device, stream, rest in self._events()
         )
         while batch := list(islice(rows, _BATCH_ROWS)):
-            add_rows(self.builder, self.key, batch)
+            common.add_rows(self.builder, self.key, batch)
 
 
 def _too_large_error(source: InputFile, limit: str) -> GputopError:
@@ -304,23 +293,25 @@ def _read_processes(source: InputFile) -> Iterable[_Process]:
     for block in source.blocks():
         data += block
         if len(data) > MAX_FILE_BYTES:
-            raise _too_large_error(
-                source, f"rocprofv3's JSON is read up to {MAX_FILE_BYTES >> 30} GiB"
-            )
+            limit = f"rocprofv3's JSON is read up to {MAX_FILE_BYTES >> 30} GiB"
+            raise _too_large_error(source, limit)
     try:
         return msgspec.json.decode(data, type=_File).processes
     except (msgspec.DecodeError, UnicodeDecodeError):
-        source.damage["The JSON is cut off or damaged; its complete records were read."] += 1
+        source.damage[Damage.RECORDS_CUT_OFF] += 1
         return _salvage_processes(data)
 
 
 def read(source: InputFile) -> TraceBuilder:
-    builder = TraceBuilder(source, "rocprofv3 JSON", common.HOW_TO_RECORD)
+    builder = TraceBuilder(source, common.HOW_TO_RECORD)
     try:
         for key, process in enumerate(_read_processes(source)):
             reader = _Reader(builder, key, process)
-            reader.describe()
+            reader.read_metadata()
             reader.add_events()
     except RecursionError:
         raise _too_large_error(source, "its JSON is nested too deeply") from None
-    return link_to_hip_calls(builder)
+    return common.link_to_hip_calls(builder)
+
+
+READER = FileReader("rocprofv3 JSON", lambda source: bool(_ROOT_RE.match(source.head)), read)
