@@ -12,7 +12,7 @@ _IDS = itertools.count(1)
 
 
 def captured(events, **info):
-    """Each event is a name, a start and a length in nanoseconds, and perhaps other columns."""
+    """Build a capture. Each event is a name, a start and a length in ns, and perhaps columns."""
     names = list(dict.fromkeys(event[0] for event in events))
     rows = [
         {"name": names.index(name), "start": EPOCH + start, "end": EPOCH + start + length}
@@ -36,7 +36,7 @@ def in_a_row(names, length=1000, gap=0, **columns):
 
 
 def launched(name, call_us, start_us, length_us, thread=1, **columns):
-    """A call of 1 µs, and its work."""
+    """Return a call of 1 µs, and its work."""
     link = {"correlation": next(_IDS)}
     call = (
         "cudaLaunchKernel",

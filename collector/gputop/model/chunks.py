@@ -4,9 +4,10 @@ from array import array
 
 from gputop.base.text import safe_text
 from gputop.model.capture import MAX_TRACE_EVENTS, Chunk
+from gputop.model.stacks import Frame, StackTable
 
 _REQUIRED_COLUMNS = ("start", "end", "kind", "name")
-_MAX_TEXT_BYTES = 1 << 30
+_MAX_TABLE_BYTES = 1 << 30  # of the names, frames and stacks together
 
 
 class InvalidCaptureError(ValueError):
@@ -34,12 +35,18 @@ def _sanitize_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, byt
     return {key: columns[key] for key in keys} | {"end": end.astype("<i8").tobytes()}
 
 
+def _sanitize_stacks(table: StackTable) -> StackTable:
+    frames = (Frame(safe_text(f.function), safe_text(f.file), f.line) for f in table.frames)
+    return StackTable(tuple(frames), table.stacks)
+
+
 def sanitize_chunk(chunk: Chunk) -> Chunk:
     """Return another host's chunk with safe text and known columns. Raises InvalidCaptureError."""
     return Chunk(
         names=list(map(safe_text, chunk.names)),
         columns=_sanitize_columns(chunk.columns, on_host=False),
         host=chunk.host and _sanitize_columns(chunk.host, on_host=True),
+        stacks=chunk.stacks and _sanitize_stacks(chunk.stacks),
     )
 
 
@@ -52,17 +59,26 @@ class ChunkChecker:
     """Checks one capture's chunks in turn: its size, and that ids refer to what has been sent."""
 
     def __init__(self) -> None:
-        self._events = self._names = self._text_bytes = 0
+        self._events = self._names = self._frames = self._stacks = self._table_bytes = 0
 
     def check(self, chunk: Chunk) -> None:
         """Count the next chunk. Raises InvalidCaptureError."""
         name_ids = _ids(chunk, "name")
+        table = chunk.stacks or StackTable()
         self._events += len(name_ids) or 1
         self._names += len(chunk.names)
-        self._text_bytes += sum(map(len, chunk.names))
+        self._frames += len(table.frames)
+        self._stacks += len(table.stacks)
+        self._table_bytes += sum(map(len, chunk.names)) + 8 * sum(map(len, table.stacks))
+        self._table_bytes += sum(len(frame.function) + len(frame.file) for frame in table.frames)
         last_collective = max(_ids(chunk, "collective"), default=0) - 1
         if max(name_ids, default=-1) >= self._names or last_collective >= self._names:
             raise InvalidCaptureError("an event has no name")
-        entries = max(self._events, self._names)
-        if entries > 2 * MAX_TRACE_EVENTS or self._text_bytes > _MAX_TEXT_BYTES:
+        if (
+            max(_ids(chunk, "stack"), default=0) > self._stacks
+            or table.frames_needed > self._frames
+        ):
+            raise InvalidCaptureError("an event's stack is missing")
+        entries = max(self._events, self._names, self._frames, self._stacks)
+        if entries > 2 * MAX_TRACE_EVENTS or self._table_bytes > _MAX_TABLE_BYTES:
             raise InvalidCaptureError("a capture has too many events")

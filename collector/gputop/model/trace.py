@@ -21,7 +21,6 @@ from gputop.model.stacks import StackTable
 # Each process numbers its GPUs from 0, so a combined trace adds this for each process before it.
 PROCESS_STRIDE = 1 << 16
 MAX_TIME_NS = 1 << 62  # the year 2116; a sum of two such times still fits a column
-NO_STACKS = StackTable()
 
 
 class EventKind(IntEnum):
@@ -98,7 +97,7 @@ class Trace:
     bytes: Annotated[Array, ColumnType("<u8")]
     collective: Annotated[Array | None, ColumnType("<u4")] = None
     stack: Annotated[Array | None, ColumnType("<u4")] = None
-    stacks: StackTable = NO_STACKS
+    stacks: StackTable = field(default_factory=StackTable)
     host: "Trace | None" = None
     origin: TraceOrigin | None = None
     members: tuple[tuple[CaptureInfo, TraceOrigin | None], ...] = ()  # of a combined trace
@@ -182,9 +181,15 @@ class Trace:
     def from_chunks(cls, info: CaptureInfo, chunks: Iterable[Chunk]) -> "Trace":
         chunks = list(chunks)
         names = [name for chunk in chunks for name in chunk.names]
+        tables = [chunk.stacks for chunk in chunks if chunk.stacks]
+        stacks = StackTable(
+            frames=tuple(frame for table in tables for frame in table.frames),
+            stacks=tuple(stack for table in tables for stack in table.stacks),
+        )
+        on_gpu = _unpack_columns([chunk.columns for chunk in chunks])
         on_host = [chunk.host for chunk in chunks if chunk.host]
-        host = cls(info, names, **_unpack_columns(on_host)) if on_host else None
-        return cls(info, names, **_unpack_columns([chunk.columns for chunk in chunks]), host=host)
+        host = cls(info, names, **_unpack_columns(on_host), stacks=stacks) if on_host else None
+        return cls(info, names, **on_gpu, stacks=stacks, host=host)
 
     def to_chunks(self, events: int = EVENTS_PER_CHUNK) -> list[Chunk]:
         """Split the trace into chunks of at most this many events. The first has the tables."""
@@ -193,8 +198,10 @@ class Trace:
             for part in filter(None, (self, self.host))
             for first in range(0, len(part), events)
         ]
+        stacks = self.stacks if self.stacks.stacks else None
         return [
-            pack_chunk([] if number else self.names, part) for number, part in enumerate(slices)
+            pack_chunk([], part) if number else pack_chunk(self.names, part, stacks)
+            for number, part in enumerate(slices)
         ]
 
 
@@ -216,7 +223,9 @@ def unique_call_ids(trace: Trace) -> Array:
     return np.compress((counts == 1) & (ids != 0), ids)
 
 
-def pack_chunk(names: list[str], columns: Mapping[str, Array]) -> Chunk:
+def pack_chunk(
+    names: list[str], columns: Mapping[str, Array], stacks: StackTable | None = None
+) -> Chunk:
     """Pack events into a chunk, those of the host apart from those of the GPU."""
 
     def pack(rows: Array | slice) -> dict[str, bytes]:
@@ -228,8 +237,8 @@ def pack_chunk(names: list[str], columns: Mapping[str, Array]) -> Chunk:
 
     on_host = columns["kind"] >= EventKind.CALL
     if not on_host.any():
-        return Chunk(names, pack(slice(None)))
-    return Chunk(names, pack(~on_host), pack(on_host))
+        return Chunk(names, pack(slice(None)), stacks=stacks)
+    return Chunk(names, pack(~on_host), pack(on_host), stacks)
 
 
 def concat_column(parts: list[dict[str, bytes]], key: str) -> Array:

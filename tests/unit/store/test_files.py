@@ -20,9 +20,9 @@ from gputop.formats.recognise import is_capture
 from gputop.linux.files import atomic_write
 from gputop.model.capture import RawKinetoCapture
 from gputop.model.multi_host import CaptureIndex, RankEntry
-from gputop.profiler.kineto.existing_file import protect_existing_trace
+from gputop.profiler.kineto.output import protect_existing_trace
 from gputop.store import job_folder
-from gputop.store.captures import save_capture, save_capture_with_fallback
+from gputop.store.captures import save_all
 from gputop.store.paths import captures_folder, check_writable
 from tests.support import containers
 from tests.support.paths import DATA
@@ -96,7 +96,8 @@ def test_every_earlier_capture_is_kept_even_with_force(folder, monkeypatch, name
 def test_captures_of_either_route_and_cut_ones_count_as_captures(folder):
     with tempfile.TemporaryFile() as file:
         file.write(b' {"traceEvents": []}')
-        save_capture(RawKinetoCapture(kernels(1).info, [], file), kernels(1), folder / "torch.gz")
+        capture = RawKinetoCapture(kernels(1).info, [], file)
+        save_all({1: capture}, {1: folder / "torch.gz"}, traces={1: kernels(1)})
     save_trace(kernels(500), folder / "whole.gz")
     (folder / "cut.gz").write_bytes((folder / "whole.gz").read_bytes()[:1000])
     paths = [*folder.iterdir(), DATA / "format-1.json"]
@@ -177,7 +178,7 @@ def test_a_file_that_appears_during_the_write_stays_and_so_does_the_trace(folder
 
 def test_a_trace_whose_folder_has_gone_is_saved_among_the_captures(folder):
     made = captured(in_a_row("kk"))
-    saved = save_capture_with_fallback(made, kernels(2), folder / "gone/t.json")
+    saved = save_all({1: made}, {1: folder / "gone/t.json"})[1].file
     assert (saved.path.parent, len(load_capture(saved.path))) == (captures_folder(), 2)
     assert str(saved.path) in saved.error.message
 

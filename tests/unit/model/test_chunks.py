@@ -1,0 +1,45 @@
+"""Chunks that a collector of ours would, and would not, send."""
+
+import numpy as np
+import pytest
+
+from gputop.model.capture import CaptureInfo, Chunk
+from gputop.model.chunks import ChunkChecker, InvalidCaptureError, sanitize_chunk
+from gputop.model.stacks import StackTable
+from gputop.model.trace import ALL_COLUMNS, PROCESS_STRIDE, EventKind, Trace
+
+
+def columns(**values):
+    """Pack one event. A value of None leaves its column out."""
+    return {
+        key: np.array([value], ALL_COLUMNS[key].dtype).tobytes()
+        for key, value in ({"start": 1, "end": 2, "kind": 0, "name": 0} | values).items()
+        if value is not None
+    }
+
+
+def test_a_column_that_a_chunk_lacks_is_zero_and_an_unknown_one_is_dropped():
+    chunks = [Chunk(["k"], columns() | {"later": b"?"}), Chunk([], columns(bytes=9))]
+    chunks = list(map(sanitize_chunk, chunks))
+    trace = Trace.from_chunks(CaptureInfo(pid=1, start_ns=0, end_ns=9), chunks)
+    assert (trace.bytes.tolist(), trace.grid.tolist()) == ([0, 9], [[0, 0, 0]] * 2)
+    assert "later" not in chunks[0].columns
+
+
+@pytest.mark.parametrize(
+    ("values", "table", "cause"),
+    [
+        ({"end": None}, None, "end is missing"),
+        ({"grid": 1}, None, "grid is missing or cut short"),
+        ({"start": -1}, None, "out of range"),
+        ({"device": PROCESS_STRIDE}, None, "out of range"),
+        ({"kind": EventKind.CALL}, None, "out of range"),
+        ({"name": 1}, None, "no name"),
+        ({"collective": 2}, None, "no name"),
+        ({"stack": 1}, None, "stack is missing"),
+        ({}, StackTable(stacks=((0,),)), "stack is missing"),
+    ],
+)
+def test_an_invalid_chunk_is_refused(values, table, cause):
+    with pytest.raises(InvalidCaptureError, match=cause):
+        ChunkChecker().check(sanitize_chunk(Chunk(["k"], columns(**values), stacks=table)))
