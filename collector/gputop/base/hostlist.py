@@ -1,4 +1,4 @@
-"""Lists of hosts, with Slurm's ranges. A name that passes is no option and no shell code."""
+"""Parses lists of hosts, with Slurm's ranges. A valid name cannot be an option or shell code."""
 
 import ipaddress
 import itertools
@@ -13,9 +13,7 @@ MAX_HOSTS = 1024
 _MAX_NAME_CHARS = 255
 _HOST_NAME = re.compile(r"(\w[\w.-]*@)?[\w:][\w.:-]*", re.ASCII)
 _SSH_URL = re.compile(r"ssh://(?:\w[\w.-]*@)?[A-Za-z0-9][\w.-]*(?::([0-9]{1,5}))?", re.ASCII)
-_HOST_COLON_NUMBER = re.compile(
-    r"([^:]+):([0-9]{1,9})(:\w+)*"
-)  # MVAPICH adds an adapter and its port
+_HOST_COLON_NUMBER = re.compile(r"([^:]+):([0-9]{1,9})(:\w+)*")  # MVAPICH adds :adapter:port
 _HOST_SPACE_NUMBER = re.compile(r"[^\s,;\[]\s+([0-9]+)(?![^\s,;])")
 _LIST_ITEM = re.compile(r"(?:[^,;\s\[]|\[[^\[\]]*\]?)+")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
@@ -35,7 +33,7 @@ def _expand_ranges(spans: str) -> list[str]:
 
 
 def split_host_number(word: str) -> tuple[str, str | None]:
-    """Splits `node1:8` into host and number. An IPv6 address and an ssh:// URL stay whole."""
+    """Split `node1:8` into host and number. An IPv6 address and an ssh:// URL stay whole."""
     if not (match := _HOST_COLON_NUMBER.fullmatch(word)):
         return word, None
     try:
@@ -46,12 +44,12 @@ def split_host_number(word: str) -> tuple[str, str | None]:
 
 
 def ssh_url(host: str, port: str) -> str:
-    """Returns the URL by which ssh reaches the host on that port."""
+    """Return the URL by which ssh reaches the host on that port."""
     return f"ssh://{host.removeprefix('ssh://')}:{port}"
 
 
 def ambiguous_number_error(host: str, number: str) -> ValueError:
-    """Returns the error for a number after a host, with the way to write each meaning."""
+    """Return the error for a number after a host, with the way to write each meaning."""
     host = safe_text(host[:80])
     return ValueError(
         f"the {number} after {host} could be a port or a count of slots. For a port write "
@@ -77,14 +75,14 @@ def _validate_host(name: str) -> str:
 
 def _expand_item(item: str) -> Iterable[str]:
     parts = re.split(r"\[([^\[\]]*)\]", item, maxsplit=_MAX_NAME_CHARS)
-    choices = [_expand_ranges(part) if place % 2 else [part] for place, part in enumerate(parts)]
+    choices = [_expand_ranges(part) if index % 2 else [part] for index, part in enumerate(parts)]
     if math.prod(map(len, choices)) > MAX_HOSTS:
         raise ValueError(_TOO_MANY_HOSTS)
     return (_validate_host("".join(pieces)) for pieces in itertools.product(*choices))
 
 
 def unique_hosts(names: Iterable[str]) -> list[str]:
-    """In their order. Raises ValueError past the limit."""
+    """Return each name once, in order. Raise ValueError if there are too many."""
     found: dict[str, None] = {}
     for count, name in enumerate(names):
         found[name] = None
@@ -94,7 +92,7 @@ def unique_hosts(names: Iterable[str]) -> list[str]:
 
 
 def expand_hostlist(text: str) -> list[str]:
-    """As in `a,node[01-16]`. Raises ValueError."""
+    """Return the hosts of a list such as `a,node[01-16]`. Raise ValueError if it is invalid."""
     if spaced := _HOST_SPACE_NUMBER.search(text):
         raise ambiguous_number_error(text[: spaced.start(1)].split()[-1], spaced[1][:80])
     return unique_hosts(name for item in _LIST_ITEM.findall(text) for name in _expand_item(item))
@@ -102,5 +100,5 @@ def expand_hostlist(text: str) -> list[str]:
 
 @lru_cache(4 * MAX_HOSTS)
 def natural_sort_key(name: str) -> str:
-    """A key that puts node2 before node10."""
+    """Return a key that puts node2 before node10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)

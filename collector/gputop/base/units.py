@@ -1,10 +1,11 @@
-"""Numbers as people read them. Unknown is a dash."""
+"""Formats numbers for people to read. An unknown value is a dash."""
 
 import time
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 UNKNOWN = "-"
+# In nanoseconds.
 MICROSECOND = 1_000
 MILLISECOND = 1_000_000
 SECOND = 1_000_000_000
@@ -29,7 +30,7 @@ def format_pct(value: float | None) -> str:
 
 
 def format_pct_of(part: float, total: float) -> str:
-    """A percentage that does not round a small part down to nothing."""
+    """Format a share as a percentage, without rounding a small part down to nothing."""
     if not total:
         return UNKNOWN
     value = 100 * part / total
@@ -67,15 +68,16 @@ def format_throughput(bytes_per_s: float | None) -> str:
 
 
 def format_si(value: float | None, unit: str) -> str:
-    """In powers of 1000, as data sheets give rates: "3.35 TB/s", or with no unit "3.35T"."""
+    """Format in powers of 1000, as data sheets do: "3.35 TB/s", or with no unit "3.35T"."""
     if value is None:
         return UNKNOWN
     scale, prefix = _pick_unit(value, _DECIMAL_UNITS)
-    return f"{value / scale:.3g}{' ' * bool(unit)}{prefix}{unit}"
+    suffix = f" {prefix}{unit}" if unit else prefix
+    return f"{value / scale:.3g}{suffix}"
 
 
 def format_dims(sizes: Iterable[int] | None) -> str:
-    """A grid or a block, as in "4×16"."""
+    """Format a grid or a block, as in "4×16"."""
     if sizes is None:
         return UNKNOWN
     return "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")
@@ -88,14 +90,14 @@ def format_energy(joules: float | None) -> str:
 
 
 def format_rough_time(seconds: float) -> str:
-    """Roughly, as in "5 min"."""
+    """Format a duration in one whole unit, as in "5 min"."""
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7170 else f"{seconds / 3600:.0f} h"
 
 
 def format_local_time(seconds: float, dated: bool = False) -> str:
-    return time.strftime("%Y-%m-%d " * dated + "%H:%M:%S", time.localtime(seconds))
+    return time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.localtime(seconds))
 
 
 def format_elapsed(seconds: float | None) -> str:
@@ -113,12 +115,10 @@ def format_count(count: int, noun: str, plural: str = "") -> str:
 
 
 def format_rate(per_second: float) -> str:
-    return f"{per_second:,.{int(0 < per_second < 9.95)}f}"
+    return f"{per_second:,.1f}" if 0 < per_second < 9.95 else f"{per_second:,.0f}"
 
 
 def format_pids(pids: Sequence[int]) -> str:
-    return (
-        ", ".join(map(str, pids))
-        if len(pids) < 3
-        else format_count(len(pids), "process", "processes")
-    )
+    if len(pids) < 3:
+        return ", ".join(map(str, pids))
+    return format_count(len(pids), "process", "processes")

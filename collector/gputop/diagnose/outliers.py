@@ -1,4 +1,4 @@
-"""GPUs that are unlike the others of their job."""
+"""Finds the GPUs whose metrics are unlike the others of their job."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ class _Threshold(NamedTuple):
     key: str
     label: str
     unit: str
-    below: float | None  # how far under the job's median is odd, and how far over it
+    below: float | None  # how far under the job's median makes an outlier, and how far over it
     above: float | None
 
 
@@ -30,12 +30,12 @@ _THRESHOLDS = (
     _Threshold("temperature_c", "temp", "C", None, 15),
 )
 MetricValues = Sequence[float | None]
-_metric_values = attrgetter(*(sign.key for sign in _THRESHOLDS))
+_metric_values = attrgetter(*(threshold.key for threshold in _THRESHOLDS))
 
 
 @lru_cache(4096)
 def _strip_digits(command: str) -> str:
-    """Ranks differ in those, as in --local-rank=3."""
+    """Remove the digits in which the commands of ranks differ, as in --local-rank=3."""
     return command.translate(_DELETE_DIGITS)
 
 
@@ -44,52 +44,58 @@ def _job_key(process: Process) -> Hashable:
 
 
 class SmoothedGpuMetrics:
-    """One host's GPUs that are in use: whose each is, and its figures, smoothed."""
+    """The moving averages of one host's busy GPUs, each with the job that uses it."""
 
     def __init__(self) -> None:
         self.gpus: dict[int, tuple[Hashable, MetricValues]] = {}
 
     def add(self, snapshot: Snapshot | None) -> None:
-        processes = [p for p in snapshot.processes if p.command] if snapshot else []
-        mains = {p.gpu: p for p in sorted(processes, key=lambda p: p.gpu_memory_bytes or 0)}
         earlier, self.gpus = self.gpus, {}
-        for gpu in snapshot.gpus if snapshot else ():
-            if gpu.index not in mains or gpu.error:
+        if not snapshot:
+            return
+        processes = [p for p in snapshot.processes if p.command]
+        largest = {p.gpu: p for p in sorted(processes, key=lambda p: p.gpu_memory_bytes or 0)}
+        for gpu in snapshot.gpus:
+            if gpu.index not in largest or gpu.error:
                 continue
-            work = gpu.name, _job_key(mains[gpu.index])
-            figures: MetricValues = _metric_values(gpu)
-            known, before = earlier.get(gpu.index, (None, ()))
-            if known == work:
-                figures = [
+            job = gpu.name, _job_key(largest[gpu.index])
+            metrics: MetricValues = _metric_values(gpu)
+            earlier_job, before = earlier.get(gpu.index, (None, ()))
+            if earlier_job == job:
+                metrics = [
                     new if new is None or old is None else old + _EMA_WEIGHT * (new - old)
-                    for new, old in zip(figures, before, strict=True)
+                    for new, old in zip(metrics, before, strict=True)
                 ]
-            self.gpus[gpu.index] = work, figures
+            self.gpus[gpu.index] = job, metrics
 
 
-def _find_deviations(sign: _Threshold, values: MetricValues) -> Iterator[tuple[int, str]]:
+def _find_deviations(threshold: _Threshold, values: MetricValues) -> Iterator[tuple[int, str]]:
+    """Yield the index and description of each outlier, unless over a third of the values are."""
     if len(known := [value for value in values if value is not None]) < _MIN_GPUS:
         return
-    usual = median(known)
-    low, high = usual - (sign.below or float("inf")), usual + (sign.above or float("inf"))
+    middle = median(known)
+    low = middle - (threshold.below or float("inf"))
+    high = middle + (threshold.above or float("inf"))
     if low < min(known) and max(known) < high:
         return
-    odd = [(n, v) for n, v in enumerate(values) if v is not None and not low < v < high]
-    for place, value in odd if 3 * len(odd) <= len(known) else ():
-        yield place, f"{sign.label} {value:.0f}{sign.unit} vs {usual:.0f}{sign.unit}"
+    outliers = [(n, v) for n, v in enumerate(values) if v is not None and not low < v < high]
+    if 3 * len(outliers) <= len(known):
+        label, unit = threshold.label, threshold.unit
+        for position, value in outliers:
+            yield position, f"{label} {value:.0f}{unit} vs {middle:.0f}{unit}"
 
 
 def find_outliers(hosts: Mapping[str, SmoothedGpuMetrics]) -> dict[str, dict[int, str]]:
-    """For each host that has any: each such GPU's index, and the first way in which it is odd."""
+    """Return the first deviation of each outlier, by host and GPU index."""
     jobs: dict[Hashable, list[tuple[str, int, MetricValues]]] = defaultdict(list)
-    for name, recent in hosts.items():
-        for index, (work, figures) in recent.gpus.items():
-            jobs[work].append((name, index, figures))
+    for name, host in hosts.items():
+        for index, (job, metrics) in host.gpus.items():
+            jobs[job].append((name, index, metrics))
     found: dict[str, dict[int, str]] = {}
     for peers in jobs.values():
-        columns = zip(*(figures for _, _, figures in peers), strict=True)
-        for sign, values in zip(_THRESHOLDS, columns, strict=True):
-            for place, words in _find_deviations(sign, values):
-                name, index, _ = peers[place]
-                found.setdefault(name, {}).setdefault(index, words)
+        columns = zip(*(metrics for _, _, metrics in peers), strict=True)
+        for threshold, values in zip(_THRESHOLDS, columns, strict=True):
+            for position, description in _find_deviations(threshold, values):
+                name, index, _ = peers[position]
+                found.setdefault(name, {}).setdefault(index, description)
     return found

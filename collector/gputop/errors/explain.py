@@ -1,10 +1,13 @@
 """Turns any exception into a failure with its true cause and its fix."""
 
 import errno
+import logging
 import mmap
 import resource
 
 from gputop.errors.failure import Failure, GputopError, make_failure
+
+logger = logging.getLogger(__name__)
 
 # How the loader and the interpreter say that no address space is left for a library or a stack.
 _OUT_OF_MEMORY_MESSAGES = (
@@ -47,18 +50,18 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def failure_from_exception(error: BaseException) -> Failure:
-    """The failure to show for an exception. One that nothing explains is an `internal_error`."""
+    """Return the failure to show for an exception: `internal_error` if nothing explains it."""
     if isinstance(error, GputopError):
         return error.failure
     if is_out_of_memory(error):
         error.__traceback__ = error.__context__ = None  # their frames hold what filled the memory
         return make_failure("out_of_memory")
+    logger.debug("Unexpected %s", type(error).__name__, exc_info=error)
     if isinstance(error, OSError):
         cause = error.strerror or str(error) or type(error).__name__
         cause += f" ({error.filename})" if error.filename else ""
-        return make_failure(
-            "system_error", cause=cause, fix=_FIX_BY_ERRNO.get(error.errno or 0, _DEFAULT_FIX)
-        )
+        fix = _FIX_BY_ERRNO.get(error.errno or 0, _DEFAULT_FIX)
+        return make_failure("system_error", cause=cause, fix=fix)
     if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
         return make_failure("system_error", cause="no thread could be started", fix=_THREAD_FIX)
     return make_failure("internal_error", cause=repr(error))

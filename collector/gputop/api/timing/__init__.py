@@ -1,1 +1,1 @@
-"""Recording and timing the current process's own kernels. docs/python.md describes it."""
+"""Records and times the kernels of the current process."""

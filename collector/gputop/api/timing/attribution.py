@@ -1,4 +1,4 @@
-"""Shares one recording out among the calls that were made in it."""
+"""Attributes the GPU work in one recording to the timed calls that launched it."""
 
 from dataclasses import dataclass
 
@@ -9,72 +9,76 @@ from gputop.api.timing.device_timer import CallTimes
 from gputop.api.timing.result import TimedKernel, Timing
 from gputop.errors.failure import GputopError
 from gputop.kernels.names import short_name
-from gputop.model.trace import Array, Trace, group_by
+from gputop.model.arrays import Array, group_by
+from gputop.model.trace import Trace
 
 
 @dataclass(frozen=True)
 class TimedRun:
+    """The timed calls of one candidate, with the GPU and the thread that made them."""
+
     calls: CallTimes
     device: int
     thread: int
 
 
 class Attribution:
-    """GPU work belongs to the call during which it was launched, by any thread.
+    """Gives GPU work to the timed call during which any thread launched it."""
 
-    `threads` has the GPU of each thread that was timing, if there were several at once.
-    """
+    def __init__(self, trace: Trace, device_by_thread: dict[int, int]) -> None:
+        call_row = TraceIndex(trace).call_row
+        self.unlinked_count = int((call_row < 0).sum())
+        host = trace.host or trace
+        events = np.flatnonzero(call_row >= 0)
+        self._trace = trace
+        self._events = events[np.argsort(host.start[call_row[events]], kind="stable")]
+        launch_rows = call_row[self._events]
+        self._launched = host.start[launch_rows]
+        # With several GPUs timed at once, an event belongs to the GPU of the thread that launched
+        # it, or else to the one on which it ran.
+        self._multi_threaded = len(device_by_thread) > 1
+        self._owner = trace.device[self._events].astype(np.int64)
+        for thread, device in device_by_thread.items():
+            self._owner[host.thread[launch_rows] == thread] = device
 
-    def __init__(self, trace: Trace, threads: dict[int, int]) -> None:
-        call = TraceIndex(trace).call_row
-        self.unlinked = int((call < 0).sum())
-        host, events = trace.host or trace, np.flatnonzero(call >= 0)
-        events = events[np.argsort(host.start[call[events]], kind="stable")]
-        self._trace, self._events, self._launched = trace, events, host.start[call[events]]
-        self._shared = len(threads) > 1
-        self._owner = trace.device[events].astype(np.int64)
-        for thread, device in threads.items():
-            self._owner[host.stream[call[events]] == thread] = device
-
-    def _busy_us(self, events: Array, which: Array, count: int) -> Array:
-        """For each call, the time in which any of its work ran."""
-        order = np.lexsort((self._trace.start[events], which))
-        which, start, end = (
-            which[order],
-            self._trace.start[events[order]],
-            self._trace.end[events[order]],
-        )
-        # Moved apart, so that one running maximum serves every call.
-        apart = which * (int(end.max()) - int(start.min()) + 1) - int(start.min())
-        start, end = start + apart, end + apart
+    def _busy_us(self, events: Array, call_index: Array, count: int) -> Array:
+        """Return for each call the time in which any of its work ran."""
+        order = np.lexsort((self._trace.start[events], call_index))
+        events, call_index = events[order], call_index[order]
+        start, end = self._trace.start[events], self._trace.end[events]
+        # Each call gets a range of time to itself, so that one running maximum serves them all.
+        offset = call_index * (int(end.max()) - int(start.min()) + 1) - int(start.min())
+        start, end = start + offset, end + offset
         covered = np.concatenate((start[:1], np.maximum.accumulate(end)[:-1]))
-        return np.bincount(which, np.maximum(end - np.maximum(start, covered), 0), count) / 1000
+        busy_ns = np.maximum(end - np.maximum(start, covered), 0)
+        return np.bincount(call_index, busy_ns, count) / 1000
 
     def timing(self, timed: TimedRun) -> Timing:
-        trace, began, ended = self._trace, np.array(timed.calls.began), np.array(timed.calls.ended)
+        """Return the GPU time and the kernels of one candidate's calls."""
+        trace = self._trace
+        began, ended = np.array(timed.calls.start_ns), np.array(timed.calls.end_ns)
         rows = slice(*np.searchsorted(self._launched, (began[0], ended[-1] + 1)))
-        which = np.searchsorted(began, self._launched[rows], "right") - 1
-        inside = self._launched[rows] <= ended[which]
-        if self._shared:
+        call_index = np.searchsorted(began, self._launched[rows], "right") - 1
+        inside = self._launched[rows] <= ended[call_index]
+        if self._multi_threaded:
             inside &= self._owner[rows] == timed.device
-        events, which = self._events[rows][inside], which[inside]
+        events, call_index = self._events[rows][inside], call_index[inside]
         if not len(events):
             return Timing("cupti", device=timed.device, error=GputopError("nothing_launched"))
         kernels = [
             TimedKernel(
-                short_name(trace.names[name]),
-                trace.names[name],
-                len(runs) / len(began),
-                float(np.median(trace.end[runs] - trace.start[runs])) / 1000,
+                name=short_name(trace.names[name]),
+                raw_name=trace.names[name],
+                calls=len(runs) / len(began),
+                median_us=float(np.median(trace.end[runs] - trace.start[runs])) / 1000,
             )
             for name, runs in group_by(trace.name, events)
         ]
         devices = set(trace.device[events].tolist())
-        ran_on = timed.device if timed.device in devices else min(devices)
         return Timing(
             "cupti",
-            tuple(self._busy_us(events, which, len(began)).tolist()),
-            timed.calls.launch_us,
-            tuple(sorted(kernels, key=lambda kernel: -kernel.calls * kernel.median_us)),
-            ran_on,
+            samples_us=tuple(self._busy_us(events, call_index, len(began)).tolist()),
+            launch_us=timed.calls.launch_us,
+            kernels=tuple(sorted(kernels, key=lambda kernel: -kernel.calls * kernel.median_us)),
+            device=timed.device if timed.device in devices else min(devices),
         )

@@ -20,16 +20,17 @@ MAX_CALLS = 100_000
 _bench_lock = threading.RLock()  # or each would count the other's kernels
 
 Function = Callable[..., object]
+Setup = Callable[[int], Any]
 
 
-def _validate_count(name: str, value: int | None, least: int) -> int | None:
-    if value is not None and not least <= operator.index(value) <= MAX_CALLS:
-        raise ValueError(f"{name} is {value!r}, and must be from {least} to {MAX_CALLS:,}")
+def _validate_count(name: str, value: int | None, minimum: int) -> int | None:
+    if value is not None and not minimum <= operator.index(value) <= MAX_CALLS:
+        raise ValueError(f"{name} is {value!r}, and must be from {minimum} to {MAX_CALLS:,}")
     return value
 
 
 def _resolve_device(device: Any) -> int:
-    """Of a number, "cuda:1", or PyTorch's, CuPy's or JAX's device."""
+    """Return the GPU's number, given that, "cuda:1", or PyTorch's, CuPy's or JAX's device."""
     if isinstance(device, str) or getattr(device, "type", None) == "cuda":
         kind, _, digits = str(device).partition(":")
         if kind != "cuda" or not (digits or "0").isdecimal():
@@ -42,14 +43,42 @@ def _resolve_device(device: Any) -> int:
     return number
 
 
+def _resolve_devices(device: Any, options: BenchOptions) -> list[int]:
+    """Return the GPUs that the `device` argument names, each once."""
+    if device is None:
+        return []
+    given = device if isinstance(device, Iterable) and not isinstance(device, str) else [device]
+    devices = list(dict.fromkeys(map(_resolve_device, list(given))))
+    if not devices or (len(devices) > 1 and options.stream):
+        raise ValueError("device must name a GPU, and only one if a stream is given")
+    return devices
+
+
+def _deal_out(
+    batch: BenchBatch, functions: Sequence[Function], devices: list[int], setup: Setup | None
+) -> None:
+    """Add the functions to the batch, on each GPU in turn, with the arguments from `setup`."""
+    turns: Sequence[int | None] = devices or [None]
+    for turn, device in enumerate(turns[: len(functions)]):
+        with nullcontext() if device is None else frameworks.on_device(device):
+            arguments: Any = ()
+            if setup:
+                arguments = setup((driver.current_device() or 0) if device is None else device)
+            if not isinstance(arguments, tuple):
+                arguments = (arguments,)
+            for index in range(turn, len(functions), len(turns)):
+                function = functions[index]
+                batch.add(index, partial(function, *arguments) if arguments else function, device)
+
+
 def _time_functions(
     functions: Sequence[Function],
     method: str,
     compare: bool,
-    rules: BenchOptions,
+    options: BenchOptions,
     device: Any,
-    setup: Callable[[int], Any] | None,
-    forgiving: bool,
+    setup: Setup | None,
+    keep_going: bool,
 ) -> list[Timing]:
     if method not in METHODS:
         raise ValueError(f"method is {method!r}, and must be one of {', '.join(METHODS)}")
@@ -58,46 +87,29 @@ def _time_functions(
             raise TypeError(
                 f"a {type(function).__name__} cannot be timed; pass a function, as in lambda: a @ b"
             )
-    several = isinstance(device, Iterable) and not isinstance(device, str)
-    given = list(device) if several else [device] * (device is not None)
-    devices = list(dict.fromkeys(map(_resolve_device, given)))
-    if (several and not devices) or (len(devices) > 1 and rules.stream):
-        raise ValueError("device must name a GPU, and only one if a stream is given")
+    devices = _resolve_devices(device, options)
     driver.device_count()  # without CUDA, say so before anything runs
-    batch = BenchBatch(rules, forgiving, switch=bool(devices))
-    places: Sequence[int | None] = devices or [None]
-    for turn, number in enumerate(places[: len(functions)]):
-        with nullcontext() if number is None else frameworks.on_device(number):
-            made = (
-                setup((driver.current_device() or 0) if number is None else number) if setup else ()
-            )
-            arguments = made if isinstance(made, tuple) else (made,)
-            for place in range(turn, len(functions), len(places)):
-                function = functions[place]
-                batch.add(place, partial(function, *arguments) if arguments else function, number)
+    batch = BenchBatch(options, keep_going, switch_frameworks=bool(devices))
+    _deal_out(batch, functions, devices, setup)
     # CUPTI comes last, since once attached it slows the launches that the others time.
-    found = {}
+    by_method = {}
     for each in METHODS[::-1] if compare else (method,):
-        found[each] = batch.timed_by(each, aside=each != method)
-    return [
-        Timing(method, error=batch.errors[place])
-        if place in batch.errors
-        else replace(
-            found[method][place], compared={m: found[m][place] for m in METHODS if compare}
-        )
-        for place in range(len(functions))
-    ]
+        by_method[each] = batch.measure(each, comparison_only=each != method)
+    timings = {index: Timing(method, error=error) for index, error in batch.errors.items()}
+    for index, timing in by_method[method].items():
+        compared = {each: by_method[each][index] for each in METHODS} if compare else {}
+        timings[index] = replace(timing, compared=compared)
+    return [timings[index] for index in range(len(functions))]
 
 
 def _make_options(
     warmup: int | None, repeats: int | None, flush_l2: bool, stream: Any
 ) -> BenchOptions:
-    handle = None if stream is None else frameworks.stream_handle(stream)
     return BenchOptions(
-        _validate_count("warmup", warmup, 0),
-        _validate_count("repeats", repeats, 1),
-        flush_l2,
-        handle,
+        stream=None if stream is None else frameworks.stream_handle(stream),
+        warmup=_validate_count("warmup", warmup, 0),
+        repeats=_validate_count("repeats", repeats, 1),
+        flush_l2=flush_l2,
     )
 
 
@@ -112,12 +124,12 @@ def bench(
     device: Any = None,
     stream: Any = None,
 ) -> Timing:
-    """The GPU time of one call of `fn`, which is called many times. Its exceptions pass through."""
+    """Measure the GPU time of one call of `fn`, over many calls. Its exceptions pass through."""
     if isinstance(device, list | tuple | range):
         raise TypeError("bench takes one device; bench_many spreads candidates over several")
-    rules = _make_options(warmup, repeats, flush_l2, stream)
+    options = _make_options(warmup, repeats, flush_l2, stream)
     with _bench_lock:
-        (timing,) = _time_functions([fn], method, compare, rules, device, None, forgiving=False)
+        (timing,) = _time_functions([fn], method, compare, options, device, None, keep_going=False)
     if timing.error:
         raise timing.error
     return timing
@@ -133,15 +145,15 @@ def bench_many(
     flush_l2: bool = False,
     device: Any = None,
     stream: Any = None,
-    setup: Callable[[int], Any] | None = None,
+    setup: Setup | None = None,
 ) -> list[Timing]:
-    """As `bench` for each, in one recording. One that raises gets a Timing with its `error`.
+    """Time each candidate as `bench` does, in one recording. One that raises gets an `error`.
 
     `device` may list several GPUs, which then share the candidates. `setup` is called once with
     each GPU's number, and gives the arguments of the candidates that run there.
     """
-    rules = _make_options(warmup, repeats, flush_l2, stream)
+    options = _make_options(warmup, repeats, flush_l2, stream)
     with _bench_lock:
         return _time_functions(
-            list(candidates), method, compare, rules, device, setup, forgiving=True
+            list(candidates), method, compare, options, device, setup, keep_going=True
         )

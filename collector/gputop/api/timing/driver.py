@@ -1,6 +1,7 @@
-"""The CUDA driver's calls that timing needs, whichever framework launches the kernels."""
+"""Binds the CUDA driver's calls that timing needs, whichever framework launches the kernels."""
 
 import ctypes
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
@@ -10,18 +11,22 @@ from typing import Any
 from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
 
-_ATTRIBUTE_L2_CACHE_SIZE = 38  # a device's attribute
-STREAM_NON_BLOCKING = CAPTURE_MODE_THREAD_LOCAL = 1
+logger = logging.getLogger(__name__)
 
+_ATTRIBUTE_L2_CACHE_SIZE = 38
+STREAM_NON_BLOCKING = 1
+CAPTURE_MODE_THREAD_LOCAL = 1
+
+_OUT_INT = POINTER(c_int)
 _OUT_HANDLE = POINTER(c_void_p)
 _ARGTYPES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
     "cuGetErrorName": (c_int, POINTER(c_char_p)),
-    "cuDeviceGetCount": (POINTER(c_int),),
-    "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
-    "cuDevicePrimaryCtxGetState": (c_int, POINTER(c_uint), POINTER(c_int)),
+    "cuDeviceGetCount": (_OUT_INT,),
+    "cuDeviceGetAttribute": (_OUT_INT, c_int, c_int),
+    "cuDevicePrimaryCtxGetState": (c_int, POINTER(c_uint), _OUT_INT),
     "cuDevicePrimaryCtxRetain": (_OUT_HANDLE, c_int),
-    "cuCtxGetDevice": (POINTER(c_int),),
+    "cuCtxGetDevice": (_OUT_INT,),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (_OUT_HANDLE,),
     "cuCtxSynchronize": (),
@@ -34,14 +39,7 @@ _ARGTYPES: dict[str, tuple[Any, ...]] = {
     "cuMemFree_v2": (c_void_p,),
     "cuStreamCreate": (_OUT_HANDLE, c_uint),
     "cuStreamBeginCapture_v2": (c_void_p, c_int),
-    "cuStreamGetCaptureInfo_v2": (
-        c_void_p,
-        POINTER(c_int),
-        c_void_p,
-        _OUT_HANDLE,
-        c_void_p,
-        c_void_p,
-    ),
+    "cuStreamGetCaptureInfo_v2": (c_void_p, _OUT_INT, c_void_p, _OUT_HANDLE, c_void_p, c_void_p),
     "cuStreamEndCapture": (c_void_p, _OUT_HANDLE),
     "cuGraphGetNodes": (c_void_p, c_void_p, POINTER(c_size_t)),
     "cuGraphInstantiateWithFlags": (_OUT_HANDLE, c_void_p, ctypes.c_ulonglong),
@@ -75,13 +73,14 @@ def call(name: str, *arguments: object) -> None:
         raise GputopError("cuda_error", call=name, error=_error_name(_libcuda(), status))
 
 
-def release(name: str, handle: int) -> None:
-    """Its own failure would only hide the error that is on its way up."""
-    getattr(_libcuda(), name)(handle)
+def release(name: str, *arguments: object) -> None:
+    """Make a call that cleans up. Its failure is only logged, as it could hide an earlier error."""
+    if status := getattr(_libcuda(), name)(*arguments):
+        logger.debug("%s failed with status %d", name, status)
 
 
 def create_handle(name: str, *arguments: object) -> int:
-    """For a call whose first argument receives a handle."""
+    """Make a call whose first argument receives a handle, and return that."""
     handle = c_void_p()
     call(name, byref(handle), *arguments)
     return handle.value or 0
@@ -117,7 +116,7 @@ def devices_in_use() -> list[int]:
 
 @contextmanager
 def on_device(device: int) -> Iterator[None]:
-    """In the thread's own context if that is on this GPU, else in the one that frameworks share."""
+    """Keep the thread's context if it is on this GPU, or else enter the GPU's primary one."""
     if current_device() == device:
         yield
         return
@@ -126,7 +125,7 @@ def on_device(device: int) -> Iterator[None]:
     try:
         yield
     finally:
-        _libcuda().cuCtxPopCurrent_v2(byref(c_void_p()))
+        release("cuCtxPopCurrent_v2", byref(c_void_p()))
 
 
 def synchronize() -> None:
@@ -147,7 +146,7 @@ def elapsed_us(start: int, end: int) -> float:
 
 
 def captured_node_count(stream: int) -> int:
-    """Of the graph that this stream is capturing."""
+    """Count the nodes of the graph that this stream is capturing."""
     graph, count = c_void_p(), c_size_t()
     call("cuStreamGetCaptureInfo_v2", stream, byref(c_int()), None, byref(graph), None, None)
     call("cuGraphGetNodes", graph, None, byref(count))
@@ -155,7 +154,7 @@ def captured_node_count(stream: int) -> int:
 
 
 def end_capture(stream: int) -> int:
-    """The graph, or 0 if the capture was spoiled."""
+    """End a capture, and return the graph, or 0 if the capture was spoiled."""
     graph = c_void_p()
-    _libcuda().cuStreamEndCapture(stream, byref(graph))
+    release("cuStreamEndCapture", stream, byref(graph))
     return graph.value or 0

@@ -1,11 +1,15 @@
-"""What timing must tell or ask PyTorch, CuPy and JAX. It imports none of them."""
+"""Reads and sets the current GPU and stream of PyTorch, CuPy and JAX, without importing them."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from gputop.api.timing import driver
+from gputop.base.suppress import log_errors
+
+logger = logging.getLogger(__name__)
 
 
 def torch_if_initialized() -> Any:
@@ -23,14 +27,15 @@ def stream_handle(stream: Any) -> int:
 
 
 def current_stream() -> int:
-    torch, cupy = torch_if_initialized(), sys.modules.get("cupy")
+    torch = torch_if_initialized()
+    cupy = sys.modules.get("cupy")
     own = torch.cuda.current_stream().cuda_stream if torch else 0
     return int(own or (cupy.cuda.get_current_stream().ptr if cupy else 0))
 
 
 @contextmanager
 def on_device(device: int) -> Iterator[None]:
-    """So that new arrays, and kernels that have none, go to this GPU."""
+    """Make this GPU current in each framework, so that new arrays and kernels go to it."""
     with ExitStack() as stack:
         stack.enter_context(driver.on_device(device))
         if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
@@ -39,9 +44,9 @@ def on_device(device: int) -> Iterator[None]:
             stack.enter_context(cupy.cuda.Device(device))
         # Other packages import JAX too, and it takes most of the GPU's memory as it starts.
         bridge = sys.modules.get("jax._src.xla_bridge")
-        if bridge and getattr(bridge, "backends_are_initialized", bool)():
+        if getattr(bridge, "backends_are_initialized", lambda: False)():
             jax = sys.modules["jax"]
-            with suppress(RuntimeError, IndexError):  # it has no GPU
+            with log_errors(logger, "find the GPU in JAX", RuntimeError, IndexError):
                 stack.enter_context(jax.default_device(jax.local_devices(backend="gpu")[device]))
         yield
 
@@ -57,7 +62,7 @@ def on_stream(stream: int) -> Iterator[None]:
 
 
 def find_result_waiter(result: object) -> Callable[[object], object] | None:
-    """JAX may launch after it has returned, and on streams of its own, so its result is awaited."""
+    """Return what waits for a JAX result, since JAX launches late and on streams of its own."""
     jax = sys.modules.get("jax")
     if jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree_util.tree_leaves(result)):
         wait: Callable[[object], object] = jax.block_until_ready

@@ -1,17 +1,22 @@
-"""Timing by CUDA events around the replay of a graph of calls."""
+"""Times a function by CUDA events around the replay of a graph of its calls."""
 
+import logging
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 
 from gputop.api.timing import driver, frameworks
 from gputop.api.timing.device_timer import BenchCandidate, DeviceTimer
 from gputop.api.timing.result import Timing
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 
+logger = logging.getLogger(__name__)
+
 # Several short calls go into one graph, to share the cost of launching it.
-_TARGET_GRAPH_S, _MAX_CALLS_PER_GRAPH = 500e-6, 20
+_TARGET_GRAPH_S = 500e-6
+_MAX_CALLS_PER_GRAPH = 20
 Replay = Callable[[], object]
 
 
@@ -27,13 +32,13 @@ def _capture_calls(stream: int, candidate: BenchCandidate, calls: int) -> None:
 
 
 def _capture_with_torch(stream: int, candidate: BenchCandidate, calls: int) -> Replay:
-    """Its allocator and its random numbers must know of a capture."""
+    """Capture through PyTorch, whose allocator and random numbers must know of a capture."""
     graph = frameworks.torch_if_initialized().cuda.CUDAGraph()
     graph.capture_begin(capture_error_mode="thread_local")
     try:
         _capture_calls(stream, candidate, calls)
     except BaseException:
-        with suppress(RuntimeError), warnings.catch_warnings():
+        with log_errors(logger, "end the capture", RuntimeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             graph.capture_end()
         raise
@@ -56,33 +61,32 @@ def _capture_with_driver(
     return partial(driver.call, "cuGraphLaunch", instance, stream)
 
 
-_capture_streams: dict[
-    int, int
-] = {}  # kept, since frameworks hold memory for each stream that they meet
+@cache
+def _capture_stream(device: int) -> int:
+    """Return the current GPU's stream. It is kept, as frameworks hold memory for each they meet."""
+    return driver.create_handle("cuStreamCreate", driver.STREAM_NON_BLOCKING)
 
 
-def time_with_graph(station: DeviceTimer, candidate: BenchCandidate) -> Timing:
+def time_with_graph(timer: DeviceTimer, candidate: BenchCandidate) -> Timing:
     if candidate.wait:
         raise GputopError("not_capturable", cause="JAX launches on streams of its own")
-    if not station.rules.stream and station.device not in _capture_streams:
-        _capture_streams[station.device] = driver.create_handle(
-            "cuStreamCreate", driver.STREAM_NON_BLOCKING
-        )
-    stream = station.rules.stream or _capture_streams[station.device]
+    stream = timer.options.stream or _capture_stream(timer.device)
     driver.synchronize()
     with frameworks.on_stream(stream), ExitStack() as stack:
-        station.call_s(candidate)  # libraries set themselves up for each stream
-        repeats, calls = station.warm(candidate), 1
-        if not station.rules.flush_l2:
+        timer.time_one_call_s(candidate)  # libraries set themselves up for each stream
+        repeats = timer.warm_up(candidate)
+        calls = 1
+        if not timer.options.flush_l2:
             driver.synchronize()
-            calls = max(
-                1, min(int(_TARGET_GRAPH_S / station.call_s(candidate)), _MAX_CALLS_PER_GRAPH)
-            )
+            fitting = int(_TARGET_GRAPH_S / timer.time_one_call_s(candidate))
+            calls = max(1, min(fitting, _MAX_CALLS_PER_GRAPH))
         if frameworks.torch_if_initialized():
             replay = _capture_with_torch(stream, candidate, calls)
         else:
             replay = _capture_with_driver(stream, candidate, calls, stack)
         replay()
-        samples, launch_us = station.between_events(BenchCandidate(replay, None), repeats, stream)
+        samples, launch_us = timer.measure_with_events(
+            BenchCandidate(replay, None), repeats, stream
+        )
     each = tuple(us / calls for us in samples)
-    return Timing("graph", each, launch_us / calls, device=station.device)
+    return Timing("graph", each, launch_us / calls, device=timer.device)

@@ -1,4 +1,4 @@
-"""What timing a function gives."""
+"""The result of timing a function, and how it prints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ _MAX_KERNELS_SHOWN = 8
 
 
 def align_rows(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Figures to the right, and a name last."""
+    """Right-align all columns but the last, which holds a name."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     return ["  " + "  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows]
 
@@ -29,7 +29,7 @@ class TimedKernel:
 
 @dataclass(frozen=True, repr=False)
 class Timing:
-    """Figures are for one call, and None if `error` says why there are none."""
+    """The times of one call of a function. They are None if `error` is set."""
 
     method: str
     samples_us: tuple[float, ...] = ()
@@ -62,23 +62,19 @@ class Timing:
         return None if low is None or high is None else round(high - low, 4)
 
     def quantiles_ms(self, quantiles: Sequence[float]) -> list[float]:
-        """As Triton's autotuner wants them. A candidate that failed takes for ever."""
+        """Return quantiles as Triton's autotuner wants them: infinite for a failed candidate."""
         return [np.inf if (us := self._quantile(q)) is None else us / 1000 for q in quantiles]
 
     def _comparison(self) -> list[str]:
-        truth = self.compared["cupti"].median_us
+        cupti_us = self.compared["cupti"].median_us
         rows = [("MEDIAN", "SPREAD", "OVER CUPTI", "LAUNCH", "METHOD")]
         for name, each in self.compared.items():
             over = UNKNOWN
-            if truth and each.median_us is not None and name != "cupti":
-                over = f"{each.median_us / truth - 1:+.0%}"
-            figures = (
-                format_us(each.median_us),
-                format_us(each.spread_us),
-                over,
-                format_us(each.launch_us),
-            )
-            rows.append((*figures, name + f": {each.error}" * bool(each.error)))
+            if cupti_us and each.median_us is not None and name != "cupti":
+                over = f"{each.median_us / cupti_us - 1:+.0%}"
+            median, spread = format_us(each.median_us), format_us(each.spread_us)
+            method = f"{name}: {each.error}" if each.error else name
+            rows.append((median, spread, over, format_us(each.launch_us), method))
         return align_rows(rows)
 
     def __repr__(self) -> str:
@@ -91,5 +87,8 @@ class Timing:
         ]
         shown = self.kernels[:_MAX_KERNELS_SHOWN]
         lines += align_rows([(format_us(k.median_us), f"×{k.calls:.4g}", k.name) for k in shown])
-        lines += [f"  and {len(self.kernels) - len(shown)} more"] * (len(self.kernels) > len(shown))
-        return "\n".join([*lines, *(self._comparison() if self.compared else ()), *self.notes])
+        if len(self.kernels) > len(shown):
+            lines.append(f"  and {len(self.kernels) - len(shown)} more")
+        if self.compared:
+            lines += self._comparison()
+        return "\n".join([*lines, *self.notes])

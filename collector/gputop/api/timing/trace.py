@@ -1,22 +1,26 @@
-"""`with gputop.trace() as t:`"""
+"""`gputop.trace`, which records the GPU work of a `with` block."""
 
-import os
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from gputop.analysis.report import analyse
+from gputop.api.arguments import StrPath
 from gputop.api.timing import driver
 from gputop.api.timing.recorder import record_this_process
 from gputop.api.timing.result import align_rows
+from gputop.base.suppress import log_errors
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.files import check_writable
 from gputop.model.report import KernelTotal, Report
 from gputop.model.trace import Trace
 from gputop.present.report.tables import format_us, kernel_tables
+from gputop.store.paths import check_writable
+
+logger = logging.getLogger(__name__)
 
 _MAX_KERNELS_SHOWN = 10
 _EMPTY_TRACE_WARNING = "Nothing ran on an NVIDIA GPU inside the block."
@@ -43,7 +47,7 @@ class Recording:
     def kernels(self) -> list[KernelTotal]:
         return self.report.kernels
 
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    def save(self, path: StrPath, *, force: bool = False) -> None:
         """Save the trace. A file that is not a capture is replaced only with `force`."""
         check_writable(Path(path), force)
         self._write(Path(path), force)
@@ -57,16 +61,15 @@ class Recording:
     def __repr__(self) -> str:
         if self._trace is None:
             return "<an unfinished recording>"
-        report, (table,) = self.report, kernel_tables(self.report)
+        report = self.report
+        (table,) = kernel_tables(report)
         head = f"{format_count(report.kernel_count, 'kernel')}, {format_us(report.kernel_time_us)}"
         rows = [row.cells for row in table.rows[:_MAX_KERNELS_SHOWN]]
         return "\n".join([head, *align_rows([table.head, *rows] if rows else []), *report.warnings])
 
 
 @contextmanager
-def trace(
-    output: str | os.PathLike[str] | None = None, *, force: bool = False
-) -> Iterator[Recording]:
+def trace(output: StrPath | None = None, *, force: bool = False) -> Iterator[Recording]:
     """Record this process's GPU work, from all its threads. Saved if `output` names a file."""
     if output is not None:
         check_writable(Path(output), force)
@@ -78,7 +81,8 @@ def trace(
             driver.synchronize_all()
         except BaseException:
             recorder.stop()
-            with suppress(GputopError):  # what ran up to the error may well explain it
+            # What ran up to the error may well explain it.
+            with log_errors(logger, "read the trace of a failed block", GputopError):
                 result._trace = recorder.trace()
             raise
         recorder.stop()

@@ -1,6 +1,6 @@
-"""The rows of the table of failures that say why PyTorch wrote no trace."""
+"""The failures of a capture through PyTorch's Kineto, and of dyno's requests."""
 
-KINETO_FAILURES: dict[str, tuple[str, str]] = {
+KINETO_FAILURES = {
     "kineto_off": (
         "Process {pid} was not started with KINETO_USE_DAEMON, so it has no Kineto route.",
         "For operators, iterations, shapes or stacks, start it so: gputop run --kineto -- COMMAND\n"

@@ -1,11 +1,10 @@
-"""Why hardware counters could not be read. The capture before them is kept."""
+"""The failures of reading hardware counters. The capture before them is kept."""
 
 _CHOOSE_OTHERS_FIX = (
     "Choose others with --kernel REGEX, or leave it out for those that take most time."
 )
 
-# code: (message, fix)
-COUNTER_FAILURES: dict[str, tuple[str, str]] = {
+COUNTER_FAILURES = {
     "counters_restricted": (
         "The driver lets only administrators read counters, and process {pid} is not one.",
         "It is the job that needs the right, so sudo gputop does not help. Start the job with "
