@@ -4,8 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
+
+from gputop.linux import procfs
 
 USER, OTHER_USER = 4321, 4322
 # The folder of another glibc's loader and libraries.
@@ -20,13 +21,15 @@ def need_root():
 
 
 def as_user(uid, reading_all=False):
-    """`reading_all` is for a Python that is installed in root's home. It gives no ptrace."""
-    caps = ["--inh-caps", "+dac_read_search", "--ambient-caps", "+dac_read_search"]
-    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *caps * reading_all]
+    """Run as this user. `reading_all` is for a Python in root's home, and gives no ptrace."""
+    prefix = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+    if reading_all:
+        prefix += ["--inh-caps", "+dac_read_search", "--ambient-caps", "+dac_read_search"]
+    return prefix
 
 
 def in_container(*hidden):
-    """Its own mounts, pids and network, in which these folders are empty."""
+    """Run with its own mounts, pids and network, and with these folders empty."""
     script = (
         'while [ "$1" != -- ]; do mount -t tmpfs none "$1" || exit; shift; done; shift; exec "$@"'
     )
@@ -40,5 +43,5 @@ def on_other_glibc(*libraries):
 
 def inner_pid(pid):
     """The host's pid of the first process in a container."""
-    (child,) = psutil.Process(pid).children()
-    return child.pid
+    (child,) = procfs.read_child_pids(pid)
+    return child

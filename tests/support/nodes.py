@@ -14,7 +14,7 @@ from tests.fakes.machine import GPUTOP, Machine, wait_for
 
 PATH = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
 PROGRAMS = "unshare", "nsenter", "ip", "ssh", "sshd", "slurmctld", "slurmd", "srun", "munged"
-_SPACES = "--net", "--pid", "--uts", "--mount"
+_NAMESPACES = "--net", "--pid", "--uts", "--mount"
 # It ends with its input, and so with the tests, however they end. All in the node goes with it.
 _INIT = """set -e
 hostname "$1"; ip link set lo up; mount -t tmpfs tmpfs /run; mkdir /run/node /run/sshd
@@ -44,14 +44,14 @@ class Node(Machine):
             "SLURM_CONF": str(shared / "slurm.conf"),
         }
         (folder / "home").mkdir()
-        unshare = "unshare", *_SPACES, "--mount-proc", "--fork", "--kill-child"
+        unshare = "unshare", *_NAMESPACES, "--mount-proc", "--fork", "--kill-child"
         holder = Machine.start(
             self, "bash", "-c", _INIT, "-", name, folder, shared, program=unshare,
             stdin=subprocess.PIPE, env={"PATH": PATH},
         )  # fmt: skip
         assert holder.stdout.readline() == "up\n", holder.stderr.read()
         self.pid = int(Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text())
-        self.inside = [shutil.which("nsenter"), "-t", str(self.pid), *_SPACES, f"--wd={folder}"]
+        self.inside = [shutil.which("nsenter"), "-t", str(self.pid), *_NAMESPACES, f"--wd={folder}"]
 
     def start(self, *arguments, program=GPUTOP, **options):
         return super().start(*arguments, program=[*self.inside, *program], **options)
@@ -70,7 +70,7 @@ class Node(Machine):
     def start_sshd(self, *lines, port=22):
         variables = " ".join(f'"{key}={value}"' for key, value in self.environment.items())
         config = self.folder / f"sshd_config.{port}"
-        usual = [
+        defaults = [
             f"Port {port}",
             f"HostKey {self.shared}/key",
             f"AuthorizedKeysFile {self.shared}/key.pub",
@@ -79,7 +79,7 @@ class Node(Machine):
             "MaxStartups 300",
             f"SetEnv {variables}",
         ]
-        config.write_text("\n".join([*lines, *usual, ""]))  # the first of a keyword counts
+        config.write_text("\n".join([*lines, *defaults, ""]))  # the first of a keyword counts
         self.daemon("sshd", "-D", "-e", "-f", config)
         wait_for(lambda: f"port {port}." in (self.folder / "sshd.log").read_text())
 
@@ -92,7 +92,7 @@ class Node(Machine):
         self.shell(f"ip link set eth0 {'up' if connected else 'down'}")
 
     def running(self, order="train", **variables):
-        """A stand-in job. Its `pid` is as the node sees it."""
+        """Start a stand-in job. Its `pid` is as the node sees it."""
         job = self.job(listed=False, prefix=[*self.inside, f"--wd={self.built}"], **variables)
         outer = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().strip()
         job.pid = int(Path(f"/proc/{outer}/status").read_text().split("NSpid:")[1].split()[1])
@@ -153,13 +153,13 @@ class Cluster:
         wait_for(lambda: self.head.shell("sinfo -ho '%D %t'") == f"{count} idle", 30)
 
     def submit(self, script, *options):
-        """The id of a batch job."""
+        """Submit a batch job, and return its id."""
         result = self.head.run("--parsable", *options, "--wrap", script, program=["sbatch"])
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
 
     def ranks(self, orders, *options):
-        """A job of stand-in ranks, which each take the order at their rank. It has started."""
+        """Start a job of stand-in ranks, each with the order at its rank, and return its id."""
         for node in self.nodes:
             node.forget_processes()
         (script := self.folder / "rank.sh").write_text(_RANK.format(built=self.built))

@@ -23,6 +23,8 @@ ANY_VALUE = [
     "wandb login --relogin --host https://example.com SECRET",
     "docker login -u ana -p SECRET example.com",
     "mysql -h db -pSECRET runs",
+    "mariadb -pSECRET runs",
+    "ngrok config add-authtoken SECRET",
     "redis-cli -h db -a SECRET ping",
     "aws configure set aws_secret_access_key SECRET",
 ]

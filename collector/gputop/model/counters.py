@@ -1,6 +1,5 @@
 """A request for hardware counters, and its result."""
 
-import difflib
 import re
 from typing import Annotated
 
@@ -47,6 +46,8 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def check(self) -> None:
         """Raise ValueError if a metric, the hold or the kernel's pattern is invalid."""
+        import difflib  # not at the top, where it would add 2 ms to every start
+
         if len(self.metrics) > MAX_METRICS:
             raise ValueError(f"a capture takes at most {MAX_METRICS} metrics")
         for name in self.metrics:

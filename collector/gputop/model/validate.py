@@ -1,4 +1,4 @@
-"""Structs from a file or a host that anybody may have written."""
+"""Decodes and checks structs from a file or a host that anybody may have written."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -19,18 +19,20 @@ T = TypeVar("T")
 MAX_TIMESTAMP_S = 1 << 35  # the year 3058
 _MAX_NUMBER = 1 << 64
 _MAX_FAST_PATH_BYTES = 1 << 20
+# Makes every digit 0, and ends every number with a comma: 1E+25} becomes 0e000, for example.
 _NORMALIZE_DIGITS = bytes.maketrans(b"123456789}E+", b"000000000,e0")
 _HUGE_NUMBER_PATTERNS = b"0" * 20, b"e00,", b"e000,", b"e0000,"
 _COMMAND_FIELD = re.compile(rb'"command"\s*:\s*("[^"\\]*(?:\\.[^"\\]*)*")')
 
 
 def _sanitize(value: Any) -> Any:
+    """Return decoded JSON with safe text, masked commands and None for absurd numbers."""
     if isinstance(value, dict):
         safe = {safe_text(key): _sanitize(each) for key, each in value.items()}
-        is_failure = "fix" in value and value.keys() <= set(Failure.__struct_fields__)
-        for key in ("message", "fix") if is_failure else ():  # these have lines
-            if isinstance(value.get(key), str):
-                safe[key] = "\n".join(map(safe_text, value[key].split("\n", 100)))
+        if "fix" in value and value.keys() <= set(Failure.__struct_fields__):
+            for key in ("message", "fix"):  # a failure's text keeps its line breaks
+                if isinstance(value.get(key), str):
+                    safe[key] = "\n".join(map(safe_text, value[key].split("\n", 100)))
         if isinstance(value.get("command"), str):
             safe["command"] = mask_command(value["command"])
         return safe
@@ -42,7 +44,7 @@ def _sanitize(value: Any) -> Any:
 
 
 def _is_clean_json(json: bytes) -> bool:
-    """Nearly all is, and is then spared the walk through its values."""
+    """Return whether the bytes show that only commands need sanitizing, as is nearly always so."""
     if len(json) > _MAX_FAST_PATH_BYTES or b"\x7f" in json:
         return False
     if b"\\" in json and b"\\" in json.replace(b"\\\\", b"").replace(b'\\"', b""):
@@ -58,29 +60,40 @@ def _mask_command_field(found: re.Match[bytes]) -> bytes:
 
 
 def decode_untrusted(json: bytes, kind: type[T]) -> T:
-    """With its text made safe, commands masked and absurd numbers unknown. Raises ValueError."""
+    """Decode JSON into a sanitized struct. Raise ValueError if it does not fit the type."""
     if _is_clean_json(json):
         return msgspec.json.decode(_COMMAND_FIELD.sub(_mask_command_field, json), type=kind)
     return msgspec.convert(_sanitize(msgspec.json.decode(json)), kind)
 
 
+def _tuple_getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+    if len(names) == 1:  # attrgetter would return no tuple
+        return attrgetter(names[0], names[0])
+    return attrgetter(*names) if names else lambda _: ()
+
+
 @cache
 def _field_getters(kind: type[msgspec.Struct]) -> list[Callable[[Any], tuple[Any, ...]]]:
-    """Of a struct's floats, of its texts, and of all else but its integers."""
-    groups: list[list[str]] = [[], [], []]
+    """Return getters of a struct's floats, of its texts, and of all else but its integers."""
+    floats, texts, others = [], [], []
     for field in msgspec.structs.fields(kind):
-        if (optional := field.type | None) not in (int | None, bool | None):
-            groups[{float | None: 0, str | None: 1}.get(optional, 2)].append(field.name)
-    # With a single name, attrgetter would give no tuple.
-    return [attrgetter(*g * (1 + (len(g) == 1))) if g else lambda _: () for g in groups]
+        optional = field.type | None
+        if optional == float | None:
+            floats.append(field.name)
+        elif optional == str | None:
+            texts.append(field.name)
+        elif optional not in (int | None, bool | None):
+            others.append(field.name)
+    return [_tuple_getter(names) for names in (floats, texts, others)]
 
 
-def are_sanitized(alike: Iterable[Any]) -> bool:
-    """True only if `decoded` would leave these texts, tuples or structs of one kind as they are.
+def are_sanitized(values: Iterable[Any]) -> bool:
+    """Return True only if `decode_untrusted` would not change these values, and far more quickly.
 
-    Much the quicker of the two. Integers are taken to have 64 bits at most, as in MessagePack.
+    They are all texts, all tuples or all structs of one type. Integers are taken to have 64 bits
+    at most, as in MessagePack.
     """
-    if not (present := list(filter(None, alike))):
+    if not (present := list(filter(None, values))):
         return True
     if isinstance(present[0], str):
         return len(text := "".join(present)) <= MAX_TEXT_CHARS and text.isprintable()

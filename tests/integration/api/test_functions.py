@@ -63,6 +63,7 @@ def test_errors(tmp_path):
 
 
 def test_the_api_shows_its_names_and_capture_its_signature():
+    assert [getattr(gputop, name).__name__ for name in gputop.__all__] == gputop.__all__
     assert set(gputop.__all__) <= set(dir(gputop))
     assert inspect.isfunction(gputop.capture)
     assert next(iter(inspect.signature(gputop.capture).parameters)) == "pid"

@@ -14,8 +14,8 @@ cuda = ctypes.CDLL("libcuda.so.1")
 cupti = ctypes.CDLL("libcupti.so.13")
 warnings.simplefilter("ignore", DeprecationWarning)  # of fork
 def kernel(name, us): cuda.fake_kernel(name.encode(), round(us * 1000))
-def code_of(deed):
-    with pytest.raises(gputop.GputopError) as raised: deed()
+def code_of(action):
+    with pytest.raises(gputop.GputopError) as raised: action()
     return raised.value.failure.code
 """
 
@@ -141,3 +141,15 @@ def test_without_cuda_the_cause_is_given(python, machine):
     assert python(
         "print(code_of(lambda: gputop.bench(dict)))", LD_LIBRARY_PATH=folders
     ).split() == ["no_cuda"]
+
+
+def test_an_agent_that_cannot_be_loaded_gives_the_loaders_reason(python):
+    message = python("""
+        from gputop.profiler.inject import attach
+        attach.read_library = lambda path: b"not a library"
+        with pytest.raises(gputop.GputopError) as raised, gputop.trace():
+            pass
+        print(raised.value.failure.code, raised.value)
+    """)
+    assert message.startswith("agent_not_loaded ")
+    assert "file too short" in message

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.tui.conftest import open_app  # noqa: F401
 from tests.support import containers
 from tests.support.nodes import Cluster, missing
 

@@ -1,17 +1,19 @@
 """Three hosts behind the real sshd."""
 
 import json
+import os
 import signal
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from gputop.fleet import host
 from gputop.fleet.targets import HostSelection
 from gputop.formats.chrome.saved import load_capture
+from gputop.linux import procfs
 from tests.fakes.machine import FAKES, wait_for
+from tests.integration.tui.driver import open_app
 from tests.support.kineto_jobs import events_in, pytorch_of
 
 
@@ -25,33 +27,28 @@ def collectors_on(node):
     return int(node.shell("grep -ls 'serv[e].--stdio' /proc/[0-9]*/cmdline | wc -l"))
 
 
-async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(
-    cluster, open_app, monkeypatch
-):
+async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(cluster, monkeypatch):
     monkeypatch.setenv("GPUTOP_SSH", cluster.ssh)
-    for name, seconds in (
-        ("SLOW_AFTER_S", 1.0),
-        ("SILENCE_TIMEOUT_S", 2.5),
-        ("_FIRST_RETRY_S", 0.5),
-    ):
-        monkeypatch.setattr(host, name, seconds)
+    monkeypatch.setattr(host, "SLOW_AFTER_S", 1.0)
+    monkeypatch.setattr(host, "SILENCE_TIMEOUT_S", 2.5)
+    monkeypatch.setattr(host, "_FIRST_RETRY_S", 0.5)
     _, second, third = cluster.nodes
     job = third.running()
     async with open_app(fleet=HostSelection(("node1", "node2", "node3"))) as user:
-        assert "3 hosts" in await user.sees("6 GPUs")
+        await user.sees("6 GPUs", "3 hosts")
         second.plug(False)
-        assert "4 GPUs" in await user.sees("▸node2  ! has sent nothing for")
+        await user.sees("▸node2  ! has sent nothing for", "4 GPUs")
         await user.sees("node2 was cut off")
 
         await user.type("slash", "e", "3", "enter", "c")
-        assert "Host    node3" in await user.sees("Attach to process")
+        await user.sees("Attach to process", "Host    node3")
         await user.type("y")
-        assert "softmax" in await user.sees("Saved")
+        await user.sees("Saved", "softmax")
         second.plug(True)
         await user.type("escape", "escape")
         await user.sees("Status")
         await user.type("escape")
-        assert "down" not in await user.sees("6 GPUs")
+        await user.sees("6 GPUs", without=["down"])
         (path,) = user.app.saved
     assert path.endswith(f"-node3-{job.pid}.json.gz")
     info = load_capture(Path(path)).info
@@ -82,7 +79,8 @@ def test_a_silent_host_is_named_and_an_interrupt_keeps_what_has_come(cluster):
     second.plug(False)
     try:
         assert any("waiting for node2" in line for line in gputop.stderr)
-        psutil.Process(gputop.pid).children()[0].send_signal(signal.SIGINT)
+        (inside_nsenter,) = procfs.read_child_pids(gputop.pid)
+        os.kill(inside_nsenter, signal.SIGINT)
         text = gputop.communicate(timeout=60)[0]
     finally:
         second.plug(True)

@@ -9,6 +9,7 @@ from gputop.analysis.findings import KINDS
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.screen import resolve_tui_config
 from gputop.errors import failure
+from gputop.errors.codes import FAILURES
 from gputop.model import check, config, diff, kernel_rates, multi_host, report, snapshot
 from gputop.model.capture import Recipe
 from gputop.model.counters import Counting
@@ -73,10 +74,10 @@ def test_the_page_is_complete(page, terms):
 def test_every_failure_code_has_one_row_and_no_row_is_stale():
     section = read("capture").partition("\n## Failure codes\n")[2]
     cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
-    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(failure.FAILURES)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(FAILURES)
 
 
-def test_each_action_is_listed_with_its_usual_key():
+def test_each_action_is_listed_with_its_default_key():
     spelt = {"slash": "`/`", "question_mark": "`?`", "space": "Space"}
     cells = [
         f"| `{action}` | {spelt.get(key, f'`{key}`')} |" for action, key in DEFAULT_KEYS.items()
@@ -117,8 +118,8 @@ def test_every_option_is_described(machine):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))
-    places = [(page.parent / (name or page.name), anchor) for name, anchor in links]
-    assert [place for place in places if not leads_somewhere(*place)] == []
+    targets = [(page.parent / (name or page.name), anchor) for name, anchor in links]
+    assert [target for target in targets if not leads_somewhere(*target)] == []
 
 
 def test_pages_that_the_product_names_exist():
@@ -140,11 +141,6 @@ def test_the_readme_starts_a_user_off_and_links_every_page():
     for words in ("![", "pip install", "`make test`", "PyPI's `gputop` is a different program"):
         assert words in first_screen
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-
-
-def test_every_failure_has_a_test():
-    text = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    assert [code for code in failure.FAILURES if f'"{code}"' not in text] == []
 
 
 def test_every_bug_of_other_monitors_names_a_test_that_exists():

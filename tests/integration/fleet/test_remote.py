@@ -6,10 +6,7 @@ import math
 import subprocess
 import time
 
-import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gputop.errors.failure import Failure
@@ -18,7 +15,6 @@ from gputop.fleet import host as host_module
 from gputop.fleet import transport
 from gputop.fleet.fleet import Fleet
 from gputop.fleet.host import WatchOptions
-from gputop.fleet.remote_client import validate_reply
 from gputop.fleet.routes import SshRoute
 from gputop.fleet.targets import HostSelection
 from gputop.model.capture import (
@@ -26,10 +22,9 @@ from gputop.model.capture import (
     CaptureStage,
     CaptureTarget,
     Chunk,
-    detach_unknown_message,
 )
-from gputop.model.snapshot import Alert, Event, Snapshot
-from gputop.model.validate import are_sanitized, decode_untrusted
+from gputop.model.capture_text import detach_unknown_message
+from gputop.model.snapshot import Event
 from gputop.service import protocol
 from tests.fakes.fleet import chunk, sample_of
 from tests.fakes.machine import GPUTOP, until
@@ -42,7 +37,7 @@ def sample(**changes):
 
 
 async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monkeypatch):
-    monkeypatch.setattr(transport, "CONNECT_TIMEOUT_S", 1.5)
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT_S", 600)
     later = protocol.STDIO_MAGIC, protocol.Hello(protocol.PROTOCOL_VERSION + 1, "9")
     scripted("mute", greet=False)
     scripted("later", *later, greet=False)
@@ -58,7 +53,6 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
     hello = protocol.STDIO_MAGIC, protocol.Hello(protocol.PROTOCOL_VERSION, "0")
     scripted("well", b"Welcome to the cluster\n", *hello, sample(), greet=False)
     expected = {
-        "mute": "host_unreachable",
         **dict.fromkeys(("later", "older"), "host_outdated"),
         "broken": "host_failed",
         **dict.fromkeys(
@@ -69,23 +63,28 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
     }
     heard = {}
 
-    def hear(host):
+    def on_update(host):
         heard.setdefault(host.target.host, host.failure)
 
-    async with Fleet(HostSelection(tuple(expected)), WatchOptions(), hear) as fleet:
-        await fleet.wait_for_hosts()
+    async with Fleet(HostSelection(("mute", *expected)), WatchOptions(), on_update):
+        await until(lambda: heard.keys() >= expected.keys())
     assert {name: failure and failure.code for name, failure in heard.items()} == expected
-    assert list(heard)[-1] == "mute"
     assert heard["broken"].message == r"broken could not run gputop: No module \x1b[2J."
 
 
+async def test_a_host_that_never_greets_is_unreachable(scripted, monkeypatch):
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT_S", 0.1)
+    scripted("mute", greet=False)
+    async with Fleet(HostSelection(("mute",)), WatchOptions()) as fleet:
+        (host,) = await fleet.wait_for_hosts()
+    assert host.failure.message == "mute cannot be reached: no answer in time."
+
+
 async def test_a_silent_host_is_slow_then_lost_then_back(scripted, monkeypatch):
-    for name, seconds in (
-        ("SLOW_AFTER_S", 0.1),
-        ("SILENCE_TIMEOUT_S", 1.0),
-        ("_FIRST_RETRY_S", 0.1),
-    ):
-        monkeypatch.setattr(host_module, name, seconds)
+    monkeypatch.setattr(fleet_module, "_LIVENESS_INTERVAL_S", 0.05)
+    monkeypatch.setattr(host_module, "SLOW_AFTER_S", 0.1)
+    monkeypatch.setattr(host_module, "SILENCE_TIMEOUT_S", 0.6)
+    monkeypatch.setattr(host_module, "_FIRST_RETRY_S", 0.1)
     scripted("a", sample(events=(Event(time=5, kind="xid", severity="error", message="79"),)))
     heard = []
     async with Fleet(
@@ -154,9 +153,9 @@ async def test_what_squeue_says_is_checked(monkeypatch, tmp_path, script, cause)
         assert cause in fleet.failure.message
 
 
-async def outcome_of(scripted, *news):
-    scripted("a", then="head -c1 >/dev/null; cat news; exec cat >/dev/null")
-    scripted("news", *news, greet=False)
+async def outcome_of(scripted, *replies):
+    scripted("a", then="head -c1 >/dev/null; cat replies; exec cat >/dev/null")
+    scripted("replies", *replies, greet=False)
     async with transport.Transport(SshRoute("a"), None, 1) as opened:
         return (await (await opened.open()).capture([CaptureTarget(7)], 10**6))[7]
 
@@ -176,7 +175,7 @@ def done(start_ns=0):
         (chunk(), done(-1)),
     ],
 )
-async def test_an_unsound_capture_is_refused(scripted, sent, last):
+async def test_an_invalid_capture_is_refused(scripted, sent, last):
     outcome = await outcome_of(scripted, protocol.Events(1, 7, sent), last)
     assert (isinstance(outcome, Failure), outcome.code) == (True, "host_garbled")
 
@@ -191,9 +190,9 @@ async def test_a_captures_names_stay_text_and_other_pids_are_ignored(scripted):
 
 
 def test_an_interrupted_capture_says_on_which_host_to_look(scripted, tmp_path):
-    scripted("a", then="head -c1 >/dev/null; cat news; exec cat >/dev/null")
+    scripted("a", then="head -c1 >/dev/null; cat replies; exec cat >/dev/null")
     scripted(
-        "news",
+        "replies",
         protocol.Stage(1, 7, CaptureStage.ATTACHING),
         protocol.Stage(1, 7, CaptureStage.RECORDING),
         greet=False,
@@ -203,32 +202,6 @@ def test_an_interrupted_capture_says_on_which_host_to_look(scripted, tmp_path):
         assert any("recording" in line for line in gputop.stderr)
         gputop.terminate()
         assert gputop.stderr.read() == f"On a: {detach_unknown_message(7)}\n"
-
-
-TEXTS = st.just("plain") | st.text(max_size=3) | st.just("x" * 20_000)
-FLOATS = st.just(1.5) | st.floats()
-
-
-@given(st.integers(0, 7), TEXTS, FLOATS)
-def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(index, text, number):
-    first, *others = GOOD.gpus
-    gpu_changes = [
-        {"name": text},
-        {"throttle_reasons": ("", text)},
-        {"alerts": (Alert("xid", "error", text, ""),)},
-        {"sm_active_pct": number, "power_w": number},
-    ]
-    changes = [
-        *({"gpus": (*others, replace(first, **change))} for change in gpu_changes),
-        {"processes": (*GOOD.processes, replace(GOOD.processes[0], pod=text))},
-        {"error": Failure("code", "message", text)},
-        {"warnings": (text,)},
-        {"cpu_pct": number},
-    ]
-    snapshot = replace(GOOD, **changes[index])
-    safe = decode_untrusted(msgspec.json.encode(snapshot), Snapshot)
-    assert are_sanitized([GOOD])
-    assert validate_reply(protocol.Sample(snapshot)).snapshot == safe
 
 
 async def test_a_host_is_not_blamed_for_our_own_suspension(scripted, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shlex
 import string
 
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gputop.base import masking
 from gputop.base.masking import MASK, find_secrets, mask_arguments, mask_command
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
 from gputop.linux.environment import mask_environment
@@ -43,7 +45,7 @@ def test_nor_where_the_arguments_have_run_together(seed):
         title, script = " ".join(arguments), shlex.join(arguments)
         for masked in (
             mask_arguments([title, "", ""]),
-            mask_arguments(title.split(" ")),  # as psutil gives a title
+            mask_arguments(title.split(" ")),  # as procfs.read_arguments gives a title
             mask_arguments(["ssh", "node1", shlex.join(["sh", "-c", script])]),
             mask_arguments(["launch", json.dumps({"run": title})]),
             mask_command(safe_text(title)),
@@ -58,6 +60,14 @@ def test_nor_among_others(seed):
     rng.shuffle(commands)
     assert MARK not in mask_arguments([argument for each in commands for argument in each])
     assert MARK not in mask_arguments(["sh", "-c", "; ".join(map(shlex.join, commands))])
+
+
+def test_no_pattern_matches_without_the_text_that_it_is_run_for():
+    commands = [" ".join(arguments) for arguments in plant(random.Random(0))]
+    for pattern, required in (masking._SECRET_PREFIXES | masking._SECRET_FORMATS).items():
+        matches = [found for command in commands if (found := re.search(pattern, command))]
+        assert matches, pattern
+        assert all(required in found.string[found.start() :] for found in matches), pattern
 
 
 def test_nor_in_the_environment():

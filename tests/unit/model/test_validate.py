@@ -1,4 +1,4 @@
-"""Command lines that come unmasked from a file or another host."""
+"""Unsafe text, absurd numbers and unmasked commands from a file or another host."""
 
 import gzip
 import json
@@ -6,6 +6,8 @@ import random
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gputop.base.text import safe_text
@@ -15,8 +17,10 @@ from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
 from gputop.history.recording import RecordingReader
 from gputop.model.capture import CaptureInfo
-from gputop.model.snapshot import Process
+from gputop.model.snapshot import Alert, Process, Snapshot
+from gputop.model.validate import are_sanitized, decode_untrusted
 from gputop.service import protocol
+from tests.fakes.fleet import sample_of
 from tests.fakes.host import snapshot_at
 from tests.support.chrome_files import document, kernel, on_host, opened
 from tests.support.planted_secrets import MARK, plant
@@ -71,3 +75,30 @@ def test_rocprofs_arguments_are_masked_whole(tmp_path):
     process["metadata"]["command"] = ["serve", "--api-key", f"a {MARK}", "--port", "80"]
     (found,) = read_file(written(tmp_path / "trace", rocprof_text(process)))
     assert found.info.command == MASKED
+
+
+GOOD = sample_of(1, 0)
+TEXTS = st.just("plain") | st.text(max_size=3) | st.just("x" * 20_000)
+FLOATS = st.just(1.5) | st.floats()
+
+
+@given(st.integers(0, 7), TEXTS, FLOATS)
+def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(index, text, number):
+    first, *others = GOOD.gpus
+    gpu_changes = [
+        {"name": text},
+        {"throttle_reasons": ("", text)},
+        {"alerts": (Alert("xid", "error", text, ""),)},
+        {"sm_active_pct": number, "power_w": number},
+    ]
+    changes = [
+        *({"gpus": (*others, replace(first, **change))} for change in gpu_changes),
+        {"processes": (*GOOD.processes, replace(GOOD.processes[0], pod=text))},
+        {"error": Failure("code", "message", text)},
+        {"warnings": (text,)},
+        {"cpu_pct": number},
+    ]
+    changed = replace(GOOD, **changes[index])
+    safe = decode_untrusted(msgspec.json.encode(changed), Snapshot)
+    assert are_sanitized([GOOD])
+    assert validate_reply(protocol.Sample(changed)).snapshot == safe

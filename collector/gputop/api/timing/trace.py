@@ -14,10 +14,11 @@ from gputop.api.timing.result import align_rows
 from gputop.base.suppress import log_errors
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
-from gputop.formats.chrome.writer import save_trace
+from gputop.model.capture import RawCapture
 from gputop.model.report import KernelTotal, Report
 from gputop.model.trace import Trace
 from gputop.present.report.tables import format_us, kernel_tables
+from gputop.store.captures import save_all
 from gputop.store.paths import check_writable
 
 logger = logging.getLogger(__name__)
@@ -53,8 +54,10 @@ class Recording:
         self._write(Path(path), force)
 
     def _write(self, path: Path, force: bool) -> None:
-        saved = save_trace(self.trace, path, force=force)
-        self.earlier_file = saved.earlier
+        pid = self.trace.info.pid
+        raw = RawCapture(self.trace.info, chunks=[])  # they are in the trace already
+        saved = save_all({pid: raw}, {pid: path}, traces={pid: self.trace}, force=force)[pid]
+        self.earlier_file = saved.file.earlier if saved.file else None
         if saved.error:
             raise GputopError(saved.error)
 
