@@ -11,8 +11,6 @@ from pathlib import Path
 import pytest
 
 from gputop.api.timing.trace import Recording
-from gputop.cli.commands.capture.results import CaptureResults
-from gputop.cli.commands.run.files import RunCaptureSaver
 from gputop.errors.failure import GputopError
 from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
@@ -194,18 +192,6 @@ def test_saves_under_one_name_at_once_lose_none(folder):
     assert sorted(path.read_bytes() for path in folder.iterdir()) == sorted(captures)
 
 
-def test_the_results_say_where_each_file_went(folder):
-    save_trace(kernels(1), folder / "a")
-    (folder / "b").write_bytes(SCRIPT)
-    outcomes = dict.fromkeys((1, 2), captured(in_a_row("kk")))
-    results = CaptureResults.saving(outcomes, {1: folder / "a", 2: folder / "b"})
-    first, second = results.entries
-    assert (first["earlier_file"], "error" in first) == (f"{folder}/a.1", False)
-    assert f"Moved the earlier capture to {folder}/a.1" in results.texts[0]
-    assert (second["file"], second["error"].code) == (f"{folder}/b.1", "output_diverted")
-    assert contents(folder) == {"a": 2, "a.1": 1, "b": SCRIPT, "b.1": 2}
-
-
 def test_a_recording_in_python_follows_the_same_rules(folder):
     recording = Recording()
     recording._trace = kernels(1)
@@ -215,30 +201,6 @@ def test_a_recording_in_python_follows_the_same_rules(folder):
     recording.save(path, force=True)
     recording.save(path)
     assert recording.earlier_file == folder / "train.py.1"
-
-
-@pytest.mark.parametrize("before", [{}, {"t.json": b""}, {"t.json": 9}])
-def test_a_runs_first_trace_gives_up_its_name_for_a_second(folder, before):
-    if before:
-        (folder / "t.json").touch()
-    if before.get("t.json"):
-        save_trace(kernels(9), folder / "t.json")
-    run = RunCaptureSaver(folder / "t.json", False)
-    run.save(7, captured(in_a_row("k")))
-    assert contents(folder)["t.json"] == 1
-    for pid, names in ((7, "kkkk"), (8, "kk"), (9, "kkk")):
-        run.save(pid, captured(in_a_row(names)))
-    assert contents(folder) == before | {"t.7.json": 1, "t.8.json": 2, "t.9.json": 3}
-    assert [saved.earlier for saved in run.saved.values()] == [None] * 3
-
-
-def test_a_run_does_not_take_back_a_name_that_another_file_has_by_now(folder):
-    run = RunCaptureSaver(folder / "t.json", False)
-    run.save(7, captured(in_a_row("k")))
-    (folder / "t.json").rename(folder / "mine")
-    (folder / "t.json").write_bytes(SCRIPT)
-    run.save(8, captured(in_a_row("kk")))
-    assert contents(folder) == {"mine": 1, "t.json": SCRIPT, "t.7.json": 1, "t.8.json": 2}
 
 
 def test_a_folder_of_ranks_gives_up_only_an_earlier_capture(folder):

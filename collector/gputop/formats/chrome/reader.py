@@ -95,8 +95,8 @@ class _Reader:
             for event in by_category.pop(unknown):
                 if not (final or self._tracks.has_names_for(event)):
                     self._undecided.append(event)
-                elif found := self._tracks.categorise(event):
-                    by_category[found.cat].append(found)
+                elif known := self._tracks.categorise(event):
+                    by_category[known.cat].append(known)
         parts = [(_KIND_BY_CATEGORY[category], part) for category, part in by_category.items()]
         on_gpu = [part for part in parts if part[0] < EventKind.CALL]
         on_host = [part for part in parts if EventKind.CALL <= part[0] < _IGNORED_KIND]
@@ -161,8 +161,8 @@ class _Reader:
         self.builder.add(**columns, kind=kind, stream=stream, correlation=correlation)
 
     def _is_on_gpu(self, event: ChromeEvent) -> bool:
-        found = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorise(event)
-        return bool(found and _KIND_BY_CATEGORY[found.cat] < EventKind.CALL)
+        known = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorise(event)
+        return bool(known and _KIND_BY_CATEGORY[known.cat] < EventKind.CALL)
 
     def finish(self, stream: EventStream) -> TraceBuilder:
         builder, tracks = self.builder, self._tracks

@@ -270,10 +270,10 @@ class _Reader:
         elif content == "track_descriptor":
             self._add_track(packet.track_descriptor)
         elif content == "clock_snapshot":
-            for found in packet.clock_snapshot.clocks:
-                if found.is_incremental:
-                    unit = found.unit_multiplier_ns or 1
-                    state.clocks[found.clock_id] = [found.timestamp * unit, unit]
+            for reading in packet.clock_snapshot.clocks:
+                if reading.is_incremental:
+                    unit = reading.unit_multiplier_ns or 1
+                    state.clocks[reading.clock_id] = [reading.timestamp * unit, unit]
         elif content == "trace_stats":
             buffers = packet.trace_stats.buffer_stats
             lost = any(buffer.chunks_discarded or buffer.chunks_overwritten for buffer in buffers)

@@ -188,9 +188,9 @@ class _Reader:
         return key
 
     def add(self, cells: dict[str, tuple[str, ...]]) -> None:
-        names = self.builder.intern_names(
-            strip_kd_suffix(name.strip()) for name in cells.pop("name")
-        )
+        """Add a batch of kernels, given as the cells under each key of _HEADINGS."""
+        symbols = map(str.strip, cells.pop("name"))
+        names = self.builder.intern_names(map(strip_kd_suffix, symbols))
         guids = cells.pop("guid", ("",) * len(names))
         zeros = np.zeros(len(names), np.int64)
         columns = {key: self._parse_column(key, column) for key, column in cells.items()}
