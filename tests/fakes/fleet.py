@@ -52,8 +52,8 @@ def sample_of(number, second):
     one, gpus = _healthy((second + number) % _PERIOD)
     gpus, (user, job, command) = list(gpus), _JOBS[number // 16 % len(_JOBS)]
     if number in _FAULTS:
-        index, figures = _FAULTS[number]
-        gpu = replace(gpus[index], **figures)
+        index, metrics = _FAULTS[number]
+        gpu = replace(gpus[index], **metrics)
         gpus[index] = replace(gpu, alerts=tuple(find_alerts(gpu)))
     process = replace(one.processes[0], user=user, slurm_job=job, command=command)
     processes = tuple(replace(process, pid=process.pid + n, gpu=n) for n in range(8))
@@ -77,10 +77,7 @@ async def _feed(writer, number, interval_s):
 
 async def _serve(reader, writer):
     number = int(re.sub(rb"\D", b"", await reader.readline()))
-    writer.write(
-        protocol.STDIO_MAGIC
-        + protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION, "0", ("safe_capture",)))
-    )
+    writer.write(protocol.STDIO_MAGIC + protocol.encode_frame(protocol.make_hello()))
     with suppress(EOFError, OSError):
         request = await protocol.read_request(reader)
         feeding = asyncio.create_task(_feed(writer, number, request.interval_s))

@@ -1,4 +1,4 @@
-"""A made-up host of any size, whose figures depend only on the time. Its pids are nobody's."""
+"""A made-up host of any size, whose metrics depend only on the time. Its pids are nobody's."""
 
 import math
 
@@ -53,7 +53,7 @@ def _gpu(index, second, used):
         temperature_c=round(32 + 36 * active + 20 * (index == 2)),
         sm_clock_mhz=1410 if index == 2 else 1980,
         memory_clock_mhz=3201,
-        throttle_reasons=("thermal slowdown",) * (index == 2),
+        throttle_reasons=("thermal slowdown",) if index == 2 else (),
         pcie_rx_bytes_per_s=round(load * 1.2 * GIB),
         pcie_tx_bytes_per_s=round(load * 0.1 * GIB),
         pcie_generation=5,
@@ -143,14 +143,15 @@ def recorded(gpus, processes, seconds):
 
 
 def collector_with_a_past(gpus, processes, seconds):
-    """Its clock then stands still."""
+    """Return a collector with this many seconds of history. Its clock then stands still."""
     source = MadeUpHost(gpus, processes)
     collector = Collector(1, source)
     for _ in range(seconds):
-        collector.sampler.history.add(snapshot := source.take())
-        collector.sampler.log.add(snapshot.events)
-    source.step, collector.sampler.latest = 0, snapshot
-    collector.sampler.note(
+        collector.history.add(snapshot := source.take())
+        collector.event_log.add(snapshot.events)
+    source.step = 0
+    collector.sampler.latest = snapshot
+    collector.sampler.publish_event(
         "capture", f"Process {FIRST_PID} was captured for 500 ms.", FIRST_PID, START + seconds - 12
     )
     collector.host = source

@@ -10,10 +10,10 @@ from gputop.model.trace import Trace
 from gputop.profiler.agent.session import CaptureOptions, capture
 
 
-def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **manner):
+def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **options):
     target = CaptureTarget(pid, start_ticks)
     return capture(
-        target, int(seconds * 1e9), start_ns, threading.Event(), CaptureOptions(**manner)
+        target, int(seconds * 1e9), start_ns, threading.Event(), CaptureOptions(**options)
     )
 
 

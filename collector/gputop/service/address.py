@@ -14,7 +14,10 @@ _ROOT_RUNTIME_DIR = Path("/run/gputop")
 
 
 def own_socket_path() -> Path:
-    """The same from a login, from cron and after a logout, so it avoids XDG_RUNTIME_DIR."""
+    """Return where this user's collector listens.
+
+    It avoids XDG_RUNTIME_DIR, so as to be the same from a login, from cron and after a logout.
+    """
     if folder := os.environ.get("GPUTOP_RUNTIME_DIR"):
         return Path(folder, _SOCKET_NAME)
     if os.geteuid() == 0 and os.access(_ROOT_RUNTIME_DIR.parent, os.W_OK):
@@ -23,12 +26,12 @@ def own_socket_path() -> Path:
 
 
 def default_socket_paths() -> list[Path]:
-    """The user's own collector, then root's."""
+    """Return where to look for a collector: the user's own, then root's."""
     if os.environ.get("GPUTOP_RUNTIME_DIR"):
         return [own_socket_path()]
     return list(dict.fromkeys((own_socket_path(), _ROOT_RUNTIME_DIR / _SOCKET_NAME)))
 
 
 def is_trusted_connection(writer: "asyncio.StreamWriter") -> bool:
-    """Whether the other end of a connection is this user or root."""
+    """Return whether the other end of a connection is this user or root."""
     return is_trusted_uid(read_peer_credentials(writer.get_extra_info("socket")).uid)

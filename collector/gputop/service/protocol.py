@@ -7,18 +7,21 @@ from typing import TypeVar
 
 import msgspec
 
-from gputop.errors.failure import Failure
+from gputop import __version__
+from gputop.errors.failure import Failure, GputopError
 from gputop.history.series import PackedTrack
 from gputop.linux.environment import EnvVariable
-from gputop.model.capture import MAX_TARGETS as MAX_TARGETS
+from gputop.model.capture import MAX_TARGETS as MAX_TARGETS  # SHIM
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, Recipe
 from gputop.model.counters import Counting
+from gputop.model.diagnosis import Diagnosis
 from gputop.model.kernel_rates import LiveKernels
-from gputop.model.sampling import MAX_INTERVAL_S as MAX_INTERVAL_S
-from gputop.model.sampling import MIN_INTERVAL_S as MIN_INTERVAL_S
+from gputop.model.sampling import MAX_INTERVAL_S as MAX_INTERVAL_S  # SHIM
+from gputop.model.sampling import MIN_INTERVAL_S as MIN_INTERVAL_S  # SHIM
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL_VERSION = 1
+# For outside programs, which may ask what a collector can do. Ours accept only their own greeting.
 FEATURES = (
     "api",
     "live",
@@ -28,7 +31,8 @@ FEATURES = (
     "counters",
     "together",
     "safe_capture",
-)  # added since the protocol's first release
+    "diagnose",
+)
 SIGNALS = {
     "TERM": "ask it to end",
     "INT": "interrupt it, as Ctrl-C would",
@@ -42,21 +46,25 @@ SIGNALS = {
 MAX_REQUEST_BYTES = 64 << 10
 MAX_REPLY_BYTES = 256 << 20
 STDIO_MAGIC = b"\0gputop\0"  # on standard streams, the messages begin after this
+LENGTH_HEADER = struct.Struct(">I")
 
 _MessageT = TypeVar("_MessageT")
-_LENGTH_HEADER = struct.Struct(">I")
 _READ_CHUNK_BYTES = 64 << 10
 
 
 class Message(msgspec.Struct, frozen=True, tag_field="type"):
-    pass
+    """The base of all messages. A request's `id` is the client's, and comes back in its replies."""
 
 
 class Subscribe(Message, frozen=True, tag="subscribe"):
+    """Asks for a snapshot at every interval."""
+
     interval_s: float
 
 
 class StartCapture(Message, frozen=True, tag="capture"):
+    """Asks for one window of each target."""
+
     id: int
     targets: list[CaptureTarget]
     duration_ns: int
@@ -65,37 +73,51 @@ class StartCapture(Message, frozen=True, tag="capture"):
     from_start: bool = False
     recipe: Recipe | None = None  # without one it is the agent, and no `part` is sent
     counting: Counting | None = None  # with this it is the agent, whatever the recipe
-    gated: bool = False  # the agent then waits for Go, and `start_ns` is only for PyTorch
+    gated: bool = False  # the agent then waits for `go`, and `start_ns` is only for PyTorch
 
 
 class Go(Message, frozen=True, tag="go"):
+    """Starts a gated capture at a Unix time."""
+
     id: int
     start_ns: int
 
 
 class StartLive(Message, frozen=True, tag="live"):
+    """Asks for each target's top kernels, every second."""
+
     id: int
     targets: list[CaptureTarget]
     duration_ns: int  # of each window
 
 
 class Stop(Message, frozen=True, tag="stop"):
+    """Ends a capture early, with a result."""
+
     id: int
 
 
 class Cancel(Message, frozen=True, tag="cancel"):
+    """Ends a capture with no result."""
+
     id: int
 
 
 class AskHistory(Message, frozen=True, tag="history"):
+    """Asks for the metrics that the collector has kept."""
+
     id: int
 
 
 class AskClock(Message, frozen=True, tag="clock"):
+    """Asks for the collector's time. It also serves as a ping."""
+
     id: int
 
 
 class AskEnvironment(Message, frozen=True, tag="environment"):
+    """Asks for a process's environment, with its secrets masked unless `reveal` is set."""
+
     id: int
     pid: int
     start_ticks: int
@@ -103,23 +125,37 @@ class AskEnvironment(Message, frozen=True, tag="environment"):
 
 
 class SendSignal(Message, frozen=True, tag="signal"):
+    """Asks the collector to send a process one of SIGNALS."""
+
     id: int
     pid: int
     start_ticks: int
     signal: str
 
 
+class GetDiagnosis(Message, frozen=True, tag="diagnose"):
+    """Asks why a process makes no progress. It is neither attached to nor stopped."""
+
+    id: int
+    pid: int
+    start_ticks: int | None = None
+    siblings: bool = False
+
+
 class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
-    """To any of the four above."""
+    """The reply to a query: an error, or the field that was asked for."""
 
     id: int
     error: Failure | None = None
     tracks: list[PackedTrack] = []
     variables: list[EnvVariable] = []
     time_ns: int | None = None
+    diagnosis: Diagnosis | None = None
 
 
 class Hello(Message, frozen=True, tag="hello"):
+    """The collector's greeting."""
+
     protocol: int
     version: str
     features: tuple[str, ...] = ()
@@ -127,44 +163,63 @@ class Hello(Message, frozen=True, tag="hello"):
 
 
 class Sample(Message, frozen=True, tag="sample"):
+    """A snapshot, with the events that this connection has not had."""
+
     snapshot: Snapshot
 
 
 class Refused(Message, frozen=True, tag="refused"):
+    """The reason why the collector closes the connection, or why a worker's task failed."""
+
     error: Failure
 
 
 class CaptureEvent(Message, frozen=True):
+    """The base of all messages about one process of a capture."""
+
     id: int
     pid: int
 
 
 class Stage(CaptureEvent, frozen=True, tag="stage"):
+    """The stage that the capture has reached."""
+
     stage: CaptureStage
 
 
 class Events(CaptureEvent, frozen=True, tag="events"):
+    """The next events that the agent has recorded."""
+
     chunk: Chunk
 
 
 class Part(CaptureEvent, frozen=True, tag="part"):
-    content: bytes  # the next of PyTorch's own file
+    """The next bytes of PyTorch's own trace file."""
+
+    content: bytes
 
 
 class Top(CaptureEvent, frozen=True, tag="top"):
+    """One update of live kernels."""
+
     live: LiveKernels
 
 
 class Done(CaptureEvent, frozen=True, tag="done"):
+    """The last message of a capture that succeeded."""
+
     info: CaptureInfo
 
 
 class Failed(CaptureEvent, frozen=True, tag="failed"):
+    """The last message of a capture that failed."""
+
     error: Failure
 
 
 StartRequest = StartCapture | StartLive
-Query = AskHistory | AskClock | AskEnvironment | SendSignal
+ProcessQuery = AskEnvironment | SendSignal | GetDiagnosis
+Query = AskHistory | AskClock | ProcessQuery
 Request = Subscribe | StartRequest | Go | Stop | Cancel | Query
 Reply = Hello | Sample | Refused | Answer | Stage | Events | Part | Top | Done | Failed
 
@@ -172,22 +227,50 @@ _REQUEST_DECODER: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Req
 _REPLY_DECODER: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
 
 
-def encode_frame(message: object) -> bytes:
+def make_hello(uid: int | None = None) -> Hello:
+    return Hello(PROTOCOL_VERSION, __version__, FEATURES, uid)
+
+
+def check_hello(hello: Hello, host: str | None = None) -> None:
+    """Raise GputopError unless the greeting is our own. `host` is given for another host's."""
+    if hello == make_hello(hello.uid):
+        return
+    same_numbers = (hello.protocol, hello.version) == (PROTOCOL_VERSION, __version__)
+    build = "another build of " if same_numbers else ""
+    theirs = f"{hello.protocol} ({build}gputop {hello.version})"
+    ours = f"{PROTOCOL_VERSION} (gputop {__version__})"
+    if host:
+        cause = f"it speaks protocol {theirs}, not {ours}"
+        raise GputopError("host_outdated", host=host, cause=cause)
+    raise GputopError("protocol_mismatch", theirs=theirs, ours=ours)
+
+
+def encode_frame(message: Message) -> bytes:
     body = msgspec.msgpack.encode(message)
-    return _LENGTH_HEADER.pack(len(body)) + body
+    return LENGTH_HEADER.pack(len(body)) + body
 
 
-def parse_length(header: bytes, largest: int) -> int:
-    (length,) = _LENGTH_HEADER.unpack(header)
-    if length > largest:
-        raise ValueError(f"a message of {length} bytes is over the limit of {largest}")
+def parse_length(header: bytes, max_bytes: int) -> int:
+    """Return the length of a frame's body. Raises ValueError if it is over the limit."""
+    (length,) = LENGTH_HEADER.unpack(header)
+    if length > max_bytes:
+        raise ValueError(f"a message of {length} bytes is over the limit of {max_bytes}")
     return int(length)
 
 
+def decode_body(decode: Callable[[bytes], _MessageT], body: bytes) -> _MessageT:
+    """Decode an untrusted message. Raises ValueError for any bad one."""
+    try:
+        return decode(body)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 async def _read_frame(
-    reader: asyncio.StreamReader, largest: int, on_progress: Callable[[], None] | None = None
+    reader: asyncio.StreamReader, max_bytes: int, on_progress: Callable[[], None] | None = None
 ) -> bytes:
-    length, pieces = parse_length(await reader.readexactly(_LENGTH_HEADER.size), largest), []
+    length = parse_length(await reader.readexactly(LENGTH_HEADER.size), max_bytes)
+    pieces = []
     for start in range(0, length, _READ_CHUNK_BYTES):
         pieces.append(await reader.readexactly(min(_READ_CHUNK_BYTES, length - start)))
         if on_progress:
@@ -195,20 +278,14 @@ async def _read_frame(
     return b"".join(pieces)
 
 
-def _decode(decoder: "msgspec.msgpack.Decoder[_MessageT]", body: bytes) -> _MessageT:
-    try:
-        return decoder.decode(body)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
 async def read_request(reader: asyncio.StreamReader) -> Request:
-    """Raises EOFError at the end of the stream, and ValueError for a bad message."""
-    return _decode(_REQUEST_DECODER, await _read_frame(reader, MAX_REQUEST_BYTES))
+    """Read a request. Raises EOFError at the end of the stream, and ValueError for a bad one."""
+    return decode_body(_REQUEST_DECODER.decode, await _read_frame(reader, MAX_REQUEST_BYTES))
 
 
 async def read_reply(
     reader: asyncio.StreamReader, on_progress: Callable[[], None] | None = None
 ) -> Reply:
-    """Read a message. `on_progress` hears of each piece, since a large one can take long."""
-    return _decode(_REPLY_DECODER, await _read_frame(reader, MAX_REPLY_BYTES, on_progress))
+    """Read a reply. `on_progress` is called for each piece, since a large one can take long."""
+    body = await _read_frame(reader, MAX_REPLY_BYTES, on_progress)
+    return decode_body(_REPLY_DECODER.decode, body)

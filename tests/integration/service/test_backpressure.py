@@ -2,6 +2,8 @@
 
 import tracemalloc
 
+import pytest
+
 from gputop.base.units import SECOND
 from gputop.model.capture import CaptureTarget, Chunk
 from gputop.model.snapshot import Process, Snapshot
@@ -9,6 +11,7 @@ from gputop.service import protocol
 from gputop.service.client import Client
 from gputop.service.server import connection
 from gputop.service.server.collector import Collector
+from gputop.service.workers.tasks import CaptureBackend
 from tests.fakes.machine import until
 
 
@@ -30,7 +33,7 @@ class CountingSource:
 
 
 async def test_a_stalled_client_neither_stops_sampling_nor_grows_memory(monkeypatch):
-    monkeypatch.setattr(protocol, "MIN_INTERVAL_S", 0)
+    monkeypatch.setattr(connection, "MIN_INTERVAL_S", 0)
     source = CountingSource()
     collector = Collector(0.002, source)
     reader, writer = await collector.connect()
@@ -60,7 +63,7 @@ async def test_a_stalled_client_holds_back_its_capture_and_is_dropped(monkeypatc
         finally:
             ended.append(None)
 
-    collector = Collector(1, CountingSource(), endless)
+    collector = Collector(1, CountingSource(), CaptureBackend(endless))
     _, writer = await collector.connect()
     writer.write(protocol.encode_frame(protocol.StartCapture(1, [CaptureTarget(1)], 10**9)))
     await until(lambda: ended)
@@ -69,13 +72,16 @@ async def test_a_stalled_client_holds_back_its_capture_and_is_dropped(monkeypatc
     await collector.close()
 
 
-async def test_a_fault_in_a_capture_reaches_its_client():
-    def faulty(target, duration_ns, start_ns, cancelled):
-        raise KeyError("no such thing")
+@pytest.mark.parametrize(
+    ("fault", "code"), [(KeyError, "internal_error"), (ConnectionResetError, "system_error")]
+)
+async def test_a_fault_in_a_capture_reaches_its_client(fault, code):
+    def faulty(*_):
+        raise fault("no such thing")
 
-    collector = Collector(1, CountingSource(), faulty)
+    collector = Collector(1, CountingSource(), CaptureBackend(faulty))
     client = Client(*await collector.connect())
     (error,) = (await client.capture([CaptureTarget(1)], SECOND)).values()
-    assert (error.code, "no such thing" in error.message) == ("internal_error", True)
+    assert (error.code, "no such thing" in error.message) == (code, True)
     client.close()
     await collector.close()

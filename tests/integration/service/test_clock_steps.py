@@ -108,10 +108,12 @@ async def test_samples_and_notes_have_both_clocks(set_clock, step_s):
     sampler = Sampler(source := LiveSource(), 1)
     before = await source.sample()
     set_clock()
-    sampler.note("capture", "", 1, time.time())
+    events = []
+    sampler.events.add_listener(events.extend)
+    sampler.publish_event("capture", "", 1, time.time())
     after = await source.sample()
     source.close()
-    (event,) = sampler.log.after()
+    (event,) = events
     assert before.monotonic_s - 0.01 <= event.monotonic_s <= after.monotonic_s + 0.01
     aheads = [each.time - each.monotonic_s for each in (before, event, after)]
     assert [round(ahead - aheads[0]) for ahead in aheads] == [0, step_s, step_s]

@@ -13,9 +13,9 @@ from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget
 from gputop.model.snapshot import Process
 from gputop.service import protocol
 from gputop.service.client import Client
-from gputop.service.server import capture_run, connection, sampler
+from gputop.service.server import capture_run, captures, connection, sampler
 from gputop.service.server.collector import Collector
-from gputop.service.server.users import ClientUser, UserQuotas
+from gputop.service.server.users import ClientUser, UserPolicy
 from gputop.service.workers import tasks
 from gputop.sources.timed_call import TimedCall, WorkerThread
 from tests.fakes.host import MadeUpHost
@@ -28,7 +28,7 @@ def refuse(_):
     raise RuntimeError("can't start new thread")
 
 
-def until_cancelled(target, duration_ns, start_ns, cancelled):
+def until_cancelled(target, duration_ns, start_ns, cancelled, options):
     yield CaptureStage.RECORDING
     cancelled.wait(duration_ns / SECOND)
     yield CaptureInfo(pid=target.pid, start_ns=0, end_ns=1)
@@ -36,7 +36,7 @@ def until_cancelled(target, duration_ns, start_ns, cancelled):
 
 @pytest.fixture
 async def collector():
-    collector = Collector(1, MadeUpHost(1, 1), until_cancelled)
+    collector = Collector(1, MadeUpHost(1, 1), tasks.CaptureBackend(until_cancelled))
     yield collector
     await collector.close()
 
@@ -57,23 +57,23 @@ def unstuck(monkeypatch):
     event.set()
 
 
-async def test_a_stuck_question_holds_back_no_other_request(collector, client, unstuck):
+async def test_a_stuck_query_holds_back_no_other_request(collector, client, unstuck):
     stages = []
     capture = asyncio.create_task(
         client.capture([CaptureTarget(1)], 60 * SECOND, lambda *s: stages.append(s))
     )
     await until(lambda: stages)
-    questions = [
+    queries = [
         asyncio.create_task(client.environment(ROW)) for _ in range(connection.MAX_PENDING_QUERIES)
     ]
     await asyncio.sleep(0)
     capture.cancel()
-    await until(lambda: not collector._captured_pids)
+    await until(lambda: not collector.captures.is_running(1))
     with pytest.raises(GputopError, match="at most 16 questions"):
         await client.environment(ROW)
-    assert not any(question.done() for question in questions)
+    assert not any(query.done() for query in queries)
     unstuck.set()
-    assert await asyncio.gather(*questions) == [[]] * connection.MAX_PENDING_QUERIES
+    assert await asyncio.gather(*queries) == [[]] * connection.MAX_PENDING_QUERIES
 
 
 async def test_signals_keep_their_order_and_outlast_the_end_of_input(collector, monkeypatch):
@@ -102,11 +102,11 @@ async def test_a_request_that_gets_no_thread_holds_nothing(collector, client, mo
     assert (await client.capture([CaptureTarget(1)], 10**6))[1].info.pid == 1
 
 
-async def test_a_guests_quota_is_given_back_too(collector, monkeypatch):
-    guests, accept = UserQuotas(), collector.accept
-    guest = ClientUser(UserRights(os.geteuid() + 1, 0, ()), guests)
-    monkeypatch.setattr(collector, "accept", lambda *streams: accept(*streams, guest))
-    monkeypatch.setattr(connection, "check_owner", lambda *_: None)
+async def test_another_users_quota_is_released_too(collector, monkeypatch):
+    accept = collector.accept
+    user = ClientUser(UserRights(os.geteuid() + 1, 0, ()), UserPolicy())
+    monkeypatch.setattr(collector, "accept", lambda *streams: accept(*streams, user))
+    monkeypatch.setattr(captures, "check_owner", lambda *_: None)
     client = Client(*await collector.connect())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     results = await client.capture([CaptureTarget(pid) for pid in range(1, 21)], SECOND)
@@ -120,8 +120,8 @@ async def test_a_fault_in_explaining_a_failure_releases_the_process(client, monk
         raise GputopError("no_such_process", pid=1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(capture_run.CaptureRun, "_items", refused)
-        patch.setattr(capture_run.CaptureRun, "_explained", lambda *_: 1 / 0)
+        patch.setattr(capture_run.CaptureRun, "_run_task", refused)
+        patch.setattr(capture_run.CaptureRun, "_explain", lambda *_: 1 / 0)
         assert (await client.capture([CaptureTarget(1)], SECOND))[1].code == "internal_error"
     assert (await client.capture([CaptureTarget(1)], 10**6))[1].info.pid == 1
 

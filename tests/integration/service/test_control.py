@@ -1,6 +1,5 @@
 """Signals, environments and the history, through the socket."""
 
-import asyncio
 import errno
 import signal
 import subprocess
@@ -16,7 +15,7 @@ from gputop.linux.environment import mask_environment
 from gputop.linux.procfs import parse_stat
 from gputop.model.snapshot import Process
 from gputop.service.client import Client, connect
-from gputop.service.server import answers
+from gputop.service.server import queries
 from gputop.service.server.collector import Collector
 from gputop.service.workers import tasks
 from tests.fakes.host import START, MadeUpHost, collector_with_a_past
@@ -111,10 +110,11 @@ def test_what_counts_as_a_secret():
 def test_another_users_process_is_refused_with_the_fix(sleeper):
     containers.need_root()
     script = f"""
-from gputop.linux.control import *
-for deed, last in ((send_signal, "TERM"), (read_process_environment, True)):
+from gputop.errors.failure import GputopError
+from gputop.linux.process import read_process_environment, send_signal
+for action, last in ((send_signal, "TERM"), (read_process_environment, True)):
     try:
-        deed(*{sleeper.row.identity}, last)
+        action(*{sleeper.row.identity}, last)
     except GputopError as error:
         print(error.failure.code)
 """
@@ -125,7 +125,7 @@ for deed, last in ((send_signal, "TERM"), (read_process_environment, True)):
 
 async def test_a_stuck_process_does_not_hold_the_collector(client, sleeper, monkeypatch):
     stuck = threading.Event()
-    monkeypatch.setattr(answers, "_QUERY_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(queries, "_QUERY_TIMEOUT_S", 0.05)
     monkeypatch.setattr(tasks, "read_process_environment", lambda *_: stuck.wait())
     assert await code_of(client.environment(sleeper.row)) == "process_stuck"
     stuck.set()
@@ -139,15 +139,6 @@ async def test_nothing_is_signalled_from_the_demo(sleeper):
     assert sleeper.poll() is None
 
 
-async def test_an_earlier_collector_is_not_asked_what_it_cannot_answer(sleeper):
-    collector = Collector(1, MadeUpHost(1, 1))
-    client = Client(*await collector.connect(), ("api", "live"))
-    assert (await client.history()).packed() == []
-    assert await code_of(client.signal(sleeper.row, "TERM")) == "collector_too_old"
-    client.close()
-    await collector.close()
-
-
 async def test_a_client_that_joins_sees_the_past_and_then_misses_no_event():
     collector = collector_with_a_past(8, 8, 200)
     client = Client(*await collector.connect())
@@ -158,8 +149,8 @@ async def test_a_client_that_joins_sees_the_past_and_then_misses_no_event():
     assert (busy[0], busy[45], None in busy[1:]) == (None, 15, False)
     assert [e.kind for e in first.events] == ["throttled", "idle_sms", "idle_process", "capture"]
     for number in range(4):  # while the client skips samples
-        collector.sampler.note("signal", str(number), 1)
-        await asyncio.sleep(0.12)
+        collector.sampler.publish_event("signal", str(number), 1)
+        await collector.sampler.next_snapshot(first, 0)
     messages = []
     while "3" not in messages:
         messages += [event.message for event in (await client.snapshot()).events]

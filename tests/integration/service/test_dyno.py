@@ -13,10 +13,9 @@ import pytest
 from gputop.cli.arguments import parse_arguments
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.service.dyno import caller
-from gputop.service.dyno.gputrace import GputraceHandler
-from gputop.service.dyno.server import serve_dyno
+from gputop.service.dyno.server import listen_for_dyno
 from gputop.service.server.kineto_polls import PollServerSupervisor
-from gputop.service.server.users import UserQuotas
+from gputop.service.server.users import UserPolicy
 from tests.fakes import dcgm
 from tests.fakes.host import collector_with_a_past
 from tests.fakes.machine import wait_for
@@ -202,10 +201,8 @@ async def test_a_caller_who_is_not_known_may_ask_only_for_the_status(machine, mo
     monkeypatch.setattr(caller, "_scan_sockets", lambda: ({}, set()))
     collector = collector_with_a_past(1, 0, 1)
     dyno = Dyno(machine, serve=False)
-    gputrace = GputraceHandler(
-        PollServerSupervisor(KinetoAddress(), print), collector.sampler, UserQuotas(), print
-    )
-    async with serve_dyno(collector, gputrace, dyno.port, [], print):
+    supervisor = PollServerSupervisor(KinetoAddress())
+    async with listen_for_dyno(collector, supervisor, UserPolicy(), dyno.port, []):
         assert await asyncio.to_thread(dyno.replay, "status") == {"status": 1}
         for name in ("gputrace", "dcgm-pause"):
             reply = await asyncio.to_thread(dyno.replay, name)

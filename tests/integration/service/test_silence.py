@@ -24,7 +24,7 @@ from gputop.sources import local
 from gputop.sources.reading import GpuReading
 from gputop.sources.timed_call import WorkerThread
 from tests.fakes.machine import wait_for
-from tests.integration.tui.conftest import open_app  # noqa: F401
+from tests.integration.tui.driver import open_app
 
 QUICK = {"TICK_S": 0.05, "PING_S": 0.1, "STALE_S": 0.4, "TIMEOUT_S": 0.6}
 QUICK_GPUTOP = [
@@ -65,16 +65,14 @@ async def failure_of(awaitable):
     return raised.value.failure
 
 
-async def test_the_screen_says_stale_and_recovers_at_any_interval(machine, open_app, stop):  # noqa: F811
+async def test_the_screen_says_stale_and_recovers_at_any_interval(machine, stop):
     server = machine.serve()
     async with open_app(socket=machine.socket, interval_s=3600) as user:
         await user.sees("643")
         stop(server)
-        screen = await user.sees(f"kill -CONT {server.pid}")
-        assert "STALE" in screen
-        assert "643" not in screen and "RAM" not in screen
+        await user.sees(f"kill -CONT {server.pid}", "STALE", without=["643", "RAM"])
         server.send_signal(signal.SIGCONT)
-        assert "STALE" not in await user.sees("643")
+        await user.sees("643", without=["STALE"])
 
 
 def test_streams_say_stale_and_go_on_and_their_recording_replays(machine, stop):
@@ -184,9 +182,7 @@ async def test_a_collector_that_answers_but_never_samples_is_stale(machine, monk
     pings = []
 
     async def serve(reader, writer):
-        writer.write(
-            protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION, "", protocol.FEATURES))
-        )
+        writer.write(protocol.encode_frame(protocol.make_hello()))
         while await reader.read(1 << 10):
             pings.append(writer.write(protocol.encode_frame(protocol.Answer(0))))
         writer.close()

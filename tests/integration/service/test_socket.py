@@ -74,15 +74,15 @@ async def test_another_user_is_refused_at_both_ends(machine):
     machine.serve("--private")
     for path in (machine.folder, machine.socket.parent, machine.socket):
         path.chmod(0o777)
-    with socket.socket(socket.AF_UNIX) as guest, socket.socket(socket.AF_UNIX) as impostor:
+    with socket.socket(socket.AF_UNIX) as stranger, socket.socket(socket.AF_UNIX) as impostor:
         os.seteuid(65534)
         try:
-            guest.connect(str(machine.socket))
+            stranger.connect(str(machine.socket))
             impostor.bind(str(machine.folder / "theirs"))
             impostor.listen()
         finally:
             os.seteuid(0)
-        assert guest.recv(100) == b""
+        assert stranger.recv(100) == b""
         with pytest.raises(GputopError) as raised:
             async with connect(machine.folder / "theirs"):
                 pass
@@ -174,16 +174,26 @@ async def test_a_collector_that_dies_in_a_capture_is_reported(machine):
     job.finish()
 
 
-async def test_another_protocol_is_explained(machine):
+@pytest.mark.parametrize(
+    ("difference", "words"),
+    [
+        ({"protocol": 2}, "protocol 2"),
+        ({"version": "9"}, "gputop 9"),
+        ({"features": ("api", "live", "history", "control", "kineto")}, "another build"),
+    ],
+)
+async def test_a_collector_with_another_greeting_is_refused(machine, difference, words):
     def greet(reader, writer):
-        writer.write(protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION + 1, "9")))
+        hello = msgspec.structs.replace(protocol.make_hello(), **difference)
+        writer.write(protocol.encode_frame(hello))
         writer.close()
 
-    async with await asyncio.start_unix_server(greet, machine.folder / "newer"):
-        with pytest.raises(GputopError) as raised:
-            async with connect(machine.folder / "newer"):
+    async with await asyncio.start_unix_server(greet, machine.folder / "other"):
+        with pytest.raises(GputopError, match=words) as raised:
+            async with connect(machine.folder / "other"):
                 pass
     assert raised.value.failure.code == "protocol_mismatch"
+    assert "Restart gputop serve" in raised.value.failure.fix
 
 
 def test_a_program_that_knows_only_the_documented_messages(machine):
@@ -204,16 +214,3 @@ def test_a_program_that_knows_only_the_documented_messages(machine):
 async def test_the_demo_has_no_capture_of_another_process():
     async with connect(demo=True) as client:
         assert (await client.capture([CaptureTarget(1)], SECOND))[1].code == "not_recorded"
-
-
-async def test_an_earlier_releases_collector_is_not_asked_for_what_it_lacks(machine):
-    def greet(reader, writer):
-        writer.write(protocol.encode_frame(protocol.Hello(protocol.PROTOCOL_VERSION, "0.1.0")))
-        writer.close()
-
-    path = machine.folder / "old.sock"
-    async with await asyncio.start_unix_server(greet, path), connect(path) as client:
-        for request in (client.live([], SECOND, print), client.capture([], SECOND, api=True)):
-            with pytest.raises(GputopError) as raised:
-                await request
-            assert raised.value.failure.code == "collector_outdated"

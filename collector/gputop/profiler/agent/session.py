@@ -1,5 +1,6 @@
-"""One capture of one process, from the attach to the last record."""
+"""Captures one process through the agent, from the attach to the last record."""
 
+import logging
 import math
 import threading
 import time
@@ -28,149 +29,170 @@ from gputop.profiler.agent.window import POLL_INTERVAL_S, SLOW_ATTACH_S, Capture
 from gputop.profiler.host.cpu_usage import sample_host_cpu
 from gputop.profiler.inject.attach import attach
 from gputop.profiler.inject.permission import open_process
+from gputop.profiler.start_barrier import StartBarrier, max_drain_check_s
 
-CaptureItems = Generator[str | Chunk | CaptureInfo, None, None]
+logger = logging.getLogger(__name__)
+
+CaptureItems = Generator[CaptureStage | Chunk | CaptureInfo, None, None]
 
 STAGE_TIMEOUT_S = 15.0
-JOB_ENDED_WARNING = "The job ended during the capture; this is what had arrived."
 UNSUBSCRIBE_TIMEOUT_S = 2.0
-_SIBLINGS_TIMEOUT_S, _MULTI_HOST_START_TIMEOUT_S = 3.0, 30.0
+JOB_ENDED_WARNING = "The job ended during the capture; this is what had arrived."
+# How long a process that is ready waits for the others, beyond their drain checks.
+_SIBLINGS_TIMEOUT_S = 3.0
+_GATED_TIMEOUT_S = 30.0
+_HEARTBEAT_INTERVAL_S = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CaptureOptions:
-    """What a capture does beyond the plain."""
+    """What a capture records besides GPU events, and what starts and ends its window."""
 
     calls: bool = False  # record launch, copy and synchronise calls too
-    from_start: bool = False  # the process is waiting in cuInit, under `gputop run --capture`
-    unready: set[int] | None = None  # shared by captures that are to start together
-    stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
     counting: Counting | None = None
-    gated: bool = False  # `unready` is emptied at a time that captures on other hosts share
+    from_start: bool = False  # the process is waiting in cuInit, under `gputop run --capture`
+    barrier: StartBarrier | None = None  # shared by captures that are to start together
+    gated: bool = False  # report READY at the barrier, which opens at a time that hosts share
+    stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
+    unready: set[int] | None = None  # SHIM
 
     @property
-    def options(self) -> int:
-        return RequestFlag.CALLS * self.calls | RequestFlag.FROM_START * self.from_start
+    def flags(self) -> int:
+        flags = 0
+        if self.calls:
+            flags |= RequestFlag.CALLS
+        if self.from_start:
+            flags |= RequestFlag.FROM_START
+        return flags
 
 
 class AgentSession:
-    """Sole use of a job's agent, for any number of windows."""
+    """Exclusive use of a process's agent, for any number of windows."""
 
-    def __init__(self, job: ProcessHandle, link: AgentChannel, cancelled: threading.Event) -> None:
-        self.job, self.link, self._cancelled = job, link, cancelled
-        self.command = job.command()
+    def __init__(
+        self, process: ProcessHandle, channel: AgentChannel, cancelled: threading.Event
+    ) -> None:
+        self.process = process
+        self.channel = channel
+        self.cancelled = cancelled
+        self.command = process.command()
         self._cupti_path = ""
+        self.job, self.link = process, channel  # SHIM
 
-    def wait_idle(self, patience_s: float | None = None) -> Iterator[str]:
-        """End whatever the agent is doing, for us or for a collector that died."""
-        self.link.release()
-        began, slow = time.monotonic(), False
-        while not self.link.idle() and self.link.alive():
-            waited = time.monotonic() - began
-            if patience_s is not None and waited > patience_s:
+    def wait_idle(self, timeout_s: float | None = None) -> Iterator[CaptureStage]:
+        """End whatever the agent is doing, for us or for a collector that died.
+
+        With a timeout it ignores a cancel and gives up quietly. With none, a silent agent raises.
+        """
+        self.channel.release()
+        began = time.monotonic()
+        reported_slow = False
+        while not self.channel.idle() and self.channel.alive():
+            waited_s = time.monotonic() - began
+            if timeout_s is not None and waited_s > timeout_s:
+                logger.debug("The agent in %d is not idle after %g s", self.process.pid, timeout_s)
                 return
-            if patience_s is None and self._cancelled.is_set():
+            if timeout_s is None and self.cancelled.is_set():
                 return
-            if waited > STAGE_TIMEOUT_S:
-                self.job.check()
-                raise GputopError("agent_silent", pid=self.job.pid, stage="ending a capture")
-            attaching = (
-                self.link.header.state == AgentState.PREPARING and not self.link.header.checking
-            )
-            if waited > SLOW_ATTACH_S and attaching and not slow:
-                slow = True
+            if waited_s > STAGE_TIMEOUT_S:
+                self.process.check()
+                raise GputopError("agent_silent", pid=self.process.pid, stage="ending a capture")
+            header = self.channel.header
+            attaching = header.state == AgentState.PREPARING and not header.checking
+            if waited_s > SLOW_ATTACH_S and attaching and not reported_slow:
+                reported_slow = True
                 yield CaptureStage.DRAINING
             time.sleep(POLL_INTERVAL_S)
 
-    def prepare(self) -> Iterator[str]:
+    def prepare_cupti(self) -> Iterator[CaptureStage]:
+        """Wait until the agent is idle, and choose a CUPTI for it if it has none yet."""
         yield from self.wait_idle()
-        if not self.link.header.cupti_version:
-            choice = find_cupti.choose_library(self.job, self.job.mappings())
+        if not self.channel.header.cupti_version:
+            choice = find_cupti.choose_library(self.process, self.process.mappings())
             self._cupti_path = choice.path
             if choice.sent:
-                self.link.send_cupti(choice.content())
+                self.channel.send_cupti(choice.content())
 
-    def open(
-        self, duration_ns: int, options: int, stopped: threading.Event
-    ) -> Generator[str | Chunk, None, CaptureWindow]:
-        """One request, followed to its end. Raises if the agent refused it."""
-        if not options & RequestFlag.COUNT:  # counters need the subscription
-            options |= RequestFlag.BORROW
+    def record_window(
+        self, duration_ns: int, flags: int, stopped: threading.Event
+    ) -> Generator[CaptureStage | Chunk, None, CaptureWindow]:
+        """Send one request and follow it to its end. Raises GputopError if the agent refuses."""
+        if not flags & RequestFlag.COUNT:  # counters need the subscription
+            flags |= RequestFlag.BORROW
         window = CaptureWindow(
-            self.job, self.link, self._cancelled, stopped, STAGE_TIMEOUT_S, MAX_TRACE_EVENTS
+            self.process, self.channel, self.cancelled, stopped, STAGE_TIMEOUT_S, MAX_TRACE_EVENTS
         )
-        self.link.request(duration_ns, self._cupti_path, options)
-        yield from window.follow(
-            math.inf if options & RequestFlag.FROM_START else duration_ns / SECOND
-        )
-        if self._cancelled.is_set() or window.job_ended:
+        self.channel.request(duration_ns, self._cupti_path, flags)
+        max_open_s = math.inf if flags & RequestFlag.FROM_START else duration_ns / SECOND
+        yield from window.follow(max_open_s)  # type: ignore[misc, unused-ignore] # SHIM
+        if self.cancelled.is_set() or window.job_ended:
             return window
-        if refused := outcome_failure(self.job, self.link.header):
-            raise GputopError(refused)
+        if refusal := outcome_failure(self.process, self.channel.header):
+            raise GputopError(refusal)
         if window.preempted and not window.gpu_events:
-            raise GputopError("profiler_busy", pid=self.job.pid)
+            raise GputopError("profiler_busy", pid=self.process.pid)
         return window
 
-    def rest(self, seconds: float) -> bool:
-        """Keeps a held subscription alive. False if there is nothing left to wait for."""
-        self.link.state()
-        return self.link.alive() and not self._cancelled.wait(seconds)
+    def keep_alive(self, seconds: float) -> bool:
+        """Send a heartbeat and sleep. Return False after a cancel, or once the agent has gone."""
+        self.channel.state()
+        return self.channel.alive() and not self.cancelled.wait(seconds)
 
-    def rest_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
-        while (left := (monotonic_ns - time.monotonic_ns()) / SECOND) > 0 and not stopped.is_set():
-            if not self.rest(min(left, 0.05)):
+    def keep_alive_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
+        """Hold the subscription until that time."""
+        while (left_ns := monotonic_ns - time.monotonic_ns()) > 0 and not stopped.is_set():
+            if not self.keep_alive(min(left_ns / SECOND, _HEARTBEAT_INTERVAL_S)):
                 return
 
-    def with_cost(self, info: CaptureInfo, job_ended: bool) -> CaptureInfo:
-        if job_ended:  # the question has gone with it
+    def add_lasting_cost(self, info: CaptureInfo, job_ended: bool) -> CaptureInfo:
+        """Return `info` with whether CUPTI stayed attached, unless the job has ended."""
+        if job_ended:
             return info
-        cost = describe_lasting_cost(self.link.header)
+        cost = describe_lasting_cost(self.channel.header)
         return replace(info, cupti_attached=bool(cost), lasting_cost=cost)
 
-    def leave(self, info: CaptureInfo, job_ended: bool) -> Generator[str, None, CaptureInfo]:
-        """Ends a kept subscription. Its cost is added only if the agent has told it in time."""
+    def unsubscribe(
+        self, info: CaptureInfo, job_ended: bool
+    ) -> Generator[CaptureStage, None, CaptureInfo]:
+        """End a held subscription. Its cost is added only if the agent reports it in time."""
         yield from self.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
-        return self.with_cost(info, job_ended) if self.link.idle() else info
+        return self.add_lasting_cost(info, job_ended) if self.channel.idle() else info
+
+    open, prepare, rest_until, leave = (
+        record_window,
+        prepare_cupti,
+        keep_alive_until,
+        unsubscribe,
+    )  # SHIM
 
 
 @contextmanager
 def open_session(
     target: CaptureTarget, cancelled: threading.Event, starting: bool
 ) -> Iterator[AgentSession]:
-    """Gives every refusal by the kernel its reason, and every failure its lasting cost."""
+    """Attach to a process. Any failure inside the block gets the lasting cost added."""
     with (
-        open_process(target.pid, target.start_ticks) as job,
+        open_process(target.pid, target.start_ticks) as process,
         # Inside cuInit a process has its agent, but may not look like a CUDA job yet.
-        closing((starting and AgentChannel.find(job)) or attach(job)) as link,
+        closing((starting and AgentChannel.find(process)) or attach(process)) as channel,
     ):
         try:
-            yield AgentSession(job, link, cancelled)
+            yield AgentSession(process, channel, cancelled)
         except GputopError as error:
-            lives = link.alive() and error.failure.code != "job_ended"
-            cost = describe_lasting_cost(link.header) if lives else None
+            is_alive = channel.alive() and error.failure.code != "job_ended"
+            cost = describe_lasting_cost(channel.header) if is_alive else None
             raise GputopError(replace(error.failure, lasting_cost=cost)) from None
 
 
-def _wait_for_siblings(
-    session: AgentSession,
-    pid: int,
-    unready: set[int],
-    duration_ns: int,
-    due_ns: int,
-    manner: CaptureOptions,
-) -> CaptureItems:
-    """Attaching CUPTI takes each process a different time, so all do that first."""
-    # The window's length also bounds the wait for queued work.
-    yield from session.open(duration_ns, RequestFlag.KEEP | RequestFlag.JOIN_ONLY, manner.stopped)
-    unready.discard(pid)
-    if manner.gated:
-        yield CaptureStage.READY
-    session.rest_until(due_ns, manner.stopped)
-    deadline = time.monotonic() + (
-        _MULTI_HOST_START_TIMEOUT_S if manner.gated else _SIBLINGS_TIMEOUT_S
-    )
-    while unready and time.monotonic() < deadline and not manner.stopped.is_set():
-        if not session.rest(0.001):
+def _wait_at_barrier(session: AgentSession, duration_ns: int, options: CaptureOptions) -> None:
+    """Wait until the barrier opens, with a heartbeat, so that the agent stays subscribed."""
+    timeout_s = _GATED_TIMEOUT_S if options.gated else _SIBLINGS_TIMEOUT_S
+    deadline = time.monotonic() + timeout_s + max_drain_check_s(duration_ns)
+    while options.barrier and not options.barrier.wait(POLL_INTERVAL_S):
+        if options.stopped.is_set() or not session.keep_alive(0):
+            return
+        if time.monotonic() > deadline:
+            logger.debug("Process %d starts without the others", session.process.pid)
             return
 
 
@@ -178,51 +200,50 @@ def _build_info(
     session: AgentSession,
     window: CaptureWindow,
     duration_ns: int,
-    manner: CaptureOptions,
+    options: CaptureOptions,
     samples: list[HostSample],
 ) -> CaptureInfo:
-    """Raises if the window holds no GPU work, or none with sound times."""
+    """Describe the window. Raises GputopError if it holds no GPU work with valid times."""
+    pid = session.process.pid
     if window.clock_stepped:
-        raise GputopError("clock_stepped", pid=session.job.pid)
+        raise GputopError("clock_stepped", pid=pid)
     if not window.gpu_events:
-        code = "kernels_unfinished" if window.unfinished else "no_kernels"
-        code = "job_ended" if window.job_ended else code
-        raise GputopError(code, pid=session.job.pid, window=format_ns(duration_ns))
+        if window.job_ended:
+            raise GputopError("job_ended", pid=pid)
+        if window.unfinished:
+            raise GputopError("kernels_unfinished", pid=pid)
+        raise GputopError("no_kernels", pid=pid, window=format_ns(duration_ns))
     info = window.info(session.command)
-    warnings = [JOB_ENDED_WARNING] if window.job_ended and not manner.from_start else []
+    warnings = [JOB_ENDED_WARNING] if window.job_ended and not options.from_start else []
     return replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
 
 
 def _capture_plain(
-    session: AgentSession, duration_ns: int, manner: CaptureOptions, cancelled: threading.Event
+    session: AgentSession, duration_ns: int, options: CaptureOptions
 ) -> CaptureItems:
-    with sample_host_cpu(session.job.pid, duration_ns) as samples:
-        window = yield from session.open(duration_ns, manner.options, manner.stopped)
-    if not cancelled.is_set():
-        info = _build_info(session, window, duration_ns, manner, samples)
-        yield session.with_cost(info, window.job_ended)
+    with sample_host_cpu(session.process.pid, duration_ns) as samples:
+        window = yield from session.record_window(duration_ns, options.flags, options.stopped)
+    if not session.cancelled.is_set():
+        info = _build_info(session, window, duration_ns, options, samples)
+        yield session.add_lasting_cost(info, window.job_ended)
 
 
 def _capture_with_counters(
-    session: AgentSession,
-    duration_ns: int,
-    manner: CaptureOptions,
-    counting: Counting,
-    cancelled: threading.Event,
+    session: AgentSession, duration_ns: int, options: CaptureOptions, counting: Counting
 ) -> CaptureItems:
-    with sample_host_cpu(session.job.pid, duration_ns) as samples:
+    with sample_host_cpu(session.process.pid, duration_ns) as samples:
         from gputop.profiler.counters.capture import CounterCapture  # loads numpy
 
-        counters = CounterCapture(session, counting, cancelled, manner.stopped)
-        window = yield from counters.open(duration_ns, manner.options)
-    if cancelled.is_set():
+        counters = CounterCapture(session, counting, session.cancelled, options.stopped)
+        window = yield from counters.open(duration_ns, options.flags)  # type: ignore[misc, unused-ignore] # SHIM
+    if session.cancelled.is_set():
         return
     if not window.gpu_events:  # it is still subscribed, so the failure's cost is not yet known
         yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
-    info = _build_info(session, window, duration_ns, manner, samples)
-    info = replace(info, counters=(yield from counters.measure(window, info)))
-    info = yield from session.leave(info, window.job_ended)
-    if not cancelled.is_set():
+    info = _build_info(session, window, duration_ns, options, samples)
+    info = replace(info, counters=(yield from counters.measure(window, info)))  # type: ignore[misc, unused-ignore] # SHIM
+    info = yield from session.unsubscribe(info, window.job_ended)
+    if not session.cancelled.is_set():
         yield info
 
 
@@ -231,24 +252,31 @@ def capture(
     duration_ns: int,
     start_ns: int | None,
     cancelled: threading.Event,
-    manner: CaptureOptions | None = None,
+    options: CaptureOptions | None = None,
 ) -> CaptureItems:
     """Yield stages and chunks, and the CaptureInfo last. Blocks, and raises GputopError."""
-    manner = manner or CaptureOptions()
+    options = options or CaptureOptions()
+    if options.unready is not None:  # SHIM
+        options = CaptureOptions(barrier=StartBarrier(), gated=True)  # SHIM
     yield CaptureStage.ATTACHING
-    with open_session(target, cancelled, manner.from_start) as session:
-        yield from session.prepare()
+    with open_session(target, cancelled, options.from_start) as session:
+        yield from session.prepare_cupti()
         due_ns = (start_ns or 0) - time.time_ns() + time.monotonic_ns()
-        if manner.unready is None:
-            session.rest_until(due_ns, manner.stopped)
+        if options.barrier is None:
+            session.keep_alive_until(due_ns, options.stopped)
         elif not cancelled.is_set():
-            times = duration_ns, due_ns
-            yield from _wait_for_siblings(session, target.pid, manner.unready, *times, manner)
+            # Attaching CUPTI takes each process a different time, so all do that first. The
+            # window's length also bounds the agent's wait for queued work.
+            flags = RequestFlag.KEEP | RequestFlag.JOIN_ONLY
+            yield from session.record_window(duration_ns, flags, options.stopped)
+            options.barrier.arrive(target.pid)
+            if options.gated:
+                yield CaptureStage.READY
+            session.keep_alive_until(due_ns, options.stopped)
+            _wait_at_barrier(session, duration_ns, options)
         if cancelled.is_set():
             return
-        if manner.counting:
-            yield from _capture_with_counters(
-                session, duration_ns, manner, manner.counting, cancelled
-            )
+        if options.counting:
+            yield from _capture_with_counters(session, duration_ns, options, options.counting)
         else:
-            yield from _capture_plain(session, duration_ns, manner, cancelled)
+            yield from _capture_plain(session, duration_ns, options)

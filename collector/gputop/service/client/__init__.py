@@ -1,7 +1,8 @@
-"""The one way to a collector, wherever it runs."""
+"""The client of a collector, wherever that runs: the one way to snapshots and captures."""
 
 import asyncio
 import itertools
+import logging
 import math
 import os
 import time
@@ -15,86 +16,98 @@ from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.history.series import MAX_LOG_EVENTS, History
 from gputop.linux.environment import EnvVariable
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, ClockOffset, Recipe
-from gputop.model.capture import RawCapture as RawCapture
+from gputop.model.capture import RawCapture as RawCapture  # SHIM
+from gputop.model.chunks import InvalidCaptureError
 from gputop.model.counters import Counting
+from gputop.model.diagnosis import Diagnosis
 from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
 from gputop.service.client import watchdog
-from gputop.service.client.assembler import CaptureAssembler, InvalidCaptureError
-from gputop.service.client.connection import OpenConnection as OpenConnection
-from gputop.service.client.connection import Streams as Streams
-from gputop.service.client.connection import WarningCallback as WarningCallback
-from gputop.service.client.connection import collector_pid, open_connection
+from gputop.service.client.assembler import CaptureResults
+from gputop.service.client.connection import WarningCallback as WarningCallback  # SHIM
+from gputop.service.client.connection import collector_pid, open_streams
 
-StageCallback = Callable[
-    [int, CaptureStage], None
-]  # a pid, and the stage that its capture has reached
+logger = logging.getLogger(__name__)
+
+StageCallback = Callable[[int, CaptureStage], None]  # given a pid, and its capture's new stage
 
 RECONNECT_TIMEOUT_S = 10.0
 _CLOCK_ROUND_TRIPS = 8
+_MAX_TIME_NS = 1 << 62
+
+
+def _verified_identity(process: Process) -> tuple[int, int]:
+    """Return the pid and start time. Raises GputopError if /proc has not confirmed the pid."""
+    if process.start_ticks is None:
+        raise GputopError("unverified_process", pid=process.pid, cause=process.note)
+    return process.pid, process.start_ticks
 
 
 class Client:
+    """One connection to a collector, whose greeting has been checked. `connect` makes one."""
+
     def __init__(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        features: tuple[str, ...] = protocol.FEATURES,
+        features: object = None,  # SHIM
     ) -> None:
-        self._reader, self._writer, self._features = reader, writer, features
+        self._reader, self._writer = reader, writer
         self.address: Path | None = None  # None for a collector inside this process
         self.host: str | None = None  # as the user named it, if it is another
         self.uid: int | None = os.geteuid()  # who we are on the collector's host
-        self._numbers = itertools.count(1)
+        self._request_ids = itertools.count(1)
         self._captures: dict[int, asyncio.Queue[protocol.CaptureEvent | Failure]] = {}
         self._answers: dict[int, asyncio.Queue[protocol.Answer]] = {}
         self._latest: Snapshot | None = None
-        self._lost: Failure | None = None
-        self._news = asyncio.Event()
+        self._failure: Failure | None = None  # why the connection has ended
+        self._silence: Failure | None = None  # the latest explanation of a silence
+        self._changed = asyncio.Event()
         self._watchdog = watchdog.Watchdog()
-        self._watching: asyncio.Task[None] | None = None
-        self._silence: Failure | None = None  # as it was last explained
-        self._receiving = asyncio.create_task(self._receive())
+        self._watchdog_task: asyncio.Task[None] | None = None
+        self._receive_task = asyncio.create_task(self._receive())
 
     def start_watchdog(self, explain: watchdog.SilenceExplainer) -> None:
         """From now on, fail whatever waits for a collector that has fallen silent."""
 
         def ping() -> None:
-            self._send(protocol.AskClock(next(self._numbers)))
+            self._send(protocol.AskClock(next(self._request_ids)))
 
         def on_stale() -> None:
-            self._silence = explain(self._watchdog.since)
-            self._news.set()
+            self._silence = explain(self._watchdog.silent_since)
+            self._changed.set()
             if self._watchdog.silent_s >= watchdog.TIMEOUT_S:
-                for number in self._captures:  # or it would carry them out once it is resumed
-                    self._send(protocol.Cancel(number))
+                for request_id in self._captures:  # or it would carry them out once it is resumed
+                    self._send(protocol.Cancel(request_id))
                 self._end_requests(self._silence)
 
-        self._watching = asyncio.create_task(self._watchdog.run(ping, on_stale))
-
-    def has(self, feature: str) -> bool:
-        return feature in self._features
+        self._watchdog_task = asyncio.create_task(self._watchdog.run(ping, on_stale))
 
     async def _read(self) -> protocol.Reply:
-        return await protocol.read_reply(self._reader, self._watchdog.hear)
+        return await protocol.read_reply(self._reader, self._watchdog.on_data)
 
     def _ended(self, fault: ValueError | None) -> Failure:
+        """Return the failure for a connection that has ended, by a bad message if one is given."""
         cause = f"it sent a bad message ({fault})" if fault else "it has stopped"
         return make_failure("collector_lost", cause=cause)
 
     async def _receive(self) -> None:
         try:
-            while not isinstance(reply := await self._read(), protocol.Refused):
-                if isinstance(reply, protocol.Sample):
-                    self._keep(reply.snapshot)
-                elif isinstance(reply, protocol.Answer) and reply.id in self._answers:
-                    self._answers[reply.id].put_nowait(reply)
-                elif isinstance(reply, protocol.CaptureEvent) and reply.id in self._captures:
-                    self._captures[reply.id].put_nowait(reply)
-            self.fail(reply.error)
-        except (EOFError, OSError):
+            while True:
+                match reply := await self._read():
+                    case protocol.Sample():
+                        self._store_snapshot(reply.snapshot)
+                    case protocol.Answer() if reply.id in self._answers:
+                        self._answers[reply.id].put_nowait(reply)
+                    case protocol.CaptureEvent() if reply.id in self._captures:
+                        self._captures[reply.id].put_nowait(reply)
+                    case protocol.Refused():
+                        self.fail(reply.error)
+                        return
+        except (EOFError, OSError) as error:
+            logger.debug("Cannot read from the collector: %s", error)
             self.fail(self._ended(None))
         except ValueError as error:
             self.fail(self._ended(error))
@@ -103,54 +116,51 @@ class Client:
 
     def fail(self, cause: Failure) -> None:
         """End all that waits on the collector, with this cause."""
-        self._lost = self._lost or cause
-        self._news.set()
-        if self._watching:
-            self._watching.cancel()
-        self._end_requests(self._lost)
+        self._failure = self._failure or cause
+        self._changed.set()
+        if self._watchdog_task:
+            self._watchdog_task.cancel()
+        self._end_requests(self._failure)
 
     def _end_requests(self, cause: Failure) -> None:
-        for queue in self._captures.values():
-            queue.put_nowait(cause)
-        for number, waiting in self._answers.items():
-            waiting.put_nowait(protocol.Answer(number, cause))
+        for events in self._captures.values():
+            events.put_nowait(cause)
+        for request_id, answers in self._answers.items():
+            answers.put_nowait(protocol.Answer(request_id, cause))
 
-    def _keep(self, snapshot: Snapshot) -> None:
-        """A snapshot may be skipped, but its events never are."""
+    def _store_snapshot(self, snapshot: Snapshot) -> None:
+        """Keep the latest snapshot, with the events of any that it replaces unread."""
         if self._latest and self._latest.events:
             events = (*self._latest.events, *snapshot.events)[-MAX_LOG_EVENTS:]
             snapshot = replace(snapshot, events=events)
         self._latest = snapshot
         self._watchdog.expect_sample()
-        self._news.set()
+        self._changed.set()
 
     def _send(self, request: protocol.Request) -> None:
-        if self._lost:
-            raise GputopError(self._lost)
+        if self._failure:
+            raise GputopError(self._failure)
         self._writer.write(protocol.encode_frame(request))
 
-    def _check_captures_safely(self) -> None:
-        if not self.has("safe_capture"):
-            raise GputopError("collector_outdated")
-
     def subscribe(self, interval_s: float) -> None:
+        """Ask for snapshots at this interval, in place of any earlier one."""
         self._send(protocol.Subscribe(interval_s))
         self._watchdog.interval_s = interval_s
         self._watchdog.expect_sample()
 
     async def snapshot(self, timeout_s: float | None = None) -> Snapshot:
-        """The newest snapshot not yet returned. Call subscribe first.
+        """Return the newest snapshot not yet returned. Call subscribe first.
 
         It raises once the collector has been silent for `timeout_s`, and can then be called again.
         """
         timeout_s = timeout_s or watchdog.TIMEOUT_S
         while self._latest is None or self._watchdog.silent_s >= watchdog.STALE_S:
-            if self._lost:
-                raise GputopError(self._lost)
+            if self._failure:
+                raise GputopError(self._failure)
             if self._silence and self._watchdog.silent_s >= timeout_s:
                 raise GputopError(self._silence)
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
         snapshot, self._latest = self._latest, None
         return snapshot
 
@@ -159,58 +169,54 @@ class Client:
         try:
             return await self.snapshot(watchdog.STALE_S)
         except GputopError as error:
-            if self._lost:
+            if self._failure:
                 raise
             on_stale(error.failure)
         return await self.snapshot(math.inf)
 
-    async def _ask(self, question: protocol.Query) -> protocol.Answer:
-        self._send(question)
-        waiting = self._answers[question.id] = asyncio.Queue()
+    async def _ask(self, query: protocol.Query) -> protocol.Answer:
+        self._send(query)
+        answers = self._answers[query.id] = asyncio.Queue()
         try:
-            answer = await waiting.get()
+            answer = await answers.get()
         finally:
-            del self._answers[question.id]
+            del self._answers[query.id]
         if answer.error:
             raise GputopError(answer.error)
         return answer
 
     async def history(self) -> History:
-        """What the collector has kept; nothing, if it is of a release that keeps none."""
-        if "history" not in self._features:
-            return History()
-        return History((await self._ask(protocol.AskHistory(next(self._numbers)))).tracks)
+        return History((await self._ask(protocol.AskHistory(next(self._request_ids)))).tracks)
 
     async def clock(self) -> ClockOffset | None:
-        """How the collector's clock stands to ours, by the quickest of a few round trips."""
+        """Measure the collector's clock against ours, by the quickest of a few round trips."""
         readings = []
-        for _ in range(_CLOCK_ROUND_TRIPS * self.has("together")):
-            sent, began = time.time_ns(), time.monotonic_ns()
-            theirs = (await self._ask(protocol.AskClock(next(self._numbers)))).time_ns
-            half = (time.monotonic_ns() - began) // 2
-            if theirs and 0 < theirs < 1 << 62:
-                readings.append(ClockOffset(theirs - sent - half, half))
+        for _ in range(_CLOCK_ROUND_TRIPS):
+            sent_ns, began_ns = time.time_ns(), time.monotonic_ns()
+            their_ns = (await self._ask(protocol.AskClock(next(self._request_ids)))).time_ns
+            half_trip_ns = (time.monotonic_ns() - began_ns) // 2
+            if their_ns and 0 < their_ns < _MAX_TIME_NS:
+                readings.append(ClockOffset(their_ns - sent_ns - half_trip_ns, half_trip_ns))
         return min(readings, key=lambda reading: reading.error_ns, default=None)
 
-    def _verified(self, process: Process, deed: str) -> tuple[int, int, int]:
-        """A question's number, and the process."""
-        if "control" not in self._features:
-            raise GputopError("collector_too_old", deed=deed)
-        if process.start_ticks is None:
-            raise GputopError("unverified_process", pid=process.pid, cause=process.note)
-        return next(self._numbers), process.pid, process.start_ticks
-
     async def environment(self, process: Process, reveal: bool = False) -> list[EnvVariable]:
-        """Without `reveal`, secrets are masked before they leave the collector."""
-        question = protocol.AskEnvironment(*self._verified(process, "read environments"), reveal)
-        return (await self._ask(question)).variables
+        """Read a process's environment. Without `reveal`, the collector masks its secrets."""
+        identity = _verified_identity(process)
+        query = protocol.AskEnvironment(next(self._request_ids), *identity, reveal)
+        return (await self._ask(query)).variables
 
     async def signal(self, process: Process, name: str) -> None:
-        """`name` is one of protocol.SIGNALS. A later owner of the pid never gets it."""
-        question = protocol.SendSignal(*self._verified(process, "send signals"), name)
-        if self.has("together"):  # a stopped collector would send it whenever it is resumed
-            await self._ask(protocol.AskClock(next(self._numbers)))
-        await self._ask(question)
+        """Send a process one of protocol.SIGNALS. A later owner of the pid never gets it."""
+        query = protocol.SendSignal(next(self._request_ids), *_verified_identity(process), name)
+        # First a ping: a stopped collector would send the signal whenever it is resumed.
+        await self._ask(protocol.AskClock(next(self._request_ids)))
+        await self._ask(query)
+
+    async def diagnose(self, target: CaptureTarget, siblings: bool = False) -> Diagnosis:
+        """Ask why a process makes no progress. `siblings` adds its sibling ranks' stacks."""
+        request_id = next(self._request_ids)
+        query = protocol.GetDiagnosis(request_id, target.pid, target.start_ticks, siblings)
+        return (await self._ask(query)).diagnosis or Diagnosis(pid=target.pid)
 
     async def capture(
         self,
@@ -232,20 +238,27 @@ class Client:
         With `go`, the agent gets ready and waits for the time that it gives, by the collector's
         clock. `start_ns` is then only for PyTorch.
         """
-        self._check_captures_safely()
-        number, gated = next(self._numbers), go is not None
         request = protocol.StartCapture(
-            number, list(targets), duration_ns, start_ns, api, from_start, recipe, counting, gated
+            id=next(self._request_ids),
+            targets=list(targets),
+            duration_ns=duration_ns,
+            start_ns=start_ns,
+            api=api,
+            from_start=from_start,
+            recipe=recipe,
+            counting=counting,
+            gated=go is not None,
         )
-        going = asyncio.create_task(self._release(go if gated else None, number))
-        try:
-            return await self._follow(request, on_stage, None, stop)
-        finally:
-            going.cancel()
 
-    async def _release(self, go: Callable[[], Awaitable[int]] | None, number: int) -> None:
-        if go and (start_ns := await go()) and not self._lost:
-            self._send(protocol.Go(number, start_ns))
+        async def send_go() -> None:
+            if go and (go_ns := await go()) and not self._failure:
+                self._send(protocol.Go(request.id, go_ns))
+
+        go_task = asyncio.create_task(send_go())
+        try:
+            return await self._run_capture(request, on_stage, None, stop)
+        finally:
+            go_task.cancel()
 
     async def live(
         self,
@@ -256,62 +269,59 @@ class Client:
         stop: asyncio.Event | None = None,
     ) -> dict[int, CaptureInfo | Failure]:
         """Report each process's top kernels every second, until `stop` or until all have ended."""
-        self._check_captures_safely()
-        request = protocol.StartLive(next(self._numbers), list(targets), window_ns)
-        results = await self._follow(request, on_stage, on_kernels, stop)
-        return {pid: r if isinstance(r, Failure) else r.info for pid, r in results.items()}
+        request = protocol.StartLive(next(self._request_ids), list(targets), window_ns)
+        outcomes = await self._run_capture(request, on_stage, on_kernels, stop)
+        return {
+            pid: outcome if isinstance(outcome, Failure) else outcome.info
+            for pid, outcome in outcomes.items()
+        }
 
-    async def _pass_on(self, stop: asyncio.Event, number: int) -> None:
+    async def _forward_stop(self, stop: asyncio.Event, request_id: int) -> None:
         await stop.wait()
-        if not self._lost:
-            self._send(protocol.Stop(number))
+        if not self._failure:
+            self._send(protocol.Stop(request_id))
 
-    async def _follow(
+    async def _run_capture(
         self,
-        request: protocol.StartCapture | protocol.StartLive,
+        request: protocol.StartRequest,
         on_stage: StageCallback | None,
         on_kernels: Callable[[LiveKernels], None] | None,
         stop: asyncio.Event | None,
     ) -> dict[int, RawCapture | Failure]:
         self._send(request)
-        queue = self._captures[request.id] = asyncio.Queue()
-        stopping = asyncio.create_task(self._pass_on(stop or asyncio.Event(), request.id))
-        arrivals = {target.pid: CaptureAssembler() for target in request.targets}
-        results: dict[int, RawCapture | Failure] = {}
+        events = self._captures[request.id] = asyncio.Queue()
+        stop_task = asyncio.create_task(self._forward_stop(stop or asyncio.Event(), request.id))
+        gated = isinstance(request, protocol.StartCapture) and request.gated
+        results = CaptureResults(request.targets)
         try:
-            while len(results) < len(arrivals):
-                news = await queue.get()
-                if isinstance(news, Failure):
-                    results = dict.fromkeys(arrivals, news) | results
-                elif news.pid not in arrivals or news.pid in results:
-                    continue
-                elif isinstance(news, protocol.Events):
-                    arrivals[news.pid].add_chunk(news.chunk)
-                elif isinstance(news, protocol.Part):
-                    arrivals[news.pid].add_part(news.content)
-                elif isinstance(news, protocol.Done):
-                    results[news.pid] = arrivals[news.pid].whole(news.info)
-                elif isinstance(news, protocol.Failed):
-                    results[news.pid] = news.error
-                    if on_stage and isinstance(request, protocol.StartCapture) and request.gated:
-                        on_stage(news.pid, CaptureStage.FAILED)
-                elif isinstance(news, protocol.Top) and on_kernels:
-                    on_kernels(news.live)
-                elif isinstance(news, protocol.Stage) and on_stage:
-                    on_stage(news.pid, news.stage)
+            while results.pending:
+                match event := await events.get():
+                    case Failure():
+                        results.fail_pending(event)
+                    case _ if event.pid not in results.pending:
+                        pass
+                    case protocol.Stage() if on_stage:
+                        on_stage(event.pid, event.stage)
+                    case protocol.Top() if on_kernels:
+                        on_kernels(event.live)
+                    case protocol.Failed() if on_stage and gated:
+                        results.add(event)
+                        on_stage(event.pid, CaptureStage.FAILED)
+                    case _:
+                        results.add(event)
         except InvalidCaptureError as error:
             self.fail(cause := self._ended(error))
-            results = dict.fromkeys(arrivals, cause) | results
+            results.fail_pending(cause)
         finally:
-            stopping.cancel()
+            stop_task.cancel()
             del self._captures[request.id]
-            if len(results) < len(arrivals) and not self._lost and not self._writer.is_closing():
+            if results.pending and not self._failure and not self._writer.is_closing():
                 self._send(protocol.Cancel(request.id))
-        return {pid: results[pid] for pid in arrivals}
+        return results.outcomes()
 
     def close(self) -> None:
         self.fail(self._ended(None))
-        self._receiving.cancel()
+        self._receive_task.cancel()
         self._writer.close()
 
 
@@ -325,19 +335,19 @@ async def connect(
     sampling: SamplingOptions | None = None,
     warn: WarningCallback | None = None,
 ) -> AsyncIterator[Client]:
-    """A client of the collector at `socket`, else of a running one, else of one started here.
+    """Connect to the collector at `socket`, else to a running one, else to one started here.
 
     With `own` it is always one started here. Only such a one follows `sampling`.
-    `warn` hears of a running collector that could not be used.
+    `warn` is told of a running collector that could not be used.
     """
     async with AsyncExitStack() as stack:
-        streams, address = await open_connection(
+        reader, writer, address = await open_streams(
             stack, socket, interval_s, sampling or SamplingOptions(), demo=demo, own=own, warn=warn
         )
-        client = Client(*streams)
+        client = Client(reader, writer)
         client.address = address
         if address:  # one inside this process stops only when we do
-            pid = collector_pid(streams[1])
+            pid = collector_pid(writer)
             client.start_watchdog(
                 lambda since: make_failure("collector_silent", time=since, pid=pid)
             )
@@ -346,7 +356,7 @@ async def connect(
 
 
 async def reconnect(stack: AsyncExitStack, address: Path) -> Client | None:
-    """A client of a collector that is being restarted, if it comes back in time."""
+    """Return a client of a collector that is being restarted, if it comes back in time."""
     deadline = time.monotonic() + RECONNECT_TIMEOUT_S
     while time.monotonic() < deadline:
         await asyncio.sleep(0.25)
@@ -355,4 +365,5 @@ async def reconnect(stack: AsyncExitStack, address: Path) -> Client | None:
         except GputopError as error:
             if error.failure.code not in ("no_collector", "collector_silent"):
                 raise
+            logger.debug("Cannot reconnect yet: %s", error)
     return None

@@ -1,7 +1,8 @@
-"""One process's capture, as it reaches the client."""
+"""Puts captures together from the messages in which they arrive."""
 
+import logging
 import tempfile
-from array import array
+from collections.abc import Iterable
 from typing import IO
 
 from msgspec.structs import replace
@@ -10,42 +11,31 @@ from gputop.errors.explain import check_spare_memory
 from gputop.errors.failure import Failure, make_failure
 from gputop.model.capture import (
     MAX_KINETO_TRACE_BYTES,
-    MAX_TRACE_EVENTS,
     CaptureInfo,
+    CaptureTarget,
     Chunk,
     RawCapture,
     RawKinetoCapture,
 )
+from gputop.model.chunks import ChunkChecker, InvalidCaptureError
+from gputop.service import protocol
 
-_MAX_NAME_BYTES = 1 << 30
-
-
-class InvalidCaptureError(ValueError):
-    """No collector of ours would have sent this."""
+logger = logging.getLogger(__name__)
 
 
 class CaptureAssembler:
-    """PyTorch's file may be large, so it waits on disk. Both kinds of `add` raise UnsoundError."""
+    """Gathers one process's chunks, or PyTorch's file, which may be large and so waits on disk."""
 
     def __init__(self) -> None:
         self._chunks: list[Chunk] = []
-        self._names = self._name_bytes = self._events = self._file_bytes = 0
+        self._checker = ChunkChecker()
         self._file: IO[bytes] | None = None
-        self._error: OSError | None = None
+        self._file_bytes = 0
+        self._file_error: OSError | None = None
         self._out_of_memory = False
 
     def add_chunk(self, chunk: Chunk) -> None:
-        used = array("I", b"".join(part["name"] for part in (chunk.columns, chunk.host) if part))
-        self._names += len(chunk.names)
-        self._name_bytes += sum(map(len, chunk.names))
-        self._events += len(used) or 1
-        if max(used, default=-1) >= self._names:
-            raise InvalidCaptureError("an event has no name")
-        if (
-            max(self._events, self._names) > 2 * MAX_TRACE_EVENTS
-            or self._name_bytes > _MAX_NAME_BYTES
-        ):
-            raise InvalidCaptureError("a capture has too many events")
+        self._checker.check(chunk)
         if self._out_of_memory:
             return
         try:
@@ -55,7 +45,7 @@ class CaptureAssembler:
             self._out_of_memory = True
             self._chunks.clear()
 
-    def add_part(self, content: bytes) -> None:
+    def add_file_part(self, content: bytes) -> None:
         self._file_bytes += len(content)
         if self._file_bytes > MAX_KINETO_TRACE_BYTES:
             raise InvalidCaptureError(f"a trace is over {MAX_KINETO_TRACE_BYTES >> 30} GiB")
@@ -64,15 +54,47 @@ class CaptureAssembler:
             self._file.write(content)
             self._file.flush()
         except OSError as error:
-            self._error = error
+            logger.debug("Cannot keep PyTorch's file: %s", error)
+            self._file_error = error
 
-    def whole(self, info: CaptureInfo) -> RawCapture | Failure:
+    def finish(self, info: CaptureInfo) -> RawCapture | Failure:
         if self._out_of_memory:
             return replace(make_failure("out_of_memory"), lasting_cost=info.lasting_cost)
-        if self._error:
-            cause = self._error.strerror or self._error
-            error = make_failure("output_unwritable", path="a temporary file", cause=cause)
-            return replace(error, fix="Make room in /tmp, or set TMPDIR to another folder.")
-        return (
-            RawKinetoCapture(info, [], self._file) if self._file else RawCapture(info, self._chunks)
-        )
+        if self._file_error:
+            cause = self._file_error.strerror or self._file_error
+            failure = make_failure("output_unwritable", path="a temporary file", cause=cause)
+            return replace(failure, fix="Make room in /tmp, or set TMPDIR to another folder.")
+        if self._file:
+            return RawKinetoCapture(info, [], self._file)
+        return RawCapture(info, self._chunks)
+
+    whole = finish  # SHIM
+
+
+class CaptureResults:
+    """Gathers the outcome of each target of one request."""
+
+    def __init__(self, targets: Iterable[CaptureTarget]) -> None:
+        self.pending = {target.pid: CaptureAssembler() for target in targets}
+        self._outcomes: dict[int, RawCapture | Failure | None] = dict.fromkeys(self.pending)
+
+    def add(self, event: protocol.CaptureEvent) -> None:
+        """Take an event of a pending process. Raises InvalidCaptureError for a bad one."""
+        match event:
+            case protocol.Events():
+                self.pending[event.pid].add_chunk(event.chunk)
+            case protocol.Part():
+                self.pending[event.pid].add_file_part(event.content)
+            case protocol.Done():
+                self._outcomes[event.pid] = self.pending.pop(event.pid).finish(event.info)
+            case protocol.Failed():
+                del self.pending[event.pid]
+                self._outcomes[event.pid] = event.error
+
+    def fail_pending(self, cause: Failure) -> None:
+        self._outcomes.update(dict.fromkeys(self.pending, cause))
+        self.pending.clear()
+
+    def outcomes(self) -> dict[int, RawCapture | Failure]:
+        """Return those that are known, in the order of the targets."""
+        return {pid: outcome for pid, outcome in self._outcomes.items() if outcome}

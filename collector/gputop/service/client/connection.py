@@ -1,13 +1,15 @@
 """Finds a collector on this host, or starts one, and exchanges greetings with it."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.linux.sockets import read_peer_credentials
@@ -16,10 +18,9 @@ from gputop.service import protocol
 from gputop.service.address import default_socket_paths, is_trusted_connection
 from gputop.service.client.watchdog import wait_excluding_suspend
 
+logger = logging.getLogger(__name__)
+
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-OpenConnection = tuple[
-    asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]
-]  # and its features
 WarningCallback = Callable[[Failure], None]
 
 _HELLO_TIMEOUT_S = 3.0
@@ -28,13 +29,13 @@ _PID_PLACEHOLDER = "PID"
 
 
 def collector_pid(writer: asyncio.StreamWriter) -> int | str:
-    """The collector's pid, for a message. One in another container has none here."""
+    """Return the collector's pid, for a message. One in another container has none here."""
     return read_peer_credentials(writer.get_extra_info("socket")).pid or _PID_PLACEHOLDER
 
 
 def _no_response_error(pid: int | str) -> GputopError:
-    error = make_failure("collector_silent", time="", pid=pid)
-    return GputopError(replace(error, message="The running collector does not answer."))
+    failure = make_failure("collector_silent", time="", pid=pid)
+    return GputopError(replace(failure, message="The running collector does not answer."))
 
 
 async def _read_hello(streams: Streams) -> protocol.Reply | None:
@@ -45,37 +46,36 @@ async def _read_hello(streams: Streams) -> protocol.Reply | None:
             raise _no_response_error(collector_pid(writer))
     finally:
         reading.cancel()
-    with suppress(EOFError, OSError, ValueError):
+    with log_errors(logger, "read the collector's greeting", EOFError, OSError, ValueError):
         return reading.result()
     return None
 
 
-async def _handshake(streams: Streams, where: object) -> OpenConnection:
-    reader, writer = streams
+async def _handshake(streams: Streams, address: object) -> Streams:
+    """Check who the collector is and what it speaks. Raises GputopError, and then closes."""
+    _, writer = streams
     try:
         if not is_trusted_connection(writer):
-            raise GputopError("untrusted_socket", path=where)
-        hello = await _read_hello(streams)
-        if isinstance(hello, protocol.Refused):
-            raise GputopError(hello.error)
-        if not isinstance(hello, protocol.Hello):
-            raise GputopError("no_collector", path=where, cause="it sent no greeting")
-        if hello.protocol != protocol.PROTOCOL_VERSION:
-            raise GputopError(
-                "protocol_mismatch", theirs=hello.protocol, ours=protocol.PROTOCOL_VERSION
-            )
+            raise GputopError("untrusted_socket", path=address)
+        match await _read_hello(streams):
+            case protocol.Hello() as hello:
+                protocol.check_hello(hello)
+            case protocol.Refused(failure):
+                raise GputopError(failure)
+            case _:
+                raise GputopError("no_collector", path=address, cause="it sent no greeting")
     except BaseException:
         writer.close()
         raise
-    return reader, writer, hello.features
+    return streams
 
 
-async def _connect_socket(path: Path) -> OpenConnection:
+async def _connect_socket(path: Path) -> Streams:
     # Not asyncio's connect, which reports success when the collector's queue of them is full.
     try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as dialled:
-            dialled.connect(str(path))
-            connection = dialled.dup()
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as attempt:
+            attempt.connect(str(path))
+            connection = attempt.dup()
     except BlockingIOError:
         raise _no_response_error(_PID_PLACEHOLDER) from None
     except OSError as error:
@@ -83,50 +83,58 @@ async def _connect_socket(path: Path) -> OpenConnection:
     return await _handshake(await asyncio.open_unix_connection(sock=connection), path)
 
 
-async def _connect_default(
-    warn: WarningCallback | None,
-) -> tuple[OpenConnection | None, Path | None]:
-    for path in default_socket_paths():
-        try:
-            return await _connect_socket(path), path
-        except GputopError as error:
-            # Absent, stale or somebody else's: our own collector serves as well.
-            if warn and error.failure.code in _WARNING_CODES:
-                message = f"{error.failure.message} {safe_text(str(path))} was passed over."
-                warn(replace(error.failure, message=message))
-    return None, None
-
-
 async def _start_in_process(
     stack: AsyncExitStack, interval_s: float, demo: bool, sampling: SamplingOptions
-) -> OpenConnection:
-    # A client of a running collector has no need to load NVML or psutil.
-    from gputop.service.server.collector import start_collector
+) -> Streams:
+    # A client of a running collector has no need to load NVML.
+    from gputop.service.server.collector import Collector
+    from gputop.sources.local import LiveSource
 
     if demo:
         from gputop.service.server.demo import start_demo_collector
 
         collector = start_demo_collector(interval_s)
     else:
-        collector = start_collector(interval_s, sampling)
+        collector = Collector(interval_s, LiveSource(sampling), keep_history=sampling.history)
     stack.push_async_callback(collector.close)
     return await _handshake(await collector.connect(), "this process")
 
 
-async def open_connection(
+async def open_streams(
     stack: AsyncExitStack,
-    socket: Path | None,
+    socket_path: Path | None,
     interval_s: float,
     sampling: SamplingOptions,
     *,
     demo: bool = False,
     own: bool = False,
     warn: WarningCallback | None = None,
-) -> tuple[OpenConnection, Path | None]:
-    """With the collector's address, or None for one that was started here and is on the stack."""
-    streams, address = None, None
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, Path | None]:
+    """Connect as `connect` does, and return the streams and the collector's address.
+
+    A collector that was started here has no address, and is closed with the stack.
+    """
     if not (demo or own):
-        streams, address = (
-            (await _connect_socket(socket), socket) if socket else await _connect_default(warn)
-        )
-    return streams or await _start_in_process(stack, interval_s, demo, sampling), address
+        if socket_path:
+            return *await _connect_socket(socket_path), socket_path
+        for path in default_socket_paths():
+            try:
+                return *await _connect_socket(path), path
+            except GputopError as error:
+                # Absent, stale or somebody else's: our own collector serves as well.
+                logger.debug("Cannot use the collector at %s: %s", path, error)
+                if warn and error.failure.code in _WARNING_CODES:
+                    message = f"{error.failure.message} {safe_text(str(path))} was passed over."
+                    warn(replace(error.failure, message=message))
+    return *await _start_in_process(stack, interval_s, demo, sampling), None
+
+
+async def open_connection(  # SHIM
+    stack: AsyncExitStack,
+    path: Path | None,
+    interval_s: float,
+    sampling: SamplingOptions,
+    own: bool,
+) -> tuple[tuple[asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]], Path | None]:
+    reader, writer, address = await open_streams(stack, path, interval_s, sampling, own=own)
+    return (reader, writer, protocol.FEATURES), address

@@ -1,4 +1,4 @@
-"""Snapshots one after another, for output and for the Python API."""
+"""Yields snapshots one after another, for output and for the Python API."""
 
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from msgspec.structs import replace
 
 from gputop.errors.failure import GputopError
-from gputop.model.snapshot import Snapshot, SnapshotFilter
-from gputop.model.snapshot import filter_snapshot as filter_snapshot
-from gputop.service.client import Client, WarningCallback, reconnect
+from gputop.model.snapshot import Snapshot, SnapshotFilter, filter_snapshot
+from gputop.service.client import Client, reconnect
+from gputop.service.client.connection import WarningCallback
 
 
 async def stream_snapshots(
@@ -18,10 +18,10 @@ async def stream_snapshots(
     selection: SnapshotFilter,
     on_stale: WarningCallback | None = None,
 ) -> AsyncGenerator[Snapshot, None]:
-    """With a window, the first is that long after an earlier one, so that it has rates.
+    """Yield a filtered snapshot at every interval, even across a restart of the collector.
 
-    It goes on across a restart of the collector. With `on_stale`, which hears of each silence, it
-    also waits for one that is stopped.
+    With a window, the first comes that long after an earlier one, so that it has rates.
+    With `on_stale`, which is told of each silence, it also waits for a collector that is stopped.
     """
 
     async def receive() -> Snapshot:
@@ -40,11 +40,13 @@ async def stream_snapshots(
             try:
                 snapshot = await receive()
             except GputopError as error:
-                lost = client.address if error.failure.code == "collector_lost" else None
                 await stack.aclose()
-                if not (lost and (again := await reconnect(stack, lost))):
+                if error.failure.code != "collector_lost" or not client.address:
                     raise
-                (client := again).subscribe(interval_s)
+                if not (reconnected := await reconnect(stack, client.address)):
+                    raise
+                client = reconnected
+                client.subscribe(interval_s)
                 continue
             snapshot = filter_snapshot(snapshot, selection)
             yield replace(snapshot, events=events + snapshot.events)

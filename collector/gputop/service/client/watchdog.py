@@ -4,12 +4,11 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 from gputop.base.units import format_local_time
 from gputop.errors.failure import Failure
 
-Result = TypeVar("Result")
 SilenceExplainer = Callable[[str], Failure]  # given the time of day at which the silence began
 
 # Seconds of silence: before the collector is asked for a sign of life, before its data is stale,
@@ -19,8 +18,8 @@ TICK_S = 0.5
 MAX_SAMPLE_DELAY_S = 15.0  # one can wait 10 s for the driver to open
 
 
-async def wait_excluding_suspend(future: "asyncio.Future[Result]", timeout_s: float) -> bool:
-    """Wait until the future is done, and say if it is. Time spent suspended does not count."""
+async def wait_excluding_suspend(future: "asyncio.Future[Any]", timeout_s: float) -> bool:
+    """Wait for the future, and return whether it is done. Time spent suspended does not count."""
     for _ in range(math.ceil(timeout_s / TICK_S)):
         await asyncio.wait([future], timeout=TICK_S)
         if future.done():
@@ -33,36 +32,37 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.interval_s = math.inf  # at which samples are expected
-        self._unheard_s = self._unsampled_s = 0.0
-        self._heard_at = self._sampled_at = time.time()
+        self._since_data_s = self._since_sample_s = 0.0
+        self._data_at = self._sample_at = time.time()
 
-    def hear(self) -> None:
-        """Note that some bytes have come."""
-        self._unheard_s, self._heard_at = 0.0, time.time()
+    def on_data(self) -> None:
+        self._since_data_s = 0.0
+        self._data_at = time.time()
 
     def expect_sample(self) -> None:
         """Start the wait for the next sample."""
-        self._unsampled_s, self._sampled_at = 0.0, time.time()
+        self._since_sample_s = 0.0
+        self._sample_at = time.time()
 
     @property
     def silent_s(self) -> float:
-        """For how long it has sent nothing, or has answered but owed a sample."""
-        return max(self._unheard_s, self._unsampled_s - self.interval_s - MAX_SAMPLE_DELAY_S)
+        """How long it has sent nothing, or has answered but owed a sample."""
+        return max(self._since_data_s, self._since_sample_s - self.interval_s - MAX_SAMPLE_DELAY_S)
 
     @property
-    def since(self) -> str:
+    def silent_since(self) -> str:
         return format_local_time(
-            self._heard_at if self.silent_s == self._unheard_s else self._sampled_at
+            self._data_at if self.silent_s == self._since_data_s else self._sample_at
         )
 
     async def run(self, ping: Callable[[], None], on_stale: Callable[[], None]) -> None:
         """Call `ping` once in each silence, and `on_stale` at every tick of a long one."""
         while True:
             await asyncio.sleep(TICK_S)
-            pinged = self._unheard_s >= PING_S
-            self._unheard_s += TICK_S
-            self._unsampled_s += TICK_S
-            if self._unheard_s >= PING_S and not pinged:
+            pinged = self._since_data_s >= PING_S
+            self._since_data_s += TICK_S
+            self._since_sample_s += TICK_S
+            if self._since_data_s >= PING_S and not pinged:
                 ping()
             if self.silent_s >= STALE_S:
                 on_stale()

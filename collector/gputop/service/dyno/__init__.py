@@ -1,1 +1,1 @@
-"""dynolog's JSON-RPC, which the `dyno` command speaks."""
+"""Serves dynolog's JSON-RPC, which the `dyno` command speaks."""

@@ -1,4 +1,4 @@
-"""The user at the other end of a TCP connection within this host."""
+"""Finds the user at the other end of a TCP connection within this host."""
 
 import asyncio
 import ipaddress
@@ -23,17 +23,18 @@ def parse_endpoint(name: tuple[str, int]) -> Endpoint:
     return getattr(address, "ipv4_mapped", None) or address, name[1]
 
 
-def _proc_net_keys(end: Endpoint) -> list[bytes]:
-    """As the kernel's tables have it: 32-bit words in the processor's own order."""
-    address, port = end
+def _proc_net_keys(endpoint: Endpoint) -> list[bytes]:
+    """Spell an endpoint as the kernel's tables do: in 32-bit words of the processor's order."""
+    address, port = endpoint
     forms: list[IpAddress] = [address]
-    forms += [IPv6Address(f"::ffff:{address}")] if address.version == 4 else []
+    if address.version == 4:
+        forms.append(IPv6Address(f"::ffff:{address}"))
     words = (struct.unpack(f"={len(form.packed) // 4}I", form.packed) for form in forms)
     return [b"".join(b"%08X" % word for word in each) + b":%04X" % port for each in words]
 
 
 def _scan_sockets() -> tuple[SocketOwners, set[str]]:
-    """The host's sockets, and its addresses."""
+    """Return the owners of the host's sockets, and its addresses."""
     owners: SocketOwners = {}
     for table in ("net/tcp", "net/tcp6"):
         for fields in map(bytes.split, read_proc("self", table).splitlines()[1:]):
@@ -44,25 +45,26 @@ def _scan_sockets() -> tuple[SocketOwners, set[str]]:
 
 
 class CallerResolver:
-    """A user of this host is that user at any of its addresses. Those at `remote` count as root."""
+    """Identifies callers: a local one as its user, and one from a trusted network as root."""
 
-    def __init__(self, remote: Sequence[IpNetwork]) -> None:
-        self._remote, self._looking = remote, asyncio.Lock()
+    def __init__(self, trusted_networks: Sequence[IpNetwork]) -> None:
+        self._trusted_networks = trusted_networks
+        self._lock = asyncio.Lock()
         self._owners: SocketOwners = {}
         self._addresses: set[str] = set()
-        self._surveyed_at = 0.0
+        self._scanned_at = 0.0
 
-    async def find_uid(self, theirs: Endpoint, ours: Endpoint) -> int | None:
+    async def find_uid(self, peer: Endpoint, local: Endpoint) -> int | None:
         asked_at = time.monotonic()
-        async with self._looking:
-            if self._surveyed_at < asked_at:  # one survey serves all who were waiting for it
+        async with self._lock:
+            if self._scanned_at < asked_at:  # one scan serves all who were waiting for it
                 began = time.monotonic()
                 self._owners, self._addresses = await run_in_daemon_thread(_scan_sockets)
-                self._surveyed_at = began
-        for ends in zip(_proc_net_keys(theirs), _proc_net_keys(ours), strict=False):
+                self._scanned_at = began
+        for ends in zip(_proc_net_keys(peer), _proc_net_keys(local), strict=False):
             if ends in self._owners:
                 return self._owners[ends]
         # A socket that was reset is in no table, and must not pass for another host's.
-        if (address := theirs[0]).is_loopback or str(address) in self._addresses:
+        if (address := peer[0]).is_loopback or str(address) in self._addresses:
             return None
-        return 0 if any(address in network for network in self._remote) else None
+        return 0 if any(address in network for network in self._trusted_networks) else None

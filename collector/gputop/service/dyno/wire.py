@@ -1,26 +1,30 @@
-"""One exchange a connection, each way a native 4-byte length and JSON."""
+"""dynolog's messages: one request and one reply a connection, each a native int32 and JSON."""
 
 import struct
 
 import msgspec
+
+from gputop.service.protocol import decode_body
 
 MAX_REQUEST_BYTES = 64 << 10
 LENGTH_HEADER = struct.Struct("=i")
 
 
 class RpcCall(msgspec.Struct, frozen=True, tag_field="fn"):
-    pass
+    """The base of all requests."""
 
 
 class GetStatus(RpcCall, frozen=True, tag="getStatus"):
-    pass
+    """`dyno status`."""
 
 
 class GetVersion(RpcCall, frozen=True, tag="getVersion"):
-    pass
+    """`dyno version`."""
 
 
-class GputraceRequest(RpcCall, frozen=True, tag="setKinetOnDemandRequest"):  # spelt so
+class GputraceRequest(RpcCall, frozen=True, tag="setKinetOnDemandRequest"):
+    """`dyno gputrace`. The tag's spelling is dynolog's."""
+
     config: str
     pids: list[int]
     job_id: int = 0
@@ -28,11 +32,13 @@ class GputraceRequest(RpcCall, frozen=True, tag="setKinetOnDemandRequest"):  # s
 
 
 class PauseDcgm(RpcCall, frozen=True, tag="dcgmProfPause"):
+    """`dyno dcgm-pause`."""
+
     duration_s: int
 
 
 class ResumeDcgm(RpcCall, frozen=True, tag="dcgmProfResume"):
-    pass
+    """`dyno dcgm-resume`."""
 
 
 DynoRequest = GetStatus | GetVersion | GputraceRequest | PauseDcgm | ResumeDcgm
@@ -40,7 +46,7 @@ _REQUEST_DECODER: msgspec.json.Decoder[DynoRequest] = msgspec.json.Decoder(DynoR
 
 
 def parse_length(header: bytes) -> int:
-    """Raises ValueError."""
+    """Return the length of a request's body. Raises ValueError if it is over the limit."""
     (length,) = LENGTH_HEADER.unpack(header)
     if not 0 <= length <= MAX_REQUEST_BYTES:
         raise ValueError(f"a request is at most {MAX_REQUEST_BYTES} bytes")
@@ -48,11 +54,8 @@ def parse_length(header: bytes) -> int:
 
 
 def decode(body: bytes) -> DynoRequest:
-    """Raises ValueError."""
-    try:
-        return _REQUEST_DECODER.decode(body)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    """Decode a request. Raises ValueError for a bad one."""
+    return decode_body(_REQUEST_DECODER.decode, body)
 
 
 def encode(reply: dict[str, object]) -> bytes:

@@ -1,202 +1,156 @@
-"""One process's part in a capture or in live kernels, as messages for the client."""
+"""One process's part in a capture or in live kernels: its route, and the causes of its failure."""
 
 import asyncio
-import threading
+import logging
 import time
-from collections.abc import Callable, Coroutine, Generator, Iterator
-from contextlib import closing, suppress
-from typing import Any
+from collections.abc import Generator
+from contextlib import closing
 
 from msgspec.structs import replace
 
+from gputop.base.suppress import log_errors
 from gputop.base.units import SECOND, format_ns
-from gputop.diagnose.hang import GpuActivity, classify_activity
-from gputop.errors.explain import check_spare_memory, failure_from_exception
-from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.diagnose import hang
+from gputop.errors.explain import check_spare_memory
+from gputop.errors.failure import Failure, GputopError
 from gputop.linux.privileges import UserRights
-from gputop.model.capture import (
-    LASTING_COST_NOTE,
-    CaptureInfo,
-    CaptureStage,
-    CaptureTarget,
-    Chunk,
-    RawCapture,
-)
-from gputop.profiler.agent.live import capture_live
-from gputop.profiler.agent.session import capture
-from gputop.profiler.host.stacks import attach_is_starved
+from gputop.model.capture import CaptureStage, CaptureTarget
+from gputop.model.diagnosis import Diagnosis, GpuActivity
 from gputop.profiler.inject.permission import read_yama_scope
 from gputop.profiler.kineto.route import defaults_to_kineto
+from gputop.profiler.start_barrier import StartBarrier
 from gputop.service import protocol
+from gputop.service.server.captures import FinalEvent, ManagedRun
 from gputop.service.server.devices import annotate_devices
 from gputop.service.server.sampler import Sampler
+from gputop.service.workers import tasks
 from gputop.service.workers.launch import TaskControls, run_as
-from gputop.service.workers.tasks import (
-    AgentCaptureTask,
-    KinetoCaptureTask,
-    StackDumpTask,
-    owner_rights,
-)
-from gputop.service.workers.tasks import CaptureFunction as CaptureFunction
-from gputop.service.workers.tasks import LiveFunction as LiveFunction
-from gputop.service.workers.tasks import Start as Start
 
-_ATTACH_PENDING_NOTE = (
-    " CUPTI attaches once that work ends, and until then new CUDA calls in the job wait."
-)
+logger = logging.getLogger(__name__)
+
 _OWNERS_ATTACH_HINT = "Or ask the operator to run the shared collector with --owners-attach."
 
 
-class CaptureRun:
-    """`on_loop` runs a coroutine on the collector's loop, and waits for it.
+async def measure_activity(sampler: Sampler, pid: int) -> GpuActivity:
+    """Sample what a process keeps its GPUs doing. Metrics lag, so a busy one gets a second look."""
+    snapshot = await sampler.fresh_snapshot()
+    for interval_s in (0.1, 0.4):
+        with sampler.sampling_every(interval_s):
+            snapshot = await sampler.next_snapshot(snapshot, interval_s)
+        if (activity := hang.classify_activity(snapshot, pid)) is GpuActivity.NOT_BUSY:
+            break
+    return activity
 
-    `rights` are those of a guest who asked, at the Unix time `asked_ns`.
-    """
+
+class CaptureRun(ManagedRun):
+    """One target of a request, made at the Unix time `requested_ns` by a user with `rights`."""
 
     def __init__(
         self,
-        request: Start,
+        request: protocol.StartRequest,
         target: CaptureTarget,
-        unready: set[int],
+        *,
+        barrier: StartBarrier | None,
+        requested_ns: int,
+        rights: UserRights | None,
         sampler: Sampler,
-        on_loop: Callable[[Coroutine[Any, Any, GpuActivity]], GpuActivity],
-        rights: UserRights | None = None,
-        asked_ns: int | None = None,
+        backend: tasks.CaptureBackend | None,
     ) -> None:
-        self._request, self._target, self._unready = request, target, unready
-        self._sampler, self._on_loop = sampler, on_loop
-        self._rights, self._asked_ns = rights, asked_ns
-        self.key = request.id, target.pid
-        self.cancelled, self.stopped = threading.Event(), threading.Event()
-        self._opening: asyncio.TimerHandle | None = None
+        super().__init__(request.id, target.pid, TaskControls(barrier))
+        self._request = request
+        self._target = target
+        self._requested_ns = requested_ns
+        self._rights = rights
+        self._sampler = sampler
+        self._backend = backend
+        self._start_timer: asyncio.TimerHandle | None = None
 
-    def open_gate(self, start_ns: int) -> None:
-        """On the collector's loop. Those that are ready then wait for no other."""
-        if not self._opening:
+    def schedule_start(self, start_ns: int) -> None:
+        """Open the barrier at a Unix time. Processes that are ready then wait for no other."""
+        if self.controls.barrier and not self._start_timer:
             delay_s = (start_ns - time.time_ns()) / SECOND
-            self._opening = asyncio.get_running_loop().call_later(delay_s, self._unready.clear)
+            self._start_timer = self._loop.call_later(delay_s, self.controls.barrier.open)
 
-    def _kineto_task(self) -> KinetoCaptureTask | None:
-        """None if the agent is to serve."""
+    def leave_barrier(self) -> None:
+        """Keep the other targets from waiting for this one."""
+        if self.controls.barrier:
+            self.controls.barrier.arrive(self.pid)
+
+    def _choose_task(self) -> tuple[tasks.CaptureTask, UserRights | None]:
+        """Return the task that serves the request, and the rights with which it runs."""
         request, target = self._request, self._target
-        if not isinstance(request, protocol.StartCapture) or request.counting or not request.recipe:
-            return None
-        if not request.recipe.uses_kineto(defaults_to_kineto(target)):
-            return None
-        together_ns = self._asked_ns if len(request.targets) > 1 else None
-        return KinetoCaptureTask(request, target, request.recipe, together_ns)
+        identity = request.id, target.pid, target.start_ticks
+        backend = self._backend or tasks.AGENT_BACKEND
+        if isinstance(request, protocol.StartLive):
+            return tasks.LiveTask(*identity, request.duration_ns, backend), self._rights
+        # Another backend's pids are not this host's.
+        recipe = None if self._backend or request.counting else request.recipe
+        if not (recipe and recipe.uses_kineto(defaults_to_kineto(target))):
+            return tasks.AgentCaptureTask(*identity, request, backend), self._rights
+        self.leave_barrier()
+        rights = tasks.owner_rights(self.pid)
+        if self._rights and not (rights and rights.uid == self._rights.uid):
+            raise GputopError("not_yours", pid=self.pid, deed="capture")
+        together_ns = self._requested_ns if len(request.targets) > 1 else None
+        return tasks.KinetoCaptureTask(*identity, request, recipe, together_ns), rights
 
-    def _items(self, tracer: CaptureFunction, watcher: LiveFunction) -> Generator[Any, None, None]:
-        pid, several = self._target.pid, len(self._request.targets) > 1
-        several |= isinstance(self._request, protocol.StartCapture) and self._request.gated
-        controls = TaskControls(
-            pid, self._unready if several else None, self.cancelled, self.stopped
-        )
-        # A recording's pids are not this host's.
-        if tracer is capture and (task := self._kineto_task()):
-            self._unready.discard(pid)
-            rights = owner_rights(pid)
-            if self._rights and not (rights and rights.uid == self._rights.uid):
-                raise GputopError("not_yours", pid=pid, deed="capture")
-            return run_as(rights, task, controls)
-        return run_as(
-            self._rights, AgentCaptureTask(self._request, self._target, tracer, watcher), controls
-        )
-
-    def news(
-        self, tracer: CaptureFunction | None, watcher: LiveFunction | None
-    ) -> Generator[protocol.CaptureEvent, None, None]:
-        """Blocks. The last is Done or Failed, unless it was cancelled."""
+    def events(self) -> Generator[protocol.CaptureEvent, None, None]:
         try:
             try:
-                with closing(self._items(tracer or capture, watcher or capture_live)) as items:
-                    yield from self._messages(items)
+                yield from self._run_task()
             finally:
-                self._unready.discard(self._target.pid)
+                self.leave_barrier()
         except GputopError as error:
-            yield protocol.Failed(*self.key, self._explained(error.failure))
-        except ConnectionError:
-            raise
-        except Exception as error:
-            yield protocol.Failed(*self.key, failure_from_exception(error))
+            raise GputopError(self._explain(error.failure)) from None
 
-    def _messages(self, items: Iterator[Any]) -> Iterator[protocol.CaptureEvent]:
-        rates = None
-        for item in items:
-            if isinstance(item, Chunk) or item in (CaptureStage.ATTACHING, CaptureStage.RECORDING):
-                check_spare_memory()
-            if isinstance(item, CaptureInfo):
-                yield protocol.Done(*self.key, annotate_devices(item, self._sampler.latest))
-            elif isinstance(item, Chunk):
-                yield protocol.Events(*self.key, item)
-            elif isinstance(item, bytes):
-                yield protocol.Part(*self.key, item)
-            elif isinstance(item, RawCapture):
-                from gputop.analysis.kernel_rates import KernelRateTracker  # loads numpy
-                from gputop.model.trace import Trace
+    def _run_task(self) -> Generator[protocol.CaptureEvent, None, None]:
+        task, rights = self._choose_task()
+        with closing(run_as(rights, task, self.controls)) as events:
+            for event in events:
+                match event:
+                    case (
+                        protocol.Events()
+                        | protocol.Stage(stage=CaptureStage.ATTACHING | CaptureStage.RECORDING)
+                    ):
+                        check_spare_memory()
+                    case protocol.Done(info=info):
+                        event = replace(event, info=annotate_devices(info, self._sampler.latest))
+                yield event
+                if event == protocol.Stage(self.request_id, self.pid, CaptureStage.DRAINING):
+                    diagnosis = self._diagnose(attaching=True)
+                    if diagnosis.activity is GpuActivity.SPINNING and not diagnosis.attach_starved:
+                        raise GputopError(hang.stuck_failure(diagnosis))
 
-                rates = rates or KernelRateTracker()
-                yield protocol.Top(*self.key, rates.add(Trace.from_chunks(item.info, item.chunks)))
-            else:
-                yield protocol.Stage(*self.key, item)
-                if (
-                    item == CaptureStage.DRAINING
-                    and self._load() is GpuActivity.SPINNING
-                    and not self._crowded()
-                ):
-                    raise GputopError(self._stuck(_ATTACH_PENDING_NOTE, LASTING_COST_NOTE))
+    def _diagnose(self, attaching: bool) -> Diagnosis:
+        activity = self.call_on_loop(measure_activity(self._sampler, self.pid))
+        return hang.diagnose(self.pid, activity, attaching=attaching)
 
-    def log(self, info: CaptureInfo) -> None:
-        """On the collector's loop, once it is done."""
+    def _explain(self, failure: Failure) -> Failure:
+        """Return the failure with its true cause, and with the threads of a stuck job."""
+        if failure.code == "not_permitted" and self._rights and read_yama_scope() in (1, 2):
+            return replace(failure, fix=f"{failure.fix}\n{_OWNERS_ATTACH_HINT}")
+        if failure.code in ("no_kernels", "agent_silent"):
+            diagnosis = self._diagnose(attaching=failure.code == "agent_silent")
+            failure = hang.explain_failure(failure, diagnosis)
+        if failure.code in ("gpu_stuck", "kernels_unfinished"):
+            siblings = len(self._request.targets) == 1
+            task = tasks.DiagnoseTask(self.request_id, self.pid, None, siblings)
+            controls = TaskControls(cancelled=self.controls.cancelled)
+            with log_errors(logger, f"read the stacks of process {self.pid}", GputopError):
+                for answer in run_as(self._rights, task, controls):
+                    if answer.diagnosis:
+                        failure = replace(failure, processes=answer.diagnosis.processes)
+        return failure
+
+    def log(self, final: FinalEvent) -> None:
+        if not isinstance(final, protocol.Done):
+            return
+        info = final.info
         if isinstance(self._request, protocol.StartLive):
-            self._sampler.note("capture", f"Process {info.pid} was watched live.", info.pid)
+            self._sampler.publish_event(
+                "capture", f"Process {info.pid} was watched live.", info.pid
+            )
         else:
-            message = (
-                f"Process {info.pid} was captured for {format_ns(info.end_ns - info.start_ns)}."
-            )
-            self._sampler.note("capture", message, info.pid, info.start_ns / SECOND)
-
-    def _load(self) -> GpuActivity:
-        return self._on_loop(measure_activity(self._sampler, self._target.pid))
-
-    def _crowded(self) -> bool:
-        return attach_is_starved(self._target.pid)
-
-    def _stuck(self, waiting: str, cost: str | None) -> Failure:
-        return replace(
-            make_failure("gpu_stuck", pid=self._target.pid, waiting=waiting), lasting_cost=cost
-        )
-
-    def _explained(self, error: Failure) -> Failure:
-        """Seen from inside, a job that waits on a hung GPU looks like an idle one."""
-        if error.code == "not_permitted" and self._rights and read_yama_scope() in (1, 2):
-            error = replace(error, fix=f"{error.fix}\n{_OWNERS_ATTACH_HINT}")
-        elif error.code == "no_kernels" and self._load() is GpuActivity.SPINNING:
-            error = self._stuck("", error.lasting_cost)
-        elif error.code == "agent_silent" and self._crowded():
-            error = replace(
-                make_failure("driver_crowded", pid=self._target.pid), lasting_cost=LASTING_COST_NOTE
-            )
-        elif error.code == "agent_silent" and self._load() is not GpuActivity.IDLE:
-            error = self._stuck(_ATTACH_PENDING_NOTE, LASTING_COST_NOTE)
-        if error.code not in ("gpu_stuck", "kernels_unfinished"):
-            return error
-        task = StackDumpTask(self._target.pid, with_fellows=len(self._request.targets) == 1)
-        with suppress(GputopError):
-            controls = TaskControls(cancelled=self.cancelled)
-            return replace(error, processes=tuple(run_as(self._rights, task, controls)))
-        return error
-
-
-async def measure_activity(sampler: Sampler, pid: int) -> GpuActivity:
-    """The driver's figures lag, so a busy GPU gets a second look."""
-    asker, snapshot, load = object(), await sampler.fresh_snapshot(), GpuActivity.IDLE
-    try:
-        for interval_s in (0.1, 0.4):
-            sampler.request_interval(asker, interval_s)
-            snapshot = await sampler.next(snapshot, interval_s)
-            if (load := classify_activity(snapshot, pid)) is GpuActivity.IDLE:
-                break
-    finally:
-        sampler.request_interval(asker, None)
-    return load
+            length = format_ns(info.end_ns - info.start_ns)
+            message = f"Process {info.pid} was captured for {length}."
+            self._sampler.publish_event("capture", message, info.pid, info.start_ns / SECOND)

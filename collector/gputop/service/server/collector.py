@@ -1,35 +1,50 @@
-"""The collector: one sampler, and a peer for each client."""
+"""Puts the collector together: a sampler, its history, a capture manager and the connections."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from gputop.model.sampling import SamplingOptions
+from gputop.history.series import EventLog, History
+from gputop.service.server.captures import CaptureManager
 from gputop.service.server.connection import ClientConnection
-from gputop.service.server.sampler import Sampler, SnapshotSource
+from gputop.service.server.queries import QueryHandler
+from gputop.service.server.sampler import Sampler, SnapshotFeed, SnapshotSource
 from gputop.service.server.users import ClientUser
 from gputop.sources.local import LiveSource
 
 if TYPE_CHECKING:
-    from gputop.service.workers.tasks import CaptureFunction, LiveFunction
+    from gputop.service.workers.tasks import CaptureBackend
+
+logger = logging.getLogger(__name__)
 
 
 class Collector:
-    """Starts sampling at once, on the running event loop. It traces by the agent, by default."""
+    """Samples a source from the moment it is made, on the running event loop, and serves clients.
+
+    `backend` replaces both the agent and Kineto, as the demo's does.
+    """
 
     def __init__(
         self,
         interval_s: float,
-        source: SnapshotSource | None = None,
-        tracer: "CaptureFunction | None" = None,
-        watcher: "LiveFunction | None" = None,
+        source: SnapshotSource,
+        backend: "CaptureBackend | None" = None,
+        *,
+        keep_history: bool = True,
     ) -> None:
-        self._source = source or LiveSource()
-        self._tracer, self._watcher = tracer, watcher
-        self._captured_pids: set[int] = set()
+        self._source = source
         self._tasks: set[asyncio.Task[None]] = set()
-        self.sampler = Sampler(self._source, interval_s)
+        self.sampler = Sampler(source, interval_s)
+        self.history = History()
+        self.event_log = EventLog()
+        self.sampler.log = self.event_log  # SHIM
+        self.captures = CaptureManager(self.sampler, backend)
+        self._queries = QueryHandler(self.sampler, self.history, self.captures)
+        self.sampler.events.add_listener(self.event_log.add)
+        if keep_history:
+            self.sampler.snapshots.add_listener(self.history.add)
         self._spawn(self.sampler.run())
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
@@ -37,37 +52,37 @@ class Collector:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def feed(self) -> SnapshotFeed:
+        """Return a feed for a new reader, whose first snapshot has all the logged events."""
+        return SnapshotFeed(self.sampler, self.event_log)
+
     def accept(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        guest: ClientUser | None = None,
+        user: ClientUser | None = None,
     ) -> None:
-        shared = self.sampler, self._tracer, self._captured_pids, self._watcher
-        self._spawn(ClientConnection(reader, writer, *shared, guest).serve())
+        """Serve a client. With no `user`, it has the collector's own rights."""
+        connection = ClientConnection(
+            reader, writer, user, feed=self.feed(), queries=self._queries, captures=self.captures
+        )
+        self._spawn(connection.serve())
 
     def pause_dcgm(self, seconds: float) -> bool:
-        """0 resumes. False if DCGM is sampling nothing for this collector."""
+        """Pause DCGM's profiling, or with 0 resume it. Return False if it samples nothing."""
         return isinstance(self._source, LiveSource) and self._source.dcgm.pause(seconds)
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """A connection from inside this process, which needs no file."""
-        ours, theirs = socket.socketpair()
-        self.accept(*await asyncio.open_unix_connection(sock=ours))
-        return await asyncio.open_unix_connection(sock=theirs)
+        """Return a connection from inside this process, which needs no socket file."""
+        server_end, client_end = socket.socketpair()
+        self.accept(*await asyncio.open_unix_connection(sock=server_end))
+        return await asyncio.open_unix_connection(sock=client_end)
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for result in await asyncio.gather(*self._tasks, return_exceptions=True):
+            if isinstance(result, Exception):
+                logger.debug("A task failed as the collector closed", exc_info=result)
         self._source.close()
-        # A moment for captures to release their agents, which would otherwise record on for 5 s.
-        for _ in range(50):
-            if self._captured_pids:
-                await asyncio.sleep(0.01)
-
-
-def start_collector(interval_s: float, sampling: SamplingOptions) -> Collector:
-    collector = Collector(interval_s, LiveSource(sampling))
-    collector.sampler.keeps_history = sampling.history
-    return collector
+        await self.captures.close()

@@ -1,273 +1,166 @@
 """The collector's side of one connection."""
 
 import asyncio
+import logging
 import socket
-import time
-from collections.abc import Coroutine
-from concurrent.futures import CancelledError
-from contextlib import closing, nullcontext, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from gputop import __version__
-from gputop.base.units import SECOND, format_ns
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError, make_failure
-from gputop.linux.blocking import start_daemon_thread
-from gputop.linux.privileges import check_owner
-from gputop.model.capture import (
-    MAX_LIVE_WINDOW_NS,
-    MAX_WINDOW_NS,
-    MIN_WINDOW_NS,
-    Recipe,
-)
-from gputop.model.counters import Counting
+from gputop.model.sampling import MAX_INTERVAL_S, MIN_INTERVAL_S
+from gputop.model.snapshot import Snapshot
 from gputop.service import protocol
-from gputop.service.server.answers import answer_query
-from gputop.service.server.sampler import Sampler
+from gputop.service.server.captures import CaptureManager, check_start_time
+from gputop.service.server.queries import QueryHandler
+from gputop.service.server.sampler import SnapshotFeed
 from gputop.service.server.users import ClientUser
 
-# The code of captures is a fifth of a collector's memory and start, so it loads with the first.
 if TYPE_CHECKING:
-    from gputop.service.server.capture_run import CaptureFunction, CaptureRun, LiveFunction
+    from gputop.service.server.capture_run import CaptureRun
 
-Result = TypeVar("Result")
+logger = logging.getLogger(__name__)
 
 SEND_TIMEOUT_S = 30.0
 MAX_PENDING_QUERIES = 16  # about processes, that one connection may have open
 _SEND_BUFFER_BYTES = 128 << 10
-_GO_SENTINEL = 1 << 64  # no pid: it stays among the unready until the client's time to start
-
-
-def _check_start_time(start_ns: int | None) -> None:
-    if (start_ns or 0) > time.time_ns() + MAX_WINDOW_NS:
-        raise ValueError(f"a capture starts within {MAX_WINDOW_NS // SECOND} s")
-
-
-def _check_capture_request(request: protocol.StartRequest) -> None:
-    if not 1 <= len(request.targets) <= protocol.MAX_TARGETS:
-        raise ValueError(f"a capture takes 1 to {protocol.MAX_TARGETS} processes")
-    if len({target.pid for target in request.targets}) < len(request.targets):
-        raise ValueError("a process is named twice")
-    longest = MAX_WINDOW_NS
-    if isinstance(request, protocol.StartLive):
-        longest = MAX_LIVE_WINDOW_NS
-    else:
-        _check_start_time(request.start_ns)
-        (request.recipe or Recipe()).check()
-        (request.counting or Counting()).check()
-    if not MIN_WINDOW_NS <= request.duration_ns <= longest:
-        raise ValueError(f"a window lasts from 1 ms to {format_ns(longest)}")
 
 
 class ClientConnection:
+    """Reads one client's requests, and sends it snapshots, answers and its captures' events."""
+
     def __init__(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        sampler: Sampler,
-        tracer: "CaptureFunction | None",
-        captured_pids: set[int],
-        watcher: "LiveFunction | None" = None,
-        guest: ClientUser | None = None,
+        user: ClientUser | None,
+        *,
+        feed: SnapshotFeed,
+        queries: QueryHandler,
+        captures: CaptureManager,
     ) -> None:
         self._reader, self._writer = reader, writer
-        self._sampler, self._tracer, self._captured_pids = sampler, tracer, captured_pids
-        self._watcher, self._guest = watcher, guest
-        self._rights = guest.rights if guest else None
-        self._loop = asyncio.get_running_loop()
-        self._sending = asyncio.Lock()
-        self._signalling = asyncio.Lock()  # so that signals are sent in the order asked
-        self._answering: set[asyncio.Task[None]] = set()
-        self._events_sent = 0
-        self._feed: asyncio.Task[None] | None = None
-        self._captures: dict[tuple[int, int], CaptureRun] = {}
+        self._user = user
+        self._feed = feed
+        self._queries = queries
+        self._captures = captures
+        self._send_lock = asyncio.Lock()
+        self._signal_lock = asyncio.Lock()  # so that signals are sent in the order asked
+        self._query_tasks: set[asyncio.Task[None]] = set()
+        self._feed_task: asyncio.Task[None] | None = None
+        self._runs: list[CaptureRun] = []
         # With little in flight, a slow client soon gets fresh samples rather than a backlog.
         writer.transport.set_write_buffer_limits(0)
         writer.get_extra_info("socket").setsockopt(
             socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES
         )
 
-    async def _send(self, message: protocol.Message) -> None:
-        async with self._sending:
-            if self._writer.is_closing():
-                raise ConnectionResetError
-            self._writer.write(protocol.encode_frame(message))
-            await self._writer.drain()
-
     async def serve(self) -> None:
-        guest = self._guest
+        """Serve the client until it leaves, or refuse it if its user has too many connections."""
+        user = self._user
         try:
-            with guest.guests.clients.held(guest.rights.uid) if guest else nullcontext():
-                await self._converse()
+            with user.policy.clients.hold(user.rights.uid) if user else nullcontext():
+                await self._read_requests()
         except GputopError as error:
             self._writer.write(protocol.encode_frame(protocol.Refused(error.failure)))
             self._writer.close()
 
-    async def _converse(self) -> None:
+    async def _read_requests(self) -> None:
         try:
-            await self._send(
-                protocol.Hello(protocol.PROTOCOL_VERSION, __version__, protocol.FEATURES)
-            )
+            await self._send(protocol.make_hello())
             try:
                 while True:
                     await self._handle(await protocol.read_request(self._reader))
             except ValueError as error:
                 await self._send(protocol.Refused(make_failure("bad_request", cause=error)))
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
+            logger.debug("A client has left: %s", error)
             self._end_streams()
-            if self._answering:  # it may have closed only its own half
-                await asyncio.wait(self._answering, timeout=SEND_TIMEOUT_S)
+            if self._query_tasks:  # it may have closed only its own half
+                await asyncio.wait(self._query_tasks, timeout=SEND_TIMEOUT_S)
         finally:
             self._end_streams()
-            for task in self._answering:
+            for task in self._query_tasks:
                 task.cancel()
             self._writer.transport.abort()
 
     def _end_streams(self) -> None:
-        self._sampler.request_interval(self, None)
-        if self._feed:
-            self._feed.cancel()
-        for tracing in self._captures.values():
-            tracing.cancelled.set()
+        if self._feed_task:
+            self._feed_task.cancel()
+        for run in self._runs:
+            run.controls.cancelled.set()
 
     async def _handle(self, request: protocol.Request) -> None:
-        if isinstance(request, protocol.Subscribe):
-            low, high = protocol.MIN_INTERVAL_S, protocol.MAX_INTERVAL_S
-            if not low <= request.interval_s <= high:
-                raise ValueError(f"an interval is from {low:g} to {high:g} s")
-            if self._feed:
-                self._feed.cancel()
-            self._sampler.request_interval(self, request.interval_s)
-            self._feed = asyncio.create_task(self._send_samples(request.interval_s))
-        elif isinstance(request, protocol.StartRequest):
-            _check_capture_request(request)
-            await self._start(request)
-        elif isinstance(request, protocol.AskEnvironment | protocol.SendSignal):
-            await self._answer_later(request)
-        elif isinstance(request, protocol.Query):
-            await self._send(await answer_query(request, self._sampler, self._guest))
-        elif isinstance(request, protocol.Go):
-            _check_start_time(request.start_ns)
-            for (number, _), tracing in self._captures.items():
-                if number == request.id:
-                    tracing.open_gate(request.start_ns)
-        else:
-            stop = isinstance(request, protocol.Stop)
-            for (number, _), tracing in self._captures.items():
-                if number == request.id:
-                    (tracing.stopped if stop else tracing.cancelled).set()
+        """Act on a request. Raises ValueError if it is past a limit."""
+        match request:
+            case protocol.Subscribe(interval_s):
+                if not MIN_INTERVAL_S <= interval_s <= MAX_INTERVAL_S:
+                    raise ValueError(
+                        f"an interval is from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g} s"
+                    )
+                if self._feed_task:
+                    self._feed_task.cancel()
+                self._feed_task = asyncio.create_task(self._send_snapshots(interval_s))
+            case protocol.StartCapture() | protocol.StartLive():
+                rights = self._user.rights if self._user else None
+                started, refused = self._captures.start(request, self._deliver, rights)
+                self._runs = [run for run in self._runs if not run.ended.done()] + started
+                for failed in refused:
+                    await self._send(failed)
+            case protocol.Go():
+                check_start_time(request.start_ns)
+                for run in self._runs_of(request.id):
+                    run.schedule_start(request.start_ns)
+            case protocol.Stop():
+                for run in self._runs_of(request.id):
+                    run.controls.stopped.set()
+            case protocol.Cancel():
+                for run in self._runs_of(request.id):
+                    run.controls.cancelled.set()
+            case protocol.AskHistory() | protocol.AskClock():
+                await self._send(await self._queries.answer(request, self._user))
+            case _:
+                await self._answer_later(request)
 
-    async def _answer_later(self, question: protocol.Query) -> None:
+    def _runs_of(self, request_id: int) -> "list[CaptureRun]":
+        return [run for run in self._runs if run.request_id == request_id]
+
+    async def _answer_later(self, query: protocol.ProcessQuery) -> None:
         """Answer in a task: a stuck process takes seconds, which other requests cannot wait."""
-        if len(self._answering) >= MAX_PENDING_QUERIES:
-            error = make_failure(
-                "too_many", what="questions on one connection", limit=MAX_PENDING_QUERIES
-            )
-            await self._send(protocol.Answer(question.id, error))
+        if len(self._query_tasks) >= MAX_PENDING_QUERIES:
+            what = "questions on one connection"
+            failure = make_failure("too_many", what=what, limit=MAX_PENDING_QUERIES)
+            await self._send(protocol.Answer(query.id, failure))
             return
-        task = asyncio.create_task(self._answer(question))
-        self._answering.add(task)
-        task.add_done_callback(self._answering.discard)
+        task = asyncio.create_task(self._answer(query))
+        self._query_tasks.add(task)
+        task.add_done_callback(self._query_tasks.discard)
 
-    async def _answer(self, question: protocol.Query) -> None:
+    async def _answer(self, query: protocol.ProcessQuery) -> None:
+        async with self._signal_lock if isinstance(query, protocol.SendSignal) else nullcontext():
+            answer = await self._queries.answer(query, self._user)
+        with log_errors(logger, "send an answer", OSError):
+            await self._send(answer)
+
+    async def _send(self, message: protocol.Message) -> None:
+        async with self._send_lock:
+            if self._writer.is_closing():
+                raise ConnectionResetError
+            self._writer.write(protocol.encode_frame(message))
+            await self._writer.drain()
+
+    async def _send_snapshots(self, interval_s: float) -> None:
+        async def send(snapshot: Snapshot) -> None:
+            if self._user:
+                snapshot = self._user.policy.redact(snapshot, self._user.rights.uid)
+            await self._send(protocol.Sample(snapshot))
+
+        with log_errors(logger, "send a snapshot", OSError):
+            await self._feed.run(interval_s, send)
+
+    async def _deliver(self, event: protocol.CaptureEvent) -> None:
         try:
-            async with (
-                self._signalling if isinstance(question, protocol.SendSignal) else nullcontext()
-            ):
-                reply = await answer_query(question, self._sampler, self._guest)
-        except Exception as error:  # the client must hear of it, not wait for ever
-            reply = protocol.Answer(question.id, make_failure("internal_error", cause=repr(error)))
-        with suppress(OSError):
-            await self._send(reply)
-
-    async def _send_samples(self, interval_s: float) -> None:
-        with suppress(OSError):
-            snapshot = await self._sampler.fresh_snapshot()
-            while True:
-                log = self._sampler.log
-                events, self._events_sent = log.after(self._events_sent), log.count
-                shown = self._guest.view_of(snapshot) if self._guest else snapshot
-                await self._send(protocol.Sample(replace(shown, events=events)))
-                snapshot = await self._sampler.next(snapshot, interval_s)
-
-    def _admit(self, pid: int) -> None:
-        if self._guest:
-            check_owner(self._guest.rights.uid, pid, "capture")
-        if pid in self._captured_pids:
-            raise GputopError("capture_running", pid=pid)
-        if self._guest:
-            self._guest.guests.captures.take(self._guest.rights.uid)
-        self._captured_pids.add(pid)
-
-    def _release(self, pid: int) -> None:
-        self._captured_pids.discard(pid)
-        if self._guest:
-            self._guest.guests.captures.give_back(self._guest.rights.uid)
-
-    def _launch(self, tracing: "CaptureRun") -> None:
-        """Start one process's capture. Raises GputopError, and then holds nothing."""
-        _, pid = tracing.key
-        self._admit(pid)
-        try:
-            start_daemon_thread(partial(self._relay, tracing), "capture")
-        except GputopError:
-            self._release(pid)
-            raise
-        self._captures[tracing.key] = tracing
-
-    async def _start(self, request: protocol.StartRequest) -> None:
-        from gputop.service.server.capture_run import CaptureRun
-
-        unready, now_ns = {target.pid for target in request.targets}, time.time_ns()
-        if isinstance(request, protocol.StartCapture) and request.gated:
-            unready.add(_GO_SENTINEL)
-        for target in request.targets:
-            tracing = CaptureRun(
-                request, target, unready, self._sampler, self._on_loop, self._rights, now_ns
-            )
-            try:
-                self._launch(tracing)
-            except GputopError as error:
-                unready.discard(target.pid)
-                await self._send(protocol.Failed(request.id, target.pid, error.failure))
-
-    def _on_loop(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        try:
-            return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
-        except (RuntimeError, CancelledError):  # the collector is shutting down
-            coroutine.close()
-            raise ConnectionResetError from None
-
-    async def _deliver(self, news: protocol.CaptureEvent) -> None:
-        try:
-            await asyncio.wait_for(self._send(news), SEND_TIMEOUT_S)
+            await asyncio.wait_for(self._send(event), SEND_TIMEOUT_S)
         except asyncio.TimeoutError:  # it would keep the process from everyone else
             self._writer.transport.abort()
-            raise ConnectionResetError from None
-
-    def _relay(self, tracing: "CaptureRun") -> None:
-        """On a thread of its own. Each chunk waits for the client, so none pile up here."""
-        last = None
-        try:
-            with closing(tracing.news(self._tracer, self._watcher)) as news:
-                for message in news:
-                    if isinstance(message, protocol.Done | protocol.Failed):
-                        last = message
-                    else:
-                        self._on_loop(self._deliver(message))
-        except ConnectionError:
-            pass
-        except Exception as error:  # the process must be released all the same
-            last = protocol.Failed(*tracing.key, make_failure("internal_error", cause=repr(error)))
-        with suppress(ConnectionError):
-            self._on_loop(self._finish(tracing, last))
-
-    async def _finish(self, tracing: "CaptureRun", last: protocol.CaptureEvent | None) -> None:
-        del self._captures[tracing.key]
-        self._release(tracing.key[1])
-        if isinstance(last, protocol.Done):
-            tracing.log(last.info)
-        if last:
-            await self._deliver(last)
+            raise ConnectionResetError("the client has stopped reading") from None

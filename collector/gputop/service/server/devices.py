@@ -14,14 +14,14 @@ def _runs_on(process: Process, gpu: Gpu, instance: MigInstance | None) -> bool:
 
 
 def _find_mig_instance(snapshot: Snapshot, gpu: Gpu, pid: int) -> MigInstance | None:
-    """The instance on which the driver lists the process, if there is just one."""
+    """Return the instance on which the driver lists the process, if there is just one."""
     rows = [process for process in snapshot.processes if process.pid == pid]
     found = [each for each in gpu.mig_instances if any(_runs_on(row, gpu, each) for row in rows)]
     return found[0] if len(found) == 1 else None
 
 
 def _is_shared(snapshot: Snapshot, gpu: Gpu, instance: MigInstance | None) -> bool | None:
-    """Counts processes rather than comparing pids, which in a container are not the driver's."""
+    """Return whether several processes run there. Pids are not compared: a container's differ."""
     processes = [process for process in snapshot.processes if _runs_on(process, gpu, instance)]
     if not gpu.mig_enabled:
         return sum(bool(process.sm_pct) for process in processes) > 1
@@ -32,7 +32,8 @@ def _is_shared(snapshot: Snapshot, gpu: Gpu, instance: MigInstance | None) -> bo
 def _annotate_device(
     device: Device, snapshot: Snapshot, gpu: Gpu, instance: MigInstance | None
 ) -> Device:
-    name, sm_count = gpu.name, None if gpu.mig_enabled else gpu.sm_count
+    name = gpu.name
+    sm_count = None if gpu.mig_enabled else gpu.sm_count
     if instance:
         sm_count = instance.sm_count
         if name and instance.profile:
@@ -56,7 +57,7 @@ def _match_device(device: Device, snapshot: Snapshot, pid: int) -> Device:
 
 
 def annotate_devices(info: CaptureInfo, snapshot: Snapshot | None) -> CaptureInfo:
-    """Adds the host's name, and each device's name, index, SM count and whether it is shared."""
+    """Add the host's name, and each device's name, index, SM count and whether it is shared."""
     if snapshot is None:
         return info
     devices = tuple(_match_device(device, snapshot, info.pid) for device in info.devices)

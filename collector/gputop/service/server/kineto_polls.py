@@ -1,7 +1,8 @@
-"""Keeps a station for `gputop serve`, whenever Kineto's name is free."""
+"""Answers PyTorch's polls for `gputop serve`, whenever no other program holds Kineto's address."""
 
 import asyncio
 import errno
+import logging
 from collections.abc import Callable
 
 from gputop.base.text import safe_text
@@ -10,45 +11,54 @@ from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.poll_server import PollServer
 from gputop.profiler.kineto.registry import Poller
 
+logger = logging.getLogger(__name__)
+
 _RETRY_INTERVAL_S = 2.0
 
 
 class PollServerSupervisor:
-    def __init__(self, place: KinetoAddress, log: Callable[[str], None]) -> None:
-        self._place, self._log = place, log
-        self._station: PollServer | None = None
-        self.trouble: Failure | None = None  # why there is no station
+    """Keeps a PollServer running, and tells the operator when it cannot."""
+
+    def __init__(
+        self,
+        address: KinetoAddress,
+        log: Callable[[str], None] | None = None,  # SHIM
+    ) -> None:
+        self._address = address
+        self._server: PollServer | None = None
+        self.failure: Failure | None = None  # why there is no server
 
     def pollers(self) -> list[Poller]:
-        return self._station.registry.pollers() if self._station else []
+        return self._server.registry.pollers() if self._server else []
 
     def has_request(self, pid: int) -> bool:
-        return bool(self._station and self._station.registry.has_request(pid))
+        return bool(self._server and self._server.registry.has_request(pid))
 
-    def _try(self) -> None:
-        before = self.trouble
+    def _try_start(self) -> None:
+        previous = self.failure
+        self._server = self.failure = None
         try:
-            self._station, self.trouble = PollServer(self._place), None
+            self._server = PollServer(self._address)
         except OSError as error:
-            self._station = None
             if error.errno == errno.EADDRINUSE:
                 holder = "Another program, dynolog or a gputop,"
-                self.trouble = make_failure("kineto_name_taken", holder=holder, place=self._place)
+                self.failure = make_failure("kineto_name_taken", holder=holder, place=self._address)
             else:
                 cause = error.strerror or error
-                self.trouble = make_failure("kineto_no_socket", place=self._place, cause=cause)
-            if self.trouble != before:
-                self._log(f"{self.trouble.message} {self.trouble.fix}")
+                self.failure = make_failure("kineto_no_socket", place=self._address, cause=cause)
+            if self.failure != previous:
+                logger.info("%s %s", self.failure.message, self.failure.fix)
         else:
-            if before:
-                self._log(f"answering PyTorch at {safe_text(str(self._place))} now")
+            if previous:
+                logger.info("answering PyTorch at %s now", safe_text(str(self._address)))
 
     async def run(self) -> None:
+        """Start the server, and start it again whenever it is not running, until cancelled."""
         try:
             while True:
-                if not (self._station and self._station.running):
-                    self._try()
+                if not (self._server and self._server.running):
+                    self._try_start()
                 await asyncio.sleep(_RETRY_INTERVAL_S)
         finally:
-            if self._station:
-                self._station.close()
+            if self._server:
+                self._server.close()

@@ -1,13 +1,22 @@
-"""Samples one source for any number of subscribers."""
+"""Samples one source, and publishes its snapshots and events to any number of listeners."""
 
 import asyncio
+import logging
 import math
 import time
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, Protocol, TypeVar
+
+from msgspec.structs import replace
 
 from gputop.base import monotonic
-from gputop.history.series import EventLog, History
+from gputop.history.series import EventLog
 from gputop.model.snapshot import Event, Severity, Snapshot, error_snapshot
+
+logger = logging.getLogger(__name__)
+
+_ItemT = TypeVar("_ItemT")
 
 _LATE_CALL_INTERVAL_S = 0.3
 _MAX_SAMPLE_AGE_S = 1.2
@@ -15,6 +24,8 @@ _HEALTH_CHECK_INTERVAL_S = 0.7
 
 
 class SnapshotSource(Protocol):
+    """Where snapshots come from: this host, or a recording."""
+
     @property
     def has_late_call(self) -> bool: ...
 
@@ -23,6 +34,26 @@ class SnapshotSource(Protocol):
     async def check_health(self) -> bool: ...
 
     def close(self) -> None: ...
+
+
+class Publisher(Generic[_ItemT]):
+    """Calls its listeners with every item. They run on the event loop, and must not block."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[_ItemT], object]] = []
+
+    def add_listener(self, listener: Callable[[_ItemT], object]) -> None:
+        self._listeners.append(listener)
+
+    def remove_listener(self, listener: Callable[[_ItemT], object]) -> None:
+        self._listeners.remove(listener)
+
+    def publish(self, item: _ItemT) -> None:
+        for listener in tuple(self._listeners):
+            try:
+                listener(item)
+            except Exception:  # sampling must go on for the others
+                logger.debug("A listener failed", exc_info=True)
 
 
 def _errors(snapshot: Snapshot) -> list[object]:
@@ -34,80 +65,76 @@ def _is_urgent(snapshot: Snapshot, last: Snapshot) -> bool:
 
 
 class Sampler:
-    """Hands out only the latest snapshot, so a slow subscriber skips some and costs nothing."""
+    """Samples at the shortest interval that anybody wants, and keeps only the latest snapshot."""
+
+    log: EventLog  # SHIM
 
     def __init__(self, source: SnapshotSource, interval_s: float) -> None:
-        self._source, self._interval_s = source, interval_s
-        self._wanted: dict[object, float] = {}
+        self._source = source
+        self._intervals_s = [interval_s]
         self._rescheduled = asyncio.Event()
         self._sampled = asyncio.Event()
-        self._began = 0.0
+        self._last_sample_at = 0.0
         self.latest: Snapshot | None = None
-        self.history, self.log = History(), EventLog()
-        self.keeps_history = True
+        self.snapshots: Publisher[Snapshot] = Publisher()
+        self.events: Publisher[tuple[Event, ...]] = Publisher()
 
-    def note(self, kind: str, message: str, pid: int, at: float | None = None) -> None:
-        """Log what was done to a process, once for each of its GPUs. `at` is a Unix time."""
+    def publish_event(self, kind: str, message: str, pid: int, at: float | None = None) -> None:
+        """Publish what was done to a process, once for each of its GPUs. `at` is a Unix time."""
         processes = self.latest.processes if self.latest else ()
         gpus = [process.gpu for process in processes if process.pid == pid] or [None]
         at = at or time.time()
         steady = monotonic.from_wall(at)
         if self.latest and self.latest.recording:
             at, steady = self.latest.time, self.latest.steady_time
-        self.log.add(
-            Event(
-                round(at, 3), kind, Severity.INFO, message, gpu, pid, monotonic_s=round(steady, 3)
-            )
-            for gpu in gpus
+        event = Event(
+            round(at, 3), kind, Severity.INFO, message, pid=pid, monotonic_s=round(steady, 3)
         )
-
-    def _period(self) -> float:
-        return min([self._interval_s, *self._wanted.values()])
-
-    async def _sample(self) -> Snapshot:
-        try:
-            return await self._source.sample()
-        except Exception as error:  # clients must hear of it, not wait for ever
-            return error_snapshot(error)
+        self.events.publish(tuple(replace(event, gpu=gpu) for gpu in gpus))
 
     async def run(self) -> None:
+        """Sample until cancelled."""
         while True:
             began = time.monotonic()
-            snapshot = await self._sample()
+            try:
+                snapshot = await self._source.sample()
+            except Exception as error:  # clients must hear of it, not wait for ever
+                logger.debug("Cannot sample", exc_info=True)
+                snapshot = error_snapshot(error)
             # The first sample includes opening the driver; rates count from its end.
-            self._began = began if self.latest else time.monotonic()
+            self._last_sample_at = began if self.latest else time.monotonic()
             self.latest = snapshot
-            if self.keeps_history:
-                self.history.add(snapshot)
-            self.log.add(snapshot.events)
+            if snapshot.events:
+                self.events.publish(snapshot.events)
+            self.snapshots.publish(snapshot)
             self._sampled.set()
             self._sampled.clear()
-            await self._wait_for_turn()
+            await self._wait_until_due()
 
-    async def _wait_for_turn(self) -> None:
+    async def _wait_until_due(self) -> None:
         while True:
-            period = self._period()
+            period_s = min(self._intervals_s)
             if self._source.has_late_call:
-                period = min(period, _LATE_CALL_INTERVAL_S)
+                period_s = min(period_s, _LATE_CALL_INTERVAL_S)
             self._rescheduled.clear()
-            left = self._began + period - time.monotonic()
+            left_s = self._last_sample_at + period_s - time.monotonic()
             # Under a long interval a failed GPU must still be noticed soon.
-            checking = period > _MAX_SAMPLE_AGE_S and left > _HEALTH_CHECK_INTERVAL_S
-            if await self._is_rescheduled_within(
-                _HEALTH_CHECK_INTERVAL_S if checking else max(left, 0.001)
-            ):
+            checking = period_s > _MAX_SAMPLE_AGE_S and left_s > _HEALTH_CHECK_INTERVAL_S
+            wait_s = _HEALTH_CHECK_INTERVAL_S if checking else max(left_s, 0.001)
+            if await self._is_rescheduled_within(wait_s):
                 continue
-            if not checking or not await self._in_order():
+            if not checking or not await self._is_healthy():
                 return
 
-    async def _in_order(self) -> bool:
+    async def _is_healthy(self) -> bool:
         try:
             return await self._source.check_health()
         except Exception:  # sampling must go on, and a sample tells of the fault if it lasts
+            logger.debug("Cannot check the GPUs' health", exc_info=True)
             return False
 
     async def _is_rescheduled_within(self, seconds: float) -> bool:
-        """asyncio.wait_for would cost a cancellation and two exceptions for every sample."""
+        # asyncio.wait_for would cost a cancellation and two exceptions for every sample.
         loop = asyncio.get_running_loop()
         alarm = loop.call_later(seconds, self._rescheduled.set)
         try:
@@ -116,30 +143,57 @@ class Sampler:
             alarm.cancel()
         return loop.time() < alarm.when() - 0.001
 
-    def request_interval(self, subscriber: object, interval_s: float | None) -> None:
-        """Sample at least this often, or with None, stop doing so."""
-        if interval_s is None:
-            self._wanted.pop(subscriber, None)
-        else:
-            self._wanted[subscriber] = interval_s
-            self._rescheduled.set()
+    @contextmanager
+    def sampling_every(self, interval_s: float) -> Iterator[None]:
+        """Sample at least this often inside the block."""
+        self._intervals_s.append(interval_s)
+        self._rescheduled.set()
+        try:
+            yield
+        finally:
+            self._intervals_s.remove(interval_s)
+
+    def request_interval(self, _: object, interval_s: float) -> None:  # SHIM
+        self._intervals_s.append(interval_s)  # SHIM
+        self._rescheduled.set()  # SHIM
 
     async def fresh_snapshot(self) -> Snapshot:
-        """The latest sample, or a new one if that is over a second old."""
-        if self.latest and time.monotonic() - self._began > _MAX_SAMPLE_AGE_S:
-            self._began = -math.inf
+        """Return the latest snapshot, or a new one if that is over a second old."""
+        if self.latest and time.monotonic() - self._last_sample_at > _MAX_SAMPLE_AGE_S:
+            self._last_sample_at = -math.inf
             self._rescheduled.set()
             await self._sampled.wait()
         while self.latest is None:
             await self._sampled.wait()
         return self.latest
 
-    async def next(self, last: Snapshot, interval_s: float) -> Snapshot:
-        """The sample nearest to one interval from now, or an earlier one with news of trouble."""
+    async def next_snapshot(self, last: Snapshot, interval_s: float) -> Snapshot:
+        """Return the snapshot nearest to one interval from now, or an earlier one with a fault."""
         due = time.monotonic() + interval_s
         while True:
             await self._sampled.wait()
             snapshot = self.latest or last
-            early = due - time.monotonic() - self._period() / 2
-            if early <= 0 or _is_urgent(snapshot, last):
+            is_due = due - time.monotonic() <= min(self._intervals_s) / 2
+            if is_due or _is_urgent(snapshot, last):
                 return snapshot
+
+    next = next_snapshot  # SHIM
+
+
+class SnapshotFeed:
+    """Serves one reader at its own pace. A slow one skips snapshots, but gets all their events."""
+
+    def __init__(self, sampler: Sampler, event_log: EventLog) -> None:
+        self._sampler = sampler
+        self._event_log = event_log
+        self._events_sent = 0
+
+    async def run(self, interval_s: float, send: Callable[[Snapshot], Awaitable[object]]) -> None:
+        """Send a snapshot now and at every interval, until cancelled. It can be run again."""
+        with self._sampler.sampling_every(interval_s):
+            snapshot = await self._sampler.fresh_snapshot()
+            while True:
+                events = self._event_log.after(self._events_sent)
+                self._events_sent = self._event_log.count
+                await send(replace(snapshot, events=events))
+                snapshot = await self._sampler.next_snapshot(snapshot, interval_s)

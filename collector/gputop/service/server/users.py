@@ -1,52 +1,61 @@
 """The other users of a shared collector: who they are, their limits, and what they are shown."""
 
 import array
+import logging
 import re
 import socket
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux.privileges import UserRights
 from gputop.linux.procfs import read_proc
 from gputop.linux.sockets import is_trusted_uid, read_peer_credentials
-from gputop.model.snapshot import Process, Snapshot
+from gputop.model.snapshot import Snapshot
+
+logger = logging.getLogger(__name__)
 
 HIDDEN_PROCESS_NOTE = "another user's, hidden from you"
+_HIDDEN_FIELDS = ("user", "uid", "command", "slurm_job", "container", "pod", "parent_pid", "rank")
 _SO_PEERGROUPS = 59
 _MAX_GROUPS_BYTES = 1024  # all that Python's getsockopt takes
 
 
 class Quota:
-    """Root is never counted, so that users cannot lock the operator out."""
+    """Limits how many of something users hold. Root is exempt, so users cannot lock it out."""
 
-    def __init__(self, what: str, each: int, in_all: int) -> None:
-        self._what, self._each, self._in_all = what, each, in_all
+    def __init__(self, label: str, *, max_per_user: int, max_total: int) -> None:
+        self._label = label
+        self._max_per_user = max_per_user
+        self._max_total = max_total
         self._held: Counter[int] = Counter()
 
-    def take(self, uid: int) -> None:
+    def acquire(self, uid: int) -> None:
+        """Take one for the user. Raises GputopError at a limit."""
         if is_trusted_uid(uid):
             return
-        if self._held[uid] >= self._each:
-            raise GputopError("too_many", what=f"{self._what} from one user", limit=self._each)
-        if self._held.total() >= self._in_all:
-            raise GputopError("too_many", what=self._what, limit=self._in_all)
+        if self._held[uid] >= self._max_per_user:
+            what = f"{self._label} from one user"
+            raise GputopError("too_many", what=what, limit=self._max_per_user)
+        if self._held.total() >= self._max_total:
+            raise GputopError("too_many", what=self._label, limit=self._max_total)
         self._held[uid] += 1
 
-    def give_back(self, uid: int) -> None:
+    def release(self, uid: int) -> None:
         self._held -= Counter([uid])
 
     @contextmanager
-    def held(self, uid: int) -> Iterator[None]:
-        self.take(uid)
+    def hold(self, uid: int) -> Iterator[None]:
+        self.acquire(uid)
         try:
             yield
         finally:
-            self.give_back(uid)
+            self.release(uid)
 
 
 def _has_hidepid() -> bool:
@@ -54,50 +63,49 @@ def _has_hidepid() -> bool:
     return any(re.search(rb"hidepid=(?!0|off)", mount) for mount in mounts[-1:])
 
 
-class UserQuotas:
-    """`ptrace` lets them attach to their own processes where Yama forbids it."""
+class UserPolicy:
+    """What other users may do and see. `owners_attach` overrules Yama for their own processes."""
 
-    def __init__(self, ptrace: bool = False) -> None:
-        self.clients, self.captures = Quota("clients", 32, 512), Quota("captures", 16, 64)
-        self.questions = Quota("signals and reads of environments", 4, 32)
+    def __init__(self, owners_attach: bool = False) -> None:
+        self.owners_attach = owners_attach
         self.hides_processes = _has_hidepid()
-        self.ptrace = ptrace
+        self.clients = Quota("clients", max_per_user=32, max_total=512)
+        self.queries = Quota("signals and reads of environments", max_per_user=4, max_total=32)
+        self.diagnoses = Quota("diagnoses", max_per_user=4, max_total=32)
 
-    def at(self, connection: socket.socket) -> "ClientUser":
-        """With the groups that the client itself has; with none, if the kernel will not say."""
+    def identify(self, connection: socket.socket) -> "ClientUser":
+        """Return a connection's user, with the client's own groups if the kernel gives them."""
         _, uid, gid = read_peer_credentials(connection)
         groups = array.array("I")
-        with suppress(OSError):
-            size = _MAX_GROUPS_BYTES
-            groups.frombytes(connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, size))
-        return ClientUser(UserRights(uid, gid, tuple(groups), self.ptrace), self)
+        with log_errors(logger, "read a client's groups", OSError):
+            packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MAX_GROUPS_BYTES)
+            groups.frombytes(packed)
+        return ClientUser(UserRights(uid, gid, tuple(groups), ptrace=self.owners_attach), self)
+
+    def redact(self, snapshot: Snapshot, uid: int = -1) -> Snapshot:
+        """Hide who runs what from that user, or from anybody, where /proc does. Metrics stay."""
+        if not self.hides_processes:
+            return snapshot
+        hidden = dict.fromkeys(_HIDDEN_FIELDS)
+        processes = tuple(
+            process
+            if process.uid in (uid, None)
+            else replace(process, **hidden, note=HIDDEN_PROCESS_NOTE)
+            for process in snapshot.processes
+        )
+        ancestors = tuple(process for process in snapshot.ancestors if process.uid == uid)
+        return replace(snapshot, processes=processes, ancestors=ancestors)
+
+
+UserQuotas = UserPolicy  # SHIM
 
 
 @dataclass(frozen=True)
 class ClientUser:
+    """The user at the other end of a connection, who is neither root nor the collector's own."""
+
     rights: UserRights
-    guests: UserQuotas
+    policy: UserPolicy
 
-    def view_of(self, snapshot: Snapshot) -> Snapshot:
-        """Where /proc hides other users' processes, so does gputop. Their figures stay."""
-
-        def shown(process: Process) -> Process:
-            if process.uid in (self.rights.uid, None):
-                return process
-            names = (
-                "user",
-                "uid",
-                "command",
-                "slurm_job",
-                "container",
-                "pod",
-                "parent_pid",
-                "rank",
-            )
-            return replace(process, **dict.fromkeys(names), note=HIDDEN_PROCESS_NOTE)
-
-        if not self.guests.hides_processes:
-            return snapshot
-        ancestors = tuple(p for p in snapshot.ancestors if p.uid == self.rights.uid)
-        processes = tuple(map(shown, snapshot.processes))
-        return replace(snapshot, processes=processes, ancestors=ancestors)
+    def view_of(self, snapshot: Snapshot) -> Snapshot:  # SHIM
+        return self.policy.redact(snapshot, self.rights.uid)  # SHIM

@@ -1,1 +1,1 @@
-"""Running the collector's work on a job with one user's rights."""
+"""Runs the collector's work on a process with one user's rights."""

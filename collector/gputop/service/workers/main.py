@@ -1,32 +1,26 @@
 """The worker's own side: it loads its code as root, gives up root for good, then does its task."""
 
 import ctypes
-import importlib
+import logging
 import os
 import pickle
 import struct
 import threading
 from contextlib import closing, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from gputop.errors.failure import GputopError, make_failure
 from gputop.linux.privileges import CAP_SYS_PTRACE, UserRights
 from gputop.linux.process import ProcessHandle
-from gputop.profiler.inject import attach
+from gputop.profiler.start_barrier import StartBarrier
 from gputop.service import protocol
-from gputop.service.workers.launch import (
-    ALL_READY_COMMAND,
-    CANCEL_COMMAND,
-    ITEM_TYPES,
-    STOP_COMMAND,
-    TaskControls,
-)
+from gputop.service.workers import launch
+
+logger = logging.getLogger("gputop")  # the parent of all its loggers; this module is __main__
 
 _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_SET_NO_NEW_PRIVS = 4, 8, 38
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
-# Loaded late elsewhere, by when a Python in root's home would be out of reach.
-_PRELOAD_MODULES = ("edges", "new_graphs", "nvtx_ranges", "records")
-_OTHER_RANKS_SENTINEL = 0  # stands for the other processes of a capture
+_send_lock = threading.Lock()  # any thread may log
 
 
 def _check_errno(status: int) -> None:
@@ -35,8 +29,9 @@ def _check_errno(status: int) -> None:
 
 
 def drop_privileges(rights: UserRights) -> None:
-    """Before any thread starts, since capabilities are each thread's own."""
-    libc, kept = ctypes.CDLL(None, use_errno=True), CAP_SYS_PTRACE * rights.ptrace
+    """Become the user. Call it before any thread starts: capabilities are each thread's own."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    kept = CAP_SYS_PTRACE if rights.ptrace else 0
 
     def prctl(option: int, value: int) -> None:
         _check_errno(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
@@ -53,60 +48,70 @@ def drop_privileges(rights: UserRights) -> None:
         ProcessHandle.required_rights = rights
 
 
-def _send_item(item: object) -> None:
-    kind = ITEM_TYPES.index(None if item is None else type(item))
-    message = memoryview(bytes([kind]) + protocol.encode_frame(item))
-    while message:
-        message = message[os.write(1, message) :]
+def _send(message: protocol.Message) -> None:
+    rest = memoryview(protocol.encode_frame(message))
+    with _send_lock:
+        while rest:
+            rest = rest[os.write(1, rest) :]
 
 
-class _NotifyingPidSet(set[int]):
-    def discard(self, pid: object) -> None:
-        super().discard(pid)
-        _send_item(None)
+class _CollectorLogHandler(logging.Handler):
+    """Sends log records to the collector, which writes them wherever its own go."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = f"{record.name}: {self.format(record)}".encode(errors="backslashreplace").decode()
+        with suppress(BrokenPipeError):
+            _send(launch.WorkerLogLine(text))
 
 
-def _read_commands(orders: BinaryIO, controls: TaskControls) -> None:
-    while (word := orders.read(1)) not in (b"", CANCEL_COMMAND):
-        if word == STOP_COMMAND:
+class _CollectorBarrier(StartBarrier):
+    """Stands for the barrier in the collector, which opens this one by a command."""
+
+    def arrive(self, pid: int) -> None:
+        _send(launch.ArrivedAtBarrier())
+
+
+def _read_commands(commands: BinaryIO, controls: launch.TaskControls) -> None:
+    while (command := commands.read(1)) not in (b"", launch.WorkerCommand.CANCEL.value):
+        if command == launch.WorkerCommand.STOP.value:
             controls.stopped.set()
-        elif word == ALL_READY_COMMAND and controls.unready:
-            controls.unready.clear()
+        elif controls.barrier:
+            controls.barrier.open()
     controls.cancelled.set()
 
 
+def _run_task(task: launch.Task[Any], controls: launch.TaskControls) -> None:
+    try:
+        with closing(task.run(controls)) as replies:
+            for reply in replies:
+                _send(reply)
+    except GputopError as error:
+        _send(protocol.Refused(error.failure))
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        logger.debug("The task failed", exc_info=True)
+        _send(protocol.Refused(make_failure("internal_error", cause=repr(error))))
+
+
 def main() -> None:
-    orders = open(0, "rb", buffering=0, closefd=False)  # noqa: SIM115
-    rights, task, pid, has_fellows = pickle.load(orders)
-    controls = TaskControls(
-        pid, _NotifyingPidSet({pid, _OTHER_RANKS_SENTINEL}) if has_fellows else None
-    )
-    if getattr(task, "attaches", False):
-        attach.read_library(attach.AGENT_PATH)
-        for name in _PRELOAD_MODULES:
-            importlib.import_module(f"gputop.profiler.agent.{name}")
-        for name in task.late_modules:
-            importlib.import_module(name)
-        with suppress(ImportError):
-            importlib.import_module("pynvml")
+    commands = open(0, "rb", buffering=0, closefd=False)  # noqa: SIM115
+    rights, task, has_barrier, verbose = pickle.load(commands)
+    controls = launch.TaskControls(_CollectorBarrier(gated=True) if has_barrier else None)
+    if verbose:
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(_CollectorLogHandler())
+    task.preload()
     "".encode("unicode_escape")  # loads the codec that safe_text needs
-    with suppress(BrokenPipeError):
+    with suppress(BrokenPipeError):  # the collector wants no more
         try:
             drop_privileges(rights)
         except OSError as error:
-            _send_item(make_failure("worker_failed", uid=rights.uid, cause=error.strerror))
+            failure = make_failure("worker_failed", uid=rights.uid, cause=error.strerror)
+            _send(protocol.Refused(failure))
             return
-        threading.Thread(target=_read_commands, args=(orders, controls), daemon=True).start()
-        try:
-            with closing(task(controls)) as items:
-                for item in items:
-                    _send_item(item)
-        except GputopError as error:
-            _send_item(error.failure)
-        except BrokenPipeError:
-            raise
-        except Exception as error:
-            _send_item(make_failure("internal_error", cause=repr(error)))
+        threading.Thread(target=_read_commands, args=(commands, controls), daemon=True).start()
+        _run_task(task, controls)
 
 
 if __name__ == "__main__":

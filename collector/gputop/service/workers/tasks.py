@@ -1,127 +1,249 @@
-"""What the collector does to a job, each in a form that can be sent to a worker."""
+"""What the collector does to a process, each as a task that a worker can run."""
 
-import inspect
+import importlib
+import logging
 import os
+import pkgutil
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple, TypeGuard
 
-from gputop.errors.failure import GputopError, ProcessState
-from gputop.linux.control import read_process_environment, send_signal
+from gputop import profiler
+from gputop.base.suppress import log_errors
+from gputop.diagnose import hang
+from gputop.linux import procfs
 from gputop.linux.privileges import UserRights, read_rights
-from gputop.linux.process import ProcessHandle
-from gputop.model.capture import CaptureInfo, CaptureTarget, Recipe
-from gputop.profiler.agent.live import LiveEvents
-from gputop.profiler.agent.session import CaptureItems, CaptureOptions
-from gputop.profiler.host.siblings import sibling_ranks
-from gputop.profiler.host.stacks import read_process_states
+from gputop.linux.process import ProcessHandle, read_process_environment, send_signal
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, RawCapture, Recipe
+from gputop.model.diagnosis import GpuActivity
+from gputop.model.kernel_rates import LiveKernels
+from gputop.profiler.agent.live import LiveEvents, capture_live
+from gputop.profiler.agent.session import CaptureItems, CaptureOptions, capture
+from gputop.profiler.host.stacks import PY_SPY_TIMEOUT_S
+from gputop.profiler.inject import attach
 from gputop.profiler.kineto import trace as kineto
 from gputop.profiler.kineto.config import KinetoConfig
 from gputop.service import protocol
-from gputop.service.workers.launch import TaskControls
+from gputop.service.workers.launch import Task, TaskControls
 
-# Both block, and raise GputopError. A tracer may also take a Manner, named `manner`.
-CaptureFunction = Callable[[CaptureTarget, int, int | None, threading.Event], CaptureItems]
-LiveFunction = Callable[[CaptureTarget, int, threading.Event, threading.Event], LiveEvents]
-Start = protocol.StartRequest
+logger = logging.getLogger(__name__)
+
+_ProfilerItems = Generator[str | Chunk | bytes | LiveKernels | CaptureInfo, None, None]
+
+
+class CaptureBackend(NamedTuple):
+    """The two functions that record a process: the agent's, or stand-ins for them."""
+
+    capture: Callable[
+        [CaptureTarget, int, int | None, threading.Event, CaptureOptions], CaptureItems
+    ] = capture
+    live: Callable[[CaptureTarget, int, threading.Event, threading.Event], LiveEvents] = (
+        capture_live
+    )
+
+
+AGENT_BACKEND = CaptureBackend()
 
 
 def owner_rights(pid: int) -> UserRights | None:
-    """For work on paths that a job chose: root takes the job's rights, whoever has asked."""
+    """Return the rights for work on paths that a job chose: root takes the job's, whoever asks."""
     if os.geteuid():
         return None
     rights = read_rights(pid, "capture")
     return rights if rights.uid else None
 
 
-@dataclass(frozen=True)
-class AgentCaptureTask:
-    request: Start
-    target: CaptureTarget
-    tracer: CaptureFunction
-    watcher: LiveFunction
-    attaches = True
+def _preload_agent() -> None:
+    """Load the agent's library and the whole profiler, which imports much only after the attach."""
+    attach.read_library(attach.AGENT_PATH)
+    for module in pkgutil.walk_packages(profiler.__path__, f"{profiler.__name__}."):
+        if not module.name.endswith(attach.AGENT_PATH.stem):  # a .so, but no Python module
+            importlib.import_module(module.name)
+    import numpy.ma  # noqa: F401 (numpy itself loads it on first use)
 
-    @property
-    def late_modules(self) -> tuple[str, ...]:
-        """What a worker must import for it while it is still root."""
-        if isinstance(self.request, protocol.StartCapture) and self.request.counting:
-            return "gputop.profiler.counters.capture", "numpy.ma"  # numpy loads that late
-        return ()
-
-    def __call__(self, controls: TaskControls) -> CaptureItems | LiveEvents:
-        request, target, cancelled = self.request, self.target, controls.cancelled
-        if isinstance(request, protocol.StartLive):
-            return self.watcher(target, request.duration_ns, cancelled, controls.stopped)
-        steering = controls.unready, controls.stopped
-        manner = CaptureOptions(
-            request.api, request.from_start, *steering, request.counting, request.gated
-        )
-        more = {"manner": manner} if "manner" in inspect.signature(self.tracer).parameters else {}
-        start_ns = None if request.gated else request.start_ns
-        return self.tracer(target, request.duration_ns, start_ns, cancelled, **more)
+    with log_errors(logger, "load NVML's binding", ImportError):
+        import pynvml  # noqa: F401
 
 
 @dataclass(frozen=True)
-class KinetoCaptureTask:
+class CaptureTask(Task[protocol.CaptureEvent]):
+    """Records a process, and sends what the profiler yields as capture events."""
+
+    start_ticks: int | None
+
+    @abstractmethod
+    def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems: ...
+
+    def run(self, controls: TaskControls) -> Generator[protocol.CaptureEvent, None, None]:
+        with closing(self.record(CaptureTarget(self.pid, self.start_ticks), controls)) as items:
+            for item in items:
+                match item:
+                    case Chunk():
+                        yield protocol.Events(self.request_id, self.pid, item)
+                    case bytes():
+                        yield protocol.Part(self.request_id, self.pid, item)
+                    case LiveKernels():
+                        yield protocol.Top(self.request_id, self.pid, item)
+                    case CaptureInfo():
+                        yield protocol.Done(self.request_id, self.pid, item)
+                    case _:
+                        yield protocol.Stage(self.request_id, self.pid, CaptureStage(item))
+
+    @cached_property
+    def _process_id(self) -> int:
+        """The pid that results carry: `pid` may be the id of one of the process's threads."""
+        return int(procfs.read_status(self.pid).get("Tgid", self.pid))
+
+    def may_send(self, message: protocol.Message) -> TypeGuard[protocol.CaptureEvent]:
+        process_id = self._process_id  # read at the first message, since the process may end
+        if not isinstance(message, protocol.CaptureEvent) or isinstance(message, protocol.Failed):
+            return False
+        match message:
+            case protocol.Done(info=result) | protocol.Top(live=result) if result.pid != process_id:
+                return False
+        return (message.id, message.pid) == (self.request_id, self.pid)
+
+
+@dataclass(frozen=True)
+class AgentCaptureTask(CaptureTask):
+    """Records one window through the agent."""
+
     request: protocol.StartCapture
-    target: CaptureTarget
+    backend: CaptureBackend
+
+    def preload(self) -> None:
+        _preload_agent()
+
+    def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems:
+        request = self.request
+        options = CaptureOptions(
+            calls=request.api,
+            counting=request.counting,
+            from_start=request.from_start,
+            barrier=controls.barrier,
+            gated=request.gated,
+            stopped=controls.stopped,
+        )
+        start_ns = None if request.gated else request.start_ns
+        return self.backend.capture(
+            target, request.duration_ns, start_ns, controls.cancelled, options
+        )
+
+
+@dataclass(frozen=True)
+class LiveTask(CaptureTask):
+    """Records a window every second through the agent, and sends its top kernels."""
+
+    window_ns: int
+    backend: CaptureBackend
+
+    def preload(self) -> None:
+        _preload_agent()
+        self._make_tracker()
+
+    @staticmethod
+    def _make_tracker() -> Callable[[RawCapture], LiveKernels]:
+        from gputop.analysis.kernel_rates import KernelRateTracker  # loads numpy
+        from gputop.model.trace import Trace
+
+        tracker = KernelRateTracker()
+        return lambda window: tracker.add(Trace.from_chunks(window.info, window.chunks))
+
+    def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems:
+        track = None
+        items = self.backend.live(target, self.window_ns, controls.cancelled, controls.stopped)
+        with closing(items):
+            for item in items:
+                if isinstance(item, RawCapture):
+                    track = track or self._make_tracker()
+                    yield track(item)
+                else:
+                    yield item
+
+
+@dataclass(frozen=True)
+class KinetoCaptureTask(CaptureTask):
+    """Has PyTorch trace itself, and sends its file. Those with one `together_ns` start at once."""
+
+    request: protocol.StartCapture
     recipe: Recipe
     together_ns: int | None
 
-    def __call__(self, controls: TaskControls) -> kineto.KinetoItems:
-        request = self.request
-        times = request.duration_ns, request.start_ns, self.together_ns
-        return kineto.capture(self.target, self.recipe, *times, controls.cancelled)
+    def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems:
+        times = self.request.duration_ns, self.request.start_ns, self.together_ns
+        return kineto.capture(target, self.recipe, *times, controls.cancelled)
 
 
 @dataclass(frozen=True)
-class DynoKinetoTask:
-    target: CaptureTarget
+class DynoKinetoTask(CaptureTask):
+    """Has PyTorch write the file that `dyno` asked for."""
+
     config: KinetoConfig
     wait_s: float
 
-    def __call__(self, controls: TaskControls) -> kineto.KinetoItems:
-        return kineto.serve_dyno_request(self.target, self.config, self.wait_s, controls.cancelled)
+    def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems:
+        return kineto.serve_dyno_request(target, self.config, self.wait_s, controls.cancelled)
 
 
 @dataclass(frozen=True)
-class DynoAgentTask:
-    target: CaptureTarget
-    config: KinetoConfig
-    attaches = True
-    late_modules = ("gputop.profiler.kineto.by_agent",)
+class DynoAgentTask(CaptureTask):
+    """Writes the file that `dyno` asked for from the agent's records."""
 
-    def __call__(self, controls: TaskControls) -> Generator[str | CaptureInfo, None, None]:
+    config: KinetoConfig
+
+    def preload(self) -> None:
+        _preload_agent()
+
+    def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems:
         from gputop.profiler.kineto import by_agent  # loads numpy
 
-        return by_agent.serve_dyno_request(self.target, self.config, controls.cancelled)
+        return by_agent.serve_dyno_request(target, self.config, controls.cancelled)
+
+
+class QueryTask(Task[protocol.Answer]):
+    """Sends one answer about a process."""
+
+    extra_time_s: ClassVar[float] = 0.0  # that it takes even if the process is not stuck
+
+    def may_send(self, message: protocol.Message) -> TypeGuard[protocol.Answer]:
+        if not isinstance(message, protocol.Answer) or message.id != self.request_id:
+            return False
+        return message.diagnosis is None or message.diagnosis.pid == self.pid
 
 
 @dataclass(frozen=True)
-class StackDumpTask:
-    pid: int
-    with_fellows: bool
+class ProcessControlTask(QueryTask):
+    """Reads a process's environment, or sends it a signal."""
 
-    def __call__(self, _: TaskControls) -> Generator[ProcessState, None, None]:
-        try:
-            fellows = sibling_ranks(ProcessHandle(self.pid)) if self.with_fellows else []
-        except (OSError, GputopError):
-            fellows = []
-        yield from read_process_states([self.pid, *fellows])
+    query: protocol.AskEnvironment | protocol.SendSignal
 
-
-@dataclass(frozen=True)
-class ProcessQueryTask:
-    question: protocol.AskEnvironment | protocol.SendSignal
-
-    def __call__(self, _: TaskControls) -> Generator[protocol.Answer, None, None]:
-        question = self.question
-        if isinstance(question, protocol.AskEnvironment):
-            variables = read_process_environment(
-                question.pid, question.start_ticks, question.reveal
-            )
-            yield protocol.Answer(question.id, variables=variables)
+    def run(self, controls: TaskControls) -> Generator[protocol.Answer, None, None]:
+        query = self.query
+        if isinstance(query, protocol.AskEnvironment):
+            variables = read_process_environment(query.pid, query.start_ticks, query.reveal)
+            yield protocol.Answer(query.id, variables=variables)
         else:
-            send_signal(question.pid, question.start_ticks, question.signal)
-            yield protocol.Answer(question.id)
+            send_signal(query.pid, query.start_ticks, query.signal)
+            yield protocol.Answer(query.id)
+
+
+@dataclass(frozen=True)
+class DiagnoseTask(QueryTask):
+    """Diagnoses a process, with its threads and stacks. The fields are as in `hang.diagnose`."""
+
+    start_ticks: int | None
+    siblings: bool
+    activity: GpuActivity | None = None
+    attaching: bool = False
+    extra_time_s = PY_SPY_TIMEOUT_S
+
+    def run(self, controls: TaskControls) -> Generator[protocol.Answer, None, None]:
+        ProcessHandle(self.pid, self.start_ticks, may_be_stopped=True)  # raises if it has gone
+        diagnosis = hang.diagnose(
+            self.pid, self.activity, attaching=self.attaching, stacks=True, siblings=self.siblings
+        )
+        yield protocol.Answer(self.request_id, diagnosis=diagnosis)

@@ -8,6 +8,7 @@ from gputop.model.capture import CaptureTarget, RawCapture
 from gputop.profiler.agent.live import LiveEvents
 from gputop.profiler.agent.session import CaptureItems
 from gputop.service.server.collector import Collector
+from gputop.service.workers.tasks import CaptureBackend
 from gputop.sources.replay import ReplaySource
 
 DEMO_DATA_DIR = Path(__file__).parent
@@ -23,9 +24,7 @@ def _load_capture(target: CaptureTarget) -> RawCapture:
     return RawCapture(trace.info, trace.to_chunks())
 
 
-def _replay_capture(
-    target: CaptureTarget, duration_ns: int, start_ns: int | None, cancelled: threading.Event
-) -> CaptureItems:
+def _replay_capture(target: CaptureTarget, *_: object) -> CaptureItems:
     captured = _load_capture(target)
     yield from captured.chunks
     yield captured.info
@@ -43,4 +42,4 @@ def _replay_live_windows(
 
 def start_demo_collector(interval_s: float) -> Collector:
     source = ReplaySource(DEMO_DATA_DIR / "snapshots.jsonl.gz")
-    return Collector(interval_s, source, _replay_capture, _replay_live_windows)
+    return Collector(interval_s, source, CaptureBackend(_replay_capture, _replay_live_windows))

@@ -1,0 +1,117 @@
+"""Answers a client's queries: the history, the time, an environment, a signal, a diagnosis."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from gputop.errors.failure import GputopError, make_failure
+from gputop.history.series import History
+from gputop.linux.blocking import run_in_daemon_thread
+from gputop.linux.privileges import UserRights, check_owner
+from gputop.service import protocol
+from gputop.service.server.captures import CaptureManager
+from gputop.service.server.sampler import Sampler
+from gputop.service.server.users import ClientUser
+
+if TYPE_CHECKING:
+    from gputop.service.workers.tasks import QueryTask
+
+logger = logging.getLogger(__name__)
+
+_QUERY_TIMEOUT_S = 3.0
+_WORKER_START_TIMEOUT_S = 7.0
+
+
+async def _run_task(task: "QueryTask", rights: UserRights | None) -> protocol.Answer:
+    """Run a task on a thread, since reading a process that is stuck in the driver blocks."""
+    from gputop.service.workers.launch import TaskControls, run_as
+
+    controls = TaskControls()
+    timeout_s = _QUERY_TIMEOUT_S + task.extra_time_s + (_WORKER_START_TIMEOUT_S if rights else 0)
+    future = run_in_daemon_thread(lambda: list(run_as(rights, task, controls)))
+    try:
+        await asyncio.wait([future], timeout=timeout_s)
+    finally:
+        controls.cancelled.set()
+    if not (future.done() and future.result()):
+        raise GputopError("process_stuck", pid=task.pid)
+    return future.result()[0]
+
+
+class QueryHandler:
+    """Answers queries. Those about a process run with the rights of the user who asks."""
+
+    def __init__(self, sampler: Sampler, history: History, captures: CaptureManager) -> None:
+        self._sampler = sampler
+        self._history = history
+        self._captures = captures
+
+    async def answer(self, query: protocol.Query, user: ClientUser | None) -> protocol.Answer:
+        """Return the answer, which holds any failure."""
+        try:
+            match query:
+                case protocol.AskHistory():
+                    return protocol.Answer(query.id, tracks=self._history.packed())
+                case protocol.AskClock():
+                    return protocol.Answer(query.id, time_ns=time.time_ns())
+                case _ if self._sampler.latest and self._sampler.latest.recording:
+                    raise GputopError("only_recorded", pid=query.pid)
+                case protocol.GetDiagnosis():
+                    return await self._diagnose(query, user)
+                case protocol.SendSignal():
+                    return await self._send_signal(query, user)
+                case _:
+                    return await self._control(query, user, "read the environment of")
+        except GputopError as error:
+            return protocol.Answer(query.id, error.failure)
+        except Exception as error:  # the client must hear of it, not wait for ever
+            logger.debug("Cannot answer a query", exc_info=True)
+            return protocol.Answer(query.id, make_failure("internal_error", cause=repr(error)))
+
+    async def _send_signal(
+        self, query: protocol.SendSignal, user: ClientUser | None
+    ) -> protocol.Answer:
+        if query.signal not in protocol.SIGNALS:
+            cause = f"a signal is one of {', '.join(protocol.SIGNALS)}"
+            raise GputopError("bad_request", cause=cause)
+        answer = await self._control(query, user, "signal")
+        message = f"Process {query.pid} was sent SIG{query.signal}."
+        self._sampler.publish_event("signal", message, query.pid)
+        return answer
+
+    async def _control(
+        self,
+        query: protocol.AskEnvironment | protocol.SendSignal,
+        user: ClientUser | None,
+        action: str,
+    ) -> protocol.Answer:
+        from gputop.service.workers.tasks import ProcessControlTask  # loads the code of captures
+
+        task = ProcessControlTask(query.id, query.pid, query)
+        if user is None:
+            return await _run_task(task, None)
+        check_owner(user.rights.uid, query.pid, action)
+        with user.policy.queries.hold(user.rights.uid):
+            return await _run_task(task, dataclasses.replace(user.rights, ptrace=False))
+
+    async def _diagnose(
+        self, query: protocol.GetDiagnosis, user: ClientUser | None
+    ) -> protocol.Answer:
+        from gputop.service.server.capture_run import measure_activity
+        from gputop.service.workers.tasks import DiagnoseTask
+
+        async def run(rights: UserRights | None) -> protocol.Answer:
+            activity = await measure_activity(self._sampler, query.pid)
+            attaching = self._captures.is_attach_slow(query.pid)
+            task = DiagnoseTask(
+                query.id, query.pid, query.start_ticks, query.siblings, activity, attaching
+            )
+            return await _run_task(task, rights)
+
+        if user is None:
+            return await run(None)
+        check_owner(user.rights.uid, query.pid, "diagnose")
+        with user.policy.diagnoses.hold(user.rights.uid):
+            return await run(user.rights)
