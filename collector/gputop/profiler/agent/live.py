@@ -12,7 +12,7 @@ from gputop.profiler.agent.session import UNSUBSCRIBE_TIMEOUT_S, AgentSession, o
 from gputop.profiler.agent.shared_memory import RequestFlag
 from gputop.profiler.agent.window import CaptureWindow, flat_map_items
 
-LiveEvents = Generator[str | RawCapture | CaptureInfo, None, None]
+LiveEvents = Generator[CaptureStage | RawCapture | CaptureInfo, None, None]
 
 MAX_NEW_GRAPH_NODES = 4_000_000  # by then CUPTI has leaked about 20 MiB of the job's host memory
 _FLUSH_MARGIN_NS = 50 * MILLISECOND
@@ -20,17 +20,17 @@ _FLUSH_MARGIN_NS = 50 * MILLISECOND
 
 def _record_window(
     session: AgentSession, window_ns: int, stopped: threading.Event, show_stages: bool
-) -> Generator[str, None, tuple[CaptureWindow, list[Chunk]]]:
+) -> Generator[CaptureStage, None, tuple[CaptureWindow, list[Chunk]]]:
     chunks: list[Chunk] = []
 
-    def collect(item: str | Chunk) -> Iterator[str]:
+    def collect(item: CaptureStage | Chunk) -> Iterator[CaptureStage]:
         if isinstance(item, Chunk):
             chunks.append(item)
         elif show_stages and item != CaptureStage.FLUSHING:
             yield item
 
-    window = yield from flat_map_items(session.open(window_ns, RequestFlag.KEEP, stopped), collect)
-    return window, chunks
+    items = session.record_window(window_ns, RequestFlag.KEEP, stopped)
+    return (yield from flat_map_items(items, collect)), chunks
 
 
 def capture_live(
@@ -39,7 +39,7 @@ def capture_live(
     """Yield stages, then each window, and a CaptureInfo last. Blocks, and raises GputopError."""
     yield CaptureStage.ATTACHING
     with open_session(target, cancelled, starting=False) as session:
-        yield from session.prepare()
+        yield from session.prepare_cupti()
         start_ns = time.time_ns()
         began = due = time.monotonic_ns()
         ended = False
@@ -48,7 +48,7 @@ def capture_live(
             is_first = due == began
             window, chunks = yield from _record_window(session, window_ns, stopped, is_first)
             captured = RawCapture(window.info(session.command), chunks)
-            session.rest_until(due, stopped)
+            session.keep_alive_until(due, stopped)
             if window.job_ended or cancelled.is_set() or stopped.is_set():
                 ended = window.job_ended
                 break
@@ -60,21 +60,21 @@ def capture_live(
             node_counter.add(chunks)
             if node_counter.nodes >= MAX_NEW_GRAPH_NODES:
                 yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
-                raise GputopError("graphs_rebuilt", pid=session.job.pid)
+                raise GputopError("graphs_rebuilt", pid=session.process.pid)
             # Start at random in the second, or a 1 s step would always show the same part.
             second = max(due, time.monotonic_ns() - _FLUSH_MARGIN_NS)
             due = second + SECOND
             delay_ns = random.randrange(SECOND - window_ns - _FLUSH_MARGIN_NS)
-            session.rest_until(second + delay_ns, stopped)
-            ended = not session.link.alive()
+            session.keep_alive_until(second + delay_ns, stopped)
+            ended = not session.channel.alive()
         if cancelled.is_set():
             return
         info = CaptureInfo(
-            pid=session.job.pid,
+            pid=session.process.pid,
             command=session.command,
             start_ns=start_ns,
             end_ns=start_ns + time.monotonic_ns() - began,
             warnings=("The job ended.",) if ended else (),
         )
-        info = yield from session.leave(info, ended)
+        info = yield from session.unsubscribe(info, ended)
         yield info

@@ -39,20 +39,22 @@ class CounterCapture:
         self._chunks: list[Chunk] = []
         self._first_launches: FirstLaunchSampler | None = None
 
-    def open(self, duration_ns: int, options: int) -> Generator[str | Chunk, None, CaptureWindow]:
+    def open(
+        self, duration_ns: int, options: int
+    ) -> Generator[CaptureStage | Chunk, None, CaptureWindow]:
         """Record the window. A script may run each kernel only once, so it is measured there."""
         if options & RequestFlag.FROM_START:
             options |= RequestFlag.COUNT
             self._first_launches = FirstLaunchSampler(
-                self._session.job, self._session.link, self._counting, self._is_cancelled
+                self._session.process, self._session.channel, self._counting, self._is_cancelled
             )
         else:
             options |= RequestFlag.KEEP
         with self._first_launches.run_in_background() if self._first_launches else nullcontext():
-            items = self._session.open(duration_ns, options, self._stopped)
+            items = self._session.record_window(duration_ns, options, self._stopped)
             return (yield from flat_map_items(items, self._collect_chunk))
 
-    def _collect_chunk(self, item: str | Chunk) -> list[str | Chunk]:
+    def _collect_chunk(self, item: CaptureStage | Chunk) -> list[CaptureStage | Chunk]:
         if isinstance(item, Chunk):
             self._chunks.append(item)
         return [item]
@@ -61,15 +63,17 @@ class CounterCapture:
         self, window: CaptureWindow, trace: Trace
     ) -> Generator[CaptureStage, None, CounterRun]:
         session = self._session
-        if session.link.header.borrowed:
-            raise GputopError("counters_after_profiler", pid=session.job.pid)
+        if session.channel.header.borrowed:
+            raise GputopError("counters_after_profiler", pid=session.process.pid)
         if window.preempted or window.job_ended:
-            raise GputopError("counters_interrupted", pid=session.job.pid)
+            raise GputopError("counters_interrupted", pid=session.process.pid)
         selection = KernelSelection(trace, self._counting)
-        sampler = RepeatSampler(session.job, session.link, self._counting, self._is_cancelled)
+        sampler = RepeatSampler(
+            session.process, session.channel, self._counting, self._is_cancelled
+        )
         yield CaptureStage.COUNTING
         flags = RequestFlag.KEEP | RequestFlag.JOIN_ONLY | RequestFlag.COUNT
-        for _ in session.open(0, flags, self._stopped):
+        for _ in session.record_window(0, flags, self._stopped):
             pass
         window_s = (trace.info.end_ns - trace.info.start_ns) / SECOND
         sampler.measure(selection, max(MIN_LAUNCH_TIMEOUT_S, 2 * window_s))

@@ -20,6 +20,7 @@ from gputop.profiler.agent.session import CaptureOptions, capture
 from gputop.profiler.inject.permission import open_process
 from gputop.profiler.kineto.config import LOG_FILE_KEY, START_TIME_KEY, KinetoConfig
 from gputop.profiler.kineto.output import open_named_output
+from gputop.profiler.start_barrier import StartBarrier
 
 
 def serve_dyno_request(
@@ -34,7 +35,7 @@ def serve_dyno_request(
         cause = f"the agent, which this job's PyTorch needs, takes {MAX_WINDOW_NS // SECOND} s"
         raise GputopError("bad_request", cause=f"{cause} at most, and 1 ms at least")
     start_ns = config.number(START_TIME_KEY) * MILLISECOND
-    options = CaptureOptions(unready=set(), gated=True)
+    options = CaptureOptions(barrier=StartBarrier(), gated=True)
     with (
         open_process(target.pid, target.start_ticks) as job,
         open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output,
@@ -49,4 +50,4 @@ def serve_dyno_request(
                 output.write(encode_trace(trace, base_time_ns(trace)))
                 yield item
             elif item == CaptureStage.READY:
-                yield CaptureStage.READY
+                yield item

@@ -1,1 +1,0 @@
-import gputop.profiler.agent.decode  # noqa: F401  # SHIM
