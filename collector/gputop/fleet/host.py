@@ -14,7 +14,7 @@ from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.fleet.remote_client import RemoteClient
 from gputop.fleet.targets import HostTarget
 from gputop.fleet.transport import Transport
-from gputop.history.series import EventLog
+from gputop.history.events import EventLog
 from gputop.model.snapshot import Snapshot, SnapshotFilter
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class RemoteHost:
         self._retry_now.set()
 
     def check_liveness(self, paused_s: float = 0.0) -> None:
-        """Notice a late sample. `paused_s` is for options long this process was itself suspended."""
+        """Notice a late sample. `paused_s` is how long this process was itself suspended."""
         self._due_at += paused_s
         late_s = time.monotonic() - self._due_at
         if not (self.client and self._transport) or late_s < SLOW_AFTER_S:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from gputop.errors.failure import Failure, make_failure
 from gputop.fleet.routes import HostRoute
-from gputop.history.series import MAX_LOG_EVENTS, is_valid_track
+from gputop.history.events import MAX_LOG_EVENTS
+from gputop.history.series import is_valid_track
 from gputop.model.capture import CaptureInfo
 from gputop.model.chunks import sanitize_chunk
 from gputop.model.snapshot import Snapshot

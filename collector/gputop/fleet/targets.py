@@ -46,7 +46,7 @@ class HostTarget:
         if self.job:
             snapshot = _keep_job(snapshot, self.job)
         if self.job or selection != SnapshotFilter():
-            snapshot = selection.of(snapshot)
+            snapshot = selection.apply(snapshot)
         return replace(snapshot, host=self.host)
 
 

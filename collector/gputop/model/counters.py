@@ -17,10 +17,6 @@ _METRIC_NAME = re.compile(r"[A-Za-z0-9_.]{1,200}")
 
 METRIC_PRESETS = "flops", "occupancy", "cache"
 
-# SHIM: these two
-COUNTERS_HINT = "PyTorch's public builds record none. To measure them: gputop capture --counters"
-NO_KINETO_COUNTERS_NOTE = f"This trace asked for hardware counters, and holds none. {COUNTERS_HINT}"
-
 Dim3 = tuple[int, int, int]
 
 

@@ -41,8 +41,8 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
     for reach in ("srun", "ssh"):
         result = head.json("capture", "--job", job, "--reach", reach, "-o", reach)
         captures = result["captures"]
-        places = [(capture["rank"], capture["host"]) for capture in captures]
-        assert places == [(0, "node1"), (1, "node1"), (2, "node2"), (3, "node2")]
+        ranks = [(capture["rank"], capture["host"]) for capture in captures]
+        assert ranks == [(0, "node1"), (1, "node1"), (2, "node2"), (3, "node2")]
         # By the nodes' true clocks, rather than by gputop's reading of them.
         starts = [
             load_capture(Path(c["file"])).info.start_ns + BEHIND_NS * (c["host"] == "node2")
@@ -76,7 +76,7 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
 def test_real_pytorch_ranks_trace_themselves_in_one_window(slurm, head):
     for node in slurm.nodes:
         node.forget_processes()
-    rank = shlex.join([*GPUTOP, "run", "--kineto", "--", *LOOP, "train"])
+    rank = shlex.join([*GPUTOP, "run", "--kineto", "--", *LOOP, "infer"])
     rank = f"exec {rank} < <(echo check; exec sleep 600) >>/run/node/started"
     job = slurm.submit(shlex.join(["srun", "bash", "-c", rank]), "-N2")
     wait_for(lambda: all((node.folder / "started").read_text() for node in slurm.nodes[:2]), 60)
@@ -145,7 +145,7 @@ def test_a_job_that_is_cancelled_in_the_window_leaves_its_traces(slurm, head):
     job = slurm.ranks(["rank 8", "rank 8"], "-N2")
     gputop = head.start("capture", "--job", job, "--reach", "srun", "-d", "20s", "--json")
     assert any("recording" in line for line in gputop.stderr)
-    time.sleep(0.7)
+    time.sleep(0.7)  # the length of the window, in which each rank takes about 35 steps
     head.shell(f"scancel {job}")
     captures = json.loads(gputop.communicate(timeout=60)[0])["captures"]
     assert [capture.get("error") for capture in captures] == [None, None]

@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec import StructMeta
 
-from gputop.analysis.findings import KINDS
+from gputop.analysis.findings import RULES
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.screen import resolve_tui_config
 from gputop.errors import failure
@@ -56,7 +56,7 @@ def leads_somewhere(path, anchor):
     ("page", "terms"),
     [
         ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
-        ("metrics", list(KINDS)),
+        ("metrics", list(RULES)),
         ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
         ("metrics", list(alerts.EVENT_KINDS)),
         ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *DEFAULT_KEYS]),

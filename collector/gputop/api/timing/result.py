@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gputop.base.units import UNKNOWN, format_count
-from gputop.present.report.tables import format_us
+from gputop.present.units import format_us
 
 _MAX_KERNELS_SHOWN = 8
 

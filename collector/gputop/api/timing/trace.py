@@ -17,7 +17,8 @@ from gputop.errors.failure import GputopError
 from gputop.model.capture import RawCapture
 from gputop.model.report import KernelTotal, Report
 from gputop.model.trace import Trace
-from gputop.present.report.tables import format_us, kernel_tables
+from gputop.present.report.tables import kernel_tables
+from gputop.present.units import format_us
 from gputop.store.captures import save_all
 from gputop.store.paths import check_writable
 
@@ -68,7 +69,9 @@ class Recording:
         (table,) = kernel_tables(report)
         head = f"{format_count(report.kernel_count, 'kernel')}, {format_us(report.kernel_time_us)}"
         rows = [row.cells for row in table.rows[:_MAX_KERNELS_SHOWN]]
-        return "\n".join([head, *align_rows([table.head, *rows] if rows else []), *report.warnings])
+        return "\n".join(
+            [head, *align_rows([table.headings, *rows] if rows else []), *report.warnings]
+        )
 
 
 @contextmanager
