@@ -24,6 +24,7 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.model.snapshot import Process, traceable_processes
+from gputop.profiler.start_barrier import max_drain_check_s
 from gputop.service.client import Client
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ _MIN_LEAD_NS = 100 * MILLISECOND
 _CLOCK_TIMEOUT_S = 5.0
 _MAX_PARALLEL_CLOCK_READS = 64  # more would queue here, and blur each other's round trips
 _PREPARING_STAGES = None, CaptureStage.ATTACHING, CaptureStage.PREPARING, CaptureStage.DRAINING
+_AGENT_STAGES = {*_PREPARING_STAGES, CaptureStage.READY, CaptureStage.FAILED}
 
 
 @dataclass
@@ -64,6 +66,18 @@ def _no_ranks_failure(target: HostTarget) -> Failure:
     whose = f"job {target.task or target.job}" if target.job else "yours"
     flag = f"--job {target.job}" if target.job else f"--host {target.host}"
     return make_failure("no_ranks", host=target.host, whose=whose, flag=flag)
+
+
+def _ready_timeout_ns(ranks: list[RankCapture], duration_ns: int) -> int:
+    """Return how long to wait for these ranks to get ready.
+
+    An agent may first watch its GPU for a while. That is not allowed for if a rank goes through
+    PyTorch, whose start is fixed, or has not answered at all.
+    """
+    silent = any(rank.stage is None and rank.outcome is None for rank in ranks)
+    if silent or {rank.stage for rank in ranks} - _AGENT_STAGES:
+        return _READY_TIMEOUT_NS
+    return _READY_TIMEOUT_NS + round(max_drain_check_s(duration_ns) * SECOND)
 
 
 class MultiHostCapture:
@@ -119,19 +133,18 @@ class MultiHostCapture:
 
         await asyncio.gather(*map(read, self._hosts))
 
-    async def _choose_start_ns(self, requested_ns: int) -> int:
+    async def _choose_start_ns(self, requested_ns: int, duration_ns: int) -> int:
         """Wait until every agent is ready, and return the time at which all are to start.
 
         If any rank goes through PyTorch, it is the time that PyTorch has already been given.
         """
         waiting = [rank for host in self._hosts for rank in host.ranks.values()]
-        deadline_ns = time.monotonic_ns() + _READY_TIMEOUT_NS
-        while time.monotonic_ns() < deadline_ns and any(
-            rank.stage in _PREPARING_STAGES and rank.outcome is None for rank in waiting
-        ):
+        began_ns = time.monotonic_ns()
+        while any(rank.stage in _PREPARING_STAGES and rank.outcome is None for rank in waiting):
+            if time.monotonic_ns() - began_ns >= _ready_timeout_ns(waiting, duration_ns):
+                break
             await asyncio.sleep(0.005)
-        stages = {rank.stage for rank in waiting}
-        if stages - {CaptureStage.READY, CaptureStage.FAILED, *_PREPARING_STAGES}:
+        if {rank.stage for rank in waiting} - _AGENT_STAGES:
             return requested_ns + _PYTORCH_LEAD_NS
         slowest_ns = max((host.clock.error_ns for host in self._hosts if host.clock), default=0)
         return time.time_ns() + _MIN_LEAD_NS + min(4 * slowest_ns, SECOND)
@@ -142,7 +155,7 @@ class MultiHostCapture:
         """Capture all ranks in one window, and set the outcome of each."""
         await self._read_clocks()
         requested_ns = time.time_ns()
-        start = asyncio.create_task(self._choose_start_ns(requested_ns))
+        start = asyncio.create_task(self._choose_start_ns(requested_ns, duration_ns))
 
         async def capture(host: _HostCapture) -> None:
             def on_rank_stage(pid: int, stage: CaptureStage) -> None:

@@ -73,7 +73,7 @@ class RemoteClient(Client):
         hello: protocol.Hello,
         route: HostRoute,
     ) -> None:
-        super().__init__(reader, writer, hello.features)
+        super().__init__(reader, writer)
         self.host = route.host
         self.uid = hello.uid
         self._route = route

@@ -112,9 +112,7 @@ class Transport:
             hello = None
         if not isinstance(hello, protocol.Hello):
             raise GputopError("host_garbled", host=host, cause="it gave no greeting")
-        if hello.protocol != protocol.PROTOCOL_VERSION:
-            cause = f"it speaks protocol {hello.protocol}, not {protocol.PROTOCOL_VERSION}"
-            raise GputopError("host_outdated", host=host, cause=cause)
+        protocol.check_hello(hello, host)
         self._client = RemoteClient(self._reader, self._writer, hello, self._route)
         return self._client
 

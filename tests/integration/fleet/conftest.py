@@ -8,17 +8,14 @@ from tests.integration.tui.conftest import open_app  # noqa: F401
 
 @pytest.fixture
 def scripted(tmp_path, monkeypatch):
-    """Puts a script in place of ssh, and gives a way to say what each host then sends or does."""
+    """Put a script in place of ssh, and return a function that sets what a host sends or does."""
     (ssh := tmp_path / "ssh").write_text(
         f'for word; do name=$last last=$word; done; cd {tmp_path}; . "./$name.sh"'
     )
     monkeypatch.setenv("GPUTOP_SSH", f"sh {ssh}")
 
     def host(name, *messages, then="exec cat >/dev/null", greet=True):
-        hello = (
-            protocol.STDIO_MAGIC,
-            protocol.Hello(protocol.PROTOCOL_VERSION, "0", ("safe_capture",), uid=0),
-        )
+        hello = protocol.STDIO_MAGIC, protocol.make_hello(uid=0)
         pieces = (*(hello if greet else ()), *messages)
         sent = b"".join(p if isinstance(p, bytes) else protocol.encode_frame(p) for p in pieces)
         (tmp_path / name).write_bytes(sent)

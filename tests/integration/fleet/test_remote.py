@@ -50,7 +50,7 @@ async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monk
     scripted("crowded", sample(gpus=GOOD.gpus * 33))
     scripted("timeless", sample(time=math.nan))
     scripted("gone", then="exit 0")
-    hello = protocol.STDIO_MAGIC, protocol.Hello(protocol.PROTOCOL_VERSION, "0")
+    hello = protocol.STDIO_MAGIC, protocol.make_hello()
     scripted("well", b"Welcome to the cluster\n", *hello, sample(), greet=False)
     expected = {
         **dict.fromkeys(("later", "older"), "host_outdated"),

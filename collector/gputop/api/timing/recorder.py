@@ -90,9 +90,7 @@ class InProcessRecorder:
             raise self._error or GputopError(outcome_failure(process, channel.header) or busy)
 
     def stop(self) -> None:
-        if (
-            os.getpid() != self._process.pid
-        ):  # a forked child shares the channel, and must leave it be
+        if os.getpid() != self._process.pid:  # a forked child must leave the shared channel alone
             return
         self._stopped.set()
         self._channel.stop()

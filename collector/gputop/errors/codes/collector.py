@@ -51,15 +51,6 @@ COLLECTOR_FAILURES = {
         "The collector speaks protocol {theirs}, and this gputop speaks {ours}.",
         "Restart gputop serve from the same installation as this command.",
     ),
-    "collector_outdated": (
-        "The collector is of an earlier release, whose captures can hang or crash a job.",
-        "Restart gputop serve from the same installation as this command. On another host, "
-        "upgrade gputop there.",
-    ),
-    "collector_too_old": (
-        "The running collector is of an earlier release, which cannot {deed}.",
-        "Restart gputop serve from the same installation as this command.",
-    ),
     "too_many": (
         "The collector takes at most {limit} {what} at once.",
         "Wait for some to end, then try again.",
