@@ -1,1 +1,1 @@
-"""Pure functions from a trace to its report."""
+"""Computes a trace's report, the diff of two traces, and the kernel rates of a running job."""

@@ -1,6 +1,7 @@
 """Kernel rates from the last few short windows of a running job."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 
 from gputop.analysis.gpu.kernels import kernel_totals
 from gputop.base.units import SECOND, format_count
@@ -13,38 +14,36 @@ from gputop.model.trace import Trace
 MAX_WINDOWS = 5
 
 
-def _warnings(pid: int, seen: bool, dropped: int, unfinished: int) -> list[str]:
-    warnings = []
-    if not seen:
-        warnings.append(
+def _warnings(pid: int, saw_kernels: bool, dropped: int, unfinished: int) -> Iterator[str]:
+    if not saw_kernels:
+        yield (
             "No kernel was launched and finished in these windows. The job may be loading data, "
             f"waiting for requests or stuck; to find out, run: gputop capture {pid} -d 5s"
         )
     if dropped:
-        warnings.append(
-            f"{format_count(dropped, 'event')} came too fast to be kept: rates are low."
-        )
+        yield f"{format_count(dropped, 'event')} came too fast to be kept: rates are low."
     if unfinished:
-        warnings.append(
-            f"{format_count(unfinished, 'event')} had not finished in time: rates are low."
-        )
-    return warnings
+        yield f"{format_count(unfinished, 'event')} had not finished in time: rates are low."
 
 
 class KernelRateTracker:
+    """Averages kernel rates over the last MAX_WINDOWS windows."""
+
     def __init__(self) -> None:
         self._windows: deque[tuple[CaptureInfo, list[KernelTotal]]] = deque(maxlen=MAX_WINDOWS)
 
     def add(self, window: Trace) -> LiveKernels:
+        """Add the newest window, and return the rates."""
         self._windows.append((window.info, kernel_totals(window)))
         infos = [info for info, _ in self._windows]
         calls: Counter[str] = Counter()
-        times: dict[str, float] = {}
+        times = defaultdict[str, float](float)
         for total in (total for _, totals in self._windows for total in totals):
             calls[total.raw_name] += total.calls
-            times[total.raw_name] = times.get(total.raw_name, 0) + total.total_us
+            times[total.raw_name] += total.total_us
         seconds = max(1, sum(info.end_ns - info.start_ns for info in infos)) / SECOND
-        all_us, dropped = sum(times.values()) or 1, sum(info.dropped for info in infos)
+        all_us = sum(times.values()) or 1
+        dropped = sum(info.dropped for info in infos)
         # A graph launch that the window's end cuts is counted, but is not worth a warning.
         late = sum(info.unfinished for info in infos if info.warnings)
         return LiveKernels(
@@ -57,13 +56,13 @@ class KernelRateTracker:
             unfinished_count=sum(info.unfinished for info in infos),
             kernels=[
                 KernelRate(
-                    short_name(name),
-                    name,
-                    round(100 * us / all_us, 3),
-                    round(calls[name] / seconds, 1),
-                    round(us / calls[name], 3),
+                    name=short_name(name),
+                    raw_name=name,
+                    share_pct=round(100 * us / all_us, 3),
+                    calls_per_s=round(calls[name] / seconds, 1),
+                    mean_us=round(us / calls[name], 3),
                 )
                 for name, us in sorted(times.items(), key=lambda item: (-item[1], item[0]))
             ],
-            warnings=_warnings(window.info.pid, bool(calls), dropped, late),
+            warnings=list(_warnings(window.info.pid, bool(calls), dropped, late)),
         )

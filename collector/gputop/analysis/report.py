@@ -1,107 +1,89 @@
-"""All the analyses of one trace."""
+"""Runs all the analyses of one trace."""
 
-from msgspec.structs import replace
+from collections.abc import Iterator
 
-from gputop.analysis.core.index import TraceIndex, to_us
-from gputop.analysis.counters.summary import counter_summary, kernel_counters
+from gputop.analysis.core.index import TraceIndex, rows_of_kind
+from gputop.analysis.core.stats import to_us
+from gputop.analysis.counters.summary import kernel_counters, summarise_counters
 from gputop.analysis.findings import run_rules
-from gputop.analysis.gpu.copies import copy_rates
-from gputop.analysis.gpu.critical_path import critical_path
-from gputop.analysis.gpu.graphs import summarise_graphs
-from gputop.analysis.gpu.kernels import kernel_totals
-from gputop.analysis.gpu.launches import launch_stats, queue_depths
-from gputop.analysis.gpu.ranks import collective_totals, rank_waits
-from gputop.analysis.gpu.time_split import device_time
-from gputop.analysis.host.idle import IdleBreakdown, break_down_idle
+from gputop.analysis.gpu import copies, critical_path, graphs, kernels, launches, ranks, time_split
+from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.scopes import kernel_sequences, scope_totals
-from gputop.analysis.steps.summary import StepSeries
+from gputop.analysis.steps.summary import find_steps
 from gputop.base.units import format_ns, format_pct_of
 from gputop.model.report import DeviceTime, Report
 from gputop.model.trace import EventKind, Trace
 
 
 def _notes(
-    study: TraceIndex, gpus: list[IdleBreakdown], times: dict[int, DeviceTime], blamed: bool
-) -> list[str]:
-    """What the findings leave out, so that having none is not taken for more than it is."""
-    trace, notes = study.trace, []
-    if not gpus:
-        return []
+    index: TraceIndex, main: DeviceTime, request_wait_ns: int | None, has_findings: bool
+) -> Iterator[str]:
+    """Yield what the findings leave out, so that having none is not taken for more than it is."""
+    trace = index.trace
     if cause := trace.false_gap_cause:
-        return [f"No finding was looked for, because {cause} look like gaps."]
-    if waiting := max(gpu.request_ns or 0 for gpu in gpus):
-        notes.append(
-            f"This looks like a server, so {format_ns(waiting)} of long pauses count as waiting "
-            "for requests, not as a fault."
+        yield f"No finding was looked for, because {cause} look like gaps."
+        return
+    if request_wait_ns:
+        yield (
+            f"This looks like a server, so {format_ns(request_wait_ns)} of long pauses count as "
+            "waiting for requests, not as a fault."
         )
-    main = times[study.main_device]
-    for us_spent, doing in ((main.idle_us, "idle"), (main.memory_us, "only moving memory")):
-        if not blamed and not waiting and (us_spent or 0) > main.span_us / 5:
-            part = format_pct_of(us_spent or 0, main.span_us)
-            notes.append(f"No known fault explains it, but {main.label} is {doing} for {part}.")
-    if not (study.call_row >= 0).any():
-        how = "; capture with --api to have them" if trace.info.cupti_version else ""
-        notes.append(
-            f"With no launch calls recorded, causes are inferred from the GPU's side{how}."
-        )
+    elif not has_findings:
+        for spent_us, doing in (main.idle_us, "idle"), (main.memory_us, "only moving memory"):
+            if spent_us and spent_us > main.span_us / 5:
+                share = format_pct_of(spent_us, main.span_us)
+                yield f"No known fault explains it, but {main.label} is {doing} for {share}."
+    if not (index.call_row >= 0).any():
+        hint = "; capture with --api to have them" if trace.info.cupti_version else ""
+        yield f"With no launch calls recorded, causes are inferred from the GPU's side{hint}."
     if not any(device.sm_count for device in trace.info.devices):
-        notes.append("Grid sizes were not checked: the trace does not say how many SMs there are.")
-    return notes
+        yield "Grid sizes were not checked: the trace does not say how many SMs there are."
 
 
-def _device_time_with_step(study: TraceIndex, device: int, main: StepSeries | None) -> DeviceTime:
-    steps = main if device == study.main_device else StepSeries.find(study, device)
-    time = device_time(study, device)
-    return (
-        replace(time, step_us=to_us(steps.lengths.mean()), step_count=steps.count)
-        if steps
-        else time
-    )
-
-
-def build_report(study: TraceIndex) -> Report:
-    trace, host = study.trace, study.trace.host
-    kernels, steps, ranks = (
-        trace.kind == EventKind.KERNEL,
-        StepSeries.find(study),
-        rank_waits(study),
-    )
-    gpus = [break_down_idle(study, device) for device in study.devices]
-    times = {device: _device_time_with_step(study, device, steps) for device in study.devices}
-    waits = [gpu.request_ns for gpu in gpus if gpu.request_ns is not None]
-    findings = [] if trace.false_gap_cause else run_rules(gpus, ranks)
+def build_report(index: TraceIndex) -> Report:
+    """Return the report of a trace that is already indexed."""
+    trace, host, devices = index.trace, index.trace.host, index.events_by_device
+    steps = {device: find_steps(index, device) for device in devices}
+    times = {device: time_split.device_time(index, device, steps[device]) for device in devices}
+    waits = (break_down_idle(index, device).request_wait_ns for device in devices)
+    request_wait_ns = max((ns for ns in waits if ns is not None), default=None)
+    findings = [] if trace.false_gap_cause else run_rules(index)
+    main_steps, notes = None, []
+    if devices:
+        main_steps = steps[index.main_device]
+        notes = list(_notes(index, times[index.main_device], request_wait_ns, bool(findings)))
     return Report(
-        kernel_count=int(kernels.sum()),
-        kernel_time_us=int(study.length[kernels].sum()) / 1000,
-        copy_count=int((trace.kind == EventKind.COPY).sum()),
-        memset_count=int((trace.kind == EventKind.MEMSET).sum()),
+        kernel_count=int(index.is_kernel.sum()),
+        kernel_time_us=int(index.duration_ns[index.is_kernel].sum()) / 1000,
+        copy_count=len(rows_of_kind(trace, EventKind.COPY)),
+        memset_count=len(rows_of_kind(trace, EventKind.MEMSET)),
         dropped_count=trace.info.dropped,
         unfinished_count=trace.info.unfinished,
         untimed_count=sum(origin.untimed for _, origin in trace.processes if origin),
-        start_ns=study.start_ns,
-        kernels=kernel_totals(trace),
+        start_ns=index.start_ns,
+        kernels=kernels.kernel_totals(trace),
         devices=list(times.values()),
-        graphs=summarise_graphs(study),
-        eager_us=to_us(study.length[trace.graph == 0].sum()),
-        request_wait_us=to_us(max(waits)) if waits else None,
-        step=steps.summary() if steps else None,
+        graphs=graphs.summarise_graphs(index),
+        eager_us=to_us(index.duration_ns[trace.graph == 0].sum()),
+        request_wait_us=None if request_wait_ns is None else to_us(request_wait_ns),
+        step=main_steps.summarise() if main_steps else None,
         findings=findings,
         findings_skipped=bool(trace.false_gap_cause),
         warnings=list(trace.info.warnings),
-        notes=_notes(study, gpus, times, bool(findings)),
-        launches=launch_stats(study),
-        queues=queue_depths(study),
-        copies=copy_rates(study),
-        collectives=collective_totals(study),
-        ranks=ranks,
-        critical_path=critical_path(study),
-        operators=scope_totals(study, EventKind.OPERATOR),
-        annotations=scope_totals(study, EventKind.RANGE),
-        sequences=kernel_sequences(study),
-        counters=kernel_counters(study),
-        counter_summary=counter_summary(study),
-        api_calls=kernel_totals(host, EventKind.CALL) if host else [],
-        ranges=kernel_totals(host, EventKind.RANGE) if host else [],
+        notes=notes,
+        launches=launches.summarise_launches(index),
+        queues=launches.queue_depths(index),
+        copies=copies.copy_rates(index),
+        collectives=ranks.collective_totals(index),
+        ranks=ranks.rank_waits(index),
+        critical_path=critical_path.critical_path(index),
+        operators=scope_totals(index, EventKind.OPERATOR),
+        annotations=scope_totals(index, EventKind.RANGE),
+        sequences=kernel_sequences(index),
+        counters=kernel_counters(index),
+        counter_summary=summarise_counters(index),
+        api_calls=kernels.kernel_totals(host, EventKind.CALL) if host else [],
+        ranges=kernels.kernel_totals(host, EventKind.RANGE) if host else [],
     )
 
 

@@ -1,1 +1,1 @@
-"""What can be told from a GPU kernel's name and launch shape."""
+"""What can be told about a GPU kernel from its name, its durations and its counters."""

@@ -1,10 +1,12 @@
-"""Short, readable forms of demangled kernel names."""
+"""Other spellings of a name: short ones for people, and a normalised one for comparing."""
 
 import re
 from functools import lru_cache
 
+from gputop.kernels.kinds import NameKind, has_kind
 from gputop.kernels.mangling import demangle_name, strip_kd_suffix
 
+_STEP_NUMBER = re.compile(r"(?<=ProfilerStep)#\d+$")
 _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 # Kernels that only carry an operation, which is named among their template arguments.
@@ -19,7 +21,7 @@ _BOILERPLATE_ARG = re.compile(
 
 
 def _split_template(name: str) -> tuple[str, str]:
-    """The function's own name, and its template arguments."""
+    """Return the function's unqualified name, and its template arguments."""
     depth, outside, inside = 0, "", ""
     for character in name:
         if character == "(" and depth == 0:
@@ -53,8 +55,31 @@ def short_name(name: str) -> str:
 
 
 def shortest_name(name: str) -> str:
-    """The telling part of a short name, for a narrow cell."""
+    """Return only the most telling part of the short name, for a narrow cell."""
     short = short_name(name)
     if short.endswith(">") and "<" in short:
         return short.partition("<")[2][:-1].removeprefix("CUDAFunctor").removeprefix("_") or short
     return copy[1] if (copy := re.match(r"Memcpy (\w+)", short)) else short
+
+
+def strip_step_number(name: str) -> str:
+    """Turn "ProfilerStep#7" into "ProfilerStep", so that all steps have one name."""
+    return _STEP_NUMBER.sub("", name)
+
+
+def _strip_parameters(name: str) -> str:
+    if name.endswith(")") and not has_kind(name, NameKind.MEMCPY):
+        depth = 0
+        for position in reversed(range(len(name))):
+            depth += (name[position] == ")") - (name[position] == "(")
+            if not depth:
+                return name[:position]
+    return name
+
+
+def normalise_name(name: str) -> str:
+    """Return the words of a name on which all demanglers agree. They differ on its parameters."""
+    name = demangle_name(name)
+    name = re.sub(r"'lambda(\d{0,4})'", lambda m: f"lambda#{int(m[1] or -1) + 2}", name)
+    name = re.sub(r"lambda#(\d+)(\([^()]*\))", r"lambda\2#\1", name)
+    return " ".join(word for word in re.findall(r"\w+", _strip_parameters(name)) if word != "void")

@@ -1,4 +1,4 @@
-"""CUPTI's names for the counters that gputop asks for and understands."""
+"""CUPTI's names for the counters that gputop understands, and what a launch's values mean."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 _PCT_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 
 DURATION = "gpu__time_duration.sum"
-# Of each pair a GPU has one.
+# A GPU has one name of each pair.
 DRAM_READ = "dram__bytes_read.sum", "dram__bytes_op_read.sum"
 DRAM_WRITE = "dram__bytes_write.sum", "dram__bytes_op_write.sum"
 DRAM_PEAK = "dram__bytes.sum.peak_sustained_elapsed.per_second"
@@ -66,13 +66,15 @@ def dram_bytes(values: Mapping[str, float]) -> float | None:
 
 
 def unit_utilization(values: Mapping[str, float]) -> dict[str, float]:
-    """Each unit's share of its peak, as far as these values tell."""
+    """Return each unit's share of its peak, as far as these values tell."""
     named = MEMORY_UNITS | COMPUTE_UNITS
     units = {unit: values[name] for name, unit in named.items() if name in values}
     if units.get("tensor", 0) >= BOUND_PCT:  # L1 is then busy feeding them, not holding them up
         units.pop("L1", None)
-    moved, most = dram_bytes(values), values.get(DRAM_PEAK, 0) * values.get(DURATION, 0) / 1e9
-    return units | ({"DRAM": 100 * moved / most} if moved is not None and most > 0 else {})
+    peak_bytes = values.get(DRAM_PEAK, 0) * values.get(DURATION, 0) / 1e9
+    if peak_bytes > 0 and (moved := dram_bytes(values)) is not None:
+        units["DRAM"] = 100 * moved / peak_bytes
+    return units
 
 
 def tensor_operations(values: Mapping[str, float]) -> dict[str, float]:
@@ -80,25 +82,23 @@ def tensor_operations(values: Mapping[str, float]) -> dict[str, float]:
 
 
 def uses_tensor_cores(values: Mapping[str, float]) -> bool:
-    """Some GPUs send plain half-precision instructions down that pipe too, at 2 cycles each."""
+    """Return whether the kernel ran real tensor instructions."""
+    # Some GPUs send plain half-precision instructions down that pipe too, at 2 cycles each.
     instructions = values.get(TENSOR_INSTRUCTIONS, 0)
     return instructions > 0 and values.get(TENSOR_CYCLES, math.inf) > 3 * instructions
 
 
 def has_pipe_headroom(values: Mapping[str, float]) -> bool:
-    """Whether it is known that no slow pipe can be the limit unseen."""
-    return values.get(ISSUE_ACTIVE, math.inf) < IDLE_ISSUE_PCT or any(
-        name in values for name in SLOW_PIPES
-    )
+    """Return whether the slow pipes were measured, or too little was issued to fill one."""
+    measured = any(name in values for name in SLOW_PIPES)
+    return measured or values.get(ISSUE_ACTIVE, math.inf) < IDLE_ISSUE_PCT
 
 
 def rescale_to_kernel_time(values: Mapping[str, float]) -> dict[str, float]:
-    """For a range that lasted longer than its kernel, whose time is then the busiest SM's."""
+    """Rescale the rates of a range that outlasted its kernel to the busiest SM's active time."""
     if not (values.get(MAX_SM_CYCLES) and values.get(SM_CLOCK) and values.get(DURATION)):
         return {name: value for name, value in values.items() if not _TIME_DEPENDENT.search(name)}
-    length_ns = 1e9 * values[MAX_SM_CYCLES] / values[SM_CLOCK]
-    stretch = values[DURATION] / length_ns
-    rates = {
-        name: value * stretch for name, value in values.items() if _TIME_DEPENDENT.search(name)
-    }
-    return {**values, **rates, DURATION: length_ns}
+    kernel_ns = 1e9 * values[MAX_SM_CYCLES] / values[SM_CLOCK]
+    scale = values[DURATION] / kernel_ns
+    rates = {name: value * scale for name, value in values.items() if _TIME_DEPENDENT.search(name)}
+    return {**values, **rates, DURATION: kernel_ns}

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from gputop.analysis import findings
-from gputop.analysis.findings.rule import build_finding as make_finding
+from gputop.analysis.findings.rule import Fault
 from gputop.analysis.report import analyse
 from gputop.model.capture import Device, HostSample
 from gputop.model.combined import combined
 from gputop.model.trace import EventKind
 from gputop.present.report.paragraphs import text_blocks
-from tests.support.traces import EPOCH, launched, trace
+from tests.support.traces import EPOCH, in_a_row, launched, trace
 
 PINNED, PAGEABLE = (f"Memcpy HtoD ({kind} -> Device)" for kind in ("Pinned", "Pageable"))
 
@@ -43,11 +43,13 @@ class Job:
         self.host = end + 10
 
     def trace(self, calls=True, **info):
-        made = trace(self.events, **{"devices": (Device(0, gpu=0, sm_count=132),)} | info)
-        return made if calls else replace(made, host=None)
+        recorded = trace(self.events, **{"devices": (Device(0, gpu=0, sm_count=132),)} | info)
+        return recorded if calls else replace(recorded, host=None)
 
 
-def training(batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks=999, talk=None):
+def training(
+    batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks=999, collective=None
+):
     job = Job()
     for _ in range(12):
         if load:
@@ -65,12 +67,12 @@ def training(batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks
             job.wait()
         for layer in range(60):
             job.launch(f"norm{layer % 3}", small)
-        if talk == "hidden":
+        if collective == "hidden":
             job.free[8] = job.free[7]
             job.launch("ncclDevKernel_AllReduce", 1500, stream=8, grid=(8, 1, 1))
         for _ in range(6):
             job.launch("gemm_bwd", big, grid=(blocks, 1, 1))
-        if talk == "exposed":
+        if collective == "exposed":
             job.launch("ncclDevKernel_AllReduce", 1500, grid=(8, 1, 1))
         if item:
             job.launch("Memcpy DtoH (Device -> Pinned)", 2, kind=EventKind.COPY, bytes=4)
@@ -78,8 +80,8 @@ def training(batch=PINNED, copy=50, load=0, item=False, small=8, big=500, blocks
     return job
 
 
-def kinds(made):
-    return [finding.kind for finding in analyse(made).findings]
+def kinds(recorded):
+    return [finding.kind for finding in analyse(recorded).findings]
 
 
 @pytest.mark.parametrize("calls", [True, False], ids=["calls", "no calls"])
@@ -97,8 +99,8 @@ def kinds(made):
         ({"batch": PAGEABLE, "copy": 1500}, ["pageable_copy"]),
         ({"batch": PAGEABLE, "big": 9000}, []),
         ({"copy": 1500}, []),
-        ({"talk": "exposed"}, ["exposed_communication"]),
-        ({"talk": "hidden"}, []),
+        ({"collective": "exposed"}, ["exposed_communication"]),
+        ({"collective": "hidden"}, []),
         ({"blocks": 8}, ["small_grid"]),
         ({"blocks": 120}, []),
     ],
@@ -109,8 +111,8 @@ def test_a_fault_is_named_and_its_near_miss_is_not(fault, expected, calls):
 
 
 def test_findings_are_ranked_and_lead_to_their_place():
-    made = training(load=9000, blocks=4, big=3000, item=True).trace()
-    report = analyse(made)
+    recorded = training(load=9000, blocks=4, big=3000, item=True).trace()
+    report = analyse(recorded)
     grids, gaps = report.findings
     assert (grids.kind, gaps.kind) == ("small_grid", "host_gap")
     assert grids.stake_us > gaps.stake_us
@@ -119,21 +121,56 @@ def test_findings_are_ranked_and_lead_to_their_place():
     start, end = (
         report.start_ns + round(us * 1000) for us in (gaps.at_us, gaps.at_us + gaps.duration_us)
     )
-    assert (gaps.duration_us > 9000, ((made.start < end) & (made.end > start)).any()) == (
+    assert (gaps.duration_us > 9000, ((recorded.start < end) & (recorded.end > start)).any()) == (
         True,
         False,
     )
 
 
-def test_a_new_finding_needs_only_its_row(monkeypatch):
-    def always(stalls):
-        words = {"what": "It takes {share}", "remedy": "wait", "evidence": []}
-        return make_finding(stalls, "new", stalls.span_ns / 2, (EPOCH, EPOCH + 1), **words)
+NEW_RULE = """
+from gputop.analysis.findings.rule import Fault, rule
 
-    monkeypatch.setitem(findings.RULES, "new", findings.Rule("Novel", 50, always))
-    first, *_ = text_blocks(analyse(training().trace()), "")
-    assert first.title.startswith("1. Novel")
-    assert first.lines == ["It takes 50%.", "Try: Wait."]
+@rule({kind!r}, "Novel", min_pct=40)
+def find_novel(index, device):
+    return Fault(index.span_ns(device) / 2, index.interval_ns(0), "It takes {{share}}", "wait", [])
+"""
+
+
+def add_rule_module(monkeypatch, folder, kind):
+    (folder / f"extra_{kind}.py").write_text(NEW_RULE.format(kind=kind))
+    monkeypatch.setattr(findings, "__path__", [*findings.__path__, str(folder)])
+
+
+def test_a_new_finding_needs_only_its_own_file(monkeypatch, tmp_path):
+    add_rule_module(monkeypatch, tmp_path, "novel")
+    monkeypatch.setitem(findings.RULES, "novel", findings.discover_rules()["novel"])
+    report = analyse(training().trace())
+    (finding,), (block, *_) = report.findings, text_blocks(report, "")
+    assert (finding.kind, finding.message) == ("novel", "It takes 50%: wait.")
+    assert block.title.startswith("1. Novel")
+    assert block.lines == [finding.summary, "Try: Wait."] == ["It takes 50%.", "Try: Wait."]
+
+
+def test_two_rules_cannot_share_a_kind(monkeypatch, tmp_path):
+    add_rule_module(monkeypatch, tmp_path, "host_gap")
+    with pytest.raises(ValueError, match="host_gap"):
+        findings.discover_rules()
+
+
+def test_findings_of_equal_stake_keep_their_order(monkeypatch):
+    def find_same_fault(index, device):
+        return Fault(index.span_ns(device), index.interval_ns(0), "It is slow", "wait", [])
+
+    expected = ["straggler", "exposed_communication", "launch_bound", "host_sync", "host_gap"]
+    expected += ["pageable_copy", "small_grid"]
+    for kind, rule in findings.RULES.items():
+        monkeypatch.setitem(findings.RULES, kind, replace(rule, find=find_same_fault))
+    assert [kind for kind in kinds(training().trace()) if kind in expected] == expected
+
+
+def test_the_holes_in_a_trace_of_collectives_alone_are_no_fault():
+    assert kinds(trace(in_a_row(["gemm_bwd"] * 9, gap=9_000_000))) == ["host_gap"]
+    assert kinds(trace(in_a_row(["nccl"] * 9, gap=9_000_000), cupti_attached=True)) == []
 
 
 def test_what_could_not_be_checked_is_said():
@@ -189,11 +226,11 @@ def test_a_host_gap_says_what_the_host_was_doing(rates, advice, evidence):
 
 
 def serving(burst, kernel="attention", graphs=2):
-    job, draw = Job(), random.Random(0)
+    job, rng = Job(), random.Random(0)
     for _ in range(8):
         job.launch("prefill", 300)
         for _ in range(burst):
-            job.launch(kernel, 2000, graph=1 + draw.randrange(graphs), node=1)
+            job.launch(kernel, 2000, graph=1 + rng.randrange(graphs), node=1)
         job.host = job.free[7] + 40_000
     return job
 
@@ -219,14 +256,14 @@ def test_a_loop_that_replays_graphs_is_no_server():
 
 def ranks(late, count=4, skew_us=0, missed=0):
     """`late` gives the ranks that compute for longer in a step."""
-    traces, draw = [], random.Random(0)
-    ends = [10_000 * step + draw.randrange(500) for step in range(1, 13)]
+    traces, rng = [], random.Random(0)
+    ends = [10_000 * step + rng.randrange(500) for step in range(1, 13)]
     for rank in range(count):
         events = []
         for step, end in list(enumerate(ends))[missed * (rank == 1) :]:
-            talk, end = 200 if rank in late(step) else 3000, end + skew_us * rank
-            events.append(("gemm_bwd", (end - 9400) * 1000, (9400 - talk) * 1000))
-            events.append(("ncclDevKernel_AllReduce", (end - talk) * 1000, talk * 1000))
+            collective, end = 200 if rank in late(step) else 3000, end + skew_us * rank
+            events.append(("gemm_bwd", (end - 9400) * 1000, (9400 - collective) * 1000))
+            events.append(("ncclDevKernel_AllReduce", (end - collective) * 1000, collective * 1000))
         traces.append(trace(events, rank=rank, pid=100 + rank))
     return analyse(combined(traces))
 
@@ -237,6 +274,7 @@ def ranks(late, count=4, skew_us=0, missed=0):
 def test_a_straggler_is_named_in_place_of_the_waiting_that_it_causes(more):
     (finding,) = ranks(lambda step: [1], **more).findings
     assert (finding.kind, finding.label) == ("straggler", "rank 1")
+    assert "The most is in gemm_bwd (9.2 ms a call against 6.4 ms)" in finding.evidence[2]
 
 
 @pytest.mark.parametrize("count", [2, 4])

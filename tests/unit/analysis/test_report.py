@@ -1,13 +1,12 @@
-import pytest
+"""The figures of a report, on traces small enough to work out by hand."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from gputop.analysis.report import analyse
-from gputop.kernels.names import short_name, shortest_name
 from gputop.model.report import IdleTime, KernelTotal
 from gputop.model.trace import EventKind
-from gputop.present.report.headline import headline_facts
 from tests.support.traces import in_a_row, launched, trace
 
 
@@ -24,11 +23,6 @@ def test_totals():
     assert (report.step, report.graphs, report.findings) == (None, [], [])
 
 
-def test_busy_counts_the_idle_ends_of_the_window():
-    made = trace([("k", 0, 5_000_000)])
-    assert headline_facts(made.info, analyse(made)) == ["500 ms", "1 kernel", "busy 1.0%"]
-
-
 def test_a_trace_of_copies_alone():
     report = analyse(trace(in_a_row(["Memcpy"] * 9, kind=EventKind.COPY)))
     assert (report.kernels, report.step, report.devices[0].busy_us) == ([], None, 9)
@@ -43,6 +37,15 @@ def test_busy_time_is_the_union(events):
 def test_the_99th_percentile_is_a_real_call():
     (total,) = analyse(trace([("k", 1000 * n, n) for n in range(1, 201)])).kernels
     assert (total.median_us, total.p99_us) == (0.101, 0.198)
+
+
+def test_every_99th_percentile_is_by_nearest_rank():
+    lengths = [1, 2, 3, 100]  # interpolation would give 97.09
+    events = [
+        e for n, us in enumerate(lengths) for e in launched("k", 999 * n, 999 * n + 1 + us, us)
+    ]
+    report = analyse(trace(events))
+    assert report.kernels[0].p99_us == report.launches.delay_p99_us == 100
 
 
 def test_time_by_kind_counts_each_moment_once():
@@ -169,32 +172,3 @@ def test_a_graph_node_by_node_when_the_window_cuts_its_first_launch():
         ("a", 2, 1),
     ]
     assert (graph.launches, graph.total_us, report.eager_us) == (3, 28, 2)
-
-
-@pytest.mark.parametrize(
-    ("name", "short", "tight"),
-    [
-        ("ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn"),
-        ("void heat::diffuse<float>(float const*, float*)", "diffuse", "diffuse"),
-        ("void a::(anonymous namespace)::scan<(a::Mode)1>(int)", "scan", "scan"),
-        ("std::enable_if<!(false), void>::type inner::gemv<int>(P<int>)", "gemv", "gemv"),
-        ("void cutlass::Kernel2<cutlass_80_gemm_nn>(X::Params)", *["cutlass_80_gemm_nn"] * 2),
-        (
-            "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>, "
-            "std::array<char*, 3ul>>(int, at::native::CUDAFunctor_add<float>)",
-            "vectorized_elementwise_kernel<CUDAFunctor_add>",
-            "add",
-        ),
-        ("Memcpy HtoD (Pinned -> Device)", "Memcpy HtoD (Pinned -> Device)", "HtoD"),
-        ("_Z7softmaxPfi.kd", "softmax", "softmax"),
-        ("(unnamed kernel)", "(unnamed kernel)", "(unnamed kernel)"),
-    ],
-)
-def test_short_names(name, short, tight):
-    assert (short_name(name), shortest_name(name)) == (short, tight)
-
-
-@given(st.text("ab<>(): ,_Memcpy", min_size=1))
-def test_any_name_has_a_short_form(name):
-    assert short_name(name)
-    assert shortest_name(name)

@@ -1,1 +1,1 @@
-"""Indexes and interval arithmetic that the analyses share."""
+"""The index, interval arithmetic and statistics that the analyses share."""

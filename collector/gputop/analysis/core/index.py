@@ -1,113 +1,159 @@
-"""What several analyses need to know of a trace, worked out once."""
+"""The columns that analyses derive from a trace, each computed once.
 
-from __future__ import annotations
+In this package `events` are row numbers of the trace, `rows` those of `trace.host`, and a
+`position` indexes such a selection. -1 stands for none.
+"""
 
-import re
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from gputop.analysis.core.stats import to_us
 from gputop.kernels.kinds import NameKind, name_pattern
+from gputop.model.arrays import Array, group_by, occurrence_index
 from gputop.model.combined import device_labels
-from gputop.model.trace import (
-    PROCESS_STRIDE,
-    Array,
-    EventKind,
-    Trace,
-    group_by,
-    occurrence_index,
-)
+from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
 
-COMPUTE, COMMUNICATION, MEMORY = 0, 1, 2
-_MEMORY_KERNEL_RE = re.compile(r"__amd_rocclr_(copy|fill)|memcpy\d+_post|memset\d+$")
-_DTOH_RE = re.compile("DtoH|DeviceToHost")
-_HTOD_RE = re.compile("HtoD")
-_PAGEABLE_RE = re.compile("Pageable")
 _MIN_BULK_COPY_BYTES = 64 << 10  # a smaller copy carries a result or a scalar
-_SYNC_CALL_RE = re.compile(r"(cuda|cu|hip)(\w*Synchronize|(Mem)?Free(_v\d)?$)")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def to_us(ns: float | np.number[Any]) -> float:
-    return round(float(ns) / 1000, 3)
+class WorkKind(IntEnum):
+    """What an event uses its GPU for. Compare a column with `.value`, or numpy widens it."""
+
+    COMPUTE = 0
+    COMMUNICATION = 1
+    MEMORY = 2
 
 
-def pct(part: float, whole: float) -> float | None:
-    return round(100 * float(part) / float(whole), 3) if whole else None
+def cached_on_index(function: _Function) -> _Function:
+    """Keep the results of `function(index, *arguments)` for as long as the index lives."""
+
+    @wraps(function)
+    def cached(index: "TraceIndex", *arguments: object) -> object:
+        key = function, arguments
+        if key not in index.cache:
+            index.cache[key] = function(index, *arguments)
+        return index.cache[key]
+
+    return cast(_Function, cached)
+
+
+def rows_of_kind(trace: Trace, kind: EventKind) -> Array:
+    return np.flatnonzero(trace.kind == kind.value)
 
 
 class TraceIndex:
-    """Arrays have a value for each GPU event, unless they say otherwise. -1 is no event."""
+    """A trace and its derived columns, which have a value for each GPU event."""
 
     def __init__(self, trace: Trace, start_ns: int | None = None) -> None:
         self.trace = trace
         self.start_ns = trace.first_ns if start_ns is None else start_ns
-        self.length = trace.end - trace.start
-        self.devices = dict(group_by(trace.device, np.arange(len(trace))))
-        self.labels = device_labels(trace, list(self.devices))
+        self.duration_ns = trace.end - trace.start
+        self.is_kernel = trace.kind == EventKind.KERNEL.value
+        self.events_by_device = dict(group_by(trace.device, np.arange(len(trace))))
+        self.labels = device_labels(trace, list(self.events_by_device))
+        self.cache: dict[object, object] = {}
 
-    def at_us(self, time_ns: int | np.integer[Any]) -> float:
+    def offset_us(self, time_ns: int | np.integer[Any]) -> float:
+        """Return a time as a report's `at_us`."""
         return to_us(int(time_ns) - self.start_ns)
 
-    def name_matches(self, pattern: re.Pattern[str], part: Trace | None = None) -> Array:
-        """Whether each event's name has this in it."""
-        return (self.trace if part is None else part).name_matches(pattern)
+    def interval_ns(self, event: int) -> tuple[int, int]:
+        return int(self.trace.start[event]), int(self.trace.end[event])
 
-    def span(self, device: int) -> int:
-        events = self.devices[device]
+    def name_of(self, event: int) -> str:
+        return self.trace.names[int(self.trace.name[event])]
+
+    def span_ns(self, device: int) -> int:
+        """Return the time from the start of a GPU's first event to the end of its last."""
+        events = self.events_by_device[device]
         return int(self.trace.end[events].max() - self.trace.start[events[0]])
+
+    def events_doing(self, device: int, work: WorkKind) -> Array:
+        events = self.events_by_device[device]
+        return np.compress(self.work_kind[events] == work.value, events)
+
+    @cached_on_index
+    def has_name(self, *kinds: NameKind) -> Array:
+        """Return whether each event's name is of any of these kinds."""
+        return self.trace.name_matches(name_pattern(*kinds))
+
+    @cached_on_index
+    def calls_named(self, kind: NameKind) -> Array:
+        """Return the host's calls that have this kind of name."""
+        if not (host := self.trace.host):
+            return np.arange(0)
+        calls = rows_of_kind(host, EventKind.CALL)
+        return np.compress(host.name_matches(name_pattern(kind))[calls], calls)
+
+    @cached_on_index
+    def sync_rows(self, device: int) -> Array:
+        """Return the calls in which a thread that feeds this GPU waited for it, by end time."""
+        host, events = self.trace.host, self.events_by_device[device]
+        events = events[self.call_row[events] >= 0]
+        if not host or not len(events):
+            return np.arange(0)
+        launches, rows = self.call_row[events], self.calls_named(NameKind.SYNC_CALL)
+        rows = rows[host.device[rows] == host.device[launches[0]]]
+        rows = rows[np.isin(host.thread[rows], np.unique(host.thread[launches]))]
+        blocking_copies = self.is_dtoh[events] & (host.end[launches] >= self.trace.end[events])
+        rows = np.concatenate((rows, launches[blocking_copies]))
+        return np.take(rows, np.argsort(host.end[rows], kind="stable"))
 
     @cached_property
     def main_device(self) -> int:
-        """The first with much work, so that two runs of one job agree on it."""
-        most = max(map(len, self.devices.values()))
-        return next(device for device, events in self.devices.items() if 2 * len(events) >= most)
+        """The first GPU with much work, so that two runs of one job agree on it."""
+        counts = {device: len(events) for device, events in self.events_by_device.items()}
+        return next(device for device in counts if 2 * counts[device] >= max(counts.values()))
 
     @cached_property
-    def work(self) -> Array:
-        """COMPUTE, COMMUNICATION or MEMORY."""
-        talks = self.name_matches(name_pattern(NameKind.COLLECTIVE))
+    def work_kind(self) -> Array:
+        """The event's WorkKind."""
+        kinds = np.full(len(self.trace), WorkKind.COMPUTE, np.uint8)
+        kinds[self.has_name(NameKind.COLLECTIVE)] = WorkKind.COMMUNICATION
         if self.trace.collective is not None:
-            talks |= self.trace.collective != 0
-        moves = (self.trace.kind != EventKind.KERNEL) | self.name_matches(_MEMORY_KERNEL_RE)
-        return np.where(moves, MEMORY, np.where(talks, COMMUNICATION, COMPUTE)).astype(np.uint8)
+            kinds[self.trace.collective != 0] = WorkKind.COMMUNICATION
+        kinds[~self.is_kernel | self.has_name(NameKind.MEMORY_KERNEL)] = WorkKind.MEMORY
+        return kinds
 
     @cached_property
-    def previous(self) -> Array:
+    def previous_event(self) -> Array:
         """Of the earlier events on its GPU, the one that ends last."""
         previous = np.full(len(self.trace), -1)
-        for events in self.devices.values():
+        for events in self.events_by_device.values():
             end = self.trace.end[events]
-            leads = np.arange(len(events)) * (end == np.maximum.accumulate(end))
-            previous[events[1:]] = events[np.maximum.accumulate(leads)[:-1]]
+            ends_last = np.arange(len(events)) * (end == np.maximum.accumulate(end))
+            previous[events[1:]] = events[np.maximum.accumulate(ends_last)[:-1]]
         return previous
 
     @cached_property
-    def gap(self) -> Array:
-        """How long its GPU had been idle."""
-        idle = np.maximum(self.trace.start - self.trace.end[self.previous], 0)
-        return np.where(self.previous < 0, 0, idle)
+    def gap_ns(self) -> Array:
+        """How long its GPU had been idle when it started."""
+        idle = np.maximum(self.trace.start - self.trace.end[self.previous_event], 0)
+        return np.where(self.previous_event < 0, 0, idle)
 
     @cached_property
     def call_row(self) -> Array:
-        """The row of `trace.host` that launched it."""
+        """The call that launched it."""
         host, wanted = self.trace.host, self.trace.correlation
-        calls = (
-            np.flatnonzero((host.kind == EventKind.CALL) & (host.correlation != 0)) if host else ()
-        )
-        if not host or not len(calls):
+        calls = rows_of_kind(host, EventKind.CALL) if host else np.arange(0)
+        if not host or not len(calls := calls[host.correlation[calls] != 0]):
             return np.full(len(wanted), -1)
-        calls = np.take(calls, np.argsort(host.correlation[calls], kind="stable"))
+        calls = calls[np.argsort(host.correlation[calls], kind="stable")]
         ids, firsts = np.unique(host.correlation[calls], return_index=True)
         # A driver call may share the id of the runtime call around it. Otherwise an id that
         # comes twice says nothing: CUPTI can repeat one for ever.
-        sure = np.maximum.reduceat(host.end[calls], firsts) == host.end[calls[firsts]]
-        place = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
-        return np.where((ids[place] == wanted) & sure[place], calls[firsts[place]], -1)
+        reliable = np.maximum.reduceat(host.end[calls], firsts) == host.end[calls[firsts]]
+        found = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
+        return np.where((ids[found] == wanted) & reliable[found], calls[firsts[found]], -1)
 
     @cached_property
-    def called(self) -> Array:
-        """When its launch began, which skewed clocks must not put after its start; else that."""
+    def launch_ns(self) -> Array:
+        """When its launch began. Its start, if that is unknown or skewed clocks make it later."""
         host, start = self.trace.host, self.trace.start
         if not host:
             return start
@@ -115,67 +161,39 @@ class TraceIndex:
 
     @cached_property
     def graph_key(self) -> Array:
-        """Tells graphs apart across processes; 0 outside one."""
+        """An id of its graph that is unique across processes; 0 outside a graph."""
         process = (self.trace.device // PROCESS_STRIDE).astype(np.int64)
         return np.where(self.trace.graph, process << 32 | self.trace.graph, 0)
 
     @cached_property
-    def first(self) -> Array:
+    def launch_first_event(self) -> Array:
         """The first event of its launch: itself, unless it is a later node of a graph."""
         trace, first = self.trace, np.arange(len(self.trace))
         for _, events in group_by(self.graph_key, np.flatnonzero(trace.graph)):
-            ids, nodes = trace.correlation[events].astype(np.int64), trace.node[events]
-            # Where launches share an id, or each node has its own, a node's second run belongs to
-            # the second launch.
-            most = np.unique(ids, return_counts=True)[1].max()
-            repeats, ids = not 1 < most <= len(np.unique(nodes)), ids * (most > 1)
-            launch = ids << 24 | occurrence_index(nodes, ids) if repeats else ids
-            _, firsts, which = np.unique(launch, return_index=True, return_inverse=True)
-            first[events] = events[firsts[which]]
+            launch, nodes = trace.correlation[events].astype(np.int64), trace.node[events]
+            # Normally an id is one launch. If not, a node's nth run belongs to the nth launch.
+            events_per_id = np.unique(launch, return_counts=True)[1].max()
+            if events_per_id == 1:
+                launch = occurrence_index(nodes)
+            elif events_per_id > len(np.unique(nodes)):
+                launch = launch << 24 | occurrence_index(nodes, launch)
+            _, firsts, inverse = np.unique(launch, return_index=True, return_inverse=True)
+            first[events] = events[firsts[inverse]]
         return first
 
     @cached_property
     def is_launch_start(self) -> Array:
         """Whether it is the first event of its launch."""
-        return np.equal(self.first, np.arange(len(self.trace)))
-
-    def waits(self, device: int) -> Array:
-        """The rows of `trace.host`, by end, in which a thread that feeds this GPU waited."""
-        host, events = self.trace.host, self.devices[device]
-        events = events[self.call_row[events] >= 0]
-        if not host or not len(events):
-            return np.arange(0)
-        calls = self.call_row[events]
-        rows = np.flatnonzero(self._waiting & (host.device == host.device[calls[0]]))
-        rows = rows[np.isin(host.stream[rows], np.unique(host.stream[calls]))]
-        copies = (self.trace.kind[events] != EventKind.KERNEL) & (
-            host.end[calls] >= self.trace.end[events]
-        )
-        rows = np.concatenate((rows, calls[copies & self.reads_back[events]]))
-        return np.take(rows, np.argsort(host.end[rows], kind="stable"))
+        return np.equal(self.launch_first_event, np.arange(len(self.trace)))
 
     @cached_property
-    def _waiting(self) -> Array:
-        host = self.trace.host
-        return (
-            self.name_matches(_SYNC_CALL_RE, host) & (host.kind == EventKind.CALL)
-            if host
-            else np.zeros(0, bool)
-        )
+    def is_dtoh(self) -> Array:
+        """Whether it is a copy to the host."""
+        return np.asarray(~self.is_kernel & self.has_name(NameKind.DTOH, NameKind.ROCM_DTOH))
 
     @cached_property
-    def reads_back(self) -> Array:
-        return np.where(self.trace.kind == EventKind.KERNEL, False, self.name_matches(_DTOH_RE))
-
-    @cached_property
-    def uploads(self) -> Array:
-        return self.name_matches(_HTOD_RE)
-
-    @cached_property
-    def pageable(self) -> Array:
-        """Whether it is a bulk copy from or to pageable memory."""
-        trace = self.trace
-        bulk = (trace.kind == EventKind.COPY) & (
-            (trace.bytes >= _MIN_BULK_COPY_BYTES) | (trace.bytes == 0)
-        )
-        return np.asarray(bulk & self.name_matches(_PAGEABLE_RE))
+    def is_pageable_copy(self) -> Array:
+        """Whether it is a bulk copy from or to pageable memory. An unknown size counts as bulk."""
+        bulk = (self.trace.bytes >= _MIN_BULK_COPY_BYTES) | (self.trace.bytes == 0)
+        is_copy = self.trace.kind == EventKind.COPY.value
+        return np.asarray(is_copy & bulk & self.has_name(NameKind.PAGEABLE))

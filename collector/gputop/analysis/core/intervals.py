@@ -1,21 +1,22 @@
-"""Unions of stretches of time."""
+"""Unions of time intervals."""
 
 import numpy as np
 
-from gputop.model.trace import Array, Trace
+from gputop.model.arrays import Array
+from gputop.model.trace import Trace
 
 
 def merge_intervals(start: Array, end: Array) -> tuple[Array, Array]:
-    """The union of intervals that are in order of start."""
+    """Return the starts and ends of the union of intervals that are sorted by start."""
     if not len(start):
         return start, end
-    reach = np.maximum.accumulate(end)
-    opens = np.concatenate(([True], start[1:] > reach[:-1]))
-    return start[opens], reach[np.concatenate((opens[1:], [True]))]
+    latest_end = np.maximum.accumulate(end)
+    is_first = np.concatenate(([True], start[1:] > latest_end[:-1]))
+    return start[is_first], latest_end[np.concatenate((is_first[1:], [True]))]
 
 
 class IntervalSet:
-    """The union of intervals that are in order of start, to measure any stretch against."""
+    """The union of intervals that are sorted by start. It measures its overlap with others."""
 
     def __init__(self, start: Array, end: Array) -> None:
         self._start, self._end = merge_intervals(start, end)
@@ -23,7 +24,7 @@ class IntervalSet:
         self.total = int(self._before[-1])
 
     @classmethod
-    def of(cls, trace: Trace, events: Array) -> "IntervalSet":
+    def from_events(cls, trace: Trace, events: Array) -> "IntervalSet":
         return cls(trace.start[events], trace.end[events])
 
     def covered_before(self, times: Array) -> Array:
@@ -33,5 +34,5 @@ class IntervalSet:
         ahead = np.where(begun > 0, np.maximum(self._end[begun - 1] - times, 0), 0)
         return np.subtract(self._before[begun], ahead)
 
-    def within(self, start: Array, end: Array) -> Array:
+    def covered_between(self, start: Array, end: Array) -> Array:
         return np.subtract(self.covered_before(end), self.covered_before(start))

@@ -1,38 +1,43 @@
-"""How the host's events lie inside one another."""
+"""How the host's events nest inside one another."""
 
 import numpy as np
 
-from gputop.model.trace import PROCESS_STRIDE, Array, Trace, group_by
+from gputop.model.arrays import Array, group_by
+from gputop.model.trace import PROCESS_STRIDE, Trace
 
 
 def thread_keys(host: Trace, rows: Array) -> Array:
+    """Return each row's thread as one number: the process above bit 32, the thread id below."""
     process = (host.device[rows] // PROCESS_STRIDE).astype(np.int64)
-    return np.asarray(process << 32 | host.stream[rows])
+    return np.asarray(process << 32 | host.thread[rows])
+
+
+def group_positions(keys: Array) -> list[tuple[int, Array]]:
+    """Return each distinct key, with the positions at which it occurs."""
+    return group_by(keys, np.arange(len(keys)))
 
 
 def group_by_thread(host: Trace, rows: Array) -> list[tuple[int, Array]]:
-    return [
-        (key, rows[own]) for key, own in group_by(thread_keys(host, rows), np.arange(len(rows)))
-    ]
+    return [(key, rows[positions]) for key, positions in group_positions(thread_keys(host, rows))]
 
 
 def nesting_depths(start: Array, end: Array) -> Array:
-    """For one thread's events in order of start, how many earlier ones are still open."""
-    lasting = end > start
-    ended = np.searchsorted(np.sort(end[lasting]), start, "right")
-    return np.subtract(np.cumsum(lasting) - lasting, ended)
+    """Return how many earlier events are still open at each of one thread's, sorted by start."""
+    lasts = end > start
+    ended = np.searchsorted(np.sort(end[lasts]), start, "right")
+    return np.subtract(np.cumsum(lasts) - lasts, ended)
 
 
 def innermost_scopes(host: Trace, scopes: Array, rows: Array) -> Array:
-    """For each of these rows, the innermost of the scopes on its thread that it began in, or -1."""
-    found, threads = np.full(len(rows), -1), dict(group_by_thread(host, scopes))
-    for thread, places in group_by(thread_keys(host, rows), np.arange(len(rows))):
-        own, times = threads.get(thread, scopes[:0]), host.start[rows[places]]
-        for _, level in group_by(
-            nesting_depths(host.start[own], host.end[own]), np.arange(len(own))
-        ):
-            begun = np.searchsorted(host.start[own[level]], times, "right")
-            latest = own[level[begun - 1]]
+    """Return for each row the innermost of `scopes` on its thread in which it began, or -1."""
+    innermost = np.full(len(rows), -1)
+    scopes_by_thread = dict(group_by_thread(host, scopes))
+    for thread, positions in group_positions(thread_keys(host, rows)):
+        candidates, times = scopes_by_thread.get(thread, scopes[:0]), host.start[rows[positions]]
+        depths = nesting_depths(host.start[candidates], host.end[candidates])
+        for _, level in group_positions(depths):
+            begun = np.searchsorted(host.start[candidates[level]], times, "right")
+            latest = candidates[level[begun - 1]]
             inside = (begun > 0) & (times < host.end[latest])
-            found[places[inside]] = latest[inside]
-    return found
+            innermost[positions[inside]] = latest[inside]
+    return innermost

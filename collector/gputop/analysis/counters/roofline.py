@@ -1,4 +1,4 @@
-"""From one launch's counters to its rates, its shares of the peaks, and what bounds it."""
+"""Derives a launch's rates, its shares of the peaks and its bottleneck from its counters."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,45 +10,44 @@ from gputop.model.report import Bottleneck
 CounterValues = Mapping[str, float]
 
 
-def _ratio(part: float | None, whole: float | None, scale: float = 1) -> float | None:
-    return None if part is None or not whole or whole < 0 else scale * part / whole
+def _ratio(part: float | None, total: float | None, scale: float = 1) -> float | None:
+    return None if part is None or not total or total < 0 else scale * part / total
 
 
 def _flops_by_precision(values: CounterValues) -> tuple[dict[str, float], dict[str, float]]:
-    """By precision: how many ran, and how many the GPU can do in a cycle."""
+    """Return by precision how many operations ran, and how many the GPU can do in a cycle."""
     counts, per_cycle = defaultdict[str, float](float), {}
     for name, value in values.items():
         if plain := names.FLOP_METRIC_PATTERN.search(name):
             precision = names.PRECISIONS[plain[1]]
-            counts[precision] += value * (1 + (plain[2] == "fma"))
+            counts[precision] += value * (2 if plain[2] == "fma" else 1)
             per_cycle[precision] = 2 * values.get(names.peak_flop_metric(plain[1]), 0)
         elif value > 0 and (tensor := names.TENSOR_OPS_PATTERN.match(name)):
             source = tensor[2].partition("_dst_")[0]
             counts[precision := f"{source.replace('_', '/').upper()} tensor"] += value
             ends = tuple(f"src_{tensor[2]}{e}{names.PEAK_PER_CYCLE}" for e in ("", "_sparsity_off"))
-            per_cycle[precision] = max(
-                (v for k, v in values.items() if k.endswith(ends)), default=0
-            )
+            peaks = (peak for key, peak in values.items() if key.endswith(ends))
+            per_cycle[precision] = max(peaks, default=0)
     return counts, per_cycle
 
 
 def _classify_bottleneck(values: CounterValues, flops_pct: float | None) -> dict[str, Any]:
-    units = names.unit_utilization(values)
-    if not units:
+    """Return the busiest unit and the verdict, as fields of KernelCounters."""
+    if not (units := names.unit_utilization(values)):
         return {}
     if flops_pct is not None and not names.tensor_operations(values):
         units["FLOPs"] = flops_pct
-    unit = max(units, key=units.__getitem__)
-    verdict: Bottleneck | None = Bottleneck.COMPUTE if unit not in ("DRAM", *names.MEMORY_UNITS.values()) else Bottleneck.MEMORY
-    if units[unit] < names.BOUND_PCT:
-        # Only once memory and arithmetic have both been seen to have room.
-        seen = {"DRAM", "issue"} <= units.keys() and names.has_pipe_headroom(values)
-        verdict = Bottleneck.LATENCY if seen else None
-    return {"verdict": verdict or None, "busiest_unit": unit, "busiest_pct": units[unit]}
+    busiest, verdict = max(units, key=units.__getitem__), None
+    if units[busiest] >= names.BOUND_PCT:
+        is_memory = busiest in ("DRAM", *names.MEMORY_UNITS.values())
+        verdict = Bottleneck.MEMORY if is_memory else Bottleneck.COMPUTE
+    elif {"DRAM", "issue"} <= units.keys() and names.has_pipe_headroom(values):
+        verdict = Bottleneck.LATENCY  # memory and arithmetic were both seen to have room
+    return {"verdict": verdict, "busiest_unit": busiest, "busiest_pct": units[busiest]}
 
 
 def derive_metrics(values: CounterValues) -> dict[str, Any]:
-    """Fields of KernelCounters, with `flops` for one launch. What is unknown is None or absent."""
+    """Return fields of KernelCounters for one launch. What is unknown is None or absent."""
     time_ns, moved = values.get(names.DURATION), names.dram_bytes(values)
     counts, per_cycle = _flops_by_precision(values)
     # Without its tensor operations, such a kernel's count would be far too low.

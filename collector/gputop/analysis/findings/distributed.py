@@ -1,131 +1,179 @@
-"""The rank that the others wait for, and what it was doing meanwhile."""
+"""Findings about collectives: a rank that the others wait for, and time spent only on them."""
+
+import math
 
 import numpy as np
 
-from gputop.analysis.core.index import COMPUTE, MEMORY, TraceIndex
+from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
-from gputop.analysis.findings.rule import build_finding
-from gputop.analysis.host.activity import (
-    describe_host_activity,
-    describe_host_event,
-    host_activity_during,
-)
-from gputop.analysis.host.idle import IdleBreakdown
-from gputop.base.units import format_ns, format_pct_of
+from gputop.analysis.findings.rule import Fault, rule
+from gputop.analysis.gpu.kernels import costliest_name_mask
+from gputop.analysis.gpu.ranks import rank_waits
+from gputop.analysis.gpu.time_split import exposed_time
+from gputop.analysis.host import activity
+from gputop.analysis.host.idle import break_down_idle
+from gputop.base.units import format_count, format_ns, format_pct_of
 from gputop.kernels.names import short_name
-from gputop.model.report import Finding, HostActivity, RankWait
-from gputop.model.trace import Array
+from gputop.model.arrays import Array
+from gputop.model.report import HostActivity, RankWait
 
 _MIN_COLLECTIVES = 3
-_MIN_DELAY_PCT, _MIN_DELAY_TWO_RANKS_PCT = 60, 80
-_MAX_RANKS_COMPARED, _MAX_KERNELS_LISTED = 31, 3
-_MIN_EVIDENCE_FRACTION = 0.2  # of the delay that it caused
+_MIN_DELAY_PCT = 60
+_MIN_DELAY_TWO_RANKS_PCT = 80
+_MAX_RANKS_COMPARED = 31
+_MAX_KERNELS_LISTED = 3
+_MIN_EVIDENCE_FRACTION = 0.2  # of the delay that the straggler caused
 _MAX_SAME_CALLS_RATIO = 1.15
 
 
-def _kernel_rates(study: TraceIndex, device: int, work: int) -> Array:
-    """For each name, the share of this GPU's time and the calls in a nanosecond."""
-    events = study.devices[device]
-    events, names = events[study.work[events] == work], len(study.trace.names)
-    sums = [np.bincount(study.trace.name[events], w, names) for w in (study.length[events], None)]
-    return np.array(sums) / max(study.span(device), 1)
+def _kernel_rates(index: TraceIndex, device: int, work: WorkKind) -> Array:
+    """Return two rows: each name's share of this GPU's time, and its calls in a nanosecond."""
+    events = index.events_doing(device, work)
+    names, count = index.trace.name[events], len(index.trace.names)
+    sums = [np.bincount(names, weights, count) for weights in (index.duration_ns[events], None)]
+    return np.array(sums) / max(index.span_ns(device), 1)
 
 
 def _describe_extra_work(
-    study: TraceIndex, own: int, others: list[int], work: int, least: float
+    index: TraceIndex, device: int, others: list[int], work: WorkKind, min_share: float
 ) -> list[str]:
-    time, calls = _kernel_rates(study, own, work)
-    usual, usual_calls = np.median([_kernel_rates(study, other, work) for other in others], 0)
-    if (extra := time - usual).sum() < least:
+    """Return evidence if a GPU does this work for `min_share` more of its time than the others."""
+    time, calls = _kernel_rates(index, device, work)
+    their_time, their_calls = np.median([_kernel_rates(index, other, work) for other in others], 0)
+    if (extra := time - their_time).sum() < min_share:
         return []
 
-    def how(name: int) -> str:
-        if not usual_calls[name]:
+    def compare(name: int) -> str:
+        if not their_calls[name]:
             return "which the others do not run"
-        if calls[name] > _MAX_SAME_CALLS_RATIO * usual_calls[name]:
-            return f"{calls[name] / usual_calls[name]:.2g} times the calls"
-        each, usually = time[name] / calls[name], usual[name] / usual_calls[name]
-        return f"{format_ns(each)} a call against {format_ns(usually)}"
+        if calls[name] > _MAX_SAME_CALLS_RATIO * their_calls[name]:
+            return f"{calls[name] / their_calls[name]:.2g} times the calls"
+        ours, theirs = time[name] / calls[name], their_time[name] / their_calls[name]
+        return f"{format_ns(ours)} a call against {format_ns(theirs)}"
 
-    first = np.argsort(-extra, kind="stable")[:_MAX_KERNELS_LISTED].tolist()
-    named = [
-        f"{short_name(study.trace.names[name])} ({how(name)})"
-        for name in first
-        if extra[name] >= _MIN_EVIDENCE_FRACTION * extra[first[0]]
+    top = np.argsort(-extra, kind="stable")[:_MAX_KERNELS_LISTED].tolist()
+    kernels = [
+        f"{short_name(index.trace.names[name])} ({compare(name)})"
+        for name in top
+        if extra[name] >= _MIN_EVIDENCE_FRACTION * extra[top[0]]
     ]
     return [
-        f"Meanwhile it was {'computing' if work == COMPUTE else 'moving memory'}: for "
-        f"{format_pct_of(time.sum(), 1)} of its time, and the others for {format_pct_of(usual.sum(), 1)}. "
-        f"The most is in {'; '.join(named)}."
+        f"Meanwhile it was {'computing' if work == WorkKind.COMPUTE else 'moving memory'}: for "
+        f"{format_pct_of(time.sum(), 1)} of its time, and the others for "
+        f"{format_pct_of(their_time.sum(), 1)}. The most is in {'; '.join(kernels)}."
     ]
 
 
 def _describe_extra_idle(
-    study: TraceIndex, own: int, others: list[int], least: float
+    index: TraceIndex, device: int, others: list[int], min_share: float
 ) -> tuple[list[str], HostActivity | None]:
-    idle, *theirs = (
-        study.gap[study.devices[device]].sum() / max(study.span(device), 1)
-        for device in (own, *others)
+    """Return evidence if a GPU is idle for `min_share` more of its time than the others."""
+    idle, *shares = (
+        index.gap_ns[index.events_by_device[gpu]].sum() / max(index.span_ns(gpu), 1)
+        for gpu in (device, *others)
     )
-    if idle - (usual := float(np.median(theirs))) < least:
+    if idle - (their_idle := float(np.median(shares))) < min_share:
         return [], None
-    events = study.devices[own]
-    gaps = IntervalSet(study.trace.start[events] - study.gap[events], study.trace.start[events])
-    activity = host_activity_during(study.trace.process_of(own).host_samples, gaps)
-    lines = [
-        f"Meanwhile its GPU was idle: for {format_pct_of(idle, 1)} of its time, and the others' for "
-        f"{format_pct_of(usual, 1)}."
-    ]
-    lines += describe_host_event(study, own, gaps)
-    return lines + ([describe_host_activity(activity)] if activity else []), activity
+    events = index.events_by_device[device]
+    gaps = IntervalSet(index.trace.start[events] - index.gap_ns[events], index.trace.start[events])
+    host = activity.host_activity_during(index.trace.process_of(device).host_samples, gaps)
+    return [
+        f"Meanwhile its GPU was idle: for {format_pct_of(idle, 1)} of its time, and the others' "
+        f"for {format_pct_of(their_idle, 1)}.",
+        *activity.describe_host_event(index, device, gaps),
+        *activity.describe_host_activity(host),
+    ], host
 
 
 def _explain_delay(
-    stalls: IdleBreakdown, prompt: set[str], stake: float
+    index: TraceIndex, device: int, on_time: set[str], stake_share: float
 ) -> tuple[list[str], HostActivity | None]:
-    """Set beside the ranks that were on time."""
-    study, own, least = stalls.study, stalls.device, _MIN_EVIDENCE_FRACTION * stake
-    others = [device for device, label in study.labels.items() if label in prompt]
-    others = others[:: -(-len(others) // _MAX_RANKS_COMPARED)]
-    idle, activity = _describe_extra_idle(study, own, others, least)
-    lines = [
-        line
-        for w in (COMPUTE, MEMORY)
-        for line in _describe_extra_work(study, own, others, w, least)
+    """Return evidence of what a straggler did that the ranks with these labels did not."""
+    others = [gpu for gpu, label in index.labels.items() if label in on_time]
+    others = others[:: math.ceil(len(others) / _MAX_RANKS_COMPARED)]
+    min_share = _MIN_EVIDENCE_FRACTION * stake_share
+    idle, host = _describe_extra_idle(index, device, others, min_share)
+    evidence = [
+        *_describe_extra_work(index, device, others, WorkKind.COMPUTE, min_share),
+        *_describe_extra_work(index, device, others, WorkKind.MEMORY, min_share),
+        *idle,
     ]
-    info = study.trace.process_of(own)
-    where = [f"It is process {info.pid} on {info.host}."] * bool(info.pid and info.host)
-    return [*lines, *idle, *where], activity
+    if (info := index.trace.process_of(device)).pid and info.host:
+        evidence.append(f"It is process {info.pid} on {info.host}.")
+    return evidence, host
 
 
-def find_straggler(stalls: IdleBreakdown, ranks: list[RankWait]) -> Finding | None:
-    """A rank that causes most of the waiting. If all take turns, none is to blame."""
-    study = stalls.study
-    own = next((rank for rank in ranks if rank.label == study.labels[stalls.device]), None)
-    if not own or own.at_us is None or own.collective_count < _MIN_COLLECTIVES:
+def _rank_of(index: TraceIndex, device: int) -> RankWait | None:
+    return next((rank for rank in rank_waits(index) if rank.label == index.labels[device]), None)
+
+
+@rule("straggler", "Straggler", min_pct=5, per_gpu=False)
+@cached_on_index
+def find_straggler(index: TraceIndex, device: int) -> Fault | None:
+    """Find a rank that causes most of the waiting. If all take turns, none is to blame."""
+    ranks, rank = rank_waits(index), _rank_of(index, device)
+    if not rank or rank.at_us is None or rank.collective_count < _MIN_COLLECTIVES:
         return None
-    least = _MIN_DELAY_PCT if len(ranks) > 2 else _MIN_DELAY_TWO_RANKS_PCT
-    late = [rank.label for rank in ranks if (rank.delay_pct or 0) >= least]
-    if own.label not in late or 2 * len(late) > len(ranks):
+    min_pct = _MIN_DELAY_PCT if len(ranks) > 2 else _MIN_DELAY_TWO_RANKS_PCT
+    late = [other.label for other in ranks if (other.delay_pct or 0) >= min_pct]
+    if rank.label not in late or 2 * len(late) > len(ranks):
         return None
-    others = [rank.waited_us for rank in ranks if rank.label not in late]
-    at = study.start_ns + round(own.at_us * 1000)
-    stake_ns = min(own.delayed_us * 1000, stalls.span_ns)
-    prompt = {rank.label for rank in ranks}.difference(late)
-    doing, activity = _explain_delay(stalls, prompt, max(stake_ns, 1) / max(stalls.span_ns, 1))
-    return build_finding(
-        stalls,
-        "straggler",
-        stake_ns,
-        (at - round(own.delayed_us * 1000 / own.last_count), at),
-        what=f"The others wait {{share}} of the time for {' and '.join(late)} in collectives",
+    on_time = [other for other in ranks if other.label not in late]
+    span_ns = break_down_idle(index, device).span_ns
+    stake_ns = min(rank.delayed_us * 1000, span_ns)
+    stake_share = max(stake_ns, 1) / max(span_ns, 1)
+    causes, host = _explain_delay(index, device, {other.label for other in on_time}, stake_share)
+    arrival_ns = index.start_ns + round(rank.at_us * 1000)
+    their_wait_ns = 1000 * sum(other.waited_us for other in on_time) / len(on_time)
+    return Fault(
+        stake_ns=stake_ns,
+        example_ns=(arrival_ns - round(rank.delayed_us * 1000 / rank.last_count), arrival_ns),
+        summary=f"The others wait {{share}} of the time for {' and '.join(late)} in collectives",
         remedy="check its share of the data, its host and its GPU's clocks",
         evidence=[
-            f"In {own.last_count:,} of {own.collective_count:,} collectives {own.label} came last, "
-            f"and had a part in {format_pct_of(own.delay_pct or 0, 100)} of all the delay.",
-            f"It waited {format_ns(own.waited_us * 1000)} in them; the others "
-            f"{format_ns(1000 * sum(others) / len(others))} on average.",
-            *doing,
+            f"In {rank.last_count:,} of {rank.collective_count:,} collectives {rank.label} came "
+            f"last, and had a part in {format_pct_of(rank.delay_pct or 0, 100)} of all the delay.",
+            f"It waited {format_ns(rank.waited_us * 1000)} in them; the others "
+            f"{format_ns(their_wait_ns)} on average.",
+            *causes,
         ],
-        host_activity=activity,
+        host_activity=host,
+    )
+
+
+@cached_on_index
+def _has_straggler(index: TraceIndex) -> bool:
+    return any(find_straggler(index, device) for device in index.events_by_device)
+
+
+@rule("exposed_communication", "Exposed communication", min_pct=10)
+def find_exposed_communication(index: TraceIndex, device: int) -> Fault | None:
+    """Find collectives that no compute hides. The wait for a straggler has its own finding."""
+    events = index.events_doing(device, WorkKind.COMMUNICATION)
+    if not len(events) or not len(index.events_doing(device, WorkKind.COMPUTE)):
+        return None
+    exposed_ns, exposed_each = exposed_time(index, device, events)
+    total_ns = IntervalSet.from_events(index.trace, events).total
+    is_top = costliest_name_mask(index, events, exposed_each)
+    top_ns = int(exposed_each[is_top].sum())
+    worst = int(events[(exposed_each * is_top).argmax()])
+    evidence = [
+        f"Collectives ran for {format_ns(total_ns)}, and compute hid "
+        f"{format_pct_of(total_ns - exposed_ns, total_ns)}.",
+        f"The most exposed is {short_name(index.name_of(worst))}: "
+        f"{format_ns(top_ns)} in {format_count(int(is_top.sum()), 'call')}.",
+    ]
+    rank = _rank_of(index, device)
+    waited_ns = round(rank.waited_us * 1000) if rank and _has_straggler(index) else 0
+    if waited_ns:
+        waited = format_ns(waited_ns)
+        evidence.append(f"The time at stake leaves out {waited} of waiting for the straggler.")
+    if len(index.events_by_device) == 1:
+        evidence.append("Some may be a wait for a slower rank: open all ranks' traces together.")
+    return Fault(
+        stake_ns=max(exposed_ns - waited_ns, 0),
+        example_ns=index.interval_ns(worst),
+        summary="The GPU does nothing but communicate for {share} of the time",
+        remedy="overlap collectives with compute, send less, or do more work for each exchange",
+        evidence=evidence,
     )

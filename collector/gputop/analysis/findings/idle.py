@@ -2,143 +2,143 @@
 
 import numpy as np
 
+from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import innermost_scopes
-from gputop.analysis.findings.rule import build_finding
-from gputop.analysis.host.activity import (
-    describe_host_activity,
-    describe_host_event,
-    host_activity_during,
-)
-from gputop.analysis.host.idle import LONG_GAP_NS, IdleBreakdown
+from gputop.analysis.findings.rule import Fault, rule
+from gputop.analysis.host import activity
+from gputop.analysis.host.idle import LONG_GAP_NS, break_down_idle
 from gputop.analysis.host.serving import is_training
 from gputop.base.units import format_count, format_ns
-from gputop.model.report import Finding, HostActivity
-from gputop.model.trace import Array, EventKind
+from gputop.kernels.kinds import NameKind, has_kind
+from gputop.model.arrays import Array
+from gputop.model.report import HostActivity
+from gputop.model.trace import EventKind
 
-_MIN_EAGER_KERNELS = 30
-_CPU_BUSY_PCT, _HOST_STALL_PCT = 70, 20
-_RUN_AHEAD_REMEDY = "launch each step before waiting for the one before, or do less between them"
-
-
-def _gap_before(stalls: IdleBreakdown, place: int) -> tuple[int, int]:
-    event = stalls.events[place]
-    start = int(stalls.study.trace.start[event])
-    return start - int(stalls.study.gap[event]), start
+_EXAMPLE_LAUNCHES = 20
+_MIN_EAGER_KERNELS = 30  # must be more than _EXAMPLE_LAUNCHES
+_CPU_BUSY_PCT = 70
+_HOST_STALL_PCT = 20
 
 
-def find_launch_bound(stalls: IdleBreakdown) -> Finding | None:
-    study, events, trace = stalls.study, stalls.events, stalls.study.trace
-    eager = events[(trace.kind[events] == EventKind.KERNEL) & (trace.graph[events] == 0)]
-    if len(eager) < _MIN_EAGER_KERNELS or not stalls.launch.any():
+@rule("launch_bound", "Launch-bound", min_pct=15)
+def find_launch_bound(index: TraceIndex, device: int) -> Fault | None:
+    trace, events = index.trace, index.events_by_device[device]
+    gap_ns = break_down_idle(index, device).launch_gap_ns
+    eager = events[index.is_kernel[events] & (trace.graph[events] == 0)]
+    if len(eager) < _MIN_EAGER_KERNELS or not gap_ns.any():
         return None
-    typical, gaps = float(np.median(study.length[eager])), np.sort(stalls.launch[stalls.launch > 0])
-    halfway = gaps[np.searchsorted(np.cumsum(gaps), gaps.sum() / 2)]
-    # The 20 launches with the most waiting among those of usual pace.
-    usual = np.cumsum(np.minimum(stalls.launch, np.percentile(gaps, 75)))
-    first = int((usual[20:] - usual[:-20]).argmax())
+    gaps = np.sort(gap_ns[gap_ns > 0])
+    halfway_ns = int(gaps[np.searchsorted(np.cumsum(gaps), gaps.sum() / 2)])
+    # Show the run of launches with the most waiting. The cap keeps one odd gap from deciding.
+    waiting = np.cumsum(np.minimum(gap_ns, np.percentile(gaps, 75)))
+    first = int((waiting[_EXAMPLE_LAUNCHES:] - waiting[:-_EXAMPLE_LAUNCHES]).argmax())
+    start_ns, end_ns = trace.start[events[first]], trace.end[events[first + _EXAMPLE_LAUNCHES]]
     evidence = [
-        f"{format_count(len(eager), 'kernel')} ran outside graphs, each launched by itself. Half of the "
-        f"waiting is in gaps of up to {format_ns(int(halfway))}."
+        f"{format_count(len(eager), 'kernel')} ran outside graphs, each launched by itself. "
+        f"Half of the waiting is in gaps of up to {format_ns(halfway_ns)}."
     ]
-    if trace.host or trace.process_of(stalls.device).cupti_version:
+    if trace.host or trace.process_of(device).cupti_version:
         evidence.append("Tracing slows each launch, so the job loses somewhat less untraced.")
-    return build_finding(
-        stalls,
-        "launch_bound",
-        stalls.launch.sum(),
-        (int(trace.start[events[first]]), int(trace.end[events[first + 20]])),
-        what="The GPU waits for launches {share} of the time, "
-        f"between kernels of about {format_ns(typical)}",
+    return Fault(
+        stake_ns=gap_ns.sum(),
+        example_ns=(int(start_ns), int(end_ns)),
+        summary="The GPU waits for launches {share} of the time, between kernels of about "
+        + format_ns(float(np.median(index.duration_ns[eager]))),
         remedy="fuse them, raise the batch size or use CUDA graphs",
         evidence=evidence,
     )
 
 
-def _describe_sync_source(stalls: IdleBreakdown) -> str:
-    """What did the waiting: operators if they were recorded, else calls."""
-    host, rows = stalls.study.trace.host, stalls.study.waits(stalls.device)
+def _describe_sync_source(index: TraceIndex, device: int) -> str:
+    """Name what did the waiting: an operator if those were recorded, else a call."""
+    host, rows = index.trace.host, index.sync_rows(device)
     if not host or not len(rows):
         return "each seen as a copy to the host after which the GPU ran dry"
-    scopes = innermost_scopes(host, np.flatnonzero(host.kind == EventKind.OPERATOR), rows)
-    named = host.name[np.where(scopes < 0, rows, scopes)]
-    name = host.names[np.bincount(named, host.end[rows] - host.start[rows] + 1).argmax()]
-    return f"longest in {name}" + " (.item())" * (name == "aten::_local_scalar_dense")
+    operators = innermost_scopes(host, rows_of_kind(host, EventKind.OPERATOR), rows)
+    names = host.name[np.where(operators < 0, rows, operators)]
+    name = host.names[np.bincount(names, host.end[rows] - host.start[rows] + 1).argmax()]
+    return f"longest in {name}" + (" (.item())" if has_kind(name, NameKind.TENSOR_ITEM) else "")
 
 
-def find_host_sync(stalls: IdleBreakdown) -> Finding | None:
-    waits = np.flatnonzero(stalls.waited)
-    if len(waits) < 2 or not stalls.sync.any():
+@rule("host_sync", "Host synchronisation", min_pct=5)
+def find_host_sync(index: TraceIndex, device: int) -> Fault | None:
+    idle = break_down_idle(index, device)
+    syncs, stake_ns = np.flatnonzero(idle.follows_sync), idle.sync_gap_ns.sum()
+    if len(syncs) < 2 or not stake_ns:
         return None
-    costliest = waits[np.argsort(np.add.reduceat(stalls.sync, waits))[len(waits) * 9 // 10]]
-    return build_finding(
-        stalls,
-        "host_sync",
-        stalls.sync.sum(),
-        _gap_before(stalls, costliest),
-        what="The GPU is idle {share} of the time because the host keeps waiting for its results",
+    by_cost = syncs[np.argsort(np.add.reduceat(idle.sync_gap_ns, syncs))]
+    example = index.events_by_device[device][by_cost[len(syncs) * 9 // 10]]  # costly, but not odd
+    resumed_ns = int(index.trace.start[example])
+    source = _describe_sync_source(index, device)
+    return Fault(
+        stake_ns=stake_ns,
+        example_ns=(resumed_ns - int(index.gap_ns[example]), resumed_ns),
+        summary="The GPU is idle {share} of the time because the host keeps waiting "
+        "for its results",
         remedy="take .item(), .cpu(), print and synchronize out of the loop, or do them seldom",
         evidence=[
-            f"The host waited {format_count(len(waits), 'time')}, {_describe_sync_source(stalls)}.",
-            f"Each wait empties the GPU's queue, which costs it about "
-            f"{format_ns(stalls.sync.sum() / len(waits))} until the host is ahead again.",
+            f"The host waited {format_count(len(syncs), 'time')}, {source}.",
+            "Each wait empties the GPU's queue, which costs it about "
+            f"{format_ns(stake_ns / len(syncs))} until the host is ahead again.",
         ],
     )
 
 
-def _host_gap_remedy(activity: HostActivity | None) -> str:
-    if activity is None:
+def _host_gap_remedy(mean_gap_ns: float, host: HostActivity | None) -> str:
+    if mean_gap_ns < LONG_GAP_NS:
+        return "launch each step before waiting for the one before, or do less between them"
+    if host is None:
         return "load data in more workers, and take other host work out of the loop"
-    if (activity.throttled_pct or 0) >= _HOST_STALL_PCT:
+    if (host.throttled_pct or 0) >= _HOST_STALL_PCT:
         return "raise the job's CPU limit, which throttles it then"
-    if activity.io_wait_pct >= _HOST_STALL_PCT:
+    if host.io_wait_pct >= _HOST_STALL_PCT:
         return "move its data to faster storage or read further ahead, as it waits for I/O then"
-    if activity.workers and activity.workers_cpu_pct >= _CPU_BUSY_PCT:
+    if host.workers and host.workers_cpu_pct >= _CPU_BUSY_PCT:
         return "add DataLoader workers or make each sample cheaper, as its workers are busy then"
-    if activity.job_cpu_pct >= _CPU_BUSY_PCT:
+    if host.job_cpu_pct >= _CPU_BUSY_PCT:
         return "move the job's CPU work to DataLoader workers (num_workers) or to the GPU"
     return "fetch more at once, as the job then waits, maybe for a slow DataLoader or a network"
 
 
-def _long_gaps(stalls: IdleBreakdown) -> tuple[Array, Array]:
-    """Starts and ends. A capture also knows that nothing was launched after its last event."""
-    trace = stalls.study.trace
-    end = trace.start[stalls.events[stalls.host > 0]]
-    start = end - stalls.host[stalls.host > 0]
-    if stalls.tail_ns:
-        last = int(trace.end[stalls.events].max())
-        return np.append(start, last), np.append(end, last + stalls.tail_ns)
+def _host_gaps(index: TraceIndex, device: int) -> tuple[Array, Array]:
+    """Return the starts and ends of the host's gaps, with the one after the last event."""
+    events, idle = index.events_by_device[device], break_down_idle(index, device)
+    end = index.trace.start[events[idle.host_gap_ns > 0]]
+    start = end - idle.host_gap_ns[idle.host_gap_ns > 0]
+    if idle.trailing_gap_ns:
+        last_ns = int(index.trace.end[events].max())
+        return np.append(start, last_ns), np.append(end, last_ns + idle.trailing_gap_ns)
     return start, end
 
 
-def find_host_gap(stalls: IdleBreakdown) -> Finding | None:
-    study, (start, end) = stalls.study, _long_gaps(stalls)
+@rule("host_gap", "Long host gaps", min_pct=10)
+def find_host_gap(index: TraceIndex, device: int) -> Fault | None:
+    start, end = _host_gaps(index, device)
     if not len(start):
         return None
     gaps, longest = IntervalSet(start, end), int((end - start).argmax())
-    activity = host_activity_during(study.trace.process_of(stalls.device).host_samples, gaps)
+    mean_ns, longest_ns = gaps.total / len(start), int(end[longest] - start[longest])
+    host = activity.host_activity_during(index.trace.process_of(device).host_samples, gaps)
     evidence = [
-        f"Nothing was launched in {format_count(len(start), 'gap')} of "
-        f"{format_ns(gaps.total / len(start))} on average; the longest is "
-        f"{format_ns(int(end[longest] - start[longest]))}."
+        f"Nothing was launched in {format_count(len(start), 'gap')} of {format_ns(mean_ns)} "
+        f"on average; the longest is {format_ns(longest_ns)}.",
+        *activity.describe_host_activity(host),
     ]
-    evidence += [describe_host_activity(activity)] if activity else []
-    if after := int((stalls.waited & (stalls.host > 0)).sum()):
+    idle = break_down_idle(index, device)
+    if synced := int((idle.follows_sync & (idle.host_gap_ns > 0)).sum()):
         evidence.append(
-            f"Before {after:,} of them the host waited for the GPU, so this work was not hidden."
+            f"Before {synced:,} of them the host waited for the GPU, so this work was not hidden."
         )
-    evidence += describe_host_event(study, stalls.device, gaps)
-    if not is_training(study, stalls.device):
+    evidence += activity.describe_host_event(index, device, gaps)
+    if not is_training(index, device):
         evidence.append("If this is a server that waits for requests, nothing is wrong.")
-    return build_finding(
-        stalls,
-        "host_gap",
-        gaps.total,
-        (int(start[longest]), int(end[longest])),
-        what="The GPU is idle {share} of the time, in long gaps while the host prepares its work",
-        remedy=_host_gap_remedy(activity)
-        if gaps.total >= LONG_GAP_NS * len(start)
-        else _RUN_AHEAD_REMEDY,
+    return Fault(
+        stake_ns=gaps.total,
+        example_ns=(int(start[longest]), int(end[longest])),
+        summary="The GPU is idle {share} of the time, in long gaps while the host "
+        "prepares its work",
+        remedy=_host_gap_remedy(mean_ns, host),
         evidence=evidence,
-        host_activity=activity,
+        host_activity=host,
     )

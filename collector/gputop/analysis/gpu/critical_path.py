@@ -6,11 +6,13 @@ before it: its launch, the event before it on its stream, or another that had on
 
 import numpy as np
 
-from gputop.analysis.core.index import COMMUNICATION, COMPUTE, MEMORY, TraceIndex, to_us
+from gputop.analysis.core.index import TraceIndex, WorkKind
+from gputop.analysis.core.nesting import group_positions
+from gputop.analysis.core.stats import to_us
 from gputop.analysis.gpu.kernels import totals_by_name
 from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
+from gputop.model.arrays import Array
 from gputop.model.report import CriticalPath
-from gputop.model.trace import Array, group_by
 
 _MAX_KERNELS = 10
 
@@ -22,60 +24,62 @@ def _last_ended_before(end: Array, times: Array) -> Array:
 
 
 def _gpu_predecessors(start: Array, end: Array, stream: Array) -> Array:
-    places, in_stream = np.arange(len(start)), np.full(len(start), -1)
-    for _, own in group_by(stream, places):
-        in_stream[own[1:]] = own[:-1]
+    """Return for each event the position of the one that it waited for on the GPU."""
+    on_stream = np.full(len(start), -1)
+    for _, positions in group_positions(stream):
+        on_stream[positions[1:]] = positions[:-1]
     latest = _last_ended_before(end, start)
-    direct = (in_stream >= 0) & (start - end[in_stream] < MAX_KERNEL_GAP_NS)
-    return np.where(direct | (latest >= places), in_stream, latest)
+    direct = (on_stream >= 0) & (start - end[on_stream] < MAX_KERNEL_GAP_NS)
+    return np.where(direct | (latest >= np.arange(len(start))), on_stream, latest)
 
 
-def _sync_predecessors(study: TraceIndex, device: int, end: Array, called: Array) -> Array:
-    """For each launch, the event that the host had last waited for."""
-    host, waits = study.trace.host, study.waits(device)
-    if not host or not len(waits):
-        return np.full(len(called), -1)
-    awaited = _last_ended_before(end, host.end[waits])
-    real = (awaited >= 0) & (end[awaited] > host.start[waits])
-    done = np.searchsorted(host.end[waits[real]], called, "right")
-    return np.take(np.concatenate(([-1], awaited[real])), done)
+def _sync_predecessors(index: TraceIndex, device: int, end: Array, launch_ns: Array) -> Array:
+    """Return for each launch the position of the event that the host had last waited for."""
+    host, syncs = index.trace.host, index.sync_rows(device)
+    if not host or not len(syncs):
+        return np.full(len(launch_ns), -1)
+    awaited = _last_ended_before(end, host.end[syncs])
+    blocked = (awaited >= 0) & (end[awaited] > host.start[syncs])
+    finished = np.searchsorted(host.end[syncs[blocked]], launch_ns, "right")
+    return np.take(np.append(-1, awaited[blocked]), finished).clip(max=np.arange(len(end)) - 1)
 
 
-def _walk_back(before: Array) -> Array:
-    """From the last place back to one with nothing before it, by runs of neighbours."""
-    places = np.arange(len(before))
-    run_start = np.maximum.accumulate(places * (before != places - 1))
-    path, at = [], len(before) - 1
-    while at >= 0:
-        path.append(places[run_start[at] : at + 1])
-        at = int(before[run_start[at]])
-    return np.concatenate(path[::-1])
+def _walk_back(predecessors: Array) -> Array:
+    """Return the chain that leads to the last position, taking each run of neighbours at once."""
+    positions = np.arange(len(predecessors))
+    run_start = np.maximum.accumulate(positions * (predecessors != positions - 1))
+    runs, last = [], len(predecessors) - 1
+    while last >= 0:
+        runs.append(positions[run_start[last] : last + 1])
+        last = int(predecessors[run_start[last]])
+    return np.concatenate(runs[::-1])
 
 
-def critical_path(study: TraceIndex) -> CriticalPath | None:
-    if not len(study.trace):
+def critical_path(index: TraceIndex) -> CriticalPath | None:
+    """Return the critical path of the main GPU."""
+    if not len(trace := index.trace):
         return None
-    trace, device = study.trace, study.main_device
-    events = study.devices[device]
+    device = index.main_device
+    events = index.events_by_device[device]
     events = events[: len(events) - int(trace.end[events][::-1].argmax())]
-    start, end, called = trace.start[events], trace.end[events], study.called[events]
-    before, known = _gpu_predecessors(start, end, trace.stream[events]), study.call_row[events] >= 0
-    late = known & ((before < 0) | (called >= end[before]))
-    awaited = np.minimum(_sync_predecessors(study, device, end, called), np.arange(len(events)) - 1)
-    path = _walk_back(np.where(late, awaited, before))
+    start, end, launch_ns = trace.start[events], trace.end[events], index.launch_ns[events]
+    on_gpu = _gpu_predecessors(start, end, trace.stream[events])
+    has_call = index.call_row[events] >= 0
+    is_late = has_call & ((on_gpu < 0) | (launch_ns >= end[on_gpu]))
+    path = _walk_back(np.where(is_late, _sync_predecessors(index, device, end, launch_ns), on_gpu))
 
-    ran = np.minimum(end[path], np.append(start[path[1:]], end[-1])) - start[path]
-    idle = start[path] - np.append(start[0], (start[path] + ran)[:-1])
-    launch = np.minimum(start[path] - called[path], idle) * late[path]
-    by_work = np.bincount(study.work[events[path]], ran, 3)
+    running = np.minimum(end[path], np.append(start[path[1:]], end[-1])) - start[path]
+    idle = start[path] - np.append(start[0], (start[path] + running)[:-1])
+    launching = np.minimum(start[path] - launch_ns[path], idle) * is_late[path]
+    by_work = np.bincount(index.work_kind[events[path]], running, len(WorkKind))
     return CriticalPath(
-        study.labels[device],
-        to_us(end[-1] - start[0]),
-        compute_us=to_us(by_work[COMPUTE]),
-        communication_us=to_us(by_work[COMMUNICATION]),
-        memory_us=to_us(by_work[MEMORY]),
-        host_us=to_us((idle - launch)[late[path]].sum()) if known.any() else None,
-        launch_us=to_us(launch.sum()) if known.any() else None,
-        gap_us=to_us(idle[~late[path]].sum()),
-        kernels=totals_by_name(trace.names, trace.name[events[path]], ran)[:_MAX_KERNELS],
+        label=index.labels[device],
+        total_us=to_us(end[-1] - start[0]),
+        compute_us=to_us(by_work[WorkKind.COMPUTE]),
+        communication_us=to_us(by_work[WorkKind.COMMUNICATION]),
+        memory_us=to_us(by_work[WorkKind.MEMORY]),
+        host_us=to_us((idle - launching)[is_late[path]].sum()) if has_call.any() else None,
+        launch_us=to_us(launching.sum()) if has_call.any() else None,
+        gap_us=to_us(idle[~is_late[path]].sum()),
+        kernels=totals_by_name(trace.names, trace.name[events[path]], running)[:_MAX_KERNELS],
     )

@@ -4,51 +4,58 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputop.analysis.core.index import pct, to_us
+from gputop.analysis.core.index import TraceIndex, rows_of_kind
+from gputop.analysis.core.stats import pct, percentile_position, to_us
 from gputop.kernels.names import short_name
+from gputop.model.arrays import Array, stable_argsort
 from gputop.model.report import KernelTotal
-from gputop.model.trace import Array, EventKind, Trace, stable_argsort
+from gputop.model.trace import EventKind, Trace
 
 
 def totals_by_name(
-    texts: list[str], names: Array, lengths: Array, shorten: Callable[[str], str] = short_name
+    names: list[str], name_ids: Array, durations: Array, shorten: Callable[[str], str] = short_name
 ) -> list[KernelTotal]:
-    """Of events with these names and lengths, by total time."""
-    if not len(names):
+    """Return statistics for each name of these events, by total time."""
+    if not len(name_ids):
         return []
-    order = np.argsort(lengths)
-    lengths = lengths[order[stable_argsort(names[order])]]
-    counts = np.bincount(names)
+    order = np.argsort(durations)
+    durations = durations[order[stable_argsort(name_ids[order])]]  # by name, then by duration
+    counts = np.bincount(name_ids)
     used = np.flatnonzero(counts)
     calls = counts[used]
     firsts = np.cumsum(calls) - calls
-    total = np.add.reduceat(lengths, firsts)
-    squares = np.add.reduceat((lengths - np.repeat(total / calls, calls)) ** 2, firsts)
-    middle = (lengths[firsts + (calls - 1) // 2] + lengths[firsts + calls // 2]) / 2
-    p99, whole = lengths[firsts + (calls * 99 + 99) // 100 - 1], int(total.sum())
-    found = [
+    sums = np.add.reduceat(durations, firsts)
+    squares = np.add.reduceat((durations - np.repeat(sums / calls, calls)) ** 2, firsts)
+    medians = (durations[firsts + (calls - 1) // 2] + durations[firsts + calls // 2]) / 2
+    all_ns = int(sums.sum())
+    totals = [
         KernelTotal(
-            shorten(texts[name]),
-            texts[name],
-            count,
-            total_us=to_us(total[n]),
-            mean_us=to_us(total[n] / count),
-            median_us=to_us(middle[n]),
-            p99_us=to_us(p99[n]),
-            min_us=to_us(lengths[firsts[n]]),
-            max_us=to_us(lengths[firsts[n] + count - 1]),
+            name=shorten(names[name]),
+            raw_name=names[name],
+            calls=count,
+            total_us=to_us(sums[n]),
+            mean_us=to_us(sums[n] / count),
+            median_us=to_us(medians[n]),
+            p99_us=to_us(durations[firsts[n] + percentile_position(count, 99)]),
+            min_us=to_us(durations[firsts[n]]),
+            max_us=to_us(durations[firsts[n] + count - 1]),
             stddev_us=to_us((squares[n] / (count - 1)) ** 0.5) if count > 1 else None,
-            share_pct=pct(total[n], whole),
+            share_pct=pct(sums[n], all_ns),
         )
         for n, (name, count) in enumerate(zip(used.tolist(), calls.tolist(), strict=True))
     ]
-    return sorted(found, key=lambda total: (-total.total_us, total.raw_name))
+    return sorted(totals, key=lambda total: (-total.total_us, total.raw_name))
 
 
-def kernel_totals(trace: Trace, kind: int = EventKind.KERNEL) -> list[KernelTotal]:
-    """Every kernel, or every event of another kind, by total time."""
-    rows = np.flatnonzero(trace.kind == kind)
-    lengths = trace.end[rows] - trace.start[rows]
-    return totals_by_name(
-        trace.names, trace.name[rows], lengths, short_name if kind == EventKind.KERNEL else str
-    )
+def kernel_totals(trace: Trace, kind: EventKind = EventKind.KERNEL) -> list[KernelTotal]:
+    """Return the totals of the kernels, or of the events of another kind, by total time."""
+    rows = rows_of_kind(trace, kind)
+    durations = trace.end[rows] - trace.start[rows]
+    shorten = short_name if kind == EventKind.KERNEL else str
+    return totals_by_name(trace.names, trace.name[rows], durations, shorten)
+
+
+def costliest_name_mask(index: TraceIndex, events: Array, costs: Array) -> Array:
+    """Return which of the events have the name whose costs add up to the most."""
+    names = index.trace.name[events]
+    return np.equal(names, np.bincount(names, costs).argmax())

@@ -6,90 +6,90 @@ last. That holds whatever the hosts' clocks say.
 
 import numpy as np
 
-from gputop.analysis.core.index import COMMUNICATION, TraceIndex, pct, to_us
+from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
+from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.gpu.kernels import totals_by_name
-from gputop.kernels.names import short_name
+from gputop.model.arrays import Array, group_by
 from gputop.model.report import KernelTotal, RankWait
-from gputop.model.trace import Array, group_by
 
 _LATE_WAIT_FRACTION = 0.1  # of the longest wait: a rank that waited no more was late too
 
 
-def _collective_names(study: TraceIndex) -> Array:
-    """Names, by the type of collective where the file has it: RCCL gives all one kernel."""
-    marks, names = study.trace.collective, study.trace.name
-    return names if marks is None else np.where(marks, marks.astype(np.int64) - 1, names)
+def _collective_names(index: TraceIndex) -> Array:
+    """Return each event's name, or its type of collective if known: RCCL has one kernel for all."""
+    types, names = index.trace.collective, index.trace.name
+    return names if types is None else np.where(types, types.astype(np.int64) - 1, names)
 
 
-def collective_totals(study: TraceIndex) -> list[KernelTotal]:
-    events = np.flatnonzero(study.work == COMMUNICATION)
-    return totals_by_name(
-        study.trace.names, _collective_names(study)[events], study.length[events], short_name
-    )
+def collective_totals(index: TraceIndex) -> list[KernelTotal]:
+    events = np.flatnonzero(index.work_kind == WorkKind.COMMUNICATION.value)
+    names = _collective_names(index)[events]
+    return totals_by_name(index.trace.names, names, index.duration_ns[events])
 
 
 def _alignment_offset(ours: Array, theirs: Array) -> int:
-    """What to add to a place among our ends for theirs. A trace's edges may cut either short."""
+    """Return what to add to a position among one rank's end times to get that among another's.
+
+    The trace's edges may have cut either short.
+    """
     after = np.minimum(np.searchsorted(theirs, ours), len(theirs) - 1)
     before = np.maximum(after - 1, 0)
     nearest = np.where(abs(theirs[before] - ours) < abs(theirs[after] - ours), before, after)
     by_clock = int(np.sort(nearest - np.arange(len(ours)))[len(ours) // 2])
 
-    def misfit(shift: int) -> float:
-        places = np.arange(max(0, -shift), min(len(ours), len(theirs) - shift))
-        if 2 * len(places) <= min(len(ours), len(theirs)):
+    def alignment_error(offset: int) -> float:
+        positions = np.arange(max(0, -offset), min(len(ours), len(theirs) - offset))
+        if 2 * len(positions) <= min(len(ours), len(theirs)):
             return np.inf
-        apart = theirs[places + shift] - ours[places]
+        apart = theirs[positions + offset] - ours[positions]
         return float(np.abs(apart - apart[len(apart) // 2]).mean())
 
     by_order = 0, len(theirs) - len(ours)
-    # Unless the ends nearly meet, the two hosts' clocks disagree.
-    near = 4 * np.median(abs(theirs[nearest] - ours)) * len(ours) <= ours[-1] - ours[0]
-    return min((by_clock, *by_order) if near else by_order, key=misfit)
+    clocks_agree = 4 * np.median(abs(theirs[nearest] - ours)) * len(ours) <= ours[-1] - ours[0]
+    return min((by_clock, *by_order) if clocks_agree else by_order, key=alignment_error)
 
 
-def _match_collectives(study: TraceIndex, runs: list[Array]) -> Array:
-    """Events: a row for each rank, and a column for each collective that all of them recorded."""
-    ends = [np.maximum.accumulate(study.trace.end[run]) for run in runs]
-    shifts = [_alignment_offset(ends[0], each) for each in ends]
-    last = min(len(run) - shift for run, shift in zip(runs, shifts, strict=True))
-    places = np.arange(-min(shifts), last)
-    return np.array([run[places + shift] for run, shift in zip(runs, shifts, strict=True)])
+def _match_collectives(index: TraceIndex, runs: list[Array]) -> Array:
+    """Return events, with a row for each rank and a column for each collective that all ran."""
+    ends = [np.maximum.accumulate(index.trace.end[run]) for run in runs]
+    offsets = [_alignment_offset(ends[0], theirs) for theirs in ends]
+    last = min(len(run) - offset for run, offset in zip(runs, offsets, strict=True))
+    positions = np.arange(-min(offsets), last)
+    return np.array([run[positions + offset] for run, offset in zip(runs, offsets, strict=True)])
 
 
-def rank_waits(study: TraceIndex) -> list[RankWait]:
-    kinds = _collective_names(study)
-    talking = {
-        device: dict(group_by(kinds, own))
-        for device, events in study.devices.items()
-        if len(own := events[study.work[events] == COMMUNICATION])
+@cached_on_index
+def rank_waits(index: TraceIndex) -> list[RankWait]:
+    """Return each rank's waits, over the collectives that all ranks recorded."""
+    names = _collective_names(index)
+    ranks = {
+        device: dict(group_by(names, events))
+        for device in index.events_by_device
+        if len(events := index.events_doing(device, WorkKind.COMMUNICATION))
     }
-    if len(talking) < 2 or not (shared := set.intersection(*map(set, talking.values()))):
+    if len(ranks) < 2 or not (shared := set.intersection(*map(set, ranks.values()))):
         return []
-    events = np.hstack(
-        [_match_collectives(study, [own[k] for own in talking.values()]) for k in shared]
-    )
-    if not events.size:
+    matched = [_match_collectives(index, [rank[n] for rank in ranks.values()]) for n in shared]
+    if not (events := np.hstack(matched)).size:
         return []
-    lengths = study.length[events]
-    waited = lengths - lengths.min(0)
-    late = waited <= _LATE_WAIT_FRACTION * waited.max(0)
-    # By how much sooner the usual one of the other ranks was ready.
-    middle = np.minimum((late.sum(0) + len(late)) // 2, len(late) - 1)
-    lead = np.sort(waited, 0)[middle, np.arange(len(middle))]
-    found = []
-    for place, device in enumerate(talking):
-        caused = lead * late[place]
-        worst = study.at_us(study.trace.start[events[place, caused.argmax()]])
-        found.append(
+    waited = index.duration_ns[events] - index.duration_ns[events].min(0)
+    is_late = waited <= _LATE_WAIT_FRACTION * waited.max(0)
+    # A collective's delay is the median wait of the ranks that were on time.
+    middle = np.minimum((is_late.sum(0) + len(ranks)) // 2, len(ranks) - 1)
+    delay = np.sort(waited, 0)[middle, np.arange(len(middle))]
+    waits = []
+    for position, device in enumerate(ranks):
+        caused = delay * is_late[position]
+        worst_us = index.offset_us(index.trace.start[events[position, caused.argmax()]])
+        waits.append(
             RankWait(
-                study.labels[device],
-                len(lead),
+                label=index.labels[device],
+                collective_count=len(delay),
                 last_count=int((caused > 0).sum()),
-                waited_us=to_us(waited[place].sum()),
+                waited_us=to_us(waited[position].sum()),
                 delayed_us=to_us(caused.sum()),
-                delay_pct=pct(caused.sum(), lead.sum()),
-                at_us=worst if caused.any() else None,
+                delay_pct=pct(caused.sum(), delay.sum()),
+                at_us=worst_us if caused.any() else None,
             )
         )
-    return found
+    return waits

@@ -5,83 +5,79 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import thread_keys
-from gputop.base.units import format_count, format_pct, format_pct_of
+from gputop.base.units import MICROSECOND, format_count, format_pct, format_pct_of
+from gputop.kernels.kinds import NameKind, has_kind
+from gputop.model.arrays import Array
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
-from gputop.model.trace import Array, EventKind
+from gputop.model.trace import EventKind
 
 _MIN_OVERLAP_FRACTION = 0.5
+_MIN_HOST_EVENT_NS = 100 * MICROSECOND
 
 
 def host_activity_during(samples: tuple[HostSample, ...], gaps: IntervalSet) -> HostActivity | None:
-    """Each stretch between two samples counts by how much of it was gap."""
+    """Average the intervals between samples, each weighted by how much of it was gap."""
     if len(samples) < 2:
         return None
     times = np.array([sample.time_ns for sample in samples])
-    lengths = np.maximum(np.diff(times), 1)
-    # Squared, so that stretches which a gap fills outweigh those that it only touches.
-    weights = (np.diff(gaps.covered_before(times)) / lengths) ** 2 * lengths
+    durations = np.maximum(np.diff(times), 1)
+    # Squared, so that intervals which a gap fills outweigh those that it only touches.
+    weights = (np.diff(gaps.covered_before(times)) / durations) ** 2 * durations
     if not weights.any():
         return None
 
-    def mean(shares: Array) -> float:
+    def mean_pct(shares: Array) -> float:
         return round(100 * float(np.average(shares, weights=weights)), 1)
 
-    def rate(totals: list[int]) -> float:
-        return mean(np.maximum(np.diff(np.array(totals, float)), 0) / lengths)
+    def rate_pct(totals: list[int]) -> float:
+        return mean_pct(np.maximum(np.diff(np.array(totals, float)), 0) / durations)
 
     in_io = np.array([float(sample.in_io > 0) for sample in samples])
     throttled = [sample.throttled_ns for sample in samples if sample.throttled_ns is not None]
     return HostActivity(
-        job_cpu_pct=rate([sample.job_cpu_ns for sample in samples]),
+        job_cpu_pct=rate_pct([sample.job_cpu_ns for sample in samples]),
         workers=samples[0].workers,
-        workers_cpu_pct=rate([sample.workers_cpu_ns for sample in samples]),
-        io_wait_pct=mean((in_io[1:] + in_io[:-1]) / 2),
+        workers_cpu_pct=rate_pct([sample.workers_cpu_ns for sample in samples]),
+        io_wait_pct=mean_pct((in_io[1:] + in_io[:-1]) / 2),
         # The kernel adds up the throttled time of every CPU.
-        throttled_pct=min(rate(throttled), 100.0) if len(throttled) == len(samples) else None,
+        throttled_pct=min(rate_pct(throttled), 100.0) if len(throttled) == len(samples) else None,
     )
 
 
-def describe_host_activity(activity: HostActivity) -> str:
-    workers = (
-        f"its {format_count(activity.workers, 'worker')} {format_pct(activity.workers_cpu_pct)}"
-    )
+def describe_host_activity(activity: HostActivity | None) -> list[str]:
+    """Return the activity as a line of evidence, if it is known."""
+    if not activity:
+        return []
+    workers = f"{format_count(activity.workers, 'worker')} {format_pct(activity.workers_cpu_pct)}"
     throttled = activity.throttled_pct
-    return (
+    return [
         f"In those gaps the job used {format_pct(activity.job_cpu_pct)} of a core, and "
-        f"{workers if activity.workers else 'it has no workers'}; "
+        f"{f'its {workers}' if activity.workers else 'it has no workers'}; "
         f"I/O wait {format_pct(activity.io_wait_pct)}; "
         f"cgroup throttling {'unknown' if throttled is None else format_pct(throttled)}."
-    )
+    ]
 
 
-def find_host_event(study: TraceIndex, device: int, gaps: IntervalSet) -> tuple[str, int] | None:
-    """The narrowest thing that a thread which feeds this GPU was in for most of the gaps."""
-    host, calls = study.trace.host, study.call_row[study.devices[device]]
+def describe_host_event(index: TraceIndex, device: int, gaps: IntervalSet) -> list[str]:
+    """Return a line of evidence that names the narrowest host event covering most of the gaps.
+
+    Only threads that feed this GPU count, and Python frames only if nothing else fits.
+    """
+    host, calls = index.trace.host, index.call_row[index.events_by_device[device]]
     if not host or not (calls >= 0).any():
-        return None
-    rows = np.flatnonzero(host.end - host.start >= 100_000)
-    rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, calls[calls >= 0])))]
-    for part in (
-        rows[host.kind[rows] != EventKind.FRAME],
-        rows[host.kind[rows] == EventKind.FRAME],
-    ):
-        inside = np.bincount(host.name[part], gaps.within(host.start[part], host.end[part]))
-        whole = np.bincount(host.name[part], host.end[part] - host.start[part])
-        names = np.flatnonzero(
-            (inside >= _MIN_OVERLAP_FRACTION * gaps.total)
-            & (inside >= _MIN_OVERLAP_FRACTION * whole)
-        )
-        names = np.compress([not host.names[n].startswith("ProfilerStep") for n in names], names)
-        if len(names):
-            name = names[whole[names].argmin()]
-            return host.names[name], min(int(inside[name]), gaps.total)
-    return None
-
-
-def describe_host_event(study: TraceIndex, device: int, gaps: IntervalSet) -> list[str]:
-    """`find_host_event` as a line of evidence, if there is one."""
-    if not (inside := find_host_event(study, device, gaps)):
         return []
-    name, ns = inside
-    return [f"For {format_pct_of(ns, gaps.total)} of that the host was in {name}."]
+    rows = np.flatnonzero(host.end - host.start >= _MIN_HOST_EVENT_NS)
+    rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, calls[calls >= 0])))]
+    is_frame = host.kind[rows] == EventKind.FRAME
+    for part in rows[~is_frame], rows[is_frame]:
+        names, start, end = host.name[part], host.start[part], host.end[part]
+        in_gaps_ns = np.bincount(names, gaps.covered_between(start, end))
+        total_ns = np.bincount(names, end - start)
+        required_ns = _MIN_OVERLAP_FRACTION * np.maximum(total_ns, gaps.total)
+        fits = np.flatnonzero(in_gaps_ns >= required_ns)
+        if named := [n for n in fits if not has_kind(host.names[n], NameKind.PROFILER_STEP)]:
+            name = min(named, key=lambda n: total_ns[n])
+            share = format_pct_of(min(int(in_gaps_ns[name]), gaps.total), gaps.total)
+            return [f"For {share} of that the host was in {host.names[name]}."]
+    return []

@@ -1,25 +1,21 @@
 """Time by operator and by annotation, and the kernel sequences that operators launch."""
 
-import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, to_us
+from gputop.analysis.core import nesting
+from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.intervals import merge_intervals
-from gputop.analysis.core.nesting import (
-    group_by_thread,
-    innermost_scopes,
-    nesting_depths,
-    thread_keys,
-)
+from gputop.analysis.core.stats import to_us
 from gputop.analysis.gpu.launches import launch_delays
-from gputop.kernels.names import short_name
+from gputop.kernels.kinds import NameKind, name_pattern
+from gputop.kernels.names import short_name, strip_step_number
+from gputop.model.arrays import Array, hash64
 from gputop.model.report import KernelSequence, ScopeTotal
-from gputop.model.trace import Array, EventKind, Trace, group_by, hash64
+from gputop.model.trace import EventKind, Trace
 
-_STEP_NUMBER_RE = re.compile(r"(?<=ProfilerStep)#\d+$")
-_AUTOGRAD_RE = re.compile(r"^autograd::engine|Backward\d*$")
 _MIN_SEQUENCE_KERNELS = 3
 _MAX_SEQUENCES = 20
 
@@ -29,137 +25,150 @@ def _prefix_sums(values: Array) -> Array:
 
 
 @dataclass
+class _Totals:
+    """Sums over the scopes of one name, or over the operators with one sequence."""
+
+    calls: int = 0
+    host_ns: int = 0
+    gpu_ns: int = 0
+    launches: int = 0
+    delay_ns: int = 0
+
+
 class _LaunchedEvents:
-    """GPU events in order of launch, with running totals."""
+    """The GPU events that some threads launched, in order of launch."""
 
-    events: Array
-    times: Array
-    ns_before: Array
-    delay_before: Array
+    def __init__(self, index: TraceIndex, host: Trace, events: Array) -> None:
+        self.events = events = events[np.argsort(index.call_row[events], kind="stable")]
+        self._call_ns = host.start[index.call_row[events]]
+        self._gpu_ns_before = _prefix_sums(index.duration_ns[events])
+        self._delay_ns_before = _prefix_sums(launch_delays(index, host, events))
 
-    @classmethod
-    def among(cls, study: TraceIndex, host: Trace, events: Array) -> "_LaunchedEvents":
-        events = events[np.argsort(study.call_row[events], kind="stable")]
-        sums = _prefix_sums(study.length[events]), _prefix_sums(launch_delays(study, host, events))
-        return cls(events, host.start[study.call_row[events]], *sums)
+    def between(self, start: Array, end: Array) -> tuple[Array, Array]:
+        """Return the range of positions that was launched in each of these intervals."""
+        return np.searchsorted(self._call_ns, start), np.searchsorted(self._call_ns, end)
 
-    def inside(self, start: Array, end: Array) -> tuple[Array, Array]:
-        return np.searchsorted(self.times, start), np.searchsorted(self.times, end)
+    def add_to(self, totals: _Totals, start: Array, end: Array) -> None:
+        """Add these intervals, and the work that was launched in them."""
+        first, last = self.between(start, end)
+        totals.host_ns += int((end - start).sum())
+        totals.gpu_ns += int((self._gpu_ns_before[last] - self._gpu_ns_before[first]).sum())
+        totals.launches += int((last - first).sum())
+        totals.delay_ns += int((self._delay_ns_before[last] - self._delay_ns_before[first]).sum())
 
 
 class _WorkByThread:
-    """The GPU work of each thread."""
+    """The GPU events whose launch was recorded, and the thread that launched each."""
 
-    def __init__(self, study: TraceIndex, host: Trace) -> None:
-        self.study, self.host = study, host
-        self.events = np.flatnonzero(study.call_row >= 0)
-        self._thread = thread_keys(host, study.call_row[self.events])
+    def __init__(self, index: TraceIndex, host: Trace) -> None:
+        self.index, self.host = index, host
+        self.events = np.flatnonzero(index.call_row >= 0)
+        self._threads = nesting.thread_keys(host, index.call_row[self.events])
 
-    def of(self, *threads: int) -> _LaunchedEvents:
-        return _LaunchedEvents.among(
-            self.study, self.host, self.events[np.isin(self._thread, threads)]
-        )
+    def launched_by(self, *threads: int) -> _LaunchedEvents:
+        return _LaunchedEvents(self.index, self.host, self.events[np.isin(self._threads, threads)])
 
-    def deputies(self) -> list[int]:
-        """Threads that work for another's annotations: autograd's, and those with none."""
-        host = self.host
-        annotated = thread_keys(host, np.flatnonzero(host.kind == EventKind.RANGE))
-        autograd = thread_keys(host, np.flatnonzero(self.study.name_matches(_AUTOGRAD_RE, host)))
-        return list(np.union1d(np.setdiff1d(self._thread, annotated), autograd).tolist())
+    def helper_threads(self) -> list[int]:
+        """Return the threads that work for another's annotations: autograd's, and any with none."""
+        annotated = nesting.thread_keys(self.host, rows_of_kind(self.host, EventKind.RANGE))
+        is_autograd = self.host.name_matches(name_pattern(NameKind.AUTOGRAD))
+        autograd = nesting.thread_keys(self.host, np.flatnonzero(is_autograd))
+        return list(np.union1d(np.setdiff1d(self._threads, annotated), autograd).tolist())
 
 
-def _self_gpu_times(work: _WorkByThread, rows: Array, names: Array) -> dict[int, tuple[int, str]]:
-    """For each name, the time of the work launched directly in it, and that work's top kernel."""
-    study, trace = work.study, work.study.trace
-    scope = innermost_scopes(work.host, rows, study.call_row[work.events])
-    events, found = work.events[scope >= 0], {}
-    for name, own in group_by(names[work.host.name[scope[scope >= 0]]], np.arange(len(events))):
-        times = np.bincount(trace.name[events[own]], study.length[events[own]] + 1e-3)
-        found[name] = int(study.length[events[own]].sum()), short_name(trace.names[times.argmax()])
-    return found
+def _self_gpu_times(work: _WorkByThread, rows: Array, groups: Array) -> dict[int, tuple[int, str]]:
+    """Return for each name group the time and top kernel of the work launched directly in it."""
+    index, trace = work.index, work.index.trace
+    scopes = nesting.innermost_scopes(work.host, rows, index.call_row[work.events])
+    events, result = work.events[scopes >= 0], {}
+    for group, positions in nesting.group_positions(groups[work.host.name[scopes[scopes >= 0]]]):
+        durations = index.duration_ns[events[positions]]
+        top_kernel = np.bincount(trace.name[events[positions]], durations + 1e-3).argmax()
+        result[group] = int(durations.sum()), short_name(trace.names[top_kernel])
+    return result
 
 
-def scope_totals(study: TraceIndex, kind: int) -> list[ScopeTotal]:
-    """One that lies inside another of its name adds no time. By GPU time, then by host time."""
-    host = study.trace.host
-    if not host or not len(rows := np.flatnonzero(host.kind == kind)):
+def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
+    """Return the totals of operators or of annotations, by GPU time and then by host time.
+
+    A scope inside another of the same name adds a call but no time.
+    """
+    host = index.trace.host
+    if not host or not len(rows := rows_of_kind(host, kind)):
         return []
-    work = _WorkByThread(study, host)
-    known: dict[str, int] = {}
-    names = np.array([known.setdefault(_STEP_NUMBER_RE.sub("", n), len(known)) for n in host.names])
-    deputies = work.deputies() if kind == EventKind.RANGE else []
-    sums = np.zeros((len(known), 5), np.int64)
-    examples: dict[int, int] = {}
-    for thread, own in group_by_thread(host, rows):
-        launched = work.of(thread, *(other for other in deputies if other >> 32 == thread >> 32))
-        for name, places in group_by(names[host.name[own]], np.arange(len(own))):
-            start, end = merge_intervals(host.start[own[places]], host.end[own[places]])
-            first, last = launched.inside(start, end)
-            ns, delay = (
-                (before[last] - before[first]).sum()
-                for before in (launched.ns_before, launched.delay_before)
-            )
-            sums[name] += len(places), (end - start).sum(), ns, (last - first).sum(), delay
-            examples.setdefault(name, host.start[own[places[len(places) // 2]]])
-    texts, direct, found = list(known), _self_gpu_times(work, rows, names), []
-    for name, example in examples.items():
-        calls, host_ns, ns, count, delay = sums[name].tolist()
-        own_ns, top = direct.get(name, (0, None))
-        linked = bool(len(work.events))
-        found.append(
+    work = _WorkByThread(index, host)
+    ids: dict[str, int] = {}  # names that differ only in a step's number form one group
+    groups = np.array([ids.setdefault(strip_step_number(name), len(ids)) for name in host.names])
+    helpers = work.helper_threads() if kind == EventKind.RANGE else []
+    totals = defaultdict[int, _Totals](_Totals)
+    example_ns: dict[int, int] = {}
+    for thread, thread_rows in nesting.group_by_thread(host, rows):
+        launched = work.launched_by(thread, *(t for t in helpers if t >> 32 == thread >> 32))
+        for group, positions in nesting.group_positions(groups[host.name[thread_rows]]):
+            start, end = host.start[thread_rows[positions]], host.end[thread_rows[positions]]
+            totals[group].calls += len(positions)
+            launched.add_to(totals[group], *merge_intervals(start, end))
+            example_ns.setdefault(group, start[len(start) // 2])
+    names, self_times, scopes = list(ids), _self_gpu_times(work, rows, groups), []
+    has_launches = len(work.events) > 0
+    for group, total in totals.items():
+        self_ns, top_kernel = self_times.get(group, (0, None))
+        scopes.append(
             ScopeTotal(
-                texts[name],
-                calls,
-                to_us(host_ns),
-                gpu_us=to_us(ns) if linked else None,
-                self_gpu_us=to_us(own_ns) if linked else None,
-                launch_count=count if linked else None,
-                delay_us=to_us(delay / count) if count else None,
-                top_kernel=top,
-                at_us=study.at_us(example),
+                name=names[group],
+                calls=total.calls,
+                host_us=to_us(total.host_ns),
+                gpu_us=to_us(total.gpu_ns) if has_launches else None,
+                self_gpu_us=to_us(self_ns) if has_launches else None,
+                launch_count=total.launches if has_launches else None,
+                delay_us=to_us(total.delay_ns / total.launches) if total.launches else None,
+                top_kernel=top_kernel,
+                at_us=index.offset_us(example_ns[group]),
             )
         )
-    key = "self_gpu_us" if kind == EventKind.OPERATOR else "gpu_us"
-    return sorted(found, key=lambda scope: (-(getattr(scope, key) or 0), -scope.host_us))
+    if kind == EventKind.OPERATOR:
+        return sorted(scopes, key=lambda scope: (-(scope.self_gpu_us or 0), -scope.host_us))
+    return sorted(scopes, key=lambda scope: (-(scope.gpu_us or 0), -scope.host_us))
 
 
-def kernel_sequences(study: TraceIndex) -> list[KernelSequence]:
-    """Outermost operators that launch the same kernels in the same order, by GPU time."""
-    trace, host = study.trace, study.trace.host
-    if not host:
+def _hash_ranges(names: Array, first: Array, last: Array) -> Array:
+    """Hash each `names[first:last]` as the sum of each name's hash times its position in it."""
+    hashes = hash64(names)
+    plain = _prefix_sums(hashes)
+    weighted = _prefix_sums(hashes * np.arange(1, len(hashes) + 1, dtype="u8"))
+    offset = first.astype("u8") * (plain[last] - plain[first])
+    return np.asarray(weighted[last] - weighted[first] - offset)
+
+
+def kernel_sequences(index: TraceIndex) -> list[KernelSequence]:
+    """Return outermost operators that launch the same kernels in the same order, by GPU time."""
+    if not (host := index.trace.host):
         return []
-    work = _WorkByThread(study, host)
-    sums: dict[int, Array] = {}
-    examples: dict[int, tuple[int, Array]] = {}
-    for thread, own in group_by_thread(host, np.flatnonzero(host.kind == EventKind.OPERATOR)):
-        launched, own = work.of(thread), own[nesting_depths(host.start[own], host.end[own]) == 0]
-        first, last = launched.inside(host.start[own], host.end[own])
-        own, first, last = (
-            part[last - first >= _MIN_SEQUENCE_KERNELS] for part in (own, first, last)
-        )
-        # Each name's hash times its place in the operator, from two running sums.
-        hashes = hash64(trace.name[launched.events])
-        plain, placed = (
-            _prefix_sums(hashes),
-            _prefix_sums(hashes * np.arange(1, len(hashes) + 1, dtype="u8")),
-        )
-        inner = placed[last] - placed[first] - first.astype("u8") * (plain[last] - plain[first])
-        for key, alike in group_by(hash64(inner + host.name[own]), np.arange(len(own))):
-            ns = (launched.ns_before[last[alike]] - launched.ns_before[first[alike]]).sum()
-            host_ns = (host.end[own[alike]] - host.start[own[alike]]).sum()
-            sums[key] = sums.get(key, 0) + np.array((len(alike), ns, host_ns))
-            examples.setdefault(
-                key, (own[alike[0]], launched.events[first[alike[0]] : last[alike[0]]])
-            )
-    repeated = sorted((key for key in sums if sums[key][0] > 1), key=lambda key: -sums[key][1])
+    work = _WorkByThread(index, host)
+    totals = defaultdict[int, _Totals](_Totals)
+    example_rows: dict[int, int] = {}
+    example_events: dict[int, Array] = {}
+    for thread, rows in nesting.group_by_thread(host, rows_of_kind(host, EventKind.OPERATOR)):
+        launched = work.launched_by(thread)
+        rows = rows[nesting.nesting_depths(host.start[rows], host.end[rows]) == 0]
+        first, last = launched.between(host.start[rows], host.end[rows])
+        is_long = last - first >= _MIN_SEQUENCE_KERNELS
+        rows, first, last = rows[is_long], first[is_long], last[is_long]
+        sequences = _hash_ranges(index.trace.name[launched.events], first, last)
+        for key, alike in nesting.group_positions(hash64(sequences + host.name[rows])):
+            totals[key].calls += len(alike)
+            launched.add_to(totals[key], host.start[rows[alike]], host.end[rows[alike]])
+            example_rows.setdefault(key, rows[alike[0]])
+            example_events.setdefault(key, launched.events[first[alike[0]] : last[alike[0]]])
+    repeated = [key for key, total in totals.items() if total.calls > 1]
     return [
         KernelSequence(
-            host.names[host.name[examples[key][0]]],
-            int(sums[key][0]),
-            to_us(sums[key][1]),
-            to_us(sums[key][2]),
-            [short_name(trace.names[name]) for name in trace.name[examples[key][1]].tolist()],
-            study.at_us(host.start[examples[key][0]]),
+            operator=host.names[host.name[example_rows[key]]],
+            calls=totals[key].calls,
+            gpu_us=to_us(totals[key].gpu_ns),
+            host_us=to_us(totals[key].host_ns),
+            kernels=[short_name(index.name_of(event)) for event in example_events[key]],
+            at_us=index.offset_us(host.start[example_rows[key]]),
         )
-        for key in repeated[:_MAX_SEQUENCES]
+        for key in sorted(repeated, key=lambda key: -totals[key].gpu_ns)[:_MAX_SEQUENCES]
     ]

@@ -1,180 +1,209 @@
 """Finds where a job's steps begin, from the names of its kernels alone.
 
-A kernel that runs once in each step cuts the trace into pieces with the same contents. So may
-one that runs once in each layer, or once in ten steps; the rules below choose among those.
+Each launch becomes a token. A token that occurs once in each step, an anchor, cuts the sequence
+into segments with the same contents. So may one that occurs once in each layer, or once in ten
+steps, and `find_step_boundaries` chooses among them.
 """
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
-from gputop.model.trace import Array, EventKind
+from gputop.kernels.kinds import NameKind
+from gputop.model.arrays import Array
 
 MIN_STEPS = 3
-OPTIMIZER_RE = re.compile(r"adam|sgd|lamb_|adagrad|optimi[sz]er|multi_tensor_apply", re.I)
-_TRANSFER_RE = re.compile(r"HtoD|DtoH")
-_MIN_AGREEMENT = 0.85
-_MIN_MULTI_ANCHOR_AGREEMENT = 0.97  # where the anchor runs more than once in a step
-_MAX_ANCHORS_PER_STEP = 8
+_MIN_SIMILARITY = 0.85
+_MIN_MULTI_ANCHOR_SIMILARITY = 0.97  # where the anchor occurs more than once in a step
+_MIN_KERNEL_TIME_COVERED = 0.25
 _MIN_STABLE_TOKENS = 3
+_MAX_ANCHORS_PER_STEP = 8
 _MAX_COUNTS_TRIED = 12
 _MAX_SEGMENTS_COMPARED = 64
-_MAX_LAYERS, _MAX_KERNELS_PER_LAYER = 128, 200
-_SIGNIFICANT_FRACTION = (
-    0.25  # of one piece: more kernels than this are a part of the model, not an aside
-)
-
-
-@dataclass(frozen=True)
-class _Segmentation:
-    places: Array
-    typical: Array  # how often each token is in a piece
-    size: float  # how many tokens it has
-    agreement: float  # from 0 to 1. One odd step in five does not count against the rest
-    exactness: float  # the same, of all
-    framed: bool  # whether the pieces, though kernels vary with shapes, have one frame and size
-
-
-class _LaunchSequence:
-    """One GPU's launches, by name. A graph launch is one, so no step begins inside a graph."""
-
-    def __init__(self, study: TraceIndex, device: int) -> None:
-        events, trace = study.devices[device], study.trace
-        self.events = events = events[study.is_launch_start[events]]
-        self.graphs = trace.graph[events] != 0
-        # Which of a graph's parallel branches starts first is chance, so its size names it.
-        sizes = np.bincount(study.first)[events]
-        keys = np.where(self.graphs, len(trace.names) + sizes, trace.name[events])
-        _, self.firsts, self.all, self.counts = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
-        )
-        every = study.devices[device]
-        worked = np.cumsum(study.length[every] * (trace.kind[every] == EventKind.KERNEL))
-        self._ns_before = np.append(0, worked)[np.append(np.searchsorted(every, events), -1)]
-        self.gaps, self.times = study.gap[events], trace.start[events]
-        examples = events[self.firsts]
-        self.optimizes = study.name_matches(OPTIMIZER_RE)[examples]
-        # No layer of a model holds one of these.
-        self.whole = (
-            self.optimizes | study.name_matches(_TRANSFER_RE)[examples] | self.graphs[self.firsts]
-        )
-
-    def cut(self, places: Array) -> _Segmentation:
-        chosen = np.unique(np.linspace(0, len(places) - 2, _MAX_SEGMENTS_COMPARED).astype(int))
-        pieces = (self.all[places[n] : places[n + 1]] for n in chosen.tolist())
-        contents = np.array([np.bincount(piece, minlength=len(self.counts)) for piece in pieces])
-        typical = np.median(contents, 0)
-        alike = np.minimum(contents, typical).sum(1) / np.maximum(contents, typical).sum(1)
-        sizes, steady = contents.sum(1), (contents == typical).all(0) & (typical > 0)
-        framed = (
-            steady.sum() >= _MIN_STABLE_TOKENS
-            and np.ptp(sizes) <= _SIGNIFICANT_FRACTION * sizes.min()
-        )
-        agreement = np.sort(alike)[len(alike) // 5 :].mean()
-        return _Segmentation(
-            places, typical, float(np.median(sizes)), agreement, alike.mean(), bool(framed)
-        )
-
-    def _fills(self, cut: _Segmentation) -> bool:
-        """Whether it accounts for much of the trace, in events and in time."""
-        ns = self._ns_before[cut.places[-1]] - self._ns_before[cut.places[0]]
-        most = 2 * len(cut.places) * cut.size >= len(self.all)
-        return bool(most and ns >= _SIGNIFICANT_FRACTION * self._ns_before[-1])
-
-    def cuts(self) -> list[_Segmentation]:
-        """Those whose pieces agree and fill most of the trace, from the fewest pieces up."""
-        counts, shared = np.unique(self.counts[self.counts >= MIN_STEPS], return_counts=True)
-        # The rarest, and those that most kernels have: most run once in a step, or once in a layer.
-        counts = np.union1d(counts[:_MAX_COUNTS_TRIED], counts[np.argsort(-shared)[:4]])
-        anchors = [self.graphs] if self.graphs.sum() >= MIN_STEPS else []
-        for count in counts.tolist():
-            tokens = np.flatnonzero(self.counts == count)
-            anchors += [self.all == t for t in tokens[np.argsort(self.firsts[tokens])[:2]].tolist()]
-        found = []
-        for places in map(np.flatnonzero, anchors):
-            for runs in range(1, min(_MAX_ANCHORS_PER_STEP, len(places) // MIN_STEPS) + 1):
-                cut = self.cut(places[::runs])
-                least = _MIN_MULTI_ANCHOR_AGREEMENT if runs > 1 else _MIN_AGREEMENT
-                if cut.agreement >= least or (cut.framed and runs == 1):
-                    found += [cut] * self._fills(cut)
-                    break
-        return sorted(found, key=lambda cut: len(cut.places))
-
-
-def _should_replace(tokens: _LaunchSequence, best: _Segmentation, other: _Segmentation) -> bool:
-    """`other` has at least as many pieces."""
-    if other.size > best.size / 1.5:
-        lead = other.exactness - best.exactness
-        return lead > 0.001 or (lead >= -0.001 and len(other.places) > len(best.places))
-    # What the long pieces have beyond their short ones may be a log line now and then.
-    extra = best.typical * (other.typical == 0)
-    first, last = best.places[[0, -1]]
-    short_ones = ((other.places >= first) & (other.places < last)).sum() / (len(best.places) - 1)
-    beyond = extra.sum()
-    if beyond >= short_ones:  # or in every short one, kernels that vary with shapes
-        beyond = min(beyond, (last - first) / (len(best.places) - 1) - short_ones * other.size)
-    return bool(beyond < _SIGNIFICANT_FRACTION * other.size and not extra[tokens.optimizes].any())
-
-
-def _segments_are_layers(tokens: _LaunchSequence, cut: _Segmentation) -> bool:
-    """Whether the pieces are a model's layers, in a trace of one or two steps."""
-    rare = (cut.typical == 0) & (tokens.counts < MIN_STEPS)
-    if rare[tokens.optimizes].any() and not cut.typical[tokens.optimizes].any():
-        return bool(len(cut.places) <= 2 * _MAX_LAYERS)
-    if cut.typical[tokens.whole].any() or cut.size > _MAX_KERNELS_PER_LAYER:
-        return False
-    passes = 2 if (tokens.counts[rare] == 2).sum() > 1 else 1
-    places = np.flatnonzero(rare[tokens.all])
-    if len(cut.places) > passes * _MAX_LAYERS or not len(places):
-        return False
-    # A model has a beginning and an end. What runs only at the start is a job's setting up.
-    around = places[0] < cut.places[0] and places[-1] > cut.places[-1]
-    between = rare[tokens.whole].any() or passes == 2 or rare.sum() >= 2 * _MIN_STABLE_TOKENS
-    much = len(places) >= passes * _SIGNIFICANT_FRACTION * cut.size
-    return bool(around or (between and much and places[-1] > cut.places[0]))
-
-
-def _regroup_by_pauses(tokens: _LaunchSequence, cut: _Segmentation) -> _Segmentation:
-    """A step of nothing but like layers shows by the pause after it. A loader's pauses do not."""
-    idle = np.maximum.reduceat(tokens.gaps, cut.places)[:-1]
-    usual = np.median(np.diff(tokens.times[cut.places]))
-    pauses = np.flatnonzero((idle > 10 * np.median(idle)) & (idle > usual))
-    apart = np.unique(np.diff(pauses))
-    if cut.typical[tokens.whole].any() or len(pauses) < MIN_STEPS or len(apart) > 1:
-        return cut
-    places = cut.places[pauses[0] % apart[0] :: apart[0]]
-    return tokens.cut(places) if len(places) <= len(pauses) + 1 else cut
+_MAX_LAYERS = 128
+_MAX_KERNELS_PER_LAYER = 200
+_MAX_STRAY_FRACTION = 0.25  # of a segment: more launches than this are a part of the model
 
 
 class StepBoundaries(NamedTuple):
+    """Where one GPU's steps begin."""
+
     starts: Array  # the same event of each step
-    steps: int  # how many the trace holds, with its edges
-    ends_whole: bool  # whether the last of `starts` is followed by all of a step and no more
+    step_count: int  # including what the partial steps at the trace's edges add up to
+    last_is_complete: bool  # whether the last of `starts` is followed by one step and no more
 
 
-def find_step_boundaries(study: TraceIndex, device: int) -> StepBoundaries | None:
-    tokens = _LaunchSequence(study, device)
-    if not (cuts := tokens.cuts()):
+class _Segmentation(NamedTuple):
+    """One way to cut the tokens into segments. Similarities to the median run from 0 to 1."""
+
+    boundaries: Array
+    median_counts: Array  # how often each token occurs in a segment
+    median_size: float
+    mean_similarity: float
+    trimmed_similarity: float  # without the oddest fifth of the segments
+    has_stable_core: bool  # some tokens and the size stay the same, while others vary with shapes
+
+
+class _LaunchSequence:
+    """One GPU's launches as tokens. A graph launch is one token, so no step begins inside it."""
+
+    def __init__(self, index: TraceIndex, device: int) -> None:
+        trace, all_events = index.trace, index.events_by_device[device]
+        # For each launch
+        self.events = events = all_events[index.is_launch_start[all_events]]
+        self.is_graph = trace.graph[events] != 0
+        self.gap_ns, self.start_ns = index.gap_ns[events], trace.start[events]
+        kernel_ns = np.cumsum(index.duration_ns[all_events] * index.is_kernel[all_events])
+        positions = np.append(np.searchsorted(all_events, events), -1)
+        self.kernel_ns_before = np.append(0, kernel_ns)[positions]
+        # Which of a graph's parallel branches starts first is chance, so its size names it.
+        sizes = np.bincount(index.launch_first_event)[events]
+        keys = np.where(self.is_graph, len(trace.names) + sizes, trace.name[events])
+        _, self.first_seen, self.tokens, self.counts = np.unique(
+            keys, return_index=True, return_inverse=True, return_counts=True
+        )
+        # For each distinct token. No layer of a model holds one that is step-level.
+        examples = events[self.first_seen]
+        self.is_optimizer = index.has_name(NameKind.OPTIMIZER)[examples]
+        is_transfer = index.has_name(NameKind.HTOD, NameKind.DTOH)[examples]
+        self.is_step_level = self.is_optimizer | is_transfer | self.is_graph[self.first_seen]
+
+    def count_tokens(self, start: int, end: int | None = None) -> Array:
+        return np.bincount(self.tokens[start:end], minlength=len(self.counts))
+
+    def segment(self, boundaries: Array) -> _Segmentation:
+        """Cut at these positions, and measure how alike a sample of the segments is."""
+        sample = np.unique(np.linspace(0, len(boundaries) - 2, _MAX_SEGMENTS_COMPARED).astype(int))
+        counts = np.array(list(map(self.count_tokens, boundaries[sample], boundaries[sample + 1])))
+        median, sizes = np.median(counts, 0), counts.sum(1)
+        similarity = np.minimum(counts, median).sum(1) / np.maximum(counts, median).sum(1)
+        stable_tokens = ((counts == median).all(0) & (median > 0)).sum()
+        stable_size = np.ptp(sizes) <= _MAX_STRAY_FRACTION * sizes.min()
+        return _Segmentation(
+            boundaries=boundaries,
+            median_counts=median,
+            median_size=float(np.median(sizes)),
+            mean_similarity=similarity.mean(),
+            trimmed_similarity=np.sort(similarity)[len(similarity) // 5 :].mean(),
+            has_stable_core=bool(stable_tokens >= _MIN_STABLE_TOKENS and stable_size),
+        )
+
+
+def _find_anchors(launches: _LaunchSequence) -> Iterator[Array]:
+    """Yield the positions of the graph launches, and of each token that may mark a step."""
+    if launches.is_graph.sum() >= MIN_STEPS:
+        yield np.flatnonzero(launches.is_graph)
+    counts, shared_by = np.unique(launches.counts[launches.counts >= MIN_STEPS], return_counts=True)
+    # Try the lowest counts and the commonest: most kernels run once a step, or once a layer.
+    for count in np.union1d(counts[:_MAX_COUNTS_TRIED], counts[np.argsort(-shared_by)[:4]]):
+        tokens = np.flatnonzero(launches.counts == count)
+        for token in tokens[np.argsort(launches.first_seen[tokens])[:2]]:
+            yield np.flatnonzero(launches.tokens == token)
+
+
+def _segment_at_anchor(launches: _LaunchSequence, anchor: Array) -> _Segmentation | None:
+    """Cut at every occurrence of an anchor, or every second, and so on, until segments agree."""
+    for stride in range(1, min(_MAX_ANCHORS_PER_STEP, len(anchor) // MIN_STEPS) + 1):
+        candidate = launches.segment(anchor[::stride])
+        required = _MIN_SIMILARITY if stride == 1 else _MIN_MULTI_ANCHOR_SIMILARITY
+        if candidate.trimmed_similarity >= required or (stride == 1 and candidate.has_stable_core):
+            return candidate
+    return None
+
+
+def _covers_trace(launches: _LaunchSequence, candidate: _Segmentation) -> bool:
+    """Return whether the segments hold much of the trace, in launches and in kernel time."""
+    first_ns, last_ns, total_ns = launches.kernel_ns_before[[*candidate.boundaries[[0, -1]], -1]]
+    holds_half = 2 * len(candidate.boundaries) * candidate.median_size >= len(launches.tokens)
+    return bool(holds_half and last_ns - first_ns >= _MIN_KERNEL_TIME_COVERED * total_ns)
+
+
+def _is_better(launches: _LaunchSequence, finer: _Segmentation, best: _Segmentation) -> bool:
+    """Return whether `finer`, which has at least as many segments as `best`, is the likelier."""
+    if finer.median_size > best.median_size / 1.5:  # the same period: take the more regular
+        lead = finer.mean_similarity - best.mean_similarity
+        return lead > 0.001 or (lead >= -0.001 and len(finer.boundaries) > len(best.boundaries))
+    # A long segment holds several short ones. Those are the steps if it holds little else, such as
+    # a log line now and then, and no optimizer.
+    only_in_long = best.median_counts * (finer.median_counts == 0)
+    first, last = best.boundaries[[0, -1]]
+    long_count = len(best.boundaries) - 1
+    short_per_long = ((finer.boundaries >= first) & (finer.boundaries < last)).sum() / long_count
+    extra = only_in_long.sum()
+    if extra >= short_per_long:  # these may be in every short one, under names that vary by shape
+        extra = min(extra, (last - first) / long_count - short_per_long * finer.median_size)
+    adds_optimizer = only_in_long[launches.is_optimizer].any()
+    return bool(extra < _MAX_STRAY_FRACTION * finer.median_size and not adds_optimizer)
+
+
+def _regroup_by_pauses(launches: _LaunchSequence, best: _Segmentation) -> _Segmentation:
+    """Join segments into steps, if a step is only identical layers and ends in a long gap.
+
+    Irregular gaps, such as a data loader's, are ignored.
+    """
+    longest_gap = np.maximum.reduceat(launches.gap_ns, best.boundaries)[:-1]
+    segment_ns = np.median(np.diff(launches.start_ns[best.boundaries]))
+    pauses = np.flatnonzero(longest_gap > max(10 * np.median(longest_gap), segment_ns))
+    strides = np.unique(np.diff(pauses))
+    already_steps = best.median_counts[launches.is_step_level].any()
+    if already_steps or len(pauses) < MIN_STEPS or len(strides) > 1:
+        return best
+    boundaries = best.boundaries[pauses[0] % strides[0] :: strides[0]]
+    return launches.segment(boundaries) if len(boundaries) <= len(pauses) + 1 else best
+
+
+def _segments_are_layers(launches: _LaunchSequence, best: _Segmentation) -> bool:
+    """Return whether the segments are a model's layers, in a trace of only one or two steps.
+
+    The sign is the rest of the model: rare tokens, which run once or twice, outside the segments.
+    """
+    in_segment = best.median_counts > 0
+    is_rare = ~in_segment & (launches.counts < MIN_STEPS)
+    if is_rare[launches.is_optimizer].any() and not in_segment[launches.is_optimizer].any():
+        return len(best.boundaries) <= 2 * _MAX_LAYERS
+    if in_segment[launches.is_step_level].any() or best.median_size > _MAX_KERNELS_PER_LAYER:
+        return False
+    passes = 2 if (launches.counts[is_rare] == 2).sum() > 1 else 1
+    rare = np.flatnonzero(is_rare[launches.tokens])
+    if len(best.boundaries) > passes * _MAX_LAYERS or not len(rare):
+        return False
+    if rare[0] < best.boundaries[0] and rare[-1] > best.boundaries[-1]:  # a model's two ends
+        return True
+    varied = is_rare.sum() >= 2 * _MIN_STABLE_TOKENS
+    ends_a_pass = is_rare[launches.is_step_level].any() or passes == 2 or varied
+    many = len(rare) >= passes * _MAX_STRAY_FRACTION * best.median_size
+    only_setup = rare[-1] <= best.boundaries[0]
+    return bool(ends_a_pass and many and not only_setup)
+
+
+def _count_steps(launches: _LaunchSequence, best: _Segmentation) -> StepBoundaries | None:
+    """Count the segments, and the steps that the launches before and after them add up to."""
+    head = launches.count_tokens(0, best.boundaries[0])
+    tail = launches.count_tokens(best.boundaries[-1])
+    edge_steps = np.minimum(head + tail, 2 * best.median_counts).sum() / best.median_counts.sum()
+    count = len(best.boundaries) - 1 + int(edge_steps + 0.1)
+    if count < MIN_STEPS:
         return None
-    best = cuts[0]
-    for other in cuts[1:]:
-        best = other if _should_replace(tokens, best, other) else best
-    if _segments_are_layers(tokens, best := _regroup_by_pauses(tokens, best)):
+    last_is_complete = (
+        (tail >= best.median_counts).all()
+        and tail.sum() <= (1 + _MAX_STRAY_FRACTION) * best.median_size
+        and not launches.is_graph[-1]  # the trace's end may cut a graph, which no token shows
+    )
+    return StepBoundaries(launches.events[best.boundaries], count, bool(last_is_complete))
+
+
+def find_step_boundaries(index: TraceIndex, device: int) -> StepBoundaries | None:
+    """Return where a GPU's steps begin, or None if it ran fewer than MIN_STEPS that are alike."""
+    launches = _LaunchSequence(index, device)
+    segmentations = (_segment_at_anchor(launches, anchor) for anchor in _find_anchors(launches))
+    candidates = [each for each in segmentations if each and _covers_trace(launches, each)]
+    if not candidates:
         return None
-    head, tail = (
-        np.bincount(edge, minlength=len(tokens.counts))
-        for edge in (tokens.all[: best.places[0]], tokens.all[best.places[-1] :])
-    )
-    spare = np.minimum(head + tail, 2 * best.typical).sum() / best.typical.sum()
-    steps = len(best.places) - 1 + int(spare + 0.1)
-    # The end of a trace may cut a graph launch, which its token does not show.
-    whole = (tail >= best.typical).all() and tail.sum() <= (1 + _SIGNIFICANT_FRACTION) * best.size
-    whole &= not tokens.graphs[-1]
-    return (
-        StepBoundaries(tokens.events[best.places], steps, bool(whole))
-        if steps >= MIN_STEPS
-        else None
-    )
+    best, *others = sorted(candidates, key=lambda each: len(each.boundaries))
+    for finer in others:
+        if _is_better(launches, finer, best):
+            best = finer
+    best = _regroup_by_pauses(launches, best)
+    return None if _segments_are_layers(launches, best) else _count_steps(launches, best)

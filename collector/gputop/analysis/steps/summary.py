@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, to_us
+from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.stats import to_us
 from gputop.analysis.steps.detect import find_step_boundaries
 from gputop.kernels.names import short_name
+from gputop.model.arrays import Array
 from gputop.model.report import KernelDifference, SlowestStep, StepSummary
-from gputop.model.trace import Array, EventKind, Trace
 
 _MAX_DIFFERENCES = 5
 _MAX_STEPS_COMPARED = 201
@@ -16,89 +17,78 @@ _MAX_STEPS_COMPARED = 201
 
 @dataclass(frozen=True)
 class StepSeries:
-    """The whole steps of one GPU. `bounds` are places in `events`."""
+    """The complete steps of one GPU."""
 
-    study: TraceIndex
+    index: TraceIndex
     events: Array
-    bounds: Array
-    count: int
+    bounds: Array  # positions in `events`: the start of each step, and the end of the last
+    count: int  # of all steps, with those that the trace's edges cut
 
-    @classmethod
-    def find(cls, study: TraceIndex, device: int | None = None) -> "StepSeries | None":
-        """By default, of the main GPU."""
-        if not study.devices:
-            return None
-        events = study.devices[device := study.main_device if device is None else device]
-        if EventKind.KERNEL not in study.trace.kind[events] or not (
-            found := find_step_boundaries(study, device)
-        ):
-            return None
-        bounds = np.searchsorted(events, found.starts)
-        return cls(
-            study,
-            events,
-            np.append(bounds, [len(events)] * found.ends_whole).astype(int),
-            found.steps,
-        )
+    def _per_step(self, running: Array, final: int) -> Array:
+        """Return how much a running value grows in each step.
 
-    def _differences(self, running: Array, last: int) -> Array:
-        """A step that ends with the trace is given the usual gap before the next."""
-        usual = int(np.median(self.study.gap[self.events[self.bounds[1:-1]]]))
-        return np.diff(np.append(running, last + usual)[self.bounds])
+        A step that ends with the trace is given the median gap before the next.
+        """
+        gap_ns = int(np.median(self.index.gap_ns[self.events[self.bounds[1:-1]]]))
+        return np.diff(np.append(running, final + gap_ns)[self.bounds])
 
     @property
-    def lengths(self) -> Array:
-        trace = self.study.trace
-        return self._differences(trace.start[self.events], int(trace.end[self.events].max()))
+    def durations_ns(self) -> Array:
+        trace = self.index.trace
+        return self._per_step(trace.start[self.events], int(trace.end[self.events].max()))
 
     @property
-    def idle(self) -> Array:
-        running = np.cumsum(self.study.gap[self.events])
-        return self._differences(running, int(running[-1]))
+    def idle_ns(self) -> Array:
+        running = np.cumsum(self.index.gap_ns[self.events])
+        return self._per_step(running, int(running[-1]))
 
-    def contents(self, numbers: Array) -> tuple[Array, Array]:
-        """For each of these steps and each name, the time and the calls."""
-        trace, times, calls = self.study.trace, [], []
-        names = int(trace.name.max()) + 1
-        for number in numbers.tolist():
-            events = self.events[self.bounds[number] : self.bounds[number + 1]]
-            times.append(np.bincount(trace.name[events], self.study.length[events], names))
-            calls.append(np.bincount(trace.name[events], minlength=names))
+    def totals_by_name(self, steps: Array) -> tuple[Array, Array]:
+        """Return the time and the calls, with a row for each step and a column for each name."""
+        names, times, calls = self.index.trace.name, [], []
+        name_count = int(names.max()) + 1
+        for step in steps.tolist():
+            events = self.events[self.bounds[step] : self.bounds[step + 1]]
+            times.append(np.bincount(names[events], self.index.duration_ns[events], name_count))
+            calls.append(np.bincount(names[events], minlength=name_count))
         return np.array(times), np.array(calls)
 
-    def spread_out(self, most: int) -> Array:
-        return np.unique(np.linspace(0, len(self.bounds) - 2, most).astype(int))
+    def sample(self, max_steps: int) -> Array:
+        """Return the numbers of evenly spread steps."""
+        return np.unique(np.linspace(0, len(self.bounds) - 2, max_steps).astype(int))
 
-    def _slowest(self) -> SlowestStep:
-        """Beside the median of the other steps."""
-        trace, lengths, idle = self.study.trace, self.lengths, self.idle
-        number = int(lengths.argmax())
-        others = np.setdiff1d(self.spread_out(_MAX_STEPS_COMPARED), [number])
-        time, calls = (
-            table[0] - np.median(table[1:], 0) for table in self.contents(np.append(number, others))
-        )
-        # Of a step that is hardly slower, no difference is worth telling.
-        least = max(0.05 * (lengths[number] - np.median(lengths[others])), 0.002 * lengths[number])
-        names = np.flatnonzero((abs(time) > least) | (abs(calls) >= 1))
-        names = names[np.argsort(-abs(time[names]), kind="stable")][:_MAX_DIFFERENCES]
+    def _describe_slowest(self) -> SlowestStep:
+        trace, durations, idle = self.index.trace, self.durations_ns, self.idle_ns
+        slowest = int(durations.argmax())
+        others = np.setdiff1d(self.sample(_MAX_STEPS_COMPARED), [slowest])
+        totals = self.totals_by_name(np.append(slowest, others))
+        ns, calls = (table[0] - np.median(table[1:], 0) for table in totals)  # beyond the median
+        # The second bound leaves out all differences of a step that is hardly slower.
+        slower_ns = durations[slowest] - np.median(durations[others])
+        min_ns = max(0.05 * slower_ns, 0.002 * durations[slowest])
+        names = np.flatnonzero((abs(ns) > min_ns) | (abs(calls) >= 1))
+        names = names[np.argsort(-abs(ns[names]), kind="stable")][:_MAX_DIFFERENCES]
         return SlowestStep(
-            number + 1,
-            self.study.at_us(trace.start[self.events[self.bounds[number]]]),
-            to_us(lengths[number]),
-            to_us(idle[number] - np.median(idle[others])),
-            [
-                KernelDifference(short_name(trace.names[n]), to_us(time[n]), float(calls[n]))
+            number=slowest + 1,
+            at_us=self.index.offset_us(trace.start[self.events[self.bounds[slowest]]]),
+            duration_us=to_us(durations[slowest]),
+            extra_idle_us=to_us(idle[slowest] - np.median(idle[others])),
+            differences=[
+                KernelDifference(short_name(trace.names[n]), to_us(ns[n]), float(calls[n]))
                 for n in names
             ],
         )
 
-    def summary(self) -> StepSummary:
-        lengths = self.lengths
-        return StepSummary(
-            to_us(lengths.mean()), self.count, to_us(np.median(lengths)), self._slowest()
-        )
+    def summarise(self) -> StepSummary:
+        durations = self.durations_ns
+        mean_us, median_us = to_us(durations.mean()), to_us(np.median(durations))
+        return StepSummary(mean_us, self.count, median_us, self._describe_slowest())
 
 
-def find_step(trace: Trace) -> StepSummary | None:
-    steps = StepSeries.find(TraceIndex(trace))
-    return steps.summary() if steps else None
+def find_steps(index: TraceIndex, device: int) -> StepSeries | None:
+    events = index.events_by_device[device]
+    if not index.is_kernel[events].any() or not (found := find_step_boundaries(index, device)):
+        return None
+    bounds = np.searchsorted(events, found.starts)
+    if found.last_is_complete:
+        bounds = np.append(bounds, len(events))
+    return StepSeries(index, events, bounds, found.step_count)

@@ -1,12 +1,12 @@
+"""Finding the step of a job, and the slowest one."""
+
 import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.analysis.diff import diff
 from gputop.analysis.report import analyse
-from gputop.analysis.steps.summary import find_step
 from gputop.formats.read import read
 from gputop.model.report import KernelDifference
 from tests.support.paths import DATA
@@ -17,7 +17,11 @@ TRAINING = [f"k{n}" for n in range(40)]
 _RANDOM = random.Random(0)
 
 
-def found(names, **columns):
+def find_step(recorded):
+    return analyse(recorded).step
+
+
+def period_and_count(names, **columns):
     step = find_step(trace(in_a_row(names, **columns)))
     return step and (step.period_us, step.count)
 
@@ -57,17 +61,20 @@ def found(names, **columns):
     ],
 )
 def test_what_a_step_is(names, expected):
-    assert found(names) == expected
+    assert period_and_count(names) == expected
 
 
 @given(st.integers(0, 65), st.integers(0, 65), st.integers(5, 12))
 def test_the_period_holds_wherever_the_window_falls(head, tail, steps):
-    assert found((MODEL * steps)[head : 66 * steps - tail])[0] == 66
+    assert period_and_count((MODEL * steps)[head : 66 * steps - tail])[0] == 66
 
 
 def test_kernels_that_vary_with_shapes_do_not_join_steps():
     shapes = [[f"gemm{n}_{size}" for n in range(4)] for size in "xyz" * 8]
-    assert found([name for own in shapes for name in TRAINING[:16] + own]) == (20, 24)
+    assert period_and_count([name for varying in shapes for name in TRAINING[:16] + varying]) == (
+        20,
+        24,
+    )
 
 
 def test_a_step_of_a_real_job_holds_all_its_kernels():
@@ -87,15 +94,15 @@ def test_a_graph_launch_is_never_divided():
     assert (find_step(trace(events)).period_us, find_step(trace(events[:20]))) == (100, None)
 
 
-def steps(count, seed=0, noise=0.0, odd=None, **lengths_us):
-    """`odd` gives one step's number, and what it has at its end."""
-    draw, events, now = random.Random(seed), [], 0
+def steps(count, odd, **lengths_us):
+    """Return a trace of steps. `odd` gives one step's number, and what it has at its end."""
+    events, now = [], 0
     for number in range(1, count + 1):
-        more = odd[1] if odd and odd[0] == number else {}
-        for name, us in (*lengths_us.items(), *more.items()):
-            length = round(us * 1000 * (1 + draw.gauss(0, noise)))
-            events += [(name, now, length)] * (name != "idle")
-            now += length
+        extra = odd[1] if odd[0] == number else {}
+        for name, us in (*lengths_us.items(), *extra.items()):
+            if name != "idle":
+                events.append((name, now, us * 1000))
+            now += us * 1000
     return trace(events)
 
 
@@ -123,48 +130,3 @@ def test_a_slow_last_step_is_seen():
 def test_like_layers_are_told_from_steps_by_the_pause_after_them():
     events = [("ab"[n % 2], 1000 * n + 50_000 * (n // 24), 900) for n in range(24 * 6)]
     assert find_step(trace(events)).median_us == 74
-
-
-def verdicts(before, after):
-    return {change.name: change.verdict for change in diff(before, after).kernels}
-
-
-def test_diff_is_per_step_whatever_the_lengths_of_the_traces():
-    before = steps(8, 1, 0.01, load=10, gemm=100, norm=50, old=5)
-    after = steps(30, 2, 0.01, load=10, gemm=130, norm=30, fused=4)
-    assert verdicts(before, after) == {
-        "gemm": "slower",
-        "norm": "faster",
-        "old": "missing",
-        "fused": "new",
-        "load": "same",
-    }
-    result = diff(before, after)
-    assert (result.per, result.step.verdict, result.idle.verdict) == ("step", "slower", "same")
-    assert result.kernels[0].change_us == pytest.approx(30, abs=2)
-
-
-@given(st.integers(0, 999), st.integers(5, 40), st.sampled_from([0.01, 0.2]))
-def test_noise_is_no_change(seed, count, noise):
-    before, after = (steps(count, seed + n * 1000, noise, a=10, b=100) for n in range(2))
-    assert set(verdicts(before, after).values()) == {"same"}
-
-
-def test_without_steps_calls_are_compared_and_one_call_proves_nothing():
-    before, after = steps(1, a=10, b=5), steps(1, a=20, b=5)
-    assert (diff(before, after).per, verdicts(before, after)) == (
-        "call",
-        {"a": "unsure", "b": "same"},
-    )
-
-
-def test_without_steps_a_count_that_is_out_of_line_is_a_change():
-    before, after = trace(in_a_row("abc")), trace(in_a_row("abcccc"))
-    assert verdicts(before, after) == {"a": "same", "b": "same", "c": "more_calls"}
-
-
-def test_names_match_however_they_were_demangled():
-    ours = [f"void k<f()::'lambda{n}'(float), A<B<int>>>(int)" for n in ("", "0")]
-    theirs = [f"void k<f()::{{lambda(float)#{n}}}, A<B<int> > >(int)" for n in (1, 2)]
-    changes = diff(trace(in_a_row(ours * 5)), trace(in_a_row(theirs * 5))).kernels
-    assert [change.verdict for change in changes] == ["same", "same"]

@@ -1,0 +1,71 @@
+"""Findings about the work that a GPU does while it is busy."""
+
+import numpy as np
+
+from gputop.analysis.core.index import TraceIndex, WorkKind
+from gputop.analysis.findings.rule import Fault, rule
+from gputop.analysis.gpu.kernels import costliest_name_mask
+from gputop.analysis.gpu.time_split import exposed_time
+from gputop.analysis.host.idle import break_down_idle
+from gputop.base.units import MICROSECOND, format_bytes, format_count, format_ns
+from gputop.kernels.kinds import NameKind, has_kind
+from gputop.kernels.names import short_name
+
+_MIN_SMALL_GRID_NS = 20 * MICROSECOND  # a shorter kernel's cost is its launch
+
+
+@rule("pageable_copy", "Pageable copies", min_pct=5)
+def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
+    events = index.events_by_device[device]
+    if not len(copies := events[index.is_pageable_copy[events]]):
+        return None
+    exposed_ns, exposed_each = exposed_time(index, device, copies)
+    idle_ns = int(break_down_idle(index, device).copy_gap_ns.sum())
+    total_ns = int(index.duration_ns[copies].sum())
+    took = f"{format_count(len(copies), 'such copy', 'such copies')} took {format_ns(total_ns)}"
+    if total_ns and (size := float(index.trace.bytes[copies].sum(dtype=float))):
+        took += f", {format_bytes(int(size / len(copies)))} each at {size / total_ns:.1f} GB/s"
+    worst = int(copies[exposed_each.argmax()])
+    direction = "from" if has_kind(index.name_of(worst), NameKind.HTOD) else "to"
+    return Fault(
+        stake_ns=exposed_ns + idle_ns,
+        example_ns=index.interval_ns(worst),
+        summary=f"The GPU waits {{share}} of the time for copies {direction} pageable memory",
+        remedy="pin the buffers (pin_memory=True) and copy with non_blocking=True",
+        evidence=[
+            f"{took}.",
+            f"No kernel ran during {format_ns(exposed_ns)} of that, and the GPU was idle for "
+            f"{format_ns(idle_ns)} more because they held up the host.",
+        ],
+    )
+
+
+@rule("small_grid", "Grids too small", min_pct=20)
+def find_small_grid(index: TraceIndex, device: int) -> Fault | None:
+    """Find kernels that ran alone on less than half of the SMs."""
+    trace, sm_count = index.trace, index.trace.gpu_of(device).sm_count
+    computes = index.events_doing(device, WorkKind.COMPUTE)
+    events = computes[index.duration_ns[computes] >= _MIN_SMALL_GRID_NS]
+    blocks = trace.grid[events].prod(1, float)
+    if not sm_count or not (is_small := (blocks > 0) & (2 * blocks < sm_count)).any():
+        return None
+    events, blocks = events[is_small], blocks[is_small]
+    earlier_end = np.append(trace.start[0], np.maximum.accumulate(trace.end[computes]))
+    next_start = np.append(trace.start[computes[1:]], earlier_end[-1])
+    positions = np.searchsorted(computes, events)
+    alone_from = np.maximum(trace.start[events], earlier_end[positions])
+    alone_until = np.minimum(trace.end[events], next_start[positions])
+    unused_ns = np.maximum(alone_until - alone_from, 0) * (1 - blocks / sm_count)
+    is_top = costliest_name_mask(index, events, unused_ns)
+    worst = int((unused_ns * is_top).argmax())
+    return Fault(
+        stake_ns=float(unused_ns.sum()),
+        example_ns=index.interval_ns(events[worst]),
+        summary="Kernels with too few blocks leave {share} of the GPU's SM time unused",
+        remedy="raise the batch size, split their work over more blocks, or run several at once",
+        evidence=[
+            f"{short_name(index.name_of(events[worst]))} ran "
+            f"{format_count(int(blocks[worst]), 'block')} on {sm_count} SMs, for "
+            f"{format_ns(int(index.duration_ns[events[is_top]].sum()))} in all."
+        ],
+    )

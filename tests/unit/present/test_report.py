@@ -1,0 +1,25 @@
+"""A report's wording, and its layout as plain text."""
+
+from gputop.analysis.report import analyse
+from gputop.present.blocks import ReportTable, TableRow, TextBlock
+from gputop.present.report.headline import headline_facts
+from gputop.present.text import format_blocks
+from tests.support.traces import trace
+
+
+def test_busy_counts_the_idle_ends_of_the_window():
+    recorded = trace([("k", 0, 5_000_000)])
+    assert headline_facts(recorded.info, analyse(recorded)) == ["500 ms", "1 kernel", "busy 1.0%"]
+
+
+def test_a_shortened_table_keeps_its_highest_priorities_in_order():
+    rows = [TableRow((str(n), name), priority=n) for n, name in ((2, "a"), (1, "b"), (30, "c"))]
+    *lines, last, _ = format_blocks([ReportTable("Top", ("N", "NAME"), rows, "few")], 2, "add -a")
+    assert lines == ["Top  (few)", "    N  NAME", "    2  a", "   30  c"]
+    assert last == "   and 1 more; add -a"
+
+
+def test_an_empty_table_is_left_out_and_only_a_warning_points_into_the_trace():
+    blocks = [ReportTable("Empty", ("NAME",), []), TextBlock("Step", ["Even."], at_us=5)]
+    blocks.append(TextBlock("Slow", at_us=5, is_warning=True))
+    assert format_blocks(blocks) == ["Step", "   Even.", "", "Slow  (see 5 µs into the trace)", ""]
