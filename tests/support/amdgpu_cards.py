@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gputop.sources.amdgpu import find_amd_gpus
+from gputop.sources.amdgpu.gpu import find_amd_gpus
 from tests.fakes.amdgpu import link, write
 
 HWMON = "hwmon/hwmon2/"

@@ -1,15 +1,10 @@
-"""The ways to reach DCGM that a user can choose from."""
+"""The value of `--dcgm`: a mode, a host engine's address, or a dcgm-exporter's URL."""
 
 import os
 import re
 from urllib.parse import urlsplit
 
-AUTO, OFF, WATCH, EMBEDDED = DCGM_MODES = "auto", "off", "watch", "embedded"
-DCGM_OFF_NOTE = (
-    "SM, tensor and DRAM figures need GPM (Hopper and later) or DCGM, which is turned off. "
-    "`--dcgm auto` turns it on."
-)
-
+AUTO, OFF, WATCH, EMBEDDED = _MODES = "auto", "off", "watch", "embedded"
 _MAX_SOCKET_PATH_BYTES = 107
 
 
@@ -30,14 +25,15 @@ def _is_valid_option(text: str) -> bool:
             return False
     if address := re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", text, re.ASCII):
         return 0 < int(address[1]) < 65536
-    return text in DCGM_MODES
+    return text in _MODES
 
 
 def validate_dcgm_option(text: str) -> str:
+    """Return the text, or raise ValueError with the forms that it may take."""
     if not _is_valid_option(text):
         # The text is not repeated, because it may hold a password.
         raise ValueError(
-            f"expected {', '.join(DCGM_MODES)}, a host engine's HOST:PORT or absolute socket path, "
+            f"expected {', '.join(_MODES)}, a host engine's HOST:PORT or absolute socket path, "
             "or the http(s):// URL of a dcgm-exporter"
         )
     return text

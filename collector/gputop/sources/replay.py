@@ -1,4 +1,4 @@
-"""Snapshots from a recording, which is the output of `gputop --json`."""
+"""The demo's source of snapshots."""
 
 import gzip
 import itertools

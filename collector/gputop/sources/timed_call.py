@@ -1,5 +1,6 @@
-"""Runs calls that may never return."""
+"""Runs calls that may never return on other threads, and waits for them with a timeout."""
 
+import logging
 import queue
 import threading
 import time
@@ -12,15 +13,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 if TYPE_CHECKING:
     import asyncio
 
+logger = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 
 _MAX_RESULT_AGE_S = 3.0  # an answer that lay uncollected may be as old as its question
-_QUEUE_TIMEOUT_S = 0.05  # the longest that a call waits behind those of other probes
+_QUEUE_TIMEOUT_S = 0.05  # the longest that a call waits behind others on a shared thread
 _has_loop = ContextVar("has_loop", default=True)
 
 
 def run_without_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    """Run one that waits for nothing but probes. Loading asyncio takes longer than a sample."""
+    """Run a coroutine that awaits only TimedCalls. Loading asyncio takes longer than a sample."""
     before = _has_loop.set(False)
     try:
         coroutine.send(None)
@@ -38,7 +41,8 @@ def _wake_waiter(waiter: "asyncio.Future[None]") -> None:
 
 class _PendingCall(Generic[Result]):
     def __init__(self, function: Callable[[], Result]) -> None:
-        self._function, self.began = function, time.monotonic()
+        self._function = function
+        self.began = time.monotonic()
         self._error: Exception | None = None
         self._wake: Callable[[], object] | None = None
         self._running = threading.Lock()  # an Event costs several times as much
@@ -49,6 +53,7 @@ class _PendingCall(Generic[Result]):
         try:
             self._result = self._function()
         except Exception as error:
+            logger.debug("A call on a worker thread failed: %r", error)  # nobody may be waiting
             self._error = error
         self.done = True
         self._running.release()
@@ -65,7 +70,8 @@ class _PendingCall(Generic[Result]):
         if self._running.acquire(timeout=seconds):
             self._running.release()
 
-    async def ends_within(self, seconds: float) -> bool:
+    async def wait(self, seconds: float) -> bool:
+        """Wait at most this long, and return whether the call has ended."""
         if self.done:
             return True
         if not _has_loop.get():
@@ -77,11 +83,11 @@ class _PendingCall(Generic[Result]):
         waiter = loop.create_future()
         self._wake = lambda: loop.call_soon_threadsafe(_wake_waiter, waiter)
         if not self.done:  # it may have ended too soon to see that
-            limit = loop.call_later(seconds, _wake_waiter, waiter)
+            alarm = loop.call_later(seconds, _wake_waiter, waiter)
             try:
                 await waiter
             finally:
-                limit.cancel()
+                alarm.cancel()
         return self.done
 
 
@@ -94,7 +100,7 @@ def _run_after(earlier: _PendingCall[Any] | None, function: Callable[[], None]) 
 class WorkerThread:
     """A daemon thread that takes calls in turn. An executor's thread would hold up exit.
 
-    Waking a thread costs as much as most calls, so probes share a lane until one of them is slow.
+    Waking a thread costs as much as most calls, so TimedCalls share one until a call is slow.
     """
 
     def __init__(self, name: str) -> None:
@@ -106,16 +112,17 @@ class WorkerThread:
         while call := self._calls.get():
             call()
 
-    def add(self, call: Callable[[], None]) -> None:
+    def submit(self, call: Callable[[], None]) -> None:
         self._calls.put(call)
 
-    def overtake(self) -> None:
+    def spawn_for_queued(self) -> None:
         """Give each call that is still waiting a thread of its own, while there are threads."""
         with suppress(queue.Empty):
             while call := self._calls.get_nowait():
                 try:
                     threading.Thread(target=call, name=self._name, daemon=True).start()
-                except RuntimeError:
+                except RuntimeError as error:
+                    logger.debug("Cannot start a thread: %s", error)
                     self._calls.put(call)
                     return
             self._calls.put(None)
@@ -125,37 +132,38 @@ class WorkerThread:
 
 
 class TimedCall(Generic[Result]):
-    """One call at a time, on a lane that it shares or else on one of its own."""
+    """Makes one call at a time, on a shared worker or else on one of its own."""
 
-    def __init__(self, name: str, lane: WorkerThread | None = None) -> None:
-        self._lane, self._shares = lane or WorkerThread(name), lane is not None
+    def __init__(self, name: str, worker: WorkerThread | None = None) -> None:
+        self._worker = worker or WorkerThread(name)
+        self._is_shared = worker is not None
         self._pending: _PendingCall[Result] | None = None
 
     @property
-    def waited_s(self) -> float:
+    def elapsed_s(self) -> float:
         """How long the unanswered call has taken; 0 if there is none."""
         return time.monotonic() - self._pending.began if self._pending else 0.0
 
     def start(self, call: Callable[[], Result]) -> None:
-        """Begin what `ask` will be given, so that one wait serves several probes."""
-        if self._pending is None or (self._pending.done and self.waited_s > _MAX_RESULT_AGE_S):
+        """Begin what `ask` will be given, so that one wait serves several calls."""
+        if self._pending is None or (self._pending.done and self.elapsed_s > _MAX_RESULT_AGE_S):
             self._pending = _PendingCall(call)
-            self._lane.add(self._pending.run)
+            self._worker.submit(self._pending.run)
 
-    async def ask(self, call: Callable[[], Result], patience_s: float) -> Result | None:
-        """The call's result, or None while it is late. A late call is not made again."""
+    async def ask(self, call: Callable[[], Result], timeout_s: float) -> Result | None:
+        """Return the call's result, or None while it is late. A late call is not made again."""
         self.start(call)
         pending = cast("_PendingCall[Result]", self._pending)
-        if self._shares and not await pending.ends_within(_QUEUE_TIMEOUT_S - self.waited_s):
-            self._lane.overtake()
-        if not await pending.ends_within(patience_s - self.waited_s):
+        if self._is_shared and not await pending.wait(_QUEUE_TIMEOUT_S - self.elapsed_s):
+            self._worker.spawn_for_queued()
+        if not await pending.wait(timeout_s - self.elapsed_s):
             return None
         self._pending = None
         return pending.result()
 
-    def close(self, last_call: Callable[[], None] | None = None) -> None:
-        """`last_call` runs on another thread, after any call that is under way."""
-        if last_call:
-            self._lane.add(_PendingCall(partial(_run_after, self._pending, last_call)).run)
-        if not self._shares:
-            self._lane.close()
+    def close(self, cleanup: Callable[[], None] | None = None) -> None:
+        """Stop. `cleanup` runs on another thread, after any call that is under way."""
+        if cleanup:
+            self._worker.submit(_PendingCall(partial(_run_after, self._pending, cleanup)).run)
+        if not self._is_shared:
+            self._worker.close()

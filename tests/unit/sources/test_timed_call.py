@@ -12,48 +12,48 @@ def run(request):
 
 
 @pytest.fixture
-def probes():
-    lane = WorkerThread("test")
-    yield [TimedCall("test", lane) for _ in range(3)]
-    lane.close()
+def timed_calls():
+    worker = WorkerThread("test")
+    yield [TimedCall("test", worker) for _ in range(3)]
+    worker.close()
 
 
-def test_quick_calls_share_one_thread(run, probes, monkeypatch):
+def test_quick_calls_share_one_thread(run, timed_calls, monkeypatch):
     monkeypatch.setattr("gputop.sources.timed_call._QUEUE_TIMEOUT_S", 30)
-    threads = {run(probe.ask(threading.get_ident, 30)) for probe in probes}
+    threads = {run(each.ask(threading.get_ident, 30)) for each in timed_calls}
     assert len(threads) == 1
     assert threading.get_ident() not in threads
 
 
-def test_a_call_that_hangs_holds_up_no_other_and_is_not_made_again(run, probes):
+def test_a_call_that_hangs_holds_up_no_other_and_is_not_made_again(run, timed_calls):
     released, calls = threading.Event(), []
 
     def hang():
         calls.append(1)
         return released.wait()
 
-    first, second, third = probes
+    first, second, third = timed_calls
     first.start(hang)
     second.start(hang)
     for answer in (1, 2):
         assert run(third.ask(lambda answer=answer: answer, 30)) == answer
         assert run(first.ask(hang, 0.01)) is None
     released.set()
-    assert [run(probe.ask(hang, 30)) for probe in (first, second)] == [True, True]
+    assert [run(each.ask(hang, 30)) for each in (first, second)] == [True, True]
     assert len(calls) == 2
 
 
-def test_an_error_reaches_the_one_who_asked(run, probes):
+def test_an_error_reaches_the_one_who_asked(run, timed_calls):
     with pytest.raises(ZeroDivisionError):
-        run(probes[0].ask(lambda: 1 / 0, 30))
-    assert run(probes[0].ask(lambda: 5, 30)) == 5
+        run(timed_calls[0].ask(lambda: 1 / 0, 30))
+    assert run(timed_calls[0].ask(lambda: 5, 30)) == 5
 
 
-def test_the_last_call_waits_for_one_that_is_under_way(run, probes):
+def test_the_last_call_waits_for_one_that_is_under_way(run, timed_calls):
     released, closed = threading.Event(), threading.Event()
-    assert run(probes[0].ask(released.wait, 0.01)) is None
-    probes[0].close(closed.set)
-    assert run(probes[1].ask(lambda: 1, 30)) == 1  # which sets the last call going
+    assert run(timed_calls[0].ask(released.wait, 0.01)) is None
+    timed_calls[0].close(closed.set)
+    assert run(timed_calls[1].ask(lambda: 1, 30)) == 1  # which sets the last call going
     assert not closed.wait(0.05)
     released.set()
     assert closed.wait(30)

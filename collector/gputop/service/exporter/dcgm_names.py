@@ -3,44 +3,37 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
-from gputop.service.exporter.figures import (
-    EXPORTED_GPU_METRICS,
-    EXPORTED_MIG_METRICS,
-    ExportedMetric,
-)
-from gputop.service.exporter.series import Labels, MetricFamily, Series, sanitize_label
+from gputop.model.metrics import Metric
+from gputop.model.snapshot import Process, Snapshot
+from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu, MigInstance
+from gputop.service.exporter.series import MIG_METRICS, Labels, MetricFamily, Series, sanitize_label
 from gputop.service.exporter.xids import XidCounter, can_report_xids
-from gputop.sources.dcgm.fields import DCGM_FIELDS
 
-_PROFILING_NAMES = {field.key: field.name for field in DCGM_FIELDS}
+_NON_MIG_METRICS = [metric for metric in ALL_GPU_METRICS if metric not in MIG_METRICS]
 _FB_FREE = MetricFamily("DCGM_FI_DEV_FB_FREE", "Memory that is free, in MiB")
 _XID_ERRORS = MetricFamily(
     "DCGM_FI_DEV_XID_ERRORS", "The number of the last Xid error since gputop started"
 )
 
 
-def _to_dcgm_metric(figure: ExportedMetric, value: float) -> tuple[MetricFamily, float]:
-    if name := _PROFILING_NAMES.get(figure.key):
-        scale = 0.01 if figure.key.endswith("_pct") else 1
-        return MetricFamily(f"DCGM_FI_PROF_{name}", figure.help), value * scale
-    name = f"DCGM_FI_DEV_{figure.dcgm}"
+def _to_dcgm_metric(metric: Metric, value: float) -> tuple[MetricFamily, float]:
+    if metric.dcgm:
+        family = MetricFamily(f"DCGM_FI_PROF_{metric.dcgm.name}", metric.help)
+        return family, value * metric.unit.prometheus_scale
+    name = f"DCGM_FI_DEV_{metric.dcgm_name}"
     # The library would add _total to the name of a counter.
-    kind = "untyped" if figure.type == "counter" else "gauge"
-    if figure.key.endswith("_bytes"):
-        return MetricFamily(name, f"{figure.help}, in MiB"), int(value) >> 20
-    if figure.key.endswith("_j"):
-        return MetricFamily(name, f"{figure.help}, in mJ", kind), round(value * 1000)
-    return MetricFamily(name, figure.help, kind), value
+    kind = "untyped" if metric.is_counter else "gauge"
+    if metric.unit.suffix == "_bytes":
+        return MetricFamily(name, f"{metric.help}, in MiB"), int(value) >> 20
+    if metric.unit.suffix == "_j":
+        return MetricFamily(name, f"{metric.help}, in mJ", kind), round(value * 1000)
+    return MetricFamily(name, metric.help, kind), value
 
 
-def _metric_series(
-    row: Gpu | MigInstance, figures: Iterable[ExportedMetric], labels: Labels
-) -> Iterator[Series]:
-    for figure in figures:
-        value = getattr(row, figure.key)
-        if value is not None and (figure.dcgm or figure.key in _PROFILING_NAMES):
-            family, value = _to_dcgm_metric(figure, value)
+def _metric_series(row: object, metrics: Iterable[Metric], labels: Labels) -> Iterator[Series]:
+    for metric in metrics:
+        if (metric.dcgm or metric.dcgm_name) and (value := metric.value(row)) is not None:
+            family, value = _to_dcgm_metric(metric, value)
             yield family, labels, value
 
 
@@ -58,7 +51,7 @@ def _sole_value(names: Iterable[str | None]) -> str:
 
 
 def _owner_labels(processes: Sequence[Process]) -> Labels:
-    """Only a sole one: dcgm-exporter repeats the series for each, which spoils sums."""
+    """Label a sole owner only: dcgm-exporter repeats the series for each, which spoils sums."""
     namespace, _, pod = _sole_value(process.pod for process in processes).rpartition("/")
     job = _sole_value(process.slurm_job for process in processes)
     names = {"hpc_job": job, "namespace": namespace, "pod": pod}
@@ -79,11 +72,7 @@ def _gpu_series(gpu: Gpu, snapshot: Snapshot, xids: XidCounter) -> Iterator[Seri
     processes = [process for process in snapshot.processes if process.gpu == gpu.index]
     labels = {**names, **_owner_labels(processes)}
     instances = [each for each in gpu.mig_instances if each.gpu_instance is not None]
-    yield from _metric_series(
-        gpu,
-        (f for f in EXPORTED_GPU_METRICS if not instances or f not in EXPORTED_MIG_METRICS),
-        labels,
-    )
+    yield from _metric_series(gpu, _NON_MIG_METRICS if instances else ALL_GPU_METRICS, labels)
     yield _FB_FREE, labels, None if instances else _free_mib(gpu)
     if last := xids.last(gpu):
         yield _XID_ERRORS, {**labels, "err_code": last.xid, "err_msg": last.message}, last.xid
@@ -94,7 +83,7 @@ def _gpu_series(gpu: Gpu, snapshot: Snapshot, xids: XidCounter) -> Iterator[Seri
         profile = instance.profile and re.sub(r"^\d+c\.", "", instance.profile)
         labels = {**names, "GPU_I_ID": instance.gpu_instance, "GPU_I_PROFILE": profile}
         labels |= _owner_labels(inside)
-        yield from _metric_series(instance, EXPORTED_MIG_METRICS, labels)
+        yield from _metric_series(instance, MIG_METRICS, labels)
         yield _FB_FREE, labels, _free_mib(instance)
 
 

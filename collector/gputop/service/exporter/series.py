@@ -8,13 +8,21 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
+from gputop.model.snapshot_gpu import ALL_GPU_METRICS, MigInstance
+
 Labels = Mapping[str, object]
 
+# These are of a GPU instance, whereas the SM count is of each compute instance in it.
+MIG_METRICS = tuple(
+    m for m in ALL_GPU_METRICS if m.key in MigInstance.__struct_fields__ and m.key != "sm_count"
+)
 MAX_LABEL_CHARS = 128
 _UNSAFE_CHARS = re.compile(r"[^\w.@/+-]")
 
 
 class MetricFamily(NamedTuple):
+    """What all the series of one name have in common."""
+
     name: str
     help: str
     type: str = "gauge"
@@ -24,7 +32,7 @@ Series = tuple[MetricFamily, Labels, float | None]
 
 
 def sanitize_label(name: str) -> str:
-    """A name that a user chose. One that must be altered gets a checksum, to stay distinct."""
+    """Make a name that a user chose safe. If it is altered, a checksum keeps it distinct."""
     if len(name) <= MAX_LABEL_CHARS and not _UNSAFE_CHARS.search(name):
         return name
     checksum = zlib.crc32(name.encode(errors="replace"))
@@ -48,7 +56,7 @@ class _SeriesCollector(Collector):
 
 
 def format_metrics(series: Iterable[Series]) -> bytes:
-    """Unknown values and labels are left out, and a series that is repeated appears once."""
+    """Render a page. Unknown values and labels are left out, and so are repeated series."""
     registry = CollectorRegistry()
     registry.register(_SeriesCollector(series))
     return generate_latest(registry)

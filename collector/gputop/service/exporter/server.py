@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -10,10 +11,14 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError, make_failure
 from gputop.model.dcgm import OFF, is_url
 from gputop.service.exporter.http import MAX_REQUEST_BYTES, ScrapeHandler
 from gputop.service.exporter.pages import MetricsCache
+
+logger = logging.getLogger(__name__)
+
 
 _NO_ADDRESS_ERRNOS = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _PORT_IN_USE_FIX = (
@@ -30,7 +35,7 @@ def _port_error(port: int, cause: object, fix: str) -> GputopError:
 
 
 def _bind(host: str, port: int, stack: AsyncExitStack) -> list[socket.socket]:
-    """A name may also stand for an address that the host lacks, as ::1 where IPv6 is off."""
+    """Bind each address of a name, but for those that the host lacks, as ::1 with IPv6 off."""
     try:
         found = socket.getaddrinfo(host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE)
     except (OSError, ValueError):
@@ -49,10 +54,11 @@ def _bind(host: str, port: int, stack: AsyncExitStack) -> list[socket.socket]:
 
 
 def _is_own_url(url: str, listening: socket.socket) -> bool:
-    parts, (host, port, *_) = urlsplit(url), listening.getsockname()
+    parts = urlsplit(url)
+    host, port, *_ = listening.getsockname()
     if parts.port != port:
         return False
-    with suppress(OSError, ValueError):
+    with log_errors(logger, "resolve the dcgm-exporter's host", OSError, ValueError):
         for *_, address in socket.getaddrinfo(parts.hostname, 0, listening.family):
             # Only an address of this host can be bound.
             with suppress(OSError), socket.socket(listening.family) as probe:
@@ -64,16 +70,17 @@ def _is_own_url(url: str, listening: socket.socket) -> bool:
 
 @asynccontextmanager
 async def serve_metrics(
-    pages: MetricsCache, host: str, port: int, dcgm: str = OFF
+    cache: MetricsCache, host: str, port: int, dcgm: str = OFF
 ) -> AsyncIterator[int]:
-    """On every address if `host` is empty. `dcgm` is where the collector reads DCGM's figures."""
+    """Listen, on every address if `host` is empty, and give the port. `dcgm` is `--dcgm`."""
     async with AsyncExitStack() as stack:
-        scrapes, bound = ScrapeHandler(pages), _bind(host, port, stack)
+        handler = ScrapeHandler(cache)
+        bound = _bind(host, port, stack)
         # It would take its own PCIe figures for DCGM's, and repeat them for ever.
         if is_url(dcgm) and any(_is_own_url(dcgm, listening) for listening in bound):
             raise _port_error(port, "gputop is set to read a dcgm-exporter there", _SELF_SCRAPE_FIX)
-        stack.callback(asyncio.create_task(pages.follow()).cancel)
+        stack.callback(asyncio.create_task(cache.follow()).cancel)
         for listening in bound:
-            server = asyncio.start_server(scrapes.serve, sock=listening, limit=MAX_REQUEST_BYTES)
+            server = asyncio.start_server(handler.serve, sock=listening, limit=MAX_REQUEST_BYTES)
             stack.callback((await server).close)
         yield bound[0].getsockname()[1]

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from gputop.model.snapshot import Event, Gpu, Severity
+from gputop.model.snapshot import Event
+from gputop.model.snapshot_gpu import Gpu, Severity
 from gputop.service.exporter.series import Labels, MetricFamily, Series
 from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 
@@ -18,6 +19,8 @@ def can_report_xids(gpu: Gpu) -> bool:
 
 
 class XidCounter:
+    """Counts each GPU's Xid errors by severity, and keeps the latest of each number."""
+
     def __init__(self) -> None:
         self._counts: Counter[tuple[int | None, str]] = Counter()
         self._latest: defaultdict[int | None, dict[int, Event]] = defaultdict(dict)
@@ -33,12 +36,15 @@ class XidCounter:
         return max(events, key=lambda event: event.steady_time, default=None)
 
     def series(self, gpu: Gpu, labels: Labels) -> Iterator[Series]:
-        """increase() misses a series that begins at 1, so the counters begin at 0.
+        """Yield the counts, and the time of each number's last error.
 
-        It also misses an error from before the first scrape, which the times do not.
+        increase() misses a series that begins at 1, so the counts begin at 0. It also misses an
+        error from before the first scrape, which the times do not.
         """
         latest = self._latest[gpu.index]
-        for severity in Severity if latest or can_report_xids(gpu) else ():
+        if not latest and not can_report_xids(gpu):
+            return
+        for severity in Severity:
             yield _XID_COUNT, {**labels, "severity": severity}, self._counts[gpu.index, severity]
         for number, event in latest.items():
             yield _XID_TIMESTAMP, {**labels, "xid": number, "severity": event.severity}, event.time

@@ -2,13 +2,17 @@
 
 import ctypes
 import enum
+import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from ctypes import byref, c_char, c_double, c_int, c_int64, c_size_t, c_uint, c_ushort
 from typing import NamedTuple, TypeVar
 
+from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
+
+logger = logging.getLogger(__name__)
+
 
 SONAMES = "libdcgm.so.4", "libdcgm.so.3"
 ENTITY_GPU, ENTITY_GPU_INSTANCE = 1, 4
@@ -24,6 +28,8 @@ _OPERATION_MODE_AUTO = _EMPTY_GROUP = _FLAG_LIVE_DATA = 1
 
 
 class DcgmStatus(enum.IntEnum):
+    """The values of dcgmReturn_t that gputop tells apart."""
+
     OK = 0
     UNSUPPORTED = -6
     TIMEOUT = -11
@@ -50,11 +56,15 @@ _SENTINEL_STATUSES = {0: DcgmStatus.PAUSED, 2: DcgmStatus.UNSUPPORTED, 3: DcgmSt
 
 
 class DcgmError(Exception):
+    """A call failed with this status."""
+
     def __init__(self, status: int) -> None:
         self.status = status
 
 
 class FieldSample(NamedTuple):
+    """The latest value of one field of one entity."""
+
     status: int  # not OK for a sentinel either
     time: float
     number: float = 0
@@ -62,7 +72,9 @@ class FieldSample(NamedTuple):
 
 
 class MetricGroup(NamedTuple):
-    unit: int  # groups of one unit cannot be sampled in one pass
+    """Fields that can be sampled together."""
+
+    major_id: int  # groups that share it cannot be sampled in one pass
     fields: frozenset[int]
 
 
@@ -138,21 +150,22 @@ def _decode_sample(cell: _FieldValue) -> FieldSample:
 
 def _load_library(path: str | None) -> ctypes.CDLL:
     for soname in filter(None, (path, *SONAMES)):
-        with suppress(OSError):
+        with log_errors(logger, "load libdcgm", OSError):
             return ctypes.CDLL(soname)
     raise DcgmError(DcgmStatus.NO_LIBRARY)
 
 
 def _unique_name() -> bytes:
-    """Names are shared by all of an engine's clients, whose pids may be equal in containers."""
+    """Make a name unlike any other client's, whose pid may equal ours in another container."""
     return f"gputop-{os.getpid()}-{os.urandom(4).hex()}".encode()
 
 
 class DcgmConnection:
-    """To the host engine at an address, or with none to an engine started in this process."""
+    """A connection to the host engine at an address, or with none to one inside this process."""
 
     def __init__(self, address: str | None, library: str | None = None) -> None:
-        self._library, self._handle = _load_library(library), c_size_t()
+        self._library = _load_library(library)
+        self._handle = c_size_t()
         self._embedded = address is None
         self._call("dcgmInit")
         try:
@@ -160,12 +173,11 @@ class DcgmConnection:
                 self._call("dcgmStartEmbedded", _OPERATION_MODE_AUTO, byref(self._handle))
             else:
                 # Without `persist`, the engine drops our watches even if we are killed.
-                options = _new_versioned(
-                    _ConnectParams, 2, persist=0, timeout_ms=_CONNECT_TIMEOUT_MS
-                )
+                options = _new_versioned(_ConnectParams, 2, persist=0)
+                options.timeout_ms = _CONNECT_TIMEOUT_MS
                 options.is_socket = address.startswith("/")
-                where = os.fsencode(address)
-                self._call("dcgmConnect_v2", where, byref(options), byref(self._handle))
+                encoded = os.fsencode(address)
+                self._call("dcgmConnect_v2", encoded, byref(options), byref(self._handle))
         except DcgmError:
             self._call("dcgmShutdown")
             raise
@@ -175,65 +187,63 @@ class DcgmConnection:
         if status := function(*arguments) if function else DcgmStatus.WRONG_VERSION:
             raise DcgmError(status)
 
-    def _ask(self, name: str, *arguments: object) -> None:
+    def _request(self, name: str, *arguments: object) -> None:
         self._call(name, self._handle, *arguments)
 
     def _release(self, name: str, *ids: int) -> None:
-        with suppress(DcgmError):
-            self._ask(name, *map(c_size_t, ids))
+        with log_errors(logger, f"call {name}", DcgmError):
+            self._request(name, *map(c_size_t, ids))
 
     def gpus(self) -> list[Entity]:
         ids, count = (c_uint * 32)(), c_int()
-        self._ask("dcgmGetAllSupportedDevices", ids, byref(count))
+        self._request("dcgmGetAllSupportedDevices", ids, byref(count))
         return [(ENTITY_GPU, id_) for id_ in ids[: count.value]]
 
     def instances(self) -> dict[Entity, tuple[Entity, int]]:
-        """Each GPU instance's GPU, and NVML's id for the instance."""
+        """Return each GPU instance's GPU, and NVML's id for the instance."""
         hierarchy = _new_versioned(_MigHierarchy, 2)
-        self._ask("dcgmGetGpuInstanceHierarchy", byref(hierarchy))
+        self._request("dcgmGetGpuInstanceHierarchy", byref(hierarchy))
         return {
-            (ENTITY_GPU_INSTANCE, entry.entity[1]): (
-                (ENTITY_GPU, entry.parent[1]),
-                entry.nvml_instance,
-            )
-            for entry in hierarchy.entries[: hierarchy.count]
-            if entry.entity[0] == ENTITY_GPU_INSTANCE
+            (ENTITY_GPU_INSTANCE, row.entity[1]): ((ENTITY_GPU, row.parent[1]), row.nvml_instance)
+            for row in hierarchy.entries[: hierarchy.count]
+            if row.entity[0] == ENTITY_GPU_INSTANCE
         }
 
     def metric_groups(self, gpu: Entity) -> tuple[MetricGroup, ...]:
         groups = _new_versioned(_MetricGroupList, 3, gpu=gpu[1])
-        self._ask("dcgmProfGetSupportedMetricGroups", byref(groups))
+        self._request("dcgmProfGetSupportedMetricGroups", byref(groups))
         entries = groups.entries[: groups.count]
         return tuple(MetricGroup(e.major, frozenset(e.ids[: e.count])) for e in entries)
 
-    def latest(
+    def read_latest(
         self, entities: Sequence[Entity], fields: Sequence[int], live: bool = False
     ) -> dict[Entity, dict[int, FieldSample]]:
-        """From the cache that all clients' watches fill, or if `live` from the driver."""
+        """Read from the cache that all clients' watches fill, or if `live` from the driver."""
         samples: dict[Entity, dict[int, FieldSample]] = {}
         ids = (c_ushort * len(fields))(*fields)
         for start in range(0, len(entities), MAX_ENTITIES):
-            some = entities[start : start + MAX_ENTITIES]
-            pairs = (c_uint * (2 * len(some)))(*(word for entity in some for word in entity))
-            cells = (_FieldValue * (len(some) * len(ids)))()
+            batch = entities[start : start + MAX_ENTITIES]
+            pairs = (c_uint * (2 * len(batch)))(*(word for entity in batch for word in entity))
+            cells = (_FieldValue * (len(batch) * len(ids)))()
             flags = _FLAG_LIVE_DATA if live else 0
-            self._ask("dcgmEntitiesGetLatestValues", pairs, len(some), ids, len(ids), flags, cells)
+            self._request(
+                "dcgmEntitiesGetLatestValues", pairs, len(batch), ids, len(ids), flags, cells
+            )
             for cell in cells:
-                samples.setdefault((cell.entity[0], cell.entity[1]), {})[cell.field] = (
-                    _decode_sample(cell)
-                )
+                entity = cell.entity[0], cell.entity[1]
+                samples.setdefault(entity, {})[cell.field] = _decode_sample(cell)
         absent = dict.fromkeys(fields, FieldSample(DcgmStatus.NO_DATA, 0))
         return {entity: absent | samples.get(entity, {}) for entity in entities}
 
     def watch(self, entities: Sequence[Entity], fields: Sequence[int]) -> tuple[int, int]:
-        """The ids of the group and the field group that were made for it."""
+        """Start a watch, and return the ids of its group and its field group."""
         group, field_group = c_size_t(), c_size_t()
-        self._ask("dcgmGroupCreate", _EMPTY_GROUP, _unique_name(), byref(group))
+        self._request("dcgmGroupCreate", _EMPTY_GROUP, _unique_name(), byref(group))
         try:
             for entity in entities:
-                self._ask("dcgmGroupAddEntity", group, *entity)
+                self._request("dcgmGroupAddEntity", group, *entity)
             ids = (c_ushort * len(fields))(*fields)
-            self._ask("dcgmFieldGroupCreate", len(ids), ids, _unique_name(), byref(field_group))
+            self._request("dcgmFieldGroupCreate", len(ids), ids, _unique_name(), byref(field_group))
             self.renew((group.value, field_group.value))
         except DcgmError:
             self._destroy(group.value, field_group.value)
@@ -241,25 +251,20 @@ class DcgmConnection:
         return group.value, field_group.value
 
     def renew(self, watch: tuple[int, int]) -> None:
-        self._ask(
-            "dcgmWatchFields",
-            *map(c_size_t, watch),
-            c_int64(_UPDATE_INTERVAL_US),
-            c_double(_MAX_KEEP_AGE_S),
-            0,
-        )
+        timing = c_int64(_UPDATE_INTERVAL_US), c_double(_MAX_KEEP_AGE_S)
+        self._request("dcgmWatchFields", *map(c_size_t, watch), *timing, 0)
 
     def unwatch(self, watch: tuple[int, int]) -> None:
         self._release("dcgmUnwatchFields", *watch)
         self._destroy(*watch)
 
     def _destroy(self, group: int, field_group: int) -> None:
-        """An engine has room for only 64 of each."""
+        """Destroy a watch's groups: an engine has room for only 64 of each kind."""
         if field_group:
             self._release("dcgmFieldGroupDestroy", field_group)
         self._release("dcgmGroupDestroy", group)
 
     def close(self) -> None:
         self._release("dcgmStopEmbedded" if self._embedded else "dcgmDisconnect")
-        with suppress(DcgmError):
+        with log_errors(logger, "shut DCGM down", DcgmError):
             self._call("dcgmShutdown")

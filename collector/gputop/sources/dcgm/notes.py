@@ -1,21 +1,13 @@
-"""Why figures are missing, and the fix."""
+"""The notes that say why DCGM's metrics are missing, and the fix."""
 
 from collections.abc import Iterable, Mapping
 
-from gputop.model.dcgm import DCGM_OFF_NOTE
-from gputop.sources.dcgm.fields import (
-    DcgmField,
-    EntityKey,
-    MetricsByEntity,
-    RawValues,
-    find_invalid_ratios,
-    find_missing_in_instance,
-)
+from gputop.sources.dcgm import fields
+from gputop.sources.dcgm.fields import DcgmField, EntityKey, MetricsByEntity, RawValues
 from gputop.sources.dcgm.library import DcgmStatus
 
 _WATCH_COST = "which keeps Nsight Compute and other counter profilers from running on this host"
 
-OFF = DCGM_OFF_NOTE
 NO_LIBRARY = (
     "This GPU has its SM figures only from DCGM, and libdcgm 3 or 4 cannot be loaded. "
     "Install datacenter-gpu-manager, or give a dcgm-exporter's URL to `--dcgm`."
@@ -33,11 +25,11 @@ FIELDS_MISSING = (
     "sample them with the rest. `dcgmi profile --list` shows what it can do."
 )
 INVALID_RATIO = (
-    "DCGM gives a ratio outside 0 to 1 for {figures}, which therefore counts as unknown. "
+    "DCGM gives a ratio outside 0 to 1 for {names}, which therefore counts as unknown. "
     "If this lasts, restart or upgrade the host engine or dcgm-exporter."
 )
 INSTANCE_FIELDS_MISSING = (
-    "DCGM gives no value for {figures}. If this lasts, restart the host engine or dcgm-exporter."
+    "DCGM gives no value for {names}. If this lasts, restart the host engine or dcgm-exporter."
 )
 STUCK = (
     "DCGM reports no activity on a busy GPU, so its figures count as stale. "
@@ -79,9 +71,9 @@ _NOTES_BY_STATUS: dict[tuple[int, ...], str] = {
         "A capture still shows how its kernels use it."
     ),
     (DcgmStatus.NO_DATA,): "DCGM has no sample yet. If this lasts, restart the host engine.",
-    (
-        DcgmStatus.STALE,
-    ): "DCGM's figures are stale: it has stopped sampling. Restart the host engine.",
+    (DcgmStatus.STALE,): (
+        "DCGM's figures are stale: it has stopped sampling. Restart the host engine."
+    ),
     (DcgmStatus.NO_CONNECTION, DcgmStatus.TIMEOUT): (
         "The DCGM host engine has stopped answering. gputop reconnects when it is back."
     ),
@@ -98,34 +90,28 @@ def explain_status(status: int) -> str:
     return next((note for statuses, note in _NOTES_BY_STATUS.items() if status in statuses), other)
 
 
-def join_names(fields: Iterable[DcgmField]) -> str:
-    return ", ".join(field.name for field in fields)
+def join_names(named: Iterable[DcgmField]) -> str:
+    return ", ".join(field.name for field in named)
 
 
 def _format_fields_by_entity(found: Mapping[EntityKey, list[DcgmField]]) -> str:
     return " and ".join(
-        join_names(fields)
-        if instance is None
-        else f"{join_names(fields)} of MIG instance {instance}"
-        for (_, instance), fields in found.items()
-        if fields
+        join_names(named) + ("" if instance is None else f" of MIG instance {instance}")
+        for (_, instance), named in found.items()
+        if named
     )
 
 
 def explain_missing(
-    uuid: str, figures: MetricsByEntity, values: Mapping[EntityKey, RawValues], cause: str | None
+    uuid: str, metrics: MetricsByEntity, values: Mapping[EntityKey, RawValues], cause: str | None
 ) -> str | None:
-    """Returns a GPU's note: its impossible ratios, what single instances lack, and `cause`."""
+    """Return a GPU's note: its impossible ratios, what single instances lack, and `cause`."""
     own = {key: row for key, row in values.items() if key[0] == uuid}
-    wrong = _format_fields_by_entity(
-        {key: find_invalid_ratios(key, row) for key, row in own.items()}
-    )
-    absent = _format_fields_by_entity(
-        {k: find_missing_in_instance(k, figures, row) for k, row in own.items()}
-    )
-    sentences = (
-        wrong and INVALID_RATIO.format(figures=wrong),
-        absent and INSTANCE_FIELDS_MISSING.format(figures=absent),
-        cause,
-    )
-    return " ".join(filter(None, sentences)) or None
+    invalid = {key: fields.find_invalid_ratios(key, row) for key, row in own.items()}
+    absent = {key: fields.find_missing_in_instance(key, metrics, row) for key, row in own.items()}
+    sentences = [
+        note.format(names=names)
+        for note, found in ((INVALID_RATIO, invalid), (INSTANCE_FIELDS_MISSING, absent))
+        if (names := _format_fields_by_entity(found))
+    ]
+    return " ".join(filter(None, (*sentences, cause))) or None

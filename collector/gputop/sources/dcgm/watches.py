@@ -11,6 +11,8 @@ _TOO_MANY_FIELDS_STATUSES = DcgmStatus.MULTI_PASS, DcgmStatus.UNSUPPORTED
 
 
 class DcgmDevice(NamedTuple):
+    """A GPU as DCGM knows it."""
+
     uuid: str
     model: str
     entity: Entity
@@ -18,31 +20,31 @@ class DcgmDevice(NamedTuple):
 
 
 def _candidate_field_sets(groups: Sequence[MetricGroup]) -> list[tuple[int, ...]]:
-    """Sets of fields to try in turn. An engine can usually take turns among passes itself."""
+    """Return sets of fields to try in turn. An engine can usually take turns among passes itself."""
     supported = [f.id for f in DCGM_FIELDS if any(f.id in group.fields for group in groups)]
     chosen: dict[int, frozenset[int]] = {}
     for id_ in supported:
         for group in groups:
             if id_ in group.fields:
-                chosen.setdefault(group.unit, group.fields)
+                chosen.setdefault(group.major_id, group.fields)
     one_pass = [id_ for id_ in supported if any(id_ in fields for fields in chosen.values())]
-    offers = [
+    candidates = [
         tuple(id_ for id_ in ids if id_ not in dropped)
         for ids in (supported, one_pass, supported[:1])
         for dropped in (frozenset(), NVLINK_FIELD_IDS)
     ]
-    return [offer for offer in dict.fromkeys(offers) if offer]
+    return [candidate for candidate in dict.fromkeys(candidates) if candidate]
 
 
 class FieldWatches:
-    """One for each model of GPU: a watch fails whole if one of its GPUs lacks one field."""
+    """Our watches, one for each model: a watch fails whole if one of its GPUs lacks one field."""
 
     def __init__(self, connection: DcgmConnection) -> None:
         self._connection = connection
-        self._held: dict[tuple[DcgmDevice, ...], tuple[int, int]] = {}
-        self.refusals: dict[str, int] = {}  # a status by UUID
+        self._active: dict[tuple[DcgmDevice, ...], tuple[int, int]] = {}
+        self.errors_by_uuid: dict[str, int] = {}  # the status of each refused watch
 
-    def cover(self, devices: Sequence[DcgmDevice]) -> None:
+    def sync(self, devices: Sequence[DcgmDevice]) -> None:
         """Watch just these. Those refused before are tried again."""
         models: dict[str, list[DcgmDevice]] = {}
         for device in devices:
@@ -52,18 +54,18 @@ class FieldWatches:
             for alike in models.values()
             for start in range(0, len(alike), _MAX_GPUS_PER_GROUP)
         ]
-        if set(batches) == set(self._held) and not self.refusals:
+        if set(batches) == set(self._active) and not self.errors_by_uuid:
             return
-        dropped = set(self._held).difference(batches)
+        dropped = set(self._active).difference(batches)
         for batch in dropped:
-            self._connection.unwatch(self._held.pop(batch))
-        self.refusals = {}
+            self._connection.unwatch(self._active.pop(batch))
+        self.errors_by_uuid = {}
         for batch in batches:
-            if batch not in self._held:
+            if batch not in self._active:
                 try:
-                    self._held[batch] = self._watch(batch)
+                    self._active[batch] = self._watch(batch)
                 except DcgmError as error:
-                    self._refuse(batch, error.status)
+                    self._record_error(batch, error.status)
         if dropped or len(batches) > 1:
             self._renew()
 
@@ -79,18 +81,21 @@ class FieldWatches:
         raise DcgmError(DcgmStatus.NO_PROFILING)
 
     def _renew(self) -> None:
-        """The closed profiling module is told of an unwatch, which also follows each refusal,
-        without the fields. So it may have dropped our other watches too."""
-        for batch, watch in list(self._held.items()):
+        """Make every watch again, since an unwatch may have dropped the others too.
+
+        DCGM's closed profiling module is not told which fields an unwatch is for, and one also
+        follows each refusal.
+        """
+        for batch, watch in list(self._active.items()):
             try:
                 self._connection.renew(watch)
             except DcgmError as error:
-                self._connection.unwatch(self._held.pop(batch))
-                self._refuse(batch, error.status)
+                self._connection.unwatch(self._active.pop(batch))
+                self._record_error(batch, error.status)
 
-    def _refuse(self, batch: Sequence[DcgmDevice], status: int) -> None:
-        self.refusals |= {device.uuid: status for device in batch}
+    def _record_error(self, batch: Sequence[DcgmDevice], status: int) -> None:
+        self.errors_by_uuid |= {device.uuid: status for device in batch}
 
     def release(self) -> None:
-        while self._held:
-            self._connection.unwatch(self._held.popitem()[1])
+        while self._active:
+            self._connection.unwatch(self._active.popitem()[1])

@@ -1,11 +1,11 @@
-"""What one reading of a GPU shows to be amiss."""
+"""Finds the alerts that a single reading of a GPU is enough for."""
 
 from collections.abc import Iterator
 
 from gputop.base.units import format_bytes, format_count, format_pct
-from gputop.model.snapshot import Alert, Gpu, Severity
+from gputop.model.snapshot_gpu import Alert, Gpu, Severity
+from gputop.sources.reading import BUSY_PCT
 
-BUSY_PCT = 50
 EVENT_KINDS = (
     "failed",
     "xid",
@@ -29,7 +29,7 @@ _HIGH_UTILIZATION_PCT = 80
 _IDLE_SMS_PCT = 30
 _MIN_UNACCOUNTED_BYTES = 1 << 30  # an older driver counts its own reserve as used
 _OVERHEAT_ADVICE = "it is too hot. Check the fans, the airflow and the inlet temperature"
-# The weightiest first.
+# The most serious first.
 _THROTTLE_ADVICE = {
     "power brake": "the power supply asked for less draw. Check the supplies and their cables",
     "hardware thermal slowdown": _OVERHEAT_ADVICE,
@@ -55,18 +55,16 @@ def _memory_alerts(gpu: Gpu) -> Iterator[Alert]:
             "container, or has died and left children: as root on the host, fuser -v lists who "
             f"has {'/dev/kfd' if gpu.vendor == 'amd' else '/dev/nvidia*'} open."
         )
-        yield Alert(
-            "unaccounted_memory", Severity.INFO, f"{format_bytes(held)} unaccounted", message
-        )
+        summary = f"{format_bytes(held)} unaccounted"
+        yield Alert("unaccounted_memory", Severity.INFO, summary, message)
 
 
 def _throttle_alerts(gpu: Gpu) -> Iterator[Alert]:
     reasons = gpu.throttle_reasons or ()
     if reason := next((reason for reason in _THROTTLE_ADVICE if reason in reasons), None):
         message = f"Its clocks are cut ({reason}): {_THROTTLE_ADVICE[reason]}."
-        yield Alert(
-            "throttled", Severity.WARNING, reason.replace("hardware thermal", "thermal"), message
-        )
+        summary = reason.replace("hardware thermal", "thermal")
+        yield Alert("throttled", Severity.WARNING, summary, message)
     if "power cap" in reasons:
         message = "Its power limit holds its clocks down, as is usual under full load."
         yield Alert("power_cap", Severity.INFO, "power cap", message)
@@ -78,12 +76,10 @@ def _pcie_alerts(gpu: Gpu) -> Iterator[Alert]:
     # An idle GPU slows its link to save power, and so does one in a low performance state.
     working = (gpu.utilization_pct or 0) >= BUSY_PCT and (gpu.performance_state or 0) <= 2
     if below and working:
-        state, most = (
-            f"gen {generation or '?'} x{width or '?'}" for generation, width in (now, best)
-        )
+        state, maximum = (f"gen {gen or '?'} x{width or '?'}" for gen, width in (now, best))
         message = (
-            f"Its PCIe link runs at {state} under load, though it can do {most}. Unless the slot "
-            "is that narrow, reseat the card and its riser."
+            f"Its PCIe link runs at {state} under load, though it can do {maximum}. Unless the "
+            "slot is that narrow, reseat the card and its riser."
         )
         yield Alert("pcie_degraded", Severity.WARNING, f"PCIe {state}", message)
 
@@ -93,16 +89,12 @@ def _activity_alerts(gpu: Gpu) -> Iterator[Alert]:
     if busy and gpu.sm_active_pct is not None and gpu.sm_active_pct < _IDLE_SMS_PCT:
         message = (
             f"Utilisation is {format_pct(gpu.utilization_pct)}, but its SMs are active only "
-            f"{format_pct(gpu.sm_active_pct)} of the time: small kernels, copies, or waiting on other "
-            "GPUs. A capture shows which."
+            f"{format_pct(gpu.sm_active_pct)} of the time: small kernels, copies, or waiting on "
+            "other GPUs. A capture shows which."
         )
         yield Alert("idle_sms", Severity.INFO, "mostly idle SMs", message)
 
 
 def find_alerts(gpu: Gpu) -> list[Alert]:
-    return [
-        *_activity_alerts(gpu),
-        *_memory_alerts(gpu),
-        *_pcie_alerts(gpu),
-        *_throttle_alerts(gpu),
-    ]
+    rules = _activity_alerts, _memory_alerts, _pcie_alerts, _throttle_alerts
+    return [alert for rule in rules for alert in rule(gpu)]

@@ -1,28 +1,25 @@
 """Follows snapshots, and adds alerts, events and how long each process has been idle."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gputop.base.units import format_count, format_local_time
-from gputop.model.snapshot import (
-    Alert,
-    Event,
-    Gpu,
-    Process,
-    Severity,
-    Snapshot,
-    idle_message,
-)
-from gputop.sources.health.alerts import BUSY_PCT, find_alerts
+from gputop.model.snapshot import Event, Process, ProcessType, Snapshot, idle_message
+from gputop.model.snapshot_gpu import Alert, Gpu, Severity
+from gputop.sources.health.alerts import find_alerts
 from gputop.sources.health.xids import explain_xid
+from gputop.sources.reading import BUSY_PCT
 
-_MIN_IDLE_MEMORY_BYTES = 256 << 20
+_MIN_IDLE_BYTES = 256 << 20
 _EVENT_COOLDOWN_S = 60.0  # a condition that comes and goes is logged once
-_XID_ALERT_DURATION_S = 600.0
+_XID_ALERT_S = 600.0  # how long its alert lasts
 _TRANSIENT_KINDS = ("idle_sms", "pcie_degraded", "unaccounted_memory", "stale_figures")
+_TRANSIENT_DEBOUNCE_S = 1.5
+_ECC_SEVERITIES = {"ecc_corrected": Severity.INFO, "ecc_uncorrected": Severity.ERROR}
+_GRAPHICS_TYPES = ProcessType.GRAPHICS, ProcessType.COMPUTE_AND_GRAPHICS
 _DCGM_LAG_S = 35.0  # dcgm-exporter samples every 30 s
 _BLANK_ACTIVITY = dict.fromkeys(
     key for key in Gpu.__struct_fields__ if key.endswith(("_active_pct", "_occupancy_pct"))
@@ -37,19 +34,18 @@ _STALE_ALERT = Alert(
 
 
 def _has_stale_gpm(gpu: Gpu) -> bool:
-    """DCGM's figures lag, so its source makes this test itself, against its own utilisation."""
+    """Return whether GPM shows a busy GPU as wholly idle. DCGM's reader makes its own test."""
     if gpu.sm_active_pct != 0 or gpu.source_of("sm_active_pct") != "gpm":
         return False
-    return (gpu.utilization_pct or 0) >= BUSY_PCT and not any(
-        getattr(gpu, k) for k in _BLANK_ACTIVITY
-    )
+    is_busy = (gpu.utilization_pct or 0) >= BUSY_PCT
+    return is_busy and not any(getattr(gpu, key) for key in _BLANK_ACTIVITY)
 
 
 def _debounce_s(alert: Alert, gpu: Gpu) -> float:
-    """Figures are read at different moments, so one sample can mislead as a job starts or ends."""
+    """Return how long an alert must hold. A sample's values are read at different moments."""
     if alert.kind == "idle_sms" and gpu.source_of("sm_active_pct") != "gpm":
         return _DCGM_LAG_S
-    return 1.5 * (alert.kind in _TRANSIENT_KINDS)
+    return _TRANSIENT_DEBOUNCE_S if alert.kind in _TRANSIENT_KINDS else 0
 
 
 class _Timestamp(NamedTuple):
@@ -59,87 +55,83 @@ class _Timestamp(NamedTuple):
     steady: float  # to take durations from
 
 
-@dataclass
 class _GpuHealth:
-    """One GPU's past."""
+    """What is remembered of one GPU, to confirm its alerts and to log their changes."""
 
-    index: int
-    due: dict[str, float] | None = None  # what its last reading showed, and from when to say so
-    open: dict[str, tuple[Alert, _Timestamp]] = field(
-        default_factory=dict
-    )  # and when each last held
-    xids: dict[int, _Timestamp] = field(default_factory=dict)
-    nvlinks: int = 0
-    counts: dict[str, tuple[int, float]] = field(default_factory=dict)  # as logged, and when
-    had_activity: bool = False
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.xids: dict[int, _Timestamp] = {}
+        self._confirm_at: dict[str, float] | None = None  # for the alerts of its last reading
+        self._active: dict[str, tuple[Alert, _Timestamp]] = {}  # and when each last held
+        self._peak_nvlinks = 0
+        self._logged_ecc: dict[str, tuple[int, float]] = {}  # the count, and when it was logged
+        self._had_activity = False
 
-    def _remembered(self, gpu: Gpu, now: float) -> Iterator[Alert]:
-        self.xids = {
-            n: at for n, at in self.xids.items() if now - at.steady < _XID_ALERT_DURATION_S
-        }
+    def _alerts_from_past(self, gpu: Gpu, now: float) -> Iterator[Alert]:
+        self.xids = {n: at for n, at in self.xids.items() if now - at.steady < _XID_ALERT_S}
         for number, at in self.xids.items():
-            severity, message = explain_xid(number)
-            yield Alert(
-                "xid", severity, f"Xid {number}", f"At {format_local_time(at.wall)}, {message}"
-            )
+            severity, text = explain_xid(number)
+            message = f"At {format_local_time(at.wall)}, {text}"
+            yield Alert("xid", severity, f"Xid {number}", message)
         # Links that were never up may only lack a bridge.
-        self.nvlinks = max(self.nvlinks, gpu.nvlinks_active or 0)
-        if gpu.nvlinks_active is not None and gpu.nvlinks_active < self.nvlinks:
-            down = format_count(self.nvlinks - gpu.nvlinks_active, "NVLink")
+        self._peak_nvlinks = max(self._peak_nvlinks, gpu.nvlinks_active or 0)
+        if gpu.nvlinks_active is not None and gpu.nvlinks_active < self._peak_nvlinks:
+            down = format_count(self._peak_nvlinks - gpu.nvlinks_active, "NVLink")
             message = f"{down} went down. Collectives slow or hang: reset the GPU, and see dmesg."
             yield Alert("nvlink_down", Severity.ERROR, f"{down} down", message)
 
     def annotate(self, gpu: Gpu, now: float) -> Gpu:
+        """Add the alerts that have held for long enough, the most serious first."""
         alerts = []
-        first_figures = gpu.sm_active_pct is not None and not self.had_activity
-        self.had_activity |= first_figures
+        is_first_activity = gpu.sm_active_pct is not None and not self._had_activity
+        self._had_activity |= is_first_activity
         if _has_stale_gpm(gpu):
-            gpu, alerts = replace(gpu, **_BLANK_ACTIVITY), [_STALE_ALERT]
-        alerts += [*self._remembered(gpu, now), *find_alerts(gpu)]
+            gpu = replace(gpu, **_BLANK_ACTIVITY)
+            alerts.append(_STALE_ALERT)
+        alerts += [*self._alerts_from_past(gpu, now), *find_alerts(gpu)]
         # With no earlier sample to confirm it, one must do: it may be the only one.
-        before, at_once = self.due or {}, self.due is None or first_figures
-        self.due = {
+        before = self._confirm_at or {}
+        at_once = self._confirm_at is None or is_first_activity
+        self._confirm_at = {
             alert.kind: before.get(alert.kind, now + (0 if at_once else _debounce_s(alert, gpu)))
             for alert in alerts
         }
-        alerts = [alert for alert in alerts if self.due[alert.kind] <= now]
+        alerts = [alert for alert in alerts if self._confirm_at[alert.kind] <= now]
         alerts.sort(key=lambda alert: -list(Severity).index(alert.severity))
         return replace(gpu, alerts=tuple(alerts))
 
-    def changes(self, gpu: Gpu, now: _Timestamp) -> Iterator[Event]:
+    def events(self, gpu: Gpu, now: _Timestamp) -> Iterator[Event]:
+        """Yield an event for each alert that has begun or is over, and for new memory errors."""
         holding = {alert.kind: alert for alert in gpu.alerts if alert.kind != "xid"}
         if gpu.error:
             holding["failed"] = Alert("failed", Severity.ERROR, "failed", gpu.error)
         for kind, alert in holding.items():
-            if kind not in self.open:
+            if kind not in self._active:
                 yield Event(now.wall, kind, alert.severity, alert.message, self.index)
-            self.open[kind] = alert, now
-        for kind, (alert, last) in list(self.open.items()):
+            self._active[kind] = alert, now
+        for kind, (alert, last) in list(self._active.items()):
             idle_link = kind == "pcie_degraded" and (gpu.utilization_pct or 0) < BUSY_PCT
             if kind in holding or gpu.error or idle_link:  # then there is no telling
                 continue
             if kind == "failed" or now.steady - last.steady >= _EVENT_COOLDOWN_S:
-                del self.open[kind]
+                del self._active[kind]
                 if alert.severity != Severity.INFO:
                     over = f"Over since {format_local_time(last.wall)}: {alert.summary}."
                     yield Event(now.wall, kind, Severity.INFO, over, self.index)
-        yield from self._rises(gpu, now)
+        yield from self._ecc_events(gpu, now)
 
-    def _rises(self, gpu: Gpu, now: _Timestamp) -> Iterator[Event]:
-        for key, severity in (
-            ("ecc_corrected", Severity.INFO),
-            ("ecc_uncorrected", Severity.ERROR),
-        ):
+    def _ecc_events(self, gpu: Gpu, now: _Timestamp) -> Iterator[Event]:
+        for key, severity in _ECC_SEVERITIES.items():
             if (count := getattr(gpu, key)) is None:
                 continue
-            logged, at = self.counts.setdefault(key, (count, now.steady - _EVENT_COOLDOWN_S))
+            logged, at = self._logged_ecc.setdefault(key, (count, now.steady - _EVENT_COOLDOWN_S))
             if count < logged or (count > logged and now.steady - at >= _EVENT_COOLDOWN_S):
-                self.counts[key] = count, now.steady
-                if count > logged and (
-                    logged or severity == Severity.INFO
-                ):  # else its alert was logged
-                    errors = format_count(count - logged, f"more {key[4:]} memory error")
-                    yield Event(now.wall, key, severity, f"{errors}, {count:,} in all.", self.index)
+                self._logged_ecc[key] = count, now.steady
+                # The first uncorrected errors are logged as their alert.
+                if count > logged and (logged or severity == Severity.INFO):
+                    noun = f"more {key.removeprefix('ecc_')} memory error"
+                    message = f"{format_count(count - logged, noun)}, {count:,} in all."
+                    yield Event(now.wall, key, severity, message, self.index)
 
 
 @dataclass
@@ -161,49 +153,53 @@ def _is_idle(process: Process, gpu: Gpu | None) -> bool | None:
 
 
 class HealthTracker:
+    """Annotates successive snapshots of one host."""
+
     def __init__(self, idle_after_s: float) -> None:
         self._idle_after_s = idle_after_s
-        self._watches: dict[int, _GpuHealth] = {}
-        self._uses: dict[object, _IdleState] = {}
+        self._gpus: dict[int, _GpuHealth] = {}
+        self._idle_states: dict[object, _IdleState] = {}
 
-    def _watch(self, index: int) -> _GpuHealth:
-        return self._watches.get(index) or self._watches.setdefault(index, _GpuHealth(index))
+    def _health_of(self, index: int) -> _GpuHealth:
+        return self._gpus.get(index) or self._gpus.setdefault(index, _GpuHealth(index))
 
     def _with_idle_times(self, snapshot: Snapshot, events: list[Event]) -> tuple[Process, ...]:
-        gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.steady_time
-        earlier, self._uses, rows = self._uses, {}, []
+        gpus = {gpu.index: gpu for gpu in snapshot.gpus}
+        now = snapshot.steady_time
+        earlier, self._idle_states = self._idle_states, {}
+        rows = []
         for process in snapshot.processes:
             idle = _is_idle(process, None if process.gpu is None else gpus.get(process.gpu))
-            key, memory = (process.identity, process.gpu), process.gpu_memory_bytes
-            use = earlier.get(key)
-            if not (idle and use and use.memory == memory and use.since <= now):
-                use = _IdleState(now, memory)
+            key = process.identity, process.gpu
+            memory = process.gpu_memory_bytes
+            state = earlier.get(key)
+            if not (idle and state and state.memory == memory and state.since <= now):
+                state = _IdleState(now, memory)
             if idle is not None:
-                self._uses[key] = use
-                holds = (memory or 0) >= _MIN_IDLE_MEMORY_BYTES and "graphics" not in (
-                    process.type or ""
-                )
-                long_idle = holds and now - use.since >= self._idle_after_s
-                process = replace(process, idle_s=round(now - use.since, 1), long_idle=long_idle)
-            if process.long_idle and not use.logged:
-                use.logged = True
-                message, place = idle_message(process), (process.gpu, process.pid)
-                events.append(Event(snapshot.time, "idle_process", Severity.INFO, message, *place))
+                self._idle_states[key] = state
+                holds = (memory or 0) >= _MIN_IDLE_BYTES and process.type not in _GRAPHICS_TYPES
+                long_idle = holds and now - state.since >= self._idle_after_s
+                process = replace(process, idle_s=round(now - state.since, 1), long_idle=long_idle)
+            if process.long_idle and not state.logged:
+                state.logged = True
+                event = Event(snapshot.time, "idle_process", Severity.INFO, idle_message(process))
+                events.append(replace(event, gpu=process.gpu, pid=process.pid))
             rows.append(process)
         return tuple(rows)
 
     def annotate(self, snapshot: Snapshot, xids: Iterable[tuple[int, float, int]] = ()) -> Snapshot:
-        """`xids` are the new ones: each a GPU, a Unix time and a number."""
-        events, now = [], _Timestamp(snapshot.time, snapshot.steady_time)
+        """Add alerts, events and idle times. Each new Xid is a GPU, a Unix time and a number."""
+        events = []
+        now = _Timestamp(snapshot.time, snapshot.steady_time)
         for index, at, number in xids:
-            recent = self._watch(index).xids
+            recent = self._health_of(index).xids
             # One fault is often announced by every SM.
             if number not in recent or now.steady - recent[number].steady >= 1:
                 recent[number] = _Timestamp(at, now.steady)
                 events.append(Event(round(at, 3), "xid", *explain_xid(number), index, xid=number))
-        gpus = tuple(self._watch(gpu.index).annotate(gpu, now.steady) for gpu in snapshot.gpus)
+        gpus = tuple(self._health_of(gpu.index).annotate(gpu, now.steady) for gpu in snapshot.gpus)
         for gpu in gpus:
-            events += self._watch(gpu.index).changes(gpu, now)
+            events += self._health_of(gpu.index).events(gpu, now)
         processes = self._with_idle_times(snapshot, events)
         stamped = tuple(replace(event, monotonic_s=snapshot.monotonic_s) for event in events)
         return replace(snapshot, gpus=gpus, processes=processes, events=stamped)

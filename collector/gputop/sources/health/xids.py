@@ -1,14 +1,12 @@
 """What the Xid errors mean. The numbers are those of NVIDIA's Xid catalogue."""
 
-from gputop.model.snapshot import Severity
+from gputop.model.snapshot_gpu import Severity
 
 _JOB_BUG = Severity.WARNING, "Usually a bug in the job: run it under compute-sanitizer."
 _RESTART_JOB = Severity.WARNING, "Restart the job; if it recurs with other jobs, suspect the GPU."
 _RESET_GPU = Severity.ERROR, "Move work off this GPU and reset it; if it recurs, have it checked."
-_REBOOT_HOST = (
-    Severity.ERROR,
-    "Reboot the host, then have the GPU's slot, power and cooling checked.",
-)
+_REBOOT = Severity.ERROR, "Reboot the host, then have the GPU's slot, power and cooling checked."
+_RESET_LATER = Severity.WARNING, "Reset the GPU when it is free."
 _NO_ACTION = Severity.INFO, "By itself it needs no action."
 _SEE_DMESG = Severity.WARNING, "dmesg has its details, and NVIDIA's Xid catalogue its meaning."
 
@@ -24,15 +22,12 @@ _XIDS: dict[tuple[int, ...], tuple[str, tuple[Severity, str]]] = {
     (47, 65, 73): ("a video encoder faulted", _RESTART_JOB),
     (48,): ("an uncorrectable memory error", _RESET_GPU),
     (61, 62): ("the GPU's power controller stopped", _RESET_GPU),
-    (63,): (
-        "a bad row or page of memory was marked",
-        (Severity.WARNING, "Reset the GPU when it is free."),
-    ),
+    (63,): ("a bad row or page of memory was marked", _RESET_LATER),
     (64,): ("a bad row or page of memory could not be replaced", _RESET_GPU),
     (68, 83, 84, 88, 89): ("a video decoder faulted", _RESTART_JOB),
     (69,): ("the graphics engine refused a command", _RESTART_JOB),
     (74, *range(144, 151)): ("an NVLink error", _RESET_GPU),
-    (79,): ("the GPU has fallen off the bus", _REBOOT_HOST),
+    (79,): ("the GPU has fallen off the bus", _REBOOT),
     (92,): ("many corrected memory errors", (Severity.WARNING, "Have the GPU's memory tested.")),
     (94,): ("a memory error, which reached only one job", _RESTART_JOB),
     (95,): ("a memory error, which reached every job on the GPU", _RESET_GPU),
@@ -46,7 +41,7 @@ _XIDS: dict[tuple[int, ...], tuple[str, tuple[Severity, str]]] = {
 
 
 def explain_xid(number: int) -> tuple[Severity, str]:
-    """Its severity, and its meaning with what to do."""
+    """Return its severity, and its meaning with what to do."""
     rows = (row for numbers, row in _XIDS.items() if number in numbers)
     meaning, (severity, action) = next(rows, ("a driver error", _SEE_DMESG))
     return severity, f"Xid {number}: {meaning}. {action}"

@@ -1,25 +1,16 @@
-"""GPM's figures (Hopper and later), which are rates between two samples."""
+"""GPM's metrics (Hopper and later), which are rates between two samples."""
 
 import math
 import time
 from collections.abc import Iterable
 from typing import Any
 
+from gputop.model.snapshot_gpu import ALL_GPU_METRICS
 from gputop.sources.nvml.calls import NvmlDevice, call_or_none, pynvml
+from gputop.sources.reading import GpuFields
 
-METRIC_IDS = {
-    "sm_active_pct": 2,
-    "sm_occupancy_pct": 3,
-    "tensor_active_pct": 5,
-    "dram_active_pct": 10,
-    "fp64_active_pct": 11,
-    "fp32_active_pct": 12,
-    "fp16_active_pct": 13,
-    "pcie_tx_bytes_per_s": 20,
-    "pcie_rx_bytes_per_s": 21,
-    "nvlink_rx_bytes_per_s": 60,
-    "nvlink_tx_bytes_per_s": 61,
-}
+_METRIC_IDS = {metric.key: metric.gpm_id for metric in ALL_GPU_METRICS if metric.gpm_id}
+ALL_KEYS = sorted(_METRIC_IDS, key=_METRIC_IDS.__getitem__)
 _MIN_WINDOW_S = 0.1
 
 
@@ -29,12 +20,12 @@ def has_gpm(device: NvmlDevice) -> bool:
 
 
 class GpmReader:
-    """Of a whole GPU, or of one of its MIG instances."""
+    """Reads the metrics `keys` of a whole GPU, or of one of its MIG instances."""
 
     def __init__(
         self, device: NvmlDevice, keys: Iterable[str], instance: int | None = None
     ) -> None:
-        self._keys = [key for key in keys if key in METRIC_IDS]
+        self._keys = [key for key in keys if key in _METRIC_IDS]
         self._call = (
             ("nvmlGpmSampleGet", device.handle)
             if instance is None
@@ -42,31 +33,33 @@ class GpmReader:
         )
         self._samples = [call_or_none("nvmlGpmSampleAlloc") for _ in range(2)]
         self._query: Any = None
-        self._taken: float | None = None
-        self._figures: dict[str, Any] = {}
-        self.refused = not all(self._samples)
+        self._sampled_at: float | None = None
+        self._values: GpuFields = {}
+        self.is_unavailable = not all(self._samples)
 
-    def read(self) -> dict[str, Any]:
-        earlier, now = self._taken, time.monotonic()
+    def read(self) -> GpuFields:
+        earlier = self._sampled_at
+        now = time.monotonic()
         if all(self._samples) and (earlier is None or now - earlier > _MIN_WINDOW_S):
             self._samples.reverse()
-            self.refused = call_or_none(*self._call, self._samples[1]) is None
-            self._taken = None if self.refused else now
-            self._figures = {} if self.refused or earlier is None else self._compare()
-        return self._figures
+            self.is_unavailable = call_or_none(*self._call, self._samples[1]) is None
+            self._sampled_at = None if self.is_unavailable else now
+            self._values = {} if self.is_unavailable or earlier is None else self._compute_metrics()
+        return self._values
 
     def _new_query(self) -> Any:
         query = pynvml.c_nvmlGpmMetricsGet_t()
         query.version, query.numMetrics = 1, len(self._keys)
         for metric, key in zip(query.metrics, self._keys, strict=False):
-            metric.metricId = METRIC_IDS[key]
+            metric.metricId = _METRIC_IDS[key]
         return query
 
-    def _compare(self) -> dict[str, float]:
+    def _compute_metrics(self) -> dict[str, float]:
         query = self._query = self._query or self._new_query()
         query.sample1, query.sample2 = self._samples
         if call_or_none("nvmlGpmMetricsGet", query) is None:
             return {}
+        # GPM gives percentages, and rates in MiB a second.
         return {
             key: round(min(value, 100.0), 1) if key.endswith("_pct") else round(value * 2**20)
             for key, metric in zip(self._keys, query.metrics, strict=False)

@@ -1,15 +1,17 @@
 """The Slurm job, container, Kubernetes pod and rank of a process."""
 
+import logging
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
-from gputop.linux.environment import read_environment
-from gputop.linux.procfs import read_or_empty
+from gputop.linux.procfs import parse_environment, read_or_empty
+
+logger = logging.getLogger(__name__)
 
 _SLURM_JOB_PATTERN = re.compile(r"slurm[^\n]*?/job_(\d+)")
 # From 26.05 a job's cgroup is named by its SLUID, from which its id cannot be worked out.
@@ -30,23 +32,22 @@ class _DockerConfig(msgspec.Struct):
 
 
 def _find_slurm_job(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
-    """Returns the job's id, or its SLUID where nothing that can be read gives the id."""
+    """Return the job's id, or its SLUID where nothing that can be read gives the id."""
     if job := _SLURM_JOB_PATTERN.search(cgroups):
         return job[1]
     if not (step := _SLUID_STEP_PATTERN.search(cgroups)):
         return variables.get("SLURM_JOB_ID")
     # The step's daemon has a cgroup beside the job's processes, and the id in its title.
     for pid in read_or_empty(f"{root}/sys/fs/cgroup/{step[1]}/slurm/cgroup.procs").split():
-        if title := _STEPD_TITLE_PATTERN.match(
-            read_or_empty(f"{root}/proc/{os.fsdecode(pid)}/cmdline")
-        ):
+        command = read_or_empty(f"{root}/proc/{os.fsdecode(pid)}/cmdline")
+        if title := _STEPD_TITLE_PATTERN.match(command):
             return title[1].decode()
     return variables.get("SLURM_JOB_ID") or step[2]
 
 
 def _find_container(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
     if ids := _CONTAINER_PATTERN.findall(cgroups):
-        with suppress(OSError, msgspec.MsgspecError):  # only root may read it
+        with log_errors(logger, "name a container", OSError, msgspec.MsgspecError):  # needs root
             config = (root / f"var/lib/docker/containers/{ids[-1]}/config.v2.json").read_bytes()
             return msgspec.json.decode(config, type=_DockerConfig).Name.lstrip("/")
         return str(ids[-1][:12])
@@ -58,8 +59,8 @@ def _find_container(cgroups: str, variables: dict[str, str], root: Path) -> str 
 def _find_pod(cgroups: str, variables: dict[str, str], root: Path) -> str | None:
     uid = match[1].replace("_", "-") if (match := _POD_PATTERN.search(cgroups)) else None
     if uid:
-        with suppress(OSError):  # the kubelet names these NAMESPACE_NAME_UID
-            for folder in os.listdir(root / "var/log/pods"):
+        with log_errors(logger, "name a pod", OSError):
+            for folder in os.listdir(root / "var/log/pods"):  # each is NAMESPACE_NAME_UID
                 if folder.endswith(f"_{uid}"):
                     return "/".join(folder.split("_")[:2])
     named = variables.get("HOSTNAME") if "KUBERNETES_SERVICE_HOST" in variables else None
@@ -67,20 +68,15 @@ def _find_pod(cgroups: str, variables: dict[str, str], root: Path) -> str | None
 
 
 def read_rank(proc: Path) -> int | None:
-    with suppress(OSError):
-        variables = read_environment(proc)
-        given = next((variables[name] for name in _RANK_VARIABLES if name in variables), "")
-        return int(given) if re.fullmatch("[0-9]{1,9}", given) else None
-    return None
+    variables = parse_environment(read_or_empty(f"{proc}/environ"))
+    given = next((variables[name] for name in _RANK_VARIABLES if name in variables), "")
+    return int(given) if re.fullmatch("[0-9]{1,9}", given) else None
 
 
 def read_owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:
-    """Keys of a Process. Its cgroup comes first: any user may read that, and it cannot lie."""
-    cgroups, variables = "", {}
-    with suppress(OSError):
-        cgroups = os.fsdecode((proc / "cgroup").read_bytes())
-    with suppress(OSError):
-        variables = read_environment(proc)
+    """Return fields of a Process. Its cgroup comes first: anyone may read it, and it cannot lie."""
+    cgroups = os.fsdecode(read_or_empty(f"{proc}/cgroup"))
+    variables = parse_environment(read_or_empty(f"{proc}/environ"))
     names = {
         "slurm_job": _find_slurm_job(cgroups, variables, root),
         "container": _find_container(cgroups, variables, root),

@@ -2,14 +2,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.sources.amdgpu import device, files, periodic
+from gputop.sources.amdgpu import cached, device, gpu, processes, sysfs
 from tests.fakes.amdgpu import AmdSysfs
 
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     clock = SimpleNamespace(now=100.0)
-    monkeypatch.setattr(periodic, "monotonic", lambda: clock.now)
+    for module in (cached, gpu, processes):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
@@ -33,5 +34,5 @@ def opened(monkeypatch):
         paths.append(path)
         return open(path, *arguments, **keywords)
 
-    monkeypatch.setattr(files, "open", spy, raising=False)
+    monkeypatch.setattr(sysfs, "open", spy, raising=False)
     return paths

@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gputop.model.snapshot import Gpu
-from gputop.sources.amdgpu import files, find_amd_gpus
+from gputop.sources.amdgpu import sysfs
+from gputop.sources.amdgpu.gpu import find_amd_gpus
 from tests.fakes.amdgpu import GIB, NAME, AmdSysfs, link, metrics, write
 from tests.support.amdgpu_cards import HWMON, cards, gpu, hold, known, remove
 
@@ -146,7 +147,7 @@ def test_a_driver_that_refuses_every_read(tree, monkeypatch, code):
         raise OSError(code, "refused")
 
     card = cards(tree)[0]
-    monkeypatch.setattr(files, "open", refuse, raising=False)
+    monkeypatch.setattr(sysfs, "open", refuse, raising=False)
     g = card.read().gpu
     assert known(g).keys() == {"index", "uuid", "name", "vendor", "source", "pci_bus_id", "notes"}
     assert "GPU reset" in g.notes[0]

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from gputop.sources.amdgpu.metrics import parse_metrics
+from gputop.sources.amdgpu.gpu_metrics import parse_metrics
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import struct
 
 FirmwareMetrics = dict[str, int]
+_Layout = dict[str, tuple[int, int]]
 
 _THERMAL_COUNTERS = ("prochot_ticks", "socket_hot_ticks", "regulator_hot_ticks", "memory_hot_ticks")
 # Each field is (offset, bytes). Degrees, percent, watts, MHz, lanes, tenths of GT/s, 2^-16 J.
@@ -21,12 +22,9 @@ _RADEON_LAYOUT = {
 }
 
 
-def _instinct_layout(
-    energy: int, link: int, replays: int, ticks: int = 0
-) -> dict[str, tuple[int, int]]:
-    counters = (
-        ("ticks", _THERMAL_COUNTERS[0], "power_cap_ticks", *_THERMAL_COUNTERS[1:]) if ticks else ()
-    )
+def _instinct_layout(energy: int, link: int, replays: int, ticks: int = 0) -> _Layout:
+    """Make an Instinct card's layout from the offsets that differ between revisions."""
+    counters = "ticks", _THERMAL_COUNTERS[0], "power_cap_ticks", *_THERMAL_COUNTERS[1:]
     return {
         "hotspot": (4, 2),
         "memory_temperature": (6, 2),
@@ -37,7 +35,7 @@ def _instinct_layout(
         "link_width": (link, 2),
         "link_speed": (link + 2, 2),
         "replays": (replays, 8),
-        **{name: (ticks + 4 * place, 4) for place, name in enumerate(counters)},
+        **{name: (ticks + 4 * index, 4) for index, name in enumerate(counters) if ticks},
     }
 
 
@@ -71,9 +69,10 @@ _ATTRIBUTE_NAMES = {
 }
 
 
-def _parse_dynamic_layout(table: bytes) -> dict[str, tuple[int, int]]:
-    """Revision 1.9 describes itself: a count, then each attribute's tag and values, unpadded."""
-    layout, offset = {}, 8
+def _parse_dynamic_layout(table: bytes) -> _Layout:
+    """Parse revision 1.9's own layout: a count, then each attribute's tag and values, unpadded."""
+    layout = {}
+    offset = 8
     for _ in range(int.from_bytes(table[4:8], "little")):
         tag = int.from_bytes(table[offset : offset + 8], "little")
         kind, attribute, count = tag >> 20 & 0xF, tag >> 10 & 0x3FF, tag & 0x3FF
@@ -87,7 +86,7 @@ def _parse_dynamic_layout(table: bytes) -> dict[str, tuple[int, int]]:
 
 
 def parse_metrics(table: bytes) -> FirmwareMetrics:
-    """Only the fields that the firmware filled in, and `family`."""
+    """Return the fields that the firmware filled in, and `family`."""
     if len(table) < 4:
         return {}
     length, family, revision = struct.unpack_from("<HBB", table)
@@ -104,7 +103,7 @@ def parse_metrics(table: bytes) -> FirmwareMetrics:
 
 
 def throttle_reasons(before: FirmwareMetrics, after: FirmwareMetrics) -> tuple[str, ...] | None:
-    """From the time spent throttled. The flags of older tables are set on idle cards too."""
+    """Find the reasons from the time throttled. Older tables' flags are set on idle cards too."""
     rose = {name: after[name] > before[name] for name in before.keys() & after.keys()}
     if not rose.get("ticks") or "power_cap_ticks" not in rose:
         return None

@@ -1,17 +1,13 @@
 """A sample under gputop's own names, which follow Prometheus's conventions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop import __version__
-from gputop.model.snapshot import Gpu, Process, Snapshot
-from gputop.service.exporter.figures import (
-    EXPORTED_GPU_METRICS,
-    EXPORTED_HOST_METRICS,
-    EXPORTED_MIG_METRICS,
-    metric_series,
-)
+from gputop.model.metrics import Metric
+from gputop.model.snapshot import ALL_HOST_METRICS, Process, ProcessType, Snapshot
+from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu
 from gputop.service.exporter.owners import owner_series
-from gputop.service.exporter.series import Labels, MetricFamily, Series
+from gputop.service.exporter.series import MIG_METRICS, Labels, MetricFamily, Series
 from gputop.service.exporter.xids import XidCounter
 from gputop.sources.nvml.gpu import THROTTLE_REASONS
 
@@ -32,9 +28,24 @@ _VENDOR_THROTTLE_REASONS = {
 }
 
 
+def _metric_series(
+    row: object, metrics: Iterable[Metric], prefix: str, labels: Labels
+) -> Iterator[Series]:
+    for metric in metrics:
+        if metric.help and (value := metric.value(row)) is not None:
+            unit = metric.unit
+            name = metric.key.removesuffix(unit.suffix) + unit.prometheus_suffix
+            name = metric.exported_as or name
+            if metric.is_counter:
+                family = MetricFamily(f"gputop_{prefix}_{name}_total", metric.help, "counter")
+            else:
+                family = MetricFamily(f"gputop_{prefix}_{name}", metric.help)
+            yield family, labels, value * unit.prometheus_scale
+
+
 def _held_idle_s(processes: Sequence[Process]) -> float | None:
-    """A desktop's processes neither hold a GPU nor put it to use."""
-    times = [p.idle_s for p in processes if p.type != "graphics"]
+    """Return how long a GPU has been held unused. A desktop's processes neither hold nor use it."""
+    times = [p.idle_s for p in processes if p.type != ProcessType.GRAPHICS]
     if len(known := [time for time in times if time is not None]) < len(times):
         return None
     return min(known, default=0) if any(process.long_idle for process in processes) else 0
@@ -54,13 +65,13 @@ def _status_series(gpu: Gpu, processes: Sequence[Process], labels: Labels) -> It
 
 
 def _mig_series(gpu: Gpu, labels: Labels) -> Iterator[Series]:
-    """Compute instances share the figures of their GPU instance, which so come out once."""
+    """Yield each instance's series. Compute instances repeat those of their GPU instance."""
     for instance in gpu.mig_instances:
-        place = {**labels, "gpu_instance": instance.gpu_instance}
+        own_labels = {**labels, "gpu_instance": instance.gpu_instance}
         names = {"compute_instance": instance.compute_instance, "mig_uuid": instance.uuid}
-        yield _MIG_INFO, {**place, **names, "profile": instance.profile}, 1
-        place = {**labels, **names} if instance.gpu_instance is None else place
-        yield from metric_series(instance, EXPORTED_MIG_METRICS, "mig", place)
+        yield _MIG_INFO, {**own_labels, **names, "profile": instance.profile}, 1
+        own_labels = {**labels, **names} if instance.gpu_instance is None else own_labels
+        yield from _metric_series(instance, MIG_METRICS, "mig", own_labels)
 
 
 def gputop_series(snapshot: Snapshot, xids: XidCounter) -> Iterator[Series]:
@@ -70,15 +81,14 @@ def gputop_series(snapshot: Snapshot, xids: XidCounter) -> Iterator[Series]:
     yield _DRIVER_UP, {}, bool(snapshot.gpus) and not snapshot.warnings
     if snapshot.error:
         yield _FAILURE, {"code": snapshot.error.code}, 1
-    yield from metric_series(snapshot, EXPORTED_HOST_METRICS, "host", {})
+    yield from _metric_series(snapshot, ALL_HOST_METRICS, "host", {})
     for gpu in snapshot.gpus:
         labels = {"gpu": gpu.index, "uuid": gpu.uuid}
         facts = {key: getattr(gpu, key) for key in ("vendor", "pci_bus_id", "compute_mode")}
         yield _GPU_INFO, {**labels, "model": gpu.name, **facts}, 1
-        yield from _status_series(
-            gpu, [p for p in snapshot.processes if p.gpu == gpu.index], labels
-        )
-        yield from metric_series(gpu, EXPORTED_GPU_METRICS, "gpu", labels)
+        processes = [process for process in snapshot.processes if process.gpu == gpu.index]
+        yield from _status_series(gpu, processes, labels)
+        yield from _metric_series(gpu, ALL_GPU_METRICS, "gpu", labels)
         yield from xids.series(gpu, labels)
         yield from _mig_series(gpu, labels)
     yield from owner_series(snapshot.processes)

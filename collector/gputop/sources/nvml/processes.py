@@ -4,13 +4,15 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from gputop.model.snapshot import Gpu, Process, ProcessType
-from gputop.sources.nvml.calls import NOT_FOUND, NvmlDevice, call_with_status, valid_percent
+from gputop.model.snapshot import Process, ProcessType
+from gputop.model.snapshot_gpu import Gpu, valid_percent
+from gputop.sources.nvml.calls import NOT_FOUND, NvmlDevice, call_with_status
+from gputop.sources.reading import MAX_PID
 
-_MAX_PID = 1 << 22
 _NO_INSTANCE = 0xFFFFFFFF
 _GPU_UTILIZATION_KEYS = "utilization_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"
-_STEADY_TOLERANCE_PCT, _MAX_CACHE_AGE_S = 5, 30.0
+_STEADY_TOLERANCE_PCT = 5
+_MAX_CACHE_AGE_S = 30.0
 _UTILIZATION_FIELDS = {
     "sm_pct": "smUtil",
     "memory_busy_pct": "memUtil",
@@ -23,7 +25,7 @@ def _list_processes(device: NvmlDevice, kind: str) -> dict[int, Any] | None:
     listed = device.get(f"{kind}RunningProcesses")
     if listed is None:
         listed = device.get(f"{kind}RunningProcesses_v2")
-    return None if listed is None else {e.pid: e for e in listed if 0 < e.pid <= _MAX_PID}
+    return None if listed is None else {e.pid: e for e in listed if 0 < e.pid <= MAX_PID}
 
 
 def _instance_id(entry: object, name: str) -> int | None:
@@ -34,10 +36,8 @@ def _instance_id(entry: object, name: str) -> int | None:
 def _list_all_processes(device: NvmlDevice) -> dict[int, tuple[Any, ProcessType]] | None:
     if (compute := _list_processes(device, "Compute")) is None:
         return None
-    graphics, mps = (
-        _list_processes(device, "Graphics") or {},
-        _list_processes(device, "MPSCompute") or {},
-    )
+    graphics = _list_processes(device, "Graphics") or {}
+    mps = _list_processes(device, "MPSCompute") or {}
     entries = {pid: (entry, ProcessType.GRAPHICS) for pid, entry in graphics.items()}
     for pid, entry in compute.items():
         entries[pid] = (
@@ -48,7 +48,7 @@ def _list_all_processes(device: NvmlDevice) -> dict[int, tuple[Any, ProcessType]
 
 
 def _are_near(one: int | None, other: int | None) -> bool:
-    """Never at 0, since a GPU's utilisation can miss a burst that a share counts."""
+    """Compare percentages. 0 is near nothing: a GPU's can miss a burst that a process's counts."""
     return bool(one and other and abs(one - other) < _STEADY_TOLERANCE_PCT)
 
 
@@ -58,30 +58,41 @@ def _is_steady(before: Gpu, now: Gpu) -> bool:
 
 
 class NvmlProcessReader:
+    """Lists a GPU's processes, with their memory and their share of its utilisation."""
+
     def __init__(self, device: NvmlDevice, index: int) -> None:
-        self._device, self._index = device, index
-        self._last_sample = self._last_asked = time.time()
-        self._kept: tuple[Gpu, dict[int, Any]] | None = None
+        self._device = device
+        self._index = index
+        self._sampled_at = self._queried_at = time.time()
+        self._cached: tuple[Gpu, dict[int, Any]] | None = None
 
     def _recent_shares(self, pids: Collection[int], gpu: Gpu | None) -> dict[int, Any] | None:
-        """Asking takes the driver 2.4 ms, more than all else in a sample.
+        """Return the utilisation of each pid, from the cache if it cannot have changed.
 
-        A GPU's only process cannot change its share unless the GPU's own figures change. But the
-        share lags them, so it is kept only once it has caught up.
+        Asking takes the driver 2.4 ms, more than all else in a sample. A GPU's only process
+        cannot change its share unless the GPU's own utilisation changes. But the share lags that,
+        so it is cached only once it has caught up.
         """
         now = time.time()
         # The driver takes these a few times a second, so a short look back can miss a process.
-        since, self._last_sample = min(self._last_sample, now - 1), now
-        if gpu and self._kept and len(pids) == 1 and 0 <= now - self._last_asked < _MAX_CACHE_AGE_S:
-            before, shares = self._kept
+        since = min(self._sampled_at, now - 1)
+        self._sampled_at = now
+        if (
+            gpu
+            and self._cached
+            and len(pids) == 1
+            and 0 <= now - self._queried_at < _MAX_CACHE_AGE_S
+        ):
+            before, shares = self._cached
             settled = all(_are_near(s.smUtil, before.utilization_pct) for s in shares.values())
             if settled and shares.keys() == set(pids) and _is_steady(before, gpu):
                 return shares
-        fresh, self._last_asked = self._shares(since), now
-        self._kept = (gpu, fresh) if gpu and fresh else None
+        fresh = self._read_shares(since)
+        self._queried_at = now
+        self._cached = (gpu, fresh) if gpu and fresh else None
         return fresh
 
-    def _shares(self, since: float) -> dict[int, Any] | None:
+    def _read_shares(self, since: float) -> dict[int, Any] | None:
         samples, status = call_with_status(
             "nvmlDeviceGetProcessUtilization", self._device.handle, int(since * 1e6)
         )
@@ -92,7 +103,7 @@ class NvmlProcessReader:
     def read(
         self, instances: Sequence[NvmlDevice] | None, gpu: Gpu | None = None
     ) -> tuple[Process, ...] | None:
-        """`instances` is None unless MIG is on. None if the driver will not say."""
+        """Return the rows, or None if the driver will not say. Without MIG, give no `instances`."""
         entries = _list_all_processes(self._device)
         if entries is None and instances:  # a container may ask only about its own instances
             lists = [found for found in map(_list_all_processes, instances) if found is not None]
@@ -106,10 +117,8 @@ class NvmlProcessReader:
             used: dict[str, Any] = {}
             # One that is left out ran nothing: a measured 0. But MPS's work counts as its server's.
             if shares is not None and (pid in shares or kind != ProcessType.MPS):
-                used = {
-                    k: valid_percent(getattr(shares.get(pid), f, 0))
-                    for k, f in _UTILIZATION_FIELDS.items()
-                }
+                for key, field in _UTILIZATION_FIELDS.items():
+                    used[key] = valid_percent(getattr(shares.get(pid), field, 0))
             rows.append(
                 Process(
                     pid,

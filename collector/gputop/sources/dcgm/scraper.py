@@ -1,22 +1,28 @@
-"""Figures from a dcgm-exporter's page of metrics."""
+"""Reads metrics from a dcgm-exporter's page."""
 
 import base64
+import logging
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from time import monotonic, time
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 from gputop.base.text import safe_text
 from gputop.sources.dcgm import fields, notes
-from gputop.sources.dcgm.fields import DCGM_FIELDS, EntityKey, MetricsByEntity, RawValues
+from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading, EntityKey, RawValues
+from gputop.sources.log_once import log_once
 
-_SCRAPE_INTERVAL_S, _MAX_BACKOFF_S = 5.0, 60.0
+logger = logging.getLogger(__name__)
+
+
+_SCRAPE_INTERVAL_S = 5.0
+_MAX_BACKOFF_S = 60.0
 _TIMEOUT_S = 3.0
 _MAX_PAGE_MIB = 8
 
 _FIELD_IDS = {
-    **{f"PROF_{name}": f.id for f in DCGM_FIELDS for name in (f.name, f.new_name) if name},
+    **{f"PROF_{name}": f.id for f in DCGM_FIELDS for name in (f.name, f.name_since_4_6) if name},
     **dict.fromkeys(("PROF_GR_ENGINE_ACTIVE", "PROF_GR_ENGINE_UTIL_RATIO"), fields.ENGINE_ACTIVE),
     **dict.fromkeys(("DEV_GPU_UTIL", "DEV_GPU_UTIL_RATIO"), fields.UTILIZATION),
 }
@@ -28,11 +34,11 @@ _UUID_PATTERN = re.compile(r'[{,] ?(?:UUID|uuid)="([^"\n]+)"')
 
 
 class _ScrapeError(Exception):
-    pass
+    """The page cannot be had. The text is shown to the user, so it never quotes the URL."""
 
 
 def _fetch(url: SplitResult) -> str:
-    """http.client, unlike urllib, knows neither proxies nor redirects."""
+    """Get the page with http.client, which unlike urllib knows neither proxies nor redirects."""
     import http.client  # with ssl and email, too slow a load for those who use no exporter
 
     headers = {"Accept": "text/plain"}
@@ -41,7 +47,8 @@ def _fetch(url: SplitResult) -> str:
         headers["Authorization"] = f"Basic {base64.b64encode(secret).decode()}"
     target = (url.path if url.path.strip("/") else "/metrics") + (url.query and f"?{url.query}")
     kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-    deadline, page = monotonic() + _TIMEOUT_S, bytearray()
+    deadline = monotonic() + _TIMEOUT_S
+    page = bytearray()
     try:
         port = url.port or kind.default_port
         with closing(kind(url.hostname or "", port, timeout=_TIMEOUT_S)) as connection:
@@ -67,7 +74,7 @@ def _fetch(url: SplitResult) -> str:
 
 
 def _parse_page(page: str) -> dict[EntityKey, RawValues]:
-    """With an entry for each GPU on the page, even if it has none of the fields."""
+    """Parse the page. Each GPU on it gets an entry, even if it has none of the fields."""
     from prometheus_client.parser import text_string_to_metric_families
 
     values: dict[EntityKey, RawValues] = {(uuid, None): {} for uuid in _UUID_PATTERN.findall(page)}
@@ -75,56 +82,56 @@ def _parse_page(page: str) -> dict[EntityKey, RawValues]:
         raise _ScrapeError("its page has no GPU metrics")
     for line in _METRIC_LINE_PATTERN.finditer(page):
         # A line at a time: the exporter does not escape labels, so one may be malformed.
-        with suppress(ValueError, LookupError, OverflowError):
+        try:
             (family,) = text_string_to_metric_families(line[0])
             sample = family.samples[0]
-            if (
-                sample.timestamp is None
-                or time() - float(sample.timestamp) <= fields.MAX_SAMPLE_AGE_S
-            ):
+            age_s = 0 if sample.timestamp is None else time() - float(sample.timestamp)
+            if age_s <= fields.MAX_SAMPLE_AGE_S:
                 uuid = sample.labels.get("UUID") or sample.labels["uuid"]
                 instance = sample.labels.get("GPU_I_ID")
                 key = uuid, int(instance) if instance else None
                 values.setdefault(key, {})[_FIELD_IDS[line[1].upper()]] = float(sample.value)
+        except (ValueError, LookupError, OverflowError) as error:
+            log_once(logger, "parse", line[1], type(error).__name__)
     return values
 
 
 class ExporterScraper:
+    """The DcgmReader of a dcgm-exporter. It scrapes every few seconds, or less after failures."""
+
     name = "dcgm-exporter"
 
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
         self._address = safe_text(self._url.netloc.rpartition("@")[2])
         self._values: dict[EntityKey, RawValues] = {}
-        self._failure: str | None = None
-        self._scrape_at, self._wait_s = 0.0, _SCRAPE_INTERVAL_S
+        self._failure_note: str | None = None
+        self._scrape_at = 0.0
+        self._backoff_s = _SCRAPE_INTERVAL_S
 
     def _scrape(self) -> None:
         try:
-            self._values, self._failure, self._wait_s = (
-                _parse_page(_fetch(self._url)),
-                None,
-                _SCRAPE_INTERVAL_S,
-            )
+            self._values = _parse_page(_fetch(self._url))
+            self._failure_note = None
+            self._backoff_s = _SCRAPE_INTERVAL_S
         except _ScrapeError as error:
-            if self._failure:
-                self._wait_s = min(2 * self._wait_s, _MAX_BACKOFF_S)
+            if self._failure_note:
+                self._backoff_s = min(2 * self._backoff_s, _MAX_BACKOFF_S)
             cause = safe_text(str(error))
-            self._failure = notes.EXPORTER_DOWN.format(address=self._address, cause=cause)
-        self._scrape_at = monotonic() + self._wait_s
+            self._failure_note = notes.EXPORTER_DOWN.format(address=self._address, cause=cause)
+        self._scrape_at = monotonic() + self._backoff_s
 
-    def read(self, uuids: Sequence[str]) -> tuple[MetricsByEntity, dict[str, str]]:
+    def read(self, uuids: Sequence[str]) -> DcgmReading:
         if monotonic() >= self._scrape_at:
             self._scrape()
-        if self._failure:
-            return {}, dict.fromkeys(uuids, self._failure)
+        if self._failure_note:
+            return DcgmReading({}, dict.fromkeys(uuids, self._failure_note))
         stuck = {uuid for uuid in uuids if fields.is_stuck(self._values.get((uuid, None), {}))}
-        figures = {
+        usable = set(uuids) - stuck
+        metrics = {
             key: found
             for key, values in self._values.items()
-            if key[0] in uuids
-            and key[0] not in stuck
-            and (found := fields.convert_values(key, values))
+            if key[0] in usable and (found := fields.convert_values(key, values))
         }
         causes = {}
         for uuid in uuids:
@@ -133,15 +140,11 @@ class ExporterScraper:
             elif uuid in stuck:
                 causes[uuid] = notes.STUCK
             else:
-                lacking = fields.find_missing_fields(uuid, figures, self._values)
-                cause = (
-                    notes.EXPORTER_FIELDS_MISSING.format(names=notes.join_names(lacking))
-                    if lacking
-                    else None
-                )
-                if note := notes.explain_missing(uuid, figures, self._values, cause):
+                names = notes.join_names(fields.find_missing_fields(uuid, metrics, self._values))
+                cause = notes.EXPORTER_FIELDS_MISSING.format(names=names) if names else None
+                if note := notes.explain_missing(uuid, metrics, self._values, cause):
                     causes[uuid] = note
-        return figures, causes
+        return DcgmReading(metrics, causes)
 
     def close(self) -> None:
         """No connection is kept between scrapes."""
