@@ -2,18 +2,15 @@
 
 import json
 import sys
-import time
-from types import SimpleNamespace
+from pathlib import Path
 
-import psutil
 import pytest
 
-from gputop.model.snapshot import Gpu
-from gputop.sources.nvml import clients, slow
 from tests.fakes import dcgm
 from tests.fakes.amdgpu import AmdSysfs
 
 NOT_SUPPORTED, NO_PERMISSION, GIB = 3, 4, 1 << 30
+RAM_BYTES = int(Path("/proc/meminfo").read_text().split()[1]) << 10
 
 
 def refuse_memory(machine, status):
@@ -75,7 +72,7 @@ def test_unified_memory_is_the_hosts_and_has_no_pcie(machine, name):
     snapshot = machine.json("--once", "--window", "200ms")
     gpu = snapshot["gpus"][0]
     assert gpu["memory_unified"] is True
-    assert gpu["memory_total_bytes"] == psutil.virtual_memory().total
+    assert gpu["memory_total_bytes"] == RAM_BYTES
     assert gpu["memory_used_bytes"] == snapshot["ram_used_bytes"] > 0
     assert {value for key, value in gpu.items() if key.startswith("pcie")} == {None}
     assert gpu["alerts"] == []
@@ -92,7 +89,7 @@ def test_jetson_shows_what_exists_and_explains_the_rest(machine, nvml):
     machine.set("init", 0 if nvml else 9)
     (gpu,) = machine.json("--once")["gpus"]
     assert (gpu["utilization_pct"], gpu["memory_unified"]) == (73, True)
-    assert gpu["memory_total_bytes"] == psutil.virtual_memory().total
+    assert gpu["memory_total_bytes"] == RAM_BYTES
     assert any("tegrastats" in note for note in gpu["notes"])
 
 
@@ -162,27 +159,6 @@ def test_without_gpm_links_are_counted_by_nvml(machine):
     assert "--dcgm auto" in gpu["notes"][0]
 
 
-def test_slow_calls_are_made_less_often(monkeypatch):
-    class Device:
-        def get(self, name, *_):
-            calls.append(name)
-            return {"MaxPcieLinkGeneration": 4, "CurrPcieLinkGeneration": generation}.get(name)
-
-        first = get
-
-    calls, generation, now = [], 1, 0
-    monkeypatch.setattr(time, "monotonic", lambda: now)
-    figures, traffic = slow.SlowMetricsReader(Device()), slow.LinkTrafficReader(Device())
-    for now in range(30):  # noqa: B007
-        figures.refresh(busy=False)
-        traffic.read(nvlink=False)
-    counts = [calls.count(name) for name in ("TotalEnergyConsumption", "PcieThroughput")]
-    assert counts == [3, 12]
-    generation = 4  # the link speeds up as a job starts, and must not be taken for degraded
-    figures.refresh(busy=True)
-    assert figures.figures["pcie_generation"] == 4
-
-
 def test_xids_arrive_at_once_each_once_and_also_from_a_lost_gpu(machine):
     stream = map(json.loads, machine.start("--json", "-i", "3600").stdout)
     assert not any(event["xid"] for event in next(stream)["events"])
@@ -235,51 +211,3 @@ def test_the_deprecated_pynvml_distribution_prints_no_warning(machine):
     )
     result = machine.run("--once", program=[sys.executable, "-c", hook])
     assert ("Stand-in" in result.stdout, result.stderr) == (True, "")
-
-
-class Shares:
-    """A driver whose processes all have the share `told`, read once a second."""
-
-    handle = None
-
-    def __init__(self, monkeypatch):
-        self.now, self.pids, self.told, self.asked_at = 0, [7], 0, []
-        monkeypatch.setattr(time, "time", lambda: self.now)
-        monkeypatch.setattr(clients, "call_with_status", self.attempt)
-        self.reader = clients.NvmlProcessReader(self, 0)
-
-    def get(self, name):
-        listed = [SimpleNamespace(pid=pid, usedGpuMemory=1) for pid in self.pids]
-        return listed * name.startswith("Compute")
-
-    def attempt(self, _name, _handle, since_us):
-        self.asked_at.append(self.now)
-        self.looked_back_s = self.now - since_us / 1e6
-        return [SimpleNamespace(pid=pid, timeStamp=0, smUtil=self.told) for pid in self.pids], 0
-
-    def shown(self, utilization, told):
-        self.now, self.told = self.now + 1, told
-        return self.reader.read(None, Gpu(0, utilization_pct=utilization))[0].sm_pct
-
-
-def test_a_lone_process_is_asked_for_its_share_again_when_its_gpu_changes(monkeypatch):
-    driver = Shares(monkeypatch)
-    for utilization in (96, 97, 94, 50, 51, None, None, *[96] * 62):
-        driver.shown(utilization, utilization or 0)
-    assert driver.asked_at == [1, 4, 6, 7, 8, 38, 68]
-    for driver.pids in ([8], [8, 9], [8, 9]):
-        driver.shown(96, 96)
-        assert driver.asked_at[-1] == driver.now
-
-
-def test_a_share_that_lags_its_gpu_is_not_kept(monkeypatch):
-    """As a job starts and stops, the driver's share is of a second that was only partly busy."""
-    driver, told = Shares(monkeypatch), [14, 96, 60, 3, 0, 6]
-    assert list(map(driver.shown, [97, 97, 0, 0, 0, 0], told)) == told
-
-
-def test_a_share_is_of_the_last_interval_however_long_the_one_before_was_kept(monkeypatch):
-    driver = Shares(monkeypatch)
-    for utilization in (*[96] * 20, 0):
-        driver.shown(utilization, utilization)
-    assert (driver.asked_at, driver.looked_back_s) == ([1, 21], 1)

@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
+from gputop.linux import procfs
 from gputop.model.snapshot import Process
 from gputop.sources.processes.table import ProcessReader, is_in_container
 from tests.fakes.machine import ROOT, wait_for
@@ -97,18 +97,16 @@ def test_a_zombie_keeps_its_row_without_its_impossible_share(machine):
     job = machine.job(listed=False)
     machine.list_process(job.pid, sm=40000)
     job.process.kill()
-    wait_for(lambda: psutil.Process(job.pid).status() == "zombie")
+    wait_for(lambda: procfs.read_stat(job.pid).state == "Z")
     (row,) = machine.json("--once", "-p", job.pid)["processes"]
     assert (row["state"], row["command"], row["sm_pct"]) == ("zombie", "job", None)
     assert row["gpu_memory_bytes"] == 3 << 30
 
 
 def test_details_that_are_denied_leave_the_rest_of_the_row(machine, monkeypatch):
-    def denied(_):
-        raise psutil.AccessDenied
-
     job = machine.job()
-    monkeypatch.setattr(psutil.Process, "cmdline", denied)
+    monkeypatch.setattr(procfs, "read_arguments", lambda _: [])
+    monkeypatch.setattr(procfs, "read_name", lambda _: "")
     rows = ProcessReader().read([Process(job.pid, 0, gpu_memory_bytes=5)], True, [0])
     (row,) = (row for row in rows if row.pid == job.pid)
     assert (row.command, row.uid, row.gpu_memory_bytes) == (None, os.getuid(), 5)
@@ -120,8 +118,10 @@ def test_a_jobs_owner_and_ancestors(machine):
     (row,) = snapshot["processes"]
     assert (row["parent_pid"], row["ram_bytes"] > 0) == (os.getpid(), True)
     assert row["slurm_job"] == "81234" or "slurm" in Path("/proc/self/cgroup").read_text()
-    above = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    assert {process["pid"] for process in snapshot["ancestors"]} == above
+    above = [os.getpid()]
+    while parent := procfs.read_parent_pid(above[-1]):
+        above.append(parent)
+    assert {process["pid"] for process in snapshot["ancestors"]} == set(above)
     assert machine.json("--once", "-u", "no-such-user")["ancestors"] == []
 
 

@@ -64,11 +64,11 @@ class MetricsCache:
             for series_of in NAMING_SCHEMES[names] if fresh else ():
                 yield from series_of(snapshot, self._xids)
 
-    def page(self, names: str = "all", packed: bool = False) -> bytes:
+    def render(self, names: str = "all", packed: bool = False) -> bytes:
         fresh = bool(self._snapshot) and monotonic() - self._sampled_at <= self._oldest_s
         if (key := (names, fresh, packed)) not in self._made:
             self._made[key] = (
-                gzip.compress(self.page(names), 1)
+                gzip.compress(self.render(names), 1)
                 if packed
                 else format_metrics(self._series(*key[:2]))
             )

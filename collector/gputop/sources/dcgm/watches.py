@@ -20,7 +20,7 @@ class DcgmDevice(NamedTuple):
 
 
 def _candidate_field_sets(groups: Sequence[MetricGroup]) -> list[tuple[int, ...]]:
-    """Return sets of fields to try in turn. An engine can usually take turns among passes itself."""
+    """Return sets of fields to try in turn. An engine can usually multiplex passes itself."""
     supported = [f.id for f in DCGM_FIELDS if any(f.id in group.fields for group in groups)]
     chosen: dict[int, frozenset[int]] = {}
     for id_ in supported:

@@ -183,7 +183,7 @@ class ProcessReader:
         return self._cuda_pids
 
     def _find_local_pids(self, listed: set[int], complete: bool) -> set[int]:
-        """Return our pids of the GPU processes, by a scan if the driver's may not be all or ours."""
+        """Return the GPU processes' local pids. Scan if the driver's may be foreign or too few."""
         new = listed - self._known.keys()
         if complete and not self._in_container and all(map(procfs.pid_exists, new)):
             return listed

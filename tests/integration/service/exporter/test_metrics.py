@@ -8,17 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from gputop.errors.failure import make_failure
-from gputop.history.series import MAX_LOG_EVENTS
-from gputop.model.snapshot import Event, Gpu, MigInstance, Process, Snapshot
+from gputop.history.events import MAX_LOG_EVENTS
+from gputop.model.snapshot import ALL_HOST_METRICS, Event, Process, Snapshot
+from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.service.exporter import pages
-from gputop.service.exporter.figures import (
-    EXPORTED_GPU_METRICS,
-    EXPORTED_HOST_METRICS,
-    EXPORTED_MIG_METRICS,
-)
 from gputop.service.exporter.owners import MAX_OWNERS, OTHER_OWNERS_LABEL
-from gputop.service.exporter.series import MAX_LABEL_CHARS
-from gputop.sources.dcgm.exporter import ExporterScraper
+from gputop.service.exporter.series import MAX_LABEL_CHARS, MIG_METRICS
+from gputop.sources.dcgm.scraper import ExporterScraper
 from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 from tests.fakes.host import FIRST_PID, GIB, START
 from tests.fakes.machine import ROOT
@@ -30,15 +26,15 @@ def having(**fields):
 
 
 @pytest.mark.parametrize(
-    ("struct", "figures", "otherwise"),
+    ("struct", "metrics", "otherwise"),
     [
-        (Gpu, EXPORTED_GPU_METRICS, {"index"}),
-        (MigInstance, EXPORTED_MIG_METRICS, {"gpu_instance", "compute_instance", "sm_count"}),
-        (Snapshot, EXPORTED_HOST_METRICS, {"schema", "time", "monotonic_s", "recording"}),
+        (Gpu, ALL_GPU_METRICS, {"index"}),
+        (MigInstance, MIG_METRICS, {"gpu_instance", "compute_instance", "sm_count"}),
+        (Snapshot, ALL_HOST_METRICS, {"schema", "time", "monotonic_s", "recording"}),
     ],
 )
-def test_every_number_is_exported_or_left_out_on_purpose(struct, figures, otherwise):
-    assert sorted(numeric_keys(struct)) == sorted([*(f.key for f in figures), *otherwise])
+def test_every_number_is_exported_or_left_out_on_purpose(struct, metrics, otherwise):
+    assert sorted(numeric_keys(struct)) == sorted([*(m.key for m in metrics if m.help), *otherwise])
 
 
 async def test_the_manual_names_every_metric(node):
@@ -46,7 +42,7 @@ async def test_the_manual_names_every_metric(node):
     names = (await node.tick(with_everything)).names
     manual = (ROOT / "docs/clusters.md").read_text()
     prefix = r"^(gputop_(gpu|mig|host|job|user)_|DCGM_FI_(DEV|PROF)_)"
-    assert len(names) > len(EXPORTED_GPU_METRICS) + len(EXPORTED_HOST_METRICS)
+    assert len(names) > len(ALL_GPU_METRICS) + len(ALL_HOST_METRICS)
     assert [n for n in names if not re.search(f"`({n}|{re.sub(prefix, '', n)})`", manual)] == []
 
 

@@ -106,7 +106,7 @@ async def test_silent_clients_make_room(node):
 
 async def test_a_client_that_does_not_read_or_write_is_dropped(node, monkeypatch):
     size = 32 << 20  # more than the kernel holds
-    monkeypatch.setattr(node.pages, "page", lambda *_: bytes(size))
+    monkeypatch.setattr(node.pages, "render", lambda *_: bytes(size))
     assert len((await asyncio.to_thread(fetch, node.port))[1]) == size
     monkeypatch.setattr(http, "REQUEST_TIMEOUT_S", 0.2)
     with ExitStack() as stack:

@@ -2,7 +2,7 @@ import types
 
 import pytest
 
-from gputop.sources.dcgm import engine, exporter, library
+from gputop.sources.dcgm import engine, library, scraper
 from tests.support.dcgm_figures import NOW
 
 
@@ -11,7 +11,7 @@ def clock(monkeypatch, tmp_path):
     """Also keeps every test from a real libdcgm."""
     monkeypatch.setattr(library, "SONAMES", [str(tmp_path / name) for name in library.SONAMES])
     clock = types.SimpleNamespace(s=100.0)
-    for module in (engine, exporter):
+    for module in (engine, scraper):
         monkeypatch.setattr(module, "monotonic", lambda: clock.s)
         monkeypatch.setattr(module, "time", lambda: NOW)
     return clock

@@ -1,13 +1,12 @@
-"""The choice of a DCGM source, and figures from a host engine."""
-
-import ctypes
+"""Metrics from a stand-in host engine."""
 
 import pytest
 
-from gputop.model.dcgm import validate_dcgm_option
-from gputop.model.snapshot import Gpu
-from gputop.sources.dcgm import DcgmReader, DcgmReading, library, notes
-from gputop.sources.dcgm.fields import DCGM_FIELDS
+from gputop.model.snapshot_gpu import Gpu
+from gputop.sources.dcgm import notes
+from gputop.sources.dcgm.fallback import DcgmFallback, open_reader
+from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading
+from gputop.sources.timed_call import run_without_loop
 from tests.fakes.dcgm import FIGURES, StandIn, build, uuid
 from tests.fakes.machine import ROOT
 from tests.support.dcgm_figures import ALL, BOTH, NOW, A, B, without
@@ -25,30 +24,6 @@ def fake(libdcgm, tmp_path, request):
     fake = StandIn(tmp_path, libdcgm, getattr(request, "param", 4))
     fake.set("now", NOW)
     return fake
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("auto", "off", "watch", "embedded", "node-1.lan:5555", "[::1]:5555", "/run/dcgm.sock"),
-        *("http://node", "https://u:p@[::1]:9400/a?b=c"),
-    ],
-)
-def test_choices(text):
-    assert validate_dcgm_option(text) == text
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("", "on", "node", "node:0", "node:65536", "node:5555\n", "a.sock", "/a\0", "/" * 108),
-        *("ftp://node", "http://", "http://[", "http://u:secret@node:x", "http://a b"),
-    ],
-)
-def test_a_wrong_choice_is_told_the_right_ones(text):
-    with pytest.raises(ValueError, match=r"auto, off, watch, embedded, .*HOST:PORT") as error:
-        validate_dcgm_option(text)
-    assert "secret" not in str(error.value)
 
 
 def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
@@ -69,88 +44,84 @@ def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
 )
 def test_figures_are_matched_by_uuid(fake, clock, choice, first, last):
     fake.set("value", 0.25049, gpu=1, field=1002)
-    source = DcgmReader(choice)
+    source = open_reader(choice)
     assert fake.log() == []
     expected = {(A, None): FIGURES, (B, None): FIGURES | {"sm_active_pct": 25.0}}
     for clock.s in (100, 101, 200):
-        assert (reading := source.read(BOTH)) == DcgmReading("dcgm", expected)
-    assert type(reading.figures[A, None]["pcie_tx_bytes_per_s"]) is int
+        assert (reading := source.read(BOTH)) == DcgmReading(expected, {})
+    assert type(reading.metrics[A, None]["pcie_tx_bytes_per_s"]) is int
     source.close()
     source.close()
     assert fake.log() == [first, "watch", "unwatch", last]
 
 
-def test_the_stand_in_refuses_a_wrong_version_word(fake):
-    connect = ctypes.CDLL(library.SONAMES[0]).dcgmConnect_v2
-    assert connect(b"node:1", (ctypes.c_uint * 4)(0x01000010), None) == -12
-
-
 def test_off_and_no_gpus_touch_nothing(fake):
-    assert "`--dcgm auto`" in DcgmReader("off").read(BOTH).note
-    assert DcgmReader("watch").read([]) == DcgmReading("dcgm")
+    (gpu,) = run_without_loop(DcgmFallback("off").fill_in([Gpu(0, A)], {0}))
+    assert "`--dcgm auto`" in gpu.notes[0]
+    assert open_reader("watch").read([]) == DcgmReading({}, {})
     assert fake.log() == []
 
 
-def test_bug_26_the_counters_are_taken_only_on_request(fake):
-    source = DcgmReader("auto")
+def test_the_counters_are_taken_only_on_request(fake):
+    source = open_reader("auto")
     reading = source.read(BOTH)
-    assert reading.figures == {}
-    assert "`--dcgm watch`" in reading.note and "Nsight Compute" in reading.note
+    assert reading.metrics == {}
+    assert "`--dcgm watch`" in reading.notes[A] and "Nsight Compute" in reading.notes[A]
     for field in (1001, 1004, 1005, 1009, 1010):
         fake.set("watched", field=field)
     reading = source.read(BOTH)
-    assert reading.figures[A, None] == without("sm", "fp", "nvlink")
-    assert "sampling SM_ACTIVE, SM_OCCUPANCY, PIPE_FP32" in reading.note
+    assert reading.metrics[A, None] == without("sm", "fp", "nvlink")
+    assert "sampling SM_ACTIVE, SM_OCCUPANCY, PIPE_FP32" in reading.notes[A]
     fake.set("watched")
-    assert source.read(BOTH) == DcgmReading("dcgm", ALL)
+    assert source.read(BOTH) == DcgmReading(ALL, {})
     source.close()
     assert fake.log() == [LOCAL, "disconnect"]
 
 
 @pytest.mark.parametrize("status", [-34, -37])
-def test_bug_26_a_profiler_is_named_and_waited_for(fake, clock, status):
+def test_a_profiler_is_named_and_waited_for(fake, clock, status):
     fake.set("refuse", status)
-    source = DcgmReader("watch")
+    source = open_reader("watch")
     for clock.s in range(100, 130):
         reading = source.read(BOTH)
-        assert reading.figures == {} and "a profiler or a second DCGM engine" in reading.note
+        assert reading.metrics == {} and "a profiler or a second DCGM engine" in reading.notes[A]
     assert fake.log() == [LOCAL, "refused"]
     for _ in range(70):  # more than the engine has groups
         clock.s += 30
         source.read(BOTH)
     fake.set("refuse", 0)
     clock.s += 30
-    assert source.read(BOTH) == DcgmReading("dcgm", ALL)
+    assert source.read(BOTH) == DcgmReading(ALL, {})
     source.read([])
     assert fake.log()[-3:] == ["watch", "unwatch", "disconnect"]
 
 
-def test_bug_27_zeros_on_a_busy_gpu_are_stale(fake):
+def test_zeros_on_a_busy_gpu_are_stale(fake):
     for field in range(1001, 1013):
         fake.set("value", 0, gpu=1, field=field)
-    source = DcgmReader("watch")
+    source = open_reader("watch")
     reading = source.read(BOTH)
-    assert reading.figures == {(A, None): FIGURES}
-    assert list(reading.notes) == [B] and "stale" in reading.note and "Xid" in reading.note
+    assert reading.metrics == {(A, None): FIGURES}
+    assert list(reading.notes) == [B] and "stale" in reading.notes[B] and "Xid" in reading.notes[B]
     fake.set("value", 0, gpu=1, field=203)
-    assert source.read([B]) == DcgmReading("dcgm", {(B, None): dict.fromkeys(FIGURES, 0)})
+    assert source.read([B]) == DcgmReading({(B, None): dict.fromkeys(FIGURES, 0)}, {})
     fake.set("value", 96, gpu=1, field=203)
     fake.set("value", 0.02, gpu=1, field=1005)  # busy with copies alone
-    assert source.read([B]).figures[B, None]["sm_active_pct"] == 0
+    assert source.read([B]).metrics[B, None]["sm_active_pct"] == 0
 
 
 @pytest.mark.parametrize(
     ("choice", "good_s", "old_s", "words"),
     [("watch", 9, 11, "stale"), ("auto", 61, 66, "--dcgm watch"), ("watch", -1, -600, "stale")],
 )
-def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
+def test_old_samples_are_dropped(fake, choice, good_s, old_s, words):
     fake.set("watched")
     fake.set("age", good_s)
-    source = DcgmReader(choice)
-    assert source.read(BOTH).figures == ALL
+    source = open_reader(choice)
+    assert source.read(BOTH).metrics == ALL
     fake.set("age", old_s)
     reading = source.read(BOTH)
-    assert reading.figures == {} and words in reading.note
+    assert reading.metrics == {} and words in reading.notes[A]
 
 
 @pytest.mark.parametrize(
@@ -160,8 +131,8 @@ def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
 def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
     for field in (1004, 1009):
         fake.set(key, number, gpu=0, field=field)
-    reading = DcgmReader("watch").read(BOTH)
-    assert reading.figures == ALL | {(A, None): without("tensor", "pcie_tx")}
+    reading = open_reader("watch").read(BOTH)
+    assert reading.metrics == ALL | {(A, None): without("tensor", "pcie_tx")}
     assert list(reading.notes) == [A]
 
 
@@ -170,7 +141,7 @@ def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
 )
 def test_the_range_of_a_ratio(fake, value, figure):
     fake.set("value", value, field=1002)
-    assert DcgmReader("watch").read([A]).figures[A, None].get("sm_active_pct") == figure
+    assert open_reader("watch").read([A]).metrics[A, None].get("sm_active_pct") == figure
 
 
 @pytest.mark.parametrize(
@@ -195,17 +166,17 @@ def test_the_range_of_a_ratio(fake, value, figure):
 )
 def test_each_cause_has_its_note(fake, key, number, words):
     fake.set(key, number)
-    reading = DcgmReader("watch").read(BOTH)
-    assert reading.figures == {} and words in reading.note
-    assert reading.notes == dict.fromkeys(BOTH, reading.note)
+    reading = open_reader("watch").read(BOTH)
+    assert reading.metrics == {} and words in reading.notes[A]
+    assert reading.notes == dict.fromkeys(BOTH, reading.notes[A])
 
 
 def test_a_library_that_is_installed_later_is_found(libdcgm, tmp_path, clock):
-    source = DcgmReader("watch")
-    assert "Install datacenter-gpu-manager" in source.read(BOTH).note
+    source = open_reader("watch")
+    assert "Install datacenter-gpu-manager" in source.read(BOTH).notes[A]
     StandIn(tmp_path, libdcgm).set("now", NOW)
     clock.s += 1
-    assert source.read(BOTH).figures == ALL
+    assert source.read(BOTH).metrics == ALL
 
 
 def test_unlike_gpus_each_give_what_they_can(fake, clock):
@@ -217,66 +188,66 @@ def test_unlike_gpus_each_give_what_they_can(fake, clock):
     for field in (1011, 1012):
         fake.set("lacks", gpu=2, field=field)
         fake.set("refuse", -6, gpu=3, field=field)
-    source = DcgmReader("watch")
+    source = open_reader("watch")
     for clock.s in (100, 200):
         reading = source.read([uuid(gpu) for gpu in range(5)])
-        assert reading.figures == {
+        assert reading.metrics == {
             (uuid(1), None): without("fp16", "fp64"),
             (uuid(2), None): without("nvlink"),
             (uuid(3), None): without("nvlink"),
             (uuid(4), None): FIGURES,
         }
-        assert set(reading.notes) == {A, B} and "cannot profile" in reading.note
+        assert set(reading.notes) == {A, B} and "cannot profile" in reading.notes[A]
         assert "no valid PIPE_FP16_ACTIVE, PIPE_FP64_ACTIVE for" in reading.notes[B]
-    assert source.read([uuid(4)]) == DcgmReading("dcgm", {(uuid(4), None): FIGURES})
+    assert source.read([uuid(4)]) == DcgmReading({(uuid(4), None): FIGURES}, {})
 
 
 def test_mig_instances_have_nvml_ids_and_may_change(fake, clock):
     fake.set("instances", 1, gpu=0)
-    source = DcgmReader("watch")
+    source = open_reader("watch")
     half = {
         "sm_active_pct": 43.1,
         "sm_occupancy_pct": 21.0,
         "tensor_active_pct": 15.4,
         "dram_active_pct": 18.0,
     }
-    assert source.read(BOTH) == DcgmReading("dcgm", ALL | {(A, 7): half})
+    assert source.read(BOTH) == DcgmReading(ALL | {(A, 7): half}, {})
     fake.set("count", 16)
     fake.set("instances", 7)
     clock.s += 30
     reading = source.read([uuid(gpu) for gpu in range(16)])
-    assert len(reading.figures) == 16 * 8 and reading.note is None
-    assert reading.figures[uuid(15), 9]["dram_active_pct"] == 9.0
+    assert len(reading.metrics) == 16 * 8 and not reading.notes
+    assert reading.metrics[uuid(15), 9]["dram_active_pct"] == 9.0
 
 
 def test_a_restarted_engine_is_watched_again(fake, clock):
-    source = DcgmReader("watch")
+    source = open_reader("watch")
     source.read(BOTH)
     fake.set("boot", 1)
     reading = source.read(BOTH)
-    assert reading.figures == {} and "reconnects" in reading.note
+    assert reading.metrics == {} and "reconnects" in reading.notes[A]
     clock.s += 1
-    assert source.read(BOTH) == DcgmReading("dcgm", ALL)
+    assert source.read(BOTH) == DcgmReading(ALL, {})
     assert fake.log() == [LOCAL, "watch", "disconnect", LOCAL, "watch"]
 
 
 def test_a_missing_engine_is_tried_ever_less_often(fake, clock):
     fake.set("down")
-    source = DcgmReader("watch")
+    source = open_reader("watch")
     for clock.s in range(100, 400):
-        assert "No DCGM host engine" in source.read(BOTH).note
+        assert "No DCGM host engine" in source.read(BOTH).notes[A]
     assert fake.log() == [LOCAL] * 10  # after 0, 1, 3, 7, 15, 31, 63, 123, 183 and 243 s
     fake.set("down", 0)
     clock.s += 4
-    assert source.read(BOTH).figures == ALL
+    assert source.read(BOTH).metrics == ALL
 
 
 def test_an_engines_impossible_ratios_are_named(fake):
     fake.set("instances", 2, gpu=0)
     fake.set("value", 2.4, field=1002)
-    reading = DcgmReader("watch").read(BOTH)
-    assert [reading.figures[A, id_].get("sm_active_pct") for id_ in (7, 8)] == [None, 80]
+    reading = open_reader("watch").read(BOTH)
+    assert [reading.metrics[A, id_].get("sm_active_pct") for id_ in (7, 8)] == [None, 80]
     assert reading.notes == {
-        A: notes.INVALID_RATIO.format(figures="SM_ACTIVE and SM_ACTIVE of MIG instance 7"),
-        B: notes.INVALID_RATIO.format(figures="SM_ACTIVE"),
+        A: notes.INVALID_RATIO.format(names="SM_ACTIVE and SM_ACTIVE of MIG instance 7"),
+        B: notes.INVALID_RATIO.format(names="SM_ACTIVE"),
     }

@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from gputop.sources.dcgm import DcgmReader, DcgmReading, exporter, notes
-from gputop.sources.dcgm.fields import DCGM_FIELDS
+from gputop.sources.dcgm import notes, scraper
+from gputop.sources.dcgm.fallback import open_reader
+from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading
 from tests.fakes.dcgm import FIGURES, uuid
 from tests.fakes.machine import ROOT
 from tests.support.dcgm_figures import BOTH, NOW, A, B
@@ -50,9 +51,9 @@ def test_an_exporter_gives_every_figure(server, spell):
     for field in DCGM_FIELDS:
         value = FIGURES[field.key] / (100 if field.is_ratio else 1)
         server.page += line(f"PROF_{spell(field)}", value) + line(f"PROF_{spell(field)}", 0, B)
-    reading = DcgmReader(server.url).read([A])
-    assert reading == DcgmReading("dcgm-exporter", {(A, None): FIGURES})
-    assert type(reading.figures[A, None]["pcie_tx_bytes_per_s"]) is int
+    reading = open_reader(server.url).read([A])
+    assert reading == DcgmReading({(A, None): FIGURES}, {})
+    assert type(reading.metrics[A, None]["pcie_tx_bytes_per_s"]) is int
     assert server.requests == [("/metrics", None)]
 
 
@@ -70,8 +71,8 @@ def test_an_exporters_odd_lines(server):
         + f'dcgm_fi_prof_dram_active{{gpu="0",uuid="{A}"}} 0.125\n'
         + line("PROF_SM_ACTIVE", 0.75, B, ',GPU_I_PROFILE="1g.5gb",GPU_I_ID="13"')
     )
-    reading = DcgmReader(server.url).read([*BOTH, uuid(2)])
-    assert reading.figures == {
+    reading = open_reader(server.url).read([*BOTH, uuid(2)])
+    assert reading.metrics == {
         (A, None): {"tensor_active_pct": 25.0, "dram_active_pct": 12.5},
         (B, 13): {"sm_active_pct": 75.0},
     }
@@ -80,27 +81,27 @@ def test_an_exporters_odd_lines(server):
     assert "exporter of this host" in reading.notes[uuid(2)]
 
 
-def test_bug_27_an_exporters_zeros_on_a_busy_gpu_are_stale(server):
+def test_an_exporters_zeros_on_a_busy_gpu_are_stale(server):
     server.page = ""
     for gpu, active in ((A, 0), (B, 0.99)):
         server.page += line("DEV_GPU_UTIL", 100, gpu) + line("PROF_GR_ENGINE_ACTIVE", active, gpu)
         server.page += line("PROF_PIPE_TENSOR_ACTIVE", 0, gpu)
-    reading = DcgmReader(server.url).read(BOTH)
-    assert reading.figures == {(B, None): {"tensor_active_pct": 0.0}}
-    assert "Xid" in reading.note
+    reading = open_reader(server.url).read(BOTH)
+    assert reading.metrics == {(B, None): {"tensor_active_pct": 0.0}}
+    assert "Xid" in reading.notes[A]
 
 
 def test_an_exporter_is_scraped_seldom_and_outlived(server, clock):
-    source = DcgmReader(server.url)
+    source = open_reader(server.url)
     for clock.s in range(100, 110):
-        assert source.read([A]).figures == {(A, None): {"sm_active_pct": 50.0}}
+        assert source.read([A]).metrics == {(A, None): {"sm_active_pct": 50.0}}
     assert len(server.requests) == 2
     server.status = 503
     for clock.s in range(110, 145):
-        assert source.read([A]).figures == {}
+        assert source.read([A]).metrics == {}
     assert len(server.requests) == 5
     server.status, clock.s = 200, 145
-    assert source.read([A]).figures == {(A, None): {"sm_active_pct": 50.0}}
+    assert source.read([A]).metrics == {(A, None): {"sm_active_pct": 50.0}}
 
 
 @pytest.mark.parametrize(
@@ -119,25 +120,27 @@ def test_a_bad_answer_is_named_without_the_password(server, monkeypatch, setting
     monkeypatch.setenv("http_proxy", server.url)
     monkeypatch.setenv("no_proxy", "")
     setattr(server, setting, value)
-    reading = DcgmReader(f"http://user:s%40cret@{server.address}/m?token=t0ken").read([A])
-    assert reading.figures == {} and words in reading.note and server.address in reading.note
-    assert not any(word in reading.note for word in ("user", "cret", "t0ken"))
+    reading = open_reader(f"http://user:s%40cret@{server.address}/m?token=t0ken").read([A])
+    assert (
+        reading.metrics == {} and words in reading.notes[A] and server.address in reading.notes[A]
+    )
+    assert not any(word in reading.notes[A] for word in ("user", "cret", "t0ken"))
     assert server.requests == [("/m?token=t0ken", "Basic dXNlcjpzQGNyZXQ=")]
 
 
 def test_https_is_not_spoken_in_the_clear(server):
-    assert "SSL" in DcgmReader(f"https://{server.address}").read([A]).note
+    assert "SSL" in open_reader(f"https://{server.address}").read([A]).notes[A]
     assert server.requests == []
 
 
 @pytest.mark.parametrize(("listens", "words"), [(False, "refused"), (True, "takes more than")])
 def test_an_exporter_that_is_down_or_silent(monkeypatch, listens, words):
-    monkeypatch.setattr(exporter, "_TIMEOUT_S", 0.02 if listens else 3)
+    monkeypatch.setattr(scraper, "_TIMEOUT_S", 0.02 if listens else 3)
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         if listens:
             own.listen()
-        assert words in DcgmReader(f"http://127.0.0.1:{own.getsockname()[1]}").read([A]).note
+        assert words in open_reader(f"http://127.0.0.1:{own.getsockname()[1]}").read([A]).notes[A]
 
 
 def test_an_impossible_ratio_of_one_instance_is_unknown_and_noted(machine, server):
@@ -147,7 +150,7 @@ def test_an_impossible_ratio_of_one_instance_is_unknown_and_noted(machine, serve
     gpu = machine.json("--once", "--dcgm", server.url)["gpus"][0]
     figures = [(each["sm_active_pct"], each["dram_active_pct"]) for each in gpu["mig_instances"]]
     assert figures == [(None, 50), (50, 50)]
-    assert gpu["notes"][-1] == notes.INVALID_RATIO.format(figures="SM_ACTIVE of MIG instance 1")
+    assert gpu["notes"][-1] == notes.INVALID_RATIO.format(names="SM_ACTIVE of MIG instance 1")
 
 
 @pytest.mark.parametrize(
@@ -161,6 +164,6 @@ def test_an_impossible_ratio_of_one_instance_is_unknown_and_noted(machine, serve
 def test_a_sound_instance_hides_no_gap_of_another(server, name, value, note):
     page = (ROOT / "tests/data/mig_ratio_over_one.prom").read_text().replace(" 1.4", " 0.5")
     server.page = page + line(f"PROF_{name}", value, labels=',GPU_I_ID="2"')
-    reading = DcgmReader(server.url).read([A])
-    assert [len(reading.figures[A, instance]) for instance in (1, 2)] == [4, 3]
-    assert reading.notes == {A: note.format(figures=f"{name} of MIG instance 2")}
+    reading = open_reader(server.url).read([A])
+    assert [len(reading.metrics[A, instance]) for instance in (1, 2)] == [4, 3]
+    assert reading.notes == {A: note.format(names=f"{name} of MIG instance 2")}
