@@ -13,7 +13,6 @@ from gputop.sources.reading import sysfs_root
 
 logger = logging.getLogger(__name__)
 
-
 _SECTOR_BYTES = 512
 _INFINIBAND_WORD_BYTES = 4
 _MIN_WINDOW_S = 0.05

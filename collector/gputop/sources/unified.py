@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from gputop.model.snapshot import Snapshot
 from gputop.model.snapshot_gpu import Gpu
 from gputop.sources.log_once import log_once
-from gputop.sources.reading import GpuReading
+from gputop.sources.reading import GpuReader, GpuReading
 
 logger = logging.getLogger(__name__)
-
 
 _LOAD_DIR_GLOBS = ("gpu.0", "platform/gpu.0", "platform/*.gpu", "platform/bus@0/*.gpu")
 _BLANK_PCIE = dict.fromkeys(key for key in Gpu.__struct_fields__ if key.startswith("pcie_"))
@@ -21,8 +20,10 @@ _UNIFIED_MEMORY_NOTE = (
 _JETSON_NOTE = "On Jetson the driver gives little; tegrastats has power, clocks and temperatures."
 
 
-class JetsonGpu:
+class JetsonGpu(GpuReader):
     """Reads a Jetson's load from sysfs. It is also the GpuReader of a board with no NVML."""
+
+    _fix = "Look in dmesg."
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -38,15 +39,6 @@ class JetsonGpu:
 
     def read(self) -> GpuReading:
         return GpuReading(self._identity)
-
-    def failed(self, cause: str) -> GpuReading:
-        return GpuReading(replace(self._identity, error=f"{cause}. Look in dmesg."))
-
-    def responds(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        """Nothing is held open."""
 
 
 def find_jetson(root: Path) -> JetsonGpu | None:

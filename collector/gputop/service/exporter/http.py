@@ -12,7 +12,6 @@ from gputop.service.exporter.pages import NAMING_SCHEMES, MetricsCache
 
 logger = logging.getLogger(__name__)
 
-
 MAX_CLIENTS = 128
 MAX_REQUEST_BYTES = 16 << 10
 REQUEST_TIMEOUT_S = 10.0

@@ -11,7 +11,7 @@ from gputop.base.text import safe_text
 from gputop.linux.privileges import UserRights
 from gputop.model.snapshot import Snapshot
 from gputop.service.exporter.dcgm_names import dcgm_series
-from gputop.service.exporter.own_names import gputop_series
+from gputop.service.exporter.gputop_names import gputop_series
 from gputop.service.exporter.series import MetricFamily, Series, format_metrics
 from gputop.service.exporter.xids import XidCounter
 from gputop.service.server.sampler import Sampler

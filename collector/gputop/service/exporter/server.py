@@ -19,7 +19,6 @@ from gputop.service.exporter.pages import MetricsCache
 
 logger = logging.getLogger(__name__)
 
-
 _NO_ADDRESS_ERRNOS = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _PORT_IN_USE_FIX = (
     "Stop what has that port, which may be dcgm-exporter, or give --prometheus another."

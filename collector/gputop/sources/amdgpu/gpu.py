@@ -14,10 +14,9 @@ from gputop.sources.amdgpu.kfd import KfdNode, KfdReader
 from gputop.sources.amdgpu.processes import DrmHandle, DrmProcessReader, find_drm_handles
 from gputop.sources.amdgpu.sensors import SLOW_INTERVAL_S, SensorReader
 from gputop.sources.amdgpu.sysfs import list_dir, read_int, read_line
-from gputop.sources.reading import GpuFields, GpuReading
+from gputop.sources.reading import GpuFields, GpuReader, GpuReading
 
 _HANDLE_SCAN_INTERVAL_S = 5
-_GPU_FIX = "Look for amdgpu errors in dmesg; it may take a GPU reset or a reboot."
 _GONE_ERROR = "The GPU is gone: it was removed, or its driver was unbound"
 _ASLEEP_NOTE = "The GPU is asleep to save power, and gputop does not wake it to read its sensors."
 _IDLE_NOTE = (
@@ -35,8 +34,10 @@ _ESSENTIAL_METRICS = {
 }
 
 
-class AmdGpu:
-    """The GpuReader of an AMD GPU. It takes care not to wake one, or to keep it awake."""
+class AmdGpu(GpuReader):
+    """Reads an AMD GPU, and takes care not to wake it, or to keep it awake."""
+
+    _fix = "Look for amdgpu errors in dmesg; it may take a GPU reset or a reboot."
 
     def __init__(
         self, index: int, device: AmdDevice, kfd: KfdReader, handles: CachedValue[list[DrmHandle]]
@@ -53,14 +54,8 @@ class AmdGpu:
             index, uuid, name, vendor="amd", pci_bus_id=device.bus_id, source="amdgpu"
         )
 
-    def failed(self, cause: str) -> GpuReading:
-        return GpuReading(replace(self._identity, error=f"{cause}. {_GPU_FIX}"))
-
     def responds(self) -> bool:
         return self._device.is_present()
-
-    def close(self) -> None:
-        """No file is kept open."""
 
     def read(self) -> GpuReading:
         if not self._device.is_present():
@@ -132,13 +127,9 @@ class AmdGpu:
                 continue
             # fdinfo counts ROCm's buffers too, but not the time of its kernels.
             sizes = usage.memory_bytes, rows.get(pid, row).gpu_memory_bytes
-            rows[pid] = replace(
-                row,
-                gpu_memory_bytes=max((size for size in sizes if size is not None), default=None),
-                type=ProcessType.COMPUTE_AND_GRAPHICS
-                if usage.uses_graphics
-                else ProcessType.COMPUTE,
-            )
+            used = max((size for size in sizes if size is not None), default=None)
+            kind = ProcessType.COMPUTE_AND_GRAPHICS if usage.uses_graphics else ProcessType.COMPUTE
+            rows[pid] = replace(row, gpu_memory_bytes=used, type=kind)
         return tuple(rows[pid] for pid in sorted(rows)) if rows or compute is not None else None
 
 

@@ -60,7 +60,8 @@ def _read_current_level(path: Path) -> str:
 
 
 def _find_upstream_port(device: Path) -> Path:
-    """Return the port on the slot. Since Vega, the GPU is behind a switch, on a flawless link."""
+    """Return the port on the slot. Since Vega a card has a switch of its own."""
+    # The link behind that switch is always at its best.
     inner, outer = device.parent, device.parent.parent
     has_switch = read_line(inner / "vendor") == read_line(outer / "vendor") == AMD_VENDOR_ID
     return outer if has_switch else device
@@ -127,9 +128,8 @@ class SensorReader:
         return value if value is not None and minimum <= value <= maximum else None
 
     def _read_percent(self, file: str, metric: str) -> int | None:
-        return _first_not_none(
-            read_int(self._device / file, 100), self._firmware_value(metric, 100)
-        )
+        percent = read_int(self._device / file, 100)
+        return self._firmware_value(metric, 100) if percent is None else percent
 
     def _read_power(self) -> float | None:
         watts = _read_watts(self._hwmon / "power1_average")

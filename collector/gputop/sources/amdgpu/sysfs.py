@@ -11,7 +11,6 @@ from gputop.sources.reading import MAX_PID
 
 logger = logging.getLogger(__name__)
 
-
 MAX_MEMORY_BYTES = 1 << 50
 _ALL_ONES = {(1 << 32) - 1, (1 << 64) - 1}
 _INTEGER_PATTERN = re.compile(r"-?[0-9]{1,20}")

@@ -110,50 +110,35 @@ class EngineReader:
             keys[device.entity] = device.uuid, None
             keys |= {entity: (device.uuid, id_) for entity, id_ in device.instances}
         samples = connection.read_latest(list(keys), _READ_FIELD_IDS)
-        statuses: dict[Entity, dict[int, int]] = {}
-        values: dict[Entity, fields.RawValues] = {}
+        statuses: dict[EntityKey, dict[int, int]] = {}
+        values: dict[EntityKey, fields.RawValues] = {}
         for entity, row in samples.items():
-            own = not self._is_read_only and keys[entity][0] not in watches.errors_by_uuid
+            key = keys[entity]
+            own = not self._is_read_only and key[0] not in watches.errors_by_uuid
             max_age_s = _MAX_OWN_SAMPLE_AGE_S if own else fields.MAX_SAMPLE_AGE_S
-            statuses[entity] = {id_: _sample_status(row[id_], max_age_s) for id_ in row}
-            values[entity] = {id_: row[id_].number for id_ in row if not statuses[entity][id_]}
+            statuses[key] = {id_: _sample_status(row[id_], max_age_s) for id_ in row}
+            values[key] = {id_: row[id_].number for id_ in row if not statuses[key][id_]}
+
+        def find_cause(uuid: str, missing: list[fields.DcgmField]) -> str:
+            if refusal := watches.errors_by_uuid.get(uuid):
+                return notes.explain_status(refusal)
+            return self._explain_missing(missing, statuses[uuid, None])
 
         stuck = self._find_stuck(connection, values)
-        metrics = {
-            key: found
-            for entity, key in keys.items()
-            if key[0] not in stuck and (found := fields.convert_values(key, values[entity]))
-        }
-        causes: dict[str, str | None] = dict.fromkeys(uuids, notes.UNKNOWN_GPU)
-        by_key = {key: values[entity] for entity, key in keys.items()}
-        for uuid, _, entity, _ in self._devices:
-            missing = fields.find_missing_fields(uuid, metrics, by_key)
-            refusal = watches.errors_by_uuid.get(uuid)
-            cause = self._explain_missing(missing, statuses[entity], refusal)
-            causes[uuid] = notes.explain_missing(uuid, metrics, by_key, cause)
-        causes |= dict.fromkeys(stuck, notes.STUCK)
-        return DcgmReading(metrics, {uuid: note for uuid, note in causes.items() if note})
+        return notes.make_reading(uuids, values, stuck, notes.UNKNOWN_GPU, find_cause)
 
     def _find_stuck(
-        self, connection: DcgmConnection, values: Mapping[Entity, fields.RawValues]
+        self, connection: DcgmConnection, values: Mapping[EntityKey, fields.RawValues]
     ) -> set[str]:
         """Return the UUIDs of the GPUs that show no activity though they are busy."""
-        idle = {d.entity: d.uuid for d in self._devices if fields.has_no_activity(values[d.entity])}
-        loads = connection.read_latest(list(idle), (fields.UTILIZATION,), live=True)
-        return {
-            idle[entity]
-            for entity, load in loads.items()
-            if fields.is_stuck(values[entity] | {id_: s.number for id_, s in load.items()})
-        }
+        rows = {device: values[device.uuid, None] for device in self._devices}
+        idle = [device for device, row in rows.items() if fields.has_no_activity(row)]
+        loads = connection.read_latest([d.entity for d in idle], (fields.UTILIZATION,), live=True)
+        for device in idle:
+            rows[device] = rows[device] | {k: s.number for k, s in loads[device.entity].items()}
+        return {device.uuid for device in idle if fields.is_stuck(rows[device])}
 
-    def _explain_missing(
-        self, missing: Sequence[fields.DcgmField], statuses: Mapping[int, int], refusal: int | None
-    ) -> str | None:
-        """Say why a GPU lacks these fields. `refusal` is the status of its failed watch."""
-        if not missing:
-            return None
-        if refusal:
-            return notes.explain_status(refusal)
+    def _explain_missing(self, missing: list[fields.DcgmField], statuses: Mapping[int, int]) -> str:
         causes = [statuses[field.id] for field in missing]
         if DcgmStatus.PAUSED in causes:
             return notes.explain_status(DcgmStatus.PAUSED)

@@ -13,7 +13,6 @@ from gputop.base.text import safe_text
 
 logger = logging.getLogger(__name__)
 
-
 SONAMES = "libdcgm.so.4", "libdcgm.so.3"
 ENTITY_GPU, ENTITY_GPU_INSTANCE = 1, 4
 MAX_ENTITIES = 64  # in a group or a request, in DCGM 3

@@ -1,9 +1,9 @@
 """The notes that say why DCGM's metrics are missing, and the fix."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from gputop.sources.dcgm import fields
-from gputop.sources.dcgm.fields import DcgmField, EntityKey, MetricsByEntity, RawValues
+from gputop.sources.dcgm.fields import DcgmField, DcgmReading, EntityKey, MetricsByEntity, RawValues
 from gputop.sources.dcgm.library import DcgmStatus
 
 _WATCH_COST = "which keeps Nsight Compute and other counter profilers from running on this host"
@@ -102,7 +102,7 @@ def _format_fields_by_entity(found: Mapping[EntityKey, list[DcgmField]]) -> str:
     )
 
 
-def explain_missing(
+def _explain_missing(
     uuid: str, metrics: MetricsByEntity, values: Mapping[EntityKey, RawValues], cause: str | None
 ) -> str | None:
     """Return a GPU's note: its impossible ratios, what single instances lack, and `cause`."""
@@ -115,3 +115,30 @@ def explain_missing(
         if (names := _format_fields_by_entity(found))
     ]
     return " ".join(filter(None, (*sentences, cause))) or None
+
+
+def make_reading(
+    uuids: Collection[str],
+    values: Mapping[EntityKey, RawValues],
+    stuck: set[str],
+    unknown_gpu_note: str,
+    find_cause: Callable[[str, list[DcgmField]], str],
+) -> DcgmReading:
+    """Convert these GPUs' values, and note what each lacks. `find_cause` says why it does."""
+    metrics = {
+        key: found
+        for key, row in values.items()
+        if key[0] in uuids and key[0] not in stuck and (found := fields.convert_values(key, row))
+    }
+    notes = {}
+    for uuid in uuids:
+        if (uuid, None) not in values:
+            notes[uuid] = unknown_gpu_note
+        elif uuid in stuck:
+            notes[uuid] = STUCK
+        else:
+            missing = fields.find_missing_fields(uuid, metrics, values)
+            cause = find_cause(uuid, missing) if missing else None
+            if note := _explain_missing(uuid, metrics, values, cause):
+                notes[uuid] = note
+    return DcgmReading(metrics, notes)

@@ -15,7 +15,6 @@ from gputop.sources.log_once import log_once
 
 logger = logging.getLogger(__name__)
 
-
 _SCRAPE_INTERVAL_S = 5.0
 _MAX_BACKOFF_S = 60.0
 _TIMEOUT_S = 3.0
@@ -96,6 +95,10 @@ def _parse_page(page: str) -> dict[EntityKey, RawValues]:
     return values
 
 
+def _explain_missing(_uuid: str, missing: list[fields.DcgmField]) -> str:
+    return notes.EXPORTER_FIELDS_MISSING.format(names=notes.join_names(missing))
+
+
 class ExporterScraper:
     """The DcgmReader of a dcgm-exporter. It scrapes every few seconds, or less after failures."""
 
@@ -127,24 +130,8 @@ class ExporterScraper:
         if self._failure_note:
             return DcgmReading({}, dict.fromkeys(uuids, self._failure_note))
         stuck = {uuid for uuid in uuids if fields.is_stuck(self._values.get((uuid, None), {}))}
-        usable = set(uuids) - stuck
-        metrics = {
-            key: found
-            for key, values in self._values.items()
-            if key[0] in usable and (found := fields.convert_values(key, values))
-        }
-        causes = {}
-        for uuid in uuids:
-            if (uuid, None) not in self._values:
-                causes[uuid] = notes.EXPORTER_UNKNOWN_GPU.format(address=self._address)
-            elif uuid in stuck:
-                causes[uuid] = notes.STUCK
-            else:
-                names = notes.join_names(fields.find_missing_fields(uuid, metrics, self._values))
-                cause = notes.EXPORTER_FIELDS_MISSING.format(names=names) if names else None
-                if note := notes.explain_missing(uuid, metrics, self._values, cause):
-                    causes[uuid] = note
-        return DcgmReading(metrics, causes)
+        unknown = notes.EXPORTER_UNKNOWN_GPU.format(address=self._address)
+        return notes.make_reading(uuids, self._values, stuck, unknown, _explain_missing)
 
     def close(self) -> None:
         """No connection is kept between scrapes."""

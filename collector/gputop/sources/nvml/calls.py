@@ -13,7 +13,6 @@ from gputop.sources.reading import GpuFields
 
 logger = logging.getLogger(__name__)
 
-
 NOT_SUPPORTED, NOT_FOUND, TIMEOUT, UNKNOWN_ERROR = 3, 6, 10, 999
 FATAL_ERRORS = {15: "The GPU is lost: it has fallen off the bus", 16: "The GPU needs a reset"}
 _VALUE_TYPES = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal")

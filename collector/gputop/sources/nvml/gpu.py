@@ -18,11 +18,10 @@ from gputop.sources.nvml.calls import NvmlDevice, decode_text, pynvml
 from gputop.sources.nvml.events import XidEventSet
 from gputop.sources.nvml.processes import NvmlProcessReader
 from gputop.sources.nvml.slow import LinkTrafficReader, SlowMetricsReader
-from gputop.sources.reading import GpuReading
+from gputop.sources.reading import GpuReader, GpuReading
 
 logger = logging.getLogger(__name__)
 
-_GPU_FIX = "Look for Xid errors in dmesg; it may take a GPU reset or a reboot."
 # An idle GPU's low clock (bit 0) is left out: nothing is being held back.
 THROTTLE_REASONS = {
     0x2: "clock setting",
@@ -123,8 +122,10 @@ class _OpenGpu:
                 part.close()
 
 
-class NvmlGpu:
-    """The GpuReader of an NVIDIA GPU. It opens the GPU at its first read."""
+class NvmlGpu(GpuReader):
+    """Reads an NVIDIA GPU, which it opens at the first read."""
+
+    _fix = "Look for Xid errors in dmesg; it may take a GPU reset or a reboot."
 
     def __init__(self, index: int) -> None:
         self._identity = Gpu(index, vendor="nvidia", source="nvml")
@@ -136,9 +137,6 @@ class NvmlGpu:
     @property
     def lacks_gpm(self) -> bool:
         return bool(self._open and self._open.lacks_gpm)
-
-    def failed(self, cause: str) -> GpuReading:
-        return GpuReading(replace(self._identity, error=f"{cause}. {_GPU_FIX}"))
 
     def _ensure_open(self) -> _OpenGpu:
         if self._open is None:
