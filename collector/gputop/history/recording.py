@@ -15,6 +15,7 @@ from gputop.base.text import safe_text
 from gputop.base.units import format_count
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import GputopError
+from gputop.formats.damage import Damage
 from gputop.formats.source import InputFile
 from gputop.model.snapshot import Event, Snapshot
 from gputop.model.validate import decode_untrusted, validate_timestamps
@@ -98,7 +99,7 @@ class RecordingReader:
             with self.path.open("rb") as file:
                 source = InputFile(self.path, file)
                 yield from _join_indented(_iter_lines(source), self.path)
-                self._damage = [text for text in source.damage if "cut off" in text]
+                self._damage = [each.value for each in source.damage if each is Damage.GZIP_CUT_OFF]
         except OSError as error:
             cause = error.strerror or error
             raise GputopError("bad_recording", path=self.path, cause=cause) from None

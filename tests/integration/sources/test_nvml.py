@@ -2,6 +2,7 @@
 
 import ctypes.util
 import json
+import sys
 import time
 
 import pytest
@@ -177,7 +178,6 @@ def test_a_gpu_that_answers_again_recovers(machine):
         ("init", 18, "driver_mismatch", "Reboot"),
         ("init", 4, "driver_error", "nvidia-smi"),
         ("count", 0, "no_gpu", "--gpus"),
-        ("hang_init", 1, "driver_error", "dmesg"),
     ],
 )
 def test_a_driver_that_does_not_work_gives_the_cause_and_the_fix(machine, key, value, code, fix):
@@ -185,6 +185,16 @@ def test_a_driver_that_does_not_work_gives_the_cause_and_the_fix(machine, key, v
     error = machine.json(status=1)["error"]
     assert error["code"] == code
     assert fix in error["fix"]
+
+
+def test_a_driver_that_hangs_as_it_starts_gives_the_cause_and_the_fix(machine):
+    code = (
+        "import sys; from gputop.cli.main import main; from gputop.sources import local; "
+        "local._DRIVER_TIMEOUT_S = 0.2; sys.exit(main())"
+    )
+    machine.set("hang_init", 1)
+    error = machine.json(status=1, program=[sys.executable, "-c", code])["error"]
+    assert (error["code"], "dmesg" in error["fix"]) == ("driver_error", True)
 
 
 @pytest.mark.skipif(ctypes.util.find_library("nvidia-ml"), reason="a real driver is installed")

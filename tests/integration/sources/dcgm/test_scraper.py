@@ -45,7 +45,7 @@ def server():
         server.shutdown()
 
 
-@pytest.mark.parametrize("spell", [lambda f: f.name, lambda f: f.new_name or f.name])
+@pytest.mark.parametrize("spell", [lambda f: f.name, lambda f: f.name_since_4_6 or f.name])
 def test_an_exporter_gives_every_figure(server, spell):
     server.page = "# TYPE DCGM_FI_PROF_PCIE_TX_BYTES counter\n"
     for field in DCGM_FIELDS:
