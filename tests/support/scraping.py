@@ -9,11 +9,11 @@ from typing import get_args
 from msgspec.structs import fields, replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from gputop.model.snapshot import MigInstance
+from gputop.model.snapshot_gpu import MigInstance
 from gputop.service.exporter.pages import MetricsCache
 from gputop.service.exporter.server import serve_metrics
 from gputop.service.server.collector import Collector
-from gputop.service.server.users import UserQuotas
+from gputop.service.server.users import UserPolicy
 from tests.fakes.host import GIB, MadeUpHost
 
 INTERVAL_S = 3600  # so that no sample goes stale on a slow machine
@@ -24,20 +24,21 @@ def numeric_keys(struct):
     return [key for key, types in kinds.items() if types & {int, float, bool}]
 
 
-def filled(row):
+def fill_unknown(row):
     return replace(row, **{key: 1 for key in numeric_keys(row) if getattr(row, key) is None})
 
 
 def with_everything(snapshot):
     """Every figure is known, GPU 3 has MIG instances, and GPU 6's process is in a pod."""
     instances = tuple(
-        filled(MigInstance(number, part, f"MIG-{number}{part}", profile, GIB, 40 * GIB, 25.0))
+        fill_unknown(MigInstance(number, part, f"MIG-{number}{part}", profile, GIB, 40 * GIB, 25.0))
         for number, part, profile in ((1, 0, "1c.3g.40gb"), (1, 1, "2c.3g.40gb"), (2, 0, "3g.40gb"))
     )
-    gpus = [replace(filled(g), mig_instances=instances * (g.index == 3)) for g in snapshot.gpus]
+    gpus = [fill_unknown(gpu) for gpu in snapshot.gpus]
+    gpus = [replace(gpu, mig_instances=instances) if gpu.index == 3 else gpu for gpu in gpus]
     rows = [replace(p, pod="lab/notebook" if p.gpu == 6 else None) for p in snapshot.processes]
     rows = [replace(p, gpu_instance=2 if p.gpu == 3 else None) for p in rows]
-    return replace(filled(snapshot), gpus=tuple(gpus), processes=tuple(rows))
+    return replace(fill_unknown(snapshot), gpus=tuple(gpus), processes=tuple(rows))
 
 
 class Page:
@@ -78,8 +79,11 @@ class Node(MadeUpHost):
 
     def __init__(self):
         super().__init__(8, 8, step=100)
-        self.edit, self.samples, self.guests = lambda snapshot: snapshot, 0, UserQuotas()
+        self.edit = lambda snapshot: snapshot
+        self.samples = 0
+        self.policy = UserPolicy()
         self._turns = asyncio.Semaphore(0)
+        self.published = asyncio.Queue()
 
     async def sample(self):
         await self._turns.acquire()
@@ -87,11 +91,8 @@ class Node(MadeUpHost):
         return self.edit(self.take())
 
     async def advance(self):
-        last = self.sampler.latest
         self._turns.release()
-        while self.sampler.latest is last:
-            await asyncio.sleep(0.001)
-        await asyncio.sleep(0)  # for the subscribers, if this woke in the same turn as the sampler
+        await self.published.get()
 
     async def tick(self, edit=None):
         self.edit = edit or self.edit
@@ -107,9 +108,11 @@ async def exporting(host="127.0.0.1", port=0, **options):
     node = Node()
     collector = Collector(0.001, node)
     node.sampler = collector.sampler
-    node.pages = MetricsCache(node.sampler, INTERVAL_S, node.guests)
+    node.event_log = collector.event_log
+    node.sampler.snapshots.add_listener(node.published.put_nowait)
+    node.cache = MetricsCache(node.sampler, INTERVAL_S, node.policy)
     try:
-        async with serve_metrics(node.pages, host, port, **options) as node.port:
+        async with serve_metrics(node.cache, host, port, **options) as node.port:
             yield node
     finally:
         await collector.close()

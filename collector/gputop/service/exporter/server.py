@@ -78,7 +78,8 @@ async def serve_metrics(
         # It would take its own PCIe figures for DCGM's, and repeat them for ever.
         if is_url(dcgm) and any(_is_own_url(dcgm, listening) for listening in bound):
             raise _port_error(port, "gputop is set to read a dcgm-exporter there", _SELF_SCRAPE_FIX)
-        stack.callback(asyncio.create_task(cache.follow()).cancel)
+        cache.subscribe()
+        stack.callback(cache.unsubscribe)
         for listening in bound:
             server = asyncio.start_server(handler.serve, sock=listening, limit=MAX_REQUEST_BYTES)
             stack.callback((await server).close)

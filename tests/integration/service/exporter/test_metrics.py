@@ -124,8 +124,8 @@ async def test_xid_errors_are_counted_from_zero_and_outlast_the_log(node):
     for xids in ([31, 13], [31], [79]):
         node.xids += [(1, number) for number in xids]
         await node.advance()
-    node.sampler.log.add([Event(0, "failed", "error", "")] * MAX_LOG_EVENTS)
-    assert not any(event.xid for event in node.sampler.log.after())
+    node.event_log.add([Event(0, "failed", "error", "")] * MAX_LOG_EVENTS)
+    assert not any(event.xid for event in node.event_log.after())
     page = await node.tick()
     counts = page.find("gputop_gpu_xid_errors_total", gpu=1)
     assert {s.labels["severity"]: s.value for s in counts} == {"info": 0, "warning": 3, "error": 1}
@@ -201,7 +201,7 @@ async def test_jobs_and_users_are_bounded_and_nothing_is_lost(node):
 
 
 async def test_where_proc_hides_processes_no_owner_is_named(node):
-    node.guests.hides_processes = True
+    node.policy.hides_processes = True
     rows = tuple(Process(uid, 0, "ana", uid=uid, slurm_job="81234", pod="a/b") for uid in (0, 1000))
     page = await node.tick(having(processes=rows))
     assert page.values("gputop_gpu_processes", gpu=0) == [2]

@@ -87,8 +87,8 @@ async def test_only_metrics_are_served(node):
 
 
 async def test_scrapes_take_no_sample_and_share_one_page(node, monkeypatch):
-    made, text_of = [], pages.format_metrics
-    monkeypatch.setattr(pages, "format_metrics", lambda series: made.append(1) or text_of(series))
+    made, render = [], pages.format_metrics
+    monkeypatch.setattr(pages, "format_metrics", lambda series: made.append(1) or render(series))
     monkeypatch.setattr(node.sampler, "fresh_snapshot", None)
     await node.tick()
     replies = await asyncio.gather(*(asyncio.to_thread(fetch, node.port) for _ in range(20)))
@@ -106,7 +106,7 @@ async def test_silent_clients_make_room(node):
 
 async def test_a_client_that_does_not_read_or_write_is_dropped(node, monkeypatch):
     size = 32 << 20  # more than the kernel holds
-    monkeypatch.setattr(node.pages, "render", lambda *_: bytes(size))
+    monkeypatch.setattr(node.cache, "render", lambda *_: bytes(size))
     assert len((await asyncio.to_thread(fetch, node.port))[1]) == size
     monkeypatch.setattr(http, "REQUEST_TIMEOUT_S", 0.2)
     with ExitStack() as stack:

@@ -62,7 +62,7 @@ def test_off_and_no_gpus_touch_nothing(fake):
     assert fake.log() == []
 
 
-def test_the_counters_are_taken_only_on_request(fake):
+def test_bug_26_the_counters_are_taken_only_on_request(fake):
     source = open_reader("auto")
     reading = source.read(BOTH)
     assert reading.metrics == {}
@@ -79,7 +79,7 @@ def test_the_counters_are_taken_only_on_request(fake):
 
 
 @pytest.mark.parametrize("status", [-34, -37])
-def test_a_profiler_is_named_and_waited_for(fake, clock, status):
+def test_bug_26_a_profiler_is_named_and_waited_for(fake, clock, status):
     fake.set("refuse", status)
     source = open_reader("watch")
     for clock.s in range(100, 130):
@@ -96,7 +96,7 @@ def test_a_profiler_is_named_and_waited_for(fake, clock, status):
     assert fake.log()[-3:] == ["watch", "unwatch", "disconnect"]
 
 
-def test_zeros_on_a_busy_gpu_are_stale(fake):
+def test_bug_27_zeros_on_a_busy_gpu_are_stale(fake):
     for field in range(1001, 1013):
         fake.set("value", 0, gpu=1, field=field)
     source = open_reader("watch")
@@ -114,7 +114,7 @@ def test_zeros_on_a_busy_gpu_are_stale(fake):
     ("choice", "good_s", "old_s", "words"),
     [("watch", 9, 11, "stale"), ("auto", 61, 66, "--dcgm watch"), ("watch", -1, -600, "stale")],
 )
-def test_old_samples_are_dropped(fake, choice, good_s, old_s, words):
+def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
     fake.set("watched")
     fake.set("age", good_s)
     source = open_reader(choice)
