@@ -25,7 +25,6 @@ def discover_rules() -> dict[str, Rule]:
 
 
 RULES = discover_rules()
-KINDS = RULES  # SHIM
 
 
 def run_rules(index: TraceIndex) -> list[Finding]:
