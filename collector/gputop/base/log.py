@@ -32,7 +32,7 @@ class _SafeHandler(logging.Handler):
         return "\n".join(lines)
 
     def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError, MemoryError):  # a lost line must not cost a capture
+        with suppress(Exception):  # a lost line must not cost a capture
             text = f"{self.format(record)}\n"
             os.write(self.fd, text.encode(sys.stderr.encoding or "utf-8", "backslashreplace"))
 

@@ -1,1 +1,1 @@
-"""The `gputop` command line."""
+"""Starts the `gputop` command: prepares the process, parses the arguments and dispatches."""

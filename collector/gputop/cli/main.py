@@ -1,56 +1,54 @@
-"""The `gputop` command."""
+"""The entry point of the `gputop` command."""
 
-import argparse
-import importlib
+import logging
 import os
 import signal
 import sys
 
-from gputop.cli import stdout
+from msgspec.structs import replace
+
+from gputop import __version__
+from gputop.base import log
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.output import is_stdout_utf8, report_exception
-from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
-from gputop.errors.explain import check_spare_memory
+from gputop.cli.commands import load_command
+from gputop.cli.options.common import CommandOptions
+from gputop.cli.output import stdout
+from gputop.cli.output.console import report_exception
+from gputop.cli.startup import fast_imports
+
+logger = logging.getLogger(__name__)
 
 
-def _command_module(options: argparse.Namespace) -> str:
-    """Each command is a module of its name, and loads only what it needs."""
-    if options.command == "capture":
-        return "capture." + ("live" if options.live else "multi_host" if options.many else "main")
-    if getattr(options, "stdio", False):
-        return "serve.stdio"
-    command = options.command or "monitor"
-    return f"{command}.main" if command in ("monitor", "run", "serve") else command
-
-
-def _run_command(options: argparse.Namespace) -> int:
-    options.ascii = getattr(options, "ascii", False) or not is_stdout_utf8()
-    if options.command in ("report", "diff", "view"):
-        check_spare_memory()
-    with fast_imports():
-        if options.command == "serve":
-            import_asyncio_without_ssl()
-        command = importlib.import_module(f"gputop.cli.commands.{_command_module(options)}")
-    return int(command.run(options))
+def _run_command(options: CommandOptions) -> int:
+    if options.verbose:
+        log.enable(logging.DEBUG)
+    logger.debug(
+        "gputop %s on Python %d.%d: %s", __version__, *sys.version_info[:2], options.command
+    )
+    if not stdout.is_utf8():
+        options = replace(options, ascii=True)
+    return int(load_command(options.command).run(options))
 
 
 def _prepare_streams() -> None:
-    # A closed one gets /dev/null, before a socket of ours can take its number.
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
+    # A closed stream gets /dev/null, before a socket of ours can take its descriptor.
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
-            os.dup2(os.open(os.devnull, os.O_RDWR), number)
-            setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
+            os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+            setattr(sys, name, os.fdopen(fd, "w" if fd else "r", closefd=False))
     stdout.install()
 
 
 def main(arguments: list[str] | None = None) -> int:
-    # numpy is used for no linear algebra, and its thread for each core is slow to start.
+    """Run a command line, and return its exit status."""
+    # gputop does no linear algebra, and numpy's thread for each core is slow to start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _prepare_streams()
     as_json = False
     try:
         try:
-            options = parse_arguments(arguments)
+            with fast_imports():
+                options = parse_arguments(arguments)
             as_json = options.json
             return _run_command(options)
         finally:

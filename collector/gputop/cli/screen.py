@@ -1,61 +1,65 @@
-"""The way from a command to the full-screen app, which is loaded only here."""
+"""Opens the full-screen app. No other module of gputop imports it."""
 
 import os
-from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gputop.base import log
 from gputop.cli.config import config_error, config_path, resolve_config, sampling_from_config
+from gputop.cli.options.common import ConfigOptions
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.model.config import Config
-from gputop.model.snapshot import SnapshotFilter
+
+if TYPE_CHECKING:
+    from gputop.cli.commands import monitor
 
 
 def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb"
 
 
-def resolve_tui_config(options: Namespace) -> Config:
-    """With its keys checked too, which only the screen knows."""
+def resolve_tui_config(options: ConfigOptions) -> Config:
+    """Resolve the config and check its key bindings too, which only the app knows."""
     from gputop_tui.keymap import Keymap, KeymapError
 
     config = resolve_config(options)
     try:
         Keymap(config.keys)
     except KeymapError as error:
-        raise config_error(config_path(options)[0], *error.args) from None
+        raise config_error(config_path(options), *error.args) from None
     return config
 
 
-def show_monitor(options: Namespace, selection: SnapshotFilter) -> int:
+def show_monitor(options: "monitor.Options") -> int:
     with fast_imports():
         import_asyncio_without_ssl()
-        from gputop.cli.connect import host_selection
         from gputop_tui.launch import run_tui
         from gputop_tui.settings import Settings
 
     config = resolve_tui_config(options)
-    return run_tui(
-        Settings(
-            options.socket,
-            config.interval,
-            options.demo,
-            selection,
-            config.ascii,
-            config.readonly,
-            options.api,
-            config=config,
-            sampling=sampling_from_config(config),
-            own_collector=bool(options.dcgm),
-            replay=options.replay,
-            speed=options.speed or 1.0,
-            recipe=options.recipe,
-            fleet=host_selection(options) if options.host or options.job else None,
-        )
+    settings = Settings(
+        socket=options.socket,
+        interval_s=config.interval,
+        demo=options.demo,
+        selection=options.selection,
+        ascii_only=config.ascii,
+        readonly=config.readonly,
+        api=options.api,
+        config=config,
+        sampling=sampling_from_config(config),
+        own_collector=bool(options.dcgm),
+        replay=options.replay,
+        speed=options.speed or 1.0,
+        recipe=options.recipe,
+        fleet=options.fleet.select_hosts() if options.fleet else None,
     )
+    with log.keep_off_terminal():
+        return run_tui(settings)
 
 
 def show_traces(paths: list[Path], config: Config) -> int:
     from gputop_tui.launch import run_tui
     from gputop_tui.settings import Settings
 
-    return run_tui(Settings(ascii_only=config.ascii, files=tuple(paths), config=config))
+    with log.keep_off_terminal():
+        return run_tui(Settings(ascii_only=config.ascii, files=tuple(paths), config=config))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def fast_imports() -> Iterator[None]:
-    """What imports make lives until the end, so the garbage collector need never look at it."""
+    """Hide from the garbage collector what imports create, since it lives until the end."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -21,7 +21,7 @@ def fast_imports() -> Iterator[None]:
 
 
 def import_asyncio_without_ssl() -> None:
-    """Without its optional TLS, which takes 4 MB. Any other module can still import ssl."""
+    """Import asyncio without its TLS, which takes 4 MB. Other modules can still import ssl."""
     if "ssl" not in sys.modules:
         sys.modules["ssl"] = None  # type: ignore[assignment]
         try:

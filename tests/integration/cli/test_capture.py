@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import detach_unknown_message
+from gputop.model.capture_text import detach_unknown_message
 from gputop.profiler.agent.shared_memory import AgentChannel
 from tests.fakes.machine import GPUTOP
 
@@ -82,15 +82,15 @@ def test_a_broken_or_closed_stderr_does_not_cost_the_capture(machine):
         assert machine.json("capture", job.pid, program=shell)["captures"][0]["report"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_capture_releases_the_agent(machine, number):
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_capture_releases_the_agent(machine, signum):
     job = machine.running()
     gputop = machine.start("capture", job.pid, "-d", "60s")
     assert any("recording" in line for line in gputop.stderr)
-    gputop.send_signal(number)
+    gputop.send_signal(signum)
     assert (gputop.wait(20), gputop.stderr.read()) == (
-        128 + number,
+        128 + signum,
         f"{detach_unknown_message(job.pid)}\n",
     )
-    with closing(AgentChannel.find(ProcessHandle(job.pid))) as link:
-        assert link.header.release == link.header.request
+    with closing(AgentChannel.find(ProcessHandle(job.pid))) as channel:
+        assert channel.header.release == channel.header.request

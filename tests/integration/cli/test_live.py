@@ -61,11 +61,6 @@ def test_one_failure_does_not_end_the_others(machine):
     assert lines[job.pid]["kernels"]
 
 
-@pytest.mark.parametrize("options", [["-d", "1s"], ["-o", "t.json"], ["--api"]])
-def test_options_that_do_not_go_with_it(machine, options):
-    assert machine.run("capture", "--live", *options).returncode == 2
-
-
 def test_doctor_knows_that_they_are_running(machine):
     job = machine.running("steps")
     machine.start("capture", job.pid, "--live").stdout.readline()

@@ -1,5 +1,6 @@
 """A command loads only what it needs. benchmarks/peers.py measures what that saves."""
 
+import subprocess
 import sys
 
 import pytest
@@ -11,6 +12,7 @@ LISTING = (
 HEAVY = {
     "numpy",
     "textual",
+    "rich",
     "ssl",
     "_hashlib",
     "gputop.profiler.agent.session",
@@ -20,7 +22,12 @@ HEAVY = {
 
 @pytest.mark.parametrize(
     ("arguments", "unneeded"),
-    [("--once --json", {"asyncio"}), ("--json -n 2 -i 0.1", set()), ("serve", set())],
+    [
+        ("--once", {"asyncio"}),
+        ("--once --json", {"asyncio"}),
+        ("--json -n 2 -i 0.1", set()),
+        ("serve", set()),
+    ],
 )
 def test_monitoring_loads_nothing_heavy(machine, arguments, unneeded):
     process = machine.start(*arguments.split(), program=[sys.executable, "-c", LISTING])
@@ -31,6 +38,23 @@ def test_monitoring_loads_nothing_heavy(machine, arguments, unneeded):
     loaded = set(process.communicate(timeout=60)[1].split())
     assert (process.returncode, "pynvml" in loaded) == (0, True)
     assert loaded & (HEAVY | unneeded) == set()
+
+
+def test_parsing_loads_one_commands_flags_and_nothing_heavy():
+    code = """
+import sys
+from gputop.cli.arguments import build_parser, parse_arguments
+from gputop.cli.commands import COMMANDS
+
+parse_arguments(["doctor", "--json"])
+print(*(name for name in sys.modules if name.startswith("gputop.cli.commands.")))
+for command in ("monitor", *COMMANDS):
+    build_parser(command)
+print(*sys.modules)
+"""
+    first, loaded = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert first == "gputop.cli.commands.doctor"
+    assert set(loaded.split()) & (HEAVY | {"asyncio", "pynvml", "shtab"}) == set()
 
 
 def test_a_lone_snapshot_is_a_new_collectors_first(machine):

@@ -1,6 +1,5 @@
 import json
 import signal
-import sys
 
 import pytest
 
@@ -29,16 +28,15 @@ def test_filters(machine):
     first, second = machine.job(), machine.job(listed=False)
     machine.list_process(second.pid, gpu=0)
 
-    def pids(*flags):
-        return {p["pid"] for p in machine.json("-1", *flags)["processes"]} & {first.pid, second.pid}
+    def pids(snapshot):
+        return {process["pid"] for process in snapshot["processes"]} & {first.pid, second.pid}
 
-    assert [gpu["index"] for gpu in machine.json("-1", "-g", "1")["gpus"]] == [1]
-    assert pids("-g", "1") == {first.pid}
-    assert pids("-p", second.pid) == {second.pid}
-    for both in ([first.pid, second.pid], [first.pid, "-p", second.pid]):
-        assert pids("-p", *both) == {first.pid, second.pid}
-    assert [gpu["index"] for gpu in machine.json("-g", 0, 1, "-1")["gpus"]] == [0, 1]
-    assert pids("-u", "no-such-user") == set()
+    of_one_gpu = machine.json("-1", "-g", 1)
+    assert ([gpu["index"] for gpu in of_one_gpu["gpus"]], pids(of_one_gpu)) == ([1], {first.pid})
+    assert pids(machine.json("-1", "-p", second.pid)) == {second.pid}
+    of_both = machine.json("-g", 0, 1, "-p", first.pid, second.pid, "-1")
+    assert (len(of_both["gpus"]), pids(of_both)) == (2, {first.pid, second.pid})
+    assert pids(machine.json("-1", "-u", "no-such-user")) == set()
     assert machine.json("-1", "-g", "0,7", status=1)["error"]["code"] == "no_such_gpu"
 
 
@@ -74,29 +72,15 @@ def test_a_full_disk_is_reported(machine):
     assert "No space left" in result.stderr
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    ["-i 0", "-i nan", "-n 0", "-g x", "-1 -n 2", "--window soon", "--demo --socket x", "view",
-     "capture -d 500", "capture -d 0", "capture abc", "capture 0", "--readonly capture",
-     "--speed 2", "--replay x -i 2", "--dcgm x", "--dcgm off --socket x"],
-)  # fmt: skip
-def test_wrong_usage(machine, arguments):
-    result = machine.run(*arguments.split())
-    assert (result.returncode, result.stdout) == (2, "")
-    assert "error:" in result.stderr
-
-
-def test_a_command_after_a_list_is_not_taken_for_a_number(machine):
-    assert "--pid: does not go with capture" in machine.run("-p", 1, "capture").stderr
-
-
-def test_headless_use_loads_neither_textual_nor_numpy(machine):
-    result = machine.run("--once", program=[sys.executable, "-X", "importtime", "-m", "gputop"])
-    loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "pynvml" in loaded
-    assert not loaded & {"textual", "rich", "numpy"}
-
-
 def test_the_demo_says_that_it_is_a_recording(machine):
     assert machine.json("--demo", "--once")["recording"] is True
     assert machine.run("--demo").stdout.startswith("RECORDING")
+
+
+def test_the_default_file_is_read_and_a_named_file_must_exist(machine):
+    job = machine.job(SLURM_JOB_ID="7")
+    machine.configure("[columns]\ngpu = ['fan', 'energy']\nprocess = ['type', 'pid']")
+    rows = [line.split() for line in machine.run("-p", job.pid).stdout.splitlines()]
+    assert ["0", "Stand-in", "55%", "2.0kWh"] in rows
+    assert ["C", str(job.pid)] in rows
+    assert machine.json("--config", "absent.toml", status=1)["error"]["code"] == "bad_config"

@@ -4,7 +4,6 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -13,13 +12,24 @@ from gputop.formats.chrome.saved import load_capture
 from gputop.profiler.inject.attach import AGENT_PATH
 from tests.fakes.machine import GPUTOP, wait_for
 
-BOTH = pytest.mark.parametrize("mode", [["run", "--"], ["run", "--capture", "--"]])
+BOTH_MODES = pytest.mark.parametrize("mode", [["run", "--"], ["run", "--capture", "--"]])
 
 
 def script(machine, *orders):
     """A shell command that runs the stand-in job through these orders."""
     lines = "".join(f"{order}\\n" for order in orders)
     return f"printf '{lines}' | LD_LIBRARY_PATH={machine.built} {machine.built}/job"
+
+
+def start_job(machine, *options, **popen_options):
+    """Start the stand-in job under `run --capture`. It takes its orders from gputop's stdin."""
+    command = "env", f"LD_LIBRARY_PATH={machine.built}", machine.built / "job"
+    arguments = "run", "--capture", "-o", "t.json", *options, "--", *command
+    return machine.start(*arguments, stdin=subprocess.PIPE, **popen_options)
+
+
+def send(gputop, *orders):
+    print(*orders, sep="\n", file=gputop.stdin, flush=True)
 
 
 def test_a_job_under_run_is_captured_where_ptrace_is_refused(machine):
@@ -35,7 +45,7 @@ def test_a_job_under_run_is_captured_where_ptrace_is_refused(machine):
     prepared.finish()
 
 
-@BOTH
+@BOTH_MODES
 def test_streams_descriptors_arguments_and_status_pass_through(machine, mode):
     text = 'cat; echo "$@" >&2; echo extra >&$0; exit 7'
     with (machine.folder / "extra").open("w") as extra:
@@ -46,7 +56,7 @@ def test_streams_descriptors_arguments_and_status_pass_through(machine, mode):
     assert (machine.folder / "extra").read_text() == "extra\n"
 
 
-@BOTH
+@BOTH_MODES
 def test_the_environment_and_signal_state_are_the_callers(machine, mode):
     machine.environment.pop("LANG")  # Python would then set LC_CTYPE for itself
     given = machine.run(*mode, "env").stdout.splitlines()
@@ -63,27 +73,29 @@ def test_the_environment_and_signal_state_are_the_callers(machine, mode):
     ]
 
 
-@BOTH
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_a_signal_reaches_the_command_and_its_death_is_ours(machine, mode, number):
+@BOTH_MODES
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_a_signal_reaches_the_command_and_its_death_is_ours(machine, mode, signum):
     gputop = machine.start(*mode, "sh", "-c", "echo; exec sleep 60")
     gputop.stdout.readline()
-    gputop.send_signal(number)
-    assert gputop.wait(20) == -number
+    gputop.send_signal(signum)
+    assert gputop.wait(20) == -signum
 
 
 @pytest.mark.parametrize("way", ["typed", "to the group", "to gputop"])
 def test_a_signal_reaches_the_command_once(machine, way):
-    counter = (
-        "import signal, time; seen = []; signal.signal(2, lambda *_: seen.append(1)); "
-        "print(flush=True); signal.pause(); time.sleep(0.5); raise SystemExit(10 + len(seen))"
-    )
+    counter = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print(flush=True)
+signal.sigwait([signal.SIGINT])
+raise SystemExit(12 if signal.sigtimedwait([signal.SIGINT], 0.5) else 11)
+"""
     terminal, inside = pty.openpty()
     program = ["setsid", "--ctty", *GPUTOP]
     arguments = "run", "--capture", "--", sys.executable, "-c", counter
     gputop = machine.start(*arguments, program=program, stdin=inside)
     gputop.stdout.readline()
-    time.sleep(0.1)
     if way == "typed":
         os.write(terminal, b"\x03")
     else:
@@ -92,7 +104,7 @@ def test_a_signal_reaches_the_command_once(machine, way):
     os.close(terminal), os.close(inside)
 
 
-@BOTH
+@BOTH_MODES
 def test_a_command_that_cannot_run(machine, mode):
     missing, folder = machine.run(*mode, "no-such-[/x]"), machine.run(*mode, "./lib")
     assert (missing.returncode, folder.returncode) == (127, 126)
@@ -120,14 +132,6 @@ def test_the_lines_for_a_pod(machine):
     assert lines[1:4] == ["env:", "  - name: CUDA_INJECTION64_PATH", f'    value: "{AGENT_PATH}"']
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [[], ["--"], ["-o", "t.json", "--", "true"], ["--print-env", "--", "true"], ["--delay", "1"]],
-)
-def test_wrong_usage(machine, arguments):
-    assert machine.run("run", *arguments).returncode == 2
-
-
 def test_a_short_script_is_recorded_from_its_first_kernel_to_its_exit(machine):
     command = "sh", "-c", script(machine, "burst 1234", "long 50", "exit 3")
     result = machine.run("run", "--capture", "-o", "t.json.gz", "--", *command)
@@ -138,10 +142,11 @@ def test_a_short_script_is_recorded_from_its_first_kernel_to_its_exit(machine):
 
 
 def test_the_duration_counts_from_the_first_kernel(machine):
-    command = "sh", "-c", script(machine, "sleep 1000", "burst 5", "sleep 1500", "burst 70")
-    result = machine.run("run", "--capture", "-d", "300ms", "-o", "t.json", "--", *command)
-    assert "the window closed before the process ended" in result.stderr
-    assert len(load_capture(machine.folder / "t.json")) == 5
+    gputop = start_job(machine, "-d", "300ms")
+    send(gputop, "sleep 600", "burst 5")
+    assert any("the window closed before the process ended" in line for line in gputop.stderr)
+    gputop.communicate("burst 70\n", timeout=60)
+    assert (gputop.returncode, len(load_capture(machine.folder / "t.json"))) == (0, 5)
 
 
 def test_a_process_that_starts_cuda_and_then_execs(machine):
@@ -151,9 +156,11 @@ def test_a_process_that_starts_cuda_and_then_execs(machine):
 
 
 def test_a_delay_skips_the_start(machine):
-    command = "sh", "-c", script(machine, "burst 5", "sleep 2500", "burst 70")
-    machine.run("run", "--capture", "--delay", "1s", "-o", "t.json", "--", *command)
-    assert len(load_capture(machine.folder / "t.json")) == 70
+    gputop = start_job(machine, "--delay", "1s", "-d", "100ms")
+    send(gputop, "named early", "repeat late")
+    assert any("Saved" in line for line in gputop.stderr)
+    assert set(load_capture(machine.folder / "t.json").names) == {"late"}
+    gputop.communicate("exit 0\n", timeout=60)
 
 
 def test_each_process_gets_a_file_on_one_time_axis_and_idle_ones_none(machine):
@@ -167,11 +174,16 @@ def test_each_process_gets_a_file_on_one_time_axis_and_idle_ones_none(machine):
 
 
 def test_a_process_that_outlives_the_command_does_not_hold_up_the_end(machine):
-    job = f"{script(machine, 'burst 9', 'sleep 8000')} >ready 2>&1"
-    command = "sh", "-c", f"{job} & until [ -s ready ]; do sleep 0.05; done"
-    assert machine.run("run", "--capture", "-o", "t.json", "--", *command).returncode == 0
+    job = f"LD_LIBRARY_PATH={machine.built} {machine.built}/job <&3 >answers 2>&1"
+    command = "sh", "-c", f"exec 3<&0; {job} & until [ -s answers ]; do sleep 0.05; done"
+    gputop = machine.start(
+        "run", "--capture", "-o", "t.json", "--", *command, stdin=subprocess.PIPE
+    )
+    send(gputop, "burst 9")
+    assert gputop.wait(60) == 0
     assert len(load_capture(machine.folder / "t.json")) == 9
-    assert (machine.folder / "ready").read_text() == "0\n"
+    send(gputop, "check")
+    assert wait_for(lambda: (machine.folder / "answers").read_text() == "0\n1\n")
 
 
 def test_no_trace_has_a_reason(machine):
@@ -191,28 +203,36 @@ def test_no_trace_has_a_reason(machine):
 
 
 def test_the_trace_is_saved_as_its_window_closes_and_so_outlasts_a_kill(machine):
-    command = "env", f"LD_LIBRARY_PATH={machine.built}", machine.built / "job"
-    options = "--capture", "-d", "100ms", "-o", "t.json"
     environment = machine.environment | {"TMPDIR": str(machine.folder)}
-    gputop = machine.start("run", *options, "--", *command, stdin=subprocess.PIPE, env=environment)
-    print("burst 5", file=gputop.stdin, flush=True)
+    gputop = start_job(machine, "-d", "100ms", env=environment)
+    send(gputop, "burst 5")
     assert any(f"Saved {machine.folder}/t.json" in line for line in gputop.stderr)
     gputop.kill()
     assert len(load_capture(machine.folder / "t.json")) == 5
 
 
 def test_the_job_outlives_a_killed_gputop(machine):
-    late = f"echo; sleep 1; {script(machine, 'burst 5')} >answer"
+    command = "sh", "-c", f"echo; read line; {script(machine, 'burst 5')} >answer"
+    environment = machine.environment | {"TMPDIR": str(machine.folder)}
     gputop = machine.start(
-        "run",
-        "--capture",
-        "--",
-        "sh",
-        "-c",
-        late,
-        env=machine.environment | {"TMPDIR": str(machine.folder)},
+        "run", "--capture", "--", *command, stdin=subprocess.PIPE, env=environment
     )
     gputop.stdout.readline()
     gputop.kill()
+    gputop.wait(20)
+    send(gputop, "go on")
     answer = machine.folder / "answer"
     assert wait_for(lambda: answer.exists() and answer.read_text() == "0\n")
+
+
+def test_a_short_script_has_its_first_launches_measured(machine):
+    command = "sh", "-c", script(machine, "burst 2", "named once")
+    ran = machine.run(
+        "run", "--capture", "--counters", "--metrics", "cache", "--json", "--", *command
+    )
+    report = json.loads(ran.stdout.splitlines()[-1])["captures"][0]["report"]
+    assert (ran.returncode, report["kernel_count"]) == (0, 3)
+    assert {each["name"] for each in report["counters"]} == {"gemm", "softmax", "once"}
+    text = machine.run("report", next(machine.captures.iterdir())).stdout
+    assert "Not every kernel has the figures of the preset cache" in text
+    assert "the holds for counters look like gaps" in text

@@ -148,6 +148,7 @@ RUN = {
         a_job, r"Counters [^\n]*\n[^\n]*\n +A +memory [^\n]* softmax\n\n"
     ),
     "gputop doctor 711": Run(a_job, r"ok +process +\d+ uses CUDA"),
+    "gputop doctor --verbose 2> gputop.log": Run(nothing, "on Python .*: doctor", "gputop.log"),
     "gputop view logs/": Run(traces, "(?i)launch.*Kernels.*vectorized_elementwise"),
     "gputop report trace.json.gz --json | jq .findings": Run(traces, "launch_bound", needs="jq"),
     "gputop diff before.json.gz after.json.gz": Run(traces, "Within the noise: 5 of 5 kernels"),

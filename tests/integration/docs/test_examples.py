@@ -65,9 +65,9 @@ def run_python(machine, source, **options):
     return result.stdout
 
 
-def without_figures(text):
-    figure = r"[+-]?[\d.,]+(%| [nµm]?s\b)?"
-    return [re.sub(figure, "N", line).split() for line in text.splitlines()]
+def without_numbers(text):
+    number = r"[+-]?[\d.,]+(%| [nµm]?s\b)?"
+    return [re.sub(number, "N", line).split() for line in text.splitlines()]
 
 
 def check_watching_and_capturing(machine, source):
@@ -83,7 +83,7 @@ def check_watching_and_capturing(machine, source):
 def check_comparison(machine, session):
     (example,) = doctest.DocTestParser().get_examples(session)
     printed = run_timing(machine, f"exec(compile({example.source!r}, 'example', 'single'))")
-    assert without_figures(printed) == without_figures(example.want)
+    assert without_numbers(printed) == without_numbers(example.want)
     assert printed.startswith("7 µs on the GPU")
 
 

@@ -1,1 +1,26 @@
-"""One module or package for each command."""
+"""The commands: one module or package each.
+
+A command has `add_arguments(parser)`, a frozen `Options` class, and `run(options)`, which returns
+the exit status. It is imported to parse its flags, so it imports anything heavy inside `run`.
+"""
+
+import importlib
+from types import ModuleType
+
+DEFAULT_COMMAND = "monitor"
+# The others, with their summaries.
+COMMANDS = {
+    "capture": "trace a running job and save its kernel timeline",
+    "view": "open trace files in the timeline",
+    "report": "say where a trace's time went, and why the job is slow",
+    "diff": "compare two traces, step for step",
+    "run": "start a job so that it can be traced without ptrace, or trace it at once",
+    "captures": "list the saved captures, and the space that they take",
+    "doctor": "say what works here, what does not, and the fix",
+    "serve": "run the collector alone, for several clients to share",
+    "completion": "print a completion script for your shell",
+}
+
+
+def load_command(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")

@@ -1,106 +1,99 @@
-"""`gputop capture --live`: a job's top kernels, every second."""
+"""`gputop capture --live`: prints a job's top kernels every second."""
 
-import argparse
 import asyncio
-import signal
 import time
-from collections import Counter
 
 from gputop.base.units import format_ns, format_pct_of, format_rate
-from gputop.cli.commands.capture.progress import make_stage_printer
-from gputop.cli.commands.capture.results import MAX_KERNEL_ROWS, print_cupti_status, to_ascii
-from gputop.cli.commands.capture.targets import resolve_targets
-from gputop.cli.connect import connect_client
-from gputop.cli.output import cancel_on_broken_pipe, print_failure, print_json, print_note
-from gputop.errors.failure import Failure
-from gputop.model.capture import CaptureInfo, CaptureTarget, detach_unknown_message
+from gputop.cli.commands.capture import Options
+from gputop.cli.commands.capture.progress import StagePrinter
+from gputop.cli.commands.capture.targets import connect_to_host, resolve_targets
+from gputop.cli.output.capture_results import print_cupti_status
+from gputop.cli.output.console import print_failure, print_json, print_note, print_text
+from gputop.cli.signals import handle_exit_signals, run_until_pipe_closes
+from gputop.model.capture import CaptureInfo, CaptureTarget
+from gputop.model.capture_text import detach_unknown_message
 from gputop.model.kernel_rates import LiveKernels
 from gputop.present.table import align_columns
 from gputop.service.client import Client
 
+_MAX_ROWS = 10
+
 
 def _format_live_kernels(live: LiveKernels) -> str:
     clock = time.strftime("%H:%M:%S", time.localtime(live.time))
-    rows = [["SHARE", "CALLS/S", "MEAN", "KERNEL"]] + [
-        [
-            format_pct_of(k.share_pct, 100),
-            format_rate(k.calls_per_s),
-            format_ns(k.mean_us * 1000),
-            k.name,
-        ]
-        for k in live.kernels[:MAX_KERNEL_ROWS]
-    ]
     lines = [f"{clock}  {live.pid}  {format_rate(live.kernels_per_s)} kernels a second"]
-    lines += align_columns(rows, [False, False, False, True]) if live.kernels else []
+    rows = [["SHARE", "CALLS/S", "MEAN", "KERNEL"]]
+    for kernel in live.kernels[:_MAX_ROWS]:
+        share = format_pct_of(kernel.share_pct, 100)
+        mean = format_ns(kernel.mean_us * 1000)
+        rows.append([share, format_rate(kernel.calls_per_s), mean, kernel.name])
+    if live.kernels:
+        lines += align_columns(rows, [False, False, False, True])
     return "\n".join([*lines, *(f"! {warning}" for warning in live.warnings), ""])
 
 
 class _LiveCapture:
-    def __init__(self, options: argparse.Namespace) -> None:
+    """Follows each process until it ends, the count is reached, or a signal comes."""
+
+    def __init__(self, options: Options) -> None:
         self._options = options
         self._stops: dict[int, asyncio.Event] = {}
-        self._shown: Counter[int] = Counter()
-        self.signal = 0
+        self._signum: int | None = None
 
-    def _interrupt(self, number: int) -> None:
-        """In order, so that we can still say whether CUPTI was detached."""
-        if self.signal or not self._stops:
-            raise SystemExit(128 + number)
-        self.signal = number
+    def _interrupt(self, signum: int) -> None:
+        """Stop in order, so as to say whether CUPTI was detached. A second signal exits at once."""
+        if self._signum or not self._stops:
+            raise SystemExit(128 + signum)
+        self._signum = signum
         for stop in self._stops.values():
             stop.set()
 
     async def _follow(self, client: Client, target: CaptureTarget) -> bool:
-        options, stop = self._options, self._stops[target.pid]
+        """Print one process's kernels, and return whether that ended with no failure."""
+        options = self._options
+        stop = self._stops[target.pid]
+        shown = 0
 
         def show(live: LiveKernels) -> None:
+            nonlocal shown
             if stop.is_set():
                 return
             if options.json:
                 print_json(live)
             else:
-                print(
-                    to_ascii(_format_live_kernels(live))
-                    if options.ascii
-                    else _format_live_kernels(live),
-                    flush=True,
-                )
-            self._shown[target.pid] += 1
-            if self._shown[target.pid] == options.count:
+                print_text(_format_live_kernels(live), options.ascii)
+            shown += 1
+            if shown == options.count:
                 stop.set()
 
-        on_stage = make_stage_printer(f"recording {format_ns(options.duration)} of every second")
-        end: CaptureInfo | Failure
+        stages = StagePrinter(f"recording {format_ns(options.duration_ns)} of every second")
         try:
-            (end,) = (await client.live([target], options.duration, show, on_stage, stop)).values()
+            outcomes = await client.live([target], options.duration_ns, show, stages.print, stop)
         except (asyncio.CancelledError, OSError):  # the reader has gone
             print_note(detach_unknown_message(target.pid, client.host))
             raise
-        if isinstance(end, CaptureInfo):
-            for warning in end.warnings:
-                print_note(f"{end.pid}: {warning}")
-            print_cupti_status([end])
-        elif options.json:
-            print_json({"pid": target.pid, "error": end})
+        (outcome,) = outcomes.values()
+        if isinstance(outcome, CaptureInfo):
+            for warning in outcome.warnings:
+                print_note(f"{outcome.pid}: {warning}")
+            print_cupti_status([outcome])
+            return True
+        if options.json:
+            print_json({"pid": target.pid, "error": outcome})
         else:
-            print_failure(end)
-        return isinstance(end, CaptureInfo)
+            print_failure(outcome)
+        return False
 
-    async def run(self) -> bool:
-        cancel_on_broken_pipe()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-        async with connect_client(self._options) as client:
+    async def run(self) -> int:
+        handle_exit_signals(self._interrupt)
+        async with connect_to_host(self._options) as client:
             targets = await resolve_targets(client, self._options.pids)
             self._stops = {target.pid: asyncio.Event() for target in targets}
-            return all(await asyncio.gather(*(self._follow(client, t) for t in targets)))
+            succeeded = await asyncio.gather(*(self._follow(client, t) for t in targets))
+        if self._signum:
+            return 128 + self._signum
+        return 0 if all(succeeded) else 1
 
 
-def run(options: argparse.Namespace) -> int:
-    watch = _LiveCapture(options)
-    try:
-        succeeded = asyncio.run(watch.run())
-    except asyncio.CancelledError:
-        raise BrokenPipeError from None
-    return 128 + watch.signal if watch.signal else int(not succeeded)
+def show_live_kernels(options: Options) -> int:
+    return run_until_pipe_closes(_LiveCapture(options).run())

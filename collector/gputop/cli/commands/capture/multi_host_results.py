@@ -1,167 +1,169 @@
 """Saves a capture across hosts, and says what became of each rank."""
 
-import argparse
 from pathlib import Path
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gputop.analysis.report import analyse
 from gputop.base.hostlist import natural_sort_key
 from gputop.base.units import SECOND, format_count
-from gputop.cli.commands.capture.results import display_path, format_moved, to_ascii
-from gputop.cli.output import print_failure, print_json, print_note
+from gputop.cli.commands.capture import Options
+from gputop.cli.output.capture_results import display_path, format_moved
+from gputop.cli.output.console import print_failure, print_json, print_note, print_text
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
+from gputop.errors.warnings import DETACHED_NOTE
 from gputop.fleet.capture import MultiHostCapture, RankCapture
-from gputop.formats.chrome.writer import base_time_ns
-from gputop.formats.multi_host import move_previous_capture_aside, write_index
-from gputop.model.capture import DETACHED_NOTE, CaptureInfo, CaptureRoute, RawCapture
+from gputop.model.capture import CaptureInfo, CaptureRoute
 from gputop.model.clocks import align_clocks
 from gputop.model.combined import combined
-from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry, capture_file_stem
+from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry
 from gputop.model.report import Report
 from gputop.model.trace import Trace
 from gputop.present.report.multi_host import find_straggler, format_multi_host_report, join_names
-from gputop.store.captures import parse_capture, save_capture_with_fallback
+from gputop.store.captures import SaveResult, parse_all, save_all
+from gputop.store.job_folder import move_previous_capture_aside, write_index
+from gputop.store.paths import capture_file_stem
 
 
 def _local_start_ns(info: CaptureInfo) -> int:
-    """By our clock."""
+    """Return when a rank's window began, by this machine's clock."""
     return info.start_ns - (info.clock.offset_ns if info.clock else 0)
 
 
+def _file_name(rank: RankCapture, trace: Trace) -> str:
+    prefix = "" if trace.info.rank is None else f"rank{trace.info.rank}-"
+    pid = rank.process.pid if rank.process else None
+    return f"{prefix}{capture_file_stem(rank.host, pid)}.json.gz"
+
+
 class MultiHostResults:
+    """The ranks' files and their index, which are written as it is created, and the report."""
+
     def __init__(
-        self, together: MultiHostCapture, folder: Path, options: argparse.Namespace
+        self, capture: MultiHostCapture, folder: Path, job: str | None, options: Options
     ) -> None:
-        self._folder, self._options = folder, options
-        self._traces: dict[int, Trace] = {}  # by place in the index
+        self._folder = folder
+        self._options = options
         self._earlier: Path | None = None
         self._file_errors: list[Failure] = []  # that leave every rank's file in the folder
         ranks = sorted(
-            together.ranks, key=lambda r: (r.number is None, r.number, natural_sort_key(r.host))
+            capture.ranks, key=lambda r: (r.number is None, r.number, natural_sort_key(r.host))
         )
-        for place, rank in enumerate(ranks):
-            try:
-                if isinstance(rank.outcome, RawCapture):
-                    self._traces[place] = parse_capture(rank.outcome)
-            except GputopError as error:
-                rank.outcome = error.failure
-        starts = [
-            _local_start_ns(r.outcome.info) for r in ranks if isinstance(r.outcome, RawCapture)
-        ]
-        timed = bool(starts) and not options.recipe.iterations
-        self._first_ns = min(starts) if timed else None
-        self._base_ns = base_time_ns(*self._traces.values()) if starts else 0
+        # From here on, a rank's key is its position in the index.
+        outcomes = {key: rank.outcome for key, rank in enumerate(ranks) if rank.outcome}
+        parsed = parse_all(outcomes)
+        self._traces = {key: trace for key, trace in parsed.items() if isinstance(trace, Trace)}
         try:
-            self._earlier = move_previous_capture_aside(folder) if starts else None
+            self._earlier = move_previous_capture_aside(folder) if self._traces else None
         except GputopError as error:
             self._file_errors.append(error.failure)
+        paths = {key: folder / _file_name(ranks[key], trace) for key, trace in self._traces.items()}
+        saves = save_all(outcomes, paths, traces=parsed, force=options.force)
+
+        starts = [_local_start_ns(trace.info) for trace in self._traces.values()]
+        self._first_ns = min(starts) if starts and not options.recipe.iterations else None
         self._index = CaptureIndex(
-            job=options.job,
-            window_s=None if options.recipe.iterations else options.duration / SECOND,
-            start_spread_us=(max(starts) - min(starts)) / 1000 if timed else None,
-            hosts=[HostEntry.of(host, clock) for host, clock in together.clocks.items()],
-            captures=[self._saved(rank, self._traces.get(n)) for n, rank in enumerate(ranks)],
+            job=job,
+            window_s=None if options.recipe.iterations else options.duration_ns / SECOND,
+            start_spread_us=None if self._first_ns is None else (max(starts) - min(starts)) / 1000,
+            hosts=[HostEntry.of(host, clock) for host, clock in capture.clocks.items()],
+            captures=[self._entry(r, saves.get(key, SaveResult())) for key, r in enumerate(ranks)],
         )
         try:
-            if starts and (diverted := write_index(folder, self._index, options.force).error):
+            if self._traces and (diverted := write_index(folder, self._index, options.force).error):
                 self._file_errors.append(diverted)
         except GputopError as error:
             self._file_errors.append(error.failure)
 
-    def _saved(self, rank: RankCapture, trace: Trace | None) -> RankEntry:
+    def _entry(self, rank: RankCapture, result: SaveResult) -> RankEntry:
+        """Return a rank's entry in the index. A file outside the folder counts as not captured."""
         pid = rank.process.pid if rank.process else None
         entry = RankEntry(rank.host, pid, rank.number, task=rank.task)
-        if not (isinstance(outcome := rank.outcome, RawCapture) and trace is not None):
-            return replace(entry, error=outcome)
-        info, number = outcome.info, trace.info.rank
-        name = (
-            f"rank{number}-" * (number is not None) + f"{capture_file_stem(rank.host, pid)}.json.gz"
-        )
-        path = self._folder / name
+        if result.trace is None:
+            return replace(entry, error=result.error)
+        info = result.trace.info
+        delay_us = (_local_start_ns(info) - self._first_ns) / 1000 if self._first_ns else None
         entry = replace(
             entry,
-            rank=number,
-            start_delay_us=self._first_ns and (_local_start_ns(info) - self._first_ns) / 1000,
+            rank=info.rank,
+            start_delay_us=delay_us,
             via=info.via or CaptureRoute.AGENT,
             cupti_attached=info.cupti_attached,
             lasting_cost=info.lasting_cost,
         )
-        try:
-            saved = save_capture_with_fallback(
-                outcome, trace, path, self._base_ns, self._options.force
-            )
-        except GputopError as error:
-            return replace(entry, error=error.failure)
-        if saved.error and saved.path.parent != self._folder.resolve():
-            return replace(entry, error=saved.error)
-        self._file_errors += [saved.error] if saved.error else []
-        return replace(entry, file=saved.path.name)
+        if not result.file or (result.error and result.file.path.parent != self._folder.resolve()):
+            return replace(entry, error=result.error)
+        if result.error:
+            self._file_errors.append(result.error)
+        return replace(entry, file=result.file.path.name)
 
-    def _json(self, report: Report | None) -> dict[str, object]:
-        """Each entry is as for a capture on this host, with more keys."""
-        folder, entries = display_path(self._folder), []
-        for place, capture in enumerate(self._index.captures):
-            entry = msgspec.structs.asdict(capture)
-            del entry["file" if capture.error else "error"]
-            if capture.file:
-                entry |= {
-                    "file": f"{folder}/{capture.file}",
-                    "report": analyse(self._traces[place]),
-                }
+    def _to_json(self, report: Report | None) -> dict[str, object]:
+        """Return the index, with each entry as for a capture on this host, and more keys."""
+        folder = display_path(self._folder)
+        entries = []
+        for key, rank in enumerate(self._index.captures):
+            entry = asdict(rank)
+            del entry["file" if rank.error else "error"]
+            if rank.file:
+                entry |= {"file": f"{folder}/{rank.file}", "report": analyse(self._traces[key])}
             entries.append(entry)
-        return msgspec.structs.asdict(self._index) | {
+        return asdict(self._index) | {
             "captures": entries,
             "folder": folder if self._traces else None,
-            "earlier_folder": self._earlier and display_path(self._earlier),
+            "earlier_folder": display_path(self._earlier) if self._earlier else None,
             **({"error": self._file_errors[0]} if self._file_errors else {}),
-            "straggler": report and find_straggler(report),
+            "straggler": find_straggler(report) if report else None,
             "report": report,
         }
 
-    def _note_aftermath(self) -> None:
-        alike: dict[str, list[str]] = {}
-        for capture in self._index.captures:
-            if capture.cupti_attached is not None:
-                alike.setdefault(capture.lasting_cost or DETACHED_NOTE, []).append(capture.label)
-        for text, labels in alike.items():
-            print_note(
-                f"{join_names(labels) if len(alike) > 1 else format_count(len(labels), 'rank')}: {text}"
-            )
+    def _print_cupti_status(self) -> None:
+        labels_by_status: dict[str, list[str]] = {}
+        for rank in self._index.captures:
+            if rank.cupti_attached is not None:
+                labels_by_status.setdefault(rank.lasting_cost or DETACHED_NOTE, []).append(
+                    rank.label
+                )
+        for status, labels in labels_by_status.items():
+            is_all = len(labels_by_status) == 1
+            subject = format_count(len(labels), "rank") if is_all else join_names(labels)
+            print_note(f"{subject}: {status}")
+
+    def _print_failures(self) -> None:
+        """Print why each rank was not captured, with the fix once for each kind of failure."""
+        by_code: dict[str, list[tuple[str, Failure]]] = {}
+        for rank in self._index.captures:
+            if rank.error:
+                by_code.setdefault(rank.error.code, []).append((rank.label, rank.error))
+        for group in by_code.values():
+            for label, error in group:
+                prefix = "" if error.message.startswith(label) else f"{label}: "
+                print_note(f"gputop: not captured: {prefix}{error.message}")
+            details = [line for _, error in group for line in error.details()]
+            print_note("\n".join([group[0][1].fix, *details]))
+        for error in self._file_errors:
+            print_failure(error)
 
     def show(self) -> int:
-        """Gives the exit status."""
-        self._note_aftermath()
+        """Print the results, and return the exit status."""
+        self._print_cupti_status()
         if self._earlier:
             print_note(format_moved(self._earlier))
         try:
             traces = align_clocks(list(self._traces.values()))
             report = analyse(combined(traces)) if traces else None
         except MemoryError as shortage:
-            reason = failure_from_exception(shortage)
-            message = f"{reason.message} The traces are saved in {display_path(self._folder)}."
-            raise GputopError(replace(reason, message=message)) from None
+            failure = failure_from_exception(shortage)
+            message = f"{failure.message} The traces are saved in {display_path(self._folder)}."
+            raise GputopError(replace(failure, message=message)) from None
         if self._options.json:
-            print_json(self._json(report))
-        elif report:
-            traced = [self._index.captures[place] for place in self._traces]
-            text = format_multi_host_report(
-                self._index, report, traced, self._options.duration, self._folder
-            )
-            print(to_ascii(text) if self._options.ascii else text, flush=True)
-        failed: dict[str, list[tuple[str, Failure]]] = {}
-        for capture in self._index.captures:
-            if capture.error:
-                failed.setdefault(capture.error.code, []).append((capture.label, capture.error))
-        for alike in () if self._options.json else failed.values():
-            for label, error in alike:
-                named = error.message.startswith(label)
-                print_note(f"gputop: not captured: {f'{label}: ' * (not named)}{error.message}")
-            print_note(
-                "\n".join([alike[0][1].fix, *(line for _, e in alike for line in e.details())])
-            )
-        for error in () if self._options.json else self._file_errors:
-            print_failure(error)
-        return 1 if failed or self._file_errors else 0
+            print_json(self._to_json(report))
+        else:
+            if report:
+                traced = [self._index.captures[key] for key in self._traces]
+                text = format_multi_host_report(
+                    self._index, report, traced, self._options.duration_ns, self._folder
+                )
+                print_text(text, self._options.ascii)
+            self._print_failures()
+        return 1 if self._file_errors or any(rank.error for rank in self._index.captures) else 0

@@ -1,64 +1,49 @@
-"""A capture's progress, and what it may cost the job, in words for stderr."""
+"""Prints a capture's progress, and what it may cost the job, to stderr."""
 
-from gputop.cli.output import print_note, print_wrapped_note
-from gputop.model.capture import (
-    KINETO_COST_NOTE,
-    KINETO_EXIT_RISK,
-    KINETO_PROFILER_RISK,
-    KINETO_STOP_RISK,
-    MAY_STAY_ATTACHED_NOTE,
-    CaptureRoute,
-    CaptureStage,
-    Recipe,
-)
-from gputop.service.client import StageCallback
+from gputop.cli.output.console import print_note, print_wrapped_note
+from gputop.errors import warnings
+from gputop.model.capture import CaptureRoute, CaptureStage, Recipe
 
-
-def stage_messages(recording: str) -> dict[str, str]:
-    return {
-        CaptureStage.ATTACHING: "attaching",
-        CaptureStage.DRAINING: "waiting for a pause in the job's GPU work",
-        CaptureStage.POLLING: "waiting for the job's poll",
-        CaptureStage.QUEUED: "waiting for an earlier trace to end",
-        CaptureStage.HELD: "the job is inside its own torch.profiler; holding the request until it is free",
-        CaptureStage.WARMING: "warming up",
-        CaptureStage.RECORDING: recording,
-        CaptureStage.COUNTING: "reading counters",
-        CaptureStage.WRITING: "the job is writing its trace",
-    }
+_STAGE_MESSAGES = {
+    CaptureStage.ATTACHING: "attaching",
+    CaptureStage.DRAINING: "waiting for a pause in the job's GPU work",
+    CaptureStage.POLLING: "waiting for the job's poll",
+    CaptureStage.QUEUED: "waiting for an earlier trace to end",
+    CaptureStage.HELD: (
+        "the job is inside its own torch.profiler; holding the request until it is free"
+    ),
+    CaptureStage.WARMING: "warming up",
+    CaptureStage.COUNTING: "reading counters",
+    CaptureStage.WRITING: "the job is writing its trace",
+}
+_KINETO_COST = f"{warnings.KINETO_COST_NOTE} {warnings.KINETO_EXIT_RISK}"
+# By the stages with which a route can begin.
+_ROUTE_COSTS = {
+    CaptureStage.ATTACHING: warnings.MAY_STAY_ATTACHED_NOTE,
+    CaptureStage.POLLING: _KINETO_COST,
+    CaptureStage.QUEUED: _KINETO_COST,
+    CaptureStage.HELD: _KINETO_COST,
+}
 
 
 def print_kineto_risks(recipe: Recipe) -> None:
     """Say what insisting on PyTorch's route risks. Call it before the request is sent."""
     if recipe.via == CaptureRoute.KINETO:
-        print_wrapped_note(
-            f"--via kineto asks any PyTorch to trace itself. {KINETO_STOP_RISK} {KINETO_PROFILER_RISK}"
-        )
+        risks = f"{warnings.KINETO_STOP_RISK} {warnings.KINETO_PROFILER_RISK}"
+        print_wrapped_note(f"--via kineto asks any PyTorch to trace itself. {risks}")
 
 
-class CostWarner:
-    """Says once for each route what it may leave behind, as the first process takes it."""
+class StagePrinter:
+    """Prints each stage, and what a route may leave behind as the first process takes it."""
 
-    def __init__(self) -> None:
-        self._unsaid = {
-            CaptureStage.ATTACHING: MAY_STAY_ATTACHED_NOTE,
-            CaptureStage.POLLING: f"{KINETO_COST_NOTE} {KINETO_EXIT_RISK}",
-        }
+    def __init__(self, recording_message: str) -> None:
+        self._messages = _STAGE_MESSAGES | {CaptureStage.RECORDING: recording_message}
+        self._printed_costs: set[str] = set()
 
-    def note(self, stage: CaptureStage) -> None:
-        if cost := self._unsaid.pop(
-            CaptureStage.POLLING if stage in (CaptureStage.QUEUED, CaptureStage.HELD) else stage,
-            None,
-        ):
+    def print(self, subject: int | str | None, stage: CaptureStage) -> None:
+        """Print the stage that a process or a host has reached, or with None, every one."""
+        if (cost := _ROUTE_COSTS.get(stage)) and cost not in self._printed_costs:
+            self._printed_costs.add(cost)
             print_wrapped_note(cost)
-
-
-def make_stage_printer(recording: str) -> StageCallback:
-    words, costs = stage_messages(recording), CostWarner()
-
-    def on_stage(pid: int, stage: CaptureStage) -> None:
-        costs.note(stage)
-        if stage in words:
-            print_note(f"{pid}: {words[stage]}")
-
-    return on_stage
+        if message := self._messages.get(stage):
+            print_note(f"{subject}: {message}" if subject else message)

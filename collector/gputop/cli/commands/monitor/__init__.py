@@ -1,1 +1,118 @@
 """`gputop`: the monitor, on screen or as text, JSON or CSV."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from itertools import chain
+from pathlib import Path
+
+from gputop import __version__
+from gputop.cli.commands import COMMANDS
+from gputop.cli.options import capture, common, values
+from gputop.cli.options.common import UsageError
+from gputop.cli.options.fleet import FleetOptions, add_fleet_flags, build_fleet
+from gputop.cli.startup import fast_imports
+from gputop.model.capture import Recipe
+from gputop.model.config import THEMES
+from gputop.model.snapshot import SnapshotFilter
+
+
+class Options(common.ConfigOptions, frozen=True, kw_only=True):
+    """The options of the monitor."""
+
+    selection: SnapshotFilter
+    count: int | None = None  # of samples to print
+    csv: bool
+    window_s: float | None = None
+    socket: Path | None = None
+    demo: bool
+    replay: Path | None = None
+    speed: float | None = None
+    fleet: FleetOptions | None = None
+    api: bool
+    recipe: Recipe
+
+    @property
+    def host(self) -> list[str]:  # SHIM
+        return list(self.fleet.hosts) if self.fleet else []
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> "Options":
+        recipe = capture.build_recipe(args)
+        if args.speed and not args.replay:
+            raise UsageError("--speed needs --replay")
+        if args.replay and (args.window_s or args.interval_s):
+            raise UsageError("a recording has its own interval; --speed plays it faster")
+        fleet = build_fleet(args)
+        if args.replay and fleet and fleet.is_multi_host:
+            raise UsageError("--replay plays one host of a recording: name it with --host")
+        selection = SnapshotFilter(
+            frozenset(chain(*args.gpu)), frozenset(args.user), frozenset(chain(*args.pid))
+        )
+        count = 1 if args.once else args.count
+        return common.build_struct(
+            cls, args, selection=selection, count=count, fleet=fleet, recipe=recipe
+        )
+
+
+def _parse_int_list(text: str) -> list[int]:
+    if text in COMMANDS:
+        raise ArgumentTypeError(f"does not go with {text}")
+    if not re.fullmatch(r"[0-9]{1,9}(, ?[0-9]{1,9})*", text):
+        raise ArgumentTypeError(f"{text!r} is not a list of numbers such as 0,1")
+    return [int(number) for number in text.split(",")]
+
+
+def _parse_speed(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)x?", text)
+    if not match or not 0.125 <= float(match[1]) <= 1024:
+        raise ArgumentTypeError(f"{text!r} is not a number from 0.125 to 1024")
+    return float(match[1])
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--version", action="version", version=f"gputop {__version__}")
+    add("-i", "--interval", dest="interval_s", type=values.parse_interval, metavar="SECONDS",
+        help="time between samples (default: 1)")  # fmt: skip
+    add("-g", "--gpu", type=_parse_int_list, nargs="+", action="extend", default=[],
+        help="only these GPUs, such as 0,1")  # fmt: skip
+    add("-u", "--user", action="append", default=[], help="only this user's processes")
+    add("-p", "--pid", type=_parse_int_list, nargs="+", action="extend", default=[],
+        help="only these processes")  # fmt: skip
+    add("--ascii", action="store_true", help="draw with ASCII only")
+    add("--readonly", action="store_true", help="forbid captures and signals")
+    add("--api", action="store_true", help=f"in captures, {capture.API_HELP}")
+    add_count = parser.add_mutually_exclusive_group().add_argument
+    add_count("-1", "--once", action="store_true", help="print one sample and exit")
+    add_count("-n", "--count", type=values.parse_positive_int,
+        help="print this many samples and exit")  # fmt: skip
+    add_format = parser.add_mutually_exclusive_group().add_argument
+    add_format("--json", action="store_true", help="print one JSON object a line")
+    add_format("--csv", action="store_true", help="print a row for each GPU and sample")
+    add("--window", dest="window_s", type=values.parse_interval, metavar="TIME",
+        help="wait this long first, to fill the rates that need two samples")  # fmt: skip
+    add_source = parser.add_mutually_exclusive_group().add_argument
+    add_source("--socket", type=Path, metavar="PATH", help=common.SOCKET_HELP)
+    add_source("--demo", action="store_true", help="play a recording of real jobs; needs no GPU")
+    add_source("--replay", type=values.parse_input_path, metavar="FILE",
+        help="play what gputop --json saved")  # fmt: skip
+    add_source("--dcgm", type=values.parse_dcgm_source, metavar="SOURCE", help=values.DCGM_HELP)
+    add("--speed", type=_parse_speed, metavar="FACTOR",
+        help="with --replay: play this many times as fast")  # fmt: skip
+    add("--theme", choices=THEMES, help="default: auto, which follows COLORFGBG")
+    common.add_config_flag(parser)
+    add_fleet_flags(parser)
+    capture.add_recipe_flags(parser)
+
+
+def run(options: Options) -> int:
+    with fast_imports():
+        from gputop.cli import screen
+        from gputop.cli.commands.monitor.text import print_snapshots
+
+    if screen.has_terminal() and not (
+        options.count or options.json or options.csv or options.window_s
+    ):
+        return screen.show_monitor(options)
+    print_snapshots(options)
+    return 0

@@ -1,19 +1,19 @@
-"""Other hosts off the screen: their snapshots merged, or a table of them."""
+"""Prints other hosts: their snapshots merged into one stream, or a table of them."""
 
-import argparse
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, deque
 
-from gputop.cli.connect import host_selection
-from gputop.cli.output import cancel_on_broken_pipe, print_failure, print_note
+from gputop.cli.commands.monitor import Options
+from gputop.cli.commands.monitor.text import SnapshotPrinter
+from gputop.cli.output.console import print_failure, print_note
 from gputop.errors.failure import GputopError
 from gputop.fleet.fleet import Fleet
 from gputop.fleet.host import RemoteHost, WatchOptions
 from gputop.fleet.table import FleetTable
+from gputop.fleet.targets import HostSelection
 from gputop.model.config import Config
-from gputop.model.snapshot import Snapshot, SnapshotFilter
+from gputop.model.snapshot import Snapshot
 from gputop.present.monitor.host_rows import HOST_COLUMNS, HostRow, sort_host_rows
 from gputop.present.monitor.snapshot_text import format_snapshot
 from gputop.present.table import align_columns
@@ -21,91 +21,76 @@ from gputop.present.table import align_columns
 _POLL_INTERVAL_S = 0.05
 
 
-def _check_fleet_started(fleet: Fleet, count: int | None) -> None:
-    """Only an endless stream waits for a job to start."""
-    if fleet.failure and (count or fleet.failure.code != "job_not_running"):
-        raise GputopError(fleet.failure)
-    if fleet.failure:
-        print_note(f"gputop: {fleet.failure.message} Waiting for it.")
-
-
 async def _stream_snapshots(
-    options: argparse.Namespace,
-    how: WatchOptions,
+    hosts: HostSelection,
+    watch: WatchOptions,
     count: int | None,
-    show: Callable[[Snapshot], None],
+    show: SnapshotPrinter,
+    as_json: bool,
 ) -> None:
-    """A host that is down gives a snapshot with only an error, and is not waited for."""
-    given: Counter[RemoteHost] = Counter()
-    lines: asyncio.Queue[Snapshot] = asyncio.Queue()
+    """Print `count` snapshots of each host. One that is down gives an error, and is not awaited."""
+    received: Counter[RemoteHost] = Counter()
+    pending: deque[Snapshot] = deque()
 
-    def hear(host: RemoteHost) -> None:
-        if count and (given[host] >= count or host.is_slow):
+    def on_update(host: RemoteHost) -> None:
+        if count and (received[host] >= count or host.is_slow):
             return
-        given[host] += bool(count)
+        if count:  # an endless stream must not hold on to hosts that have left
+            received[host] += 1
         if host.failure:
             now = round(time.time(), 3)
-            lines.put_nowait(Snapshot(time=now, host=host.place.host, error=host.failure))
+            pending.append(Snapshot(time=now, host=host.target.host, error=host.failure))
         elif host.snapshot:
-            lines.put_nowait(host.snapshot)
+            pending.append(host.snapshot)
 
-    def done(host: RemoteHost) -> bool:
-        return bool(count and (given[host] >= count or (host.failure and not host.is_slow)))
+    def is_done(host: RemoteHost) -> bool:
+        return bool(count and (received[host] >= count or (host.failure and not host.is_slow)))
 
-    async with Fleet(host_selection(options), how, hear) as fleet:
-        _check_fleet_started(fleet, count)
-        while (
-            not (fleet.ended or (count and all(map(done, fleet.hosts.values())))) or lines.qsize()
-        ):
+    async with Fleet(hosts, watch, on_update) as fleet:
+        if fleet.failure:
+            if count or fleet.failure.code != "job_not_running":  # only an endless stream waits
+                raise GputopError(fleet.failure)
+            print_note(f"gputop: {fleet.failure.message} Waiting for it.")
+        while pending or not (fleet.ended or (count and all(map(is_done, fleet.hosts.values())))):
             await asyncio.sleep(_POLL_INTERVAL_S)
-            while lines.qsize():
-                show(snapshot := lines.get_nowait())
-                if snapshot.error and not options.json:
+            while pending:
+                show(snapshot := pending.popleft())
+                if snapshot.error and not as_json:
                     print_failure(snapshot.error)
         if fleet.failure and fleet.ended:
-            print_note(
-                f"gputop: Job {options.job} is over."
-                if fleet.failure.code == "no_such_job"
-                else fleet.failure.message
-            )
+            is_over = fleet.failure.code == "no_such_job"
+            print_note(f"gputop: Job {hosts.job} is over." if is_over else fleet.failure.message)
 
 
-def _format_host_table(rows: list[HostRow]) -> str:
+def _format_hosts(rows: list[HostRow], config: Config) -> str:
+    """Return a row for each host, or the whole snapshot if there is only one host."""
+    if len(rows) == 1 and rows[0].snapshot and not rows[0].error:
+        return format_snapshot(rows[0].snapshot, config.columns)
     rows = sort_host_rows(rows, HOST_COLUMNS[-1], False)
-    cells = [[c.title for c in HOST_COLUMNS], *([c.text(r) for c in HOST_COLUMNS] for r in rows)]
-    return "\n".join(align_columns(cells, [column.left for column in HOST_COLUMNS]))
+    cells = [[c.title for c in HOST_COLUMNS], *([c.format(r) for c in HOST_COLUMNS] for r in rows)]
+    return "\n".join(align_columns(cells, [column.align_left for column in HOST_COLUMNS]))
 
 
 async def _print_tables(
-    options: argparse.Namespace, config: Config, how: WatchOptions, count: int
+    hosts: HostSelection, watch: WatchOptions, count: int, config: Config
 ) -> None:
-    board = FleetTable()
-    async with Fleet(host_selection(options), how, board.hear) as fleet:
-        for number in range(count):
-            await asyncio.sleep(how.interval_s * bool(number))
+    table = FleetTable()
+    async with Fleet(hosts, watch, table.add_sample) as fleet:
+        for index in range(count):
+            await asyncio.sleep(watch.interval_s if index else 0)
             await fleet.wait_for_hosts()
-            board.update_outliers(fleet)
-            first, *_ = rows = board.rows(fleet)
-            if len(rows) == 1 and first.snapshot and not first.error:
-                text = format_snapshot(first.snapshot, config.columns)
-            else:
-                text = _format_host_table(rows)
-            print("\n" * bool(number) + text, flush=True)
-    troubles = (row.error for row in rows if row.error)
-    for trouble in {trouble.code: trouble for trouble in troubles}.values():
-        print_failure(trouble)
+            table.update_outliers(fleet)
+            rows = table.rows(fleet)
+            print(("\n" if index else "") + _format_hosts(rows, config), flush=True)
+    for failure in {row.error.code: row.error for row in rows if row.error}.values():
+        print_failure(failure)
 
 
 async def print_fleet(
-    options: argparse.Namespace,
-    config: Config,
-    selection: SnapshotFilter,
-    count: int | None,
-    show: Callable[[Snapshot], None],
+    hosts: HostSelection, options: Options, config: Config, count: int | None, show: SnapshotPrinter
 ) -> None:
-    cancel_on_broken_pipe()
-    how = WatchOptions(config.interval, selection, options.window)
+    watch = WatchOptions(config.interval, options.selection, options.window_s)
     if options.json or options.csv:
-        await _stream_snapshots(options, how, count, show)
+        await _stream_snapshots(hosts, watch, count, show, options.json)
     else:
-        await _print_tables(options, config, how, count or 1)
+        await _print_tables(hosts, watch, count or 1, config)

@@ -1,7 +1,8 @@
-"""A command that runs as if gputop were not between it and its caller."""
+"""Runs a command as if gputop were not between it and its caller."""
 
 import _thread
 import asyncio
+import logging
 import os
 import resource
 import signal
@@ -10,7 +11,10 @@ import threading
 import time
 from contextlib import suppress
 
-from gputop.cli.commands.run.main import RESTORED_SIGNALS
+from gputop.base.suppress import log_errors
+from gputop.cli.commands.run.launch import RESTORED_SIGNALS
+
+logger = logging.getLogger(__name__)
 
 _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED_SIGNALS = {
@@ -29,71 +33,73 @@ class _GroupSignalDetector:
     """
 
     def __init__(self) -> None:
-        self._line, theirs = socket.socketpair()
+        self._socket, theirs = socket.socketpair()
         if os.fork() == 0:
             try:
                 os.dup2(theirs.fileno(), 0)
                 os.closerange(1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-                while number := os.read(0, 1):
-                    os.write(
-                        0, b"y" if signal.sigtimedwait(number, _GROUP_SIGNAL_TIMEOUT_S) else b"n"
-                    )
+                while signums := os.read(0, 1):  # one byte, which serves as a set of one signal
+                    received = signal.sigtimedwait(signums, _GROUP_SIGNAL_TIMEOUT_S)
+                    os.write(0, b"y" if received else b"n")
             finally:
                 os._exit(0)
         theirs.close()
 
-    def got(self, number: int) -> bool:
-        with suppress(OSError):
-            self._line.sendall(bytes([number]))
-            return self._line.recv(1) == b"y"
+    def has_received(self, signum: int) -> bool:
+        with log_errors(logger, "ask whether the group was signalled", OSError):
+            self._socket.sendall(bytes([signum]))
+            return self._socket.recv(1) == b"y"
         return False
 
 
 class ChildProcess:
-    """Start it before any thread, so that every thread leaves these signals to it."""
+    """The running command, to which signals that were sent to gputop alone are forwarded.
+
+    Create it before any thread, so that every thread inherits the mask that blocks them.
+    """
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED_SIGNALS)
-        self._witness = _GroupSignalDetector()
+        self._detector = _GroupSignalDetector()
         self.pid = os.posix_spawnp(
             command[0], command, environment, setsigmask=mask, setsigdef=RESTORED_SIGNALS
         )
-        self.status = 0  # negative for a signal
+        self._returncode = 0  # negative for a signal
         self._ended_at: float | None = None
         self._ended = threading.Event()
-        for work in (self._wait, self._pass_signals_on):
+        for work in (self._wait, self._forward_signals):
             threading.Thread(target=work, daemon=True).start()
 
     def _wait(self) -> None:
         # It is never reaped, so that its pid cannot pass to another process while we signal it.
         if end := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT):
-            self.status = end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
+            self._returncode = end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
         self._ended_at = time.monotonic()
         self._ended.set()
 
-    def _pass_signals_on(self) -> None:
+    def _forward_signals(self) -> None:
         while info := signal.sigwaitinfo(_FORWARDED_SIGNALS):
             if self._ended_at and time.monotonic() > self._ended_at + _EXIT_GRACE_S:
                 if info.si_signo in (*_KEYBOARD_SIGNALS, signal.SIGTERM):
                     _thread.interrupt_main()
-            elif not self._witness.got(info.si_signo) and info.si_pid != self.pid:
-                with suppress(PermissionError):
+            elif not self._detector.has_received(info.si_signo) and info.si_pid != self.pid:
+                with log_errors(logger, "forward a signal", PermissionError):
                     os.kill(self.pid, info.si_signo)
 
-    async def ended(self) -> None:
+    async def wait_async(self) -> None:
         while not self._ended.is_set():
             await asyncio.sleep(0.02)
 
     def wait(self) -> None:
         self._ended.wait()
 
-    def end_alike(self) -> int:
-        """Die of the signal that killed it, or give its status."""
-        if self.status < 0:
+    def propagate_exit(self) -> int:
+        """Die of the signal that killed the command, or return its exit status."""
+        if self._returncode < 0:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             with suppress(OSError):  # SIGKILL has no handler to reset
-                signal.signal(-self.status, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [-self.status])
-            signal.raise_signal(-self.status)
-        return self.status if self.status >= 0 else 128 - self.status
+                signal.signal(-self._returncode, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [-self._returncode])
+            signal.raise_signal(-self._returncode)
+        return self._returncode if self._returncode >= 0 else 128 - self._returncode

@@ -1,35 +1,31 @@
 """Turns dynolog's daemon flags, in gflags syntax, into those of `gputop serve`."""
 
-import argparse
 import re
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-DEFAULT_DYNO_PORT = 1778
-_DEFAULT_PROMETHEUS_HOST, _DEFAULT_PROMETHEUS_PORT = "127.0.0.1", 8080
+from gputop.cli.options.common import UsageError
+from gputop.linux.files import FileTooLargeError, read_text
+
+_DEFAULT_DYNO_PORT = 1778
+_DEFAULT_PROMETHEUS_HOST = "127.0.0.1"
+_DEFAULT_PROMETHEUS_PORT = 8080
 _BOOL_FLAGS = ("enable_ipc_monitor", "enable_gpu_monitor", "use_JSON", "use_prometheus")
-_HOST_INTERVAL_FLAG, _GPU_INTERVAL_FLAG = (
-    "kernel_monitor_reporting_interval_s",
-    "dcgm_reporting_interval_s",
-)
+_HOST_INTERVAL_FLAG = "kernel_monitor_reporting_interval_s"
+_GPU_INTERVAL_FLAG = "dcgm_reporting_interval_s"
 _DEFAULT_INTERVALS_S = {_HOST_INTERVAL_FLAG: 60, _GPU_INTERVAL_FLAG: 10}
 _IGNORED_INTERVAL_FLAGS = ("perf_monitor_reporting_interval_s", "tpu_reporting_interval_s")
 _INTERVAL_FLAGS = (*_DEFAULT_INTERVALS_S, *_IGNORED_INTERVAL_FLAGS)
-_VALUE_FLAGS = (
-    "port",
-    "dcgm_lib_path",
-    "flagfile",
-    "prometheus_address",
-    "prometheus_port",
-    *_INTERVAL_FLAGS,
-)
-_TRUE_WORDS, _FALSE_WORDS = ("1", "t", "true", "y", "yes"), ("0", "f", "false", "n", "no")
+_VALUE_FLAGS = ("port", "dcgm_lib_path", "flagfile", "prometheus_address", "prometheus_port")
+_TRUE_WORDS = ("1", "t", "true", "y", "yes")
+_FALSE_WORDS = ("0", "f", "false", "n", "no")
 _MAX_FLAGFILE_BYTES = 64 << 10
 _MAX_FLAGFILE_DEPTH = 8
 _NO_SINK_ADVICE = (
     "gputop has no such sink. Send the lines of --use_JSON, or of gputop --json, to it"
 )
-# a pattern of flags: what to do in their place
+# What to do in place of the flags that match each pattern.
 UNSUPPORTED_FLAGS = {
     r"dcgm_standalone_address": "use --dcgm HOST:PORT",
     r"dcgm_major_version": "leave it out; gputop works with DCGM 3 and 4 as it finds them",
@@ -51,91 +47,84 @@ UNSUPPORTED_FLAGS = {
 }
 
 
-class DynologFlagError(Exception):
-    pass
-
-
 def _read_flagfile(name: str, depth: int) -> Iterator[tuple[str, str]]:
     if depth >= _MAX_FLAGFILE_DEPTH:
-        raise DynologFlagError(
+        raise UsageError(
             f"flag files include each other more than {_MAX_FLAGFILE_DEPTH} deep, at {name!r}"
         )
     try:
-        with Path(name).open("rb") as file:
-            content = file.read(_MAX_FLAGFILE_BYTES + 1)
-        if len(content) > _MAX_FLAGFILE_BYTES:
-            raise DynologFlagError(
-                f"the flag file {name!r} is over {_MAX_FLAGFILE_BYTES >> 10} KiB"
-            )
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
+        text = read_text(Path(name), _MAX_FLAGFILE_BYTES)
+    except FileTooLargeError:
+        limit_kib = _MAX_FLAGFILE_BYTES >> 10
+        raise UsageError(f"the flag file {name!r} is over {limit_kib} KiB") from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        raise DynologFlagError(f"cannot read the flag file {name!r}: {cause}") from None
+        raise UsageError(f"cannot read the flag file {name!r}: {cause}") from None
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if line and not line.startswith("#"):
             try:
                 yield from _parse_flags([line] if "=" in line else line.split(None, 1), depth + 1)
-            except DynologFlagError as error:
-                raise DynologFlagError(f"in {name!r}, line {number}: {error}") from None
+            except UsageError as error:
+                raise UsageError(f"in {name!r}, line {number}: {error}") from None
 
 
 def _find_advice(name: str) -> str | None:
-    named = (flags for flags in UNSUPPORTED_FLAGS if re.fullmatch(f"(no)?(?:{flags})", name))
-    return UNSUPPORTED_FLAGS.get(next(named, ""))
+    for pattern, advice in UNSUPPORTED_FLAGS.items():
+        if re.fullmatch(f"(no)?(?:{pattern})", name):
+            return advice
+    return None
 
 
 def _parse_flags(words: list[str], depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Yield each flag's name and value. A boolean flag's is "true", or else empty."""
     rest = iter(words)
     for word in rest:
         flag, equals, value = map(str.strip, word.partition("="))
         name = flag.lstrip("-").replace("-", "_") if flag.startswith("-") else ""
+        is_negated = name.startswith("no")
         if name.removeprefix("no") in _BOOL_FLAGS:
-            if equals and (
-                name.startswith("no") or value.lower() not in _TRUE_WORDS + _FALSE_WORDS
-            ):
-                raise DynologFlagError(f"--{name} is true or false, not {value!r}")
-            on = not name.startswith("no") and (not equals or value.lower() in _TRUE_WORDS)
-            yield name.removeprefix("no"), "on" * on
-        elif name in _VALUE_FLAGS:
+            if equals and (is_negated or value.lower() not in _TRUE_WORDS + _FALSE_WORDS):
+                raise UsageError(f"--{name} is true or false, not {value!r}")
+            is_on = not is_negated and (not equals or value.lower() in _TRUE_WORDS)
+            yield name.removeprefix("no"), "true" if is_on else ""
+        elif name in _VALUE_FLAGS + _INTERVAL_FLAGS:
             if not (value := value if equals else next(rest, "")):
-                raise DynologFlagError(f"--{name} needs a value")
+                raise UsageError(f"--{name} needs a value")
             yield from _read_flagfile(value, depth) if name == "flagfile" else [(name, value)]
         elif not (advice := _find_advice(name)):
-            raise DynologFlagError(
-                f"unrecognized argument {word[:80]!r}; gputop serve --help lists them"
-            )
-        elif not (name.startswith("no") or (equals and value.lower() in ("false", "no"))):
-            raise DynologFlagError(f"--{name} is a flag of dynolog's with no use here: {advice}")
+            raise UsageError(f"unrecognized argument {word[:80]!r}; gputop serve --help lists them")
+        elif not (is_negated or (equals and value.lower() in ("false", "no"))):
+            raise UsageError(f"--{name} is a flag of dynolog's with no use here: {advice}")
 
 
-def _parse_int_flag(flags: dict[str, str], name: str, default: int, most: int) -> int:
+def _parse_int_flag(flags: dict[str, str], name: str, default: int, maximum: int) -> int:
     text = flags.get(name, str(default))
-    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= most:
-        raise DynologFlagError(f"--{name} is a whole number from 1 to {most}, not {text!r}")
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= maximum:
+        raise UsageError(f"--{name} is a whole number from 1 to {maximum}, not {text!r}")
     return int(text)
 
 
-def apply_flags(words: list[str], options: argparse.Namespace) -> None:
-    """`words` are those that gputop's own grammar does not know, whose flags come first."""
-    flags = dict(_parse_flags(words))
-    port = _parse_int_flag(flags, "port", DEFAULT_DYNO_PORT, 65535)
+def translate_dynolog_flags(args: Namespace) -> dict[str, object]:
+    """Return the options that `args.unknown_flags` set, where gputop's own flags have not."""
+    flags = dict(_parse_flags(args.unknown_flags))
+    monitors_gpus = bool(flags.get("enable_gpu_monitor"))
+    options: dict[str, object] = {
+        "embed_dcgm": monitors_gpus,
+        "dcgm_library": flags.get("dcgm_lib_path"),
+    }
+    dyno_port = _parse_int_flag(flags, "port", _DEFAULT_DYNO_PORT, 65535)
     if "port" in flags or flags.get("enable_ipc_monitor"):
-        options.dyno_port = options.dyno_port or port
-    if flags.get("use_prometheus") and not options.prometheus:
+        options.update(dyno_port=args.dyno_port or dyno_port)
+    if flags.get("use_prometheus") and not args.prometheus:
         host = flags.get("prometheus_address", _DEFAULT_PROMETHEUS_HOST).strip("[]")
-        options.prometheus = (
-            host,
-            _parse_int_flag(flags, "prometheus_port", _DEFAULT_PROMETHEUS_PORT, 65535),
-        )
-    every = {
+        port = _parse_int_flag(flags, "prometheus_port", _DEFAULT_PROMETHEUS_PORT, 65535)
+        options.update(prometheus=(host, port))
+    intervals_s = {
         name: _parse_int_flag(flags, name, _DEFAULT_INTERVALS_S.get(name, 1), 86400)
         for name in _INTERVAL_FLAGS
     }
-    gpus = bool(flags.get("enable_gpu_monitor"))
-    options.own_dcgm, options.dcgm_library = gpus, flags.get("dcgm_lib_path")
-    options.report_s = None
     if flags.get("use_JSON"):
-        options.report_s = min(
-            every[_HOST_INTERVAL_FLAG], every[_GPU_INTERVAL_FLAG if gpus else _HOST_INTERVAL_FLAG]
-        )
+        host_s = intervals_s[_HOST_INTERVAL_FLAG]
+        gpu_s = intervals_s[_GPU_INTERVAL_FLAG]
+        options.update(report_s=min(host_s, gpu_s) if monitors_gpus else host_s)
+    return options

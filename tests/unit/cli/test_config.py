@@ -1,7 +1,6 @@
-"""The config file, and shell completion."""
+"""The config file."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -13,7 +12,7 @@ from gputop.model.config import Config
 from tests.fakes.machine import ROOT
 
 
-def checked(tmp_path, text, *arguments):
+def load(tmp_path, text, *arguments):
     path = tmp_path / "config.toml"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return resolve_tui_config(parse_arguments(["--config", str(path), *arguments]))
@@ -40,14 +39,14 @@ def checked(tmp_path, text, *arguments):
         ("[keys]\nsort = '-'", "keys.sort is '-', which is already"),
         ("[keys]\ncapture = 't'", "keys.capture is 't', which is already"),
         ("[keys]\ncapture = 'x'\nlive = 'x'", "keys.live is 'x', which is already: keys.capture"),
-        ("tree = true".encode("utf-16"), "not UTF-8"),
+        ("# caf\xe9".encode("latin-1"), "not UTF-8"),
         ("#" * (2 << 20), "over 1 MiB"),
     ],
     ids=lambda value: ascii(value)[:30],
 )
 def test_a_mistake_names_its_key(tmp_path, text, words):
     with pytest.raises(GputopError) as caught:
-        checked(tmp_path, text)
+        load(tmp_path, text)
     failure = caught.value.failure
     assert (failure.code, "config.toml" in failure.message) == ("bad_config", True)
     assert words in f"{failure.message} {failure.fix}"
@@ -55,41 +54,19 @@ def test_a_mistake_names_its_key(tmp_path, text, words):
 
 def test_the_command_line_overrules_the_file(tmp_path):
     text = "\ufeffinterval = '500ms'\r\nidle_after = '1h'\r\ntheme = 'light'\r\n"
-    config = checked(tmp_path, text)
+    config = load(tmp_path, text)
     assert (config.interval, config.idle_after, config.theme) == (0.5, 3600, "light")
-    config = checked(tmp_path, text, "-i", "1", "--theme", "mono")
+    config = load(tmp_path, text, "-i", "1", "--theme", "mono")
     assert (config.interval, config.theme) == (1, "mono")
     assert resolve_config(parse_arguments([])) == Config(dcgm="off")  # with no file
 
 
+def test_a_file_in_utf_16_reads_like_any_other(tmp_path):
+    assert load(tmp_path, "tree = true".encode("utf-16")).tree
+    with pytest.raises(GputopError, match="theme = light"):
+        load(tmp_path, "tree = true\ntheme = light".encode("utf-16"))
+
+
 def test_the_manuals_example_works(tmp_path):
     example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/keys.md").read_text(), re.DOTALL)[1]
-    assert checked(tmp_path, example).keys
-
-
-def test_the_usual_place_is_read_and_a_named_file_must_exist(machine):
-    job = machine.job(SLURM_JOB_ID="7")
-    machine.configure("[columns]\ngpu = ['fan', 'energy']\nprocess = ['type', 'pid']")
-    rows = [line.split() for line in machine.run("-p", job.pid).stdout.splitlines()]
-    assert ["0", "Stand-in", "55%", "2.0kWh"] in rows
-    assert ["C", str(job.pid)] in rows
-    assert machine.json("--config", "absent.toml", status=1)["error"]["code"] == "bad_config"
-
-
-def test_bash_completes_commands_and_options(machine):
-    script = machine.run("completion", "bash").stdout
-
-    def offered(*words):
-        line = f"COMP_WORDS=(gputop {' '.join(words)}); COMP_CWORD={len(words)}"
-        function = '$(complete -p gputop | sed "s/.*-F //; s/ .*//")'
-        ask = f'{script}\n{line}; {function}; echo "${{COMPREPLY[@]}}"'
-        result = subprocess.run(
-            ["bash"], input=ask, capture_output=True, text=True, cwd=machine.folder
-        )
-        return result.stdout.split()
-
-    (machine.folder / "trace.json").touch()
-    assert sorted(offered("cap")) == ["capture", "captures"]
-    assert offered("--repl") == ["--replay"]
-    assert offered("--theme", "mo") == ["mono"]
-    assert offered("view", "tra") == ["trace.json"]
+    assert load(tmp_path, example).keys

@@ -1,6 +1,7 @@
-"""Standard output, whose errors can be told from all others."""
+"""Wraps standard output, so that its errors can be told from all others."""
 
 import io
+import locale
 import os
 import select
 import sys
@@ -34,10 +35,16 @@ def install() -> None:
         )
 
 
+def is_utf8() -> bool:
+    """Return whether both the locale and stdout take UTF-8."""
+    encodings = sys.stdout.encoding, locale.nl_langinfo(locale.CODESET)
+    return all("utf" in name.lower() for name in encodings)
+
+
 def is_pipe_closed() -> bool:
-    watch = select.poll()
-    watch.register(1, 0)  # errors are always reported
-    return bool(watch.poll(0))
+    poller = select.poll()
+    poller.register(1, 0)  # errors are always reported
+    return bool(poller.poll(0))
 
 
 def discard() -> None:

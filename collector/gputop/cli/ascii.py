@@ -1,0 +1,7 @@
+"""Replaces the signs and lines that reports use with ASCII."""
+
+_SIGNS = str.maketrans("µ×·─│└", "ux.-|+")
+
+
+def to_ascii(text: str) -> str:
+    return text.translate(_SIGNS).replace("±", "+-").replace("→", "->")

@@ -1,0 +1,79 @@
+"""Captures processes of one host."""
+
+import asyncio
+import importlib
+from pathlib import Path
+
+from gputop.cli.commands.capture import Options
+from gputop.cli.commands.capture.progress import StagePrinter, print_kineto_risks
+from gputop.cli.commands.capture.targets import connect_to_host, resolve_targets
+from gputop.cli.output.capture_results import CaptureResults, print_cupti_status
+from gputop.cli.output.console import print_note
+from gputop.cli.signals import unwind_on_exit_signals
+from gputop.errors.failure import Failure
+from gputop.model.capture import CaptureStage, RawCapture
+from gputop.model.capture_text import detach_unknown_message, format_capture_length, hold_warning
+from gputop.store.paths import check_writable, output_path
+
+
+def _preload_analysis() -> None:
+    for name in ("gputop.analysis.report", "gputop.present.text", "gputop.store.captures"):
+        importlib.import_module(name)
+
+
+class _Capture:
+    """One run of the command, and what must still be known if it is interrupted."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        length = format_capture_length(options.duration_ns, options.recipe)
+        self._stages = StagePrinter(f"recording for {length}")
+        self.host = options.fleet.hosts[0] if options.fleet else None
+        self.paths: dict[int, Path] = {}
+        self.interrupt_messages: dict[int, str] = {}
+
+    def _on_stage(self, pid: int, stage: CaptureStage) -> None:
+        self._stages.print(pid, stage)
+        if stage == CaptureStage.ATTACHING:
+            self.interrupt_messages[pid] = detach_unknown_message(pid, self.host)
+        elif stage == CaptureStage.WARMING:
+            message = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
+            self.interrupt_messages[pid] = message
+            # There is a second to spare. If an import fails, it fails again where it is needed.
+            asyncio.get_running_loop().run_in_executor(None, _preload_analysis)
+
+    async def run(self) -> dict[int, RawCapture | Failure]:
+        """Name and check every file, and only then touch the jobs."""
+        options = self._options
+        async with connect_to_host(options) as client:
+            targets = await resolve_targets(client, options.pids)
+            for target in targets:
+                path = output_path(options.output, target.pid, len(targets) > 1, client.host)
+                check_writable(path, options.force)
+                self.paths[target.pid] = path
+            if options.counting:
+                print_note(hold_warning(options.counting))
+            print_kineto_risks(options.recipe)
+            return await client.capture(
+                targets,
+                options.duration_ns,
+                self._on_stage,
+                api=options.api,
+                recipe=options.recipe,
+                counting=options.counting,
+            )
+
+
+def capture_processes(options: Options) -> int:
+    """Capture, save and report. Return the exit status."""
+    unwind_on_exit_signals()
+    capture = _Capture(options)
+    try:
+        outcomes = asyncio.run(capture.run())
+    except (KeyboardInterrupt, SystemExit):
+        for message in capture.interrupt_messages.values():
+            print_note(message)
+        raise
+    results = CaptureResults.save_and_analyse(outcomes, capture.paths, capture.host, options.force)
+    print_cupti_status([o.info for o in outcomes.values() if isinstance(o, RawCapture)])
+    return results.show(options)

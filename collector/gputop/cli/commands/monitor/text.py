@@ -1,0 +1,73 @@
+"""Prints the monitor's snapshots as a plain table, as JSON or as CSV."""
+
+import itertools
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gputop.cli.commands.monitor import Options
+from gputop.cli.config import resolve_config, sampling_from_config
+from gputop.cli.output.console import print_json, print_note
+from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
+from gputop.errors.codes.fleet import FLEET_FAILURES
+from gputop.model.config import Config
+from gputop.model.snapshot import Snapshot, filter_snapshot
+from gputop.present.monitor.snapshot_text import format_snapshot
+from gputop.service.sample_once import is_collector_absent, sample_once
+
+SnapshotPrinter = Callable[[Snapshot], None]
+
+_MAX_REPLAY_PAUSE_S = 60
+_OUTAGE_CODES = ("collector_silent", *FLEET_FAILURES)
+
+
+def _make_printer(options: Options, config: Config) -> SnapshotPrinter:
+    if options.json:
+        return print_json
+    if options.csv:
+        from gputop.present.monitor.snapshot_csv import CsvWriter
+
+        return CsvWriter(sys.stdout).write
+    gaps = itertools.chain([""], itertools.repeat("\n"))
+
+    def print_table(snapshot: Snapshot) -> None:
+        print(next(gaps) + format_snapshot(snapshot, config.columns), flush=True)
+
+    return print_table
+
+
+def _replay(path: Path, options: Options, config: Config, count: int | None) -> None:
+    from gputop.history.recording import RecordingReader
+
+    recording = RecordingReader(path, options.fleet.hosts[0] if options.fleet else None)
+    show = _make_printer(options, config)
+    last_time = None
+    for snapshot in itertools.islice(recording, count):
+        if options.speed and last_time is not None:
+            pause_s = max(0, min(snapshot.steady_time - last_time, _MAX_REPLAY_PAUSE_S))
+            time.sleep(pause_s / options.speed)
+        # A collector that was silent is data, and so is another host that was down.
+        down = snapshot.error and (len(recording.hosts) > 1 or snapshot.error.code in _OUTAGE_CODES)
+        show(snapshot if down else filter_snapshot(snapshot, options.selection))
+        last_time = snapshot.steady_time
+    for warning in recording.warnings:
+        print_note(f"gputop: {warning}")
+
+
+def print_snapshots(options: Options) -> None:
+    """Print as many snapshots as were asked for: by default one table, or an endless stream."""
+    config = resolve_config(options)
+    count = options.count or (None if options.json or options.csv else 1)
+    needs_collector = options.socket or options.demo or options.fleet or options.window_s
+    if options.replay:
+        _replay(options.replay, options, config, count)
+    elif count == 1 and not needs_collector and (options.dcgm or is_collector_absent()):
+        with fast_imports():
+            snapshot = sample_once(sampling_from_config(config))
+        _make_printer(options, config)(filter_snapshot(snapshot, options.selection))
+    else:
+        with fast_imports():
+            import_asyncio_without_ssl()
+            from gputop.cli.commands.monitor.stream import print_stream
+        print_stream(options, config, count, _make_printer(options, config))

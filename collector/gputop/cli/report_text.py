@@ -1,0 +1,54 @@
+"""Lays out a report as plain text: in full for a file, and in brief after a capture."""
+
+from gputop.model.capture import CaptureInfo
+from gputop.model.report import Report
+from gputop.model.trace import Trace
+from gputop.present.report import tables
+from gputop.present.report.counters import counter_blocks, counter_tables
+from gputop.present.report.headline import describe_trace, headline_facts
+from gputop.present.report.paragraphs import text_blocks
+from gputop.present.text import MAX_COUNTER_ROWS, MAX_ROWS, format_blocks
+
+_MAX_GRAPH_TABLES = 3
+_MAX_COUNTER_TABLES = 3
+_MAX_BRIEF_ROWS = 5
+
+
+def format_report(trace: Trace, report: Report, show_all: bool) -> str:
+    graphs = tables.graph_tables(report)
+    shown = [
+        *tables.kernel_tables(report),
+        *(graphs if show_all else graphs[: 1 + _MAX_GRAPH_TABLES]),
+        *tables.time_tables(report),
+        *tables.host_tables(report),
+    ]
+    counters = counter_blocks(report)
+    if not show_all and not report.counter_summary:  # Kineto's have a table for each counter
+        hidden = counter_tables(report)[_MAX_COUNTER_TABLES:]
+        counters = [block for block in counters if block not in hidden]
+    lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
+    lines += format_blocks(text_blocks(report, "Record for longer."))
+    counter_rows = MAX_COUNTER_ROWS if report.counter_summary else MAX_ROWS
+    lines += format_blocks(counters, None if show_all else counter_rows, "--all lists them")
+    lines += format_blocks(shown, None if show_all else MAX_ROWS, "--all lists them")
+    return "\n".join(lines).rstrip()
+
+
+def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> list[str]:
+    """Return the top kernels and the findings. `longer_hint` says how to record for longer."""
+    calls = ("Runtime calls", "RUNTIME CALL") if info.via else ("Driver calls", "DRIVER CALL")
+    ranges = ("Annotations", "ANNOTATION") if info.via else ("NVTX ranges", "NVTX RANGE")
+    host_tables = [
+        tables.operator_table(report),
+        tables.totals_table(*calls, report.api_calls),
+        tables.totals_table(*ranges, report.ranges),
+    ]
+    counters = counter_blocks(report, with_errors=False)
+    return [
+        "  ".join(headline_facts(info, report)),
+        "",
+        *format_blocks(tables.kernel_tables(report), MAX_ROWS, "--json lists all"),
+        *format_blocks(host_tables, _MAX_BRIEF_ROWS, "--json lists all"),
+        *format_blocks(text_blocks(report, longer_hint)),
+        *format_blocks(counters, MAX_COUNTER_ROWS, "--json lists all"),
+    ]
