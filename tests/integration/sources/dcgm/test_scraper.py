@@ -81,7 +81,7 @@ def test_an_exporters_odd_lines(server):
     assert "exporter of this host" in reading.notes[uuid(2)]
 
 
-def test_an_exporters_zeros_on_a_busy_gpu_are_stale(server):
+def test_bug_27_an_exporters_zeros_on_a_busy_gpu_are_stale(server):
     server.page = ""
     for gpu, active in ((A, 0), (B, 0.99)):
         server.page += line("DEV_GPU_UTIL", 100, gpu) + line("PROF_GR_ENGINE_ACTIVE", active, gpu)
