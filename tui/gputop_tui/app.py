@@ -1,4 +1,4 @@
-"""The application: a connection to a collector, and the monitor screen."""
+"""The application: it opens the first screen, and feeds the monitor with snapshots."""
 
 import asyncio
 import dataclasses
@@ -32,6 +32,8 @@ _MULTI_HOST_NOTICE = "This recording is of several hosts; add --host NAME to pla
 
 
 class GputopApp(App[None]):
+    """Shows the monitor, the fleet or trace files, as the settings say."""
+
     CSS_PATH = "gputop.tcss"
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
@@ -42,20 +44,23 @@ class GputopApp(App[None]):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.settings = settings
-        self.chosen_keys = Keymap(settings.config.keys)
+        self.keymap = Keymap(settings.config.keys)
         self._theme_filters = theme_filters(settings.config.theme)
+        self.monitor: MonitorScreen  # set only if the monitor of this host is shown
+        self.fleet_screen: FleetScreen | None = None
+        # These two are printed after the screen is gone, where their text can be copied.
         self.saved: list[str] = []
         self.failure: Failure | None = None
-        self.fleet: FleetScreen | None = None
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*self._theme_filters, *super().get_line_filters()]
 
     @property
-    def tracing(self) -> list[int]:
+    def traced_pids(self) -> list[int]:
         """The processes whose capture or live kernels are under way."""
-        monitor = self.fleet.opened if self.fleet else getattr(self, "monitor", None)
-        return [] if monitor is None or monitor.recording else monitor.captures.tracing
+        fleet = self.fleet_screen
+        monitor = fleet.host_screen if fleet else getattr(self, "monitor", None)
+        return [] if monitor is None or monitor.is_recorded else monitor.captures.traced_pids
 
     async def on_mount(self) -> None:
         self.set_class(self.settings.ascii_only, "ascii")
@@ -66,92 +71,92 @@ class GputopApp(App[None]):
         elif self.settings.fleet and not self.settings.replay:
             from gputop_tui.fleet.screen import FleetScreen
 
-            self.fleet = FleetScreen(self.settings, self.settings.fleet, self.saved)
-            await self.push_screen(self.fleet)
-            self.run_worker(self.fleet.follow(), group="fleet")
+            self.fleet_screen = FleetScreen(self.settings, self.settings.fleet, self.saved)
+            await self.push_screen(self.fleet_screen)
+            self.run_worker(self.fleet_screen.run_fleet(), group="fleet")
         else:
-            await self.watch_gpus(self.settings.demo)
+            await self._start_monitor(self.settings.demo)
 
     async def on_unmount(self) -> None:
-        """Textual does not wait for its workers, and a step of a job should end in order."""
-        if self.fleet:
-            await self.fleet.fleet.close()
+        """Close the fleet, so that its Slurm steps end cleanly: Textual awaits no worker."""
+        if self.fleet_screen:
+            await self.fleet_screen.fleet.close()
 
     def on_viewer_screen_failed(self, event: "ViewerScreen.Failed") -> None:
-        """Told after the screen is gone, where a command in it can be copied."""
         self.failure = event.failure
         self.exit()
 
+    def on_monitor_screen_demo_requested(self) -> None:
+        self.settings = dataclasses.replace(self.settings, selection=SnapshotFilter())
+        self.call_later(self._start_monitor, demo=True)
+
     def _handle_exception(self, error: Exception) -> None:
-        """Textual's hook for any error of a handler or a worker, which prints a traceback."""
+        """Report running out of memory as a failure, in place of Textual's traceback."""
         if is_out_of_memory(cause := getattr(error, "error", error)):  # a worker's is wrapped
             self.failure = failure_from_exception(cause)
             self.panic()
         else:
             super()._handle_exception(error)
 
-    async def watch_gpus(self, demo: bool) -> None:
+    async def _start_monitor(self, demo: bool) -> None:
         self.monitor = MonitorScreen(self.settings, self.saved)
         if isinstance(self.screen, MonitorScreen):
             await self.switch_screen(self.monitor)
         else:
             await self.push_screen(self.monitor)
         if self.settings.replay:
-            self.run_worker(self._play(self.monitor, self.settings.replay), exclusive=True)
+            self.run_worker(self._replay(self.monitor, self.settings.replay), exclusive=True)
         else:
             self.run_worker(self._stay_connected(self.monitor, demo), exclusive=True)
 
-    async def _play(self, monitor: MonitorScreen, path: Path) -> None:
+    async def _replay(self, monitor: MonitorScreen, path: Path) -> None:
         from gputop.history.player import RecordingPlayer
         from gputop.history.recording import SeekableRecordingReader
 
-        monitor.gpus.waiting_for = "Reading the recording…"
-        chosen = self.settings.fleet.hosts if self.settings.fleet else ()
+        monitor.gpus.placeholder = "Reading the recording…"
+        hosts = self.settings.fleet.hosts if self.settings.fleet else ()
         try:
-            recording = await run_in_daemon_thread(lambda: SeekableRecordingReader(path, *chosen))
+            recording = await run_in_daemon_thread(lambda: SeekableRecordingReader(path, *hosts))
         except GputopError as error:
             self.failure = error.failure
             self.exit()
             return
         with closing(recording):
             player = RecordingPlayer(recording, self.settings.speed)
-            mixed = len(recording.hosts) > 1 and not chosen
-            notices = [_MULTI_HOST_NOTICE] * mixed + recording.warnings
-            monitor.post_message(Pane.Notice(" ".join(notices)))
+            notices = [_MULTI_HOST_NOTICE] if len(recording.hosts) > 1 and not hosts else []
+            monitor.post_message(Pane.Notice(" ".join(notices + recording.warnings)))
             while True:
                 monitor.show_replayed(player, await player.snapshot())
-
-    def on_monitor_screen_demo_wanted(self) -> None:
-        self.settings = dataclasses.replace(self.settings, selection=SnapshotFilter())
-        self.call_later(self.watch_gpus, True)
 
     async def _stay_connected(self, monitor: MonitorScreen, demo: bool) -> None:
         def warn(failure: Failure) -> None:
             monitor.post_message(Pane.Notice(f"{failure.message} {failure.fix}"))
 
-        interval_s = self.settings.interval_s
-        last, lost_at = None, 0.0  # a running collector gets time to come back from a restart
+        last_address = None
+        lost_at = 0.0
         while True:
             began = time.monotonic()
+            # A shared collector gets time to come back from a restart.
+            awaited = last_address if began < lost_at + RECONNECT_TIMEOUT_S else None
             try:
                 async with connect(
-                    self.settings.socket
-                    or (last if began < lost_at + RECONNECT_TIMEOUT_S else None),
-                    interval_s=interval_s,
+                    self.settings.socket or awaited,
+                    interval_s=self.settings.interval_s,
                     demo=demo,
                     own=self.settings.own_collector,
                     sampling=dataclasses.replace(self.settings.sampling, history=False),
                     warn=warn,
                 ) as client:
                     try:
-                        await self._follow(client, monitor)
+                        await self._stream_snapshots(client, monitor)
                     finally:
-                        last, lost_at = client.address, time.monotonic()
+                        last_address = client.address
+                        lost_at = time.monotonic()
             except GputopError as error:
                 monitor.show_disconnected(error.failure)
             await asyncio.sleep(began + _RECONNECT_INTERVAL_S - time.monotonic())
 
-    async def _follow(self, client: Client, monitor: MonitorScreen) -> None:
+    async def _stream_snapshots(self, client: Client, monitor: MonitorScreen) -> None:
         # A collector that has just been restarted knows less than the screen does.
         if monitor.past.snapshot is None:
             monitor.past.history = await client.history()

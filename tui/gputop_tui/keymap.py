@@ -1,14 +1,13 @@
-"""Keys that the config has moved."""
+"""The keys that the config's `[keys]` table has moved."""
 
 import re
 from collections.abc import Mapping
 
-from textual.dom import DOMNode
 from textual.keys import REPLACED_KEYS, key_to_character
 
 from gputop_tui import keys
 
-# The config's name for an action, and its usual key.
+# The config's name for an action, and Textual's name for its default key.
 DEFAULT_KEYS = {
     "capture": "c",
     "counters": "C",
@@ -37,58 +36,50 @@ _NAMED_KEY_RE = re.compile(r"f([1-9]|1[0-2])|ctrl\+[abd-gkln-z]|space|insert|del
 
 
 class KeymapError(Exception):
-    """Its arguments: the cause, and optionally a wrong word and the right ones."""
+    """A mistake in `[keys]`. Its arguments are the cause, and maybe a word and the valid ones."""
 
 
 def _config_key_name(name: str) -> str:
-    """As the config writes it."""
+    """Convert Textual's name of a key to the config's."""
     character = key_to_character(REPLACED_KEYS.get(name, name))
     return character if character and character.strip() and character.isprintable() else name
 
 
 class Keymap:
-    def __init__(self, chosen: Mapping[str, str]) -> None:
-        for action in chosen:
+    """Translates between the default keys and the user's. A bad `[keys]` raises KeymapError."""
+
+    def __init__(self, custom: Mapping[str, str]) -> None:
+        self._default_to_custom: dict[str, str] = {}
+        self._custom_to_default: dict[str, str] = {}
+        for action, key in custom.items():
             if action not in DEFAULT_KEYS:
                 raise KeymapError(f"there is no key keys.{action}", action, DEFAULT_KEYS)
-        self._moved = {
-            _config_key_name(DEFAULT_KEYS[action]): key for action, key in chosen.items()
-        }
-        if "C" in chosen.values():  # a config from before that key had a meaning
-            self._moved.setdefault("C", "(none)")
-        self._usual: dict[str, str] = {}
+            self._default_to_custom[_config_key_name(DEFAULT_KEYS[action])] = key
+            self._custom_to_default[key] = DEFAULT_KEYS[action]
+        if "C" in custom.values():  # valid in any config: the counters then have no key
+            self._default_to_custom.setdefault("C", "(none)")
         taken = {
-            _config_key_name(name): key.meaning
+            _config_key_name(name): binding.description
             for section in keys.HELP_SECTIONS.values()
-            for key in section
-            for names in key.actions
+            for binding in section
+            for names in binding.actions
             for name in names.split(",")
-            if _config_key_name(name) not in self._moved
+            if _config_key_name(name) not in self._default_to_custom
         }
-        for action, key in chosen.items():
-            if not (
-                _NAMED_KEY_RE.fullmatch(key)
-                or (len(key) == 1 and key.strip() and key.isprintable())
-            ):
+        for action, key in custom.items():
+            is_character = len(key) == 1 and key.strip() and key.isprintable()
+            if not (is_character or _NAMED_KEY_RE.fullmatch(key)):
                 raise KeymapError(f"keys.{action} is {key!r}, not a key such as x, f5 or ctrl+k")
             if key in taken:
                 raise KeymapError(f"keys.{action} is {key!r}, which is already: {taken[key]}")
-            taken[key], self._usual[key] = f"keys.{action}", DEFAULT_KEYS[action]
+            taken[key] = f"keys.{action}"
 
     def default_key(self, pressed: str) -> str:
-        """The key that usually does what this one does now; "" if it does nothing."""
-        typed = _config_key_name(pressed)
-        return self._usual.get(typed, "" if typed in self._moved else pressed)
+        """Return the default key of the action that `pressed` now has, or "" if it has none."""
+        key = _config_key_name(pressed)
+        return self._custom_to_default.get(key, "" if key in self._default_to_custom else pressed)
 
-    def label(self, default_key: str) -> str:
-        """Keys as the help and the hints write them, a space apart."""
-        return " ".join(
-            self._moved.get(k.replace("Space", "space"), k) for k in default_key.split(" ")
-        )
-
-
-_DEFAULT_KEYMAP = Keymap({})
-
-
-def get_keymap(node: DOMNode) -> Keymap:
-    return getattr(node.app, "chosen_keys", _DEFAULT_KEYMAP)
+    def label(self, default_label: str) -> str:
+        """Put the user's keys in a label of the help or the key bar, such as "s S"."""
+        moved = self._default_to_custom
+        return " ".join(moved.get(k.replace("Space", "space"), k) for k in default_label.split(" "))

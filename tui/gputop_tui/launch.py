@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture import detach_unknown_message
+from gputop.model.capture_text import detach_unknown_message
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 
@@ -17,11 +17,11 @@ _EXIT_TIMEOUT_S = 3.0
 
 
 def _exit_on_hangup(app: GputopApp, loop: asyncio.AbstractEventLoop) -> None:
-    """Without a SIGHUP, Textual would spin on the closed terminal for ever."""
+    """Exit once the terminal hangs up. With no SIGHUP, Textual would spin on it for ever."""
     terminal = select.poll()
     terminal.register(0, 0)  # a hang-up is always reported
     terminal.poll()
-    with suppress(RuntimeError):
+    with suppress(RuntimeError):  # a SIGHUP has closed the loop already
         loop.call_soon_threadsafe(app.exit)
     time.sleep(_EXIT_TIMEOUT_S)  # Textual can block on writing its last frame to nobody
     os._exit(0)
@@ -36,8 +36,9 @@ async def _run(app: GputopApp) -> None:
 
 
 def run_tui(settings: Settings) -> int:
-    for stale in ("COLUMNS", "LINES"):  # Textual would take these over the terminal's real size
-        os.environ.pop(stale, None)
+    """Run the app, print what the user must know afterwards, and return the exit status."""
+    for name in ("COLUMNS", "LINES"):  # Textual would take these over the terminal's real size
+        os.environ.pop(name, None)
     app = GputopApp(settings)
     # Textual draws on stderr, which may have been sent to a file.
     stderr = os.dup(2)
@@ -51,11 +52,10 @@ def run_tui(settings: Settings) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     for path in app.saved:
         print(f"Saved {path}", flush=True)
-    opened = app.fleet.opened if app.fleet else None
-    for pid in app.tracing:
-        print(
-            detach_unknown_message(pid, opened.followed.place.host if opened else None), flush=True
-        )
+    remote = app.fleet_screen.host_screen if app.fleet_screen else None
+    host = remote.remote_host.target.host if remote else None
+    for pid in app.traced_pids:
+        print(detach_unknown_message(pid, host), flush=True)
     if app.failure:
         raise GputopError(app.failure)
     return app.return_code or 0

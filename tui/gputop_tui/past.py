@@ -1,36 +1,49 @@
-"""What the screen knows of the host: the snapshot on show, and what led up to it."""
+"""The monitor's view of a host's history: the snapshot on screen, and what led up to it."""
 
 import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from gputop.history.series import EventLog, History, MetricTrack, subject_key
+from gputop.history.events import EventLog
+from gputop.history.series import History, MetricTrack, SubjectKey, subject_key
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Event, Gpu, Process, Snapshot
 
 _DEFAULT_CHART_SAMPLES = 120
-_CACHE_SAMPLES, _MAX_CACHE_AGE_S = 3, 3.0
+_MAX_SAMPLES_PER_COLUMN = 4
+_CACHE_SAMPLES = 3
+_MAX_CACHE_AGE_S = 3.0
 
-MetricSubject = Snapshot | Gpu | Process
+Subject = Snapshot | Gpu | Process  # what a metric is of; a snapshot stands for its host
 _T = TypeVar("_T")
 
 
 class HistoryView:
+    """The series and events up to the snapshot on screen, which a pause holds still."""
+
     def __init__(self, interval_s: float) -> None:
         self.interval_s = interval_s
         self.snapshot: Snapshot | None = None
-        self.unselected: Snapshot | None = None  # the same, with what -g, -u and -p leave out
+        self.unfiltered: Snapshot | None = None  # the same, with what -g, -u and -p leave out
         self.history = History()
-        self._kept: dict[str, MetricTrack] = {}
         self.events: tuple[Event, ...] = ()
+        self._pinned: dict[SubjectKey, MetricTrack] = {}
         self._log = EventLog()
-        self._held: dict[Hashable, Any] = {}
-        self._held_for: object = None
+        self._cache: dict[Hashable, Any] = {}
+        self._cache_epoch: object = None
 
     @property
     def now(self) -> float:
-        """The steady time of the snapshot on show."""
+        """The steady time of the snapshot on screen."""
         return self.snapshot.steady_time if self.snapshot else 0
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.snapshot.warnings if self.snapshot else ()
+
+    @property
+    def _host_track(self) -> MetricTrack | None:
+        return self.history.track_for(self.snapshot) if self.snapshot else None
 
     def wall_time(self, steady_time: float) -> float:
         """Convert a time of the history to Unix time, by the host's clock as it is now set."""
@@ -47,65 +60,62 @@ class HistoryView:
             self._log.add(event for event in events if event not in known)
             self.events = tuple(sorted(self._log.after(), key=lambda event: event.steady_time))
 
-    def held(self, key: Hashable, draw: Callable[[], _T]) -> _T:
-        """A small graph, drawn anew every few samples, which is about when it gains a column.
+    def cached(self, key: Hashable, draw: Callable[[], _T]) -> _T:
+        """Return a small chart, drawn anew every few samples: about when it gains a column.
 
-        Moving the graphs is most of what a sample costs, in processor time and on the wire.
+        Moving the charts is most of what a sample costs, in CPU time and on the wire.
         """
-        track = self.snapshot and not self.snapshot.recording and self.history.of(self.snapshot)
-        hold_s = min(_CACHE_SAMPLES * self.interval_s, _MAX_CACHE_AGE_S)
-        if not (track and self.now - track.first_time > hold_s):
+        track = None if self.snapshot and self.snapshot.recording else self._host_track
+        max_age_s = min(_CACHE_SAMPLES * self.interval_s, _MAX_CACHE_AGE_S)
+        if not (track and self.now - track.first_time > max_age_s):
             return draw()
-        if (moment := (math.ceil(self.now / hold_s), track, self.events)) != self._held_for:
-            self._held, self._held_for = {}, moment
-        if key not in self._held:
-            self._held[key] = draw()
-        drawn: _T = self._held[key]
+        if (epoch := (math.ceil(self.now / max_age_s), track, self.events)) != self._cache_epoch:
+            self._cache = {}
+            self._cache_epoch = epoch
+        if key not in self._cache:
+            self._cache[key] = draw()
+        drawn: _T = self._cache[key]
         return drawn
 
-    def keep(self, row: MetricSubject) -> None:
-        """Hold on to this one's past, which the history drops when a process ends."""
-        if track := self.history.of(row):
-            self._kept = {subject_key(row): track}
+    def pin(self, subject: Subject) -> None:
+        """Keep this subject's series, even once the history drops an ended process."""
+        if track := self.history.track_for(subject):
+            self._pinned = {subject_key(subject): track}
 
-    def track(self, row: MetricSubject) -> MetricTrack | None:
-        return self.history.of(row) or self._kept.get(subject_key(row))
+    def track(self, subject: Subject) -> MetricTrack | None:
+        return self.history.track_for(subject) or self._pinned.get(subject_key(subject))
 
-    def end(self, row: MetricSubject) -> float:
-        """Where its graphs end: now, or when a process was last seen."""
-        now, track = self.now, self.track(row)
-        return min(now, track.last_time) if track and isinstance(row, Process) else now
+    def end_time(self, subject: Subject) -> float:
+        """Return where the subject's charts end: now, or when a process was last seen."""
+        track = self.track(subject) if isinstance(subject, Process) else None
+        return min(self.now, track.last_time) if track else self.now
 
-    @property
-    def step_s(self) -> float:
-        """The least time that a graph's column stands for."""
-        if self.snapshot and self.snapshot.recording and (track := self.history.of(self.snapshot)):
-            return max(0.1, round(track.spacing_s or 1, 1))
-        return self.interval_s
-
-    def usual_step_s(self, columns: int) -> float:
-        """So that a graph shows two minutes of samples, once there are that many."""
-        track = self.snapshot and self.history.of(self.snapshot)
-        samples = (self.now - track.first_time) / self.step_s if track else 0
-        return self.step_s * max(
-            1, min(math.ceil(samples / columns), round(_DEFAULT_CHART_SAMPLES / columns), 4)
-        )
+    def default_step_s(self, columns: int) -> float:
+        """Return the time of one column, for a chart to show 120 samples once there are so many."""
+        sample_s = self.interval_s
+        if not (self.snapshot and (track := self._host_track)):
+            return sample_s
+        if self.snapshot.recording:
+            sample_s = max(0.1, round(track.spacing_s or 1, 1))
+        available = math.ceil((self.now - track.first_time) / sample_s / columns)
+        wanted = round(_DEFAULT_CHART_SAMPLES / columns)
+        return sample_s * max(1, min(available, wanted, _MAX_SAMPLES_PER_COLUMN))
 
     def series(
-        self, row: MetricSubject, metric: Metric, count: int, step_s: float
+        self, subject: Subject, metric: Metric, count: int, step_s: float
     ) -> list[float | None]:
-        if (track := self.track(row)) is None:
+        if (track := self.track(subject)) is None:
             return [None] * count
-        return track.series(metric.key, self.end(row), step_s, count)
+        return track.series(metric.key, self.end_time(subject), step_s, count)
 
-    def captures(self, row: MetricSubject, count: int, step_s: float) -> set[int]:
-        """The columns of such a series in which a capture was taken."""
-        first = math.ceil(self.end(row) / step_s) - count + 1
+    def capture_columns(self, subject: Subject, count: int, step_s: float) -> set[int]:
+        """Return the columns of such a series in which a capture was taken."""
+        first = math.ceil(self.end_time(subject) / step_s) - count + 1
         columns = (
             math.ceil(event.steady_time / step_s) - first
             for event in self.events
             if event.kind == "capture"
-            and not (isinstance(row, Gpu) and event.gpu not in (None, row.index))
-            and not (isinstance(row, Process) and event.pid != row.pid)
+            and not (isinstance(subject, Gpu) and event.gpu not in (None, subject.index))
+            and not (isinstance(subject, Process) and event.pid != subject.pid)
         )
         return {column for column in columns if 0 <= column < count}

@@ -1,4 +1,4 @@
-"""What the command line and the config asked of the monitor."""
+"""The settings that a command starts the app with."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,20 +15,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
+    """What the command line and the config ask of the app."""
+
     socket: Path | None = None
     interval_s: float = 1.0
     demo: bool = False
     selection: SnapshotFilter = field(default_factory=SnapshotFilter)
     ascii_only: bool = False
     readonly: bool = False
-    api: bool = False
-    files: tuple[Path, ...] = ()  # to show in place of the monitor
+    api: bool = False  # whether captures record calls to the driver
+    files: tuple[Path, ...] = ()  # traces to show in place of the monitor
     config: Config = field(default_factory=Config)
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
-    own_collector: bool = False
+    own_collector: bool = False  # whether to sample in this process even if a collector runs
     replay: Path | None = None
-    speed: float = 1.0
+    speed: float = 1.0  # of a replay
     recipe: Recipe = field(default_factory=Recipe)
-    fleet: "HostSelection | None" = (
-        None  # other hosts in place of this one; of a replay, which to play
-    )
+    fleet: "HostSelection | None" = None  # hosts in place of this one; of a replay, which to play

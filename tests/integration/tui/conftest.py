@@ -1,79 +1,60 @@
-import asyncio
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from textual import events
-from textual.keys import REPLACED_KEYS, key_to_character
 
 from gputop.model.snapshot import SnapshotFilter
 from gputop.service.server.listener import listen
-from gputop_tui.app import GputopApp
-from gputop_tui.settings import Settings
 from tests.fakes.host import collector_with_a_past
-
-
-class User:
-    """Presses keys through Textual's pilot, and reads the screen."""
-
-    def __init__(self, pilot):
-        self.pilot, self.app, self.press = pilot, pilot.app, pilot.press
-
-    @property
-    def screen(self):
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
-
-    @property
-    def view(self):
-        return self.app.monitor.captures.view
-
-    async def type(self, *keys):
-        """Quicker than `press`, which waits for the processor to fall idle."""
-        for key in keys:
-            self.app.post_message(events.Key(key, key_to_character(REPLACED_KEYS.get(key, key))))
-            await self.pilot.pause(0)
-        await self.pilot.pause(0)
-
-    async def sees(self, text, present=True):
-        for _ in range(1000):
-            if (text in self.screen) == present:
-                return self.screen
-            await asyncio.sleep(0.02)
-        raise AssertionError(f"{text!r} is {'not' if present else 'still'} in:\n{self.screen}")
+from tests.integration.tui import driver
 
 
 @pytest.fixture
-def open_app():
-    @asynccontextmanager
-    async def opened(size=(120, 40), **settings):
-        app = GputopApp(Settings(**{"interval_s": 0.2} | settings))
-        async with app.run_test(size=size) as pilot:
-            yield User(pilot)
-
-    return opened
+def open_app():  # SHIM: import it from driver
+    return driver.open_app
 
 
 @pytest.fixture
-def watching(machine, open_app):
+def open_monitor(machine):
+    """Open the monitor on these jobs, once it lists them all, with the cursor on the first.
+
+    The first snapshot may be older than a job, and a job has no GPU until the driver names one.
+    """
     machine.serve()
 
-    def opened(*jobs, **settings):
-        selection = SnapshotFilter(pids=frozenset(job.pid for job in jobs))
-        return open_app(socket=machine.socket, selection=selection, **settings)
+    @asynccontextmanager
+    async def opened(*jobs, on_gpu=True, **settings):
+        pids = frozenset(job.pid for job in jobs)
+        selection = SnapshotFilter(pids=pids)
+        async with driver.open_app(socket=machine.socket, selection=selection, **settings) as user:
+
+            def lists_every_job():
+                rows = user.app.monitor.processes.listed()
+                return pids == {row.pid for row in rows if row.gpu is not None or not on_gpu}
+
+            await user.until(lists_every_job, "every job to be listed")
+            await user.type("home")
+            yield user
 
     return opened
 
 
 @pytest.fixture
-def made_up(open_app):
+def open_fake_host():
+    """Open the monitor on a made-up host with `seconds` of history, once it shows a snapshot."""
+
     @asynccontextmanager
     async def opened(gpus, processes, seconds, **settings):
         collector = collector_with_a_past(gpus, processes, seconds)
         with tempfile.TemporaryDirectory() as folder:
             socket = Path(folder, "socket")
-            async with listen(collector, socket), open_app(socket=socket, **settings) as user:
+            async with (
+                listen(collector, socket),
+                driver.open_app(socket=socket, **settings) as user,
+            ):
                 user.host = collector.host
+                await user.sees("node1")
                 yield user
         await collector.close()
 

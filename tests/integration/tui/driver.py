@@ -46,6 +46,13 @@ class User:
             await self.pilot.pause(0)  # the app hands it to the screen
             await self.pilot.pause(0)  # the screen acts on it
 
+    async def confirm(self, key, answer="y"):
+        """Type a key that asks before it traces a job, and answer once the question shows."""
+        await self.type(key)
+        await self.sees("n/esc cancel")
+        await self.type(answer)
+        await self.sees(without=["n/esc cancel"])
+
     async def until(self, condition, description="the condition to hold"):
         """Wait for the condition's first true value, and return it."""
         deadline = time.monotonic() + TIMEOUT_S

@@ -5,6 +5,7 @@ import random
 import sys
 
 from gputop.base.masking import MASK
+from tests.integration.tui.driver import open_app
 from tests.support.kineto_jobs import heard, stand_in
 from tests.support.planted_secrets import MARK, plant
 from tests.support.scraping import free_port, scrape
@@ -17,7 +18,7 @@ def planted_arguments(seed):
     return [f"KEY={MARK}", *(argument for command in commands for argument in command)]
 
 
-async def test_no_planted_secret_is_shown_or_stored(machine, open_app, tmp_path):
+async def test_no_planted_secret_is_shown_or_stored(machine):
     job = machine.job(*planted_arguments(0))
     job.order("train")
     script = ["sh", "-c", '"$0" "$@"; true', machine.built / "job", *planted_arguments(1)]
@@ -30,7 +31,7 @@ async def test_no_planted_secret_is_shown_or_stored(machine, open_app, tmp_path)
     showing = {
         "table": ["--once"],
         "recording": ["--json", "-n", 1],
-        "capture": ["capture", job.pid, "-d", "50ms"],
+        "capture": ["capture", job.pid, "-d", "200ms"],
         "through PyTorch": ["capture", pytorch.pid, "-d", "50ms", "--via", "kineto"],
         "doctor": ["doctor", pytorch.pid, "--json"],
         "launcher": ["capture", launcher.pid, "--json"],
@@ -48,7 +49,7 @@ async def test_no_planted_secret_is_shown_or_stored(machine, open_app, tmp_path)
         outputs["screen"] = await user.sees("./job KEY=")
         await user.type("t")
         outputs["tree"] = await user.sees('sh -c "$0"')
-        await user.type("t", "slash", *str(job.pid), "enter", "enter")
+        await user.type("t", "slash", *"pid", "colon", *str(job.pid), "enter", "enter")
         outputs["details"] = await user.sees(f"Process {job.pid}")
 
     assert [name for name, text in outputs.items() if MARK in text or MASK not in text] == []

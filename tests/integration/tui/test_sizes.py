@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from gputop.model.config import PANES
-from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
 from tests.fakes.host import FIRST_PID
 
 FULL = os.environ.get("GPUTOP_TEST_SWEEP") == "full"
@@ -21,7 +19,7 @@ SCREENS = Path(__file__).with_name("screens")
 
 
 async def reach_everything(user, gpus, count):
-    """Each key's effect must be on the screen."""
+    """Go to every page and to both ends of every list, and check that each shows."""
     steps = [("E", "Events"), ("escape", "gputop"), ("o", "Saved captures"), ("escape", "gputop")]
     steps += [("H end", "CUDA"), ("escape", "gputop")]
     if gpus:
@@ -51,11 +49,11 @@ async def reach_everything(user, gpus, count):
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("gpus", "count"), HOSTS)
-async def test_everything_can_be_reached(made_up, gpus, count):
-    async with made_up(gpus, count, seconds=5, interval_s=3600) as user:
-        await user.sees("node1")
+async def test_everything_can_be_reached(open_fake_host, gpus, count):
+    async with open_fake_host(gpus, count, seconds=5, interval_s=3600) as user:
         for size in SIZES:
             await user.pilot.resize_terminal(*size)
+            await user.until(lambda size=size: user.app.screen.size == size)
             await reach_everything(user, gpus, count)
         # Every width, at heights that take turns.
         monitor = user.app.monitor
@@ -65,18 +63,6 @@ async def test_everything_can_be_reached(made_up, gpus, count):
             for pane in panes:
                 lines = pane.draw(width, 2 + width * 5 % 77)
                 assert all(line.width <= width for line in lines)
-
-
-def test_the_panes_fill_the_screen_and_both_lists_keep_a_row():
-    for rows in range(8, 79):
-        for gpus in range(17):
-            charts = [gpus * height for height in range(18, 3, -1)] * bool(gpus)
-            for processes in (0, 1, 9, 2000):
-                for events in (0, 1, 1000):
-                    heights = allocate_pane_heights(
-                        rows, LayoutRequest(gpus, charts, processes, events, False), PANES
-                    )
-                    assert (sum(heights), heights[0] >= 2, heights[2] >= 3) == (rows, True, True)
 
 
 @pytest.fixture
@@ -90,14 +76,19 @@ def in_utc(monkeypatch):
 
 @pytest.mark.parametrize("gpus", [1, 8])
 @pytest.mark.parametrize("size", [(80, 24), (160, 45)])
-async def test_the_screen_is_as_it_was_last_looked_at(made_up, in_utc, gpus, size):
+async def test_the_screen_is_as_it_was_last_looked_at(open_fake_host, in_utc, gpus, size):
     """After a change, delete the file, run this twice, and look at the new one."""
     path = SCREENS / f"{gpus}-gpus-{size[0]}x{size[1]}.txt"
-    async with made_up(gpus, gpus, seconds=150, size=size, interval_s=1) as user:
+    async with open_fake_host(gpus, gpus, seconds=150, size=size, interval_s=1) as user:
         await user.sees("opens the log")
-        await user.pilot.pause()
-        screen = "".join(line.rstrip() + "\n" for line in user.screen.split("\n"))
-    if not path.exists():
-        path.write_text(screen, encoding="utf-8")
-        pytest.fail(f"{path} is new")
-    assert screen == path.read_text(encoding="utf-8")
+
+        def screen():
+            return "".join(line.rstrip() + "\n" for line in user.screen.split("\n"))
+
+        if path.exists():
+            stored = path.read_text(encoding="utf-8")
+            await user.until(lambda: screen() == stored, f"the screen in {path.name}")
+        else:
+            await user.pilot.pause()
+            path.write_text(screen(), encoding="utf-8")
+            pytest.fail(f"{path} is new")

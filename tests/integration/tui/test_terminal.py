@@ -1,46 +1,12 @@
 """The real command in a real pseudo-terminal."""
 
-import fcntl
 import os
-import select
-import struct
 import termios
 
-import pyte
 import pytest
 
-from tests.fakes.machine import GPUTOP, wait_for
-
-
-class Terminal:
-    def __init__(self, machine, *arguments, controlling=True, **variables):
-        self.master, slave = os.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
-        self.screen = pyte.Screen(100, 30)
-        self.stream, self.raw = pyte.ByteStream(self.screen), b""
-        self.process = machine.start(
-            *arguments,
-            program=["setsid", "--ctty", *GPUTOP] if controlling else GPUTOP,
-            env=machine.environment | {"TERM": "xterm-256color"} | variables,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
-        )
-        self.slave = slave
-
-    def read(self):
-        while select.select([self.master], [], [], 0)[0]:
-            data = os.read(self.master, 65536)
-            self.raw += data
-            self.stream.feed(data)
-        return "\n".join(self.screen.display)
-
-    def sees(self, text):
-        try:
-            return wait_for(lambda: text in self.read())
-        except AssertionError:
-            raise AssertionError(f"{text!r} is not in:\n{self.read()}") from None
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
+from tests.fakes.machine import wait_for
+from tests.integration.tui.driver import Terminal
 
 
 @pytest.mark.parametrize("quit_key", ["q", "\x03"])
@@ -53,18 +19,17 @@ def test_the_main_job(machine, quit_key):
     terminal.sees("Attach to process")
     terminal.type("y")
     terminal.sees("Saved ~/.local/share/gputop/captures/")
-    assert "gemm" in terminal.read()
+    terminal.sees("gemm")
     terminal.type("/qc1soft")  # in one burst, as over ssh
     terminal.sees("/qc1soft: 0 matches")
+    terminal.sees("enter keep")
     terminal.type("\r")
     terminal.sees("? help")
     terminal.type(quit_key)
-    wait_for(lambda: terminal.read() and terminal.process.poll() is not None)
 
-    assert terminal.process.returncode == 0
+    assert terminal.wait_for_exit() == 0
     (file,) = machine.captures.iterdir()
-    terminal.read()
-    assert f"Saved {file}".encode() in terminal.raw
+    wait_for(lambda: terminal.read() and f"Saved {file}".encode() in terminal.raw)
     assert b"\x1b]0;owned" not in terminal.raw
     assert b"38;2;" not in terminal.raw  # only the terminal's own colours
     assert termios.tcgetattr(terminal.slave)[3] & termios.ECHO
@@ -84,13 +49,14 @@ def test_a_burst_of_keys_acts_in_order_and_a_quick_quit_still_saves(machine):
     first, second = machine.job("first"), machine.job("second")
     second.order("train")
     terminal = Terminal(machine, "-p", f"{first.pid},{second.pid}", LC_ALL="C")
+    terminal.sees("first")
     terminal.sees("second")
     terminal.type("jc")
     terminal.sees(f"Attach to process {second.pid}?")
     terminal.type("y")
     terminal.sees("overview")
     terminal.type("q")
-    wait_for(lambda: terminal.read() and terminal.process.poll() is not None)
+    assert terminal.wait_for_exit() == 0
     assert len(list(machine.captures.iterdir())) == 1
     assert terminal.raw.isascii()
 
@@ -106,11 +72,15 @@ def test_a_burst_of_keys_acts_in_order_and_a_quick_quit_still_saves(machine):
 )
 def test_colours(machine, variables, expected):
     terminal = Terminal(machine, **variables)
+
+    def colours():
+        terminal.read()
+        return {cell.fg for line in terminal.screen.buffer.values() for cell in line.values()}
+
     terminal.sees("unaccounted")
-    inks = {cell.fg for line in terminal.screen.buffer.values() for cell in line.values()}
-    assert inks >= expected
-    assert inks & {"brown", "cyan", "green"} <= expected
-    assert expected or inks == {"default"}
+    wait_for(lambda: colours() >= expected)  # a frame may arrive in pieces
+    assert colours() & {"brown", "cyan", "green"} <= expected
+    assert expected or colours() == {"default"}
 
 
 def test_the_screen_is_drawn_and_keys_work_while_the_driver_hangs(machine):
@@ -120,7 +90,14 @@ def test_the_screen_is_drawn_and_keys_work_while_the_driver_hangs(machine):
     terminal.type("E")
     terminal.sees("newest first")
     machine.set("hang_init", 0)
-    terminal.sees("held by no listed process")
+
+    def log_has_a_sample():
+        screen = terminal.read()
+        if "newest first" not in screen:  # a long hang is reported, which closes the page
+            terminal.type("E")
+        return "held by no listed process" in screen
+
+    wait_for(log_has_a_sample)
     machine.set("hang", 1)
     terminal.type("H")
     terminal.sees("Cores")
@@ -131,3 +108,42 @@ def test_a_burst_of_keys_reaches_the_details_that_it_opens(machine):
     terminal.sees("86%")
     terminal.type("\x1b[Z\rjj")
     terminal.sees("Occupancy 38%")
+
+
+def test_the_terminal_shows_what_a_full_repaint_would(machine):
+    jobs = [machine.job("界" * number) for number in range(3)]
+    jobs[0].order("train")
+    pids = ",".join(str(job.pid) for job in jobs)
+    terminal = Terminal(machine, "-i", "0.1", "-p", pids, STAND_IN_LIVELY="1")
+    for keys, text in (
+        ("", "./job 界界"),
+        ("c", "Attach to process"),
+        ("y", "Saved "),
+        ("++nn?", "esc close"),
+        ("\r", "Saved "),
+        ("H", "Load"),
+        ("\x1b", "Saved "),
+    ):
+        terminal.type(keys)
+        terminal.sees(text)
+        if keys == "\r":
+            wait_for(lambda: "esc close" not in terminal.read())
+    gpu_rows = set()  # whose figures move every second
+    wait_for(lambda: gpu_rows.add(terminal.read().split("\n")[2][:50]) or len(gpu_rows) > 2)
+    # The key bar is the last line, so once it is back, all that came before it has been read.
+    for keys, text in ((" ", "PAUSED"), ("/", "enter keep"), ("\r", "q quit")):
+        terminal.type(keys)
+        terminal.sees(text)
+
+    def visible_cells():
+        terminal.read()
+        rows = (terminal.screen.buffer[y] for y in range(30))
+        cells = (row[x] for row in rows for x in range(100))
+        return [c if c.data != " " or c.reverse else c.bg for c in cells]  # a blank has no colour
+
+    patched = visible_cells()
+    terminal.resize(29)
+    wait_for(lambda: visible_cells() != patched and "q quit" in terminal.screen.display[28])
+    terminal.screen.reset()
+    terminal.resize(30)
+    wait_for(lambda: visible_cells() == patched)

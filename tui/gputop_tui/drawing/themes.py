@@ -1,4 +1,4 @@
-"""gputop draws in the terminal's 16 colours. A theme swaps those that a background washes out."""
+"""Themes, which replace those of the terminal's 16 colours that a light background washes out."""
 
 import os
 from functools import lru_cache
@@ -11,10 +11,8 @@ from textual.filter import LineFilter, NoColor
 # Red, green, yellow, blue, magenta and cyan, and then their bright forms.
 _ANSI_HUES = (*range(1, 7), *range(9, 15))
 _THEME_PALETTES = {
-    "light": dict(
-        zip(_ANSI_HUES, (160, 28, 130, 26, 127, 30, 124, 64, 94, 19, 91, 24), strict=True)
-    ),
-    "light-16": dict(zip(_ANSI_HUES, (1, 2, 5, 4, 5, 4, 1, 2, 8, 4, 5, 6), strict=True)),
+    "light": (160, 28, 130, 26, 127, 30, 124, 64, 94, 19, 91, 24),
+    "light-16": (1, 2, 5, 4, 5, 4, 1, 2, 8, 4, 5, 6),
 }
 
 
@@ -25,7 +23,7 @@ class _ThemeFilter(LineFilter):
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [
-            Segment(text, style and _apply_theme(style, self._theme), control)
+            Segment(text, _apply_theme(style, self._theme) if style else style, control)
             for text, style, control in segments
         ]
 
@@ -35,9 +33,10 @@ def _apply_theme(style: Style, theme: str) -> Style:
     number = style.color.number if style.color else None
     if number is None or number not in _ANSI_HUES:
         return style
-    # Reversed text is in the background's colour, which must stand out from the darker ink.
-    paper = "bright_white" if style.reverse and style.bgcolor else None
-    return style + Style(color=f"color({_THEME_PALETTES[theme][number]})", bgcolor=paper)
+    colour = _THEME_PALETTES[theme][_ANSI_HUES.index(number)]
+    # Reversed text is drawn in `bgcolor`, which must stand out from the darker colour.
+    background = "bright_white" if style.reverse and style.bgcolor else None
+    return style + Style(color=f"color({colour})", bgcolor=background)
 
 
 def theme_filters(theme: str) -> list[LineFilter]:

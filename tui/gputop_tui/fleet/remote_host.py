@@ -1,72 +1,78 @@
-"""The usual panes, of another host."""
+"""The monitor screen of one host of the fleet."""
 
+import logging
+
+from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.fleet.host import RemoteHost
 from gputop.service.client import Client
 from gputop_tui.monitor.screen import MonitorScreen
 from gputop_tui.settings import Settings
 
+logger = logging.getLogger(__name__)
+
 
 class RemoteHostScreen(MonitorScreen):
-    """With `listed`, there is a list of hosts to go back to."""
+    """A monitor that the fleet feeds. With `has_host_list`, Esc goes back to the hosts."""
 
     def __init__(
-        self, settings: Settings, saved: list[str], host: RemoteHost, listed: bool
+        self, settings: Settings, saved_paths: list[str], host: RemoteHost, has_host_list: bool
     ) -> None:
-        super().__init__(settings, saved)
-        self.followed, self._listed = host, listed
-        self.gpus.waiting_for = f"Connecting to {host.place.host}…"
-        self.trouble.local, self.title_bar.place = False, host.place.label
-        self.capture_at_once = False
-        self._has_history = False
+        super().__init__(settings, saved_paths)
+        self.remote_host = host
+        self.capture_on_open = False
+        self._has_host_list = has_host_list
+        self._history_requested = False
+        self.gpus.placeholder = f"Connecting to {host.target.host}…"
+        self.error_panel.is_local = False
+        self.title_bar.remote_label = host.target.label
 
     def on_mount(self) -> None:
-        self.call_after_refresh(self._begin)
+        self.call_after_refresh(self._start)
 
-    def _begin(self) -> None:
-        self.past.add_events(self.followed.log.after())
-        self.hear()
-        if self.capture_at_once:
+    def _start(self) -> None:
+        self.past.add_events(self.remote_host.log.after())
+        self.show_host()
+        if self.capture_on_open:
             self.action_capture()
 
-    def hear(self) -> None:
-        host = self.followed
+    def show_host(self) -> None:
+        """Show the host's latest snapshot, or its failure."""
         if not self.is_mounted:
             return
+        host = self.remote_host
         self.client = host.client
         if host.failure:
             self.show_stale(host.failure)
         elif host.snapshot:
             self.show_snapshot(host.snapshot)
-            if host.client and not self._has_history:
-                self._has_history = True
-                self.run_worker(self._ask_history(host.client))
+            if host.client and not self._history_requested:
+                self._history_requested = True
+                self.run_worker(self._fetch_history(host.client))
 
-    async def _ask_history(self, client: Client) -> None:
-        """Only now, since the past of every host would not fit in memory."""
-        try:
+    async def _fetch_history(self, client: Client) -> None:
+        """Fetch the history only of a host that is opened: every host's would not fit in memory."""
+        with log_errors(logger, "fetch the host's history", GputopError):
             history = await client.history()
-        except GputopError:
-            return
-        if self.past.snapshot and history.of(self.past.snapshot):
-            self.past.history = history
-            self.gpus.redraw()
+            if self.past.snapshot and history.track_for(self.past.snapshot):
+                self.past.history = history
+                self.gpus.redraw()
+
+    @property
+    def _escape_leaves(self) -> bool:
+        """Whether there is a list of hosts, and Esc has nothing else to undo."""
+        captures = self.captures
+        is_busy = self._back_stack or self._enlarged or captures.status.pids or captures.live.pid
+        is_narrowed = self._search_target.filter or self.processes.marked
+        is_on_list = self._active_pane in (self.gpus, self.processes)
+        return self._has_host_list and is_on_list and not (is_busy or is_narrowed)
 
     def _hints(self) -> tuple[str, ...]:
         hints = super()._hints()
-        if self._listed and self._at_home:
-            return (*hints[:1], "esc hosts", *hints[1:])
-        return hints
-
-    @property
-    def _at_home(self) -> bool:
-        """Whether Esc has nothing else to undo."""
-        busy = self._under or self._enlarged or self.captures.status.pid or self.captures.live.pid
-        chosen = self._searched.filter or self.processes.marked
-        return self._pane in (self.gpus, self.processes) and not (busy or chosen)
+        return (*hints[:1], "esc hosts", *hints[1:]) if self._escape_leaves else hints
 
     def action_back(self) -> None:
-        if self._listed and self._at_home:
+        if self._escape_leaves:
             self.app.pop_screen()
         else:
             super().action_back()

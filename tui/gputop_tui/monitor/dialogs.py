@@ -1,46 +1,48 @@
-"""What `?` shows on the monitor and the viewer."""
+"""The monitor's help, and its menu of signals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from gputop.model.capture import (
-    ATTACHED_COST_NOTE,
-)
-from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.base.units import format_pids
+from gputop.errors.warnings import ATTACHED_COST_NOTE
+from gputop.model.snapshot import Process
+from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
+from gputop.service.protocol import SIGNALS
 from gputop_tui import keys
 from gputop_tui.keymap import Keymap
-from gputop_tui.widgets.dialog import Dialog, DialogSections
+from gputop_tui.widgets.dialog import LongDialog, help_sections
+from gputop_tui.widgets.menu import Menu
+
+_MAX_LISTED_PROCESSES = 6
 
 
-def key_help_sections(
-    sections: Mapping[str, Sequence[keys.KeyBinding]], keymap: Keymap | None
-) -> DialogSections:
-    label = (keymap or Keymap({})).label
-    return {head: [(label(k.label), k.meaning) for k in part] for head, part in sections.items()}
+def make_help(keymap: Keymap, timeline_first: bool, is_recorded: bool) -> LongDialog:
+    sections = help_sections(keys.HELP_SECTIONS, keymap)
+    if timeline_first:
+        sections = {"Timeline": sections["Timeline"]} | sections
+    sections["GPU columns (a dash is unknown)"] = [
+        (c.title, c.description) for c in ALL_GPU_COLUMNS[1:]
+    ]
+    sections["Process columns"] = [
+        *((column.title, column.description) for column in ALL_PROCESS_COLUMNS[2:-1]),
+        ("CUPTI on", f"gputop's tracer. {ATTACHED_COST_NOTE}"),
+        ("Kineto", "From PyTorch 2.14, it traces itself."),
+    ]
+    return LongDialog("Help", sections, is_recorded)
 
 
-class HelpDialog(Dialog):
-    FOOTER = "↑↓ scroll   esc close"
+class SignalMenu(Menu):
+    """Asks which signal to send."""
 
-    def __init__(self, recording: bool, timeline_first: bool, keymap: Keymap | None = None) -> None:
-        sections = key_help_sections(keys.HELP_SECTIONS, keymap)
-        if timeline_first:
-            sections = {"Timeline": sections["Timeline"]} | sections
-        sections["GPU columns (a dash is unknown)"] = [
-            (c.title, c.meaning) for c in ALL_GPU_COLUMNS[1:]
-        ]
-        sections["Process columns"] = [(c.title, c.meaning) for c in ALL_PROCESS_COLUMNS[2:-1]]
-        sections["Process columns"].append(("CUPTI on", f"gputop's tracer. {ATTACHED_COST_NOTE}"))
-        sections["Process columns"].append(("Kineto", "From PyTorch 2.14, it traces itself."))
-        super().__init__("Help", sections, recording)
+    ACCEPT_KEY = "y"  # Enter is too easily pressed by habit
+    FOOTER = "↑↓ choose  y send  esc cancel"
 
-
-class ViewerHelpDialog(Dialog):
-    FOOTER = HelpDialog.FOOTER
-
-    def __init__(self, keymap: Keymap | None = None) -> None:
-        sections = {"Timeline": keys.TIMELINE_KEYS, "Everywhere": keys.VIEWER_KEYS}
-        super().__init__(
-            "Help",
-            key_help_sections(sections | {"Tabs": keys.LIST_KEYS + keys.KERNEL_KEYS}, keymap),
-            False,
-        )
+    def __init__(self, processes: Sequence[Process], uses_gpu: bool, host: str | None) -> None:
+        listed = processes[:_MAX_LISTED_PROCESSES]
+        intro = [f"{p.pid}  {p.user}  {command_or_note(p)}" for p in listed]
+        if more := len(processes) - len(listed):
+            intro.append(f"and {more} more")
+        if not uses_gpu:
+            intro.append("It uses no GPU itself. Ending it may end all that runs under it.")
+        pids = format_pids([process.pid for process in processes])
+        where = f" on {host}" if host else ""
+        super().__init__(f"Send a signal to {pids}{where}?", SIGNALS, [*intro, ""])

@@ -1,4 +1,4 @@
-"""Shares the screen's rows among the panes."""
+"""Divides the screen's rows among the monitor's panes."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -6,74 +6,87 @@ from typing import NamedTuple
 from gputop_tui.charts import MIN_CHART_HEIGHT
 
 _MAX_CHART_HEIGHT = 16
-_HOST_CHART_HEIGHTS = range(5, 8)
+_MIN_HOST_CHART_HEIGHT = 5
+_MAX_HOST_CHART_HEIGHT = 7
 _MAX_EVENT_ROWS = 5
-
-
-class PaneHeights(NamedTuple):
-    gpus: int
-    processes: int
-    capture: int
-
-
-def allocate_rows(rows: int, gpus: int, processes: int, capturing: bool) -> PaneHeights:
-    """Lists that do not fit scroll, and rows to spare become charts under each GPU."""
-    reserved = min(max(rows * 2 // 5, 13), rows - 5) if capturing else min(3, rows // 5)
-    room = rows - max(reserved, 0)
-    want_gpus, want_processes = 1 + max(gpus, 1), 2 + max(processes, 1)
-    for_gpus = max(2, min(want_gpus, max(room - want_processes, room // 2), room - 3))
-    for_processes = max(0, min(want_processes, room - for_gpus))
-    most = (
-        min(rows // 6, rows * 2 // 5 - for_gpus - for_processes + 1) if capturing else rows * 2 // 5
-    )
-    spare = min(room - for_gpus - for_processes, most)
-    chart = min(_MAX_CHART_HEIGHT, spare // max(gpus, 1))
-    if gpus and chart >= MIN_CHART_HEIGHT:
-        for_gpus += chart * gpus
-    return PaneHeights(for_gpus, for_processes, max(0, rows - for_gpus - for_processes))
+_MIN_CAPTURE_HEIGHT = 13
+_MIN_PROCESSES_HEIGHT = 3  # the header and one row
+_STEADY_PROCESSES_HEIGHT = 7  # kept free for jobs to come, so that the charts hold still
 
 
 class LayoutRequest(NamedTuple):
+    """How many rows each list has, and what else asks for space."""
+
     gpus: int
-    charts: Sequence[int]  # the heights that the GPUs' graphs could take, the best first
+    chart_heights: Sequence[int]  # that the GPUs' charts could take, the best first
     processes: int
     events: int
-    capturing: bool
+    has_capture: bool  # whether a capture, its progress or live kernels are on screen
 
 
-def _heights_with_capture(
-    rows: int, wants: LayoutRequest, shown: Collection[str]
-) -> tuple[int, ...]:
-    gpus, processes, _ = allocate_rows(rows, wants.gpus, wants.processes, True)
-    gpus, processes = gpus * ("gpus" in shown), processes * ("processes" in shown)
-    return gpus, 0, processes, 0, max(0, rows - gpus - processes)
+class PaneHeights(NamedTuple):
+    """The height of each pane, from the top down. 0 hides it."""
+
+    gpus: int
+    host: int
+    processes: int
+    events: int
+    timeline: int
 
 
-def allocate_pane_heights(
-    rows: int, wants: LayoutRequest, shown: Collection[str]
-) -> tuple[int, ...]:
-    """The heights of the panes, in the order of config.PANES."""
-    if wants.capturing:
-        return _heights_with_capture(rows, wants, shown)
-    host = int("host" in shown and rows >= 16)
-    events = 2 * ("events" in shown and rows >= 18 and wants.events > 0)
-    want_gpus = (1 + max(wants.gpus, 1)) * ("gpus" in shown)
-    want_processes = (2 + max(wants.processes, 1)) * ("processes" in shown)
-    room = rows - host - events
-    timeline = 2 * ("timeline" in shown and room - 2 >= want_gpus + want_processes)
-    room -= timeline
-    gpus = min(want_gpus, max(room - want_processes, min(room * 3 // 5, room - 3), min(room, 2)))
-    # A few rows are kept for jobs to come, so that the graphs hold still.
-    spare = max(0, room - gpus - max(want_processes, 7 * bool(want_processes)))
+def allocate_pane_heights(rows: int, request: LayoutRequest, shown: Collection[str]) -> PaneHeights:
+    """Divide `rows` among the panes named in `shown`. Lists scroll; free rows become charts."""
+    allocate = _allocate_with_capture if request.has_capture else _allocate_without_capture
+    return allocate(rows, request, shown)
+
+
+def _allocate_with_capture(
+    rows: int, request: LayoutRequest, shown: Collection[str]
+) -> PaneHeights:
+    lists = rows - max(0, min(max(rows * 2 // 5, _MIN_CAPTURE_HEIGHT), rows - 5))
+    wanted_processes = 2 + max(request.processes, 1)
+    max_gpus = min(max(lists - wanted_processes, lists // 2), lists - _MIN_PROCESSES_HEIGHT)
+    gpus = max(2, min(1 + max(request.gpus, 1), max_gpus))
+    processes = max(0, min(wanted_processes, lists - gpus))
+    free = min(min(lists, rows * 2 // 5 + 1) - gpus - processes, rows // 6)
+    if (chart := min(_MAX_CHART_HEIGHT, free // max(request.gpus, 1))) >= MIN_CHART_HEIGHT:
+        gpus += chart * request.gpus
+    gpus = gpus if "gpus" in shown else 0
+    processes = processes if "processes" in shown else 0
+    return PaneHeights(gpus, 0, processes, events=0, timeline=max(0, rows - gpus - processes))
+
+
+def _allocate_without_capture(
+    rows: int, request: LayoutRequest, shown: Collection[str]
+) -> PaneHeights:
+    # First each pane gets what its text needs.
+    host = 1 if "host" in shown and rows >= 16 else 0
+    events = 2 if "events" in shown and rows >= 18 and request.events else 0
+    wanted_gpus = 1 + max(request.gpus, 1) if "gpus" in shown else 0
+    wanted_processes = 2 + max(request.processes, 1) if "processes" in shown else 0
+    lists = rows - host - events
+    timeline = 2 if "timeline" in shown and lists - 2 >= wanted_gpus + wanted_processes else 0
+    lists -= timeline
+    gpu_share = min(lists * 3 // 5, lists - _MIN_PROCESSES_HEIGHT)
+    gpus = min(wanted_gpus, max(lists - wanted_processes, gpu_share, min(lists, 2)))
+    reserved = max(wanted_processes, _STEADY_PROCESSES_HEIGHT) if wanted_processes else 0
+    free = max(0, lists - gpus - reserved)
+
+    # The free rows go to more events, the GPUs' charts and the host's charts.
     if events:
-        more = min(spare // 4, min(wants.events, _MAX_EVENT_ROWS) - 1)
-        events, spare = events + more, spare - more
-    for_host = min(_HOST_CHART_HEIGHTS[-1], spare // 3) if host and gpus else host * min(spare, 12)
-    kept = for_host * (for_host >= _HOST_CHART_HEIGHTS[0])
-    charts = next((height for height in wants.charts if height <= spare - kept), 0) * bool(gpus)
-    for_host = min(max(_HOST_CHART_HEIGHTS[-1], kept), spare - charts)
-    host += for_host * (host and for_host >= _HOST_CHART_HEIGHTS[0])
+        more = min(free // 4, min(request.events, _MAX_EVENT_ROWS) - 1)
+        events += more
+        free -= more
+    host_share = min(free // 3, _MAX_HOST_CHART_HEIGHT) if gpus else min(free, 12)
+    if not host or host_share < _MIN_HOST_CHART_HEIGHT:
+        host_share = 0
+    fitting = (height for height in request.chart_heights if height <= free - host_share)
+    charts = next(fitting, 0) if gpus else 0
+    host_charts = min(max(_MAX_HOST_CHART_HEIGHT, host_share), free - charts)
+    if host and host_charts >= _MIN_HOST_CHART_HEIGHT:
+        host += host_charts
+
     rest = max(0, rows - gpus - charts - host - events - timeline)
-    if want_processes:
-        return gpus + charts, host, rest, events, timeline
-    return gpus + charts + rest, host, 0, events, timeline
+    if wanted_processes:
+        return PaneHeights(gpus + charts, host, rest, events, timeline)
+    return PaneHeights(gpus + charts + rest, host, 0, events, timeline)

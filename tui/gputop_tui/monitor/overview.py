@@ -1,8 +1,9 @@
-"""What the monitor shows: its panes and their sizes, the pages over them, and a replay."""
+"""The part of the monitor screen that only displays: its panes, its pages and a replay."""
 
 from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
+from textual.widget import Widget
 
 from gputop.errors.failure import Failure
 from gputop.model.snapshot import Severity, Snapshot, SnapshotFilter
@@ -10,20 +11,18 @@ from gputop_tui import keys
 from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
 from gputop_tui.monitor.pages.details import DetailsPage
 from gputop_tui.monitor.pages.environment import EnvironmentPage
-from gputop_tui.monitor.pages.event_log import EventsPage
-from gputop_tui.monitor.panes.events import EventPane
+from gputop_tui.monitor.panes.events import EventLogPage, EventPane
 from gputop_tui.monitor.panes.gpus import GpuPane
 from gputop_tui.monitor.panes.host import HostPane
-from gputop_tui.monitor.panes.playback import PlaybackBar
 from gputop_tui.monitor.panes.processes import ProcessPane
-from gputop_tui.monitor.panes.title_bar import TitleBar
-from gputop_tui.past import HistoryView, MetricSubject
+from gputop_tui.monitor.panes.status import ErrorPanel, PlaybackBar, TitleBar
+from gputop_tui.past import HistoryView, Subject
 from gputop_tui.profile.capture.area import CaptureArea
-from gputop_tui.profile.capture.saved import CapturesPage
-from gputop_tui.profile.capture.status import ErrorPanel
-from gputop_tui.profile.trace_screen import Searchable, TraceScreen
+from gputop_tui.profile.capture.saved import SavedCapturesPage
+from gputop_tui.profile.trace_screen import TraceScreen
 from gputop_tui.settings import Settings
-from gputop_tui.widgets.pane import Pane
+from gputop_tui.widgets.pane import Pane, set_height
+from gputop_tui.widgets.screen import Searchable
 
 if TYPE_CHECKING:
     from gputop.history.player import RecordingPlayer
@@ -33,168 +32,179 @@ _SEEK_SAMPLES = 10
 
 
 class OverviewScreen(TraceScreen):
+    """Shows snapshots in the panes, lays those out, and opens pages over them."""
+
     KEYS = keys.GLOBAL_KEYS + keys.TRACE_KEYS + keys.REPLAY_KEYS
 
-    def __init__(self, settings: Settings, saved: list[str]) -> None:
-        self._settings, config = settings, settings.config
-        self.past = past = HistoryView(settings.interval_s)
-        self.title_bar, self.trouble, self.playback = TitleBar(), ErrorPanel(), PlaybackBar()
-        self.gpus = GpuPane(settings.interval_s, past, config)
-        self.processes = ProcessPane(settings.selection != SnapshotFilter(), config)
-        self.host, self.events = HostPane(past), EventPane(past)
-        self.captures = CaptureArea(settings.readonly, saved, settings.api, settings.recipe)
-        self.details, self.event_log = DetailsPage(past, self.processes.listed), EventsPage(past)
-        self.host_details = DetailsPage(past)
-        self.environment, self.saved_captures = EnvironmentPage(), CapturesPage()
-        self._ticking = self.details, self.host_details, self.event_log
-        self._pages = *self._ticking, self.environment, self.saved_captures
-        self._under: list[Pane] = []  # to go back to, from a page
-        self._waiting: Snapshot | None = None  # the latest, during a pause
-        self._arranged: dict[object, int] = {}
-        self._home: Pane = self.processes if "processes" in config.panes else self.gpus
-        super().__init__(self.captures, self._home)
-        for pane in (self.gpus, self.host, self.processes):
-            pane.open_details = self._open_details
+    def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
+        config = settings.config
+        self._settings = settings
+        self.past = history = HistoryView(settings.interval_s)
+        self.title_bar = TitleBar()
+        self.error_panel = ErrorPanel()
+        self.playback = PlaybackBar()
+        # The panes open details by a call, not a message, so that a burst's next key goes there.
+        self.gpus = GpuPane(history, config, self._open_details)
+        self.host = HostPane(history, self._open_details)
+        has_cli_filter = settings.selection != SnapshotFilter()
+        self.processes = ProcessPane(config, has_cli_filter, self._open_details)
+        self.events = EventPane(history)
+        self.captures = CaptureArea(settings, saved_paths)
+        self.details = DetailsPage(history, self.processes.listed)
+        self.host_details = DetailsPage(history)
+        self.event_log = EventLogPage(history)
+        self.environment = EnvironmentPage()
+        self.saved_captures = SavedCapturesPage()
+        self._live_pages = self.details, self.host_details, self.event_log  # follow each snapshot
+        self._pages = *self._live_pages, self.environment, self.saved_captures
+        self._back_stack: list[Pane] = []  # what the open pages cover
+        self._latest_snapshot: Snapshot | None = None  # during a pause, it is not on screen
+        self._heights: dict[Widget, int] = {}
+        self._default_pane: Pane = self.processes if "processes" in config.panes else self.gpus
+        super().__init__(self.captures, self._default_pane)
 
     def compose(self) -> ComposeResult:
-        yield from (self.title_bar, self.trouble, self.gpus, self.host, self.processes)
+        yield from (self.title_bar, self.error_panel, self.gpus, self.host, self.processes)
         yield from (self.events, self.captures, *self._pages, self.playback, self.key_bar)
 
     def on_mount(self) -> None:
-        self._activate(self._home)
+        self._activate(self._default_pane)
 
     @property
-    def recording(self) -> bool:
+    def is_recorded(self) -> bool:
         return bool(self.title_bar.snapshot and self.title_bar.snapshot.recording)
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
-        self.past.add(self._settings.selection.of(snapshot))
-        self._waiting = snapshot
-        if not self.title_bar.paused or self.trouble.failure:
+        """Add a snapshot to the history, and show it unless the screen is paused."""
+        self.past.add(self._settings.selection.apply(snapshot))
+        self._latest_snapshot = snapshot
+        if not self.title_bar.paused or self.error_panel.failure:
             self._show(snapshot)
         else:
-            self.title_bar.missed += sum(
-                event.severity != Severity.INFO for event in snapshot.events
-            )
+            alerts = [event for event in snapshot.events if event.severity != Severity.INFO]
+            self.title_bar.alerts_while_paused += len(alerts)
             self.title_bar.redraw()
 
     def show_stale(self, cause: Failure) -> None:
-        """Show why no snapshots come, in place of the last one's figures."""
+        """Show why no snapshots come, in place of the last one's values."""
         self.title_bar.stale = True
         self.title_bar.redraw()
-        self._show_trouble(cause)
+        self._show_error(cause)
 
     def show_replayed(self, player: "RecordingPlayer", snapshot: Snapshot) -> None:
-        self.playback.player, self.past.history = player, player.history
-        self.past.events = self._settings.selection.of(snapshot).events
+        self.playback.player = player
+        self.past.history = player.history
+        self.past.events = self._settings.selection.apply(snapshot).events
         self._show(snapshot)
 
     def _show(self, snapshot: Snapshot) -> None:
-        self.title_bar.snapshot = self.past.unselected = snapshot
-        self.title_bar.missed, self.title_bar.stale = 0, False
-        selected = self.past.snapshot = self._settings.selection.of(snapshot)
-        self.gpus.show(selected.gpus)
-        self.processes.show(selected.processes, selected.ancestors)
-        for pane in (self.title_bar, self.host, self.events, self.playback, *self._ticking):
+        self.title_bar.snapshot = self.past.unfiltered = snapshot
+        self.title_bar.alerts_while_paused = 0
+        self.title_bar.stale = False
+        filtered = self.past.snapshot = self._settings.selection.apply(snapshot)
+        self.gpus.show(filtered.gpus)
+        self.processes.show(filtered.processes, filtered.ancestors)
+        for pane in (self.title_bar, self.host, self.events, self.playback, *self._live_pages):
             pane.redraw()
-        self._show_trouble(self._settings.selection.find_failure(snapshot))
+        self._show_error(self._settings.selection.find_failure(snapshot))
 
-    def _show_trouble(self, failure: Failure | None) -> None:
-        if failure and not self.trouble.failure and self._pane is not self.saved_captures:
+    def _show_error(self, failure: Failure | None) -> None:
+        is_new = failure and not self.error_panel.failure
+        if is_new and self._active_pane is not self.saved_captures:
             self._close_pages()
-        self.trouble.failure = failure
-        self.trouble.redraw()
-        self._arrange()
+        self.error_panel.failure = failure
+        self.error_panel.redraw()
+        self._lay_out()
 
-    def _heights(self, rows: int) -> dict[object, int]:
-        if self._pane in self._pages:
-            return {self._pane: rows}
-        if self.trouble.failure:
-            above = min(rows, _ERROR_PANEL_HEIGHT) if self.captures.in_use else rows
-            return {self.trouble: above, self.captures: rows - above}
+    def _allocate_heights(self, rows: int) -> dict[Widget, int]:
+        if self._active_pane in self._pages:
+            return {self._active_pane: rows}
+        if self.error_panel.failure:
+            upper = min(rows, _ERROR_PANEL_HEIGHT) if self.captures.in_use else rows
+            return {self.error_panel: upper, self.captures: rows - upper}
         panes = self.gpus, self.host, self.processes, self.events, self.captures
         if self._enlarged:
-            return {pane: rows * (pane in self._pane.ancestors_with_self) for pane in panes}
-        wants = LayoutRequest(
-            self.gpus.row_count,
-            self.gpus.chart_heights(self.size.width),
-            self.processes.row_count,
-            self.events.row_count,
-            self.captures.in_use,
+            return {pane: rows for pane in panes if pane in self._active_pane.ancestors_with_self}
+        request = LayoutRequest(
+            gpus=self.gpus.row_count,
+            chart_heights=self.gpus.chart_heights(self.size.width),
+            processes=self.processes.row_count,
+            events=self.events.row_count,
+            has_capture=self.captures.in_use,
         )
-        shown = set(self._settings.config.panes) - (
-            {"timeline"} if self._settings.replay else set()
-        )
-        return dict(zip(panes, allocate_pane_heights(rows, wants, shown), strict=True))
+        shown = set(self._settings.config.panes)
+        if self._settings.replay:
+            shown.discard("timeline")
+        return dict(zip(panes, allocate_pane_heights(rows, request, shown), strict=True))
 
-    def _arrange(self) -> None:
-        replaying = int(bool(self.playback.player))
-        heights = self._heights(max(0, self.size.height - 2 - replaying))
-        heights[self.playback] = replaying
-        for pane in self.children if heights != self._arranged else ():
-            if pane not in (self.title_bar, self.key_bar):
-                pane.display, pane.styles.height = bool(height := heights.get(pane, 0)), height
-        self._arranged = heights
-        self.captures.divide(heights.get(self.captures, 0), self._pane if self._enlarged else None)
-        self._show_keys()
+    def _lay_out(self) -> None:
+        playback_height = 1 if self.playback.player else 0
+        heights = self._allocate_heights(max(0, self.size.height - 2 - playback_height))
+        heights[self.playback] = playback_height
+        if heights != self._heights:
+            self._heights = heights
+            for pane in self.children:
+                if pane not in (self.title_bar, self.key_bar):
+                    set_height(pane, heights.get(pane, 0))
+        self._lay_out_traces(heights.get(self.captures, 0))
 
     @property
-    def _panes(self) -> list[Pane]:
-        if self._pane in self._pages:
+    def _tab_order(self) -> list[Pane]:
+        if self._active_pane in self._pages:
             return []
         named = {"gpus": self.gpus, "processes": self.processes}
         shown = [pane for name, pane in named.items() if name in self._settings.config.panes]
         return [*shown, *self.captures.panes]
 
     @property
-    def _searched(self) -> Searchable:
+    def _search_target(self) -> Searchable:
         for page in (self.event_log, self.environment, self.saved_captures):
-            if self._pane is page:
+            if self._active_pane is page:
                 return page
-        return self.captures if self._pane in self.captures.panes else self.processes
+        return self.captures if self._active_pane in self.captures.panes else self.processes
 
-    def _open(self, page: Pane) -> None:
-        if page in self._under:
-            del self._under[self._under.index(page) :]
-        elif page is not self._pane:
-            self._under.append(self._pane)
+    def _open_page(self, page: Pane) -> None:
+        if page in self._back_stack:
+            del self._back_stack[self._back_stack.index(page) :]
+        elif page is not self._active_pane:
+            self._back_stack.append(self._active_pane)
         self._activate(page)
 
     def _close_pages(self) -> None:
-        if self._under:
-            first, self._under = self._under[0], []
-            self._activate(first)
+        if covered := self._back_stack:
+            self._back_stack = []
+            self._activate(covered[0])
 
-    def _open_details(self, subject: MetricSubject) -> None:
+    def _open_details(self, subject: Subject) -> None:
         page = self.host_details if isinstance(subject, Snapshot) else self.details
         page.open(subject)
-        self._open(page)
-        page.draw(*self.size)  # so that it has its rows before it is laid out
+        self._open_page(page)
+        page.draw(*self.size)  # builds its rows, for keys that come before it is laid out
 
-    def on_captures_page_chosen(self, event: CapturesPage.Chosen) -> None:
+    def on_saved_captures_page_selected(self, event: SavedCapturesPage.Selected) -> None:
         self._close_pages()
-        self._notice("Opening…")
+        self._show_notice("Opening…")
         self.captures.reopen(event.path)
 
     def on_trace_area_changed(self) -> None:
         panes = self.captures.panes
-        if self._pane not in panes and self._pane not in self._pages:
+        if self._active_pane not in (*panes, *self._pages):
             self._enlarged = False
-            was_live = self._pane is self.captures.live
-            self._activate(panes[0] if panes and not was_live else self._home)
-        self._arrange()
+            was_live = self._active_pane is self.captures.live
+            self._activate(panes[0] if panes and not was_live else self._default_pane)
+        self._lay_out()
 
-    def action_view(self, number: int) -> None:
+    def action_show_tab(self, number: int) -> None:
         if self.captures.panes:
             self._close_pages()
-        super().action_view(number)
+        super().action_show_tab(number)
 
     def action_search(self) -> None:
-        if self._searched is not self.processes or self.processes.display:
+        if self._search_target is not self.processes or self.processes.display:
             super().action_search()
 
     def action_enlarge(self) -> None:
-        if not self._under:
+        if not self._back_stack:
             super().action_enlarge()
 
     def action_host(self) -> None:
@@ -203,14 +213,14 @@ class OverviewScreen(TraceScreen):
 
     def action_events(self) -> None:
         self.event_log.search("")
-        self._open(self.event_log)
+        self._open_page(self.event_log)
 
     def action_open(self) -> None:
         if self.captures.status.stage:
-            self._notice("A capture is running; Esc cancels it.")
+            self._show_notice("A capture is running; Esc cancels it.")
         else:
             self.saved_captures.open()
-            self._open(self.saved_captures)
+            self._open_page(self.saved_captures)
 
     def action_pause(self) -> None:
         if player := self.playback.player:
@@ -219,8 +229,8 @@ class OverviewScreen(TraceScreen):
             return
         self.title_bar.paused = self.captures.live.paused = not self.title_bar.paused
         self.title_bar.redraw()
-        if self._waiting and not self.title_bar.paused and not self.trouble.failure:
-            self._show(self._waiting)
+        if self._latest_snapshot and not self.title_bar.paused and not self.error_panel.failure:
+            self._show(self._latest_snapshot)
 
     def action_seek(self, direction: int, far: bool = False) -> None:
         if player := self.playback.player:
@@ -233,22 +243,26 @@ class OverviewScreen(TraceScreen):
             self.playback.redraw()
 
     def action_back(self) -> None:
-        if self._under and not getattr(self._pane, "filter", ""):
-            back = self._under.pop()
-            gone = not self._under and back not in (self.gpus, self.processes, *self.captures.panes)
-            self._activate(self._home if gone else back)
-        elif self.captures.status.pid and not self._under:
+        """Undo the innermost thing that Esc can undo."""
+        pane = self._active_pane
+        if self._back_stack and not getattr(pane, "filter", ""):
+            previous = self._back_stack.pop()
+            panes = self.gpus, self.processes, *self.captures.panes
+            self._activate(
+                previous if self._back_stack or previous in panes else self._default_pane
+            )
+        elif self.captures.status.pids and not self._back_stack:
             self.captures.dismiss_status()
-        elif self._searched.filter:
-            self._searched.search("")
-        elif self._pane in self.captures.panes and self.captures.release_range():
-            pass
+        elif self._search_target.filter:
+            self._search_target.search("")
+        elif pane in self.captures.panes and self.captures.has_range:
+            self.captures.clear_range()
         elif self._enlarged:
             self._enlarged = False
-        elif self._pane is self.captures.live:
-            self.captures.stop_watching()
-        elif self._pane is self.processes:
+        elif pane is self.captures.live:
+            self.captures.stop_live()
+        elif pane is self.processes:
             self.processes.clear_marks()
         else:
-            self._activate(self._home)
-        self._arrange()
+            self._activate(self._default_pane)
+        self._lay_out()

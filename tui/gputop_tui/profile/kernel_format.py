@@ -1,4 +1,4 @@
-"""What the tables of kernels have in common."""
+"""Formatting that the kernel table and the live kernels share."""
 
 import re
 from collections.abc import Sequence
@@ -10,31 +10,30 @@ from gputop.model.kernel_rates import KernelRate
 from gputop.model.report import KernelTotal
 from gputop_tui.drawing.text import elide_middle, fit_width
 
-KernelRow = KernelTotal | KernelRate
+_Kernel = KernelTotal | KernelRate
 
 _MIN_SUFFIX_WIDTH = 30
 
 
-def _distinct_suffix(name: str, alike: list[str]) -> str:
-    """A name from the word where it parts from the others."""
-    words = [re.findall(r"[^\W_]+|.", other) for other in alike]
-    same = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
-    return "…" + name[sum(len(column[0]) for column in same) :]
+def _distinct_suffix(name: str, similar: list[str]) -> str:
+    """Return a name from the word where it begins to differ from the similar ones."""
+    words = [re.findall(r"[^\W_]+|.", other) for other in similar]
+    common = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
+    return "…" + name[sum(len(column[0]) for column in common) :]
 
 
-def format_kernel_name(total: KernelRow, totals: Sequence[KernelRow], room: int) -> tuple[str, str]:
-    """A name and a remark that, in the room there is, tell a kernel from its look-alikes."""
-    shown = elide_middle(total.name, room)
-    alike = [other for other in totals if elide_middle(other.name, room) == shown]
-    if len({other.name for other in alike}) > 1:
-        difference = _distinct_suffix(total.name, [other.name for other in alike])
-        return fit_width(total.name[: room // 4] + difference, room).rstrip(), ""
-    spare = room - cell_len(shown) - 2
-    if len(alike) > 1 and spare > _MIN_SUFFIX_WIDTH:
-        return shown, "  " + fit_width(
-            _distinct_suffix(total.raw_name, [o.raw_name for o in alike]), spare
-        )
-    return shown, ""
+def format_kernel_name(kernel: _Kernel, kernels: Sequence[_Kernel], width: int) -> tuple[str, str]:
+    """Return a name and a suffix that, within `width`, tell a kernel from its look-alikes."""
+    name = elide_middle(kernel.name, width)
+    similar = [other for other in kernels if elide_middle(other.name, width) == name]
+    if len({other.name for other in similar}) > 1:
+        suffix = _distinct_suffix(kernel.name, [other.name for other in similar])
+        return fit_width(kernel.name[: width // 4] + suffix, width).rstrip(), ""
+    free = width - cell_len(name) - 2
+    if len(similar) > 1 and free > _MIN_SUFFIX_WIDTH:
+        suffix = _distinct_suffix(kernel.raw_name, [other.raw_name for other in similar])
+        return name, "  " + fit_width(suffix, free)
+    return name, ""
 
 
 def share_bar_width(width: int) -> int:

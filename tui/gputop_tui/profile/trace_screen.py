@@ -1,46 +1,49 @@
-"""A screen with traces on it, and several panes to move among."""
+"""The base class of the monitor and the viewer."""
 
-from typing import ClassVar
-
-from gputop_tui import keys
+from gputop_tui.profile.tabs import Tab, TabRequested
 from gputop_tui.profile.trace_area import TraceArea
 from gputop_tui.widgets.pane import Pane
-from gputop_tui.widgets.screen import BaseScreen
-from gputop_tui.widgets.screen import Searchable as Searchable
+from gputop_tui.widgets.screen import BaseScreen, Searchable
 
 
 class TraceScreen(BaseScreen):
-    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = keys.GLOBAL_KEYS + keys.TRACE_KEYS
+    """A screen with a trace area, and keys to go between its panes and to enlarge one."""
 
-    def __init__(self, traces: TraceArea, first: Pane) -> None:
-        super().__init__(first)
-        self._traces, self._enlarged = traces, False
-
-    @property
-    def _searched(self) -> Searchable:
-        return self._traces
+    def __init__(self, traces: TraceArea, first_pane: Pane) -> None:
+        super().__init__(first_pane)
+        self.traces = traces
+        self._enlarged = False
 
     @property
-    def _panes(self) -> list[Pane]:
-        """In the order of the Tab key."""
-        return self._traces.panes
+    def _search_target(self) -> Searchable:
+        return self.traces
 
-    def on_pane_wanted(self, event: Pane.Wanted) -> None:
-        self._enlarged &= event.key != 1
-        self.action_view(event.key - 1)
+    @property
+    def _tab_order(self) -> list[Pane]:
+        """The panes that the Tab key goes through."""
+        return self.traces.panes
+
+    def _lay_out_traces(self, rows: int) -> None:
+        self.traces.lay_out(rows, self._active_pane if self._enlarged else None)
+        self._update_key_bar()
+
+    def on_tab_requested(self, event: TabRequested) -> None:
+        if event.tab == Tab.TIMELINE:
+            self._enlarged = False
+        self.action_show_tab(event.tab)
 
     def action_pane(self, step: int) -> None:
-        if panes := self._panes:
-            place = panes.index(self._pane) if self._pane in panes else 1
-            self._activate(panes[(place + step) % len(panes)])
+        if panes := self._tab_order:
+            index = panes.index(self._active_pane) if self._active_pane in panes else 1
+            self._activate(panes[(index + step) % len(panes)])
 
-    def action_view(self, number: int) -> None:
-        if pane := self._traces.pane_for(number + 1):
+    def action_show_tab(self, number: int) -> None:
+        if pane := self.traces.open_tab(Tab(number)):
             self._activate(pane)
 
-    def action_other(self, step: int) -> None:
-        self._traces.switch(step)
+    def action_switch(self, step: int) -> None:
+        self.traces.switch(step)
 
     def action_enlarge(self) -> None:
         self._enlarged = not self._enlarged
-        self._arrange()
+        self._lay_out()

@@ -1,8 +1,9 @@
-"""The screen of `gputop view`: trace files, with no collector behind them."""
+"""The screen of `gputop view`."""
 
 import gc
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from textual.app import ComposeResult
@@ -14,116 +15,126 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure
 from gputop.present.report.headline import describe_trace
 from gputop_tui import keys
-from gputop_tui.drawing.text import ACCENT, BOLD, DIM, GOOD, TextLine, elide_middle
-from gputop_tui.keymap import get_keymap
-from gputop_tui.monitor.dialogs import ViewerHelpDialog
+from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD
+from gputop_tui.drawing.text import TextLine, elide_middle
+from gputop_tui.profile.tabs import Tab
 from gputop_tui.profile.timeline.load import load_views
 from gputop_tui.profile.timeline.view import TraceView
 from gputop_tui.profile.trace_area import TraceArea
 from gputop_tui.profile.trace_screen import TraceScreen
-from gputop_tui.widgets.pane import Pane
+from gputop_tui.widgets.dialog import LongDialog, help_sections
+from gputop_tui.widgets.pane import Pane, get_keymap, set_height
 
-_READ_FRACTION = 0.8  # of the bar; the rest is the analysis
+_READ_FRACTION = 0.8  # of the progress bar; the rest is the analysis
 _MONITOR_HINTS = ("c capture", "esc back")
+_HELP_SECTIONS = {
+    "Timeline": keys.TIMELINE_KEYS,
+    "Everywhere": keys.VIEWER_KEYS,
+    "Tabs": keys.LIST_KEYS + keys.KERNEL_KEYS,
+}
 
 
 class FileBar(Pane):
-    facts: Sequence[str] = ()
+    """The first line: which files are open, and what they are of."""
+
+    notes: Sequence[str] = ()
 
     def draw(self, width: int, height: int) -> list[TextLine]:
-        first, *rest = self.facts or ("",)
+        first, *rest = self.notes or ("",)
         line = TextLine(" gputop", ACCENT).add("  ").add(elide_middle(first, width - 10), BOLD)
-        return [line.add_fitting(rest, width - 1, DIM)]
+        return [line.add_if_fits(rest, width - 1, DIM)]
 
 
-class LoadingPane(Pane):
-    done = 0.0
+class _ProgressPane(Pane):
+    _read = 0.0
+
+    def set_progress(self, fraction: float) -> None:
+        self._read = fraction
 
     def draw(self, width: int, height: int) -> list[TextLine]:
-        line = TextLine("   ").add_bar(self.done, min(40, width // 2), GOOD)
-        stage = (
-            f"Reading… {self.done / _READ_FRACTION:.0%}"
-            if self.done < _READ_FRACTION
-            else "Analysing…"
-        )
+        line = TextLine("   ").add_bar(self._read * _READ_FRACTION, min(40, width // 2), GOOD)
+        stage = f"Reading… {self._read:.0%}" if self._read < 1 else "Analysing…"
         return [TextLine(), line.add(f"  {stage}", BOLD)]
 
 
 class ViewerScreen(TraceScreen):
+    """Loads trace files and shows them, with no collector behind it."""
+
     KEYS = keys.VIEWER_KEYS
 
+    @dataclass
     class Loaded(Message):
-        def __init__(self, views: list[TraceView]) -> None:
-            super().__init__()
-            self.views = views
+        """The files have been read and analysed."""
 
+        views: list[TraceView]
+
+    @dataclass
     class Failed(Message):
-        def __init__(self, failure: Failure) -> None:
-            super().__init__()
-            self.failure = failure
+        """The files cannot be shown."""
+
+        failure: Failure
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.file_bar, self.progress, self.traces = FileBar(), LoadingPane(), TraceArea()
-        super().__init__(self.traces, self.progress)
+        self._progress = _ProgressPane()
+        super().__init__(TraceArea(), self._progress)
         self._paths = paths
-        self.file_bar.facts = [
-            safe_text(str(paths[0])) if len(paths) == 1 else format_count(len(paths), "file")
-        ]
+        self._file_bar = FileBar()
+        name = safe_text(str(paths[0])) if len(paths) == 1 else format_count(len(paths), "file")
+        self._file_bar.notes = [name]
 
     def compose(self) -> ComposeResult:
-        yield from (self.file_bar, self.progress, self.traces, self.key_bar)
+        yield from (self._file_bar, self._progress, self.traces, self.key_bar)
 
     def on_mount(self) -> None:
-        self._ticker = self.set_interval(0.1, self.progress.redraw)
+        self._progress_timer = self.set_interval(0.1, self._progress.redraw)
         # Not a worker, which quitting would wait for.
         threading.Thread(target=self._load, args=(self.app.size.width,), daemon=True).start()
 
-    def _advance(self, part: float) -> None:
-        self.progress.done = part * _READ_FRACTION
-
     def _load(self, width: int) -> None:
         try:
-            self.post_message(self.Loaded(load_views(self._paths, {}, width, self._advance)))
+            views = load_views(self._paths, {}, width, self._progress.set_progress)
+            self.post_message(self.Loaded(views))
         except Exception as error:
             self.post_message(self.Failed(failure_from_exception(error)))
 
     async def on_viewer_screen_loaded(self, event: Loaded) -> None:
-        self._ticker.stop()
+        self._progress_timer.stop()
         gc.freeze()  # a full collection would cost several frames
         for view in event.views:
             await self.traces.add(view)
         self.traces.show(first := event.views[0])
         if first.report.counters or first.report.counter_summary:
-            self.traces.pane_for(keys.COUNTERS_TAB)
+            self.traces.open_tab(Tab.COUNTERS)
         elif first.report.findings or not first.report.kernels:
-            self.traces.pane_for(keys.FINDINGS_TAB)
+            self.traces.open_tab(Tab.FINDINGS)
         self._activate(self.traces.panes[0])
 
     def on_trace_area_changed(self) -> None:
         if view := self.traces.view:
-            self.file_bar.facts = describe_trace(view.trace)
-            self.file_bar.redraw()
-        self._arrange()
+            self._file_bar.notes = describe_trace(view.trace)
+            self._file_bar.redraw()
+        self._lay_out()
 
-    def _arrange(self) -> None:
-        rows, loaded = max(0, self.size.height - 2), bool(self.traces.panes)
-        for pane, height in ((self.progress, rows * (not loaded)), (self.traces, rows * loaded)):
-            pane.display, pane.styles.height = bool(height), height
-        self.traces.divide(rows, self._pane if self._enlarged else None)
-        self._show_keys()
+    def _lay_out(self) -> None:
+        rows = max(0, self.size.height - 2)
+        set_height(self._progress, 0 if self.traces.panes else rows)
+        set_height(self.traces, rows if self.traces.panes else 0)
+        self._lay_out_traces(rows)
 
     def _hints(self) -> tuple[str, ...]:
-        others = ("[] other traces",) * (len(self.traces.views) > 1)
-        return others + tuple(hint for hint in self._pane.HINTS if hint not in _MONITOR_HINTS)
+        others = ("[] other traces",) if len(self.traces.views) > 1 else ()
+        return *others, *(hint for hint in self._active_pane.hints if hint not in _MONITOR_HINTS)
 
     def action_help(self) -> None:
-        self.app.push_screen(ViewerHelpDialog(get_keymap(self)))
+        self.app.push_screen(LongDialog("Help", help_sections(_HELP_SECTIONS, get_keymap(self))))
 
     def action_back(self) -> None:
         if self.traces.filter:
             self.traces.search("")
-        elif not self.traces.release_range():
-            if not self._enlarged:
-                self.action_view(0)
+        elif self.traces.has_range:
+            self.traces.clear_range()
+        elif self._enlarged:
             self._enlarged = False
-        self._arrange()
+        else:
+            self.action_show_tab(Tab.TIMELINE)
+        self._lay_out()

@@ -1,34 +1,29 @@
-"""Boxes with a choice: the column to sort by, and the signal to send."""
+"""Menus: boxes with a list to choose from, over a screen."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from textual import events
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from gputop.base.units import format_pids
-from gputop.model.snapshot import Process
-from gputop.present.monitor.columns import command_or_note
-from gputop.service.protocol import SIGNALS
+from gputop.present.monitor.columns import Column
 from gputop_tui import keys
-from gputop_tui.drawing.text import BOLD, PLAIN, SELECTED, TextLine, fit_width, to_ascii
-from gputop_tui.keymap import get_keymap
-from gputop_tui.monitor.panes.process_list import PROCESS_COLUMNS_BY_NAME
-from gputop_tui.widgets.pane import ListPane
-
-_MAX_LISTED_PROCESSES = 6
+from gputop_tui.drawing.styles import BOLD, PLAIN, SELECTED
+from gputop_tui.drawing.text import TextLine, fit_width, to_ascii
+from gputop_tui.widgets.pane import ListPane, get_keymap
 
 
 class _ChoiceList(ListPane):
-    HEAD_LINES = 0
+    HEADER_HEIGHT = 0
     FRAMED = True
 
-    def __init__(self, choices: Mapping[str, str], above: Sequence[str]) -> None:
+    def __init__(self, choices: Mapping[str, str], intro: Sequence[str]) -> None:
         super().__init__()
-        self.names, self._choices, self._above = list(choices), choices, above
-        self._head = 0
+        self.names = list(choices)
+        self._choices = choices
+        self._intro = intro
 
     @property
     def row_count(self) -> int:
@@ -36,44 +31,45 @@ class _ChoiceList(ListPane):
 
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()
-        if 0 <= (line := event.y - self.gutter.top - self._head) < self.size.height:
-            self.choose(self._top + line)
+        intro_height = min(len(self._intro), self.size.height // 2)
+        if 0 <= (line := event.y - self.gutter.top - intro_height) < self.size.height:
+            self.select(self._top + line)
 
     def draw(self, width: int, height: int) -> list[TextLine]:
-        lines = [TextLine(fit_width(text, width), BOLD) for text in self._above[: height // 2]]
-        self._head = len(lines)
+        lines = [TextLine(fit_width(text, width), BOLD) for text in self._intro[: height // 2]]
         for row in self.visible_rows(height - len(lines)):
-            name, chosen = self.names[row], row == self.cursor
-            text = f"{'▸' if chosen else ' '} {name.upper():<9}{self._choices[name]}"
-            lines.append(TextLine(fit_width(text, width), SELECTED if chosen else PLAIN))
+            name = self.names[row]
+            cursor, style = ("▸", SELECTED) if row == self.cursor else (" ", PLAIN)
+            text = f"{cursor} {name.upper():<9}{self._choices[name]}"
+            lines.append(TextLine(fit_width(text, width), style))
         return lines
 
 
 class Menu(ModalScreen[str | None]):
-    ACCEPT: ClassVar[str] = "enter"
-    FOOTER: ClassVar[str] = "↑↓ choose  enter sort  esc cancel"
+    """Lists names and their meanings under the lines of `intro`. Its result is a name, or None."""
 
-    def __init__(self, title: str, choices: Mapping[str, str], above: Sequence[str] = ()) -> None:
+    ACCEPT_KEY: ClassVar[str]
+    FOOTER: ClassVar[str]
+
+    def __init__(self, title: str, choices: Mapping[str, str], intro: Sequence[str] = ()) -> None:
         super().__init__()
-        self._title, self.choices = title, _ChoiceList(choices, above)
-        self.choices.styles.height = len(choices) + len(above) + 2
+        self.choices = _ChoiceList(choices, intro)
+        self.choices.id = "box"
+        self.choices.border_title = Content(title)
+        self.choices.styles.height = len(choices) + len(intro) + 2
 
     def compose(self) -> ComposeResult:
         footer = to_ascii(self.FOOTER) if self.app.has_class("ascii") else self.FOOTER
-        self.choices.id = "box"
-        self.choices.border_title, self.choices.border_subtitle = (
-            Content(self._title),
-            Content(footer),
-        )
+        self.choices.border_subtitle = Content(footer)
         yield self.choices
 
     async def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
         pressed = get_keymap(self).default_key(event.key)
-        if not self.is_active:  # the rest of a burst
+        if not self.is_active:  # an earlier key of the same burst closed it
             return
-        if event.key == self.ACCEPT:
+        if event.key == self.ACCEPT_KEY:
             self.dismiss(self.choices.names[self.choices.cursor])
         elif event.key in ("escape", "n") or pressed == "q":
             self.dismiss(None)
@@ -82,31 +78,11 @@ class Menu(ModalScreen[str | None]):
 
 
 class SortMenu(Menu):
-    def __init__(self, present: str) -> None:
-        super().__init__(
-            "Sort by", {name: column.meaning for name, column in PROCESS_COLUMNS_BY_NAME.items()}
-        )
-        self.choices.cursor = self.choices.names.index(present)
+    """Asks for the column to sort by."""
 
+    ACCEPT_KEY = "enter"
+    FOOTER = "↑↓ choose  enter sort  esc cancel"
 
-class SignalMenu(Menu):
-    """Enter does not send: it is too easily pressed by habit."""
-
-    ACCEPT = "y"
-    FOOTER = "↑↓ choose  y send  esc cancel"
-
-    def __init__(
-        self, processes: Sequence[Process], uses_gpu: bool = True, host: str | None = None
-    ) -> None:
-        above = [
-            f"{p.pid}  {p.user}  {command_or_note(p)}" for p in processes[:_MAX_LISTED_PROCESSES]
-        ]
-        above += [f"and {len(processes) - _MAX_LISTED_PROCESSES} more"] * (
-            len(processes) > _MAX_LISTED_PROCESSES
-        )
-        above += ["It uses no GPU itself. Ending it may end all that runs under it."] * (
-            not uses_gpu
-        )
-        pids = format_pids([process.pid for process in processes])
-        pids += f" on {host}" * bool(host)
-        super().__init__(f"Send a signal to {pids}?", SIGNALS, [*above, ""])
+    def __init__(self, columns: Iterable[Column[Any]], current: str) -> None:
+        super().__init__("Sort by", {column.name: column.description for column in columns})
+        self.choices.cursor = self.choices.names.index(current)

@@ -1,13 +1,16 @@
-"""The bases of every pane."""
+"""The base classes of every pane, which draw with Textual's Line API."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 from rich.cells import cell_len
 from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.color import Color
+from textual.dom import DOMNode
 from textual.filter import LineFilter
 from textual.geometry import Region, Size
 from textual.message import Message
@@ -15,17 +18,31 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from gputop_tui import keys
-from gputop_tui.drawing.text import PLAIN, TextLine, to_ascii
-from gputop_tui.past import MetricSubject
+from gputop_tui.drawing.styles import BOLD, PLAIN, SELECTED
+from gputop_tui.drawing.text import TextLine, to_ascii
+from gputop_tui.keymap import Keymap
 
-Facts = list[tuple[str, str]]
+if TYPE_CHECKING:
+    from gputop_tui.app import GputopApp
+
+Fields = list[tuple[str, str]]  # labels with their texts
 
 _BLANK = TextLine()
 _TERMINAL_BACKGROUND = Color(0, 0, 0, ansi=-1)
 
 
+def get_keymap(node: DOMNode) -> Keymap:
+    return cast("GputopApp", node.app).keymap
+
+
+def set_height(widget: Widget, height: int) -> None:
+    """Give a widget this many rows, or hide it if that is 0."""
+    widget.display = height != 0
+    widget.styles.height = height
+
+
 class _StripRenderer(NamedTuple):
-    """What a line's strip depends on."""
+    """Turns lines into Textual's strips. Equal renderers give equal strips."""
 
     width: int
     ascii_only: bool
@@ -37,20 +54,20 @@ class _StripRenderer(NamedTuple):
             segments = [Segment(to_ascii(text), style) for text, style, _ in segments]
         if line.width < self.width:
             segments = [*segments, Segment(" " * (self.width - line.width), PLAIN)]
-        for each in self.filters:
-            segments = each.apply(segments, _TERMINAL_BACKGROUND)
+        for line_filter in self.filters:
+            segments = line_filter.apply(segments, _TERMINAL_BACKGROUND)
         strip = Strip(segments, max(line.width, self.width))
         return strip.crop(0, self.width) if line.width > self.width else strip
 
 
 def _common_suffix(one: str, other: str) -> str:
-    """By bisection, since a loop over the characters is slow."""
+    # Found by bisection, since a loop over the characters is slow.
     sizes = range(1, min(len(one), len(other)) + 1)
     return one[len(one) - bisect_left(sizes, True, key=lambda n: one[-n:] != other[-n:]) :]
 
 
 def _changed_width(before: TextLine, after: TextLine, width: int) -> int:
-    """The column from which two lines are the same. Textual always sends a line from its start."""
+    """Return the column from which two lines are equal. Textual sends a line from its start."""
     if before.segments == after.segments:
         return 0
     end = max(before.width, after.width)
@@ -66,63 +83,57 @@ def _changed_width(before: TextLine, after: TextLine, width: int) -> int:
 
 
 class Pane(Widget):
-    """Draws whole lines, and sends the terminal only those that changed."""
+    """A widget that draws whole lines, and sends the terminal only those that changed."""
 
-    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = ()
-    HINTS: ClassVar[tuple[str, ...]] = ()  # for the key bar: each is a key, a space and a word
+    KEYS: ClassVar[keys.Keys] = ()
     FRAMED: ClassVar[bool] = False  # whether the stylesheet gives it a border or padding
+    hints: tuple[str, ...] = ()  # for the key bar: each is a key, a space and what it does
 
-    class Details(Message):
-        def __init__(self, title: str, facts: Facts) -> None:
-            super().__init__()
-            self.title, self.facts = title, facts
+    @dataclass
+    class ShowDetails(Message):
+        """Asks the screen for a dialog."""
 
+        title: str
+        fields: Fields
+
+    @dataclass
     class Notice(Message):
-        def __init__(self, text: str) -> None:
-            super().__init__()
-            self.text = text
+        """Asks the screen to show a sentence in the key bar, or with "" to remove it."""
 
-    class Wanted(Message):
-        """The user asked for the timeline (1) or a tab, other than by its key."""
-
-        def __init__(self, key: int) -> None:
-            super().__init__()
-            self.key = key
+        text: str
 
     def __init__(self) -> None:
         super().__init__()
+        self.active = False  # whether keys come here
         self._lines: list[TextLine] = []
         self._strips: list[Strip] = []
-        self._drawn_at = Size()
-        self._look: _StripRenderer | None = None
-        self.active = False  # whether keys come here
-        # A call, not a message, so that the next key of a burst finds the details open.
-        self.open_details: Callable[[MetricSubject], None] = lambda _: None
-
-    @property
-    def hints(self) -> tuple[str, ...]:
-        return self.HINTS
+        self._drawn_size = Size()
+        self._renderer: _StripRenderer | None = None
 
     def draw(self, width: int, height: int) -> list[TextLine]:
+        """Return the pane's lines. Those beyond its size are cut off."""
         raise NotImplementedError
 
     def _draw_strips(self, size: Size) -> None:
-        width, height = self._drawn_at = size
+        width, height = self._drawn_size = size
         lines = self.draw(width, height)[:height]
         lines += [_BLANK] * (height - len(lines))
-        look = _StripRenderer(width, self.app.has_class("ascii"), self.get_line_filters())
-        before = zip(self._lines, self._strips, strict=True) if look == self._look else ()
+        renderer = _StripRenderer(width, self.app.has_class("ascii"), self.get_line_filters())
+        reusable = self._strips if renderer == self._renderer else []
         self._strips = [
-            strip if old.segments == line.segments else look.strip(line)
-            for line, (old, strip) in zip(lines, before, strict=False)
+            strip if old.segments == line.segments else renderer.strip(line)
+            for line, old, strip in zip(lines, self._lines, reusable, strict=False)
         ]
-        self._strips += map(look.strip, lines[len(self._strips) :])
-        self._lines, self._look = lines, look
+        self._strips += map(renderer.strip, lines[len(self._strips) :])
+        self._lines = lines
+        self._renderer = renderer
 
     def redraw(self) -> None:
+        """Draw the pane again if it is visible, and refresh the regions that changed."""
         if not (self.display and all(size := self.size)):
             return
-        before, resized = self._lines, size != self._drawn_at
+        before = self._lines
+        resized = size != self._drawn_size
         self._draw_strips(size)
         if resized:
             self.refresh()
@@ -134,14 +145,14 @@ class Pane(Widget):
             self.refresh(*regions)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Textual's work on a line, for borders, padding and tints, costs more than drawing it."""
-        if crop.size != self._drawn_at and (size := self.size) != self._drawn_at and all(size):
-            self._draw_strips(size)  # Textual paints before it tells of that
+        """Skip Textual's work for borders, padding and tints, which costs more than drawing."""
+        if crop.size != self._drawn_size and (size := self.size) != self._drawn_size and all(size):
+            self._draw_strips(size)  # Textual paints before it sends the resize event
         if self.FRAMED:
             return super().render_lines(crop)
         strips = list(map(self.render_line, crop.line_range))
-        whole = crop.column_span == (0, self._drawn_at.width)
-        return strips if whole else [strip.crop(*crop.column_span) for strip in strips]
+        is_full_width = crop.column_span == (0, self._drawn_size.width)
+        return strips if is_full_width else [strip.crop(*crop.column_span) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
         return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width, PLAIN)
@@ -151,10 +162,10 @@ class Pane(Widget):
 
 
 class ListPane(Pane):
-    """Rows with a cursor, which scroll when they do not fit."""
+    """A pane of rows with a cursor, which scroll when they do not fit."""
 
-    KEYS: ClassVar[tuple[keys.KeyBinding, ...]] = keys.LIST_KEYS
-    HEAD_LINES: ClassVar[int] = 2
+    KEYS: ClassVar[keys.Keys] = keys.LIST_KEYS
+    HEADER_HEIGHT: ClassVar[int] = 2
 
     def __init__(self) -> None:
         super().__init__()
@@ -165,35 +176,42 @@ class ListPane(Pane):
     def row_count(self) -> int:
         raise NotImplementedError
 
+    @property
+    def cursor_style(self) -> Style:
+        return SELECTED if self.active else BOLD
+
     def visible_rows(self, height: int) -> range:
-        room = max(1, height - self.HEAD_LINES)
-        self.cursor = max(0, min(self.cursor, self.row_count - 1))
+        """Scroll to the cursor, and return the rows that show in a pane of this height."""
+        count = self.row_count
+        capacity = max(1, height - self.HEADER_HEIGHT)
+        self.cursor = max(0, min(self.cursor, count - 1))
         self._top = max(
-            0, min(self._top, self.cursor, self.row_count - room), self.cursor - room + 1
+            0, min(self._top, self.cursor, count - capacity), self.cursor - capacity + 1
         )
-        return range(self._top, min(self.row_count, self._top + room))
+        return range(self._top, min(count, self._top + capacity))
 
-    def position(self, rows: range) -> list[str]:
-        hidden = len(rows) < self.row_count
-        return [f"{rows.start + 1}-{rows.stop} of {self.row_count:,}"] if hidden else []
+    def scroll_label(self, rows: range, prefix: str = "") -> str:
+        """Return a label such as "1-20 of 300", or "" if every row shows."""
+        count = self.row_count
+        return f"{prefix}{rows.start + 1}-{rows.stop} of {count:,}" if len(rows) < count else ""
 
-    def choose(self, row: int) -> None:
+    def select(self, row: int) -> None:
         self.cursor = max(0, min(row, self.row_count - 1))
         self.redraw()
 
     def action_move(self, rows: int) -> None:
-        self.choose(self.cursor + rows)
+        self.select(self.cursor + rows)
 
     def action_page(self, direction: int) -> None:
-        self.action_move(direction * max(1, self.size.height - self.HEAD_LINES))
+        self.action_move(direction * max(1, self.size.height - self.HEADER_HEIGHT))
 
-    def action_edge(self, direction: int) -> None:
+    def action_jump(self, direction: int) -> None:
         self.action_move(direction * self.row_count)
 
     def on_click(self, event: events.Click) -> None:
-        row = self._top + event.y - self.HEAD_LINES
-        if event.y >= self.HEAD_LINES and row < self.row_count:
-            self.choose(row)
+        row = self._top + event.y - self.HEADER_HEIGHT
+        if event.y >= self.HEADER_HEIGHT and row < self.row_count:
+            self.select(row)
 
     def on_mouse_scroll_down(self) -> None:
         self.action_move(1)

@@ -1,56 +1,60 @@
-"""A page of lines that scroll, and can be filtered."""
+"""The base class of the pages that are only text."""
 
 from collections.abc import Iterable
 
 from textual import events
 
 from gputop_tui import keys
-from gputop_tui.drawing.text import DIM, TextLine, title_rule, wrap_paragraph
+from gputop_tui.drawing.styles import DIM
+from gputop_tui.drawing.text import TextLine, title_rule, wrap_paragraph
 from gputop_tui.widgets.pane import ListPane
 
 
 class TextPage(ListPane):
+    """A page of lines that scroll and can be filtered. The cursor is its first visible line."""
+
     KEYS = keys.SCROLL_KEYS
-    HEAD_LINES = 1
-    SEARCH = "Filter"
+    HEADER_HEIGHT = 1
+    SEARCH_LABEL = "Filter"
 
     def __init__(self) -> None:
         super().__init__()
         self.filter = ""
         self._text: list[TextLine] = []
-        self._text_of: object = None
+        self._text_key: object = None
 
     def heading(self) -> tuple[str, list[str]]:
+        """Return the title, and the notes beside it."""
         raise NotImplementedError
 
-    def content(self) -> object:
-        """Whatever the lines are made from, so that they are made again only if it changes."""
+    def cache_key(self) -> object:
+        """Return what the lines are made from. They are built again only when it changes."""
         raise NotImplementedError
 
-    def text(self, width: int) -> Iterable[TextLine]:
+    def build_lines(self, width: int) -> Iterable[TextLine]:
         raise NotImplementedError
 
-    def wants(self, text: str) -> bool:
+    def matches_filter(self, text: str) -> bool:
         return self.filter.casefold() in text.casefold()
 
     def search(self, text: str) -> None:
         self.filter = text
-        self.choose(0)
+        self.select(0)
 
     @property
     def row_count(self) -> int:
         return len(self._text)
 
     def on_click(self, event: events.Click) -> None:
-        event.prevent_default()  # there is no cursor to move
+        event.prevent_default()  # there is no row to select
 
     def draw(self, width: int, height: int) -> list[TextLine]:
-        if self._text_of != (source := (self.content(), width, self.filter)):
-            self._text_of, self._text = source, list(self.text(width))
+        if self._text_key != (key := (self.cache_key(), width, self.filter)):
+            self._text_key = key
+            self._text = list(self.build_lines(width))
         self.cursor = max(0, min(self.cursor, len(self._text) - height + 1))
         rows = range(self.cursor, min(len(self._text), self.cursor + height - 1))
-        title, facts = self.heading()
-        facts += [f"matching {self.filter}"] * bool(self.filter)
-        facts += [f"lines {place}" for place in self.position(rows)]
+        title, notes = self.heading()
+        notes += f"matching {self.filter}" if self.filter else "", self.scroll_label(rows, "lines ")
         lines = self._text[rows.start : rows.stop] or wrap_paragraph("None.", width, DIM)
-        return [title_rule(title, facts, width, True), *lines]
+        return [title_rule(title, notes, width, focused=True), *lines]

@@ -1,1 +1,1 @@
-"""The pages that cover the monitor's panes: details, environment and event log."""
+"""The pages on one GPU, process or host, which cover the monitor's panes."""

@@ -1,4 +1,4 @@
-"""The details of a GPU, a process or the host, with a graph of any of its figures."""
+"""The details page of a GPU, a process or the host."""
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -10,181 +10,179 @@ from gputop.model.metrics import Metric
 from gputop.model.snapshot import Gpu, Process, Severity, Snapshot
 from gputop_tui import keys
 from gputop_tui.charts import Chart, draw_large_chart
-from gputop_tui.drawing.text import (
-    ACCENT,
-    DIM,
-    PLAIN,
-    SELECTED,
-    TextLine,
-    fit_width,
-    severity_mark,
-    title_rule,
-    wrap_hanging,
-)
-from gputop_tui.monitor.pages.describe import Fact, describe_subject
-from gputop_tui.past import HistoryView, MetricSubject
+from gputop_tui.drawing.styles import ACCENT, DIM, PLAIN, SELECTED, SEVERITY_MARKS
+from gputop_tui.drawing.text import TextLine, fit_width, title_rule, wrap_hanging
+from gputop_tui.monitor.pages.describe import Field, describe_subject
+from gputop_tui.past import HistoryView, Subject
 from gputop_tui.widgets.pane import ListPane
 
-_ZOOM_SPANS_S = (0, 600, 3600, 6 * 3600, MAX_HISTORY_S)  # the first is the usual one
+_ZOOM_SPANS_S = (0, 600, 3600, 6 * 3600, MAX_HISTORY_S)  # 0 is a chart's default span
 _MIN_TWO_COLUMN_WIDTH = 120
 _MIN_HEIGHT_FOR_CHART = 14
-_LABEL_WIDTH = 15
 _GONE_NOTICE = "It is no longer listed. These are its last figures."
 
 
-def _fact_lines(facts: list[Fact], width: int) -> list[TextLine]:
+def _field_lines(fields: list[Field], width: int) -> list[TextLine]:
     return [
         line
-        for label, text in facts
+        for label, text in fields
         if text
         for line in wrap_hanging(TextLine("   ").add(fit_width(label, 12), ACCENT), text, width)
     ]
 
 
-class DetailsPage(ListPane):
-    KEYS = keys.SCROLL_KEYS + keys.DETAILS_KEYS
-    HEAD_LINES = 0
+def _find_index(subject: Subject, subjects: Sequence[Subject]) -> int | None:
+    key = subject_key(subject)
+    return next((n for n, other in enumerate(subjects) if subject_key(other) == key), None)
 
-    def __init__(
-        self, past: HistoryView, processes: Callable[[], Sequence[Process]] = tuple
-    ) -> None:
-        """`processes` gives those that [ and ] go through."""
+
+class DetailsPage(ListPane):
+    """Lists a subject's notices, metrics and fields, under a chart of the selected metric."""
+
+    KEYS = keys.SCROLL_KEYS + keys.DETAILS_KEYS
+    HEADER_HEIGHT = 0
+
+    def __init__(self, history: HistoryView, processes: Callable[[], list[Process]] = list) -> None:
         super().__init__()
-        self._past, self._processes = past, processes
-        self.subject: MetricSubject | None = None
+        self.subject: Subject | None = None
+        self._history = history
+        self._listed_processes = processes  # those that [ and ] go through
         self._rows: list[Metric | TextLine] = []
         self._metric: Metric | None = None
-        self._zoom, self._list_top = 0, 0
-        self._graph_only = False
-
-    @property
-    def hints(self) -> tuple[str, ...]:
-        own = ("c capture", "e environment", "K signal") * isinstance(self.subject, Process)
-        others = ("[] others",) * (not isinstance(self.subject, Snapshot))
-        return "esc back", "↑↓ graph", "+- span", *own, *others, "z enlarge"
+        self._zoom = 0
+        self._list_top = 0
+        self._chart_only = False
 
     @property
     def row_count(self) -> int:
         return len(self._rows)
 
-    def open(self, subject: MetricSubject) -> None:
+    def open(self, subject: Subject) -> None:
         if type(subject) is not type(self.subject):
             self._metric = None
-        self.subject, self._rows, self._graph_only = subject, [], False
+        self.subject = subject
+        self._rows = []
+        self._chart_only = False
+        actions = ("c capture", "e environment", "K signal") if isinstance(subject, Process) else ()
+        others = () if isinstance(subject, Snapshot) else ("[] others",)
+        self.hints = "esc back", "↑↓ graph", "+- span", *actions, *others, "z enlarge"
         self.redraw()
 
-    def _peers(self) -> tuple[MetricSubject, ...]:
-        if (snapshot := self._past.snapshot) is None:
-            return ()
+    def _siblings(self, snapshot: Snapshot) -> Sequence[Subject]:
+        """Return all in the snapshot that is of the subject's type."""
         if isinstance(self.subject, Process):
             return *snapshot.processes, *snapshot.ancestors
         return snapshot.gpus if isinstance(self.subject, Gpu) else (snapshot,)
 
-    def _place(self, peers: Sequence[MetricSubject]) -> int | None:
-        wanted = self.subject and subject_key(self.subject)
-        return next((n for n, row in enumerate(peers) if subject_key(row) == wanted), None)
-
-    def action_other(self, step: int) -> None:
-        peers = self._processes() if isinstance(self.subject, Process) else self._peers()
-        if peers:
-            self.open(peers[((self._place(peers) or 0) + step) % len(peers)])
+    def action_switch(self, step: int) -> None:
+        if self.subject and (snapshot := self._history.snapshot):
+            is_process = isinstance(self.subject, Process)
+            if others := self._listed_processes() if is_process else self._siblings(snapshot):
+                self.open(others[((_find_index(self.subject, others) or 0) + step) % len(others)])
 
     def action_zoom(self, step: int) -> None:
         self._zoom = max(0, min(self._zoom - step, len(_ZOOM_SPANS_S) - 1))
         self.redraw()
 
     def action_enlarge(self) -> None:
-        self._graph_only = not self._graph_only
+        self._chart_only = not self._chart_only
         self.redraw()
 
-    def choose(self, row: int) -> None:
+    def select(self, row: int) -> None:
         row = max(0, min(row, self.row_count - 1))
         if self._rows and isinstance(metric := self._rows[row], Metric):
             self._metric = metric
-        super().choose(row)
+        super().select(row)
 
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()
-        if event.y >= self._list_top and not self._graph_only:
-            self.choose(self._top + event.y - self._list_top)
-
-    def _metric_line(
-        self, row: MetricSubject, metric: Metric, chosen: bool, width: int, span_s: float
-    ) -> TextLine:
-        line = TextLine(" ").add(
-            f"{'▸' if chosen else ' '} {metric.label:<{_LABEL_WIDTH}}{metric.text(metric.of(row)):>8}",
-            SELECTED if chosen else PLAIN,
-        )
-        if isinstance(row, Gpu) and row.other_sources:
-            source = row.source_of(metric.key) if metric.of(row) is not None else None
-            room = max(len(origin.source) for origin in row.other_sources)
-            line.add(" " + fit_width((source or "") * (source != row.source), room), DIM)
-        if (room := width - line.width - 2) > 0:
-            line.add(" ").add_cells(
-                Chart(self._past, row, metric, room, span_s).cells(marked=False)
-            )
-        return line
+        if event.y >= self._list_top and not self._chart_only:
+            self.select(self._top + event.y - self._list_top)
 
     def _set_rows(self, rows: list[Metric | TextLine]) -> None:
-        """The cursor stays with its graph as notices come and go."""
-        follows = not self._rows or isinstance(
-            self._rows[min(self.cursor, len(self._rows) - 1)], Metric
-        )
+        """Replace the rows. The cursor stays with its metric as notices come and go."""
+        old = self._rows
+        is_on_metric = not old or isinstance(old[min(self.cursor, len(old) - 1)], Metric)
         metrics = [row for row in rows if isinstance(row, Metric)]
         self._rows = rows
         if self._metric not in metrics:
             self._metric = metrics[0] if metrics else None
-        if follows:
+        if is_on_metric:
             self.cursor = rows.index(self._metric) if self._metric else 0
 
-    def draw(self, width: int, height: int) -> list[TextLine]:
-        if self.subject is None or self._past.snapshot is None:
-            return []
-        place = self._place(peers := self._peers())
-        row = self.subject = self.subject if place is None else peers[place]
-        self._past.keep(row)
-        title, metrics, notices, facts = describe_subject(
-            row, self._past.unselected or self._past.snapshot
-        )
-        track = self._past.track(row)
-        known = [m for m in metrics if m.of(row) is not None or (track and track.has_data(m.key))]
-        facts = [fact for fact in facts if place is not None or fact[0] != "State"]
-        facts.append(("Unknown", ", ".join(m.label for m in metrics if m not in known)))
+    def _draw_row(self, subject: Subject, row: int, width: int, span_s: float) -> TextLine:
+        if isinstance(metric := self._rows[row], TextLine):
+            return metric.with_cursor() if row == self.cursor else metric
+        cursor, style = ("▸", SELECTED) if row == self.cursor else (" ", PLAIN)
+        value = metric.value(subject)
+        line = TextLine(" ").add(f"{cursor} {metric.label:<15}{metric.format(value):>8}", style)
+        if isinstance(subject, Gpu) and subject.other_sources:
+            source = subject.source_of(metric.key) if value is not None else None
+            source_width = max(len(other.source) for other in subject.other_sources)
+            name = source if source and source != subject.source else ""
+            line.add(" " + fit_width(name, source_width), DIM)
+        if (chart_width := width - line.width - 2) > 0:
+            chart = Chart(self._history, subject, metric, chart_width, span_s)
+            line.add(" ").extend(chart.draw(1, show_captures=False)[0])
+        return line
 
-        side_width = min(70, width * 2 // 5)
-        beside = width >= _MIN_TWO_COLUMN_WIDTH and known and isinstance(row, Gpu)
-        side = _fact_lines(facts, side_width) if beside else []
-        if len(side) >= height or self._graph_only:
-            side = []
-        left = width - side_width if side else width
-        above = [
-            line
-            for severity, text in [(Severity.WARNING, _GONE_NOTICE)] * (place is None) + notices
-            for line in wrap_hanging(TextLine(" ").add(*severity_mark(severity)), text, left)
-        ]
-        self._set_rows([*above, *known, *([] if side else _fact_lines(facts, width))])
-
-        chart_rows = 0
-        if self._metric and (self._graph_only or height >= _MIN_HEIGHT_FOR_CHART):
-            chart_rows = max(height * 3 // 8, min(height - 1 - self.row_count, height // 2))
-            chart_rows = height - 1 if self._graph_only else chart_rows
+    def _draw_chart_and_rows(
+        self, subject: Subject, width: int, height: int
+    ) -> tuple[list[TextLine], str]:
+        """Draw the main column. Return its lines, and a label that says which rows show."""
+        chart_height = 0
+        if self._chart_only:
+            chart_height = height - 1
+        elif height >= _MIN_HEIGHT_FOR_CHART:
+            chart_height = max(height * 3 // 8, min(height - 1 - self.row_count, height // 2))
         lines: list[TextLine] = []
         span_s: float = _ZOOM_SPANS_S[self._zoom]
-        if self._metric and chart_rows > 2:
+        if self._metric and chart_height > 2:
             lines, span_s = draw_large_chart(
-                self._past, row, self._metric, span_s, left, chart_rows
+                self._history, subject, self._metric, span_s, width, chart_height
             )
         self._list_top = 1 + len(lines)
-        rows = range(0) if self._graph_only else self.visible_rows(height - self._list_top)
-        for number in rows:
-            if isinstance(item := self._rows[number], Metric):
-                lines.append(self._metric_line(row, item, number == self.cursor, left, span_s))
-            else:
-                lines.append(item.marked("▸") if number == self.cursor else item)
+        if self._chart_only:
+            return lines, ""
+        rows = self.visible_rows(height - self._list_top)
+        lines += [self._draw_row(subject, row, width, span_s) for row in rows]
+        return lines, self.scroll_label(rows, "rows ")
+
+    def draw(self, width: int, height: int) -> list[TextLine]:
+        history = self._history
+        if self.subject is None or history.snapshot is None:
+            return []
+        index = _find_index(self.subject, siblings := self._siblings(history.snapshot))
+        subject = self.subject = self.subject if index is None else siblings[index]
+        history.pin(subject)
+        snapshot = history.unfiltered or history.snapshot
+        title, metrics, notices, fields = describe_subject(subject, snapshot)
+        if index is None:
+            notices.insert(0, (Severity.WARNING, _GONE_NOTICE))
+            fields = [(label, text) for label, text in fields if label != "State"]
+        track = history.track(subject)
+        known = [
+            m for m in metrics if m.value(subject) is not None or (track and track.has_data(m.key))
+        ]
+        fields.append(("Unknown", ", ".join(m.label for m in metrics if m not in known)))
+
+        # A GPU's fields stand in a column at the side, if they fit there.
+        side_width = min(70, width * 2 // 5)
+        has_side = width >= _MIN_TWO_COLUMN_WIDTH and known and isinstance(subject, Gpu)
+        side = _field_lines(fields, side_width) if has_side else []
+        if len(side) >= height or self._chart_only:
+            side = []
+        main_width = width - side_width if side else width
+        notice_lines = [
+            line
+            for severity, text in notices
+            for line in wrap_hanging(TextLine(" ").add(*SEVERITY_MARKS[severity]), text, main_width)
+        ]
+        self._set_rows([*notice_lines, *known, *([] if side else _field_lines(fields, width))])
+        lines, scroll_label = self._draw_chart_and_rows(subject, main_width, height)
         if side:
             lines = [
-                TextLine().extend(own).pad(left).extend(other)
-                for own, other in zip_longest(lines, side, fillvalue=TextLine())
+                TextLine().extend(left).pad(main_width).extend(right)
+                for left, right in zip_longest(lines, side, fillvalue=TextLine())
             ]
-        position = [] if self._graph_only else [f"rows {text}" for text in self.position(rows)]
-        return [title_rule(title, position, width, True), *lines]
+        return [title_rule(title, [scroll_label], width, focused=True), *lines]

@@ -1,4 +1,4 @@
-"""A process's environment."""
+"""The page of a process's environment."""
 
 from collections.abc import Iterator
 
@@ -8,35 +8,38 @@ from gputop.linux.environment import EnvVariable
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
 from gputop_tui import keys
-from gputop_tui.drawing.text import (
-    CAUTION,
-    DIM,
-    NEUTRAL,
-    PLAIN,
-    TextLine,
-    failure_lines,
-    hard_wrap,
-    wrap_paragraph,
-)
+from gputop_tui.drawing.styles import CAUTION, DIM, NEUTRAL, PLAIN
+from gputop_tui.drawing.text import TextLine, failure_lines, hard_wrap, wrap_paragraph
 from gputop_tui.widgets.text_page import TextPage
 
 
+def _variable_lines(variable: EnvVariable, width: int) -> Iterator[TextLine]:
+    name_left = len(variable.name) + 1  # how much of "NAME=" is still to be drawn
+    style = CAUTION if variable.secret else PLAIN
+    for number, part in enumerate(hard_wrap(f"{variable.name}={variable.value}", width - 6)):
+        line = TextLine(" " * (5 if number else 3))
+        yield line.add(part[:name_left], NEUTRAL).add(part[name_left:], style)
+        name_left = max(0, name_left - len(part))
+
+
 class EnvironmentPage(TextPage):
+    """Lists a process's variables. The collector masks the secrets until they are asked for."""
+
     KEYS = keys.SCROLL_KEYS + keys.ENVIRONMENT_KEYS
-    HINTS = ("esc back", "v secrets", "↑↓ scroll", "/ filter")
+    hints = ("esc back", "v secrets", "↑↓ scroll", "/ filter")
 
     def __init__(self) -> None:
         super().__init__()
-        self._asked: tuple[Client, Process] | None = None
-        self._answer: list[EnvVariable] | Failure | None = None
+        self.process: Process | None = None
+        self._client: Client | None = None
+        self._result: list[EnvVariable] | Failure | None = None  # None while it is being read
         self._revealed = False
 
-    @property
-    def process(self) -> Process | None:
-        return self._asked[1] if self._asked else None
-
     def open(self, client: Client, process: Process) -> None:
-        self._asked, self._answer, self._revealed = (client, process), None, False
+        self.process = process
+        self._client = client
+        self._result = None
+        self._revealed = False
         self.search("")
         self.run_worker(self._fetch(client, process))
 
@@ -45,41 +48,38 @@ class EnvironmentPage(TextPage):
             self.action_reveal()
 
     def action_reveal(self) -> None:
-        if self._asked:
+        if self._client and self.process:
             self._revealed = not self._revealed
-            self._answer = self._answer if self._revealed else None
-            self.run_worker(self._fetch(*self._asked))
+            self._result = self._result if self._revealed else None
+            self.run_worker(self._fetch(self._client, self.process))
 
     async def _fetch(self, client: Client, process: Process) -> None:
         revealed = self._revealed
-        answer: list[EnvVariable] | Failure
+        result: list[EnvVariable] | Failure
         try:
-            answer = await client.environment(process, revealed)
+            result = await client.environment(process, revealed)
         except GputopError as error:
-            answer = error.failure
+            result = error.failure
         if (process, revealed) == (self.process, self._revealed):  # else a later one is on its way
-            self._answer = answer
+            self._result = result
             self.redraw()
 
     def heading(self) -> tuple[str, list[str]]:
-        facts = []
-        if isinstance(self._answer, list):
-            secrets = format_count(sum(variable.secret for variable in self._answer), "secret")
-            facts = [f"{secrets} {'SHOWN' if self._revealed else 'masked'}", "as at its start"]
-        return f"Environment of {self.process and self.process.pid}", facts
+        notes = []
+        if isinstance(self._result, list):
+            secrets = format_count(sum(variable.secret for variable in self._result), "secret")
+            notes = [f"{secrets} {'SHOWN' if self._revealed else 'masked'}", "as at its start"]
+        return f"Environment of {self.process.pid if self.process else None}", notes
 
-    def content(self) -> object:
-        return self._answer
+    def cache_key(self) -> object:
+        return self._result
 
-    def text(self, width: int) -> Iterator[TextLine]:
-        if isinstance(self._answer, Failure):
-            yield from failure_lines(self._answer, width)
-        elif self._answer is None:
+    def build_lines(self, width: int) -> Iterator[TextLine]:
+        if self._result is None:
             yield from wrap_paragraph("Reading…", width, DIM)
-        for variable in self._answer if isinstance(self._answer, list) else ():
-            if self.wants(text := f"{variable.name}={variable.value}"):
-                name, style = len(variable.name) + 1, CAUTION if variable.secret else PLAIN
-                for number, part in enumerate(hard_wrap(text, width - 6)):
-                    line = TextLine(" " * (5 if number else 3))
-                    yield line.add(part[:name], NEUTRAL).add(part[name:], style)
-                    name = max(0, name - len(part))
+        elif isinstance(self._result, Failure):
+            yield from failure_lines(self._result, width)
+        else:
+            for variable in self._result:
+                if self.matches_filter(f"{variable.name}={variable.value}"):
+                    yield from _variable_lines(variable, width)

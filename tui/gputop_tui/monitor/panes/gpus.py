@@ -1,5 +1,6 @@
-"""The GPU pane: a row for each GPU and MIG instance, and graphs in the rows to spare."""
+"""The GPU pane."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -16,218 +17,203 @@ from gputop.present.monitor.columns import (
     mig_label,
     select_columns,
 )
-from gputop_tui.charts import MIN_CHART_HEIGHT, MIN_CHART_WIDTH, draw_side_by_side, draw_sparkline
-from gputop_tui.drawing.text import (
-    ACCENT,
-    BOLD,
-    DIM,
-    ERROR,
-    GOOD,
-    NEUTRAL,
-    PLAIN,
-    SELECTED,
-    TextLine,
-    fit_width,
-    severity_mark,
-)
+from gputop_tui import charts
+from gputop_tui.drawing import styles
+from gputop_tui.drawing.text import TextLine, fit_width
 from gputop_tui.past import HistoryView
 from gputop_tui.widgets.pane import ListPane
 
 _METRICS_BY_KEY = {metric.key: metric for metric in GPU_METRICS}
-_MIN_SPARKLINE_WIDTH, _DEFAULT_SPARKLINE_WIDTH = 7, 24
+_MIN_SPARKLINE_WIDTH = 7
+_DEFAULT_SPARKLINE_WIDTH = 24
 _MAX_ALERT_WIDTH = 20
-_OPTIONAL_DROP_RANK = 6  # from this `spare` up, a column gives way to the history
+_OPTIONAL_DROP_PRIORITY = 6  # from here up, a column gives way to a sparkline of the default width
 _MAX_CHART_HEIGHT = 18
-_BAR_STYLES = {"Util": GOOD, "Memory": NEUTRAL}
+_BAR_STYLES = {"Util": styles.GOOD, "Memory": styles.NEUTRAL}
 _MIG_COLUMNS = ("sm", "occ", "tensor", "dram", "memory")
 
 
 class _GpuRow(NamedTuple):
     label: str
     gpu: Gpu
-    figures: Gpu  # the GPU's own, or an instance's
+    values: Gpu  # the GPU itself, or one of its MIG instances in the form of a GPU
 
 
 class _ColumnLayout(NamedTuple):
     columns: list[Column[Gpu]]
     gap: int
-    bar: int
+    bar_width: int
 
-    def cells(self, column: Column[Gpu]) -> int:
-        return self.gap + column.width + (1 + self.bar if column.fraction and self.bar else 0)
+    def width_of(self, column: Column[Gpu]) -> int:
+        bar = 1 + self.bar_width if column.bar_fraction and self.bar_width else 0
+        return self.gap + column.width + bar
 
     @property
     def width(self) -> int:
-        return sum(map(self.cells, self.columns))
+        return sum(map(self.width_of, self.columns))
 
-    def add_figures(self, line: TextLine, figures: Gpu, whole: bool) -> None:
-        """Of a whole GPU, or of a MIG instance."""
+    def add_values(self, line: TextLine, values: Gpu, is_whole_gpu: bool) -> None:
         cells = ""
         for column in self.columns:
-            text = column.text(figures) if whole or column.name in _MIG_COLUMNS else ""
+            text = column.format(values) if is_whole_gpu or column.name in _MIG_COLUMNS else ""
             cells += text.rjust(self.gap + column.width)
-            if column.fraction and self.bar:
+            if column.bar_fraction and self.bar_width:
                 style = _BAR_STYLES[column.title]
-                line.add(f"{cells} ").add_bar(column.fraction(figures), self.bar, style)
+                line.add(f"{cells} ").add_bar(column.bar_fraction(values), self.bar_width, style)
                 cells = ""
         line.add(cells)
 
 
+def _charts_per_row(width: int) -> int:
+    return next(count for count in (8, 4, 2, 1) if count <= charts.max_charts_per_row(width))
+
+
 class GpuPane(ListPane):
-    HEAD_LINES = 1
-    HINTS = (
-        "enter details",
-        "c capture",
-        "tab pane",
-        "H host",
-        "E events",
-        "z enlarge",
-        "space pause",
+    """A row for each GPU and MIG instance, and charts in the rows that are left."""
+
+    HEADER_HEIGHT = 1
+    hints = (
+        *("enter details", "c capture", "tab pane"),
+        *("H host", "E events", "z enlarge", "space pause"),
     )
 
     def __init__(
-        self, interval_s: float, past: HistoryView | None = None, config: Config | None = None
+        self, history: HistoryView, config: Config, open_details: Callable[[Gpu], None]
     ) -> None:
         super().__init__()
-        self._past, self._config = past or HistoryView(interval_s), config or Config()
+        self._history = history
+        self._config = config
+        self._open_details = open_details
         self.gpus: tuple[Gpu, ...] = ()
-        self.waiting_for = "Asking the driver…"
+        self.placeholder = "Asking the driver…"
         self._rows: list[_GpuRow] = []
-        self._known: set[tuple[int, str]] = set()  # the graphs that have had a figure
+        self._measured: set[tuple[int, str]] = set()  # each GPU and metric that has had a value
 
     @property
     def row_count(self) -> int:
         return len(self._rows)
 
-    @property
-    def chosen(self) -> Gpu | None:
-        return self._rows[min(self.cursor, len(self._rows) - 1)].gpu if self._rows else None
-
     def show(self, gpus: tuple[Gpu, ...]) -> None:
-        self.gpus, self._rows, self.waiting_for = gpus, [], "No GPU was found."
+        self.gpus = gpus
+        self.placeholder = "No GPU was found."
+        self._rows = []
         for gpu in gpus:
             self._rows.append(_GpuRow(gpu_label(gpu), gpu, gpu))
-            for each in gpu.mig_instances:
-                self._rows.append(_GpuRow(f" {mig_label(each)}", gpu, mig_as_gpu(gpu, each)))
+            for mig in gpu.mig_instances:
+                self._rows.append(_GpuRow(f" {mig_label(mig)}", gpu, mig_as_gpu(gpu, mig)))
             keys = (key for key in self._config.graphs if getattr(gpu, key) is not None)
-            self._known.update((gpu.index, key) for key in keys)
+            self._measured.update((gpu.index, key) for key in keys)
         self.redraw()
 
     def action_details(self) -> None:
-        if gpu := self.chosen:
-            self.open_details(gpu)
+        if self._rows:
+            self._open_details(self._rows[min(self.cursor, len(self._rows) - 1)].gpu)
 
     def chart_heights(self, width: int) -> list[int]:
-        """The numbers of rows that graphs could fill, from the most down."""
-        count = len(self.gpus) * bool(self._config.graphs)
-        bands = sorted({count, -(-count // self._places(width))} - {0}, reverse=True)
-        heights = range(_MAX_CHART_HEIGHT, MIN_CHART_HEIGHT - 1, -1)
-        return [each * height for each in bands for height in heights]
+        """Return the numbers of rows that the charts could fill, the best first."""
+        count = len(self.gpus) if self._config.graphs else 0
+        band_counts = sorted({count, -(-count // _charts_per_row(width))} - {0}, reverse=True)
+        heights = range(_MAX_CHART_HEIGHT, charts.MIN_CHART_HEIGHT - 1, -1)
+        return [bands * height for bands in band_counts for height in heights]
 
-    def _places(self, width: int) -> int:
-        most = max(1, (width - 2) // MIN_CHART_WIDTH)
-        return next(places for places in (8, 4, 2, 1) if places <= most)
-
-    def _plan(self, width: int, room: int) -> _ColumnLayout:
-        named = self._config.columns.gpu
-        columns = [c for c in select_columns(ALL_GPU_COLUMNS, named, self.gpus) if c.name != "gpu"]
-        gap, bar = (1, 5 * (width >= 60)) if width < 100 else (2, 6 if width < 180 else 14)
+    def _fit_columns(self, width: int, available: int) -> _ColumnLayout:
+        """Drop columns until the rest, and the alerts or the sparkline, fit in `available`."""
+        configured = self._config.columns.gpu
+        columns = select_columns(ALL_GPU_COLUMNS, configured, self.gpus)
+        columns = [column for column in columns if column.name != "gpu"]
         # The power cap comes and goes from one sample to the next, and must not move the columns.
-        alerts = [
-            len(a.summary) + 3 for g in self.gpus for a in g.alerts[:1] if a.kind != "power_cap"
-        ]
-        tail = max(
-            _MIN_SPARKLINE_WIDTH * (not named), min(max(alerts, default=0), _MAX_ALERT_WIDTH)
-        )
-        plan = _ColumnLayout(columns, gap, bar * (width >= 100 or not alerts))
-        while (
-            columns
-            and (spare := max(reversed(columns), key=lambda c: c.drop_priority)).drop_priority
-        ):
-            wanted = (
-                _DEFAULT_SPARKLINE_WIDTH
-                if spare.drop_priority >= _OPTIONAL_DROP_RANK and not named
-                else tail
-            )
-            if room - plan.width >= wanted:
+        alerts = [a for gpu in self.gpus for a in gpu.alerts[:1] if a.kind != "power_cap"]
+        alert_width = min(max((len(a.summary) + 3 for a in alerts), default=0), _MAX_ALERT_WIDTH)
+        tail_width = alert_width if configured else max(alert_width, _MIN_SPARKLINE_WIDTH)
+        if width >= 100:
+            layout = _ColumnLayout(columns, gap=2, bar_width=6 if width < 180 else 14)
+        else:
+            layout = _ColumnLayout(columns, gap=1, bar_width=5 if width >= 60 and not alerts else 0)
+        # Of columns with one priority, the rightmost goes first.
+        for column in sorted(columns, key=lambda column: column.drop_priority)[::-1]:
+            is_optional = column.drop_priority >= _OPTIONAL_DROP_PRIORITY and not configured
+            wanted = _DEFAULT_SPARKLINE_WIDTH if is_optional else tail_width
+            if not column.drop_priority or available - layout.width >= wanted:
                 break
-            columns.remove(spare)
-        return plan
+            columns.remove(column)
+        return layout
 
-    def _tail(self, gpu: Gpu, width: int) -> TextLine:
-        """Its history, of which its alerts cover the oldest part."""
+    def _draw_tail(self, gpu: Gpu, width: int) -> TextLine:
+        """Draw the end of a row: a sparkline, whose oldest part the GPU's alerts cover."""
         line = TextLine()
         # No column gives way to the power cap, so it is left out rather than cut short.
         alerts = [a for a in gpu.alerts if a.kind != "power_cap" or len(a.summary) <= width]
         if alerts:
-            mark, style = severity_mark(alerts[0].severity)
+            mark, style = styles.SEVERITY_MARKS[alerts[0].severity]
             text = f"{mark.strip()} {', '.join(alert.summary for alert in alerts)}".strip()
-            line.add(fit_width(text, width).rstrip(), style).add(" " * (line.width < width))
-        if width - line.width >= _MIN_SPARKLINE_WIDTH or not (alerts or width < 1):
-            line.extend(draw_sparkline(self._past, gpu, GPU_METRICS[0], width, line.width))
+            line.add(fit_width(text, width).rstrip(), style).add(" " if line.width < width else "")
+        if width - line.width >= (_MIN_SPARKLINE_WIDTH if alerts else 1):
+            line.extend(
+                charts.draw_sparkline(self._history, gpu, GPU_METRICS[0], width, line.width)
+            )
         return line
+
+    def _draw_header(self, title: str, layout: _ColumnLayout, tail_width: int) -> TextLine:
+        text = f" {title}"
+        for column in layout.columns:
+            text += fit_width(
+                column.title.rjust(layout.gap + column.width), layout.width_of(column)
+            )
+        label = "history" if tail_width >= _MIN_SPARKLINE_WIDTH else ""
+        if tail_width > 18:
+            span_s = tail_width * self._history.default_step_s(tail_width)
+            label = f"Util, last {format_rough_time(span_s)}"
+        text += " " + fit_width(label, tail_width, align_left=False)
+        return TextLine(text, styles.ACCENT if self.active else styles.DIM)
 
     def draw(self, width: int, height: int) -> list[TextLine]:
         if not self.gpus:
-            return [TextLine(), TextLine(f"   {self.waiting_for}", DIM)]
+            return [TextLine(), TextLine(f"   {self.placeholder}", styles.DIM)]
         rows = self.visible_rows(height)
-        title = " ".join(["GPU", *self.position(rows)])
+        title = "GPU" + self.scroll_label(rows, " ")
         name_width = min(max(cell_len(row.label) for row in self._rows), max(8, width // 5))
         name_width = max(name_width, len(title))
-        plan = self._plan(width, width - 3 - name_width)
-        history = width - 3 - name_width - plan.width
-
-        heading = ACCENT if self.active else DIM
-        head = TextLine(" " + fit_width(title, name_width), heading)
-        for column in plan.columns:
-            head.add(
-                fit_width(column.title.rjust(plan.gap + column.width), plan.cells(column)), heading
-            )
-        label = (
-            f"Util, last {format_rough_time(history * self._past.usual_step_s(max(history, 1)))}"
-            if history > 18
-            else "history"
-        )
-        lines = [head.add(" " + fit_width(label * (history >= 7), history, left=False), heading)]
+        layout = self._fit_columns(width, width - 3 - name_width)
+        tail_width = width - 3 - name_width - layout.width
+        lines = [self._draw_header(title.ljust(name_width), layout, tail_width)]
         for row in rows:
-            label, gpu, figures = self._rows[row]
-            chosen, whole = self.active and row == self.cursor, figures is gpu
-            line = TextLine("▸" if chosen else " ", ACCENT)
-            line.add(fit_width(label, name_width), SELECTED if chosen else BOLD if whole else PLAIN)
+            label, gpu, values = self._rows[row]
+            is_whole_gpu = values is gpu
+            cursor, style = " ", styles.BOLD if is_whole_gpu else styles.PLAIN
+            if self.active and row == self.cursor:
+                cursor, style = "▸", styles.SELECTED
+            line = TextLine(cursor, styles.ACCENT).add(fit_width(label, name_width), style)
             lines.append(line)
             if gpu.error:
-                line.add("  " + fit_width(f"! {gpu.error}", width - line.width - 3), ERROR)
+                line.add("  " + fit_width(f"! {gpu.error}", width - line.width - 3), styles.ERROR)
                 continue
-            plan.add_figures(line, figures, whole)
-            if whole:
-                line.add(" ").extend(self._tail(gpu, history))
-        return lines + self._charts(width, height - len(lines))
+            layout.add_values(line, values, is_whole_gpu)
+            if is_whole_gpu:
+                line.add(" ").extend(self._draw_tail(gpu, tail_width))
+        return lines + self._draw_charts(width, height - len(lines))
 
-    def _graphs(self, gpu: Gpu) -> list[Metric]:
-        keys = [key for key in self._config.graphs if (gpu.index, key) in self._known]
+    def _charted_metrics(self, gpu: Gpu) -> list[Metric]:
+        keys = [key for key in self._config.graphs if (gpu.index, key) in self._measured]
         return [_METRICS_BY_KEY[key] for key in keys or self._config.graphs[:1]]
 
-    def _charts(self, width: int, height: int) -> list[TextLine]:
-        """A band for each GPU if they fit, or else each one's first graph in a grid."""
-        gpus, several = self.gpus, len(self.gpus) > 1
-        places = min(self._places(width), len(gpus))
-        if height >= MIN_CHART_HEIGHT * len(gpus):
-            most = max(1, (width - 2) // MIN_CHART_WIDTH)
-            bands = [
-                [
-                    (f"GPU {gpu.index}" * (several and not n), gpu, metric)
-                    for n, metric in enumerate(self._graphs(gpu)[:most])
-                ]
-                for gpu in gpus
-            ]
-            places = max(map(len, bands))
+    def _draw_charts(self, width: int, height: int) -> list[TextLine]:
+        """Draw a band of charts for each GPU if they fit, or else each one's first in a grid."""
+        gpus = self.gpus
+        if height >= charts.MIN_CHART_HEIGHT * len(gpus):
+            bands = []
+            for gpu in gpus:
+                metrics = self._charted_metrics(gpu)[: charts.max_charts_per_row(width)]
+                label = f"GPU {gpu.index}" if len(gpus) > 1 else ""
+                bands.append([("" if n else label, gpu, m) for n, m in enumerate(metrics)])
+            per_row = max(map(len, bands))
         else:
-            graphs = [(f"GPU {gpu.index}", gpu, m) for gpu in gpus for m in self._graphs(gpu)[:1]]
-            bands = [graphs[first : first + places] for first in range(0, len(graphs), places)]
-        if not any(bands) or (each := height // len(bands)) < MIN_CHART_HEIGHT:
+            per_row = min(_charts_per_row(width), len(gpus))
+            grid = [(f"GPU {g.index}", g, m) for g in gpus for m in self._charted_metrics(g)[:1]]
+            bands = [grid[first : first + per_row] for first in range(0, len(grid), per_row)]
+        if not any(bands) or (band_height := height // len(bands)) < charts.MIN_CHART_HEIGHT:
             return []
         return [
             line
             for band in bands
-            for line in draw_side_by_side(self._past, band, places, width, each)
+            for line in charts.draw_side_by_side(self._history, band, per_row, width, band_height)
         ]

@@ -1,11 +1,12 @@
-"""The lower part of the screen: takes captures, keeps the latest few and shows one."""
+"""The lower part of the monitor, which takes captures, shows them and saves them."""
 
 import asyncio
 import importlib
+import logging
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -14,247 +15,277 @@ from textual.message import Message
 
 from gputop.base.text import safe_text
 from gputop.errors.explain import failure_from_exception
-from gputop.errors.failure import Failure, GputopError, make_failure
-from gputop.formats.files import new_capture_path
-from gputop.model.capture import (
-    DEFAULT_WINDOW_NS,
-    DETACHED_NOTE,
-    CaptureInfo,
-    CaptureStage,
-    CaptureTarget,
-    Recipe,
-)
-from gputop.model.counters import Counting
+from gputop.errors.failure import Failure, GputopError
+from gputop.errors.warnings import DETACHED_NOTE
+from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, RawCapture
 from gputop.model.snapshot import Process
-from gputop.service.client import Client, RawCapture
-from gputop_tui.keys import COUNTERS_TAB, OPERATORS_TAB
+from gputop.service.client import Client
 from gputop_tui.profile.capture.live_kernels import LiveKernelsPane
-from gputop_tui.profile.capture.route import uses_kineto
-from gputop_tui.profile.capture.status import STAGE_LABELS, CaptureStatusPane
+from gputop_tui.profile.capture.route import unverified_failure, uses_kineto
+from gputop_tui.profile.capture.saved import abbreviate_home
+from gputop_tui.profile.capture.status import STAGE_LABELS, CaptureParams, CaptureStatusPane
+from gputop_tui.profile.tabs import Tab, TabRequested
 from gputop_tui.profile.trace_area import TraceArea
+from gputop_tui.settings import Settings
+from gputop_tui.widgets.dialog import failure_fields
 from gputop_tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
+    from gputop.store.captures import SaveResult
     from gputop_tui.profile.timeline.view import TraceView
 
-MAX_OPEN_CAPTURES = 10
+logger = logging.getLogger(__name__)
+
+_MAX_OPEN_CAPTURES = 10
+_SAVE_DELAY_S = 0.05  # so that the timeline is drawn first
 _TIMELINE_MODULE = "gputop_tui.profile.tabs.report_pane"
+_CAPTURE_MODULE = "gputop.service.server.capture_run"  # for a collector in this process
+# PyTorch may be asked twice, so a capture can go back to these.
+_REPEATABLE_STAGES = (CaptureStage.POLLING, CaptureStage.QUEUED, CaptureStage.HELD)
 
 
-def abbreviate_home(path: Path) -> str:
-    inside = path.is_relative_to(Path.home())
-    return safe_text(f"~/{path.relative_to(Path.home())}" if inside else str(path))
-
-
-def _import_in_background(*modules: str) -> asyncio.Future[object]:
-    loop = asyncio.get_running_loop()
-    return loop.run_in_executor(None, lambda: [*map(importlib.import_module, modules)])
-
-
-def _is_stuck(error: Failure) -> bool:
-    return any(process.threads for process in error.processes)
-
-
-class _CaptureParams(NamedTuple):
-    processes: tuple[Process, ...]
-    window_ns: int
+def _is_stuck(failure: Failure) -> bool:
+    return any(process.threads for process in failure.processes)
 
 
 class CaptureArea(TraceArea):
-    class Stuck(Message):
-        def __init__(self, failure: Failure) -> None:
-            super().__init__()
-            self.failure = failure
+    """Shows a capture's status, or else live kernels, or else one of the latest captures."""
 
-    class Detached(Message):
-        def __init__(self, pid: int) -> None:
-            super().__init__()
-            self.pid = pid
+    @dataclass
+    class JobStuck(Message):
+        """A capture failed because its job finishes no kernel."""
 
-    def __init__(
-        self, readonly: bool, saved: list[str], api: bool = False, recipe: Recipe | None = None
-    ) -> None:
+        failure: Failure
+
+    @dataclass
+    class CuptiDetached(Message):
+        """CUPTI has been detached from a process."""
+
+        pid: int
+
+    def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
         super().__init__()
-        self.status, self.live = CaptureStatusPane(readonly), LiveKernelsPane()
-        self._api, self.status.recipe = api, recipe or Recipe()
-        self._saved, self._attaches = saved, False
-        self._asked: _CaptureParams | None = None
-        self._requests: WeakKeyDictionary[TraceView, _CaptureParams | None] = WeakKeyDictionary()
+        self.status = CaptureStatusPane(settings)
+        self.live = LiveKernelsPane()
+        self._settings = settings
+        self._saved_paths = saved_paths
+        self._uses_agent = False  # of the latest capture
+        self._params: WeakKeyDictionary[TraceView, CaptureParams | None] = WeakKeyDictionary()
         self._colours: dict[str, int] = {}
-        self._loading: asyncio.Future[object] | None = None
+        self._preload: asyncio.Future[object] | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.status, self.live)
 
     @property
     def in_use(self) -> bool:
-        return bool(self.views or self.status.pid or self.live.pid)
+        return bool(self.views or self.status.pids or self.live.pid)
 
     @property
-    def tracing(self) -> list[int]:
+    def traced_pids(self) -> list[int]:
+        """The processes in which the agent is at work."""
         if self.status.stage:
-            return self.status.pids if self._attaches else []
-        return [self.live.pid] if self.live.pid and self.live.running else []
+            return self.status.pids if self._uses_agent else []
+        return [self.live.pid] if self.live.pid and not self.live.has_ended else []
 
     @property
     def panes(self) -> list[Pane]:
-        """The live kernels, or the timeline and its tab, while they show."""
-        return [] if self.status.pid else [self.live] if self.live.pid else super().panes
+        if self.status.pids:
+            return []
+        return [self.live] if self.live.pid else super().panes
 
     @property
     def filter(self) -> str:
-        return self.live.query_text if self.live.pid else super().filter
+        return self.live.filter if self.live.pid else super().filter
 
     @property
-    def last_request(self) -> _CaptureParams | None:
-        """Of the capture on screen, or of the one that failed."""
-        return self._requests.get(self.view) if self.view and not self.status.pid else self._asked
+    def last_params(self) -> CaptureParams | None:
+        """The parameters of the capture on screen, or of the one that failed."""
+        if self.view and not self.status.pids:
+            return self._params.get(self.view)
+        return self.status.params
 
-    def _heights(self, rows: int, enlarged: Pane | None) -> dict[Pane, int]:
-        own = {self.status: 0 if self.panes else rows, self.live: rows * (self.live in self.panes)}
-        return own | super()._heights(rows, enlarged)
+    def _allocate_heights(self, rows: int, enlarged: Pane | None) -> dict[Pane, int]:
+        panes = self.panes
+        own = {self.status: 0 if panes else rows, self.live: rows if self.live in panes else 0}
+        return own | super()._allocate_heights(rows, enlarged)
+
+    def show(self, view: "TraceView") -> None:
+        self.status.show([])
+        super().show(view)
+
+    def switch(self, step: int) -> None:
+        if not self.status.stage and not self.live.pid:
+            super().switch(0 if self.status.pids else step)  # from a failure, back to the last
+
+    def search(self, text: str) -> None:
+        if self.live.pid:
+            self.live.filter = text
+            self.live.redraw()
+        else:
+            super().search(text)
 
     def _set_status(
-        self, pid: int | None, stage: CaptureStage | None = None, error: Failure | None = None
+        self, pids: list[int], stage: CaptureStage | None = None, failure: Failure | None = None
     ) -> None:
-        self.status.show(pid, stage, error)
+        self.status.show(pids, stage, failure)
         self.post_message(self.Changed())
-        if error and _is_stuck(error):
-            self.post_message(self.Stuck(error))
+        if failure and _is_stuck(failure):
+            self.post_message(self.JobStuck(failure))
 
-    def _verified(self, process: Process) -> bool:
-        self.status.pids = [process.pid]
+    def dismiss_status(self) -> None:
+        """Cancel the capture, or stop showing why it failed."""
+        self.workers.cancel_group(self, "capture")
+        self._set_status([])
+
+    def _check_verified(self, process: Process) -> bool:
+        """Return whether the process can be told from a later owner of its pid. If not, say so."""
         if process.start_ticks is None:
-            error = make_failure("unverified_process", pid=process.pid, cause=process.note)
-            self._set_status(process.pid, error=error)
+            self._set_status([process.pid], failure=unverified_failure(process))
         return process.start_ticks is not None
 
-    def prepare(self, client: Client) -> asyncio.Future[object]:
-        """Load what a first capture needs, on a thread. The time to read a question is enough."""
-        own = client.address is None and client.host is None
-        self._loading = self._loading or _import_in_background(
-            *["gputop.service.server.capture_run"] * own, _TIMELINE_MODULE
+    def _report_detach(self, info: CaptureInfo) -> None:
+        if info.cupti_attached is False:
+            self.post_message(self.CuptiDetached(info.pid))
+
+    def preload_modules(self, client: Client) -> asyncio.Future[object]:
+        """Import what a first capture needs, on a thread, as while the user reads a question."""
+        is_in_process = client.address is None and client.host is None
+        modules = [_CAPTURE_MODULE, _TIMELINE_MODULE] if is_in_process else [_TIMELINE_MODULE]
+        self._preload = self._preload or asyncio.get_running_loop().run_in_executor(
+            None, lambda: list(map(importlib.import_module, modules))
         )
-        return self._loading
+        return self._preload
 
-    def start_watching(self, client: Client, process: Process) -> None:
+    def start_live(self, client: Client, process: Process) -> None:
         self.live.close()
-        if self._verified(process):
+        if self._check_verified(process):
             self.live.open(process.pid)
-            self._set_status(None)
-            self.run_worker(self._watch(client, CaptureTarget(*process.identity)), group="live")
+            self._set_status([])
+            self.run_worker(self._run_live(client, CaptureTarget(*process.identity)), group="live")
 
-    async def _watch(self, client: Client, target: CaptureTarget) -> None:
-        end = await self.live.follow(client, target)
+    def stop_live(self) -> None:
+        self.live.close()
+        self._set_status([])
+
+    async def _run_live(self, client: Client, target: CaptureTarget) -> None:
+        end = await self.live.stream(client, target)
         if isinstance(end, Failure):
             self.live.close()
-            self._set_status(target.pid, error=end)
-        elif end and end.cupti_attached is not None and not self.status.pid:
+            self._set_status([target.pid], failure=end)
+        elif end and end.cupti_attached is not None and not self.status.pids:
             stays = f"CUPTI stays attached to {end.pid}; its row has the cost."
-            self.post_message(
-                Pane.Notice(stays if end.cupti_attached else f"{end.pid}: {DETACHED_NOTE}")
-            )
-            self._tell_of_detach(end)
+            detached = f"{end.pid}: {DETACHED_NOTE}"
+            self.post_message(Pane.Notice(stays if end.cupti_attached else detached))
+            self._report_detach(end)
 
-    def _tell_of_detach(self, info: CaptureInfo) -> None:
-        if info.cupti_attached is False:
-            self.post_message(self.Detached(info.pid))
-
-    def stop_watching(self) -> None:
+    def capture(self, client: Client, params: CaptureParams, is_recorded: bool) -> None:
+        """Start a capture. One that the demo plays back `is_recorded`, and is not saved."""
         self.live.close()
-        self._set_status(None)
-
-    def capture(
-        self,
-        client: Client,
-        process: Process,
-        recording: bool,
-        others: Sequence[Process] = (),
-        window_ns: int = DEFAULT_WINDOW_NS,
-        counting: Counting | None = None,
-    ) -> None:
-        self.live.close()
-        if self._verified(process):
-            targets = [CaptureTarget(*each.identity) for each in (process, *others)]
-            self._asked = _CaptureParams((process, *others), window_ns)
-            self.status.pids, self.status.window_ns = [t.pid for t in targets], window_ns
-            by_kineto = uses_kineto(process, self.status.recipe)
-            self._attaches, self.status.counting = bool(counting) or not by_kineto, counting
-            self._set_status(
-                process.pid, CaptureStage.ATTACHING if self._attaches else CaptureStage.POLLING
+        if self._check_verified(first := params.processes[0]):
+            self.status.params = params
+            self._uses_agent = bool(params.counting) or not uses_kineto(
+                first, self._settings.recipe
             )
-            self.run_worker(self._capture(client, targets, recording), group="capture")
+            stage = CaptureStage.ATTACHING if self._uses_agent else CaptureStage.POLLING
+            self._set_status([process.pid for process in params.processes], stage)
+            self.run_worker(self._run_capture(client, params, is_recorded), group="capture")
 
-    async def _capture(self, client: Client, targets: list[CaptureTarget], recording: bool) -> None:
-        first, order = targets[0].pid, list(STAGE_LABELS)
+    def _show_stage(self, _pid: int, stage: CaptureStage) -> None:
+        """Show the stage of the process that is furthest on."""
+        if shown := self.status.stage:
+            order = list(STAGE_LABELS)
+            is_repeat = stage in _REPEATABLE_STAGES and len(self.status.pids) == 1
+            if is_repeat or stage in order[order.index(shown) + 1 :]:
+                self.status.show(self.status.pids, stage)
 
-        def on_stage(_: int, stage: CaptureStage) -> None:
-            """Of several processes, the one that is furthest on. PyTorch may be asked twice."""
-            shown, again = (
-                self.status.stage,
-                stage in (CaptureStage.POLLING, CaptureStage.QUEUED, CaptureStage.HELD)
-                and len(targets) == 1,
-            )
-            if shown and (again or stage in order[order.index(shown) + 1 :]):
-                self.status.show(first, stage)
-
-        await self.live.released()
-        # The timeline's code loads while the job is being recorded.
-        loading = self.prepare(client)
+    async def _run_capture(self, client: Client, params: CaptureParams, is_recorded: bool) -> None:
+        pids = [process.pid for process in params.processes]
+        await self.live.wait_released()
+        preload = self.preload_modules(client)  # it goes on while the job is being recorded
         try:
-            window_ns, recipe = self.status.window_ns, self.status.recipe
-            counting = self.status.counting
             results = await client.capture(
-                targets, window_ns, on_stage, api=self._api, recipe=recipe, counting=counting
+                [CaptureTarget(*process.identity) for process in params.processes],
+                params.window_ns,
+                self._show_stage,
+                api=self._settings.api,
+                recipe=self._settings.recipe,
+                counting=params.counting,
             )
-            await asyncio.shield(loading)
+            await asyncio.shield(preload)
         except GputopError as error:
-            results = {first: error.failure}
+            results = {pids[0]: error.failure}
         captures = [result for result in results.values() if isinstance(result, RawCapture)]
         failures = [result for result in results.values() if isinstance(result, Failure)]
-        states = tuple(state for each in failures for state in each.processes)
+        states = tuple(state for failure in failures for state in failure.processes)
         if not captures:
-            self._set_status(first, error=replace(failures[0], processes=states))
+            logger.debug("Cannot capture %s: %s", pids, [failure.code for failure in failures])
+            self._set_status(pids, failure=replace(failures[0], processes=states))
             return
-        for captured in captures:
-            self._tell_of_detach(captured.info)
-        await self._open(captures, failures, recording, client.host)
-        if stuck := list(filter(_is_stuck, failures)):
-            self.post_message(self.Stuck(replace(stuck[0], processes=states)))
-
-    async def _open(
-        self, captures: list[RawCapture], failures: list[Failure], recording: bool, host: str | None
-    ) -> None:
-        from gputop_tui.profile.timeline.view import TraceView
-
-        first, *others = captures
-        try:
-            view = await asyncio.to_thread(
-                TraceView, first, self._colours, self.app.size.width, others
-            )
-        except (GputopError, MemoryError) as error:
-            self._set_status(first.info.pid, error=failure_from_exception(error))
-            return
-        view.troubles += [f"{each.message} {each.fix}" for each in failures]
-        view.live, self._requests[view] = not recording, self._asked
-        view.saved = "A recorded capture, played back." if recording else "Saving…"
-        await self._keep(view)
-        if view.report.operators and not view.report.kernels:
-            self.pane_for(OPERATORS_TAB)
-        if not recording:
+        for capture in captures:
+            self._report_detach(capture.info)
+        view = await self._open_captures(captures, failures, is_recorded)
+        if view and not is_recorded:
             # Handed to a thread at once, since exit waits for that but cancels a worker.
             loop = asyncio.get_running_loop()
-            writing = loop.run_in_executor(None, self._write, view, captures, host)
-            self.run_worker(self._await_file(view, writing), group="save")
+            saving = loop.run_in_executor(None, self._save, view, captures, client.host)
+            self.run_worker(self._show_when_saved(view, saving), group="save")
+        if stuck := list(filter(_is_stuck, failures)):
+            self.post_message(self.JobStuck(replace(stuck[0], processes=states)))
 
-    async def _keep(self, view: "TraceView") -> None:
+    async def _open_captures(
+        self, captures: list[RawCapture], failures: list[Failure], is_recorded: bool
+    ) -> "TraceView | None":
+        from gputop_tui.profile.timeline.view import TraceView
+
+        try:
+            view = await asyncio.to_thread(TraceView, captures, self._colours, self.app.size.width)
+        except (GputopError, MemoryError) as error:
+            self._set_status(self.status.pids, failure=failure_from_exception(error))
+            return None
+        view.add_errors(failures)
+        view.can_recapture = not is_recorded
+        view.file_status = "A recorded capture, played back." if is_recorded else "Saving…"
+        self._params[view] = self.status.params
+        await self._add_and_show(view)
+        if view.report.operators and not view.report.kernels:
+            self.open_tab(Tab.OPERATORS)
+        return view
+
+    async def _add_and_show(self, view: "TraceView") -> None:
         await self.add(view)
-        del self.views[:-MAX_OPEN_CAPTURES]
+        del self.views[:-_MAX_OPEN_CAPTURES]
         self.show(view)
         if view.report.counter_summary:
-            self.post_message(Pane.Wanted(COUNTERS_TAB))
+            self.post_message(TabRequested(Tab.COUNTERS))
+
+    def _save(
+        self, view: "TraceView", captures: list[RawCapture], host: str | None
+    ) -> "list[SaveResult]":
+        from gputop.store.captures import save_all
+
+        time.sleep(_SAVE_DELAY_S)
+        traces = dict(enumerate(view.traces))
+        results = list(save_all(dict(enumerate(captures)), traces=traces, host=host).values())
+        self._saved_paths.extend(safe_text(str(each.file.path)) for each in results if each.file)
+        return results
+
+    async def _show_when_saved(
+        self, view: "TraceView", saving: "asyncio.Future[list[SaveResult]]"
+    ) -> None:
+        results = await asyncio.shield(saving)
+        if errors := [result.error for result in results if result.error]:
+            view.file_status = "Not saved."
+            view.add_errors(errors[:1])
+            self.post_message(self.Changed())
+        else:
+            first, *others = (result.file.path for result in results if result.file)
+            more = f" and {len(others)} more" if others else ""
+            view.file_status = f"Saved {abbreviate_home(first)}{more}"
+        self.redraw()
 
     def reopen(self, path: Path) -> None:
+        """Open a saved capture."""
         self.live.close()
         self.run_worker(self._reopen(path, self.app.size.width), group="capture")
 
@@ -264,57 +295,11 @@ class CaptureArea(TraceArea):
         try:
             views = await asyncio.to_thread(load_views, [path], self._colours, width)
         except (GputopError, MemoryError) as error:
-            why = failure_from_exception(error)
+            fields = failure_fields(failure_from_exception(error))
             self.post_message(Pane.Notice(""))
-            self.post_message(
-                Pane.Details("Not opened", [("Cause", why.message), ("Fix", why.fix)])
-            )
+            self.post_message(Pane.ShowDetails("Not opened", fields))
             return
         for view in views:
-            view.saved = f"Opened {abbreviate_home(path)}"
-            await self._keep(view)
+            view.file_status = f"Opened {abbreviate_home(path)}"
+            await self._add_and_show(view)
         self.post_message(Pane.Notice(""))
-
-    def _write(self, view: "TraceView", captures: list[RawCapture], host: str | None) -> list[Path]:
-        from gputop.formats.chrome.writer import base_time_ns
-        from gputop.model.multi_host import capture_file_stem
-        from gputop.store.captures import save_capture
-
-        time.sleep(0.05)  # the timeline is drawn first
-        paths = [new_capture_path(capture_file_stem(host, pid)) for pid in view.pids]
-        base_ns = base_time_ns(*view.traces)
-        for captured, trace, path in zip(captures, view.traces, paths, strict=True):
-            save_capture(captured, trace, path, base_ns)
-            self._saved.append(safe_text(str(path)))
-        return paths
-
-    async def _await_file(self, view: "TraceView", writing: asyncio.Future[list[Path]]) -> None:
-        try:
-            first, *others = await asyncio.shield(writing)
-            view.saved = f"Saved {abbreviate_home(first)}" + f" and {len(others)} more" * bool(
-                others
-            )
-        except (GputopError, MemoryError) as error:
-            view.saved, why = "Not saved.", failure_from_exception(error)
-            view.troubles.append(f"{why.message} {why.fix}")
-            self.post_message(self.Changed())
-        self.on_timeline_pane_moved()
-
-    def show(self, view: "TraceView") -> None:
-        self.status.show(None)
-        super().show(view)
-
-    def switch(self, step: int) -> None:
-        if not self.status.stage and not self.live.pid:
-            super().switch(0 if self.status.pid else step)
-
-    def dismiss_status(self) -> None:
-        self.workers.cancel_group(self, "capture")
-        self._set_status(None)
-
-    def search(self, text: str) -> None:
-        if self.live.pid:
-            self.live.query_text = text
-            self.live.redraw()
-        else:
-            super().search(text)

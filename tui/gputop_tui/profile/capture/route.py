@@ -1,16 +1,22 @@
-"""Which route a process's capture will take, as far as its row tells."""
+"""What a process's row tells of how it can be captured: by the agent, by Kineto or not at all."""
 
+from gputop.errors.failure import Failure, make_failure
 from gputop.linux import pytorch
 from gputop.model.capture import Recipe
 from gputop.model.snapshot import Process
 
 
 def supports_kineto(process: Process) -> bool:
-    """Say whether it polls for requests, with a PyTorch that survives them."""
+    """Return whether it polls for requests, with a PyTorch that survives them."""
     return bool(process.kineto) and pytorch.is_safe_to_trace(process.pytorch_version)
 
 
 def uses_kineto(process: Process, recipe: Recipe) -> bool:
-    """Say whether the agent is left out. With no GPU, it has nothing to record."""
+    """Return whether its capture goes through PyTorch. With no GPU, the agent is of no use."""
     only_kineto = bool(process.kineto) and process.gpu is None
     return recipe.uses_kineto(supports_kineto(process) or only_kineto)
+
+
+def unverified_failure(process: Process) -> Failure:
+    """Return why nothing can be done to a process whose start time is unknown."""
+    return make_failure("unverified_process", pid=process.pid, cause=process.note)

@@ -1,24 +1,18 @@
-"""The saved captures, to open one again."""
+"""The page that lists the saved captures."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textual.message import Message
 
+from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, GputopError
-from gputop.formats.files import captures_folder
-from gputop_tui.drawing.text import (
-    DIM,
-    PLAIN,
-    SELECTED,
-    TextLine,
-    failure_lines,
-    fit_width,
-    title_rule,
-    wrap_paragraph,
-)
-from gputop_tui.profile.capture.area import abbreviate_home
+from gputop.store.paths import captures_folder
+from gputop_tui.drawing.styles import DIM, PLAIN, SELECTED
+from gputop_tui.drawing.text import TextLine, failure_lines, fit_width, title_rule, wrap_paragraph
 from gputop_tui.widgets.pane import ListPane
 
 if TYPE_CHECKING:
@@ -27,26 +21,33 @@ if TYPE_CHECKING:
 _COLUMN_WIDTHS = (19, 7, 7, 5)
 
 
-def _format_row(cells: list[str], width: int) -> str:
-    *figures, command = cells
-    places = range(4) if width >= 70 else (0, 3)
-    text = "  ".join(fit_width(figures[n], _COLUMN_WIDTHS[n], left=n == 0) for n in places)
-    return fit_width(f"{text}  {command}", width - 4)
+def abbreviate_home(path: Path) -> str:
+    is_in_home = path.is_relative_to(Path.home())
+    return safe_text(f"~/{path.relative_to(Path.home())}" if is_in_home else str(path))
 
 
-class CapturesPage(ListPane):
-    HINTS = ("enter open", "esc back", "↑↓ choose", "/ filter")
-    SEARCH = "Filter"
+def _format_row(cells: Sequence[str], width: int) -> str:
+    shown = range(4) if width >= 70 else (0, 3)
+    text = "  ".join(fit_width(cells[n], _COLUMN_WIDTHS[n], align_left=n == 0) for n in shown)
+    return fit_width(f"{text}  {cells[-1]}", width - 4)
 
-    class Chosen(Message):
-        def __init__(self, path: Path) -> None:
-            super().__init__()
-            self.path = path
+
+class SavedCapturesPage(ListPane):
+    """Lists the captures folder, for the user to open one."""
+
+    SEARCH_LABEL = "Filter"
+    hints = ("enter open", "esc back", "↑↓ choose", "/ filter")
+
+    @dataclass
+    class Selected(Message):
+        """The user wants this capture opened."""
+
+        path: Path
 
     def __init__(self) -> None:
         super().__init__()
         self.filter = ""
-        self._all: list[SavedCapture] | Failure | None = None
+        self._all: list[SavedCapture] | Failure | None = None  # None while they are being read
         self._rows: list[SavedCapture] = []
 
     @property
@@ -56,9 +57,9 @@ class CapturesPage(ListPane):
     def open(self) -> None:
         self._all = None
         self.search("")
-        self.run_worker(self._list())
+        self.run_worker(self._read_folder())
 
-    async def _list(self) -> None:
+    async def _read_folder(self) -> None:
         from gputop.store.catalogue import list_captures
 
         try:
@@ -68,29 +69,29 @@ class CapturesPage(ListPane):
         self.search(self.filter)
 
     def search(self, text: str) -> None:
-        self.filter, listed = text, self._all if isinstance(self._all, list) else []
-        self._rows = [c for c in listed if text.casefold() in " ".join(c.cells()).casefold()]
-        self.choose(0)
+        self.filter = text
+        captures = self._all if isinstance(self._all, list) else []
+        self._rows = [c for c in captures if text.casefold() in " ".join(c.cells()).casefold()]
+        self.select(0)
 
     def action_details(self) -> None:
         if self._rows:
-            self.post_message(self.Chosen(self._rows[self.cursor].file))
+            self.post_message(self.Selected(self._rows[self.cursor].file))
 
     def draw(self, width: int, height: int) -> list[TextLine]:
         from gputop.store.catalogue import CAPTURE_HEADINGS, format_disk_usage
 
         rows = self.visible_rows(height)
-        facts = [format_disk_usage(self._all)] if isinstance(self._all, list) else []
-        facts += [*self.position(rows), f"in {abbreviate_home(captures_folder())}"]
-        lines = [title_rule("Saved captures", facts, width, True)]
+        usage = format_disk_usage(self._all) if isinstance(self._all, list) else ""
+        notes = usage, self.scroll_label(rows), f"in {abbreviate_home(captures_folder())}"
+        lines = [title_rule("Saved captures", notes, width, focused=True)]
         if isinstance(self._all, Failure):
             return lines + failure_lines(self._all, width)
         if not self._rows:
             return lines + wrap_paragraph("Reading…" if self._all is None else "None.", width, DIM)
-        lines.append(TextLine("   " + _format_row([*CAPTURE_HEADINGS], width), DIM))
+        lines.append(TextLine("   " + _format_row(CAPTURE_HEADINGS, width), DIM))
         for row in rows:
-            mark, style = ("▸ ", SELECTED) if row == self.cursor else ("  ", PLAIN)
-            lines.append(
-                TextLine(" ").add(mark + _format_row(self._rows[row].cells(), width), style)
-            )
+            cursor, style = ("▸ ", SELECTED) if row == self.cursor else ("  ", PLAIN)
+            text = _format_row(self._rows[row].cells(), width)
+            lines.append(TextLine(" ").add(cursor + text, style))
         return lines

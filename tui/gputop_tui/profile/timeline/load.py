@@ -1,4 +1,4 @@
-"""Trace files, ready to be shown."""
+"""Opens trace files for the timeline."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,10 +16,10 @@ def load_views(
     width: int,
     progress: ProgressCallback = ignore_progress,
 ) -> list[TraceView]:
-    """One for each recording in them. This can take a while."""
+    """Read and analyse the files, into a view for each run in them. This can take a while."""
     traces = read(paths, progress)
     progress(1)
-    shown = group_by_run([trace for trace in traces if len(trace) or trace.host])
-    if not any(shown):
+    runs = group_by_run([trace for trace in traces if len(trace) or trace.host])
+    if not any(runs):
         raise GputopError("nothing_to_show", path=paths[0], why=list(traces[0].info.warnings))
-    return [TraceView(first, colours, width, others) for first, *others in shown]
+    return [TraceView(run, colours, width) for run in runs]

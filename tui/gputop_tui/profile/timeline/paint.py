@@ -1,4 +1,4 @@
-"""Draws the overview, the ruler and the lanes, as rows of styled cells."""
+"""Draws the timeline's overview, ruler, lanes and marker, as rows of styled cells."""
 
 import math
 import re
@@ -9,18 +9,8 @@ from rich.cells import cell_len
 from rich.style import Style
 
 from gputop.base.units import TIME_UNITS
-from gputop_tui.drawing.text import (
-    ACCENT,
-    BADGE,
-    DIM,
-    NEUTRAL,
-    PLAIN,
-    SELECTED,
-    fit_width,
-    hard_wrap,
-    level_glyph,
-    split_cells,
-)
+from gputop_tui.drawing.styles import ACCENT, BADGE, DIM, NEUTRAL, PLAIN, SELECTED
+from gputop_tui.drawing.text import fit_width, hard_wrap, level_glyph, split_cells
 from gputop_tui.profile.timeline.lanes import TimelineLane
 from gputop_tui.profile.timeline.view import TraceView
 
@@ -40,7 +30,6 @@ _LINK_STYLE = Style(bold=True, reverse=True)
 
 @cache
 def _palette_styles(colour: int | None) -> tuple[Style, Style]:
-    """For glyphs, and for text on a bar."""
     if colour is None:
         return DIM, Style(dim=True, reverse=True)
     hue = _PALETTE[colour]
@@ -50,128 +39,128 @@ def _palette_styles(colour: int | None) -> tuple[Style, Style]:
 
 
 def _palette_index(view: TraceView, name: str) -> int | None:
-    return view.colours[name] % len(_PALETTE) if name in view.matching else None
+    return view.colours[name] % len(_PALETTE) if name in view.matching_names else None
 
 
 def event_styles(view: TraceView, name: str) -> tuple[Style, Style]:
+    """Return the style of an event's glyphs, and of text on its bar. A search dims the others."""
     return _palette_styles(_palette_index(view, name))
 
 
 @lru_cache(maxsize=1)
 def _overview_glyphs(view: TraceView, columns: int) -> list[str]:
-    """Dotted before the first event, where work that was queued earlier may have run untraced."""
-    edges = np.arange(columns + 1) * (view.lead + view.length) // columns - view.lead
-    busy = view.overview.busy(edges)
-    return [
-        level_glyph(share) if end > 0 else "·" for share, end in zip(busy, edges[1:], strict=True)
-    ]
+    total = view.lead_in_ns + view.length_ns
+    edges = np.arange(columns + 1) * total // columns - view.lead_in_ns
+    cells = zip(view.overview.busy_fractions(edges).tolist(), edges[1:], strict=True)
+    # Dotted before the first event, where work that was queued earlier may have run untraced.
+    return [level_glyph(busy) if end > 0 else "·" for busy, end in cells]
 
 
 def overview_row(view: TraceView, columns: int) -> GlyphRow:
-    """The whole capture, with brackets round the part on screen."""
-    start, whole = view.lead + view.start, view.lead + view.length
-    first = min(start * columns // whole, columns - 2)
-    last = min(max((start + view.span) * columns // whole, first + 1), columns - 1)
-    row = [
-        (c, NEUTRAL if first < x < last else DIM)
-        for x, c in enumerate(_overview_glyphs(view, columns))
-    ]
+    """Draw the whole capture, with brackets round the part on screen."""
+    total = view.lead_in_ns + view.length_ns
+    first = min((view.lead_in_ns + view.start_ns) * columns // total, columns - 2)
+    last = min(max((view.lead_in_ns + view.end_ns) * columns // total, first + 1), columns - 1)
+    glyphs = _overview_glyphs(view, columns)
+    row = [(glyph, NEUTRAL if first < x < last else DIM) for x, glyph in enumerate(glyphs)]
     row[first], row[last] = ("[", ACCENT), ("]", ACCENT)
     return row
 
 
 def _time_to_column(view: TraceView, time: int, columns: int) -> int:
-    return (time - view.start) * columns // view.span
+    return (time - view.start_ns) * columns // view.span_ns
 
 
-def _visible_columns(view: TraceView, stretch: tuple[int, int], columns: int) -> range:
-    """Those on screen."""
-    first, last = (
-        _time_to_column(view, t, columns) for t in (stretch[0], max(stretch[0], stretch[1] - 1))
-    )
+def _visible_columns(view: TraceView, start: int, end: int, columns: int) -> range:
+    first = _time_to_column(view, start, columns)
+    last = _time_to_column(view, max(start, end - 1), columns)
     return range(max(first, 0), min(last + 1, columns))
 
 
 def ruler_row(view: TraceView, columns: int) -> GlyphRow:
-    """Marked where the range is, and the place that a finding points at."""
-    least = max(1.0, view.span * _MIN_TICK_SPACING / columns)
-    decade = 10 ** math.floor(math.log10(least))
-    pitch = next(decade * n for n in (1, 2, 5, 10) if decade * n >= least)
-    scale, unit = next(u for u in TIME_UNITS if view.start + view.span >= u[0])
-    decimals = max(0, round(math.log10(scale)) - len(str(pitch)) + 1)
+    """Draw the times, marked where the range is and where a finding points."""
+    min_step = max(1.0, view.span_ns * _MIN_TICK_SPACING / columns)
+    decade = 10 ** math.floor(math.log10(min_step))
+    step = next(decade * n for n in (1, 2, 5, 10) if decade * n >= min_step)
+    scale, unit = next(u for u in TIME_UNITS if view.end_ns >= u[0])
+    decimals = max(0, round(math.log10(scale)) - len(str(step)) + 1)
     text = ""
-    for tick in range(-(-view.start // pitch) * pitch, view.start + view.span, pitch):
+    for tick in range(-(-view.start_ns // step) * step, view.end_ns, step):
         column = _time_to_column(view, tick, columns)
         label = f"▏{tick / scale:.{decimals}f} {unit}"
         if len(text) <= column <= columns - len(label):
             text = text.ljust(column) + label
     row = [(character, DIM) for character in text.ljust(columns)]
-    for stretch, style in ((view.range, BADGE), (view.highlight, NEUTRAL + SELECTED)):
-        for x in _visible_columns(view, stretch, columns) if stretch else ():
-            row[x] = row[x][0], style
+    for interval, style in ((view.time_range, BADGE), (view.highlight, NEUTRAL + SELECTED)):
+        if interval:
+            for x in _visible_columns(view, *interval, columns):
+                row[x] = row[x][0], style
     return row
 
 
 @lru_cache(maxsize=4096)
-def _wrap_label(names: tuple[str, str], room: int, rows: int) -> list[list[str]]:
-    """A name in as many lines as it needs and has, each split into cells."""
-    short, tight = names
-    text = short if cell_len(short) <= room else tight
+def _wrap_label(names: tuple[str, str], width: int, height: int) -> list[list[str]]:
+    """Wrap a name at its underscores if it fits so, or else anywhere. Return each line's cells."""
+    short, shortest = names
+    text = short if cell_len(short) <= width else shortest
     lines = [""]
     for word in re.findall(r"[^_]+_?|_", text):
-        lines += [word] if cell_len(lines[-1] + word) > room else [lines.pop() + word]
-    if len(lines) > rows or not all(0 < cell_len(line) <= room for line in lines):
-        lines, last = hard_wrap(text, room), rows - 1 if room >= _MIN_WRAP_WIDTH else 0
-        lines[last:] = [fit_width("".join(lines[last:]), room).rstrip()] if lines[last:] else []
+        lines += [word] if cell_len(lines[-1] + word) > width else [lines.pop() + word]
+    if len(lines) > height or not all(0 < cell_len(line) <= width for line in lines):
+        lines = hard_wrap(text, width)
+        last = height - 1 if width >= _MIN_WRAP_WIDTH else 0
+        lines[last:] = [fit_width("".join(lines[last:]), width).rstrip()] if lines[last:] else []
     return [split_cells(line) for line in lines]
 
 
 @cache
 def _glyph_columns(colour: int | None, height: int) -> list[tuple[Glyph, ...]]:
-    """A column from the top down, for each eighth of a row that it may be filled to."""
+    """Return a column from the top down, for each eighth of a row that it may be filled to."""
     style, _ = _palette_styles(colour)
     columns = (
-        [level_glyph(n / height / 8, y, height) for y in range(height)]
-        for n in range(8 * height + 1)
+        [level_glyph(eighths / height / 8, y, height) for y in range(height)]
+        for eighths in range(8 * height + 1)
     )
     return [tuple(_BLANK if c == " " else (c, style) for c in column[::-1]) for column in columns]
 
 
 def lane_rows(view: TraceView, lane: TimelineLane, columns: int, height: int) -> list[GlyphRow]:
-    """An event wide enough is a named bar; elsewhere a cell's height is how busy it was."""
-    busy, events = lane.columns(view.edges(columns))
-    names = view.trace.name[events].tolist()
-    glyphs = {
-        n: _glyph_columns(_palette_index(view, view.trace.names[n]), height) for n in set(names)
-    }
+    """Draw a lane. A wide event is a named bar; elsewhere a cell's height is how busy it was."""
+    busy, events = lane.bin_events(view.column_edges(columns))
+    ids = view.trace.name[events].tolist()
+    names = view.trace.names
+    glyphs = {n: _glyph_columns(_palette_index(view, names[n]), height) for n in set(ids)}
     eighths = np.maximum(np.rint(np.minimum(busy, 1) * height * 8), busy > 0).astype(int).tolist()
-    cells = (glyphs[name][filled] for name, filled in zip(names, eighths, strict=True))
+    cells = (glyphs[name_id][filled] for name_id, filled in zip(ids, eighths, strict=True))
     rows: list[GlyphRow] = list(map(list, zip(*cells, strict=True)))
 
+    # Runs of columns that one event owns, each with the length of the gap after it.
     firsts = np.flatnonzero(np.diff(events, prepend=-2))
-    lengths, owners = np.diff(firsts, append=columns), events[firsts]
-    gaps = np.append(lengths[1:] * (owners[1:] < 0), 0)
-    roomy = (owners >= 0) & ((lengths > 1) | (gaps > _MIN_LABEL_WIDTH + 2))
-    shares = busy.tolist()
-    for x, length, event, gap in np.transpose((firsts, lengths, owners, gaps))[roomy].tolist():
-        _paint_event(view, rows, shares, event, range(x, x + length), gap)
+    lengths = np.diff(firsts, append=columns)
+    owners = events[firsts]
+    gaps = np.append(np.where(owners[1:] < 0, lengths[1:], 0), 0)
+    is_wide = (owners >= 0) & ((lengths > 1) | (gaps > _MIN_LABEL_WIDTH + 2))
+    fractions = busy.tolist()
+    for x, length, event, gap in np.transpose((firsts, lengths, owners, gaps))[is_wide].tolist():
+        _paint_event(view, rows, fractions, event, range(x, x + length), gap)
     return rows
 
 
 def _paint_event(
-    view: TraceView, rows: list[GlyphRow], busy: list[float], event: int, span: range, gap: int
+    view: TraceView, rows: list[GlyphRow], busy: list[float], event: int, run: range, gap: int
 ) -> None:
-    glyphs, on_bar = event_styles(view, view.name_of(event))
-    solid = [x for x in span if busy[x] >= _MIN_BAR_FILL]
+    """Paint an event's run of columns as a bar, and its name on the bar or in the gap after it."""
+    glyph_style, bar_style = event_styles(view, view.name_of(event))
+    solid = [x for x in run if busy[x] >= _MIN_BAR_FILL]
     if len(solid) >= 2:
-        bar = [("▏", on_bar)] + [(" ", on_bar)] * (solid[-1] - solid[0])
+        bar = [("▏", bar_style)] + [(" ", bar_style)] * (solid[-1] - solid[0])
         for row in rows:
             row[solid[0] : solid[-1] + 1] = bar
     if len(solid) > _MIN_LABEL_WIDTH:
-        left, style = solid[0] + 1, on_bar
+        left, style = solid[0] + 1, bar_style
         lines = _wrap_label(view.short_names(event), len(solid) - 1, len(rows))
-    elif gap > _MIN_LABEL_WIDTH + 2 and _dominates_cells(view, busy, event, span):
-        left, style = span.stop, glyphs
+    elif gap > _MIN_LABEL_WIDTH + 2 and _dominates_cells(view, busy, event, run):
+        left, style = run.stop, glyph_style
         lines = _wrap_label(view.short_names(event), gap - 1, 1)
     else:
         return
@@ -179,34 +168,36 @@ def _paint_event(
         row[left : left + len(text)] = [(character, style) for character in text]
 
 
-def _dominates_cells(view: TraceView, busy: list[float], event: int, span: range) -> bool:
-    """Whether a name beside these cells would speak for all that is in them."""
+def _dominates_cells(view: TraceView, busy: list[float], event: int, run: range) -> bool:
+    """Return whether the event is most of the work in these cells, so that it may name them."""
     start, end = view.interval(event)
-    return sum(busy[x] for x in span) * view.span / len(busy) <= 1.5 * (end - start) + 1
+    return sum(busy[x] for x in run) * view.span_ns / len(busy) <= 1.5 * (end - start) + 1
 
 
 def mark_link(view: TraceView, row: GlyphRow, event: int) -> None:
-    """Shows the other end of the selection's link, in that event's own lane."""
-    for x in _visible_columns(view, view.interval(event), len(row))[:1]:
-        # It takes the place of the whole of a wide character.
-        if not row[x][0]:
-            row[x - 1] = " ", row[x - 1][1]
-        elif x + 1 < len(row) and not row[x + 1][0]:
-            row[x + 1] = " ", row[x + 1][1]
-        row[x] = "◆", _LINK_STYLE
+    """Mark the other end of the selection's link, in that event's own lane."""
+    if not (visible := _visible_columns(view, *view.interval(event), len(row))):
+        return
+    x = visible[0]
+    # The mark replaces the whole of a wide character.
+    if not row[x][0]:
+        row[x - 1] = " ", row[x - 1][1]
+    elif x + 1 < len(row) and not row[x + 1][0]:
+        row[x + 1] = " ", row[x + 1][1]
+    row[x] = "◆", _LINK_STYLE
 
 
-def marker_row(view: TraceView, columns: int, linked: int | None = None) -> GlyphRow:
-    """Points at the selection from below, with a dotted line to what it is linked to."""
+def marker_text(view: TraceView, columns: int, linked: int | None = None) -> str:
+    """Draw a pointer up to the selection, with a dotted line to the event that it is linked to."""
     start, end = view.interval(view.selected)
-    if not (own := _visible_columns(view, (start, end), columns)):
-        return [("←" if start < view.start else "→".rjust(columns), ACCENT)]
+    if not (own := _visible_columns(view, start, end, columns)):
+        return "←" if start < view.start_ns else "→".rjust(columns)
     cells = [" "] * columns
     if linked is not None:
-        time = view.interval(linked)[0]
-        for x in _visible_columns(view, (min(time, start), max(time, start)), columns):
+        time, _ = view.interval(linked)
+        for x in _visible_columns(view, min(time, start), max(time, start), columns):
             cells[x] = "·"
-        for x in _visible_columns(view, (time, time), columns):
+        for x in _visible_columns(view, time, time, columns):
             cells[x] = "◆"
     cells[own.start : own.stop] = "▲" if len(own) == 1 else "└" + "─" * (len(own) - 2) + "┘"
-    return [("".join(cells).rstrip(), ACCENT)]
+    return "".join(cells).rstrip()

@@ -1,15 +1,17 @@
-"""An open capture: its analysis, the stretch of time on screen and the selection."""
+"""The state of an open trace: its report, the time on screen, the selection and the search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.report import build_report
+from gputop.errors.failure import Failure
 from gputop.kernels.names import short_name, shortest_name
+from gputop.model.arrays import Array
 from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
-from gputop.model.trace import Array, EventKind, Trace
+from gputop.model.trace import EventKind, Trace
 from gputop.present.report.paragraphs import NO_STEP_TEXT
 from gputop.store.captures import parse_capture
 from gputop_tui.profile.timeline.lanes import TimelineLane, split_into_lanes
@@ -20,98 +22,99 @@ _MIN_SPAN_NS = 1000
 _LABEL_WIDTH = 14
 _AUTOGRAD_PREFIX = "autograd::engine::evaluate_function: "
 _MIN_IDLE_FRACTION = 0.02
+_MAX_SAME_START_EVENTS = 100
 
 
-def _lead_and_length_ns(trace: Trace, infos: Sequence[CaptureInfo]) -> tuple[int, int]:
-    """The time before the first event, and from there to the end.
+def _lead_in_and_length_ns(trace: Trace, infos: Sequence[CaptureInfo]) -> tuple[int, int]:
+    """Return the time before the first event, and that from there to the end.
 
     A job that works in bursts can leave most of a capture's window outside its events.
     """
     first, last = int(trace.start[0]), int(trace.end.max())
     windows = [info for info in infos if info.cupti_attached is not None]
-    lead = first - min((info.start_ns for info in windows), default=first)
+    lead_in = first - min((info.start_ns for info in windows), default=first)
     tail = max((info.end_ns for info in windows if not info.unfinished), default=last) - last
-    lead, tail = (quiet * (quiet > _MIN_IDLE_FRACTION * (last - first)) for quiet in (lead, tail))
-    return lead, max(last - first + tail, _MIN_SPAN_NS)
+    min_idle = _MIN_IDLE_FRACTION * (last - first)
+    lead_in, tail = (idle if idle > min_idle else 0 for idle in (lead_in, tail))
+    return lead_in, max(last - first + tail, _MIN_SPAN_NS)
 
 
 class TraceView:
-    """`colours` is shared by all captures, so that a kernel keeps its colour.
+    """The traces of one run, analysed, and where the user is in them. It can be slow to make.
 
-    `trace` holds the events of every process, the host's among them; `traces` are the files.
-    `report` is of all of it, and `shown` of the `range` that the user chose, if any.
+    An event is a row of `trace`, and a time is in nanoseconds from its first event. `colours` is
+    shared by all views, so that a kernel keeps its colour.
     """
 
     def __init__(
-        self,
-        captured: RawCapture | Trace,
-        colours: dict[str, int],
-        width: int,
-        others: Sequence[RawCapture | Trace] = (),
+        self, parts: Sequence[RawCapture | Trace], colours: dict[str, int], width: int
     ) -> None:
-        self.traces = [
-            each if isinstance(each, Trace) else parse_capture(each) for each in (captured, *others)
-        ]
+        self.traces = [part if isinstance(part, Trace) else parse_capture(part) for part in parts]
         self.pids = [trace.info.pid for trace in self.traces]
-        study = TraceIndex(combined(self.traces))
-        self._whole, self.report = study.trace, build_report(study)
-        self.range_report = self.report
-        self.range: tuple[int, int] | None = None
-        self.highlight: tuple[int, int] | None = None  # what a finding or a row points at
-        trace = self.trace = build_timeline_trace(study)
-        self.is_capture = is_agent_capture(trace)
-        self.live = False  # whether its job can be captured again
+        self._combined = combined(self.traces)
+        index = TraceIndex(self._combined)
+        self.report = build_report(index)
+        self.totals = {total.raw_name: total for total in self.report.kernels}
+        self.trace = trace = build_timeline_trace(index)
+        self.is_agent_capture = is_agent_capture(trace)
+        infos = [each.info for each in self.traces]
+        self.lead_in_ns, self.length_ns = _lead_in_and_length_ns(trace, infos)
+
         self.lanes = split_into_lanes(trace)
         on_gpu = np.flatnonzero(trace.kind < EventKind.CALL)
         self.overview = TimelineLane("overview", on_gpu, trace) if len(on_gpu) else self.lanes[0]
-        self.lead, self.length = _lead_and_length_ns(trace, [each.info for each in self.traces])
-        self._lane_of = np.empty(len(trace), np.int32)
+        self._lane_numbers = np.empty(len(trace), np.int32)
         for number, lane in enumerate(self.lanes):
-            self._lane_of[lane.events] = number
+            self._lane_numbers[lane.events] = number
         self.links = LaunchLinks(trace, self.lanes)
-
-        self.totals = {total.raw_name: total for total in self.report.kernels}
+        self.colours = colours
         for name in (*self.totals, *trace.names):
             colours.setdefault(name, len(colours))
-        self.colours = colours
-        self.troubles: list[str] = []  # what failed around the capture
-        self.saved = self.place = self.query = ""
-        self.matching = set(trace.names)
-        self._matches: Array | None = None
 
+        self.can_recapture = False
+        self.errors: list[str] = []  # what failed around the capture
+        self.file_status = ""  # where the monitor saved it; empty in the viewer
+        self.position_label = ""  # among the open traces
+
+        self.time_range: tuple[int, int] | None = None  # what the user has limited the tabs to
+        self.range_report = self.report
+        self.highlight: tuple[int, int] | None = None  # what a finding or a row points at
+        self.query = ""
+        self.matching_names = set(trace.names)
+        self.matches: Array | None = None
         self.selected = 0
-        self.start, self.span = 0, self.length
+        self.start_ns, self.span_ns = 0, self.length_ns  # the part on screen
         self._open_on_top_kernel(width)
 
-    @property
-    def remarks(self) -> list[str]:
-        """What to read first; the findings tab has it all."""
-        report = self.report
-        short = self.live and report.kernels and not report.step
-        offer = [f"{NO_STEP_TEXT} Press L to capture for longer."] * bool(short)
-        return [*self.troubles, *(f.message for f in report.findings[:1]), *offer, *report.warnings]
-
-    def restrict(self, stretch: tuple[int, int] | None) -> None:
-        """This can take a second, so the screen does it off its own thread."""
-        origin, shown = int(self.trace.start[0]), self.report
-        if stretch:
-            part = self._whole.between(origin + stretch[0], origin + stretch[1])
-            shown = build_report(TraceIndex(part, origin))
-        self.range, self.range_report = stretch, shown
-
     def _open_on_top_kernel(self, width: int) -> None:
-        """Close enough that it, or the gap after it, has room for a name."""
+        """Zoom in on a typical call, until it or the gap after it is wide enough for a name."""
         if self.report.kernels:
             calls = self.calls_of(self.report.kernels[0].raw_name)
-            calls = calls[len(calls) // 2 :][:15]  # of these, the one of typical length
+            calls = calls[len(calls) // 2 :][:15]
             lengths = self.trace.end[calls] - self.trace.start[calls]
             self.selected = int(calls[np.argsort(lengths)[len(calls) // 2]])
         start, end = self.interval(self.selected)
-        place = int(np.searchsorted(self.lane.events, self.selected))
-        around = self.lane.start[max(0, place - width // 10) : place + width // 10 + 1]
-        usual_pitch = float(np.median(np.diff(around))) if len(around) > 1 else 0
-        self._place(0, max(end - start, usual_pitch) * width / _LABEL_WIDTH)
+        index = int(np.searchsorted(self.lane.events, self.selected))
+        starts = self.lane.start[max(0, index - width // 10) : index + width // 10 + 1]
+        spacing = float(np.median(np.diff(starts))) if len(starts) > 1 else 0
+        self._set_viewport(0, max(end - start, spacing) * width / _LABEL_WIDTH)
         self.centre_on((start + end) // 2)
+
+    def add_errors(self, failures: Iterable[Failure]) -> None:
+        self.errors += [f"{failure.message} {failure.fix}" for failure in failures]
+
+    @property
+    def top_warnings(self) -> list[str]:
+        """What to read first. The findings tab has it all."""
+        report = self.report
+        warnings = [*self.errors, *(finding.message for finding in report.findings[:1])]
+        if self.can_recapture and report.kernels and not report.step:
+            warnings.append(f"{NO_STEP_TEXT} Press L to capture for longer.")
+        return warnings + report.warnings
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.span_ns
 
     @property
     def lane_number(self) -> int:
@@ -121,129 +124,132 @@ class TraceView:
     def lane(self) -> TimelineLane:
         return self.lanes[self.lane_number]
 
+    def lane_of(self, event: int) -> int:
+        return int(self._lane_numbers[event])
+
     def name_of(self, event: int) -> str:
         return self.trace.names[int(self.trace.name[event])]
+
+    def short_names(self, event: int) -> tuple[str, str]:
+        """Return a name for a wide space, and one for a narrow space."""
+        name = self.name_of(event)
+        if self.trace.kind[event] >= EventKind.CALL:  # only a kernel has arguments to drop
+            return name, name.removeprefix("aten::").removeprefix(_AUTOGRAD_PREFIX)
+        return short_name(name), shortest_name(name)
 
     def interval(self, event: int) -> tuple[int, int]:
         origin = self.trace.start[0]
         return int(self.trace.start[event] - origin), int(self.trace.end[event] - origin)
 
-    def short_names(self, event: int) -> tuple[str, str]:
-        """For a wide place and for a narrow one. Only a kernel's has arguments to drop."""
-        name = self.name_of(event)
-        if self.trace.kind[event] >= EventKind.CALL:
-            return name, name.removeprefix("aten::").removeprefix(_AUTOGRAD_PREFIX)
-        return short_name(name), shortest_name(name)
-
-    def process_of(self, event: int) -> CaptureInfo:
-        return self.trace.process_of(int(self.trace.device[event]))
-
-    def linked_events(self, event: int) -> Array:
-        return self.links.linked_events(event)
-
-    def lane_of(self, event: int) -> int:
-        return int(self._lane_of[event])
-
     def calls_of(self, name: str) -> Array:
-        """In the range, if there is one."""
-        named = self.trace.name == self.trace.names.index(name)
-        calls = np.flatnonzero(named & (self.trace.kind == EventKind.KERNEL))
-        if not self.range:
+        """Return a kernel's calls, within the range if there is one."""
+        trace = self.trace
+        has_name = trace.name == trace.names.index(name)
+        calls = np.flatnonzero(has_name & (trace.kind == EventKind.KERNEL))
+        if not self.time_range:
             return calls
-        start, end = (self.trace.start[0] + time for time in self.range)
-        return np.compress(
-            (self.trace.end[calls] >= start) & (self.trace.start[calls] < end), calls
-        )
+        start, end = (trace.start[0] + time for time in self.time_range)
+        return np.compress((trace.end[calls] >= start) & (trace.start[calls] < end), calls)
 
-    def edges(self, columns: int) -> Array:
-        return self.start + np.arange(columns + 1) * self.span // columns
+    def column_edges(self, columns: int) -> Array:
+        return self.start_ns + np.arange(columns + 1) * self.span_ns // columns
 
-    def _place(self, start: float, span: float) -> None:
-        self.span = int(min(max(span, _MIN_SPAN_NS), self.length))
-        self.start = int(min(max(start, 0), self.length - self.span))
+    def set_range(self, time_range: tuple[int, int] | None) -> None:
+        """Limit the tabs to a range. Its analysis can take a second, so call this on a thread."""
+        report = self.report
+        if time_range:
+            origin = int(self.trace.start[0])
+            part = self._combined.between(origin + time_range[0], origin + time_range[1])
+            report = build_report(TraceIndex(part, origin))
+        self.time_range = time_range
+        self.range_report = report
 
-    def _on_screen(self, event: int) -> bool:
+    def _set_viewport(self, start_ns: float, span_ns: float) -> None:
+        self.span_ns = int(min(max(span_ns, _MIN_SPAN_NS), self.length_ns))
+        self.start_ns = int(min(max(start_ns, 0), self.length_ns - self.span_ns))
+
+    def _is_on_screen(self, event: int) -> bool:
         start, end = self.interval(event)
-        return end >= self.start and start < self.start + self.span
+        return end >= self.start_ns and start < self.end_ns
 
-    def _keep_selection_in_sight(self) -> None:
-        if not self._on_screen(self.selected):
-            nearest = self.lane.nearest(self.start + self.span // 2)
-            self.selected = nearest if self._on_screen(nearest) else self.selected
+    def _keep_selection_on_screen(self) -> None:
+        if not self._is_on_screen(self.selected):
+            nearest = self.lane.nearest(self.start_ns + self.span_ns // 2)
+            self.selected = nearest if self._is_on_screen(nearest) else self.selected
 
     def centre_on(self, time: int) -> None:
-        self._place(time - self.span / 2, self.span)
-        self._keep_selection_in_sight()
+        self._set_viewport(time - self.span_ns / 2, self.span_ns)
+        self._keep_selection_on_screen()
 
     def pan(self, screens: float) -> None:
-        self.centre_on(self.start + int(self.span * (0.5 + screens)))
+        self.centre_on(self.start_ns + int(self.span_ns * (0.5 + screens)))
 
     def zoom(self, factor: float, around: int | None = None) -> None:
-        """By default around the selection, or around the middle if that is out of sight."""
+        """Zoom around a time: by default the selection's, or the middle if that is off screen."""
         if around is None:
-            middle = sum(self.interval(self.selected)) // 2
-            visible = self.start <= middle <= self.start + self.span
-            around = middle if visible else self.start + self.span // 2
-        span = min(max(self.span / factor, _MIN_SPAN_NS), self.length)
-        self._place(around - (around - self.start) * span / self.span, span)
-        self._keep_selection_in_sight()
+            around = sum(self.interval(self.selected)) // 2
+            if not self.start_ns <= around <= self.end_ns:
+                around = self.start_ns + self.span_ns // 2
+        span = min(max(self.span_ns / factor, _MIN_SPAN_NS), self.length_ns)
+        self._set_viewport(around - (around - self.start_ns) * span / self.span_ns, span)
+        self._keep_selection_on_screen()
 
     def fit(self) -> None:
-        self._place(0, self.length)
+        self._set_viewport(0, self.length_ns)
 
     def select(self, event: int) -> None:
         self.selected = event
         start, end = self.interval(event)
-        if start < self.start or end > self.start + self.span:
+        if start < self.start_ns or end > self.end_ns:
             self.centre_on((start + end) // 2)
 
-    def show(self, at_us: float, duration_us: float | None, name: str) -> None:
-        """Go to a place in the report: a stretch, or the event of this name that starts there."""
+    def select_nearest(self, events: Array) -> None:
+        if len(events):
+            distances = np.abs(self.trace.start[events] - self.trace.start[self.selected])
+            self.select(int(events[distances.argmin()]))
+
+    def _starting_at(self, time: int) -> range:
+        """Return the events that start at `time`, or else the next to start."""
+        starts = self.trace.start
+        first, last = np.searchsorted(starts, starts[0] + time + np.arange(2)).tolist()
+        first = min(first, len(starts) - 1)
+        return range(first, max(last, first + 1))[:_MAX_SAME_START_EVENTS]
+
+    def go_to(self, at_us: float, duration_us: float | None, name: str) -> None:
+        """Go to what the report points at: an interval, or the event of this name at a time."""
         start = round(at_us * 1000)
         end = start + round((duration_us or 0) * 1000)
         self.highlight = (start, end) if duration_us else None
 
-        def fit(event: int) -> tuple[bool, ...]:
-            named = self.short_names(event)[0].lower().startswith(name.lower())
-            return (
-                named,
-                self.interval(event)[0] in (start, end),
-                self.trace.kind[event] < EventKind.CALL,
-            )
+        def score(event: int) -> tuple[bool, ...]:
+            has_name = self.short_names(event)[0].lower().startswith(name.lower())
+            is_exact = self.interval(event)[0] in (start, end)
+            return has_name, is_exact, self.trace.kind[event] < EventKind.CALL
 
-        self.selected = max((*self.links.starting_at(start), *self.links.starting_at(end)), key=fit)
+        self.selected = max((*self._starting_at(start), *self._starting_at(end)), key=score)
         start, end = self.highlight or self.interval(self.selected)
-        if self.highlight or not self.span / 50 < end - start < self.span:
-            self._place(0, (end - start) * (2.5 if self.highlight else 6))
-        if self.highlight or start < self.start or end > self.start + self.span:
-            self._place((start + end - self.span) / 2, self.span)
+        if self.highlight or not self.span_ns / 50 < end - start < self.span_ns:
+            self._set_viewport(0, (end - start) * (2.5 if self.highlight else 6))
+        if self.highlight or start < self.start_ns or end > self.end_ns:
+            self._set_viewport((start + end - self.span_ns) / 2, self.span_ns)
 
     def change_lane(self, step: int) -> None:
-        if 0 <= self.lane_number + step < len(self.lanes):
-            lane = self.lanes[self.lane_number + step]
-            self.select(lane.nearest(sum(self.interval(self.selected)) // 2))
+        if 0 <= (number := self.lane_number + step) < len(self.lanes):
+            self.select(self.lanes[number].nearest(sum(self.interval(self.selected)) // 2))
 
     def step(self, direction: int, among: Array | None = None) -> None:
         """Select the next or previous of these events, else of the matches, else of the lane."""
         if among is None:
-            among = self.lane.events if self._matches is None else self._matches
+            among = self.lane.events if self.matches is None else self.matches
         if len(among):
-            after = int(np.searchsorted(among, self.selected, "right" if direction > 0 else "left"))
-            self.select(int(among[(after - (direction < 0)) % len(among)]))
-
-    def select_nearest(self, events: Array) -> None:
-        if len(events):
-            times = self.trace.start[events] - self.trace.start[self.selected]
-            self.select(int(events[np.abs(times).argmin()]))
+            index = int(np.searchsorted(among, self.selected, "right" if direction > 0 else "left"))
+            self.select(int(among[(index if direction > 0 else index - 1) % len(among)]))
 
     def search(self, query: str) -> None:
         self.query = query
-        found = [query.casefold() in name.casefold() for name in self.trace.names]
-        self.matching = {name for name, hit in zip(self.trace.names, found, strict=True) if hit}
-        self._matches = np.flatnonzero(np.array(found)[self.trace.name]) if query else None
-        if self._matches is not None:
-            self.select_nearest(self._matches)
-
-    @property
-    def match_count(self) -> int:
-        return 0 if self._matches is None else len(self._matches)
+        names = self.trace.names
+        found = [query.casefold() in name.casefold() for name in names]
+        self.matching_names = {name for name, hit in zip(names, found, strict=True) if hit}
+        self.matches = np.flatnonzero(np.array(found)[self.trace.name]) if query else None
+        if self.matches is not None:
+            self.select_nearest(self.matches)

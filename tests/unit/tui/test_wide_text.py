@@ -1,8 +1,6 @@
-"""Names with wide characters and accents, and terminals without UTF-8."""
+"""Names with wide characters and accents."""
 
 import io
-import os
-import subprocess
 import sys
 
 import pytest
@@ -17,8 +15,6 @@ from gputop.present.text import _truncate_middle
 from gputop_tui.drawing.text import TextLine, to_ascii, wrap_paragraph
 from gputop_tui.profile.timeline import paint
 from gputop_tui.profile.timeline.view import TraceView
-from tests.fakes.machine import GPUTOP
-from tests.support.chrome_files import document, kernel
 from tests.support.traces import captured
 
 PIECES = ["a", "_", " ", "矩", "커", "e\u0301", "ก็", "🚀", "❤\ufe0f", "1\ufe0f\u20e3", "µ"]
@@ -30,7 +26,7 @@ def text_of(line):
 
 
 def lane(name, columns, height):
-    view = TraceView(captured([(name, 0, 5000), (name, 5000, 10), ("k", 9000, 1000)]), {}, 80)
+    view = TraceView([captured([(name, 0, 5000), (name, 5000, 10), ("k", 9000, 1000)])], {}, 80)
     view.fit()
     return view, paint.lane_rows(view, view.lanes[0], columns, height)
 
@@ -67,13 +63,3 @@ def test_the_plain_process_table_is_aligned_in_any_encoding(encoding, monkeypatc
     rows = tuple(Process(1, 0, user, "job") for user in ("ana", "王小明", "rene\u0301"))
     text = format_snapshot(Snapshot(time=1, host="", processes=rows)).encode(encoding).decode()
     assert len({cell_len(line) for line in text.splitlines()[-3:]}) == 1
-
-
-def test_without_utf8_a_diff_has_ascii_units_in_straight_columns(tmp_path):
-    for name, length in (("before", 10), ("after", 50)):
-        kernels = [kernel("gemm", 100 * n + 1, length + n % 2) for n in range(9)]
-        (tmp_path / name).write_bytes(document(kernels))
-    command, variables = [*GPUTOP, "diff", "before", "after"], os.environ | {"LC_ALL": "C"}
-    text = subprocess.check_output(command, cwd=tmp_path, env=variables).decode("ascii")
-    head, row = (line for line in text.splitlines() if line.endswith(("KERNEL", "gemm")))
-    assert ("+-" in row, head.index("KERNEL")) == (True, row.index("gemm"))

@@ -1,0 +1,7 @@
+from gputop_tui.keymap import Keymap
+
+
+def test_a_config_may_give_the_counters_key_to_another_action():
+    keymap = Keymap({"capture": "C"})
+    assert (keymap.default_key("C"), keymap.default_key("c")) == ("c", "")
+    assert keymap.label("c C") == "C (none)"
