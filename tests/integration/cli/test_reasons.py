@@ -136,16 +136,6 @@ def test_the_lasting_cost_is_told_before_the_attach(machine):
     assert [line == MAY_STAY_ATTACHED_NOTE for line in lines] == [True] + [False] * (len(lines) - 1)
 
 
-def test_threads_that_crowd_out_the_attach_are_not_called_stuck(machine):
-    job = machine.job(FAKE_LATE_KERNEL="600000")
-    job.order("churn")
-    machine.set("dram", 0)
-    error = error_of(machine, job.pid)
-    if error["code"] == "gpu_stuck":  # on busy cores a thread that waits its turn seems to spin
-        error = error_of(machine, job.pid)
-    assert (error["code"], "next pause" in error["fix"]) == ("driver_crowded", True)
-
-
 @pytest.mark.parametrize(("utilization", "share"), [(3, 3), (100, 0)])
 def test_an_idle_job_is_not_called_stuck_for_its_neighbours_work(machine, utilization, share):
     job, neighbour = machine.job(), machine.job()

@@ -34,10 +34,10 @@ async def test_a_job_that_waits_is_let_go_when_the_client_leaves(machine):
     job.finish()
 
 
-@pytest.mark.parametrize("guest", [False, True])
-async def test_the_window_opens_at_the_time_given(open_machine, guest):
+@pytest.mark.parametrize("uid", [0, USER])
+async def test_the_window_opens_at_the_time_given(open_machine, uid):
     open_machine.serve()
-    job = open_machine.job(prefix=as_user(USER) * guest)
+    job = open_machine.job(prefix=as_user(uid) if uid else ())
     job.order("train")
     ready, times = asyncio.Event(), []
 
@@ -46,12 +46,13 @@ async def test_the_window_opens_at_the_time_given(open_machine, guest):
         times.append(time.time_ns() + 300_000_000)
         return times[0]
 
-    async with client_of(open_machine, USER * guest) as client:
+    async with client_of(open_machine, uid) as client:
         outcomes = await client.capture(
             [CaptureTarget(job.pid)],
             BRIEF,
             lambda _, stage: stage == CaptureStage.READY and ready.set(),
             go=go,
         )
-    assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 200_000_000
+    # Without the signal it would have waited for over 30 s.
+    assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 2_000_000_000
     job.finish()

@@ -10,8 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from gputop.base.units import SECOND
 from gputop.cli.arguments import parse_arguments
+from gputop.model.capture import CaptureTarget
 from gputop.profiler.kineto.address import KinetoAddress
+from gputop.service.client import connect
 from gputop.service.dyno import caller
 from gputop.service.dyno.server import listen_for_dyno
 from gputop.service.server.kineto_polls import PollServerSupervisor
@@ -19,7 +22,7 @@ from gputop.service.server.users import UserPolicy
 from tests.fakes import dcgm
 from tests.fakes.host import collector_with_a_past
 from tests.fakes.machine import wait_for
-from tests.support.kineto_jobs import Dyno, events_in, heard, problems, stand_in
+from tests.support.kineto_jobs import Dyno, events_in, heard, on_a_gpu, problems, stand_in
 
 
 def test_the_five_requests_of_the_real_dyno(machine):
@@ -70,6 +73,23 @@ def test_matching(machine):
     assert reply["processesMatched"] == [first]
     assert problems(reply) == {second: "capture_running", third: "dyno_over_limit"}
     assert [heard(job).order("configs") for job in (*jobs, *others)] == [1, 1, 0, 0, 0]
+
+
+async def test_dyno_and_clients_share_one_set_of_captured_processes(machine):
+    dyno, job = Dyno(machine), heard(on_a_gpu(machine, "2.14.1"))
+    stages, target = asyncio.Queue(), CaptureTarget(job.pid)
+    async with connect(machine.socket) as client:
+        stop = asyncio.Event()
+        capture = asyncio.create_task(
+            client.capture([target], 60 * SECOND, lambda *s: stages.put_nowait(s), stop=stop)
+        )
+        await stages.get()
+        assert problems(dyno.trace()) == {job.pid: "capture_running"}
+        stop.set()
+        await capture
+        config = f"ACTIVITIES_LOG_FILE={machine.folder}/t.json\nACTIVITIES_DURATION_SECS=50"
+        assert dyno.trace(config)["processesMatched"] == [job.pid]
+        assert (await client.capture([target], SECOND))[job.pid].code == "capture_running"
 
 
 def test_no_file_is_announced_that_cannot_come(machine):

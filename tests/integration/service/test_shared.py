@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import logging
 import shutil
 import stat
 import struct
 import subprocess
+import sys
+import venv
 from contextlib import AsyncExitStack, ExitStack
 from ipaddress import ip_network
 from pathlib import Path
@@ -14,7 +17,9 @@ import msgspec
 import psutil
 import pytest
 
-from gputop.errors.failure import GputopError
+import gputop
+from gputop.errors.failure import Failure, GputopError
+from gputop.linux.privileges import UserRights
 from gputop.linux.procfs import parse_status, read_stat
 from gputop.model.capture import CaptureStage, CaptureTarget, Recipe
 from gputop.model.counters import Counting
@@ -23,12 +28,14 @@ from gputop.profiler.kineto.address import TraceRequest
 from gputop.service import protocol
 from gputop.service.client import connect
 from gputop.service.dyno import caller
+from gputop.service.workers.launch import TaskControls, run_as
+from gputop.service.workers.tasks import DiagnoseTask
 from tests.fakes.machine import GPUTOP, ROOT, wait_for
 from tests.support.containers import OTHER_USER, USER, as_user
 from tests.support.kineto_jobs import Dyno, captured, heard, problems, stand_in
 from tests.support.other_users import client_of, dial
 
-BRIEF = 100_000_000
+BRIEF = 300_000_000
 
 
 @pytest.fixture
@@ -80,14 +87,15 @@ async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
                     (await client.live([CaptureTarget(job.pid)], BRIEF, print))[job.pid].code
                 )
                 codes.append(await refusal(client.environment(process_of(job), reveal=True)))
+                codes.append(await refusal(client.diagnose(CaptureTarget(job.pid))))
                 codes.append(await refusal(client.signal(process_of(job), "KILL")))
         pytorch = jobs[other][1]
         for host in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
             codes.append(problems(dyno.trace(uid=uid, host=host, pids=[pytorch.pid]))[pytorch.pid])
-        with dial(node.polls / "gputop", uid) as station:
+        with dial(node.polls / "gputop", uid) as server:
             order = TraceRequest([pytorch.pid], process_of(pytorch).start_ticks, "A=1\n")
-            station.sendall(msgspec.json.encode(order) + b"\n")
-            codes.append(json.loads(station.recv(4096))["refusal"]["code"])
+            server.sendall(msgspec.json.encode(order) + b"\n")
+            codes.append(json.loads(server.recv(4096))["refusal"]["code"])
         assert set(codes) == {"not_yours"}
     for cuda, pytorch in jobs.values():
         assert heard(pytorch).order("configs") == 0
@@ -111,33 +119,68 @@ def test_a_caller_who_hangs_up_at_once_does_not_pass_for_root(node):
 @pytest.mark.parametrize(("flags", "capabilities"), [([], 0), (["--owners-attach"], 1 << 19)])
 async def test_an_owner_is_served_by_a_worker_with_only_their_rights(node, flags, capabilities):
     server, seen = node.serve(*flags), []
-    job, fellow = cuda_job(node, USER), cuda_job(node, USER)
+    job, sibling = cuda_job(node, USER), cuda_job(node, USER)
     async with client_of(node, USER) as client:
 
         def note(_, stage):
             if stage == CaptureStage.RECORDING:
                 seen.append(worker_status(server))
 
-        result = (await client.capture([CaptureTarget(job.pid)], 5 * BRIEF, note))[job.pid]
+        result = (await client.capture([CaptureTarget(job.pid)], 2 * BRIEF, note))[job.pid]
         assert (bool(result.chunks), result.info.cupti_attached) == (True, False)
         (status,) = seen
         assert status["Uid"].split() == status["Gid"].split() == [str(USER)] * 4
         held = [int(status[f"Cap{kind}"], 16) for kind in ("Eff", "Prm", "Inh", "Amb")]
         assert (held, status["NoNewPrivs"]) == ([capabilities, capabilities, 0, 0], "1")
 
-        both = await client.capture([CaptureTarget(job.pid), CaptureTarget(fellow.pid)], 5 * BRIEF)
+        both = await client.capture([CaptureTarget(job.pid), CaptureTarget(sibling.pid)], 2 * BRIEF)
         first, second = (each.info for each in both.values())
         assert max(first.start_ns, second.start_ns) < min(first.end_ns, second.end_ns)
-        stop = asyncio.Event()
-        ended = await client.live([CaptureTarget(job.pid)], BRIEF, lambda _: stop.set(), stop=stop)
-        assert ended[job.pid].pid == job.pid
-        counted = await outcome(client, job, counting=Counting())
-        assert getattr(counted, "info", None) and counted.info.counters.kernels, counted
         variables = await client.environment(process_of(job), reveal=True)
         assert ("SECRET", "theirs") in [(each.name, each.value) for each in variables]
-        await client.signal(process_of(fellow), "TERM")
-    assert fellow.process.wait(20) == -15
+        await client.signal(process_of(sibling), "TERM")
+    assert sibling.process.wait(20) == -15
     job.finish()
+
+
+def install_for_root_only(folder):
+    """Return a Python that reaches gputop and its dependencies only through a private folder."""
+    folder.mkdir(0o700)
+    venv.create(folder, symlinks=True)
+    (site_packages,) = folder.glob("lib/*/site-packages")
+    sources = [Path(gputop.__file__).parents[1], *(p for p in sys.path if p.endswith("-packages"))]
+    for number, source in enumerate(sources):
+        (link := folder / f"source{number}").symlink_to(source)
+        (site_packages / f"{number}.pth").write_text(str(link))
+    return folder / "bin/python"
+
+
+async def test_a_worker_loads_all_its_code_before_it_gives_up_root(node):
+    python = install_for_root_only(node.folder / "private")
+    server = node.start("serve", program=[python, *GPUTOP[1:]])
+    assert "listening" in server.stderr.readline()
+    job, pytorch = cuda_job(node, USER), heard(stand_in(node, uid=USER))
+    target, stop = CaptureTarget(job.pid), asyncio.Event()
+    async with client_of(node, USER) as client:
+        plain = await outcome(client, job, api=True)
+        counted = await outcome(client, job, counting=Counting())
+        live = (await client.live([target], BRIEF, lambda _: stop.set(), stop=stop))[job.pid]
+        traced = await outcome(client, pytorch, recipe=Recipe(iterations=1))
+        diagnosis = await client.diagnose(target, siblings=True)
+    assert [each for each in (plain, counted, live, traced) if isinstance(each, Failure)] == []
+    assert plain.chunks and counted.info.counters.kernels and traced.file
+    assert live.pid == diagnosis.processes[0].pid == job.pid
+    job.finish()
+
+
+def test_a_workers_debug_log_joins_the_collectors(node, caplog):
+    caplog.set_level(logging.DEBUG, "gputop")
+    job = cuda_job(node, USER)
+    task = DiagnoseTask(1, job.pid, None, siblings=False)
+    (answer,) = run_as(UserRights(OTHER_USER, OTHER_USER), task, TaskControls())
+    assert answer.diagnosis.pid == job.pid
+    line = f"The worker for process {job.pid}: gputop.profiler.host.stacks: Cannot read"
+    assert line in caplog.text
 
 
 async def test_the_operators_leave_does_not_reach_an_owners_privileged_process(node):
@@ -198,7 +241,7 @@ async def test_a_worker_that_is_killed_is_reported_and_the_job_runs_on(node):
             psutil.Process(server.pid).children()[0].kill()
 
     async with client_of(node, USER) as client:
-        results = await client.capture([CaptureTarget(job.pid)], 100 * BRIEF, kill)
+        results = await client.capture([CaptureTarget(job.pid)], 30 * BRIEF, kill)
     assert results[job.pid].code == "worker_failed"
     job.finish()
 
@@ -216,7 +259,7 @@ async def test_where_proc_hides_processes_so_does_gputop(node):
     assert snapshot.ancestors == ()
 
 
-def test_the_socket_of_root_is_open_even_in_a_folder_of_an_earlier_release(node):
+def test_the_socket_of_root_is_open_even_in_a_folder_that_a_private_collector_left(node):
     node.socket.parent.mkdir(0o700)
     node.serve()
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (node.socket, node.socket.parent)]

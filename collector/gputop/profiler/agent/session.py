@@ -98,7 +98,7 @@ class AgentSession:
                 self.process.check()
                 raise GputopError("agent_silent", pid=self.process.pid, stage="ending a capture")
             header = self.channel.header
-            attaching = header.state == AgentState.PREPARING and not header.checking
+            attaching = header.state == AgentState.PREPARING and not header.checking_drain
             if waited_s > SLOW_ATTACH_S and attaching and not reported_slow:
                 reported_slow = True
                 yield CaptureStage.DRAINING

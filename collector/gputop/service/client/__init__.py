@@ -13,7 +13,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gputop.errors.failure import Failure, GputopError, make_failure
-from gputop.history.series import MAX_LOG_EVENTS, History
+from gputop.history.events import MAX_LOG_EVENTS
+from gputop.history.series import History
 from gputop.linux.environment import EnvVariable
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, ClockOffset, Recipe
 from gputop.model.capture import RawCapture as RawCapture  # SHIM

@@ -34,7 +34,7 @@ async def stream_snapshots(
         yield replace(snapshot, events=first.events + snapshot.events)
     client.subscribe(interval_s)
     # A subscription starts with the latest sample, which has then been given already.
-    events = selection.of(await receive()).events if window_s else ()
+    events = selection.apply(await receive()).events if window_s else ()
     async with AsyncExitStack() as stack:
         while True:
             try:

@@ -6,7 +6,8 @@ import socket
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from gputop.history.series import EventLog, History
+from gputop.history.events import EventLog
+from gputop.history.series import History
 from gputop.service.server.captures import CaptureManager
 from gputop.service.server.connection import ClientConnection
 from gputop.service.server.queries import QueryHandler

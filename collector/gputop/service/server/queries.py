@@ -53,7 +53,7 @@ class QueryHandler:
         try:
             match query:
                 case protocol.AskHistory():
-                    return protocol.Answer(query.id, tracks=self._history.packed())
+                    return protocol.Answer(query.id, tracks=self._history.pack())
                 case protocol.AskClock():
                     return protocol.Answer(query.id, time_ns=time.time_ns())
                 case _ if self._sampler.latest and self._sampler.latest.recording:

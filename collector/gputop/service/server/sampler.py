@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from gputop.base import monotonic
-from gputop.history.series import EventLog
+from gputop.history.events import EventLog
 from gputop.model.snapshot import Event, Severity, Snapshot, error_snapshot
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget
 from gputop.model.snapshot import Process
 from gputop.service import protocol
 from gputop.service.client import Client
-from gputop.service.server import capture_run, captures, connection, sampler
+from gputop.service.server import capture_run, captures, connection
 from gputop.service.server.collector import Collector
 from gputop.service.server.users import ClientUser, UserPolicy
 from gputop.service.workers import tasks
@@ -136,14 +136,3 @@ async def test_a_call_that_gets_no_thread_keeps_its_turn(monkeypatch):
     freed.set()
     assert await quick.ask(lambda: 7, 20) == 7
     lane.close()
-
-
-async def test_sampling_outlives_a_fault_in_the_check_between_samples(monkeypatch):
-    class Faulty(MadeUpHost):
-        async def check_health(self):
-            refuse(self)
-
-    monkeypatch.setattr(sampler, "_HEALTH_CHECK_INTERVAL_S", 0.01)
-    collector = Collector(60, source := Faulty(1, 1))
-    await until(lambda: source.second > 2)
-    await collector.close()

@@ -145,7 +145,7 @@ async def test_a_client_that_joins_sees_the_past_and_then_misses_no_event():
     history = await client.history()
     client.subscribe(0.1)
     first = await client.snapshot()
-    busy = history.of(first.gpus[0]).series("utilization_pct", START + 200, 1, 201)
+    busy = history.track_for(first.gpus[0]).series("utilization_pct", START + 200, 1, 201)
     assert (busy[0], busy[45], None in busy[1:]) == (None, 15, False)
     assert [e.kind for e in first.events] == ["throttled", "idle_sms", "idle_process", "capture"]
     for number in range(4):  # while the client skips samples
