@@ -9,8 +9,7 @@ from gputop.base.suppress import log_errors
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.errors.warnings import LASTING_COST_NOTE
 from gputop.linux.process import ProcessHandle
-from gputop.model.diagnosis import Diagnosis
-from gputop.model.diagnosis import GpuActivity as GpuActivity  # SHIM
+from gputop.model.diagnosis import Diagnosis, GpuActivity
 from gputop.model.snapshot import Gpu, Snapshot
 from gputop.profiler.host.siblings import sibling_ranks
 from gputop.profiler.host.stacks import attach_is_starved, read_process_state

@@ -16,8 +16,6 @@ from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk
 from gputop.model.counters import Counting
 from gputop.model.diagnosis import Diagnosis
 from gputop.model.kernel_rates import LiveKernels
-from gputop.model.sampling import MAX_INTERVAL_S as MAX_INTERVAL_S  # SHIM
-from gputop.model.sampling import MIN_INTERVAL_S as MIN_INTERVAL_S  # SHIM
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL_VERSION = 1

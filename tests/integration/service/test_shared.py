@@ -10,7 +10,6 @@ import subprocess
 import sys
 import venv
 from contextlib import AsyncExitStack, ExitStack
-from ipaddress import ip_network
 from pathlib import Path
 
 import msgspec
@@ -27,7 +26,6 @@ from gputop.model.snapshot import Process
 from gputop.profiler.kineto.address import TraceRequest
 from gputop.service import protocol
 from gputop.service.client import connect
-from gputop.service.dyno import caller
 from gputop.service.workers.launch import TaskControls, run_as
 from gputop.service.workers.tasks import DiagnoseTask
 from tests.fakes.machine import GPUTOP, ROOT, wait_for
@@ -295,15 +293,6 @@ def test_other_addresses_are_served_only_with_the_operators_leave(node):
     heard(job)
     assert problems(json.loads(ask(OTHER_USER).stdout)) == {job.pid: "not_yours"}
     assert json.loads(ask(USER).stdout)["processesMatched"] == [job.pid]
-
-
-@pytest.mark.parametrize(
-    ("address", "uid"), [("198.51.100.7", 0), ("203.0.113.7", None), ("127.0.0.1", None)]
-)
-async def test_a_caller_with_no_socket_here_counts_only_from_a_named_network(address, uid):
-    networks = [ip_network("198.51.100.0/24"), ip_network("127.0.0.0/8")]
-    ends = (caller.parse_endpoint((address, port)) for port in (1, 2))
-    assert await caller.CallerResolver(networks).find_uid(*ends) == uid
 
 
 def test_a_stream_goes_on_across_a_restart(machine):

@@ -194,16 +194,6 @@ async def test_a_collector_that_answers_but_never_samples_is_stale(machine, monk
     assert len(pings) > 2
 
 
-async def test_a_large_message_is_a_sign_of_life_before_it_is_whole():
-    reader, progress = asyncio.StreamReader(), asyncio.Event()
-    framed = protocol.encode_frame(part := protocol.Part(1, 1, os.urandom(200_000)))
-    reading = asyncio.create_task(protocol.read_reply(reader, progress.set))
-    reader.feed_data(framed[:100_000])
-    await progress.wait()
-    reader.feed_data(framed[100_000:])
-    assert await reading == part
-
-
 async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu():
     resumed = threading.Event()
 

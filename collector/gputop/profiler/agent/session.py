@@ -54,7 +54,6 @@ class CaptureOptions:
     barrier: StartBarrier | None = None  # shared by captures that are to start together
     gated: bool = False  # report READY at the barrier, which opens at a time that hosts share
     stopped: threading.Event = field(default_factory=threading.Event)  # ends the window early
-    unready: set[int] | None = None  # SHIM
 
     @property
     def flags(self) -> int:
@@ -77,7 +76,6 @@ class AgentSession:
         self.cancelled = cancelled
         self.command = process.command()
         self._cupti_path = ""
-        self.job, self.link = process, channel  # SHIM
 
     def wait_idle(self, timeout_s: float | None = None) -> Iterator[CaptureStage]:
         """End whatever the agent is doing, for us or for a collector that died.
@@ -124,7 +122,7 @@ class AgentSession:
         )
         self.channel.request(duration_ns, self._cupti_path, flags)
         max_open_s = math.inf if flags & RequestFlag.FROM_START else duration_ns / SECOND
-        yield from window.follow(max_open_s)  # type: ignore[misc, unused-ignore] # SHIM
+        yield from window.follow(max_open_s)
         if self.cancelled.is_set() or window.job_ended:
             return window
         if refusal := outcome_failure(self.process, self.channel.header):
@@ -157,13 +155,6 @@ class AgentSession:
         """End a held subscription. Its cost is added only if the agent reports it in time."""
         yield from self.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
         return self.add_lasting_cost(info, job_ended) if self.channel.idle() else info
-
-    open, prepare, rest_until, leave = (
-        record_window,
-        prepare_cupti,
-        keep_alive_until,
-        unsubscribe,
-    )  # SHIM
 
 
 @contextmanager
@@ -235,13 +226,13 @@ def _capture_with_counters(
         from gputop.profiler.counters.capture import CounterCapture  # loads numpy
 
         counters = CounterCapture(session, counting, session.cancelled, options.stopped)
-        window = yield from counters.open(duration_ns, options.flags)  # type: ignore[misc, unused-ignore] # SHIM
+        window = yield from counters.open(duration_ns, options.flags)
     if session.cancelled.is_set():
         return
     if not window.gpu_events:  # it is still subscribed, so the failure's cost is not yet known
         yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
     info = _build_info(session, window, duration_ns, options, samples)
-    info = replace(info, counters=(yield from counters.measure(window, info)))  # type: ignore[misc, unused-ignore] # SHIM
+    info = replace(info, counters=(yield from counters.measure(window, info)))
     info = yield from session.unsubscribe(info, window.job_ended)
     if not session.cancelled.is_set():
         yield info
@@ -256,8 +247,6 @@ def capture(
 ) -> CaptureItems:
     """Yield stages and chunks, and the CaptureInfo last. Blocks, and raises GputopError."""
     options = options or CaptureOptions()
-    if options.unready is not None:  # SHIM
-        options = CaptureOptions(barrier=StartBarrier(), gated=True)  # SHIM
     yield CaptureStage.ATTACHING
     with open_session(target, cancelled, options.from_start) as session:
         yield from session.prepare_cupti()

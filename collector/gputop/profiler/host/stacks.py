@@ -129,10 +129,6 @@ def read_process_state(pid: int) -> tuple[ProcessState, list[ThreadStack]] | Non
     return None
 
 
-def read_process_states(pids: list[int]) -> tuple[ProcessState, ...]:  # SHIM
-    return tuple(found[0] for found in map(read_process_state, pids) if found)  # SHIM
-
-
 def _count_wakeups(process: ProcessHandle) -> tuple[int, bool]:
     """Return how often its threads have woken, and whether the agent's thread is running."""
     total, agent_runs = 0, False

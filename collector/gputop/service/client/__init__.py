@@ -27,8 +27,7 @@ from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
 from gputop.service.client import watchdog
 from gputop.service.client.assembler import CaptureResults
-from gputop.service.client.connection import WarningCallback as WarningCallback  # SHIM
-from gputop.service.client.connection import collector_pid, open_streams
+from gputop.service.client.connection import WarningCallback, collector_pid, open_streams
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +48,7 @@ def _verified_identity(process: Process) -> tuple[int, int]:
 class Client:
     """One connection to a collector, whose greeting has been checked. `connect` makes one."""
 
-    def __init__(
-        self,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-        features: object = None,  # SHIM
-    ) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self.address: Path | None = None  # None for a collector inside this process
         self.host: str | None = None  # as the user named it, if it is another

@@ -68,8 +68,6 @@ class CaptureAssembler:
             return RawKinetoCapture(info, [], self._file)
         return RawCapture(info, self._chunks)
 
-    whole = finish  # SHIM
-
 
 class CaptureResults:
     """Gathers the outcome of each target of one request."""

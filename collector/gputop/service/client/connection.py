@@ -127,14 +127,3 @@ async def open_streams(
                     message = f"{error.failure.message} {safe_text(str(path))} was passed over."
                     warn(replace(error.failure, message=message))
     return *await _start_in_process(stack, interval_s, demo, sampling), None
-
-
-async def open_connection(  # SHIM
-    stack: AsyncExitStack,
-    path: Path | None,
-    interval_s: float,
-    sampling: SamplingOptions,
-    own: bool,
-) -> tuple[tuple[asyncio.StreamReader, asyncio.StreamWriter, tuple[str, ...]], Path | None]:
-    reader, writer, address = await open_streams(stack, path, interval_s, sampling, own=own)
-    return (reader, writer, protocol.FEATURES), address

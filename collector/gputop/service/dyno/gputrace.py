@@ -241,7 +241,3 @@ class GputraceService:
         run = _DynoRun(task, rights, warning, self._collector.sampler)
         self._collector.captures.launch(run, run.deliver, uid)
         return run
-
-
-def GputraceHandler(*parts: object) -> object:  # SHIM
-    return parts  # SHIM

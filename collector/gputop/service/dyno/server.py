@@ -7,7 +7,6 @@ import os
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from typing import Any
 
 from gputop import __version__
 from gputop.base.suppress import log_errors
@@ -126,7 +125,3 @@ async def listen_for_dyno(
                 port_server = asyncio.start_server(server.serve, sock=listening, backlog=_BACKLOG)
                 stack.callback((await port_server).close)
         yield
-
-
-def serve_dyno(collector: Collector, parts: Any, port: int, remote: Any, _: object) -> Any:  # SHIM
-    return listen_for_dyno(collector, parts[0], parts[2], port, remote)  # SHIM

@@ -177,7 +177,6 @@ class CaptureManager:
                     elif not run.call_on_loop(relay(event)):
                         break
         except Exception as error:  # the process must be released all the same
-            logger.debug("The capture of process %d failed", run.pid, exc_info=True)
             final = protocol.Failed(run.request_id, run.pid, failure_from_exception(error))
         with log_errors(logger, "finish a capture", ConnectionError):
             run.call_on_loop(finish(final))

@@ -40,7 +40,6 @@ class Collector:
         self.sampler = Sampler(source, interval_s)
         self.history = History()
         self.event_log = EventLog()
-        self.sampler.log = self.event_log  # SHIM
         self.captures = CaptureManager(self.sampler, backend)
         self._queries = QueryHandler(self.sampler, self.history, self.captures)
         self.sampler.events.add_listener(self.event_log.add)

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import logging
-from collections.abc import Callable
 
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, make_failure
@@ -19,11 +18,7 @@ _RETRY_INTERVAL_S = 2.0
 class PollServerSupervisor:
     """Keeps a PollServer running, and tells the operator when it cannot."""
 
-    def __init__(
-        self,
-        address: KinetoAddress,
-        log: Callable[[str], None] | None = None,  # SHIM
-    ) -> None:
+    def __init__(self, address: KinetoAddress) -> None:
         self._address = address
         self._server: PollServer | None = None
         self.failure: Failure | None = None  # why there is no server

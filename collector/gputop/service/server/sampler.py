@@ -67,8 +67,6 @@ def _is_urgent(snapshot: Snapshot, last: Snapshot) -> bool:
 class Sampler:
     """Samples at the shortest interval that anybody wants, and keeps only the latest snapshot."""
 
-    log: EventLog  # SHIM
-
     def __init__(self, source: SnapshotSource, interval_s: float) -> None:
         self._source = source
         self._intervals_s = [interval_s]
@@ -153,10 +151,6 @@ class Sampler:
         finally:
             self._intervals_s.remove(interval_s)
 
-    def request_interval(self, _: object, interval_s: float) -> None:  # SHIM
-        self._intervals_s.append(interval_s)  # SHIM
-        self._rescheduled.set()  # SHIM
-
     async def fresh_snapshot(self) -> Snapshot:
         """Return the latest snapshot, or a new one if that is over a second old."""
         if self.latest and time.monotonic() - self._last_sample_at > _MAX_SAMPLE_AGE_S:
@@ -176,8 +170,6 @@ class Sampler:
             is_due = due - time.monotonic() <= min(self._intervals_s) / 2
             if is_due or _is_urgent(snapshot, last):
                 return snapshot
-
-    next = next_snapshot  # SHIM
 
 
 class SnapshotFeed:

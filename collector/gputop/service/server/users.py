@@ -97,15 +97,9 @@ class UserPolicy:
         return replace(snapshot, processes=processes, ancestors=ancestors)
 
 
-UserQuotas = UserPolicy  # SHIM
-
-
 @dataclass(frozen=True)
 class ClientUser:
     """The user at the other end of a connection, who is neither root nor the collector's own."""
 
     rights: UserRights
     policy: UserPolicy
-
-    def view_of(self, snapshot: Snapshot) -> Snapshot:  # SHIM
-        return self.policy.redact(snapshot, self.rights.uid)  # SHIM
