@@ -14,7 +14,7 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
 from gputop.errors.warnings import DETACHED_NOTE
 from gputop.fleet.capture import MultiHostCapture, RankCapture
-from gputop.model.capture import CaptureInfo, CaptureRoute
+from gputop.model.capture import CaptureInfo, CaptureRoute, RawCapture
 from gputop.model.clocks import align_clocks
 from gputop.model.combined import combined
 from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry
@@ -61,7 +61,9 @@ class MultiHostResults:
         paths = {key: folder / _file_name(ranks[key], trace) for key, trace in self._traces.items()}
         saves = save_all(outcomes, paths, traces=parsed, force=options.force)
 
-        starts = [_local_start_ns(trace.info) for trace in self._traces.values()]
+        # The windows are the raw captures': a Kineto trace's own start is that of its file.
+        traced = [outcomes[key] for key in self._traces]
+        starts = [_local_start_ns(raw.info) for raw in traced if isinstance(raw, RawCapture)]
         self._first_ns = min(starts) if starts and not options.recipe.iterations else None
         self._index = CaptureIndex(
             job=job,
@@ -80,13 +82,13 @@ class MultiHostResults:
         """Return a rank's entry in the index. A file outside the folder counts as not captured."""
         pid = rank.process.pid if rank.process else None
         entry = RankEntry(rank.host, pid, rank.number, task=rank.task)
-        if result.trace is None:
+        if result.trace is None or not isinstance(rank.outcome, RawCapture):
             return replace(entry, error=result.error)
-        info = result.trace.info
+        info = rank.outcome.info
         delay_us = (_local_start_ns(info) - self._first_ns) / 1000 if self._first_ns else None
         entry = replace(
             entry,
-            rank=info.rank,
+            rank=result.trace.info.rank,
             start_delay_us=delay_us,
             via=info.via or CaptureRoute.AGENT,
             cupti_attached=info.cupti_attached,
