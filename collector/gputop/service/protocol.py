@@ -11,7 +11,6 @@ from gputop import __version__
 from gputop.errors.failure import Failure, GputopError
 from gputop.history.series import PackedTrack
 from gputop.linux.environment import EnvVariable
-from gputop.model.capture import MAX_TARGETS as MAX_TARGETS  # SHIM
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, Recipe
 from gputop.model.counters import Counting
 from gputop.model.diagnosis import Diagnosis

@@ -16,8 +16,14 @@ from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.history.events import MAX_LOG_EVENTS
 from gputop.history.series import History
 from gputop.linux.environment import EnvVariable
-from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, ClockOffset, Recipe
-from gputop.model.capture import RawCapture as RawCapture  # SHIM
+from gputop.model.capture import (
+    CaptureInfo,
+    CaptureStage,
+    CaptureTarget,
+    ClockOffset,
+    RawCapture,
+    Recipe,
+)
 from gputop.model.chunks import InvalidCaptureError
 from gputop.model.counters import Counting
 from gputop.model.diagnosis import Diagnosis
@@ -26,7 +32,7 @@ from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
 from gputop.service.client import watchdog
-from gputop.service.client.assembler import CaptureResults
+from gputop.service.client.assembler import RequestOutcomes
 from gputop.service.client.connection import WarningCallback, collector_pid, open_streams
 
 logger = logging.getLogger(__name__)
@@ -287,7 +293,7 @@ class Client:
         events = self._captures[request.id] = asyncio.Queue()
         stop_task = asyncio.create_task(self._forward_stop(stop or asyncio.Event(), request.id))
         gated = isinstance(request, protocol.StartCapture) and request.gated
-        results = CaptureResults(request.targets)
+        results = RequestOutcomes(request.targets)
         try:
             while results.pending:
                 match event := await events.get():

@@ -69,7 +69,7 @@ class CaptureAssembler:
         return RawCapture(info, self._chunks)
 
 
-class CaptureResults:
+class RequestOutcomes:
     """Gathers the outcome of each target of one request."""
 
     def __init__(self, targets: Iterable[CaptureTarget]) -> None:

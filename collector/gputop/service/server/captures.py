@@ -185,9 +185,9 @@ class CaptureManager:
         self, request: protocol.StartCapture
     ) -> dict[int, capture.RawCapture | Failure]:
         """Capture for the collector itself, with no client. Cancelling the task cancels it."""
-        from gputop.service.client.assembler import CaptureResults
+        from gputop.service.client.assembler import RequestOutcomes
 
-        results = CaptureResults(request.targets)
+        results = RequestOutcomes(request.targets)
 
         async def deliver(event: protocol.CaptureEvent) -> None:
             if event.pid in results.pending:
