@@ -53,7 +53,7 @@ class Chart:
         self.capture_columns = history.capture_columns(subject, width, self.step_s)
         self._style = _colour_style(metric.colour)
 
-    def draw(self, height: int, show_captures: bool = True, first: int = 0) -> list[TextLine]:
+    def draw(self, height: int, first: int = 0, show_captures: bool = True) -> list[TextLine]:
         """Draw the rows from the top down, from column `first` on. A measured 0 keeps a sliver."""
         top = self.y_max / (0.8 if height == 1 else 1)  # or it would run into the row above
         columns = [
@@ -110,10 +110,7 @@ def draw_sparkline(
 ) -> TextLine:
     """Draw a chart of one row, from column `first` on."""
     key = subject_key(subject), metric.key, width, first
-    (line,) = history.cached(
-        key, lambda: Chart(history, subject, metric, width).draw(1, True, first)
-    )
-    return line
+    return history.cached(key, lambda: Chart(history, subject, metric, width).draw(1, first)[0])
 
 
 def draw_large_chart(

@@ -126,11 +126,9 @@ class HostListPane(ListPane):
         self._all = rows
         if words := self.filter.casefold().split():
             rows = [row for row in rows if _matches_filter(row, words)]
-        rows = sort_host_rows(rows, _COLUMNS_BY_NAME[self.sorted_by], self._reversed)
-        self._rows = rows
-        self.cursor = next(
-            (n for n, row in enumerate(rows) if row.label == self._selected_label), 0
-        )
+        self._rows = sort_host_rows(rows, _COLUMNS_BY_NAME[self.sorted_by], self._reversed)
+        found = (n for n, row in enumerate(self._rows) if row.label == self._selected_label)
+        self.cursor = next(found, 0)
         self.redraw()
         self._report_selection()
 

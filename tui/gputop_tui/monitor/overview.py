@@ -247,10 +247,8 @@ class OverviewScreen(TraceScreen):
         pane = self._active_pane
         if self._back_stack and not getattr(pane, "filter", ""):
             previous = self._back_stack.pop()
-            panes = self.gpus, self.processes, *self.captures.panes
-            self._activate(
-                previous if self._back_stack or previous in panes else self._default_pane
-            )
+            is_shown = previous in (self.gpus, self.processes, *self.captures.panes, *self._pages)
+            self._activate(previous if is_shown else self._default_pane)
         elif self.captures.status.pids and not self._back_stack:
             self.captures.dismiss_status()
         elif self._search_target.filter:

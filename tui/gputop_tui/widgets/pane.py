@@ -185,9 +185,8 @@ class ListPane(Pane):
         count = self.row_count
         capacity = max(1, height - self.HEADER_HEIGHT)
         self.cursor = max(0, min(self.cursor, count - 1))
-        self._top = max(
-            0, min(self._top, self.cursor, count - capacity), self.cursor - capacity + 1
-        )
+        top = min(self._top, self.cursor, count - capacity)
+        self._top = max(0, top, self.cursor - capacity + 1)
         return range(self._top, min(count, self._top + capacity))
 
     def scroll_label(self, rows: range, prefix: str = "") -> str:

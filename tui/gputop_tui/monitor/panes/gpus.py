@@ -24,6 +24,7 @@ from gputop_tui.past import HistoryView
 from gputop_tui.widgets.pane import ListPane
 
 _METRICS_BY_KEY = {metric.key: metric for metric in GPU_METRICS}
+_UTILIZATION = GPU_METRICS[0]
 _MIN_SPARKLINE_WIDTH = 7
 _DEFAULT_SPARKLINE_WIDTH = 24
 _MAX_ALERT_WIDTH = 20
@@ -148,17 +149,14 @@ class GpuPane(ListPane):
             text = f"{mark.strip()} {', '.join(alert.summary for alert in alerts)}".strip()
             line.add(fit_width(text, width).rstrip(), style).add(" " if line.width < width else "")
         if width - line.width >= (_MIN_SPARKLINE_WIDTH if alerts else 1):
-            line.extend(
-                charts.draw_sparkline(self._history, gpu, GPU_METRICS[0], width, line.width)
-            )
+            line.extend(charts.draw_sparkline(self._history, gpu, _UTILIZATION, width, line.width))
         return line
 
     def _draw_header(self, title: str, layout: _ColumnLayout, tail_width: int) -> TextLine:
         text = f" {title}"
         for column in layout.columns:
-            text += fit_width(
-                column.title.rjust(layout.gap + column.width), layout.width_of(column)
-            )
+            heading = column.title.rjust(layout.gap + column.width)
+            text += fit_width(heading, layout.width_of(column))
         label = "history" if tail_width >= _MIN_SPARKLINE_WIDTH else ""
         if tail_width > 18:
             span_s = tail_width * self._history.default_step_s(tail_width)

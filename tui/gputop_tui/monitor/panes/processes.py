@@ -173,9 +173,8 @@ class ProcessPane(ListPane):
 
     def on_click(self, event: events.Click) -> None:
         if event.y == 1:
-            self.sort_by(
-                next((name for end, name in self._column_ends if event.x < end), "command")
-            )
+            names = (name for end, name in self._column_ends if event.x < end)
+            self.sort_by(next(names, "command"))
 
     def _title(self, column: _Column) -> str:
         is_default_order = self.sorted_by == "gpu" and not self._descending

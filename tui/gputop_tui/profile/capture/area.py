@@ -184,9 +184,8 @@ class CaptureArea(TraceArea):
         self.live.close()
         if self._check_verified(first := params.processes[0]):
             self.status.params = params
-            self._uses_agent = bool(params.counting) or not uses_kineto(
-                first, self._settings.recipe
-            )
+            by_kineto = uses_kineto(first, self._settings.recipe)
+            self._uses_agent = bool(params.counting) or not by_kineto
             stage = CaptureStage.ATTACHING if self._uses_agent else CaptureStage.POLLING
             self._set_status([process.pid for process in params.processes], stage)
             self.run_worker(self._run_capture(client, params, is_recorded), group="capture")

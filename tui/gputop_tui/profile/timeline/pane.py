@@ -1,7 +1,7 @@
 """The timeline pane."""
 
 import asyncio
-import bisect
+from bisect import bisect_left
 from itertools import takewhile
 
 from rich.cells import cell_len
@@ -76,9 +76,8 @@ class TimelinePane(Pane):
             needed = len(above) + sum(lane.on_gpu for lane in lanes)
             available = max(3, rows - fixed - max(7, rows // 3))
             for_lanes = max(rows * 3 // 5 - fixed, min(needed, available))
-        return min(
-            rows, fixed + min(for_lanes, sum(self._lane_heights(for_lanes, _MAX_LANE_HEIGHT)))
-        )
+        used = sum(self._lane_heights(for_lanes, _MAX_LANE_HEIGHT))
+        return min(rows, fixed + min(for_lanes, used))
 
     def _split_width(self, width: int) -> tuple[int, int]:
         """Return the width of the lanes' labels, and the number of columns beside them."""
@@ -89,10 +88,8 @@ class TimelinePane(Pane):
     def _is_relevant(self, lane: TimelineLane) -> bool:
         """Return whether a lane has something on screen, and is not another process's thread."""
         view = self.view
-        is_other_thread = lane.on_host and lane.process_number != view.lane.process_number
-        return lane is view.lane or (
-            not is_other_thread and lane.overlaps(view.start_ns, view.end_ns)
-        )
+        is_ours = not lane.on_host or lane.process_number == view.lane.process_number
+        return lane is view.lane or (is_ours and lane.overlaps(view.start_ns, view.end_ns))
 
     def _visible_lanes(self, rows: int) -> list[int]:
         """Scroll to the selection, and return the lanes to draw. Irrelevant ones give way first."""
@@ -101,9 +98,7 @@ class TimelinePane(Pane):
             irrelevant = [n for n in numbers if not self._is_relevant(self.view.lanes[n])]
             numbers = sorted(set(numbers).difference(irrelevant[-excess:]))
         selected = numbers.index(self.view.lane_number)
-        top = min(
-            bisect.bisect_left(numbers, self._top_lane), selected, max(0, len(numbers) - rows)
-        )
+        top = min(bisect_left(numbers, self._top_lane), selected, max(0, len(numbers) - rows))
         top = max(top, selected - rows + 1)
         self._top_lane = numbers[top] if top > 0 else 0
         return numbers[top : top + rows]
