@@ -10,12 +10,12 @@ from tests.integration.tui.driver import open_app
 
 
 async def test_help_lists_every_key():
-    bindings = [key for section in keys.HELP_SECTIONS.values() for key in section]
+    listed = [key for section in keys.HELP_SECTIONS.values() for key in section]
     async with open_app(demo=True, size=(100, 100)) as user:
         await user.sees("train.py")
         await user.type("question_mark")
-        labels = (key.label for key in bindings)
-        await user.sees("Everywhere", *labels, *(key.description[:40] for key in bindings))
+        labels = (key.label for key in listed)
+        await user.sees("Everywhere", *labels, *(key.description[:40] for key in listed))
 
 
 async def test_the_demo_has_live_kernels():
