@@ -77,7 +77,7 @@ async def run_day(source: FastDay, days: int) -> None:
         app = GputopApp(Settings(socket, interval_s=0.1))
         async with listen(collector, socket), app.run_test(size=(160, 45)):
             # The screen is sent only ten samples a second, so its graphs are told of the haste.
-            app.monitor.past.interval_s = 60
+            app.monitor.history_view.interval_s = 60
             while 24 * days not in source.mebibytes:
                 await asyncio.sleep(0.2)
     await collector.close()

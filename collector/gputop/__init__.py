@@ -10,7 +10,7 @@ _MODULE_BY_NAME = {
     "GputopError": "gputop.errors.failure",
     "Profile": "gputop.api.profiles",
     "Recipe": "gputop.model.capture",
-    "Recording": "gputop.api.timing.trace",
+    "Recording": "gputop.api.timing.recording",
     "Snapshot": "gputop.model.snapshot",
     "Timing": "gputop.api.timing.result",
     "bench": "gputop.api.timing.bench",
@@ -18,7 +18,7 @@ _MODULE_BY_NAME = {
     "capture": "gputop.api.profiles",
     "load": "gputop.api.profiles",
     "snapshot": "gputop.api.snapshots",
-    "trace": "gputop.api.timing.trace",
+    "trace": "gputop.api.timing.recording",
     "watch": "gputop.api.snapshots",
 }
 
@@ -30,9 +30,9 @@ if TYPE_CHECKING:  # type checkers and editors cannot read the table
     from gputop.api.snapshots import watch as watch
     from gputop.api.timing.bench import bench as bench
     from gputop.api.timing.bench import bench_many as bench_many
+    from gputop.api.timing.recording import Recording as Recording
+    from gputop.api.timing.recording import trace as trace
     from gputop.api.timing.result import Timing as Timing
-    from gputop.api.timing.trace import Recording as Recording
-    from gputop.api.timing.trace import trace as trace
     from gputop.errors.failure import GputopError as GputopError
     from gputop.model.capture import Recipe as Recipe
     from gputop.model.counters import Counting as Counting

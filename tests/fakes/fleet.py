@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gputop.model.capture import Chunk
-from gputop.model.snapshot import Gpu
+from gputop.model.gpu import Gpu
 from gputop.model.trace import COLUMNS
 from gputop.service import protocol
 from gputop.sources.health.alerts import find_alerts
@@ -71,7 +71,7 @@ def chunk(names=("gemm",), cut=0, **values):
 async def _feed(writer, number, interval_s):
     began = time.monotonic()
     for second in itertools.count():
-        writer.write(protocol.encode_frame(protocol.Sample(sample_of(number, second))))
+        writer.write(protocol.encode_frame(protocol.SnapshotUpdate(sample_of(number, second))))
         await asyncio.sleep(began + (second + 1) * interval_s - time.monotonic())
 
 

@@ -4,7 +4,8 @@ import math
 
 import msgspec
 
-from gputop.model.snapshot import Gpu, MetricSource, Process, Snapshot
+from gputop.model.gpu import Gpu, MetricSource
+from gputop.model.snapshot import Process, Snapshot
 from gputop.service.server.collector import Collector
 from gputop.sources.health.tracker import HealthTracker
 

@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gputop.model.snapshot import Gpu
-from gputop.sources.nvml import open_driver
+from gputop.model.gpu import Gpu
 from gputop.sources.nvml.calls import NvmlDevice, pynvml
+from gputop.sources.nvml.driver import open_driver
 from gputop.sources.nvml.slow import LinkTrafficReader
 from tests.gpu.rig import Job
 

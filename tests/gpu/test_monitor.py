@@ -12,8 +12,8 @@ from statistics import mean
 import pytest
 
 import gputop
-from gputop.sources.nvml import open_driver
 from gputop.sources.nvml.calls import NvmlDevice, pynvml
+from gputop.sources.nvml.driver import open_driver
 from gputop.sources.nvml.events import XidEventSet
 from tests.gpu.rig import Job, Tmux, paused_jobs
 
@@ -73,7 +73,7 @@ def test_the_drivers_events_are_queued(jobs):
     jobs["train"].order("resume")
     time.sleep(2)
     jobs["train"].order("pause")
-    assert (xids.watching, xids.take()) == (True, None)
+    assert (xids.is_registered, xids.take()) == (True, None)
     assert clocks.take() is not None
     xids.close()
     clocks.close()

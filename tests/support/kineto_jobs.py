@@ -27,13 +27,13 @@ needs_pytorch = pytest.mark.skipif(
 )
 
 
-def variables(machine, **more):
+def kineto_environment(machine, **more):
     """Return the environment that turns Kineto's polling on. A value of None unsets a variable."""
     chosen = {"KINETO_USE_DAEMON": "1", "KINETO_IPC_SOCKET_DIR": str(machine.polls)} | more
     return {name: str(value) for name, value in chosen.items() if value is not None}
 
 
-def pytorch_of(machine, version):
+def make_fake_pytorch(machine, version):
     """Make a PyTorch package of this version (None: of no known one), and return its library."""
     library = machine.folder / f"torch-{version}/lib/libtorch_cpu.so"
     if not library.exists():
@@ -44,36 +44,36 @@ def pytorch_of(machine, version):
     return library
 
 
-def stand_in(machine, prefix=(), env=None, version="2.14.1", **options):
+def start_fake_kineto(machine, prefix=(), env=None, version="2.14.1", **options):
     """Start tests/fakes/kineto.py with these options."""
-    options = {"library": pytorch_of(machine, version)} | options
+    options = {"library": make_fake_pytorch(machine, version)} | options
     arguments = [f"{key}={value}" for key, value in options.items()]
     command = [*prefix, sys.executable, "-S", str(FAKES / "kineto.py"), *arguments]
-    return machine.program(command, **variables(machine, **env or {}))
+    return machine.program(command, **kineto_environment(machine, **env or {}))
 
 
-def on_a_gpu(machine, version):
+def start_fake_kineto_on_gpu(machine, version):
     """Start a stand-in that also launches kernels. CUDA loads the agent into it."""
     env = {"LD_LIBRARY_PATH": machine.built, **preload.injection_variables({})}
-    job = stand_in(machine, env=env, version=version, cuda=1)
+    job = start_fake_kineto(machine, env=env, version=version, cuda=1)
     machine.list_process(job.pid)
     return job
 
 
-def heard(job):
+def wait_for_polls(job):
     """Wait until a poll server has had the job's latest state, and return the job."""
     before = job.order("answered")
     wait_for(lambda: job.order("answered") > before + 1)
     return job
 
 
-def captured(machine, job, *options, status=0, **keywords):
+def run_capture(machine, job, *options, status=0, **keywords):
     pid = getattr(job, "pid", job)
     return machine.json("capture", pid, *options, status=status, **keywords)["captures"][0]
 
 
 def error_of(machine, job, *options, **keywords):
-    return captured(machine, job, *options, status=1, **keywords)["error"]
+    return run_capture(machine, job, *options, status=1, **keywords)["error"]
 
 
 def events_in(path, category):

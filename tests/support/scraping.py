@@ -9,8 +9,8 @@ from typing import get_args
 from msgspec.structs import fields, replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from gputop.model.snapshot_gpu import MigInstance
-from gputop.service.exporter.pages import MetricsCache
+from gputop.model.gpu import MigInstance
+from gputop.service.exporter.cache import MetricsCache
 from gputop.service.exporter.server import serve_metrics
 from gputop.service.server.collector import Collector
 from gputop.service.server.users import UserPolicy

@@ -18,7 +18,7 @@ from gputop.linux.blocking import run_in_daemon_thread
 from gputop.model.snapshot import SnapshotFilter
 from gputop.service.client import RECONNECT_TIMEOUT_S, Client, connect
 from gputop_tui.drawing.themes import theme_filters
-from gputop_tui.keymap import Keymap
+from gputop_tui.keyboard.keymap import Keymap
 from gputop_tui.monitor.screen import MonitorScreen
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.pane import Pane
@@ -49,7 +49,7 @@ class GputopApp(App[None]):
         self.monitor: MonitorScreen  # set only if the monitor of this host is shown
         self.fleet_screen: FleetScreen | None = None
         # These two are printed after the screen is gone, where their text can be copied.
-        self.saved: list[str] = []
+        self.saved_paths: list[str] = []
         self.failure: Failure | None = None
 
     def get_line_filters(self) -> Sequence[LineFilter]:
@@ -71,7 +71,7 @@ class GputopApp(App[None]):
         elif self.settings.fleet and not self.settings.replay:
             from gputop_tui.fleet.screen import FleetScreen
 
-            self.fleet_screen = FleetScreen(self.settings, self.settings.fleet, self.saved)
+            self.fleet_screen = FleetScreen(self.settings, self.settings.fleet, self.saved_paths)
             await self.push_screen(self.fleet_screen)
             self.run_worker(self.fleet_screen.run_fleet(), group="fleet")
         else:
@@ -99,7 +99,7 @@ class GputopApp(App[None]):
             super()._handle_exception(error)
 
     async def _start_monitor(self, demo: bool) -> None:
-        self.monitor = MonitorScreen(self.settings, self.saved)
+        self.monitor = MonitorScreen(self.settings, self.saved_paths)
         if isinstance(self.screen, MonitorScreen):
             await self.switch_screen(self.monitor)
         else:
@@ -158,8 +158,8 @@ class GputopApp(App[None]):
 
     async def _stream_snapshots(self, client: Client, monitor: MonitorScreen) -> None:
         # A collector that has just been restarted knows less than the screen does.
-        if monitor.past.snapshot is None:
-            monitor.past.history = await client.history()
+        if monitor.history_view.snapshot is None:
+            monitor.history_view.history = await client.history()
         client.subscribe(self.settings.interval_s)
         monitor.client = client
 

@@ -12,7 +12,7 @@ from gputop.analysis.gpu.kernels import kernel_totals
 from gputop.analysis.steps.summary import StepSeries, find_steps
 from gputop.kernels.names import normalise_name, short_name
 from gputop.model.arrays import Array
-from gputop.model.diff import Change, Diff, DiffBasis, DurationStats, Verdict
+from gputop.model.diff import Change, ChangeVerdict, Diff, DiffBasis, DurationStats
 from gputop.model.trace import Trace
 
 _StatsByName = dict[str, DurationStats]
@@ -60,13 +60,13 @@ def _compare(name: str, before: DurationStats | None, after: DurationStats | Non
     change_us = round((after.mean_us if after else 0) - (before.mean_us if before else 0), 3)
     noise_us = _noise_threshold_us(before, after) if before and after else None
     if not (before and after):
-        verdict = Verdict.MISSING if before else Verdict.NEW
+        verdict = ChangeVerdict.MISSING if before else ChangeVerdict.NEW
     elif abs(change_us) <= (noise_us or 0):
-        verdict = Verdict.SAME
+        verdict = ChangeVerdict.SAME
     elif noise_us is None:
-        verdict = Verdict.UNSURE
+        verdict = ChangeVerdict.UNSURE
     else:
-        verdict = Verdict.SLOWER if change_us > 0 else Verdict.FASTER
+        verdict = ChangeVerdict.SLOWER if change_us > 0 else ChangeVerdict.FASTER
     return Change(short_name(name), name, verdict, before, after, change_us, noise_us)
 
 
@@ -103,8 +103,8 @@ def _compare_per_call(before: Trace, after: Trace) -> Iterator[Change]:
         change = _compare(name, old.get(name), new.get(name))
         ratio = ratios.get(name, median) / median
         in_line = 1 / _MIN_CALL_COUNT_RATIO < ratio < _MIN_CALL_COUNT_RATIO
-        if change.verdict in (Verdict.SAME, Verdict.UNSURE) and not in_line:
-            verdict = Verdict.MORE_CALLS if ratio > 1 else Verdict.FEWER_CALLS
+        if change.verdict in (ChangeVerdict.SAME, ChangeVerdict.UNSURE) and not in_line:
+            verdict = ChangeVerdict.MORE_CALLS if ratio > 1 else ChangeVerdict.FEWER_CALLS
             change = replace(change, verdict=verdict)
         yield change
 
@@ -139,7 +139,7 @@ def diff(before: Trace, after: Trace) -> Diff:
         changes = _compare_per_step(old, new)
     else:
         changes = list(_compare_per_call(before, after))
-    changes.sort(key=lambda c: (c.verdict == Verdict.SAME, -abs(c.change_us), c.raw_name))
+    changes.sort(key=lambda c: (c.verdict == ChangeVerdict.SAME, -abs(c.change_us), c.raw_name))
     per = DiffBasis.STEP if step else DiffBasis.CALL
     warnings = list(_warnings((before, after), [old, new]))
     return Diff(per=per, step=step, idle=idle, kernels=changes, warnings=warnings)

@@ -16,8 +16,9 @@ from gputop.profiler.agent.shared_memory import AgentOutcome, AgentState, peek_h
 from gputop.profiler.counters.permission import is_profiling_admin_only
 from gputop.profiler.host.stacks import find_py_spy
 from gputop.profiler.inject import attach, permission, preload, ptrace
-from gputop.profiler.kineto import connection, route
+from gputop.profiler.kineto import route
 from gputop.profiler.kineto.address import TraceRequest
+from gputop.profiler.kineto.client import connection
 
 _IDLE_WCHAN = re.compile(r"poll|^0?$")  # the kernel may also keep the name to itself
 
@@ -80,7 +81,7 @@ def _check_attach(job: ProcessHandle) -> Check:
     if header := peek_header(job):
         if header.state != AgentState.IDLE:
             failure = make_failure("capture_running", pid=job.pid)
-            return Check.of("attach", failure, CheckStatus.WARNING)
+            return Check.from_failure("attach", failure, CheckStatus.WARNING)
         return _ok("attach", "The agent is in it already, so no ptrace is needed.")
     attach.check_has_driver_thread(job)
     # Opening its memory takes the same permission as attaching, and touches nothing.
@@ -88,9 +89,11 @@ def _check_attach(job: ProcessHandle) -> Check:
         if permission.find_tracer_pid(job) or not ptrace.is_available():
             raise PermissionError
         attach.check_can_load_agent(job, memory.fileno())
-    wchans = [job.waits_in(thread) for thread in job.driver_threads()]
+    wchans = [job.read_wchan(thread) for thread in job.driver_threads()]
     if wchans and not any(map(_IDLE_WCHAN.search, wchans)):
-        return Check.of("attach", make_failure("no_safe_thread", pid=job.pid), CheckStatus.WARNING)
+        return Check.from_failure(
+            "attach", make_failure("no_safe_thread", pid=job.pid), CheckStatus.WARNING
+        )
     return _ok("attach", "You may attach, and it has a thread to borrow.")
 
 
@@ -149,7 +152,7 @@ def _check_pytorch(job: ProcessHandle) -> Check:
 def _check_kineto_polling(job: ProcessHandle) -> Check:
     address = route.find_poll_address(job)
     if connection.has_poll_server(job, address):
-        status_query = TraceRequest(job.pids(), job.start_ticks, config="")
+        status_query = TraceRequest(job.namespace_pids(), job.start_ticks, config="")
         with closing(connection.RequestConnection(job, address, status_query)) as query:
             query.open()
             if any(status.busy and not status.ours for status in query.listen(1)):
@@ -173,6 +176,6 @@ def check_process(pid: int) -> Iterator[Check]:
             with permission.open_process(pid) as job:
                 yield check(job)
         except GputopError as error:
-            yield Check.of(name, error.failure)
+            yield Check.from_failure(name, error.failure)
             if name == "process" or not os.access(f"/proc/{pid}/root", os.R_OK):
                 return

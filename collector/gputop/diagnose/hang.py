@@ -10,7 +10,8 @@ from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.errors.warnings import LASTING_COST_NOTE
 from gputop.linux.process import ProcessHandle
 from gputop.model.diagnosis import Diagnosis, GpuActivity
-from gputop.model.snapshot import Gpu, Snapshot
+from gputop.model.gpu import Gpu
+from gputop.model.snapshot import Snapshot
 from gputop.profiler.host.siblings import sibling_ranks
 from gputop.profiler.host.stacks import attach_is_starved, read_process_state
 

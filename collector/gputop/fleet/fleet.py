@@ -31,7 +31,6 @@ class Fleet:
         on_update: Callable[[RemoteHost], None] = lambda _: None,
     ) -> None:
         self.selection = selection
-        self.wanted = selection  # SHIM
         self._options = options
         self._on_update = on_update
         self.hosts: dict[HostTarget, RemoteHost] = {}

@@ -48,7 +48,6 @@ class RemoteHost:
         on_update: Callable[["RemoteHost"], None],
     ) -> None:
         self.target = target
-        self.place = target  # SHIM
         self._remote_program = remote_program
         self._options = options
         self._on_update = on_update

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from gputop.errors.failure import Failure, make_failure
 from gputop.fleet.routes import HostRoute
+from gputop.formats.untrusted import are_sanitized, decode_untrusted, validate_timestamps
 from gputop.history.events import MAX_LOG_EVENTS
 from gputop.history.series import is_valid_track
 from gputop.model.capture import CaptureInfo
 from gputop.model.chunks import sanitize_chunk
 from gputop.model.snapshot import Snapshot
-from gputop.model.validate import are_sanitized, decode_untrusted, validate_timestamps
 from gputop.service import protocol
 from gputop.service.client import Client
 
@@ -47,18 +47,18 @@ def _validate_times(info: CaptureInfo) -> None:
 def validate_reply(reply: protocol.Reply) -> protocol.Reply:
     """Return the reply with its text made safe. Raise ValueError if no collector would send it."""
     match reply:
-        case protocol.Part():  # it is read as any trace file is
+        case protocol.TraceFilePart():  # it is read as any trace file is
             return reply
-        case protocol.Events():
+        case protocol.CaptureChunk():
             return replace(reply, chunk=sanitize_chunk(reply.chunk))
         case protocol.Answer():
             tracks = list(filter(is_valid_track, reply.tracks))
             return replace(_sanitize(replace(reply, tracks=[])), tracks=tracks)
-        case protocol.Sample():
+        case protocol.SnapshotUpdate():
             _validate_snapshot(reply.snapshot)
             if are_sanitized((reply.snapshot,)):
                 return reply
-        case protocol.Done():
+        case protocol.CaptureDone():
             _validate_times(reply.info)
     return _sanitize(reply)
 
@@ -80,7 +80,7 @@ class RemoteClient(Client):
 
     async def _read(self) -> protocol.Reply:
         reply = validate_reply(await super()._read())
-        if isinstance(reply, protocol.Failed):  # its pids and commands mean nothing here
+        if isinstance(reply, protocol.CaptureFailed):  # its pids and commands mean nothing here
             fix = f"On {self.host}: {reply.error.fix}"
             return replace(reply, error=replace(reply.error, fix=fix))
         return reply
@@ -88,7 +88,7 @@ class RemoteClient(Client):
     def lost_failure(self, cause: str) -> Failure:
         return self._route.lost_failure(cause)
 
-    def _ended(self, fault: ValueError | None) -> Failure:
+    def _disconnect_failure(self, fault: ValueError | None) -> Failure:
         if fault:
             return make_failure("host_garbled", host=self.host, cause=str(fault)[:200])
         return self.lost_failure("the connection ended")

@@ -174,6 +174,3 @@ class SrunRoute(HostRoute):
             return None
         code = "host_unreachable" if _NETWORK_ERROR.search(stderr) else "step_refused"
         return make_failure(code, host=self.host, cause=re.sub("^srun: (error: )?", "", last_line))
-
-
-Route = SshRoute  # SHIM

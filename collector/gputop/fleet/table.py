@@ -18,8 +18,6 @@ class FleetTable:
     def add_sample(self, host: RemoteHost) -> None:
         self._metrics[host.target.label].add(None if host.failure else host.snapshot)
 
-    hear = add_sample  # SHIM
-
     def update_outliers(self, fleet: Fleet) -> None:
         for gone in self._metrics.keys() - (target.label for target in fleet.hosts):
             del self._metrics[gone]

@@ -58,7 +58,7 @@ class HostSelection:
     job: str | None = None
     reach: str | None = None  # "srun" or "ssh"; otherwise each in turn
     remote: str | None = None  # the gputop to run there
-    outlasts: bool = False  # as in SrunRoute
+    ignores_sigterm: bool = False  # as in SrunRoute
     # A cache of Slurm's answers.
     _gpu_options: dict[NodeKey, tuple[str, ...]] = field(
         default_factory=dict, init=False, compare=False
@@ -104,5 +104,8 @@ class HostSelection:
     def _make_routes(
         self, node: str, job: str, gpu_options: tuple[str, ...] | Failure
     ) -> tuple[HostRoute, ...]:
-        routes = {"srun": SrunRoute(node, job, self.outlasts, gpu_options), "ssh": SshRoute(node)}
+        routes = {
+            "srun": SrunRoute(node, job, self.ignores_sigterm, gpu_options),
+            "ssh": SshRoute(node),
+        }
         return (routes[self.reach],) if self.reach in routes else tuple(routes.values())

@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 
 from gputop.base.suppress import log_errors
+from gputop.formats.untrusted import decode_untrusted
 from gputop.linux.files import read_text
 from gputop.model.multi_host import CaptureIndex
-from gputop.model.validate import decode_untrusted
 
 logger = logging.getLogger(__name__)
 

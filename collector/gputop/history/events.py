@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Iterable
 
+from gputop.model.gpu import Severity
 from gputop.model.snapshot import Event
-from gputop.model.snapshot_gpu import Severity
 
 MAX_LOG_EVENTS = 1000
 

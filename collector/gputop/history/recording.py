@@ -17,8 +17,8 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import GputopError
 from gputop.formats.damage import Damage
 from gputop.formats.source import InputFile
+from gputop.formats.untrusted import decode_untrusted, validate_timestamps
 from gputop.model.snapshot import Event, Snapshot
-from gputop.model.validate import decode_untrusted, validate_timestamps
 
 MAX_LINE_BYTES = 64 << 20
 _MAX_LEADING_BAD_LINES = 1000

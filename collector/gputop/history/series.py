@@ -9,15 +9,12 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse, pairwise
-from typing import Any
 
 import msgspec
 
-from gputop.history.events import MAX_LOG_EVENTS as MAX_LOG_EVENTS  # SHIM
-from gputop.history.events import EventLog as EventLog  # SHIM
-from gputop.model.snapshot import HOST_METRICS, PROCESS_METRICS, Process, Snapshot
-from gputop.model.snapshot_gpu import GPU_METRICS, Gpu
-from gputop.model.validate import MAX_TIMESTAMP_S
+from gputop.formats.untrusted import MAX_TIMESTAMP_S
+from gputop.model.gpu import GRAPHED_GPU_METRICS, Gpu
+from gputop.model.snapshot import GRAPHED_HOST_METRICS, PROCESS_METRICS, Process, Snapshot
 
 MAX_HISTORY_S = 86400
 MAX_ENDED_PROCESSES = 32
@@ -31,8 +28,8 @@ _PROCESS_TIMEOUT_S = 10.0  # until it counts as ended: it may miss a sample, as 
 _SUBJECT_PATTERN = re.compile(r"host|gpu -?\d{1,20}|process -?\d{1,20}( (-?\d{1,20}|None)){2}")
 _SUBJECT_NAMES: dict[type, str] = {Snapshot: "host", Gpu: "gpu", Process: "process"}
 _KEYS_BY_TYPE: dict[type, tuple[str, ...]] = {
-    Snapshot: tuple(metric.key for metric in HOST_METRICS),
-    Gpu: tuple(metric.key for metric in GPU_METRICS),
+    Snapshot: tuple(metric.key for metric in GRAPHED_HOST_METRICS),
+    Gpu: tuple(metric.key for metric in GRAPHED_GPU_METRICS),
     Process: tuple(metric.key for metric in PROCESS_METRICS),
 }
 
@@ -56,7 +53,7 @@ class SubjectKey(msgspec.Struct, frozen=True, gc=False):
         return " ".join(map(str, (_SUBJECT_NAMES[self.kind], *self.ids)))
 
 
-def subject_key(row: Snapshot | Gpu | Process) -> Any:  # SHIM: -> SubjectKey
+def subject_key(row: Snapshot | Gpu | Process) -> SubjectKey:
     if isinstance(row, Process):
         return SubjectKey(Process, (row.pid, row.start_ticks, row.gpu))
     return SubjectKey(Gpu, (row.index,)) if isinstance(row, Gpu) else SubjectKey(Snapshot)
@@ -281,5 +278,3 @@ class History:
 
     def pack(self) -> list[PackedTrack]:
         return [track.pack(key) for key, track in (self._tracks | self._ended).items()]
-
-    of, packed = track_for, pack  # SHIM

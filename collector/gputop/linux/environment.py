@@ -4,8 +4,6 @@ import msgspec
 
 from gputop.base.masking import MASK, is_secret_variable
 from gputop.base.text import safe_text
-from gputop.linux.procfs import parse_environment as parse_environment  # SHIM
-from gputop.linux.procfs import read_environment as read_environment  # SHIM
 
 
 class EnvVariable(msgspec.Struct, frozen=True):

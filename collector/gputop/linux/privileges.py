@@ -28,7 +28,7 @@ def _require_status(pid: int) -> dict[str, str]:
 def check_owner(uid: int, pid: int, action: str) -> None:
     """Raise unless `uid` is root's, or the real user of the process."""
     if uid and int(_require_status(pid)["Uid"].split()[0]) != uid:
-        raise GputopError("not_yours", pid=pid, deed=action)
+        raise GputopError("not_yours", pid=pid, action=action)
 
 
 def read_rights(pid: int, action: str) -> UserRights:
@@ -41,7 +41,7 @@ def read_rights(pid: int, action: str) -> UserRights:
     except OSError:
         raise GputopError("no_such_process", pid=pid) from None
     if uids[0] and not (unprivileged and len(set(uids)) == len(set(gids)) == 1):
-        raise GputopError("privileged_process", pid=pid, deed=action)
+        raise GputopError("privileged_process", pid=pid, action=action)
     return UserRights(uids[0], gids[0], tuple(map(int, status["Groups"].split())))
 
 
@@ -54,4 +54,4 @@ def check_attachable(rights: UserRights, pid: int) -> None:
     if (target.uid, target.gid) != (rights.uid, rights.gid) or (
         capabilities and os.path.samefile(f"/proc/{pid}/ns/user", "/proc/self/ns/user")
     ):
-        raise GputopError("privileged_process", pid=pid, deed="capture")
+        raise GputopError("privileged_process", pid=pid, action="capture")

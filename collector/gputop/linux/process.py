@@ -73,10 +73,10 @@ class ProcessHandle:
     required_rights: ClassVar[UserRights | None] = None
 
     def __init__(
-        self, pid: int, start_ticks: int | None = None, may_be_stopped: bool = False
+        self, pid: int, start_ticks: int | None = None, allow_stopped: bool = False
     ) -> None:
         self.pid = pid
-        self._may_be_stopped = may_be_stopped
+        self._may_be_stopped = allow_stopped
         self.proc = Path(f"/proc/{pid}")
         self._start_ticks = start_ticks
         self.check()
@@ -118,7 +118,7 @@ class ProcessHandle:
     def status(self, thread: int | None = None) -> dict[str, str]:
         return procfs.parse_status(self._read(f"task/{thread}/status" if thread else "status"))
 
-    def pids(self) -> list[int]:
+    def namespace_pids(self) -> list[int]:
         """Return its pid in each namespace, ending with the one that it sees itself."""
         return [int(pid) for pid in self.status().get("NSpid", str(self.pid)).split()]
 
@@ -129,7 +129,7 @@ class ProcessHandle:
     def environment(self) -> dict[str, str]:
         return procfs.read_environment(self.proc)
 
-    def waits_in(self, thread: int) -> str:
+    def read_wchan(self, thread: int) -> str:
         """Return the kernel function in which a thread sleeps; "" or "0" if none, or unknown."""
         return procfs.read_proc(self.pid, f"task/{thread}/wchan").decode()
 
@@ -145,7 +145,7 @@ class ProcessHandle:
         """Return the threads that the CUDA driver keeps waiting in poll()."""
         return self._find_threads(procfs.DRIVER_THREAD_NAME)
 
-    def has_context(self) -> bool:
+    def has_cuda_context(self) -> bool:
         return bool(self._find_threads(procfs.CONTEXT_THREAD_NAME))
 
     def _find_threads(self, name: re.Pattern[bytes]) -> list[int]:
@@ -161,7 +161,7 @@ class ProcessHandle:
         paths = (self.proc / "fd" / descriptor for descriptor in descriptors)
         return [path for path in paths if _is_memfd(path, name)]
 
-    def inside(self, path: str) -> Path:
+    def host_path(self, path: str) -> Path:
         """Return the path by which we reach what the process sees at `path`."""
         return self.proc / "root" / path.lstrip("/")
 
@@ -174,14 +174,14 @@ class ProcessHandle:
                 break
             part = remaining.pop(0)
             step = resolved.parent if part == ".." else resolved / part
-            if step.name and os.path.islink(self.inside(str(step))):
-                remaining[:0] = PurePosixPath(os.readlink(self.inside(str(step)))).parts
+            if step.name and os.path.islink(self.host_path(str(step))):
+                remaining[:0] = PurePosixPath(os.readlink(self.host_path(str(step)))).parts
             else:
                 resolved = step
         return str(resolved)
 
     @contextmanager
-    def folder(self, path: str) -> Iterator[int]:
+    def open_folder(self, path: str) -> Iterator[int]:
         """Open a folder within the root of the process. No link put in the way can lead outside."""
         with ExitStack() as stack:
             descriptor = os.open(self.proc / "root", os.O_PATH)
@@ -207,7 +207,7 @@ def _open_proc_dir(pid: int, start_ticks: int, action: str) -> Iterator[int]:
     except (FileNotFoundError, ProcessLookupError):
         raise GputopError("no_such_process", pid=pid) from None
     except PermissionError:
-        raise GputopError("not_yours", pid=pid, deed=action) from None
+        raise GputopError("not_yours", pid=pid, action=action) from None
 
 
 def read_process_environment(pid: int, start_ticks: int, reveal: bool) -> list[EnvVariable]:

@@ -9,8 +9,6 @@ from collections.abc import Mapping
 
 from gputop.base.suppress import log_errors
 from gputop.linux import procfs
-from gputop.linux.procfs import read_child_pids as read_child_pids  # SHIM
-from gputop.linux.procfs import read_parent_pid as read_parent_pid  # SHIM
 from gputop.linux.procfs import read_proc
 
 logger = logging.getLogger(__name__)

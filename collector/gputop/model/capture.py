@@ -6,16 +6,7 @@ from typing import IO, Annotated
 import msgspec
 
 from gputop.base.enums import StrEnum
-from gputop.base.units import MILLISECOND, SECOND, format_count, format_ns
-from gputop.errors.warnings import ATTACHED_COST_NOTE as ATTACHED_COST_NOTE  # SHIM
-from gputop.errors.warnings import CAPTURE_COST_NOTE as CAPTURE_COST_NOTE  # SHIM
-from gputop.errors.warnings import DETACHED_NOTE as DETACHED_NOTE  # SHIM
-from gputop.errors.warnings import KINETO_COST_NOTE as KINETO_COST_NOTE  # SHIM
-from gputop.errors.warnings import KINETO_EXIT_RISK as KINETO_EXIT_RISK  # SHIM
-from gputop.errors.warnings import KINETO_PROFILER_RISK as KINETO_PROFILER_RISK  # SHIM
-from gputop.errors.warnings import KINETO_STOP_RISK as KINETO_STOP_RISK  # SHIM
-from gputop.errors.warnings import LASTING_COST_NOTE as LASTING_COST_NOTE  # SHIM
-from gputop.errors.warnings import MAY_STAY_ATTACHED_NOTE as MAY_STAY_ATTACHED_NOTE  # SHIM
+from gputop.base.units import MILLISECOND, SECOND
 from gputop.model.counters import CounterRun
 from gputop.model.stacks import StackTable
 
@@ -59,17 +50,6 @@ class CaptureRoute(StrEnum):
     AUTO = "auto"
     AGENT = "agent"
     KINETO = "kineto"
-
-
-def suggest_longer_window(window_ns: int) -> int:  # SHIM
-    """For a capture that held too few steps."""
-    return min(max(round(4 * window_ns / SECOND), 2) * SECOND, MAX_WINDOW_NS)
-
-
-def detach_unknown_message(pid: int, host: str | None = None) -> str:  # SHIM
-    """For when gputop ends before the agent has said whether it detached."""
-    where = f"On {host}: " if host else ""
-    return f"{where}{pid}: CUPTI may stay loaded, and slow the job. To see: gputop doctor {pid}"
 
 
 class CaptureTarget(msgspec.Struct, frozen=True):
@@ -119,12 +99,6 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"round-up needs iterations, and is from 1 to {MAX_ROUND_UP:,}")
         if not 1 <= self.wait_s <= MAX_WAIT_S:
             raise ValueError(f"a capture waits from 1 to {MAX_WAIT_S:.0f} s for its job")
-
-
-def format_capture_length(window_ns: int, recipe: Recipe) -> str:  # SHIM
-    return (
-        format_count(recipe.iterations, "iteration") if recipe.iterations else format_ns(window_ns)
-    )
 
 
 class Device(msgspec.Struct, frozen=True):

@@ -24,5 +24,7 @@ class Check(msgspec.Struct, frozen=True):
     error: Failure | None = None  # what a command would fail with
 
     @classmethod
-    def of(cls, name: str, error: Failure, status: CheckStatus = CheckStatus.FAILED) -> "Check":
+    def from_failure(
+        cls, name: str, error: Failure, status: CheckStatus = CheckStatus.FAILED
+    ) -> "Check":
         return cls(name, status, error.message, error)

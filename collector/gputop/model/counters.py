@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from gputop.base.units import SECOND, format_ns
+from gputop.base.units import SECOND
 from gputop.errors.failure import Failure
 
 DEFAULT_HOLD_S = 2.0
@@ -34,11 +34,6 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def hold_ns(self) -> int:
         return round(self.hold_s * SECOND)
-
-    @property
-    def warning(self) -> str:  # SHIM
-        most = format_ns(self.hold_ns)
-        return f"Counters will hold the job up for at most {most} in all; longer on a shared GPU."
 
     def check(self) -> None:
         """Raise ValueError if a metric, the hold or the kernel's pattern is invalid."""

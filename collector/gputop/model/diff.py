@@ -5,7 +5,7 @@ import msgspec
 from gputop.base.enums import StrEnum
 
 
-class Verdict(StrEnum):
+class ChangeVerdict(StrEnum):
     """How a kernel, the step or the idle time changed."""
 
     SLOWER = "slower"
@@ -39,7 +39,7 @@ class Change(msgspec.Struct, frozen=True):
 
     name: str
     raw_name: str
-    verdict: Verdict
+    verdict: ChangeVerdict
     before: DurationStats | None
     after: DurationStats | None
     change_us: float

@@ -6,7 +6,7 @@ Each table of metrics stands beside its struct, in gpu.py and snapshot.py.
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -136,23 +136,7 @@ class Metric(Struct, frozen=True):
         top = getattr(row, self.top_key) if self.top_key else self.unit.graph_top
         return max(top or 0, peak) or 1
 
-    of, text, top = value, format, axis_max  # SHIM
-
 
 def select_graphed(metrics: Iterable[Metric]) -> tuple[Metric, ...]:
     """Return those that have a graph and a history, in the order of their graphs."""
     return tuple(sorted((m for m in metrics if m.label), key=lambda metric: metric.position))
-
-
-if TYPE_CHECKING:  # SHIM, to the end
-    from gputop.model.snapshot import HOST_METRICS as HOST_METRICS
-    from gputop.model.snapshot import PROCESS_METRICS as PROCESS_METRICS
-    from gputop.model.snapshot_gpu import GPU_METRICS as GPU_METRICS
-else:
-
-    def __getattr__(name):
-        if not name.endswith("_METRICS"):
-            raise AttributeError(name)
-        from gputop.model import snapshot, snapshot_gpu
-
-        return getattr(snapshot_gpu if name == "GPU_METRICS" else snapshot, name)

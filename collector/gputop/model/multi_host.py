@@ -6,11 +6,6 @@ from gputop.errors.failure import Failure
 from gputop.model.capture import ClockOffset
 
 
-def capture_file_stem(host: str | None, pid: int | None) -> str:  # SHIM: use store.paths
-    """For a file's name, in which a pid alone would pass for one of this host's."""
-    return f"{host.removeprefix('ssh://')[:100]}-{pid}" if host else str(pid)
-
-
 class HostEntry(msgspec.Struct, frozen=True):
     """A host of the capture."""
 

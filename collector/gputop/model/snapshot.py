@@ -12,12 +12,8 @@ from gputop.base import monotonic
 from gputop.base.enums import StrEnum
 from gputop.base.units import format_bytes, format_rough_time
 from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.model.gpu import Gpu, Severity
 from gputop.model.metrics import Metric, select_graphed
-from gputop.model.snapshot_gpu import Alert as Alert  # SHIM
-from gputop.model.snapshot_gpu import Gpu as Gpu  # SHIM: a plain import will do
-from gputop.model.snapshot_gpu import MetricSource as MetricSource  # SHIM
-from gputop.model.snapshot_gpu import MigInstance as MigInstance  # SHIM
-from gputop.model.snapshot_gpu import Severity as Severity  # SHIM: a plain import will do
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -158,7 +154,7 @@ ALL_HOST_METRICS = (
     Metric("disk_read_bytes_per_s", "Read from disks", "Disk read", "blue", position=4),
     Metric("disk_write_bytes_per_s", "Written to disks", "Disk write", "blue", position=6),
 )
-HOST_METRICS = select_graphed(ALL_HOST_METRICS)
+GRAPHED_HOST_METRICS = select_graphed(ALL_HOST_METRICS)
 
 
 def error_snapshot(error: Exception) -> Snapshot:
@@ -211,8 +207,6 @@ class SnapshotFilter(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(
             snapshot, gpus=gpus, processes=processes, ancestors=kept, events=events
         )
-
-    of = apply  # SHIM
 
 
 def filter_snapshot(snapshot: Snapshot, selection: SnapshotFilter) -> Snapshot:

@@ -10,11 +10,7 @@ import msgspec
 import numpy as np
 
 from gputop.base.enums import StrEnum
-from gputop.model.arrays import Array as Array  # SHIM
-from gputop.model.arrays import group_by as group_by  # SHIM
-from gputop.model.arrays import hash64 as hash64  # SHIM
-from gputop.model.arrays import occurrence_index as occurrence_index  # SHIM
-from gputop.model.arrays import stable_argsort as stable_argsort  # SHIM
+from gputop.model.arrays import Array
 from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, Chunk, Device
 from gputop.model.stacks import StackTable
 

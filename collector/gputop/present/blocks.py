@@ -33,14 +33,6 @@ class ReportTable(msgspec.Struct, frozen=True, tag="table"):
     rows: list[TableRow]
     subtitle: str = ""
 
-    @property
-    def head(self) -> tuple[str, ...]:  # SHIM
-        return self.headings
-
-    @property
-    def remark(self) -> str:  # SHIM
-        return self.subtitle
-
 
 class RooflinePlot(msgspec.Struct, frozen=True, tag="roofline"):
     """Kernels to plot under their GPU's peak rates, by the letter that marks each."""
@@ -48,20 +40,6 @@ class RooflinePlot(msgspec.Struct, frozen=True, tag="roofline"):
     points: dict[str, KernelCounters]
     title: str = "Roofline"
     subtitle: str = "FLOP/s against FLOPs for each byte of DRAM traffic"
-
-    @property
-    def remark(self) -> str:  # SHIM
-        return self.subtitle
-
-    def lines(self, width: int) -> list[str]:  # SHIM
-        from gputop.present.layout.roofline import format_roofline
-
-        return format_roofline(self, width)
-
-    def segments(self, width: int) -> list[list[tuple[str, bool]]]:  # SHIM
-        from gputop.present.layout.roofline import draw_roofline
-
-        return draw_roofline(self, width)
 
 
 ReportBlock = TextBlock | ReportTable | RooflinePlot

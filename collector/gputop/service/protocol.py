@@ -73,7 +73,7 @@ class StartCapture(Message, frozen=True, tag="capture"):
     gated: bool = False  # the agent then waits for `go`, and `start_ns` is only for PyTorch
 
 
-class Go(Message, frozen=True, tag="go"):
+class StartAt(Message, frozen=True, tag="go"):
     """Starts a gated capture at a Unix time."""
 
     id: int
@@ -88,31 +88,31 @@ class StartLive(Message, frozen=True, tag="live"):
     duration_ns: int  # of each window
 
 
-class Stop(Message, frozen=True, tag="stop"):
+class StopCapture(Message, frozen=True, tag="stop"):
     """Ends a capture early, with a result."""
 
     id: int
 
 
-class Cancel(Message, frozen=True, tag="cancel"):
+class CancelCapture(Message, frozen=True, tag="cancel"):
     """Ends a capture with no result."""
 
     id: int
 
 
-class AskHistory(Message, frozen=True, tag="history"):
+class GetHistory(Message, frozen=True, tag="history"):
     """Asks for the metrics that the collector has kept."""
 
     id: int
 
 
-class AskClock(Message, frozen=True, tag="clock"):
+class GetClock(Message, frozen=True, tag="clock"):
     """Asks for the collector's time. It also serves as a ping."""
 
     id: int
 
 
-class AskEnvironment(Message, frozen=True, tag="environment"):
+class GetEnvironment(Message, frozen=True, tag="environment"):
     """Asks for a process's environment, with its secrets masked unless `reveal` is set."""
 
     id: int
@@ -159,7 +159,7 @@ class Hello(Message, frozen=True, tag="hello"):
     uid: int | None = None  # on standard streams: whom the client has logged in as
 
 
-class Sample(Message, frozen=True, tag="sample"):
+class SnapshotUpdate(Message, frozen=True, tag="sample"):
     """A snapshot, with the events that this connection has not had."""
 
     snapshot: Snapshot
@@ -178,47 +178,58 @@ class CaptureEvent(Message, frozen=True):
     pid: int
 
 
-class Stage(CaptureEvent, frozen=True, tag="stage"):
+class StageChanged(CaptureEvent, frozen=True, tag="stage"):
     """The stage that the capture has reached."""
 
     stage: CaptureStage
 
 
-class Events(CaptureEvent, frozen=True, tag="events"):
+class CaptureChunk(CaptureEvent, frozen=True, tag="events"):
     """The next events that the agent has recorded."""
 
     chunk: Chunk
 
 
-class Part(CaptureEvent, frozen=True, tag="part"):
+class TraceFilePart(CaptureEvent, frozen=True, tag="part"):
     """The next bytes of PyTorch's own trace file."""
 
     content: bytes
 
 
-class Top(CaptureEvent, frozen=True, tag="top"):
+class LiveKernelsUpdate(CaptureEvent, frozen=True, tag="top"):
     """One update of live kernels."""
 
     live: LiveKernels
 
 
-class Done(CaptureEvent, frozen=True, tag="done"):
+class CaptureDone(CaptureEvent, frozen=True, tag="done"):
     """The last message of a capture that succeeded."""
 
     info: CaptureInfo
 
 
-class Failed(CaptureEvent, frozen=True, tag="failed"):
+class CaptureFailed(CaptureEvent, frozen=True, tag="failed"):
     """The last message of a capture that failed."""
 
     error: Failure
 
 
 StartRequest = StartCapture | StartLive
-ProcessQuery = AskEnvironment | SendSignal | GetDiagnosis
-Query = AskHistory | AskClock | ProcessQuery
-Request = Subscribe | StartRequest | Go | Stop | Cancel | Query
-Reply = Hello | Sample | Refused | Answer | Stage | Events | Part | Top | Done | Failed
+ProcessQuery = GetEnvironment | SendSignal | GetDiagnosis
+Query = GetHistory | GetClock | ProcessQuery
+Request = Subscribe | StartRequest | StartAt | StopCapture | CancelCapture | Query
+Reply = (
+    Hello
+    | SnapshotUpdate
+    | Refused
+    | Answer
+    | StageChanged
+    | CaptureChunk
+    | TraceFilePart
+    | LiveKernelsUpdate
+    | CaptureDone
+    | CaptureFailed
+)
 
 _REQUEST_DECODER: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 _REPLY_DECODER: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from gputop.base import monotonic
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.model.gpu import Gpu
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
-from gputop.model.snapshot_gpu import Gpu
 from gputop.sources.amdgpu.gpu import find_amd_gpus
 from gputop.sources.dcgm.fallback import DcgmFallback
 from gputop.sources.health.tracker import HealthTracker
@@ -40,35 +40,42 @@ class _TimedGpuReader:
 
     def __init__(self, gpu: GpuReader, worker: WorkerThread) -> None:
         self.gpu = gpu
-        self.probe: TimedCall[GpuReading] = TimedCall("gpu", worker)
+        self.timed_call: TimedCall[GpuReading] = TimedCall("gpu", worker)
         self._last: GpuReading | None = None
         self._read_at = 0.0
 
     @property
     def is_healthy(self) -> bool:
-        return bool(self._last and not self._last.gpu.error and not self.probe.elapsed_s)
+        return bool(self._last and not self._last.gpu.error and not self.timed_call.elapsed_s)
 
     def start(self) -> None:
-        self.probe.start(self.gpu.read)
+        self.timed_call.start(self.gpu.read)
 
     async def read(self) -> GpuReading:
         # A late GPU is shown as it was a moment ago, but never as it was a long interval ago.
-        recent = time.monotonic() - self.probe.elapsed_s - self._read_at < _HANG_TIMEOUT_S
+        recent = time.monotonic() - self.timed_call.elapsed_s - self._read_at < _HANG_TIMEOUT_S
         timeout_s = _READ_TIMEOUT_S if recent else _HANG_TIMEOUT_S
         if self._last is None:
             timeout_s = _FIRST_READ_TIMEOUT_S
-        reading = await self.probe.ask(self.gpu.read, timeout_s)
-        if reading is None and self._last and recent and self.probe.elapsed_s < _HANG_TIMEOUT_S:
+        reading = await self.timed_call.ask(self.gpu.read, timeout_s)
+        if (
+            reading is None
+            and self._last
+            and recent
+            and self.timed_call.elapsed_s < _HANG_TIMEOUT_S
+        ):
             return self._last
         if reading is None and not (self._last and self._last.gpu.error):
             # The time may have passed while this whole process was stopped.
-            reading = await self.probe.ask(self.gpu.read, self.probe.elapsed_s + _RETRY_TIMEOUT_S)
+            reading = await self.timed_call.ask(
+                self.gpu.read, self.timed_call.elapsed_s + _RETRY_TIMEOUT_S
+            )
         self._last = reading or self.gpu.failed("The GPU is not answering")
         self._read_at = time.monotonic()
         return self._last
 
     def close(self) -> None:
-        self.probe.close(self.gpu.close)
+        self.timed_call.close(self.gpu.close)
 
 
 def _with_unaccounted_memory(reading: GpuReading) -> Gpu:
@@ -123,7 +130,7 @@ class LiveSource:
     @property
     def has_late_call(self) -> bool:
         """Whether some call is late, so that the next sample should come soon."""
-        return any(0 < gpu.probe.elapsed_s < _HANG_TIMEOUT_S + 1 for gpu in self._gpus)
+        return any(0 < gpu.timed_call.elapsed_s < _HANG_TIMEOUT_S + 1 for gpu in self._gpus)
 
     async def check_health(self) -> bool:
         """Return whether the GPUs that were healthy still answer."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gputop.model.gpu import Gpu
 from gputop.model.snapshot import Process
-from gputop.model.snapshot_gpu import Gpu
 
 GpuFields = dict[str, Any]  # values by their keys in Gpu
 

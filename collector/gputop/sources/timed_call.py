@@ -42,7 +42,7 @@ def _wake_waiter(waiter: "asyncio.Future[None]") -> None:
 class _PendingCall(Generic[Result]):
     def __init__(self, function: Callable[[], Result]) -> None:
         self._function = function
-        self.began = time.monotonic()
+        self.started_at = time.monotonic()
         self._error: Exception | None = None
         self._wake: Callable[[], object] | None = None
         self._running = threading.Lock()  # an Event costs several times as much
@@ -142,7 +142,7 @@ class TimedCall(Generic[Result]):
     @property
     def elapsed_s(self) -> float:
         """How long the unanswered call has taken; 0 if there is none."""
-        return time.monotonic() - self._pending.began if self._pending else 0.0
+        return time.monotonic() - self._pending.started_at if self._pending else 0.0
 
     def start(self, call: Callable[[], Result]) -> None:
         """Begin what `ask` will be given, so that one wait serves several calls."""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gputop.model.gpu import Gpu
 from gputop.model.snapshot import Snapshot
-from gputop.model.snapshot_gpu import Gpu
 from gputop.sources.log_once import log_once
 from gputop.sources.reading import GpuReader, GpuReading
 

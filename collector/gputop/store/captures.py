@@ -85,7 +85,7 @@ def parse_all(outcomes: Mapping[int, RawCapture | Failure]) -> dict[int, Trace |
     return traces
 
 
-def save_capture(  # SHIM: it becomes private
+def _save(
     capture: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
 ) -> SavedFile:
     if file := _kineto_file(capture):
@@ -93,15 +93,15 @@ def save_capture(  # SHIM: it becomes private
     return save_trace(trace, path, base_ns, force)
 
 
-def save_capture_with_fallback(  # SHIM: it becomes private
+def _save_with_fallback(
     capture: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
 ) -> SavedFile:
     """Save at `path`, or in the captures folder if that can no longer be written."""
     try:
-        return save_capture(capture, trace, path, base_ns, force)
+        return _save(capture, trace, path, base_ns, force)
     except UnwritableError as error:
         with log_errors(logger, "save in the captures folder", GputopError):
-            saved = save_capture(capture, trace, new_capture_path(trace.info.pid), base_ns)
+            saved = _save(capture, trace, new_capture_path(trace.info.pid), base_ns)
             reason = make_failure("output_diverted", path=path, cause=error.cause, other=saved.path)
             return replace(saved, error=reason)
         raise
@@ -130,10 +130,10 @@ def save_all(
     def save(capture: RawCapture, trace: Trace, path: Path | None) -> SaveResult:
         try:
             if path:
-                file = save_capture_with_fallback(capture, trace, path, base_ns, force)
+                file = _save_with_fallback(capture, trace, path, base_ns, force)
             else:
                 path = new_capture_path(capture_file_stem(host, trace.info.pid))
-                file = save_capture(capture, trace, path, base_ns, force)
+                file = _save(capture, trace, path, base_ns, force)
         except (GputopError, MemoryError) as error:
             return SaveResult(trace, error=failure_from_exception(error))
         return SaveResult(trace, file, file.error)

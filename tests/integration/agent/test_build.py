@@ -17,14 +17,6 @@ CONTROL_STRUCTS = {
     "counter_kernel": control_block.RawKernel,
     "counter_sample": control_block.RawSample,
 }
-# SHIM: delete this table and its use once RequestFlag has these names.
-C_NAMES = {
-    "OPTION_CALLS": "OPTION_RECORD_CALLS",
-    "OPTION_KEEP": "OPTION_KEEP_SUBSCRIBED",
-    "OPTION_JOIN_ONLY": "OPTION_SUBSCRIBE_ONLY",
-    "OPTION_COUNT": "OPTION_COUNTERS",
-    "OPTION_OWN": "OPTION_IN_PROCESS",
-}
 
 
 def test_python_mirrors_the_layout_of_the_shared_memory(tmp_path):
@@ -68,7 +60,6 @@ def test_python_mirrors_the_layout_of_the_shared_memory(tmp_path):
             for each in kind
         ),
     ]
-    claims = [re.sub(r"\w+", lambda word: C_NAMES.get(word[0], word[0]), each) for each in claims]
     assert_claims(tmp_path, ["stddef.h", ROOT / "collector/agent/core/shared_memory.h"], claims)
 
 

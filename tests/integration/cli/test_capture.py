@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture_text import detach_unknown_message
+from gputop.present.capture_text import detach_unknown_message
 from gputop.profiler.agent.shared_memory import AgentChannel
 from tests.fakes.machine import GPUTOP
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gputop.errors.failure import FAILURES
+from gputop.errors.codes import FAILURES
 from tests.fakes.machine import GPUTOP
 from tests.support.paths import DATA
 

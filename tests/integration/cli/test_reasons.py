@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from gputop.errors.warnings import MAY_STAY_ATTACHED_NOTE
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import MAY_STAY_ATTACHED_NOTE
 from tests.fakes.machine import GPUTOP, wait_for
 from tests.fakes.machine import Job as StandIn
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gputop.errors.failure import FAILURES
+from gputop.errors.codes import FAILURES
 from gputop.formats.chrome.saved import load_capture
 from gputop.profiler.inject.attach import AGENT_PATH
 from tests.fakes.machine import GPUTOP, wait_for

@@ -14,7 +14,7 @@ from gputop.formats.chrome.saved import load_capture
 from gputop.linux import procfs
 from tests.fakes.machine import FAKES, wait_for
 from tests.integration.tui.driver import open_app
-from tests.support.kineto_jobs import events_in, pytorch_of
+from tests.support.kineto_jobs import events_in, make_fake_pytorch
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(clus
         await user.sees("Status")
         await user.type("escape")
         await user.sees("6 GPUs", without=["down"])
-        (path,) = user.app.saved
+        (path,) = user.app.saved_paths
     assert path.endswith(f"-node3-{job.pid}.json.gz")
     info = load_capture(Path(path)).info
     assert (info.host, info.pid, info.dropped) == ("node3", job.pid, 0)
@@ -127,7 +127,7 @@ def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
     first, second, _ = cluster.nodes
     job = first.running()
     (second.folder / "skew").write_text("40000000000")
-    library = f"library={pytorch_of(second, '2.14.1')}"
+    library = f"library={make_fake_pytorch(second, '2.14.1')}"
     command = [*second.inside, sys.executable, "-S", FAKES / "kineto.py", library]
     pytorch = second.program(command, **second.environment, KINETO_USE_DAEMON="1")
     second.list_process(int(second.shell("pgrep -f 'kinet[o].py'")))

@@ -21,7 +21,7 @@ import pytest
 
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
 from tests.integration.docs.examples import SHELL, examples_in
-from tests.support.kineto_jobs import heard, stand_in
+from tests.support.kineto_jobs import start_fake_kineto, wait_for_polls
 from tests.support.scraping import free_port
 
 TRACES = ROOT / "tests/data/captures"
@@ -57,7 +57,7 @@ def a_job_and_sudo(machine):
 
 def a_pytorch_job(machine):
     machine.serve()
-    return {"711": heard(stand_in(machine)).pid}
+    return {"711": wait_for_polls(start_fake_kineto(machine)).pid}
 
 
 def a_script(machine):

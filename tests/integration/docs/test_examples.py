@@ -13,7 +13,7 @@ import sys
 import pytest
 
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.screen import resolve_tui_config
+from gputop.cli.output.screen import resolve_tui_config
 from tests.fakes.machine import ROOT
 from tests.integration.docs.examples import (
     EXAMPLES,

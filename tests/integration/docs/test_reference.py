@@ -7,22 +7,22 @@ from msgspec import StructMeta
 
 from gputop.analysis.findings import RULES
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.screen import resolve_tui_config
+from gputop.cli.output.screen import resolve_tui_config
 from gputop.errors import failure
 from gputop.errors.codes import FAILURES
-from gputop.model import check, config, diff, kernel_rates, multi_host, report, snapshot
+from gputop.model import check, config, diff, gpu, kernel_rates, multi_host, report, snapshot
 from gputop.model.capture import Recipe
 from gputop.model.counters import Counting
 from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 from gputop.sources.health import alerts
 from gputop.store.catalogue import SavedCapture
-from gputop_tui.keymap import DEFAULT_KEYS
-from gputop_tui.keys import HELP_SECTIONS, HOST_KEYS
+from gputop_tui.keyboard.bindings import HELP_SECTIONS, HOST_KEYS
+from gputop_tui.keyboard.keymap import DEFAULT_KEYS
 from tests.fakes.machine import ROOT
 from tests.integration.docs.examples import PAGES
 
-STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, snapshot.MigInstance)
-STRUCTS += (snapshot.Alert, snapshot.Event, snapshot.MetricSource, SavedCapture)
+STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, gpu.MigInstance)
+STRUCTS += (gpu.Alert, snapshot.Event, gpu.MetricSource, SavedCapture)
 STRUCTS += tuple(
     each
     for module in (report, diff)

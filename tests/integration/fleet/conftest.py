@@ -3,7 +3,6 @@ import shlex
 import pytest
 
 from gputop.service import protocol
-from tests.integration.tui.conftest import open_app  # noqa: F401
 
 
 @pytest.fixture

@@ -23,8 +23,8 @@ from gputop.model.capture import (
     CaptureTarget,
     Chunk,
 )
-from gputop.model.capture_text import detach_unknown_message
 from gputop.model.snapshot import Event
+from gputop.present.capture_text import detach_unknown_message
 from gputop.service import protocol
 from tests.fakes.fleet import chunk, sample_of
 from tests.fakes.machine import GPUTOP, until
@@ -33,7 +33,7 @@ GOOD = sample_of(1, 0)
 
 
 def sample(**changes):
-    return protocol.Sample(replace(GOOD, **changes))
+    return protocol.SnapshotUpdate(replace(GOOD, **changes))
 
 
 async def test_each_host_gets_its_own_cause_and_holds_up_no_other(scripted, monkeypatch):
@@ -161,7 +161,9 @@ async def outcome_of(scripted, *replies):
 
 
 def done(start_ns=0):
-    return protocol.Done(1, 7, CaptureInfo(pid=7, start_ns=start_ns, end_ns=9, command="\x1b[2J"))
+    return protocol.CaptureDone(
+        1, 7, CaptureInfo(pid=7, start_ns=start_ns, end_ns=9, command="\x1b[2J")
+    )
 
 
 @pytest.mark.parametrize(
@@ -176,12 +178,12 @@ def done(start_ns=0):
     ],
 )
 async def test_an_invalid_capture_is_refused(scripted, sent, last):
-    outcome = await outcome_of(scripted, protocol.Events(1, 7, sent), last)
+    outcome = await outcome_of(scripted, protocol.CaptureChunk(1, 7, sent), last)
     assert (isinstance(outcome, Failure), outcome.code) == (True, "host_garbled")
 
 
 async def test_a_captures_names_stay_text_and_other_pids_are_ignored(scripted):
-    events = (protocol.Events(1, pid, chunk(["a\x1b[2J"])) for pid in (8, 7))
+    events = (protocol.CaptureChunk(1, pid, chunk(["a\x1b[2J"])) for pid in (8, 7))
     outcome = await outcome_of(scripted, *events, done())
     assert ([c.names for c in outcome.chunks], outcome.info.command) == (
         [[r"a\x1b[2J"]],
@@ -193,8 +195,8 @@ def test_an_interrupted_capture_says_on_which_host_to_look(scripted, tmp_path):
     scripted("a", then="head -c1 >/dev/null; cat replies; exec cat >/dev/null")
     scripted(
         "replies",
-        protocol.Stage(1, 7, CaptureStage.ATTACHING),
-        protocol.Stage(1, 7, CaptureStage.RECORDING),
+        protocol.StageChanged(1, 7, CaptureStage.ATTACHING),
+        protocol.StageChanged(1, 7, CaptureStage.RECORDING),
         greet=False,
     )
     command = [*GPUTOP, "capture", "--host", "a", "7", "-o", tmp_path / "t.json"]

@@ -17,7 +17,7 @@ HOSTS = 2, 5, 10, 11, 14
 def hosts(scripted, monkeypatch):
     monkeypatch.setattr(host, "SLOW_AFTER_S", 600)  # each sends one sample
     for number in HOSTS:
-        scripted(f"n{number}", protocol.Sample(sample_of(number, 0)))
+        scripted(f"n{number}", protocol.SnapshotUpdate(sample_of(number, 0)))
     scripted("locked", greet=False, then="echo 'Permission denied (password).' >&2; exit 255")
     return HostSelection((*(f"n{number}" for number in HOSTS), "locked"))
 

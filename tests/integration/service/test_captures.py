@@ -9,7 +9,8 @@ from gputop.base.units import MILLISECOND, SECOND
 from gputop.diagnose import hang
 from gputop.formats.chrome.saved import load_capture
 from gputop.model.capture import CaptureTarget
-from gputop.model.snapshot import Gpu, Process, Snapshot
+from gputop.model.gpu import Gpu
+from gputop.model.snapshot import Process, Snapshot
 from gputop.profiler.agent import session
 from gputop.profiler.host.stacks import attach_is_starved
 from gputop.service import protocol

@@ -19,7 +19,14 @@ from gputop.service.server.users import UserPolicy
 from tests.fakes import dcgm
 from tests.fakes.host import collector_with_a_past
 from tests.fakes.machine import wait_for
-from tests.support.kineto_jobs import Dyno, events_in, heard, on_a_gpu, problems, stand_in
+from tests.support.kineto_jobs import (
+    Dyno,
+    events_in,
+    problems,
+    start_fake_kineto,
+    start_fake_kineto_on_gpu,
+    wait_for_polls,
+)
 
 
 def test_the_five_requests_of_the_real_dyno(machine):
@@ -28,7 +35,7 @@ def test_the_five_requests_of_the_real_dyno(machine):
     del machine.environment["GPUTOP_DCGM"]
     library = f"--dcgm_lib_path={machine.folder}/libdcgm.so.4"
     dyno = Dyno(machine, "--enable_gpu_monitor", library, "-i", "0.1")
-    job = heard(stand_in(machine))
+    job = wait_for_polls(start_fake_kineto(machine))
     assert dyno.replay("status") == dyno.replay("status", host="::1") == {"status": 1}
     assert dyno.replay("version")["version"].startswith("gputop ")
 
@@ -57,10 +64,10 @@ def test_the_five_requests_of_the_real_dyno(machine):
 
 def test_matching(machine):
     dyno = Dyno(machine)
-    jobs = [stand_in(machine, env={"SLURM_JOB_ID": 7}) for _ in range(3)]
-    others = [stand_in(machine, env={"SLURM_JOB_ID": 7}, name="pt_data_worker")]
-    others.append(stand_in(machine, env={"SLURM_JOB_ID": 8}))
-    first, second, third = (job.pid for job in map(heard, jobs))
+    jobs = [start_fake_kineto(machine, env={"SLURM_JOB_ID": 7}) for _ in range(3)]
+    others = [start_fake_kineto(machine, env={"SLURM_JOB_ID": 7}, name="pt_data_worker")]
+    others.append(start_fake_kineto(machine, env={"SLURM_JOB_ID": 8}))
+    first, second, third = (job.pid for job in map(wait_for_polls, jobs))
     reply = dyno.trace()  # 0 is no wildcard
     assert (reply["processesMatched"], problems(reply)) == ([], {None: "dyno_no_match"})
     assert f"--job-id 7 --pids {first}" in reply["gputop"]["problems"][0]["fix"]
@@ -69,11 +76,11 @@ def test_matching(machine):
     reply = dyno.trace(job_id=7, pids=[os.getpid()], process_limit=1)  # their parent
     assert reply["processesMatched"] == [first]
     assert problems(reply) == {second: "capture_running", third: "dyno_over_limit"}
-    assert [heard(job).order("configs") for job in (*jobs, *others)] == [1, 1, 0, 0, 0]
+    assert [wait_for_polls(job).order("configs") for job in (*jobs, *others)] == [1, 1, 0, 0, 0]
 
 
 async def test_dyno_and_clients_share_one_set_of_captured_processes(machine):
-    dyno, job = Dyno(machine), heard(on_a_gpu(machine, "2.14.1"))
+    dyno, job = Dyno(machine), wait_for_polls(start_fake_kineto_on_gpu(machine, "2.14.1"))
     stages, target = asyncio.Queue(), CaptureTarget(job.pid)
     async with connect(machine.socket) as client:
         stop = asyncio.Event()
@@ -90,7 +97,7 @@ async def test_dyno_and_clients_share_one_set_of_captured_processes(machine):
 
 
 def test_no_file_is_announced_that_cannot_come(machine):
-    dyno, job = Dyno(machine), heard(stand_in(machine))
+    dyno, job = Dyno(machine), wait_for_polls(start_fake_kineto(machine))
     (machine.folder / "train.py").write_text("import torch")
     for config, problem in {
         f"ACTIVITIES_LOG_FILE={machine.folder}/missing/t.json": {job.pid: "kineto_unwritable"},
@@ -103,8 +110,8 @@ def test_no_file_is_announced_that_cannot_come(machine):
     }.items():
         reply = dyno.trace(config)
         assert (reply["processesMatched"], problems(reply)) == ([], problem)
-    assert heard(job).order("configs") == 0
-    other = heard(stand_in(machine))
+    assert wait_for_polls(job).order("configs") == 0
+    other = wait_for_polls(start_fake_kineto(machine))
     reply = dyno.trace(f"ACTIVITIES_LOG_FILE={machine.folder}/plain")
     assert (reply["processesMatched"], problems(reply)) == (
         [job.pid],
@@ -115,7 +122,9 @@ def test_no_file_is_announced_that_cannot_come(machine):
 
 def test_later_failures_are_logged_and_a_confined_trace_is_brought_home(machine):
     dyno = Dyno(machine)
-    ending, confined = (heard(stand_in(machine, fault=fault)) for fault in ("ends", "confined"))
+    ending, confined = (
+        wait_for_polls(start_fake_kineto(machine, fault=fault)) for fault in ("ends", "confined")
+    )
     dyno.trace(pids=[ending.pid])
     assert f"Process {ending.pid} ended" in dyno.logged("kineto_job_ended")
     dyno.trace(pids=[confined.pid])

@@ -30,7 +30,7 @@ from gputop.service.workers.launch import TaskControls, run_as
 from gputop.service.workers.tasks import DiagnoseTask
 from tests.fakes.machine import GPUTOP, ROOT, wait_for
 from tests.support.containers import OTHER_USER, USER, as_user
-from tests.support.kineto_jobs import Dyno, captured, heard, problems, stand_in
+from tests.support.kineto_jobs import Dyno, problems, run_capture, start_fake_kineto, wait_for_polls
 from tests.support.other_users import client_of, dial
 
 BRIEF = 300_000_000
@@ -70,7 +70,10 @@ def worker_status(server):
 @pytest.mark.parametrize("flags", [[], ["--owners-attach"]])
 async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
     dyno, users = Dyno(node, *flags), (USER, OTHER_USER)
-    jobs = {uid: (cuda_job(node, uid), heard(stand_in(node, uid=uid))) for uid in users}
+    jobs = {
+        uid: (cuda_job(node, uid), wait_for_polls(start_fake_kineto(node, uid=uid)))
+        for uid in users
+    }
     for uid, other in (users, users[::-1]):
         async with client_of(node, uid) as client:
             client.subscribe(1)
@@ -96,14 +99,14 @@ async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
             codes.append(json.loads(server.recv(4096))["refusal"]["code"])
         assert set(codes) == {"not_yours"}
     for cuda, pytorch in jobs.values():
-        assert heard(pytorch).order("configs") == 0
+        assert wait_for_polls(pytorch).order("configs") == 0
         assert "gputop-agent" not in cuda.threads().values()
         cuda.finish()
     assert dyno.trace(uid=USER)["processesMatched"] == [jobs[USER][1].pid]
 
 
 def test_a_caller_who_hangs_up_at_once_does_not_pass_for_root(node):
-    dyno, job = Dyno(node), heard(stand_in(node, uid=USER))
+    dyno, job = Dyno(node), wait_for_polls(start_fake_kineto(node, uid=USER))
     body = json.dumps({"fn": "setKinetOnDemandRequest", "config": "", "pids": []}).encode()
     server = psutil.Process(dyno.server.pid)
     server.suspend()
@@ -111,7 +114,7 @@ def test_a_caller_who_hangs_up_at_once_does_not_pass_for_root(node):
         connection.sendall(struct.pack("=i", len(body)) + body)
     server.resume()
     dyno.replay("status")
-    assert [heard(job).order("configs") for _ in range(4)] == [0] * 4
+    assert [wait_for_polls(job).order("configs") for _ in range(4)] == [0] * 4
 
 
 @pytest.mark.parametrize(("flags", "capabilities"), [([], 0), (["--owners-attach"], 1 << 19)])
@@ -157,7 +160,7 @@ async def test_a_worker_loads_all_its_code_before_it_gives_up_root(node):
     python = install_for_root_only(node.folder / "private")
     server = node.start("serve", program=[python, *GPUTOP[1:]])
     assert "listening" in server.stderr.readline()
-    job, pytorch = cuda_job(node, USER), heard(stand_in(node, uid=USER))
+    job, pytorch = cuda_job(node, USER), wait_for_polls(start_fake_kineto(node, uid=USER))
     target, stop = CaptureTarget(job.pid), asyncio.Event()
     async with client_of(node, USER) as client:
         plain = await outcome(client, job, api=True)
@@ -190,7 +193,7 @@ async def test_the_operators_leave_does_not_reach_an_owners_privileged_process(n
             assert (await outcome(client, job)).code == "privileged_process"
             assert "gputop-agent" not in job.threads().values()
         assert await refusal(client.environment(process_of(jobs[0]))) == "not_yours"
-        undumpable = stand_in(node, uid=USER, fault="undumpable")
+        undumpable = start_fake_kineto(node, uid=USER, fault="undumpable")
         assert (await outcome(client, undumpable, recipe=Recipe())).code == "privileged_process"
 
 
@@ -198,13 +201,13 @@ def test_the_client_writes_the_trace_and_root_follows_no_path_of_a_users(node):
     dyno = Dyno(node)
     (roots := node.folder / "roots").mkdir(0o755)
     user = [*as_user(USER, reading_all=True), *GPUTOP]
-    job = heard(stand_in(node, uid=USER))
-    capture = captured(node, job, "--iterations", 1, "-o", "own.json", program=user)
+    job = wait_for_polls(start_fake_kineto(node, uid=USER))
+    capture = run_capture(node, job, "--iterations", 1, "-o", "own.json", program=user)
     assert Path(capture["file"]).stat().st_uid == USER
     reply = dyno.trace(f"ACTIVITIES_LOG_FILE={roots}/t.json")  # even though root asks
     assert problems(reply) == {job.pid: "kineto_unwritable"}
-    job = stand_in(node, env={"KINETO_ONDEMAND_TRACE_DIR": roots}, uid=USER)
-    assert captured(node, job, status=1)["error"]["code"] == "kineto_unwritable"
+    job = start_fake_kineto(node, env={"KINETO_ONDEMAND_TRACE_DIR": roots}, uid=USER)
+    assert run_capture(node, job, status=1)["error"]["code"] == "kineto_unwritable"
     assert list(roots.iterdir()) == []
 
 
@@ -272,7 +275,7 @@ def test_other_addresses_are_served_only_with_the_operators_leave(node):
     network = node.start("--net", "sh", "-c", script, program=["unshare"])
     wait_for(lambda: psutil.Process(network.pid).name() == "sleep")
     inside = ["nsenter", f"--net=/proc/{network.pid}/ns/net"]
-    job, config = stand_in(node, uid=USER), f"ACTIVITIES_LOG_FILE={node.folder}/t.json"
+    job, config = start_fake_kineto(node, uid=USER), f"ACTIVITIES_LOG_FILE={node.folder}/t.json"
     body = json.dumps({"fn": "setKinetOnDemandRequest", "config": config, "pids": [job.pid]})
 
     def ask(uid):
@@ -285,12 +288,12 @@ def test_other_addresses_are_served_only_with_the_operators_leave(node):
         return node.run("-c", script, uid, body, program=[*inside, GPUTOP[0]])
 
     server = node.start("serve", "--enable_ipc_monitor", program=[*inside, *GPUTOP])
-    heard(job)
+    wait_for_polls(job)
     assert "refused" in ask(USER).stderr
     server.terminate()
     server.wait()
     node.start("serve", "--port=1778", "--dyno-remote", "10.0.0.0/24", program=[*inside, *GPUTOP])
-    heard(job)
+    wait_for_polls(job)
     assert problems(json.loads(ask(OTHER_USER).stdout)) == {job.pid: "not_yours"}
     assert json.loads(ask(USER).stdout)["processesMatched"] == [job.pid]
 

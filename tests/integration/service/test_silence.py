@@ -17,7 +17,7 @@ from gputop.cli.arguments import parse_arguments
 from gputop.cli.commands import doctor
 from gputop.errors.failure import GputopError
 from gputop.model.capture import CaptureStage, CaptureTarget
-from gputop.model.snapshot import Gpu
+from gputop.model.gpu import Gpu
 from gputop.service import protocol
 from gputop.service.client import connect, connection, watchdog
 from gputop.sources import local
@@ -208,7 +208,7 @@ async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu():
     lane = WorkerThread("test")
     watched = local._TimedGpuReader(Card(), lane)
     watched.start()
-    watched.probe._pending.began -= 60
+    watched.timed_call._pending.started_at -= 60
     asyncio.get_running_loop().call_later(0.02, resumed.set)
     assert (await watched.read()).gpu.error is None
     lane.close()

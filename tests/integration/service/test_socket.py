@@ -10,7 +10,8 @@ import struct
 import msgspec
 import pytest
 
-from gputop.errors.failure import FAILURES, GputopError
+from gputop.errors.codes import FAILURES
+from gputop.errors.failure import GputopError
 from gputop.model.capture import CaptureStage, CaptureTarget
 from gputop.model.trace import Trace
 from gputop.service import protocol

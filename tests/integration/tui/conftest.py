@@ -11,11 +11,6 @@ from tests.integration.tui import driver
 
 
 @pytest.fixture
-def open_app():  # SHIM: import it from driver
-    return driver.open_app
-
-
-@pytest.fixture
 def open_monitor(machine):
     """Open the monitor on these jobs, once it lists them all, with the cursor on the first.
 

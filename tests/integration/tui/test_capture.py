@@ -14,7 +14,12 @@ from gputop.sources.processes import table
 from gputop_tui.monitor import screen as monitor_screen
 from gputop_tui.profile.capture.status import CaptureStatusPane
 from tests.integration.tui.driver import open_app
-from tests.support.kineto_jobs import events_in, heard, on_a_gpu, stand_in
+from tests.support.kineto_jobs import (
+    events_in,
+    start_fake_kineto,
+    start_fake_kineto_on_gpu,
+    wait_for_polls,
+)
 
 
 def has_agent(job):
@@ -55,7 +60,7 @@ async def test_c_asks_once_then_shows_and_saves_the_timeline(machine, open_monit
         lanes = "overview", "stream 7", "stream 9", "copies"
         await user.sees("Saved", *lanes, "gemm", "grid 4×16×32", "step 2 ms")
         (file,) = (tmp_path / "data/gputop/captures").iterdir()
-        assert user.app.saved == [str(file)]
+        assert user.app.saved_paths == [str(file)]
         assert len(load_capture(file)) == len(user.view.trace)
 
         await user.type("c")
@@ -151,7 +156,7 @@ async def test_marked_processes_share_one_timeline(machine, open_monitor):
         await user.type("y")
         lanes = f"{first.pid} GPU 1 stream 9", f"{second.pid} GPU 1 stream 7"
         await user.sees("and 1 more", *lanes, f"Process {idle.pid} launched nothing")
-        traces = [load_capture(Path(path)) for path in user.app.saved]
+        traces = [load_capture(Path(path)) for path in user.app.saved_paths]
         assert sum(map(len, traces)) == len(user.view.trace)
         assert abs(traces[0].info.start_ns - traces[1].info.start_ns) < 250_000_000
         assert user.view.pids == [first.pid, second.pid]
@@ -227,7 +232,7 @@ async def test_the_counters_key_states_the_hold_each_time_and_opens_the_tab(mach
 
 
 async def test_c_traces_it_through_pytorch_and_shows_each_stage(machine, open_monitor, was_shown):
-    job = heard(stand_in(machine))
+    job = wait_for_polls(start_fake_kineto(machine))
     job.order("profile")
     recipe = Recipe(shapes=True)
     async with open_monitor(job, on_gpu=False, recipe=recipe, size=(80, 24)) as user:
@@ -241,13 +246,13 @@ async def test_c_traces_it_through_pytorch_and_shows_each_stage(machine, open_mo
         screen = await user.sees("tid 1 ops", "stream 7")
         assert screen.index("tid 1 ops") < screen.index("stream 7")
         assert was_shown("Warming up")
-        (path,) = await user.until(lambda: user.app.saved)
+        (path,) = await user.until(lambda: user.app.saved_paths)
         (operator,) = events_in(path, "cpu_op")
         assert operator["args"]["config"]["PROFILE_REPORT_INPUT_SHAPES"] == "true"
 
 
 async def test_c_takes_the_agent_to_an_old_pytorch(machine, open_monitor):
-    job = on_a_gpu(machine, "2.11.0")
+    job = start_fake_kineto_on_gpu(machine, "2.11.0")
     async with open_monitor(job, size=(80, 24)) as user:
         await user.sees("[Kineto]")
         await user.type("c")

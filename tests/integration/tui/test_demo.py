@@ -5,12 +5,12 @@ import pytest
 from rich.cells import cell_len
 from textual import events
 
-from gputop_tui import keys
+from gputop_tui.keyboard import bindings
 from tests.integration.tui.driver import open_app
 
 
 async def test_help_lists_every_key():
-    listed = [key for section in keys.HELP_SECTIONS.values() for key in section]
+    listed = [key for section in bindings.HELP_SECTIONS.values() for key in section]
     async with open_app(demo=True, size=(100, 100)) as user:
         await user.sees("train.py")
         await user.type("question_mark")

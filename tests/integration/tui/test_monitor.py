@@ -53,7 +53,7 @@ async def test_with_no_gpu_the_demo_is_offered_and_marked_on_every_screen(machin
             await user.sees(without=["esc close"])
         await user.type("z")
         await user.sees("RECORDING", without=["Processes"])
-        assert user.app.saved == []
+        assert user.app.saved_paths == []
 
 
 async def test_sixteen_gpus_scroll_at_80x24(machine):

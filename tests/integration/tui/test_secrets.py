@@ -6,7 +6,7 @@ import sys
 
 from gputop.base.masking import MASK
 from tests.integration.tui.driver import open_app
-from tests.support.kineto_jobs import heard, stand_in
+from tests.support.kineto_jobs import start_fake_kineto, wait_for_polls
 from tests.support.planted_secrets import MARK, plant
 from tests.support.scraping import free_port, scrape
 
@@ -24,9 +24,9 @@ async def test_no_planted_secret_is_shown_or_stored(machine):
     script = ["sh", "-c", '"$0" "$@"; true', machine.built / "job", *planted_arguments(1)]
     launcher = machine.program(script, LD_LIBRARY_PATH=str(machine.built))
     launcher.order("context")
-    pytorch = stand_in(machine, api_key=MARK)
+    pytorch = start_fake_kineto(machine, api_key=MARK)
     machine.serve("--prometheus", f"127.0.0.1:{(port := free_port())}")
-    heard(pytorch)
+    wait_for_polls(pytorch)
 
     showing = {
         "table": ["--once"],

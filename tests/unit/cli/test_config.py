@@ -5,8 +5,8 @@ import re
 import pytest
 
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.config import resolve_config
-from gputop.cli.screen import resolve_tui_config
+from gputop.cli.options.config import resolve_config
+from gputop.cli.output.screen import resolve_tui_config
 from gputop.errors.failure import GputopError
 from gputop.model.config import Config
 from tests.fakes.machine import ROOT

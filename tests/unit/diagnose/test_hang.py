@@ -5,7 +5,8 @@ import pytest
 from gputop.diagnose.hang import classify_activity, explain_failure
 from gputop.errors.failure import Failure
 from gputop.model.diagnosis import Diagnosis, GpuActivity
-from gputop.model.snapshot import Gpu, Process, Snapshot
+from gputop.model.gpu import Gpu
+from gputop.model.snapshot import Process, Snapshot
 
 
 @pytest.mark.parametrize(

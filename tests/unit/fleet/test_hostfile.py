@@ -68,7 +68,7 @@ def test_a_doubtful_line_is_refused(tmp_path, line, cause):
 
 def test_a_number_that_is_read_as_a_count_is_named_once(tmp_path, capfd):
     (tmp_path / "hosts").write_text("a:8\nb:8\n")
-    assert parse_arguments(["--hostfile", str(tmp_path / "hosts")]).host == ["a", "b"]
+    assert parse_arguments(["--hostfile", str(tmp_path / "hosts")]).fleet.hosts == ("a", "b")
     (note,) = capfd.readouterr().err.splitlines()
     assert "a:8 is read as a count" in note
 

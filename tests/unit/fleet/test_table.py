@@ -58,4 +58,4 @@ def test_trouble_comes_first_and_a_silent_host_has_no_figures():
     assert order("util").endswith("n9 n10 odd new slow")
     assert order("util", True).startswith("odd n10 n9")
     assert order("util", True).endswith("new slow")
-    assert (COLUMNS["util"].text(rows[5]), rows[5].status) == ("-", "! has sent nothing for 5 s")
+    assert (COLUMNS["util"].format(rows[5]), rows[5].status) == ("-", "! has sent nothing for 5 s")

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputop.history.series import MAX_ENDED_PROCESSES, History, is_valid_track
+from gputop.model.gpu import Gpu
 from gputop.model.snapshot import Process, Snapshot
-from gputop.model.snapshot_gpu import Gpu
 
 GPU = Gpu(0)
 

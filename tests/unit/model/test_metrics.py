@@ -2,8 +2,8 @@
 
 import pytest
 
+from gputop.model.gpu import ALL_GPU_METRICS, Gpu
 from gputop.model.snapshot import ALL_HOST_METRICS, PROCESS_METRICS, Process, Snapshot
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 from gputop.analysis.report import analyse
 from gputop.present.blocks import ReportTable, TableRow, TextBlock
+from gputop.present.layout.text import format_blocks
 from gputop.present.report.headline import headline_facts
-from gputop.present.text import format_blocks
 from tests.support.traces import trace
 
 

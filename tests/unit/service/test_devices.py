@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from gputop.model.capture import CaptureInfo, CaptureRoute, Device
-from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
+from gputop.model.gpu import Gpu, MigInstance
+from gputop.model.snapshot import Process, Snapshot
 from gputop.service.server.devices import annotate_devices
 
 INSTANCES = (

@@ -23,7 +23,7 @@ from gputop.service.dyno import caller
 )
 def test_dynologs_flags(words, port, report_s):
     options = parse_arguments(["serve", *words.split()])
-    assert (options.dyno_port, options.report_s) == (port, report_s)
+    assert (options.dyno_port, options.json_interval_s) == (port, report_s)
 
 
 @pytest.mark.parametrize(

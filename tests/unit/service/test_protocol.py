@@ -12,7 +12,7 @@ from gputop.service import protocol
 
 async def test_a_large_message_is_a_sign_of_life_before_it_is_whole():
     reader, progress = asyncio.StreamReader(), asyncio.Event()
-    framed = protocol.encode_frame(part := protocol.Part(1, 1, os.urandom(200_000)))
+    framed = protocol.encode_frame(part := protocol.TraceFilePart(1, 1, os.urandom(200_000)))
     reading = asyncio.create_task(protocol.read_reply(reader, progress.set))
     reader.feed_data(framed[:100_000])
     await progress.wait()

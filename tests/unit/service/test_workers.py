@@ -18,7 +18,7 @@ DIAGNOSE = tasks.DiagnoseTask(REQUEST_ID, PID, None, siblings=False)
 
 
 def done(pid):
-    return protocol.Done(REQUEST_ID, PID, CaptureInfo(pid=pid, start_ns=0, end_ns=1))
+    return protocol.CaptureDone(REQUEST_ID, PID, CaptureInfo(pid=pid, start_ns=0, end_ns=1))
 
 
 def replies(task, *messages):
@@ -33,7 +33,7 @@ def replies(task, *messages):
 
 def test_its_own_messages_pass_and_its_log_goes_only_to_ours(caplog):
     caplog.set_level(logging.DEBUG, "gputop")
-    own = [protocol.Stage(REQUEST_ID, PID, CaptureStage.RECORDING), done(PID)]
+    own = [protocol.StageChanged(REQUEST_ID, PID, CaptureStage.RECORDING), done(PID)]
     assert replies(CAPTURE, launch.WorkerLogLine("a\x1b[2J"), *own) == own
     assert f"The worker for process {PID}: a\\x1b[2J" in caplog.messages
 
@@ -46,10 +46,10 @@ def test_its_failure_is_raised():
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        (CAPTURE, protocol.Stage(REQUEST_ID + 1, PID, CaptureStage.RECORDING)),
-        (CAPTURE, protocol.Part(REQUEST_ID, PID + 1, b"")),
+        (CAPTURE, protocol.StageChanged(REQUEST_ID + 1, PID, CaptureStage.RECORDING)),
+        (CAPTURE, protocol.TraceFilePart(REQUEST_ID, PID + 1, b"")),
         (CAPTURE, done(PID + 1)),
-        (CAPTURE, protocol.Failed(REQUEST_ID, PID, make_failure("out_of_memory"))),
+        (CAPTURE, protocol.CaptureFailed(REQUEST_ID, PID, make_failure("out_of_memory"))),
         (CAPTURE, protocol.Answer(REQUEST_ID)),
         (CAPTURE, protocol.make_hello()),
         (CAPTURE, launch.ArrivedAtBarrier()),

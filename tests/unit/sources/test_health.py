@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from gputop.model.snapshot import Gpu, MetricSource, MigInstance, Process, Snapshot
+from gputop.model.gpu import Gpu, MetricSource, MigInstance
+from gputop.model.snapshot import Process, Snapshot
 from gputop.sources.health.alerts import EVENT_KINDS
 from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.health.xids import explain_xid

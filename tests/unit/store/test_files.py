@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.api.timing.trace import Recording
+from gputop.api.timing.recording import Recording
 from gputop.errors.failure import GputopError
 from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
@@ -18,7 +18,7 @@ from gputop.formats.recognise import is_capture
 from gputop.linux.files import atomic_write
 from gputop.model.capture import RawKinetoCapture
 from gputop.model.multi_host import CaptureIndex, RankEntry
-from gputop.profiler.kineto.output import protect_existing_trace
+from gputop.profiler.kineto.client.output import protect_existing_trace
 from gputop.store import job_folder
 from gputop.store.captures import save_all
 from gputop.store.paths import captures_folder, check_writable

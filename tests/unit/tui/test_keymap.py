@@ -1,4 +1,4 @@
-from gputop_tui.keymap import Keymap
+from gputop_tui.keyboard.keymap import Keymap
 
 
 def test_a_config_may_give_the_counters_key_to_another_action():

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from gputop.model.snapshot import Process, Snapshot
+from gputop.present.layout.align import align_columns
+from gputop.present.layout.text import _truncate_middle
 from gputop.present.monitor.snapshot_text import format_snapshot
-from gputop.present.table import align_columns
-from gputop.present.text import _truncate_middle
 from gputop_tui.drawing.text import TextLine, to_ascii, wrap_paragraph
 from gputop_tui.profile.timeline import paint
 from gputop_tui.profile.timeline.view import TraceView

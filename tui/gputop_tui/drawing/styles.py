@@ -2,7 +2,7 @@
 
 from rich.style import Style
 
-from gputop.model.snapshot import Severity
+from gputop.model.gpu import Severity
 
 PLAIN = Style()
 BOLD = Style(bold=True)

@@ -11,7 +11,6 @@ from gputop.errors.failure import Failure
 from gputop.model.snapshot import Process
 from gputop.present.monitor.columns import SHORT_ATTACHED_MARK, Column, command_or_note
 from gputop.present.monitor.host_rows import HOST_COLUMNS, HostRow, HostStatus, sort_host_rows
-from gputop_tui import keys
 from gputop_tui.drawing import styles
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, PLAIN, SELECTED
 from gputop_tui.drawing.text import (
@@ -23,6 +22,7 @@ from gputop_tui.drawing.text import (
     title_rule,
     wrap_paragraph,
 )
+from gputop_tui.keyboard import bindings
 from gputop_tui.widgets.pane import ListPane, Pane
 
 _COLUMNS_BY_NAME = {column.name: column for column in HOST_COLUMNS}
@@ -97,7 +97,7 @@ def _matches_filter(row: HostRow, words: list[str]) -> bool:
 class HostListPane(ListPane):
     """A row for each host, by default with the worst first."""
 
-    KEYS = keys.SCROLL_KEYS
+    KEYS = bindings.SCROLL_KEYS
     HEADER_HEIGHT = 1
     SEARCH_LABEL = "Filter"
     hints = ("enter open", "c capture", "s sort", "/ filter", "r retry", "space pause")

@@ -31,7 +31,7 @@ class RemoteHostScreen(MonitorScreen):
         self.call_after_refresh(self._start)
 
     def _start(self) -> None:
-        self.past.add_events(self.remote_host.log.after())
+        self.history_view.add_events(self.remote_host.log.after())
         self.show_host()
         if self.capture_on_open:
             self.action_capture()
@@ -54,8 +54,8 @@ class RemoteHostScreen(MonitorScreen):
         """Fetch the history only of a host that is opened: every host's would not fit in memory."""
         with log_errors(logger, "fetch the host's history", GputopError):
             history = await client.history()
-            if self.past.snapshot and history.track_for(self.past.snapshot):
-                self.past.history = history
+            if self.history_view.snapshot and history.track_for(self.history_view.snapshot):
+                self.history_view.history = history
                 self.gpus.redraw()
 
     @property

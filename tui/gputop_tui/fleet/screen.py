@@ -14,9 +14,9 @@ from gputop.fleet.table import FleetTable
 from gputop.fleet.targets import HostSelection
 from gputop.model.snapshot import SnapshotFilter
 from gputop.present.monitor.host_rows import HOST_COLUMNS
-from gputop_tui import keys
 from gputop_tui.fleet.panes import FleetTitleBar, HostDetailsPane, HostListPane
 from gputop_tui.fleet.remote_host import RemoteHostScreen
+from gputop_tui.keyboard import bindings
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.dialog import LongDialog, help_sections
 from gputop_tui.widgets.menu import SortMenu
@@ -32,7 +32,7 @@ _MAX_DETAILS_HEIGHT = 20
 class FleetScreen(BaseScreen):
     """Shows a row for each host, and opens the monitor of the selected one."""
 
-    KEYS = keys.FLEET_KEYS
+    KEYS = bindings.FLEET_KEYS
 
     def __init__(self, settings: Settings, hosts: HostSelection, saved_paths: list[str]) -> None:
         self.title_bar = FleetTitleBar()
@@ -163,7 +163,9 @@ class FleetScreen(BaseScreen):
         self.host_list.search("")
 
     def action_help(self) -> None:
-        sections = help_sections({"Hosts": keys.SCROLL_KEYS + keys.FLEET_KEYS}, get_keymap(self))
+        sections = help_sections(
+            {"Hosts": bindings.SCROLL_KEYS + bindings.FLEET_KEYS}, get_keymap(self)
+        )
         sections["Columns"] = [(column.title, column.description) for column in HOST_COLUMNS[1:]]
         sections["Marks"] = [
             ("!", "a GPU that is unhealthy or throttled, or a host that is down"),

@@ -7,8 +7,8 @@ from gputop.errors.warnings import ATTACHED_COST_NOTE
 from gputop.model.snapshot import Process
 from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
 from gputop.service.protocol import SIGNALS
-from gputop_tui import keys
-from gputop_tui.keymap import Keymap
+from gputop_tui.keyboard import bindings
+from gputop_tui.keyboard.keymap import Keymap
 from gputop_tui.widgets.dialog import LongDialog, help_sections
 from gputop_tui.widgets.menu import Menu
 
@@ -16,7 +16,7 @@ _MAX_LISTED_PROCESSES = 6
 
 
 def make_help(keymap: Keymap, timeline_first: bool, is_recorded: bool) -> LongDialog:
-    sections = help_sections(keys.HELP_SECTIONS, keymap)
+    sections = help_sections(bindings.HELP_SECTIONS, keymap)
     if timeline_first:
         sections = {"Timeline": sections["Timeline"]} | sections
     sections["GPU columns (a dash is unknown)"] = [

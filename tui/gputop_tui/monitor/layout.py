@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from gputop_tui.charts import MIN_CHART_HEIGHT
+from gputop_tui.monitor.charts import MIN_CHART_HEIGHT
 
 _MAX_CHART_HEIGHT = 16
 _MIN_HOST_CHART_HEIGHT = 5

@@ -6,8 +6,10 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import Severity, Snapshot, SnapshotFilter
-from gputop_tui import keys
+from gputop.model.gpu import Severity
+from gputop.model.snapshot import Snapshot, SnapshotFilter
+from gputop_tui.keyboard import bindings
+from gputop_tui.monitor.history_view import HistoryView, Subject
 from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
 from gputop_tui.monitor.pages.details import DetailsPage
 from gputop_tui.monitor.pages.environment import EnvironmentPage
@@ -16,7 +18,6 @@ from gputop_tui.monitor.panes.gpus import GpuPane
 from gputop_tui.monitor.panes.host import HostPane
 from gputop_tui.monitor.panes.processes import ProcessPane
 from gputop_tui.monitor.panes.status import ErrorPanel, PlaybackBar, TitleBar
-from gputop_tui.past import HistoryView, Subject
 from gputop_tui.profile.capture.area import CaptureArea
 from gputop_tui.profile.capture.saved import SavedCapturesPage
 from gputop_tui.profile.trace_screen import TraceScreen
@@ -34,12 +35,12 @@ _SEEK_SAMPLES = 10
 class OverviewScreen(TraceScreen):
     """Shows snapshots in the panes, lays those out, and opens pages over them."""
 
-    KEYS = keys.GLOBAL_KEYS + keys.TRACE_KEYS + keys.REPLAY_KEYS
+    KEYS = bindings.GLOBAL_KEYS + bindings.TRACE_KEYS + bindings.REPLAY_KEYS
 
     def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
         config = settings.config
         self._settings = settings
-        self.past = history = HistoryView(settings.interval_s)
+        self.history_view = history = HistoryView(settings.interval_s)
         self.title_bar = TitleBar()
         self.error_panel = ErrorPanel()
         self.playback = PlaybackBar()
@@ -76,7 +77,7 @@ class OverviewScreen(TraceScreen):
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
         """Add a snapshot to the history, and show it unless the screen is paused."""
-        self.past.add(self._settings.selection.apply(snapshot))
+        self.history_view.add(self._settings.selection.apply(snapshot))
         self._latest_snapshot = snapshot
         if not self.title_bar.paused or self.error_panel.failure:
             self._show(snapshot)
@@ -93,15 +94,15 @@ class OverviewScreen(TraceScreen):
 
     def show_replayed(self, player: "RecordingPlayer", snapshot: Snapshot) -> None:
         self.playback.player = player
-        self.past.history = player.history
-        self.past.events = self._settings.selection.apply(snapshot).events
+        self.history_view.history = player.history
+        self.history_view.events = self._settings.selection.apply(snapshot).events
         self._show(snapshot)
 
     def _show(self, snapshot: Snapshot) -> None:
-        self.title_bar.snapshot = self.past.unfiltered = snapshot
+        self.title_bar.snapshot = self.history_view.unfiltered = snapshot
         self.title_bar.alerts_while_paused = 0
         self.title_bar.stale = False
-        filtered = self.past.snapshot = self._settings.selection.apply(snapshot)
+        filtered = self.history_view.snapshot = self._settings.selection.apply(snapshot)
         self.gpus.show(filtered.gpus)
         self.processes.show(filtered.processes, filtered.ancestors)
         for pane in (self.title_bar, self.host, self.events, self.playback, *self._live_pages):
@@ -208,8 +209,8 @@ class OverviewScreen(TraceScreen):
             super().action_enlarge()
 
     def action_host(self) -> None:
-        if self.past.snapshot:
-            self._open_details(self.past.snapshot)
+        if self.history_view.snapshot:
+            self._open_details(self.history_view.snapshot)
 
     def action_events(self) -> None:
         self.event_log.search("")

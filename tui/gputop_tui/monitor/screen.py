@@ -7,11 +7,11 @@ from textual.message import Message
 from gputop.base.units import format_pids
 from gputop.errors.failure import Failure, GputopError
 from gputop.model.capture import DEFAULT_WINDOW_NS, MAX_TARGETS, CaptureRoute
-from gputop.model.capture_text import suggest_longer_window
 from gputop.model.snapshot import Process
+from gputop.present.capture_text import suggest_longer_window
 from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS
 from gputop.service.client import Client
-from gputop_tui import keys
+from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.dialogs import SignalMenu, make_help
 from gputop_tui.monitor.overview import OverviewScreen
 from gputop_tui.profile.capture import dialogs
@@ -255,7 +255,7 @@ class MonitorScreen(OverviewScreen):
             self._lay_out()
 
     def action_help(self) -> None:
-        timeline_first = self._active_pane.KEYS == keys.TIMELINE_KEYS
+        timeline_first = self._active_pane.KEYS == bindings.TIMELINE_KEYS
         self.app.push_screen(make_help(get_keymap(self), timeline_first, self.is_recorded))
 
     def action_demo(self) -> None:

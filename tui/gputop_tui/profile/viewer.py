@@ -14,9 +14,9 @@ from gputop.base.units import format_count
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure
 from gputop.present.report.headline import describe_trace
-from gputop_tui import keys
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD
 from gputop_tui.drawing.text import TextLine, elide_middle
+from gputop_tui.keyboard import bindings
 from gputop_tui.profile.tabs import Tab
 from gputop_tui.profile.timeline.load import load_views
 from gputop_tui.profile.timeline.view import TraceView
@@ -28,9 +28,9 @@ from gputop_tui.widgets.pane import Pane, get_keymap, set_height
 _READ_FRACTION = 0.8  # of the progress bar; the rest is the analysis
 _MONITOR_HINTS = ("c capture", "esc back")
 _HELP_SECTIONS = {
-    "Timeline": keys.TIMELINE_KEYS,
-    "Everywhere": keys.VIEWER_KEYS,
-    "Tabs": keys.LIST_KEYS + keys.KERNEL_KEYS,
+    "Timeline": bindings.TIMELINE_KEYS,
+    "Everywhere": bindings.VIEWER_KEYS,
+    "Tabs": bindings.LIST_KEYS + bindings.KERNEL_KEYS,
 }
 
 
@@ -60,7 +60,7 @@ class _ProgressPane(Pane):
 class ViewerScreen(TraceScreen):
     """Loads trace files and shows them, with no collector behind it."""
 
-    KEYS = keys.VIEWER_KEYS
+    KEYS = bindings.VIEWER_KEYS
 
     @dataclass
     class Loaded(Message):

@@ -15,10 +15,10 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from gputop.errors.failure import Failure
-from gputop_tui import keys
 from gputop_tui.drawing.styles import ACCENT, BOLD
 from gputop_tui.drawing.text import elide_middle, to_ascii
-from gputop_tui.keymap import Keymap
+from gputop_tui.keyboard import bindings
+from gputop_tui.keyboard.keymap import Keymap
 from gputop_tui.widgets.pane import Fields, get_keymap
 
 _DIALOG_WIDTH = 80  # as in the stylesheet
@@ -35,7 +35,7 @@ def failure_fields(*failures: Failure) -> Fields:
     return [field for each in failures for field in (("Cause", each.message), ("Fix", each.fix))]
 
 
-def help_sections(tables: Mapping[str, keys.Keys], keymap: Keymap) -> dict[str, Fields]:
+def help_sections(tables: Mapping[str, bindings.Keys], keymap: Keymap) -> dict[str, Fields]:
     """Describe tables of keys for the help, with the keys as the user has moved them."""
     return {
         heading: [(keymap.label(key.label), key.description) for key in table]

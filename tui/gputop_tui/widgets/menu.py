@@ -9,9 +9,9 @@ from textual.content import Content
 from textual.screen import ModalScreen
 
 from gputop.present.monitor.columns import Column
-from gputop_tui import keys
 from gputop_tui.drawing.styles import BOLD, PLAIN, SELECTED
 from gputop_tui.drawing.text import TextLine, fit_width, to_ascii
+from gputop_tui.keyboard import bindings
 from gputop_tui.widgets.pane import ListPane, get_keymap
 
 
@@ -73,7 +73,7 @@ class Menu(ModalScreen[str | None]):
             self.dismiss(self.choices.names[self.choices.cursor])
         elif event.key in ("escape", "n") or pressed == "q":
             self.dismiss(None)
-        elif action := keys.find_action(pressed, keys.SCROLL_KEYS):
+        elif action := bindings.find_action(pressed, bindings.SCROLL_KEYS):
             await self.choices.run_action(action)
 
 

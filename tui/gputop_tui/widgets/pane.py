@@ -17,10 +17,10 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gputop_tui import keys
 from gputop_tui.drawing.styles import BOLD, PLAIN, SELECTED
 from gputop_tui.drawing.text import TextLine, to_ascii
-from gputop_tui.keymap import Keymap
+from gputop_tui.keyboard import bindings
+from gputop_tui.keyboard.keymap import Keymap
 
 if TYPE_CHECKING:
     from gputop_tui.app import GputopApp
@@ -85,7 +85,7 @@ def _changed_width(before: TextLine, after: TextLine, width: int) -> int:
 class Pane(Widget):
     """A widget that draws whole lines, and sends the terminal only those that changed."""
 
-    KEYS: ClassVar[keys.Keys] = ()
+    KEYS: ClassVar[bindings.Keys] = ()
     FRAMED: ClassVar[bool] = False  # whether the stylesheet gives it a border or padding
     hints: tuple[str, ...] = ()  # for the key bar: each is a key, a space and what it does
 
@@ -164,7 +164,7 @@ class Pane(Widget):
 class ListPane(Pane):
     """A pane of rows with a cursor, which scroll when they do not fit."""
 
-    KEYS: ClassVar[keys.Keys] = keys.LIST_KEYS
+    KEYS: ClassVar[bindings.Keys] = bindings.LIST_KEYS
     HEADER_HEIGHT: ClassVar[int] = 2
 
     def __init__(self) -> None:

@@ -7,9 +7,9 @@ from textual.screen import Screen
 from textual.timer import Timer
 
 from gputop.base.text import safe_text
-from gputop_tui import keys
 from gputop_tui.drawing.styles import ACCENT, DIM, SELECTED, WARNING
 from gputop_tui.drawing.text import TextLine
+from gputop_tui.keyboard import bindings
 from gputop_tui.widgets.dialog import Dialog
 from gputop_tui.widgets.pane import Pane, get_keymap
 
@@ -61,7 +61,7 @@ class BaseScreen(Screen[None]):
     """
 
     BLANK = True  # it has nothing of its own to draw
-    KEYS: ClassVar[keys.Keys] = ()
+    KEYS: ClassVar[bindings.Keys] = ()
 
     def __init__(self, first_pane: Pane) -> None:
         super().__init__()
@@ -127,9 +127,9 @@ class BaseScreen(Screen[None]):
         pressed = get_keymap(self).default_key(event.key)
         if self._active_search is not None:
             self._edit_search(self._active_search, event)
-        elif action := keys.find_action(pressed, self._active_pane.KEYS):
+        elif action := bindings.find_action(pressed, self._active_pane.KEYS):
             await self._active_pane.run_action(action)
-        elif action := keys.find_action(pressed, self.KEYS):
+        elif action := bindings.find_action(pressed, self.KEYS):
             await self.run_action(action)
 
     def on_paste(self, event: events.Paste) -> None:

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from textual import events
 
-from gputop_tui import keys
 from gputop_tui.drawing.styles import DIM
 from gputop_tui.drawing.text import TextLine, title_rule, wrap_paragraph
+from gputop_tui.keyboard import bindings
 from gputop_tui.widgets.pane import ListPane
 
 
 class TextPage(ListPane):
     """A page of lines that scroll and can be filtered. The cursor is its first visible line."""
 
-    KEYS = keys.SCROLL_KEYS
+    KEYS = bindings.SCROLL_KEYS
     HEADER_HEIGHT = 1
     SEARCH_LABEL = "Filter"
 

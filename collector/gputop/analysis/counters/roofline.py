@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from gputop.model import counter_names as names
+from gputop.kernels import counters as names
 from gputop.model.report import Bottleneck
 
 CounterValues = Mapping[str, float]

@@ -22,7 +22,7 @@ from gputop.profiler.agent.shared_memory import AgentChannel, AgentState, Reques
 from gputop.profiler.agent.window import CaptureWindow
 from gputop.profiler.inject import attach
 
-_AGENT_OPTIONS = RequestFlag.OWN | RequestFlag.KEEP | RequestFlag.CALLS
+_AGENT_OPTIONS = RequestFlag.IN_PROCESS | RequestFlag.KEEP_SUBSCRIBED | RequestFlag.RECORD_CALLS
 _POLL_INTERVAL_S = 0.0002
 
 

@@ -8,7 +8,7 @@ from gputop.base.text import safe_text
 from gputop.cli.options.common import CommandOptions
 from gputop.cli.output.console import print_json
 from gputop.cli.startup import fast_imports
-from gputop.present.table import align_columns
+from gputop.present.layout.align import align_columns
 
 _MAX_COMMAND_CHARS = 60
 
@@ -21,8 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Options) -> int:
     with fast_imports():
-        from gputop.formats.files import captures_folder
         from gputop.store.catalogue import CAPTURE_HEADINGS, format_disk_usage, list_captures
+        from gputop.store.paths import captures_folder
 
     captures = list_captures()
     folder = safe_text(str(captures_folder()))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gputop.cli.options import common
 from gputop.cli.output.console import print_note
-from gputop.cli.screen import has_terminal, resolve_tui_config, show_traces
+from gputop.cli.output.screen import has_terminal, resolve_tui_config, show_traces
 from gputop.errors.explain import check_spare_memory
 from gputop.model.config import THEMES
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gputop.base.units import SECOND
 from gputop.model.capture import MAX_WINDOW_NS, MIN_WINDOW_NS
-from gputop.model.dcgm import validate_dcgm_option
 from gputop.model.sampling import MAX_INTERVAL_S, MIN_INTERVAL_S
+from gputop.sources.dcgm.option import validate_dcgm_option
 
 DCGM_HELP = (
     "where GPUs before Hopper get SM figures: auto, watch, embedded, off, a host engine's "

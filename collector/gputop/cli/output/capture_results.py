@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from gputop.base.text import safe_text
 from gputop.base.units import SECOND
-from gputop.cli.ascii import to_ascii
 from gputop.cli.options.common import CommandOptions
 from gputop.cli.output.console import print_failure, print_json, print_note, print_wrapped_note
 from gputop.errors.explain import failure_from_exception
@@ -19,8 +18,9 @@ from gputop.errors.failure import Failure
 from gputop.errors.warnings import DETACHED_NOTE
 from gputop.linux.files import SavedFile
 from gputop.model.capture import CaptureInfo, CaptureRoute, RawCapture
-from gputop.model.capture_text import suggest_longer_window
 from gputop.model.report import Report
+from gputop.present.ascii import to_ascii
+from gputop.present.capture_text import suggest_longer_window
 
 if TYPE_CHECKING:
     from gputop.store.captures import SaveResult
@@ -58,7 +58,7 @@ def print_cupti_status(infos: list[CaptureInfo]) -> None:
 
 
 def _format_capture(info: CaptureInfo, report: Report, host: str | None) -> list[str]:
-    from gputop.cli.report_text import format_brief_report
+    from gputop.present.report.plain import format_brief_report
 
     hint = "Run the job for longer."
     if info.via or info.cupti_attached is not None:  # the process was still running

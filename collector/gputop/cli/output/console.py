@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import msgspec
 
-from gputop.cli.ascii import to_ascii
 from gputop.cli.output import stdout
 from gputop.errors.explain import failure_from_exception, is_out_of_memory
 from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.present.ascii import to_ascii
 
 logger = logging.getLogger(__name__)
 

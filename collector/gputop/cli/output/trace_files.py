@@ -7,14 +7,14 @@ from pathlib import Path
 
 from gputop.analysis.diff import diff
 from gputop.analysis.report import analyse
-from gputop.cli.diff_text import format_diff
 from gputop.cli.options.common import CommandOptions
 from gputop.cli.output.console import print_json, print_text
-from gputop.cli.report_text import format_report
 from gputop.errors.failure import GputopError
 from gputop.formats.read import read
 from gputop.model.combined import combined
 from gputop.model.trace import EventKind, Trace
+from gputop.present.report.diff import format_diff
+from gputop.present.report.plain import format_report
 
 _PROGRESS_DELAY_S = 0.5
 _BAR_WIDTH = 30

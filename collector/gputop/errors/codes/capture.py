@@ -10,11 +10,11 @@ CAPTURE_FAILURES = {
         "Look for Xid errors or a hung file system in dmesg, and try again.",
     ),
     "not_yours": (
-        "You may not {deed} process {pid}.",
+        "You may not {action} process {pid}.",
         "Only its owner or root may. Run gputop as that user, or with sudo.",
     ),
     "privileged_process": (
-        "gputop will not {deed} process {pid}: it has privileges beyond its user's, another "
+        "gputop will not {action} process {pid}: it has privileges beyond its user's, another "
         "group, or has made itself undumpable.",
         "Start the job as an ordinary process, or run: sudo gputop capture {pid} --via agent",
     ),

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gputop.base import units
 from gputop.base.units import UNKNOWN, format_bytes, format_elapsed, format_int, format_pct
+from gputop.model.gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.model.metrics import ColumnSpec, Metric, Show
 from gputop.model.snapshot import Process, ProcessType, RunState
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu, MigInstance
 
 Row = TypeVar("Row")
 
@@ -39,17 +39,6 @@ class Column(Generic[Row]):
     drop_priority: int = 0  # on a narrow screen the highest is left out first; 0 never is
     sort_key: Callable[[Row], float | None] | None = None  # without one, the text is sorted
     show_if: Callable[[Row], bool] | None = None  # unless named, shown only if true of some row
-
-    def __post_init__(self) -> None:  # SHIM, with the TYPE_CHECKING block below
-        vars(self).update(meaning=self.description, text=self.format, left=self.align_left)
-        vars(self).update(fraction=self.bar_fraction, value=self.sort_key)
-
-    if TYPE_CHECKING:
-        meaning: str = ""
-        text: Callable[[Row], str] = str
-        left: bool = False
-        fraction: Callable[[Row], float | None] | None = None
-        value: Callable[[Row], float | None] | None = None
 
     @property
     def name(self) -> str:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from gputop.base.hostlist import natural_sort_key
 from gputop.base.units import format_int, format_pct, format_used_total
 from gputop.errors.failure import Failure
+from gputop.model.gpu import Gpu, Severity
 from gputop.model.snapshot import Snapshot, idle_message
-from gputop.model.snapshot_gpu import Gpu, Severity
 from gputop.present.monitor.columns import Column, job_label, ratio, value_column
 
 
@@ -25,9 +25,6 @@ class HostStatus(IntEnum):
     IDLE = auto()
     CONNECTING = auto()
     HEALTHY = auto()
-
-
-UNHEALTHY, DOWN, WARNED, OUTLIER, IDLE, CONNECTING, HEALTHY = list(HostStatus)  # SHIM
 
 
 class HostIssue(NamedTuple):

@@ -5,8 +5,8 @@ from typing import TextIO
 
 import msgspec
 
+from gputop.model.gpu import Gpu
 from gputop.model.snapshot import Snapshot
-from gputop.model.snapshot_gpu import Gpu
 
 _NON_HOST_KEYS = ("schema", "time", "host", "gpus", "processes", "ancestors", "events", "error")
 _HOST_KEYS = tuple(key for key in Snapshot.__struct_fields__ if key not in _NON_HOST_KEYS)

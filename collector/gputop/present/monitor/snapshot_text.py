@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from gputop.base.units import UNKNOWN, format_local_time
 from gputop.model.config import ColumnsConfig
+from gputop.model.gpu import Gpu, Severity
 from gputop.model.snapshot import Process, Snapshot
-from gputop.model.snapshot_gpu import Gpu, Severity
+from gputop.present.layout.align import align_columns, escape_for_stdout
 from gputop.present.monitor.columns import (
     ALL_GPU_COLUMNS,
     ALL_PROCESS_COLUMNS,
@@ -14,7 +15,6 @@ from gputop.present.monitor.columns import (
     mig_label,
     select_columns,
 )
-from gputop.present.table import align_columns, escape_for_stdout
 
 
 def _format_table(rows: list[list[str]], align_left: list[bool]) -> list[str]:

@@ -4,11 +4,10 @@ import string
 from collections.abc import Callable, Iterator
 
 from gputop.base.units import UNKNOWN, format_count, format_dims, format_pct, format_si
-from gputop.model.counter_names import uses_tensor_cores
+from gputop.kernels.counters import uses_tensor_cores
 from gputop.model.counters import METRIC_PRESETS
 from gputop.model.report import KernelCounters, Report
-from gputop.present.blocks import ReportBlock as ReportBlock  # SHIM
-from gputop.present.blocks import ReportTable, RooflinePlot, TableRow, TextBlock
+from gputop.present.blocks import ReportBlock, ReportTable, RooflinePlot, TableRow, TextBlock
 from gputop.present.layout.roofline import roofline_point
 from gputop.present.units import format_number, format_share, format_us
 

@@ -6,13 +6,13 @@ from shlex import quote
 
 from gputop.base.text import safe_text
 from gputop.base.units import SECOND, format_count, format_ns
-from gputop.model.capture import suggest_longer_window
 from gputop.model.multi_host import CaptureIndex, RankEntry
 from gputop.model.report import Report
 from gputop.present.blocks import ReportBlock, TextBlock
+from gputop.present.capture_text import suggest_longer_window
+from gputop.present.layout.text import format_blocks
 from gputop.present.report.paragraphs import text_blocks
 from gputop.present.report.tables import rank_table
-from gputop.present.text import format_blocks
 from gputop.present.units import format_us
 
 _MAX_RANK_ROWS = 16
@@ -27,7 +27,7 @@ def join_names(names: list[str]) -> str:
     return f"{listed} and {omitted} more" if omitted > 0 else listed
 
 
-def find_straggler(report: Report) -> str | None:
+def straggler_label(report: Report) -> str | None:
     """Return the label of the rank that the others wait for, if there is one."""
     return next((finding.label for finding in report.findings if finding.kind == "straggler"), None)
 
@@ -73,7 +73,7 @@ def format_multi_host_report(
     if missing := [capture.label for capture in index.captures if capture.error]:
         caveat = "The figures leave them out, and a straggler may be among them."
         blocks.append(TextBlock(f"Not captured: {join_names(missing)}", [caveat]))
-    elif len(traced) > 1 and find_straggler(report) is None:
+    elif len(traced) > 1 and straggler_label(report) is None:
         even = "No rank keeps the others waiting much more than they keep it."
         unknown = "The ranks recorded no collective in common, so no waiting can be seen."
         blocks.append(TextBlock("No straggler", [even if report.ranks else unknown]))

@@ -3,9 +3,8 @@
 from gputop.analysis.findings import RULES
 from gputop.analysis.steps.detect import MIN_STEPS
 from gputop.model.report import Finding, KernelDifference, Report, StepSummary
-from gputop.present.blocks import TextBlock as TextBlock  # SHIM
-from gputop.present.units import format_signed_us as format_signed_us  # SHIM
-from gputop.present.units import format_us
+from gputop.present.blocks import TextBlock
+from gputop.present.units import format_signed_us, format_us
 
 NO_STEP_TEXT = (
     f"No kernel sequence repeats {MIN_STEPS} times: there are fewer steps, or no two alike."

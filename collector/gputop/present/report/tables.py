@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from gputop.analysis.gpu.launches import LONG_DELAY_NS, SLOW_CALL_NS
 from gputop.base.units import format_bytes, format_count, format_ns
 from gputop.model.report import CriticalPath, GraphSummary, KernelTotal, Report, ScopeTotal
-from gputop.present.blocks import ReportTable as ReportTable  # SHIM
-from gputop.present.blocks import TableRow as TableRow  # SHIM
-from gputop.present.report.counters import counter_tables as counter_tables  # SHIM
-from gputop.present.units import format_number, format_share
-from gputop.present.units import format_us as format_us  # SHIM
+from gputop.present.blocks import ReportTable, TableRow
+from gputop.present.units import format_number, format_share, format_us
 
 _MAX_CRITICAL_KERNELS = 5
 

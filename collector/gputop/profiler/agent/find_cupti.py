@@ -83,7 +83,7 @@ def _search_folders(job: ProcessHandle, mappings: list[MemoryMapping]) -> Iterat
     for variable in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "LD_LIBRARY_PATH"):
         yield from environment.get(variable, "").split(":")
     yield from _SYSTEM_FOLDERS
-    yield from (f"/usr/local/{path.name}" for path in job.inside("/usr/local").glob("cuda-*"))
+    yield from (f"/usr/local/{path.name}" for path in job.host_path("/usr/local").glob("cuda-*"))
 
 
 def not_found_failure(job: ProcessHandle, cause: str | None = None) -> Failure:
@@ -128,7 +128,7 @@ class CuptiLibrary:
 def _find_in_process(job: ProcessHandle, folders: list[str]) -> dict[int, CuptiLibrary]:
     found: dict[int, CuptiLibrary] = {}
     for folder in map(job.resolve, folders):
-        inside = job.inside(folder)
+        inside = job.host_path(folder)
         with suppress(PermissionError):  # not logged: the error names a part of the environment
             for major, seen in _find_in_folder(inside):
                 found.setdefault(major, CuptiLibrary(str(Path(folder, seen.relative_to(inside)))))
@@ -141,7 +141,7 @@ def choose_library(job: ProcessHandle, mappings: list[MemoryMapping]) -> CuptiLi
         return CuptiLibrary()
     if chosen := os.environ.get("GPUTOP_CUPTI"):
         path = os.path.abspath(chosen)
-        return CuptiLibrary(path, sent=os.path.isfile(path) and not job.inside(path).exists())
+        return CuptiLibrary(path, sent=os.path.isfile(path) and not job.host_path(path).exists())
     newest = driver_cuda_major(mappings) or 99
     folders = list(filter(os.path.isabs, _search_folders(job, mappings)))
     found = run_as_process_owner(job, lambda: _find_in_process(job, folders))

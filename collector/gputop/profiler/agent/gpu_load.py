@@ -72,7 +72,7 @@ def _read_loads(job: ProcessHandle, channel: AgentChannel) -> list[int]:
     import pynvml
 
     header = channel.header
-    if not (header.primary_contexts or job.has_context()):
+    if not (header.primary_contexts or job.has_cuda_context()):
         return [0] * header.device_count
     loads: list[int] = []
     for uuid in header.gpu_uuids():
@@ -89,7 +89,7 @@ def _read_loads(job: ProcessHandle, channel: AgentChannel) -> list[int]:
 
 
 def _report_loop(job: ProcessHandle, channel: AgentChannel) -> None:
-    while channel.is_checking_drain() and channel.alive():
+    while channel.is_checking_drain() and channel.is_alive():
         loads = []
         # The job may have ended, and pynvml may be missing or old.
         with log_errors(logger, "read the GPUs' loads", OSError, ImportError, AttributeError):

@@ -29,7 +29,7 @@ def _record_window(
         elif show_stages and item != CaptureStage.FLUSHING:
             yield item
 
-    items = session.record_window(window_ns, RequestFlag.KEEP, stopped)
+    items = session.record_window(window_ns, RequestFlag.KEEP_SUBSCRIBED, stopped)
     return (yield from flat_map_items(items, collect)), chunks
 
 
@@ -66,7 +66,7 @@ def capture_live(
             due = second + SECOND
             delay_ns = random.randrange(SECOND - window_ns - _FLUSH_MARGIN_NS)
             session.keep_alive_until(second + delay_ns, stopped)
-            ended = not session.channel.alive()
+            ended = not session.channel.is_alive()
         if cancelled.is_set():
             return
         info = CaptureInfo(

@@ -59,7 +59,7 @@ class CaptureOptions:
     def flags(self) -> int:
         flags = 0
         if self.calls:
-            flags |= RequestFlag.CALLS
+            flags |= RequestFlag.RECORD_CALLS
         if self.from_start:
             flags |= RequestFlag.FROM_START
         return flags
@@ -85,7 +85,7 @@ class AgentSession:
         self.channel.release()
         began = time.monotonic()
         reported_slow = False
-        while not self.channel.idle() and self.channel.alive():
+        while not self.channel.is_idle() and self.channel.is_alive():
             waited_s = time.monotonic() - began
             if timeout_s is not None and waited_s > timeout_s:
                 logger.debug("The agent in %d is not idle after %g s", self.process.pid, timeout_s)
@@ -115,14 +115,14 @@ class AgentSession:
         self, duration_ns: int, flags: int, stopped: threading.Event
     ) -> Generator[CaptureStage | Chunk, None, CaptureWindow]:
         """Send one request and follow it to its end. Raises GputopError if the agent refuses."""
-        if not flags & RequestFlag.COUNT:  # counters need the subscription
+        if not flags & RequestFlag.COUNTERS:  # counters need the subscription
             flags |= RequestFlag.BORROW
         window = CaptureWindow(
             self.process, self.channel, self.cancelled, stopped, STAGE_TIMEOUT_S, MAX_TRACE_EVENTS
         )
         self.channel.request(duration_ns, self._cupti_path, flags)
         max_open_s = math.inf if flags & RequestFlag.FROM_START else duration_ns / SECOND
-        yield from window.follow(max_open_s)
+        yield from window.read_chunks(max_open_s)
         if self.cancelled.is_set() or window.job_ended:
             return window
         if refusal := outcome_failure(self.process, self.channel.header):
@@ -134,7 +134,7 @@ class AgentSession:
     def keep_alive(self, seconds: float) -> bool:
         """Send a heartbeat and sleep. Return False after a cancel, or once the agent has gone."""
         self.channel.state()
-        return self.channel.alive() and not self.cancelled.wait(seconds)
+        return self.channel.is_alive() and not self.cancelled.wait(seconds)
 
     def keep_alive_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
         """Hold the subscription until that time."""
@@ -154,7 +154,7 @@ class AgentSession:
     ) -> Generator[CaptureStage, None, CaptureInfo]:
         """End a held subscription. Its cost is added only if the agent reports it in time."""
         yield from self.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
-        return self.add_lasting_cost(info, job_ended) if self.channel.idle() else info
+        return self.add_lasting_cost(info, job_ended) if self.channel.is_idle() else info
 
 
 @contextmanager
@@ -170,7 +170,7 @@ def open_session(
         try:
             yield AgentSession(process, channel, cancelled)
         except GputopError as error:
-            is_alive = channel.alive() and error.failure.code != "job_ended"
+            is_alive = channel.is_alive() and error.failure.code != "job_ended"
             cost = describe_lasting_cost(channel.header) if is_alive else None
             raise GputopError(replace(error.failure, lasting_cost=cost)) from None
 
@@ -256,7 +256,7 @@ def capture(
         elif not cancelled.is_set():
             # Attaching CUPTI takes each process a different time, so all do that first. The
             # window's length also bounds the agent's wait for queued work.
-            flags = RequestFlag.KEEP | RequestFlag.JOIN_ONLY
+            flags = RequestFlag.KEEP_SUBSCRIBED | RequestFlag.SUBSCRIBE_ONLY
             yield from session.record_window(duration_ns, flags, options.stopped)
             options.barrier.arrive(target.pid)
             if options.gated:

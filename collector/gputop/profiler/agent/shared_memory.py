@@ -67,12 +67,12 @@ class AgentOutcome(IntEnum):
 class RequestFlag(IntFlag):
     """The options of a request."""
 
-    CALLS = 1
-    KEEP = 2
-    JOIN_ONLY = 4
+    RECORD_CALLS = 1
+    KEEP_SUBSCRIBED = 2
+    SUBSCRIBE_ONLY = 4
     FROM_START = 8
-    COUNT = 16
-    OWN = 32
+    COUNTERS = 16
+    IN_PROCESS = 32
     BORROW = 64
 
 
@@ -156,8 +156,6 @@ class ChannelHeader(ctypes.Structure):
         ("borrowed", c_uint32),
     )
 
-    checking = property(lambda self: self.checking_drain)  # SHIM
-
     def gpu_uuids(self) -> list[str]:
         """Return the UUIDs of the job's GPUs as NVML spells them, in the job's device order."""
         known = self.device_uuids[: self.device_count]
@@ -183,7 +181,7 @@ def _find_channels(job: ProcessHandle) -> Iterator[tuple[Path, int, ChannelHeade
             content = file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
             header = ChannelHeader.from_buffer_copy(content)
             # A forked child inherits its parent's shared memory, but not the agent's thread.
-            if header.magic != MAGIC or header.pid != job.pids()[-1]:
+            if header.magic != MAGIC or header.pid != job.namespace_pids()[-1]:
                 continue
             # Unsealed, the file could shrink under our mapping and crash the collector.
             sealed = fcntl.fcntl(file, _F_GET_SEALS) & _F_SEAL_SHRINK
@@ -228,7 +226,7 @@ class AgentChannel:
         self.header.cupti_bytes = 0
         self.wake()
 
-    def idle(self) -> bool:
+    def is_idle(self) -> bool:
         header = self.header
         return bool(header.current_request == header.request and header.state == AgentState.IDLE)
 
@@ -271,7 +269,7 @@ class AgentChannel:
         self.header.job_age_s = max(0, int(job_age_s))
         self.header.loads_ready = True
 
-    def alive(self) -> bool:
+    def is_alive(self) -> bool:
         """Return False once the job has exited or called exec."""
         try:
             return os.path.samestat(self._path.stat(), os.fstat(self._descriptor))

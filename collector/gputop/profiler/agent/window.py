@@ -90,7 +90,7 @@ class CaptureWindow:
         reported_slow = checking = False
         while not self.cancelled.is_set():
             # Read the state before the records, so that none can arrive after the last read.
-            alive, state = self.channel.alive(), self.channel.state()
+            alive, state = self.channel.is_alive(), self.channel.state()
             if _STAGE_BY_STATE.get(state, stage) != stage:
                 stage = _STAGE_BY_STATE[state]
                 since = time.monotonic()
@@ -136,7 +136,7 @@ class CaptureWindow:
         if self.channel.state() == AgentState.IDLE:
             raise GputopError("capture_interrupted", pid=self.job.pid)
 
-    def follow(self, window_s: float) -> Iterator[CaptureStage | Chunk]:
+    def read_chunks(self, window_s: float) -> Iterator[CaptureStage | Chunk]:
         """Yield stages and chunks. `window_s` is the longest that the window may stay open."""
         items = self.read(window_s)
         for item in items:  # put off `decode`, which loads numpy, until recording has begun
@@ -181,7 +181,7 @@ class CaptureWindow:
         warnings = []
         if self.preempted:
             warnings.append("The job started a profiler of its own, so the capture gave way early.")
-        if header.borrowed and header.options & RequestFlag.CALLS:
+        if header.borrowed and header.options & RequestFlag.RECORD_CALLS:
             warnings.append(
                 "No calls were recorded: that takes CUPTI's one subscription, which PyTorch keeps "
                 "once torch.profiler has run."

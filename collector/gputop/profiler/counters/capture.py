@@ -44,12 +44,12 @@ class CounterCapture:
     ) -> Generator[CaptureStage | Chunk, None, CaptureWindow]:
         """Record the window. A script may run each kernel only once, so it is measured there."""
         if options & RequestFlag.FROM_START:
-            options |= RequestFlag.COUNT
+            options |= RequestFlag.COUNTERS
             self._first_launches = FirstLaunchSampler(
                 self._session.process, self._session.channel, self._counting, self._is_cancelled
             )
         else:
-            options |= RequestFlag.KEEP
+            options |= RequestFlag.KEEP_SUBSCRIBED
         with self._first_launches.run_in_background() if self._first_launches else nullcontext():
             items = self._session.record_window(duration_ns, options, self._stopped)
             return (yield from flat_map_items(items, self._collect_chunk))
@@ -72,7 +72,7 @@ class CounterCapture:
             session.process, session.channel, self._counting, self._is_cancelled
         )
         yield CaptureStage.COUNTING
-        flags = RequestFlag.KEEP | RequestFlag.JOIN_ONLY | RequestFlag.COUNT
+        flags = RequestFlag.KEEP_SUBSCRIBED | RequestFlag.SUBSCRIBE_ONLY | RequestFlag.COUNTERS
         for _ in session.record_window(0, flags, self._stopped):
             pass
         window_s = (trace.info.end_ns - trace.info.start_ns) / SECOND

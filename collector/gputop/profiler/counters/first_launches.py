@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from gputop.model.counter_names import DURATION
+from gputop.kernels.counters import DURATION
 from gputop.model.counters import CounterRun
 from gputop.model.trace import EventKind, Trace
 from gputop.profiler.counters.control_block import SkipReason

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from gputop.errors.failure import GputopError
-from gputop.model import counter_names as names
+from gputop.kernels import counters as names
 from gputop.model.counters import METRIC_PRESETS, Counting
 
 MetricSet = tuple[str, ...]

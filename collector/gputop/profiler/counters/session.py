@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, GputopError
+from gputop.kernels.counters import SASS_INSTRUCTIONS, rescale_to_kernel_time
 from gputop.linux.process import ProcessHandle
-from gputop.model.counter_names import SASS_INSTRUCTIONS, rescale_to_kernel_time
 from gputop.model.counters import CounterRun, Counting, MeasuredKernel
 from gputop.profiler.agent.find_cupti import cuda_major_of
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState
@@ -80,7 +80,7 @@ class CounterSession:
         if self._channel.state() == AgentState.IDLE and self._channel.header.request:
             raise GputopError("capture_interrupted", pid=self._job.pid)
         unsubscribed = self._control.raw.skip_reasons & SkipReason.UNSUBSCRIBED
-        if unsubscribed or self._is_cancelled() or not self._channel.alive():
+        if unsubscribed or self._is_cancelled() or not self._channel.is_alive():
             raise _SessionEndedError
         if waited_s > _COMMAND_TIMEOUT_S:
             raise GputopError("agent_silent", pid=self._job.pid, stage="reading counters")

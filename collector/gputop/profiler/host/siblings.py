@@ -16,8 +16,8 @@ MAX_RANKS = 16
 def _filter_gpu_processes(pids: Iterable[int]) -> Iterator[ProcessState]:
     for pid in sorted(pids):
         with log_errors(logger, f"inspect process {pid}", OSError, GputopError):
-            job = ProcessHandle(pid, may_be_stopped=True)
-            if job.has_context():
+            job = ProcessHandle(pid, allow_stopped=True)
+            if job.has_cuda_context():
                 yield ProcessState(job.pid, job.command())
 
 

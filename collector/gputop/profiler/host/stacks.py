@@ -107,7 +107,7 @@ def _summarize_threads(process: ProcessHandle) -> tuple[ThreadGroup, ...]:
     for thread in _list_threads(process):
         with log_errors(logger, "read a thread's state", OSError, KeyError):
             status = process.status(thread)
-            waits_in = process.waits_in(thread).partition(".")[0]
+            waits_in = process.read_wchan(thread).partition(".")[0]
             if _is_agent_thread(status):
                 continue
             name = mask_command(status["Name"]) + (" (main)" if thread == process.pid else "")
@@ -119,7 +119,7 @@ def _summarize_threads(process: ProcessHandle) -> tuple[ThreadGroup, ...]:
 def read_process_state(pid: int) -> tuple[ProcessState, list[ThreadStack]] | None:
     """Return a process's state and its Python stacks, or None if it cannot be read."""
     with log_errors(logger, f"read the state of process {pid}", OSError, GputopError):
-        process = ProcessHandle(pid, may_be_stopped=True)
+        process = ProcessHandle(pid, allow_stopped=True)
         command = process.command()
         groups = _summarize_threads(process)
         threads, note = _run_py_spy(process)

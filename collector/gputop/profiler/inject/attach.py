@@ -96,7 +96,7 @@ class _RemoteCaller:
 
     def _start_on(self, thread_id: int, call: RemoteCall, deadline: float) -> bool:
         task = self._job.proc / "task" / str(thread_id)
-        wchan = self._job.waits_in(thread_id)
+        wchan = self._job.read_wchan(thread_id)
         with stop_thread(thread_id, deadline) as thread:
             # While it is stopped, its id cannot pass to another process.
             self._job.check()
@@ -135,10 +135,10 @@ def fd_path_in_process(job: ProcessHandle, descriptor: Path) -> str:
     Not /proc/self, which a debugger would read as its own. The loader knows libraries by name, so
     the odd spelling keeps ours from answering for a memfd that the job loads later.
     """
-    for pid in reversed(job.pids()):
+    for pid in reversed(job.namespace_pids()):
         name = f"/proc/{pid}/fd/./{descriptor.name}"
         with log_errors(logger, f"find {name} in the job", OSError):
-            if job.inside(name).samefile(descriptor):
+            if job.host_path(name).samefile(descriptor):
                 return name
     job.check()
     raise _unsupported_error(job, "it cannot see /proc", "Mount /proc in its container.")
@@ -171,7 +171,7 @@ def _inject_agent(job: ProcessHandle, mem_fd: int) -> AgentChannel:
 
 def check_uses_cuda(job: ProcessHandle) -> None:
     """Raise if the process does not use CUDA, or only launches processes that do."""
-    if job.has_context():
+    if job.has_cuda_context():
         return
     # A launcher may have started the driver too, if only to count the GPUs.
     if children := find_gpu_children(job):

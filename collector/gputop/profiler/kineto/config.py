@@ -40,12 +40,12 @@ class KinetoConfig:
     def to_text(self) -> str:
         return "".join(f"{key}={value}\n" for key, value in self.values.items())
 
-    def number(self, key: str, default: int = 0) -> int:
+    def get_int(self, key: str, default: int = 0) -> int:
         return int(self.values.get(key, default))
 
     @property
     def by_iterations(self) -> bool:
-        return _START_ITERATION_KEY in self.values or self.number(_ROUND_UP_KEY) > 0
+        return _START_ITERATION_KEY in self.values or self.get_int(_ROUND_UP_KEY) > 0
 
     def _is_on(self, key: str) -> bool:
         return self.values.get(key, "").lower() in ("y", "yes", "t", "true", "1")
@@ -63,12 +63,12 @@ class KinetoConfig:
 
     @property
     def duration_s(self) -> float:
-        return self.number(_DURATION_S_KEY) or self.number(_DURATION_MS_KEY, 500) / 1000
+        return self.get_int(_DURATION_S_KEY) or self.get_int(_DURATION_MS_KEY, 500) / 1000
 
     def start_s(self, delivered_s: float) -> float:
         """Return the Unix time at which a trace by duration begins."""
-        default_s = delivered_s + self.number(WARM_UP_KEY, DEFAULT_WARM_UP_S) + _START_MARGIN_S
-        return self.number(START_TIME_KEY) / 1000 or default_s
+        default_s = delivered_s + self.get_int(WARM_UP_KEY, DEFAULT_WARM_UP_S) + _START_MARGIN_S
+        return self.get_int(START_TIME_KEY) / 1000 or default_s
 
 
 def parse_config(text: str) -> KinetoConfig:

@@ -10,7 +10,7 @@ from gputop.linux.process import ProcessHandle
 from gputop.model.capture import CaptureTarget
 from gputop.profiler.inject.attach import check_uses_cuda
 from gputop.profiler.kineto.address import KinetoAddress
-from gputop.profiler.kineto.connection import not_polling_error
+from gputop.profiler.kineto.client.connection import not_polling_error
 
 logger = logging.getLogger(__name__)
 
@@ -20,13 +20,13 @@ def is_kineto_job(job: ProcessHandle) -> bool:
     if pytorch.find_client_socket(job.pid, pytorch.list_client_sockets(job.pid)):
         return True
     return pytorch.USE_DAEMON_ENV in job.environment() and (
-        not job.has_context() or pytorch.is_loaded(job.pid)
+        not job.has_cuda_context() or pytorch.is_loaded(job.pid)
     )
 
 
 def needs_agent(job: ProcessHandle) -> bool:
     """Return whether a job's own trace could crash it, and the agent can serve in its place."""
-    return job.has_context() and not pytorch.is_safe_to_trace(pytorch.read_version(job.pid))
+    return job.has_cuda_context() and not pytorch.is_safe_to_trace(pytorch.read_version(job.pid))
 
 
 def defaults_to_kineto(target: CaptureTarget) -> bool:
@@ -42,7 +42,7 @@ def check_traces_safely(job: ProcessHandle, wanted: str | None = None) -> None:
     version = pytorch.read_version(job.pid)
     if pytorch.is_safe_to_trace(version):
         return
-    if job.has_context():
+    if job.has_cuda_context():
         instead = f"Without {wanted}, the" if wanted else "The"
         instead += f" agent traces its kernels safely: gputop capture {job.pid}"
     else:

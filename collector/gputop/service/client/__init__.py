@@ -31,8 +31,8 @@ from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
+from gputop.service.assembler import RequestOutcomes
 from gputop.service.client import watchdog
-from gputop.service.client.assembler import RequestOutcomes
 from gputop.service.client.connection import WarningCallback, collector_pid, open_streams
 
 logger = logging.getLogger(__name__)
@@ -74,14 +74,14 @@ class Client:
         """From now on, fail whatever waits for a collector that has fallen silent."""
 
         def ping() -> None:
-            self._send(protocol.AskClock(next(self._request_ids)))
+            self._send(protocol.GetClock(next(self._request_ids)))
 
         def on_stale() -> None:
             self._silence = explain(self._watchdog.silent_since)
             self._changed.set()
             if self._watchdog.silent_s >= watchdog.TIMEOUT_S:
                 for request_id in self._captures:  # or it would carry them out once it is resumed
-                    self._send(protocol.Cancel(request_id))
+                    self._send(protocol.CancelCapture(request_id))
                 self._end_requests(self._silence)
 
         self._watchdog_task = asyncio.create_task(self._watchdog.run(ping, on_stale))
@@ -89,7 +89,7 @@ class Client:
     async def _read(self) -> protocol.Reply:
         return await protocol.read_reply(self._reader, self._watchdog.on_data)
 
-    def _ended(self, fault: ValueError | None) -> Failure:
+    def _disconnect_failure(self, fault: ValueError | None) -> Failure:
         """Return the failure for a connection that has ended, by a bad message if one is given."""
         cause = f"it sent a bad message ({fault})" if fault else "it has stopped"
         return make_failure("collector_lost", cause=cause)
@@ -98,7 +98,7 @@ class Client:
         try:
             while True:
                 match reply := await self._read():
-                    case protocol.Sample():
+                    case protocol.SnapshotUpdate():
                         self._store_snapshot(reply.snapshot)
                     case protocol.Answer() if reply.id in self._answers:
                         self._answers[reply.id].put_nowait(reply)
@@ -109,9 +109,9 @@ class Client:
                         return
         except (EOFError, OSError) as error:
             logger.debug("Cannot read from the collector: %s", error)
-            self.fail(self._ended(None))
+            self.fail(self._disconnect_failure(None))
         except ValueError as error:
-            self.fail(self._ended(error))
+            self.fail(self._disconnect_failure(error))
         except MemoryError:
             self.fail(make_failure("out_of_memory"))
 
@@ -187,14 +187,14 @@ class Client:
         return answer
 
     async def history(self) -> History:
-        return History((await self._ask(protocol.AskHistory(next(self._request_ids)))).tracks)
+        return History((await self._ask(protocol.GetHistory(next(self._request_ids)))).tracks)
 
     async def clock(self) -> ClockOffset | None:
         """Measure the collector's clock against ours, by the quickest of a few round trips."""
         readings = []
         for _ in range(_CLOCK_ROUND_TRIPS):
             sent_ns, began_ns = time.time_ns(), time.monotonic_ns()
-            their_ns = (await self._ask(protocol.AskClock(next(self._request_ids)))).time_ns
+            their_ns = (await self._ask(protocol.GetClock(next(self._request_ids)))).time_ns
             half_trip_ns = (time.monotonic_ns() - began_ns) // 2
             if their_ns and 0 < their_ns < _MAX_TIME_NS:
                 readings.append(ClockOffset(their_ns - sent_ns - half_trip_ns, half_trip_ns))
@@ -203,14 +203,14 @@ class Client:
     async def environment(self, process: Process, reveal: bool = False) -> list[EnvVariable]:
         """Read a process's environment. Without `reveal`, the collector masks its secrets."""
         identity = _verified_identity(process)
-        query = protocol.AskEnvironment(next(self._request_ids), *identity, reveal)
+        query = protocol.GetEnvironment(next(self._request_ids), *identity, reveal)
         return (await self._ask(query)).variables
 
     async def signal(self, process: Process, name: str) -> None:
         """Send a process one of protocol.SIGNALS. A later owner of the pid never gets it."""
         query = protocol.SendSignal(next(self._request_ids), *_verified_identity(process), name)
         # First a ping: a stopped collector would send the signal whenever it is resumed.
-        await self._ask(protocol.AskClock(next(self._request_ids)))
+        await self._ask(protocol.GetClock(next(self._request_ids)))
         await self._ask(query)
 
     async def diagnose(self, target: CaptureTarget, siblings: bool = False) -> Diagnosis:
@@ -253,7 +253,7 @@ class Client:
 
         async def send_go() -> None:
             if go and (go_ns := await go()) and not self._failure:
-                self._send(protocol.Go(request.id, go_ns))
+                self._send(protocol.StartAt(request.id, go_ns))
 
         go_task = asyncio.create_task(send_go())
         try:
@@ -280,7 +280,7 @@ class Client:
     async def _forward_stop(self, stop: asyncio.Event, request_id: int) -> None:
         await stop.wait()
         if not self._failure:
-            self._send(protocol.Stop(request_id))
+            self._send(protocol.StopCapture(request_id))
 
     async def _run_capture(
         self,
@@ -301,27 +301,27 @@ class Client:
                         results.fail_pending(event)
                     case _ if event.pid not in results.pending:
                         pass
-                    case protocol.Stage() if on_stage:
+                    case protocol.StageChanged() if on_stage:
                         on_stage(event.pid, event.stage)
-                    case protocol.Top() if on_kernels:
+                    case protocol.LiveKernelsUpdate() if on_kernels:
                         on_kernels(event.live)
-                    case protocol.Failed() if on_stage and gated:
+                    case protocol.CaptureFailed() if on_stage and gated:
                         results.add(event)
                         on_stage(event.pid, CaptureStage.FAILED)
                     case _:
                         results.add(event)
         except InvalidCaptureError as error:
-            self.fail(cause := self._ended(error))
+            self.fail(cause := self._disconnect_failure(error))
             results.fail_pending(cause)
         finally:
             stop_task.cancel()
             del self._captures[request.id]
             if results.pending and not self._failure and not self._writer.is_closing():
-                self._send(protocol.Cancel(request.id))
+                self._send(protocol.CancelCapture(request.id))
         return results.outcomes()
 
     def close(self) -> None:
-        self.fail(self._ended(None))
+        self.fail(self._disconnect_failure(None))
         self._receive_task.cancel()
         self._writer.close()
 

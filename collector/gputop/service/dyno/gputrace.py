@@ -18,8 +18,8 @@ from gputop.linux.blocking import run_in_daemon_thread
 from gputop.linux.privileges import UserRights, check_owner
 from gputop.linux.process import ProcessHandle
 from gputop.profiler.kineto import config as kineto
-from gputop.profiler.kineto.registry import Poller
 from gputop.profiler.kineto.route import needs_agent
+from gputop.profiler.kineto.server.registry import Poller
 from gputop.service import protocol
 from gputop.service.dyno.wire import GputraceRequest
 from gputop.service.server.captures import FinalEvent, ManagedRun
@@ -96,7 +96,7 @@ def _matches_request(request: GputraceRequest, poller: Poller, uid: int) -> bool
 def _config_for_job(config: kineto.KinetoConfig, poller: Poller) -> kineto.KinetoConfig:
     """Add a trace id, and a shorter warm-up if the start is too near for the default one."""
     defaults = {"REQUEST_TRACE_ID": str(secrets.randbits(63))}
-    if (start_s := config.number(kineto.START_TIME_KEY) / 1000) and not config.by_iterations:
+    if (start_s := config.get_int(kineto.START_TIME_KEY) / 1000) and not config.by_iterations:
         room_s = start_s - time.time() - 2
         if room_s < 0:
             raise GputopError("kineto_start_past", pid=poller.pid)
@@ -129,7 +129,7 @@ class _DynoRun(ManagedRun):
     def log(self, final: FinalEvent) -> None:
         """Publish how it ended. Every user sees events, so only the operator's log has paths."""
         pid = self.pid
-        failure = final.error if isinstance(final, protocol.Failed) else None
+        failure = final.error if isinstance(final, protocol.CaptureFailed) else None
         if not self.started.done():  # then `dyno` itself is told
             self.started.set_result(failure)
         elif failure:
@@ -137,7 +137,7 @@ class _DynoRun(ManagedRun):
             logger.info("dyno: %s: %s %s", failure.code, failure.message, fix)
             message = f"dyno's trace of {pid} failed: {failure.code}."
             self._sampler.publish_event("capture", message, pid)
-        elif isinstance(final, protocol.Done):
+        elif isinstance(final, protocol.CaptureDone):
             logger.info("dyno: process %d has written its trace", pid)
             message = f"Process {pid} was traced for dyno."
             self._sampler.publish_event("capture", message, pid, final.info.start_ns / SECOND)

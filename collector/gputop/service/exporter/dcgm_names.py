@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from gputop.model.gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import Process, Snapshot
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.service.exporter.series import MIG_METRICS, Labels, MetricFamily, Series, sanitize_label
 from gputop.service.exporter.xids import XidCounter, can_report_xids
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gputop import __version__
+from gputop.model.gpu import ALL_GPU_METRICS, Gpu
 from gputop.model.metrics import Metric
 from gputop.model.snapshot import ALL_HOST_METRICS, Process, ProcessType, Snapshot
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu
 from gputop.service.exporter.owners import owner_series
 from gputop.service.exporter.series import MIG_METRICS, Labels, MetricFamily, Series
 from gputop.service.exporter.xids import XidCounter

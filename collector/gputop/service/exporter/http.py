@@ -8,7 +8,7 @@ from http import HTTPStatus
 from urllib.parse import parse_qsl
 
 from gputop.base.suppress import log_errors
-from gputop.service.exporter.pages import NAMING_SCHEMES, MetricsCache
+from gputop.service.exporter.cache import NAMING_SCHEMES, MetricsCache
 
 logger = logging.getLogger(__name__)
 

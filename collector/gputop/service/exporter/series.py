@@ -8,7 +8,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, MigInstance
+from gputop.model.gpu import ALL_GPU_METRICS, MigInstance
 
 Labels = Mapping[str, object]
 

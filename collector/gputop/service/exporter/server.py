@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError, make_failure
-from gputop.model.dcgm import OFF, is_url
+from gputop.service.exporter.cache import MetricsCache
 from gputop.service.exporter.http import MAX_REQUEST_BYTES, ScrapeHandler
-from gputop.service.exporter.pages import MetricsCache
+from gputop.sources.dcgm.option import OFF, is_url
 
 logger = logging.getLogger(__name__)
 

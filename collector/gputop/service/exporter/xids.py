@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from gputop.model.gpu import Gpu, Severity
 from gputop.model.snapshot import Event
-from gputop.model.snapshot_gpu import Gpu, Severity
 from gputop.service.exporter.series import Labels, MetricFamily, Series
 from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 

@@ -90,7 +90,7 @@ class CaptureRun(ManagedRun):
         self.leave_barrier()
         rights = tasks.owner_rights(self.pid)
         if self._rights and not (rights and rights.uid == self._rights.uid):
-            raise GputopError("not_yours", pid=self.pid, deed="capture")
+            raise GputopError("not_yours", pid=self.pid, action="capture")
         together_ns = self._requested_ns if len(request.targets) > 1 else None
         return tasks.KinetoCaptureTask(*identity, request, recipe, together_ns), rights
 
@@ -109,14 +109,16 @@ class CaptureRun(ManagedRun):
             for event in events:
                 match event:
                     case (
-                        protocol.Events()
-                        | protocol.Stage(stage=CaptureStage.ATTACHING | CaptureStage.RECORDING)
+                        protocol.CaptureChunk()
+                        | protocol.StageChanged(
+                            stage=CaptureStage.ATTACHING | CaptureStage.RECORDING
+                        )
                     ):
                         check_spare_memory()
-                    case protocol.Done(info=info):
+                    case protocol.CaptureDone(info=info):
                         event = replace(event, info=annotate_devices(info, self._sampler.latest))
                 yield event
-                if event == protocol.Stage(self.request_id, self.pid, CaptureStage.DRAINING):
+                if event == protocol.StageChanged(self.request_id, self.pid, CaptureStage.DRAINING):
                     diagnosis = self._diagnose(attaching=True)
                     if diagnosis.activity is GpuActivity.SPINNING and not diagnosis.attach_starved:
                         raise GputopError(hang.stuck_failure(diagnosis))
@@ -143,7 +145,7 @@ class CaptureRun(ManagedRun):
         return failure
 
     def log(self, final: FinalEvent) -> None:
-        if not isinstance(final, protocol.Done):
+        if not isinstance(final, protocol.CaptureDone):
             return
         info = final.info
         if isinstance(self._request, protocol.StartLive):

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _ResultT = TypeVar("_ResultT")
 Deliver = Callable[[protocol.CaptureEvent], Awaitable[None]]  # raises OSError to end the capture
-FinalEvent = protocol.Done | protocol.Failed | None  # a cancelled capture has none
+FinalEvent = protocol.CaptureDone | protocol.CaptureFailed | None  # a cancelled capture has none
 
 _CLOSE_TIMEOUT_S = 1.0
 
@@ -103,7 +103,7 @@ class CaptureManager:
 
     def start(
         self, request: protocol.StartRequest, deliver: Deliver, rights: UserRights | None = None
-    ) -> "tuple[list[CaptureRun], list[protocol.Failed]]":
+    ) -> "tuple[list[CaptureRun], list[protocol.CaptureFailed]]":
         """Start capturing each target. Return those that started, and why the others did not.
 
         `rights` are those of another user who asks. Raises ValueError for a bad request.
@@ -131,7 +131,7 @@ class CaptureManager:
                 started.append(run)
             except GputopError as error:
                 run.leave_barrier()
-                refused.append(protocol.Failed(request.id, target.pid, error.failure))
+                refused.append(protocol.CaptureFailed(request.id, target.pid, error.failure))
         return started, refused
 
     def launch(self, run: ManagedRun, deliver: Deliver, uid: int) -> None:
@@ -170,14 +170,14 @@ class CaptureManager:
         try:
             with closing(run.events()) as events:
                 for event in events:
-                    if isinstance(event, protocol.Stage):
+                    if isinstance(event, protocol.StageChanged):
                         run.stage = event.stage
-                    if isinstance(event, protocol.Done):
+                    if isinstance(event, protocol.CaptureDone):
                         final = event
                     elif not run.call_on_loop(relay(event)):
                         break
         except Exception as error:  # the process must be released all the same
-            final = protocol.Failed(run.request_id, run.pid, failure_from_exception(error))
+            final = protocol.CaptureFailed(run.request_id, run.pid, failure_from_exception(error))
         with log_errors(logger, "finish a capture", ConnectionError):
             run.call_on_loop(finish(final))
 
@@ -185,7 +185,7 @@ class CaptureManager:
         self, request: protocol.StartCapture
     ) -> dict[int, capture.RawCapture | Failure]:
         """Capture for the collector itself, with no client. Cancelling the task cancels it."""
-        from gputop.service.client.assembler import RequestOutcomes
+        from gputop.service.assembler import RequestOutcomes
 
         results = RequestOutcomes(request.targets)
 

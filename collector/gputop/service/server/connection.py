@@ -107,17 +107,17 @@ class ClientConnection:
                 self._runs = [run for run in self._runs if not run.ended.done()] + started
                 for failed in refused:
                     await self._send(failed)
-            case protocol.Go():
+            case protocol.StartAt():
                 check_start_time(request.start_ns)
                 for run in self._runs_of(request.id):
                     run.schedule_start(request.start_ns)
-            case protocol.Stop():
+            case protocol.StopCapture():
                 for run in self._runs_of(request.id):
                     run.controls.stopped.set()
-            case protocol.Cancel():
+            case protocol.CancelCapture():
                 for run in self._runs_of(request.id):
                     run.controls.cancelled.set()
-            case protocol.AskHistory() | protocol.AskClock():
+            case protocol.GetHistory() | protocol.GetClock():
                 await self._send(await self._queries.answer(request, self._user))
             case _:
                 await self._answer_later(request)
@@ -153,7 +153,7 @@ class ClientConnection:
         async def send(snapshot: Snapshot) -> None:
             if self._user:
                 snapshot = self._user.policy.redact(snapshot, self._user.rights.uid)
-            await self._send(protocol.Sample(snapshot))
+            await self._send(protocol.SnapshotUpdate(snapshot))
 
         with log_errors(logger, "send a snapshot", OSError):
             await self._feed.run(interval_s, send)

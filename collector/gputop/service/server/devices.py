@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from gputop.model.capture import CaptureInfo, CaptureRoute, Device
-from gputop.model.snapshot import Gpu, MigInstance, Process, Snapshot
+from gputop.model.gpu import Gpu, MigInstance
+from gputop.model.snapshot import Process, Snapshot
 
 
 def _runs_on(process: Process, gpu: Gpu, instance: MigInstance | None) -> bool:

@@ -7,8 +7,8 @@ import logging
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, make_failure
 from gputop.profiler.kineto.address import KinetoAddress
-from gputop.profiler.kineto.poll_server import PollServer
-from gputop.profiler.kineto.registry import Poller
+from gputop.profiler.kineto.server.poll_server import PollServer
+from gputop.profiler.kineto.server.registry import Poller
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class PollServerSupervisor:
         """Start the server, and start it again whenever it is not running, until cancelled."""
         try:
             while True:
-                if not (self._server and self._server.running):
+                if not (self._server and self._server.is_running):
                     self._try_start()
                 await asyncio.sleep(_RETRY_INTERVAL_S)
         finally:

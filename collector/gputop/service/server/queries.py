@@ -52,9 +52,9 @@ class QueryHandler:
         """Return the answer, which holds any failure."""
         try:
             match query:
-                case protocol.AskHistory():
+                case protocol.GetHistory():
                     return protocol.Answer(query.id, tracks=self._history.pack())
-                case protocol.AskClock():
+                case protocol.GetClock():
                     return protocol.Answer(query.id, time_ns=time.time_ns())
                 case _ if self._sampler.latest and self._sampler.latest.recording:
                     raise GputopError("only_recorded", pid=query.pid)
@@ -83,7 +83,7 @@ class QueryHandler:
 
     async def _control(
         self,
-        query: protocol.AskEnvironment | protocol.SendSignal,
+        query: protocol.GetEnvironment | protocol.SendSignal,
         user: ClientUser | None,
         action: str,
     ) -> protocol.Answer:

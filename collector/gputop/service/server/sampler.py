@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from gputop.base import monotonic
 from gputop.history.events import EventLog
-from gputop.model.snapshot import Event, Severity, Snapshot, error_snapshot
+from gputop.model.gpu import Severity
+from gputop.model.snapshot import Event, Snapshot, error_snapshot
 
 logger = logging.getLogger(__name__)
 

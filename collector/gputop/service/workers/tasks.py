@@ -25,7 +25,7 @@ from gputop.profiler.agent.live import LiveEvents, capture_live
 from gputop.profiler.agent.session import CaptureItems, CaptureOptions, capture
 from gputop.profiler.host.stacks import PY_SPY_TIMEOUT_S
 from gputop.profiler.inject import attach
-from gputop.profiler.kineto import trace as kineto
+from gputop.profiler.kineto.client import trace as kineto
 from gputop.profiler.kineto.config import KinetoConfig
 from gputop.service import protocol
 from gputop.service.workers.launch import Task, TaskControls
@@ -83,15 +83,15 @@ class CaptureTask(Task[protocol.CaptureEvent]):
             for item in items:
                 match item:
                     case Chunk():
-                        yield protocol.Events(self.request_id, self.pid, item)
+                        yield protocol.CaptureChunk(self.request_id, self.pid, item)
                     case bytes():
-                        yield protocol.Part(self.request_id, self.pid, item)
+                        yield protocol.TraceFilePart(self.request_id, self.pid, item)
                     case LiveKernels():
-                        yield protocol.Top(self.request_id, self.pid, item)
+                        yield protocol.LiveKernelsUpdate(self.request_id, self.pid, item)
                     case CaptureInfo():
-                        yield protocol.Done(self.request_id, self.pid, item)
+                        yield protocol.CaptureDone(self.request_id, self.pid, item)
                     case _:
-                        yield protocol.Stage(self.request_id, self.pid, CaptureStage(item))
+                        yield protocol.StageChanged(self.request_id, self.pid, CaptureStage(item))
 
     @cached_property
     def _process_id(self) -> int:
@@ -100,10 +100,14 @@ class CaptureTask(Task[protocol.CaptureEvent]):
 
     def may_send(self, message: protocol.Message) -> TypeGuard[protocol.CaptureEvent]:
         process_id = self._process_id  # read at the first message, since the process may end
-        if not isinstance(message, protocol.CaptureEvent) or isinstance(message, protocol.Failed):
+        if not isinstance(message, protocol.CaptureEvent) or isinstance(
+            message, protocol.CaptureFailed
+        ):
             return False
         match message:
-            case protocol.Done(info=result) | protocol.Top(live=result) if result.pid != process_id:
+            case protocol.CaptureDone(info=result) | protocol.LiveKernelsUpdate(live=result) if (
+                result.pid != process_id
+            ):
                 return False
         return (message.id, message.pid) == (self.request_id, self.pid)
 
@@ -199,7 +203,7 @@ class DynoAgentTask(CaptureTask):
         _preload_agent()
 
     def record(self, target: CaptureTarget, controls: TaskControls) -> _ProfilerItems:
-        from gputop.profiler.kineto import by_agent  # loads numpy
+        from gputop.profiler.kineto.client import by_agent  # loads numpy
 
         return by_agent.serve_dyno_request(target, self.config, controls.cancelled)
 
@@ -219,11 +223,11 @@ class QueryTask(Task[protocol.Answer]):
 class ProcessControlTask(QueryTask):
     """Reads a process's environment, or sends it a signal."""
 
-    query: protocol.AskEnvironment | protocol.SendSignal
+    query: protocol.GetEnvironment | protocol.SendSignal
 
     def run(self, controls: TaskControls) -> Generator[protocol.Answer, None, None]:
         query = self.query
-        if isinstance(query, protocol.AskEnvironment):
+        if isinstance(query, protocol.GetEnvironment):
             variables = read_process_environment(query.pid, query.start_ticks, query.reveal)
             yield protocol.Answer(query.id, variables=variables)
         else:
@@ -242,7 +246,7 @@ class DiagnoseTask(QueryTask):
     extra_time_s = PY_SPY_TIMEOUT_S
 
     def run(self, controls: TaskControls) -> Generator[protocol.Answer, None, None]:
-        ProcessHandle(self.pid, self.start_ticks, may_be_stopped=True)  # raises if it has gone
+        ProcessHandle(self.pid, self.start_ticks, allow_stopped=True)  # raises if it has gone
         diagnosis = hang.diagnose(
             self.pid, self.activity, attaching=self.attaching, stacks=True, siblings=self.siblings
         )

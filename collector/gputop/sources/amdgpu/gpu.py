@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gputop.model.gpu import Gpu
 from gputop.model.snapshot import Process, ProcessType
-from gputop.model.snapshot_gpu import Gpu
 from gputop.sources.amdgpu.cached import CachedValue
 from gputop.sources.amdgpu.device import AmdDevice, find_devices
 from gputop.sources.amdgpu.kfd import KfdNode, KfdReader

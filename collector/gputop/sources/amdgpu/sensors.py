@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import TypeVar
 
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS
+from gputop.model.gpu import ALL_GPU_METRICS
 from gputop.sources.amdgpu import gpu_metrics, sysfs
 from gputop.sources.amdgpu.cached import CachedValue
 from gputop.sources.amdgpu.device import AMD_VENDOR_ID

@@ -6,10 +6,10 @@ from time import monotonic, time
 
 from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
-from gputop.model.dcgm import AUTO, EMBEDDED, WATCH
 from gputop.sources.dcgm import fields, notes
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading, EntityKey
 from gputop.sources.dcgm.library import DcgmConnection, DcgmError, DcgmStatus, Entity, FieldSample
+from gputop.sources.dcgm.option import AUTO, EMBEDDED, WATCH
 from gputop.sources.dcgm.watches import DcgmDevice, FieldWatches
 
 logger = logging.getLogger(__name__)

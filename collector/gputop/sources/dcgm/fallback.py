@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec.structs import replace
 
 from gputop.base.units import format_rough_time
-from gputop.model.dcgm import AUTO, OFF, is_url
-from gputop.model.snapshot_gpu import Gpu, MigInstance
+from gputop.model.gpu import Gpu, MigInstance
+from gputop.sources.dcgm.option import AUTO, OFF, is_url
 from gputop.sources.timed_call import TimedCall
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, MigInstance
+from gputop.model.gpu import ALL_GPU_METRICS, MigInstance
 from gputop.sources.reading import BUSY_PCT
 
 EntityKey = tuple[str, int | None]  # a GPU's UUID, and NVML's id of a GPU instance on it

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gputop.base.units import format_bytes, format_count, format_pct
-from gputop.model.snapshot_gpu import Alert, Gpu, Severity
+from gputop.model.gpu import Alert, Gpu, Severity
 from gputop.sources.reading import BUSY_PCT
 
 EVENT_KINDS = (

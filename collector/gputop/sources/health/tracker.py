@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputop.base.units import format_count, format_local_time
+from gputop.model.gpu import Alert, Gpu, Severity
 from gputop.model.snapshot import Event, Process, ProcessType, Snapshot, idle_message
-from gputop.model.snapshot_gpu import Alert, Gpu, Severity
 from gputop.sources.health.alerts import find_alerts
 from gputop.sources.health.xids import explain_xid
 from gputop.sources.reading import BUSY_PCT

@@ -1,6 +1,6 @@
 """What the Xid errors mean. The numbers are those of NVIDIA's Xid catalogue."""
 
-from gputop.model.snapshot_gpu import Severity
+from gputop.model.gpu import Severity
 
 _JOB_BUG = Severity.WARNING, "Usually a bug in the job: run it under compute-sanitizer."
 _RESTART_JOB = Severity.WARNING, "Restart the job; if it recurs with other jobs, suspect the GPU."

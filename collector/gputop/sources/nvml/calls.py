@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputop.base.text import safe_text
+from gputop.model.gpu import ALL_GPU_METRICS
 from gputop.model.metrics import Refresh
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS
 from gputop.sources.log_once import log_once
 from gputop.sources.reading import GpuFields
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS
+from gputop.model.gpu import ALL_GPU_METRICS
 from gputop.sources.nvml.calls import NvmlDevice, call_or_none, pynvml
 from gputop.sources.reading import GpuFields
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
+from gputop.model.gpu import Gpu, valid_percent
 from gputop.model.metrics import Refresh
-from gputop.model.snapshot_gpu import Gpu, valid_percent
 from gputop.sources.nvml import calls, gpm, mig
 from gputop.sources.nvml.calls import NvmlDevice, decode_text, pynvml
 from gputop.sources.nvml.events import XidEventSet

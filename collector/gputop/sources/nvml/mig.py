@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gputop.model.snapshot_gpu import MigInstance
+from gputop.model.gpu import MigInstance
 from gputop.sources.nvml.calls import NvmlDevice, decode_text
 from gputop.sources.nvml.gpm import GpmReader
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from gputop.model.gpu import Gpu, valid_percent
 from gputop.model.snapshot import Process, ProcessType
-from gputop.model.snapshot_gpu import Gpu, valid_percent
 from gputop.sources.nvml.calls import NOT_FOUND, NvmlDevice, call_with_status
 from gputop.sources.reading import MAX_PID
 

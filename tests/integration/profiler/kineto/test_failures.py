@@ -13,11 +13,11 @@ from gputop.model.capture import (
     CaptureTarget,
     Recipe,
 )
-from gputop.profiler.kineto import follow, trace
 from gputop.profiler.kineto.address import KinetoAddress
-from gputop.profiler.kineto.poll_server import PollServer
+from gputop.profiler.kineto.client import trace, tracking
+from gputop.profiler.kineto.server.poll_server import PollServer
 from tests.support import containers
-from tests.support.kineto_jobs import error_of, heard, stand_in
+from tests.support.kineto_jobs import error_of, start_fake_kineto, wait_for_polls
 
 # the stand-in's fault, the iterations asked for, and the cause
 FAULTS = [
@@ -63,10 +63,10 @@ def failure_code(job, **recipe):
 
 
 def test_each_fault_has_its_failure_and_nothing_is_left(machine, server, monkeypatch):
-    monkeypatch.setattr(follow, "_IDLE_GRACE_S", 1.0)
+    monkeypatch.setattr(tracking, "_IDLE_GRACE_S", 1.0)
     (traces := machine.folder / "traces").mkdir()
     env = {"KINETO_ONDEMAND_TRACE_DIR": traces}
-    jobs = [stand_in(machine, env=env, fault=fault) for fault, _, _ in FAULTS]
+    jobs = [start_fake_kineto(machine, env=env, fault=fault) for fault, _, _ in FAULTS]
     with ThreadPoolExecutor(len(jobs)) as pool:
         causes = pool.map(lambda job, row: failure_code(job, iterations=row[1]), jobs, FAULTS)
         assert list(causes) == [code for _, _, code in FAULTS]
@@ -76,9 +76,9 @@ def test_each_fault_has_its_failure_and_nothing_is_left(machine, server, monkeyp
 
 
 def test_a_request_that_is_withdrawn_is_never_delivered(machine, server):
-    job, cancelled = stand_in(machine), threading.Event()
+    job, cancelled = start_fake_kineto(machine), threading.Event()
     job.order("profile")
-    stages = capture_items(heard(job), cancelled)
+    stages = capture_items(wait_for_polls(job), cancelled)
     assert next(stages) in (CaptureStage.POLLING, "held")
     assert failure_code(job) == "capture_running"
     cancelled.set()
@@ -87,11 +87,11 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, server):
         "kineto_own_profiler"
     )
     job.order("unprofile")
-    assert heard(job).order("configs") == 0
+    assert wait_for_polls(job).order("configs") == 0
 
 
 def test_the_poll_during_import_gets_no_request(machine):
-    job = stand_in(machine, interval=0.5)
+    job = start_fake_kineto(machine, interval=0.5)
     assert CaptureStage.WARMING in capture_items(job)
     assert job.order("first") > 1
 
@@ -112,14 +112,14 @@ def test_a_job_that_is_not_pytorch_keeps_the_agent_despite_the_variable(machine)
 
 @pytest.mark.parametrize("name", ["pt_elastic", "pt_data_worker"])
 def test_launchers_and_loaders_are_skipped_unless_insisted_on(machine, server, name):
-    job = stand_in(machine, name=name)
+    job = start_fake_kineto(machine, name=name)
     assert failure_code(job) == "kineto_no_model"
     assert machine.json("--once")["processes"] == []
     assert failure_code(job, via="kineto", iterations=1) is None
 
 
 def test_a_forked_child_is_sent_to_its_parent(machine):
-    job = stand_in(machine)
+    job = start_fake_kineto(machine)
     error = error_of(machine, job.order("fork"))
     assert ("forked" in error["message"], f"capture {job.pid}" in error["fix"]) == (True, True)
     assert [p["pid"] for p in machine.json("--once")["processes"] if p["kineto"]] == [job.pid]
@@ -127,14 +127,14 @@ def test_a_forked_child_is_sent_to_its_parent(machine):
 
 def test_another_network_namespace_is_named(machine):
     containers.need_root()
-    job = stand_in(machine, ["unshare", "--net"], {"KINETO_IPC_SOCKET_DIR": None})
+    job = start_fake_kineto(machine, ["unshare", "--net"], {"KINETO_IPC_SOCKET_DIR": None})
     assert "another network namespace" in error_of(machine, job)["message"]
 
 
 @pytest.mark.parametrize("folder", ["/nowhere", "/tmp/a=b", "relative"])
 def test_a_trace_folder_that_cannot_serve(machine, folder):
     assert (
-        failure_code(stand_in(machine, env={"KINETO_ONDEMAND_TRACE_DIR": folder}))
+        failure_code(start_fake_kineto(machine, env={"KINETO_ONDEMAND_TRACE_DIR": folder}))
         == "kineto_unwritable"
     )
 
@@ -142,7 +142,7 @@ def test_a_trace_folder_that_cannot_serve(machine, folder):
 def test_a_real_dynolog_is_left_alone_and_followed_when_it_goes(machine):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as dynolog:
         dynolog.bind(str(machine.polls / "dynolog"))
-        job, server = stand_in(machine), machine.serve()
+        job, server = start_fake_kineto(machine), machine.serve()
         assert "left it alone" in server.stderr.readline()
         assert error_of(machine, job)["code"] == "kineto_name_taken"
         checks = machine.json("doctor", job.pid, status=1)["checks"]
@@ -151,9 +151,9 @@ def test_a_real_dynolog_is_left_alone_and_followed_when_it_goes(machine):
         ]
         assert dynolog.recv(100)[8:11] == b"req"
     assert "answering PyTorch" in server.stderr.readline()
-    assert heard(job).order("configs") == 0
+    assert wait_for_polls(job).order("configs") == 0
 
 
 def test_a_trace_past_the_limit_is_refused(machine, monkeypatch):
     monkeypatch.setattr(trace, "MAX_KINETO_TRACE_BYTES", 10)
-    assert failure_code(stand_in(machine), iterations=1) == "trace_too_large"
+    assert failure_code(start_fake_kineto(machine), iterations=1) == "trace_too_large"

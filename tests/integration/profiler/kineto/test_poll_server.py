@@ -13,33 +13,33 @@ import pytest
 import gputop
 from gputop.errors.failure import GputopError
 from gputop.linux.procfs import read_environment
-from gputop.profiler.kineto import sidecar, wire
 from gputop.profiler.kineto.address import KinetoAddress
-from gputop.profiler.kineto.datagrams import PollSocket, Sender
-from gputop.profiler.kineto.poll_server import PollServer
+from gputop.profiler.kineto.server import sidecar, wire
+from gputop.profiler.kineto.server.poll_server import PollServer
+from gputop.profiler.kineto.server.poll_socket import PollSocket, Sender
 from tests.fakes.machine import FAKES, GPUTOP, wait_for
 from tests.support import containers
 from tests.support.kineto_jobs import (
     Dyno,
-    captured,
     datagram,
     error_of,
     events_in,
-    heard,
+    make_fake_pytorch,
     problems,
-    pytorch_of,
-    stand_in,
+    run_capture,
+    start_fake_kineto,
+    wait_for_polls,
 )
 
 STAND_IN = [sys.executable, "-S", str(FAKES / "kineto.py")]
 
 
 def test_a_private_collector_holds_the_name_only_for_a_capture(machine):
-    job = stand_in(machine)
+    job = start_fake_kineto(machine)
     machine.list_process(job.pid)
     assert "[Kineto]" in machine.run("--once").stdout
     assert job.order("answered") == 0
-    capture = captured(machine, job, "-d", "20ms", "--stacks")
+    capture = run_capture(machine, job, "-d", "20ms", "--stacks")
     (operator,) = events_in(capture["file"], "cpu_op")
     assert {key for key in operator["args"]["config"] if "PROFILE" in key} == {
         "PROFILE_START_TIME",
@@ -51,18 +51,23 @@ def test_a_private_collector_holds_the_name_only_for_a_capture(machine):
 
 def test_the_abstract_name(machine):
     containers.need_root()
-    job = stand_in(machine, ["unshare", "--net"], {"KINETO_IPC_SOCKET_DIR": None})
+    job = start_fake_kineto(machine, ["unshare", "--net"], {"KINETO_IPC_SOCKET_DIR": None})
     beside = ["nsenter", f"--net=/proc/{job.pid}/ns/net", *GPUTOP]
     del machine.environment["KINETO_IPC_SOCKET_DIR"]
-    assert captured(machine, job, "--iterations", 1, program=beside)["via"] == "kineto"
+    assert run_capture(machine, job, "--iterations", 1, program=beside)["via"] == "kineto"
     assert b"@dynolog@" not in Path(f"/proc/{job.pid}/net/unix").read_bytes()
     machine.start("serve", program=beside)
-    assert captured(machine, heard(job), "--iterations", 1, program=beside)["via"] == "kineto"
+    assert (
+        run_capture(machine, wait_for_polls(job), "--iterations", 1, program=beside)["via"]
+        == "kineto"
+    )
 
 
 def test_ranks_start_together_though_they_poll_apart(machine):
     machine.serve()
-    jobs = [heard(stand_in(machine, interval=interval)) for interval in (0.1, 0.3)]
+    jobs = [
+        wait_for_polls(start_fake_kineto(machine, interval=interval)) for interval in (0.1, 0.3)
+    ]
     captures = machine.json("capture", *(job.pid for job in jobs))["captures"]
     configs = [events_in(each["file"], "cpu_op")[0]["args"]["config"] for each in captures]
     assert configs[0]["PROFILE_START_TIME"] == configs[1]["PROFILE_START_TIME"]
@@ -72,19 +77,19 @@ def test_the_file_is_found_inside_a_container(machine):
     containers.need_root()
     machine.serve()
     (private := machine.folder / "private").mkdir()
-    job = stand_in(
+    job = start_fake_kineto(
         machine, containers.in_container(private), {"KINETO_ONDEMAND_TRACE_DIR": private}
     )
-    pid = containers.inner_pid(heard(job).pid)
+    pid = containers.inner_pid(wait_for_polls(job).pid)
     assert wait_for(lambda: [p["pid"] for p in machine.json("--once")["processes"]]) == [pid]
-    (operator,) = events_in(captured(machine, pid, "--iterations", 1)["file"], "cpu_op")
+    (operator,) = events_in(run_capture(machine, pid, "--iterations", 1)["file"], "cpu_op")
     assert operator["args"]["config"]["ACTIVITIES_LOG_FILE"].startswith(f"{private}/")
     assert operator["pid"] == 1
 
 
 def test_a_folder_spelt_otherwise_gets_no_reply_that_would_abort_the_job(machine):
     machine.serve()
-    job = stand_in(machine, env={"KINETO_IPC_SOCKET_DIR": f"{machine.polls}/"})
+    job = start_fake_kineto(machine, env={"KINETO_IPC_SOCKET_DIR": f"{machine.polls}/"})
     assert error_of(machine, job, "--wait", 1)["code"] == "kineto_not_polling"
     job.finish()
 
@@ -96,7 +101,7 @@ def test_serve_says_when_it_cannot_answer(machine):
 
 def test_run_keeps_a_collector_for_as_long_as_the_job_lives(machine):
     (own := machine.folder / "own.conf").write_text("VERBOSE_LOG_LEVEL=1")
-    command = [*STAND_IN, f"library={pytorch_of(machine, '2.14.1')}"]
+    command = [*STAND_IN, f"library={make_fake_pytorch(machine, '2.14.1')}"]
     job = machine.program([*GPUTOP, "run", "--kineto", "--", *command], KINETO_CONFIG=str(own))
     given = read_environment(Path(f"/proc/{job.pid}"))
     folder = Path(given["KINETO_IPC_SOCKET_DIR"])
@@ -112,7 +117,9 @@ def test_run_keeps_a_collector_for_as_long_as_the_job_lives(machine):
     )
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         sidecar_process.send_signal(number)
-    assert gputop.capture(heard(job).pid, recipe=gputop.Recipe(iterations=1)).report.operators
+    assert gputop.capture(
+        wait_for_polls(job).pid, recipe=gputop.Recipe(iterations=1)
+    ).report.operators
     job.finish()
     wait_for(lambda: not folder.exists())
 
@@ -121,7 +128,7 @@ def test_run_keeps_it_for_a_job_that_its_launcher_leaves_behind(machine):
     launcher = ["sh", "-c", 'exec 3<&0; (sleep 1.5; exec "$@" <&3) &', "sh", *STAND_IN]
     job = machine.program([*GPUTOP, "run", "--kineto", "--", *launcher])
     assert job.process.wait() == 0
-    heard(job).finish()
+    wait_for_polls(job).finish()
 
 
 def test_run_passes_on_the_status_and_holds_no_pipe(machine):
@@ -138,7 +145,7 @@ def test_a_job_is_not_started_without_its_collector(monkeypatch):
 
 def test_a_host_with_no_gpu_lists_its_pytorch_job_and_captures_it_unnamed(machine):
     machine.set("init", 9)
-    job = stand_in(machine)
+    job = start_fake_kineto(machine)
     snapshot = machine.json("--once")
     assert (snapshot["gpus"], [p["pid"] for p in snapshot["processes"]]) == ([], [job.pid])
     assert machine.json("capture", "--iterations", 1)["captures"][0]["pid"] == job.pid
@@ -146,7 +153,7 @@ def test_a_host_with_no_gpu_lists_its_pytorch_job_and_captures_it_unnamed(machin
 
 def test_bad_datagrams_cost_only_their_sender(machine):
     address = KinetoAddress(str(machine.polls))
-    server, job = PollServer(address), stand_in(machine)
+    server, job = PollServer(address), start_fake_kineto(machine)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         sender.connect(address.poll_socket)
         sender.send(datagram())  # with no address to reply to
@@ -157,7 +164,7 @@ def test_bad_datagrams_cost_only_their_sender(machine):
         sender.sendmsg([b"x"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1]))])
         for _ in range(600):  # and it reads none of the replies
             sender.send(datagram(pids=(), name=b"ctxt"))
-        heard(job)
+        wait_for_polls(job)
         assert len(os.listdir("/proc/self/fd")) <= before + 1  # one is open during a reply
         assert wire.encode_registration_reply() in (sender.recv(100), sender.recv(100))
     assert job.pid in [poller.pid for poller in server.registry.pollers()]

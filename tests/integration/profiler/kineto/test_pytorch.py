@@ -13,12 +13,12 @@ from tests.support.kineto_jobs import (
     LOOP,
     REQUESTS,
     Dyno,
-    captured,
     error_of,
     events_in,
+    kineto_environment,
     needs_pytorch,
     problems,
-    variables,
+    run_capture,
 )
 
 pytestmark = needs_pytorch
@@ -30,7 +30,7 @@ def under_run(machine, work):
 
 def on_a_cluster(machine):
     (config := machine.folder / "kineto.conf").write_text("ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1")
-    return machine.program([*LOOP, "train"], **variables(machine, KINETO_CONFIG=config))
+    return machine.program([*LOOP, "train"], **kineto_environment(machine, KINETO_CONFIG=config))
 
 
 def finish(job):
@@ -56,7 +56,7 @@ def test_a_loop_is_traced_by_duration_and_by_iterations(machine):
     assert 300_000 < max(e["ts"] for e in operators) - min(e["ts"] for e in operators) < 510_000
     assert events_in(machine.folder / "timed.json.gz", "python_function")
 
-    capture = captured(machine, job, "--iterations", 4, "--shapes", "--flops", "--modules")
+    capture = run_capture(machine, job, "--iterations", 4, "--shapes", "--flops", "--modules")
     steps = [e for e in events_in(capture["file"], "user_annotation") if "step#" in e["name"]]
     shapes = [e["args"].get("Input Dims") for e in events_in(capture["file"], "cpu_op")]
     assert (capture["via"], len(steps), [[32, 64]] in shapes) == ("kineto", 4, True)

@@ -10,19 +10,19 @@ from gputop.errors.warnings import KINETO_PROFILER_RISK, KINETO_STOP_RISK
 from gputop.linux import pytorch
 from tests.support.kineto_jobs import (
     Dyno,
-    captured,
     error_of,
     events_in,
-    heard,
-    on_a_gpu,
+    make_fake_pytorch,
     problems,
-    pytorch_of,
-    stand_in,
+    run_capture,
+    start_fake_kineto,
+    start_fake_kineto_on_gpu,
+    wait_for_polls,
 )
 
 
 def test_a_pytorch_that_was_upgraded_under_its_job_is_of_unknown_version(machine):
-    job, library = stand_in(machine), pytorch_of(machine, "2.14.1")
+    job, library = start_fake_kineto(machine), make_fake_pytorch(machine, "2.14.1")
     assert pytorch.read_version(job.pid) == "2.14.1"
     os.utime(library, (0, 0))
     (library.parents[1] / "version.py").write_text("__version__ = '2.15.0'")
@@ -35,8 +35,8 @@ def test_a_pytorch_that_was_upgraded_under_its_job_is_of_unknown_version(machine
 
 @pytest.mark.parametrize("version", ["2.13.0+cu130", None])
 def test_an_old_or_unknown_pytorch_goes_by_the_agent(machine, version):
-    dyno, job = Dyno(machine), heard(on_a_gpu(machine, version))
-    capture = captured(machine, job, "-d", "100ms")
+    dyno, job = Dyno(machine), wait_for_polls(start_fake_kineto_on_gpu(machine, version))
+    capture = run_capture(machine, job, "-d", "100ms")
     assert (capture["via"], capture["report"]["kernel_count"] > 0) == ("agent", True)
     refusal = error_of(machine, job, "--iterations", 2, "--shapes")
     assert refusal["code"] == "kineto_unsafe_stop"
@@ -51,11 +51,11 @@ def test_an_old_or_unknown_pytorch_goes_by_the_agent(machine, version):
     assert events_in(machine.folder / f"trace_{job.pid}.json", "kernel")
     for config in ("PROFILE_WITH_STACK=true", "PROFILE_START_ITERATION=0", "PROFILE_MEMORY=true"):
         assert problems(dyno.trace(config)) == {job.pid: "kineto_unsafe_stop"}
-    assert heard(job).order("configs") == 0
+    assert wait_for_polls(job).order("configs") == 0
 
 
 def test_the_agent_keeps_dynos_start_time_and_refuses_what_it_cannot_do(machine):
-    dyno, job = Dyno(machine), heard(on_a_gpu(machine, "2.11.0"))
+    dyno, job = Dyno(machine), wait_for_polls(start_fake_kineto_on_gpu(machine, "2.11.0"))
     name = f"ACTIVITIES_LOG_FILE={machine.folder}/t.json\n"
     assert problems(dyno.trace(name + "ACTIVITIES_DURATION_SECS=61")) == {job.pid: "bad_request"}
     start_ms = round(time.time() * 1000) + 2500
@@ -66,12 +66,12 @@ def test_the_agent_keeps_dynos_start_time_and_refuses_what_it_cannot_do(machine)
 
 
 def test_without_a_gpu_it_is_refused_everywhere_unless_insisted_on(machine):
-    dyno, job = Dyno(machine), heard(stand_in(machine, version="2.11.0"))
+    dyno, job = Dyno(machine), wait_for_polls(start_fake_kineto(machine, version="2.11.0"))
     assert error_of(machine, job)["code"] == "kineto_unsafe_stop"
     assert problems(dyno.trace()) == {job.pid: "kineto_unsafe_stop"}
     checks = machine.json("doctor", job.pid, status=1)["checks"]
     assert [c["error"]["code"] for c in checks if c["status"] == "failed"] == ["kineto_unsafe_stop"]
-    assert heard(job).order("configs") == 0
+    assert wait_for_polls(job).order("configs") == 0
 
     result = machine.run("capture", job.pid, "--via", "kineto", "--iterations", 1, "--json")
     assert KINETO_STOP_RISK in result.stderr.splitlines()[0]
@@ -80,9 +80,9 @@ def test_without_a_gpu_it_is_refused_everywhere_unless_insisted_on(machine):
 
 
 def test_a_new_pytorch_traces_itself_and_takes_the_agent_on_request(machine):
-    job = on_a_gpu(machine, "2.14.1")
+    job = start_fake_kineto_on_gpu(machine, "2.14.1")
     (row,) = machine.json("--once", "-p", job.pid)["processes"]
     assert (row["kineto"], row["pytorch_version"]) == (True, "2.14.1")
-    assert captured(machine, job, "-d", "50ms")["via"] == "kineto"
-    assert captured(machine, job, "-d", "50ms", "--via", "agent")["via"] == "agent"
+    assert run_capture(machine, job, "-d", "50ms")["via"] == "kineto"
+    assert run_capture(machine, job, "-d", "50ms", "--via", "agent")["via"] == "agent"
     assert machine.json("capture", job.pid, "--live", "-n", 1)["kernels"]

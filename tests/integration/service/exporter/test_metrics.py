@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from gputop.errors.failure import make_failure
 from gputop.history.events import MAX_LOG_EVENTS
+from gputop.model.gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.model.snapshot import ALL_HOST_METRICS, Event, Process, Snapshot
-from gputop.model.snapshot_gpu import ALL_GPU_METRICS, Gpu, MigInstance
-from gputop.service.exporter import pages
+from gputop.service.exporter import cache
 from gputop.service.exporter.owners import MAX_OWNERS, OTHER_OWNERS_LABEL
 from gputop.service.exporter.series import MAX_LABEL_CHARS, MIG_METRICS
 from gputop.sources.dcgm.scraper import ExporterScraper
@@ -105,7 +105,7 @@ async def test_no_figure_outlives_its_sample_or_the_driver(node, monkeypatch):
     page = await node.tick()
     assert page.values("gputop_sample_fresh") == page.values("gputop_driver_up") == [1]
     monkeypatch.setattr(
-        pages, "monotonic", lambda: time.monotonic() + INTERVAL_S + pages.MAX_SAMPLE_DELAY_S
+        cache, "monotonic", lambda: time.monotonic() + INTERVAL_S + cache.MAX_SAMPLE_DELAY_S
     )
     late = await node.scrape()
     assert [sample.value for sample in late.samples] == [0, START + 100]

@@ -12,7 +12,7 @@ import pytest
 
 from gputop.cli.arguments import parse_arguments
 from gputop.errors.failure import GputopError
-from gputop.service.exporter import http, pages
+from gputop.service.exporter import cache, http
 from tests.fakes.machine import wait_for
 from tests.support.scraping import exporting, fetch, free_port, scrape
 
@@ -87,8 +87,8 @@ async def test_only_metrics_are_served(node):
 
 
 async def test_scrapes_take_no_sample_and_share_one_page(node, monkeypatch):
-    made, render = [], pages.format_metrics
-    monkeypatch.setattr(pages, "format_metrics", lambda series: made.append(1) or render(series))
+    made, render = [], cache.format_metrics
+    monkeypatch.setattr(cache, "format_metrics", lambda series: made.append(1) or render(series))
     monkeypatch.setattr(node.sampler, "fresh_snapshot", None)
     await node.tick()
     replies = await asyncio.gather(*(asyncio.to_thread(fetch, node.port) for _ in range(20)))

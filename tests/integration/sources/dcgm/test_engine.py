@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.model.snapshot_gpu import Gpu
+from gputop.model.gpu import Gpu
 from gputop.sources.dcgm import notes
 from gputop.sources.dcgm.fallback import DcgmFallback, open_reader
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading

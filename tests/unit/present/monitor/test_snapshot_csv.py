@@ -1,7 +1,8 @@
 import csv
 import io
 
-from gputop.model.snapshot import Gpu, Snapshot
+from gputop.model.gpu import Gpu
+from gputop.model.snapshot import Snapshot
 from gputop.present.monitor.snapshot_csv import CsvWriter
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gputop.errors.failure import GputopError
+from gputop.kernels import counters as names
 from gputop.kernels.sizes import find_size_period
-from gputop.model import counter_names as names
 from gputop.model.counters import METRIC_PRESETS, Counting
 from gputop.profiler.counters.plan import MetricPlan
 from tests.support.wheels import cupti_wheel

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputop.linux.procfs import read_stat
-from gputop.profiler.kineto import config, wire
+from gputop.profiler.kineto import config
 from gputop.profiler.kineto.address import TraceRequest
-from gputop.profiler.kineto.datagrams import Sender
-from gputop.profiler.kineto.registry import PollerRegistry
+from gputop.profiler.kineto.server import wire
+from gputop.profiler.kineto.server.poll_socket import Sender
+from gputop.profiler.kineto.server.registry import PollerRegistry
 from gputop.service.dyno import wire as rpc
 from tests.support.kineto_jobs import REQUESTS, datagram
 
@@ -133,7 +134,7 @@ def test_a_reply_is_never_left_for_the_next_poll_to_read():
     request = TraceRequest(
         [os.getpid()], read_stat(os.getpid()).start_ticks, "A=1\n", after_silence=True
     )
-    registry.place(request, os.getuid(), lambda _: None)
+    registry.add_request(request, os.getuid(), lambda _: None)
     assert [answer(-second) for second in (1, 2, 3)] == [[], [b"A=1\n"], [b""]]
 
 
@@ -149,7 +150,7 @@ def test_a_trace_that_starts_long_after_its_request_is_not_the_jobs_own_profile(
         return registry.pollers()[0].status().ours
 
     text = start.format(round(now * 1000) + 8000)
-    registry.place(
+    registry.add_request(
         TraceRequest([os.getpid()], read_stat(os.getpid()).start_ticks, text), os.getuid(), id
     )
     assert is_ours_after((1, 3), (2, 3), (6, 3), (8, 1))

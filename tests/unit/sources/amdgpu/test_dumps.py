@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.model.snapshot import Gpu
+from gputop.model.gpu import Gpu
 from gputop.sources.amdgpu.gpu import find_amd_gpus
 from tests.fakes.amdgpu import write
 from tests.support.corpus import TRACES

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gputop.model.snapshot import Gpu
+from gputop.model.gpu import Gpu
 from gputop.sources.amdgpu import sysfs
 from gputop.sources.amdgpu.gpu import find_amd_gpus
 from tests.fakes.amdgpu import GIB, NAME, AmdSysfs, link, metrics, write

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.model.dcgm import validate_dcgm_option
+from gputop.sources.dcgm.option import validate_dcgm_option
 
 
 @pytest.mark.parametrize(

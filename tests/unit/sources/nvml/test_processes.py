@@ -1,7 +1,7 @@
 import time
 from types import SimpleNamespace
 
-from gputop.model.snapshot_gpu import Gpu
+from gputop.model.gpu import Gpu
 from gputop.sources.nvml import processes
 
 

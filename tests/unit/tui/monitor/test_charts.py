@@ -1,9 +1,9 @@
 from msgspec.structs import replace
 
-from gputop.model.metrics import GPU_METRICS
+from gputop.model.gpu import GRAPHED_GPU_METRICS
 from gputop.model.snapshot import Event
-from gputop_tui.charts import CAPTURE_MARK, Chart, draw_sparkline
-from gputop_tui.past import HistoryView
+from gputop_tui.monitor.charts import CAPTURE_MARK, Chart, draw_sparkline
+from gputop_tui.monitor.history_view import HistoryView
 from tests.fakes.host import snapshot_at
 
 
@@ -13,7 +13,7 @@ def test_a_small_chart_moves_every_third_sample_and_at_once_for_a_capture():
     def show(second, **changes):
         history.snapshot = replace(snapshot_at(second, 1, 1), **changes)
         history.add(history.snapshot)
-        arguments = history, history.snapshot.gpus[0], GPU_METRICS[0], 30
+        arguments = history, history.snapshot.gpus[0], GRAPHED_GPU_METRICS[0], 30
         return draw_sparkline(*arguments, 0), Chart(*arguments).draw(1)[0]
 
     for second in range(22):

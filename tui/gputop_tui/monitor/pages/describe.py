@@ -6,18 +6,18 @@ from typing import NamedTuple
 from gputop.base import units
 from gputop.base.units import format_bytes, format_count, format_int, format_pct, format_used_total
 from gputop.errors.warnings import ATTACHED_COST_NOTE
-from gputop.model.metrics import GPU_METRICS, HOST_METRICS, PROCESS_METRICS, Metric
+from gputop.model.gpu import GRAPHED_GPU_METRICS, Gpu, MigInstance, Severity
+from gputop.model.metrics import Metric
 from gputop.model.snapshot import (
-    Gpu,
-    MigInstance,
+    GRAPHED_HOST_METRICS,
+    PROCESS_METRICS,
     Process,
     RunState,
-    Severity,
     Snapshot,
     idle_message,
 )
 from gputop.present.monitor.columns import command_or_note, gpu_label, mig_label
-from gputop_tui.past import Subject
+from gputop_tui.monitor.history_view import Subject
 from gputop_tui.profile.capture.route import supports_kineto
 
 Field = tuple[str, str | None]  # a label and its text; one with no text is left out
@@ -144,7 +144,7 @@ def _describe_gpu(gpu: Gpu, snapshot: Snapshot) -> SubjectDetails:
     notices = [(Severity.ERROR, gpu.error)] if gpu.error else []
     notices += [(a.severity, a.message) for a in gpu.alerts if a.kind != "power_cap"]
     fields = _gpu_fields(gpu, [p for p in snapshot.processes if p.gpu == gpu.index])
-    return SubjectDetails(f"GPU {gpu_label(gpu)}", GPU_METRICS, notices, list(fields))
+    return SubjectDetails(f"GPU {gpu_label(gpu)}", GRAPHED_GPU_METRICS, notices, list(fields))
 
 
 def _describe_process(process: Process, snapshot: Snapshot) -> SubjectDetails:
@@ -186,7 +186,7 @@ def _describe_host(host: Snapshot) -> SubjectDetails:
         ("CUDA", host.cuda_version),
     ]
     notices = [(Severity.ERROR, warning) for warning in host.warnings]
-    return SubjectDetails(f"Host {host.host}", HOST_METRICS, notices, fields)
+    return SubjectDetails(f"Host {host.host}", GRAPHED_HOST_METRICS, notices, fields)
 
 
 def describe_subject(subject: Subject, snapshot: Snapshot) -> SubjectDetails:

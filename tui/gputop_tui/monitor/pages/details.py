@@ -6,14 +6,15 @@ from itertools import zip_longest
 from textual import events
 
 from gputop.history.series import MAX_HISTORY_S, subject_key
+from gputop.model.gpu import Gpu, Severity
 from gputop.model.metrics import Metric
-from gputop.model.snapshot import Gpu, Process, Severity, Snapshot
-from gputop_tui import keys
-from gputop_tui.charts import Chart, draw_large_chart
+from gputop.model.snapshot import Process, Snapshot
 from gputop_tui.drawing.styles import ACCENT, DIM, PLAIN, SELECTED, SEVERITY_MARKS
 from gputop_tui.drawing.text import TextLine, fit_width, title_rule, wrap_hanging
+from gputop_tui.keyboard import bindings
+from gputop_tui.monitor.charts import Chart, draw_large_chart
+from gputop_tui.monitor.history_view import HistoryView, Subject
 from gputop_tui.monitor.pages.describe import Field, describe_subject
-from gputop_tui.past import HistoryView, Subject
 from gputop_tui.widgets.pane import ListPane
 
 _ZOOM_SPANS_S = (0, 600, 3600, 6 * 3600, MAX_HISTORY_S)  # 0 is a chart's default span
@@ -39,7 +40,7 @@ def _find_index(subject: Subject, subjects: Sequence[Subject]) -> int | None:
 class DetailsPage(ListPane):
     """Lists a subject's notices, metrics and fields, under a chart of the selected metric."""
 
-    KEYS = keys.SCROLL_KEYS + keys.DETAILS_KEYS
+    KEYS = bindings.SCROLL_KEYS + bindings.DETAILS_KEYS
     HEADER_HEIGHT = 0
 
     def __init__(self, history: HistoryView, processes: Callable[[], list[Process]] = list) -> None:

@@ -7,9 +7,9 @@ from gputop.errors.failure import Failure, GputopError
 from gputop.linux.environment import EnvVariable
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
-from gputop_tui import keys
 from gputop_tui.drawing.styles import CAUTION, DIM, NEUTRAL, PLAIN
 from gputop_tui.drawing.text import TextLine, failure_lines, hard_wrap, wrap_paragraph
+from gputop_tui.keyboard import bindings
 from gputop_tui.widgets.text_page import TextPage
 
 
@@ -25,7 +25,7 @@ def _variable_lines(variable: EnvVariable, width: int) -> Iterator[TextLine]:
 class EnvironmentPage(TextPage):
     """Lists a process's variables. The collector masks the secrets until they are asked for."""
 
-    KEYS = keys.SCROLL_KEYS + keys.ENVIRONMENT_KEYS
+    KEYS = bindings.SCROLL_KEYS + bindings.ENVIRONMENT_KEYS
     hints = ("esc back", "v secrets", "↑↓ scroll", "/ filter")
 
     def __init__(self) -> None:

@@ -4,11 +4,12 @@ import heapq
 from collections.abc import Iterator
 
 from gputop.base.units import format_local_time
-from gputop.model.snapshot import Event, Severity
-from gputop_tui.charts import CAPTURE_MARK
+from gputop.model.gpu import Severity
+from gputop.model.snapshot import Event
 from gputop_tui.drawing.styles import BOLD, DIM, ERROR, SEVERITY_MARKS
 from gputop_tui.drawing.text import TextLine, fit_width, title_rule, wrap_hanging
-from gputop_tui.past import HistoryView
+from gputop_tui.monitor.charts import CAPTURE_MARK
+from gputop_tui.monitor.history_view import HistoryView
 from gputop_tui.widgets.pane import Pane, get_keymap
 from gputop_tui.widgets.text_page import TextPage
 

@@ -7,8 +7,8 @@ from rich.cells import cell_len
 
 from gputop.base.units import format_rough_time
 from gputop.model.config import Config
-from gputop.model.metrics import GPU_METRICS, Metric
-from gputop.model.snapshot import Gpu
+from gputop.model.gpu import GRAPHED_GPU_METRICS, Gpu
+from gputop.model.metrics import Metric
 from gputop.present.monitor.columns import (
     ALL_GPU_COLUMNS,
     Column,
@@ -17,14 +17,14 @@ from gputop.present.monitor.columns import (
     mig_label,
     select_columns,
 )
-from gputop_tui import charts
 from gputop_tui.drawing import styles
 from gputop_tui.drawing.text import TextLine, fit_width
-from gputop_tui.past import HistoryView
+from gputop_tui.monitor import charts
+from gputop_tui.monitor.history_view import HistoryView
 from gputop_tui.widgets.pane import ListPane
 
-_METRICS_BY_KEY = {metric.key: metric for metric in GPU_METRICS}
-_UTILIZATION = GPU_METRICS[0]
+_METRICS_BY_KEY = {metric.key: metric for metric in GRAPHED_GPU_METRICS}
+_UTILIZATION = GRAPHED_GPU_METRICS[0]
 _MIN_SPARKLINE_WIDTH = 7
 _DEFAULT_SPARKLINE_WIDTH = 24
 _MAX_ALERT_WIDTH = 20

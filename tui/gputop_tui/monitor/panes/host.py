@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from gputop.base.units import format_bytes, format_throughput
-from gputop.model.metrics import HOST_METRICS
-from gputop.model.snapshot import Snapshot
-from gputop_tui.charts import MIN_CHART_HEIGHT, draw_side_by_side, max_charts_per_row
+from gputop.model.snapshot import GRAPHED_HOST_METRICS, Snapshot
 from gputop_tui.drawing.text import TextLine, title_rule
-from gputop_tui.past import HistoryView
+from gputop_tui.monitor.charts import MIN_CHART_HEIGHT, draw_side_by_side, max_charts_per_row
+from gputop_tui.monitor.history_view import HistoryView
 from gputop_tui.widgets.pane import Pane
 
 
@@ -41,7 +40,9 @@ class HostPane(Pane):
             notes.append(f"swap {format_bytes(host.swap_used_bytes)}")
         lines = [title_rule("Host", notes, width, focused=False)]
         if height > MIN_CHART_HEIGHT:
-            metrics = [metric for metric in HOST_METRICS[:4] if metric.value(host) is not None]
+            metrics = [
+                metric for metric in GRAPHED_HOST_METRICS[:4] if metric.value(host) is not None
+            ]
             charts = [("", host, metric) for metric in metrics[: max_charts_per_row(width)]]
             lines += draw_side_by_side(self._history, charts, len(charts) or 1, width, height - 1)
         return lines

@@ -9,9 +9,9 @@ from textual import events
 from gputop.model.config import Config
 from gputop.model.snapshot import Process
 from gputop.present.monitor import columns
-from gputop_tui import keys
 from gputop_tui.drawing.styles import ACCENT, CAUTION, DIM, PLAIN, SELECTED
 from gputop_tui.drawing.text import TextLine, fit_width, title_rule, wrap_paragraph
+from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.panes import process_list
 from gputop_tui.monitor.panes.process_list import PROCESS_COLUMNS_BY_NAME
 from gputop_tui.widgets.pane import ListPane
@@ -56,7 +56,7 @@ def _command_width(widths: dict[_Column, int], width: int) -> int:
 class ProcessPane(ListPane):
     """The processes on the GPUs, to be sorted, filtered, marked or shown as a tree."""
 
-    KEYS = keys.LIST_KEYS + keys.PROCESS_KEYS
+    KEYS = bindings.LIST_KEYS + bindings.PROCESS_KEYS
     SEARCH_LABEL = "Filter processes"
     hints = (
         *("c capture", "C counters", "l live", "enter details", "s sort", "/ filter", "t tree"),

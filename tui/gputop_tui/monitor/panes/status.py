@@ -7,7 +7,8 @@ from textual import events
 
 from gputop.base import units
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import Severity, Snapshot
+from gputop.model.gpu import Severity
+from gputop.model.snapshot import Snapshot
 from gputop_tui.drawing.styles import ACCENT, BADGE, BOLD, DIM, ERROR, SELECTED, WARNING
 from gputop_tui.drawing.text import TextLine, failure_lines
 from gputop_tui.widgets.pane import Pane

@@ -8,9 +8,9 @@ from textual.binding import Binding, BindingType
 from gputop.base.units import format_pids
 from gputop.errors import warnings
 from gputop.errors.failure import Failure
-from gputop.model.capture_text import hold_warning
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
+from gputop.present.capture_text import hold_warning
 from gputop.present.monitor.columns import command_or_note
 from gputop_tui.drawing.text import fit_width
 from gputop_tui.profile.capture.route import supports_kineto

@@ -7,9 +7,9 @@ from gputop.base.units import SECOND, format_pids
 from gputop.errors.failure import Failure
 from gputop.errors.warnings import KINETO_EXIT_RISK
 from gputop.model.capture import CaptureStage
-from gputop.model.capture_text import format_capture_length, hold_warning
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
+from gputop.present.capture_text import format_capture_length, hold_warning
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD
 from gputop_tui.drawing.text import TextLine, failure_lines, title_rule, wrap_paragraph
 from gputop_tui.settings import Settings

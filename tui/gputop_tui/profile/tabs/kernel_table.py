@@ -5,9 +5,9 @@ from textual import events
 from gputop.base.units import format_pct_of
 from gputop.model.report import KernelTotal
 from gputop.present.units import format_us
-from gputop_tui import keys
 from gputop_tui.drawing.styles import DIM, PLAIN, SELECTED
 from gputop_tui.drawing.text import TextLine, wrap_paragraph
+from gputop_tui.keyboard import bindings
 from gputop_tui.profile.kernel_format import format_kernel_name, share_bar_width
 from gputop_tui.profile.tabs import Tab, TabRequested
 from gputop_tui.profile.tabs.tab_bar import draw_tab_bar, tab_at
@@ -29,7 +29,7 @@ def _format_columns(cells: tuple[str, ...], width: int) -> str:
 class KernelTable(ListPane):
     """The kernels by total time. Its cursor moves the timeline."""
 
-    KEYS = keys.LIST_KEYS + keys.KERNEL_KEYS
+    KEYS = bindings.LIST_KEYS + bindings.KERNEL_KEYS
     hints = (
         *("↑↓ choose", "n next call", "enter details", "/ search"),
         *("1 timeline", "2-7 tabs", "z enlarge"),

@@ -10,9 +10,9 @@ from textual.message import Message
 
 from gputop.base.units import format_count, format_ns, format_pids
 from gputop.present.report.headline import headline_facts
-from gputop_tui import keys
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, WARNING
 from gputop_tui.drawing.text import TextLine, elide_middle, fit_width, title_rule, wrap_paragraph
+from gputop_tui.keyboard import bindings
 from gputop_tui.profile.timeline import paint
 from gputop_tui.profile.timeline.lanes import TimelineLane
 from gputop_tui.profile.timeline.selection import selection_details, selection_summary
@@ -28,7 +28,7 @@ _ZOOM_FACTOR = 2.0
 class TimelinePane(Pane):
     """Draws a trace's lanes, and moves through them by keys and mouse."""
 
-    KEYS = keys.TIMELINE_KEYS
+    KEYS = bindings.TIMELINE_KEYS
     hints = (
         *("←→ pan", "+- zoom", "2-7 tabs", "c capture", "esc back", "/ search", "r range"),
         *("enter details", "↑↓ lane", "n next", "0 fit", "z enlarge"),

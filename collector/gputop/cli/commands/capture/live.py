@@ -11,9 +11,9 @@ from gputop.cli.output.capture_results import print_cupti_status
 from gputop.cli.output.console import print_failure, print_json, print_note, print_text
 from gputop.cli.signals import handle_exit_signals, run_until_pipe_closes
 from gputop.model.capture import CaptureInfo, CaptureTarget
-from gputop.model.capture_text import detach_unknown_message
 from gputop.model.kernel_rates import LiveKernels
-from gputop.present.table import align_columns
+from gputop.present.capture_text import detach_unknown_message
+from gputop.present.layout.align import align_columns
 from gputop.service.client import Client
 
 _MAX_ROWS = 10

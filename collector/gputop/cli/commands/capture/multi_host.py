@@ -16,7 +16,7 @@ from gputop.fleet.capture import MultiHostCapture, RankCapture
 from gputop.fleet.fleet import Fleet
 from gputop.fleet.host import WatchOptions
 from gputop.model.capture import CaptureStage
-from gputop.model.capture_text import format_capture_length
+from gputop.present.capture_text import format_capture_length
 from gputop.store.job_folder import prepare_job_folder
 
 # Every rank passes through the other stages, so those are printed with no host.

@@ -20,7 +20,7 @@ from gputop.model.combined import combined
 from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry
 from gputop.model.report import Report
 from gputop.model.trace import Trace
-from gputop.present.report.multi_host import find_straggler, format_multi_host_report, join_names
+from gputop.present.report.multi_host import format_multi_host_report, join_names, straggler_label
 from gputop.store.captures import SaveResult, parse_all, save_all
 from gputop.store.job_folder import move_previous_capture_aside, write_index
 from gputop.store.paths import capture_file_stem
@@ -115,7 +115,7 @@ class MultiHostResults:
             "folder": folder if self._traces else None,
             "earlier_folder": display_path(self._earlier) if self._earlier else None,
             **({"error": self._file_errors[0]} if self._file_errors else {}),
-            "straggler": find_straggler(report) if report else None,
+            "straggler": straggler_label(report) if report else None,
             "report": report,
         }
 

@@ -12,12 +12,12 @@ from gputop.cli.output.console import print_note
 from gputop.cli.signals import unwind_on_exit_signals
 from gputop.errors.failure import Failure
 from gputop.model.capture import CaptureStage, RawCapture
-from gputop.model.capture_text import detach_unknown_message, format_capture_length, hold_warning
+from gputop.present.capture_text import detach_unknown_message, format_capture_length, hold_warning
 from gputop.store.paths import check_writable, output_path
 
 
 def _preload_analysis() -> None:
-    for name in ("gputop.analysis.report", "gputop.present.text", "gputop.store.captures"):
+    for name in ("gputop.analysis.report", "gputop.present.layout.text", "gputop.store.captures"):
         importlib.import_module(name)
 
 

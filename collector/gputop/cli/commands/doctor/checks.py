@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from gputop.base.text import safe_text
 from gputop.cli.commands.doctor import Options
-from gputop.cli.doctor_checks import check_activity, check_gpus
 from gputop.cli.output.console import print_json
 from gputop.diagnose.doctor import check_machine, check_process
+from gputop.diagnose.snapshot_checks import check_activity, check_gpus
 from gputop.errors.failure import Failure, GputopError
 from gputop.model.check import Check, CheckStatus
 from gputop.model.snapshot import Snapshot
@@ -42,7 +42,7 @@ def _check_output_folder() -> Check:
     try:
         check_writable(path := new_capture_path(os.getpid()))
     except GputopError as error:
-        return Check.of("output", error.failure)
+        return Check.from_failure("output", error.failure)
     return Check("output", CheckStatus.OK, safe_text(f"Captures go to {path.parent}"))
 
 
@@ -69,7 +69,9 @@ def print_checks(options: Options) -> int:
     snapshot, connect_warnings = asyncio.run(_take_snapshot(options))
     cuda_major = int(snapshot.cuda_version.partition(".")[0]) if snapshot.cuda_version else None
     checks = [*check_gpus(snapshot), *check_machine(cuda_major), _check_output_folder()]
-    checks += (Check.of("collector", error, CheckStatus.WARNING) for error in connect_warnings)
+    checks += (
+        Check.from_failure("collector", error, CheckStatus.WARNING) for error in connect_warnings
+    )
     if pid := options.target_pid:
         process_checks = list(check_process(pid))
         checks += process_checks

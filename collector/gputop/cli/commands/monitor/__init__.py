@@ -31,10 +31,6 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
     api: bool
     recipe: Recipe
 
-    @property
-    def host(self) -> list[str]:  # SHIM
-        return list(self.fleet.hosts) if self.fleet else []
-
     @classmethod
     def from_args(cls, args: Namespace) -> "Options":
         recipe = capture.build_recipe(args)
@@ -107,8 +103,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Options) -> int:
     with fast_imports():
-        from gputop.cli import screen
         from gputop.cli.commands.monitor.text import print_snapshots
+        from gputop.cli.output import screen
 
     if screen.has_terminal() and not (
         options.count or options.json or options.csv or options.window_s

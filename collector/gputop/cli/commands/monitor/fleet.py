@@ -14,9 +14,9 @@ from gputop.fleet.table import FleetTable
 from gputop.fleet.targets import HostSelection
 from gputop.model.config import Config
 from gputop.model.snapshot import Snapshot
+from gputop.present.layout.align import align_columns
 from gputop.present.monitor.host_rows import HOST_COLUMNS, HostRow, sort_host_rows
 from gputop.present.monitor.snapshot_text import format_snapshot
-from gputop.present.table import align_columns
 
 _POLL_INTERVAL_S = 0.05
 

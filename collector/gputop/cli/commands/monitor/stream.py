@@ -10,7 +10,7 @@ from gputop.base import monotonic
 from gputop.base.text import safe_text
 from gputop.cli.commands.monitor import Options
 from gputop.cli.commands.monitor.text import SnapshotPrinter
-from gputop.cli.config import sampling_from_config
+from gputop.cli.options.config import sampling_from_config
 from gputop.cli.output.console import print_failure, print_note
 from gputop.cli.signals import run_until_pipe_closes
 from gputop.errors.failure import Failure

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gputop.cli.commands.monitor import Options
-from gputop.cli.config import resolve_config, sampling_from_config
+from gputop.cli.options.config import resolve_config, sampling_from_config
 from gputop.cli.output.console import print_json, print_note
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.errors.codes.fleet import FLEET_FAILURES

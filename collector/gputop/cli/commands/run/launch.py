@@ -38,7 +38,7 @@ def prepare_environment(kineto: bool) -> dict[str, str]:
     # Not os.environ, to which Python and gputop have added.
     environment = read_environment(Path("/proc/self"))
     if kineto:
-        from gputop.profiler.kineto import sidecar
+        from gputop.profiler.kineto.server import sidecar
 
         environment |= sidecar.start_sidecar(environment)
     # With --kineto too, since the agent serves a PyTorch that its own trace could crash.

@@ -19,7 +19,7 @@ from gputop.cli.output.console import print_note, report_exception
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.linux.sockets import UCRED_STRUCT
 from gputop.model.capture import MAX_TARGETS, CaptureTarget, RawCapture
-from gputop.model.capture_text import hold_warning
+from gputop.present.capture_text import hold_warning
 from gputop.profiler.inject import preload
 from gputop.service.client import Client, connect
 from gputop.store.paths import check_writable, output_path

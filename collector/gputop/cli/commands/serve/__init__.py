@@ -27,12 +27,14 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
     # Only dynolog's flags set these.
     embed_dcgm: bool
     dcgm_library: str | None = None
-    report_s: int | None = None  # the time between snapshots that are printed as JSON
+    json_interval_s: int | None = None  # the time between snapshots that are printed as JSON
 
     @classmethod
     def from_args(cls, args: Namespace) -> "Options":
         options = common.build_struct(cls, args, **translate_dynolog_flags(args))
-        if options.stdio and (options.dyno_port or options.report_s or options.owners_attach):
+        if options.stdio and (
+            options.dyno_port or options.json_interval_s or options.owners_attach
+        ):
             raise UsageError("--stdio serves one client, and nothing else")
         if options.stdio and options.prometheus:
             raise UsageError("--prometheus does not go with --stdio, which serves one client")

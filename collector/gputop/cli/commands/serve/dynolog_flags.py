@@ -126,5 +126,5 @@ def translate_dynolog_flags(args: Namespace) -> dict[str, object]:
     if flags.get("use_JSON"):
         host_s = intervals_s[_HOST_INTERVAL_FLAG]
         gpu_s = intervals_s[_GPU_INTERVAL_FLAG]
-        options.update(report_s=min(host_s, gpu_s) if monitors_gpus else host_s)
+        options.update(json_interval_s=min(host_s, gpu_s) if monitors_gpus else host_s)
     return options

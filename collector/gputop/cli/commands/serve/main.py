@@ -10,13 +10,12 @@ from functools import partial
 from gputop.base import log
 from gputop.base.suppress import log_errors
 from gputop.cli.commands.serve import Options
-from gputop.cli.config import resolve_config, sampling_from_config
+from gputop.cli.options.config import resolve_config, sampling_from_config
 from gputop.cli.output.console import print_failure, print_json
 from gputop.cli.signals import handle_exit_signals
 from gputop.linux.blocking import run_in_daemon_thread
 from gputop.linux.sockets import raise_open_file_limit
 from gputop.model.config import Config
-from gputop.model.dcgm import AUTO, EMBEDDED
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Snapshot
 from gputop.profiler.kineto.address import KinetoAddress
@@ -25,6 +24,7 @@ from gputop.service.server.collector import Collector
 from gputop.service.server.kineto_polls import PollServerSupervisor
 from gputop.service.server.listener import listen
 from gputop.service.server.users import UserPolicy
+from gputop.sources.dcgm.option import AUTO, EMBEDDED
 from gputop.sources.local import LiveSource
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ async def _serve(options: Options, config: Config) -> None:
             await stack.enter_async_context(dyno)
             addresses.append(f"on port {port} for dyno")
         if options.prometheus:  # only then is prometheus-client loaded
-            from gputop.service.exporter.pages import MetricsCache
+            from gputop.service.exporter.cache import MetricsCache
             from gputop.service.exporter.server import serve_metrics
 
             host, port = options.prometheus
@@ -85,8 +85,8 @@ async def _serve(options: Options, config: Config) -> None:
             addresses.append(f"on port {port} of {host or 'every address'} for Prometheus")
         logger.info("listening at %s", ", and ".join(addresses))
         background = [polls.run(), _warn_if_no_driver(collector)]
-        if options.report_s:
-            background.append(_print_json_snapshots(collector, options.report_s))
+        if options.json_interval_s:
+            background.append(_print_json_snapshots(collector, options.json_interval_s))
         for coroutine in background:
             stack.callback(asyncio.create_task(coroutine).cancel)
         await stop.wait()

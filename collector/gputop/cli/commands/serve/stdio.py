@@ -9,7 +9,7 @@ from functools import partial
 
 from gputop.base.suppress import log_errors
 from gputop.cli.commands.serve import Options
-from gputop.cli.config import resolve_config, sampling_from_config
+from gputop.cli.options.config import resolve_config, sampling_from_config
 from gputop.cli.output.console import report_failure
 from gputop.cli.signals import handle_exit_signals
 from gputop.errors.failure import make_failure

@@ -8,8 +8,8 @@ from gputop.model.capture import CaptureTarget, RawCapture
 from gputop.profiler.agent.live import LiveEvents
 from gputop.profiler.agent.session import CaptureItems
 from gputop.service.server.collector import Collector
+from gputop.service.server.demo.source import DemoSource
 from gputop.service.workers.tasks import CaptureBackend
-from gputop.sources.replay import ReplaySource
 
 DEMO_DATA_DIR = Path(__file__).parent
 
@@ -41,5 +41,5 @@ def _replay_live_windows(
 
 
 def start_demo_collector(interval_s: float) -> Collector:
-    source = ReplaySource(DEMO_DATA_DIR / "snapshots.jsonl.gz")
+    source = DemoSource(DEMO_DATA_DIR / "snapshots.jsonl.gz")
     return Collector(interval_s, source, CaptureBackend(_replay_capture, _replay_live_windows))

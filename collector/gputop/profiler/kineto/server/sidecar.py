@@ -15,7 +15,7 @@ from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux import procfs, pytorch
 from gputop.profiler.kineto.address import KinetoAddress
-from gputop.profiler.kineto.poll_server import PollServer
+from gputop.profiler.kineto.server.poll_server import PollServer
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _serve_until_job_exits(server: PollServer, pid: int | None) -> None:
             if now.start_ticks != first.start_ticks:
                 break
             time.sleep(_CHECK_INTERVAL_S)
-            if not server.running:  # something has cleaned /tmp
+            if not server.is_running:  # something has cleaned /tmp
                 with log_errors(logger, "restart the poll server", OSError):
                     os.makedirs(server.address.folder, 0o700, exist_ok=True)
                     if os.lstat(server.address.folder).st_uid == os.geteuid():

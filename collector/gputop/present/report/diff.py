@@ -1,21 +1,21 @@
 """Lays out the difference between two traces as plain text."""
 
 from gputop.base.units import UNKNOWN, format_count
-from gputop.cli.ascii import to_ascii
-from gputop.model.diff import Change, Diff, DurationStats, Verdict
+from gputop.model.diff import Change, ChangeVerdict, Diff, DurationStats
+from gputop.present.ascii import to_ascii
 from gputop.present.blocks import ReportTable, TableRow, TextBlock
-from gputop.present.text import MAX_ROWS, format_blocks
+from gputop.present.layout.text import MAX_ROWS, format_blocks
 from gputop.present.units import format_signed_us, format_us
 
 _HEADINGS = ("CHANGE", "", "BEFORE", "AFTER", "CALLS", "KERNEL")
 _SECTION_TITLES = {
-    Verdict.SLOWER: "Slower",
-    Verdict.FASTER: "Faster",
-    Verdict.MORE_CALLS: "Called more often",
-    Verdict.FEWER_CALLS: "Called less often",
-    Verdict.NEW: "New",
-    Verdict.MISSING: "Missing",
-    Verdict.UNSURE: "Ran too seldom to judge",
+    ChangeVerdict.SLOWER: "Slower",
+    ChangeVerdict.FASTER: "Faster",
+    ChangeVerdict.MORE_CALLS: "Called more often",
+    ChangeVerdict.FEWER_CALLS: "Called less often",
+    ChangeVerdict.NEW: "New",
+    ChangeVerdict.MISSING: "Missing",
+    ChangeVerdict.UNSURE: "Ran too seldom to judge",
 }
 
 
@@ -46,7 +46,7 @@ def _change_row(change: Change, ascii_only: bool) -> TableRow:
 
 
 def _format_summary(title: str, change: Change) -> str:
-    if change.verdict == Verdict.SAME:
+    if change.verdict == ChangeVerdict.SAME:
         verdict = "within the noise"
     else:
         verdict = _format_relative_change(change) or change.verdict
@@ -60,12 +60,12 @@ def format_diff(result: Diff, show_all: bool, ascii_only: bool) -> str:
         lines += [_format_summary("Step", result.step), _format_summary("Idle", result.idle), ""]
     if result.warnings:
         lines += format_blocks([TextBlock("Warnings", result.warnings)])
-    sections = _SECTION_TITLES | ({Verdict.SAME: "Within the noise"} if show_all else {})
+    sections = _SECTION_TITLES | ({ChangeVerdict.SAME: "Within the noise"} if show_all else {})
     for verdict, title in sections.items():
         rows = [_change_row(c, ascii_only) for c in result.kernels if c.verdict == verdict]
         table = ReportTable(title, _HEADINGS, rows, f"per {result.per}")
         lines += format_blocks([table], None if show_all else MAX_ROWS, "--all lists them")
-    same = sum(change.verdict == Verdict.SAME for change in result.kernels)
+    same = sum(change.verdict == ChangeVerdict.SAME for change in result.kernels)
     lines.append(
         f"Within the noise: {same:,} of {format_count(len(result.kernels), 'kernel')}. "
         f"± is the standard deviation between {result.per}s."

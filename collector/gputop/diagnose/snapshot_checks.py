@@ -7,13 +7,14 @@ from gputop.diagnose import hang
 from gputop.errors.failure import make_failure
 from gputop.model.check import Check, CheckStatus
 from gputop.model.diagnosis import GpuActivity
-from gputop.model.snapshot import Severity, Snapshot
+from gputop.model.gpu import Severity
+from gputop.model.snapshot import Snapshot
 
 
 def check_gpus(snapshot: Snapshot) -> Iterator[Check]:
     """Check the driver, then each GPU's health, then which metrics are missing."""
     if snapshot.error:
-        yield Check.of("driver", snapshot.error)
+        yield Check.from_failure("driver", snapshot.error)
         return
     versions = f"{snapshot.driver_version}, for CUDA up to {snapshot.cuda_version}"
     count = format_count(len(snapshot.gpus), "GPU")
@@ -52,4 +53,4 @@ def check_activity(snapshot: Snapshot, pid: int) -> Check:
         message = "The driver does not say whether it is running kernels."
         return Check("activity", CheckStatus.UNKNOWN, message)
     failure = make_failure("no_kernels", pid=pid, window="the last second")
-    return Check.of("activity", failure, CheckStatus.WARNING)
+    return Check.from_failure("activity", failure, CheckStatus.WARNING)

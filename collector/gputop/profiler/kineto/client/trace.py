@@ -24,10 +24,10 @@ from gputop.model.capture import (
 from gputop.profiler.inject.permission import open_process
 from gputop.profiler.kineto import route
 from gputop.profiler.kineto.address import TraceRequest
+from gputop.profiler.kineto.client.connection import not_polling_error
+from gputop.profiler.kineto.client.output import TraceOutput, open_named_output, open_temp_output
+from gputop.profiler.kineto.client.tracking import RequestTracker, Stages
 from gputop.profiler.kineto.config import LOG_FILE_KEY, KinetoConfig, config_from_recipe
-from gputop.profiler.kineto.connection import not_polling_error
-from gputop.profiler.kineto.follow import RequestTracker, Stages
-from gputop.profiler.kineto.output import TraceOutput, open_named_output, open_temp_output
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,11 @@ def _wait_for_torch_import(
         return not (polls or pytorch.is_loaded(job.pid) or pytorch.helper_role(job.pid))
 
     deadline = time.monotonic() + timeout_s
-    if pytorch.USE_DAEMON_ENV not in job.environment() or job.has_context() or not is_starting():
+    if (
+        pytorch.USE_DAEMON_ENV not in job.environment()
+        or job.has_cuda_context()
+        or not is_starting()
+    ):
         return
     yield CaptureStage.POLLING
     while not cancelled.wait(_IMPORT_POLL_S) and is_starting():
@@ -117,7 +121,7 @@ def capture(
             text = config_from_recipe(recipe, duration_ns, output.path).to_text()
             # By iterations the start time counts only in a job that has never stepped, which would
             # fall back on a duration. A time that is past makes it refuse instead.
-            request = TraceRequest(job.pids(), job.start_ticks, text, lead_s=0.0)
+            request = TraceRequest(job.namespace_pids(), job.start_ticks, text, lead_s=0.0)
             if not recipe.iterations:
                 request = replace(
                     request,
@@ -149,7 +153,7 @@ def serve_dyno_request(
         route.check_traces_safely(job, ", ".join(config.kineto_flags))
         with open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output:
             tracker = RequestTracker(job, route.find_poll_address(job), output, wait_s, cancelled)
-            request = TraceRequest(job.pids(), job.start_ticks, config.to_text())
+            request = TraceRequest(job.namespace_pids(), job.start_ticks, config.to_text())
             if not (yield from tracker.follow(request)) or config.memory_snapshot:
                 return
             output.move_to_actual_path()

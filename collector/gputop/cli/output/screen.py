@@ -5,8 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gputop.base import log
-from gputop.cli.config import config_error, config_path, resolve_config, sampling_from_config
 from gputop.cli.options.common import ConfigOptions
+from gputop.cli.options.config import (
+    config_error,
+    config_path,
+    resolve_config,
+    sampling_from_config,
+)
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.model.config import Config
 
@@ -20,7 +25,7 @@ def has_terminal() -> bool:
 
 def resolve_tui_config(options: ConfigOptions) -> Config:
     """Resolve the config and check its key bindings too, which only the app knows."""
-    from gputop_tui.keymap import Keymap, KeymapError
+    from gputop_tui.keyboard.keymap import Keymap, KeymapError
 
     config = resolve_config(options)
     try:
@@ -33,7 +38,7 @@ def resolve_tui_config(options: ConfigOptions) -> Config:
 def show_monitor(options: "monitor.Options") -> int:
     with fast_imports():
         import_asyncio_without_ssl()
-        from gputop_tui.launch import run_tui
+        from gputop_tui.run import run_tui
         from gputop_tui.settings import Settings
 
     config = resolve_tui_config(options)
@@ -58,7 +63,7 @@ def show_monitor(options: "monitor.Options") -> int:
 
 
 def show_traces(paths: list[Path], config: Config) -> int:
-    from gputop_tui.launch import run_tui
+    from gputop_tui.run import run_tui
     from gputop_tui.settings import Settings
 
     with log.keep_off_terminal():

@@ -17,13 +17,13 @@ from gputop.linux import procfs
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import CaptureStage
 from gputop.profiler.kineto.address import KinetoAddress, PollStatus, TraceRequest
-from gputop.profiler.kineto.config import ITERATIONS_KEY, KinetoConfig, parse_config
-from gputop.profiler.kineto.connection import (
+from gputop.profiler.kineto.client.connection import (
     RequestConnection,
     address_in_use_error,
     not_polling_error,
 )
-from gputop.profiler.kineto.output import TraceOutput
+from gputop.profiler.kineto.client.output import TraceOutput
+from gputop.profiler.kineto.config import ITERATIONS_KEY, KinetoConfig, parse_config
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class RequestTracker:
         self._was_busy = False
         if config.by_iterations:
             self.start_s = self.end_s = time.time()
-            timeout_s = self.wait_s + _TIMEOUT_PER_ITERATION_S * config.number(ITERATIONS_KEY)
+            timeout_s = self.wait_s + _TIMEOUT_PER_ITERATION_S * config.get_int(ITERATIONS_KEY)
         else:
             self.start_s = config.start_s(time.time())
             self.end_s = self.start_s + config.duration_s

@@ -20,7 +20,7 @@ from gputop.profiler.kineto.address import (
     PollStatus,
     TraceRequest,
 )
-from gputop.profiler.kineto.poll_server import PollServer
+from gputop.profiler.kineto.server.poll_server import PollServer
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,10 @@ def _check_reachable(job: ProcessHandle, address: KinetoAddress) -> None:
                 "have at the same path.",
             )
         return
-    with log_errors(logger, "open the poll folder", OSError), job.folder(address.folder) as theirs:
+    with (
+        log_errors(logger, "open the poll folder", OSError),
+        job.open_folder(address.folder) as theirs,
+    ):
         is_absolute = os.path.isabs(address.folder)
         if is_absolute and os.path.samestat(os.fstat(theirs), os.stat(address.folder)):
             return
@@ -72,7 +75,7 @@ def _try_connect(job: ProcessHandle, address: KinetoAddress) -> socket.socket | 
             connection.connect(address.request_socket)
             return connection
         with (
-            job.folder(address.folder) as folder,
+            job.open_folder(address.folder) as folder,
             pin_socket_file(f"/proc/self/fd/{folder}/{REQUEST_SOCKET_NAME}") as name,
         ):
             connection.connect(name)

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from gputop.errors.failure import GputopError
-from gputop.model.capture_text import detach_unknown_message
+from gputop.present.capture_text import detach_unknown_message
 from gputop_tui.app import GputopApp
 from gputop_tui.settings import Settings
 
@@ -50,7 +50,7 @@ def run_tui(settings: Settings) -> int:
     if not os.isatty(1):  # it hung up, and Python would fail to flush Textual's last frame
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    for path in app.saved:
+    for path in app.saved_paths:
         print(f"Saved {path}", flush=True)
     remote = app.fleet_screen.host_screen if app.fleet_screen else None
     host = remote.remote_host.target.host if remote else None

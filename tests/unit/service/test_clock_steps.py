@@ -15,18 +15,19 @@ from gputop.errors.failure import GputopError
 from gputop.history.player import RecordingPlayer
 from gputop.history.recording import RecordingReader, SeekableRecordingReader
 from gputop.linux.procfs import read_stat
-from gputop.model.metrics import GPU_METRICS
-from gputop.model.snapshot import Gpu, Process, Snapshot
-from gputop.profiler.kineto import follow, wire
+from gputop.model.gpu import GRAPHED_GPU_METRICS, Gpu
+from gputop.model.snapshot import Process, Snapshot
 from gputop.profiler.kineto.address import TraceRequest
+from gputop.profiler.kineto.client import tracking
 from gputop.profiler.kineto.config import parse_config
-from gputop.profiler.kineto.datagrams import Sender
-from gputop.profiler.kineto.registry import PollerRegistry
+from gputop.profiler.kineto.server import wire
+from gputop.profiler.kineto.server.poll_socket import Sender
+from gputop.profiler.kineto.server.registry import PollerRegistry
 from gputop.service.server.sampler import Sampler
 from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.local import LiveSource
-from gputop_tui.charts import draw_large_chart
-from gputop_tui.past import HistoryView
+from gputop_tui.monitor.charts import draw_large_chart
+from gputop_tui.monitor.history_view import HistoryView
 from tests.fakes.host import START
 
 HOLDER = Process(7, 0, gpu_memory_bytes=8 << 30, sm_pct=0, start_ticks=1, type="compute")
@@ -74,7 +75,7 @@ def test_graphs_stay_whole_and_their_axis_follows_the_clock(step_s):
     past = HistoryView(1)
     for past.snapshot in judged(step_s):
         past.add(past.snapshot)
-    (gpu,), metric = past.snapshot.gpus, GPU_METRICS[0]
+    (gpu,), metric = past.snapshot.gpus, GRAPHED_GPU_METRICS[0]
     assert past.series(gpu, metric, 40, 1) == list(range(1, 41))
     assert [event.monotonic_s - START for event in past.events] == [10, 10, 35]
     lines, _ = draw_large_chart(past, gpu, metric, 0, 80, 10)
@@ -88,7 +89,7 @@ async def test_a_recording_plays_through_a_step_and_without_the_monotonic_clock(
         player.seek(99)
         last = await player.snapshot()
         recording.close()
-        track = player.history.of(last.gpus[0])
+        track = player.history.track_for(last.gpus[0])
         return player.length_s, track.series("utilization_pct", last.steady_time, 1, 40)
 
     wall_only = msgspec.to_builtins(list(judged(0)))
@@ -125,8 +126,8 @@ def test_a_poller_is_kept_and_its_start_time_is_the_wall_clocks(set_clock, monke
     monkeypatch.setattr(wire, "decode", lambda _: SimpleNamespace(busy=False))
     registry.handle_datagram(b"", Sender(b"", pid, os.getuid(), time.time() - 2))
     set_clock()
-    registry.sweep()
-    registry.place(
+    registry.drop_stale()
+    registry.add_request(
         TraceRequest([pid], read_stat(pid).start_ticks, "A=1", lead_s=5), os.getuid(), id
     )
     registry.handle_datagram(b"", Sender(b"", pid, os.getuid(), time.time() + 0.2))
@@ -146,7 +147,7 @@ def test_the_wait_for_a_trace_is_neither_cut_short_nor_prolonged(set_clock, monk
 
     output = SimpleNamespace(partial_size=None, finished=False, check_writable=lambda: None)
     job = SimpleNamespace(pid=1, is_alive=lambda: True)
-    follower = follow.RequestTracker(job, None, output, 10, threading.Event())
+    follower = tracking.RequestTracker(job, None, output, 10, threading.Event())
     config = parse_config(f"PROFILE_START_TIME={wall * 1000:.0f}\nACTIVITIES_DURATION_MSECS=900")
     with pytest.raises(GputopError):
         for _ in follower._await_file(SimpleNamespace(listen=listen), config):

@@ -77,7 +77,7 @@ class TraceOutput:
         self.path = path
         self._job = job
         self._fix = fix
-        pid = job.pids()[-1]
+        pid = job.namespace_pids()[-1]
         default = default_trace_path(pid)
         relative = path_with_pid(path, pid) if path else default
         self.actual_path = os.path.join(os.readlink(job.proc / "cwd"), relative)
@@ -93,7 +93,7 @@ class TraceOutput:
 
     def _watch(self, path: str, stack: ExitStack, owner: int | None = None) -> _WatchedFile:
         folder, name = os.path.split(path)
-        return _WatchedFile(stack.enter_context(self._job.folder(folder)), name, owner)
+        return _WatchedFile(stack.enter_context(self._job.open_folder(folder)), name, owner)
 
     def unwritable_error(self, cause: str) -> GputopError:
         facts = {"pid": self._job.pid, "path": self.actual_path, "cause": cause, "fix": self._fix}
@@ -211,7 +211,7 @@ def open_temp_output(job: ProcessHandle) -> Iterator[TraceOutput]:
         try:
             if re.search(r"[=#\n]|\.\.|\.json|^[^/]", parent):
                 raise OSError("Kineto takes only a full path with no =, #, .. or .json in it")
-            folder = stack.enter_context(job.folder(parent))
+            folder = stack.enter_context(job.open_folder(parent))
             os.mkdir(name, 0o700, dir_fd=folder)
         except OSError as error:
             facts = {"path": parent, "cause": error.strerror or error, "fix": _TEMP_OUTPUT_FIX}

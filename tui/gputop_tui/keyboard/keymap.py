@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from textual.keys import REPLACED_KEYS, key_to_character
 
-from gputop_tui import keys
+from gputop_tui.keyboard import bindings
 
 # The config's name for an action, and Textual's name for its default key.
 DEFAULT_KEYS = {
@@ -60,7 +60,7 @@ class Keymap:
             self._default_to_custom.setdefault("C", "(none)")
         taken = {
             _config_key_name(name): binding.description
-            for section in keys.HELP_SECTIONS.values()
+            for section in bindings.HELP_SECTIONS.values()
             for binding in section
             for names in binding.actions
             for name in names.split(",")

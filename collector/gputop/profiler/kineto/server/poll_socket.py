@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gputop.base.suppress import log_errors
 from gputop.linux.sockets import UCRED_STRUCT, pin_socket_file
-from gputop.profiler.kineto.wire import MAX_DATAGRAM_BYTES
+from gputop.profiler.kineto.server.wire import MAX_DATAGRAM_BYTES
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from rich.style import Style
 
 from gputop.base.units import format_local_time, format_rough_time
 from gputop.history.series import subject_key
+from gputop.model.gpu import Gpu
 from gputop.model.metrics import Metric
-from gputop.model.snapshot import Gpu
 from gputop_tui.drawing.styles import BOLD, DIM, PLAIN
 from gputop_tui.drawing.text import LEVEL_GLYPHS, TextLine, fit_width
-from gputop_tui.past import HistoryView, Subject
+from gputop_tui.monitor.history_view import HistoryView, Subject
 
 CAPTURE_MARK = "◆"
 MIN_CHART_HEIGHT = 4

@@ -7,8 +7,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 from gputop.present.blocks import ReportBlock, ReportTable, RooflinePlot, TextBlock
+from gputop.present.layout.align import align_columns, cell_width
 from gputop.present.layout.roofline import format_roofline
-from gputop.present.table import align_columns, cell_width
 from gputop.present.units import format_us
 
 MAX_ROWS = 10
@@ -89,7 +89,3 @@ def format_blocks(
                 title = _format_title(block.title, block.subtitle)
                 lines += [title, *format_roofline(block, _text_width()), ""]
     return lines
-
-
-format_tables = format_text_blocks = format_blocks  # SHIM
-FLOPS_HINT = "add --metrics flops"  # SHIM

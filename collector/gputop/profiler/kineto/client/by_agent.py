@@ -18,8 +18,8 @@ from gputop.model.capture import (
 from gputop.model.trace import Trace
 from gputop.profiler.agent.session import CaptureOptions, capture
 from gputop.profiler.inject.permission import open_process
+from gputop.profiler.kineto.client.output import open_named_output
 from gputop.profiler.kineto.config import LOG_FILE_KEY, START_TIME_KEY, KinetoConfig
-from gputop.profiler.kineto.output import open_named_output
 from gputop.profiler.start_barrier import StartBarrier
 
 
@@ -34,7 +34,7 @@ def serve_dyno_request(
     if not MIN_WINDOW_NS <= duration_ns <= MAX_WINDOW_NS:
         cause = f"the agent, which this job's PyTorch needs, takes {MAX_WINDOW_NS // SECOND} s"
         raise GputopError("bad_request", cause=f"{cause} at most, and 1 ms at least")
-    start_ns = config.number(START_TIME_KEY) * MILLISECOND
+    start_ns = config.get_int(START_TIME_KEY) * MILLISECOND
     options = CaptureOptions(barrier=StartBarrier(), gated=True)
     with (
         open_process(target.pid, target.start_ticks) as job,

@@ -10,10 +10,10 @@ from gputop.base import monotonic
 from gputop.errors.failure import GputopError
 from gputop.linux.privileges import check_owner, read_rights
 from gputop.linux.procfs import process_age_s, read_stat
-from gputop.profiler.kineto import wire
 from gputop.profiler.kineto.address import PollStatus, TraceRequest
 from gputop.profiler.kineto.config import START_TIME_KEY, KinetoConfig, parse_config
-from gputop.profiler.kineto.datagrams import Sender
+from gputop.profiler.kineto.server import wire
+from gputop.profiler.kineto.server.poll_socket import Sender
 
 logger = logging.getLogger(__name__)
 
@@ -70,12 +70,12 @@ class PollerRegistry:
     def has_request(self, pid: int) -> bool:
         return pid in self._requests
 
-    def sweep(self) -> None:
+    def drop_stale(self) -> None:
         """Forget the processes that have ended or stopped polling."""
         oldest = monotonic.now() - _POLLER_TIMEOUT_S
         self._pollers = {p.pid: p for p in self.pollers() if p.last_poll_s > oldest}
 
-    def place(self, request: TraceRequest, uid: int, send_status: StatusCallback) -> int:
+    def add_request(self, request: TraceRequest, uid: int, send_status: StatusCallback) -> int:
         """Queue a user's request, and return the pid by which to remove it. Raises GputopError."""
         stats = ((pid, read_stat(pid)) for pid in request.pids[:32])
         pid = next((p for p, stat in stats if stat and stat.start_ticks == request.start_ticks), 0)

@@ -15,10 +15,11 @@ from gputop.errors.failure import Failure, ProcessState
 from gputop.fleet.remote_client import validate_reply
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
+from gputop.formats.untrusted import are_sanitized, decode_untrusted
 from gputop.history.recording import RecordingReader
 from gputop.model.capture import CaptureInfo
-from gputop.model.snapshot import Alert, Process, Snapshot
-from gputop.model.validate import are_sanitized, decode_untrusted
+from gputop.model.gpu import Alert
+from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
 from tests.fakes.fleet import sample_of
 from tests.fakes.host import snapshot_at
@@ -46,12 +47,12 @@ def test_a_recording(tmp_path, host):
 
 
 def test_another_host():
-    masked = validate_reply(protocol.Sample(snapshot("node1")))
+    masked = validate_reply(protocol.SnapshotUpdate(snapshot("node1")))
     assert MARK not in repr(masked)
     assert validate_reply(masked) is masked
-    assert validate_reply(protocol.Done(1, 7, INFO)).info.command == MASKED
+    assert validate_reply(protocol.CaptureDone(1, 7, INFO)).info.command == MASKED
     error = Failure("gpu_stuck", "Stuck.", "Wait.", (ProcessState(7, COMMAND),))
-    assert validate_reply(protocol.Failed(1, 7, error)).error.processes[0].command == MASKED
+    assert validate_reply(protocol.CaptureFailed(1, 7, error)).error.processes[0].command == MASKED
 
 
 def test_a_capture_that_is_opened_and_saved_again(tmp_path):
@@ -101,4 +102,4 @@ def test_the_quick_check_passes_only_what_the_full_one_leaves_alone(index, text,
     changed = replace(GOOD, **changes[index])
     safe = decode_untrusted(msgspec.json.encode(changed), Snapshot)
     assert are_sanitized([GOOD])
-    assert validate_reply(protocol.Sample(changed)).snapshot == safe
+    assert validate_reply(protocol.SnapshotUpdate(changed)).snapshot == safe

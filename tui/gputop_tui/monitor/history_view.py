@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from gputop.history.events import EventLog
 from gputop.history.series import History, MetricTrack, SubjectKey, subject_key
+from gputop.model.gpu import Gpu
 from gputop.model.metrics import Metric
-from gputop.model.snapshot import Event, Gpu, Process, Snapshot
+from gputop.model.snapshot import Event, Process, Snapshot
 
 _DEFAULT_CHART_SAMPLES = 120
 _MAX_SAMPLES_PER_COLUMN = 4

@@ -18,8 +18,8 @@ from gputop.errors.failure import GputopError
 from gputop.linux.sockets import SocketBinding, is_trusted_uid, read_peer_credentials
 from gputop.profiler.kineto.address import REQUEST_FINISHED, KinetoAddress, PollStatus, TraceRequest
 from gputop.profiler.kineto.config import MAX_CONFIG_BYTES, parse_config
-from gputop.profiler.kineto.datagrams import PollSocket, Sender
-from gputop.profiler.kineto.registry import PollerRegistry
+from gputop.profiler.kineto.server.poll_socket import PollSocket, Sender
+from gputop.profiler.kineto.server.registry import PollerRegistry
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class PollServer:
         stack.callback(self._bindings[-1].release)
 
     @property
-    def running(self) -> bool:
+    def is_running(self) -> bool:
         """Whether it still answers. It stops by itself if its socket files are taken or removed."""
         return self._thread.is_alive()
 
@@ -100,7 +100,7 @@ class PollServer:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _SWEEP_INTERVAL_S)
             self._changed.clear()
-            self.registry.sweep()
+            self.registry.drop_stale()
             if not all(binding.is_held() for binding in self._bindings):
                 break
         server.close()
@@ -136,7 +136,7 @@ class PollServer:
             line = await asyncio.wait_for(reader.readline(), _REQUEST_TIMEOUT_S)
             request = msgspec.json.decode(line, type=TraceRequest)
             parse_config(request.config + " " * _START_TIME_LINE_BYTES)
-            pid = self.registry.place(request, uid, send_status)
+            pid = self.registry.add_request(request, uid, send_status)
             last = b""
             try:
                 last = await reader.readline()

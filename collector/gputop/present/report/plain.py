@@ -3,11 +3,11 @@
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
 from gputop.model.trace import Trace
+from gputop.present.layout.text import MAX_COUNTER_ROWS, MAX_ROWS, format_blocks
 from gputop.present.report import tables
 from gputop.present.report.counters import counter_blocks, counter_tables
 from gputop.present.report.headline import describe_trace, headline_facts
 from gputop.present.report.paragraphs import text_blocks
-from gputop.present.text import MAX_COUNTER_ROWS, MAX_ROWS, format_blocks
 
 _MAX_GRAPH_TABLES = 3
 _MAX_COUNTER_TABLES = 3

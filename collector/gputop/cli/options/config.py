@@ -14,10 +14,10 @@ from gputop.cli.options.values import parse_dcgm_source, parse_interval
 from gputop.errors.failure import GputopError
 from gputop.linux.files import FileTooLargeError, read_text
 from gputop.model.config import PANES, THEMES, ColumnsConfig, Config
-from gputop.model.dcgm import validate_dcgm_option
-from gputop.model.metrics import GPU_METRICS
+from gputop.model.gpu import GRAPHED_GPU_METRICS
 from gputop.model.sampling import DCGM_ENV, SamplingOptions
 from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.sources.dcgm.option import validate_dcgm_option
 
 _MAX_FILE_BYTES = 1 << 20
 _DOCS_HINT = "docs/keys.md lists every key."
@@ -77,7 +77,7 @@ def _choice_fields(config: Config) -> Iterator[tuple[str, Collection[str], Colle
     process_columns = [column.name for column in ALL_PROCESS_COLUMNS]
     yield "theme", [config.theme], THEMES
     yield "panes", config.panes, PANES
-    yield "graphs", config.graphs, [metric.key for metric in GPU_METRICS]
+    yield "graphs", config.graphs, [metric.key for metric in GRAPHED_GPU_METRICS]
     yield "sort", [config.sort.removeprefix("-")], process_columns
     yield "columns.gpu", config.columns.gpu, [column.name for column in ALL_GPU_COLUMNS]
     yield "columns.process", config.columns.process, process_columns

@@ -79,13 +79,13 @@ class RequestOutcomes:
     def add(self, event: protocol.CaptureEvent) -> None:
         """Take an event of a pending process. Raises InvalidCaptureError for a bad one."""
         match event:
-            case protocol.Events():
+            case protocol.CaptureChunk():
                 self.pending[event.pid].add_chunk(event.chunk)
-            case protocol.Part():
+            case protocol.TraceFilePart():
                 self.pending[event.pid].add_file_part(event.content)
-            case protocol.Done():
+            case protocol.CaptureDone():
                 self._outcomes[event.pid] = self.pending.pop(event.pid).finish(event.info)
-            case protocol.Failed():
+            case protocol.CaptureFailed():
                 del self.pending[event.pid]
                 self._outcomes[event.pid] = event.error
 

@@ -9,7 +9,7 @@ import msgspec
 from gputop.model.snapshot import Snapshot
 
 
-class ReplaySource:
+class DemoSource:
     """Plays one of our own gzipped recordings in a loop, a line for each sample."""
 
     has_late_call = False

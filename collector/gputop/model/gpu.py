@@ -271,4 +271,4 @@ ALL_GPU_METRICS = (
     Metric("mig_enabled", "1 if MIG is on",
         nvml=NvmlQuery("MigMode", convert=lambda pair: bool(pair[0]), refresh=Refresh.SLOW)),
 )  # fmt: skip
-GPU_METRICS = select_graphed(ALL_GPU_METRICS)
+GRAPHED_GPU_METRICS = select_graphed(ALL_GPU_METRICS)

@@ -1,1 +1,0 @@
-from gputop.present.blocks import RooflinePlot as RooflinePlot  # SHIM
