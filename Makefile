@@ -6,13 +6,17 @@ AGENT := collector/gputop/profiler/inject/libgputop_agent.so
 CUPTI_HEADERS := .cache/cupti/11.8/ready .cache/cupti/12/ready .cache/cupti/13/ready
 NVTX_HEADERS := .cache/nvtx/ready
 
-.PHONY: run test sanitize lint wheel screenshots
+.PHONY: run test test-unit sanitize lint wheel screenshots
 
 run: $(AGENT)
 	@$(BIN)/gputop $(ARGS)
 
+# More workers than cores, since they mostly wait.
 test: $(AGENT) $(CUPTI_HEADERS) $(NVTX_HEADERS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 5 --dist loadgroup $(ARGS)
+
+test-unit: $(AGENT)
+	$(BIN)/python -m pytest -n 2 tests/unit $(ARGS)
 
 # Needs gcc: zig's sanitizers do not link.
 SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/profiler/, \

@@ -10,7 +10,7 @@ from gputop_tui.profile.timeline import load
 from tests.integration.tui.driver import open_app
 from tests.support.chrome_files import document, on_host
 from tests.support.paths import DATA
-from tests.unit.analysis.test_findings import serving, training
+from tests.support.simulated_jobs import serving, training
 
 RANGE_BADGE = ", busy "  # the word "range" is among the timeline's key hints too
 TEXT_BY_TAB = {
