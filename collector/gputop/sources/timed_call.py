@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from gputop.sources.log_once import log_once
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -52,8 +54,8 @@ class _PendingCall(Generic[Result]):
     def run(self) -> None:
         try:
             self._result = self._function()
-        except Exception as error:
-            logger.debug("A call on a worker thread failed: %r", error)  # nobody may be waiting
+        except Exception as error:  # logged here, since nobody may be waiting
+            log_once(logger, "finish", "a timed call", f"{type(error).__name__}: {error}")
             self._error = error
         self.done = True
         self._running.release()
@@ -122,7 +124,7 @@ class WorkerThread:
                 try:
                     threading.Thread(target=call, name=self._name, daemon=True).start()
                 except RuntimeError as error:
-                    logger.debug("Cannot start a thread: %s", error)
+                    log_once(logger, "start", "a thread", error)
                     self._calls.put(call)
                     return
             self._calls.put(None)

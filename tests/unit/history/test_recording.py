@@ -1,6 +1,8 @@
 import gzip
 import json
+from contextlib import closing
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +29,23 @@ def test_a_recording_that_lacks_keys_opens(tmp_path):
     (snapshot,) = RecordingReader(tmp_path / "log")
     assert (snapshot.gpus[0].utilization_pct, snapshot.gpus[0].fan_pct) == (96, None)
     assert len(list(RecordingReader(DEMO_DATA_DIR / "snapshots.jsonl.gz"))) == 40
+
+
+@pytest.mark.parametrize("host", ["node1", "node\x1b"], ids=["clean", "needs sanitizing"])
+def test_every_type_state_and_severity_that_was_ever_recorded_is_read(tmp_path, host):
+    types = "compute", "graphics", "compute+graphics", "mps", None
+    states = "running", "sleeping", "waiting for I/O", "stopped", "zombie", None
+    processes = [{"pid": 7, "type": kind, "state": state} for kind in types for state in states]
+    told = [{"kind": "xid", "severity": s, "message": ""} for s in ("info", "warning", "error")]
+    gpus = [{"index": 0, "alerts": [alert | {"summary": ""} for alert in told]}]
+    events = [event | {"time": 1} for event in told]
+    line = {"time": 1, "host": host, "gpus": gpus, "processes": processes, "events": events}
+    (tmp_path / "log").write_text(json.dumps(line))
+    with closing(SeekableRecordingReader(tmp_path / "log")) as reader:
+        read = json.loads(msgspec.json.encode(reader[0]))
+    assert [{key: row[key] for key in processes[0]} for row in read["processes"]] == processes
+    for rows in (read["events"], read["gpus"][0]["alerts"]):
+        assert [row["severity"] for row in rows] == ["info", "warning", "error"]
 
 
 @pytest.mark.parametrize(

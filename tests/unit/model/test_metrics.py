@@ -1,9 +1,12 @@
 """The tables that declare the metrics."""
 
+import inspect
+
 import pytest
 
 from gputop.model.gpu import ALL_GPU_METRICS, Gpu
 from gputop.model.snapshot import ALL_HOST_METRICS, PROCESS_METRICS, Process, Snapshot
+from gputop.sources.nvml.calls import pynvml
 
 
 @pytest.mark.parametrize(
@@ -32,3 +35,14 @@ def test_a_key_gives_the_unit_and_the_top_of_the_graph(key, value, text, axis_ma
     gpu = Gpu(0, memory_total_bytes=8 << 30, **{key: value})
     assert (metric.format(metric.value(gpu)), metric.format(None)) == (text, "-")
     assert metric.axis_max(gpu, peak=value) == axis_max
+
+
+def test_each_nvml_query_fits_the_binding():
+    """A misspelt function would pass for one that an older binding lacks."""
+    fields = {value for name, value in vars(pynvml).items() if name.startswith("NVML_FI_DEV_")}
+    for query in (metric.nvml for metric in ALL_GPU_METRICS if metric.nvml):
+        if isinstance(query.call, str):
+            function = getattr(pynvml, f"nvmlDeviceGet{query.call}")
+            inspect.signature(function).bind("handle", *query.arguments)
+        else:
+            assert query.call in fields

@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import threading
 
 import pytest
@@ -62,3 +63,15 @@ def test_the_last_call_waits_for_one_that_is_under_way(run, timed_calls):
 def test_what_needs_a_loop_is_refused():
     with pytest.raises(RuntimeError, match="needs an event loop"):
         run_without_loop(asyncio.sleep(0))
+
+
+def test_a_call_that_keeps_failing_is_logged_once(run, timed_calls, caplog, monkeypatch):
+    def fail():
+        raise OSError("no driver")
+
+    monkeypatch.setattr("gputop.sources.log_once._logged", set())
+    caplog.set_level(logging.DEBUG, "gputop.sources.timed_call")
+    for _ in range(3):
+        with pytest.raises(OSError, match="no driver"):
+            run(timed_calls[0].ask(fail, 30))
+    assert caplog.messages.count("Cannot finish a timed call: OSError: no driver") == 1

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from time import monotonic, time
 
-from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.sources.dcgm import fields, notes
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading, EntityKey
 from gputop.sources.dcgm.library import DcgmConnection, DcgmError, DcgmStatus, Entity, FieldSample
 from gputop.sources.dcgm.option import AUTO, EMBEDDED, WATCH
 from gputop.sources.dcgm.watches import DcgmDevice, FieldWatches
+from gputop.sources.log_once import log_once
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +25,11 @@ _MIN_BACKOFF_S, _MAX_BACKOFF_S = 1.0, 60.0
 def _discover_devices(connection: DcgmConnection, uuids: Sequence[str]) -> list[DcgmDevice]:
     """Find these GPUs and their instances, which DCGM numbers in its own way."""
     names = connection.read_latest(connection.gpus(), (_NAME_FIELD, _UUID_FIELD), live=True)
-    instances = {}
-    with log_errors(logger, "list MIG instances", DcgmError):  # whole GPUs are still of use
+    try:
         instances = connection.instances()
+    except DcgmError as error:  # whole GPUs are still of use
+        log_once(logger, "list", "MIG instances", f"status {error.status}")
+        instances = {}
     return [
         DcgmDevice(
             name[_UUID_FIELD].text,

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
+from gputop.sources.log_once import log_once
 
 logger = logging.getLogger(__name__)
 
@@ -149,8 +150,10 @@ def _decode_sample(cell: _FieldValue) -> FieldSample:
 
 def _load_library(path: str | None) -> ctypes.CDLL:
     for soname in filter(None, (path, *SONAMES)):
-        with log_errors(logger, "load libdcgm", OSError):
+        try:
             return ctypes.CDLL(soname)
+        except OSError as error:
+            log_once(logger, "load", "libdcgm", error)
     raise DcgmError(DcgmStatus.NO_LIBRARY)
 
 
