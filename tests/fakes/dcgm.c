@@ -312,14 +312,14 @@ static int is_watched(struct pair entity, int field)
 
 static void fill(char *cell, struct pair entity, int field, int live)
 {
-    static const double USUAL[FIELDS] = { 0.95, 0.8614, 0.42, 0.308, 0.36, 0.01, 0.12, 0.05,
+    static const double DEFAULTS[FIELDS] = { 0.95, 0.8614, 0.42, 0.308, 0.36, 0.01, 0.12, 0.05,
                                           1e6,  2e6,    3e10, 4e10 };
     int gpu = index_of(entity), profiling = field >= FIRST && field < FIRST + FIELDS;
     int type = field < 100 ? 's' : profiling && field < 1009 ? 'd' : 'i';
     /* A live read goes to NVML, which has no profiling fields before Hopper. */
     int found = profiling ? !live && is_watched(entity, field) : live;
     int blank = found ? (int)get("blank", gpu, field, -1) : 0;
-    double value = get("value", gpu, field, profiling ? USUAL[field - FIRST] : 96);
+    double value = get("value", gpu, field, profiling ? DEFAULTS[field - FIRST] : 96);
     if (entity.kind == INSTANCE)
         value /= 2 + entity.id % 8;
     double now = get("now", ANY, ANY, (double)time(NULL));

@@ -22,7 +22,7 @@ import subprocess
 from tests.fakes.machine import CC, FAKES, FLAGS
 
 # What each GPU gives until a value is set.
-FIGURES = {
+METRICS = {
     "sm_active_pct": 86.1,
     "sm_occupancy_pct": 42.0,
     "tensor_active_pct": 30.8,

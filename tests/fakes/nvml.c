@@ -1,6 +1,6 @@
 /* A stand-in libnvidia-ml. Each call reads the file `state` beside the library, whose lines are
  * "key number...", so that a test can change the machine under a running collector.
- * For benchmarks, STAND_IN_LIVELY has the file read only once, and the figures move every second. */
+ * For benchmarks, STAND_IN_LIVELY has the file read only once, and the values move every second. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdint.h>
@@ -169,22 +169,22 @@ ANSWER(nvmlDeviceGetEnforcedPowerLimit, (void *device, int *milliwatts), *milliw
 ANSWER(nvmlDeviceGetTemperature, (void *device, int sensor, int *degrees), *degrees = moved(48, 10, GPU) + sensor)
 ANSWER(nvmlDeviceGetClockInfo, (void *device, int kind, int *mhz), *mhz = kind == 1 ? moved(1980, 10, GPU) : 2619)
 
-#define FIGURE(name, key, usual) ANSWER(name, (void *device, int *value), *value = number(key, GPU, usual))
-#define PAIR(name, key, usual) \
-    ANSWER(name, (void *device, int *value, int *other), *value = *other = number(key, GPU, usual))
+#define METRIC(name, key, fallback) ANSWER(name, (void *device, int *value), *value = number(key, GPU, fallback))
+#define PAIR(name, key, fallback) \
+    ANSWER(name, (void *device, int *value, int *other), *value = *other = number(key, GPU, fallback))
 
-FIGURE(nvmlDeviceGetFanSpeed, "fan", 55)
-FIGURE(nvmlDeviceGetPerformanceState, "pstate", 0)
-FIGURE(nvmlDeviceGetCurrPcieLinkGeneration, "generation", 5)
-FIGURE(nvmlDeviceGetCurrPcieLinkWidth, "width", 16)
-FIGURE(nvmlDeviceGetMaxPcieLinkGeneration, "most_generation", 5)
-FIGURE(nvmlDeviceGetMaxPcieLinkWidth, "most_width", 16)
-FIGURE(nvmlDeviceGetPcieReplayCounter, "replays", 2)
-FIGURE(nvmlDeviceGetComputeMode, "compute_mode", 3)
-FIGURE(nvmlDeviceGetPersistenceMode, "persistence", 1)
-FIGURE(nvmlDeviceGetDisplayActive, "display", 0)
-FIGURE(nvmlDeviceGetMaxMigDeviceCount, "places", 7)
-FIGURE(nvmlDeviceGetComputeInstanceId, "compute_instance", 0)
+METRIC(nvmlDeviceGetFanSpeed, "fan", 55)
+METRIC(nvmlDeviceGetPerformanceState, "pstate", 0)
+METRIC(nvmlDeviceGetCurrPcieLinkGeneration, "generation", 5)
+METRIC(nvmlDeviceGetCurrPcieLinkWidth, "width", 16)
+METRIC(nvmlDeviceGetMaxPcieLinkGeneration, "max_generation", 5)
+METRIC(nvmlDeviceGetMaxPcieLinkWidth, "max_width", 16)
+METRIC(nvmlDeviceGetPcieReplayCounter, "replays", 2)
+METRIC(nvmlDeviceGetComputeMode, "compute_mode", 3)
+METRIC(nvmlDeviceGetPersistenceMode, "persistence", 1)
+METRIC(nvmlDeviceGetDisplayActive, "display", 0)
+METRIC(nvmlDeviceGetMaxMigDeviceCount, "mig_slots", 7)
+METRIC(nvmlDeviceGetComputeInstanceId, "compute_instance", 0)
 PAIR(nvmlDeviceGetEncoderUtilization, "encoder", 11)
 PAIR(nvmlDeviceGetDecoderUtilization, "decoder", 12)
 PAIR(nvmlDeviceGetEccMode, "ecc", 1)
@@ -192,8 +192,8 @@ PAIR(nvmlDeviceGetMigMode, "mig", 0)
 ANSWER(nvmlDeviceGetAttributes_v2, (void *device, int *attributes), attributes[0] = number("instance_sms", GPU, 60),
        status = INSTANCE && attributes[0] ? SUCCESS : NOT_SUPPORTED)
 ANSWER(nvmlDeviceGetGpuInstanceId, (void *device, int *id), *id = INSTANCE)
-ANSWER(nvmlDeviceGetMigDeviceHandleByIndex, (void *device, int place, long *instance),
-       *instance = (long)device + 64 * (place + 1), status = place < 2 ? SUCCESS : NOT_FOUND)
+ANSWER(nvmlDeviceGetMigDeviceHandleByIndex, (void *device, int slot, long *instance),
+       *instance = (long)device + 64 * (slot + 1), status = slot < 2 ? SUCCESS : NOT_FOUND)
 ANSWER(nvmlDeviceGetMaxClockInfo, (void *device, int kind, int *mhz), *mhz = kind == 1 ? 2100 : 0)
 ANSWER(nvmlDeviceGetPciInfo_v3, (void *device, char *info), sprintf(info + 36, "00000000:%02lX:00.0", 0x18 + GPU))
 ANSWER(nvmlDeviceGetTotalEnergyConsumption, (void *device, wide *millijoules), *millijoules = 7200000500)

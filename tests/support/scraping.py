@@ -29,7 +29,7 @@ def fill_unknown(row):
 
 
 def with_everything(snapshot):
-    """Every figure is known, GPU 3 has MIG instances, and GPU 6's process is in a pod."""
+    """Every metric is known, GPU 3 has MIG instances, and GPU 6's process is in a pod."""
     instances = tuple(
         fill_unknown(MigInstance(number, part, f"MIG-{number}{part}", profile, GIB, 40 * GIB, 25.0))
         for number, part, profile in ((1, 0, "1c.3g.40gb"), (1, 1, "2c.3g.40gb"), (2, 0, "3g.40gb"))

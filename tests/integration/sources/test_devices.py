@@ -145,9 +145,9 @@ def test_dcgm_fills_in_only_where_gpm_is_missing(machine):
 
     first, second = machine.json("--once", "--window", "200ms", "--dcgm", "watch")["gpus"]
     assert (first["sm_active_pct"], first["other_sources"][0]["source"]) == (86.1, "gpm")
-    assert {key: second[key] for key in dcgm.FIGURES} == dcgm.FIGURES | {"sm_active_pct": 50.0}
+    assert {key: second[key] for key in dcgm.METRICS} == dcgm.METRICS | {"sm_active_pct": 50.0}
     (origin,) = second["other_sources"]
-    assert (origin["source"], set(origin["keys"])) == ("dcgm", set(dcgm.FIGURES))
+    assert (origin["source"], set(origin["keys"])) == ("dcgm", set(dcgm.METRICS))
 
 
 def test_without_gpm_links_are_counted_by_nvml(machine):

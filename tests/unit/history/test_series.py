@@ -63,7 +63,7 @@ def test_many_processes_share_a_fixed_allowance():
 
 
 @given(st.lists(st.tuples(st.floats(1, 1e5), st.none() | st.integers(0, 100)), min_size=1))
-def test_any_clock_gives_figures_within_those_seen(samples):
+def test_any_clock_gives_metrics_within_those_seen(samples):
     end, last = samples[-1]
     history = history_of(samples)
     assert all(value is None or 0 <= value <= 100 for value in series(history, end, 700, 150))

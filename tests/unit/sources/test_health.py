@@ -20,11 +20,11 @@ class Watcher:
     def __init__(self):
         self.health, self.time, self.events = HealthTracker(600), 1000, []
 
-    def see(self, seconds=1, processes=(), xids=(), **figures):
+    def see(self, seconds=1, processes=(), xids=(), **metrics):
         """The last of that many samples."""
         for _ in range(seconds):
             self.time += 1
-            gpus = (replace(BUSY, **figures),)
+            gpus = (replace(BUSY, **metrics),)
             self.last = self.health.annotate(
                 Snapshot(time=self.time, host="", gpus=gpus, processes=processes),
                 [(0, self.time, number) for number in xids],
@@ -123,7 +123,7 @@ def test_a_process_that_holds_memory_while_idle(watcher):
 
 
 @pytest.mark.parametrize(
-    ("change", "figures", "idle_s", "flagged"),
+    ("change", "metrics", "idle_s", "flagged"),
     [
         ({"sm_pct": 3}, {}, 0, False),
         ({"decoder_pct": 40}, {}, 0, False),
@@ -139,8 +139,8 @@ def test_a_process_that_holds_memory_while_idle(watcher):
         ),
     ],
 )
-def test_what_counts_as_idle(watcher, change, figures, idle_s, flagged):
-    watcher.see(701, (replace(HOLDER, **change),), **figures)
+def test_what_counts_as_idle(watcher, change, metrics, idle_s, flagged):
+    watcher.see(701, (replace(HOLDER, **change),), **metrics)
     assert (watcher.last.processes[0].idle_s, watcher.last.processes[0].long_idle) == (
         idle_s,
         flagged,

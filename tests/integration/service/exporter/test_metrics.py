@@ -47,10 +47,10 @@ async def test_the_manual_names_every_metric(node):
 
 
 async def test_each_set_of_names_has_its_own_units(node):
-    figures = {"utilization_pct": 96, "tensor_active_pct": 30.8, "sm_clock_mhz": 1980}
-    figures |= {"memory_used_bytes": 5 * GIB, "memory_reserved_bytes": GIB, "energy_j": 12.345}
+    metrics = {"utilization_pct": 96, "tensor_active_pct": 30.8, "sm_clock_mhz": 1980}
+    metrics |= {"memory_used_bytes": 5 * GIB, "memory_reserved_bytes": GIB, "energy_j": 12.345}
     gpu = Gpu(2, "GPU-a", "H200", memory_total_bytes=8 * GIB, vendor="nvidia", pci_bus_id="0:1")
-    page = await node.tick(having(gpus=(replace(gpu, **figures, ecc_enabled=True),)))
+    page = await node.tick(having(gpus=(replace(gpu, **metrics, ecc_enabled=True),)))
     expected = {
         "gputop_gpu_utilization_ratio": 0.96,
         "gputop_gpu_sm_clock_hertz": 1.98e9,
@@ -98,7 +98,7 @@ async def test_what_is_unknown_is_left_out(node):
     assert '""' not in page.text and "None" not in page.text
 
 
-async def test_no_figure_outlives_its_sample_or_the_driver(node, monkeypatch):
+async def test_no_metric_outlives_its_sample_or_the_driver(node, monkeypatch):
     assert [(s.name, s.value) for s in (await node.scrape()).samples] == [
         ("gputop_sample_fresh", 0)
     ]
@@ -212,7 +212,7 @@ async def test_another_gputop_reads_our_page_as_a_dcgm_exporters(node):
     await node.tick(with_everything)
     whole, split = (node.sampler.latest.gpus[index] for index in (0, 3))
     exporter = ExporterScraper(f"http://127.0.0.1:{node.port}")
-    figures, causes = await asyncio.to_thread(exporter.read, [whole.uuid, split.uuid])
-    assert (causes, len(figures[whole.uuid, None])) == ({}, 11)
-    assert figures[whole.uuid, None].items() <= {k: getattr(whole, k) for k in dir(whole)}.items()
-    assert figures[split.uuid, 2]["sm_active_pct"] == 25
+    metrics, causes = await asyncio.to_thread(exporter.read, [whole.uuid, split.uuid])
+    assert (causes, len(metrics[whole.uuid, None])) == ({}, 11)
+    assert metrics[whole.uuid, None].items() <= {k: getattr(whole, k) for k in dir(whole)}.items()
+    assert metrics[split.uuid, 2]["sm_active_pct"] == 25

@@ -3,7 +3,7 @@ import types
 import pytest
 
 from gputop.sources.dcgm import engine, library, scraper
-from tests.support.dcgm_figures import NOW
+from tests.support.dcgm_gpus import NOW
 
 
 @pytest.fixture(autouse=True)

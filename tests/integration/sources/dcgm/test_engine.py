@@ -7,9 +7,9 @@ from gputop.sources.dcgm import notes
 from gputop.sources.dcgm.fallback import DcgmFallback, open_reader
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading
 from gputop.sources.timed_call import run_without_loop
-from tests.fakes.dcgm import FIGURES, StandIn, build, uuid
+from tests.fakes.dcgm import METRICS, StandIn, build, uuid
 from tests.fakes.machine import ROOT
-from tests.support.dcgm_figures import ALL, BOTH, NOW, A, B, without
+from tests.support.dcgm_gpus import ALL, BOTH, NOW, A, B, without
 
 LOCAL = "connect tcp 127.0.0.1:5555"
 
@@ -28,7 +28,7 @@ def fake(libdcgm, tmp_path, request):
 
 def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
     page = (ROOT / "docs/metrics.md").read_text()
-    assert {field.key for field in DCGM_FIELDS} == set(FIGURES) <= set(Gpu.__struct_fields__)
+    assert {field.key for field in DCGM_FIELDS} == set(METRICS) <= set(Gpu.__struct_fields__)
     assert [f for f in DCGM_FIELDS if f"| `{f.key}` | {f.id} | `{f.name}` |" not in page] == []
 
 
@@ -42,11 +42,11 @@ def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
         ("embedded", "start", "stop"),
     ],
 )
-def test_figures_are_matched_by_uuid(fake, clock, choice, first, last):
+def test_metrics_are_matched_by_uuid(fake, clock, choice, first, last):
     fake.set("value", 0.25049, gpu=1, field=1002)
     source = open_reader(choice)
     assert fake.log() == []
-    expected = {(A, None): FIGURES, (B, None): FIGURES | {"sm_active_pct": 25.0}}
+    expected = {(A, None): METRICS, (B, None): METRICS | {"sm_active_pct": 25.0}}
     for clock.s in (100, 101, 200):
         assert (reading := source.read(BOTH)) == DcgmReading(expected, {})
     assert type(reading.metrics[A, None]["pcie_tx_bytes_per_s"]) is int
@@ -101,10 +101,10 @@ def test_bug_27_zeros_on_a_busy_gpu_are_stale(fake):
         fake.set("value", 0, gpu=1, field=field)
     source = open_reader("watch")
     reading = source.read(BOTH)
-    assert reading.metrics == {(A, None): FIGURES}
+    assert reading.metrics == {(A, None): METRICS}
     assert list(reading.notes) == [B] and "stale" in reading.notes[B] and "Xid" in reading.notes[B]
     fake.set("value", 0, gpu=1, field=203)
-    assert source.read([B]) == DcgmReading({(B, None): dict.fromkeys(FIGURES, 0)}, {})
+    assert source.read([B]) == DcgmReading({(B, None): dict.fromkeys(METRICS, 0)}, {})
     fake.set("value", 96, gpu=1, field=203)
     fake.set("value", 0.02, gpu=1, field=1005)  # busy with copies alone
     assert source.read([B]).metrics[B, None]["sm_active_pct"] == 0
@@ -128,7 +128,7 @@ def test_bug_27_old_samples_are_dropped(fake, choice, good_s, old_s, words):
     ("key", "number"),
     [*(("blank", n) for n in range(4)), ("status", -14), ("value", -1), ("value", 1e14)],
 )
-def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
+def test_a_sentinel_or_a_bad_status_is_no_metric(fake, key, number):
     for field in (1004, 1009):
         fake.set(key, number, gpu=0, field=field)
     reading = open_reader("watch").read(BOTH)
@@ -137,11 +137,11 @@ def test_a_sentinel_or_a_bad_status_is_no_figure(fake, key, number):
 
 
 @pytest.mark.parametrize(
-    ("value", "figure"), [("nan", None), ("inf", None), (1.2, None), (1.0001, 100), (1e-5, 0)]
+    ("value", "metric"), [("nan", None), ("inf", None), (1.2, None), (1.0001, 100), (1e-5, 0)]
 )
-def test_the_range_of_a_ratio(fake, value, figure):
+def test_the_range_of_a_ratio(fake, value, metric):
     fake.set("value", value, field=1002)
-    assert open_reader("watch").read([A]).metrics[A, None].get("sm_active_pct") == figure
+    assert open_reader("watch").read([A]).metrics[A, None].get("sm_active_pct") == metric
 
 
 @pytest.mark.parametrize(
@@ -195,11 +195,11 @@ def test_unlike_gpus_each_give_what_they_can(fake, clock):
             (uuid(1), None): without("fp16", "fp64"),
             (uuid(2), None): without("nvlink"),
             (uuid(3), None): without("nvlink"),
-            (uuid(4), None): FIGURES,
+            (uuid(4), None): METRICS,
         }
         assert set(reading.notes) == {A, B} and "cannot profile" in reading.notes[A]
         assert "no valid PIPE_FP16_ACTIVE, PIPE_FP64_ACTIVE for" in reading.notes[B]
-    assert source.read([uuid(4)]) == DcgmReading({(uuid(4), None): FIGURES}, {})
+    assert source.read([uuid(4)]) == DcgmReading({(uuid(4), None): METRICS}, {})
 
 
 def test_mig_instances_have_nvml_ids_and_may_change(fake, clock):

@@ -1,4 +1,4 @@
-"""DCGM's figures, scraped from dcgm-exporter."""
+"""DCGM's metrics, scraped from dcgm-exporter."""
 
 import http.server
 import socket
@@ -9,9 +9,9 @@ import pytest
 from gputop.sources.dcgm import notes, scraper
 from gputop.sources.dcgm.fallback import open_reader
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading
-from tests.fakes.dcgm import FIGURES, uuid
+from tests.fakes.dcgm import METRICS, uuid
 from tests.fakes.machine import ROOT
-from tests.support.dcgm_figures import BOTH, NOW, A, B
+from tests.support.dcgm_gpus import BOTH, NOW, A, B
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -46,13 +46,13 @@ def server():
 
 
 @pytest.mark.parametrize("spell", [lambda f: f.name, lambda f: f.name_since_4_6 or f.name])
-def test_an_exporter_gives_every_figure(server, spell):
+def test_an_exporter_gives_every_metric(server, spell):
     server.page = "# TYPE DCGM_FI_PROF_PCIE_TX_BYTES counter\n"
     for field in DCGM_FIELDS:
-        value = FIGURES[field.key] / (100 if field.is_ratio else 1)
+        value = METRICS[field.key] / (100 if field.is_ratio else 1)
         server.page += line(f"PROF_{spell(field)}", value) + line(f"PROF_{spell(field)}", 0, B)
     reading = open_reader(server.url).read([A])
-    assert reading == DcgmReading({(A, None): FIGURES}, {})
+    assert reading == DcgmReading({(A, None): METRICS}, {})
     assert type(reading.metrics[A, None]["pcie_tx_bytes_per_s"]) is int
     assert server.requests == [("/metrics", None)]
 
@@ -148,8 +148,8 @@ def test_an_impossible_ratio_of_one_instance_is_unknown_and_noted(machine, serve
     machine.set("mig", 1)
     machine.set("gpm", 0)
     gpu = machine.json("--once", "--dcgm", server.url)["gpus"][0]
-    figures = [(each["sm_active_pct"], each["dram_active_pct"]) for each in gpu["mig_instances"]]
-    assert figures == [(None, 50), (50, 50)]
+    metrics = [(each["sm_active_pct"], each["dram_active_pct"]) for each in gpu["mig_instances"]]
+    assert metrics == [(None, 50), (50, 50)]
     assert gpu["notes"][-1] == notes.INVALID_RATIO.format(names="SM_ACTIVE of MIG instance 1")
 
 
@@ -161,7 +161,7 @@ def test_an_impossible_ratio_of_one_instance_is_unknown_and_noted(machine, serve
     ],
 )
 @pytest.mark.parametrize("name", ["SM_OCCUPANCY", "DRAM_ACTIVE"])
-def test_a_sound_instance_hides_no_gap_of_another(server, name, value, note):
+def test_a_healthy_instance_hides_no_gap_of_another(server, name, value, note):
     page = (ROOT / "tests/data/mig_ratio_over_one.prom").read_text().replace(" 1.4", " 0.5")
     server.page = page + line(f"PROF_{name}", value, labels=',GPU_I_ID="2"')
     reading = open_reader(server.url).read([A])

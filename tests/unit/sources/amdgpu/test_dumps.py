@@ -82,9 +82,9 @@ def dumps(tmp_path_factory):
 def test_dump(dumps, name, tmp_path, opened):
     values, others = DUMPS[name]
     (card,) = find_amd_gpus(dumps / name, 3, tmp_path)
-    figures = dict(zip(KEYS.split(), values, strict=True))
+    metrics = dict(zip(KEYS.split(), values, strict=True))
     reading = card.read()
-    assert reading.gpu == Gpu(3, vendor="amd", source="amdgpu", **figures, **others)
+    assert reading.gpu == Gpu(3, vendor="amd", source="amdgpu", **metrics, **others)
     assert reading.processes is None
     assert "pcie_bw" not in {path.name for path in opened}
 

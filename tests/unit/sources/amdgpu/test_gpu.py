@@ -1,4 +1,4 @@
-"""Finding cards and reading their figures, also asleep, gone or damaged."""
+"""Finding cards and reading their metrics, also asleep, gone or damaged."""
 
 import errno
 
@@ -208,7 +208,7 @@ JUNK = st.one_of(
 )
 
 
-def test_damaged_files_give_only_plausible_figures(tree, tmp_path, clock):
+def test_damaged_files_give_only_plausible_metrics(tree, tmp_path, clock):
     tree.add_process(10)
     hold(tree, 20, 3, 1, memory_vram="1024 KiB", engine_gfx="5 ns")
     folders = tree.devices[0].parent.parent, tree.kfd, tmp_path / "proc/20/fdinfo"

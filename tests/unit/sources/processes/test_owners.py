@@ -1,4 +1,4 @@
-"""Who a process belongs to, and the host's own figures, from folders like the kernel's."""
+"""Who a process belongs to, and the host's own metrics, from folders like the kernel's."""
 
 import pytest
 
