@@ -60,9 +60,10 @@ class RecordingPlayer:
 
     async def _wait_for_next_index(self) -> int:
         loop = asyncio.get_running_loop()
-        while (
-            index := bisect_right(self._offsets_s, self.position_s + 1e-6) - 1
-        ) == self._shown_index:
+        while True:
+            index = bisect_right(self._offsets_s, self.position_s + 1e-6) - 1
+            if index != self._shown_index:
+                return index
             started, speed = loop.time(), self.speed
             wait_s = None
             if not self.paused and not self.ended:
@@ -74,7 +75,6 @@ class RecordingPlayer:
             if wait_s:
                 played_s = (loop.time() - started) * speed
                 self.position_s = min(self.position_s + played_s, self.length_s)
-        return index
 
     def _history_up_to(self, index: int) -> History:
         recent = max(0, index - _SEEK_HISTORY_SAMPLES)

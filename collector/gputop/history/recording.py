@@ -94,7 +94,7 @@ class RecordingReader:
         lines = format_count(self._skipped, "line")
         return [*self._damage, f"Skipped {lines} with no whole snapshot ({self._first_error})."]
 
-    def _values(self) -> Iterator[tuple[bytes, int]]:
+    def _read_values(self) -> Iterator[tuple[bytes, int]]:
         try:
             with self.path.open("rb") as file:
                 source = InputFile(self.path, file)
@@ -110,7 +110,7 @@ class RecordingReader:
 
     def __iter__(self) -> Iterator[Snapshot]:
         found = self._skipped = 0
-        for number, (value, lines) in enumerate(self._values()):
+        for number, (value, lines) in enumerate(self._read_values()):
             try:
                 snapshot = _decode_snapshot(value)
             except (ValueError, RecursionError) as error:

@@ -67,8 +67,6 @@ class PackedTier(msgspec.Struct, frozen=True):
 
 
 class PackedTrack(msgspec.Struct, frozen=True):
-    """A track as the protocol carries it."""
-
     subject: str
     keys: tuple[str, ...]
     tiers: list[PackedTier]

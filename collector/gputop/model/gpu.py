@@ -8,16 +8,8 @@ from collections.abc import Mapping
 import msgspec
 
 from gputop.base.enums import StrEnum
-from gputop.model.metrics import (
-    ColumnSpec,
-    DcgmSpec,
-    HwmonFile,
-    Metric,
-    NvmlQuery,
-    Refresh,
-    Show,
-    select_graphed,
-)
+from gputop.model import metrics
+from gputop.model.metrics import ColumnSpec, DcgmSpec, HwmonFile, Metric, NvmlQuery, Refresh, Show
 
 
 class Severity(StrEnum):
@@ -271,4 +263,4 @@ ALL_GPU_METRICS = (
     Metric("mig_enabled", "1 if MIG is on",
         nvml=NvmlQuery("MigMode", convert=lambda pair: bool(pair[0]), refresh=Refresh.SLOW)),
 )  # fmt: skip
-GRAPHED_GPU_METRICS = select_graphed(ALL_GPU_METRICS)
+GRAPHED_GPU_METRICS = metrics.select_graphed(ALL_GPU_METRICS)

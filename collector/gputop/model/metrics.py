@@ -129,7 +129,7 @@ class Metric(Struct, frozen=True):
         return value
 
     def format(self, value: float | None) -> str:
-        return _find_unit(self.key).format(value)
+        return self.unit.format(value)
 
     def axis_max(self, row: object, peak: float) -> float:
         """Return the top of a graph whose highest value is `peak`."""

@@ -35,8 +35,6 @@ class Event(msgspec.Struct, frozen=True):
 
 
 class ProcessType(StrEnum):
-    """How a process uses a GPU."""
-
     COMPUTE = "compute"
     GRAPHICS = "graphics"
     COMPUTE_AND_GRAPHICS = "compute+graphics"
@@ -44,8 +42,6 @@ class ProcessType(StrEnum):
 
 
 class RunState(StrEnum):
-    """What the kernel's scheduler says of a process."""
-
     RUNNING = "running"
     SLEEPING = "sleeping"
     WAITING_FOR_IO = "waiting for I/O"

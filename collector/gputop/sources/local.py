@@ -48,9 +48,6 @@ class _TimedGpuReader:
     def is_healthy(self) -> bool:
         return bool(self._last and not self._last.gpu.error and not self.timed_call.elapsed_s)
 
-    def start(self) -> None:
-        self.timed_call.start(self.gpu.read)
-
     async def read(self) -> GpuReading:
         # A late GPU is shown as it was a moment ago, but never as it was a long interval ago.
         recent = time.monotonic() - self.timed_call.elapsed_s - self._read_at < _HANG_TIMEOUT_S
@@ -58,18 +55,13 @@ class _TimedGpuReader:
         if self._last is None:
             timeout_s = _FIRST_READ_TIMEOUT_S
         reading = await self.timed_call.ask(self.gpu.read, timeout_s)
-        if (
-            reading is None
-            and self._last
-            and recent
-            and self.timed_call.elapsed_s < _HANG_TIMEOUT_S
-        ):
+        is_only_late = reading is None and self.timed_call.elapsed_s < _HANG_TIMEOUT_S
+        if is_only_late and recent and self._last:
             return self._last
         if reading is None and not (self._last and self._last.gpu.error):
             # The time may have passed while this whole process was stopped.
-            reading = await self.timed_call.ask(
-                self.gpu.read, self.timed_call.elapsed_s + _RETRY_TIMEOUT_S
-            )
+            timeout_s = self.timed_call.elapsed_s + _RETRY_TIMEOUT_S
+            reading = await self.timed_call.ask(self.gpu.read, timeout_s)
         self._last = reading or self.gpu.failed("The GPU is not answering")
         self._read_at = time.monotonic()
         return self._last
@@ -102,7 +94,7 @@ def _with_driver(snapshot: Snapshot, driver: DriverInfo | Failure) -> Snapshot:
 
 
 class LiveSource:
-    """The sampler's source on a real machine. `poller_pids` is as for KinetoProcessFinder."""
+    """Samples this machine. `poller_pids` lists the jobs that poll our own Kineto server."""
 
     def __init__(
         self, sampling: SamplingOptions | None = None, poller_pids: PollerPids | None = None
@@ -192,8 +184,8 @@ class LiveSource:
         driver = self._driver = await self._open_driver()
         self._find_gpus(driver)
         self._host_call.start(self._host.read)
-        for gpu in self._gpus:
-            gpu.start()
+        for reader in self._gpus:
+            reader.timed_call.start(reader.gpu.read)
         # From the last, which ends last, so that the loop is woken once.
         readings = [await gpu.read() for gpu in reversed(self._gpus)][::-1]
         processes = await self._read_processes(readings)

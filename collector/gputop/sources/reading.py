@@ -19,8 +19,6 @@ BUSY_PCT = 50  # the utilisation from which a GPU counts as busy
 
 @dataclass(frozen=True)
 class GpuReading:
-    """A GPU, and the processes that its driver lists."""
-
     gpu: Gpu
     processes: tuple[Process, ...] | None = None  # under the driver's pids; None if it won't say
 

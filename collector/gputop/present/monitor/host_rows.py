@@ -38,8 +38,6 @@ class HostIssue(NamedTuple):
 
 @dataclass(frozen=True)
 class HostRow:
-    """What the table of a fleet knows about one host."""
-
     label: str
     snapshot: Snapshot | None = None
     failure: Failure | None = None  # why the connection was lost

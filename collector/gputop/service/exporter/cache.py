@@ -23,12 +23,10 @@ NAMING_SCHEMES = {
 }
 MAX_SAMPLE_DELAY_S = 4.0  # a sample takes up to 3 s while a GPU hangs
 
-_SAMPLE_FRESH = MetricFamily(
+_FRESH = MetricFamily(
     "gputop_sample_fresh", "1 if sampling is on time; if not, there are no figures"
 )
-_SAMPLE_TIMESTAMP = MetricFamily(
-    "gputop_sample_timestamp_seconds", "When the last sample was taken"
-)
+_TIMESTAMP = MetricFamily("gputop_sample_timestamp_seconds", "When the last sample was taken")
 
 
 class MetricsCache:
@@ -61,9 +59,9 @@ class MetricsCache:
         self._sampler.snapshots.remove_listener(self._update)
 
     def _series(self, names: str, fresh: bool) -> Iterator[Series]:
-        yield _SAMPLE_FRESH, {}, fresh
+        yield _FRESH, {}, fresh
         if snapshot := self._snapshot:
-            yield _SAMPLE_TIMESTAMP, {}, snapshot.time
+            yield _TIMESTAMP, {}, snapshot.time
         if snapshot and fresh:
             snapshot = replace(self._policy.redact(snapshot), host=self._node or snapshot.host)
             for series_of in NAMING_SCHEMES[names]:

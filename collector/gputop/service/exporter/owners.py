@@ -37,7 +37,7 @@ def _group_by(rows: Iterable[Process], key: Callable[[Process], Key]) -> dict[Ke
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
-    return dict(groups)
+    return groups
 
 
 def _user_key(process: Process) -> _Owner | None:

@@ -20,9 +20,7 @@ from gputop.sources.dcgm.option import OFF, is_url
 logger = logging.getLogger(__name__)
 
 _NO_ADDRESS_ERRNOS = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
-_PORT_IN_USE_FIX = (
-    "Stop what has that port, which may be dcgm-exporter, or give --prometheus another."
-)
+_IN_USE_FIX = "Stop what has that port, which may be dcgm-exporter, or give --prometheus another."
 _NOT_LOCAL_FIX = "Give --prometheus an address of this host, or only :{port} for all of them."
 _PRIVILEGED_PORT_FIX = "Give --prometheus a port above 1023."
 _SELF_SCRAPE_FIX = "Give --prometheus another port, or --dcgm another source, such as auto."
@@ -45,7 +43,7 @@ def _bind(host: str, port: int, stack: AsyncExitStack) -> list[socket.socket]:
             bound.append(stack.enter_context(socket.create_server(address, family=family)))
         except OSError as error:
             if error.errno not in _NO_ADDRESS_ERRNOS:
-                fix = _PRIVILEGED_PORT_FIX if error.errno == errno.EACCES else _PORT_IN_USE_FIX
+                fix = _PRIVILEGED_PORT_FIX if error.errno == errno.EACCES else _IN_USE_FIX
                 raise _port_error(port, os.strerror(error.errno or 0), fix) from None
     if not bound:
         raise _port_error(port, f"{host} is not this host", _NOT_LOCAL_FIX)

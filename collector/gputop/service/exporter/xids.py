@@ -8,10 +8,8 @@ from gputop.model.snapshot import Event
 from gputop.service.exporter.series import Labels, MetricFamily, Series
 from gputop.sources.nvml.gpu import NO_XIDS_NOTE
 
-_XID_COUNT = MetricFamily(
-    "gputop_gpu_xid_errors_total", "Xid errors since gputop started", "counter"
-)
-_XID_TIMESTAMP = MetricFamily("gputop_gpu_xid_timestamp_seconds", "When each Xid error last came")
+_COUNT = MetricFamily("gputop_gpu_xid_errors_total", "Xid errors since gputop started", "counter")
+_TIMESTAMP = MetricFamily("gputop_gpu_xid_timestamp_seconds", "When each Xid error last came")
 
 
 def can_report_xids(gpu: Gpu) -> bool:
@@ -45,6 +43,6 @@ class XidCounter:
         if not latest and not can_report_xids(gpu):
             return
         for severity in Severity:
-            yield _XID_COUNT, {**labels, "severity": severity}, self._counts[gpu.index, severity]
+            yield _COUNT, {**labels, "severity": severity}, self._counts[gpu.index, severity]
         for number, event in latest.items():
-            yield _XID_TIMESTAMP, {**labels, "xid": number, "severity": event.severity}, event.time
+            yield _TIMESTAMP, {**labels, "xid": number, "severity": event.severity}, event.time

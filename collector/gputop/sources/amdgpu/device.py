@@ -95,9 +95,8 @@ def find_devices(root: Path) -> list[AmdDevice]:
             continue
         path = Path(os.path.realpath(drm / name / "device"))
         driver = Path(read_link(path / "driver")).name or _read_uevent(path, "DRIVER")
-        if driver in ("amdgpu", "radeon") or (
-            not driver and read_line(path / "vendor") == AMD_VENDOR_ID
-        ):
+        is_unbound_amd = not driver and read_line(path / "vendor") == AMD_VENDOR_ID
+        if driver in ("amdgpu", "radeon") or is_unbound_amd:
             slot = read_pci_slot(path)
             found.setdefault(slot or path, AmdDevice(drm / name, path, driver, slot))
     return sorted(found.values(), key=lambda device: (device.slot is None, device.kfd_address or 0))

@@ -19,10 +19,7 @@ from gputop.sources.reading import GpuFields, GpuReader, GpuReading
 _HANDLE_SCAN_INTERVAL_S = 5
 _GONE_ERROR = "The GPU is gone: it was removed, or its driver was unbound"
 _ASLEEP_NOTE = "The GPU is asleep to save power, and gputop does not wake it to read its sensors."
-_IDLE_NOTE = (
-    f"The GPU is idle, so its sensors are read only every {SLOW_INTERVAL_S} s "
-    "to let it fall asleep."
-)
+_IDLE_NOTE = "The GPU is idle, so its sensors are read only every {} s to let it fall asleep."
 _RADEON_NOTE = "The radeon driver reports no utilisation, memory, power or processes; amdgpu does."
 _APU_NOTE = "An APU's memory is its VRAM plus the RAM it may borrow; its power includes the CPU."
 _NO_KFD_NOTE = "ROCm processes cannot be listed: KFD is not loaded, or does not show this GPU here."
@@ -68,7 +65,7 @@ class AmdGpu(GpuReader):
             values, notes = {}, [_ASLEEP_NOTE]
             self._read_at = float("-inf")
         elif not compute and is_recent and self._could_sleep():
-            values, notes = self._values, [_IDLE_NOTE, *self._notes()]
+            values, notes = self._values, [_IDLE_NOTE.format(SLOW_INTERVAL_S), *self._notes()]
         else:
             values = self._values = self._sensors.read()
             self._read_at = time.monotonic()

@@ -24,8 +24,7 @@ _RADEON_LAYOUT = {
 
 def _instinct_layout(energy: int, link: int, replays: int, ticks: int = 0) -> _Layout:
     """Make an Instinct card's layout from the offsets that differ between revisions."""
-    counters = "ticks", _THERMAL_COUNTERS[0], "power_cap_ticks", *_THERMAL_COUNTERS[1:]
-    return {
+    layout = {
         "hotspot": (4, 2),
         "memory_temperature": (6, 2),
         "power": (10, 2),
@@ -35,11 +34,14 @@ def _instinct_layout(energy: int, link: int, replays: int, ticks: int = 0) -> _L
         "link_width": (link, 2),
         "link_speed": (link + 2, 2),
         "replays": (replays, 8),
-        **{name: (ticks + 4 * index, 4) for index, name in enumerate(counters) if ticks},
     }
+    if ticks:
+        counters = "ticks", _THERMAL_COUNTERS[0], "power_cap_ticks", *_THERMAL_COUNTERS[1:]
+        layout |= {name: (ticks + 4 * index, 4) for index, name in enumerate(counters)}
+    return layout
 
 
-_LAYOUTS = {
+_LAYOUTS = {  # by family and revision
     (1, 1): _RADEON_LAYOUT,
     (1, 2): _RADEON_LAYOUT,
     (1, 3): _RADEON_LAYOUT,

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import TypeVar
 
 from gputop.model.gpu import ALL_GPU_METRICS
 from gputop.sources.amdgpu import gpu_metrics, sysfs
@@ -11,8 +10,6 @@ from gputop.sources.amdgpu.device import AMD_VENDOR_ID
 from gputop.sources.amdgpu.sysfs import parse_int, read_int, read_line
 from gputop.sources.reading import GpuFields
 
-T = TypeVar("T")
-
 SLOW_INTERVAL_S = 10
 _MAX_WATTS, _MAX_MHZ, _MAX_DEGREES = 5000, 20000, 200
 _PCIE_GENERATIONS = {25: 1, 50: 2, 80: 3, 160: 4, 320: 5, 640: 6}  # by tenths of GT/s
@@ -20,12 +17,12 @@ _PCIE_WIDTHS = {1, 2, 4, 8, 12, 16, 32}
 _HWMON_FILES = {metric.key: metric.hwmon for metric in ALL_GPU_METRICS if metric.hwmon}
 
 
-def _first_not_none(*values: T | None) -> T | None:
+def _first_not_none(*values: int | None) -> int | None:
     return next((value for value in values if value is not None), None)
 
 
-def _min_known(*values: int | None) -> int | None:
-    return min(filter(None, values)) if values[0] else None
+def _link_limit(card: int | None, slot: int | None) -> int | None:
+    return min(card, slot or card) if card else None
 
 
 def _read_scaled(path: Path, unit: int, maximum: int, minimum: int = 0) -> int | None:
@@ -97,7 +94,7 @@ class SensorReader:
             "memory_temperature_c": self._read_temperature(("mem",), ("memory_temperature",)),
             "sm_clock_mhz": self._read_clock("freq1_input", "clock", "pp_dpm_sclk"),
             "memory_clock_mhz": self._read_clock("freq2_input", "memory_clock", "pp_dpm_mclk"),
-            **self._read_declared(),
+            **self._read_hwmon_metrics(),
             "throttle_reasons": gpu_metrics.throttle_reasons(before, self._metrics),
         }
 
@@ -153,7 +150,7 @@ class SensorReader:
             return _first_not_none(*_parse_levels_mhz([_read_current_level(self._device / levels)]))
         return mhz
 
-    def _read_declared(self) -> GpuFields:
+    def _read_hwmon_metrics(self) -> GpuFields:
         """Read the hwmon files that the table of metrics declares."""
         values = {}
         for key, file in _HWMON_FILES.items():
@@ -201,8 +198,8 @@ class SensorReader:
         generations = [_parse_pcie_generation(read_line(end / "max_link_speed")) for end in ends]
         widths = [_valid_pcie_width(read_int(end / "max_link_width")) for end in ends]
         return {
-            "pcie_generation_max": _min_known(*generations),
-            "pcie_width_max": _min_known(*widths),
+            "pcie_generation_max": _link_limit(*generations),
+            "pcie_width_max": _link_limit(*widths),
             "pcie_replays": _first_not_none(self._firmware_value("replays", 1 << 63), replays),
         }
 

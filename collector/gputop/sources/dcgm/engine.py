@@ -49,7 +49,7 @@ def _sample_status(sample: FieldSample, max_age_s: float) -> int:
 
 
 class EngineReader:
-    """The DcgmReader of a host engine. It reconnects after a failure, ever less often."""
+    """Connects at its first read, and after a failure again, ever less often."""
 
     name = "dcgm"
 
@@ -66,6 +66,7 @@ class EngineReader:
         self._failure_note = ""
 
     def read(self, uuids: Sequence[str]) -> DcgmReading:
+        """Read these GPUs. Given none, release every watch."""
         if not uuids:
             self.close()
         elif monotonic() >= self._retry_at:
@@ -133,12 +134,9 @@ class EngineReader:
         self, connection: DcgmConnection, values: Mapping[EntityKey, fields.RawValues]
     ) -> set[str]:
         """Return the UUIDs of the GPUs that show no activity though they are busy."""
-        rows = {device: values[device.uuid, None] for device in self._devices}
-        idle = [device for device, row in rows.items() if fields.has_no_activity(row)]
+        idle = [d for d in self._devices if fields.has_no_activity(values[d.uuid, None])]
         loads = connection.read_latest([d.entity for d in idle], (fields.UTILIZATION,), live=True)
-        for device in idle:
-            rows[device] = rows[device] | {k: s.number for k, s in loads[device.entity].items()}
-        return {device.uuid for device in idle if fields.is_stuck(rows[device])}
+        return {d.uuid for d in idle if fields.is_busy(loads[d.entity][fields.UTILIZATION].number)}
 
     def _explain_missing(self, missing: list[fields.DcgmField], statuses: Mapping[int, int]) -> str:
         causes = [statuses[field.id] for field in missing]

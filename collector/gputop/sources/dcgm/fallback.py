@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,7 +12,9 @@ from gputop.sources.dcgm.option import AUTO, OFF, is_url
 from gputop.sources.timed_call import TimedCall
 
 if TYPE_CHECKING:
+    from gputop.sources.dcgm.engine import EngineReader
     from gputop.sources.dcgm.fields import DcgmReading
+    from gputop.sources.dcgm.scraper import ExporterScraper
 
 _READ_TIMEOUT_S = 0.2
 _FIRST_READ_TIMEOUT_S = 1.5
@@ -25,19 +27,8 @@ _PAUSED_NOTE = "DCGM is paused for a profiler, for {left} more. `dyno dcgm-resum
 _NO_ANSWER_NOTE = "DCGM is not answering, so there are no SM figures. If that lasts, restart it."
 
 
-class DcgmReader(Protocol):
-    """A host engine or an exporter. Both calls block, and belong to one thread."""
-
-    name: str
-
-    def read(self, uuids: Sequence[str]) -> "DcgmReading":
-        """Read these GPUs. Given none, release every watch."""
-
-    def close(self) -> None: ...
-
-
-def open_reader(option: str, library: str | None = None) -> DcgmReader:
-    """Return the reader for any value of `--dcgm` but "off". It connects at its first read."""
+def open_reader(option: str, library: str | None = None) -> "EngineReader | ExporterScraper":
+    """Return the reader for any `--dcgm` but "off". Its calls block, and belong to one thread."""
     from gputop.sources.dcgm.engine import EngineReader
     from gputop.sources.dcgm.scraper import ExporterScraper
 
@@ -66,7 +57,7 @@ class DcgmFallback:
         self._option = option
         self._library = library
         self._paused_until = 0.0
-        self._running: tuple[DcgmReader, TimedCall[DcgmReading]] | None = None
+        self._running: tuple[EngineReader | ExporterScraper, TimedCall[DcgmReading]] | None = None
         self._last: DcgmReading | None = None
         self._read_at = 0.0
 
@@ -96,7 +87,7 @@ class DcgmFallback:
         if self._option == OFF:
             note = _OFF_NOTE
         elif (left_s := self._paused_until - time.monotonic()) > 0:
-            await self._read([])
+            await self._read([])  # which releases every watch
             self._last = None
             note = _PAUSED_NOTE.format(left=format_rough_time(left_s))
         else:

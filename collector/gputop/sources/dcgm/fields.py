@@ -50,7 +50,8 @@ def _applicable_fields(key: EntityKey) -> list[DcgmField]:
     return [f for f in DCGM_FIELDS if key[1] is None or f.key in MigInstance.__struct_fields__]
 
 
-def _convert_value(field: DcgmField, value: float) -> float | None:
+def _convert_value(field: DcgmField, values: RawValues) -> float | None:
+    value = values.get(field.id, math.nan)
     if not 0 <= value < _MAX_BYTES_PER_S:  # true of NaN too
         return None
     if not field.is_ratio:
@@ -60,10 +61,8 @@ def _convert_value(field: DcgmField, value: float) -> float | None:
 
 
 def convert_values(key: EntityKey, values: RawValues) -> dict[str, float]:
-    pairs = (
-        (f.key, _convert_value(f, values.get(f.id, math.nan))) for f in _applicable_fields(key)
-    )
-    return {name: value for name, value in pairs if value is not None}
+    converted = {f.key: _convert_value(f, values) for f in _applicable_fields(key)}
+    return {name: value for name, value in converted.items() if value is not None}
 
 
 def find_invalid_ratios(key: EntityKey, values: RawValues) -> list[DcgmField]:
@@ -72,8 +71,8 @@ def find_invalid_ratios(key: EntityKey, values: RawValues) -> list[DcgmField]:
         field
         for field in _applicable_fields(key)
         if field.is_ratio
-        and (value := values.get(field.id, math.nan)) < _MIN_SENTINEL
-        and _convert_value(field, value) is None
+        and values.get(field.id, math.nan) < _MIN_SENTINEL
+        and _convert_value(field, values) is None
     ]
 
 
@@ -109,6 +108,10 @@ def has_no_activity(values: Mapping[int, float]) -> bool:
     return (ENGINE_ACTIVE in values or SM_ACTIVE in values) and not any(map(values.get, ratios))
 
 
+def is_busy(utilization_pct: float) -> bool:
+    return BUSY_PCT <= utilization_pct <= 100
+
+
 def is_stuck(values: Mapping[int, float]) -> bool:
     """Return whether a busy GPU shows no activity. After a fault, DCGM can store fresh zeros."""
-    return has_no_activity(values) and BUSY_PCT <= values.get(UTILIZATION, 0) <= 100
+    return has_no_activity(values) and is_busy(values.get(UTILIZATION, 0))

@@ -56,8 +56,6 @@ _SENTINEL_STATUSES = {0: DcgmStatus.PAUSED, 2: DcgmStatus.UNSUPPORTED, 3: DcgmSt
 
 
 class DcgmError(Exception):
-    """A call failed with this status."""
-
     def __init__(self, status: int) -> None:
         self.status = status
 

@@ -102,7 +102,7 @@ def _format_fields_by_entity(found: Mapping[EntityKey, list[DcgmField]]) -> str:
     )
 
 
-def _explain_missing(
+def _make_note(
     uuid: str, metrics: MetricsByEntity, values: Mapping[EntityKey, RawValues], cause: str | None
 ) -> str | None:
     """Return a GPU's note: its impossible ratios, what single instances lack, and `cause`."""
@@ -139,6 +139,6 @@ def make_reading(
         else:
             missing = fields.find_missing_fields(uuid, metrics, values)
             cause = find_cause(uuid, missing) if missing else None
-            if note := _explain_missing(uuid, metrics, values, cause):
+            if note := _make_note(uuid, metrics, values, cause):
                 notes[uuid] = note
     return DcgmReading(metrics, notes)

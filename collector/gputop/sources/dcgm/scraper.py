@@ -26,9 +26,7 @@ _FIELD_IDS = {
     **dict.fromkeys(("DEV_GPU_UTIL", "DEV_GPU_UTIL_RATIO"), fields.UTILIZATION),
 }
 # The exporter's file of 1.x names has them in lower case.
-_METRIC_LINE_PATTERN = re.compile(
-    rf"^DCGM_FI_({'|'.join(_FIELD_IDS)})\{{.*", re.MULTILINE | re.IGNORECASE | re.ASCII
-)
+_METRIC_LINE_PATTERN = re.compile(rf"^DCGM_FI_({'|'.join(_FIELD_IDS)})\{{.*", re.M | re.I | re.A)
 _UUID_PATTERN = re.compile(r'[{,] ?(?:UUID|uuid)="([^"\n]+)"')
 
 
@@ -100,7 +98,7 @@ def _explain_missing(_uuid: str, missing: list[fields.DcgmField]) -> str:
 
 
 class ExporterScraper:
-    """The DcgmReader of a dcgm-exporter. It scrapes every few seconds, or less after failures."""
+    """Scrapes every few seconds, or less often after failures."""
 
     name = "dcgm-exporter"
 

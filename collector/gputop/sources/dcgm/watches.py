@@ -11,8 +11,6 @@ _TOO_MANY_FIELDS_STATUSES = DcgmStatus.MULTI_PASS, DcgmStatus.UNSUPPORTED
 
 
 class DcgmDevice(NamedTuple):
-    """A GPU as DCGM knows it."""
-
     uuid: str
     model: str
     entity: Entity

@@ -1,4 +1,4 @@
-"""Finds the alerts that a single reading of a GPU is enough for."""
+"""Finds the alerts that need only one reading of a GPU."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from gputop.base.units import format_bytes, format_count, format_pct
 from gputop.model.gpu import Alert, Gpu, Severity
 from gputop.sources.reading import BUSY_PCT
 
+# Every kind that the event log can hold, as docs/metrics.md lists them.
 EVENT_KINDS = (
     "failed",
     "xid",

@@ -49,8 +49,6 @@ def _debounce_s(alert: Alert, gpu: Gpu) -> float:
 
 
 class _Timestamp(NamedTuple):
-    """A moment by both clocks."""
-
     wall: float  # to show
     steady: float  # to take durations from
 
@@ -153,8 +151,6 @@ def _is_idle(process: Process, gpu: Gpu | None) -> bool | None:
 
 
 class HealthTracker:
-    """Annotates successive snapshots of one host."""
-
     def __init__(self, idle_after_s: float) -> None:
         self._idle_after_s = idle_after_s
         self._gpus: dict[int, _GpuHealth] = {}

@@ -11,8 +11,6 @@ _VERSION_MISMATCH = 18
 
 @dataclass(frozen=True)
 class DriverInfo:
-    """What NVML says of the driver once it has started."""
-
     version: str | None
     cuda_version: str | None
     gpu_count: int

@@ -82,7 +82,7 @@ class _OpenGpu:
             status == calls.NOT_SUPPORTED and not self._slow.values["mig_enabled"]
         )
         state = device.get("PerformanceState")
-        declared = device.read_metrics(Refresh.EVERY_SAMPLE)
+        from_table = device.read_metrics(Refresh.EVERY_SAMPLE)
         return replace(
             self._identity,
             utilization_pct=valid_percent(rates and rates.gpu),
@@ -93,7 +93,7 @@ class _OpenGpu:
             memory_unified=is_unified,
             performance_state=state if state in range(16) else None,
             throttle_reasons=_read_throttle_reasons(device),
-            **declared,
+            **from_table,
             **self._slow.values,
         )
 

@@ -25,7 +25,7 @@ class MigReader:
     def __init__(self, parent: NvmlDevice, has_gpm: bool) -> None:
         self._parent = parent
         self._has_gpm = has_gpm
-        self.devices: list[NvmlDevice] = []
+        self.devices: list[NvmlDevice] = []  # in the order of `_instances`
         self._instances: list[MigInstance] = []
         self._gpm_readers: dict[int | None, GpmReader] = {}
 

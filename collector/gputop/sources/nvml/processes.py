@@ -40,10 +40,8 @@ def _list_all_processes(device: NvmlDevice) -> dict[int, tuple[Any, ProcessType]
     mps = _list_processes(device, "MPSCompute") or {}
     entries = {pid: (entry, ProcessType.GRAPHICS) for pid, entry in graphics.items()}
     for pid, entry in compute.items():
-        entries[pid] = (
-            entry,
-            ProcessType.COMPUTE_AND_GRAPHICS if pid in graphics else ProcessType.COMPUTE,
-        )
+        kind = ProcessType.COMPUTE_AND_GRAPHICS if pid in graphics else ProcessType.COMPUTE
+        entries[pid] = entry, kind
     return entries | {pid: (entry, ProcessType.MPS) for pid, entry in mps.items()}
 
 
@@ -77,12 +75,8 @@ class NvmlProcessReader:
         # The driver takes these a few times a second, so a short look back can miss a process.
         since = min(self._sampled_at, now - 1)
         self._sampled_at = now
-        if (
-            gpu
-            and self._cached
-            and len(pids) == 1
-            and 0 <= now - self._queried_at < _MAX_CACHE_AGE_S
-        ):
+        is_recent = 0 <= now - self._queried_at < _MAX_CACHE_AGE_S
+        if gpu and self._cached and len(pids) == 1 and is_recent:
             before, shares = self._cached
             settled = all(_are_near(s.smUtil, before.utilization_pct) for s in shares.values())
             if settled and shares.keys() == set(pids) and _is_steady(before, gpu):

@@ -74,7 +74,7 @@ def read_rank(proc: Path) -> int | None:
 
 
 def read_owners(proc: Path, root: Path = Path("/")) -> dict[str, str | None]:
-    """Return fields of a Process. Its cgroup comes first: anyone may read it, and it cannot lie."""
+    """Read the job, container and pod, first from the cgroup, which is public and cannot lie."""
     cgroups = os.fsdecode(read_or_empty(f"{proc}/cgroup"))
     variables = parse_environment(read_or_empty(f"{proc}/environ"))
     names = {

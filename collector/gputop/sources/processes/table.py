@@ -6,7 +6,6 @@ import pwd
 import re
 import time
 from dataclasses import dataclass, field
-from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -37,7 +36,6 @@ _DRIVER_FIELDS = (
     *("gpu", "gpu_memory_bytes", "type", "gpu_instance", "compute_instance"),
     *("sm_pct", "memory_busy_pct", "encoder_pct", "decoder_pct"),
 )
-_get_driver_fields = attrgetter(*_DRIVER_FIELDS)
 _REFRESH_INTERVAL_S = 10.0  # servers retitle themselves after they start
 _GPU_DEVICE_PATTERN = re.compile(rb"/dev/(nvidia|kfd|dri/)")
 _UID_PATTERN = re.compile(rb"\nUid:\s*\d+")
@@ -99,19 +97,19 @@ class _CachedProcess:
 
 
 def _read_title(pid: int) -> tuple[bytes, ...]:
-    """Read what a process is named from, which is far cheaper to compare than to name it again."""
+    """Read the raw command line and uid, which are far cheaper to compare than to mask again."""
     return read_proc(pid, "cmdline"), *_UID_PATTERN.findall(read_proc(pid, "status"))
 
 
 def _user_name(uid: int) -> str:
     try:
         return safe_text(pwd.getpwuid(uid).pw_name)
-    except KeyError:
+    except KeyError:  # as is common in a container
         return str(uid)
 
 
 def _with_user_and_command(process: Process) -> Process:
-    """Name a process. One with no command line, as a zombie, keeps its last or gets its name."""
+    """Add the user and command. A zombie keeps its last command, or else gets its short name."""
     if not (uids := procfs.read_uids(process.pid)):
         return process
     command = process.command
@@ -195,10 +193,8 @@ class ProcessReader:
 
     def _refresh(self, pids: set[int]) -> dict[int, Process]:
         """Read these processes, and forget all others."""
-        refreshed = {
-            pid: _refresh_process(pid, self._known.get(pid), uses_gpu=True) for pid in pids
-        }
-        self._known = {pid: known for pid, known in refreshed.items() if known}
+        refreshed = (_refresh_process(pid, self._known.get(pid), uses_gpu=True) for pid in pids)
+        self._known = {known.process.pid: known for known in refreshed if known}
         for pid, known in self._known.items():
             polls = True if pid in self._kineto.pids else None
             version = self._kineto.version_of(pid)
@@ -250,7 +246,7 @@ class ProcessReader:
     def _merge(self, listed: Process, local: Process | None) -> Process:
         if local is None:
             return replace(listed, note=OUTSIDE_CONTAINER_NOTE if self._in_container else GONE_NOTE)
-        return replace(local, **dict(zip(_DRIVER_FIELDS, _get_driver_fields(listed), strict=True)))
+        return replace(local, **{key: getattr(listed, key) for key in _DRIVER_FIELDS})
 
     def read_cached(self, listed: list[Process]) -> tuple[Process, ...]:
         """Return the rows from what is already known, for when /proc itself hangs."""
