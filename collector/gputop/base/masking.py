@@ -106,8 +106,7 @@ _SECRET_PREFIXES = {
     rf"\b(?:docker|podman|buildah|skopeo|oras|registry|az|oc)\s+login{_SKIPPED_ARGS}-p\s*": "login",
     rf"\b(?:mysql|mysqldump|mariadb){_SKIPPED_ARGS}-p(?=\S)": "-p",  # mysql -h db -pSECRET
     rf"\bredis-cli{_SKIPPED_ARGS}-a\s+": "redis-cli",
-    r"\b(?:aws_secret_access_key|aws_session_token)\s+(?![=:-])": "aws_",
-    r"\badd-authtoken\s+(?![=:-])": "add-authtoken",
+    r"\b(?:aws_secret_access_key|aws_session_token|add-authtoken)\s+(?![=:-])": "",
 }
 # Secrets that their own shape gives away. The groups are the secrets.
 _URL_PASSWORD = r"""((?:(?!://)[^\s@"])+(?:@[^\s/@"',]*(?=@))*)@(?!sha256:)"""
@@ -145,8 +144,7 @@ _SECRET_VARIABLE_VALUE = (  # ssh://ana@host, key=a, --api-key a, hf_...
 
 def _is_secret(name: str, value: str, may_be_switch: bool) -> bool:
     """Judge a value by its name and, where that leaves doubt, by how the value looks."""
-    words = _regex(_WORD_BREAK).sub("_", name[-_MAX_INSPECTED_CHARS:])
-    words = words.lower().strip("_0123456789")
+    words = _regex(_WORD_BREAK).sub("_", name[-_MAX_INSPECTED_CHARS:]).lower().strip("_0123456789")
     if not value or _regex(_HARMLESS_SUFFIX).search(words) or name in ("PWD", "OLDPWD"):
         return False
     for word in _regex(_SECRET_WORD).finditer(words):

@@ -86,6 +86,7 @@ def test_nor_in_the_environment():
         "lm_eval --model_args pretrained=m,token=<abc>,dtype=half",
         "sshpass -p <pw> ssh -p 22 node1 python -u train.py",
         "curl -u <ana:1234> example.com",
+        "ngrok add-authtoken <aws_session_token> aws_session_token <abc>",
         """serve '{"api_key": "<a b>", "max_tokens": 5, "eos_token": "."}'""",
         "bash -c 'HF_TOKEN=<abc> vllm serve m'",
         "bash -c 'export TOKEN=<abc>; wandb login <def> && python train.py'",
