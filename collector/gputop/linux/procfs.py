@@ -1,18 +1,22 @@
 """Reads and parses the files of /proc.
 
 A process can end, or be hidden, between any two reads. So a function that takes a pid returns an
-empty result or None where it cannot read, and one that takes a path raises OSError.
+empty result or None where it cannot read, and `read_file` and `read_environment` raise OSError.
 """
 
 import logging
 import os
 import re
 import time
+from collections.abc import Callable
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -75,41 +79,34 @@ def read_environment(proc: Path) -> dict[str, str]:
     return parse_environment(read_file(proc / "environ"))
 
 
-def _log_unreadable(path: str, error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError | ProcessLookupError):  # processes end all the time
-        logger.debug("Cannot read %s: %s", path, error.strerror)
+@lru_cache(4096)  # or every sample would log the same files
+def _log_once(path: str, reason: str | None) -> None:
+    logger.debug("Cannot read %s: %s", path, reason)
+
+
+def _read_or(empty: T, read: Callable[[str], T], path: str) -> T:
+    try:
+        return read(path)
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError | ProcessLookupError):  # processes often end
+            _log_once(path, error.strerror)
+        return empty
 
 
 def read_or_empty(path: str) -> bytes:
-    """Read a whole file, or return nothing if it cannot be read."""
-    try:
-        return read_file(path)
-    except OSError as error:
-        _log_unreadable(path, error)
-        return b""
+    return _read_or(b"", read_file, path)
 
 
 def read_proc(pid: int | str, name: str) -> bytes:
-    """Read /proc/PID/NAME."""
     return read_or_empty(f"/proc/{pid}/{name}")
 
 
 def read_link(pid: int | str, name: str) -> str:
-    """Read the target of the link /proc/PID/NAME."""
-    try:
-        return os.readlink(f"/proc/{pid}/{name}")
-    except OSError as error:
-        _log_unreadable(f"/proc/{pid}/{name}", error)
-        return ""
+    return _read_or("", os.readlink, f"/proc/{pid}/{name}")
 
 
 def list_proc(pid: int | str, name: str) -> list[str]:
-    """List the folder /proc/PID/NAME, such as `task` or `fd`."""
-    try:
-        return os.listdir(f"/proc/{pid}/{name}")
-    except OSError as error:
-        _log_unreadable(f"/proc/{pid}/{name}", error)
-        return []
+    return _read_or([], os.listdir, f"/proc/{pid}/{name}")
 
 
 def list_pids() -> list[int]:
@@ -130,7 +127,7 @@ def pid_exists(pid: int) -> bool:
 
 
 def read_uids(pid: int) -> tuple[int, ...]:
-    """Read the real, effective, saved and file system user ids."""
+    """Read the real, effective, saved and file system user ids. If unknown, there are none."""
     return tuple(map(int, read_status(pid).get("Uid", "").split()))
 
 
@@ -162,7 +159,7 @@ def read_parent_pid(pid: int) -> int:
 
 def read_child_pids(pid: int) -> list[int]:
     """List the direct children, by rising pid."""
-    if os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+    if os.path.exists("/proc/thread-self/children"):
         lists = (read_proc(pid, f"task/{thread}/children") for thread in list_proc(pid, "task"))
         candidates = sorted(map(int, b" ".join(lists).split()))
     else:  # a kernel built without CONFIG_PROC_CHILDREN

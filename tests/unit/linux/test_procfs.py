@@ -1,5 +1,7 @@
 """The reader of /proc, on processes that the tests start."""
 
+import errno
+import logging
 import os
 import signal
 import subprocess
@@ -7,7 +9,8 @@ import threading
 
 import pytest
 
-from gputop.linux import procfs
+from gputop.errors.failure import GputopError
+from gputop.linux import privileges, procfs
 
 NO_SUCH_PID = 1 << 23
 
@@ -53,7 +56,11 @@ def test_a_thread_is_not_a_process():
     assert found == [False]
 
 
-def test_an_ended_process_reads_as_empty():
+def test_an_ended_process_reads_as_empty(monkeypatch):
+    if os.path.exists("/proc/thread-self/children"):
+        monkeypatch.delattr(
+            procfs, "list_pids"
+        )  # all of /proc must not be searched for its children
     for read in (
         procfs.pid_exists,
         procfs.read_stat,
@@ -81,3 +88,30 @@ def test_an_ended_process_reads_as_empty():
 def test_command_lines_and_titles_are_split(monkeypatch, content, arguments):
     monkeypatch.setattr(procfs, "read_proc", lambda *_: content)
     assert procfs.read_arguments(1) == arguments
+
+
+@pytest.fixture
+def unreadable(monkeypatch):
+    def refuse(path):
+        raise OSError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(procfs, "read_file", refuse)
+
+
+@pytest.mark.parametrize("uid", [0, 1000])
+def test_an_unreadable_process_is_nobodys(unreadable, uid):
+    pid = os.getpid()
+    assert procfs.read_uids(pid) == ()
+    for check in (
+        lambda: privileges.check_owner(1000, pid, "signal"),
+        lambda: privileges.read_rights(pid, "capture"),
+        lambda: privileges.check_attachable(privileges.UserRights(uid, uid), pid),
+    ):
+        with pytest.raises(GputopError, match="no process"):
+            check()
+
+
+def test_an_unreadable_file_is_logged_once(unreadable, caplog, tmp_path):
+    caplog.set_level(logging.DEBUG, procfs.__name__)
+    assert [procfs.read_or_empty(str(tmp_path)) for _ in range(3)] == [b""] * 3
+    assert caplog.text.count(f"Cannot read {tmp_path}: Permission denied") == 1
