@@ -153,3 +153,46 @@ def test_an_agent_that_cannot_be_loaded_gives_the_loaders_reason(python):
     """)
     assert message.startswith("agent_not_loaded ")
     assert "file too short" in message
+
+
+def test_a_trace_whose_folder_has_gone_is_saved_among_the_captures(python, machine):
+    message = python("""
+        os.mkdir("gone")
+        with pytest.raises(gputop.GputopError) as raised, gputop.trace("gone/t.json.gz") as kept:
+            kernel("inside", 4), os.rmdir("gone")
+        assert (raised.value.failure.code, kept.report.kernel_count) == ("output_diverted", 1)
+        assert code_of(gputop.trace("gone/t.json.gz").__enter__) == "output_unwritable"
+        print(raised.value)
+    """)
+    (saved,) = machine.captures.iterdir()
+    assert str(saved) in message
+    assert machine.json("report", saved)["kernel_time_us"] == 4
+
+
+def test_all_that_bench_creates_is_released_even_if_the_function_fails(python):
+    made = python(
+        """
+        from gputop.api.timing import driver
+        library, made = driver._libcuda(), []
+        class Spy:
+            def __getattr__(self, name):
+                made.append(name)
+                return getattr(library, name)
+        driver._libcuda = Spy
+        for method in ("cupti", "events", "graph"):
+            for good_calls in (100, 3, 2):
+                left = iter(range(good_calls))
+                gputop.bench_many([lambda: kernel("gemm", 1 + next(left))], method=method,
+                                  warmup=1, repeats=5, flush_l2=True, device=1)
+        print(*made)
+        """,
+        FAKE_DEVICES="2",
+    ).split()
+    for create, release in {
+        "cuCtxPushCurrent_v2": "cuCtxPopCurrent_v2",
+        "cuMemAlloc_v2": "cuMemFree_v2",
+        "cuEventCreate": "cuEventDestroy_v2",
+        "cuStreamBeginCapture_v2": "cuStreamEndCapture",
+        "cuGraphInstantiateWithFlags": "cuGraphExecDestroy",
+    }.items():
+        assert made.count(create) == made.count(release) > 0, create
