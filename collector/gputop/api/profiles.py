@@ -19,6 +19,7 @@ from gputop.model.capture import (
 )
 from gputop.model.counters import Counting
 from gputop.model.report import Report
+from gputop.store.paths import check_writable
 
 if TYPE_CHECKING:
     from gputop.model.trace import Trace
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Profile:
-    """A trace and its report."""
-
     report: Report = field(repr=False)
     trace: "Trace" = field(repr=False)
     file: Path | None = None
@@ -46,10 +45,6 @@ def capture(
     counting: Counting | None = None,
 ) -> Profile:
     """Trace a running job, without asking first. It is saved only if `output` names a file."""
-    from gputop.analysis.report import analyse
-    from gputop.store.captures import parse_capture, save_all
-    from gputop.store.paths import check_writable
-
     pid = operator.index(pid)
     file = None if output is None else Path(output)
     check_range("duration_s", duration_s, MIN_WINDOW_NS / SECOND, MAX_WINDOW_NS / SECOND)
@@ -72,6 +67,11 @@ def capture(
         outcome = run_sync(request)[pid]
     if isinstance(outcome, Failure):
         raise GputopError(outcome)
+
+    # These load numpy, which would delay the attach.
+    from gputop.analysis.report import analyse
+    from gputop.store.captures import parse_capture, save_all
+
     trace = parse_capture(outcome)
     if not file:
         return Profile(analyse(trace), trace)

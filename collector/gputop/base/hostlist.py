@@ -44,7 +44,6 @@ def split_host_number(word: str) -> tuple[str, str | None]:
 
 
 def ssh_url(host: str, port: str) -> str:
-    """Return the URL by which ssh reaches the host on that port."""
     return f"ssh://{host.removeprefix('ssh://')}:{port}"
 
 

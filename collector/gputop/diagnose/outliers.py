@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from math import inf
 from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
@@ -18,16 +19,16 @@ class _Threshold(NamedTuple):
     key: str
     label: str
     unit: str
-    below: float | None  # how far under the job's median makes an outlier, and how far over it
-    above: float | None
+    below: float  # how far under the job's median makes an outlier, and how far over it
+    above: float
 
 
 # In a collective the slow rank may be the only one at work, or the only one at rest.
 _THRESHOLDS = (
     _Threshold("utilization_pct", "util", "%", 30, 30),
     _Threshold("sm_active_pct", "SM", "%", 25, 25),
-    _Threshold("sm_clock_mhz", "clock", " MHz", 300, None),
-    _Threshold("temperature_c", "temp", "C", None, 15),
+    _Threshold("sm_clock_mhz", "clock", " MHz", 300, inf),
+    _Threshold("temperature_c", "temp", "C", inf, 15),
 )
 MetricValues = Sequence[float | None]
 _metric_values = attrgetter(*(threshold.key for threshold in _THRESHOLDS))
@@ -74,8 +75,8 @@ def _find_deviations(threshold: _Threshold, values: MetricValues) -> Iterator[tu
     if len(known := [value for value in values if value is not None]) < _MIN_GPUS:
         return
     middle = median(known)
-    low = middle - (threshold.below or float("inf"))
-    high = middle + (threshold.above or float("inf"))
+    low = middle - threshold.below
+    high = middle + threshold.above
     if low < min(known) and max(known) < high:
         return
     outliers = [(n, v) for n, v in enumerate(values) if v is not None and not low < v < high]

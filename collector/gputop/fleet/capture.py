@@ -101,9 +101,8 @@ class MultiHostCapture:
         self.clocks[name] = None
         chosen = []
         if snapshot and client:
-            chosen = traceable_processes(
-                p for p in snapshot.processes if target.job or p.uid == client.uid
-            )
+            own = (p for p in snapshot.processes if target.job or p.uid == client.uid)
+            chosen = traceable_processes(own)
         if not (client and chosen):
             snapshot_error = snapshot.error if snapshot else None
             error = host.failure or snapshot_error or _no_ranks_failure(target)
@@ -165,11 +164,8 @@ class MultiHostCapture:
             async def get_start_ns() -> int:
                 return host.to_host_time(await asyncio.shield(start))
 
-            targets = [
-                CaptureTarget(*rank.process.identity)
-                for rank in host.ranks.values()
-                if rank.process
-            ]
+            processes = (rank.process for rank in host.ranks.values() if rank.process)
+            targets = [CaptureTarget(*process.identity) for process in processes]
             pytorch_start_ns = host.to_host_time(requested_ns + _PYTORCH_LEAD_NS)
             try:
                 outcomes = await host.client.capture(

@@ -30,8 +30,6 @@ _MAX_EVENTS = 100
 
 @dataclass(frozen=True)
 class WatchOptions:
-    """How often to sample each host, and what to keep of a sample."""
-
     interval_s: float = 1.0
     selection: SnapshotFilter = field(default_factory=SnapshotFilter)
     window_s: float | None = None  # before a connection's first sample, so that it has rates
@@ -58,9 +56,9 @@ class RemoteHost:
         self.retry_at: float | None = None
         self._transport: Transport | None = None
         self._routes = target.routes  # the last that worked comes first
-        self._refused = False
+        self._refused = False  # whether the last attempt's login, key or step was
         self._due_at = 0.0  # of the next sample
-        self._seen = EventLog()
+        self._seen = EventLog()  # before any filter
         self._retry_now = asyncio.Event()
 
     @property
@@ -76,10 +74,8 @@ class RemoteHost:
         late_s = time.monotonic() - self._due_at
         if not (self.client and self._transport) or late_s < SLOW_AFTER_S:
             return
-        if (
-            late_s > SILENCE_TIMEOUT_S
-            and (silent_s := self._transport.silent_s) > SILENCE_TIMEOUT_S
-        ):
+        silent_s = self._transport.silent_s
+        if min(late_s, silent_s) > SILENCE_TIMEOUT_S:
             cause = f"it sent nothing for {format_rough_time(silent_s)}"
             self.client.fail(self.client.lost_failure(cause))
         elif self.snapshot:

@@ -88,7 +88,6 @@ class HostRoute(ABC):
         return os.environ | {"SSH_ASKPASS_REQUIRE": "never"}  # a jump host is not told of BatchMode
 
     def lost_failure(self, cause: str) -> Failure:
-        """Return the failure for a connection that has broken."""
         return make_failure("host_lost", host=self.host, cause=cause)
 
     def explain_failure(self, status: int | None, stderr: str) -> Failure:

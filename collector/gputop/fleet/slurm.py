@@ -38,10 +38,9 @@ def _parse_squeue_line(line: str) -> SlurmJob:
     if not (number.isascii() and number.isdecimal()):
         raise ValueError(f"{number[:80]!r} is not a job's id")
     description = state.lower() if reason == "None" else f"{state.lower()} ({reason})"
-    hosts = expand_hostlist(nodes)
-    return SlurmJob(
-        number, safe_text(name), safe_text(description), hosts if state == "RUNNING" else []
-    )
+    hosts = expand_hostlist(nodes)  # checked in any state
+    running_on = hosts if state == "RUNNING" else []
+    return SlurmJob(number, safe_text(name), safe_text(description), running_on)
 
 
 async def _run_command(program: str, *arguments: str) -> str:

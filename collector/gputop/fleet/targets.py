@@ -104,8 +104,6 @@ class HostSelection:
     def _make_routes(
         self, node: str, job: str, gpu_options: tuple[str, ...] | Failure
     ) -> tuple[HostRoute, ...]:
-        routes = {
-            "srun": SrunRoute(node, job, self.ignores_sigterm, gpu_options),
-            "ssh": SshRoute(node),
-        }
-        return (routes[self.reach],) if self.reach in routes else tuple(routes.values())
+        srun, ssh = SrunRoute(node, job, self.ignores_sigterm, gpu_options), SshRoute(node)
+        routes = {"srun": srun, "ssh": ssh}
+        return (routes[self.reach],) if self.reach in routes else (srun, ssh)

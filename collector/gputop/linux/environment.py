@@ -7,15 +7,13 @@ from gputop.base.text import safe_text
 
 
 class EnvVariable(msgspec.Struct, frozen=True):
-    """One variable of a process's environment, as safe text."""
-
     name: str
     value: str
     secret: bool = False
 
 
 def mask_environment(variables: dict[str, str], reveal: bool) -> list[EnvVariable]:
-    """Return the variables by name, masked where they look secret unless `reveal` is set."""
+    """Return the variables sorted, as safe text, and with secrets masked unless `reveal` is set."""
     rows = []
     for name, value in sorted(variables.items()):
         secret = is_secret_variable(name, value)

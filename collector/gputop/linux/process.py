@@ -76,7 +76,7 @@ class ProcessHandle:
         self, pid: int, start_ticks: int | None = None, allow_stopped: bool = False
     ) -> None:
         self.pid = pid
-        self._may_be_stopped = allow_stopped
+        self._allow_stopped = allow_stopped
         self.proc = Path(f"/proc/{pid}")
         self._start_ticks = start_ticks
         self.check()
@@ -99,7 +99,7 @@ class ProcessHandle:
         if not now or now.state in "ZX" or self._start_ticks not in (None, now.start_ticks):
             raise GputopError("no_such_process", pid=self.pid)
         self._start_ticks = now.start_ticks
-        if now.state == "T" and not self._may_be_stopped:
+        if now.state == "T" and not self._allow_stopped:
             raise GputopError("process_stopped", pid=self.pid)
         if self.required_rights:
             check_attachable(self.required_rights, self.pid)

@@ -84,11 +84,8 @@ def list_client_sockets(pid: int | str) -> dict[str, str]:
     A key is the socket as /proc/PID/fd shows it. Its value is its folder, or "" if it is abstract.
     """
     lines = read_proc(pid, "net/unix").split(b"\n")
-    found = (
-        _CLIENT_SOCKET_LINE.fullmatch(line)
-        for line in lines
-        if CLIENT_SOCKET_PREFIX.encode() in line
-    )
+    prefix = CLIENT_SOCKET_PREFIX.encode()
+    found = (_CLIENT_SOCKET_LINE.fullmatch(line) for line in lines if prefix in line)
     return {f"socket:[{int(m[1])}]": os.fsdecode(m[2] or b"") for m in found if m}
 
 
@@ -119,11 +116,8 @@ def helper_role(pid: int) -> str | None:
         return WORKER_ROLE
     if uses_gpu(pid):
         return None
-    if (
-        name == b"pt_elastic\n"
-        or _LAUNCHER_COMMAND.match(command)
-        or any(map(uses_gpu, procfs.read_child_pids(pid)))
-    ):
+    is_launcher = name == b"pt_elastic\n" or _LAUNCHER_COMMAND.match(command)
+    if is_launcher or any(map(uses_gpu, procfs.read_child_pids(pid))):
         return LAUNCHER_ROLE
     # Before PyTorch 2.4 a loader's workers had no name of their own.
     if b"multiprocessing" in command and uses_gpu(procfs.read_parent_pid(pid)):

@@ -27,8 +27,6 @@ MAX_WAIT_S = 3600.0
 
 
 class CaptureStage(StrEnum):
-    """How far a capture has got."""
-
     ATTACHING = "attaching"
     PREPARING = "preparing"
     DRAINING = "draining"  # CUPTI waits for a pause in the GPU's work before it attaches
@@ -53,8 +51,6 @@ class CaptureRoute(StrEnum):
 
 
 class CaptureTarget(msgspec.Struct, frozen=True):
-    """A process to capture."""
-
     pid: int
     start_ticks: int | None = None  # if given, a later process with this pid is refused
 
@@ -131,8 +127,6 @@ class ClockOffset(msgspec.Struct, frozen=True):
 
 
 class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """The metadata of one process's capture."""
-
     pid: int  # 0 if a file does not say
     command: str | None = None
     host: str | None = None

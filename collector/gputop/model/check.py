@@ -7,8 +7,6 @@ from gputop.errors.failure import Failure
 
 
 class CheckStatus(StrEnum):
-    """The result of a check."""
-
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
@@ -16,8 +14,6 @@ class CheckStatus(StrEnum):
 
 
 class Check(msgspec.Struct, frozen=True):
-    """One thing that was checked, and how it went."""
-
     name: str
     status: CheckStatus
     message: str

@@ -16,8 +16,6 @@ class ColumnsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A whole config file, with the defaults."""
-
     interval: float = 1.0
     idle_after: float = 600.0
     dcgm: str = "auto"

@@ -42,9 +42,8 @@ class Counting(msgspec.Struct, frozen=True, omit_defaults=True):
         if len(self.metrics) > MAX_METRICS:
             raise ValueError(f"a capture takes at most {MAX_METRICS} metrics")
         for name in self.metrics:
-            if name not in METRIC_PRESETS and (
-                near := difflib.get_close_matches(name.lower(), METRIC_PRESETS, 1, 0.75)
-            ):
+            near = difflib.get_close_matches(name.lower(), METRIC_PRESETS, 1, 0.75)
+            if near and name not in METRIC_PRESETS:
                 raise ValueError(f"there is no preset {name[:200]!r}. Did you mean {near[0]}?")
             if not _METRIC_NAME.fullmatch(name):
                 raise ValueError(
@@ -72,8 +71,6 @@ class MeasuredKernel(msgspec.Struct, frozen=True):
 
 
 class CounterRun(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The counters that one capture read."""
-
     asked: Counting
     held_ns: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] = 0
     kernels: tuple[MeasuredKernel, ...] = ()

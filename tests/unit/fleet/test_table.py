@@ -19,7 +19,7 @@ def host(loads, job="1"):
     )
 
 
-def odd_among(**samples):
+def outliers_among(**samples):
     recent = {name: SmoothedGpuMetrics() for name in samples}
     for name, snapshots in samples.items():
         for snapshot in snapshots:
@@ -28,18 +28,20 @@ def odd_among(**samples):
 
 
 def test_a_gpu_is_compared_with_its_own_job_on_all_hosts():
-    found = odd_among(a=[host([98, 97])], b=[host([98, 40, None])], c=[host([20, 21, 22], "2")])
+    found = outliers_among(
+        a=[host([98, 97])], b=[host([98, 40, None])], c=[host([20, 21, 22], "2")]
+    )
     assert found == {"b": {1: "util 40% vs 98%"}}
 
 
 def test_a_pause_an_even_split_and_a_pair_make_no_outlier():
     busy, pausing = host([98, 98, 98, 98]), host([98, 98, 98, 0])
-    assert odd_among(a=[busy, pausing]) == {}
-    assert list(odd_among(a=[busy, pausing, pausing])["a"]) == [3]
-    assert odd_among(a=[host([98, 98, 5, 5])]) == odd_among(a=[host([98, 5])]) == {}
+    assert outliers_among(a=[busy, pausing]) == {}
+    assert list(outliers_among(a=[busy, pausing, pausing])["a"]) == [3]
+    assert outliers_among(a=[host([98, 98, 5, 5])]) == outliers_among(a=[host([98, 5])]) == {}
 
 
-def test_trouble_comes_first_and_a_silent_host_has_no_figures():
+def test_trouble_comes_first_and_a_silent_host_has_no_metrics():
     rows = [
         HostRow("n10", host([50])),
         HostRow("n9", host([90])),

@@ -119,7 +119,7 @@ class BenchBatch:
         return replace(timing, notes=(note,))
 
     def measure(self, method: str, comparison_only: bool = False) -> dict[int, Timing]:
-        """Time every candidate. Events stand in for CUPTI, unless it is only compared with."""
+        """Time every candidate. If CUPTI fails, use events, unless this is only for comparison."""
         keep_going = self._keep_going or comparison_only
         if not self._candidates:
             return {}

@@ -23,10 +23,14 @@ Function = Callable[..., object]
 Setup = Callable[[int], Any]
 
 
-def _validate_count(name: str, value: int | None, minimum: int) -> int | None:
-    if value is not None and not minimum <= operator.index(value) <= MAX_CALLS:
-        raise ValueError(f"{name} is {value!r}, and must be from {minimum} to {MAX_CALLS:,}")
-    return value
+def _make_options(
+    warmup: int | None, repeats: int | None, flush_l2: bool, stream: Any
+) -> BenchOptions:
+    handle = None if stream is None else frameworks.stream_handle(stream)
+    for name, count, minimum in ("warmup", warmup, 0), ("repeats", repeats, 1):
+        if count is not None and not minimum <= operator.index(count) <= MAX_CALLS:
+            raise ValueError(f"{name} is {count!r}, and must be from {minimum} to {MAX_CALLS:,}")
+    return BenchOptions(warmup, repeats, flush_l2, handle)
 
 
 def _resolve_device(device: Any) -> int:
@@ -38,8 +42,7 @@ def _resolve_device(device: Any) -> int:
         device = int(digits) if digits else driver.current_device() or 0
     number = operator.index(getattr(device, "local_hardware_id", getattr(device, "id", device)))
     if number not in (known := range(driver.device_count())):
-        choices = ", ".join(map(str, known))
-        raise GputopError("no_such_gpu", index=number, choices=choices)
+        raise GputopError("no_such_gpu", index=number, choices=", ".join(map(str, known)))
     return number
 
 
@@ -54,7 +57,7 @@ def _resolve_devices(device: Any, options: BenchOptions) -> list[int]:
     return devices
 
 
-def _deal_out(
+def _add_candidates(
     batch: BenchBatch, functions: Sequence[Function], devices: list[int], setup: Setup | None
 ) -> None:
     """Add the functions to the batch, on each GPU in turn, with the arguments from `setup`."""
@@ -90,7 +93,7 @@ def _time_functions(
     devices = _resolve_devices(device, options)
     driver.device_count()  # without CUDA, say so before anything runs
     batch = BenchBatch(options, keep_going, switch_frameworks=bool(devices))
-    _deal_out(batch, functions, devices, setup)
+    _add_candidates(batch, functions, devices, setup)
     # CUPTI comes last, since once attached it slows the launches that the others time.
     by_method = {}
     for each in METHODS[::-1] if compare else (method,):
@@ -100,17 +103,6 @@ def _time_functions(
         compared = {each: by_method[each][index] for each in METHODS} if compare else {}
         timings[index] = replace(timing, compared=compared)
     return [timings[index] for index in range(len(functions))]
-
-
-def _make_options(
-    warmup: int | None, repeats: int | None, flush_l2: bool, stream: Any
-) -> BenchOptions:
-    return BenchOptions(
-        stream=None if stream is None else frameworks.stream_handle(stream),
-        warmup=_validate_count("warmup", warmup, 0),
-        repeats=_validate_count("repeats", repeats, 1),
-        flush_l2=flush_l2,
-    )
 
 
 def bench(
@@ -154,6 +146,5 @@ def bench_many(
     """
     options = _make_options(warmup, repeats, flush_l2, stream)
     with _bench_lock:
-        return _time_functions(
-            list(candidates), method, compare, options, device, setup, keep_going=True
-        )
+        functions = list(candidates)
+        return _time_functions(functions, method, compare, options, device, setup, keep_going=True)

@@ -15,9 +15,7 @@ _MAX_WARMUP_CALLS = 10
 _TIMING_BUDGET_S = 0.1
 _MIN_REPEATS = 5
 _MAX_REPEATS = 100
-_JAX_EVENTS_NOTE = (
-    "JAX launches on its own streams, so these events time its dispatch and wait too."
-)
+_JAX_NOTE = "JAX launches on its own streams, so these events time its dispatch and wait too."
 
 
 @dataclass(frozen=True)
@@ -32,10 +30,8 @@ class BenchOptions:
 
 @dataclass(frozen=True)
 class BenchCandidate:
-    """A function to time."""
-
     call: Callable[[], object]
-    wait: Callable[[object], object] | None  # for its result
+    wait: Callable[[object], object] | None = None  # for its result
 
 
 @dataclass(frozen=True)
@@ -92,9 +88,8 @@ class DeviceTimer:
         """Make the warm-up calls, and return the number of calls to time."""
         warmup, repeats = self.options.warmup, self.options.repeats
         each_s = self.time_one_call_s(candidate) if warmup is None or repeats is None else 1
-        warmup = (
-            min(int(_WARMUP_BUDGET_S / each_s), _MAX_WARMUP_CALLS) if warmup is None else warmup
-        )
+        if warmup is None:
+            warmup = min(int(_WARMUP_BUDGET_S / each_s), _MAX_WARMUP_CALLS)
         self.run(candidate, warmup, flush=False)
         return repeats or max(_MIN_REPEATS, min(int(_TIMING_BUDGET_S / each_s), _MAX_REPEATS))
 
@@ -141,5 +136,5 @@ class DeviceTimer:
     def time_with_events(self, candidate: BenchCandidate) -> Timing:
         repeats = self.warm_up(candidate)
         samples, launch_us = self.measure_with_events(candidate, repeats, self.stream)
-        notes = (_JAX_EVENTS_NOTE,) if candidate.wait else ()
+        notes = (_JAX_NOTE,) if candidate.wait else ()
         return Timing("events", tuple(samples), launch_us, device=self.device, notes=notes)

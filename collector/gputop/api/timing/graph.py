@@ -63,7 +63,7 @@ def _capture_with_driver(
 
 @cache
 def _capture_stream(device: int) -> int:
-    """Return the current GPU's stream. It is kept, as frameworks hold memory for each they meet."""
+    """Create one stream for each GPU, and keep it: frameworks hold memory for each they meet."""
     return driver.create_handle("cuStreamCreate", driver.STREAM_NON_BLOCKING)
 
 
@@ -85,8 +85,6 @@ def time_with_graph(timer: DeviceTimer, candidate: BenchCandidate) -> Timing:
         else:
             replay = _capture_with_driver(stream, candidate, calls, stack)
         replay()
-        samples, launch_us = timer.measure_with_events(
-            BenchCandidate(replay, None), repeats, stream
-        )
+        samples, launch_us = timer.measure_with_events(BenchCandidate(replay), repeats, stream)
     each = tuple(us / calls for us in samples)
     return Timing("graph", each, launch_us / calls, device=timer.device)

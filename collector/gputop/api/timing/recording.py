@@ -69,9 +69,8 @@ class Recording:
         (table,) = kernel_tables(report)
         head = f"{format_count(report.kernel_count, 'kernel')}, {format_us(report.kernel_time_us)}"
         rows = [row.cells for row in table.rows[:_MAX_KERNELS_SHOWN]]
-        return "\n".join(
-            [head, *align_rows([table.headings, *rows] if rows else []), *report.warnings]
-        )
+        lines = align_rows([table.headings, *rows]) if rows else []
+        return "\n".join([head, *lines, *report.warnings])
 
 
 @contextmanager
