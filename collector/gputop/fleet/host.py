@@ -56,7 +56,7 @@ class RemoteHost:
         self.retry_at: float | None = None
         self._transport: Transport | None = None
         self._routes = target.routes  # the last that worked comes first
-        self._refused = False  # whether the last attempt's login, key or step was
+        self._refused = False  # whether the last attempt ended in one of _REFUSAL_CODES
         self._due_at = 0.0  # of the next sample
         self._seen = EventLog()  # before any filter
         self._retry_now = asyncio.Event()

@@ -58,9 +58,7 @@ def test_a_thread_is_not_a_process():
 
 def test_an_ended_process_reads_as_empty(monkeypatch):
     if os.path.exists("/proc/thread-self/children"):
-        monkeypatch.delattr(
-            procfs, "list_pids"
-        )  # all of /proc must not be searched for its children
+        monkeypatch.delattr(procfs, "list_pids")  # its children are not sought in all of /proc
     for read in (
         procfs.pid_exists,
         procfs.read_stat,
