@@ -121,3 +121,37 @@ def test_root_looks_for_a_cupti_only_where_the_job_could(open_machine, monkeypat
     assert find_cupti.choose_library(job, job.mappings()).sent
     folder.chmod(0o755)
     assert find_cupti.find_library_path(job, job.mappings()) == f"{folder}/libcupti.so.13"
+
+
+# Prints where it found a CUPTI for the job, if that is in the job's own folders.
+CHOOSE_CUPTI = """
+import sys
+from gputop.linux.process import ProcessHandle
+from gputop.profiler.agent import find_cupti
+job = ProcessHandle(int(sys.argv[1]))
+find_cupti._search_folders, find_cupti.find_bundled = lambda *_: sys.argv[2:], list
+print(find_cupti.choose_library(job, job.mappings()).path, end="")
+"""
+
+
+@pytest.mark.parametrize(
+    ("lacks", "roots_groups", "jobs_gid", "looks"),
+    [
+        ("setuid", "--clear-groups", USER, False),
+        ("setgid", "--clear-groups", USER, False),
+        ("setgid", f"--groups={OTHER_USER}", 0, False),
+        ("setgid", "--clear-groups", 0, True),  # it has no group to give up
+    ],
+)
+def test_a_root_that_cannot_take_the_jobs_rights_does_not_look(
+    open_machine, lacks, roots_groups, jobs_gid, looks
+):
+    (folder := open_machine.folder / "cuda").mkdir()
+    folder.chmod(0o755)
+    (folder / "libcupti.so.13").touch()
+    owner = ["setpriv", f"--reuid={USER}", f"--regid={jobs_gid}", "--clear-groups"]
+    job = open_machine.job(prefix=owner, FAKE_NO_CUPTI="1")
+    root = ["setpriv", "--regid=0", roots_groups, f"--bounding-set=-{lacks}", "--inh-caps=-all"]
+    result = open_machine.run(job.pid, folder, program=[*root, sys.executable, "-c", CHOOSE_CUPTI])
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == (f"{folder}/libcupti.so.13" if looks else "")

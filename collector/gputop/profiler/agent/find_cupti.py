@@ -144,7 +144,9 @@ def choose_library(job: ProcessHandle, mappings: list[MemoryMapping]) -> CuptiLi
         return CuptiLibrary(path, sent=os.path.isfile(path) and not job.host_path(path).exists())
     newest = driver_cuda_major(mappings) or 99
     folders = list(filter(os.path.isabs, _search_folders(job, mappings)))
-    found = run_as_process_owner(job, lambda: _find_in_process(job, folders))
+    found = {}
+    with log_errors(logger, "search the job's folders for CUPTI", PermissionError):
+        found = run_as_process_owner(job, lambda: _find_in_process(job, folders))
     for major, bundled in find_bundled():
         found.setdefault(major, CuptiLibrary(str(bundled), sent=True))
     fitting = [major for major in found if major <= newest]

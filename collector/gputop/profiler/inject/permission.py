@@ -45,7 +45,11 @@ def has_cap_sys_ptrace(capabilities: str = "CapEff") -> bool:
 
 
 def run_as_process_owner(job: ProcessHandle, function: Callable[[], Result]) -> Result:
-    """Call a function with the job's file rights, so root opens no path that the job could not."""
+    """Call a function with the job's file rights, so root opens no path that the job could not.
+
+    Raises PermissionError, without the call, if root cannot take those rights, as in a container
+    that lacks CAP_SETUID or CAP_SETGID. Any other user has no rights to give up.
+    """
     status = job.status()
     uid, gid = (int(status[key].split()[3]) for key in ("Uid", "Gid"))
     if os.geteuid() or not uid:
@@ -58,6 +62,11 @@ def run_as_process_owner(job: ProcessHandle, function: Callable[[], Result]) -> 
         libc.syscall(_SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
         libc.setfsgid(gid)
         libc.setfsuid(uid)
+        # The last two report no error, only the id that was in force, so read the result back.
+        libc.setfsuid.restype = libc.setfsgid.restype = ctypes.c_uint
+        in_force = libc.setfsuid(uid), libc.setfsgid(gid)
+        if in_force != (uid, gid) or not set(os.getgroups()) <= set(groups):
+            raise PermissionError(f"root cannot take the file rights of uid {uid}")
         return function()
 
     with ThreadPoolExecutor(1) as thread:
