@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
+from functools import cache
 from typing import Any
 
-from gputop.base.suppress import log_errors
 from gputop.linux.process import ProcessHandle
 from gputop.linux.procfs import process_age_s, read_stat
 from gputop.profiler.agent.shared_memory import AgentChannel, LoadBits
@@ -20,28 +20,40 @@ _MAX_QUIET_MEMORY_PCT = 2
 _MAX_QUIET_POWER_RATIO = 0.4
 
 
+@cache
+def _log_once(action: str, cause: str) -> None:
+    """Log a failure only the first time, since the loads are read 20 times a second."""
+    logger.debug("Cannot %s: %s", action, cause)
+
+
 def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
     if memory_pct > _MAX_QUIET_MEMORY_PCT:
         return False
-    with log_errors(logger, "read a GPU's power", nvml.NVMLError):
+    try:
         limit = nvml.nvmlDeviceGetEnforcedPowerLimit(gpu)
         return bool(nvml.nvmlDeviceGetPowerUsage(gpu) < _MAX_QUIET_POWER_RATIO * limit)
-    return True
+    except nvml.NVMLError as error:
+        _log_once("read a GPU's power", str(error))
+        return True
 
 
 def _has_mps_clients(nvml: Any, gpu: object) -> bool:
-    with log_errors(logger, "list a GPU's MPS clients", nvml.NVMLError):
+    try:
         return bool(nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu))
-    return False
+    except nvml.NVMLError as error:
+        _log_once("list a GPU's MPS clients", str(error))
+        return False
 
 
 def _read_process_utilization(nvml: Any, gpu: object) -> dict[int, int]:
     """Return each process's recent share of the GPU, in percent. Idle ones are left out."""
-    with log_errors(logger, "read a GPU's utilization by process", nvml.NVMLError):
+    try:
         since_us = int((time.time() - _UTILIZATION_WINDOW_S) * 1e6)
         samples = nvml.nvmlDeviceGetProcessUtilization(gpu, since_us)
         return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
-    return {}
+    except nvml.NVMLError as error:
+        _log_once("read a GPU's utilization by process", str(error))
+        return {}
 
 
 def read_load(nvml: Any, gpu: object, pid: int) -> int:
@@ -81,7 +93,7 @@ def _read_loads(job: ProcessHandle, channel: AgentChannel) -> list[int]:
             gpu = pynvml.nvmlDeviceGetHandleByUUID(uuid)
             loads.append(read_load(pynvml, gpu, job.pid))
         except pynvml.NVMLError as error:
-            logger.debug("Cannot read the load of %s: %s", uuid, error)
+            _log_once(f"read the load of {uuid}", str(error))
             loads.append(LoadBits.UNKNOWN)
     if not header.primary_contexts and not any(load & LoadBits.HAS_JOB for load in loads):
         return [load | LoadBits.HAS_JOB for load in loads]  # its context may be on any of them
@@ -90,10 +102,11 @@ def _read_loads(job: ProcessHandle, channel: AgentChannel) -> list[int]:
 
 def _report_loop(job: ProcessHandle, channel: AgentChannel) -> None:
     while channel.is_checking_drain() and channel.is_alive():
-        loads = []
-        # The job may have ended, and pynvml may be missing or old.
-        with log_errors(logger, "read the GPUs' loads", OSError, ImportError, AttributeError):
+        try:
             loads = _read_loads(job, channel)
+        except (OSError, ImportError, AttributeError) as error:  # the job ended, or pynvml is old
+            _log_once("read the GPUs' loads", str(error))
+            loads = []
         stat = read_stat(job.pid)
         channel.write_gpu_loads(loads, process_age_s(stat) if stat else 0)
         time.sleep(_REPORT_INTERVAL_S)

@@ -117,6 +117,7 @@ class CounterCallError(Exception):
     def __init__(self, raw: RawError) -> None:
         self.call = safe_text(raw.call)
         self.status = int(raw.status)
+        super().__init__(f"{self.call} returned {self.status}")
 
 
 class CounterControl:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _SAMPLES_PER_WINDOW = 250
 _MAX_SAMPLES = 2000
 _MAX_WORKERS = 256
 _UNIT_NS = {b"throttled_usec": 1000, b"throttled_time": 1}  # cgroup v2, and v1
+_THROTTLED = re.compile(rb"^(throttled_usec|throttled_time) (\d+)$", re.MULTILINE)
 
 
 def find_cpu_stat_files(proc: Path, root: Path) -> list[Path]:
@@ -38,11 +40,8 @@ def find_cpu_stat_files(proc: Path, root: Path) -> list[Path]:
 
 def read_throttled_ns(files: list[Path]) -> int | None:
     """Return the total time for which these cgroups were throttled, or None if none says."""
-    times = []
-    for file in files:
-        with log_errors(logger, "read a cgroup's cpu.stat", OSError, ValueError):
-            rows = (line.split() for line in file.read_bytes().splitlines())
-            times += [int(count) * _UNIT_NS[key] for key, count in rows if key in _UNIT_NS]
+    rows = (row for file in files for row in _THROTTLED.findall(procfs.read_or_empty(str(file))))
+    times = [int(count) * _UNIT_NS[key] for key, count in rows]
     return sum(times) if times else None
 
 

@@ -42,3 +42,16 @@ def test_nvml_readings_become_a_load(readings, bits):
 
 def test_a_job_that_the_driver_knows_by_another_pid_is_not_taken_to_pause():
     assert gpu_load.read_load(fake_nvml(shares={7: 3, 8: 97}), None, 1) == STUCK | LoadBits.SHARED
+
+
+def test_a_reading_that_keeps_failing_is_logged_once(caplog):
+    def unsupported(_):
+        raise OSError("not supported")
+
+    nvml = fake_nvml()
+    nvml.nvmlDeviceGetPowerUsage = unsupported
+    gpu_load._log_once.cache_clear()
+    with caplog.at_level("DEBUG", gpu_load.logger.name):
+        loads = {gpu_load.read_load(nvml, None, 7) for _ in range(3)}
+    assert loads == {STUCK | LoadBits.JOB_ONLY | LoadBits.HAS_JOB}
+    assert caplog.messages.count("Cannot read a GPU's power: not supported") == 1

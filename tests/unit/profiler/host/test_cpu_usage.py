@@ -22,3 +22,9 @@ def test_throttling_is_read_wherever_the_quota_is(tmp_path, listed, files, expec
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         (tmp_path / folder / "cpu.stat").write_text(text)
     assert read_throttled_ns(find_cpu_stat_files(tmp_path, tmp_path)) == expected
+
+
+def test_a_cgroup_that_has_gone_is_not_logged_at_every_sample(tmp_path, caplog):
+    with caplog.at_level("DEBUG", "gputop"):
+        assert read_throttled_ns([tmp_path / "cpu.stat"]) is None
+    assert "cpu.stat" not in caplog.text
