@@ -9,7 +9,7 @@
 
 #define PROBE_BIT ((uintptr_t)1 << ABI_KIND_PROBE)
 
-static struct location kinds_location, callbacks_location; /* once found */
+static struct location kinds_location, callbacks_location; /* their addresses are 0 until they are found */
 static uintptr_t previous_requested, previous_completed;
 static bool ours_registered;
 

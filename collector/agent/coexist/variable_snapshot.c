@@ -49,7 +49,7 @@ static int find_image(struct dl_phdr_info *object, size_t size, void *found)
     image->start = object->dlpi_addr;
     image->data = image->end = 0;
     for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
-        if (segment->p_type == PT_LOAD && segment->p_flags & PF_W) { /* the last such holds the variables */
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_W) { /* the last one holds the variables */
             image->data = (image->start + segment->p_vaddr + WORD - 1) / WORD * WORD;
             image->end = image->start + segment->p_vaddr + segment->p_memsz;
         }

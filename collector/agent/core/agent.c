@@ -41,7 +41,7 @@ static struct {
     uint32_t number, options;
     uint64_t heartbeat;
     int64_t heartbeat_at;
-    bool collector_lost; /* for the rest of the capture, or one that resumes would take a cut window for whole */
+    bool collector_lost; /* stays set, or a collector that resumes would take a cut window for a whole one */
     enum outcome outcome;
 } capture;
 
@@ -157,7 +157,7 @@ static void begin_capture(uint32_t number)
     capture.number = number, capture.options = header->options;
     capture.heartbeat = header->heartbeat, capture.heartbeat_at = monotonic_ns(), capture.collector_lost = false;
     header->head = header->window_start = header->window_end = 0;
-    if (!(capture.options & OPTION_SUBSCRIBE_ONLY)) /* else the next window needs to know of the last one's leftovers */
+    if (!(capture.options & OPTION_SUBSCRIBE_ONLY)) /* else keep them: the next window asks what was unfinished */
         header->dropped = header->unfinished = 0;
     header->state = STATE_PREPARING;
     header->current_request = number;

@@ -269,7 +269,7 @@ bool gate_is_enabled(void)
 
 static void turn_off(void)
 {
-    ending = true; /* but still enabled, so that destroying a context waits for the profiler to close */
+    ending = true; /* the gate stays enabled, so destroying a context waits for the profiler to close */
     lock_gate(true);
     profiler_close();
     if (enabled)

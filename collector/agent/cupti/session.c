@@ -296,7 +296,7 @@ bool session_unsubscribe(struct shared_memory *shm, bool (*is_urgent)(void))
         finalize_blocker = STAY_OTHER_TOOL;
     activity_restore_callbacks();
     struct work_seen seen = recorder_release();
-    seen.multiple_streams |= shm->header.options & OPTION_IN_PROCESS; /* its last window was seconds ago */
+    seen.multiple_streams |= shm->header.options & OPTION_IN_PROCESS; /* by now it may use any stream */
     enum stay_attached_reason reason = try_finalize(seen);
     if (reason) {
         deadline = monotonic_ns() + CALLS_RETURN_TIMEOUT;

@@ -1,8 +1,8 @@
-/* Checks that GPU work drains, with markers where they are safe and with NVML's figures elsewhere.
+/* Checks that GPU work drains, with markers where they are safe and with NVML's readings elsewhere.
  *
  * Markers give an exact answer, but would invalidate a graph that is being captured, and the driver does not say
  * whether one is. So they are placed only in a job that has never made a graph, or has begun none recently. For
- * other jobs, NVML's figures must show pauses: a job seldom keeps its GPU full while it captures, and a kernel that
+ * other jobs, NVML's readings must show pauses: a job seldom keeps its GPU full while it captures, and a kernel that
  * never ends always does. */
 #define _GNU_SOURCE
 #include "drain.h"
