@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 
 from gputop.base.text import safe_text
@@ -10,8 +10,7 @@ from gputop.errors.failure import GputopError, make_failure
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import CaptureTarget
 from gputop.model.check import Check, CheckStatus
-from gputop.profiler.agent import find_cupti
-from gputop.profiler.agent.outcome import describe_lasting_cost
+from gputop.profiler.agent import find_cupti, outcome
 from gputop.profiler.agent.shared_memory import AgentOutcome, AgentState, peek_header
 from gputop.profiler.counters.permission import is_profiling_admin_only
 from gputop.profiler.host.stacks import find_py_spy
@@ -20,7 +19,7 @@ from gputop.profiler.kineto import route
 from gputop.profiler.kineto.address import TraceRequest
 from gputop.profiler.kineto.client import connection
 
-_IDLE_WCHAN = re.compile(r"poll|^0?$")  # the kernel may also keep the name to itself
+_IDLE_WCHAN = re.compile(r"poll|^0?$")  # the kernel may also hide the name
 
 
 def _ok(name: str, message: str) -> Check:
@@ -91,16 +90,15 @@ def _check_attach(job: ProcessHandle) -> Check:
         attach.check_can_load_agent(job, memory.fileno())
     wchans = [job.read_wchan(thread) for thread in job.driver_threads()]
     if wchans and not any(map(_IDLE_WCHAN.search, wchans)):
-        return Check.from_failure(
-            "attach", make_failure("no_safe_thread", pid=job.pid), CheckStatus.WARNING
-        )
+        failure = make_failure("no_safe_thread", pid=job.pid)
+        return Check.from_failure("attach", failure, CheckStatus.WARNING)
     return _ok("attach", "You may attach, and it has a thread to borrow.")
 
 
 def _check_cupti(job: ProcessHandle) -> Check:
     mappings = job.mappings()
     if header := peek_header(job):
-        if cost := describe_lasting_cost(header):
+        if cost := outcome.describe_lasting_cost(header):
             return _warning("its CUPTI", cost)
         if header.state != AgentState.IDLE:
             return _ok("its CUPTI", "A capture has it attached now.")
@@ -116,16 +114,15 @@ def _check_cupti(job: ProcessHandle) -> Check:
             raise GputopError("old_cupti", pid=job.pid, path=path)
         if major > (find_cupti.driver_cuda_major(mappings) or major):
             message = f"It is of CUDA {major}, which is too new for the driver."
-            status = find_cupti.CUPTI_ERROR_NOT_INITIALIZED
-            error = find_cupti.call_failure(job.pid, "cuptiSubscribe", status)
+            status = outcome.CUPTI_ERROR_NOT_INITIALIZED
+            error = outcome.call_failure(job.pid, "cuptiSubscribe", status)
             return Check("its CUPTI", CheckStatus.FAILED, message, error)
     return _ok("its CUPTI", safe_text(f"It {'has loaded' if loaded else 'will get'} {path}"))
 
 
 def _check_other_profilers(job: ProcessHandle) -> Check:
-    other_tool = preload.find_other_injection(job.environment())
     header = peek_header(job)
-    if other_tool:
+    if preload.find_other_injection(job.environment()):
         raise GputopError("profiler_busy", pid=job.pid)
     if header and header.outcome in (AgentOutcome.PROFILER_BUSY, AgentOutcome.YIELDED):
         return _warning("profilers", "The last capture met another profiler at work.")
@@ -135,7 +132,7 @@ def _check_other_profilers(job: ProcessHandle) -> Check:
     return Check("profilers", CheckStatus.UNKNOWN, message)
 
 
-_AGENT_CHECKS: dict[str, Callable[[ProcessHandle], Check]] = {
+_AGENT_CHECKS = {
     "process": _check_cuda_process,
     "attach": _check_attach,
     "its CUPTI": _check_cupti,
@@ -162,10 +159,7 @@ def _check_kineto_polling(job: ProcessHandle) -> Check:
     return _warning("Kineto", safe_text(message + "gputop serve would answer it."))
 
 
-_KINETO_CHECKS: dict[str, Callable[[ProcessHandle], Check]] = {
-    "process": _check_pytorch,
-    "Kineto": _check_kineto_polling,
-}
+_KINETO_CHECKS = {"process": _check_pytorch, "Kineto": _check_kineto_polling}
 
 
 def check_process(pid: int) -> Iterator[Check]:

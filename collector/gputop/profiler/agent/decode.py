@@ -132,7 +132,7 @@ class NvtxRangeMatcher:
         return ranges
 
     def match(self, records: Array) -> list[Array]:
-        """Return the ranges that these records end. They must be in the order of their making."""
+        """Return the ranges that these records end. They must be in the order recorded."""
         data, size = records.tobytes(), records.itemsize
         # A range has its id in `node`, or 0 if it was pushed, and its domain in `context`.
         fields = (records[field].tolist() for field in ("kind", "node", "stream", "context", "end"))

@@ -1,4 +1,4 @@
-"""Finds a CUPTI for a job that has none loaded, and explains CUPTI's errors."""
+"""Finds a CUPTI for a job that has none loaded, in its own folders or beside gputop."""
 
 import logging
 import os
@@ -33,26 +33,6 @@ _SYSTEM_FOLDERS = (
 )
 _SONAME = re.compile(r"libcupti\.so\.(11(?=\.8)|1[2-9])\b.*")
 _MAX_SENT_BYTES = RING_CAPACITY * RECORD_BYTES  # it travels in the agent's ring
-_WHEEL_BY_CUDA_MAJOR = {
-    11: "nvidia-cuda-cupti-cu11",
-    12: "nvidia-cuda-cupti-cu12",
-    13: "nvidia-cuda-cupti",
-}
-CUPTI_ERROR_NOT_INITIALIZED = 15
-_FIX_BY_STATUS = {
-    15: "That CUPTI does not fit the driver. Upgrade the driver, or use an older CUPTI.",
-    26: "Another tool is using the GPU's profiling hardware. Stop it and try again.",
-    33: "This virtual GPU does not allow tracing. Enable profiling for it on the hypervisor.",
-    35: "The driver restricts profiling to administrators (NVreg_RestrictProfilingToAdminUsers).",
-    41: "A GPU in confidential computing mode cannot be traced; its devtools mode can.",
-}
-_DEFAULT_FIX = "Check that the job's CUPTI is no newer than the driver's CUDA."
-
-
-def call_failure(pid: int, call: str, status: int) -> Failure:
-    """Explain a CUPTI call that returned an error status."""
-    fix = _FIX_BY_STATUS.get(status, _DEFAULT_FIX)
-    return make_failure("cupti_error", pid=pid, call=call, status=status, fix=fix)
 
 
 def driver_cuda_major(mappings: list[MemoryMapping]) -> int | None:
@@ -69,7 +49,7 @@ def cuda_major_of(cupti_version: int) -> int:
 
 
 def wheel_name(major: int) -> str:
-    return _WHEEL_BY_CUDA_MAJOR[min(major, 13)]
+    return "nvidia-cuda-cupti" if major >= 13 else f"nvidia-cuda-cupti-cu{major}"
 
 
 def install_command(major: int | None) -> str:
@@ -107,6 +87,14 @@ def find_bundled() -> list[tuple[int, Path]]:
             for folder in sorted(Path(packages).glob("nvidia/cu*/lib")):
                 found += _find_in_folder(folder)
     return found
+
+
+def find_nvperf_host(cupti_version: int) -> str:
+    """Return gputop's libnvperf_host, or "". A job that was sent our CUPTI has none beside it."""
+    for major, path in find_bundled():
+        if major == cuda_major_of(cupti_version):
+            return str(path.with_name("libnvperf_host.so"))
+    return ""
 
 
 def find_loaded(mappings: list[MemoryMapping]) -> MemoryMapping | None:
@@ -154,5 +142,4 @@ def choose_library(job: ProcessHandle, mappings: list[MemoryMapping]) -> CuptiLi
 
 
 def find_library_path(job: ProcessHandle, mappings: list[MemoryMapping]) -> str:
-    """Return the path of the CUPTI to load, or "" as in `choose_library`."""
     return choose_library(job, mappings).path

@@ -62,10 +62,10 @@ def capture_live(
                 yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
                 raise GputopError("graphs_rebuilt", pid=session.process.pid)
             # Start at random in the second, or a 1 s step would always show the same part.
-            second = max(due, time.monotonic_ns() - _FLUSH_MARGIN_NS)
-            due = second + SECOND
+            second_began = max(due, time.monotonic_ns() - _FLUSH_MARGIN_NS)
+            due = second_began + SECOND
             delay_ns = random.randrange(SECOND - window_ns - _FLUSH_MARGIN_NS)
-            session.keep_alive_until(second + delay_ns, stopped)
+            session.keep_alive_until(second_began + delay_ns, stopped)
             ended = not session.channel.is_alive()
         if cancelled.is_set():
             return

@@ -6,9 +6,7 @@ from gputop.linux.process import ProcessHandle
 from gputop.profiler.agent import find_cupti
 from gputop.profiler.agent.shared_memory import AgentOutcome, ChannelHeader, StayAttachedReason
 
-_NOT_TRACED_NOTE = (
-    " It was left alone, since tracing would hold its CUDA calls until that work ends."
-)
+_LEFT_ALONE = " It was left alone, since tracing would hold its CUDA calls until that work ends."
 _STAY_ATTACHED_REASONS: dict[int, str] = {
     StayAttachedReason.GRAPHS: "detaching it would kill a job that uses CUDA graphs",
     StayAttachedReason.UNFINISHED: "some of its kernels were still running",
@@ -32,6 +30,15 @@ _STAY_ATTACHED_REASONS: dict[int, str] = {
     StayAttachedReason.BORROWED: "torch.profiler had already left it attached",
     StayAttachedReason.ERROR: "one of its calls failed",
 }
+CUPTI_ERROR_NOT_INITIALIZED = 15
+_FIX_BY_STATUS = {
+    15: "That CUPTI does not fit the driver. Upgrade the driver, or use an older CUPTI.",
+    26: "Another tool is using the GPU's profiling hardware. Stop it and try again.",
+    33: "This virtual GPU does not allow tracing. Enable profiling for it on the hypervisor.",
+    35: "The driver restricts profiling to administrators (NVreg_RestrictProfilingToAdminUsers).",
+    41: "A GPU in confidential computing mode cannot be traced; its devtools mode can.",
+}
+_DEFAULT_FIX = "Check that the job's CUPTI is no newer than the driver's CUDA."
 
 
 def describe_lasting_cost(header: ChannelHeader) -> str | None:
@@ -39,6 +46,11 @@ def describe_lasting_cost(header: ChannelHeader) -> str | None:
     if reason := _STAY_ATTACHED_REASONS.get(header.stay_attached_reason):
         return f"CUPTI stays loaded until the job ends, because {reason}. {ATTACHED_COST_NOTE}"
     return None
+
+
+def call_failure(pid: int, call: str, status: int) -> Failure:
+    fix = _FIX_BY_STATUS.get(status, _DEFAULT_FIX)
+    return make_failure("cupti_error", pid=pid, call=call, status=status, fix=fix)
 
 
 def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None:
@@ -52,11 +64,11 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
         case AgentOutcome.PROFILER_BUSY:
             return make_failure("profiler_busy", pid=job.pid)
         case AgentOutcome.CUPTI_ERROR:
-            return find_cupti.call_failure(job.pid, detail, header.cupti_status)
+            return call_failure(job.pid, detail, header.cupti_status)
         case AgentOutcome.NO_MEMORY:
             return make_failure("job_out_of_memory", pid=job.pid)
         case AgentOutcome.NOT_DRAINED:
-            return make_failure("gpu_stuck", pid=job.pid, waiting=_NOT_TRACED_NOTE)
+            return make_failure("gpu_stuck", pid=job.pid, waiting=_LEFT_ALONE)
         case AgentOutcome.LONG_STEPS:
             return make_failure("kernels_may_wait", pid=job.pid)
         case AgentOutcome.DRAIN_UNKNOWN:

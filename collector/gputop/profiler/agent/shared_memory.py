@@ -37,8 +37,6 @@ _libc = ctypes.CDLL(None)
 
 
 class AgentState(IntEnum):
-    """How far the agent has got with its current request."""
-
     IDLE = 0
     PREPARING = 1
     RECORDING = 2
@@ -48,8 +46,6 @@ class AgentState(IntEnum):
 
 
 class AgentOutcome(IntEnum):
-    """How a request ended."""
-
     OK = 0
     NO_CUPTI = 1
     OLD_CUPTI = 2
@@ -65,8 +61,6 @@ class AgentOutcome(IntEnum):
 
 
 class RequestFlag(IntFlag):
-    """The options of a request."""
-
     RECORD_CALLS = 1
     KEEP_SUBSCRIBED = 2
     SUBSCRIBE_ONLY = 4
@@ -98,8 +92,6 @@ class RecordKind(IntEnum):
 
 
 class StayAttachedReason(IntEnum):
-    """Why the agent left CUPTI attached."""
-
     NONE = 0
     GRAPHS = 1
     UNFINISHED = 2
@@ -215,7 +207,6 @@ class AgentChannel:
         return None
 
     def wake(self) -> None:
-        """Wake the agent's thread."""
         self.header.wake_word += 1
         word = ctypes.byref(self.header, ChannelHeader.wake_word.offset)
         _libc.syscall(ctypes.c_long(_SYS_FUTEX), word, _FUTEX_WAKE, 1, None, None, 0)

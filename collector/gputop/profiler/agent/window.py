@@ -12,14 +12,8 @@ from gputop.base.units import MILLISECOND, format_count
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, CaptureStage, Chunk, Device
-from gputop.profiler.agent import gpu_load
-from gputop.profiler.agent.shared_memory import (
-    RECORD_BYTES,
-    AgentChannel,
-    AgentOutcome,
-    AgentState,
-    RequestFlag,
-)
+from gputop.profiler.agent import gpu_load, shared_memory
+from gputop.profiler.agent.shared_memory import AgentChannel, AgentOutcome, AgentState, RequestFlag
 
 if TYPE_CHECKING:
     from gputop.model.arrays import Array
@@ -31,7 +25,7 @@ POLL_INTERVAL_S = 0.005
 SLOW_ATTACH_S = 1.2
 _MAX_CLOCK_STEP_NS = 10 * MILLISECOND
 _DRAIN_CHECK_TIMEOUT_S = 32.0  # MIN_GRAPH_FREE_TIME + 2 * MAX_TIMEOUT in agent/safety/drain.c
-_SMALL_BATCH_BYTES = EVENTS_PER_CHUNK * RECORD_BYTES // 16
+_SMALL_BATCH_BYTES = EVENTS_PER_CHUNK * shared_memory.RECORD_BYTES // 16
 _STAGE_BY_STATE = {
     AgentState.PREPARING: CaptureStage.PREPARING,
     AgentState.RECORDING: CaptureStage.RECORDING,
@@ -106,7 +100,7 @@ class CaptureWindow:
             attaching = stage == CaptureStage.PREPARING and not checking
             room = self.max_events - self._record_count
             if records := self.channel.take_records(min(EVENTS_PER_CHUNK, room)):
-                self._record_count += len(records) // RECORD_BYTES
+                self._record_count += len(records) // shared_memory.RECORD_BYTES
                 yield records
                 if len(records) < _SMALL_BATCH_BYTES:  # calls arrive singly; batches cost less
                     self.cancelled.wait(POLL_INTERVAL_S)

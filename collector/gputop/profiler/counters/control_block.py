@@ -23,8 +23,6 @@ _INVALID_METRIC_STATUSES = 1, 17  # CUPTI's statuses for a bad parameter and a b
 
 
 class Command(IntEnum):
-    """What the collector asks the agent to do."""
-
     PREPARE = 0
     LIST_METRICS = 1
     COUNT_PASSES = 2
@@ -50,8 +48,6 @@ class AgentStatus(IntEnum):
 
 
 class SkipReason(IntFlag):
-    """Why a requested launch was not measured."""
-
     BUDGET_SPENT = 1
     BUSY_GPU = 2
     GRAPH_BUILDING = 4
@@ -60,8 +56,6 @@ class SkipReason(IntFlag):
 
 
 class RawError(ctypes.Structure):
-    """A failed call in the agent, and its status."""
-
     _fields_ = (("call", c_char * 60), ("status", c_uint32))
 
 
@@ -77,14 +71,10 @@ class RawKernel(ctypes.Structure):
 
 
 class RawSample(ctypes.Structure):
-    """The values of one set of metrics, from one launch."""
-
     _fields_ = (("kernel", c_uint32), ("set", c_uint32), ("values", c_double * MAX_METRICS_PER_SET))
 
 
 class RawCounterControl(ctypes.Structure):
-    """The whole control block."""
-
     _fields_ = (
         *((name, c_uint32) for name in ("command_number", "command_type", "device")),
         *((name, c_uint32) for name in ("string_count", "push_ranges")),

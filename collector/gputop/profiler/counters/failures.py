@@ -8,6 +8,7 @@ from gputop.errors.failure import Failure, make_failure
 from gputop.linux.process import ProcessHandle
 from gputop.model.counters import Counting
 from gputop.profiler.agent import find_cupti
+from gputop.profiler.agent.outcome import call_failure
 from gputop.profiler.counters.control_block import AgentStatus, CounterCallError, SkipReason
 from gputop.profiler.counters.permission import can_read_counters
 
@@ -32,14 +33,6 @@ _FAILURE_BY_SKIP_REASON = {
 }
 
 
-def find_nvperf_host(cupti_version: int) -> str:
-    """Return gputop's libnvperf_host, or "". A job that was sent our CUPTI has none beside it."""
-    for major, path in find_cupti.find_bundled():
-        if major == find_cupti.cuda_major_of(cupti_version):
-            return str(path.with_name("libnvperf_host.so"))
-    return ""
-
-
 def explain_counter_error(
     job: ProcessHandle, error: CounterCallError, gpu_name: str, cupti_version: int
 ) -> Failure:
@@ -54,7 +47,7 @@ def explain_counter_error(
     if not code and in_profiler and error.status in _AMBIGUOUS_STATUSES:
         code = "counters_busy"
     if not code:
-        return find_cupti.call_failure(job.pid, error.call, error.status)
+        return call_failure(job.pid, error.call, error.status)
     wheel = find_cupti.wheel_name(find_cupti.cuda_major_of(cupti_version))
     return make_failure(code, pid=job.pid, wheel=wheel)
 

@@ -51,6 +51,7 @@ def needs_instrumentation(metrics: Iterable[str]) -> bool:
 class MetricPlan:
     """The sets for one GPU. Raises GputopError for a named metric that cannot be measured.
 
+    A "bundle" is metrics that are of use only if they come from the same launch.
     `push_ranges` says that each measured range lasts longer than its kernel.
     """
 
@@ -59,7 +60,7 @@ class MetricPlan:
         self._known = dict.fromkeys(gpu.metric_names())
         self._tensor_sets: dict[str, list[MetricSet]] = {}
         self._tensor_ops_seen: set[str] = set()
-        # In every set that has room for them, so that each launch has rates of its own.
+        # These go in every set that has room for them, so that each launch has rates of its own.
         timing = [names.DURATION, names.SM_CLOCK]
         if push_ranges:
             timing.append(names.MAX_SM_CYCLES)

@@ -55,7 +55,7 @@ class RepeatSampler(CounterSession):
         for _ in range(_MAX_REPEATS):
             self._round(self._kernels, plan.base_sets[0], timeout_s)
             count = len(self._kernels)
-            # Within limits, since the very first call of CUPTI's is often slow.
+            # The real hold over the estimate. It is capped, since CUPTI's first call is often slow.
             slowness = slowness or self._control.raw.held_ns / estimate_hold_ns(1, count)
             slowness = max(1, min(slowness, 1.5))
             pending = self._kernels_by_next_set(plan)

@@ -11,15 +11,10 @@ from gputop.errors.failure import Failure, GputopError
 from gputop.kernels.counters import SASS_INSTRUCTIONS, rescale_to_kernel_time
 from gputop.linux.process import ProcessHandle
 from gputop.model.counters import CounterRun, Counting, MeasuredKernel
-from gputop.profiler.agent.find_cupti import cuda_major_of
+from gputop.profiler.agent import find_cupti
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState
-from gputop.profiler.counters import failures
-from gputop.profiler.counters.control_block import (
-    CounterCallError,
-    CounterControl,
-    LaunchKey,
-    SkipReason,
-)
+from gputop.profiler.counters import control_block, failures
+from gputop.profiler.counters.control_block import CounterCallError, LaunchKey, SkipReason
 from gputop.profiler.counters.plan import MetricPlan, MetricSet, needs_instrumentation
 
 logger = logging.getLogger(__name__)
@@ -37,9 +32,7 @@ _NOT_INSTRUMENTED_NOTE = (
     "The job's CUPTI did not instrument its kernels, so FLOPs outside tensor cores and other "
     "_sass_ metrics are unknown. CUDA 13's does."
 )
-_CUPTI_12_TIMING_NOTE = (
-    "With CUPTI 12 a kernel's time is its busiest SM's, which leaves out about 2 µs."
-)
+_CUPTI_12_NOTE = "With CUPTI 12 a kernel's time is its busiest SM's, which leaves out about 2 µs."
 
 
 class _SessionEndedError(Exception):
@@ -69,7 +62,7 @@ class CounterSession:
         self._channel = channel
         self._counting = counting
         self._is_cancelled = is_cancelled
-        self._control = CounterControl(channel, self._raise_if_ended)
+        self._control = control_block.CounterControl(channel, self._raise_if_ended)
         self._progress: dict[LaunchKey, _KernelProgress] = {}
         self._error: Failure | None = None
         self._notes: list[str] = []
@@ -110,14 +103,14 @@ class CounterSession:
                 progress.samples.append(sample)
 
     def _create_plan(self, device: int) -> MetricPlan:
-        host_library = failures.find_nvperf_host(self._channel.header.cupti_version)
+        host_library = find_cupti.find_nvperf_host(self._channel.header.cupti_version)
         self._control.prepare(device, host_library, self._push_ranges)
         return MetricPlan(self._control, self._counting, self._push_ranges)
 
     @property
     def _push_ranges(self) -> bool:
         """Whether to push a range around each launch. CUPTI 12's own were empty on driver 580."""
-        return cuda_major_of(self._channel.header.cupti_version) < 13
+        return find_cupti.cuda_major_of(self._channel.header.cupti_version) < 13
 
     def _next_set(self, plan: MetricPlan, launch: LaunchKey) -> MetricSet | None:
         progress = self._progress.get(launch) or _KernelProgress()
@@ -167,6 +160,6 @@ class CounterSession:
         if self._held_ns > self._counting.hold_ns:
             self._notes.append(_HOLD_EXCEEDED_NOTE)
         if kernels and self._push_ranges:
-            self._notes.append(_CUPTI_12_TIMING_NOTE)
+            self._notes.append(_CUPTI_12_NOTE)
         notes = tuple(dict.fromkeys(self._notes))
         return CounterRun(self._counting, self._held_ns, kernels, notes=notes, error=error)

@@ -1,4 +1,4 @@
-"""Handles permissions to a process: says why the kernel refused, and what would allow it."""
+"""Opens a process, acts with its owner's file rights, and explains the kernel's refusals."""
 
 import ctypes
 import logging

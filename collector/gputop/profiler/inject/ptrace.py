@@ -33,8 +33,6 @@ def is_available() -> bool:
 
 
 class StoppedThread:
-    """A thread in a ptrace stop."""
-
     def __init__(self, thread: int) -> None:
         self.id = thread
 

@@ -9,7 +9,6 @@ import msgspec
 from gputop.errors.failure import Failure
 from gputop.linux.pytorch import CLIENT_SOCKET_PREFIX, SOCKET_DIR_ENV
 
-REQUEST_SOCKET_NAME = "gputop"
 REQUEST_FINISHED = b"settled\n"  # a client's last line, if the job is done with its request
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
@@ -30,7 +29,7 @@ class KinetoAddress:
 
     @property
     def request_socket(self) -> str:
-        return f"{self.folder}/{REQUEST_SOCKET_NAME}" if self.folder else "\0gputop-kineto"
+        return f"{self.folder}/gputop" if self.folder else "\0gputop-kineto"
 
     def is_client(self, address: object) -> bool:
         """Return whether a datagram's source address is that of a Kineto which polls here."""
@@ -50,9 +49,10 @@ class TraceRequest(msgspec.Struct, frozen=True):
     pids: list[int]  # the process's in each namespace
     start_ticks: int
     config: str  # an empty one only asks for the process's status
-    lead_s: Seconds | None = None  # if given, the start is set this long after the delivery,
-    not_before_s: Seconds = 0.0  # or at this Unix time,
-    together_s: Seconds | None = None  # or when every job that polls alike has heard of this time
+    # With `lead_s`, the server adds a start time: the latest that these three allow.
+    lead_s: Seconds | None = None  # how long after the delivery
+    not_before_s: Seconds = 0.0  # a Unix time
+    together_s: Seconds | None = None  # when sibling ranks were asked; each needs time to poll
     after_silence: bool = False  # first leave a poll unanswered, to use up a reply that lies unread
 
 

@@ -8,8 +8,9 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.model.counters import Counting
+from gputop.profiler.agent import find_cupti
 from gputop.profiler.counters import capture as counter_capture
-from gputop.profiler.counters import failures, permission
+from gputop.profiler.counters import permission
 from tests.fakes.machine import wait_for
 from tests.support.tracing import trace_of
 
@@ -129,7 +130,7 @@ def test_a_job_without_the_right_is_told_so_whatever_cupti_says(machine, monkeyp
 
 
 def test_an_old_driver_or_half_a_cupti_is_named(machine, monkeypatch):
-    monkeypatch.setattr(failures, "find_nvperf_host", lambda _: "")
+    monkeypatch.setattr(find_cupti, "find_nvperf_host", lambda _: "")
     shutil.copy(machine.built / "libcupti.so.13", machine.folder)
     for first, code in (
         (machine.built / "old-driver", "counters_old_driver"),

@@ -1,1 +1,1 @@
-"""The client side: requests one trace from the poll server, and follows it to its file."""
+"""The client side: gets one trace into its file, through the poll server or else by the agent."""

@@ -13,13 +13,7 @@ from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.linux.sockets import is_trusted_uid, pin_socket_file, read_peer_credentials
-from gputop.profiler.kineto.address import (
-    REQUEST_FINISHED,
-    REQUEST_SOCKET_NAME,
-    KinetoAddress,
-    PollStatus,
-    TraceRequest,
-)
+from gputop.profiler.kineto.address import REQUEST_FINISHED, KinetoAddress, PollStatus, TraceRequest
 from gputop.profiler.kineto.server.poll_server import PollServer
 
 logger = logging.getLogger(__name__)
@@ -76,7 +70,7 @@ def _try_connect(job: ProcessHandle, address: KinetoAddress) -> socket.socket | 
             return connection
         with (
             job.open_folder(address.folder) as folder,
-            pin_socket_file(f"/proc/self/fd/{folder}/{REQUEST_SOCKET_NAME}") as name,
+            pin_socket_file(KinetoAddress(f"/proc/self/fd/{folder}").request_socket) as name,
         ):
             connection.connect(name)
             return connection

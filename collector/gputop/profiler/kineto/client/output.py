@@ -71,9 +71,7 @@ class TraceOutput:
     `path` is what Kineto is told. The trace appears at `actual_path`, or at the default path.
     """
 
-    def __init__(
-        self, job: ProcessHandle, path: str, stack: ExitStack, fix: str = _NAMED_OUTPUT_FIX
-    ) -> None:
+    def __init__(self, job: ProcessHandle, path: str, stack: ExitStack, fix: str) -> None:
         self.path = path
         self._job = job
         self._fix = fix
@@ -193,7 +191,7 @@ def protect_existing_trace(folder: int, name: str) -> Iterator[None]:
 def open_named_output(job: ProcessHandle, path: str) -> Iterator[TraceOutput]:
     """Watch a path that the user named, keeping any earlier trace there."""
     with ExitStack() as stack:
-        output = TraceOutput(job, path, stack)
+        output = TraceOutput(job, path, stack, _NAMED_OUTPUT_FIX)
         try:
             stack.enter_context(protect_existing_trace(output.target.folder, output.target.name))
         except OSError as error:

@@ -45,8 +45,8 @@ def _request_with_retry(
 ) -> Stages:
     """Follow a request, and repeat it once with a later start if the trace was missed or empty.
 
-    A busy host can miss the early start, and so does a job that is a reply behind. In a job's
-    first trace, attaching CUPTI can use up the whole window.
+    A busy host can miss the early start, and so does a job that reads each reply one poll late. In
+    a job's first trace, attaching CUPTI can use up the whole window.
     """
     retry = replace(request, lead_s=_RETRY_START_DELAY_S, after_silence=True)
     try:
@@ -73,11 +73,8 @@ def _wait_for_torch_import(
         return not (polls or pytorch.is_loaded(job.pid) or pytorch.helper_role(job.pid))
 
     deadline = time.monotonic() + timeout_s
-    if (
-        pytorch.USE_DAEMON_ENV not in job.environment()
-        or job.has_cuda_context()
-        or not is_starting()
-    ):
+    will_poll = pytorch.USE_DAEMON_ENV in job.environment()
+    if not will_poll or job.has_cuda_context() or not is_starting():
         return
     yield CaptureStage.POLLING
     while not cancelled.wait(_IMPORT_POLL_S) and is_starting():

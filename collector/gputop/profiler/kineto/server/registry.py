@@ -82,7 +82,7 @@ class PollerRegistry:
         if not pid:
             raise GputopError("no_such_process", pid=request.pids[0] if request.pids else 0)
         check_owner(uid, pid, "capture")
-        read_rights(pid, "capture")
+        read_rights(pid, "capture")  # refuses a privileged process
         if pid in self._requests:
             raise GputopError("capture_running", pid=pid)
         self._requests[pid] = _OpenRequest(request, send_status, int(request.after_silence))
@@ -113,7 +113,7 @@ class PollerRegistry:
             return
         poller = self._pollers.get(sender.pid)
         sent_s = monotonic.from_wall(sender.sent_s)
-        importing = False
+        importing = False  # its first poll may come during `import torch`, and gets no request
         if poller and poller.start_ticks == stat.start_ticks:
             gap_s = sent_s - poller.last_poll_s
             if 0 <= gap_s < _DUPLICATE_POLL_S:
@@ -129,10 +129,11 @@ class PollerRegistry:
             logger.debug("Ignored a poll from %d: its user has too many pollers", sender.pid)
             return
         if poller.delivered_s:
-            poller.starts_at_s = 0.0 if poll.busy else poller.starts_at_s
-            idle_s = max(poller.delivered_s, poller.starts_at_s) + _START_TIMEOUT_S
-            over_s = poller.deadline_s if poll.busy else idle_s
-            poller.delivered_s = None if poller.last_poll_s > over_s else poller.delivered_s
+            if poll.busy:
+                poller.starts_at_s = 0.0
+            must_start_s = max(poller.delivered_s, poller.starts_at_s) + _START_TIMEOUT_S
+            if poller.last_poll_s > (poller.deadline_s if poll.busy else must_start_s):
+                poller.delivered_s = None
         self._serve(poller, sender, importing)
 
     def _serve(self, poller: Poller, sender: Sender, importing: bool) -> None:

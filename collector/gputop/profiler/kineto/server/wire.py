@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _HEADER = struct.Struct("=Q32s")
 _PAYLOAD_PREFIX = struct.Struct("=iiq")
-_CAN_TRACE_BIT = 2  # a bit: releases differ in the others
+_CAN_TRACE_BIT = 2  # releases differ in the other bits
 _MAX_PIDS = 64  # Kineto sends at most 11
 MAX_DATAGRAM_BYTES = _HEADER.size + _PAYLOAD_PREFIX.size + 4 * _MAX_PIDS
 
