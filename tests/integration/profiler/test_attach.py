@@ -49,16 +49,20 @@ def test_the_agent_blocks_every_signal_and_sleeps_while_idle(machine):
     job = machine.job()
     caught = ProcessHandle(job.pid).status()["SigCgt"]
     trace_of(job, "burst 1")
-    (agent,) = (thread for thread, name in job.threads().items() if name == "gputop-agent")
-    time.sleep(0.3)
-    before = ProcessHandle(job.pid).status(agent)
-    time.sleep(0.6)
-    assert (
-        ProcessHandle(job.pid).status(agent)["voluntary_ctxt_switches"]
-        == before["voluntary_ctxt_switches"]
-    )
-    assert int(before["SigBlk"], 16) & 0x7FFFFFFF == 0x7FFBFEFF  # all but KILL and STOP
-    assert before["SigCgt"] == caught
+    process = ProcessHandle(job.pid)
+    # The agent's, and CUPTI's, which inherit its name.
+    threads = [thread for thread, name in job.threads().items() if name.startswith("gputop-")]
+    assert threads
+
+    def none_wakes():
+        before = [process.status(thread)["voluntary_ctxt_switches"] for thread in threads]
+        time.sleep(0.6)
+        return before == [process.status(thread)["voluntary_ctxt_switches"] for thread in threads]
+
+    wait_for(none_wakes)  # the agent first frees the capture
+    for status in map(process.status, threads):
+        assert int(status["SigBlk"], 16) & 0x7FFFFFFF == 0x7FFBFEFF  # all but KILL and STOP
+        assert status["SigCgt"] == caught
 
 
 def test_the_job_survives_the_tracers_death_at_every_step(machine):
@@ -97,11 +101,12 @@ def test_no_signal_is_lost_during_the_attach(machine):
 
 
 def test_a_busy_loader_is_left_to_finish(machine, monkeypatch):
-    monkeypatch.setattr(attach, "ATTACH_TIMEOUT_S", 0.5)
     job = machine.job()
     job.order("loader")
-    assert failure_of(job).code == "agent_not_loaded"
-    assert failure_of(job).code == "no_safe_thread"
+    with monkeypatch.context() as patch:
+        patch.setattr(attach, "ATTACH_TIMEOUT_S", 0.5)
+        assert failure_of(job).code == "agent_not_loaded"
+        assert failure_of(job).code == "no_safe_thread"
     job.order("")
     assert job.order("check") == 1
     assert len(trace_of(job, "burst 4")) == 4

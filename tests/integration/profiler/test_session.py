@@ -230,9 +230,10 @@ def test_the_agent_gives_up_on_a_silent_collector(machine):
 
 
 def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):
-    monkeypatch.setattr(session, "STAGE_TIMEOUT_S", 1.0)
     job = machine.job()
-    failure = failure_of(job, during=lambda: os.kill(job.pid, signal.SIGSTOP))
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "STAGE_TIMEOUT_S", 1.0)
+        failure = failure_of(job, during=lambda: os.kill(job.pid, signal.SIGSTOP))
     assert failure.code == "process_stopped"
     os.kill(job.pid, signal.SIGCONT)
     assert len(trace_of(job, "burst 3")) == 3
@@ -259,9 +260,10 @@ def test_a_thread_id_stands_for_its_process(machine):
 
 
 def test_an_agent_that_makes_no_progress_is_given_up_on(machine, monkeypatch):
-    monkeypatch.setattr(session, "STAGE_TIMEOUT_S", 0.5)
     job = machine.job(FAKE_LATE_KERNEL="2000")  # CUPTI attaches only once that has run
-    assert failure_of(job).code == "agent_silent"
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "STAGE_TIMEOUT_S", 0.5)
+        assert failure_of(job).code == "agent_silent"
     job.order("sync")
     assert len(trace_of(job, "burst 3")) == 3
     job.finish()

@@ -15,6 +15,7 @@ from gputop.model.capture import (
 )
 from gputop.profiler.kineto.address import KinetoAddress
 from gputop.profiler.kineto.client import trace, tracking
+from gputop.profiler.kineto.server import registry
 from gputop.profiler.kineto.server.poll_server import PollServer
 from tests.support import containers
 from tests.support.kineto_jobs import error_of, start_fake_kineto, wait_for_polls
@@ -90,7 +91,8 @@ def test_a_request_that_is_withdrawn_is_never_delivered(machine, server):
     assert wait_for_polls(job).order("configs") == 0
 
 
-def test_the_poll_during_import_gets_no_request(machine):
+def test_the_poll_during_import_gets_no_request(machine, monkeypatch):
+    monkeypatch.setattr(registry, "_REPLY_TIMEOUT_S", 10)  # so that the first poll is answered
     job = start_fake_kineto(machine, interval=0.5)
     assert CaptureStage.WARMING in capture_items(job)
     assert job.order("first") > 1

@@ -65,9 +65,8 @@ def test_the_abstract_name(machine):
 
 def test_ranks_start_together_though_they_poll_apart(machine):
     machine.serve()
-    jobs = [
-        wait_for_polls(start_fake_kineto(machine, interval=interval)) for interval in (0.1, 0.3)
-    ]
+    # The server rounds the time between polls to seconds, so keep both far below a half.
+    jobs = [wait_for_polls(start_fake_kineto(machine, interval=each)) for each in (0.07, 0.16)]
     captures = machine.json("capture", *(job.pid for job in jobs))["captures"]
     configs = [events_in(each["file"], "cpu_op")[0]["args"]["config"] for each in captures]
     assert configs[0]["PROFILE_START_TIME"] == configs[1]["PROFILE_START_TIME"]
@@ -153,7 +152,7 @@ def test_a_host_with_no_gpu_lists_its_pytorch_job_and_captures_it_unnamed(machin
 
 def test_bad_datagrams_cost_only_their_sender(machine):
     address = KinetoAddress(str(machine.polls))
-    server, job = PollServer(address), start_fake_kineto(machine)
+    server, job = PollServer(address), wait_for_polls(start_fake_kineto(machine))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
         sender.connect(address.poll_socket)
         sender.send(datagram())  # with no address to reply to

@@ -79,7 +79,7 @@ def test_a_metric_that_cannot_be_read_is_refused_with_a_way_on(metric, words):
     assert words in raised.value.failure.message + raised.value.failure.fix
 
 
-def test_a_shape_that_serves_several_sizes_is_measured_at_one_place_in_its_cycle():
+def test_a_shape_that_serves_several_sizes_is_measured_at_one_point_in_its_period():
     step = np.array([80, 80, 260, 80, 1000]) * 1000
     noise = np.random.default_rng(0).uniform(0.95, 1.05, 40)
     assert find_size_period(np.tile(step, 8) * noise) == 5
