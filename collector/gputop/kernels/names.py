@@ -62,6 +62,11 @@ def shortest_name(name: str) -> str:
     return copy[1] if (copy := re.match(r"Memcpy (\w+)", short)) else short
 
 
+def short_operator_name(name: str) -> str:
+    """Drop the prefix that PyTorch gives to all its operators, or to all its backward ones."""
+    return name.removeprefix("aten::").removeprefix("autograd::engine::evaluate_function: ")
+
+
 def strip_step_number(name: str) -> str:
     """Turn "ProfilerStep#7" into "ProfilerStep", so that all steps have one name."""
     return _STEP_NUMBER.sub("", name)

@@ -2,7 +2,13 @@
 
 import pytest
 
-from gputop.kernels.kinds import NAME_TABLE, NameKind, has_kind, may_wait_for_peers
+from gputop.kernels.kinds import (
+    TENSOR_DTYPES,
+    NameKind,
+    has_kind,
+    may_wait_for_peers,
+    suggests_dtype,
+)
 from tests.support.paths import DATA
 
 LINES = (DATA / "kernel_names.tsv").read_text().splitlines()
@@ -49,9 +55,17 @@ def test_kinds_that_no_capture_holds(name, labels):
     assert kinds_of(name) == set(labels.split())
 
 
-def test_every_kind_has_a_row():
-    """A kind without one would match every name."""
-    assert {row.kind for row in NAME_TABLE} == set(NameKind)
+@pytest.mark.parametrize(
+    ("name", "dtypes"),
+    [
+        ("nvjet_sm90_tst_256x8_64x6_4x1_v_bz_TNT", ["bf16"]),
+        ("gemm<c10::BFloat16>", ["bf16"]),
+        ("turing_h1688gemm_128x128", ["fp16"]),
+        ("sdpa_sm90_flash_fprop_wgmma_f16_knob_7", []),
+    ],
+)
+def test_a_name_suggests_its_tensor_dtype(name, dtypes):
+    assert [dtype for dtype in TENSOR_DTYPES if suggests_dtype(name, dtype)] == dtypes
 
 
 def test_more_kernels_than_collectives_wait_for_peers():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.kernels.names import normalise_name, short_name, shortest_name
+from gputop.kernels.names import normalise_name, short_name, short_operator_name, shortest_name
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,11 @@ def test_short_names(name, short, shortest):
 def test_any_name_has_a_short_form(name):
     assert short_name(name)
     assert shortest_name(name)
+
+
+def test_an_operator_loses_pytorchs_prefix():
+    names = "aten::mm", "autograd::engine::evaluate_function: MmBackward0", "my::op"
+    assert list(map(short_operator_name, names)) == ["mm", "MmBackward0", "my::op"]
 
 
 def test_a_normalised_name_loses_a_kernels_parameters_but_not_a_copys_route():
