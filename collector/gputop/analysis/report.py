@@ -30,7 +30,7 @@ def _notes(
         )
     elif not has_findings:
         for spent_us, doing in (main.idle_us, "idle"), (main.memory_us, "only moving memory"):
-            if spent_us and spent_us > main.span_us / 5:
+            if spent_us > main.span_us / 5:
                 share = format_pct_of(spent_us, main.span_us)
                 yield f"No known fault explains it, but {main.label} is {doing} for {share}."
     if not (index.call_row >= 0).any():

@@ -6,8 +6,6 @@ from gputop.base.enums import StrEnum
 
 
 class ChangeVerdict(StrEnum):
-    """How a kernel, the step or the idle time changed."""
-
     SLOWER = "slower"
     FASTER = "faster"
     SAME = "same"
@@ -47,8 +45,6 @@ class Change(msgspec.Struct, frozen=True):
 
 
 class Diff(msgspec.Struct, frozen=True, kw_only=True):
-    """All the changes from one trace to another."""
-
     schema: int = 1
     per: DiffBasis
     step: Change | None

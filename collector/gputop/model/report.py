@@ -18,12 +18,12 @@ class KernelTotal(msgspec.Struct, frozen=True):
     calls: int
     total_us: float
     mean_us: float
-    median_us: float | None = None
-    p99_us: float | None = None
-    min_us: float | None = None
-    max_us: float | None = None
-    stddev_us: float | None = None
-    share_pct: float | None = None
+    median_us: float
+    p99_us: float
+    min_us: float
+    max_us: float
+    stddev_us: float | None
+    share_pct: float | None
 
 
 class IdleTime(msgspec.Struct, frozen=True):
@@ -42,20 +42,20 @@ class DeviceTime(msgspec.Struct, frozen=True):
     device: int
     span_us: float
     busy_us: float
-    gpu: int | None = None
-    rank: int | None = None
-    pid: int | None = None
-    label: str | None = None
-    compute_us: float | None = None
-    communication_us: float | None = None  # where no compute ran beside it
-    memory_us: float | None = None
-    idle_us: float | None = None
-    communication_total_us: float | None = None
-    overlap_pct: float | None = None
-    idle: IdleTime | None = None
-    host: str | None = None
-    step_us: float | None = None
-    step_count: int | None = None
+    gpu: int | None
+    rank: int | None
+    pid: int | None
+    label: str
+    compute_us: float
+    communication_us: float  # where no compute ran beside it
+    memory_us: float
+    idle_us: float
+    communication_total_us: float
+    overlap_pct: float | None
+    idle: IdleTime
+    host: str | None
+    step_us: float | None
+    step_count: int | None
 
 
 class GraphNode(msgspec.Struct, frozen=True):
@@ -63,23 +63,21 @@ class GraphNode(msgspec.Struct, frozen=True):
 
     name: str
     mean_us: float
-    raw_name: str | None = None
-    share_pct: float | None = None
-    gap_us: float | None = None
-    at_us: float | None = None
+    raw_name: str
+    share_pct: float | None
+    gap_us: float | None
+    at_us: float
 
 
 class GraphSummary(msgspec.Struct, frozen=True):
-    """One CUDA or HIP graph."""
-
     id: int
     launches: int
     nodes: list[GraphNode]
-    label: str | None = None
-    kernel_count: int | None = None
-    total_us: float | None = None
-    launch_us: float | None = None
-    share_pct: float | None = None
+    label: str
+    kernel_count: int
+    total_us: float
+    launch_us: float
+    share_pct: float | None
 
 
 class KernelDifference(msgspec.Struct, frozen=True):
@@ -101,12 +99,10 @@ class SlowestStep(msgspec.Struct, frozen=True):
 
 
 class StepSummary(msgspec.Struct, frozen=True):
-    """The job's repeating step."""
-
     period_us: float
     count: int
-    median_us: float | None = None
-    slowest: SlowestStep | None = None
+    median_us: float
+    slowest: SlowestStep
 
 
 class HostActivity(msgspec.Struct, frozen=True):
@@ -124,15 +120,15 @@ class Finding(msgspec.Struct, frozen=True):
 
     kind: str
     message: str
-    remedy: str | None = None
-    evidence: list[str] = []
-    stake_us: float | None = None
-    stake_pct: float | None = None
-    at_us: float | None = None
-    duration_us: float | None = None
-    label: str | None = None
-    host_activity: HostActivity | None = None
-    summary: str = ""
+    remedy: str
+    evidence: list[str]
+    stake_us: float
+    stake_pct: float | None
+    at_us: float
+    duration_us: float
+    label: str
+    host_activity: HostActivity | None
+    summary: str
 
 
 class LaunchSummary(msgspec.Struct, frozen=True):
@@ -160,8 +156,6 @@ class QueueDepth(msgspec.Struct, frozen=True):
 
 
 class CopyRate(msgspec.Struct, frozen=True):
-    """The copies or memsets of one name, and their bandwidth."""
-
     name: str
     calls: int
     total_us: float
@@ -185,8 +179,6 @@ class ScopeTotal(msgspec.Struct, frozen=True):
 
 
 class KernelSequence(msgspec.Struct, frozen=True):
-    """A sequence of kernels that an operator launches repeatedly."""
-
     operator: str
     calls: int
     gpu_us: float
@@ -277,8 +269,6 @@ class CounterSummary(msgspec.Struct, frozen=True):
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
-    """All the analyses of one trace."""
-
     schema: int = 1
     kernel_count: int
     kernel_time_us: float
@@ -292,22 +282,22 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     step: StepSummary | None
     findings: list[Finding]
     warnings: list[str]
-    api_calls: list[KernelTotal] = []
-    ranges: list[KernelTotal] = []
-    start_ns: int | None = None
-    untimed_count: int = 0
-    eager_us: float | None = None
-    request_wait_us: float | None = None
-    notes: list[str] = []
-    launches: LaunchSummary | None = None
-    queues: list[QueueDepth] = []
-    copies: list[CopyRate] = []
-    collectives: list[KernelTotal] = []
-    operators: list[ScopeTotal] = []
-    annotations: list[ScopeTotal] = []
-    sequences: list[KernelSequence] = []
-    critical_path: CriticalPath | None = None
-    ranks: list[RankWait] = []
-    counters: list[KernelCounters] = []
-    counter_summary: CounterSummary | None = None
-    findings_skipped: bool = False  # `notes` then says why
+    api_calls: list[KernelTotal]
+    ranges: list[KernelTotal]
+    start_ns: int
+    untimed_count: int
+    eager_us: float
+    request_wait_us: float | None
+    notes: list[str]
+    launches: LaunchSummary | None
+    queues: list[QueueDepth]
+    copies: list[CopyRate]
+    collectives: list[KernelTotal]
+    operators: list[ScopeTotal]
+    annotations: list[ScopeTotal]
+    sequences: list[KernelSequence]
+    critical_path: CriticalPath | None
+    ranks: list[RankWait]
+    counters: list[KernelCounters]
+    counter_summary: CounterSummary | None
+    findings_skipped: bool  # `notes` then says why

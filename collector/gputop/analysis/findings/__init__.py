@@ -34,7 +34,7 @@ def run_rules(index: TraceIndex) -> list[Finding]:
     """
     gpus = index.events_by_device
     findings = [f for device in gpus for rule in RULES.values() if (f := rule(index, device))]
-    findings.sort(key=lambda finding: (-(finding.stake_us or 0), RULES[finding.kind].per_gpu))
+    findings.sort(key=lambda finding: (-finding.stake_us, RULES[finding.kind].per_gpu))
     by_kind = defaultdict(list)
     for finding in findings:
         by_kind[finding.kind].append(finding)

@@ -61,4 +61,4 @@ def summarise_graphs(index: TraceIndex) -> list[GraphSummary]:
                 share_pct=pct(total_ns, all_ns),
             )
         )
-    return sorted(graphs, key=lambda graph: -(graph.total_us or 0))
+    return sorted(graphs, key=lambda graph: -graph.total_us)

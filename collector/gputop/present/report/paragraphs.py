@@ -30,10 +30,8 @@ def _format_difference(difference: KernelDifference) -> str:
 
 
 def _step_block(step: StepSummary) -> TextBlock:
-    title = f"Step: {format_us(step.period_us)} ×{step.count:,}"
-    if not (slowest := step.slowest):
-        return TextBlock(title)
-    extra_us = slowest.duration_us - (step.median_us or 0)
+    title, slowest = f"Step: {format_us(step.period_us)} ×{step.count:,}", step.slowest
+    extra_us = slowest.duration_us - step.median_us
     if extra_us < 0.01 * slowest.duration_us:
         line = f"They are even: the slowest, number {slowest.number:,}, is within 1% of the median."
         return TextBlock(title, [line], slowest.at_us, slowest.duration_us)

@@ -58,7 +58,7 @@ def graph_tables(report: Report, top_count: int = 0) -> list[ReportTable]:
         per_launch = format_us(graph.launch_us), f"{len(graph.nodes):,}"
         rows.append(_row(*sums, *per_launch, name, at_us=graph.nodes[0].at_us))
         node_tables += _node_tables(name, graph, top_count)
-    total_us = (report.eager_us or 0) + sum(graph.total_us or 0 for graph in report.graphs)
+    total_us = report.eager_us + sum(graph.total_us for graph in report.graphs)
     eager = format_share(report.eager_us, total_us), format_us(report.eager_us)
     rows.append(_row(*eager, "", "", "", "Eager work", priority=1))
     headings = "SHARE", "TOTAL", "LAUNCHES", "EACH", "NODES", "WORK"
@@ -70,7 +70,7 @@ def _work_kind_table(report: Report) -> ReportTable:
     for gpu in report.devices:
         times = gpu.compute_us, gpu.communication_us, gpu.memory_us, gpu.idle_us
         shares = *_shares(gpu.span_us, *times), format_share(gpu.overlap_pct)
-        rows.append(_row(format_us(gpu.span_us), *shares, gpu.label or ""))
+        rows.append(_row(format_us(gpu.span_us), *shares, gpu.label))
     headings = "SPAN", "COMPUTE", "COMM", "MEMORY", "IDLE", "OVERLAP", "GPU"
     communicates = any(gpu.communication_total_us for gpu in report.devices)
     subtitle = "overlap is the communication that compute hides" if communicates else ""
@@ -80,10 +80,10 @@ def _work_kind_table(report: Report) -> ReportTable:
 def _idle_cause_table(report: Report) -> ReportTable:
     rows = []
     for gpu in report.devices:
-        if idle := gpu.idle:
-            known = idle.host_wait_us, idle.launch_us, idle.kernel_wait_us, idle.other_us
-            shares = _shares(gpu.idle_us or 0, *known, idle.unknown_us)
-            rows.append(_row(format_us(gpu.idle_us), *shares, gpu.label or ""))
+        idle = gpu.idle
+        known = idle.host_wait_us, idle.launch_us, idle.kernel_wait_us, idle.other_us
+        shares = _shares(gpu.idle_us, *known, idle.unknown_us)
+        rows.append(_row(format_us(gpu.idle_us), *shares, gpu.label))
     headings = "IDLE", "HOST", "LAUNCH", "NEXT KERNEL", "OTHER", "UNKNOWN", "GPU"
     subtitle = "" if report.launches else "no launch calls were recorded"
     return ReportTable("Idle time by cause", headings, rows, subtitle)
@@ -94,8 +94,7 @@ def rank_table(report: Report) -> ReportTable:
     delays = {rank.label: rank.delayed_us for rank in report.ranks}
     rows = []
     for gpu in report.devices:
-        label = gpu.label or ""
-        delay_us = delays.get(label)
+        label, delay_us = gpu.label, delays.get(gpu.label)
         if gpu.host and not label.startswith(gpu.host):
             label += f" on {gpu.host}"
         step = format_us(gpu.step_us), format_number(gpu.step_count)
