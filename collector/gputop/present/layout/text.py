@@ -12,7 +12,6 @@ from gputop.present.layout.roofline import format_roofline
 from gputop.present.units import format_us
 
 MAX_ROWS = 10
-MAX_COUNTER_ROWS = 26
 _MIN_NAME_WIDTH, _MAX_NAME_WIDTH = 24, 100
 _INDENT = "   "
 

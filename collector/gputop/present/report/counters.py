@@ -78,7 +78,7 @@ def _metric_table(kernels: list[KernelCounters], metric: str) -> ReportTable:
     return _counter_table(metric, kernels, [("EACH LAUNCH", format_value)])
 
 
-def counter_tables(report: Report) -> list[ReportTable]:
+def _kineto_tables(report: Report) -> list[ReportTable]:
     """Return a table for each of Kineto's counters, whose names are too long to head columns."""
     rows: dict[str, list[TableRow]] = {"Floating-point operations": []}
     for kernel in report.counters:
@@ -126,7 +126,10 @@ def _missing_value_notes(report: Report, flops_hint: str) -> Iterator[str]:
 
 
 def counter_blocks(
-    report: Report, flops_hint: str = "add --metrics flops", with_errors: bool = True
+    report: Report,
+    flops_hint: str = "add --metrics flops",
+    with_errors: bool = True,
+    max_kineto_tables: int | None = None,
 ) -> list[ReportBlock]:
     """Return all the blocks about counters. `flops_hint` says how to have FLOPs counted."""
     summary, kernels = report.counter_summary, report.counters
@@ -151,7 +154,7 @@ def counter_blocks(
     if summary:
         blocks += [_metric_table(kernels, m) for m in summary.metrics if m not in METRIC_PRESETS]
     else:
-        blocks += counter_tables(report)
+        blocks += _kineto_tables(report)[:max_kineto_tables]
     if notes := list(_missing_value_notes(report, flops_hint)):
         blocks.append(TextBlock("About these counters", notes))
     return blocks

@@ -3,14 +3,15 @@
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
 from gputop.model.trace import Trace
-from gputop.present.layout.text import MAX_COUNTER_ROWS, MAX_ROWS, format_blocks
+from gputop.present.layout.text import MAX_ROWS, format_blocks
 from gputop.present.report import tables
-from gputop.present.report.counters import counter_blocks, counter_tables
+from gputop.present.report.counters import counter_blocks
 from gputop.present.report.headline import describe_trace, headline_facts
 from gputop.present.report.paragraphs import text_blocks
 
 _MAX_GRAPH_TABLES = 3
-_MAX_COUNTER_TABLES = 3
+_MAX_KINETO_TABLES = 3
+_MAX_COUNTER_ROWS = 26
 _MAX_BRIEF_ROWS = 5
 
 
@@ -22,13 +23,10 @@ def format_report(trace: Trace, report: Report, show_all: bool) -> str:
         *tables.time_tables(report),
         *tables.host_tables(report),
     ]
-    counters = counter_blocks(report)
-    if not show_all and not report.counter_summary:  # Kineto's have a table for each counter
-        hidden = counter_tables(report)[_MAX_COUNTER_TABLES:]
-        counters = [block for block in counters if block not in hidden]
+    counters = counter_blocks(report, max_kineto_tables=None if show_all else _MAX_KINETO_TABLES)
     lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
     lines += format_blocks(text_blocks(report, "Record for longer."))
-    counter_rows = MAX_COUNTER_ROWS if report.counter_summary else MAX_ROWS
+    counter_rows = _MAX_COUNTER_ROWS if report.counter_summary else MAX_ROWS
     lines += format_blocks(counters, None if show_all else counter_rows, "--all lists them")
     lines += format_blocks(shown, None if show_all else MAX_ROWS, "--all lists them")
     return "\n".join(lines).rstrip()
@@ -50,5 +48,5 @@ def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> 
         *format_blocks(tables.kernel_tables(report), MAX_ROWS, "--json lists all"),
         *format_blocks(host_tables, _MAX_BRIEF_ROWS, "--json lists all"),
         *format_blocks(text_blocks(report, longer_hint)),
-        *format_blocks(counters, MAX_COUNTER_ROWS, "--json lists all"),
+        *format_blocks(counters, _MAX_COUNTER_ROWS, "--json lists all"),
     ]

@@ -202,7 +202,6 @@ def _sequence_table(report: Report) -> ReportTable:
 
 
 def host_tables(report: Report) -> list[ReportTable]:
-    """Return the tables of what was recorded on the host."""
     return [
         _scope_table("Annotations and NVTX ranges", "ANNOTATION", report.annotations),
         operator_table(report),
