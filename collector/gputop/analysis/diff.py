@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import to_us
-from gputop.analysis.gpu.kernels import kernel_totals
-from gputop.analysis.steps.summary import StepSeries, find_steps
+from gputop.analysis.gpu.totals import kernel_totals
+from gputop.analysis.steps.detect import find_steps
+from gputop.analysis.steps.series import StepSeries
 from gputop.kernels.names import normalise_name, short_name
 from gputop.model.arrays import Array
 from gputop.model.diff import Change, ChangeVerdict, Diff, DiffBasis, DurationStats
@@ -70,7 +71,7 @@ def _compare(name: str, before: DurationStats | None, after: DurationStats | Non
     return Change(short_name(name), name, verdict, before, after, change_us, noise_us)
 
 
-def _respell(stats: _StatsByName, like: _StatsByName) -> _StatsByName:
+def _match_spellings(stats: _StatsByName, like: _StatsByName) -> _StatsByName:
     """Rename each kernel that the other trace has under another demangler's spelling."""
     unmatched = {normalise_name(name): name for name in like if name not in stats}
     return {
@@ -88,7 +89,7 @@ def _kernels_outside_steps(steps: StepSeries, wanted: _StatsByName) -> _StatsByN
 
 def _compare_per_step(before: StepSeries, after: StepSeries) -> list[Change]:
     old = _measure_per_step(before)
-    new = _respell(_measure_per_step(after), like=old)
+    new = _match_spellings(_measure_per_step(after), like=old)
     old, new = _kernels_outside_steps(before, new) | old, _kernels_outside_steps(after, old) | new
     return [_compare(name, old.get(name), new.get(name)) for name in old | new]
 
@@ -96,7 +97,7 @@ def _compare_per_step(before: StepSeries, after: StepSeries) -> list[Change]:
 def _compare_per_call(before: Trace, after: Trace) -> Iterator[Change]:
     """Compare mean calls, and call counts against the median kernel's: lengths may differ."""
     old = _measure_per_call(before)
-    new = _respell(_measure_per_call(after), like=old)
+    new = _match_spellings(_measure_per_call(after), like=old)
     ratios = {name: new[name].samples / old[name].samples for name in old if name in new}
     median = float(np.median(list(ratios.values()) or [1]))
     for name in old | new:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
-from gputop.analysis.gpu.kernels import kernel_totals
+from gputop.analysis.gpu.totals import kernel_totals
 from gputop.base.units import SECOND, format_count
 from gputop.kernels.names import short_name
 from gputop.model.capture import CaptureInfo
@@ -11,7 +11,7 @@ from gputop.model.kernel_rates import KernelRate, LiveKernels
 from gputop.model.report import KernelTotal
 from gputop.model.trace import Trace
 
-MAX_WINDOWS = 5
+_MAX_WINDOWS = 5
 
 
 def _warnings(pid: int, saw_kernels: bool, dropped: int, unfinished: int) -> Iterator[str]:
@@ -27,10 +27,8 @@ def _warnings(pid: int, saw_kernels: bool, dropped: int, unfinished: int) -> Ite
 
 
 class KernelRateTracker:
-    """Averages kernel rates over the last MAX_WINDOWS windows."""
-
     def __init__(self) -> None:
-        self._windows: deque[tuple[CaptureInfo, list[KernelTotal]]] = deque(maxlen=MAX_WINDOWS)
+        self._windows: deque[tuple[CaptureInfo, list[KernelTotal]]] = deque(maxlen=_MAX_WINDOWS)
 
     def add(self, window: Trace) -> LiveKernels:
         """Add the newest window, and return the rates."""

@@ -6,10 +6,10 @@ from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.stats import to_us
 from gputop.analysis.counters.summary import kernel_counters, summarise_counters
 from gputop.analysis.findings import run_rules
-from gputop.analysis.gpu import copies, critical_path, graphs, kernels, launches, ranks, time_split
+from gputop.analysis.gpu import critical_path, graphs, launches, ranks, time_split, totals
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.scopes import kernel_sequences, scope_totals
-from gputop.analysis.steps.summary import find_steps
+from gputop.analysis.steps.detect import find_steps
 from gputop.base.units import format_ns, format_pct_of
 from gputop.model.report import DeviceTime, Report
 from gputop.model.trace import EventKind, Trace
@@ -41,7 +41,6 @@ def _notes(
 
 
 def build_report(index: TraceIndex) -> Report:
-    """Return the report of a trace that is already indexed."""
     trace, host, devices = index.trace, index.trace.host, index.events_by_device
     steps = {device: find_steps(index, device) for device in devices}
     times = {device: time_split.device_time(index, device, steps[device]) for device in devices}
@@ -61,7 +60,7 @@ def build_report(index: TraceIndex) -> Report:
         unfinished_count=trace.info.unfinished,
         untimed_count=sum(origin.untimed for _, origin in trace.processes if origin),
         start_ns=index.start_ns,
-        kernels=kernels.kernel_totals(trace),
+        kernels=totals.kernel_totals(trace),
         devices=list(times.values()),
         graphs=graphs.summarise_graphs(index),
         eager_us=to_us(index.duration_ns[trace.graph == 0].sum()),
@@ -73,7 +72,7 @@ def build_report(index: TraceIndex) -> Report:
         notes=notes,
         launches=launches.summarise_launches(index),
         queues=launches.queue_depths(index),
-        copies=copies.copy_rates(index),
+        copies=totals.copy_rates(index),
         collectives=ranks.collective_totals(index),
         ranks=ranks.rank_waits(index),
         critical_path=critical_path.critical_path(index),
@@ -82,8 +81,8 @@ def build_report(index: TraceIndex) -> Report:
         sequences=kernel_sequences(index),
         counters=kernel_counters(index),
         counter_summary=summarise_counters(index),
-        api_calls=kernels.kernel_totals(host, EventKind.CALL) if host else [],
-        ranges=kernels.kernel_totals(host, EventKind.RANGE) if host else [],
+        api_calls=totals.kernel_totals(host, EventKind.CALL) if host else [],
+        ranges=totals.kernel_totals(host, EventKind.RANGE) if host else [],
     )
 
 

@@ -34,7 +34,7 @@ SLOW_PIPES = {
     "sm__inst_executed_pipe_alu" + _PCT_OF_PEAK: "integer",
     "sm__inst_executed_pipe_xu" + _PCT_OF_PEAK: "special",
 }
-COMPUTE_UNITS = {TENSOR_ACTIVE: "tensor", ISSUE_ACTIVE: "issue", **SLOW_PIPES}
+_UNITS = {**MEMORY_UNITS, TENSOR_ACTIVE: "tensor", ISSUE_ACTIVE: "issue", **SLOW_PIPES}
 BOUND_PCT = 60  # a unit that is this busy is the limit
 IDLE_ISSUE_PCT = 0.5  # issuing less than this fills no pipe, however slow
 
@@ -67,8 +67,7 @@ def dram_bytes(values: Mapping[str, float]) -> float | None:
 
 def unit_utilization(values: Mapping[str, float]) -> dict[str, float]:
     """Return each unit's share of its peak, as far as these values tell."""
-    named = MEMORY_UNITS | COMPUTE_UNITS
-    units = {unit: values[name] for name, unit in named.items() if name in values}
+    units = {unit: values[name] for name, unit in _UNITS.items() if name in values}
     if units.get("tensor", 0) >= BOUND_PCT:  # L1 is then busy feeding them, not holding them up
         units.pop("L1", None)
     peak_bytes = values.get(DRAM_PEAK, 0) * values.get(DURATION, 0) / 1e9
@@ -88,7 +87,7 @@ def uses_tensor_cores(values: Mapping[str, float]) -> bool:
     return instructions > 0 and values.get(TENSOR_CYCLES, math.inf) > 3 * instructions
 
 
-def has_pipe_headroom(values: Mapping[str, float]) -> bool:
+def slow_pipes_are_known(values: Mapping[str, float]) -> bool:
     """Return whether the slow pipes were measured, or too little was issued to fill one."""
     measured = any(name in values for name in SLOW_PIPES)
     return measured or values.get(ISSUE_ACTIVE, math.inf) < IDLE_ISSUE_PCT

@@ -79,7 +79,6 @@ def name_pattern(*kinds: NameKind) -> re.Pattern[str]:
 
 
 def has_kind(name: str, *kinds: NameKind) -> bool:
-    """Return whether the name is of any of these kinds."""
     return name_pattern(*kinds).search(name) is not None
 
 

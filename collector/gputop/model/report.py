@@ -89,7 +89,7 @@ class KernelDifference(msgspec.Struct, frozen=True):
 
 
 class SlowestStep(msgspec.Struct, frozen=True):
-    """The slowest step, compared with the median of the others."""
+    """The slowest step, counted from 1, compared with the median of the others."""
 
     number: int
     at_us: float
@@ -132,7 +132,7 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 class LaunchSummary(msgspec.Struct, frozen=True):
-    """How long launch calls took, and how long their work then waited to start."""
+    """`call` is how long a launch call took, and `delay` how long its work then waited."""
 
     count: int
     unrecorded_count: int
@@ -146,7 +146,7 @@ class LaunchSummary(msgspec.Struct, frozen=True):
 
 
 class QueueDepth(msgspec.Struct, frozen=True):
-    """How much launched work was waiting on one stream."""
+    """How much work was launched on one stream but not yet started."""
 
     label: str
     stream: int

@@ -45,7 +45,7 @@ def test_a_fault_is_named_and_its_near_miss_is_not(fault, expected, calls):
     assert kinds(training(**fault).trace(calls)) == expected
 
 
-def test_findings_are_ranked_and_lead_to_their_place():
+def test_findings_are_ranked_and_point_into_the_timeline():
     recorded = training(load=9000, blocks=4, big=3000, item=True).trace()
     report = analyse(recorded)
     grids, gaps = report.findings

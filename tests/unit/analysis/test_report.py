@@ -1,4 +1,4 @@
-"""The figures of a report, on traces small enough to work out by hand."""
+"""The numbers in a report, on traces small enough to work out by hand."""
 
 from hypothesis import given
 from hypothesis import strategies as st

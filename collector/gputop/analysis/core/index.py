@@ -84,7 +84,7 @@ class TraceIndex:
 
     @cached_on_index
     def calls_named(self, kind: NameKind) -> Array:
-        """Return the host's calls that have this kind of name."""
+        """Return the rows of the calls that have this kind of name."""
         if not (host := self.trace.host):
             return np.arange(0)
         calls = rows_of_kind(host, EventKind.CALL)
@@ -112,7 +112,6 @@ class TraceIndex:
 
     @cached_property
     def work_kind(self) -> Array:
-        """The event's WorkKind."""
         kinds = np.full(len(self.trace), WorkKind.COMPUTE, np.uint8)
         kinds[self.has_name(NameKind.COLLECTIVE)] = WorkKind.COMMUNICATION
         if self.trace.collective is not None:
@@ -138,7 +137,7 @@ class TraceIndex:
 
     @cached_property
     def call_row(self) -> Array:
-        """The call that launched it."""
+        """The row of the call that launched it."""
         host, wanted = self.trace.host, self.trace.correlation
         calls = rows_of_kind(host, EventKind.CALL) if host else np.arange(0)
         if not host or not len(calls := calls[host.correlation[calls] != 0]):
@@ -183,7 +182,6 @@ class TraceIndex:
 
     @cached_property
     def is_launch_start(self) -> Array:
-        """Whether it is the first event of its launch."""
         return np.equal(self.launch_first_event, np.arange(len(self.trace)))
 
     @cached_property

@@ -28,6 +28,7 @@ class IntervalSet:
         return cls(trace.start[events], trace.end[events])
 
     def covered_before(self, times: Array) -> Array:
+        """Return how many nanoseconds of the union lie before each of these times."""
         if not len(self._start):
             return np.zeros(len(times), np.int64)
         begun = np.searchsorted(self._start, times, "right")

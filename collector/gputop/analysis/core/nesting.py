@@ -23,9 +23,9 @@ def group_by_thread(host: Trace, rows: Array) -> list[tuple[int, Array]]:
 
 def nesting_depths(start: Array, end: Array) -> Array:
     """Return how many earlier events are still open at each of one thread's, sorted by start."""
-    lasts = end > start
-    ended = np.searchsorted(np.sort(end[lasts]), start, "right")
-    return np.subtract(np.cumsum(lasts) - lasts, ended)
+    has_length = end > start
+    ended = np.searchsorted(np.sort(end[has_length]), start, "right")
+    return np.subtract(np.cumsum(has_length) - has_length, ended)
 
 
 def innermost_scopes(host: Trace, scopes: Array, rows: Array) -> Array:

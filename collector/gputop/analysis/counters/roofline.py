@@ -41,7 +41,7 @@ def _classify_bottleneck(values: CounterValues, flops_pct: float | None) -> dict
     if units[busiest] >= names.BOUND_PCT:
         is_memory = busiest in ("DRAM", *names.MEMORY_UNITS.values())
         verdict = Bottleneck.MEMORY if is_memory else Bottleneck.COMPUTE
-    elif {"DRAM", "issue"} <= units.keys() and names.has_pipe_headroom(values):
+    elif {"DRAM", "issue"} <= units.keys() and names.slow_pipes_are_known(values):
         verdict = Bottleneck.LATENCY  # memory and arithmetic were both seen to have room
     return {"verdict": verdict, "busiest_unit": busiest, "busiest_pct": units[busiest]}
 

@@ -71,7 +71,7 @@ def _representative_values(kernel: MeasuredKernel) -> dict[str, float]:
 
 
 def _closest_launch_us(index: TraceIndex, events: Array, duration_ns: float) -> float | None:
-    """Return the time of the traced launch that is most like the measured one."""
+    """Return the `at_us` of the traced launch whose duration is closest to the measured one."""
     if not len(events):
         return None
     closest = events[np.abs(index.duration_ns[events] - duration_ns).argmin()]

@@ -7,9 +7,9 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.findings.rule import Fault, rule
-from gputop.analysis.gpu.kernels import costliest_name_mask
 from gputop.analysis.gpu.ranks import rank_waits
 from gputop.analysis.gpu.time_split import exposed_time
+from gputop.analysis.gpu.totals import costliest_name_mask
 from gputop.analysis.host import activity
 from gputop.analysis.host.idle import break_down_idle
 from gputop.base.units import format_count, format_ns, format_pct_of
@@ -93,11 +93,9 @@ def _explain_delay(
     others = others[:: math.ceil(len(others) / _MAX_RANKS_COMPARED)]
     min_share = _MIN_EVIDENCE_FRACTION * stake_share
     idle, host = _describe_extra_idle(index, device, others, min_share)
-    evidence = [
-        *_describe_extra_work(index, device, others, WorkKind.COMPUTE, min_share),
-        *_describe_extra_work(index, device, others, WorkKind.MEMORY, min_share),
-        *idle,
-    ]
+    computing = _describe_extra_work(index, device, others, WorkKind.COMPUTE, min_share)
+    copying = _describe_extra_work(index, device, others, WorkKind.MEMORY, min_share)
+    evidence = computing + copying + idle
     if (info := index.trace.process_of(device)).pid and info.host:
         evidence.append(f"It is process {info.pid} on {info.host}.")
     return evidence, host
@@ -108,7 +106,7 @@ def _rank_of(index: TraceIndex, device: int) -> RankWait | None:
 
 
 @rule("straggler", "Straggler", min_pct=5, per_gpu=False)
-@cached_on_index
+@cached_on_index  # `_has_straggler` asks again
 def find_straggler(index: TraceIndex, device: int) -> Fault | None:
     """Find a rank that causes most of the waiting. If all take turns, none is to blame."""
     ranks, rank = rank_waits(index), _rank_of(index, device)

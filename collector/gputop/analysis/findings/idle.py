@@ -11,7 +11,6 @@ from gputop.analysis.host.idle import LONG_GAP_NS, break_down_idle
 from gputop.analysis.host.serving import is_training
 from gputop.base.units import format_count, format_ns
 from gputop.kernels.kinds import NameKind, has_kind
-from gputop.model.arrays import Array
 from gputop.model.report import HostActivity
 from gputop.model.trace import EventKind
 
@@ -101,20 +100,15 @@ def _host_gap_remedy(mean_gap_ns: float, host: HostActivity | None) -> str:
     return "fetch more at once, as the job then waits, maybe for a slow DataLoader or a network"
 
 
-def _host_gaps(index: TraceIndex, device: int) -> tuple[Array, Array]:
-    """Return the starts and ends of the host's gaps, with the one after the last event."""
-    events, idle = index.events_by_device[device], break_down_idle(index, device)
-    end = index.trace.start[events[idle.host_gap_ns > 0]]
-    start = end - idle.host_gap_ns[idle.host_gap_ns > 0]
-    if idle.trailing_gap_ns:
-        last_ns = int(index.trace.end[events].max())
-        return np.append(start, last_ns), np.append(end, last_ns + idle.trailing_gap_ns)
-    return start, end
-
-
 @rule("host_gap", "Long host gaps", min_pct=10)
 def find_host_gap(index: TraceIndex, device: int) -> Fault | None:
-    start, end = _host_gaps(index, device)
+    events, idle = index.events_by_device[device], break_down_idle(index, device)
+    has_gap = idle.host_gap_ns > 0
+    end = index.trace.start[events[has_gap]]
+    start = end - idle.host_gap_ns[has_gap]
+    if idle.trailing_gap_ns:
+        last_ns = int(index.trace.end[events].max())
+        start, end = np.append(start, last_ns), np.append(end, last_ns + idle.trailing_gap_ns)
     if not len(start):
         return None
     gaps, longest = IntervalSet(start, end), int((end - start).argmax())
@@ -125,8 +119,7 @@ def find_host_gap(index: TraceIndex, device: int) -> Fault | None:
         f"on average; the longest is {format_ns(longest_ns)}.",
         *activity.describe_host_activity(host),
     ]
-    idle = break_down_idle(index, device)
-    if synced := int((idle.follows_sync & (idle.host_gap_ns > 0)).sum()):
+    if synced := int((idle.follows_sync & has_gap).sum()):
         evidence.append(
             f"Before {synced:,} of them the host waited for the GPU, so this work was not hidden."
         )

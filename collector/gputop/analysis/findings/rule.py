@@ -39,7 +39,8 @@ class Rule:
         if not (fault := self.find(index, device)):
             return None
         span_ns = break_down_idle(index, device).span_ns
-        if (pct(fault.stake_ns, span_ns) or 0) < self.min_pct:
+        stake_pct = pct(fault.stake_ns, span_ns)
+        if (stake_pct or 0) < self.min_pct:
             return None
         summary = fault.summary.replace("{share}", format_pct_of(fault.stake_ns, span_ns), 1)
         if index.trace.gpu_of(device).shared:
@@ -51,7 +52,7 @@ class Rule:
             remedy=f"{fault.remedy[0].upper()}{fault.remedy[1:]}.",
             evidence=fault.evidence,
             stake_us=to_us(fault.stake_ns),
-            stake_pct=pct(fault.stake_ns, span_ns),
+            stake_pct=stake_pct,
             at_us=index.offset_us(fault.example_ns[0]),
             duration_us=to_us(fault.example_ns[1] - fault.example_ns[0]),
             label=index.labels[device],

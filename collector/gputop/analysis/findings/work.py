@@ -4,8 +4,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.findings.rule import Fault, rule
-from gputop.analysis.gpu.kernels import costliest_name_mask
 from gputop.analysis.gpu.time_split import exposed_time
+from gputop.analysis.gpu.totals import costliest_name_mask
 from gputop.analysis.host.idle import break_down_idle
 from gputop.base.units import MICROSECOND, format_bytes, format_count, format_ns
 from gputop.kernels.kinds import NameKind, has_kind

@@ -9,8 +9,8 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.core.nesting import group_positions
 from gputop.analysis.core.stats import to_us
-from gputop.analysis.gpu.kernels import totals_by_name
 from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
+from gputop.analysis.gpu.totals import totals_by_name
 from gputop.model.arrays import Array
 from gputop.model.report import CriticalPath
 

@@ -42,7 +42,7 @@ def summarise_launches(index: TraceIndex) -> LaunchSummary | None:
 
 
 def queue_depths(index: TraceIndex) -> list[QueueDepth]:
-    """Return for each stream how much work was launched but not started. The mean is over time."""
+    """Return each stream's queue. Its mean depth is weighted by time."""
     queues = []
     for device, events in index.events_by_device.items():
         launched = events[index.is_launch_start[events] & (index.call_row[events] >= 0)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.core.stats import pct, to_us
-from gputop.analysis.gpu.kernels import totals_by_name
+from gputop.analysis.gpu.totals import totals_by_name
 from gputop.model.arrays import Array, group_by
 from gputop.model.report import KernelTotal, RankWait
 

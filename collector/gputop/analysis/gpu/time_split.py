@@ -5,7 +5,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.stats import pct, to_us
-from gputop.analysis.steps.summary import StepSeries
+from gputop.analysis.steps.series import StepSeries
 from gputop.base.units import MICROSECOND
 from gputop.model.arrays import Array
 from gputop.model.report import DeviceTime, IdleTime

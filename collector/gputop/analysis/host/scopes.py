@@ -57,31 +57,24 @@ class _LaunchedEvents:
         totals.delay_ns += int((self._delay_ns_before[last] - self._delay_ns_before[first]).sum())
 
 
-class _WorkByThread:
-    """The GPU events whose launch was recorded, and the thread that launched each."""
-
-    def __init__(self, index: TraceIndex, host: Trace) -> None:
-        self.index, self.host = index, host
-        self.events = np.flatnonzero(index.call_row >= 0)
-        self._threads = nesting.thread_keys(host, index.call_row[self.events])
-
-    def launched_by(self, *threads: int) -> _LaunchedEvents:
-        return _LaunchedEvents(self.index, self.host, self.events[np.isin(self._threads, threads)])
-
-    def helper_threads(self) -> list[int]:
-        """Return the threads that work for another's annotations: autograd's, and any with none."""
-        annotated = nesting.thread_keys(self.host, rows_of_kind(self.host, EventKind.RANGE))
-        is_autograd = self.host.name_matches(name_pattern(NameKind.AUTOGRAD))
-        autograd = nesting.thread_keys(self.host, np.flatnonzero(is_autograd))
-        return list(np.union1d(np.setdiff1d(self._threads, annotated), autograd).tolist())
+def _recorded_launches(index: TraceIndex, host: Trace) -> tuple[Array, Array]:
+    """Return the GPU events whose launch was recorded, and the thread that launched each."""
+    events = np.flatnonzero(index.call_row >= 0)
+    return events, nesting.thread_keys(host, index.call_row[events])
 
 
-def _self_gpu_times(work: _WorkByThread, rows: Array, groups: Array) -> dict[int, tuple[int, str]]:
-    """Return for each name group the time and top kernel of the work launched directly in it."""
-    index, trace = work.index, work.index.trace
-    scopes = nesting.innermost_scopes(work.host, rows, index.call_row[work.events])
-    events, result = work.events[scopes >= 0], {}
-    for group, positions in nesting.group_positions(groups[work.host.name[scopes[scopes >= 0]]]):
+def _helper_threads(host: Trace, launchers: Array) -> list[int]:
+    """Return the threads that work for another's annotations: autograd's, and any with none."""
+    annotated = nesting.thread_keys(host, rows_of_kind(host, EventKind.RANGE))
+    is_autograd = host.name_matches(name_pattern(NameKind.AUTOGRAD))
+    autograd = nesting.thread_keys(host, np.flatnonzero(is_autograd))
+    return list(np.union1d(np.setdiff1d(launchers, annotated), autograd).tolist())
+
+
+def _self_gpu_times(index: TraceIndex, events: Array, groups: Array) -> dict[int, tuple[int, str]]:
+    """Return the time and the top kernel of each group of events. `groups` has each event's."""
+    trace, result = index.trace, {}
+    for group, positions in nesting.group_positions(groups):
         durations = index.duration_ns[events[positions]]
         top_kernel = np.bincount(trace.name[events[positions]], durations + 1e-3).argmax()
         result[group] = int(durations.sum()), short_name(trace.names[top_kernel])
@@ -96,21 +89,24 @@ def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
     host = index.trace.host
     if not host or not len(rows := rows_of_kind(host, kind)):
         return []
-    work = _WorkByThread(index, host)
+    events, launchers = _recorded_launches(index, host)
     ids: dict[str, int] = {}  # names that differ only in a step's number form one group
     groups = np.array([ids.setdefault(strip_step_number(name), len(ids)) for name in host.names])
-    helpers = work.helper_threads() if kind == EventKind.RANGE else []
+    helpers = _helper_threads(host, launchers) if kind == EventKind.RANGE else []
     totals = defaultdict[int, _Totals](_Totals)
     example_ns: dict[int, int] = {}
     for thread, thread_rows in nesting.group_by_thread(host, rows):
-        launched = work.launched_by(thread, *(t for t in helpers if t >> 32 == thread >> 32))
+        threads = [thread, *(t for t in helpers if t >> 32 == thread >> 32)]  # of its process
+        launched = _LaunchedEvents(index, host, events[np.isin(launchers, threads)])
         for group, positions in nesting.group_positions(groups[host.name[thread_rows]]):
             start, end = host.start[thread_rows[positions]], host.end[thread_rows[positions]]
             totals[group].calls += len(positions)
             launched.add_to(totals[group], *merge_intervals(start, end))
             example_ns.setdefault(group, start[len(start) // 2])
-    names, self_times, scopes = list(ids), _self_gpu_times(work, rows, groups), []
-    has_launches = len(work.events) > 0
+    innermost = nesting.innermost_scopes(host, rows, index.call_row[events])
+    inside = innermost >= 0
+    self_times = _self_gpu_times(index, events[inside], groups[host.name[innermost[inside]]])
+    names, has_launches, scopes = list(ids), len(events) > 0, []
     for group, total in totals.items():
         self_ns, top_kernel = self_times.get(group, (0, None))
         scopes.append(
@@ -144,12 +140,12 @@ def kernel_sequences(index: TraceIndex) -> list[KernelSequence]:
     """Return outermost operators that launch the same kernels in the same order, by GPU time."""
     if not (host := index.trace.host):
         return []
-    work = _WorkByThread(index, host)
+    events, launchers = _recorded_launches(index, host)
     totals = defaultdict[int, _Totals](_Totals)
     example_rows: dict[int, int] = {}
     example_events: dict[int, Array] = {}
     for thread, rows in nesting.group_by_thread(host, rows_of_kind(host, EventKind.OPERATOR)):
-        launched = work.launched_by(thread)
+        launched = _LaunchedEvents(index, host, events[launchers == thread])
         rows = rows[nesting.nesting_depths(host.start[rows], host.end[rows]) == 0]
         first, last = launched.between(host.start[rows], host.end[rows])
         is_long = last - first >= _MIN_SEQUENCE_KERNELS

@@ -2,7 +2,7 @@
 
 Each launch becomes a token. A token that occurs once in each step, an anchor, cuts the sequence
 into segments with the same contents. So may one that occurs once in each layer, or once in ten
-steps, and `find_step_boundaries` chooses among them.
+steps, and `find_steps` chooses among them.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.steps.series import StepSeries
 from gputop.kernels.kinds import NameKind
 from gputop.model.arrays import Array
 
@@ -25,14 +26,6 @@ _MAX_SEGMENTS_COMPARED = 64
 _MAX_LAYERS = 128
 _MAX_KERNELS_PER_LAYER = 200
 _MAX_STRAY_FRACTION = 0.25  # of a segment: more launches than this are a part of the model
-
-
-class StepBoundaries(NamedTuple):
-    """Where one GPU's steps begin."""
-
-    starts: Array  # the same event of each step
-    step_count: int  # including what the partial steps at the trace's edges add up to
-    last_is_complete: bool  # whether the last of `starts` is followed by one step and no more
 
 
 class _Segmentation(NamedTuple):
@@ -52,12 +45,12 @@ class _LaunchSequence:
     def __init__(self, index: TraceIndex, device: int) -> None:
         trace, all_events = index.trace, index.events_by_device[device]
         # For each launch
-        self.events = events = all_events[index.is_launch_start[all_events]]
+        self.positions = np.flatnonzero(index.is_launch_start[all_events])  # in `all_events`
+        events = all_events[self.positions]
         self.is_graph = trace.graph[events] != 0
         self.gap_ns, self.start_ns = index.gap_ns[events], trace.start[events]
         kernel_ns = np.cumsum(index.duration_ns[all_events] * index.is_kernel[all_events])
-        positions = np.append(np.searchsorted(all_events, events), -1)
-        self.kernel_ns_before = np.append(0, kernel_ns)[positions]
+        self.kernel_ns_before = np.append(0, kernel_ns)[np.append(self.positions, -1)]
         # Which of a graph's parallel branches starts first is chance, so its size names it.
         sizes = np.bincount(index.launch_first_event)[events]
         keys = np.where(self.is_graph, len(trace.names) + sizes, trace.name[events])
@@ -178,24 +171,29 @@ def _segments_are_layers(launches: _LaunchSequence, best: _Segmentation) -> bool
     return bool(ends_a_pass and many and not only_setup)
 
 
-def _count_steps(launches: _LaunchSequence, best: _Segmentation) -> StepBoundaries | None:
+def _count_steps(launches: _LaunchSequence, best: _Segmentation) -> int:
     """Count the segments, and the steps that the launches before and after them add up to."""
-    head = launches.count_tokens(0, best.boundaries[0])
+    first, last = best.boundaries[[0, -1]]
+    edges = launches.count_tokens(0, first) + launches.count_tokens(last)
+    edge_steps = np.minimum(edges, 2 * best.median_counts).sum() / best.median_counts.sum()
+    return len(best.boundaries) - 1 + int(edge_steps + 0.1)
+
+
+def _ends_with_one_step(launches: _LaunchSequence, best: _Segmentation) -> bool:
+    """Return whether the last boundary is followed by a complete step and no more."""
     tail = launches.count_tokens(best.boundaries[-1])
-    edge_steps = np.minimum(head + tail, 2 * best.median_counts).sum() / best.median_counts.sum()
-    count = len(best.boundaries) - 1 + int(edge_steps + 0.1)
-    if count < MIN_STEPS:
-        return None
-    last_is_complete = (
+    return bool(
         (tail >= best.median_counts).all()
         and tail.sum() <= (1 + _MAX_STRAY_FRACTION) * best.median_size
         and not launches.is_graph[-1]  # the trace's end may cut a graph, which no token shows
     )
-    return StepBoundaries(launches.events[best.boundaries], count, bool(last_is_complete))
 
 
-def find_step_boundaries(index: TraceIndex, device: int) -> StepBoundaries | None:
-    """Return where a GPU's steps begin, or None if it ran fewer than MIN_STEPS that are alike."""
+def find_steps(index: TraceIndex, device: int) -> StepSeries | None:
+    """Return a GPU's steps, or None if it ran fewer than MIN_STEPS that are alike."""
+    events = index.events_by_device[device]
+    if not index.is_kernel[events].any():
+        return None
     launches = _LaunchSequence(index, device)
     segmentations = (_segment_at_anchor(launches, anchor) for anchor in _find_anchors(launches))
     candidates = [each for each in segmentations if each and _covers_trace(launches, each)]
@@ -206,4 +204,9 @@ def find_step_boundaries(index: TraceIndex, device: int) -> StepBoundaries | Non
         if _is_better(launches, finer, best):
             best = finer
     best = _regroup_by_pauses(launches, best)
-    return None if _segments_are_layers(launches, best) else _count_steps(launches, best)
+    if _segments_are_layers(launches, best) or (count := _count_steps(launches, best)) < MIN_STEPS:
+        return None
+    bounds = launches.positions[best.boundaries]
+    if _ends_with_one_step(launches, best):
+        bounds = np.append(bounds, len(events))
+    return StepSeries(index, events, bounds, count)

@@ -1,4 +1,4 @@
-"""Time by kernel."""
+"""Totals by name: the time of kernels and of other events, and the bandwidth of copies."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,8 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.stats import pct, percentile_position, to_us
 from gputop.kernels.names import short_name
-from gputop.model.arrays import Array, stable_argsort
-from gputop.model.report import KernelTotal
+from gputop.model.arrays import Array, group_by, stable_argsort
+from gputop.model.report import CopyRate, KernelTotal
 from gputop.model.trace import EventKind, Trace
 
 
@@ -53,6 +53,21 @@ def kernel_totals(trace: Trace, kind: EventKind = EventKind.KERNEL) -> list[Kern
     durations = trace.end[rows] - trace.start[rows]
     shorten = short_name if kind == EventKind.KERNEL else str
     return totals_by_name(trace.names, trace.name[rows], durations, shorten)
+
+
+def copy_rates(index: TraceIndex) -> list[CopyRate]:
+    """Return the totals by name. Bandwidths count only copies with both a size and a duration."""
+    trace, rates = index.trace, []
+    for name, events in group_by(trace.name, np.flatnonzero(~index.is_kernel)):
+        size, ns = trace.bytes[events].astype(float), index.duration_ns[events]
+        timed = (size > 0) & (ns > 0)
+        mean = peak = None
+        if timed.any():
+            mean = round(float(size[timed].sum() / ns[timed].sum()), 3)
+            peak = round(float((size[timed] / ns[timed]).max()), 3)
+        total = min(int(size.sum()), 2**63 - 1) or None
+        rates.append(CopyRate(trace.names[name], len(events), to_us(ns.sum()), total, mean, peak))
+    return sorted(rates, key=lambda rate: -rate.total_us)
 
 
 def costliest_name_mask(index: TraceIndex, events: Array, costs: Array) -> Array:

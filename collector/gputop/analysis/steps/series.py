@@ -1,4 +1,4 @@
-"""The job's step: its period, and what made the slowest one slow."""
+"""Measures the steps that were found: their length, and what made the slowest one slow."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import to_us
-from gputop.analysis.steps.detect import find_step_boundaries
 from gputop.kernels.names import short_name
 from gputop.model.arrays import Array
 from gputop.model.report import KernelDifference, SlowestStep, StepSummary
@@ -53,7 +52,7 @@ class StepSeries:
         return np.array(times), np.array(calls)
 
     def sample(self, max_steps: int) -> Array:
-        """Return the numbers of evenly spread steps."""
+        """Return the numbers, from 0, of up to `max_steps` evenly spread steps."""
         return np.unique(np.linspace(0, len(self.bounds) - 2, max_steps).astype(int))
 
     def _describe_slowest(self) -> SlowestStep:
@@ -82,13 +81,3 @@ class StepSeries:
         durations = self.durations_ns
         mean_us, median_us = to_us(durations.mean()), to_us(np.median(durations))
         return StepSummary(mean_us, self.count, median_us, self._describe_slowest())
-
-
-def find_steps(index: TraceIndex, device: int) -> StepSeries | None:
-    events = index.events_by_device[device]
-    if not index.is_kernel[events].any() or not (found := find_step_boundaries(index, device)):
-        return None
-    bounds = np.searchsorted(events, found.starts)
-    if found.last_is_complete:
-        bounds = np.append(bounds, len(events))
-    return StepSeries(index, events, bounds, found.step_count)
