@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import Failure, GputopError, make_failure
-from gputop.linux.sudo import SudoUser, access_files_as, sudo_user
+from gputop.linux.sudo import as_sudo_user, sudo_user
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +59,11 @@ class UnwritableError(GputopError):
 
 
 @contextmanager
-def as_output_error(path: Path) -> Iterator[None]:
-    """Raise any OSError of the block as an UnwritableError."""
+def writing_to(path: Path) -> Iterator[None]:
+    """Run the block as the sudo user, if any, and raise its OSError as an UnwritableError."""
     try:
-        yield
+        with as_sudo_user(path):
+            yield
     except OSError as error:
         raise UnwritableError(path, error) from None
 
@@ -131,12 +132,12 @@ def check_replaceable(path: Path) -> os.stat_result | None:
     return old
 
 
-def _set_owner_and_mode(descriptor: int, old: os.stat_result | None, user: SudoUser | None) -> None:
+def _set_owner_and_mode(descriptor: int, old: os.stat_result | None = None) -> None:
     """Give a new file to the sudo user, and the owner and mode of the file that it replaces.
 
     Each step may fail alone: only root gives files away, and some file systems know neither.
     """
-    if user:
+    if user := sudo_user():
         with log_errors(logger, "give a file to the sudo user", OSError):
             os.fchown(descriptor, user.uid, user.gid)
     if old:
@@ -174,8 +175,7 @@ def atomic_write(
     An earlier file of the same kind is moved aside. Any other file stays, and the new one gets
     a numbered name beside it, unless it is empty or `force` is set.
     """
-    user = sudo_user()
-    with as_output_error(path), access_files_as(user, path), ExitStack() as stack:
+    with writing_to(path), ExitStack() as stack:
         old = _stat_replaceable(path)
         mode = old.st_mode & 0o666 if old else 0o666
         final = Path(os.path.realpath(path))
@@ -183,7 +183,7 @@ def atomic_write(
         stack.callback(partial.unlink, missing_ok=True)
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         stack.callback(os.close, descriptor)
-        _set_owner_and_mode(descriptor, None, user)
+        _set_owner_and_mode(descriptor)
         with open(os.dup(descriptor), "wb") as file:
             write(file)
             file.flush()
@@ -206,7 +206,7 @@ def atomic_write(
                         "output_diverted", path=path, cause=_NAME_TAKEN_CAUSE, other=other
                     )
                     return SavedFile(other, status, earlier, error=error)
-                _set_owner_and_mode(descriptor, old, user)
+                _set_owner_and_mode(descriptor, old)
                 aside = move_aside(final)
                 if not same_kind and _is_unchanged(aside, old):
                     unwanted.append(aside)
@@ -224,7 +224,7 @@ def _is_unchanged(path: Path, status: os.stat_result) -> bool:
 
 def undo_save(saved: SavedFile) -> bool:
     """Remove a saved file and put the earlier one back. False if it has been changed or moved."""
-    with log_errors(logger, "undo a save", OSError), access_files_as(sudo_user(), saved.path):
+    with log_errors(logger, "undo a save", OSError), as_sudo_user(saved.path):
         if _is_unchanged(final := Path(os.path.realpath(saved.path)), saved.status):
             if saved.earlier:
                 saved.earlier.replace(final)

@@ -1,6 +1,7 @@
 """Accesses files as the user who ran sudo, so that they belong to that user."""
 
 import ctypes
+import errno
 import os
 import pwd
 from collections.abc import Iterator
@@ -9,12 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _libc = ctypes.CDLL(None)
+_IDS_REFUSED_CAUSE = "root may not act as the user who ran sudo (unset SUDO_UID to act as root)"
 
 
 @dataclass(frozen=True)
 class SudoUser:
-    """The user who ran sudo."""
-
     uid: int
     gid: int
     home: Path | None
@@ -32,35 +32,36 @@ def sudo_user() -> SudoUser | None:
 
 
 def _set_fs_ids(uid: int, gid: int) -> None:
-    # Unlike seteuid, these leave the other threads root, and their captures running.
-    _libc.setfsgid(ctypes.c_uint(gid))
-    _libc.setfsuid(ctypes.c_uint(uid))
+    """Set this thread's ids for file access. Unlike seteuid, it leaves the other threads root."""
+    for set_id, wanted in ((_libc.setfsgid, gid), (_libc.setfsuid, uid)):
+        set_id(ctypes.c_uint(wanted))
+        # These calls report no failure. Given -1, they only return the id that is in force.
+        if set_id(-1) % 2**32 != wanted:
+            raise OSError(errno.EPERM, _IDS_REFUSED_CAUSE)
 
 
-def _parent_owner_uid(path: Path) -> int | None:
-    """Return the owner of the nearest folder above `path` that exists."""
-    for folder in path.absolute().parents:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return folder.stat().st_uid
-    return None
+def _is_in_folder_of(user: SudoUser, path: Path) -> bool:
+    """Return whether the user owns the nearest folder above `path` that exists."""
+    with suppress(PermissionError):  # they may not even look
+        for folder in path.absolute().parents:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return folder.stat().st_uid == user.uid
+    return False
 
 
 @contextmanager
-def access_files_as(user: SudoUser | None, path: Path) -> Iterator[None]:
-    """Give this thread the user's rights over files and no more, if `path` is in their folder.
+def as_sudo_user(path: Path) -> Iterator[None]:
+    """Give this thread the sudo user's rights over files and no more, if `path` is in their folder.
 
     Root may have none in a home on NFS, and must not be led elsewhere by a link in it.
+    Raises OSError if the system refuses.
     """
-    if user is None:
+    if (user := sudo_user()) is None:
         yield
         return
-    _set_fs_ids(user.uid, user.gid)
     try:
-        try:
-            theirs = _parent_owner_uid(path) == user.uid
-        except PermissionError:
-            theirs = False
-        if not theirs:
+        _set_fs_ids(user.uid, user.gid)
+        if not _is_in_folder_of(user, path):
             _set_fs_ids(os.geteuid(), os.getegid())
         yield
     finally:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,7 @@ from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError
 from gputop.formats.job_index import INDEX_FILENAME, read_index
 from gputop.formats.recognise import read_file_head
-from gputop.linux.sudo import access_files_as, sudo_user
+from gputop.linux.sudo import as_sudo_user
 from gputop.model.capture import CaptureInfo
 from gputop.model.multi_host import CaptureIndex
 from gputop.store.paths import captures_folder
@@ -86,24 +87,24 @@ def _describe_job_folder(folder: Path, index: CaptureIndex) -> SavedCapture:
     )
 
 
+def _describe_all(folder: Path) -> Iterator[SavedCapture]:
+    for path in folder.iterdir():
+        with log_errors(logger, f"list {path}", OSError):  # it may have been deleted
+            if path.is_file():
+                yield _describe_file(path)
+            elif index := read_index(path / INDEX_FILENAME):
+                yield _describe_job_folder(path, index)
+
+
 def list_captures() -> list[SavedCapture]:
     """List the captures, newest first, with any that cannot be read: they take space too."""
     folder = captures_folder()
-    captures = []
-    with access_files_as(sudo_user(), folder):
-        try:
-            paths = list(folder.iterdir()) if folder.exists() else []
-        except OSError as error:
-            fix = "Check that it is a folder of yours."
-            raise GputopError(
-                "trace_unreadable", path=folder, cause=error.strerror, fix=fix
-            ) from None
-        for path in paths:
-            with log_errors(logger, f"list {path}", OSError):  # it may have been deleted
-                if path.is_file():
-                    captures.append(_describe_file(path))
-                elif index := read_index(path / INDEX_FILENAME):
-                    captures.append(_describe_job_folder(path, index))
+    try:
+        with as_sudo_user(folder):
+            captures = list(_describe_all(folder)) if folder.exists() else []
+    except OSError as error:
+        fix = "Check that it is a folder of yours."
+        raise GputopError("trace_unreadable", path=folder, cause=error.strerror, fix=fix) from None
     return sorted(captures, key=lambda saved: (saved.time, saved.file), reverse=True)
 
 

@@ -9,8 +9,7 @@ import msgspec
 
 from gputop.errors.failure import GputopError
 from gputop.formats.job_index import INDEX_FILENAME, read_index
-from gputop.linux.files import SavedFile, as_output_error, atomic_write, create_numbered
-from gputop.linux.sudo import access_files_as, sudo_user
+from gputop.linux.files import SavedFile, atomic_write, create_numbered, writing_to
 from gputop.model.multi_host import CaptureIndex
 from gputop.store.paths import check_writable, new_capture_path
 
@@ -26,7 +25,7 @@ def _previous_capture_files(folder: Path) -> set[str]:
 def prepare_job_folder(chosen: Path | None, name: str, force: bool = False) -> Path:
     """Make or check the folder. Unless `force` is set, it may hold only an earlier capture."""
     folder = chosen or new_capture_path(name).with_suffix("").with_suffix("")
-    with as_output_error(folder), access_files_as(sudo_user(), folder):
+    with writing_to(folder):
         if os.path.lexists(folder) and not folder.is_dir():
             raise OSError(errno.ENOTDIR, "it is there already, and is not a folder")
         folder.mkdir(exist_ok=True)
@@ -42,7 +41,7 @@ def prepare_job_folder(chosen: Path | None, name: str, force: bool = False) -> P
 
 def move_previous_capture_aside(folder: Path) -> Path | None:
     """Move an earlier capture to a numbered folder, so that two never pass for the ranks of one."""
-    with as_output_error(folder), access_files_as(sudo_user(), folder):
+    with writing_to(folder):
         if not (names := _previous_capture_files(folder)):
             return None
         mode = folder.stat().st_mode & 0o777

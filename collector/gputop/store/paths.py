@@ -10,8 +10,8 @@ import platformdirs
 from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.failure import GputopError
 from gputop.formats.recognise import is_capture
-from gputop.linux.files import as_output_error, check_replaceable
-from gputop.linux.sudo import access_files_as, sudo_user
+from gputop.linux.files import check_replaceable, writing_to
+from gputop.linux.sudo import sudo_user
 
 
 def captures_folder() -> Path:
@@ -29,7 +29,7 @@ def capture_file_stem(host: str | None, pid: int | None) -> str:
 def new_capture_path(stem: int | str) -> Path:
     """Return an unused name in the user's captures folder, which is made if it is missing."""
     folder = captures_folder()
-    with as_output_error(folder), access_files_as(sudo_user(), folder):
+    with writing_to(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     seconds, rest_ns = divmod(time.time_ns(), SECOND)
     stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
@@ -48,7 +48,7 @@ def output_path(chosen: Path | None, pid: int, several: bool, host: str | None =
 
 def check_writable(path: Path, force: bool = False) -> None:
     """Raise now what would keep a capture from being saved there."""
-    with as_output_error(path), access_files_as(sudo_user(), path):
+    with writing_to(path):
         old = check_replaceable(path)
         with suppress(FileNotFoundError):  # another gputop has just moved it aside
             if old and old.st_size and not force and not is_capture(path):

@@ -4,6 +4,8 @@ import errno
 import gzip
 import os
 import stat
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -138,6 +140,34 @@ def test_under_sudo_the_earlier_capture_and_the_new_one_are_the_users(monkeypatc
         save_trace(kernels(2), home / "t")
         assert contents(home) == {"t": 2, "t.1": 1}
         assert {(path.stat().st_uid, mode_of(path)) for path in home.iterdir()} == {(61001, 0o640)}
+
+
+SAVE_AND_LIST = """
+import ctypes, sys, pathlib
+from gputop.errors.failure import GputopError
+from gputop.linux.files import atomic_write
+from gputop.store.catalogue import list_captures
+
+for act in (lambda: atomic_write(pathlib.Path(sys.argv[1]), id, bool), list_captures):
+    try:
+        act()
+    except GputopError as error:
+        print(error.failure.code, "SUDO_UID" in error.failure.message)
+libc = ctypes.CDLL(None)
+print(libc.setfsuid(-1), libc.setfsgid(-1))
+"""
+
+
+@pytest.mark.parametrize("capability", ["setuid", "setgid"])
+def test_root_that_may_not_act_as_the_sudo_user_touches_no_file(folder, capability):
+    containers.need_root()
+    os.chown(folder, 61001, 61002)
+    without = ["setpriv", f"--bounding-set=-{capability}", f"--inh-caps=-{capability}"]
+    sudo = {"SUDO_UID": "61001", "SUDO_GID": "61002", "XDG_DATA_HOME": str(folder)}
+    command = [*without, sys.executable, "-c", SAVE_AND_LIST, folder / "t"]
+    lines = subprocess.check_output(command, env=os.environ | sudo, text=True).splitlines()
+    assert lines == ["output_unwritable True", "trace_unreadable True", f"0 {os.getegid()}"]
+    assert contents(folder) == {}
 
 
 def test_a_link_stands_for_the_file_that_it_leads_to(folder):
