@@ -1,7 +1,7 @@
-"""Opens trace files and folders, telling formats runs by their content."""
+"""Opens trace files and folders, telling formats apart by their content."""
 
-import logging
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -19,8 +19,6 @@ from gputop.model.clocks import align_clocks
 from gputop.model.combined import group_by_run
 from gputop.model.multi_host import CaptureIndex
 from gputop.model.trace import Trace
-
-logger = logging.getLogger(__name__)
 
 MAX_FILES = 4096
 _MAX_FILES_LISTED = 3
@@ -50,13 +48,24 @@ def read_file(path: Path, progress: ProgressCallback = ignore_progress) -> list[
         raise _unreadable_error(path, error) from None
 
 
-def _list_files(folder: Path) -> list[Path]:
-    """List files at any depth, since profilers make a folder for each host; rank2 before rank10."""
+def _may_be_file(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except OSError as error:  # if access is refused, reading it will say so
+        return isinstance(error, PermissionError)
+
+
+def _list_files(folder: Path, errors: dict[Path, GputopError]) -> list[Path]:
+    """List files at any depth, since profilers make a folder for each host; rank2 before rank10.
+
+    A folder within it that cannot be listed is added to `errors`.
+    """
 
     def on_error(error: OSError) -> None:
-        if error.filename == str(folder):
-            raise _unreadable_error(folder, error)
-        logger.debug("Cannot list a folder of traces: %s", error)
+        path = Path(error.filename)
+        errors[path] = _unreadable_error(path, error)
+        if path == folder:
+            raise errors[path]
 
     files: list[Path] = []
     seen = 0
@@ -67,7 +76,8 @@ def _list_files(folder: Path) -> list[Path]:
             limit = f"it holds over {MAX_FILES:,} files"
             fix = "Name the traces that you want."
             raise GputopError("trace_too_large", path=folder, limit=limit, fix=fix)
-    if not (files := list(filter(os.path.isfile, files))):
+    files = list(filter(_may_be_file, files))
+    if not files and not any(path.is_relative_to(folder) for path in errors):
         raise GputopError("not_a_trace", path=folder, cause="it is a folder with no files")
     return sorted(files, key=lambda file: natural_sort_key(str(file)))
 
@@ -88,7 +98,7 @@ def _fingerprint(trace: Trace) -> tuple[object, ...]:
 def _skipped_file_warnings(
     errors: dict[Path, GputopError], indexes: Iterable[CaptureIndex], duplicates: list[Path]
 ) -> Iterator[str]:
-    """Yield warnings about the files, and the ranks of a job, that gave no trace."""
+    """Yield warnings about the files, the folders and the ranks of a job that gave no trace."""
     others = []
     for file, error in errors.items():
         if error.failure.code in ("not_a_trace", "trace_needs_export"):
@@ -107,11 +117,13 @@ def _skipped_file_warnings(
 
 def read(paths: Sequence[Path], progress: ProgressCallback = ignore_progress) -> list[Trace]:
     """Return the traces in files and folders, by rank. Only in a folder are other files skipped."""
-    files = [f for path in paths for f in (_list_files(path) if os.path.isdir(path) else [path])]
+    errors: dict[Path, GputopError] = {}
+    files = []
+    for path in paths:
+        files += _list_files(path, errors) if os.path.isdir(path) else [path]
     indexes = {file: index for file in files if (index := read_index(file))}
     files = [file for file in files if file not in indexes] or files
     traces: dict[tuple[object, ...], Trace] = {}
-    errors: dict[Path, GputopError] = {}
     duplicates = []
     for done, file in enumerate(files):
         try:
