@@ -6,7 +6,6 @@ from gputop.base.text import safe_text
 from gputop.model.capture import MAX_TRACE_EVENTS, Chunk
 from gputop.model.stacks import Frame, StackTable
 
-_REQUIRED_COLUMNS = ("start", "end", "kind", "name")
 _MAX_TABLE_BYTES = 1 << 30  # of the names, frames and stacks together
 
 
@@ -20,7 +19,7 @@ def _sanitize_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, byt
     from gputop.model import trace
 
     count = len(columns.get("kind", b""))
-    keys = [key for key in trace.ALL_COLUMNS if key in columns or key in _REQUIRED_COLUMNS]
+    keys = [key for key in trace.ALL_COLUMNS if key in columns or key in trace.COLUMNS]
     for key in keys:
         if key not in columns or len(columns[key]) != trace.zero_column(key, count).nbytes:
             raise InvalidCaptureError(f"the column {key} is missing or cut short")
