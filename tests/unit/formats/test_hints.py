@@ -1,10 +1,14 @@
 """A trace with no kernels gets the advice of the profiler that wrote it, and no other's."""
 
+from dataclasses import replace
+
+import msgspec
 import pytest
 
+from gputop.analysis.report import analyse
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
-from gputop.model.trace import EventKind
+from gputop.model.trace import EventKind, TraceFormat
 from tests.support.chrome_files import document
 from tests.support.profiler_files import rocprof_process, rocprof_text, write_tables, written
 from tests.support.traces import in_a_row, trace
@@ -28,6 +32,17 @@ NO_DISPATCHES = "CREATE TABLE rocpd_kernel_dispatch (id); CREATE TABLE kernels (
 def test_each_profiler_has_its_own_advice(tmp_path, write, advice):
     (found,) = read_file(write(tmp_path / "t"))
     assert advice in found.info.warnings[-1]
+    assert ("profiler_metrics" in found.info.warnings[-1]) == ("ProfilerActivity" in advice)
+
+
+def test_a_report_does_not_show_the_format(tmp_path):
+    """Nsight's and ROCm's formats are all OTHER, which would tell a user nothing."""
+    (found,) = read_file(written(tmp_path / "t", rocprof_text(rocprof_process([(5, 9, "k")]))))
+    reports = {
+        msgspec.json.encode(analyse(replace(found, origin=replace(found.origin, format=format))))
+        for format in TraceFormat
+    }
+    assert (found.origin.format, len(reports)) == (TraceFormat.OTHER, 1)
 
 
 def test_a_capture_of_copies_alone_names_no_other_profiler(tmp_path):
