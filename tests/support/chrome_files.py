@@ -6,8 +6,8 @@ from gputop.formats.read import read_file
 
 
 def kernel(name="k", ts=10, dur=5, **args):
-    place = {"pid": 0, "tid": 7, "ts": ts, "dur": dur}
-    return {"ph": "X", "cat": "kernel", "name": name, **place, "args": {"device": 0, **args}}
+    position = {"pid": 0, "tid": 7, "ts": ts, "dur": dur}
+    return {"ph": "X", "cat": "kernel", "name": name, **position, "args": {"device": 0, **args}}
 
 
 def on_host(name, ts, dur, cat="cuda_runtime", **args):

@@ -32,7 +32,7 @@ from gputop.model.trace import (
 
 NO_TIME = -MAX_TIME_NS  # for a start or an end that a file omits or garbles
 _HOST_COLUMNS = ("start", "end", "kind", "name", "stream", "correlation", "stack")
-_MAX_ZERO_DISTANCE_NS = 60 * SECOND
+_MAX_ZERO_DISTANCE_NS = 60 * SECOND  # a start of 0 is never real this long before the next event
 _MAX_EVENT_NS = 7 * 24 * 3600 * SECOND
 
 ColumnBatch = dict[str, Array]
@@ -138,17 +138,17 @@ class TraceBuilder:
             if (rows := owned & ~on_host).any():
                 target.on_gpu.append({key: column[rows] for key, column in batch.items()})
             if (rows := owned & on_host).any():
-                target.on_host.append(
-                    {key: batch[key][rows] for key in _HOST_COLUMNS if key in batch}
-                )
+                keys = batch.keys() & _HOST_COLUMNS
+                target.on_host.append({key: batch[key][rows] for key in keys})
 
     def _valid_rows(self, start: Array, end: Array, from_gputop: bool) -> Array:
         """Return the rows with a real time. Other profilers write 0 for one that they never got."""
-        later = start[(start > 0) & (start < MAX_TIME_NS)]
-        first, spread = (int(later.min()), int(np.ptp(later))) if len(later) else (-MAX_TIME_NS, 0)
-        far = start < first - min(max(100 * spread, SECOND // 10), _MAX_ZERO_DISTANCE_NS)
+        plausible = start[(start > 0) & (start < MAX_TIME_NS)]
+        first = int(plausible.min()) if len(plausible) else -MAX_TIME_NS
+        spread = int(np.ptp(plausible)) if len(plausible) else 0
+        too_early = start < first - min(max(100 * spread, SECOND // 10), _MAX_ZERO_DISTANCE_NS)
         known = (np.abs(start) < MAX_TIME_NS) & (np.abs(end) < MAX_TIME_NS)
-        zero = known & ((start == 0) & (end == 0) | (start <= 0) & far) & (not from_gputop)
+        zero = known & ((start == 0) & (end == 0) | (start <= 0) & too_early) & (not from_gputop)
         known &= zero | (end - start < _MAX_EVENT_NS)
         backward = known & ~zero & (end < start)
         self.source.damage[Damage.NO_TIME] += int((~known).sum())

@@ -42,18 +42,16 @@ def _match_truncated_launch(signatures: Array, launch: Array, shape: Array) -> N
     if (signatures == signatures[last]).sum() == 1:
         _, examples, counts = np.unique(signatures, return_index=True, return_counts=True)
         for other in examples[np.argsort(-counts)][:64].tolist():
-            if other != last and np.array_equal(
-                shape[launch == other][: len(last_shapes)], last_shapes
-            ):
+            first_shapes = shape[launch == other][: len(last_shapes)]
+            if other != last and np.array_equal(first_shapes, last_shapes):
                 signatures[last] = signatures[other]
                 return
 
 
 def infer_graph_ids(trace: Trace) -> Trace:
     """Return the trace with `graph` and `node` filled in where the file left them out."""
-    events = np.flatnonzero(
-        np.isin(trace.correlation, _graph_launch_ids(trace)) & (trace.graph == 0)
-    )
+    in_launch = np.isin(trace.correlation, _graph_launch_ids(trace))
+    events = np.flatnonzero(in_launch & (trace.graph == 0))
     unnumbered = np.flatnonzero((trace.graph != 0) & (trace.node == 0))
     if not len(events) and not len(unnumbered):
         return trace

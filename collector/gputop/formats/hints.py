@@ -14,7 +14,7 @@ _COUNTERS_HINT = "PyTorch's public builds record none. To measure them: gputop c
 NO_KINETO_COUNTERS_NOTE = (
     f"This trace asked for hardware counters, and holds none. {_COUNTERS_HINT}"
 )
-_KIND_NOUNS = {
+_NOUNS = {
     EventKind.COPY: ("copy", "copies"),
     EventKind.MEMSET: ("memset",),
     EventKind.CALL: ("runtime call",),
@@ -34,9 +34,7 @@ def _call_correlation_ids(trace: Trace, kind: NameKind) -> Array:
 def _describe_contents(trace: Trace) -> list[str]:
     kinds = np.concatenate([part.kind for part in (trace, trace.host) if part is not None])
     counts = np.bincount(kinds, minlength=EventKind.FRAME + 1).tolist()
-    held = [
-        format_count(counts[kind], *nouns) for kind, nouns in _KIND_NOUNS.items() if counts[kind]
-    ]
+    held = [format_count(counts[kind], *noun) for kind, noun in _NOUNS.items() if counts[kind]]
     if trace.origin and trace.origin.counters:
         held.append(format_count(len(trace.origin.counters), "counter range"))
     return held
@@ -93,6 +91,6 @@ def _hints(trace: Trace) -> Iterator[str]:
         )
 
 
-def add_hints(traces: list[Trace]) -> list[Trace]:
-    """Return the traces with a warning for each reason that they show less than they might."""
-    return [trace.with_warnings(*_hints(trace)) for trace in traces]
+def add_hints(trace: Trace) -> Trace:
+    """Return the trace with a warning for each reason that it shows less than it might."""
+    return trace.with_warnings(*_hints(trace))

@@ -25,9 +25,8 @@ _BACKTRACE_EVENT_CLASS = 67  # the class of a second row for a call, which holds
 _NVTX_RANGE_TYPES = (0, 59, 60, 70, 71)  # unstated; pushed or started, in the job or in a text file
 
 # In Kineto's words. The last three directions are migrations of unified memory.
-_COPY_DIRECTIONS = dict(
-    enumerate("HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP HtoD DtoH DtoD".split(), 1)  # noqa: SIM905
-)
+_DIRECTIONS = "HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP HtoD DtoH DtoD"
+_COPY_DIRECTIONS = dict(enumerate(_DIRECTIONS.split(), 1))
 _MEMORIES = "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"
 _MEMORY_KINDS = dict(enumerate(_MEMORIES))
 _VERSION_SUFFIX_RE = re.compile(r"_v\d{4,}$")
@@ -66,9 +65,7 @@ class _Reader:
         missing = {"srcKind": -1, "dstKind": -1}
         return self.database.batches(table, f"{common} {columns}", missing=missing)
 
-    def _add_on_gpu(
-        self, rows: ColumnBatch, kind: int, name: Array | int, **columns: Array
-    ) -> None:
+    def _add_on_gpu(self, rows: ColumnBatch, kind: int, name: Array | int, **more: Array) -> None:
         self.builder.add(
             self._process_keys(rows["globalPid"]),
             start=rows["start"],
@@ -82,7 +79,7 @@ class _Reader:
             # Copies, and kernels in older exports, have only a node id, which begins with it.
             graph=np.where(rows["graphId"], rows["graphId"], rows["graphNodeId"] >> 32),
             node=rows["graphNodeId"],
-            **columns,
+            **more,
         )
 
     def add_gpu_events(self) -> None:
@@ -102,8 +99,8 @@ class _Reader:
                 shared=rows["staticSharedMemory"] + rows["dynamicSharedMemory"],
             )
         for rows in self._gpu_batches(_COPIES, "bytes copyKind srcKind dstKind"):
-            route = rows["copyKind"], rows["srcKind"], rows["dstKind"]
-            names = map_rows(lambda *route: intern(_copy_name(*route)), *route)
+            routes = rows["copyKind"], rows["srcKind"], rows["dstKind"]
+            names = map_rows(lambda *route: intern(_copy_name(*route)), *routes)
             self._add_on_gpu(rows, EventKind.COPY, names, bytes=rows["bytes"])
         for rows in self._gpu_batches(_MEMSETS, "bytes"):
             self._add_on_gpu(rows, EventKind.MEMSET, intern("Memset"), bytes=rows["bytes"])
@@ -113,11 +110,11 @@ class _Reader:
             self.builder.warnings = [_WHOLE_GRAPHS_WARNING]
 
     def _add_on_host(
-        self, rows: ColumnBatch, kind: Array | int, name: Array, **columns: Array
+        self, rows: ColumnBatch, kind: Array | int, name: Array, **more: Array
     ) -> None:
         thread = rows["globalTid"]
         times = {"start": rows["start"], "end": rows["end"], "stream": thread & _ID_MASK}
-        self.builder.add(self._process_keys(thread), kind=kind, name=name, **times, **columns)
+        self.builder.add(self._process_keys(thread), kind=kind, name=name, **times, **more)
 
     def _intern_call(self, key: int) -> int:
         return self.builder.intern_name(_VERSION_SUFFIX_RE.sub("", self.strings.get(key, "")))
@@ -133,14 +130,12 @@ class _Reader:
             rows = {key: column[calls] for key, column in rows.items()}
             names = map_rows(self._intern_call, rows["nameId"])
             self._add_on_host(rows, EventKind.CALL, names, correlation=rows["correlationId"])
-        for rows in batches(
-            _RANGES, "start end globalTid eventType textId", "text", {"textId": -1}
-        ):
+        columns = "start end globalTid eventType textId"
+        for rows in batches(_RANGES, columns, "text", missing={"textId": -1}):
             ranges = np.isin(rows["eventType"], _NVTX_RANGE_TYPES)
             rows = {key: column[ranges] for key, column in rows.items()}
-            kinds, names = (
-                map_rows(self._classify_range, rows["text"], rows["textId"]).reshape(-1, 2).T
-            )
+            labels = map_rows(self._classify_range, rows["text"], rows["textId"])
+            kinds, names = labels.reshape(-1, 2).T
             self._add_on_host(rows, kinds, names)
 
     def read_metadata(self) -> None:

@@ -37,13 +37,13 @@ def read_file(path: Path, progress: ProgressCallback = ignore_progress) -> list[
             if refusal := unsupported_file_error(source):
                 raise refusal
             if not source.head.strip():
-                cause = "its gzip stream is damaged" if source.gzipped and source.damage else ""
-                raise GputopError("not_a_trace", path=path, cause=cause or "it is empty")
+                damaged = source.gzipped and source.damage
+                cause = "its gzip stream is damaged" if damaged else "it is empty"
+                raise source.not_a_trace_error(cause)
             for reader in find_readers(FileReader):
                 if reader.recognises(source):
-                    return add_hints(reader.read(source).finish())
-            cause = f"it begins with {repr(source.head[:24])[1:]}"
-            raise GputopError("not_a_trace", path=path, cause=cause)
+                    return list(map(add_hints, reader.read(source).finish()))
+            raise source.not_a_trace_error(f"it begins with {repr(source.head[:24])[1:]}")
     except OSError as error:
         raise _unreadable_error(path, error) from None
 

@@ -42,6 +42,15 @@ class InputFile:
         self._rest = self._convert_to_utf8(self._unpack())
         self.head = next(self._rest, b"")
 
+    def too_large_error(self, limit: str, fix: str = RECORD_LESS_FIX) -> GputopError:
+        return GputopError("trace_too_large", path=self.path, limit=limit, fix=fix)
+
+    def unreadable_error(self, cause: object, fix: str) -> GputopError:
+        return GputopError("trace_unreadable", path=self.path, cause=cause, fix=fix)
+
+    def not_a_trace_error(self, cause: str) -> GputopError:
+        return GputopError("not_a_trace", path=self.path, cause=cause)
+
     def _check_size(self, unpacked: int) -> None:
         fraction = self._file.tell() / self._size if self._size else 0
         # By the rate so far, so that the refusal need not wait for the limit itself.
@@ -49,7 +58,7 @@ class InputFile:
         expected = (unpacked / fraction if self.gzipped else self._size) if can_estimate else 0
         if max(unpacked, expected) > MAX_UNPACKED_BYTES:
             limit = f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB"
-            raise GputopError("trace_too_large", path=self.path, limit=limit, fix=RECORD_LESS_FIX)
+            raise self.too_large_error(limit)
         self.progress(min(fraction, 1))
 
     def _unpack(self) -> Iterator[bytes]:

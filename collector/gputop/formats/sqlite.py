@@ -19,7 +19,6 @@ import numpy as np
 from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.errors.explain import check_spare_memory
-from gputop.errors.failure import GputopError
 from gputop.formats.builder import NO_TIME, ColumnBatch, TraceBuilder
 from gputop.formats.damage import Damage
 from gputop.formats.registry import FileReader, Reader, find_readers
@@ -35,10 +34,6 @@ _MAX_VM_STEPS_PER_BYTE, _MIN_ROW_BYTES, _MAX_VALUE_BYTES = 50, 8, 16 << 20
 _VM_STEPS_PER_TICK = 100_000
 _QUERY_ERRORS = (sqlite3.Error, UnicodeDecodeError, MemoryError)  # the last two for garbled schemas
 _EXPORT_AGAIN_FIX = "Export or copy it again, once the profiler has ended."
-
-
-def _unreadable_error(source: InputFile, cause: object) -> GputopError:
-    return GputopError("trace_unreadable", path=source.path, cause=cause, fix=_EXPORT_AGAIN_FIX)
 
 
 class Database:
@@ -63,12 +58,11 @@ class Database:
     def _check_limits(self, rows: int = 0) -> None:
         if self._steps > self._size * _MAX_VM_STEPS_PER_BYTE or rows > self._size // _MIN_ROW_BYTES:
             limit = "one of its views is endless, or far larger than the file"
-            raise GputopError(
-                "trace_too_large", path=self.source.path, limit=limit, fix=_EXPORT_AGAIN_FIX
-            )
+            raise self.source.too_large_error(limit, _EXPORT_AGAIN_FIX)
         self.source.progress(min(self._fetched / self._expected, 1) if self._expected else 0)
 
     def _tick(self) -> bool:
+        """Check the limits during a query. Returning True makes SQLite abort it."""
         self._steps += _VM_STEPS_PER_TICK
         try:
             self._check_limits()
@@ -176,7 +170,7 @@ def _copy_database(source: InputFile, log: Path | None, copy: Path) -> None:
     except OSError as error:
         cause = f"it could not be copied to {copy.parent.parent} ({error.strerror})"
         fix = "Set TMPDIR to a folder with room, and check that you may read any -wal file too."
-        raise GputopError("trace_unreadable", path=source.path, cause=cause, fix=fix) from None
+        raise source.unreadable_error(cause, fix) from None
 
 
 def _size_from_header(head: bytes) -> int:
@@ -203,7 +197,7 @@ def _connect(source: InputFile, stack: ExitStack) -> Database:
     try:
         connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
     except sqlite3.Error as error:
-        raise _unreadable_error(source, error) from None
+        raise source.unreadable_error(error, _EXPORT_AGAIN_FIX) from None
     return Database(source, connection, size)
 
 
@@ -215,11 +209,11 @@ def read(source: InputFile) -> TraceBuilder:
             raise refusal
         builder = next((each.read(database) for each in readers if each.recognises(database)), None)
     if database.error and not (builder and builder.processes):
-        raise _unreadable_error(source, database.error)
+        raise source.unreadable_error(database.error, _EXPORT_AGAIN_FIX)
     if builder is None:
         names = " nor ".join(reader.name for reader in readers)
         cause = f"it is a SQLite database, but has the tables of neither {names}"
-        raise GputopError("not_a_trace", path=source.path, cause=cause)
+        raise source.not_a_trace_error(cause)
     if database.error:
         builder.warnings.insert(0, f"Part of the database could not be read: {database.error}.")
     return builder

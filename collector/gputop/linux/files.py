@@ -18,8 +18,6 @@ from gputop.linux.sudo import as_sudo_user, sudo_user
 
 logger = logging.getLogger(__name__)
 
-_NAME_TAKEN_CAUSE = "a file that is not gputop's has that name"
-
 
 class FileTooLargeError(ValueError):
     """A file is over the limit that `read_text` was given."""
@@ -77,18 +75,14 @@ def create_numbered(path: Path, create: Callable[[Path], object]) -> Path:
             return numbered
 
 
-def _move_to_numbered(file: Path, name: Path) -> Path:
-    numbered = create_numbered(name, lambda path: path.touch(0o600, exist_ok=False))
+def move_aside(file: Path, name: Path | None = None) -> Path:
+    """Rename a file to the first free numbered form of `name`, or of its own, and return that."""
+    numbered = create_numbered(name or file, lambda path: path.touch(0o600, exist_ok=False))
     try:
         return file.replace(numbered)
     except OSError:
         numbered.unlink()
         raise
-
-
-def move_aside(path: Path) -> Path:
-    """Rename a file to a numbered name beside it, and return that name."""
-    return _move_to_numbered(path, path)
 
 
 def _is_stdout_or_stderr(status: os.stat_result) -> bool:
@@ -201,10 +195,9 @@ def atomic_write(
                     continue
                 same_kind = old.st_size and is_same_kind(final)
                 if old.st_size and not (same_kind or force):
-                    other = _move_to_numbered(partial, final)
-                    error = make_failure(
-                        "output_diverted", path=path, cause=_NAME_TAKEN_CAUSE, other=other
-                    )
+                    other = move_aside(partial, final)
+                    cause = "a file that is not gputop's has that name"
+                    error = make_failure("output_diverted", path=path, cause=cause, other=other)
                     return SavedFile(other, status, earlier, error=error)
                 _set_owner_and_mode(descriptor, old)
                 aside = move_aside(final)

@@ -73,10 +73,8 @@ class ChunkChecker:
         last_collective = max(_ids(chunk, "collective"), default=0) - 1
         if max(name_ids, default=-1) >= self._names or last_collective >= self._names:
             raise InvalidCaptureError("an event has no name")
-        if (
-            max(_ids(chunk, "stack"), default=0) > self._stacks
-            or table.frames_needed > self._frames
-        ):
+        last_stack = max(_ids(chunk, "stack"), default=0)
+        if last_stack > self._stacks or table.frames_needed > self._frames:
             raise InvalidCaptureError("an event's stack is missing")
         entries = max(self._events, self._names, self._frames, self._stacks)
         if entries > 2 * MAX_TRACE_EVENTS or self._table_bytes > _MAX_TABLE_BYTES:

@@ -19,14 +19,11 @@ def process_labels(trace: Trace) -> list[str]:
     """Label the processes by the first of these that tells them apart: rank, host, pid, file."""
     infos, origins = zip(*trace.processes, strict=True)
     hosts_differ = len({info.host for info in infos}) > 1
+    with_hosts = [f"{info.host} pid {info.pid}" for info in infos if info.host and info.pid]
     pid_prefix = "pid " if origins[0] else ""
     for labels in (
         [f"rank {info.rank}" for info in infos if info.rank is not None],
-        [
-            f"{info.host} pid {info.pid}"
-            for info in infos
-            if hosts_differ and info.host and info.pid
-        ],
+        with_hosts if hosts_differ else [],
         [f"{pid_prefix}{info.pid}" for info in infos if info.pid],
         [os.path.basename(origin.path).partition(".json")[0][-24:] for origin in origins if origin],
     ):

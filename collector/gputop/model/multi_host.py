@@ -7,8 +7,6 @@ from gputop.model.capture import ClockOffset
 
 
 class HostEntry(msgspec.Struct, frozen=True):
-    """A host of the capture."""
-
     host: str
     clock_offset_us: float | None = None  # its clock, less that of the machine which asked
     clock_error_us: float | None = None

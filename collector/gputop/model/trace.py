@@ -41,8 +41,6 @@ class TraceFormat(StrEnum):
 
 
 class ColumnType(NamedTuple):
-    """How a column is stored."""
-
     dtype: str
     width: int = 1  # values for each event
 

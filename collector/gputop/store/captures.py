@@ -36,29 +36,23 @@ class SaveResult:
     error: Failure | None = None  # why either is missing, or why the file is not where it was asked
 
 
-def _kineto_file(capture: RawCapture) -> IO[bytes] | None:
-    """Return the file that PyTorch wrote, rewound, or None if the agent took the capture."""
-    if not isinstance(capture, RawKinetoCapture):
-        return None
+def _parse_kineto_file(capture: RawKinetoCapture) -> Trace:
+    path = Path(f"The trace of process {capture.info.pid}")
     capture.file.seek(0)
-    return capture.file
-
-
-def _parse_kineto_file(file: IO[bytes], info: CaptureInfo) -> Trace:
-    path = Path(f"The trace of process {info.pid}")
-    source = InputFile(path, cast(io.BufferedReader, file))
+    source = InputFile(path, cast(io.BufferedReader, capture.file))
     if not source.head.lstrip().startswith(b"{"):
-        raise GputopError("not_a_trace", path=path, cause="it is not Kineto's JSON")
+        raise source.not_a_trace_error("it is not Kineto's JSON")
     builder = reader.read(source)
-    builder.request_info = info
-    trace = add_hints(builder.finish())[0]
+    builder.request_info = capture.info
+    trace = add_hints(builder.finish()[0])
     if not (len(trace) or trace.host):
-        raise GputopError("kineto_empty", pid=info.pid)
+        raise GputopError("kineto_empty", pid=capture.info.pid)
     return replace(trace, origin=trace.origin and replace(trace.origin, path=""))
 
 
 def _prepend_info(file: IO[bytes], info: CaptureInfo) -> Iterator[bytes]:
     """Yield PyTorch's JSON whole, with its shapes and stacks, and one key of ours before it."""
+    file.seek(0)
     while file.read(1).isspace():  # and so past the opening brace
         pass
     info = msgspec.structs.replace(info, warnings=())
@@ -69,8 +63,8 @@ def _prepend_info(file: IO[bytes], info: CaptureInfo) -> Iterator[bytes]:
 
 def parse_capture(capture: RawCapture) -> Trace:
     """Return the trace of a capture as it arrived. Raises GputopError."""
-    if file := _kineto_file(capture):
-        return _parse_kineto_file(file, capture.info)
+    if isinstance(capture, RawKinetoCapture):
+        return _parse_kineto_file(capture)
     return Trace.from_chunks(capture.info, capture.chunks)
 
 
@@ -85,23 +79,22 @@ def parse_all(outcomes: Mapping[int, RawCapture | Failure]) -> dict[int, Trace |
     return traces
 
 
-def _save(
-    capture: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
-) -> SavedFile:
-    if file := _kineto_file(capture):
-        return write_trace_json(path, _prepend_info(file, trace.info), _KINETO_GZIP_LEVEL, force)
+def _save(capture: RawCapture, trace: Trace, path: Path, base_ns: int, force: bool) -> SavedFile:
+    if isinstance(capture, RawKinetoCapture):
+        pieces = _prepend_info(capture.file, trace.info)
+        return write_trace_json(path, pieces, _KINETO_GZIP_LEVEL, force)
     return save_trace(trace, path, base_ns, force)
 
 
 def _save_with_fallback(
-    capture: RawCapture, trace: Trace, path: Path, base_ns: int | None = None, force: bool = False
+    capture: RawCapture, trace: Trace, path: Path, base_ns: int, force: bool
 ) -> SavedFile:
     """Save at `path`, or in the captures folder if that can no longer be written."""
     try:
         return _save(capture, trace, path, base_ns, force)
     except UnwritableError as error:
         with log_errors(logger, "save in the captures folder", GputopError):
-            saved = _save(capture, trace, new_capture_path(trace.info.pid), base_ns)
+            saved = _save(capture, trace, new_capture_path(trace.info.pid), base_ns, force=False)
             reason = make_failure("output_diverted", path=path, cause=error.cause, other=saved.path)
             return replace(saved, error=reason)
         raise

@@ -37,12 +37,11 @@ class SavedCapture(msgspec.Struct, frozen=True):
 
     def cells(self) -> list[str]:
         """Return the text under each of CAPTURE_HEADINGS."""
+        window_ns = None if self.window_s is None else self.window_s * units.SECOND
         return [
             units.format_local_time(self.time, dated=True),
             units.format_int(self.pid),
-            units.UNKNOWN
-            if self.window_s is None
-            else units.format_ns(self.window_s * units.SECOND),
+            units.UNKNOWN if window_ns is None else units.format_ns(window_ns),
             units.format_bytes(self.size_bytes),
             self.command or safe_text(self.file.name),
         ]
@@ -63,15 +62,14 @@ def _describe_file(path: Path) -> SavedCapture:
     with log_errors(logger, f"read the header of {path}", OSError, ValueError, RecursionError):
         before_events = re.split(rb',(?:"traceEvents":|\n)', read_file_head(path))[0]
         header = msgspec.json.decode(before_events + b"}", type=_FileHeader)
-        if not (info := header.gputop.capture if header.gputop else header.kineto):
-            return saved
-        return msgspec.structs.replace(
-            saved,
-            pid=info.pid,
-            host=info.host and safe_text(info.host),
-            command=info.command and mask_command(info.command),
-            window_s=round((info.end_ns - info.start_ns) / units.SECOND, 3),
-        )
+        if info := header.gputop.capture if header.gputop else header.kineto:
+            return msgspec.structs.replace(
+                saved,
+                pid=info.pid,
+                host=info.host and safe_text(info.host),
+                command=info.command and mask_command(info.command),
+                window_s=round((info.end_ns - info.start_ns) / units.SECOND, 3),
+            )
     return saved
 
 

@@ -53,6 +53,5 @@ def move_previous_capture_aside(folder: Path) -> Path | None:
 
 def write_index(folder: Path, index: CaptureIndex, force: bool = False) -> SavedFile:
     content = msgspec.json.format(msgspec.json.encode(index)) + b"\n"
-    return atomic_write(
-        folder / INDEX_FILENAME, lambda file: file.write(content), read_index, force
-    )
+    path = folder / INDEX_FILENAME
+    return atomic_write(path, lambda file: file.write(content), read_index, force)

@@ -162,6 +162,6 @@ def test_graphs_without_ids(tmp_path, content, expected):
         ),
     ],
 )
-def test_a_sound_trace_that_shows_little_says_why(tmp_path, events, said):
+def test_a_valid_trace_that_shows_little_says_why(tmp_path, events, said):
     (warning,) = analyse(opened(tmp_path, document(events))).warnings
     assert said in warning

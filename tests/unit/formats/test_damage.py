@@ -20,18 +20,18 @@ T = 1_700_000_000_000_000
 THREE = [kernel(name, T + 10 * n, stream=7, note="x") for n, name in enumerate(["a", "odd", "c"])]
 
 
-def damaged(old, new, place, indent):
-    """Of the event named odd, which stands at this place."""
+def damaged(old, new, index, indent):
+    """Return a file with one replacement in the event named odd, which stands at this index."""
     events = [THREE[0], THREE[2]]
-    events.insert(place, "@")
+    events.insert(index, "@")
     odd = json.dumps(THREE[1], indent=indent).encode()
     assert old in odd
     return document(events, indent).replace(b'"@"', odd.replace(old, new))[:-1] + b', "id": 1}'
 
 
-@pytest.mark.parametrize(("place", "indent"), [(0, None), (1, 2), (2, None), (2, 2)])
+@pytest.mark.parametrize(("index", "indent"), [(0, None), (1, 2), (2, None), (2, 2)])
 @pytest.mark.parametrize(
-    ("old", "new", "name", "said"),
+    ("old", "new", "name", "expected"),
     [
         (b'"x"', b"inf", "odd", "bare inf or nan"),
         (b'"x"', b"-nan", "odd", "bare inf or nan"),
@@ -54,18 +54,18 @@ def damaged(old, new, place, indent):
         (b'"pid": 0,', b"?!", None, "Skipped as unreadable"),
     ],
 )
-def test_one_odd_event(tmp_path, old, new, name, said, place, indent):
-    trace = opened(tmp_path, damaged(old, new, place, indent))
+def test_one_odd_event(tmp_path, old, new, name, expected, index, indent):
+    trace = opened(tmp_path, damaged(old, new, index, indent))
     assert names(trace) == list(filter(None, ["a", name, "c"]))
     assert (set(trace.stream), set(trace.end - trace.start)) == ({7}, {5000})
-    assert any(said in warning and "1 event" in warning for warning in trace.info.warnings)
+    assert any(expected in warning and "1 event" in warning for warning in trace.info.warnings)
 
 
 WHOLE = document(THREE, 1, distributedInfo={"rank": 3})
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "expected"),
     [
         (b"\xef\xbb\xbf" + WHOLE, "byte-order mark"),
         (WHOLE.decode().encode("utf-16"), "UTF-16"),
@@ -80,11 +80,11 @@ WHOLE = document(THREE, 1, distributedInfo={"rank": 3})
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_one_odd_file(tmp_path, content, said):
+def test_one_odd_file(tmp_path, content, expected):
     trace = opened(tmp_path, content)
     assert names(trace) == ["a", "odd", "c"]
     assert trace.info.rank == (None if content.startswith(b"[") else 3)
-    assert any(said in warning for warning in trace.info.warnings)
+    assert any(expected in warning for warning in trace.info.warnings)
 
 
 def test_a_stray_bracket_and_unusual_first_keys_cost_no_event(tmp_path):
@@ -171,9 +171,9 @@ def test_any_cut_keeps_every_complete_event(length):
     st.integers(120, len(document(SAMPLE, **HEAD))),
     st.binary(max_size=3) | st.sampled_from([b'"', b"]", b"}", b"{"]),
 )
-def test_any_garbled_place_costs_two_events_at_most(place, noise):
+def test_any_garbled_byte_costs_two_events_at_most(index, noise):
     content = document(SAMPLE, **HEAD)
-    assert survives(content[:place] + noise + content[place + 1 :]) >= 4
+    assert survives(content[:index] + noise + content[index + 1 :]) >= 4
 
 
 ANYTHING = st.recursive(
@@ -187,8 +187,8 @@ KEYS = st.sampled_from([*SAMPLE[0], *SAMPLE[0]["args"], "stream", "graph id", "C
 
 
 @given(st.integers(0, len(SAMPLE) - 1), st.dictionaries(KEYS, ANYTHING, max_size=3), ANYTHING)
-def test_any_value_anywhere_costs_one_event_at_most(place, changes, properties):
+def test_any_value_anywhere_costs_one_event_at_most(index, changes, properties):
     events = list(SAMPLE)
-    events[place] = SAMPLE[place] | {"args": SAMPLE[place]["args"] | changes} | changes
+    events[index] = SAMPLE[index] | {"args": SAMPLE[index]["args"] | changes} | changes
     head = dict.fromkeys(("deviceProperties", "gputop", "baseTimeNanoseconds"), properties)
     assert survives(document(events, **head)) >= 5

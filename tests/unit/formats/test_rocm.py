@@ -55,12 +55,12 @@ def rocpd(path, kernels, **tables):
 def full_rocpd(path, shared="lds_size"):
     shape = {"grid_x": 1000, "grid_y": 2, "grid_z": 1, shared: 512}
     shape |= {"workgroup_x": 64, "workgroup_y": 1, "workgroup_z": 1}
-    place = {"agent_abs_index": 3, "agent_type_index": 1, "stream_id": 5, "queue_id": 2}
+    queue = {"agent_abs_index": 3, "agent_type_index": 1, "stream_id": 5, "queue_id": 2}
     route = {"src_agent_type_index": 1, "dst_agent_type_index": 0, "dst_agent_type": "CPU"}
     agent = {"guid": "a", "type_index": 1, "product_name": "MI300X", "extdata": '{"cu_count":304}'}
     return rocpd(
         path,
-        [row(100, 110, "gemm.kd", stack_id=3, corr_id=0, **shape, **place)],
+        [row(100, 110, "gemm.kd", stack_id=3, corr_id=0, **shape, **queue)],
         memory_copies=[row(120, 130, "MEMORY_COPY_DEVICE_TO_HOST", size=64, stack_id=4, **route)],
         regions=[
             region(5, 6, "__hipRegisterFunction", "HIP_COMPILER_API_EXT", 1),

@@ -69,15 +69,12 @@ def _parse_stacks(builder: TraceBuilder, value: Any) -> StackTable:
 def _parse_devices(properties: Any) -> dict[int, Device]:
     if not isinstance(properties, list):
         return {}
-    return {
-        (number := parse_uint(entry.get("id"))): Device(
-            number,
-            name=str(entry.get("name") or ""),
-            sm_count=parse_uint(entry.get("numSms")) or None,
-        )
-        for entry in properties
-        if isinstance(entry, dict)
-    }
+    devices = {}
+    for entry in (each for each in properties if isinstance(each, dict)):
+        number = parse_uint(entry.get("id"))
+        sm_count = parse_uint(entry.get("numSms")) or None
+        devices[number] = Device(number, name=str(entry.get("name") or ""), sm_count=sm_count)
+    return devices
 
 
 def parse_metadata(builder: TraceBuilder, text: str) -> None:

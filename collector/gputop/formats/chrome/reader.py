@@ -22,7 +22,7 @@ from gputop.formats.chrome.event import (
 from gputop.formats.chrome.header import parse_metadata
 from gputop.formats.chrome.pairs import pair_begin_end
 from gputop.formats.chrome.stream import EventStream
-from gputop.formats.chrome.tracks import TrackId, TrackNames, track_number
+from gputop.formats.chrome.tracks import HASHED_TRACK_BIT, TrackId, TrackNames, track_number
 from gputop.formats.damage import Damage
 from gputop.formats.hints import NO_KINETO_COUNTERS_NOTE
 from gputop.formats.registry import FileReader
@@ -75,13 +75,8 @@ class _Reader:
         self._undecided: list[ChromeEvent] = []  # until their tracks have names
         self._threads: dict[TrackId, tuple[TrackId, int]] = {}  # each one's process and number
         self._event_counts: Counter[tuple[int, TrackId]] = Counter()  # by rank and pid
-        self._count = 0
 
-    def add_events(self, events: list[ChromeEvent]) -> None:
-        self._count += len(events)
-        self._add(events, final=False)
-
-    def _add(self, events: list[ChromeEvent], final: bool) -> None:
+    def add_events(self, events: list[ChromeEvent], final: bool = False) -> None:
         """Sort events by category in one pass, since each pass adds 5% to the reading time."""
         by_category: dict[str, list[ChromeEvent]] = defaultdict(list)
         for event in events:
@@ -167,9 +162,10 @@ class _Reader:
     def finish(self, stream: EventStream) -> TraceBuilder:
         builder, tracks = self.builder, self._tracks
         paired = pair_begin_end(self._begin_end_marks, self._damage, self._is_on_gpu)
-        self._add(self._undecided + paired, final=True)
+        self.add_events(self._undecided + paired, final=True)
         threads = {
-            number: tracks.threads.get((str(pid), str(tid))) or ("" if number >> 31 == 0 else tid)
+            number: tracks.threads.get((str(pid), str(tid)))
+            or (tid if number & HASHED_TRACK_BIT else "")
             for tid, (pid, number) in self._threads.items()
         }
         for (rank, pid), _ in reversed(self._event_counts.most_common()):
@@ -186,7 +182,7 @@ class _Reader:
         if tracks.saw_xla:
             builder.format = TraceFormat.JAX
             builder.how_to_record = "check that JAX runs on the GPU and finds libcupti"
-            if 0.95 <= self._count / _JAX_MAX_EVENTS <= 1.05:
+            if 0.95 <= stream.event_count / _JAX_MAX_EVENTS <= 1.05:
                 builder.warnings.append(
                     "JAX stops writing at about a million events, and this trace has that many, "
                     "so its end may be missing. Trace fewer steps, or set python_tracer_level to 0."

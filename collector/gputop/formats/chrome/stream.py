@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gputop.errors.failure import GputopError
 from gputop.formats.chrome.event import ChromeEvent, event_from_dict
 from gputop.formats.chrome.repair import STRICT_DECODER, STRING_PATTERN, repair_event
 from gputop.formats.damage import Damage
@@ -16,6 +15,7 @@ from gputop.formats.source import BLOCK_BYTES, RECORD_LESS_FIX, InputFile
 
 MAX_NESTING_DEPTH = 256
 MAX_VALUE_BYTES = 64 << 20  # one event, or all that stands before the events
+_LIMIT_FIX = f"No profiler writes that: check that the file is a trace. {RECORD_LESS_FIX}"
 _EVENTS_START_RE = re.compile(rb'"traceEvents"\s*:\s*\[')
 _DEFAULT_FIRST_KEYS = ("ph", "name", "cat", "args", "pid", "tid", "ts", "dur", "id")
 _MAX_FIRST_KEYS = 32
@@ -47,6 +47,7 @@ class EventStream:
         self._source = source
         self._blocks = source.blocks()
         self.metadata = ""
+        self.event_count = 0
         self.counter_ranges: list[dict[str, Any]] = []
         self.counter_mode = False
         self._keys: set[str] = set()
@@ -59,21 +60,17 @@ class EventStream:
         self._between = re.compile(rf"\}}\s*,\s*{opening}".encode())
         self._following = re.compile(rf"[,}}]\s*{opening}")
 
-    def _limit_error(self, limit: str) -> GputopError:
-        fix = f"No profiler writes that: check that the file is a trace. {RECORD_LESS_FIX}"
-        return GputopError("trace_too_large", path=self._source.path, limit=limit, fix=fix)
-
     def _check_nesting(self, data: bytes) -> None:
         too_deep = _nesting_depth(data) > MAX_NESTING_DEPTH  # quick, but strings hold brackets too
         if too_deep and _nesting_depth(_STRING_RE.sub(b"", data)) > MAX_NESTING_DEPTH:
-            raise self._limit_error(f"its JSON is nested more than {MAX_NESTING_DEPTH} deep")
+            limit = f"its JSON is nested more than {MAX_NESTING_DEPTH} deep"
+            raise self._source.too_large_error(limit, _LIMIT_FIX)
 
     def _read_more(self, data: bytes) -> bytes | None:
         """Return twice the data, so that a long event is not parsed anew for every block."""
         if len(data) > MAX_VALUE_BYTES:
-            raise self._limit_error(
-                f"it has over {MAX_VALUE_BYTES >> 20} MiB without a whole event"
-            )
+            limit = f"it has over {MAX_VALUE_BYTES >> 20} MiB without a whole event"
+            raise self._source.too_large_error(limit, _LIMIT_FIX)
         parts = [data]
         wanted = min(len(data), MAX_VALUE_BYTES + 1 - len(data))
         for block in self._blocks:
@@ -97,7 +94,7 @@ class EventStream:
         while not (found := _EVENTS_START_RE.search(data)):
             if (longer := self._read_more(data)) is None:
                 cause = "it is JSON with no traceEvents, or is cut off before them"
-                raise GputopError("not_a_trace", path=self._source.path, cause=cause)
+                raise self._source.not_a_trace_error(cause)
             data = longer
         return data[: found.end()], data[found.end() :]
 
@@ -112,6 +109,7 @@ class EventStream:
             if not events or final:
                 rest, data, ended = self._decode_slow(data, final)
                 events += rest
+            self.event_count += len(events)
             yield events
         while len(data) < MAX_VALUE_BYTES and (longer := self._read_more(data)):
             data = longer

@@ -14,6 +14,7 @@ _ROCM_GPU_RE = re.compile(r"GPU ?(\d+)$")
 _XLA_COPY_RE = re.compile(r"Memcpy(\w)2(\w)$")
 _STREAM_RE = re.compile(r"Stream #?(\d+)")
 
+HASHED_TRACK_BIT = 1 << 31  # set in the number of a track whose id is only a name
 TrackId = int | str | None
 
 
@@ -23,7 +24,7 @@ def track_number(track: TrackId) -> int:
         return track % (1 << 32)
     if number := re.fullmatch(r"(?:stream |thread )?(\d{1,9})", track or "0"):
         return int(number[1])
-    return zlib.crc32(str(track).encode(errors="replace")) | 1 << 31
+    return zlib.crc32(str(track).encode(errors="replace")) | HASHED_TRACK_BIT
 
 
 def _gpu_category(name: str, copy: NameKind, memset: NameKind) -> str:

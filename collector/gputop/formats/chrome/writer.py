@@ -99,9 +99,9 @@ def _gpu_events(trace: Trace, base_ns: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def base_time_ns(*traces: Trace) -> int:
-    """Return a second before any event. Counted from it, float microseconds keep nanoseconds."""
-    parts = [part for trace in traces for part in (trace, trace.host) if part is not None]
+def base_time_ns(trace: Trace) -> int:
+    """Return a whole second before any event, from which float microseconds keep nanoseconds."""
+    parts = [part for part in (trace, trace.host) if part is not None]
     return min(int(part.start.min(initial=part.info.start_ns)) for part in parts) // SECOND * SECOND
 
 
@@ -145,8 +145,7 @@ def write_trace_json(
     def write(file: BinaryIO) -> None:
         plain = path.suffix == ".json"
         with nullcontext(file) if plain else gzip.GzipFile("", "wb", level, file, 0) as stream:
-            for piece in pieces:
-                stream.write(piece)
+            stream.writelines(pieces)
 
     return atomic_write(path, write, is_capture, force)
 

@@ -1,4 +1,4 @@
-"""What ROCm's formats share: their names, their rows and their links."""
+"""What ROCm's formats share: naming events, adding them, and linking work to its calls."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ from gputop.model.arrays import Array, group_by
 from gputop.model.trace import EventKind
 
 HOW_TO_RECORD = "run rocprofv3 with --kernel-trace"
-SKIPPED_KIND = -1  # in index of a kind
+SKIPPED_KIND = -1  # stands for the kind of an event that is left out
 _HSA_KIND = 255  # a kind for calls below HIP's, which are kept only until the work is linked
 # A row has these columns, and then three each for the grid, in work-items, and for the workgroup.
 ROW_COLUMNS = (
@@ -116,9 +116,8 @@ def link_to_hip_calls(builder: TraceBuilder) -> TraceBuilder:
             index = np.searchsorted(old, ids).clip(max=len(old) - 1)
             batch["correlation"] = np.where(old[index] == ids, new[index], ids)
         for batch in process.on_host:
-            batch["correlation"] = np.where(
-                batch["kind"] == EventKind.CALL, batch["correlation"], 0
-            )
+            is_call = batch["kind"] == EventKind.CALL
+            batch["correlation"] = np.where(is_call, batch["correlation"], 0)
             kept = batch["kind"] != _HSA_KIND
             batch.update({key: column[kept] for key, column in batch.items()})
     return builder

@@ -5,6 +5,7 @@ import logging
 import re
 import zlib
 from array import array
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -20,7 +21,7 @@ from gputop.formats.registry import FileReader
 from gputop.formats.rocm import common
 from gputop.formats.rocm.common import ROW_COLUMNS, ROW_WIDTH, SKIPPED_KIND
 from gputop.formats.rocm.perfetto_packets import MAX_PACKET_BYTES, iter_packets, recognises
-from gputop.formats.source import RECORD_LESS_FIX, InputFile
+from gputop.formats.source import InputFile
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.kernels.mangling import strip_kd_suffix
 from gputop.model.arrays import Array
@@ -144,7 +145,7 @@ class _Reader:
         self.commands: dict[int, str] = {}
         self.track_numbers: dict[int, int] = {}  # a number for each track that has events
         # Writers' packets interleave, so a slice ends in the sequence in which it began.
-        self.open_slices: dict[tuple[int, int], list[list[int] | None]] = {}
+        self.open_slices: dict[tuple[int, int], list[list[int] | None]] = defaultdict(list)
         self.rows = array("q")
         self.unpack_budget = MAX_PACKET_BYTES
         self.classify = cache(self._classify)
@@ -200,11 +201,11 @@ class _Reader:
     def _add_event(self, event: Any, sequence: int, state: _SequenceState, time: int) -> None:
         track = event.track_uuid or state.track
         if event.type == _SLICE_BEGIN:
-            self.open_slices.setdefault((sequence, track), []).append(
-                self._make_row(event, state, track, time)
-            )
-        elif event.type == _SLICE_END and (stack := self.open_slices.get((sequence, track))):  # noqa: SIM102
-            if row := stack.pop():
+            row = self._make_row(event, state, track, time)
+            self.open_slices[sequence, track].append(row)
+        elif event.type == _SLICE_END:
+            stack = self.open_slices.get((sequence, track))
+            if stack and (row := stack.pop()):
                 row[_END_COL] = time if row[_END_COL] == NO_TIME else row[_END_COL]
                 self.rows.extend(row)
 
@@ -237,9 +238,7 @@ class _Reader:
         if len(data) > max_bytes:
             ratio = _MAX_COMPRESSION_RATIO
             limit = f"its packets unpack to over {ratio} times their size, or 64 MiB each"
-            raise GputopError(
-                "trace_too_large", path=self.source.path, limit=limit, fix=RECORD_LESS_FIX
-            )
+            raise self.source.too_large_error(limit)
         self.unpack_budget -= len(data)
         return data
 
@@ -248,9 +247,8 @@ class _Reader:
             packet = self.messages.TracePacket.FromString(data)
             content = packet.WhichOneof("data")
             if content == "compressed_packets" and not packed:
-                for inner in iter_packets(
-                    self.source, [self._decompress(packet.compressed_packets)]
-                ):
+                unpacked = self._decompress(packet.compressed_packets)
+                for inner in iter_packets(self.source, [unpacked]):
                     self.add_packet(inner, packed=True)
                 return
         except (self.decode_error, zlib.error, UnicodeDecodeError):
@@ -303,13 +301,12 @@ class _Reader:
         for row in filter(None, (row for stack in self.open_slices.values() for row in stack)):
             self.rows.extend(row)  # with no end, unless it stated one
         if not self.rows:
-            path = self.source.path
             if any(self.source.damage.values()):
                 cause = "it is damaged, or compressed with zstd, and no event in it could be read"
                 fix = "Copy it again, once the profiler has ended."
-                raise GputopError("trace_unreadable", path=path, cause=cause, fix=fix)
+                raise self.source.unreadable_error(cause, fix)
             cause = "it is a Perfetto trace, but has no kernels, copies, calls or ranges from ROCm"
-            raise GputopError("not_a_trace", path=path, cause=cause)
+            raise self.source.not_a_trace_error(cause)
         rows = np.frombuffer(self.rows, np.int64).reshape(-1, _THREAD_COL + 1)
         tracks = np.array(list(map(self._resolve_track, self.track_numbers)))
         pid, gpu, agent, stream, thread = tracks[rows[:, _TRACK_COL]].T

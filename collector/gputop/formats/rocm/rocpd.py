@@ -98,14 +98,8 @@ class _Reader:
         ):
             is_dtoh = rows["dst_agent_type"] == "CPU"
             device = np.where(is_dtoh, rows["src_agent_type_index"], rows["dst_agent_type_index"])
-            self._add(
-                rows,
-                common.classify_transfer,
-                "name",
-                device=device,
-                bytes=rows["size"],
-                **gpu_columns(rows),
-            )
+            columns = gpu_columns(rows) | {"device": device, "bytes": rows["size"]}
+            self._add(rows, common.classify_transfer, "name", **columns)
         for rows in batches("regions", "start end pid stack_id tid", "guid category name extdata"):
             self._add(rows, _classify_region, "category", "name", "extdata", stream=rows["tid"])
 
@@ -120,16 +114,13 @@ class _Reader:
             if name and (process := known.get((pid, guid))):
                 process.threads[tid] = name
         gpus: dict[str, dict[int, Device]] = {}
-        texts = "guid type product_name name extdata"
-        for index, guid, kind, product, name, extdata in rows(
-            "rocpd_info_agent", "type_index", texts
-        ):
+        agents = rows("rocpd_info_agent", "type_index", "guid type product_name name extdata")
+        for index, guid, kind, product, name, extdata in agents:
             if kind == "GPU":
                 units = _extdata_field(extdata, "cu_count")
                 count = units if isinstance(units, int) and 0 < units < 1 << 31 else None
-                gpus.setdefault(guid, {})[index] = Device(
-                    index, name=product or name, sm_count=count
-                )
+                gpu = Device(index, name=product or name, sm_count=count)
+                gpus.setdefault(guid, {})[index] = gpu
         for (_, guid), process in known.items():
             process.devices = gpus.get(guid, {})
 

@@ -11,7 +11,6 @@ from operator import itemgetter
 
 import numpy as np
 
-from gputop.errors.failure import GputopError
 from gputop.formats.builder import NO_TIME, TraceBuilder
 from gputop.formats.damage import Damage
 from gputop.formats.registry import FileReader
@@ -117,7 +116,7 @@ def _iter_lines(source: InputFile) -> Iterator[bytes]:
         if len(rest) > _MAX_LINE_BYTES:
             limit = f"it has a line of more than {_MAX_LINE_BYTES >> 20} MiB"
             fix = "Check that the file is whole, and as the profiler wrote it."
-            raise GputopError("trace_too_large", path=source.path, limit=limit, fix=fix)
+            raise source.too_large_error(limit, fix)
         yield from lines
     yield rest
 
@@ -170,9 +169,7 @@ class _Reader:
             return np.array([n or 0 for n in numbers], np.int64)
         if rounded := next(filter(_ROUNDED_RE.fullmatch, bad), None):
             cause = f"its times have been rounded, as in {rounded[:40]}"
-            raise GputopError(
-                "trace_unreadable", path=self.source.path, cause=cause, fix=_USE_ORIGINAL_FIX
-            )
+            raise self.source.unreadable_error(cause, _USE_ORIGINAL_FIX)
         return np.array([NO_TIME if n is None else n for n in numbers], np.int64)
 
     def _detect_rounding(self, times: Array) -> None:
@@ -218,7 +215,7 @@ def read(source: InputFile) -> TraceBuilder:
     if not header or header.other_table:
         what = f"is ROCm's table of {header.other_table}" if header else "has no row of headings"
         cause = f"it {what}; open the kernel_trace.csv that rocprofv3 --kernel-trace writes"
-        raise GputopError("not_a_trace", path=source.path, cause=cause)
+        raise source.not_a_trace_error(cause)
     reader = _Reader(source)
     rows = _iter_rows(source, header)
     while batch := list(islice(rows, _BATCH_ROWS)):

@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from gputop.base.masking import mask_arguments
-from gputop.errors.failure import GputopError
 from gputop.formats.builder import NO_TIME, TraceBuilder
 from gputop.formats.damage import Damage
 from gputop.formats.kineto_names import classify_annotation
@@ -26,7 +25,7 @@ MAX_FILE_BYTES = 4 << 30
 _BATCH_ROWS = 1 << 14
 _GPU_AGENT_TYPE = 2
 _ID_MASK = (1 << 32) - 1
-_EMPTY_KERNEL_COLUMNS = (0,) * 8
+_EMPTY_KERNEL_COLUMNS = (0,) * 8  # shared memory, registers, and three each for grid and block
 _USE_ROCPD_FIX = (
     "Record with --output-format rocpd, which is far smaller and is not held in memory."
 )
@@ -208,7 +207,7 @@ class _Reader:
             try:
                 try:
                     yield decode(raw)
-                except (UnicodeDecodeError, msgspec.DecodeError):  # by msgspec's release
+                except (UnicodeDecodeError, msgspec.DecodeError):  # which, depends on its release
                     yield decode(bytes(raw).decode("utf-8", "replace"))
             except msgspec.DecodeError:
                 self.builder.source.damage[Damage.MALFORMED] += 1
@@ -284,17 +283,13 @@ class _Reader:
             common.add_rows(self.builder, self.key, batch)
 
 
-def _too_large_error(source: InputFile, limit: str) -> GputopError:
-    return GputopError("trace_too_large", path=source.path, limit=limit, fix=_USE_ROCPD_FIX)
-
-
 def _read_processes(source: InputFile) -> Iterable[_Process]:
     data = bytearray()
     for block in source.blocks():
         data += block
         if len(data) > MAX_FILE_BYTES:
             limit = f"rocprofv3's JSON is read up to {MAX_FILE_BYTES >> 30} GiB"
-            raise _too_large_error(source, limit)
+            raise source.too_large_error(limit, _USE_ROCPD_FIX)
     try:
         return msgspec.json.decode(data, type=_File).processes
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -310,7 +305,7 @@ def read(source: InputFile) -> TraceBuilder:
             reader.read_metadata()
             reader.add_events()
     except RecursionError:
-        raise _too_large_error(source, "its JSON is nested too deeply") from None
+        raise source.too_large_error("its JSON is nested too deeply", _USE_ROCPD_FIX) from None
     return common.link_to_hip_calls(builder)
 
 
