@@ -17,7 +17,7 @@ from gputop.store.paths import check_writable, output_path
 
 
 def _preload_analysis() -> None:
-    for name in ("gputop.analysis.report", "gputop.present.layout.text", "gputop.store.captures"):
+    for name in ("gputop.analysis.report", "gputop.present.report.plain", "gputop.store.captures"):
         importlib.import_module(name)
 
 
