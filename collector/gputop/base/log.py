@@ -14,6 +14,13 @@ _STDERR = 2
 _LOGGERS = (logging.getLogger("gputop"), logging.getLogger("gputop_tui"))
 
 
+def format_traceback(error: BaseException | None) -> Iterator[str]:
+    """Yield the masked lines. An exception's text stays in one, as a secret may span several."""
+    for part in traceback.format_exception(error):
+        is_frame = part.startswith("  File ")
+        yield from map(mask_command, part.splitlines() if is_frame else [part.strip()])
+
+
 class _SafeHandler(logging.Handler):
     """Writes records to a descriptor, with secrets masked and control characters spelled out."""
 
@@ -26,9 +33,8 @@ class _SafeHandler(logging.Handler):
             source = f"{clock}.{int(record.msecs):03} {record.name}"
         lines = [f"{source}: {mask_command(record.getMessage())}"]
         if record.exc_info:
-            # Indented, so that no line of an exception's text can pass for a record.
-            text = "".join(traceback.format_exception(record.exc_info[1]))
-            lines += [f"  {mask_command(line)}" for line in text.splitlines()]
+            # Indented, so that no line of it can pass for a record.
+            lines += [f"  {line}" for line in format_traceback(record.exc_info[1])]
         return "\n".join(lines)
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -3,11 +3,18 @@
 import json
 import os
 import pty
+import random
 import re
 import signal
+import socket
 from contextlib import suppress
 
+import pytest
+
+from gputop.base.masking import MASK
+from tests.fakes.machine import wait_for
 from tests.support.paths import DATA
+from tests.support.planted_secrets import MARK, plant
 
 DEBUG_LINE = re.compile(r"\d\d:\d\d:\d\d\.\d{3} gputop[\w.]*: ")
 
@@ -23,6 +30,46 @@ def test_serve_tells_its_operator_the_same(machine):
     server = machine.start("serve", "--private", "--verbose")
     first = next(line for line in server.stderr if line.startswith("gputop: "))
     assert first == f"gputop: listening at {machine.socket}\n"
+
+
+@pytest.fixture
+def refusing_port():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
+
+
+def test_no_secret_of_a_job_or_a_flag_is_logged(machine, refusing_port):
+    planted = [f"KEY={MARK}", *(word for command in plant(random.Random(0)) for word in command)]
+    machine.environment["HF_TOKEN"] = MARK
+    job = machine.job(*planted, HF_TOKEN=MARK)
+    job.order("train")
+    launcher = machine.program(
+        ["sh", "-c", '"$0" "$@"; true', machine.built / "job", *planted],
+        LD_LIBRARY_PATH=str(machine.built),
+    )
+    launcher.order("context")
+    exporter = f"http://ana:{MARK}@127.0.0.1:{refusing_port}/metrics?token={MARK}"
+    (machine.folder / "bad.toml").write_text(f"dcgm = {exporter}")
+    with (machine.folder / "serve.log").open("w") as file:
+        server = machine.start("serve", "--verbose", "--dcgm", exporter, stderr=file)
+    wait_for(lambda: "listening" in (machine.folder / "serve.log").read_text())
+    commands = [
+        ["capture", job.pid, "-d", "200ms"],
+        ["capture", launcher.pid],
+        ["capture"],  # its failure lists the command lines, and is logged with its traceback
+        ["doctor", launcher.pid],
+        ["--once", "--config", "bad.toml"],
+        ["run", *planted],
+        ["run", "--capture", "true", *planted],
+    ]
+    running = [machine.start("--verbose", *command) for command in commands]
+    logs = [each.communicate(timeout=60)[1] for each in running]
+    server.terminate()
+    server.wait(20)
+    logs.append((machine.folder / "serve.log").read_text())
+    assert [log for log in logs if MARK in log or not DEBUG_LINE.match(log)] == []
+    assert re.search(rf"(?s)Traceback.*GputopError[^\n]*{re.escape(MASK)}", logs[2])
 
 
 def test_the_log_stays_off_the_screen(machine):

@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 from gputop.base import log
+from gputop.base.masking import MASK
 
 logger = logging.getLogger("gputop.example")
 
@@ -46,6 +47,16 @@ def test_outside_text_is_masked_and_escaped_in_messages_and_tracebacks(capfd):
     assert written.count("@host/metrics") == written.count("\\x1b[2J") == 2
     assert first.endswith("\\ngputop: forged")
     assert {line[:2] for line in traceback} == {"  "}
+
+
+def test_a_secret_of_several_lines_is_masked_in_a_traceback(capfd):
+    secret = "hunter2" + "hunter2"
+    error = RuntimeError(f"-----BEGIN PRIVATE KEY-----\n{secret}\n-----END PRIVATE KEY-----")
+    error.__cause__ = ValueError(f"serve --api-key \\\n  {secret}")
+    log.enable(logging.DEBUG)
+    logger.debug("Failed", exc_info=error)
+    written = capfd.readouterr().err
+    assert (secret in written, written.count(MASK)) == (False, 2)
 
 
 def test_a_stderr_that_cannot_be_written_is_no_error(capfd):

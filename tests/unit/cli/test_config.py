@@ -26,6 +26,7 @@ def load(tmp_path, text, *arguments):
         ("interval = true", "interval: 'True' is not a time"),
         ("theme = 'ligth'", "theme cannot be 'ligth'. Did you mean light?"),
         ("theme = light", "line 1, column 9): theme = light"),
+        ("dcgm = http://ana:hunter2@node1:9400", "dcgm = http://ana:********@node1:9400"),
         ("tree = 'yes'", "tree: expected bool"),
         ("panes = ['gpus', 3]", "panes[1]: expected str"),
         ("panes = ['host']", "panes needs gpus or processes"),

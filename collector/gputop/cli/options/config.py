@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from gputop.base.masking import mask_command
 from gputop.cli.options.common import ConfigOptions
 from gputop.cli.options.values import parse_dcgm_source, parse_interval
 from gputop.errors.failure import GputopError
@@ -67,7 +68,7 @@ def _read_toml(path: Path, must_exist: bool) -> dict[str, Any]:
         cause = f"this is not TOML: {error}"
         number = re.search(r"line (\d+)", str(error))
         if number and (lines := text.split("\n")[int(number[1]) - 1 :]):
-            cause += f": {lines[0].strip()[:80]}"
+            cause += f": {mask_command(lines[0].strip())[:80]}"
         fix = f"Text needs quotes. {_DOCS_HINT}"
         raise GputopError("bad_config", path=path, cause=cause, fix=fix) from None
 
