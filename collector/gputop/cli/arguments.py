@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -19,7 +20,7 @@ _GLOBAL_FLAGS = ("--interval", "--ascii", "--api", "--json", "--socket", "--conf
 class _Parser(ArgumentParser):
     """A parser that reports wrong usage as text or as JSON, and with secrets masked."""
 
-    command_line: list[str]
+    command_line: Sequence[str]  # all of gputop's, since --json may stand before the command
 
     def error(self, message: str) -> NoReturn:
         cause = mask_command(message)  # it may repeat arguments that were meant for a job
@@ -42,7 +43,7 @@ def add_flags(parser: ArgumentParser, command: str) -> None:
     parser.add_argument("--verbose", action="store_true", help="log what gputop does to stderr")
 
 
-def build_parser(command: str) -> _Parser:
+def build_parser(command: str, command_line: Sequence[str] = ()) -> ArgumentParser:
     """Return one command's parser. The monitor's also lists the others, without their flags."""
     if command == DEFAULT_COMMAND:
         parser = _Parser("gputop", description=_DESCRIPTION, allow_abbrev=False)
@@ -53,12 +54,13 @@ def build_parser(command: str) -> _Parser:
             others.add_parser(name, help=summary, description=summary)
     else:
         parser = _Parser(f"gputop {command}", description=COMMANDS[command], allow_abbrev=False)
+    parser.command_line = command_line
     parser.set_defaults(command=command)
     add_flags(parser, command)
     return parser
 
 
-def _asks_for_json(arguments: list[str]) -> bool:
+def _asks_for_json(arguments: Sequence[str]) -> bool:
     """Return whether --json is given to gputop itself, and not to the job of `run`."""
     command = DEFAULT_COMMAND
     flags = build_parser(command)._option_string_actions
@@ -75,16 +77,7 @@ def _asks_for_json(arguments: list[str]) -> bool:
     return False
 
 
-def _parse_flags(
-    command: str, words: list[str], command_line: list[str]
-) -> tuple[_Parser, Namespace, list[str]]:
-    """Return the command's parser, the flags that it found in `words`, and the words left over."""
-    parser = build_parser(command)
-    parser.command_line = command_line
-    return parser, *parser.parse_known_args(words)
-
-
-def _inherit_flags(parser: _Parser, args: Namespace, leading: dict[str, object]) -> None:
+def _inherit_flags(parser: ArgumentParser, args: Namespace, leading: dict[str, object]) -> None:
     """Give a command the flags that stood before its name, unless they are repeated after it."""
     for dest, value in leading.items():
         if dest not in args and flag_name(dest) not in _GLOBAL_FLAGS:
@@ -96,14 +89,16 @@ def _inherit_flags(parser: _Parser, args: Namespace, leading: dict[str, object])
 def parse_arguments(arguments: list[str] | None) -> CommandOptions:
     """Return the `Options` of the command that is named. Wrong usage exits with status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    command, words = DEFAULT_COMMAND, arguments
     if arguments and arguments[0] in COMMANDS:
-        parser, args, unknown = _parse_flags(arguments[0], arguments[1:], arguments)
-    else:
-        parser, args, unknown = _parse_flags(DEFAULT_COMMAND, arguments, arguments)
+        command, *words = arguments
+    parser = build_parser(command, arguments)
+    args, unknown = parser.parse_known_args(words)
     if "command_arguments" in args:  # the monitor's flags, and then another command
-        command, words = args.command, vars(args).pop("command_arguments")
+        words = vars(args).pop("command_arguments")
         leading = {dest: v for dest, v in vars(args).items() if v != parser.get_default(dest)}
-        parser, args, more_unknown = _parse_flags(command, words, arguments)
+        parser = build_parser(args.command, arguments)
+        args, more_unknown = parser.parse_known_args(words)
         _inherit_flags(parser, args, leading)
         unknown += more_unknown
     options_type: type[CommandOptions] = load_command(args.command).Options

@@ -22,9 +22,8 @@ logger = logging.getLogger(__name__)
 def _run_command(options: CommandOptions) -> int:
     if options.verbose:
         log.enable(logging.DEBUG)
-    logger.debug(
-        "gputop %s on Python %d.%d: %s", __version__, *sys.version_info[:2], options.command
-    )
+    major, minor = sys.version_info[:2]
+    logger.debug("gputop %s on Python %d.%d: %s", __version__, major, minor, options.command)
     if not stdout.is_utf8():
         options = replace(options, ascii=True)
     return int(load_command(options.command).run(options))

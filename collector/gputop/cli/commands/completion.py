@@ -10,8 +10,6 @@ _FILE_METAVARS = ("FILE", "BEFORE", "AFTER")
 
 
 class Options(CommandOptions, frozen=True, kw_only=True):
-    """The options of `gputop completion`."""
-
     shell: str
 
 

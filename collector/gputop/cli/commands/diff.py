@@ -10,8 +10,6 @@ from gputop.errors.explain import check_spare_memory
 
 
 class Options(common.CommandOptions, frozen=True, kw_only=True):
-    """The options of `gputop diff`."""
-
     before: Path
     after: Path
     all: bool

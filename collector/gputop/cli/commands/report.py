@@ -9,8 +9,6 @@ from gputop.errors.explain import check_spare_memory
 
 
 class Options(common.CommandOptions, frozen=True, kw_only=True):
-    """The options of `gputop report`."""
-
     files: list[Path]
     all: bool
 

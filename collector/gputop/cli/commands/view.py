@@ -12,8 +12,6 @@ from gputop.model.config import THEMES
 
 
 class Options(common.ConfigOptions, frozen=True, kw_only=True):
-    """The options of `gputop view`."""
-
     files: list[Path]
 
     @classmethod

@@ -2,14 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
 from gputop.cli.options import values
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Struct = TypeVar("Struct", bound=msgspec.Struct)
 
@@ -43,7 +40,7 @@ class CommandOptions(msgspec.Struct, frozen=True, kw_only=True):
     verbose: bool = False
 
     @classmethod
-    def from_args(cls, args: Namespace) -> "Self":
+    def from_args(cls, args: Namespace) -> "CommandOptions":
         """Build the options from parsed flags. Raises UsageError."""
         return build_struct(cls, args)
 

@@ -142,5 +142,5 @@ def resolve_config(options: ConfigOptions) -> Config:
     )
 
 
-def sampling_from_config(config: Config) -> SamplingOptions:
+def sampling_options(config: Config) -> SamplingOptions:
     return SamplingOptions(config.dcgm, config.idle_after)

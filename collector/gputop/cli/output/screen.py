@@ -6,12 +6,7 @@ from typing import TYPE_CHECKING
 
 from gputop.base import log
 from gputop.cli.options.common import ConfigOptions
-from gputop.cli.options.config import (
-    config_error,
-    config_path,
-    resolve_config,
-    sampling_from_config,
-)
+from gputop.cli.options.config import config_error, config_path, resolve_config, sampling_options
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.model.config import Config
 
@@ -51,7 +46,7 @@ def show_monitor(options: "monitor.Options") -> int:
         readonly=config.readonly,
         api=options.api,
         config=config,
-        sampling=sampling_from_config(config),
+        sampling=sampling_options(config),
         own_collector=bool(options.dcgm),
         replay=options.replay,
         speed=options.speed or 1.0,

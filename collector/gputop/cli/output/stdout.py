@@ -5,10 +5,7 @@ import locale
 import os
 import select
 import sys
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from typing import Any
 
 
 class StdoutError(OSError):
@@ -16,7 +13,7 @@ class StdoutError(OSError):
 
 
 class _Stdout(io.FileIO):
-    def write(self, content: "ReadableBuffer", /) -> int:
+    def write(self, content: Any, /) -> int:
         try:
             return super().write(content)
         except OSError as error:

@@ -14,8 +14,6 @@ _MULTI_HOST_ROUND_UP = 100
 
 
 class Options(common.CommandOptions, frozen=True, kw_only=True):
-    """The options of `gputop capture`."""
-
     pids: list[int]
     duration_ns: int
     live: bool

@@ -123,9 +123,8 @@ class MultiHostResults:
         labels_by_status: dict[str, list[str]] = {}
         for rank in self._index.captures:
             if rank.cupti_attached is not None:
-                labels_by_status.setdefault(rank.lasting_cost or DETACHED_NOTE, []).append(
-                    rank.label
-                )
+                status = rank.lasting_cost or DETACHED_NOTE
+                labels_by_status.setdefault(status, []).append(rank.label)
         for status, labels in labels_by_status.items():
             is_all = len(labels_by_status) == 1
             subject = format_count(len(labels), "rank") if is_all else join_names(labels)

@@ -21,59 +21,51 @@ def _preload_analysis() -> None:
         importlib.import_module(name)
 
 
-class _Capture:
-    """One run of the command, and what must still be known if it is interrupted."""
+def capture_processes(options: Options) -> int:
+    """Capture, save and report. Return the exit status."""
+    host = options.fleet.hosts[0] if options.fleet else None
+    length = format_capture_length(options.duration_ns, options.recipe)
+    stages = StagePrinter(f"recording for {length}")
+    paths: dict[int, Path] = {}
+    interrupt_messages: dict[int, str] = {}
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        length = format_capture_length(options.duration_ns, options.recipe)
-        self._stages = StagePrinter(f"recording for {length}")
-        self.host = options.fleet.hosts[0] if options.fleet else None
-        self.paths: dict[int, Path] = {}
-        self.interrupt_messages: dict[int, str] = {}
-
-    def _on_stage(self, pid: int, stage: CaptureStage) -> None:
-        self._stages.print(pid, stage)
+    def on_stage(pid: int, stage: CaptureStage) -> None:
+        stages.print(pid, stage)
         if stage == CaptureStage.ATTACHING:
-            self.interrupt_messages[pid] = detach_unknown_message(pid, self.host)
+            interrupt_messages[pid] = detach_unknown_message(pid, host)
         elif stage == CaptureStage.WARMING:
             message = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
-            self.interrupt_messages[pid] = message
+            interrupt_messages[pid] = message
             # There is a second to spare. If an import fails, it fails again where it is needed.
             asyncio.get_running_loop().run_in_executor(None, _preload_analysis)
 
-    async def run(self) -> dict[int, RawCapture | Failure]:
+    async def capture() -> dict[int, RawCapture | Failure]:
         """Name and check every file, and only then touch the jobs."""
-        options = self._options
         async with connect_to_host(options) as client:
             targets = await resolve_targets(client, options.pids)
             for target in targets:
                 path = output_path(options.output, target.pid, len(targets) > 1, client.host)
                 check_writable(path, options.force)
-                self.paths[target.pid] = path
+                paths[target.pid] = path
             if options.counting:
                 print_note(hold_warning(options.counting))
             print_kineto_risks(options.recipe)
             return await client.capture(
                 targets,
                 options.duration_ns,
-                self._on_stage,
+                on_stage,
                 api=options.api,
                 recipe=options.recipe,
                 counting=options.counting,
             )
 
-
-def capture_processes(options: Options) -> int:
-    """Capture, save and report. Return the exit status."""
     unwind_on_exit_signals()
-    capture = _Capture(options)
     try:
-        outcomes = asyncio.run(capture.run())
+        outcomes = asyncio.run(capture())
     except (KeyboardInterrupt, SystemExit):
-        for message in capture.interrupt_messages.values():
+        for message in interrupt_messages.values():
             print_note(message)
         raise
-    results = CaptureResults.save_and_analyse(outcomes, capture.paths, capture.host, options.force)
+    results = CaptureResults.save_and_analyse(outcomes, paths, host, options.force)
     print_cupti_status([o.info for o in outcomes.values() if isinstance(o, RawCapture)])
     return results.show(options)

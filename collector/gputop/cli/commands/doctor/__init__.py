@@ -8,8 +8,6 @@ from gputop.cli.startup import fast_imports
 
 
 class Options(common.CommandOptions, frozen=True, kw_only=True):
-    """The options of `gputop doctor`."""
-
     target_pid: int | None = None
     socket: Path | None = None
 

@@ -66,12 +66,10 @@ def _format_checks(checks: list[Check]) -> Iterator[str]:
 
 def print_checks(options: Options) -> int:
     """Run and print every check. Return the exit status."""
-    snapshot, connect_warnings = asyncio.run(_take_snapshot(options))
+    snapshot, warnings = asyncio.run(_take_snapshot(options))
     cuda_major = int(snapshot.cuda_version.partition(".")[0]) if snapshot.cuda_version else None
     checks = [*check_gpus(snapshot), *check_machine(cuda_major), _check_output_folder()]
-    checks += (
-        Check.from_failure("collector", error, CheckStatus.WARNING) for error in connect_warnings
-    )
+    checks += [Check.from_failure("collector", error, CheckStatus.WARNING) for error in warnings]
     if pid := options.target_pid:
         process_checks = list(check_process(pid))
         checks += process_checks

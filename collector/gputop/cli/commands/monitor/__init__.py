@@ -17,10 +17,8 @@ from gputop.model.snapshot import SnapshotFilter
 
 
 class Options(common.ConfigOptions, frozen=True, kw_only=True):
-    """The options of the monitor."""
-
     selection: SnapshotFilter
-    count: int | None = None  # of samples to print
+    count: int | None = None
     csv: bool
     window_s: float | None = None
     socket: Path | None = None
@@ -30,6 +28,11 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
     fleet: FleetOptions | None = None
     api: bool
     recipe: Recipe
+
+    @property
+    def max_samples(self) -> int | None:
+        """How many samples to print: by default one table, or an endless stream."""
+        return self.count or (None if self.json or self.csv else 1)
 
     @classmethod
     def from_args(cls, args: Namespace) -> "Options":
@@ -106,9 +109,8 @@ def run(options: Options) -> int:
         from gputop.cli.commands.monitor.text import print_snapshots
         from gputop.cli.output import screen
 
-    if screen.has_terminal() and not (
-        options.count or options.json or options.csv or options.window_s
-    ):
+    wants_text = options.count or options.json or options.csv or options.window_s
+    if screen.has_terminal() and not wants_text:
         return screen.show_monitor(options)
     print_snapshots(options)
     return 0

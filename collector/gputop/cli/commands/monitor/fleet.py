@@ -22,13 +22,10 @@ _POLL_INTERVAL_S = 0.05
 
 
 async def _stream_snapshots(
-    hosts: HostSelection,
-    watch: WatchOptions,
-    count: int | None,
-    show: SnapshotPrinter,
-    as_json: bool,
+    hosts: HostSelection, watch: WatchOptions, options: Options, show: SnapshotPrinter
 ) -> None:
-    """Print `count` snapshots of each host. One that is down gives an error, and is not awaited."""
+    """Print each host's snapshots. One that is down gives an error, and is not awaited."""
+    count = options.max_samples
     received: Counter[RemoteHost] = Counter()
     pending: deque[Snapshot] = deque()
 
@@ -55,7 +52,7 @@ async def _stream_snapshots(
             await asyncio.sleep(_POLL_INTERVAL_S)
             while pending:
                 show(snapshot := pending.popleft())
-                if snapshot.error and not as_json:
+                if snapshot.error and not options.json:
                     print_failure(snapshot.error)
         if fleet.failure and fleet.ended:
             is_over = fleet.failure.code == "no_such_job"
@@ -86,11 +83,11 @@ async def _print_tables(
         print_failure(failure)
 
 
-async def print_fleet(
-    hosts: HostSelection, options: Options, config: Config, count: int | None, show: SnapshotPrinter
-) -> None:
+async def print_stream(options: Options, config: Config, show: SnapshotPrinter) -> None:
+    assert options.fleet
+    hosts = options.fleet.select_hosts()
     watch = WatchOptions(config.interval, options.selection, options.window_s)
     if options.json or options.csv:
-        await _stream_snapshots(hosts, watch, count, show, options.json)
+        await _stream_snapshots(hosts, watch, options, show)
     else:
-        await _print_tables(hosts, watch, count or 1, config)
+        await _print_tables(hosts, watch, options.count or 1, config)

@@ -10,9 +10,8 @@ from gputop.base import monotonic
 from gputop.base.text import safe_text
 from gputop.cli.commands.monitor import Options
 from gputop.cli.commands.monitor.text import SnapshotPrinter
-from gputop.cli.options.config import sampling_from_config
+from gputop.cli.options.config import sampling_options
 from gputop.cli.output.console import print_failure, print_note
-from gputop.cli.signals import run_until_pipe_closes
 from gputop.errors.failure import Failure
 from gputop.model.config import Config
 from gputop.model.snapshot import Snapshot
@@ -47,9 +46,8 @@ class _StreamPrinter:
             self._show(Snapshot(time=now, monotonic_s=monotonic_s, host=self._host, error=cause))
 
 
-async def _print_local(
-    options: Options, config: Config, count: int | None, show: SnapshotPrinter
-) -> None:
+async def print_stream(options: Options, config: Config, show: SnapshotPrinter) -> None:
+    count = options.max_samples
     printer = _StreamPrinter(show, options.json)
     on_stale = None if count == 1 else printer.show_stale
     async with (
@@ -58,7 +56,7 @@ async def _print_local(
             interval_s=max(config.interval, options.window_s or 0),
             demo=options.demo,
             own=bool(options.dcgm),
-            sampling=dataclasses.replace(sampling_from_config(config), history=False),
+            sampling=dataclasses.replace(sampling_options(config), history=False),
             warn=print_failure,
         ) as client,
         aclosing(
@@ -67,16 +65,3 @@ async def _print_local(
     ):
         for _ in range(count) if count else itertools.count():
             printer.show(await anext(snapshots))
-
-
-def print_stream(
-    options: Options, config: Config, count: int | None, show: SnapshotPrinter
-) -> None:
-    """Print `count` snapshots, or all, of this host or of the others that the options name."""
-    if options.fleet:
-        from gputop.cli.commands.monitor.fleet import print_fleet
-
-        hosts = options.fleet.select_hosts()
-        run_until_pipe_closes(print_fleet(hosts, options, config, count, show))
-    else:
-        run_until_pipe_closes(_print_local(options, config, count, show))

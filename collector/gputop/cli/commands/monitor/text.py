@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gputop.cli.commands.monitor import Options
-from gputop.cli.options.config import resolve_config, sampling_from_config
+from gputop.cli.options.config import resolve_config, sampling_options
 from gputop.cli.output.console import print_json, print_note
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.errors.codes.fleet import FLEET_FAILURES
@@ -37,13 +37,13 @@ def _make_printer(options: Options, config: Config) -> SnapshotPrinter:
     return print_table
 
 
-def _replay(path: Path, options: Options, config: Config, count: int | None) -> None:
+def _replay(path: Path, options: Options, config: Config) -> None:
     from gputop.history.recording import RecordingReader
 
     recording = RecordingReader(path, options.fleet.hosts[0] if options.fleet else None)
     show = _make_printer(options, config)
     last_time = None
-    for snapshot in itertools.islice(recording, count):
+    for snapshot in itertools.islice(recording, options.max_samples):
         if options.speed and last_time is not None:
             pause_s = max(0, min(snapshot.steady_time - last_time, _MAX_REPLAY_PAUSE_S))
             time.sleep(pause_s / options.speed)
@@ -56,18 +56,22 @@ def _replay(path: Path, options: Options, config: Config, count: int | None) -> 
 
 
 def print_snapshots(options: Options) -> None:
-    """Print as many snapshots as were asked for: by default one table, or an endless stream."""
     config = resolve_config(options)
-    count = options.count or (None if options.json or options.csv else 1)
     needs_collector = options.socket or options.demo or options.fleet or options.window_s
+    is_one_local_sample = options.max_samples == 1 and not needs_collector
     if options.replay:
-        _replay(options.replay, options, config, count)
-    elif count == 1 and not needs_collector and (options.dcgm or is_collector_absent()):
+        _replay(options.replay, options, config)
+    elif is_one_local_sample and (options.dcgm or is_collector_absent()):
         with fast_imports():
-            snapshot = sample_once(sampling_from_config(config))
+            snapshot = sample_once(sampling_options(config))
         _make_printer(options, config)(filter_snapshot(snapshot, options.selection))
     else:
         with fast_imports():
             import_asyncio_without_ssl()
-            from gputop.cli.commands.monitor.stream import print_stream
-        print_stream(options, config, count, _make_printer(options, config))
+            from gputop.cli.signals import run_until_pipe_closes
+
+            if options.fleet:
+                from gputop.cli.commands.monitor.fleet import print_stream
+            else:
+                from gputop.cli.commands.monitor.stream import print_stream
+        run_until_pipe_closes(print_stream(options, config, _make_printer(options, config)))

@@ -3,13 +3,7 @@
 from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
 
-from gputop.cli.options import common, values
-from gputop.cli.options.capture import (
-    add_counter_flags,
-    add_save_flags,
-    build_counting,
-    parse_output,
-)
+from gputop.cli.options import capture, common, values
 from gputop.cli.options.common import UsageError
 from gputop.cli.startup import fast_imports
 from gputop.model.capture import DEFAULT_WINDOW_NS, MAX_WINDOW_NS
@@ -19,8 +13,6 @@ _CAPTURE_FLAGS = ("delay_s", "duration_ns", "output", "force", "api", "json", "c
 
 
 class Options(common.CommandOptions, frozen=True, kw_only=True):
-    """The options of `gputop run`."""
-
     program: list[str]
     print_env: str | None = None
     kineto: bool
@@ -43,7 +35,7 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
             )
         if not args.print_env and not (program and program[0]):
             raise UsageError("name a command, as in: gputop run -- python train.py")
-        counting = build_counting(args)
+        counting = capture.build_counting(args)
         for dest in _CAPTURE_FLAGS:
             if getattr(args, dest) and not args.capture:
                 raise UsageError(f"{common.flag_name(dest)} needs --capture")
@@ -54,7 +46,7 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
             args,
             program=program,
             duration_ns=args.duration_ns or default_ns,
-            output=parse_output(args.output),
+            output=capture.parse_output(args.output),
             counting=counting,
         )
 
@@ -75,8 +67,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="begin this long after the command starts")  # fmt: skip
     add("-d", "--duration", dest="duration_ns", type=values.parse_window_ns, metavar="TIME",
         help="how long to record (default: until it ends; at most 60s)")  # fmt: skip
-    add_save_flags(parser)
-    add_counter_flags(parser)
+    capture.add_save_flags(parser)
+    capture.add_counter_flags(parser)
     add("program", nargs=REMAINDER, metavar="COMMAND", help="the job, with its arguments")
 
 

@@ -47,25 +47,24 @@ def _listen_for_cuda_starts() -> Iterator[tuple[socket.socket, str]]:
 
 
 class _Recorder:
-    """Captures each process that announces itself, from `from_ns` in Unix time on."""
+    """Captures each process that announces itself, once the delay is over, and saves its trace."""
 
-    def __init__(
-        self, options: Options, client: Client, from_ns: int, saver: RunCaptureSaver
-    ) -> None:
+    def __init__(self, options: Options) -> None:
         self._options = options
-        self._client = client
-        self._saver = saver
+        self.saver = RunCaptureSaver(options.output, options.force)
+        self.start_ns = time.time_ns() + round(options.delay_s * SECOND)  # for the agent
+        self._start_at = time.monotonic() + options.delay_s
         self._captures: list[asyncio.Task[OutcomesByPid]] = []
         self._latest: dict[int, asyncio.Task[OutcomesByPid]] = {}
-        self._start_at = time.monotonic() + (from_ns - time.time_ns()) / SECOND
         self._running = 0
         self._stop = asyncio.Event()
         self._saving = asyncio.Lock()
 
-    def handle_announcement(self, listener: socket.socket) -> None:
+    def _handle_announcement(self, listener: socket.socket, client: Client) -> None:
         message, ancillary, _, _ = listener.recvmsg(1, socket.CMSG_SPACE(UCRED_STRUCT.size))
         pid = UCRED_STRUCT.unpack(ancillary[0][2])[0]
-        capture = self._capture(pid, message == preload.WAITING_IN_CUINIT, self._latest.get(pid))
+        is_paused = message == preload.WAITING_IN_CUINIT
+        capture = self._capture(client, pid, is_paused, self._latest.get(pid))
         self._latest[pid] = asyncio.create_task(capture)
         self._captures.append(asyncio.create_task(self._save(self._latest[pid])))
 
@@ -74,11 +73,15 @@ class _Recorder:
         for pid, outcome in (outcomes := await capture).items():
             if isinstance(outcome, RawCapture):
                 async with self._saving:
-                    await asyncio.to_thread(self._saver.save, pid, outcome)
+                    await asyncio.to_thread(self.saver.save, pid, outcome)
         return outcomes
 
     async def _capture(
-        self, pid: int, is_paused: bool, previous: "asyncio.Task[OutcomesByPid] | None"
+        self,
+        client: Client,
+        pid: int,
+        is_paused: bool,
+        previous: "asyncio.Task[OutcomesByPid] | None",
     ) -> OutcomesByPid:
         """Capture a process, which may be paused in cuInit. `previous` is from before an exec."""
         if previous and is_paused:
@@ -94,19 +97,18 @@ class _Recorder:
             return {pid: make_failure("bad_request", cause=cause)}
         self._running += 1
         try:
-            options = self._options
-            return await self._client.capture(
+            return await client.capture(
                 [CaptureTarget(pid)],
-                options.duration_ns,
-                api=options.api,
+                self._options.duration_ns,
+                api=self._options.api,
                 from_start=is_paused,
                 stop=self._stop,
-                counting=options.counting,
+                counting=self._options.counting,
             )
         finally:
             self._running -= 1
 
-    async def finish(self) -> OutcomesByPid:
+    async def _finish(self) -> OutcomesByPid:
         """End every capture, and return the outcomes once they are saved."""
         self._stop.set()  # for processes that outlive the command
         outcomes: OutcomesByPid = {}
@@ -117,25 +119,18 @@ class _Recorder:
                     outcomes[pid] = outcome
         return outcomes
 
-
-async def _record(
-    options: Options,
-    child: ChildProcess,
-    listener: socket.socket,
-    from_ns: int,
-    saver: RunCaptureSaver,
-) -> OutcomesByPid:
-    loop = asyncio.get_running_loop()
-    async with connect(own=True) as client:
-        recorder = _Recorder(options, client, from_ns, saver)
-        loop.add_reader(listener, recorder.handle_announcement, listener)
-        await child.wait_async()
-        loop.remove_reader(listener)
-        with suppress(BlockingIOError):
-            while True:  # a quick command may end before its announcement is read
-                recorder.handle_announcement(listener)
-        listener.close()  # so that no later process waits for us
-        return await recorder.finish()
+    async def record(self, child: ChildProcess, listener: socket.socket) -> OutcomesByPid:
+        """Record until the command ends."""
+        loop = asyncio.get_running_loop()
+        async with connect(own=True) as client:
+            loop.add_reader(listener, self._handle_announcement, listener, client)
+            await child.wait_async()
+            loop.remove_reader(listener)
+            with suppress(BlockingIOError):
+                while True:  # a quick command may end before its announcement is read
+                    self._handle_announcement(listener, client)
+            listener.close()  # so that no later process waits for us
+            return await self._finish()
 
 
 def _report_outcomes(options: Options, outcomes: OutcomesByPid, saver: RunCaptureSaver) -> int:
@@ -159,19 +154,19 @@ def _report_outcomes(options: Options, outcomes: OutcomesByPid, saver: RunCaptur
 def run_and_capture(options: Options, environment: dict[str, str]) -> int:
     """Run the command as a child, and record it. Return its exit status, or else ours."""
     check_writable(output_path(options.output, os.getpid(), False), options.force)
-    saver = RunCaptureSaver(options.output, options.force)
     if options.counting:
         print_note(f"{hold_warning(options.counting)} {_PERSISTENT_KERNEL_RISK}")
     with _listen_for_cuda_starts() as (listener, path):
-        from_ns = time.time_ns() + round(options.delay_s * SECOND)
-        variables = {preload.ANNOUNCE_SOCKET_ENV: path, preload.CAPTURE_FROM_ENV: str(from_ns)}
+        recorder = _Recorder(options)
+        start = str(recorder.start_ns)
+        variables = {preload.ANNOUNCE_SOCKET_ENV: path, preload.CAPTURE_FROM_ENV: start}
         try:
             child = ChildProcess(options.program, environment | variables)
         except OSError as error:
             return report_exec_failure(options, error)
         try:
-            outcomes = asyncio.run(_record(options, child, listener, from_ns, saver))
-            status = _report_outcomes(options, outcomes, saver)
+            outcomes = asyncio.run(recorder.record(child, listener))
+            status = _report_outcomes(options, outcomes, recorder.saver)
         except Exception as error:
             # A fault of ours must neither orphan the job nor hide its status.
             listener.close()

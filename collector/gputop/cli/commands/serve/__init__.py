@@ -13,8 +13,6 @@ from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 
 
 class Options(common.ConfigOptions, frozen=True, kw_only=True):
-    """The options of `gputop serve`."""
-
     takes_unknown_flags = True  # dynolog's
 
     socket: Path | None = None
@@ -72,9 +70,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "and the reporting intervals."
     )
     add = parser.add_argument
-    add(
-        "--socket", type=Path, metavar="PATH", help="default: where your other gputop commands look"
-    )
+    add("--socket", type=Path, metavar="PATH",
+        help="default: where your other gputop commands look")  # fmt: skip
     add("-i", "--interval", dest="interval_s", type=values.parse_interval, metavar="SECONDS",
         help="time between samples, unless a client asks for less (default: 1)")  # fmt: skip
     add("--dcgm", type=values.parse_dcgm_source, metavar="SOURCE", help=values.DCGM_HELP)

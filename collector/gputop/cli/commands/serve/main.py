@@ -1,16 +1,16 @@
 """Serves the collector at its socket, and at the ports for dyno and Prometheus."""
 
 import asyncio
-import dataclasses
 import logging
 import os
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 
 from gputop.base import log
 from gputop.base.suppress import log_errors
 from gputop.cli.commands.serve import Options
-from gputop.cli.options.config import resolve_config, sampling_from_config
+from gputop.cli.options.config import resolve_config, sampling_options
 from gputop.cli.output.console import print_failure, print_json
 from gputop.cli.signals import handle_exit_signals
 from gputop.linux.blocking import run_in_daemon_thread
@@ -49,11 +49,8 @@ async def _print_json_snapshots(collector: Collector, interval_s: float) -> None
 def _build_sampling(options: Options, config: Config) -> SamplingOptions:
     """Return how to sample. As in dynolog, --enable_gpu_monitor starts a DCGM engine of our own."""
     embeds = options.embed_dcgm and config.dcgm == AUTO and not options.dcgm
-    return dataclasses.replace(
-        sampling_from_config(config),
-        dcgm=EMBEDDED if embeds else config.dcgm,
-        dcgm_library=options.dcgm_library,
-    )
+    dcgm = EMBEDDED if embeds else config.dcgm
+    return replace(sampling_options(config), dcgm=dcgm, dcgm_library=options.dcgm_library)
 
 
 async def _serve(options: Options, config: Config) -> None:

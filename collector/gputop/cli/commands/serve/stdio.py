@@ -9,7 +9,7 @@ from functools import partial
 
 from gputop.base.suppress import log_errors
 from gputop.cli.commands.serve import Options
-from gputop.cli.options.config import resolve_config, sampling_from_config
+from gputop.cli.options.config import resolve_config, sampling_options
 from gputop.cli.output.console import report_failure
 from gputop.cli.signals import handle_exit_signals
 from gputop.errors.failure import make_failure
@@ -55,9 +55,8 @@ async def _relay(options: Options, stdout_fd: int) -> None:
     stop = asyncio.Event()
     handle_exit_signals(lambda _: stop.set())
     async with AsyncExitStack() as stack:
-        sampling = sampling_from_config(config)
         reader, writer, _ = await open_streams(
-            stack, options.socket, config.interval, sampling, own=bool(options.dcgm)
+            stack, options.socket, config.interval, sampling_options(config), own=bool(options.dcgm)
         )
         stack.callback(writer.close)
         hello = protocol.make_hello(uid=os.geteuid())
