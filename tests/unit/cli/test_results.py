@@ -12,17 +12,6 @@ from tests.support.traces import captured, in_a_row, trace
 SCRIPT = b"import torch\n"
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.delenv("SUDO_UID", raising=False)
-    (tmp_path / "work").mkdir()
-    return tmp_path / "work"
-
-
-def kernels(count):
-    return trace(in_a_row("k" * count))
-
-
 def contents(folder):
     """For each file, the number of kernels if it is a capture, and else its bytes."""
     return {
@@ -31,37 +20,37 @@ def contents(folder):
     }
 
 
-def test_the_results_say_where_each_file_went(folder):
-    save_trace(kernels(1), folder / "a")
-    (folder / "b").write_bytes(SCRIPT)
+def test_the_results_say_where_each_file_went(tmp_path):
+    save_trace(trace(in_a_row("k")), tmp_path / "a")
+    (tmp_path / "b").write_bytes(SCRIPT)
     outcomes = dict.fromkeys((1, 2), captured(in_a_row("kk")))
-    results = CaptureResults.save_and_analyse(outcomes, {1: folder / "a", 2: folder / "b"})
+    results = CaptureResults.save_and_analyse(outcomes, {1: tmp_path / "a", 2: tmp_path / "b"})
     first, second = results.entries
-    assert (first["earlier_file"], "error" in first) == (f"{folder}/a.1", False)
-    assert f"Moved the earlier capture to {folder}/a.1" in results.texts[0]
-    assert (second["file"], second["error"].code) == (f"{folder}/b.1", "output_diverted")
-    assert contents(folder) == {"a": 2, "a.1": 1, "b": SCRIPT, "b.1": 2}
+    assert (first["earlier_file"], "error" in first) == (f"{tmp_path}/a.1", False)
+    assert f"Moved the earlier capture to {tmp_path}/a.1" in results.texts[0]
+    assert (second["file"], second["error"].code) == (f"{tmp_path}/b.1", "output_diverted")
+    assert contents(tmp_path) == {"a": 2, "a.1": 1, "b": SCRIPT, "b.1": 2}
 
 
 @pytest.mark.parametrize("before", [{}, {"t.json": b""}, {"t.json": 9}])
-def test_a_runs_first_trace_gives_up_its_name_for_a_second(folder, before):
+def test_a_runs_first_trace_gives_up_its_name_for_a_second(tmp_path, before):
     if before:
-        (folder / "t.json").touch()
+        (tmp_path / "t.json").touch()
     if before.get("t.json"):
-        save_trace(kernels(9), folder / "t.json")
-    run = RunCaptureSaver(folder / "t.json", False)
+        save_trace(trace(in_a_row("k" * 9)), tmp_path / "t.json")
+    run = RunCaptureSaver(tmp_path / "t.json", False)
     run.save(7, captured(in_a_row("k")))
-    assert contents(folder)["t.json"] == 1
+    assert contents(tmp_path)["t.json"] == 1
     for pid, names in ((7, "kkkk"), (8, "kk"), (9, "kkk")):
         run.save(pid, captured(in_a_row(names)))
-    assert contents(folder) == before | {"t.7.json": 1, "t.8.json": 2, "t.9.json": 3}
+    assert contents(tmp_path) == before | {"t.7.json": 1, "t.8.json": 2, "t.9.json": 3}
     assert [result.file.earlier for result in run.results.values()] == [None] * 3
 
 
-def test_a_run_does_not_take_back_a_name_that_another_file_has_by_now(folder):
-    run = RunCaptureSaver(folder / "t.json", False)
+def test_a_run_does_not_take_back_a_name_that_another_file_has_by_now(tmp_path):
+    run = RunCaptureSaver(tmp_path / "t.json", False)
     run.save(7, captured(in_a_row("k")))
-    (folder / "t.json").rename(folder / "mine")
-    (folder / "t.json").write_bytes(SCRIPT)
+    (tmp_path / "t.json").rename(tmp_path / "mine")
+    (tmp_path / "t.json").write_bytes(SCRIPT)
     run.save(8, captured(in_a_row("kk")))
-    assert contents(folder) == {"mine": 1, "t.json": SCRIPT, "t.7.json": 1, "t.8.json": 2}
+    assert contents(tmp_path) == {"mine": 1, "t.json": SCRIPT, "t.7.json": 1, "t.8.json": 2}

@@ -84,6 +84,7 @@ async def _print_tables(
 
 
 async def print_stream(options: Options, config: Config, show: SnapshotPrinter) -> None:
+    """Print the hosts that the options name."""
     assert options.fleet
     hosts = options.fleet.select_hosts()
     watch = WatchOptions(config.interval, options.selection, options.window_s)

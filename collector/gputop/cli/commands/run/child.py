@@ -80,6 +80,7 @@ class ChildProcess:
 
     def _forward_signals(self) -> None:
         while info := signal.sigwaitinfo(_FORWARDED_SIGNALS):
+            # A late signal is meant for us. One just after the end may be what ended the command.
             if self._ended_at and time.monotonic() > self._ended_at + _EXIT_GRACE_S:
                 if info.si_signo in (*_KEYBOARD_SIGNALS, signal.SIGTERM):
                     _thread.interrupt_main()
