@@ -9,7 +9,7 @@ from gputop.service.client import Client
 from tests.support.kineto_jobs import acting_as
 
 
-def dial(path, uid):
+def connect_as(path, uid):
     with acting_as(uid):
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(str(path))
@@ -18,7 +18,7 @@ def dial(path, uid):
 
 @asynccontextmanager
 async def client_of(node, uid):
-    reader, writer = await asyncio.open_unix_connection(sock=dial(node.socket, uid))
+    reader, writer = await asyncio.open_unix_connection(sock=connect_as(node.socket, uid))
     assert isinstance(await protocol.read_reply(reader), protocol.Hello)
     client = Client(reader, writer)
     try:

@@ -65,7 +65,7 @@ def diagnose(
     pids = [pid] if stacks else []
     if siblings:
         with log_errors(logger, f"find the siblings of process {pid}", OSError, GputopError):
-            pids += sibling_ranks(ProcessHandle(pid))
+            pids += sibling_ranks(ProcessHandle(pid, allow_stopped=True))
     with ThreadPoolExecutor(len(pids) or 1) as pool:
         found = list(filter(None, pool.map(read_process_state, pids)))
     return Diagnosis(

@@ -1,16 +1,20 @@
 """A diagnosis, as a client asks for it."""
 
+import signal
 import subprocess
 import sys
 import threading
 
 import pytest
 
+from gputop.diagnose import hang
 from gputop.errors.failure import GputopError
+from gputop.linux.procfs import read_stat
 from gputop.model.capture import CaptureTarget
 from gputop.model.diagnosis import GpuActivity
 from gputop.profiler.host.stacks import find_py_spy
 from gputop.service.client import connect
+from tests.fakes.machine import wait_for
 
 # A Python job whose GPU never answers. It names a thread as the driver would.
 RANK = """
@@ -46,3 +50,13 @@ async def test_a_hung_job_is_diagnosed_with_its_siblings_frames(machine):
     printed = subprocess.check_output(dump, text=True).partition("\n\n")[2].splitlines()
     assert list(diagnosis.processes[1].python_stack) == printed
     assert "gputop-agent" not in job.threads().values()
+
+
+def test_a_stopped_rank_is_shown_with_its_siblings_and_stays_stopped(machine):
+    stopped, sibling = machine.job(), machine.job()
+    stopped.process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: read_stat(stopped.pid).state == "T")
+    diagnosis = hang.diagnose(stopped.pid, None, stacks=True, siblings=True)
+    assert [state.pid for state in diagnosis.processes] == [stopped.pid, sibling.pid]
+    assert read_stat(stopped.pid).state == "T"
+    stopped.process.send_signal(signal.SIGCONT)

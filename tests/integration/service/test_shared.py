@@ -31,7 +31,7 @@ from gputop.service.workers.tasks import DiagnoseTask
 from tests.fakes.machine import GPUTOP, ROOT, wait_for
 from tests.support.containers import OTHER_USER, USER, as_user
 from tests.support.kineto_jobs import Dyno, problems, run_capture, start_fake_kineto, wait_for_polls
-from tests.support.other_users import client_of, dial
+from tests.support.other_users import client_of, connect_as
 
 BRIEF = 300_000_000
 
@@ -93,7 +93,7 @@ async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
         pytorch = jobs[other][1]
         for host in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
             codes.append(problems(dyno.trace(uid=uid, host=host, pids=[pytorch.pid]))[pytorch.pid])
-        with dial(node.polls / "gputop", uid) as server:
+        with connect_as(node.polls / "gputop", uid) as server:
             order = TraceRequest([pytorch.pid], process_of(pytorch).start_ticks, "A=1\n")
             server.sendall(msgspec.json.encode(order) + b"\n")
             codes.append(json.loads(server.recv(4096))["refusal"]["code"])
@@ -184,7 +184,7 @@ def test_a_workers_debug_log_joins_the_collectors(node, caplog):
     assert line in caplog.text
 
 
-async def test_the_operators_leave_does_not_reach_an_owners_privileged_process(node):
+async def test_owners_attach_does_not_reach_an_owners_privileged_process(node):
     node.serve("--owners-attach")
     other_group = ["setpriv", f"--reuid={USER}", "--regid=1", "--clear-groups"]
     jobs = [cuda_job(node, USER, prefix) for prefix in (as_user(USER, True), other_group)]
@@ -195,6 +195,7 @@ async def test_the_operators_leave_does_not_reach_an_owners_privileged_process(n
         assert await refusal(client.environment(process_of(jobs[0]))) == "not_yours"
         undumpable = start_fake_kineto(node, uid=USER, fault="undumpable")
         assert (await outcome(client, undumpable, recipe=Recipe())).code == "privileged_process"
+        assert await refusal(client.diagnose(CaptureTarget(undumpable.pid))) == "privileged_process"
 
 
 def test_the_client_writes_the_trace_and_root_follows_no_path_of_a_users(node):
@@ -214,7 +215,7 @@ def test_the_client_writes_the_trace_and_root_follows_no_path_of_a_users(node):
 async def test_limits_bind_a_user_but_not_the_rest(node):
     node.serve()
     with ExitStack() as stack:
-        held = [stack.enter_context(dial(node.socket, USER)) for _ in range(33)]
+        held = [stack.enter_context(connect_as(node.socket, USER)) for _ in range(33)]
         first = [msgspec.msgpack.decode(each.recv(4096)[4:]) for each in held]
         assert [message["type"] for message in first] == ["hello"] * 32 + ["refused"]
         assert first[-1]["error"]["code"] == "too_many"
@@ -267,7 +268,7 @@ def test_the_socket_of_root_is_open_even_in_a_folder_that_a_private_collector_le
     assert modes == [0o666, 0o755]
 
 
-def test_other_addresses_are_served_only_with_the_operators_leave(node):
+def test_other_addresses_are_served_only_with_dyno_remote(node):
     """In a network namespace of the test's own."""
     if not shutil.which("ip"):
         pytest.skip("needs ip")

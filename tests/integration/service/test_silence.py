@@ -166,13 +166,13 @@ async def test_neither_a_long_interval_nor_our_own_suspension_is_silence(
 ):
     machine.serve()
     async with connect(machine.socket) as client:
-        client.subscribe(2)
+        client.subscribe(3.5)
         await client.snapshot()
-        monkeypatch.setattr(watchdog, "STALE_S", 0.8)
+        monkeypatch.setattr(watchdog, "STALE_S", 1.5)
         warnings = []
         waiting = asyncio.create_task(client.snapshot_or_warn(warnings.append))
         await asyncio.sleep(0)
-        time.sleep(1)  # holds up the whole loop, as Ctrl-Z would
+        time.sleep(1.6)  # holds up the whole loop, as Ctrl-Z would
         assert ((await waiting).error, warnings) == (None, [])
 
 
@@ -205,10 +205,10 @@ async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu():
         def failed(self, cause):
             return GpuReading(Gpu(0, error=cause), None)
 
-    lane = WorkerThread("test")
-    watched = local._TimedGpuReader(Card(), lane)
+    thread = WorkerThread("test")
+    watched = local._TimedGpuReader(Card(), thread)
     watched.start()
     watched.timed_call._pending.started_at -= 60
     asyncio.get_running_loop().call_later(0.02, resumed.set)
     assert (await watched.read()).gpu.error is None
-    lane.close()
+    thread.close()

@@ -7,18 +7,19 @@ import threading
 import pytest
 
 from gputop.base.units import SECOND
+from gputop.diagnose import hang
 from gputop.errors.failure import GputopError
 from gputop.linux.privileges import UserRights
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget
 from gputop.model.snapshot import Process
 from gputop.service import protocol
 from gputop.service.client import Client
-from gputop.service.server import capture_run, captures, connection
+from gputop.service.server import capture_run, captures, connection, queries
 from gputop.service.server.collector import Collector
 from gputop.service.server.users import ClientUser, UserPolicy
 from gputop.service.workers import tasks
 from gputop.sources.timed_call import TimedCall, WorkerThread
-from tests.fakes.host import MadeUpHost
+from tests.fakes.host import FIRST_PID, MadeUpHost
 from tests.fakes.machine import until
 
 ROW = Process(os.getpid(), start_ticks=1)
@@ -52,6 +53,7 @@ async def client(collector):
 def unstuck(monkeypatch):
     """Environments cannot be read until this is set."""
     event = threading.Event()
+    monkeypatch.setattr(queries, "_QUERY_TIMEOUT_S", 600)
     monkeypatch.setattr(tasks, "read_process_environment", lambda *_: event.wait() and [])
     yield event
     event.set()
@@ -63,7 +65,7 @@ async def test_a_stuck_query_holds_back_no_other_request(collector, client, unst
         client.capture([CaptureTarget(1)], 60 * SECOND, lambda *s: stages.append(s))
     )
     await until(lambda: stages)
-    queries = [
+    stuck = [
         asyncio.create_task(client.environment(ROW)) for _ in range(connection.MAX_PENDING_QUERIES)
     ]
     await asyncio.sleep(0)
@@ -71,9 +73,9 @@ async def test_a_stuck_query_holds_back_no_other_request(collector, client, unst
     await until(lambda: not collector.captures.is_running(1))
     with pytest.raises(GputopError, match="at most 16 questions"):
         await client.environment(ROW)
-    assert not any(query.done() for query in queries)
+    assert not any(query.done() for query in stuck)
     unstuck.set()
-    assert await asyncio.gather(*queries) == [[]] * connection.MAX_PENDING_QUERIES
+    assert await asyncio.gather(*stuck) == [[]] * connection.MAX_PENDING_QUERIES
 
 
 async def test_signals_keep_their_order_and_outlast_the_end_of_input(collector, monkeypatch):
@@ -126,13 +128,25 @@ async def test_a_fault_in_explaining_a_failure_releases_the_process(client, monk
     assert (await client.capture([CaptureTarget(1)], 10**6))[1].info.pid == 1
 
 
+async def test_a_slow_attach_on_a_working_gpu_is_not_held_up_for_a_diagnosis(monkeypatch):
+    def slow_attach(target, *_):
+        yield CaptureStage.DRAINING
+        yield CaptureInfo(pid=target.pid, start_ns=0, end_ns=1)
+
+    monkeypatch.delattr(hang, "diagnose")
+    collector = Collector(1, MadeUpHost(1, 1), tasks.CaptureBackend(slow_attach))
+    request = protocol.StartCapture(1, [CaptureTarget(FIRST_PID)], SECOND)
+    assert (await collector.captures.capture(request))[FIRST_PID].info.pid == FIRST_PID
+    await collector.close()
+
+
 async def test_a_call_that_gets_no_thread_keeps_its_turn(monkeypatch):
-    lane, freed = WorkerThread("test"), threading.Event()
-    slow, quick = TimedCall("slow", lane), TimedCall("quick", lane)
+    thread, freed = WorkerThread("test"), threading.Event()
+    slow, quick = TimedCall("slow", thread), TimedCall("quick", thread)
     slow.start(freed.wait)
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
         assert await quick.ask(lambda: 7, 0.1) is None
     freed.set()
     assert await quick.ask(lambda: 7, 20) == 7
-    lane.close()
+    thread.close()

@@ -1,6 +1,7 @@
 """The sampler's listeners."""
 
 import asyncio
+import logging
 
 from gputop.service.server import sampler
 from gputop.service.server.collector import Collector
@@ -38,6 +39,18 @@ async def test_a_feed_asks_for_its_interval_and_repeats_no_event():
             kinds += [event.kind for event in (await received.get()).events]
         task.cancel()
     assert kinds == ["xid"]
+    await collector.close()
+
+
+async def test_a_lasting_fault_is_logged_once(caplog):
+    class Faulty(MadeUpHost):
+        async def sample(self):
+            raise KeyError(self.take().host)
+
+    caplog.set_level(logging.DEBUG, sampler.logger.name)
+    collector = Collector(0.001, source := Faulty(1, 1))
+    await until(lambda: source.second > 2)
+    assert caplog.messages.count("Cannot sample") == 1
     await collector.close()
 
 

@@ -10,7 +10,7 @@ from gputop.errors.failure import GputopError, make_failure
 from gputop.model.capture import CaptureInfo, CaptureStage
 from gputop.model.diagnosis import Diagnosis
 from gputop.service import protocol
-from gputop.service.workers import launch, tasks
+from gputop.service.workers import launch, main, tasks
 
 REQUEST_ID, PID = 3, os.getpid()
 CAPTURE = tasks.LiveTask(REQUEST_ID, PID, None, 1, tasks.AGENT_BACKEND)
@@ -41,6 +41,20 @@ def test_its_own_messages_pass_and_its_log_goes_only_to_ours(caplog):
 def test_its_failure_is_raised():
     with pytest.raises(GputopError, match="There is no process 7"):
         replies(CAPTURE, protocol.Refused(make_failure("no_such_process", pid=7)))
+
+
+def test_it_says_that_memory_ran_out(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(main, "_send", (sent := []).append)
+    monkeypatch.setattr(tasks.LiveTask, "record", exhausted)
+    main._run_task(CAPTURE, launch.TaskControls())
+    assert [message.error.code for message in sent] == ["out_of_memory"]
+
+
+def test_a_bad_log_call_does_not_end_its_task():
+    main._CollectorLogHandler().handle(logging.makeLogRecord({"msg": "%d", "args": (None,)}))
 
 
 @pytest.mark.parametrize(

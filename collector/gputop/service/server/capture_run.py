@@ -15,7 +15,7 @@ from gputop.errors.explain import check_spare_memory
 from gputop.errors.failure import Failure, GputopError
 from gputop.linux.privileges import UserRights
 from gputop.model.capture import CaptureStage, CaptureTarget
-from gputop.model.diagnosis import Diagnosis, GpuActivity
+from gputop.model.diagnosis import GpuActivity
 from gputop.profiler.inject.permission import read_yama_scope
 from gputop.profiler.kineto.route import defaults_to_kineto
 from gputop.profiler.start_barrier import StartBarrier
@@ -119,20 +119,25 @@ class CaptureRun(ManagedRun):
                         event = replace(event, info=annotate_devices(info, self._sampler.latest))
                 yield event
                 if event == protocol.StageChanged(self.request_id, self.pid, CaptureStage.DRAINING):
-                    diagnosis = self._diagnose(attaching=True)
-                    if diagnosis.activity is GpuActivity.SPINNING and not diagnosis.attach_starved:
-                        raise GputopError(hang.stuck_failure(diagnosis))
+                    self._check_attach_can_end()
 
-    def _diagnose(self, attaching: bool) -> Diagnosis:
-        activity = self.call_on_loop(measure_activity(self._sampler, self.pid))
-        return hang.diagnose(self.pid, activity, attaching=attaching)
+    def _measure_activity(self) -> GpuActivity:
+        return self.call_on_loop(measure_activity(self._sampler, self.pid))
+
+    def _check_attach_can_end(self) -> None:
+        """Raise GputopError if a slow attach waits on a hung GPU. No records are read meanwhile."""
+        if (activity := self._measure_activity()) is GpuActivity.SPINNING:
+            diagnosis = hang.diagnose(self.pid, activity, attaching=True)
+            if not diagnosis.attach_starved:
+                raise GputopError(hang.stuck_failure(diagnosis))
 
     def _explain(self, failure: Failure) -> Failure:
         """Return the failure with its true cause, and with the threads of a stuck job."""
         if failure.code == "not_permitted" and self._rights and read_yama_scope() in (1, 2):
             return replace(failure, fix=f"{failure.fix}\n{_OWNERS_ATTACH_HINT}")
         if failure.code in ("no_kernels", "agent_silent"):
-            diagnosis = self._diagnose(attaching=failure.code == "agent_silent")
+            attaching = failure.code == "agent_silent"
+            diagnosis = hang.diagnose(self.pid, self._measure_activity(), attaching=attaching)
             failure = hang.explain_failure(failure, diagnosis)
         if failure.code in ("gpu_stuck", "kernels_unfinished"):
             siblings = len(self._request.targets) == 1

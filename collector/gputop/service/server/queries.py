@@ -2,14 +2,16 @@
 
 import asyncio
 import dataclasses
-import logging
+import os
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from gputop.errors.failure import GputopError, make_failure
+from gputop.errors.explain import failure_from_exception
+from gputop.errors.failure import GputopError
 from gputop.history.series import History
 from gputop.linux.blocking import run_in_daemon_thread
-from gputop.linux.privileges import UserRights, check_owner
+from gputop.linux.privileges import UserRights, check_owner, read_rights
 from gputop.service import protocol
 from gputop.service.server.captures import CaptureManager
 from gputop.service.server.sampler import Sampler
@@ -17,8 +19,6 @@ from gputop.service.server.users import ClientUser
 
 if TYPE_CHECKING:
     from gputop.service.workers.tasks import QueryTask
-
-logger = logging.getLogger(__name__)
 
 _QUERY_TIMEOUT_S = 3.0
 _WORKER_START_TIMEOUT_S = 7.0
@@ -64,11 +64,8 @@ class QueryHandler:
                     return await self._send_signal(query, user)
                 case _:
                     return await self._control(query, user, "read the environment of")
-        except GputopError as error:
-            return protocol.Answer(query.id, error.failure)
         except Exception as error:  # the client must hear of it, not wait for ever
-            logger.debug("Cannot answer a query", exc_info=True)
-            return protocol.Answer(query.id, make_failure("internal_error", cause=repr(error)))
+            return protocol.Answer(query.id, failure_from_exception(error))
 
     async def _send_signal(
         self, query: protocol.SendSignal, user: ClientUser | None
@@ -102,16 +99,13 @@ class QueryHandler:
         from gputop.service.server.capture_run import measure_activity
         from gputop.service.workers.tasks import DiagnoseTask
 
-        async def run(rights: UserRights | None) -> protocol.Answer:
+        check_owner(user.rights.uid if user else os.geteuid(), query.pid, "diagnose")
+        if user:
+            read_rights(query.pid, "diagnose")  # refuses a privileged process, as a capture does
+        with user.policy.diagnoses.hold(user.rights.uid) if user else nullcontext():
             activity = await measure_activity(self._sampler, query.pid)
             attaching = self._captures.is_attach_slow(query.pid)
             task = DiagnoseTask(
                 query.id, query.pid, query.start_ticks, query.siblings, activity, attaching
             )
-            return await _run_task(task, rights)
-
-        if user is None:
-            return await run(None)
-        check_owner(user.rights.uid, query.pid, "diagnose")
-        with user.policy.diagnoses.hold(user.rights.uid):
-            return await run(user.rights)
+            return await _run_task(task, user.rights if user else None)

@@ -98,8 +98,9 @@ class Sampler:
             try:
                 snapshot = await self._source.sample()
             except Exception as error:  # clients must hear of it, not wait for ever
-                logger.debug("Cannot sample", exc_info=True)
                 snapshot = error_snapshot(error)
+                if not self.latest or self.latest.error != snapshot.error:
+                    logger.debug("Cannot sample", exc_info=True)
             # The first sample includes opening the driver; rates count from its end.
             self._last_sample_at = began if self.latest else time.monotonic()
             self.latest = snapshot

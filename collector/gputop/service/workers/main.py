@@ -9,7 +9,8 @@ import threading
 from contextlib import closing, suppress
 from typing import Any, BinaryIO
 
-from gputop.errors.failure import GputopError, make_failure
+from gputop.errors.explain import failure_from_exception
+from gputop.errors.failure import make_failure
 from gputop.linux.privileges import CAP_SYS_PTRACE, UserRights
 from gputop.linux.process import ProcessHandle
 from gputop.profiler.start_barrier import StartBarrier
@@ -59,9 +60,9 @@ class _CollectorLogHandler(logging.Handler):
     """Sends log records to the collector, which writes them wherever its own go."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = f"{record.name}: {self.format(record)}".encode(errors="backslashreplace").decode()
-        with suppress(BrokenPipeError):
-            _send(launch.WorkerLogLine(text))
+        with suppress(Exception):  # a lost line must not cost a capture
+            text = f"{record.name}: {self.format(record)}"
+            _send(launch.WorkerLogLine(text.encode(errors="backslashreplace").decode()))
 
 
 class _CollectorBarrier(StartBarrier):
@@ -85,13 +86,10 @@ def _run_task(task: launch.Task[Any], controls: launch.TaskControls) -> None:
         with closing(task.run(controls)) as replies:
             for reply in replies:
                 _send(reply)
-    except GputopError as error:
-        _send(protocol.Refused(error.failure))
     except BrokenPipeError:
         raise
     except Exception as error:
-        logger.debug("The task failed", exc_info=True)
-        _send(protocol.Refused(make_failure("internal_error", cause=repr(error))))
+        _send(protocol.Refused(failure_from_exception(error)))
 
 
 def main() -> None:
