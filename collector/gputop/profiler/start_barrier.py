@@ -22,16 +22,14 @@ class StartBarrier:
         self._pending = set(pids)
         self._gated = gated
         self._opened = threading.Event()
-        self._open_if_complete()
-
-    def _open_if_complete(self) -> None:
-        if not (self._pending or self._gated):
+        if not (self._pending or gated):
             self.open()
 
     def arrive(self, pid: int) -> None:
         """Stop waiting for a process, which is ready or has given up. It may be called again."""
         self._pending.discard(pid)
-        self._open_if_complete()
+        if not (self._pending or self._gated):
+            self.open()
 
     def open(self) -> None:
         """Release those that are ready now, and any that arrive later."""

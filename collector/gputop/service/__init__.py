@@ -1,1 +1,1 @@
-"""The collector, its socket protocol and its client."""
+"""The collector, its client, and the protocols that it serves: its own, dyno's and Prometheus's."""

@@ -9,6 +9,7 @@ import pytest
 
 from gputop.diagnose import hang
 from gputop.errors.failure import GputopError
+from gputop.linux.process import ProcessHandle
 from gputop.linux.procfs import read_stat
 from gputop.model.capture import CaptureTarget
 from gputop.model.diagnosis import GpuActivity
@@ -54,6 +55,8 @@ async def test_a_hung_job_is_diagnosed_with_its_siblings_frames(machine):
 
 def test_a_stopped_rank_is_shown_with_its_siblings_and_stays_stopped(machine):
     stopped, sibling = machine.job(), machine.job()
+    sibling.order("context")
+    wait_for(ProcessHandle(sibling.pid).has_cuda_context)
     stopped.process.send_signal(signal.SIGSTOP)
     wait_for(lambda: read_stat(stopped.pid).state == "T")
     diagnosis = hang.diagnose(stopped.pid, None, stacks=True, siblings=True)

@@ -13,7 +13,7 @@ from gputop.service import protocol
 from gputop.service.workers import launch, main, tasks
 
 REQUEST_ID, PID = 3, os.getpid()
-CAPTURE = tasks.LiveTask(REQUEST_ID, PID, None, 1, tasks.AGENT_BACKEND)
+CAPTURE = tasks.LiveTask(REQUEST_ID, PID, None, 1, tasks.CaptureBackend())
 DIAGNOSE = tasks.DiagnoseTask(REQUEST_ID, PID, None, siblings=False)
 
 

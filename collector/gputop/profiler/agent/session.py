@@ -137,7 +137,7 @@ class AgentSession:
         return self.channel.is_alive() and not self.cancelled.wait(seconds)
 
     def keep_alive_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
-        """Hold the subscription until that time."""
+        """Send heartbeats until that time, so that the agent stays subscribed."""
         while (left_ns := monotonic_ns - time.monotonic_ns()) > 0 and not stopped.is_set():
             if not self.keep_alive(min(left_ns / SECOND, _HEARTBEAT_INTERVAL_S)):
                 return

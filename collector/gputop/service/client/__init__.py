@@ -1,4 +1,4 @@
-"""The client of a collector, wherever that runs: the one way to snapshots and captures."""
+"""Connects to a collector, wherever it runs, and asks it for snapshots and captures."""
 
 import asyncio
 import itertools
@@ -70,8 +70,8 @@ class Client:
         self._watchdog_task: asyncio.Task[None] | None = None
         self._receive_task = asyncio.create_task(self._receive())
 
-    def start_watchdog(self, explain: watchdog.SilenceExplainer) -> None:
-        """From now on, fail whatever waits for a collector that has fallen silent."""
+    def start_watchdog(self, explain: Callable[[str], Failure]) -> None:
+        """Fail whatever waits for a silent collector. `explain` is told when the silence began."""
 
         def ping() -> None:
             self._send(protocol.GetClock(next(self._request_ids)))
@@ -233,7 +233,7 @@ class Client:
         counting: Counting | None = None,
         go: Callable[[], Awaitable[int]] | None = None,
     ) -> dict[int, RawCapture | Failure]:
-        """Trace the processes side by side: by the agent, unless a recipe lets it be otherwise.
+        """Capture the processes together: by the agent, unless `recipe` allows PyTorch's route.
 
         Cancelling the task cancels the capture. Setting `stop` ends it early, with a result.
         With `go`, the agent gets ready and waits for the time that it gives, by the collector's
@@ -277,11 +277,6 @@ class Client:
             for pid, outcome in outcomes.items()
         }
 
-    async def _forward_stop(self, stop: asyncio.Event, request_id: int) -> None:
-        await stop.wait()
-        if not self._failure:
-            self._send(protocol.StopCapture(request_id))
-
     async def _run_capture(
         self,
         request: protocol.StartRequest,
@@ -289,9 +284,13 @@ class Client:
         on_kernels: Callable[[LiveKernels], None] | None,
         stop: asyncio.Event | None,
     ) -> dict[int, RawCapture | Failure]:
+        async def send_stop() -> None:
+            if stop and await stop.wait() and not self._failure:
+                self._send(protocol.StopCapture(request.id))
+
         self._send(request)
         events = self._captures[request.id] = asyncio.Queue()
-        stop_task = asyncio.create_task(self._forward_stop(stop or asyncio.Event(), request.id))
+        stop_task = asyncio.create_task(send_stop())
         gated = isinstance(request, protocol.StartCapture) and request.gated
         results = RequestOutcomes(request.targets)
         try:

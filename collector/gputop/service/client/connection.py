@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -16,7 +17,7 @@ from gputop.linux.sockets import read_peer_credentials
 from gputop.model.sampling import SamplingOptions
 from gputop.service import protocol
 from gputop.service.address import default_socket_paths, is_trusted_connection
-from gputop.service.client.watchdog import wait_excluding_suspend
+from gputop.service.client import watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,12 @@ async def _read_hello(streams: Streams) -> protocol.Reply | None:
     reader, writer = streams
     reading = asyncio.create_task(protocol.read_reply(reader))
     try:
-        if not await wait_excluding_suspend(reading, _HELLO_TIMEOUT_S):
+        # Counted in ticks, so that time which we spend suspended is not held against it.
+        for _ in range(math.ceil(_HELLO_TIMEOUT_S / watchdog.TICK_S)):
+            await asyncio.wait([reading], timeout=watchdog.TICK_S)
+            if reading.done():
+                break
+        else:
             raise _no_response_error(collector_pid(writer))
     finally:
         reading.cancel()

@@ -4,27 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 from gputop.base.units import format_local_time
-from gputop.errors.failure import Failure
-
-SilenceExplainer = Callable[[str], Failure]  # given the time of day at which the silence began
 
 # Seconds of silence: before the collector is asked for a sign of life, before its data is stale,
 # and before whatever waits for it gives up.
 PING_S, STALE_S, TIMEOUT_S = 1.5, 3.5, 10.0
 TICK_S = 0.5
 MAX_SAMPLE_DELAY_S = 15.0  # one can wait 10 s for the driver to open
-
-
-async def wait_excluding_suspend(future: "asyncio.Future[Any]", timeout_s: float) -> bool:
-    """Wait for the future, and return whether it is done. Time spent suspended does not count."""
-    for _ in range(math.ceil(timeout_s / TICK_S)):
-        await asyncio.wait([future], timeout=TICK_S)
-        if future.done():
-            return True
-    return False
 
 
 class Watchdog:
@@ -51,9 +38,8 @@ class Watchdog:
 
     @property
     def silent_since(self) -> str:
-        return format_local_time(
-            self._data_at if self.silent_s == self._since_data_s else self._sample_at
-        )
+        since = self._data_at if self.silent_s == self._since_data_s else self._sample_at
+        return format_local_time(since)
 
     async def run(self, ping: Callable[[], None], on_stale: Callable[[], None]) -> None:
         """Call `ping` once in each silence, and `on_stale` at every tick of a long one."""

@@ -22,7 +22,7 @@ from gputop.profiler.kineto.route import needs_agent
 from gputop.profiler.kineto.server.registry import Poller
 from gputop.service import protocol
 from gputop.service.dyno.wire import GputraceRequest
-from gputop.service.server.captures import FinalEvent, ManagedRun
+from gputop.service.server.captures import ManagedRun
 from gputop.service.server.collector import Collector
 from gputop.service.server.kineto_polls import PollServerSupervisor
 from gputop.service.server.sampler import Sampler
@@ -126,7 +126,7 @@ class _DynoRun(ManagedRun):
         if not self.started.done():
             self.started.set_result(None)
 
-    def log(self, final: FinalEvent) -> None:
+    def log(self, final: protocol.FinalEvent | None) -> None:
         """Publish how it ended. Every user sees events, so only the operator's log has paths."""
         pid = self.pid
         failure = final.error if isinstance(final, protocol.CaptureFailed) else None

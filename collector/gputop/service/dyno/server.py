@@ -13,7 +13,6 @@ from gputop.base.suppress import log_errors
 from gputop.errors.failure import Failure, GputopError
 from gputop.linux.sockets import is_trusted_uid
 from gputop.service.dyno import caller, wire
-from gputop.service.dyno.caller import IpNetwork
 from gputop.service.dyno.gputrace import DynoReply, GputraceService, trace_reply
 from gputop.service.server.collector import Collector
 from gputop.service.server.kineto_polls import PollServerSupervisor
@@ -113,7 +112,7 @@ async def listen_for_dyno(
     supervisor: PollServerSupervisor,
     policy: UserPolicy,
     port: int,
-    trusted_networks: Sequence[IpNetwork],
+    trusted_networks: Sequence[caller.IpNetwork],
 ) -> AsyncIterator[None]:
     """Listen on both loopbacks, since `dyno` tries only one; with networks, on every address."""
     gputrace = GputraceService(collector, supervisor, policy)

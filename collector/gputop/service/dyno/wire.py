@@ -32,8 +32,6 @@ class GputraceRequest(RpcCall, frozen=True, tag="setKinetOnDemandRequest"):
 
 
 class PauseDcgm(RpcCall, frozen=True, tag="dcgmProfPause"):
-    """`dyno dcgm-pause`."""
-
     duration_s: int
 
 

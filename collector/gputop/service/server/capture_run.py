@@ -1,4 +1,4 @@
-"""One process's part in a capture or in live kernels: its route, and the causes of its failure."""
+"""Runs one process's capture or live kernels: chooses the route, and explains a failure."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from gputop.profiler.inject.permission import read_yama_scope
 from gputop.profiler.kineto.route import defaults_to_kineto
 from gputop.profiler.start_barrier import StartBarrier
 from gputop.service import protocol
-from gputop.service.server.captures import FinalEvent, ManagedRun
+from gputop.service.server.captures import ManagedRun
 from gputop.service.server.devices import annotate_devices
 from gputop.service.server.sampler import Sampler
 from gputop.service.workers import tasks
@@ -28,6 +28,7 @@ from gputop.service.workers.launch import TaskControls, run_as
 
 logger = logging.getLogger(__name__)
 
+_STAGES_THAT_NEED_MEMORY = CaptureStage.ATTACHING, CaptureStage.RECORDING
 _OWNERS_ATTACH_HINT = "Or ask the operator to run the shared collector with --owners-attach."
 
 
@@ -43,7 +44,7 @@ async def measure_activity(sampler: Sampler, pid: int) -> GpuActivity:
 
 
 class CaptureRun(ManagedRun):
-    """One target of a request, made at the Unix time `requested_ns` by a user with `rights`."""
+    """Captures one target of a request, which a user with `rights` made at `requested_ns`."""
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class CaptureRun(ManagedRun):
         """Return the task that serves the request, and the rights with which it runs."""
         request, target = self._request, self._target
         identity = request.id, target.pid, target.start_ticks
-        backend = self._backend or tasks.AGENT_BACKEND
+        backend = self._backend or tasks.CaptureBackend()
         if isinstance(request, protocol.StartLive):
             return tasks.LiveTask(*identity, request.duration_ns, backend), self._rights
         # Another backend's pids are not this host's.
@@ -99,7 +100,7 @@ class CaptureRun(ManagedRun):
             try:
                 yield from self._run_task()
             finally:
-                self.leave_barrier()
+                self.leave_barrier()  # before the explanation, which takes seconds
         except GputopError as error:
             raise GputopError(self._explain(error.failure)) from None
 
@@ -107,18 +108,13 @@ class CaptureRun(ManagedRun):
         task, rights = self._choose_task()
         with closing(run_as(rights, task, self.controls)) as events:
             for event in events:
-                match event:
-                    case (
-                        protocol.CaptureChunk()
-                        | protocol.StageChanged(
-                            stage=CaptureStage.ATTACHING | CaptureStage.RECORDING
-                        )
-                    ):
-                        check_spare_memory()
-                    case protocol.CaptureDone(info=info):
-                        event = replace(event, info=annotate_devices(info, self._sampler.latest))
+                stage = event.stage if isinstance(event, protocol.StageChanged) else None
+                if isinstance(event, protocol.CaptureChunk) or stage in _STAGES_THAT_NEED_MEMORY:
+                    check_spare_memory()
+                if isinstance(event, protocol.CaptureDone):
+                    event = replace(event, info=annotate_devices(event.info, self._sampler.latest))
                 yield event
-                if event == protocol.StageChanged(self.request_id, self.pid, CaptureStage.DRAINING):
+                if stage == CaptureStage.DRAINING:
                     self._check_attach_can_end()
 
     def _measure_activity(self) -> GpuActivity:
@@ -149,14 +145,13 @@ class CaptureRun(ManagedRun):
                         failure = replace(failure, processes=answer.diagnosis.processes)
         return failure
 
-    def log(self, final: FinalEvent) -> None:
+    def log(self, final: protocol.FinalEvent | None) -> None:
         if not isinstance(final, protocol.CaptureDone):
             return
         info = final.info
         if isinstance(self._request, protocol.StartLive):
-            self._sampler.publish_event(
-                "capture", f"Process {info.pid} was watched live.", info.pid
-            )
+            message = f"Process {info.pid} was watched live."
+            self._sampler.publish_event("capture", message, info.pid)
         else:
             length = format_ns(info.end_ns - info.start_ns)
             message = f"Process {info.pid} was captured for {length}."

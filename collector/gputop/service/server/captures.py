@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 
 _ResultT = TypeVar("_ResultT")
 Deliver = Callable[[protocol.CaptureEvent], Awaitable[None]]  # raises OSError to end the capture
-FinalEvent = protocol.CaptureDone | protocol.CaptureFailed | None  # a cancelled capture has none
 
 _CLOSE_TIMEOUT_S = 1.0
 
@@ -74,7 +73,7 @@ class ManagedRun(ABC):
         """Do the capture, on its own thread. Blocks, and raises GputopError."""
 
     @abstractmethod
-    def log(self, final: FinalEvent) -> None:
+    def log(self, final: protocol.FinalEvent | None) -> None:
         """Publish how it ended, on the loop."""
 
     def call_on_loop(self, coroutine: Coroutine[Any, Any, _ResultT]) -> _ResultT:
@@ -156,7 +155,7 @@ class CaptureManager:
                 return True
             return False
 
-        async def finish(final: FinalEvent) -> None:
+        async def finish(final: protocol.FinalEvent | None) -> None:
             del self._runs[run.pid]
             self._quota.release(uid)
             try:
@@ -166,7 +165,7 @@ class CaptureManager:
             finally:
                 run.ended.set_result(None)
 
-        final: FinalEvent = None
+        final: protocol.FinalEvent | None = None
         try:
             with closing(run.events()) as events:
                 for event in events:

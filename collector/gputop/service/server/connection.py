@@ -51,9 +51,8 @@ class ClientConnection:
         self._runs: list[CaptureRun] = []
         # With little in flight, a slow client soon gets fresh samples rather than a backlog.
         writer.transport.set_write_buffer_limits(0)
-        writer.get_extra_info("socket").setsockopt(
-            socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES
-        )
+        connection = writer.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     async def serve(self) -> None:
         """Serve the client until it leaves, or refuse it if its user has too many connections."""
@@ -75,16 +74,16 @@ class ClientConnection:
                 await self._send(protocol.Refused(make_failure("bad_request", cause=error)))
         except (EOFError, OSError) as error:
             logger.debug("A client has left: %s", error)
-            self._end_streams()
+            self._cancel_feed_and_captures()
             if self._query_tasks:  # it may have closed only its own half
                 await asyncio.wait(self._query_tasks, timeout=SEND_TIMEOUT_S)
         finally:
-            self._end_streams()
+            self._cancel_feed_and_captures()
             for task in self._query_tasks:
                 task.cancel()
             self._writer.transport.abort()
 
-    def _end_streams(self) -> None:
+    def _cancel_feed_and_captures(self) -> None:
         if self._feed_task:
             self._feed_task.cancel()
         for run in self._runs:
@@ -95,9 +94,8 @@ class ClientConnection:
         match request:
             case protocol.Subscribe(interval_s):
                 if not MIN_INTERVAL_S <= interval_s <= MAX_INTERVAL_S:
-                    raise ValueError(
-                        f"an interval is from {MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g} s"
-                    )
+                    limits = f"{MIN_INTERVAL_S:g} to {MAX_INTERVAL_S:g} s"
+                    raise ValueError(f"an interval is from {limits}")
                 if self._feed_task:
                     self._feed_task.cancel()
                 self._feed_task = asyncio.create_task(self._send_snapshots(interval_s))

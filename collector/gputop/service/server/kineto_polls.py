@@ -43,9 +43,8 @@ class PollServerSupervisor:
                 self.failure = make_failure("kineto_no_socket", place=self._address, cause=cause)
             if self.failure != previous:
                 logger.info("%s %s", self.failure.message, self.failure.fix)
-        else:
-            if previous:
-                logger.info("answering PyTorch at %s now", safe_text(str(self._address)))
+        if previous and self._server:
+            logger.info("answering PyTorch at %s now", safe_text(str(self._address)))
 
     async def run(self) -> None:
         """Start the server, and start it again whenever it is not running, until cancelled."""

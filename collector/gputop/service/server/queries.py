@@ -40,6 +40,19 @@ async def _run_task(task: "QueryTask", rights: UserRights | None) -> protocol.An
     return future.result()[0]
 
 
+async def _run_as_asker(
+    query: protocol.GetEnvironment | protocol.SendSignal, user: ClientUser | None, action: str
+) -> protocol.Answer:
+    from gputop.service.workers.tasks import ProcessControlTask  # loads the code of captures
+
+    task = ProcessControlTask(query.id, query.pid, query)
+    if user is None:
+        return await _run_task(task, None)
+    check_owner(user.rights.uid, query.pid, action)
+    with user.policy.queries.hold(user.rights.uid):
+        return await _run_task(task, dataclasses.replace(user.rights, ptrace=False))
+
+
 class QueryHandler:
     """Answers queries. Those about a process run with the rights of the user who asks."""
 
@@ -63,7 +76,7 @@ class QueryHandler:
                 case protocol.SendSignal():
                     return await self._send_signal(query, user)
                 case _:
-                    return await self._control(query, user, "read the environment of")
+                    return await _run_as_asker(query, user, "read the environment of")
         except Exception as error:  # the client must hear of it, not wait for ever
             return protocol.Answer(query.id, failure_from_exception(error))
 
@@ -73,25 +86,10 @@ class QueryHandler:
         if query.signal not in protocol.SIGNALS:
             cause = f"a signal is one of {', '.join(protocol.SIGNALS)}"
             raise GputopError("bad_request", cause=cause)
-        answer = await self._control(query, user, "signal")
+        answer = await _run_as_asker(query, user, "signal")
         message = f"Process {query.pid} was sent SIG{query.signal}."
         self._sampler.publish_event("signal", message, query.pid)
         return answer
-
-    async def _control(
-        self,
-        query: protocol.GetEnvironment | protocol.SendSignal,
-        user: ClientUser | None,
-        action: str,
-    ) -> protocol.Answer:
-        from gputop.service.workers.tasks import ProcessControlTask  # loads the code of captures
-
-        task = ProcessControlTask(query.id, query.pid, query)
-        if user is None:
-            return await _run_task(task, None)
-        check_owner(user.rights.uid, query.pid, action)
-        with user.policy.queries.hold(user.rights.uid):
-            return await _run_task(task, dataclasses.replace(user.rights, ptrace=False))
 
     async def _diagnose(
         self, query: protocol.GetDiagnosis, user: ClientUser | None

@@ -11,6 +11,7 @@ from typing import Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from gputop.base import monotonic
+from gputop.base.suppress import log_errors
 from gputop.history.events import EventLog
 from gputop.model.gpu import Severity
 from gputop.model.snapshot import Event, Snapshot, error_snapshot
@@ -28,7 +29,7 @@ class SnapshotSource(Protocol):
     """Where snapshots come from: this host, or a recording."""
 
     @property
-    def has_late_call(self) -> bool: ...
+    def has_late_call(self) -> bool: ...  # a call of the driver is overdue, so sample again soon
 
     async def sample(self) -> Snapshot: ...
 
@@ -86,9 +87,8 @@ class Sampler:
         steady = monotonic.from_wall(at)
         if self.latest and self.latest.recording:
             at, steady = self.latest.time, self.latest.steady_time
-        event = Event(
-            round(at, 3), kind, Severity.INFO, message, pid=pid, monotonic_s=round(steady, 3)
-        )
+        at, steady = round(at, 3), round(steady, 3)
+        event = Event(at, kind, Severity.INFO, message, pid=pid, monotonic_s=steady)
         self.events.publish(tuple(replace(event, gpu=gpu) for gpu in gpus))
 
     async def run(self) -> None:
@@ -127,11 +127,10 @@ class Sampler:
                 return
 
     async def _is_healthy(self) -> bool:
-        try:
+        # Sampling must go on, and a sample tells of the fault if it lasts.
+        with log_errors(logger, "check the GPUs' health", Exception):
             return await self._source.check_health()
-        except Exception:  # sampling must go on, and a sample tells of the fault if it lasts
-            logger.debug("Cannot check the GPUs' health", exc_info=True)
-            return False
+        return False
 
     async def _is_rescheduled_within(self, seconds: float) -> bool:
         # asyncio.wait_for would cost a cancellation and two exceptions for every sample.

@@ -36,7 +36,7 @@ _EXIT_TIMEOUT_S = 5.0
 
 @dataclass(frozen=True)
 class TaskControls:
-    """How a task is steered while it blocks."""
+    """Lets other threads start, stop or cancel a task while it blocks."""
 
     barrier: StartBarrier | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)  # end, with no result
@@ -131,19 +131,6 @@ class _WorkerPipes:
         return protocol.decode_body(_DECODER.decode, body)
 
 
-def _start_worker() -> "subprocess.Popen[bytes]":
-    environment = {name: os.environ[name] for name in _INHERITED_ENV_VARS if name in os.environ}
-    return subprocess.Popen(
-        [sys.executable, "-m", f"{__package__}.main"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-        cwd="/",
-        env=environment | {"OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,
-    )
-
-
 def _read_replies(
     pipes: _WorkerPipes, task: Task[_ReplyT], barrier: StartBarrier | None
 ) -> Generator[_ReplyT, None, None]:
@@ -173,8 +160,17 @@ def run_as(
     if rights is None:
         yield from task.run(controls)
         return
+    environment = {name: os.environ[name] for name in _INHERITED_ENV_VARS if name in os.environ}
     try:
-        worker = _start_worker()
+        worker = subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.main"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            cwd="/",
+            env=environment | {"OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,
+        )
     except OSError as error:
         raise GputopError("worker_failed", uid=rights.uid, cause=error) from None
     assert worker.stdin and worker.stdout

@@ -1,15 +1,15 @@
-"""What the collector does to a process, each as a task that a worker can run."""
+"""The collector's work on a process, as tasks that run in a worker or in the collector itself."""
 
 import importlib
 import logging
 import os
 import pkgutil
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 from typing import ClassVar, NamedTuple, TypeGuard
 
 from gputop import profiler
@@ -32,25 +32,20 @@ from gputop.service.workers.launch import Task, TaskControls
 
 logger = logging.getLogger(__name__)
 
-_ProfilerItems = Generator[str | Chunk | bytes | LiveKernels | CaptureInfo, None, None]
+_CaptureFunction = Callable[[CaptureTarget, int, int | None, Event, CaptureOptions], CaptureItems]
+_LiveFunction = Callable[[CaptureTarget, int, Event, Event], LiveEvents]
+_ProfilerItems = Generator[CaptureStage | Chunk | bytes | LiveKernels | CaptureInfo, None, None]
 
 
 class CaptureBackend(NamedTuple):
     """The two functions that record a process: the agent's, or stand-ins for them."""
 
-    capture: Callable[
-        [CaptureTarget, int, int | None, threading.Event, CaptureOptions], CaptureItems
-    ] = capture
-    live: Callable[[CaptureTarget, int, threading.Event, threading.Event], LiveEvents] = (
-        capture_live
-    )
-
-
-AGENT_BACKEND = CaptureBackend()
+    capture: _CaptureFunction = capture
+    live: _LiveFunction = capture_live
 
 
 def owner_rights(pid: int) -> UserRights | None:
-    """Return the rights for work on paths that a job chose: root takes the job's, whoever asks."""
+    """Return the job's own rights if we are root, which must not open paths that a job chose."""
     if os.geteuid():
         return None
     rights = read_rights(pid, "capture")
@@ -91,7 +86,7 @@ class CaptureTask(Task[protocol.CaptureEvent]):
                     case CaptureInfo():
                         yield protocol.CaptureDone(self.request_id, self.pid, item)
                     case _:
-                        yield protocol.StageChanged(self.request_id, self.pid, CaptureStage(item))
+                        yield protocol.StageChanged(self.request_id, self.pid, item)
 
     @cached_property
     def _process_id(self) -> int:
@@ -100,15 +95,12 @@ class CaptureTask(Task[protocol.CaptureEvent]):
 
     def may_send(self, message: protocol.Message) -> TypeGuard[protocol.CaptureEvent]:
         process_id = self._process_id  # read at the first message, since the process may end
-        if not isinstance(message, protocol.CaptureEvent) or isinstance(
-            message, protocol.CaptureFailed
-        ):
+        if not isinstance(message, protocol.ProgressEvent | protocol.CaptureDone):
+            return False  # a worker's failure comes as Refused, for the collector to explain
+        if isinstance(message, protocol.CaptureDone) and message.info.pid != process_id:
             return False
-        match message:
-            case protocol.CaptureDone(info=result) | protocol.LiveKernelsUpdate(live=result) if (
-                result.pid != process_id
-            ):
-                return False
+        if isinstance(message, protocol.LiveKernelsUpdate) and message.live.pid != process_id:
+            return False
         return (message.id, message.pid) == (self.request_id, self.pid)
 
 
@@ -211,7 +203,7 @@ class DynoAgentTask(CaptureTask):
 class QueryTask(Task[protocol.Answer]):
     """Sends one answer about a process."""
 
-    extra_time_s: ClassVar[float] = 0.0  # that it takes even if the process is not stuck
+    extra_time_s: ClassVar[float] = 0.0  # added to the timeout, for work that is slow by nature
 
     def may_send(self, message: protocol.Message) -> TypeGuard[protocol.Answer]:
         if not isinstance(message, protocol.Answer) or message.id != self.request_id:

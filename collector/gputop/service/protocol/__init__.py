@@ -54,14 +54,10 @@ class Message(msgspec.Struct, frozen=True, tag_field="type"):
 
 
 class Subscribe(Message, frozen=True, tag="subscribe"):
-    """Asks for a snapshot at every interval."""
-
     interval_s: float
 
 
 class StartCapture(Message, frozen=True, tag="capture"):
-    """Asks for one window of each target."""
-
     id: int
     targets: list[CaptureTarget]
     duration_ns: int
@@ -101,8 +97,6 @@ class CancelCapture(Message, frozen=True, tag="cancel"):
 
 
 class GetHistory(Message, frozen=True, tag="history"):
-    """Asks for the metrics that the collector has kept."""
-
     id: int
 
 
@@ -113,21 +107,17 @@ class GetClock(Message, frozen=True, tag="clock"):
 
 
 class GetEnvironment(Message, frozen=True, tag="environment"):
-    """Asks for a process's environment, with its secrets masked unless `reveal` is set."""
-
     id: int
     pid: int
     start_ticks: int
-    reveal: bool = False
+    reveal: bool = False  # leave its secrets unmasked
 
 
 class SendSignal(Message, frozen=True, tag="signal"):
-    """Asks the collector to send a process one of SIGNALS."""
-
     id: int
     pid: int
     start_ticks: int
-    signal: str
+    signal: str  # one of SIGNALS
 
 
 class GetDiagnosis(Message, frozen=True, tag="diagnose"):
@@ -151,8 +141,6 @@ class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
 
 
 class Hello(Message, frozen=True, tag="hello"):
-    """The collector's greeting."""
-
     protocol: int
     version: str
     features: tuple[str, ...] = ()
@@ -160,9 +148,7 @@ class Hello(Message, frozen=True, tag="hello"):
 
 
 class SnapshotUpdate(Message, frozen=True, tag="sample"):
-    """A snapshot, with the events that this connection has not had."""
-
-    snapshot: Snapshot
+    snapshot: Snapshot  # its events are those that this connection has not had
 
 
 class Refused(Message, frozen=True, tag="refused"):
@@ -179,38 +165,26 @@ class CaptureEvent(Message, frozen=True):
 
 
 class StageChanged(CaptureEvent, frozen=True, tag="stage"):
-    """The stage that the capture has reached."""
-
     stage: CaptureStage
 
 
 class CaptureChunk(CaptureEvent, frozen=True, tag="events"):
-    """The next events that the agent has recorded."""
-
     chunk: Chunk
 
 
 class TraceFilePart(CaptureEvent, frozen=True, tag="part"):
-    """The next bytes of PyTorch's own trace file."""
-
-    content: bytes
+    content: bytes  # the next of PyTorch's own file
 
 
 class LiveKernelsUpdate(CaptureEvent, frozen=True, tag="top"):
-    """One update of live kernels."""
-
     live: LiveKernels
 
 
 class CaptureDone(CaptureEvent, frozen=True, tag="done"):
-    """The last message of a capture that succeeded."""
-
     info: CaptureInfo
 
 
 class CaptureFailed(CaptureEvent, frozen=True, tag="failed"):
-    """The last message of a capture that failed."""
-
     error: Failure
 
 
@@ -218,18 +192,9 @@ StartRequest = StartCapture | StartLive
 ProcessQuery = GetEnvironment | SendSignal | GetDiagnosis
 Query = GetHistory | GetClock | ProcessQuery
 Request = Subscribe | StartRequest | StartAt | StopCapture | CancelCapture | Query
-Reply = (
-    Hello
-    | SnapshotUpdate
-    | Refused
-    | Answer
-    | StageChanged
-    | CaptureChunk
-    | TraceFilePart
-    | LiveKernelsUpdate
-    | CaptureDone
-    | CaptureFailed
-)
+ProgressEvent = StageChanged | CaptureChunk | TraceFilePart | LiveKernelsUpdate
+FinalEvent = CaptureDone | CaptureFailed  # the last about a process; a cancelled capture has none
+Reply = Hello | SnapshotUpdate | Refused | Answer | ProgressEvent | FinalEvent
 
 _REQUEST_DECODER: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
 _REPLY_DECODER: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
