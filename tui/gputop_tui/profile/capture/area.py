@@ -38,8 +38,12 @@ logger = logging.getLogger(__name__)
 
 _MAX_OPEN_CAPTURES = 10
 _SAVE_DELAY_S = 0.05  # so that the timeline is drawn first
-_TIMELINE_MODULE = "gputop_tui.profile.tabs.report_pane"
 _CAPTURE_MODULE = "gputop.service.server.capture_run"  # for a collector in this process
+_TIMELINE_MODULES = (
+    "gputop_tui.profile.tabs.report_pane",
+    "gputop_tui.profile.tabs.kernel_table",
+    "numpy.ma",  # numpy would load it during the analysis
+)
 # PyTorch may be asked twice, so a capture can go back to these.
 _REPEATABLE_STAGES = (CaptureStage.POLLING, CaptureStage.QUEUED, CaptureStage.HELD)
 
@@ -151,7 +155,7 @@ class CaptureArea(TraceArea):
     def preload_modules(self, client: Client) -> asyncio.Future[object]:
         """Import what a first capture needs, on a thread, as while the user reads a question."""
         is_in_process = client.address is None and client.host is None
-        modules = [_CAPTURE_MODULE, _TIMELINE_MODULE] if is_in_process else [_TIMELINE_MODULE]
+        modules = (_CAPTURE_MODULE, *_TIMELINE_MODULES) if is_in_process else _TIMELINE_MODULES
         self._preload = self._preload or asyncio.get_running_loop().run_in_executor(
             None, lambda: list(map(importlib.import_module, modules))
         )
