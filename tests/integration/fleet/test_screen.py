@@ -26,7 +26,7 @@ def order(screen):
     return " ".join(re.findall(r"^[▸ ](n\d+|locked)  ", screen, re.MULTILINE))
 
 
-async def test_trouble_comes_first_and_rows_are_sorted_filtered_and_opened(hosts):
+async def test_problems_come_first_and_rows_are_sorted_filtered_and_opened(hosts):
     async with open_app(fleet=hosts) as user:
         counts = "40 GPUs", "1 unhealthy", "1 down", "1 with warnings", "1 with outliers"
         screen = await user.sees(*counts, "~ GPU 1 util 41% vs", "5000007")

@@ -28,21 +28,28 @@ def has_agent(job):
 
 @pytest.fixture
 def was_shown(monkeypatch):
-    """Say whether the status pane has ever drawn a text. A stage can pass between two looks."""
-    draw, drawn = CaptureStatusPane.draw, set()
+    """Say whether the status pane has ever had a text. A stage can pass between two frames."""
+    show, drawn = CaptureStatusPane.show, set()
 
-    def draw_and_record(pane, width, height):
-        lines = draw(pane, width, height)
-        drawn.update("".join(segment.text for segment in line.segments) for line in lines)
-        return lines
+    def show_and_record(pane, *status):
+        show(pane, *status)
+        drawn.update("".join(part.text for part in line.segments) for line in pane.draw(80, 10))
 
-    monkeypatch.setattr(CaptureStatusPane, "draw", draw_and_record)
+    monkeypatch.setattr(CaptureStatusPane, "show", show_and_record)
     return lambda text: any(text in line for line in drawn)
 
 
 async def launch_until_captured(user, job, names):
-    """Launch a kernel of each name in turn, so that some fall in the window, whenever that is."""
-    await user.until(lambda: job.order(f"named {next(names)}") is not None and user.view)
+    """Launch a kernel of each name in turn. If a stall leaves the window empty, capture again."""
+    status = user.app.monitor.captures.status
+
+    def launch_and_check():
+        job.order(f"named {next(names)}")
+        if status.pids and not status.stage:
+            user.app.monitor.action_capture()
+        return user.view
+
+    await user.until(launch_and_check, "a capture with a kernel")
 
 
 async def test_c_asks_once_then_shows_and_saves_the_timeline(machine, open_monitor, tmp_path):

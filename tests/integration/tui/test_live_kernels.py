@@ -72,7 +72,7 @@ async def test_the_row_loses_its_mark_with_the_detach_not_with_the_next_sample(
         await user.sees("PAUSED", "Saved", without=["CUPTI on"])
 
 
-async def test_live_figures_that_stop_coming_are_called_old(machine, open_monitor, monkeypatch):
+async def test_live_rates_that_stop_coming_are_called_old(machine, open_monitor, monkeypatch):
     monkeypatch.setattr(live_kernels, "_STALE_TIMEOUT_S", 1.5)
     job = machine.running("train")
     async with open_monitor(job, size=(60, 15)) as user:

@@ -4,7 +4,7 @@ from gputop.model.config import ColumnsConfig, Config
 from tests.integration.tui.driver import open_app
 
 
-async def test_pause_holds_the_figures(machine):
+async def test_pause_holds_the_values(machine):
     machine.serve()
     async with open_app(socket=machine.socket) as user:
         await user.sees("96%")

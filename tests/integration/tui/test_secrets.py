@@ -1,11 +1,12 @@
-"""No secret of a running job's command line is in anything that gputop shows or stores."""
+"""No secret of a running job's command line is in anything that gputop shows, stores or logs."""
 
 import gzip
 import random
 import sys
 
 from gputop.base.masking import MASK
-from tests.integration.tui.driver import open_app
+from tests.fakes.machine import wait_for
+from tests.integration.tui.driver import Terminal, open_app
 from tests.support.kineto_jobs import start_fake_kineto, wait_for_polls
 from tests.support.planted_secrets import MARK, plant
 from tests.support.scraping import free_port, scrape
@@ -18,14 +19,17 @@ def planted_arguments(seed):
     return [f"KEY={MARK}", *(argument for command in commands for argument in command)]
 
 
-async def test_no_planted_secret_is_shown_or_stored(machine):
+async def test_no_planted_secret_is_shown_stored_or_logged(machine):
     job = machine.job(*planted_arguments(0))
     job.order("train")
     script = ["sh", "-c", '"$0" "$@"; true', machine.built / "job", *planted_arguments(1)]
     launcher = machine.program(script, LD_LIBRARY_PATH=str(machine.built))
     launcher.order("context")
     pytorch = start_fake_kineto(machine, api_key=MARK)
-    machine.serve("--prometheus", f"127.0.0.1:{(port := free_port())}")
+    port, log = free_port(), machine.folder / "serve.log"
+    with log.open("w") as stderr:
+        machine.start("serve", "--verbose", "--prometheus", f"127.0.0.1:{port}", stderr=stderr)
+    wait_for(lambda: "gputop: listening" in log.read_text(), 60)
     wait_for_polls(pytorch)
 
     showing = {
@@ -38,8 +42,10 @@ async def test_no_planted_secret_is_shown_or_stored(machine):
         "several processes": ["capture"],
         "run": ["run", f"HF_TOKEN={MARK}", sys.executable],
     }
-    running = {name: machine.start(*arguments) for name, arguments in showing.items()}
-    csv = machine.start("--csv", "-n", 1)
+    running = {
+        name: machine.start(first, "--verbose", *rest) for name, (first, *rest) in showing.items()
+    }
+    csv = machine.start("--csv", "--verbose", "-n", 1)
     outputs = {name: "".join(each.communicate(timeout=60)) for name, each in running.items()}
     for file in machine.captures.iterdir():
         outputs[file.name] = gzip.decompress(file.read_bytes()).decode()
@@ -54,8 +60,35 @@ async def test_no_planted_secret_is_shown_or_stored(machine):
 
     assert [name for name, text in outputs.items() if MARK in text or MASK not in text] == []
     # These hold no command line at all.
-    for text in (csv.communicate(timeout=60)[0], scrape(port).text):
+    for text in ("".join(csv.communicate(timeout=60)), scrape(port).text):
         assert "Stand-in" in text
         assert MARK not in text
+    assert "on Python" in log.read_text()
+    assert MARK not in log.read_text()
     launcher.finish()
+    job.finish()
+
+
+def test_no_planted_secret_is_in_the_screens_log_file(machine):
+    refused = machine.job(*planted_arguments(0), FAKE_CUPTI_SUBSCRIBE="39")  # which is logged
+    job = machine.job(*planted_arguments(1), HF_TOKEN=MARK)
+    job.order("train")
+    pids = f"{refused.pid},{job.pid}"
+    terminal = Terminal(machine, "--verbose", "-p", pids, TMPDIR=str(machine.folder))
+    for keys, text in (
+        ("", "./job KEY="),
+        ("c", f"Attach to process {refused.pid}?"),
+        ("y", "Another profiler is at work"),
+        ("jc", f"Attach to process {job.pid}?"),
+        ("y", "Saved "),
+        ("e", f"HF_TOKEN={MASK}"),
+        ("v", f"HF_TOKEN={MARK}"),
+    ):
+        terminal.type(keys)
+        terminal.sees(text)
+    terminal.type("q")
+    assert terminal.wait_for_exit() == 0
+    (log,) = machine.folder.glob("gputop-*.log")
+    assert f"Cannot capture [{refused.pid}]" in log.read_text()
+    assert MARK not in log.read_text()
     job.finish()

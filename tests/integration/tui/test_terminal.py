@@ -128,7 +128,7 @@ def test_the_terminal_shows_what_a_full_repaint_would(machine):
         terminal.sees(text)
         if keys == "\r":
             wait_for(lambda: "esc close" not in terminal.read())
-    gpu_rows = set()  # whose figures move every second
+    gpu_rows = set()  # whose values move every second
     wait_for(lambda: gpu_rows.add(terminal.read().split("\n")[2][:50]) or len(gpu_rows) > 2)
     # The key bar is the last line, so once it is back, all that came before it has been read.
     for keys, text in ((" ", "PAUSED"), ("/", "enter keep"), ("\r", "q quit")):

@@ -39,7 +39,7 @@ def open_viewer(tmp_path):
     return opened
 
 
-async def test_a_finding_leads_to_its_place_and_a_range_limits_the_tabs(open_viewer):
+async def test_a_finding_leads_to_its_time_and_a_range_limits_the_tabs(open_viewer):
     async with open_viewer(training(load=20_000).trace()) as user:
         await user.sees("1. Long host gaps", "━ Timeline")
         view, timeline = user.app.screen.traces.view, user.app.screen.traces.panes[0]
