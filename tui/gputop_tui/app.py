@@ -1,4 +1,4 @@
-"""The application: it opens the first screen, and feeds the monitor with snapshots."""
+"""The application: it opens the monitor, the fleet or trace files, and feeds the monitor."""
 
 import asyncio
 import dataclasses
@@ -32,8 +32,6 @@ _MULTI_HOST_NOTICE = "This recording is of several hosts; add --host NAME to pla
 
 
 class GputopApp(App[None]):
-    """Shows the monitor, the fleet or trace files, as the settings say."""
-
     CSS_PATH = "gputop.tcss"
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False

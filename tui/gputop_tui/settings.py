@@ -1,4 +1,4 @@
-"""The settings that a command starts the app with."""
+"""What the command line and the config ask of the app."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Settings:
-    """What the command line and the config ask of the app."""
-
     socket: Path | None = None
     interval_s: float = 1.0
     demo: bool = False

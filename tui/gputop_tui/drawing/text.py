@@ -79,15 +79,16 @@ class TextLine:
 
     def add_cells(self, cells: Iterable[tuple[str, Style]]) -> "TextLine":
         """Append characters of one cell each, more quickly than `add_all`."""
-        segments, text, current = self.segments, "", None
+        text, current = "", None
         for character, style in cells:
-            if style is current:
-                text += character
-            else:
-                segments += (Segment(text, current),) if text else ()
-                text, current = character, style
+            if style is not current:
+                if text:
+                    self.segments.append(Segment(text, current))
+                text, current = "", style
+            text += character
             self.width += 1
-        segments += (Segment(text, current),) if text else ()
+        if text:
+            self.segments.append(Segment(text, current))
         return self
 
     def add_if_fits(self, notes: Iterable[str], width: int, style: Style = PLAIN) -> "TextLine":

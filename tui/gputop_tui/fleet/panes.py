@@ -115,10 +115,6 @@ class HostListPane(ListPane):
         self._owners_width = 0  # it only grows, so that scrolling does not shift the columns
 
     @property
-    def row_count(self) -> int:
-        return len(self._rows)
-
-    @property
     def selected(self) -> HostRow | None:
         return self._rows[min(self.cursor, len(self._rows) - 1)] if self._rows else None
 
@@ -226,8 +222,6 @@ def _process_lines(processes: Sequence[Process], width: int, height: int) -> lis
 
 
 class HostDetailsPane(Pane):
-    """The selected host's problems and processes."""
-
     row: HostRow | None = None
     retry_at: float | None = None
 

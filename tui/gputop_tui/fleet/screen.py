@@ -1,4 +1,4 @@
-"""The screen that lists several hosts."""
+"""The screen that has a row for each host, and opens the monitor of the selected one."""
 
 import asyncio
 import dataclasses
@@ -30,8 +30,6 @@ _MAX_DETAILS_HEIGHT = 20
 
 
 class FleetScreen(BaseScreen):
-    """Shows a row for each host, and opens the monitor of the selected one."""
-
     KEYS = bindings.FLEET_KEYS
 
     def __init__(self, settings: Settings, hosts: HostSelection, saved_paths: list[str]) -> None:
@@ -163,9 +161,7 @@ class FleetScreen(BaseScreen):
         self.host_list.search("")
 
     def action_help(self) -> None:
-        sections = help_sections(
-            {"Hosts": bindings.SCROLL_KEYS + bindings.FLEET_KEYS}, get_keymap(self)
-        )
+        sections = help_sections({"Hosts": bindings.SCROLL_KEYS + self.KEYS}, get_keymap(self))
         sections["Columns"] = [(column.title, column.description) for column in HOST_COLUMNS[1:]]
         sections["Marks"] = [
             ("!", "a GPU that is unhealthy or throttled, or a host that is down"),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from rich.style import Style
 
@@ -23,11 +23,6 @@ _MARK_STYLES = {_NO_SAMPLE_MARK: DIM, CAPTURE_MARK: BOLD}
 _GLYPH_RUN_RE = re.compile(f"{_NO_SAMPLE_MARK}+|{CAPTURE_MARK}+|[{LEVEL_GLYPHS}]+")
 
 LabelledChart = tuple[str, Subject, Metric]  # the label goes before the metric's own
-
-
-@cache
-def _colour_style(colour: str) -> Style:
-    return Style(color=colour)
 
 
 @lru_cache(maxsize=1024)
@@ -51,7 +46,7 @@ class Chart:
         self.samples = [value for value in self.values if value is not None]
         self.y_max = metric.axis_max(subject, max(self.samples, default=0))
         self.capture_columns = history.capture_columns(subject, width, self.step_s)
-        self._style = _colour_style(metric.colour)
+        self._style = Style.parse(metric.colour)  # which is cached
 
     def draw(self, height: int, first: int = 0, show_captures: bool = True) -> list[TextLine]:
         """Draw the rows from the top down, from column `first` on. A measured 0 keeps a sliver."""

@@ -19,9 +19,8 @@ def make_help(keymap: Keymap, timeline_first: bool, is_recorded: bool) -> LongDi
     sections = help_sections(bindings.HELP_SECTIONS, keymap)
     if timeline_first:
         sections = {"Timeline": sections["Timeline"]} | sections
-    sections["GPU columns (a dash is unknown)"] = [
-        (c.title, c.description) for c in ALL_GPU_COLUMNS[1:]
-    ]
+    gpu_columns = [(column.title, column.description) for column in ALL_GPU_COLUMNS[1:]]
+    sections["GPU columns (a dash is unknown)"] = gpu_columns
     sections["Process columns"] = [
         *((column.title, column.description) for column in ALL_PROCESS_COLUMNS[2:-1]),
         ("CUPTI on", f"gputop's tracer. {ATTACHED_COST_NOTE}"),
@@ -31,8 +30,6 @@ def make_help(keymap: Keymap, timeline_first: bool, is_recorded: bool) -> LongDi
 
 
 class SignalMenu(Menu):
-    """Asks which signal to send."""
-
     ACCEPT_KEY = "y"  # Enter is too easily pressed by habit
     FOOTER = "↑↓ choose  y send  esc cancel"
 

@@ -1,4 +1,4 @@
-"""The monitor's view of a host's history: the snapshot on screen, and what led up to it."""
+"""The snapshot on screen, which a pause holds still, and the series and events that led to it."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -20,8 +20,6 @@ _T = TypeVar("_T")
 
 
 class HistoryView:
-    """The series and events up to the snapshot on screen, which a pause holds still."""
-
     def __init__(self, interval_s: float) -> None:
         self.interval_s = interval_s
         self.snapshot: Snapshot | None = None

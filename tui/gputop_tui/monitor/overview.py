@@ -1,5 +1,6 @@
 """The part of the monitor screen that only displays: its panes, its pages and a replay."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
@@ -33,8 +34,6 @@ _SEEK_SAMPLES = 10
 
 
 class OverviewScreen(TraceScreen):
-    """Shows snapshots in the panes, lays those out, and opens pages over them."""
-
     KEYS = bindings.GLOBAL_KEYS + bindings.TRACE_KEYS + bindings.REPLAY_KEYS
 
     def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
@@ -50,12 +49,12 @@ class OverviewScreen(TraceScreen):
         has_cli_filter = settings.selection != SnapshotFilter()
         self.processes = ProcessPane(config, has_cli_filter, self._open_details)
         self.events = EventPane(history)
-        self.captures = CaptureArea(settings, saved_paths)
+        self.captures = CaptureArea(settings, saved_paths, self.processes.clear_cupti_mark)
         self.details = DetailsPage(history, self.processes.listed)
         self.host_details = DetailsPage(history)
         self.event_log = EventLogPage(history)
         self.environment = EnvironmentPage()
-        self.saved_captures = SavedCapturesPage()
+        self.saved_captures = SavedCapturesPage(self._open_saved)
         self._live_pages = self.details, self.host_details, self.event_log  # follow each snapshot
         self._pages = *self._live_pages, self.environment, self.saved_captures
         self._back_stack: list[Pane] = []  # what the open pages cover
@@ -182,10 +181,10 @@ class OverviewScreen(TraceScreen):
         self._open_page(page)
         page.draw(*self.size)  # builds its rows, for keys that come before it is laid out
 
-    def on_saved_captures_page_selected(self, event: SavedCapturesPage.Selected) -> None:
+    def _open_saved(self, path: Path) -> None:
         self._close_pages()
         self._show_notice("Opening…")
-        self.captures.reopen(event.path)
+        self.captures.reopen(path)
 
     def on_trace_area_changed(self) -> None:
         panes = self.captures.panes

@@ -1,4 +1,4 @@
-"""The monitor screen, with its actions on processes: capture, live kernels and signals."""
+"""The monitor screen: the overview, and actions such as captures, live kernels and signals."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,6 @@ from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.dialogs import SignalMenu, make_help
 from gputop_tui.monitor.overview import OverviewScreen
 from gputop_tui.profile.capture import dialogs
-from gputop_tui.profile.capture.area import CaptureArea
 from gputop_tui.profile.capture.route import supports_kineto, unverified_failure, uses_kineto
 from gputop_tui.profile.capture.status import CaptureParams
 from gputop_tui.settings import Settings
@@ -29,8 +28,6 @@ _NOT_LIVE_NOTICE = "That needs a live process, and this is a recording."
 
 
 class MonitorScreen(OverviewScreen):
-    """The overview, and the actions that need a collector or the user's consent."""
-
     class DemoRequested(Message):
         """Asks the app to play the demo."""
 
@@ -73,12 +70,6 @@ class MonitorScreen(OverviewScreen):
     def _marked_or_selected(self) -> list[Process]:
         marked = [] if self._back_stack else self.processes.marked
         return marked or self._selected
-
-    def on_capture_area_job_stuck(self, event: CaptureArea.JobStuck) -> None:
-        self.app.push_screen(dialogs.make_stuck_job_dialog(event.failure))
-
-    def on_capture_area_cupti_detached(self, event: CaptureArea.CuptiDetached) -> None:
-        self.processes.clear_cupti_mark(event.pid)
 
     def _find_refusal(self, processes: list[Process], by_agent: list[Process]) -> str | None:
         """Return why these processes cannot be traced now, if they cannot."""

@@ -1,4 +1,4 @@
-"""The base class of the monitor and the viewer."""
+"""The base of the monitor and the viewer: a trace area, and the keys that go between panes."""
 
 from gputop_tui.profile.tabs import Tab, TabRequested
 from gputop_tui.profile.trace_area import TraceArea
@@ -7,8 +7,6 @@ from gputop_tui.widgets.screen import BaseScreen, Searchable
 
 
 class TraceScreen(BaseScreen):
-    """A screen with a trace area, and keys to go between its panes and to enlarge one."""
-
     def __init__(self, traces: TraceArea, first_pane: Pane) -> None:
         super().__init__(first_pane)
         self.traces = traces

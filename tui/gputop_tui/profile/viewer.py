@@ -1,4 +1,4 @@
-"""The screen of `gputop view`."""
+"""The screen of `gputop view`, which loads trace files and has no collector behind it."""
 
 import gc
 import threading
@@ -58,20 +58,10 @@ class _ProgressPane(Pane):
 
 
 class ViewerScreen(TraceScreen):
-    """Loads trace files and shows them, with no collector behind it."""
-
     KEYS = bindings.VIEWER_KEYS
 
     @dataclass
-    class Loaded(Message):
-        """The files have been read and analysed."""
-
-        views: list[TraceView]
-
-    @dataclass
     class Failed(Message):
-        """The files cannot be shown."""
-
         failure: Failure
 
     def __init__(self, paths: Sequence[Path]) -> None:
@@ -93,16 +83,16 @@ class ViewerScreen(TraceScreen):
     def _load(self, width: int) -> None:
         try:
             views = load_views(self._paths, {}, width, self._progress.set_progress)
-            self.post_message(self.Loaded(views))
+            self.call_later(self._show_views, views)
         except Exception as error:
             self.post_message(self.Failed(failure_from_exception(error)))
 
-    async def on_viewer_screen_loaded(self, event: Loaded) -> None:
+    async def _show_views(self, views: list[TraceView]) -> None:
         self._progress_timer.stop()
         gc.freeze()  # a full collection would cost several frames
-        for view in event.views:
+        for view in views:
             await self.traces.add(view)
-        self.traces.show(first := event.views[0])
+        self.traces.show(first := views[0])
         if first.report.counters or first.report.counter_summary:
             self.traces.open_tab(Tab.COUNTERS)
         elif first.report.findings or not first.report.kernels:

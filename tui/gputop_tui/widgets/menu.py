@@ -21,13 +21,9 @@ class _ChoiceList(ListPane):
 
     def __init__(self, choices: Mapping[str, str], intro: Sequence[str]) -> None:
         super().__init__()
-        self.names = list(choices)
+        self._rows = self.names = list(choices)
         self._choices = choices
         self._intro = intro
-
-    @property
-    def row_count(self) -> int:
-        return len(self.names)
 
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()
@@ -78,8 +74,6 @@ class Menu(ModalScreen[str | None]):
 
 
 class SortMenu(Menu):
-    """Asks for the column to sort by."""
-
     ACCEPT_KEY = "enter"
     FOOTER = "↑↓ choose  enter sort  esc cancel"
 

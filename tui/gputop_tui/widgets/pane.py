@@ -171,10 +171,11 @@ class ListPane(Pane):
         super().__init__()
         self.cursor = 0
         self._top = 0
+        self._rows: Sequence[object] = ()
 
     @property
     def row_count(self) -> int:
-        raise NotImplementedError
+        return len(self._rows)
 
     @property
     def cursor_style(self) -> Style:

@@ -20,8 +20,8 @@ class TextPage(ListPane):
     def __init__(self) -> None:
         super().__init__()
         self.filter = ""
-        self._text: list[TextLine] = []
-        self._text_key: object = None
+        self._rows: list[TextLine] = []
+        self._rows_key: object = None
 
     def heading(self) -> tuple[str, list[str]]:
         """Return the title, and the notes beside it."""
@@ -41,20 +41,16 @@ class TextPage(ListPane):
         self.filter = text
         self.select(0)
 
-    @property
-    def row_count(self) -> int:
-        return len(self._text)
-
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()  # there is no row to select
 
     def draw(self, width: int, height: int) -> list[TextLine]:
-        if self._text_key != (key := (self.cache_key(), width, self.filter)):
-            self._text_key = key
-            self._text = list(self.build_lines(width))
-        self.cursor = max(0, min(self.cursor, len(self._text) - height + 1))
-        rows = range(self.cursor, min(len(self._text), self.cursor + height - 1))
+        if self._rows_key != (key := (self.cache_key(), width, self.filter)):
+            self._rows_key = key
+            self._rows = list(self.build_lines(width))
+        self.cursor = max(0, min(self.cursor, self.row_count - height + 1))
+        rows = range(self.cursor, min(self.row_count, self.cursor + height - 1))
         title, notes = self.heading()
         notes += f"matching {self.filter}" if self.filter else "", self.scroll_label(rows, "lines ")
-        lines = self._text[rows.start : rows.stop] or wrap_paragraph("None.", width, DIM)
+        lines = self._rows[rows.start : rows.stop] or wrap_paragraph("None.", width, DIM)
         return [title_rule(title, notes, width, focused=True), *lines]

@@ -36,8 +36,6 @@ _ZOMBIE_NOTICE = (
 
 
 class SubjectDetails(NamedTuple):
-    """What the details page lists."""
-
     title: str
     metrics: tuple[Metric, ...]
     notices: list[tuple[Severity, str]]

@@ -54,10 +54,6 @@ class DetailsPage(ListPane):
         self._list_top = 0
         self._chart_only = False
 
-    @property
-    def row_count(self) -> int:
-        return len(self._rows)
-
     def open(self, subject: Subject) -> None:
         if type(subject) is not type(self.subject):
             self._metric = None

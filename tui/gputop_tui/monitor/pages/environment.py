@@ -1,4 +1,4 @@
-"""The page of a process's environment."""
+"""The page of a process's environment. The collector masks secrets until they are asked for."""
 
 from collections.abc import Iterator
 
@@ -23,8 +23,6 @@ def _variable_lines(variable: EnvVariable, width: int) -> Iterator[TextLine]:
 
 
 class EnvironmentPage(TextPage):
-    """Lists a process's variables. The collector masks the secrets until they are asked for."""
-
     KEYS = bindings.SCROLL_KEYS + bindings.ENVIRONMENT_KEYS
     hints = ("esc back", "v secrets", "↑↓ scroll", "/ filter")
 

@@ -50,8 +50,6 @@ class EventPane(Pane):
 
 
 class EventLogPage(TextPage):
-    """Every event, the newest first."""
-
     hints = ("esc back", "↑↓ scroll", "/ filter")
 
     def __init__(self, history: HistoryView) -> None:

@@ -1,4 +1,4 @@
-"""The GPU pane."""
+"""The GPU pane: a row for each GPU and MIG instance, and charts in the rows that are left."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,14 +9,8 @@ from gputop.base.units import format_rough_time
 from gputop.model.config import Config
 from gputop.model.gpu import GRAPHED_GPU_METRICS, Gpu
 from gputop.model.metrics import Metric
-from gputop.present.monitor.columns import (
-    ALL_GPU_COLUMNS,
-    Column,
-    gpu_label,
-    mig_as_gpu,
-    mig_label,
-    select_columns,
-)
+from gputop.present.monitor import columns
+from gputop.present.monitor.columns import Column, gpu_label, mig_as_gpu, mig_label
 from gputop_tui.drawing import styles
 from gputop_tui.drawing.text import TextLine, fit_width
 from gputop_tui.monitor import charts
@@ -70,8 +64,6 @@ def _charts_per_row(width: int) -> int:
 
 
 class GpuPane(ListPane):
-    """A row for each GPU and MIG instance, and charts in the rows that are left."""
-
     HEADER_HEIGHT = 1
     hints = (
         *("enter details", "c capture", "tab pane"),
@@ -89,10 +81,6 @@ class GpuPane(ListPane):
         self.placeholder = "Asking the driver…"
         self._rows: list[_GpuRow] = []
         self._measured: set[tuple[int, str]] = set()  # each GPU and metric that has had a value
-
-    @property
-    def row_count(self) -> int:
-        return len(self._rows)
 
     def show(self, gpus: tuple[Gpu, ...]) -> None:
         self.gpus = gpus
@@ -120,23 +108,23 @@ class GpuPane(ListPane):
     def _fit_columns(self, width: int, available: int) -> _ColumnLayout:
         """Drop columns until the rest, and the alerts or the sparkline, fit in `available`."""
         configured = self._config.columns.gpu
-        columns = select_columns(ALL_GPU_COLUMNS, configured, self.gpus)
-        columns = [column for column in columns if column.name != "gpu"]
+        selected = columns.select_columns(columns.ALL_GPU_COLUMNS, configured, self.gpus)
+        shown = [column for column in selected if column.name != "gpu"]
         # The power cap comes and goes from one sample to the next, and must not move the columns.
         alerts = [a for gpu in self.gpus for a in gpu.alerts[:1] if a.kind != "power_cap"]
         alert_width = min(max((len(a.summary) + 3 for a in alerts), default=0), _MAX_ALERT_WIDTH)
         tail_width = alert_width if configured else max(alert_width, _MIN_SPARKLINE_WIDTH)
         if width >= 100:
-            layout = _ColumnLayout(columns, gap=2, bar_width=6 if width < 180 else 14)
+            layout = _ColumnLayout(shown, gap=2, bar_width=6 if width < 180 else 14)
         else:
-            layout = _ColumnLayout(columns, gap=1, bar_width=5 if width >= 60 and not alerts else 0)
+            layout = _ColumnLayout(shown, gap=1, bar_width=5 if width >= 60 and not alerts else 0)
         # Of columns with one priority, the rightmost goes first.
-        for column in sorted(columns, key=lambda column: column.drop_priority)[::-1]:
+        for column in sorted(shown, key=lambda column: column.drop_priority)[::-1]:
             is_optional = column.drop_priority >= _OPTIONAL_DROP_PRIORITY and not configured
             wanted = _DEFAULT_SPARKLINE_WIDTH if is_optional else tail_width
             if not column.drop_priority or available - layout.width >= wanted:
                 break
-            columns.remove(column)
+            shown.remove(column)
         return layout
 
     def _draw_tail(self, gpu: Gpu, width: int) -> TextLine:

@@ -1,4 +1,4 @@
-"""The host pane."""
+"""The host pane: a line on its network, disk and load, and charts if there are rows for them."""
 
 from collections.abc import Callable
 
@@ -11,8 +11,6 @@ from gputop_tui.widgets.pane import Pane
 
 
 class HostPane(Pane):
-    """One line on the host's network, disk and load, and charts if there are rows for them."""
-
     def __init__(self, history: HistoryView, open_details: Callable[[Snapshot], None]) -> None:
         super().__init__()
         self._history = history
@@ -40,9 +38,7 @@ class HostPane(Pane):
             notes.append(f"swap {format_bytes(host.swap_used_bytes)}")
         lines = [title_rule("Host", notes, width, focused=False)]
         if height > MIN_CHART_HEIGHT:
-            metrics = [
-                metric for metric in GRAPHED_HOST_METRICS[:4] if metric.value(host) is not None
-            ]
+            metrics = [m for m in GRAPHED_HOST_METRICS[:4] if m.value(host) is not None]
             charts = [("", host, metric) for metric in metrics[: max_charts_per_row(width)]]
             lines += draw_side_by_side(self._history, charts, len(charts) or 1, width, height - 1)
         return lines

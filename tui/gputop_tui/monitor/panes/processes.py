@@ -1,4 +1,4 @@
-"""The process pane."""
+"""The pane of the GPUs' processes, which can be sorted, filtered, marked or shown as a tree."""
 
 from collections.abc import Callable
 
@@ -54,8 +54,6 @@ def _command_width(widths: dict[_Column, int], width: int) -> int:
 
 
 class ProcessPane(ListPane):
-    """The processes on the GPUs, to be sorted, filtered, marked or shown as a tree."""
-
     KEYS = bindings.LIST_KEYS + bindings.PROCESS_KEYS
     SEARCH_LABEL = "Filter processes"
     hints = (
@@ -83,10 +81,6 @@ class ProcessPane(ListPane):
         self.sorted_by = config.sort.removeprefix("-")
         is_reversed = config.sort.startswith("-")
         self._descending = process_list.is_descending_by_default(self.sorted_by) != is_reversed
-
-    @property
-    def row_count(self) -> int:
-        return len(self._rows)
 
     @property
     def selected(self) -> Process | None:

@@ -4,14 +4,13 @@ import asyncio
 import importlib
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 from textual.app import ComposeResult
-from textual.message import Message
 
 from gputop.base.text import safe_text
 from gputop.errors.explain import failure_from_exception
@@ -20,6 +19,7 @@ from gputop.errors.warnings import DETACHED_NOTE
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, RawCapture
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
+from gputop_tui.profile.capture.dialogs import make_stuck_job_dialog
 from gputop_tui.profile.capture.live_kernels import LiveKernelsPane
 from gputop_tui.profile.capture.route import unverified_failure, uses_kineto
 from gputop_tui.profile.capture.saved import abbreviate_home
@@ -55,24 +55,15 @@ def _is_stuck(failure: Failure) -> bool:
 class CaptureArea(TraceArea):
     """Shows a capture's status, or else live kernels, or else one of the latest captures."""
 
-    @dataclass
-    class JobStuck(Message):
-        """A capture failed because its job finishes no kernel."""
-
-        failure: Failure
-
-    @dataclass
-    class CuptiDetached(Message):
-        """CUPTI has been detached from a process."""
-
-        pid: int
-
-    def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
+    def __init__(
+        self, settings: Settings, saved_paths: list[str], on_detach: Callable[[int], None]
+    ) -> None:
         super().__init__()
         self.status = CaptureStatusPane(settings)
         self.live = LiveKernelsPane()
         self._settings = settings
         self._saved_paths = saved_paths
+        self._on_detach = on_detach  # called with each pid that CUPTI has been detached from
         self._uses_agent = False  # of the latest capture
         self._params: WeakKeyDictionary[TraceView, CaptureParams | None] = WeakKeyDictionary()
         self._colours: dict[str, int] = {}
@@ -124,8 +115,7 @@ class CaptureArea(TraceArea):
 
     def search(self, text: str) -> None:
         if self.live.pid:
-            self.live.filter = text
-            self.live.redraw()
+            self.live.search(text)
         else:
             super().search(text)
 
@@ -135,7 +125,7 @@ class CaptureArea(TraceArea):
         self.status.show(pids, stage, failure)
         self.post_message(self.Changed())
         if failure and _is_stuck(failure):
-            self.post_message(self.JobStuck(failure))
+            self.app.push_screen(make_stuck_job_dialog(failure))
 
     def dismiss_status(self) -> None:
         """Cancel the capture, or stop showing why it failed."""
@@ -150,7 +140,7 @@ class CaptureArea(TraceArea):
 
     def _report_detach(self, info: CaptureInfo) -> None:
         if info.cupti_attached is False:
-            self.post_message(self.CuptiDetached(info.pid))
+            self._on_detach(info.pid)
 
     def preload_modules(self, client: Client) -> asyncio.Future[object]:
         """Import what a first capture needs, on a thread, as while the user reads a question."""
@@ -234,7 +224,7 @@ class CaptureArea(TraceArea):
             saving = loop.run_in_executor(None, self._save, view, captures, client.host)
             self.run_worker(self._show_when_saved(view, saving), group="save")
         if stuck := list(filter(_is_stuck, failures)):
-            self.post_message(self.JobStuck(replace(stuck[0], processes=states)))
+            self.app.push_screen(make_stuck_job_dialog(replace(stuck[0], processes=states)))
 
     async def _open_captures(
         self, captures: list[RawCapture], failures: list[Failure], is_recorded: bool
@@ -288,7 +278,6 @@ class CaptureArea(TraceArea):
         self.redraw()
 
     def reopen(self, path: Path) -> None:
-        """Open a saved capture."""
         self.live.close()
         self.run_worker(self._reopen(path, self.app.size.width), group="capture")
 

@@ -44,8 +44,6 @@ class ConfirmDialog(Dialog):
 
 
 class KinetoDialog(ConfirmDialog):
-    """Asks before a capture through PyTorch."""
-
     FOOTER = "y/enter trace   n/esc cancel"
 
     def __init__(self, processes: Sequence[Process]) -> None:

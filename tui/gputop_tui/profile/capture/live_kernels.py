@@ -1,4 +1,4 @@
-"""The pane of live kernels."""
+"""The pane of live kernels: a process's top kernels, refreshed every second."""
 
 import asyncio
 import logging
@@ -23,8 +23,6 @@ _STALE_TEXT = "These figures are old: the job has stopped answering. It may be s
 
 
 class LiveKernelsPane(ListPane):
-    """A process's top kernels, refreshed every second."""
-
     hints = ("l close", "↑↓ choose", "c capture", "enter details", "/ search", "z enlarge")
 
     def __init__(self) -> None:
@@ -33,22 +31,13 @@ class LiveKernelsPane(ListPane):
         self.filter = ""
         self.paused = False
         self._latest: LiveKernels | None = None
+        self._rows: list[KernelRate] = []
         self._stage = CaptureStage.ATTACHING
         self._final_warnings: list[str] = []
         self._stale_timer: Timer | None = None
         self._is_stale = False
         self._stop = asyncio.Event()
         self._streaming = asyncio.Lock()
-
-    @property
-    def _rows(self) -> list[KernelRate]:
-        wanted = self.filter.casefold()
-        kernels = self._latest.kernels if self._latest else []
-        return [kernel for kernel in kernels if wanted in kernel.raw_name.casefold()]
-
-    @property
-    def row_count(self) -> int:
-        return len(self._rows)
 
     @property
     def has_ended(self) -> bool:
@@ -58,12 +47,20 @@ class LiveKernelsPane(ListPane):
         self.close()
         self.pid = pid
         self.cursor = 0
-        self.filter = ""
         self._latest = None
         self._stage = CaptureStage.ATTACHING
         self._final_warnings = []
         self._stop = asyncio.Event()
+        self.search("")
+
+    def search(self, text: str) -> None:
+        self.filter = text
+        self._update_rows()
         self.redraw()
+
+    def _update_rows(self) -> None:
+        kernels = self._latest.kernels if self._latest else []
+        self._rows = [k for k in kernels if self.filter.casefold() in k.raw_name.casefold()]
 
     def close(self) -> None:
         self.pid = None
@@ -125,11 +122,12 @@ class LiveKernelsPane(ListPane):
         """Show new rates. Below the first row, the cursor stays with its kernel."""
         name = self._rows[self.cursor].raw_name if 0 < self.cursor < self.row_count else None
         self._latest = live
+        self._update_rows()
         self.select(next((n for n, k in enumerate(self._rows) if k.raw_name == name), self.cursor))
 
     def action_details(self) -> None:
-        if rows := self._rows:
-            kernel = rows[self.cursor]
+        if self._rows:
+            kernel = self._rows[self.cursor]
             summary = (
                 f"{format_pct_of(kernel.share_pct, 100)} of kernel time, "
                 f"{format_rate(kernel.calls_per_s)} calls a second, "
@@ -138,14 +136,14 @@ class LiveKernelsPane(ListPane):
             fields = [("Figures", summary), ("Full name", kernel.raw_name)]
             self.post_message(self.ShowDetails(kernel.name, fields))
 
-    def _draw_row(self, kernels: list[KernelRate], row: int, width: int) -> TextLine:
-        kernel = kernels[row]
+    def _draw_row(self, row: int, width: int) -> TextLine:
+        kernel = self._rows[row]
         cursor, style = ("▸", self.cursor_style) if row == self.cursor else (" ", PLAIN)
         line = TextLine(" ").add(f"{cursor} {format_pct_of(kernel.share_pct, 100):>5}", style)
-        fraction = kernel.share_pct / (kernels[0].share_pct or 1)
+        fraction = kernel.share_pct / (self._rows[0].share_pct or 1)
         line.add(" ").add_bar(fraction, share_bar_width(width), NEUTRAL)
         line.add(f"{format_rate(kernel.calls_per_s):>10}{format_ns(kernel.mean_us * 1000):>9}  ")
-        name, suffix = format_kernel_name(kernel, kernels, width - line.width - 1)
+        name, suffix = format_kernel_name(kernel, self._rows, width - line.width - 1)
         return line.add(name, style).add(suffix, DIM)
 
     def draw(self, width: int, height: int) -> list[TextLine]:
@@ -167,8 +165,8 @@ class LiveKernelsPane(ListPane):
         if live is None and not warnings:
             stage = STAGE_LABELS.get(self._stage, self._stage)
             return [*lines, TextLine(), TextLine(f"   {stage}…", BOLD)]
-        if not (kernels := self._rows):
+        if not self._rows:
             return lines + (warnings or wrap_paragraph("None matches.", width, DIM))
         bar = " " * share_bar_width(width)
         lines.append(TextLine(f"   SHARE {bar}   CALLS/S     MEAN  KERNEL", DIM))
-        return lines + [self._draw_row(kernels, row, width) for row in rows] + warnings
+        return lines + [self._draw_row(row, width) for row in rows] + warnings

@@ -1,12 +1,9 @@
 """The page that lists the saved captures."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from textual.message import Message
 
 from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, GputopError
@@ -33,26 +30,15 @@ def _format_row(cells: Sequence[str], width: int) -> str:
 
 
 class SavedCapturesPage(ListPane):
-    """Lists the captures folder, for the user to open one."""
-
     SEARCH_LABEL = "Filter"
     hints = ("enter open", "esc back", "↑↓ choose", "/ filter")
 
-    @dataclass
-    class Selected(Message):
-        """The user wants this capture opened."""
-
-        path: Path
-
-    def __init__(self) -> None:
+    def __init__(self, open_capture: Callable[[Path], None]) -> None:
         super().__init__()
+        self._open_capture = open_capture
         self.filter = ""
         self._all: list[SavedCapture] | Failure | None = None  # None while they are being read
         self._rows: list[SavedCapture] = []
-
-    @property
-    def row_count(self) -> int:
-        return len(self._rows)
 
     def open(self) -> None:
         self._all = None
@@ -76,7 +62,7 @@ class SavedCapturesPage(ListPane):
 
     def action_details(self) -> None:
         if self._rows:
-            self.post_message(self.Selected(self._rows[self.cursor].file))
+            self._open_capture(self._rows[self.cursor].file)
 
     def draw(self, width: int, height: int) -> list[TextLine]:
         from gputop.store.catalogue import CAPTURE_HEADINGS, format_disk_usage

@@ -1,4 +1,4 @@
-"""The pane that takes the timeline's place until a capture is there."""
+"""The timeline's stand-in: a capture's progress, why it failed, or else how to take one."""
 
 import time
 from typing import NamedTuple
@@ -39,16 +39,12 @@ _STAGE_NOTES = {
 
 
 class CaptureParams(NamedTuple):
-    """What the user asked of one capture."""
-
     processes: list[Process]
     window_ns: int
     counting: Counting | None = None
 
 
 class CaptureStatusPane(Pane):
-    """Shows a capture's progress or why it failed, or else how to take one."""
-
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings = settings

@@ -1,4 +1,4 @@
-"""The Kernels tab."""
+"""The Kernels tab, which lists them by total time. Its cursor moves the timeline."""
 
 from textual import events
 
@@ -27,8 +27,6 @@ def _format_columns(cells: tuple[str, ...], width: int) -> str:
 
 
 class KernelTable(ListPane):
-    """The kernels by total time. Its cursor moves the timeline."""
-
     KEYS = bindings.LIST_KEYS + bindings.KERNEL_KEYS
     hints = (
         *("↑↓ choose", "n next call", "enter details", "/ search"),
@@ -42,27 +40,27 @@ class KernelTable(ListPane):
         self._row_cache_key: object = None
 
     @property
-    def _rows(self) -> list[KernelTotal]:
+    def _kernels(self) -> list[KernelTotal]:
         return [k for k in self.view.range_report.kernels if k.raw_name in self.view.matching_names]
 
     @property
     def row_count(self) -> int:
-        return len(self._rows)
+        return len(self._kernels)
 
     def select(self, row: int) -> None:
-        if rows := self._rows:
-            self.cursor = max(0, min(row, len(rows) - 1))
-            self.view.select_nearest(self.view.calls_of(rows[self.cursor].raw_name))
+        if kernels := self._kernels:
+            self.cursor = max(0, min(row, len(kernels) - 1))
+            self.view.select_nearest(self.view.calls_of(kernels[self.cursor].raw_name))
             self.post_message(TimelinePane.Moved())  # which redraws both panes
 
     def action_step(self, direction: int) -> None:
-        if rows := self._rows:
-            self.view.step(direction, self.view.calls_of(rows[self.cursor].raw_name))
+        if kernels := self._kernels:
+            self.view.step(direction, self.view.calls_of(kernels[self.cursor].raw_name))
             self.post_message(TimelinePane.Moved())
 
     def action_details(self) -> None:
         self.select(self.cursor)
-        if self._rows:
+        if self._kernels:
             self.post_message(selection_details(self.view))
 
     def on_click(self, event: events.Click) -> None:
@@ -81,11 +79,11 @@ class KernelTable(ListPane):
         times = map(format_us, (kernel.mean_us, kernel.median_us, kernel.p99_us))
         cells = _format_columns((format_us(kernel.total_us), f"{kernel.calls:,}", *times), width)
         line.add(cells, PLAIN if style is SELECTED else style).add("  ").add("■ ", colour)
-        name, suffix = format_kernel_name(kernel, self._rows, width - line.width - 1)
+        name, suffix = format_kernel_name(kernel, self._kernels, width - line.width - 1)
         return line.add(name, style).add(suffix, DIM)
 
     def draw(self, width: int, height: int) -> list[TextLine]:
-        kernels = self._rows
+        kernels = self._kernels
         name = self.view.name_of(self.view.selected)
         selected = next((n for n, kernel in enumerate(kernels) if kernel.raw_name == name), None)
         if not self.active:  # it stays on the top kernels

@@ -1,4 +1,4 @@
-"""Links between host events and the GPU work that they launched."""
+"""Finds what an event launched or was launched by, and the scopes that it lies in."""
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from gputop_tui.profile.timeline.timeline_trace import GRAPH_LAUNCH
 
 
 class LaunchLinks:
-    """Finds what an event launched or was launched by, and the scopes that it lies in."""
-
     def __init__(self, trace: Trace, lanes: list[TimelineLane]) -> None:
         self._trace = trace
         scope_kinds = EventKind.RANGE, EventKind.OPERATOR

@@ -49,8 +49,7 @@ def event_styles(view: TraceView, name: str) -> tuple[Style, Style]:
 
 @lru_cache(maxsize=1)
 def _overview_glyphs(view: TraceView, columns: int) -> list[str]:
-    total = view.lead_in_ns + view.length_ns
-    edges = np.arange(columns + 1) * total // columns - view.lead_in_ns
+    edges = np.arange(columns + 1) * view.total_ns // columns - view.lead_in_ns
     cells = zip(view.overview.busy_fractions(edges).tolist(), edges[1:], strict=True)
     # Dotted before the first event, where work that was queued earlier may have run untraced.
     return [level_glyph(busy) if end > 0 else "·" for busy, end in cells]
@@ -58,7 +57,7 @@ def _overview_glyphs(view: TraceView, columns: int) -> list[str]:
 
 def overview_row(view: TraceView, columns: int) -> GlyphRow:
     """Draw the whole capture, with brackets round the part on screen."""
-    total = view.lead_in_ns + view.length_ns
+    total = view.total_ns
     first = min((view.lead_in_ns + view.start_ns) * columns // total, columns - 2)
     last = min(max((view.lead_in_ns + view.end_ns) * columns // total, first + 1), columns - 1)
     glyphs = _overview_glyphs(view, columns)

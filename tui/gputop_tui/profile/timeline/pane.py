@@ -1,4 +1,4 @@
-"""The timeline pane."""
+"""The timeline pane, which draws a trace's lanes and moves through them by keys and mouse."""
 
 import asyncio
 from bisect import bisect_left
@@ -26,8 +26,6 @@ _ZOOM_FACTOR = 2.0
 
 
 class TimelinePane(Pane):
-    """Draws a trace's lanes, and moves through them by keys and mouse."""
-
     KEYS = bindings.TIMELINE_KEYS
     hints = (
         *("←→ pan", "+- zoom", "2-7 tabs", "c capture", "esc back", "/ search", "r range"),
@@ -235,8 +233,7 @@ class TimelinePane(Pane):
         if event.y in self._lane_at_line:
             view.select(view.lanes[self._lane_at_line[event.y]].nearest(self._time_at(event)))
         elif event.y == _OVERVIEW_LINE:
-            total_ns = view.lead_in_ns + view.length_ns
-            view.centre_on(int(self._x_fraction(event) * total_ns) - view.lead_in_ns)
+            view.centre_on(int(self._x_fraction(event) * view.total_ns) - view.lead_in_ns)
         self.post_message(self.Moved())
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:

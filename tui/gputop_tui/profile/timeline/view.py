@@ -59,6 +59,7 @@ class TraceView:
         self.is_agent_capture = is_agent_capture(trace)
         infos = [each.info for each in self.traces]
         self.lead_in_ns, self.length_ns = _lead_in_and_length_ns(trace, infos)
+        self.total_ns = self.lead_in_ns + self.length_ns
 
         self.lanes = split_into_lanes(trace)
         on_gpu = np.flatnonzero(trace.kind < EventKind.CALL)
