@@ -7,7 +7,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.report import build_report
 from gputop.errors.failure import Failure
-from gputop.kernels.names import short_name, shortest_name
+from gputop.kernels.names import short_name, short_operator_name, shortest_name
 from gputop.model.arrays import Array
 from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
@@ -20,7 +20,6 @@ from gputop_tui.profile.timeline.timeline_trace import build_timeline_trace, is_
 
 _MIN_SPAN_NS = 1000
 _LABEL_WIDTH = 14
-_AUTOGRAD_PREFIX = "autograd::engine::evaluate_function: "
 _MIN_IDLE_FRACTION = 0.02
 _MAX_SAME_START_EVENTS = 100
 
@@ -135,7 +134,7 @@ class TraceView:
         """Return a name for a wide space, and one for a narrow space."""
         name = self.name_of(event)
         if self.trace.kind[event] >= EventKind.CALL:  # only a kernel has arguments to drop
-            return name, name.removeprefix("aten::").removeprefix(_AUTOGRAD_PREFIX)
+            return name, short_operator_name(name)
         return short_name(name), shortest_name(name)
 
     def interval(self, event: int) -> tuple[int, int]:
