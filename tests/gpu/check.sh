@@ -33,6 +33,15 @@ GPUTOP_JOB_PYTHON=$(command -v python3)
 export GPUTOP_JOB_PYTHON GPUTOP_RUNTIME_DIR=$scratch/run GPUTOP_TEST_CC=gcc
 export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1
 
+# One run a file, so that the log has the tracebacks so far if the script is stopped.
+run_each() {
+    local file failed=0
+    for file; do
+        python -m pytest -v -rA --tb=short "$file" || failed=1
+    done
+    return $failed
+}
+
 status=0
 for part; do
     if [[ $part != tests/* && $part == *kineto* ]] &&
@@ -41,10 +50,10 @@ for part; do
         continue
     fi
     case $part in
-        tests) python -m pytest -q -rA --durations=10 --tb=short tests/gpu ;;
+        tests) run_each tests/gpu/test_*.py ;;
         # With the stand-in CUPTI, for this processor's vector registers.
         attach) python -m pytest -q --tb=short tests/integration/profiler/test_attach.py ;;
-        tests/gpu/*) python -m pytest -q -rA --tb=short "$part" ;;
+        tests/gpu/*) run_each "$part" ;;
         soak-counters) python -m tests.gpu.soak_counters ;;
         soak | soak-*) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;

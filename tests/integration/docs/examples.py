@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tests.fakes.machine import ROOT
 
-FOR_DEVELOPERS = ("architecture.md", "testing.md")
-PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+FOR_DEVELOPERS = ("architecture.md", "internals.md", "testing.md", "CONTRIBUTING.md")
+PAGES = (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
 USER_PAGES = [page for page in PAGES if page.name not in FOR_DEVELOPERS]
 FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,}) *(\S*)[^\n]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
 

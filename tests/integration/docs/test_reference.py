@@ -140,7 +140,7 @@ def test_the_readme_starts_a_user_off_and_links_every_page():
     assert len(first_screen.splitlines()) <= 20
     for words in ("![", "pip install", "`make test`", "PyPI's `gputop` is a different program"):
         assert words in first_screen
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_every_bug_of_other_monitors_names_a_test_that_exists():
