@@ -5,11 +5,18 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 ISOLATED = "GPUTOP_TEST_ISOLATED"
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # A script's background job ignores SIGINT, and so would every command that the tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -49,5 +56,10 @@ def private_places(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("GPUTOP_DCGM", "off")
     monkeypatch.setenv("KINETO_IPC_SOCKET_DIR", str(tmp_path / "kineto"))
-    for name in ("GPUTOP_CUPTI", "GPUTOP_CONFIG", "NO_COLOR", "COLORFGBG"):
+    for name in ("GPUTOP_CUPTI", "GPUTOP_CONFIG", "NO_COLOR", "COLORFGBG", "SUDO_UID"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def nothing_logged_yet(monkeypatch):
+    monkeypatch.setattr("gputop.base.suppress._logged", set())

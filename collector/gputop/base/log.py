@@ -25,6 +25,7 @@ class _SafeHandler(logging.Handler):
     """Writes records to a descriptor, with secrets masked and control characters spelled out."""
 
     fd = _STDERR
+    encoding = "utf-8"
 
     def format(self, record: logging.LogRecord) -> str:
         source = "gputop"  # from INFO up, a record is a message to the operator
@@ -40,7 +41,7 @@ class _SafeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(Exception):  # a lost line must not cost a capture
             text = f"{self.format(record)}\n"
-            os.write(self.fd, text.encode(sys.stderr.encoding or "utf-8", "backslashreplace"))
+            os.write(self.fd, text.encode(self.encoding, "backslashreplace"))
 
 
 _handler = _SafeHandler()
@@ -48,6 +49,7 @@ _handler = _SafeHandler()
 
 def enable(level: int) -> None:
     """Write the records of this level and above to stderr, besides any that already go there."""
+    _handler.encoding = sys.stderr.encoding  # now, since the app replaces sys.stderr
     for logger in _LOGGERS:
         logger.addHandler(_handler)
         logger.setLevel(min(level, logger.getEffectiveLevel()))

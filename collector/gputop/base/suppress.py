@@ -1,8 +1,11 @@
-"""Swallows expected errors, but not without a line in the log."""
+"""Logs the errors that are expected, and so swallowed."""
 
 import logging
+import re
 from contextlib import AbstractContextManager
 from types import TracebackType
+
+_logged: set[str] = set()
 
 
 class log_errors(AbstractContextManager[None]):
@@ -20,3 +23,15 @@ class log_errors(AbstractContextManager[None]):
             return False
         self._logger.debug("Cannot %s: %s", self._action, str(error) or repr(error))
         return True
+
+
+def log_once(logger: logging.Logger, action: str, subject: object, cause: object) -> None:
+    """Log "Cannot <action> <subject>: <cause>" only once, for an error that every sample repeats.
+
+    Paths that differ only in a pid count as one.
+    """
+    if logger.isEnabledFor(logging.DEBUG):
+        key = re.sub(r"/\d+\b", "/N", f"{action} {subject} {cause}")
+        if key not in _logged:
+            _logged.add(key)
+            logger.debug("Cannot %s %s: %s", action, subject, cause)

@@ -9,10 +9,11 @@ import os
 import re
 import time
 from collections.abc import Callable
-from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from gputop.base.suppress import log_once
 
 logger = logging.getLogger(__name__)
 
@@ -79,17 +80,12 @@ def read_environment(proc: Path) -> dict[str, str]:
     return parse_environment(read_file(proc / "environ"))
 
 
-@lru_cache(4096)  # or every sample would log the same files
-def _log_once(path: str, reason: str | None) -> None:
-    logger.debug("Cannot read %s: %s", path, reason)
-
-
 def _read_or(empty: T, read: Callable[[str], T], path: str) -> T:
     try:
         return read(path)
     except OSError as error:
         if not isinstance(error, FileNotFoundError | ProcessLookupError):  # processes often end
-            _log_once(path, error.strerror)
+            log_once(logger, "read", path, error.strerror)
         return empty
 
 

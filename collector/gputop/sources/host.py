@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from gputop.base.suppress import log_once
 from gputop.linux.procfs import read_file, read_or_empty
-from gputop.sources.log_once import log_once
 from gputop.sources.reading import sysfs_root
 
 logger = logging.getLogger(__name__)

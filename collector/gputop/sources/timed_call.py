@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from gputop.sources.log_once import log_once
+from gputop.base.suppress import log_once
 
 if TYPE_CHECKING:
     import asyncio

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gputop.base.suppress import log_once
 from gputop.model.gpu import Gpu
 from gputop.model.snapshot import Snapshot
-from gputop.sources.log_once import log_once
 from gputop.sources.reading import GpuReader, GpuReading
 
 logger = logging.getLogger(__name__)

@@ -89,5 +89,6 @@ def test_no_planted_secret_is_in_the_screens_log_file(machine):
     terminal.type("q")
     assert terminal.wait_for_exit() == 0
     (log,) = machine.folder.glob("gputop-*.log")
+    assert f"Cannot capture [{refused.pid}]" in log.read_text()
     assert MARK not in log.read_text()
     job.finish()

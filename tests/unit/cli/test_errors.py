@@ -15,7 +15,7 @@ from gputop.cli.output.capture_results import CaptureResults
 from gputop.formats import sqlite
 from gputop.formats.chrome.saved import load_capture
 from gputop.formats.read import read
-from gputop.service.assembler import CaptureAssembler
+from gputop.service.protocol.assembler import CaptureAssembler
 from tests.support.traces import captured, in_a_row
 
 

@@ -4,20 +4,11 @@ import pytest
 
 from gputop.cli.commands.run.saver import RunCaptureSaver
 from gputop.cli.output.capture_results import CaptureResults
-from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.recognise import is_capture
+from tests.support.folders import contents
 from tests.support.traces import captured, in_a_row, trace
 
 SCRIPT = b"import torch\n"
-
-
-def contents(folder):
-    """For each file, the number of kernels if it is a capture, and else its bytes."""
-    return {
-        path.name: len(load_capture(path)) if is_capture(path) else path.read_bytes()
-        for path in folder.iterdir()
-    }
 
 
 def test_the_results_say_where_each_file_went(tmp_path):

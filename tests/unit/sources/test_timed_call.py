@@ -69,7 +69,6 @@ def test_a_call_that_keeps_failing_is_logged_once(run, timed_calls, caplog, monk
     def fail():
         raise OSError("no driver")
 
-    monkeypatch.setattr("gputop.sources.log_once._logged", set())
     caplog.set_level(logging.DEBUG, "gputop.sources.timed_call")
     for _ in range(3):
         with pytest.raises(OSError, match="no driver"):

@@ -25,6 +25,7 @@ from gputop.store import job_folder
 from gputop.store.captures import save_all
 from gputop.store.paths import captures_folder, check_writable
 from tests.support import containers
+from tests.support.folders import contents
 from tests.support.paths import DATA
 from tests.support.traces import captured, in_a_row, trace
 
@@ -40,14 +41,6 @@ def folder(tmp_path, monkeypatch):
 
 def kernels(count):
     return trace(in_a_row("k" * count))
-
-
-def contents(folder):
-    """For each file, the number of kernels if it is a capture, and else its bytes."""
-    return {
-        path.name: len(load_capture(path)) if is_capture(path) else path.read_bytes()
-        for path in folder.iterdir()
-    }
 
 
 def refusal(call, *arguments):

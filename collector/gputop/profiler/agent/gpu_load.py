@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from functools import cache
 from typing import Any
 
+from gputop.base.suppress import log_once
 from gputop.linux.process import ProcessHandle
 from gputop.linux.procfs import process_age_s, read_stat
 from gputop.profiler.agent.shared_memory import AgentChannel, LoadBits
@@ -20,12 +20,6 @@ _MAX_QUIET_MEMORY_PCT = 2
 _MAX_QUIET_POWER_RATIO = 0.4
 
 
-@cache
-def _log_once(action: str, cause: str) -> None:
-    """Log a failure only the first time, since the loads are read 20 times a second."""
-    logger.debug("Cannot %s: %s", action, cause)
-
-
 def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
     if memory_pct > _MAX_QUIET_MEMORY_PCT:
         return False
@@ -33,7 +27,7 @@ def _is_quiet(nvml: Any, gpu: object, memory_pct: int) -> bool:
         limit = nvml.nvmlDeviceGetEnforcedPowerLimit(gpu)
         return bool(nvml.nvmlDeviceGetPowerUsage(gpu) < _MAX_QUIET_POWER_RATIO * limit)
     except nvml.NVMLError as error:
-        _log_once("read a GPU's power", str(error))
+        log_once(logger, "read", "a GPU's power", error)
         return True
 
 
@@ -41,7 +35,7 @@ def _has_mps_clients(nvml: Any, gpu: object) -> bool:
     try:
         return bool(nvml.nvmlDeviceGetMPSComputeRunningProcesses(gpu))
     except nvml.NVMLError as error:
-        _log_once("list a GPU's MPS clients", str(error))
+        log_once(logger, "list", "a GPU's MPS clients", error)
         return False
 
 
@@ -52,7 +46,7 @@ def _read_process_utilization(nvml: Any, gpu: object) -> dict[int, int]:
         samples = nvml.nvmlDeviceGetProcessUtilization(gpu, since_us)
         return {sample.pid: sample.smUtil for sample in sorted(samples, key=lambda s: s.timeStamp)}
     except nvml.NVMLError as error:
-        _log_once("read a GPU's utilization by process", str(error))
+        log_once(logger, "read", "a GPU's utilization by process", error)
         return {}
 
 
@@ -93,7 +87,7 @@ def _read_loads(job: ProcessHandle, channel: AgentChannel) -> list[int]:
             gpu = pynvml.nvmlDeviceGetHandleByUUID(uuid)
             loads.append(read_load(pynvml, gpu, job.pid))
         except pynvml.NVMLError as error:
-            _log_once(f"read the load of {uuid}", str(error))
+            log_once(logger, "read", f"the load of {uuid}", error)
             loads.append(LoadBits.UNKNOWN)
     if not header.primary_contexts and not any(load & LoadBits.HAS_JOB for load in loads):
         return [load | LoadBits.HAS_JOB for load in loads]  # its context may be on any of them
@@ -105,7 +99,7 @@ def _report_loop(job: ProcessHandle, channel: AgentChannel) -> None:
         try:
             loads = _read_loads(job, channel)
         except (OSError, ImportError, AttributeError) as error:  # the job ended, or pynvml is old
-            _log_once("read the GPUs' loads", str(error))
+            log_once(logger, "read", "the GPUs' loads", error)
             loads = []
         stat = read_stat(job.pid)
         channel.write_gpu_loads(loads, process_age_s(stat) if stat else 0)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from gputop.errors.failure import GputopError
 from gputop.kernels import counters as names
+from gputop.kernels.kinds import TENSOR_DTYPES, suggests_dtype
 from gputop.model.counters import METRIC_PRESETS, Counting
 
 MetricSet = tuple[str, ...]
@@ -20,18 +21,6 @@ _PRESET_METRICS: dict[str, list[MetricSet]] = {
     ],
     "occupancy": [(names.OCCUPANCY,), (names.SM_ACTIVE,)],
     "cache": [(names.L1_HIT_RATE,), (names.L2_HITS,), (names.L2_MISSES,)],
-}
-# Each type of tensor operation takes a pass, so a kernel's name says which to try first.
-# After that come those that other kernels had, and then the commonest. cuBLAS's nvjet kernels give
-# their types as letters, and cuDNN's wgmma_f16 is either 16-bit type.
-_TENSOR_DTYPE_PATTERNS = {
-    "bf16": r"bf16|bfloat16|_t[st]t_",
-    "fp16": r"(?<!b)(?<!gmma_)(f|fp)16|half|_h[sh]h_|hgemm|h\d{3,5}gemm",
-    "tf32": r"tf32|s1688|_sss_",
-    "fp8": r"e4m3|e5m2|fp8|_[qr]{2}\w{2,3}_",
-    "int8": r"int8|i8|imma",
-    "fp4": r"fp4|e2m1",
-    "fp64": r"f64|double|d884|dmma",
 }
 
 
@@ -138,7 +127,7 @@ class MetricPlan:
         plain = [m for m in found if m and not re.search("_sparsity_|_realtime", m[2])]
         for whole in plain:
             instruction, operands = whole[1], whole[2]
-            dtypes = (name for name in _TENSOR_DTYPE_PATTERNS if name in operands.split("_"))
+            dtypes = (name for name in TENSOR_DTYPES if name in operands.split("_"))
             if instruction or dtype != next(dtypes, None):
                 continue
             parts = [m[0] for m in plain if m[1] and m[2] == operands]
@@ -149,11 +138,17 @@ class MetricPlan:
                 yield name, *per_cycle
 
     def _tensor_operation_sets(self, kernel: str) -> Iterator[MetricSet]:
+        """Yield the sets that count tensor operations, of which each type takes a pass.
+
+        First comes the type that the name suggests, then those that other kernels had, then the
+        commonest.
+        """
+
         def rank(dtype: str) -> tuple[bool, bool]:
             seen = any(dtype in name.replace(".", "_").split("_") for name in self._tensor_ops_seen)
-            return not re.search(_TENSOR_DTYPE_PATTERNS[dtype], kernel, re.I), not seen
+            return not suggests_dtype(kernel, dtype), not seen
 
-        for dtype in sorted(_TENSOR_DTYPE_PATTERNS, key=rank):
+        for dtype in sorted(TENSOR_DTYPES, key=rank):
             if dtype not in self._tensor_sets:
                 self._tensor_sets[dtype] = self._pack(self._operation_counters(dtype))
             yield from self._tensor_sets[dtype]

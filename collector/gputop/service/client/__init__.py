@@ -31,9 +31,9 @@ from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
 from gputop.service import protocol
-from gputop.service.assembler import RequestOutcomes
 from gputop.service.client import watchdog
 from gputop.service.client.connection import WarningCallback, collector_pid, open_streams
+from gputop.service.protocol.assembler import RequestOutcomes
 
 logger = logging.getLogger(__name__)
 

@@ -184,7 +184,7 @@ class CaptureManager:
         self, request: protocol.StartCapture
     ) -> dict[int, capture.RawCapture | Failure]:
         """Capture for the collector itself, with no client. Cancelling the task cancels it."""
-        from gputop.service.assembler import RequestOutcomes
+        from gputop.service.protocol.assembler import RequestOutcomes
 
         results = RequestOutcomes(request.targets)
 

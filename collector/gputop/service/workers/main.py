@@ -9,6 +9,8 @@ import threading
 from contextlib import closing, suppress
 from typing import Any, BinaryIO
 
+from gputop.base.log import format_traceback
+from gputop.base.masking import mask_command
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import make_failure
 from gputop.linux.privileges import CAP_SYS_PTRACE, UserRights
@@ -61,8 +63,11 @@ class _CollectorLogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(Exception):  # a lost line must not cost a capture
-            text = f"{record.name}: {self.format(record)}"
-            _send(launch.WorkerLogLine(text.encode(errors="backslashreplace").decode()))
+            # Masked here, since the collector sees only lines and a secret may span several.
+            lines = [f"{record.name}: {mask_command(record.getMessage())}"]
+            if record.exc_info:
+                lines += format_traceback(record.exc_info[1])
+            _send(launch.WorkerLogLine("\n".join(lines)))
 
 
 class _CollectorBarrier(StartBarrier):

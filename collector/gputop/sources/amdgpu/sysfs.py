@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from gputop.base.suppress import log_once
 from gputop.base.text import safe_text
-from gputop.sources.log_once import log_once
 from gputop.sources.reading import MAX_PID
 
 logger = logging.getLogger(__name__)

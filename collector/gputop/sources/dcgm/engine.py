@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from time import monotonic, time
 
+from gputop.base.suppress import log_once
 from gputop.base.text import safe_text
 from gputop.sources.dcgm import fields, notes
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading, EntityKey
 from gputop.sources.dcgm.library import DcgmConnection, DcgmError, DcgmStatus, Entity, FieldSample
 from gputop.sources.dcgm.option import AUTO, EMBEDDED, WATCH
 from gputop.sources.dcgm.watches import DcgmDevice, FieldWatches
-from gputop.sources.log_once import log_once
 
 logger = logging.getLogger(__name__)
 

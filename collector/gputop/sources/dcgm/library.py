@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from ctypes import byref, c_char, c_double, c_int, c_int64, c_size_t, c_uint, c_ushort
 from typing import NamedTuple, TypeVar
 
-from gputop.base.suppress import log_errors
+from gputop.base.suppress import log_errors, log_once
 from gputop.base.text import safe_text
-from gputop.sources.log_once import log_once
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from contextlib import closing
 from time import monotonic, time
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
+from gputop.base.suppress import log_once
 from gputop.base.text import safe_text
 from gputop.sources.dcgm import fields, notes
 from gputop.sources.dcgm.fields import DCGM_FIELDS, DcgmReading, EntityKey, RawValues
-from gputop.sources.log_once import log_once
 
 logger = logging.getLogger(__name__)
 

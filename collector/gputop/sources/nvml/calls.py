@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from gputop.base.suppress import log_once
 from gputop.base.text import safe_text
 from gputop.model.gpu import ALL_GPU_METRICS
 from gputop.model.metrics import Refresh
-from gputop.sources.log_once import log_once
 from gputop.sources.reading import GpuFields
 
 logger = logging.getLogger(__name__)

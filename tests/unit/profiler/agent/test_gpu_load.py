@@ -50,7 +50,6 @@ def test_a_reading_that_keeps_failing_is_logged_once(caplog):
 
     nvml = fake_nvml()
     nvml.nvmlDeviceGetPowerUsage = unsupported
-    gpu_load._log_once.cache_clear()
     with caplog.at_level("DEBUG", gpu_load.logger.name):
         loads = {gpu_load.read_load(nvml, None, 7) for _ in range(3)}
     assert loads == {STUCK | LoadBits.JOB_ONLY | LoadBits.HAS_JOB}
