@@ -47,9 +47,9 @@ class Running:
             said = b"".join(data for _, data in self.writes)[-2000:].decode(errors="replace")
             raise RuntimeError(f"{self.process.args!r} has ended: {said}")
 
-    def shows_after_s(self, *texts: str, patience_s: float = 20) -> float:
+    def shows_after_s(self, *texts: str, timeout_s: float = 20) -> float:
         """From the start until it had written all of these."""
-        while time.monotonic() < self._began + patience_s:
+        while time.monotonic() < self._began + timeout_s:
             self._check()
             seen = b""
             for at, data in self.writes[:]:

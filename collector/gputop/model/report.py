@@ -132,7 +132,7 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 class LaunchSummary(msgspec.Struct, frozen=True):
-    """`call` is how long a launch call took, and `delay` how long its work then waited."""
+    """The times of launches: `call` is the call itself, and `delay` its work's wait to start."""
 
     count: int
     unrecorded_count: int

@@ -64,7 +64,7 @@ CAPTURE_FAILURES = {
         "seccomp, vm.memfd_noexec) forbids it to run code from a memfd.",
     ),
     "agent_mismatch": (
-        "Process {pid} holds the agent of another gputop release (shared memory version {version}).",
+        "Process {pid} holds the agent of another gputop release (agent version {version}).",
         "Capture it with that release, or restart the job.",
     ),
     "agent_silent": (

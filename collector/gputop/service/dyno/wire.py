@@ -15,15 +15,15 @@ class RpcCall(msgspec.Struct, frozen=True, tag_field="fn"):
 
 
 class GetStatus(RpcCall, frozen=True, tag="getStatus"):
-    """`dyno status`."""
+    """The request of `dyno status`."""
 
 
 class GetVersion(RpcCall, frozen=True, tag="getVersion"):
-    """`dyno version`."""
+    """The request of `dyno version`."""
 
 
 class GputraceRequest(RpcCall, frozen=True, tag="setKinetOnDemandRequest"):
-    """`dyno gputrace`. The tag's spelling is dynolog's."""
+    """The request of `dyno gputrace`. The tag's spelling is dynolog's."""
 
     config: str
     pids: list[int]
@@ -36,7 +36,7 @@ class PauseDcgm(RpcCall, frozen=True, tag="dcgmProfPause"):
 
 
 class ResumeDcgm(RpcCall, frozen=True, tag="dcgmProfResume"):
-    """`dyno dcgm-resume`."""
+    """The request of `dyno dcgm-resume`."""
 
 
 DynoRequest = GetStatus | GetVersion | GputraceRequest | PauseDcgm | ResumeDcgm
