@@ -16,9 +16,9 @@ API_PAGE = FENCED.sub("", (ROOT / "docs/python.md").read_text())
 DOTTED = re.compile(r"`(gputop(?:\.\w+)+)[`(]")
 PATHS = sorted({path for page in USER_PAGES for path in DOTTED.findall(page.read_text())})
 SIGNATURES = re.findall(r"^\| `(\w+)(\(.*?\))` \|", API_PAGE.partition("\n| Class ")[0], re.M)
-# Names of Python, CUDA and other packages, and values of `method`.
+# Names of Python, CUDA and other packages, values of `method`, and a failure code.
 NOT_ATTRIBUTES = {"None", "null", "RuntimeWarning", "ValueError", "msgspec.to_builtins", "CUstream"}
-NOT_ATTRIBUTES |= {"GPUTOP_DCGM", "cupti", "events", "graph"}
+NOT_ATTRIBUTES |= {"GPUTOP_DCGM", "cupti", "events", "graph", "output_diverted"}
 # What a passage about each of these may also speak of, without naming it.
 GOES_WITH = {
     "bench": ["Timing"],

@@ -207,7 +207,7 @@ async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu():
 
     thread = WorkerThread("test")
     watched = local._TimedGpuReader(Card(), thread)
-    watched.start()
+    watched.timed_call.start(watched.gpu.read)
     watched.timed_call._pending.started_at -= 60
     asyncio.get_running_loop().call_later(0.02, resumed.set)
     assert (await watched.read()).gpu.error is None
