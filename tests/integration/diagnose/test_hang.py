@@ -43,7 +43,8 @@ async def test_a_hung_job_is_diagnosed_with_its_siblings_frames(machine):
     assert [state.pid for state in diagnosis.processes] == [job.pid, rank.pid]
     main, reducer = diagnosis.stacks
     assert (main.pid, main.frames[-1].file) == (rank.pid, threading.__file__)
-    assert (reducer.thread_id, reducer.thread_name) == (thread_id, "reducer")
+    known_id = thread_id if sys.version_info >= (3, 11) else None  # earlier ones do not keep it
+    assert (reducer.thread_id, reducer.thread_name) == (known_id, "reducer")
     frame = reducer.frames[0]
     assert (frame.function, frame.file, frame.line) == ("wait_for_allreduce", str(script), 5)
 
