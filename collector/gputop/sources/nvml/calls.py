@@ -49,7 +49,7 @@ def call_with_status(function: str, *arguments: object) -> tuple[Any, int]:
         if error.value in FATAL_ERRORS:
             raise
         if error.value != TIMEOUT:  # which only says that no event is waiting
-            log_once(logger, "call", function, error.value)
+            log_once(logger, "call", function, type(error).__name__)
         return None, error.value
     except (UnicodeDecodeError, _MissingVersionError) as error:
         log_once(logger, "call", function, type(error).__name__)
