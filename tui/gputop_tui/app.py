@@ -128,7 +128,7 @@ class GputopApp(App[None]):
 
     async def _stay_connected(self, monitor: MonitorScreen, demo: bool) -> None:
         def warn(failure: Failure) -> None:
-            monitor.post_message(Pane.Notice(f"{failure.message} {failure.fix}"))
+            monitor.post_message(Pane.Notice(failure.message_and_fix))
 
         last_address = None
         lost_at = 0.0

@@ -1,4 +1,4 @@
-"""Makes outside text safe to print and to encode."""
+"""Makes outside text safe to print and to encode, and shortens lists of names."""
 
 MAX_TEXT_CHARS = 16384
 
@@ -19,3 +19,9 @@ def safe_text(text: str | bytes) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _escape(c) for c in text)
+
+
+def join_names(names: list[str], limit: int = 8) -> str:
+    """List the first few names, and count the rest."""
+    listed, omitted = ", ".join(names[:limit]), len(names) - limit
+    return f"{listed} and {omitted} more" if omitted > 0 else listed

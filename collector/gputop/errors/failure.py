@@ -38,6 +38,10 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     processes: tuple[ProcessState, ...] = ()  # a launcher's children, or the ranks of a stuck job
     lasting_cost: str | None = None  # as in CaptureInfo
 
+    @property
+    def message_and_fix(self) -> str:
+        return f"{self.message} {self.fix}"
+
     def details(self) -> list[str]:
         """Return the lines that follow the message and the fix."""
         lines = []

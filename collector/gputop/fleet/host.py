@@ -102,7 +102,7 @@ class RemoteHost:
                 return client
         first, *others = failures
         self._refused = any(each.code in _REFUSAL_CODES for each in failures)
-        more = (f"The other way failed too. {f.message} {f.fix}" for f in others if f != first)
+        more = (f"The other way failed too. {f.message_and_fix}" for f in others if f != first)
         raise GputopError(replace(first, fix="\n".join([first.fix, *more])))
 
     async def _disconnect(self) -> None:

@@ -11,7 +11,7 @@ from gputop.fleet.routes import HostRoute
 from gputop.formats.untrusted import are_sanitized, decode_untrusted, validate_timestamps
 from gputop.history.events import MAX_LOG_EVENTS
 from gputop.history.series import is_valid_track
-from gputop.model.capture import CaptureInfo
+from gputop.model.capture import MAX_TIME_NS, CaptureInfo
 from gputop.model.chunks import sanitize_chunk
 from gputop.model.snapshot import Snapshot
 from gputop.service import protocol
@@ -21,7 +21,6 @@ _ReplyT = TypeVar("_ReplyT", bound=protocol.Reply)
 
 MAX_GPUS = 256
 MAX_PROCESSES = 16384
-_MAX_TIME_NS = 1 << 62
 
 
 def _sanitize(message: _ReplyT) -> _ReplyT:
@@ -40,7 +39,7 @@ def _validate_snapshot(snapshot: Snapshot) -> None:
 
 def _validate_times(info: CaptureInfo) -> None:
     times = info.start_ns, info.end_ns, *(sample.time_ns for sample in info.host_samples)
-    if not 0 <= min(times) <= max(times) < _MAX_TIME_NS:
+    if not 0 <= min(times) <= max(times) < MAX_TIME_NS:
         raise ValueError("a capture's times are out of range")
 
 

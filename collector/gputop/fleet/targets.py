@@ -45,9 +45,7 @@ class HostTarget:
         """Return the selected part of a snapshot, under the host name that the user gave."""
         if self.job:
             snapshot = _keep_job(snapshot, self.job)
-        if self.job or selection != SnapshotFilter():
-            snapshot = selection.apply(snapshot)
-        return replace(snapshot, host=self.host)
+        return replace(selection.apply(snapshot), host=self.host)
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ from gputop.formats.damage import Damage
 from gputop.formats.graph_ids import infer_graph_ids
 from gputop.formats.source import InputFile
 from gputop.model.arrays import Array
-from gputop.model.capture import CaptureInfo, CaptureRoute, Device
+from gputop.model.capture import MAX_TIME_NS, CaptureInfo, CaptureRoute, Device
 from gputop.model.stacks import StackTable
 from gputop.model.trace import (
     ALL_COLUMNS,
     COLUMNS,
-    MAX_TIME_NS,
     PROCESS_STRIDE,
     EventKind,
     Trace,

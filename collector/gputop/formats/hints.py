@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputop.base.units import format_count
-from gputop.kernels.kinds import NameKind, has_kind, name_pattern
+from gputop.kernels.kinds import NameKind, name_pattern
 from gputop.model.arrays import Array
 from gputop.model.capture import CaptureRoute
 from gputop.model.trace import EventKind, Trace, TraceFormat
@@ -74,8 +74,7 @@ def _hints(trace: Trace) -> Iterator[str]:
         held = ", ".join(_describe_contents(trace))
         holds = f"no kernels, only {held}" if held else "no events"
         yield f"This trace holds {holds}. {_explain_no_kernels(trace)}"
-    nameless = [n for n, name in enumerate(trace.names) if has_kind(name, NameKind.UNNAMED)]
-    if count := int(np.isin(trace.name[kernels], nameless).sum()):
+    if count := int((kernels & trace.name_matches(name_pattern(NameKind.UNNAMED))).sum()):
         yield (
             f"{'All kernels' if count == kernels.sum() else format_count(count, 'kernel')} came as "
             '"Kernel Execution", as older ROCm tools name those in HIP graphs. For real names, '

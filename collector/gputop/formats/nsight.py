@@ -9,8 +9,8 @@ from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.formats.sqlite import Database, SchemaReader, map_rows
 from gputop.model.arrays import Array
-from gputop.model.capture import Device
-from gputop.model.trace import MAX_TIME_NS, EventKind
+from gputop.model.capture import MAX_TIME_NS, Device
+from gputop.model.trace import EventKind
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"

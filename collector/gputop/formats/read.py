@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gputop.base.hostlist import natural_sort_key
-from gputop.base.text import safe_text
+from gputop.base.text import join_names, safe_text
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
 from gputop.formats.hints import add_hints
@@ -83,9 +83,7 @@ def _list_files(folder: Path, errors: dict[Path, GputopError]) -> list[Path]:
 
 
 def _format_file_names(paths: list[Path]) -> str:
-    names = ", ".join(safe_text(path.name) for path in paths[:_MAX_FILES_LISTED])
-    unlisted = len(paths) - _MAX_FILES_LISTED
-    return f"{names} and {unlisted} more" if unlisted > 0 else names
+    return join_names([safe_text(path.name) for path in paths], _MAX_FILES_LISTED)
 
 
 def _fingerprint(trace: Trace) -> tuple[object, ...]:
@@ -104,7 +102,7 @@ def _skipped_file_warnings(
         if error.failure.code in ("not_a_trace", "trace_needs_export"):
             others.append(file)
         else:
-            yield f"{error.failure.message} {error.failure.fix}"
+            yield error.failure.message_and_fix
     for capture in (capture for index in indexes for capture in index.captures):
         if capture.error:
             cause = capture.error.message.partition("\n")[0]

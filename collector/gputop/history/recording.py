@@ -16,7 +16,7 @@ from gputop.base.units import format_count
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import GputopError
 from gputop.formats.damage import Damage
-from gputop.formats.source import InputFile
+from gputop.formats.source import MAX_UNPACKED_BYTES, InputFile
 from gputop.formats.untrusted import decode_untrusted, validate_timestamps
 from gputop.model.snapshot import Event, Snapshot
 
@@ -106,7 +106,8 @@ class RecordingReader:
         except GputopError as error:
             if error.failure.code == "bad_recording":
                 raise
-            raise GputopError("bad_recording", path=self.path, cause="it is past 32 GiB") from None
+            cause = f"it is past {MAX_UNPACKED_BYTES >> 30} GiB"
+            raise GputopError("bad_recording", path=self.path, cause=cause) from None
 
     def __iter__(self) -> Iterator[Snapshot]:
         found = self._skipped = 0

@@ -117,6 +117,12 @@ def read_status(pid: int) -> dict[str, str]:
     return parse_status(read_proc(pid, "status"))
 
 
+def is_running(pid: int, start_ticks: int) -> bool:
+    """Return whether the process that started then still has this pid, and is no zombie."""
+    stat = read_stat(pid)
+    return bool(stat and stat.start_ticks == start_ticks and stat.state not in "ZX")
+
+
 def pid_exists(pid: int) -> bool:
     """Return whether a visible process has this pid. A thread's id does not count."""
     return read_status(pid).get("Tgid") == str(pid)

@@ -3,7 +3,7 @@
 from array import array
 
 from gputop.base.text import safe_text
-from gputop.model.capture import MAX_TRACE_EVENTS, Chunk
+from gputop.model.capture import MAX_TIME_NS, MAX_TRACE_EVENTS, Chunk
 from gputop.model.stacks import Frame, StackTable
 
 _MAX_TABLE_BYTES = 1 << 30  # of the names, frames and stacks together
@@ -27,7 +27,7 @@ def _sanitize_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, byt
         trace.concat_column([columns], key) for key in ("start", "end", "kind", "device")
     )
     end = np.maximum(start, end)  # a clock can be set back during a call
-    invalid = (start < 0) | (end >= trace.MAX_TIME_NS) | (device >= trace.PROCESS_STRIDE)
+    invalid = (start < 0) | (end >= MAX_TIME_NS) | (device >= trace.PROCESS_STRIDE)
     invalid |= (kind > max(trace.EventKind)) | ((kind >= trace.EventKind.CALL) != on_host)
     if invalid.any():
         raise InvalidCaptureError("an event is out of range")

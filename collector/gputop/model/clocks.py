@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gputop.model.capture import ClockOffset
-from gputop.model.trace import MAX_TIME_NS, Trace
+from gputop.model.capture import MAX_TIME_NS, ClockOffset
+from gputop.model.trace import Trace
 
 _MAX_SHIFT_NS = MAX_TIME_NS // 2  # so that shifted times still fit their columns
 

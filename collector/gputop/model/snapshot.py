@@ -217,3 +217,8 @@ def idle_message(process: Process) -> str:
     held = format_bytes(process.gpu_memory_bytes)
     duration = format_rough_time(process.idle_s or 0)
     return f"Process {process.pid} has held {held} for {duration} without using the GPU."
+
+
+def unverified_failure(process: Process) -> Failure:
+    """Return why nothing can be done to a process whose start time is unknown."""
+    return make_failure("unverified_process", pid=process.pid, cause=process.note)

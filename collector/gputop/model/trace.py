@@ -16,7 +16,6 @@ from gputop.model.stacks import StackTable
 
 # Each process numbers its GPUs from 0, so a combined trace adds this for each process before it.
 PROCESS_STRIDE = 1 << 16
-MAX_TIME_NS = 1 << 62  # the year 2116; a sum of two such times still fits a column
 
 
 class EventKind(IntEnum):

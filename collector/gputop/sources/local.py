@@ -89,7 +89,7 @@ def _with_driver(snapshot: Snapshot, driver: DriverInfo | Failure) -> Snapshot:
     if not snapshot.gpus and (is_broken or not snapshot.processes):  # PyTorch runs on a CPU too
         return replace(snapshot, error=driver)
     if is_broken:
-        return replace(snapshot, warnings=(f"{driver.message} {driver.fix}",))
+        return replace(snapshot, warnings=(driver.message_and_fix,))
     return snapshot
 
 

@@ -60,7 +60,7 @@ def _describe_file(path: Path) -> SavedCapture:
     status = path.stat()
     saved = SavedCapture(path, status.st_size, round(status.st_mtime, 3))
     with log_errors(logger, f"read the header of {path}", OSError, ValueError, RecursionError):
-        before_events = re.split(rb',(?:"traceEvents":|\n)', read_file_head(path))[0]
+        before_events = re.split(rb',(?:"traceEvents":|\n)', read_file_head(path), maxsplit=1)[0]
         header = msgspec.json.decode(before_events + b"}", type=_FileHeader)
         if info := header.gputop.capture if header.gputop else header.kineto:
             return msgspec.structs.replace(

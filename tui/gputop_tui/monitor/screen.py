@@ -7,7 +7,7 @@ from textual.message import Message
 from gputop.base.units import format_pids
 from gputop.errors.failure import Failure, GputopError
 from gputop.model.capture import DEFAULT_WINDOW_NS, MAX_TARGETS, CaptureRoute
-from gputop.model.snapshot import Process
+from gputop.model.snapshot import Process, unverified_failure
 from gputop.present.capture_text import suggest_longer_window
 from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS
 from gputop.service.client import Client
@@ -15,7 +15,7 @@ from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.dialogs import SignalMenu, make_help
 from gputop_tui.monitor.overview import OverviewScreen
 from gputop_tui.profile.capture import dialogs
-from gputop_tui.profile.capture.route import supports_kineto, unverified_failure, uses_kineto
+from gputop_tui.profile.capture.route import supports_kineto, uses_kineto
 from gputop_tui.profile.capture.status import CaptureParams
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.dialog import Dialog, failure_fields

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.base.units import MILLISECOND
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.model.arrays import Array
@@ -13,12 +13,21 @@ _MIN_BURST_LAUNCHES = 5
 _MIN_BATCH_BYTES = 1 << 20  # pauses that end with so much input are a data loader's
 
 
+def _mentions_training(text: str) -> bool:
+    return has_kind(text[:300], NameKind.MENTIONS_TRAINING)
+
+
+@cached_on_index
+def _any_name_mentions_training(index: TraceIndex) -> bool:
+    return any(map(_mentions_training, index.trace.names))
+
+
 def is_training(index: TraceIndex, device: int) -> bool:
     """Return whether the command line, any name in the trace or a kernel shows training."""
     if index.has_name(NameKind.TRAINING)[index.events_by_device[device]].any():
         return True
-    names = index.trace.process_of(device).command or "", *index.trace.names
-    return any(has_kind(name[:300], NameKind.MENTIONS_TRAINING) for name in names)
+    command = index.trace.process_of(device).command or ""
+    return _mentions_training(command) or _any_name_mentions_training(index)
 
 
 def _is_irregular(values: Array) -> bool:

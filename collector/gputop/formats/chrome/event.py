@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from gputop.formats.builder import NO_TIME
 from gputop.model.arrays import Array
-from gputop.model.trace import MAX_TIME_NS
+from gputop.model.capture import MAX_TIME_NS
 
 _MAX_EXACT_FLOAT_US = 1 << 43  # microseconds below which a float still holds the nanosecond
 _FLOATS_DECODER = msgspec.json.Decoder(list[float])

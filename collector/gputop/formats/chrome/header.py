@@ -14,9 +14,9 @@ from gputop.formats.builder import TraceBuilder
 from gputop.formats.chrome.event import parse_uint
 from gputop.formats.chrome.repair import LENIENT_DECODER, STRICT_DECODER
 from gputop.formats.chrome.writer import FORMAT_VERSION, STACKS_KEY
-from gputop.model.capture import CaptureInfo, Device
+from gputop.model.capture import MAX_TIME_NS, CaptureInfo, Device
 from gputop.model.stacks import StackTable
-from gputop.model.trace import MAX_TIME_NS, TraceFormat
+from gputop.model.trace import TraceFormat
 
 logger = logging.getLogger(__name__)
 

@@ -25,7 +25,8 @@ from gputop.formats.source import InputFile
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.kernels.mangling import strip_kd_suffix
 from gputop.model.arrays import Array
-from gputop.model.trace import MAX_TIME_NS, EventKind
+from gputop.model.capture import MAX_TIME_NS
+from gputop.model.trace import EventKind
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,8 @@ from gputop.formats.rocm.common import HOW_TO_RECORD, add_events
 from gputop.formats.source import InputFile
 from gputop.kernels.mangling import strip_kd_suffix
 from gputop.model.arrays import Array
-from gputop.model.trace import COLUMNS, MAX_TIME_NS, EventKind
+from gputop.model.capture import MAX_TIME_NS
+from gputop.model.trace import COLUMNS, EventKind
 
 _BATCH_ROWS = 1 << 14
 _MAX_PREAMBLE_LINES = 50

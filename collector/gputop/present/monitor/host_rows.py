@@ -82,7 +82,7 @@ class HostRow:
             level = HostStatus.DOWN if self.failure else HostStatus.UNHEALTHY
             # The message's first line, without the host's name and the full stop.
             text = error.message.removeprefix(self.label.partition(" ")[0] + " ")
-            yield HostIssue(level, text.split("\n")[0][:-1], f"{error.message} {error.fix}")
+            yield HostIssue(level, text.split("\n")[0][:-1], error.message_and_fix)
         elif not self.snapshot:
             yield HostIssue(HostStatus.CONNECTING, "connecting…", "")
         elif not self.gpus:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gputop.base.units import MILLISECOND, format_count, format_ns, format_pct_of
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
+from gputop.present.units import format_us
 
 if TYPE_CHECKING:
     from gputop.model.trace import Trace
@@ -42,7 +43,7 @@ def headline_facts(info: CaptureInfo, report: Report) -> list[str]:
     busy_us = sum(device.busy_us for device in report.devices)
     facts = [format_ns(window_ns), format_count(report.kernel_count, "kernel")]
     if report.step:
-        facts.append(f"step {format_ns(report.step.period_us * 1000)} ×{report.step.count:,}")
+        facts.append(f"step {format_us(report.step.period_us)} ×{report.step.count:,}")
     facts.append(f"busy {format_pct_of(busy_us, span_us)}")
     if report.graphs:
         launches = sum(graph.launches for graph in report.graphs)

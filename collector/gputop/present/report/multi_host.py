@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from shlex import quote
 
-from gputop.base.text import safe_text
+from gputop.base.text import join_names, safe_text
 from gputop.base.units import SECOND, format_count, format_ns
 from gputop.model.multi_host import CaptureIndex, RankEntry
 from gputop.model.report import Report
@@ -16,15 +16,8 @@ from gputop.present.report.tables import rank_table
 from gputop.present.units import format_us
 
 _MAX_RANK_ROWS = 16
-_MAX_NAMES_LISTED = 8
 _LATE_START_US = 50_000
 _MAX_CLOCK_OFFSET_US = 1000
-
-
-def join_names(names: list[str]) -> str:
-    """List the first few names, and count the rest."""
-    listed, omitted = ", ".join(names[:_MAX_NAMES_LISTED]), len(names) - _MAX_NAMES_LISTED
-    return f"{listed} and {omitted} more" if omitted > 0 else listed
 
 
 def straggler_label(report: Report) -> str | None:

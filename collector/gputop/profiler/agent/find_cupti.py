@@ -115,7 +115,7 @@ class CuptiLibrary:
 
 def _find_in_process(job: ProcessHandle, folders: list[str]) -> dict[int, CuptiLibrary]:
     found: dict[int, CuptiLibrary] = {}
-    for folder in map(job.resolve, folders):
+    for folder in dict.fromkeys(map(job.resolve, folders)):
         inside = job.host_path(folder)
         with suppress(PermissionError):  # not logged: the error names a part of the environment
             for major, seen in _find_in_folder(inside):

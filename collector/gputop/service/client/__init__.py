@@ -17,6 +17,7 @@ from gputop.history.events import MAX_LOG_EVENTS
 from gputop.history.series import History
 from gputop.linux.environment import EnvVariable
 from gputop.model.capture import (
+    MAX_TIME_NS,
     CaptureInfo,
     CaptureStage,
     CaptureTarget,
@@ -29,7 +30,7 @@ from gputop.model.counters import Counting
 from gputop.model.diagnosis import Diagnosis
 from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import SamplingOptions
-from gputop.model.snapshot import Process, Snapshot
+from gputop.model.snapshot import Process, Snapshot, unverified_failure
 from gputop.service import protocol
 from gputop.service.client import watchdog
 from gputop.service.client.connection import WarningCallback, collector_pid, open_streams
@@ -41,13 +42,12 @@ StageCallback = Callable[[int, CaptureStage], None]  # given a pid, and its capt
 
 RECONNECT_TIMEOUT_S = 10.0
 _CLOCK_ROUND_TRIPS = 8
-_MAX_TIME_NS = 1 << 62
 
 
 def _verified_identity(process: Process) -> tuple[int, int]:
     """Return the pid and start time. Raises GputopError if /proc has not confirmed the pid."""
     if process.start_ticks is None:
-        raise GputopError("unverified_process", pid=process.pid, cause=process.note)
+        raise GputopError(unverified_failure(process))
     return process.pid, process.start_ticks
 
 
@@ -196,7 +196,7 @@ class Client:
             sent_ns, began_ns = time.time_ns(), time.monotonic_ns()
             their_ns = (await self._ask(protocol.GetClock(next(self._request_ids)))).time_ns
             half_trip_ns = (time.monotonic_ns() - began_ns) // 2
-            if their_ns and 0 < their_ns < _MAX_TIME_NS:
+            if their_ns and 0 < their_ns < MAX_TIME_NS:
                 readings.append(ClockOffset(their_ns - sent_ns - half_trip_ns, half_trip_ns))
         return min(readings, key=lambda reading: reading.error_ns, default=None)
 

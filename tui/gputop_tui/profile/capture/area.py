@@ -17,11 +17,11 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
 from gputop.errors.warnings import DETACHED_NOTE
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, RawCapture
-from gputop.model.snapshot import Process
+from gputop.model.snapshot import Process, unverified_failure
 from gputop.service.client import Client
 from gputop_tui.profile.capture.dialogs import make_stuck_job_dialog
 from gputop_tui.profile.capture.live_kernels import LiveKernelsPane
-from gputop_tui.profile.capture.route import unverified_failure, uses_kineto
+from gputop_tui.profile.capture.route import uses_kineto
 from gputop_tui.profile.capture.saved import abbreviate_home
 from gputop_tui.profile.capture.status import STAGE_LABELS, CaptureParams, CaptureStatusPane
 from gputop_tui.profile.tabs import Tab, TabRequested

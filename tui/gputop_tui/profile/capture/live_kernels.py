@@ -5,10 +5,11 @@ import logging
 
 from textual.timer import Timer
 
-from gputop.base.units import SECOND, format_ns, format_pct_of, format_rate
+from gputop.base.units import SECOND, format_ns, format_rate
 from gputop.errors.failure import Failure, GputopError
 from gputop.model.capture import DEFAULT_LIVE_WINDOW_NS, CaptureInfo, CaptureStage, CaptureTarget
 from gputop.model.kernel_rates import KernelRate, LiveKernels
+from gputop.present.units import format_share, format_us
 from gputop.service.client import Client
 from gputop_tui.drawing.styles import BOLD, DIM, NEUTRAL, PLAIN, WARNING
 from gputop_tui.drawing.text import TextLine, title_rule, wrap_paragraph
@@ -129,9 +130,9 @@ class LiveKernelsPane(ListPane):
         if self._rows:
             kernel = self._rows[self.cursor]
             summary = (
-                f"{format_pct_of(kernel.share_pct, 100)} of kernel time, "
+                f"{format_share(kernel.share_pct)} of kernel time, "
                 f"{format_rate(kernel.calls_per_s)} calls a second, "
-                f"{format_ns(kernel.mean_us * 1000)} each"
+                f"{format_us(kernel.mean_us)} each"
             )
             fields = [("Figures", summary), ("Full name", kernel.raw_name)]
             self.post_message(self.ShowDetails(kernel.name, fields))
@@ -139,10 +140,10 @@ class LiveKernelsPane(ListPane):
     def _draw_row(self, row: int, width: int) -> TextLine:
         kernel = self._rows[row]
         cursor, style = ("▸", self.cursor_style) if row == self.cursor else (" ", PLAIN)
-        line = TextLine(" ").add(f"{cursor} {format_pct_of(kernel.share_pct, 100):>5}", style)
+        line = TextLine(" ").add(f"{cursor} {format_share(kernel.share_pct):>5}", style)
         fraction = kernel.share_pct / (self._rows[0].share_pct or 1)
         line.add(" ").add_bar(fraction, share_bar_width(width), NEUTRAL)
-        line.add(f"{format_rate(kernel.calls_per_s):>10}{format_ns(kernel.mean_us * 1000):>9}  ")
+        line.add(f"{format_rate(kernel.calls_per_s):>10}{format_us(kernel.mean_us):>9}  ")
         name, suffix = format_kernel_name(kernel, self._rows, width - line.width - 1)
         return line.add(name, style).add(suffix, DIM)
 

@@ -1,6 +1,5 @@
-"""What a process's row tells of how it can be captured: by the agent, by Kineto or not at all."""
+"""What a process's row tells of how it can be captured: by the agent or by Kineto."""
 
-from gputop.errors.failure import Failure, make_failure
 from gputop.linux import pytorch
 from gputop.model.capture import Recipe
 from gputop.model.snapshot import Process
@@ -15,8 +14,3 @@ def uses_kineto(process: Process, recipe: Recipe) -> bool:
     """Return whether its capture goes through PyTorch. With no GPU, the agent is of no use."""
     only_kineto = bool(process.kineto) and process.gpu is None
     return recipe.uses_kineto(supports_kineto(process) or only_kineto)
-
-
-def unverified_failure(process: Process) -> Failure:
-    """Return why nothing can be done to a process whose start time is unknown."""
-    return make_failure("unverified_process", pid=process.pid, cause=process.note)

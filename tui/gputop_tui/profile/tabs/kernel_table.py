@@ -68,7 +68,9 @@ class KernelTable(ListPane):
             tab = tab_at(self.view, Tab.KERNELS, self.size.width, event.x)
             self.post_message(TabRequested(tab))
 
-    def _draw_row(self, kernel: KernelTotal, width: int, selected: bool) -> TextLine:
+    def _draw_row(
+        self, kernel: KernelTotal, kernels: list[KernelTotal], width: int, selected: bool
+    ) -> TextLine:
         report = self.view.range_report
         colour, _ = event_styles(self.view, kernel.raw_name)
         cursor, style = ("▸", self.cursor_style) if selected else (" ", PLAIN)
@@ -79,7 +81,7 @@ class KernelTable(ListPane):
         times = map(format_us, (kernel.mean_us, kernel.median_us, kernel.p99_us))
         cells = _format_columns((format_us(kernel.total_us), f"{kernel.calls:,}", *times), width)
         line.add(cells, PLAIN if style is SELECTED else style).add("  ").add("■ ", colour)
-        name, suffix = format_kernel_name(kernel, self._kernels, width - line.width - 1)
+        name, suffix = format_kernel_name(kernel, kernels, width - line.width - 1)
         return line.add(name, style).add(suffix, DIM)
 
     def draw(self, width: int, height: int) -> list[TextLine]:
@@ -104,6 +106,6 @@ class KernelTable(ListPane):
             self._row_cache = {}
         for row in rows:
             if (key := (row, row == selected)) not in self._row_cache:
-                self._row_cache[key] = self._draw_row(kernels[row], width, row == selected)
+                self._row_cache[key] = self._draw_row(kernels[row], kernels, width, row == selected)
             lines.append(self._row_cache[key])
         return lines

@@ -101,7 +101,7 @@ class TraceView:
         self.centre_on((start + end) // 2)
 
     def add_errors(self, failures: Iterable[Failure]) -> None:
-        self.errors += [f"{failure.message} {failure.fix}" for failure in failures]
+        self.errors += [failure.message_and_fix for failure in failures]
 
     @property
     def top_warnings(self) -> list[str]:

@@ -1,9 +1,8 @@
 """`gputop capture --live`: prints a job's top kernels every second."""
 
 import asyncio
-import time
 
-from gputop.base.units import format_ns, format_pct_of, format_rate
+from gputop.base.units import format_local_time, format_ns, format_rate
 from gputop.cli.commands.capture import Options
 from gputop.cli.commands.capture.progress import StagePrinter
 from gputop.cli.commands.capture.targets import connect_to_host, resolve_targets
@@ -14,18 +13,19 @@ from gputop.model.capture import CaptureInfo, CaptureTarget
 from gputop.model.kernel_rates import LiveKernels
 from gputop.present.capture_text import detach_unknown_message
 from gputop.present.layout.align import align_columns
+from gputop.present.units import format_share, format_us
 from gputop.service.client import Client
 
 _MAX_ROWS = 10
 
 
 def _format_live_kernels(live: LiveKernels) -> str:
-    clock = time.strftime("%H:%M:%S", time.localtime(live.time))
+    clock = format_local_time(live.time)
     lines = [f"{clock}  {live.pid}  {format_rate(live.kernels_per_s)} kernels a second"]
     rows = [["SHARE", "CALLS/S", "MEAN", "KERNEL"]]
     for kernel in live.kernels[:_MAX_ROWS]:
-        share = format_pct_of(kernel.share_pct, 100)
-        mean = format_ns(kernel.mean_us * 1000)
+        share = format_share(kernel.share_pct)
+        mean = format_us(kernel.mean_us)
         rows.append([share, format_rate(kernel.calls_per_s), mean, kernel.name])
     if live.kernels:
         lines += align_columns(rows, [False, False, False, True])

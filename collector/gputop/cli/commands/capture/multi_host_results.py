@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from gputop.analysis.report import analyse
 from gputop.base.hostlist import natural_sort_key
+from gputop.base.text import join_names
 from gputop.base.units import SECOND, format_count
 from gputop.cli.commands.capture import Options
 from gputop.cli.output.capture_results import display_path, format_moved
@@ -20,7 +21,7 @@ from gputop.model.combined import combined
 from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry
 from gputop.model.report import Report
 from gputop.model.trace import Trace
-from gputop.present.report.multi_host import format_multi_host_report, join_names, straggler_label
+from gputop.present.report.multi_host import format_multi_host_report, straggler_label
 from gputop.store.captures import SaveResult, parse_all, save_all
 from gputop.store.job_folder import move_previous_capture_aside, write_index
 from gputop.store.paths import capture_file_stem

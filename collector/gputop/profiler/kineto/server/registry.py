@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gputop.base import monotonic
 from gputop.errors.failure import GputopError
 from gputop.linux.privileges import check_owner, read_rights
-from gputop.linux.procfs import process_age_s, read_stat
+from gputop.linux.procfs import is_running, process_age_s, read_stat
 from gputop.profiler.kineto.address import PollStatus, TraceRequest
 from gputop.profiler.kineto.config import START_TIME_KEY, KinetoConfig, parse_config
 from gputop.profiler.kineto.server import wire
@@ -164,8 +164,7 @@ class PollerRegistry:
 
 
 def _is_alive(poller: Poller) -> bool:
-    stat = read_stat(poller.pid)
-    return bool(stat and stat.start_ticks == poller.start_ticks and stat.state not in "ZX")
+    return is_running(poller.pid, poller.start_ticks)
 
 
 def _start_and_deadline_s(config: KinetoConfig) -> tuple[float, float]:

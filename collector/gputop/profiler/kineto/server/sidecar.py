@@ -89,9 +89,7 @@ def _find_surviving_child(folder: str) -> int | None:
 def _serve_until_job_exits(server: PollServer, pid: int | None) -> None:
     while pid:
         first = procfs.read_stat(pid)
-        while first and (now := procfs.read_stat(pid)) and now.state not in "ZX":
-            if now.start_ticks != first.start_ticks:
-                break
+        while first and procfs.is_running(pid, first.start_ticks):
             time.sleep(_CHECK_INTERVAL_S)
             if not server.is_running:  # something has cleaned /tmp
                 with log_errors(logger, "restart the poll server", OSError):
