@@ -41,9 +41,15 @@ def _set_fs_ids(uid: int, gid: int) -> None:
 
 
 def _is_in_folder_of(user: SudoUser, path: Path) -> bool:
-    """Return whether the user owns the nearest folder above `path` that exists."""
+    """Return whether the user owns the nearest folder above `path`, or one with a link on its way.
+
+    Folders that do not exist yet are passed over.
+    """
     with suppress(PermissionError):  # they may not even look
-        for folder in path.absolute().parents:
+        folders = path.absolute().parents
+        if any(os.path.islink(each) and each.parent.stat().st_uid == user.uid for each in folders):
+            return True
+        for folder in folders:
             with suppress(FileNotFoundError, NotADirectoryError):
                 return folder.stat().st_uid == user.uid
     return False

@@ -135,6 +135,22 @@ def test_under_sudo_the_earlier_capture_and_the_new_one_are_the_users(monkeypatc
         assert {(path.stat().st_uid, mode_of(path)) for path in home.iterdir()} == {(61001, 0o640)}
 
 
+def test_under_sudo_the_users_link_does_not_lead_root_into_its_own_folder(monkeypatch):
+    containers.need_root()
+    monkeypatch.setenv("SUDO_UID", "61001")
+    monkeypatch.setenv("SUDO_GID", "61002")
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as roots_name:
+        os.chown(home := Path(name), 61001, 61002)
+        (roots := Path(roots_name)).chmod(0o755)
+        (roots / "inner").mkdir()
+        (home / "link").symlink_to(roots)
+        for path in (home / "link/t", home / "link/inner/t"):
+            assert refusal(save_trace, kernels(1), path).code == "output_unwritable"
+        assert list(roots.rglob("*")) == [roots / "inner"]
+        save_trace(kernels(1), roots / "inner/t")  # named outright, it is root's to write
+        assert contents(roots / "inner") == {"t": 1}
+
+
 SAVE_AND_LIST = """
 import ctypes, sys, pathlib
 from gputop.errors.failure import GputopError
