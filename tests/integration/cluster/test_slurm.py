@@ -16,7 +16,6 @@ from tests.support.kineto_jobs import LOOP, events_in, needs_pytorch
 
 FOUR = "-N2", "--ntasks-per-node=2"
 BEHIND_NS = 3_000_000_000
-MAX_SPREAD_NS = 250_000_000  # a few ms on an idle machine, but a busy one wakes a rank late
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +49,7 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
             for c in captures
         ]
         print(f"{reach}: the windows began within {(max(starts) - min(starts)) / 1e6:.1f} ms")
-        assert max(starts) - min(starts) < MAX_SPREAD_NS
+        assert max(starts) - min(starts) < 50_000_000
         for host, true_us in zip(result["hosts"], (0, -BEHIND_NS / 1000), strict=True):
             assert abs(host["clock_offset_us"] - true_us) <= host["clock_error_us"]
         assert result["straggler"] == "rank 2"
@@ -61,11 +60,10 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
 
     report = head.json("report", "ssh")
     assert report["findings"] == result["report"]["findings"]
-    assert max(device["span_us"] for device in report["devices"]) < 850_000
-    text = " ".join(head.run("capture", "--job", job).stdout.split())
-    for words in ("4 ranks on 2 hosts", "for rank 2", "gemm (15 ms a call"):
-        assert words in text
-    assert round(float(re.search(r"node2 is ([\d.]+) s behind", text)[1])) == 3
+    assert max(device["span_us"] for device in report["devices"]) < 600_000
+    text = head.run("capture", "--job", job).stdout
+    for words in ("4 ranks on 2 hosts", "for rank 2", "gemm (15 ms a call", "node2 is 3 s behind"):
+        assert words in " ".join(text.split())
     (listed,) = head.json("captures")["captures"]
     assert listed["command"] == f"job {job}: 4 ranks, 2 hosts"
     again = head.json("capture", "--job", job, "-o", "ssh")

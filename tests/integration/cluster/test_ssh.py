@@ -138,10 +138,10 @@ def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
     by_agent, by_pytorch, idle = result["captures"]
     assert (by_agent["via"], by_pytorch["via"]) == ("agent", "kineto")
     assert (idle["host"], idle["error"]["code"]) == ("node3", "no_ranks")
-    assert result["start_spread_us"] < 250_000  # a busy machine wakes a rank late
+    assert result["start_spread_us"] < 50_000
     (operator,) = events_in(by_pytorch["file"], "cpu_op")
     agents_ns = load_capture(Path(by_agent["file"])).info.start_ns
     told_ms = int(operator["args"]["config"]["PROFILE_START_TIME"])
-    assert told_ms - agents_ns / 1e6 == pytest.approx(40_000, abs=250)
+    assert told_ms - agents_ns / 1e6 == pytest.approx(40_000, abs=50)
     job.finish()
     pytorch.finish()

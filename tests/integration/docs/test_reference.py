@@ -143,6 +143,11 @@ def test_the_readme_starts_a_user_off_and_links_every_page():
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
+def test_every_failure_code_is_named_in_a_test():
+    text = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert [code for code in FAILURES if f'"{code}"' not in text] == []
+
+
 def test_every_bug_of_other_monitors_names_a_test_that_exists():
     text = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     table = re.findall(r"^\|.*", (ROOT / "tests/peer_bugs.md").read_text(), re.MULTILINE)

@@ -53,6 +53,5 @@ async def test_the_window_opens_at_the_time_given(open_machine, uid):
             lambda _, stage: stage == CaptureStage.READY and ready.set(),
             go=go,
         )
-    # Without the signal it would have waited for over 30 s.
-    assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 2_000_000_000
+    assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 200_000_000
     job.finish()

@@ -46,6 +46,7 @@ async def launch_until_captured(user, job, names):
     def launch_and_check():
         job.order(f"named {next(names)}")
         if status.pids and not status.stage:
+            assert status.failure.code == "no_kernels"
             user.app.monitor.action_capture()
         return user.view
 

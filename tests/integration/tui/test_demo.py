@@ -93,3 +93,4 @@ async def test_the_timelines_keys_and_mouse():
         assert table.row_count < len(view.report.kernels)
         await user.type("escape", "escape")
         await user.sees("━ Processes", without=["/adam"])
+        assert (view.query, user.app.monitor.processes.active) == ("", True)

@@ -16,6 +16,7 @@ async def test_pause_holds_the_values(machine):
         await user.pilot.pause(0)
         gpu_row = next(line for line in user.screen.split("\n") if "0 Stand-in" in line)
         assert "96%" in gpu_row
+        assert "17% " not in user.screen.partition("\n")[2]
         await user.type("space")
         await user.sees("17%", without=["PAUSED"])
 

@@ -49,6 +49,15 @@ def test_a_day_is_kept_as_means_and_no_more_than_a_day():
     assert size_after(2) == size_after(3) < 400_000
 
 
+def test_a_new_job_every_hour_does_not_grow_the_history():
+    def size_after(days):
+        samples = ((t + 0.5, t // 3600 % 24) for t in range(0, days * 86400, 10))
+        history = history_of(samples, lambda time: (Process(int(time // 3600) + 1000, 0),))
+        return len(msgspec.msgpack.encode(history.pack()))
+
+    assert size_after(2) == size_after(3) < 1_100_000  # most of it is the jobs that ended
+
+
 def test_a_peak_outlives_its_sample():
     track = history_of((t, 100 if t == 77 else 10) for t in range(1, 9000)).track_for(GPU)
     assert [track.peak("utilization_pct", start, 9000) for start in (0, 300)] == [100, 10]

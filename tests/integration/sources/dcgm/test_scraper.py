@@ -51,8 +51,9 @@ def test_an_exporter_gives_every_metric(server, spell):
     for field in DCGM_FIELDS:
         value = METRICS[field.key] / (100 if field.is_ratio else 1)
         server.page += line(f"PROF_{spell(field)}", value) + line(f"PROF_{spell(field)}", 0, B)
-    reading = open_reader(server.url).read([A])
-    assert reading == DcgmReading({(A, None): METRICS}, {})
+    reader = open_reader(server.url)
+    reading = reader.read([A])
+    assert (reader.name, reading) == ("dcgm-exporter", DcgmReading({(A, None): METRICS}, {}))
     assert type(reading.metrics[A, None]["pcie_tx_bytes_per_s"]) is int
     assert server.requests == [("/metrics", None)]
 
