@@ -11,8 +11,8 @@ from gputop.analysis.core.stats import to_us
 from gputop.analysis.gpu.totals import kernel_totals
 from gputop.analysis.steps.detect import find_steps
 from gputop.analysis.steps.series import StepSeries
+from gputop.base.arrays import Array
 from gputop.kernels.names import normalise_name, short_name
-from gputop.model.arrays import Array
 from gputop.model.diff import Change, ChangeVerdict, Diff, DiffBasis, DurationStats
 from gputop.model.trace import Trace
 

@@ -1,1 +1,1 @@
-"""Helpers that know nothing of GPUs: text, secrets, units, time, host lists and logging."""
+"""Helpers that know nothing of GPUs: text, secrets, units, time, arrays, host lists and logging."""

@@ -12,10 +12,10 @@ from gputop.formats.untrusted import are_sanitized, decode_untrusted, validate_t
 from gputop.history.events import MAX_LOG_EVENTS
 from gputop.history.series import is_valid_track
 from gputop.model.capture import MAX_TIME_NS, CaptureInfo
-from gputop.model.chunks import sanitize_chunk
 from gputop.model.snapshot import Snapshot
 from gputop.service import protocol
 from gputop.service.client import Client
+from gputop.service.protocol.chunks import sanitize_chunk
 
 _ReplyT = TypeVar("_ReplyT", bound=protocol.Reply)
 

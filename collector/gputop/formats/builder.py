@@ -9,13 +9,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from gputop.base.arrays import Array
 from gputop.base.masking import mask_command
 from gputop.base.text import safe_text
 from gputop.base.units import SECOND
 from gputop.formats.damage import Damage
 from gputop.formats.graph_ids import infer_graph_ids
 from gputop.formats.source import InputFile
-from gputop.model.arrays import Array
 from gputop.model.capture import MAX_TIME_NS, CaptureInfo, CaptureRoute, Device
 from gputop.model.stacks import StackTable
 from gputop.model.trace import (

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gputop.base.arrays import Array, hash64, occurrence_index
 from gputop.kernels.kinds import NameKind, name_pattern
-from gputop.model.arrays import Array, hash64, occurrence_index
 from gputop.model.trace import EventKind, Trace
 
 _MIN_GRAPH_NODES = 3  # where no calls were recorded: one copy can be two kernels on ROCm

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.units import format_count
 from gputop.kernels.kinds import NameKind, name_pattern
-from gputop.model.arrays import Array
 from gputop.model.capture import CaptureRoute
 from gputop.model.trace import EventKind, Trace, TraceFormat
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.formats.sqlite import Database, SchemaReader, map_rows
-from gputop.model.arrays import Array
 from gputop.model.capture import MAX_TIME_NS, Device
 from gputop.model.trace import EventKind
 

@@ -5,17 +5,17 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from gputop.base.arrays import hash64
 from gputop.base.hostlist import natural_sort_key
 from gputop.base.text import join_names, safe_text
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
+from gputop.formats.clocks import align_clocks
 from gputop.formats.hints import add_hints
 from gputop.formats.job_index import read_index
 from gputop.formats.registry import FileReader, find_readers
 from gputop.formats.source import InputFile, ProgressCallback, ignore_progress
 from gputop.formats.unsupported import unsupported_file_error
-from gputop.model.arrays import hash64
-from gputop.model.clocks import align_clocks
 from gputop.model.combined import group_by_run
 from gputop.model.multi_host import CaptureIndex
 from gputop.model.trace import Trace

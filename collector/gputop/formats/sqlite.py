@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.errors.explain import check_spare_memory
@@ -24,7 +25,6 @@ from gputop.formats.damage import Damage
 from gputop.formats.registry import FileReader, Reader, find_readers
 from gputop.formats.source import InputFile
 from gputop.formats.unsupported import unsupported_database_error
-from gputop.model.arrays import Array
 
 logger = logging.getLogger(__name__)
 

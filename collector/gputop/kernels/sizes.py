@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.model.arrays import Array
+from gputop.base.arrays import Array
 
 _MAX_PERIOD = 512
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gputop.model.arrays import Array
+from gputop.base.arrays import Array
 from gputop.model.capture import CaptureInfo
 from gputop.model.stacks import StackTableBuilder
 from gputop.model.trace import ALL_COLUMNS, PROCESS_STRIDE, Trace, zero_column

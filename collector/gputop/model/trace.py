@@ -9,8 +9,8 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 import msgspec
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.enums import StrEnum
-from gputop.model.arrays import Array
 from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, Chunk, Device
 from gputop.model.stacks import StackTable
 

@@ -10,10 +10,10 @@ from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
 from gputop.model.capture import Chunk
-from gputop.model.chunks import ChunkChecker, sanitize_chunk
 from gputop.model.combined import combined
 from gputop.model.stacks import Frame, StackTable, StackTableBuilder
 from gputop.model.trace import COLUMNS, EventKind, Trace
+from gputop.service.protocol.chunks import ChunkChecker, sanitize_chunk
 from tests.support.traces import EPOCH, trace
 
 MAIN = Frame("main", "train.py", 41)

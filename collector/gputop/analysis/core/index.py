@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from gputop.analysis.core.stats import to_us
+from gputop.base.arrays import Array, group_by, occurrence_index
 from gputop.kernels.kinds import NameKind, name_pattern
-from gputop.model.arrays import Array, group_by, occurrence_index
 from gputop.model.combined import device_labels
 from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.model.arrays import Array, group_by
+from gputop.base.arrays import Array, group_by
 from gputop.model.trace import PROCESS_STRIDE, Trace
 
 

@@ -10,11 +10,11 @@ from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.nesting import innermost_scopes
 from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.counters.roofline import CounterValues, derive_metrics
+from gputop.base.arrays import Array
 from gputop.kernels.counters import DURATION, tensor_operations
 from gputop.kernels.kinds import NameKind
 from gputop.kernels.names import short_name
 from gputop.kernels.sizes import durations_vary
-from gputop.model.arrays import Array
 from gputop.model.combined import process_labels
 from gputop.model.counters import MeasuredKernel
 from gputop.model.report import CounterSummary, KernelCounters

@@ -12,9 +12,9 @@ from gputop.analysis.gpu.time_split import exposed_time
 from gputop.analysis.gpu.totals import costliest_name_mask
 from gputop.analysis.host import activity
 from gputop.analysis.host.idle import break_down_idle
+from gputop.base.arrays import Array
 from gputop.base.units import format_count, format_ns, format_pct_of
 from gputop.kernels.names import short_name
-from gputop.model.arrays import Array
 from gputop.model.report import HostActivity, RankWait
 
 _MIN_COLLECTIVES = 3

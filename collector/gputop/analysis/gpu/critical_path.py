@@ -11,7 +11,7 @@ from gputop.analysis.core.nesting import group_positions
 from gputop.analysis.core.stats import to_us
 from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
 from gputop.analysis.gpu.totals import totals_by_name
-from gputop.model.arrays import Array
+from gputop.base.arrays import Array
 from gputop.model.report import CriticalPath
 
 _MAX_KERNELS = 10

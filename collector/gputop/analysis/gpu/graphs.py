@@ -4,8 +4,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import pct, to_us
+from gputop.base.arrays import Array, group_by
 from gputop.kernels.names import short_name
-from gputop.model.arrays import Array, group_by
 from gputop.model.report import GraphNode, GraphSummary
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import percentile_position, to_us
+from gputop.base.arrays import Array, group_by
 from gputop.base.units import MICROSECOND
-from gputop.model.arrays import Array, group_by
 from gputop.model.report import LaunchSummary, QueueDepth
 from gputop.model.trace import Trace
 

@@ -9,7 +9,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.gpu.totals import totals_by_name
-from gputop.model.arrays import Array, group_by
+from gputop.base.arrays import Array, group_by
 from gputop.model.report import KernelTotal, RankWait
 
 _LATE_WAIT_FRACTION = 0.1  # of the longest wait: a rank that waited no more was late too

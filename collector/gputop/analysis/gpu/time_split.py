@@ -6,8 +6,8 @@ from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.steps.series import StepSeries
+from gputop.base.arrays import Array
 from gputop.base.units import MICROSECOND
-from gputop.model.arrays import Array
 from gputop.model.report import DeviceTime, IdleTime
 from gputop.model.trace import PROCESS_STRIDE
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.stats import pct, percentile_position, to_us
+from gputop.base.arrays import Array, group_by, stable_argsort
 from gputop.kernels.names import short_name
-from gputop.model.arrays import Array, group_by, stable_argsort
 from gputop.model.report import CopyRate, KernelTotal
 from gputop.model.trace import EventKind, Trace
 

@@ -5,9 +5,9 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import thread_keys
+from gputop.base.arrays import Array
 from gputop.base.units import MICROSECOND, format_count, format_pct, format_pct_of
 from gputop.kernels.kinds import NameKind, has_kind
-from gputop.model.arrays import Array
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
 from gputop.model.trace import EventKind

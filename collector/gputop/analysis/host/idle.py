@@ -11,9 +11,9 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
 from gputop.analysis.host.serving import request_wait_mask
+from gputop.base.arrays import Array
 from gputop.base.units import MICROSECOND, MILLISECOND
 from gputop.kernels.kinds import NameKind
-from gputop.model.arrays import Array
 
 LONG_GAP_NS = MILLISECOND
 _LONG_GRAPH_GAP_NS = 100 * MICROSECOND

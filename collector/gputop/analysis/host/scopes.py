@@ -10,9 +10,9 @@ from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.intervals import merge_intervals
 from gputop.analysis.core.stats import to_us
 from gputop.analysis.gpu.launches import launch_delays
+from gputop.base.arrays import Array, hash64
 from gputop.kernels.kinds import NameKind, name_pattern
 from gputop.kernels.names import short_name, strip_step_number
-from gputop.model.arrays import Array, hash64
 from gputop.model.report import KernelSequence, ScopeTotal
 from gputop.model.trace import EventKind, Trace
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, cached_on_index
+from gputop.base.arrays import Array
 from gputop.base.units import MILLISECOND
 from gputop.kernels.kinds import NameKind, has_kind
-from gputop.model.arrays import Array
 
 _MIN_REQUEST_WAIT_NS = MILLISECOND // 4
 _CERTAIN_REQUEST_WAIT_NS = 5 * MILLISECOND

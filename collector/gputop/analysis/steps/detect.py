@@ -12,8 +12,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.steps.series import StepSeries
+from gputop.base.arrays import Array
 from gputop.kernels.kinds import NameKind
-from gputop.model.arrays import Array
 
 MIN_STEPS = 3
 _MIN_SIMILARITY = 0.85

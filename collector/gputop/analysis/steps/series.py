@@ -6,8 +6,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import to_us
+from gputop.base.arrays import Array
 from gputop.kernels.names import short_name
-from gputop.model.arrays import Array
 from gputop.model.report import KernelDifference, SlowestStep, StepSummary
 
 _MAX_DIFFERENCES = 5

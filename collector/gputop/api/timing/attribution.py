@@ -7,9 +7,9 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex
 from gputop.api.timing.device_timer import CallTimes
 from gputop.api.timing.result import TimedKernel, Timing
+from gputop.base.arrays import Array, group_by
 from gputop.errors.failure import GputopError
 from gputop.kernels.names import short_name
-from gputop.model.arrays import Array, group_by
 from gputop.model.trace import Trace
 
 

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
+from gputop.base.arrays import Array
 from gputop.formats.builder import NO_TIME
-from gputop.model.arrays import Array
 from gputop.model.capture import MAX_TIME_NS
 
 _MAX_EXACT_FLOAT_US = 1 << 43  # microseconds below which a float still holds the nanosecond

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.text import safe_text
 from gputop.formats.builder import NO_TIME, TraceBuilder
 from gputop.formats.chrome.event import (
@@ -28,7 +29,6 @@ from gputop.formats.hints import NO_KINETO_COUNTERS_NOTE
 from gputop.formats.registry import FileReader
 from gputop.formats.source import InputFile
 from gputop.kernels.kinds import NameKind, name_pattern
-from gputop.model.arrays import Array
 from gputop.model.trace import EventKind, TraceFormat
 
 # These repeat other events, or time something that is not work.

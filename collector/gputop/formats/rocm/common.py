@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gputop.base.arrays import Array, group_by
 from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation, copy_name
 from gputop.kernels.mangling import strip_kd_suffix
-from gputop.model.arrays import Array, group_by
 from gputop.model.trace import EventKind
 
 HOW_TO_RECORD = "run rocprofv3 with --kernel-trace"

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.masking import mask_arguments
 from gputop.errors.explain import is_out_of_memory
 from gputop.errors.failure import GputopError
@@ -24,7 +25,6 @@ from gputop.formats.rocm.perfetto_packets import MAX_PACKET_BYTES, iter_packets,
 from gputop.formats.source import InputFile
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.kernels.mangling import strip_kd_suffix
-from gputop.model.arrays import Array
 from gputop.model.capture import MAX_TIME_NS
 from gputop.model.trace import EventKind
 

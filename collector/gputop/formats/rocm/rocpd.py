@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.suppress import log_errors
 from gputop.formats.builder import ColumnBatch, TraceBuilder
 from gputop.formats.kineto_names import classify_annotation
 from gputop.formats.rocm import common
 from gputop.formats.sqlite import Database, SchemaReader, map_rows
 from gputop.kernels.mangling import strip_kd_suffix
-from gputop.model.arrays import Array
 from gputop.model.capture import Device
 from gputop.model.trace import EventKind
 

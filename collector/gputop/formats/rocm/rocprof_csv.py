@@ -11,13 +11,13 @@ from operator import itemgetter
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.formats.builder import NO_TIME, TraceBuilder
 from gputop.formats.damage import Damage
 from gputop.formats.registry import FileReader
 from gputop.formats.rocm.common import HOW_TO_RECORD, add_events
 from gputop.formats.source import InputFile
 from gputop.kernels.mangling import strip_kd_suffix
-from gputop.model.arrays import Array
 from gputop.model.capture import MAX_TIME_NS
 from gputop.model.trace import COLUMNS, EventKind
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gputop.base.arrays import Array
 from gputop.base.text import safe_text
 from gputop.base.units import MILLISECOND
 from gputop.kernels.mangling import demangle_name
-from gputop.model.arrays import Array
 from gputop.model.capture import EVENTS_PER_CHUNK, Chunk
 from gputop.model.trace import COLUMNS, EventKind, pack_chunk
 from gputop.profiler.agent.shared_memory import RecordKind

@@ -16,7 +16,7 @@ from gputop.profiler.agent import gpu_load, shared_memory
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentOutcome, AgentState, RequestFlag
 
 if TYPE_CHECKING:
-    from gputop.model.arrays import Array
+    from gputop.base.arrays import Array
 
 Item = TypeVar("Item")
 Mapped = TypeVar("Mapped")

@@ -25,7 +25,6 @@ from gputop.model.capture import (
     RawCapture,
     Recipe,
 )
-from gputop.model.chunks import InvalidCaptureError
 from gputop.model.counters import Counting
 from gputop.model.diagnosis import Diagnosis
 from gputop.model.kernel_rates import LiveKernels
@@ -35,6 +34,7 @@ from gputop.service import protocol
 from gputop.service.client import watchdog
 from gputop.service.client.connection import WarningCallback, collector_pid, open_streams
 from gputop.service.protocol.assembler import RequestOutcomes
+from gputop.service.protocol.chunks import InvalidCaptureError
 
 logger = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from gputop.model.capture import (
     RawCapture,
     RawKinetoCapture,
 )
-from gputop.model.chunks import ChunkChecker, InvalidCaptureError
 from gputop.service import protocol
+from gputop.service.protocol.chunks import ChunkChecker, InvalidCaptureError
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import nesting_depths
-from gputop.model.arrays import Array, group_by
+from gputop.base.arrays import Array, group_by
 from gputop.model.combined import device_labels, process_labels
 from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
 from gputop_tui.profile.timeline.timeline_trace import GRAPH_LAUNCH, is_agent_capture, is_host_kind

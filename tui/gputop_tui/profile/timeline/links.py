@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.model.arrays import Array
+from gputop.base.arrays import Array
 from gputop.model.trace import EventKind, Trace
 from gputop_tui.profile.timeline.lanes import TimelineLane
 from gputop_tui.profile.timeline.timeline_trace import GRAPH_LAUNCH

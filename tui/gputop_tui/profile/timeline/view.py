@@ -6,9 +6,9 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.report import build_report
+from gputop.base.arrays import Array
 from gputop.errors.failure import Failure
 from gputop.kernels.names import short_name, short_operator_name, shortest_name
-from gputop.model.arrays import Array
 from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
 from gputop.model.trace import EventKind, Trace

@@ -15,8 +15,8 @@ from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
 from gputop.errors.warnings import DETACHED_NOTE
 from gputop.fleet.capture import MultiHostCapture, RankCapture
+from gputop.formats.clocks import align_clocks
 from gputop.model.capture import CaptureInfo, CaptureRoute, RawCapture
-from gputop.model.clocks import align_clocks
 from gputop.model.combined import combined
 from gputop.model.multi_host import CaptureIndex, HostEntry, RankEntry
 from gputop.model.report import Report

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from gputop.formats.clocks import align_clocks
 from gputop.model.capture import CaptureInfo, ClockOffset, RawCapture
-from gputop.model.clocks import align_clocks
 from gputop.store.captures import parse_capture
 from tests.fakes.fleet import chunk
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gputop.model.capture import CaptureInfo, Chunk
-from gputop.model.chunks import ChunkChecker, InvalidCaptureError, sanitize_chunk
 from gputop.model.stacks import StackTable
 from gputop.model.trace import ALL_COLUMNS, COLUMNS, PROCESS_STRIDE, EventKind, Trace
+from gputop.service.protocol.chunks import ChunkChecker, InvalidCaptureError, sanitize_chunk
 
 
 def columns(**values):
