@@ -9,6 +9,7 @@ from gputop.analysis.findings import run_rules
 from gputop.analysis.gpu import critical_path, graphs, launches, ranks, time_split, totals
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.scopes import kernel_sequences, scope_totals
+from gputop.analysis.source import totals as source
 from gputop.analysis.steps.detect import find_steps
 from gputop.base.units import format_ns, format_pct_of
 from gputop.model.report import DeviceTime, Report
@@ -51,6 +52,7 @@ def build_report(index: TraceIndex) -> Report:
     if devices:
         main_steps = steps[index.main_device]
         notes = list(_notes(index, times[index.main_device], request_wait_ns, bool(findings)))
+    lines = source.line_totals(index)
     return Report(
         kernel_count=int(index.is_kernel.sum()),
         kernel_time_us=int(index.duration_ns[index.is_kernel].sum()) / 1000,
@@ -69,18 +71,23 @@ def build_report(index: TraceIndex) -> Report:
         findings=findings,
         findings_skipped=bool(trace.false_gap_cause),
         warnings=list(trace.info.warnings),
-        notes=notes,
+        notes=[*notes, *trace.info.notes],
         launches=launches.summarise_launches(index),
         queues=launches.queue_depths(index),
         copies=totals.copy_rates(index),
         collectives=ranks.collective_totals(index),
         ranks=ranks.rank_waits(index),
         critical_path=critical_path.critical_path(index),
-        operators=scope_totals(index, EventKind.OPERATOR),
+        operators=scope_totals(index, EventKind.OPERATOR) or source.operator_totals(index),
         annotations=scope_totals(index, EventKind.RANGE),
         sequences=kernel_sequences(index),
         counters=kernel_counters(index),
         counter_summary=summarise_counters(index),
+        gpu_time_us=to_us(index.duration_ns.sum()),
+        lines=lines,
+        lines_are_exact=not lines or all(info.cupti_version for info, _ in trace.processes),
+        modules=source.module_totals(index),
+        shapes=source.shape_totals(index),
         api_calls=totals.kernel_totals(host, EventKind.CALL) if host else [],
         ranges=totals.kernel_totals(host, EventKind.RANGE) if host else [],
     )

@@ -181,7 +181,7 @@ class TraceBuilder:
             if "collective" in part:
                 part["collective"] = np.insert(name_ids + 1, 0, 0)[part["collective"]]
             if "stack" in part:  # the table may be lost or damaged
-                part["stack"] = np.where(part["stack"] > len(self.stacks.stacks), 0, part["stack"])
+                part["stack"] = np.where(part["stack"] > len(self.stacks.sites), 0, part["stack"])
         gpu["device"] = gpu["device"] % PROCESS_STRIDE
         timed = next((part for part in (gpu, host) if len(part["start"])), None)
         used = set(np.unique(gpu["device"]).tolist())

@@ -13,6 +13,7 @@ from gputop.base.masking import mask_command
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
 from gputop.errors.failure import Failure
 from gputop.model.snapshot import Event, Snapshot
+from gputop.model.stacks import StackTable
 
 T = TypeVar("T")
 
@@ -41,6 +42,11 @@ def _sanitize(value: Any) -> Any:
     if isinstance(value, int | float) and abs(value) >= _MAX_NUMBER:
         return None
     return safe_text(value) if isinstance(value, str) else value
+
+
+def sanitize_stacks(table: StackTable) -> StackTable:
+    """Return the table with safe text."""
+    return msgspec.convert(_sanitize(msgspec.json.decode(msgspec.json.encode(table))), StackTable)
 
 
 def _is_clean_json(json: bytes) -> bool:

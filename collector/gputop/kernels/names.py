@@ -88,3 +88,9 @@ def normalise_name(name: str) -> str:
     name = re.sub(r"'lambda(\d{0,4})'", lambda m: f"lambda#{int(m[1] or -1) + 2}", name)
     name = re.sub(r"lambda#(\d+)(\([^()]*\))", r"lambda\2#\1", name)
     return " ".join(word for word in re.findall(r"\w+", _strip_parameters(name)) if word != "void")
+
+
+def fused_operators(name: str) -> str | None:
+    """Return the operators that torch.compile has put in a kernel's name, such as "add_mul"."""
+    found = re.fullmatch(r"triton_[a-z]{3}_fused_(\w+?)_\d+", name)
+    return found[1].strip("_") if found else None

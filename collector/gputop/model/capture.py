@@ -138,6 +138,7 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     dropped: int = 0
     unfinished: int = 0
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # why stacks, operators or shapes are missing
     cupti_attached: bool | None = None  # whether it stayed so afterwards
     lasting_cost: str | None = None  # if it did: why, and what that costs
     host_samples: tuple[HostSample, ...] = ()

@@ -61,6 +61,7 @@ def _merge_info(trace: Trace) -> CaptureInfo:
             for process, info in enumerate(infos)
             for device in info.devices
         ),
+        notes=tuple(dict.fromkeys(note for info in infos for note in info.notes)),
         dropped=sum(info.dropped for info in infos),
         unfinished=sum(info.unfinished for info in infos),
         warnings=tuple(

@@ -8,6 +8,7 @@ import msgspec
 from gputop.base.enums import StrEnum
 from gputop.errors.failure import Failure
 from gputop.model.counters import Dim3
+from gputop.model.stacks import Frame, Shapes
 
 
 class KernelTotal(msgspec.Struct, frozen=True):
@@ -115,6 +116,20 @@ class HostActivity(msgspec.Struct, frozen=True):
     throttled_pct: float | None
 
 
+class Location(msgspec.Struct, frozen=True):
+    """The user's line that a finding points at. `share_pct` is its part of the finding."""
+
+    file: str
+    line: int | None
+    function: str
+    text: str | None
+    inner: Frame | None  # the library's line under it
+    operator: str | None
+    in_forward: bool
+    in_backward: bool
+    share_pct: float | None
+
+
 class Finding(msgspec.Struct, frozen=True):
     """One reason why the job is slow. `message` is `summary` and `remedy` in one sentence."""
 
@@ -129,6 +144,7 @@ class Finding(msgspec.Struct, frozen=True):
     label: str
     host_activity: HostActivity | None
     summary: str
+    where: Location | None
 
 
 class LaunchSummary(msgspec.Struct, frozen=True):
@@ -169,13 +185,53 @@ class ScopeTotal(msgspec.Struct, frozen=True):
 
     name: str
     calls: int
-    host_us: float
+    host_us: float | None
     gpu_us: float | None
     self_gpu_us: float | None
     launch_count: int | None
     delay_us: float | None
     top_kernel: str | None
     at_us: float
+
+
+class SourceTotal(msgspec.Struct, frozen=True, kw_only=True):
+    """The GPU time of some part of the source. `forward_us` is all that is not backward."""
+
+    gpu_us: float
+    forward_us: float
+    backward_us: float
+    share_pct: float | None
+    launch_count: int
+    at_us: float
+
+
+class LineTotal(SourceTotal, frozen=True):
+    """A line of source, or with no `file`, the work that has no stack."""
+
+    file: str | None
+    line: int | None
+    function: str | None
+    text: str | None
+    operator: str | None  # the costliest
+    inner: "list[LineTotal]"  # the libraries' lines under it
+
+
+class ModuleTotal(SourceTotal, frozen=True):
+    """A class of torch.nn.Module, or with no `name`, the work outside any."""
+
+    name: str | None
+    inclusive_us: float | None  # with the modules that it calls
+    layers: "list[ModuleTotal]"  # PyTorch's own modules, which count as part of it
+
+
+class ShapeTotal(SourceTotal, frozen=True):
+    """An operator with one set of inputs, or with no `operator`, the work outside any."""
+
+    operator: str | None
+    shapes: Shapes | None
+    dtype: str | None
+    calls: int | None
+    tflops: float | None
 
 
 class KernelSequence(msgspec.Struct, frozen=True):
@@ -301,3 +357,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     counters: list[KernelCounters]
     counter_summary: CounterSummary | None
     findings_skipped: bool  # `notes` then says why
+    gpu_time_us: float  # of kernels, copies and memsets
+    lines: list[LineTotal]
+    lines_are_exact: bool  # if not, each is the first of its function
+    modules: list[ModuleTotal]
+    shapes: list[ShapeTotal]

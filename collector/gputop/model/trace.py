@@ -27,7 +27,7 @@ class EventKind(IntEnum):
     CALL = 3  # to CUDA or HIP
     RANGE = 4  # an annotation
     OPERATOR = 5  # of a framework
-    FRAME = 6  # a Python function
+    FRAME = 6  # a Python function's call, or the agent's sample of a thread's stack
 
 
 class TraceFormat(StrEnum):
@@ -177,7 +177,7 @@ class Trace:
         tables = [chunk.stacks for chunk in chunks if chunk.stacks]
         stacks = StackTable(
             frames=tuple(frame for table in tables for frame in table.frames),
-            stacks=tuple(stack for table in tables for stack in table.stacks),
+            sites=tuple(site for table in tables for site in table.sites),
         )
         on_gpu = _unpack_columns([chunk.columns for chunk in chunks])
         on_host = [chunk.host for chunk in chunks if chunk.host]
@@ -191,7 +191,7 @@ class Trace:
             for part in filter(None, (self, self.host))
             for first in range(0, len(part), events)
         ]
-        stacks = self.stacks if self.stacks.stacks else None
+        stacks = self.stacks if self.stacks.sites else None
         return [
             pack_chunk([], part) if number else pack_chunk(self.names, part, stacks)
             for number, part in enumerate(slices)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gputop.model.report import KernelCounters
+from gputop.model.report import KernelCounters, SourceTotal
 
 
 class TextBlock(msgspec.Struct, frozen=True, tag="text"):
@@ -15,6 +15,7 @@ class TextBlock(msgspec.Struct, frozen=True, tag="text"):
     at_us: float | None = None
     duration_us: float | None = None
     is_warning: bool = False
+    code: list[str] = []  # lines of source that stand before the paragraphs, and are not wrapped
 
 
 class TableRow(NamedTuple):
@@ -23,6 +24,7 @@ class TableRow(NamedTuple):
     cells: tuple[str, ...]
     at_us: float | None = None
     priority: float = 0
+    source: SourceTotal | None = None  # the line, module or operator that it is about
 
 
 class ReportTable(msgspec.Struct, frozen=True, tag="table"):
@@ -32,6 +34,7 @@ class ReportTable(msgspec.Struct, frozen=True, tag="table"):
     headings: tuple[str, ...]
     rows: list[TableRow]
     subtitle: str = ""
+    is_code: bool = False  # a name that is too long then loses its end, not its middle
 
 
 class RooflinePlot(msgspec.Struct, frozen=True, tag="roofline"):

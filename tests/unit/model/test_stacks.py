@@ -11,7 +11,7 @@ from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read_file
 from gputop.model.capture import Chunk
 from gputop.model.combined import combined
-from gputop.model.stacks import Frame, StackTable, StackTableBuilder
+from gputop.model.stacks import Frame, PackedSite, Site, StackTable, StackTableBuilder
 from gputop.model.trace import COLUMNS, EventKind, Trace
 from gputop.service.protocol.chunks import ChunkChecker, sanitize_chunk
 from tests.support.traces import EPOCH, trace
@@ -27,7 +27,7 @@ def with_stacks(stacks):
     kinds = {"call": {"kind": EventKind.CALL}}
     plain = trace([(name, n * 1000, 500, kinds.get(name, {})) for n, name in enumerate(stacks)])
     builder = StackTableBuilder()
-    ids = np.array([builder.add(stacks[name]) for name in plain.names], np.uint32)
+    ids = np.array([builder.add(Site(stacks[name])) for name in plain.names], np.uint32)
     table = builder.build()
     host = plain.host and replace(plain.host, stack=ids[plain.host.name], stacks=table)
     return replace(plain, stack=ids[plain.name], stacks=table, host=host)
@@ -35,7 +35,7 @@ def with_stacks(stacks):
 
 def stacks_of(whole):
     return {
-        part.names[name]: part.stacks[stack]
+        part.names[name]: part.stacks[stack].frames
         for part in filter(None, (whole, whole.host))
         for name, stack in zip(part.name, part.stack, strict=True)
     }
@@ -43,8 +43,8 @@ def stacks_of(whole):
 
 def test_equal_frames_and_stacks_are_held_once():
     builder = StackTableBuilder()
-    assert [builder.add(stack) for stack in ([FORWARD, MAIN], [], [MAIN], [MAIN])] == [1, 0, 2, 2]
-    assert builder.build() == StackTable((FORWARD, MAIN), ((0, 1), (1,)))
+    assert [builder.add(Site(s)) for s in ((FORWARD, MAIN), (), (MAIN,), (MAIN,))] == [1, 0, 2, 2]
+    assert builder.build() == StackTable((FORWARD, MAIN), (PackedSite((0, 1)), PackedSite((1,))))
     assert msgspec.to_builtins(MAIN) == {"file": "train.py", "line": 41, "function": "main"}
 
 
@@ -59,7 +59,7 @@ def test_combined_traces_share_one_table():
     other = {"norm": (NATIVE,), "mm": (FORWARD, MAIN)}
     whole = combined([with_stacks(other), trace([("plain", 0, 1)]), with_stacks(STACKS)])
     assert stacks_of(whole) == STACKS | other | {"plain": ()}
-    assert (len(whole.stacks.frames), len(whole.stacks.stacks)) == (3, 4)
+    assert (len(whole.stacks.frames), len(whole.stacks.sites)) == (3, 4)
 
 
 @pytest.mark.parametrize("events", [1, 100])

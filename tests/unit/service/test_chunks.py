@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gputop.model.capture import CaptureInfo, Chunk
-from gputop.model.stacks import StackTable
+from gputop.model.stacks import PackedSite, StackTable
 from gputop.model.trace import ALL_COLUMNS, COLUMNS, PROCESS_STRIDE, EventKind, Trace
 from gputop.service.protocol.chunks import ChunkChecker, InvalidCaptureError, sanitize_chunk
 
@@ -39,7 +39,7 @@ def test_an_optional_column_that_a_chunk_lacks_is_zero_and_an_unknown_one_is_dro
         ({"name": 1}, None, "no name"),
         ({"collective": 2}, None, "no name"),
         ({"stack": 1}, None, "stack is missing"),
-        ({}, StackTable(stacks=((0,),)), "stack is missing"),
+        ({}, StackTable(sites=(PackedSite((0,)),)), "stack is missing"),
     ],
 )
 def test_an_invalid_chunk_is_refused(values, table, cause):

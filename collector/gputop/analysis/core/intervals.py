@@ -35,5 +35,11 @@ class IntervalSet:
         ahead = np.where(begun > 0, np.maximum(self._end[begun - 1] - times, 0), 0)
         return np.subtract(self._before[begun], ahead)
 
+    def spread_times(self, count: int) -> Array:
+        """Return times that lie evenly over the union, which must not be empty."""
+        offsets = ((np.arange(count) + 0.5) / count * self.total).astype(np.int64)
+        interval = np.searchsorted(self._before[:-1], offsets, "right") - 1
+        return np.add(self._start[interval], offsets - self._before[interval])
+
     def covered_between(self, start: Array, end: Array) -> Array:
         return np.subtract(self.covered_before(end), self.covered_before(start))

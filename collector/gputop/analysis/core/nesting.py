@@ -28,12 +28,17 @@ def nesting_depths(start: Array, end: Array) -> Array:
     return np.subtract(np.cumsum(has_length) - has_length, ended)
 
 
-def innermost_scopes(host: Trace, scopes: Array, rows: Array) -> Array:
+def enclosing_scopes(host: Trace, scopes: Array, rows: Array) -> Array:
     """Return for each row the innermost of `scopes` on its thread in which it began, or -1."""
-    innermost = np.full(len(rows), -1)
+    return innermost_scopes(host, scopes, thread_keys(host, rows), host.start[rows])
+
+
+def innermost_scopes(host: Trace, scopes: Array, threads: Array, times_ns: Array) -> Array:
+    """Return the innermost of `scopes` that is open on each thread at each time, or -1."""
+    innermost = np.full(len(threads), -1)
     scopes_by_thread = dict(group_by_thread(host, scopes))
-    for thread, positions in group_positions(thread_keys(host, rows)):
-        candidates, times = scopes_by_thread.get(thread, scopes[:0]), host.start[rows[positions]]
+    for thread, positions in group_positions(threads):
+        candidates, times = scopes_by_thread.get(thread, scopes[:0]), times_ns[positions]
         depths = nesting_depths(host.start[candidates], host.end[candidates])
         for _, level in group_positions(depths):
             begun = np.searchsorted(host.start[candidates[level]], times, "right")

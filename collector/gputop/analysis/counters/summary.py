@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, rows_of_kind
-from gputop.analysis.core.nesting import innermost_scopes
+from gputop.analysis.core.nesting import enclosing_scopes
 from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.counters.roofline import CounterValues, derive_metrics
 from gputop.base.arrays import Array
@@ -29,7 +29,7 @@ def _launching_operators(index: TraceIndex, count: int) -> list[str | None]:
     host, calls = index.trace.host, index.calls_named(NameKind.KERNEL_LAUNCH_CALL)
     if not host or len(calls) != count:
         return [None] * count
-    rows = innermost_scopes(host, rows_of_kind(host, EventKind.OPERATOR), calls)
+    rows = enclosing_scopes(host, rows_of_kind(host, EventKind.OPERATOR), calls)
     return [host.names[host.name[row]] if row >= 0 else None for row in rows.tolist()]
 
 

@@ -12,10 +12,11 @@ from gputop.analysis.gpu.time_split import exposed_time
 from gputop.analysis.gpu.totals import costliest_name_mask
 from gputop.analysis.host import activity
 from gputop.analysis.host.idle import break_down_idle
+from gputop.analysis.source.where import locate_gaps, locate_launches
 from gputop.base.arrays import Array
 from gputop.base.units import format_count, format_ns, format_pct_of
 from gputop.kernels.names import short_name
-from gputop.model.report import HostActivity, RankWait
+from gputop.model.report import HostActivity, Location, RankWait
 
 _MIN_COLLECTIVES = 3
 _MIN_DELAY_PCT = 60
@@ -64,6 +65,23 @@ def _describe_extra_work(
     ]
 
 
+def _all_gaps(index: TraceIndex, device: int) -> IntervalSet:
+    events = index.events_by_device[device]
+    return IntervalSet(index.trace.start[events] - index.gap_ns[events], index.trace.start[events])
+
+
+def _locate_extra_work(
+    index: TraceIndex, device: int, others: list[int], work: WorkKind
+) -> Location | None:
+    """Return the line of the kernels or copies that take longer on this GPU than on the others."""
+    time = _kernel_rates(index, device, work)[0]
+    extra = time - np.median([_kernel_rates(index, other, work)[0] for other in others], 0)
+    events = index.events_doing(device, work)
+    fraction = np.divide(extra.clip(0), time, out=np.zeros_like(time), where=time > 0)
+    weights = index.duration_ns[events] * fraction[index.trace.name[events]]
+    return locate_launches(index, events, weights)
+
+
 def _describe_extra_idle(
     index: TraceIndex, device: int, others: list[int], min_share: float
 ) -> tuple[list[str], HostActivity | None]:
@@ -74,8 +92,7 @@ def _describe_extra_idle(
     )
     if idle - (their_idle := float(np.median(shares))) < min_share:
         return [], None
-    events = index.events_by_device[device]
-    gaps = IntervalSet(index.trace.start[events] - index.gap_ns[events], index.trace.start[events])
+    gaps = _all_gaps(index, device)
     host = activity.host_activity_during(index.trace.process_of(device).host_samples, gaps)
     return [
         f"Meanwhile its GPU was idle: for {format_pct_of(idle, 1)} of its time, and the others' "
@@ -87,8 +104,8 @@ def _describe_extra_idle(
 
 def _explain_delay(
     index: TraceIndex, device: int, on_time: set[str], stake_share: float
-) -> tuple[list[str], HostActivity | None]:
-    """Return evidence of what a straggler did that the ranks with these labels did not."""
+) -> tuple[list[str], HostActivity | None, Location | None]:
+    """Return what a straggler did that the ranks with these labels did not, and where."""
     others = [gpu for gpu, label in index.labels.items() if label in on_time]
     others = others[:: math.ceil(len(others) / _MAX_RANKS_COMPARED)]
     min_share = _MIN_EVIDENCE_FRACTION * stake_share
@@ -98,7 +115,11 @@ def _explain_delay(
     evidence = computing + copying + idle
     if (info := index.trace.process_of(device)).pid and info.host:
         evidence.append(f"It is process {info.pid} on {info.host}.")
-    return evidence, host
+    where = locate_gaps(index, device, _all_gaps(index, device)) if idle else None
+    if not where and (computing or copying):
+        work = WorkKind.COMPUTE if computing else WorkKind.MEMORY
+        where = _locate_extra_work(index, device, others, work)
+    return evidence, host, where
 
 
 def _rank_of(index: TraceIndex, device: int) -> RankWait | None:
@@ -120,7 +141,9 @@ def find_straggler(index: TraceIndex, device: int) -> Fault | None:
     span_ns = break_down_idle(index, device).span_ns
     stake_ns = min(rank.delayed_us * 1000, span_ns)
     stake_share = max(stake_ns, 1) / max(span_ns, 1)
-    causes, host = _explain_delay(index, device, {other.label for other in on_time}, stake_share)
+    causes, host, where = _explain_delay(
+        index, device, {other.label for other in on_time}, stake_share
+    )
     arrival_ns = index.start_ns + round(rank.at_us * 1000)
     their_wait_ns = 1000 * sum(other.waited_us for other in on_time) / len(on_time)
     return Fault(
@@ -135,6 +158,7 @@ def find_straggler(index: TraceIndex, device: int) -> Fault | None:
             f"{format_ns(their_wait_ns)} on average.",
             *causes,
         ],
+        where=where,
         host_activity=host,
     )
 
@@ -174,4 +198,5 @@ def find_exposed_communication(index: TraceIndex, device: int) -> Fault | None:
         summary="The GPU does nothing but communicate for {share} of the time",
         remedy="overlap collectives with compute, send less, or do more work for each exchange",
         evidence=evidence,
+        where=locate_launches(index, events, exposed_each),
     )

@@ -4,11 +4,12 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.intervals import IntervalSet
-from gputop.analysis.core.nesting import innermost_scopes
+from gputop.analysis.core.nesting import enclosing_scopes
 from gputop.analysis.findings.rule import Fault, rule
 from gputop.analysis.host import activity
 from gputop.analysis.host.idle import LONG_GAP_NS, break_down_idle
 from gputop.analysis.host.serving import is_training
+from gputop.analysis.source.where import locate_gaps, locate_launches, locate_syncs
 from gputop.base.units import format_count, format_ns
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.model.report import HostActivity
@@ -46,6 +47,7 @@ def find_launch_bound(index: TraceIndex, device: int) -> Fault | None:
         + format_ns(float(np.median(index.duration_ns[eager]))),
         remedy="fuse them, raise the batch size or use CUDA graphs",
         evidence=evidence,
+        where=locate_launches(index, events, gap_ns),
     )
 
 
@@ -54,7 +56,7 @@ def _describe_sync_source(index: TraceIndex, device: int) -> str:
     host, rows = index.trace.host, index.sync_rows(device)
     if not host or not len(rows):
         return "each seen as a copy to the host after which the GPU ran dry"
-    operators = innermost_scopes(host, rows_of_kind(host, EventKind.OPERATOR), rows)
+    operators = enclosing_scopes(host, rows_of_kind(host, EventKind.OPERATOR), rows)
     names = host.name[np.where(operators < 0, rows, operators)]
     name = host.names[np.bincount(names, host.end[rows] - host.start[rows] + 1).argmax()]
     return f"longest in {name}" + (" (.item())" if has_kind(name, NameKind.TENSOR_ITEM) else "")
@@ -66,8 +68,8 @@ def find_host_sync(index: TraceIndex, device: int) -> Fault | None:
     syncs, stake_ns = np.flatnonzero(idle.follows_sync), idle.sync_gap_ns.sum()
     if len(syncs) < 2 or not stake_ns:
         return None
-    by_cost = syncs[np.argsort(np.add.reduceat(idle.sync_gap_ns, syncs))]
-    example = index.events_by_device[device][by_cost[len(syncs) * 9 // 10]]  # costly, but not odd
+    resumed, costs = index.events_by_device[device][syncs], np.add.reduceat(idle.sync_gap_ns, syncs)
+    example = resumed[np.argsort(costs)[len(syncs) * 9 // 10]]  # costly, but not odd
     resumed_ns = int(index.trace.start[example])
     source = _describe_sync_source(index, device)
     return Fault(
@@ -81,6 +83,7 @@ def find_host_sync(index: TraceIndex, device: int) -> Fault | None:
             "Each wait empties the GPU's queue, which costs it about "
             f"{format_ns(stake_ns / len(syncs))} until the host is ahead again.",
         ],
+        where=locate_syncs(index, device, resumed, costs),
     )
 
 
@@ -133,5 +136,6 @@ def find_host_gap(index: TraceIndex, device: int) -> Fault | None:
         "prepares its work",
         remedy=_host_gap_remedy(mean_ns, host),
         evidence=evidence,
+        where=locate_gaps(index, device, gaps),
         host_activity=host,
     )

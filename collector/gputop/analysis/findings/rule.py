@@ -7,7 +7,7 @@ from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.host.idle import break_down_idle
 from gputop.base.units import format_pct_of
-from gputop.model.report import Finding, HostActivity
+from gputop.model.report import Finding, HostActivity, Location
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Fault:
     summary: str  # with no full stop; "{share}" stands for the stake's share of the time
     remedy: str  # a clause in lower case, with no full stop
     evidence: list[str]
+    where: Location | None = None
     host_activity: HostActivity | None = None
 
 
@@ -57,6 +58,7 @@ class Rule:
             duration_us=to_us(fault.example_ns[1] - fault.example_ns[0]),
             label=index.labels[device],
             host_activity=fault.host_activity,
+            where=fault.where,
         )
 
 

@@ -7,6 +7,7 @@ from gputop.analysis.findings.rule import Fault, rule
 from gputop.analysis.gpu.time_split import exposed_time
 from gputop.analysis.gpu.totals import costliest_name_mask
 from gputop.analysis.host.idle import break_down_idle
+from gputop.analysis.source.where import locate_launches
 from gputop.base.units import MICROSECOND, format_bytes, format_count, format_ns
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.kernels.names import short_name
@@ -37,6 +38,7 @@ def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
             f"No kernel ran during {format_ns(exposed_ns)} of that, and the GPU was idle for "
             f"{format_ns(idle_ns)} more because they held up the host.",
         ],
+        where=locate_launches(index, copies, index.duration_ns[copies]),
     )
 
 
@@ -68,4 +70,5 @@ def find_small_grid(index: TraceIndex, device: int) -> Fault | None:
             f"{format_count(int(blocks[worst]), 'block')} on {sm_count} SMs, for "
             f"{format_ns(int(index.duration_ns[events[is_top]].sum()))} in all."
         ],
+        where=locate_launches(index, events, unused_ns),
     )

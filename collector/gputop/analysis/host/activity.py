@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import thread_keys
 from gputop.base.arrays import Array
@@ -10,7 +10,7 @@ from gputop.base.units import MICROSECOND, format_count, format_pct, format_pct_
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
-from gputop.model.trace import EventKind
+from gputop.model.trace import PROCESS_STRIDE, EventKind
 
 _MIN_OVERLAP_FRACTION = 0.5
 _MIN_HOST_EVENT_NS = 100 * MICROSECOND
@@ -65,10 +65,15 @@ def describe_host_event(index: TraceIndex, device: int, gaps: IntervalSet) -> li
     Only threads that feed this GPU count, and Python frames only if nothing else fits.
     """
     host, calls = index.trace.host, index.call_row[index.events_by_device[device]]
-    if not host or not (calls >= 0).any():
+    if not host:
         return []
+    feeders = calls[calls >= 0]
     rows = np.flatnonzero(host.end - host.start >= _MIN_HOST_EVENT_NS)
-    rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, calls[calls >= 0])))]
+    if index.trace.process_of(device).cupti_version:  # its frames are samples, of such a thread
+        samples = rows_of_kind(host, EventKind.FRAME)
+        samples = samples[host.device[samples] // PROCESS_STRIDE == device // PROCESS_STRIDE]
+        feeders, rows = np.append(feeders, samples), np.setdiff1d(rows, samples)
+    rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, feeders)))]
     is_frame = host.kind[rows] == EventKind.FRAME
     for part in rows[~is_frame], rows[is_frame]:
         names, start, end = host.name[part], host.start[part], host.end[part]

@@ -103,7 +103,7 @@ def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
             totals[group].calls += len(positions)
             launched.add_to(totals[group], *merge_intervals(start, end))
             example_ns.setdefault(group, start[len(start) // 2])
-    innermost = nesting.innermost_scopes(host, rows, index.call_row[events])
+    innermost = nesting.enclosing_scopes(host, rows, index.call_row[events])
     inside = innermost >= 0
     self_times = _self_gpu_times(index, events[inside], groups[host.name[innermost[inside]]])
     names, has_launches, scopes = list(ids), len(events) > 0, []
@@ -123,8 +123,8 @@ def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
             )
         )
     if kind == EventKind.OPERATOR:
-        return sorted(scopes, key=lambda scope: (-(scope.self_gpu_us or 0), -scope.host_us))
-    return sorted(scopes, key=lambda scope: (-(scope.gpu_us or 0), -scope.host_us))
+        return sorted(scopes, key=lambda scope: (-(scope.self_gpu_us or 0), -(scope.host_us or 0)))
+    return sorted(scopes, key=lambda scope: (-(scope.gpu_us or 0), -(scope.host_us or 0)))
 
 
 def _hash_ranges(names: Array, first: Array, last: Array) -> Array:

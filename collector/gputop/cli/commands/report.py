@@ -1,6 +1,6 @@
 """`gputop report`: prints the analysis of trace files."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from gputop.cli.options import common
@@ -11,16 +11,32 @@ from gputop.errors.explain import check_spare_memory
 class Options(common.CommandOptions, frozen=True, kw_only=True):
     files: list[Path]
     all: bool
+    by: str | None = None
+    format: str = "text"
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> "Options":
+        options = common.build_struct(cls, args)
+        if options.format == "folded" and (options.json or options.by):
+            raise common.UsageError("--format folded goes with neither --json nor --by")
+        return options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     common.add_trace_files(parser)
+    parser.add_argument("--by", choices=("line", "module", "operator", "shape"),
+        help="print only the GPU time by this")  # fmt: skip
+    parser.add_argument("--format", choices=("text", "folded"),
+        help="folded prints stacks for flame graph viewers (default: text)")  # fmt: skip
     common.add_report_flags(parser)
 
 
 def run(options: Options) -> int:
     check_spare_memory()
     with fast_imports():
-        from gputop.cli.output.trace_files import print_report
-    print_report(options.files, options, show_all=options.all)
+        from gputop.cli.output.trace_files import print_folded, print_report
+    if options.format == "folded":
+        print_folded(options.files, options)
+    else:
+        print_report(options.files, options, options.all, options.by)
     return 0

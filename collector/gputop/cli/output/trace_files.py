@@ -5,16 +5,21 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.diff import diff
 from gputop.analysis.report import analyse
+from gputop.analysis.source.flame import fold_stacks
 from gputop.cli.options.common import CommandOptions
 from gputop.cli.output.console import print_json, print_text
 from gputop.errors.failure import GputopError
 from gputop.formats.read import read
 from gputop.model.combined import combined
+from gputop.model.report import Report
 from gputop.model.trace import EventKind, Trace
+from gputop.present.blocks import ReportTable
+from gputop.present.report import source, tables
 from gputop.present.report.diff import format_diff
-from gputop.present.report.plain import format_report
+from gputop.present.report.plain import format_report, format_table
 
 _PROGRESS_DELAY_S = 0.5
 _BAR_WIDTH = 30
@@ -40,13 +45,52 @@ def _read_with_progress(paths: Sequence[Path]) -> list[Trace]:
             os.write(2, b"\r" + b" " * (_BAR_WIDTH + 13) + b"\r")
 
 
-def print_report(paths: Sequence[Path], options: CommandOptions, show_all: bool = False) -> None:
+def _missing_error(trace: Trace, what: str, flag: str) -> GputopError:
+    """Say why a trace has no stacks, operators or shapes, and how to get them."""
+    if not trace.info.cupti_version:
+        fix = (
+            f"Capture the job with gputop capture{flag}, or give torch.profiler with_stack=True "
+            "and record_shapes=True."
+        )
+    else:
+        fix = " ".join(trace.info.notes) or f"Capture a PyTorch job with gputop capture{flag}."
+    return GputopError("not_in_trace", what=what, fix=fix)
+
+
+def _choose_table(trace: Trace, report: Report, by: str, show_all: bool) -> ReportTable:
+    match by:
+        case "line":
+            table = source.line_table(report, show_all)
+        case "module":
+            table = source.module_table(report)
+        case "operator":
+            table = (source if report.shapes else tables).operator_table(report)
+        case _:
+            table = source.shape_table(report)
+    if not table.rows or (by == "shape" and not source.has_shapes(report)):
+        raise _missing_error(trace, f"{by}s", " --shapes" if by == "shape" else "")
+    return table
+
+
+def print_report(
+    paths: Sequence[Path], options: CommandOptions, show_all: bool = False, by: str | None = None
+) -> None:
     trace = combined(_read_with_progress(paths))
     report = analyse(trace)
     if options.json:
         print_json(report)
+    elif by:
+        table = _choose_table(trace, report, by, show_all)
+        print_text(format_table(trace, report, table, show_all), options.ascii)
     else:
         print_text(format_report(trace, report, show_all), options.ascii)
+
+
+def print_folded(paths: Sequence[Path], options: CommandOptions) -> None:
+    trace = combined(_read_with_progress(paths))
+    if not (lines := fold_stacks(TraceIndex(trace))):
+        raise _missing_error(trace, "stacks", "")
+    print_text("\n".join(lines), options.ascii)
 
 
 def _read_kernels(path: Path) -> Trace:

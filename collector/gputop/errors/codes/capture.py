@@ -128,6 +128,10 @@ CAPTURE_FAILURES = {
         "Its kernels are long, deeply queued or hung. "
         "Try a longer window: gputop capture {pid} -d 10s",
     ),
+    "no_iterations": (
+        "The iterations of process {pid} cannot be counted: {cause}.",
+        "An iteration ends with a PyTorch optimizer's step. Capture by time: gputop capture {pid}",
+    ),
     "graphs_rebuilt": (
         "Live kernels of process {pid} were stopped. It keeps building new CUDA graphs, and CUPTI "
         "leaks host memory with each that it traces: an estimated 20 MiB so far.",

@@ -39,6 +39,7 @@ FILE_FAILURES = {
         "Run: pip install 'gputop-trace[perfetto]'",
     ),
     "nothing_to_show": ("{path} has no events to show.", "{why}"),
+    "not_in_trace": ("This trace has no {what}.", "{fix}"),
     "nothing_to_compare": (
         "{path} holds no kernels, so there is nothing to compare.",
         "gputop report on it says what it holds, and the likely cause.",

@@ -133,7 +133,7 @@ def encode_trace(trace: Trace, base_ns: int) -> Iterator[bytes]:
                 _flow_event(phase, e) for e in events if e["args"].get("correlation") in linked
             ]
             yield b"".join(b",\n" + encode(event) for event in events)
-    stacks = b",%b:%b" % (encode(STACKS_KEY), encode(trace.stacks)) if trace.stacks.stacks else b""
+    stacks = b",%b:%b" % (encode(STACKS_KEY), encode(trace.stacks)) if trace.stacks.sites else b""
     yield b"\n]%b}\n" % stacks
 
 

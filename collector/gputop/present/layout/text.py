@@ -35,7 +35,15 @@ def _format_text(block: TextBlock) -> list[str]:
     has_position = block.is_warning and block.at_us is not None
     position = f"see {format_us(block.at_us)} into the trace" if has_position else ""
     body = [line for paragraph in block.lines for line in wrapper.wrap(paragraph)]
-    return [_format_title(block.title, position), *body]
+    code = [_INDENT + _truncate_end(line, _text_width() - len(_INDENT)) for line in block.code]
+    return [_format_title(block.title, position), *code, *body]
+
+
+def _truncate_end(text: str, width: int) -> str:
+    if cell_width(text) <= width:
+        return text
+    kept = bisect_right(range(1, width), width - 3, key=lambda count: cell_width(text[:count]))
+    return f"{text[:kept]}..."
 
 
 def _truncate_middle(name: str, width: int) -> str:
@@ -62,7 +70,8 @@ def _format_table(table: ReportTable, max_rows: int | None, more_hint: str) -> l
     rows = [table.rows[n].cells for n in sorted(ranked[:max_rows])]
     if max_rows:
         width = _name_column_width(table.headings, rows)
-        rows = [(*values, _truncate_middle(name, width)) for *values, name in rows]
+        truncate = _truncate_end if table.is_code else _truncate_middle
+        rows = [(*values, truncate(name, width)) for *values, name in rows]
     left = [False] * (len(table.headings) - 1) + [True]
     lines = align_columns([table.headings, *rows], left)
     if omitted := len(table.rows) - len(rows):

@@ -4,6 +4,7 @@ from gputop.analysis.findings import RULES
 from gputop.analysis.steps.detect import MIN_STEPS
 from gputop.model.report import Finding, KernelDifference, Report, StepSummary
 from gputop.present.blocks import TextBlock
+from gputop.present.report.source import format_location
 from gputop.present.units import format_signed_us, format_us
 
 NO_STEP_TEXT = (
@@ -18,6 +19,7 @@ def _finding_block(number: int, finding: Finding) -> TextBlock:
         at_us=finding.at_us,
         duration_us=finding.duration_us,
         is_warning=True,
+        code=format_location(finding.where) if finding.where else [],
     )
 
 

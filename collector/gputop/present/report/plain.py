@@ -3,8 +3,9 @@
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
 from gputop.model.trace import Trace
+from gputop.present.blocks import ReportTable
 from gputop.present.layout.text import MAX_ROWS, format_blocks
-from gputop.present.report import tables
+from gputop.present.report import source, tables
 from gputop.present.report.counters import counter_blocks
 from gputop.present.report.headline import describe_trace, headline_facts
 from gputop.present.report.paragraphs import text_blocks
@@ -13,11 +14,13 @@ _MAX_GRAPH_TABLES = 3
 _MAX_KINETO_TABLES = 3
 _MAX_COUNTER_ROWS = 26
 _MAX_BRIEF_ROWS = 5
+_MAX_LONE_ROWS = 40
 
 
 def format_report(trace: Trace, report: Report, show_all: bool) -> str:
     graphs = tables.graph_tables(report)
     shown = [
+        *source.source_tables(report, show_all),
         *tables.kernel_tables(report),
         *(graphs if show_all else graphs[: 1 + _MAX_GRAPH_TABLES]),
         *tables.time_tables(report),
@@ -32,11 +35,20 @@ def format_report(trace: Trace, report: Report, show_all: bool) -> str:
     return "\n".join(lines).rstrip()
 
 
+def format_table(trace: Trace, report: Report, table: ReportTable, show_all: bool) -> str:
+    """Return the head of the report, and one of its tables at length."""
+    lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
+    lines += format_blocks([table], None if show_all else _MAX_LONE_ROWS, "--all lists them")
+    return "\n".join(lines).rstrip()
+
+
 def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> list[str]:
-    """Return the top kernels and the findings. `longer_hint` says how to record for longer."""
+    """Return the top kernels, lines and findings. `longer_hint` says how to record for longer."""
     calls = ("Runtime calls", "RUNTIME CALL") if info.via else ("Driver calls", "DRIVER CALL")
-    ranges = ("Annotations", "ANNOTATION") if info.via else ("NVTX ranges", "NVTX RANGE")
+    ranges = ("Annotations", "ANNOTATION") if info.via else ("Ranges", "RANGE")
     host_tables = [
+        source.module_table(report),
+        source.shape_table(report),
         tables.operator_table(report),
         tables.totals_table(*calls, report.api_calls),
         tables.totals_table(*ranges, report.ranges),
@@ -46,6 +58,7 @@ def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> 
         "  ".join(headline_facts(info, report)),
         "",
         *format_blocks(tables.kernel_tables(report), MAX_ROWS, "--json lists all"),
+        *format_blocks([source.line_table(report)], MAX_ROWS, "--json lists all"),
         *format_blocks(host_tables, _MAX_BRIEF_ROWS, "--json lists all"),
         *format_blocks(text_blocks(report, longer_hint)),
         *format_blocks(counters, _MAX_COUNTER_ROWS, "--json lists all"),

@@ -188,7 +188,9 @@ def _scope_table(title: str, name_heading: str, scopes: list[ScopeTotal]) -> Rep
 
 
 def operator_table(report: Report) -> ReportTable:
-    return _scope_table("Operators", "OPERATOR", report.operators)
+    """Return the operators that were timed on the host. The tables of source have the others."""
+    timed = [operator for operator in report.operators if operator.host_us is not None]
+    return _scope_table("Operators", "OPERATOR", timed)
 
 
 def _sequence_table(report: Report) -> ReportTable:

@@ -2,9 +2,12 @@
 
 from array import array
 
+import msgspec
+
 from gputop.base.text import safe_text
+from gputop.formats.untrusted import sanitize_stacks
 from gputop.model.capture import MAX_TIME_NS, MAX_TRACE_EVENTS, Chunk
-from gputop.model.stacks import Frame, StackTable
+from gputop.model.stacks import StackTable
 
 _MAX_TABLE_BYTES = 1 << 30  # of the names, frames and stacks together
 
@@ -34,18 +37,13 @@ def _sanitize_columns(columns: dict[str, bytes], on_host: bool) -> dict[str, byt
     return {key: columns[key] for key in keys} | {"end": end.astype("<i8").tobytes()}
 
 
-def _sanitize_stacks(table: StackTable) -> StackTable:
-    frames = (Frame(safe_text(f.function), safe_text(f.file), f.line) for f in table.frames)
-    return StackTable(tuple(frames), table.stacks)
-
-
 def sanitize_chunk(chunk: Chunk) -> Chunk:
     """Return another host's chunk with safe text and known columns. Raises InvalidCaptureError."""
     return Chunk(
         names=list(map(safe_text, chunk.names)),
         columns=_sanitize_columns(chunk.columns, on_host=False),
         host=chunk.host and _sanitize_columns(chunk.host, on_host=True),
-        stacks=chunk.stacks and _sanitize_stacks(chunk.stacks),
+        stacks=chunk.stacks and sanitize_stacks(chunk.stacks),
     )
 
 
@@ -67,9 +65,8 @@ class ChunkChecker:
         self._events += len(name_ids) or 1
         self._names += len(chunk.names)
         self._frames += len(table.frames)
-        self._stacks += len(table.stacks)
-        self._table_bytes += sum(map(len, chunk.names)) + 8 * sum(map(len, table.stacks))
-        self._table_bytes += sum(len(frame.function) + len(frame.file) for frame in table.frames)
+        self._stacks += len(table.sites)
+        self._table_bytes += sum(map(len, chunk.names)) + len(msgspec.msgpack.encode(table))
         last_collective = max(_ids(chunk, "collective"), default=0) - 1
         if max(name_ids, default=-1) >= self._names or last_collective >= self._names:
             raise InvalidCaptureError("an event has no name")

@@ -1,0 +1,1 @@
+"""What a frame's file and an operator's inputs tell."""
