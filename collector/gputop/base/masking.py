@@ -1,4 +1,4 @@
-"""Finds the secrets in a command line or an environment, and masks them.
+"""Finds the secrets in a command line, an environment or a line of source, and masks them.
 
 A secret is known by the name it is given, by the program that takes it, or by its own shape.
 Any user can write a command line, so every pattern here takes linear time.
@@ -6,9 +6,10 @@ Compiling them all takes 5 ms, so each is kept as text and compiled on its first
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import accumulate, chain
 
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
 
@@ -140,6 +141,20 @@ _SECRET_VARIABLE_VALUE = (  # ssh://ana@host, key=a, --api-key a, hf_...
     r"|--[\w-]{0,40}(token|key|secret|password) |(^|\s)(-u|--user) \S+:"
     r"|\b(hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|nvapi-|AKIA|ASIA|AIza|eyJ)[\w-]{12}"
 )
+
+# For Python and C++.
+_SOURCE_TOKEN = (
+    r"""(?s)(?<!\w)(?P<prefix>(?i:[bfrtul8]{0,3}))(?P<quote>"{3}|'{3}|["'])"""
+    r"(?P<string>(?:\\.?|(?!(?P=quote))[^\\])*)(?:(?P=quote)|\Z)"
+    r"|(?P<number>\d[\w.']*(?=\s*(?:[,;)\]}#]|/[/*]|\Z)))|(?P<word>\w+)|[=!<>:+]=|::|\S"
+)
+_CHARACTER = r"(?s)\\?."  # of a string
+_UNESCAPED = {"\\n": "\n", "\\t": " ", _ARG_SEPARATOR: " "}
+_COMMENT_START = r"#|/\*|//(?!\s*[\w.]+[,)\]])"  # but not the division in f(n // 2, key=key)
+_BETWEEN_ARGUMENTS = r"\s*,\s*"
+_VARIABLE_NAME = r"[A-Z]+(?:_[A-Z\d]+)+"  # HF_TOKEN
+_PLACEHOLDER = r"\{[\w.]+\}"  # in an f-string
+_MAX_NAMES = 3  # that one value is judged by, as in a = b = "c"
 
 
 def _is_secret(name: str, value: str, may_be_switch: bool) -> bool:
@@ -281,11 +296,11 @@ def is_secret_variable(name: str, value: str) -> bool:
     )
 
 
-def _mask(text: str, searched: str) -> str:
-    """Mask in `text` the secrets found in `searched`, which differs only in its white space."""
+def _mask(text: str, secrets: Iterable[TextSpan]) -> str:
+    """Mask these spans, which are in order, and return safe text."""
     parts: list[str] = []
     masked_to = 0
-    for start, end in find_secrets(searched):
+    for start, end in secrets:
         if masked_to <= start < MAX_TEXT_CHARS:
             parts += text[masked_to:start], MASK
         if start < max(masked_to, MAX_TEXT_CHARS):
@@ -302,15 +317,18 @@ def mask_arguments(arguments: Sequence[str]) -> str:
     while count and not arguments[count - 1]:  # a rewritten title is padded with these
         count -= 1
     text = "\0".join(arguments[:count])[:_MAX_SEARCHED_CHARS]
-    return _mask(
-        text.replace("\0", " "), text.replace(_ARG_SEPARATOR, " ").replace("\0", _ARG_SEPARATOR)
-    )
+    searched = text.replace(_ARG_SEPARATOR, " ").replace("\0", _ARG_SEPARATOR)
+    return _mask(text.replace("\0", " "), find_secrets(searched))
+
+
+def _restore_white_space(text: str) -> str:
+    """Put back the line breaks and tabs that are spelled out, and keep every position."""
+    restored = text.replace("\\\\n", " \\\n").replace("\\n", " \n").replace("\\t", "  ")
+    return restored.replace(_ARG_SEPARATOR, " ")
 
 
 def _mask_joined(command: str) -> str:
-    # safe_text has spelled out the line breaks and tabs of a script.
-    searched = command.replace("\\\\n", " \\\n").replace("\\n", " \n").replace("\\t", "  ")
-    return _mask(command, searched.replace(_ARG_SEPARATOR, " "))
+    return _mask(command, find_secrets(_restore_white_space(command)))
 
 
 _mask_cached = lru_cache(4096)(_mask_joined)
@@ -324,3 +342,118 @@ def mask_command(command: str) -> str:
     if len(command) > MAX_TEXT_CHARS + len("..."):
         return _mask_joined(command[:_MAX_SEARCHED_CHARS])
     return _mask_cached(command)
+
+
+@dataclass
+class _Bracket:
+    """The names that a literal inside one pair of brackets may be the value of."""
+
+    outer: tuple[str, ...] = ()  # `keys` in keys = ["a", "b"]
+    distant: tuple[str, ...] = ()  # `key` and `load` in key = load("a")
+    assigned: tuple[str, ...] = ()  # `key` in key = "a", up to the next comma
+    last: str = ""  # the name that an `=` would assign to
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.outer, *self.assigned)[-_MAX_NAMES:]
+
+
+def _is_distant_secret(name: str, value: str) -> bool:
+    """Judge a value that is only near a name. Models have a `key` and a `token` on many lines."""
+    if value == name or _regex(_VARIABLE_NAME).fullmatch(value):
+        return False
+    is_credential = "secret" in name.lower() or _is_secret(name, "1", False)
+    return _is_secret(name, value, False) and bool(
+        is_credential or _regex(_RANDOM_LOOKING).search(value)
+    )
+
+
+def _find_named_literals(tokens: Sequence[re.Match[str]]) -> Iterator[TextSpan]:
+    """Find the strings and numbers that code gives to a secret's name."""
+    brackets = [_Bracket()]
+    for previous, token in zip((None, *tokens), tokens, strict=False):
+        inner, text, before = brackets[-1], token[0], previous[0] if previous else ""
+        if token["quote"] or (token["number"] and before in ("=", ":")):
+            kind = "string" if token["quote"] else "number"
+            value = token[kind][:_MAX_INSPECTED_CHARS]
+            distant = (*inner.distant, inner.last) if token["quote"] else ()
+            if any(_is_secret(name, value, False) for name in inner.names) or any(
+                _is_distant_secret(name, value) for name in distant
+            ):
+                yield token.span(kind)
+            elif _regex(r"[\w.-]+").fullmatch(value):
+                inner.last = value
+                if before == "(":  # getenv("HF_TOKEN", "a")
+                    inner.distant += (value,)
+        elif token["word"] and text not in ("or", "else"):
+            inner.last = text[-_MAX_INSPECTED_CHARS:]
+        elif text in ("=", ":", ":=", "+="):
+            inner.assigned, inner.last = (*inner.assigned, inner.last)[-_MAX_NAMES:], ""
+        elif text in (",", ";"):
+            inner.assigned, inner.last = (), ""
+        elif text in ("(", "[", "{"):
+            if not previous or not (previous["word"] or before in ")]"):
+                brackets.append(_Bracket(inner.names, inner.distant[-_MAX_NAMES:]))
+            elif text == "[":
+                brackets.append(_Bracket())
+            else:
+                names = (*inner.distant, *inner.names, inner.last)
+                brackets.append(_Bracket(distant=names[-_MAX_NAMES:]))
+        elif text in (")", "]", "}") and len(brackets) > 1:
+            brackets.pop()
+            if previous and previous["quote"]:  # environ["HF_TOKEN"] = "a"
+                brackets[-1].last = inner.last
+
+
+def _find_in_arguments(line: str, strings: Sequence[re.Match[str]]) -> Iterator[TextSpan]:
+    """Find the secrets in the command line that has these strings as its arguments."""
+    spelled = [_regex(_CHARACTER).findall(string["string"]) for string in strings]
+    searched = _ARG_SEPARATOR.join(
+        "".join(_UNESCAPED.get(each, each[-1]) for each in characters) for characters in spelled
+    )
+    marks = bytearray(len(searched))
+    for start, end in find_secrets(searched):
+        marks[start:end] = b"*" * (end - start)
+    offset = 0
+    for string, characters in zip(strings, spelled, strict=True):
+        positions = list(accumulate(map(len, characters), initial=string.start("string")))
+        for found in re.finditer(rb"\*+", marks[offset : offset + len(characters)]):
+            start, end = positions[found.start()], positions[found.end()]
+            if not ("f" in string["prefix"] and _regex(_PLACEHOLDER).fullmatch(line, start, end)):
+                yield start, end
+        offset += len(characters) + 1
+
+
+def _find_in_strings(line: str, tokens: Sequence[re.Match[str]]) -> Iterator[TextSpan]:
+    """Find the secrets within strings. Those with only commas between are one command line."""
+    commands: list[list[re.Match[str]]] = []
+    end = 0
+    for token in (token for token in tokens if token["quote"]):
+        if not commands or not _regex(_BETWEEN_ARGUMENTS).fullmatch(line, end, token.start()):
+            commands.append([])
+        commands[-1].append(token)
+        end = token.end()
+    for strings in commands:
+        yield from _find_in_arguments(line, strings)
+
+
+def _find_in_comment(line: str, tokens: Sequence[re.Match[str]]) -> Iterator[TextSpan]:
+    starts = (
+        token.start() for token in tokens if _regex(_COMMENT_START).match(line, token.start())
+    )
+    first = next(starts, len(line))
+    for start, end in find_secrets(_restore_white_space(line[first:])):
+        yield first + start, first + end
+
+
+def mask_source(line: str) -> str:
+    """Return a line of Python or C++ as safe text, with the secrets that it spells out masked.
+
+    Those are in its strings, its comment or a bare number. An expression is never one.
+    """
+    line = line[:_MAX_SEARCHED_CHARS]
+    tokens = list(_regex(_SOURCE_TOKEN).finditer(line))
+    spans = chain(
+        _find_named_literals(tokens), _find_in_strings(line, tokens), _find_in_comment(line, tokens)
+    )
+    return _mask(line, sorted(span for span in spans if span[0] < span[1]))

@@ -31,13 +31,13 @@ def sudo_user() -> SudoUser | None:
     return SudoUser(int(uid), int(gid) % 2**32, Path(home) if home else None)
 
 
-def _set_fs_ids(uid: int, gid: int) -> None:
+def set_fs_ids(uid: int, gid: int, cause: str = _IDS_REFUSED_CAUSE) -> None:
     """Set this thread's ids for file access. Unlike seteuid, it leaves the other threads root."""
     for set_id, wanted in ((_libc.setfsgid, gid), (_libc.setfsuid, uid)):
         set_id(ctypes.c_uint(wanted))
         # These calls report no failure. Given -1, they only return the id that is in force.
         if set_id(-1) % 2**32 != wanted:
-            raise OSError(errno.EPERM, _IDS_REFUSED_CAUSE)
+            raise OSError(errno.EPERM, cause)
 
 
 def _is_in_folder_of(user: SudoUser, path: Path) -> bool:
@@ -66,9 +66,9 @@ def as_sudo_user(path: Path) -> Iterator[None]:
         yield
         return
     try:
-        _set_fs_ids(user.uid, user.gid)
+        set_fs_ids(user.uid, user.gid)
         if not _is_in_folder_of(user, path):
-            _set_fs_ids(os.geteuid(), os.getegid())
+            set_fs_ids(os.geteuid(), os.getegid())
         yield
     finally:
-        _set_fs_ids(os.geteuid(), os.getegid())
+        set_fs_ids(os.geteuid(), os.getegid())

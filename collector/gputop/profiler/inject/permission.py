@@ -1,9 +1,7 @@
 """Opens a process, acts with its owner's file rights, and explains the kernel's refusals."""
 
-import ctypes
 import logging
 import os
-import platform
 import re
 import shlex
 import site
@@ -16,6 +14,7 @@ from typing import TypeVar
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.linux.job_files import take_file_ids
 from gputop.linux.privileges import CAP_SYS_PTRACE
 from gputop.linux.process import ProcessHandle
 
@@ -23,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_SYS_SETGROUPS = 159 if platform.machine() == "aarch64" else 116
 YAMA_SCOPE_PATH = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
@@ -51,22 +49,11 @@ def run_as_process_owner(job: ProcessHandle, function: Callable[[], Result]) -> 
     that lacks CAP_SETUID or CAP_SETGID. Any other user has no rights to give up.
     """
     status = job.status()
-    uid, gid = (int(status[key].split()[3]) for key in ("Uid", "Gid"))
-    if os.geteuid() or not uid:
+    if os.geteuid() or not int(status["Uid"].split()[3]):
         return function()
 
     def as_user() -> Result:
-        libc = ctypes.CDLL(None)
-        groups = [*map(int, status["Groups"].split())]
-        # These three bind only this thread; glibc's setgroups would bind them all.
-        libc.syscall(_SYS_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups))
-        libc.setfsgid(gid)
-        libc.setfsuid(uid)
-        # The last two report no error, only the id that was in force, so read the result back.
-        libc.setfsuid.restype = libc.setfsgid.restype = ctypes.c_uint
-        in_force = libc.setfsuid(uid), libc.setfsgid(gid)
-        if in_force != (uid, gid) or not set(os.getgroups()) <= set(groups):
-            raise PermissionError(f"root cannot take the file rights of uid {uid}")
+        take_file_ids(status)
         return function()
 
     with ThreadPoolExecutor(1) as thread:

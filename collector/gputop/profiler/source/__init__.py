@@ -1,0 +1,1 @@
+"""Reads from a job's own files what its frames lack: source text, and native names."""
