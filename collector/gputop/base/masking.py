@@ -146,7 +146,8 @@ _SECRET_VARIABLE_VALUE = (  # ssh://ana@host, key=a, --api-key a, hf_...
 _SOURCE_TOKEN = (
     r"""(?s)(?<!\w)(?P<prefix>(?i:[bfrtul8]{0,3}))(?P<quote>"{3}|'{3}|["'])"""
     r"(?P<string>(?:\\.?|(?!(?P=quote))[^\\])*)(?:(?P=quote)|\Z)"
-    r"|(?P<number>\d[\w.']*(?=\s*(?:[,;)\]}#]|/[/*]|\Z)))|(?P<word>\w+)|[=!<>:+]=|::|\S"
+    r"|(?P<number>(?<![.'])\d[\w.']*(?=\s*(?:[,;)\]}#]|/[/*]|\Z)))"
+    r"|(?P<word>\w+)|[=!<>:+]=|::|\S"
 )
 _CHARACTER = r"(?s)\\?."  # of a string
 _UNESCAPED = {"\\n": "\n", "\\t": " ", _ARG_SEPARATOR: " "}
@@ -154,6 +155,7 @@ _COMMENT_START = r"#|/\*|//(?!\s*[\w.]+[,)\]])"  # but not the division in f(n /
 _BETWEEN_ARGUMENTS = r"\s*,\s*"
 _VARIABLE_NAME = r"[A-Z]+(?:_[A-Z\d]+)+"  # HF_TOKEN
 _PLACEHOLDER = r"\{[\w.]+\}"  # in an f-string
+_MAX_PASSES = 4  # a mask that covers a quote in a comment changes how the rest reads
 _MAX_NAMES = 3  # that one value is judged by, as in a = b = "c"
 
 
@@ -446,14 +448,21 @@ def _find_in_comment(line: str, tokens: Sequence[re.Match[str]]) -> Iterator[Tex
         yield first + start, first + end
 
 
-def mask_source(line: str) -> str:
-    """Return a line of Python or C++ as safe text, with the secrets that it spells out masked.
-
-    Those are in its strings, its comment or a bare number. An expression is never one.
-    """
-    line = line[:_MAX_SEARCHED_CHARS]
+def _mask_line(line: str) -> str:
     tokens = list(_regex(_SOURCE_TOKEN).finditer(line))
     spans = chain(
         _find_named_literals(tokens), _find_in_strings(line, tokens), _find_in_comment(line, tokens)
     )
     return _mask(line, sorted(span for span in spans if span[0] < span[1]))
+
+
+def mask_source(line: str) -> str:
+    """Return a line of Python or C++ as safe text, with the secrets that it spells out masked.
+
+    Those are in its strings, its comment or a bare number. An expression is never one.
+    """
+    for _ in range(_MAX_PASSES):
+        line, before = _mask_line(line[:_MAX_SEARCHED_CHARS]), line
+        if line == before:
+            break
+    return line
