@@ -35,3 +35,24 @@ def opened(folder, content):
 
 def names(trace):
     return [trace.names[name] for name in trace.name]
+
+
+def python_call(name, ts, dur, tid=9):
+    return on_host(name, ts, dur, "python_function") | {"tid": tid}
+
+
+def operator(name, ts, dur, tid=9, sequence=None, forward_thread=0, inputs=None):
+    """Return an operator's event. Each of `inputs` is its dimensions, its type and its value."""
+    args = (
+        {} if sequence is None else {"Sequence number": sequence, "Fwd thread id": forward_thread}
+    )
+    if inputs:
+        keys = ("Input Dims", "Input type", "Concrete Inputs")
+        args |= zip(keys, zip(*inputs, strict=True), strict=True)
+    return on_host(name, ts, dur, "cpu_op", **args) | {"tid": tid}
+
+
+def launch(ts, tid=9):
+    """Return a launch call and its kernel, whose correlation id is the call's time."""
+    call = on_host("cudaLaunchKernel", ts, 1, correlation=ts) | {"tid": tid}
+    return call, kernel(ts=ts + 5000, dur=1, correlation=ts)

@@ -1,7 +1,7 @@
 """Collects any reader's events, and builds a valid trace for each process."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -111,6 +111,7 @@ class TraceBuilder:
         self.stacks = StackTable()  # which the `stack` column refers to; its text must be safe
         self.warnings: list[str] = []  # about all that is not a Damage
         self.request_info: CaptureInfo | None = None  # if PyTorch wrote it at gputop's request
+        self.complete_trace: Callable[[Trace], Trace] = lambda trace: trace  # once it is sorted
         self._names = _StringTable()
 
     def intern_names(self, texts: Iterable[str]) -> list[int]:
@@ -210,7 +211,7 @@ class TraceBuilder:
         )
         host_trace = Trace(info, names, **host, stacks=self.stacks) if len(host["start"]) else None
         trace = Trace(info, names, **gpu, stacks=self.stacks, host=host_trace, origin=origin)
-        return trace if from_gputop else infer_graph_ids(trace)
+        return self.complete_trace(trace if from_gputop else infer_graph_ids(trace))
 
     def finish(self) -> list[Trace]:
         """Return a trace for each process with GPU work, or else one. The first has warnings."""

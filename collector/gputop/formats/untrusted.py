@@ -3,21 +3,27 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import chain
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from gputop.base.masking import mask_command
+from gputop.base.masking import mask_command, mask_source
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
 from gputop.errors.failure import Failure
 from gputop.model.snapshot import Event, Snapshot
-from gputop.model.stacks import StackTable
+from gputop.model.stacks import Frame, Operator, PackedSite, StackTable
 
 T = TypeVar("T")
 
 MAX_TIMESTAMP_S = 1 << 35  # the year 3058
+MAX_STACK_DEPTH = 512
+MAX_TOTAL_DEPTH = 2_000_000  # of all the sites in a table
+_MAX_FRAME_CHARS = 512  # of each of a frame's texts, which a report repeats for every site
+_MAX_SOURCE_CHARS = 1 << 20  # of all the frames in a table, since masking is slow
+_MAX_SHAPE_NUMBERS = 1024  # tensors and their dimensions, in one operator
 _MAX_NUMBER = 1 << 64
 _MAX_FAST_PATH_BYTES = 1 << 20
 # Makes every digit 0, and ends every number with a comma: 1E+25} becomes 0e000, for example.
@@ -44,9 +50,40 @@ def _sanitize(value: Any) -> Any:
     return safe_text(value) if isinstance(value, str) else value
 
 
+def _short_text(text: str) -> str:
+    return safe_text(text)[:_MAX_FRAME_CHARS]
+
+
+def _sanitize_frame(frame: Frame, source_chars: int) -> Frame:
+    """Return a safe frame, given the length of its source and of all that came before it."""
+    text = frame.text if source_chars <= _MAX_SOURCE_CHARS else None
+    return replace(
+        frame,
+        function=_short_text(frame.function),
+        file=safe_text(frame.file)[-_MAX_FRAME_CHARS:],
+        module=frame.module and _short_text(frame.module),
+        text=text and mask_source(text)[:_MAX_FRAME_CHARS],
+    )
+
+
+def _sanitize_operator(operator: Operator) -> Operator:
+    shapes = operator.shapes
+    if shapes and len(shapes) + sum(map(len, shapes)) > _MAX_SHAPE_NUMBERS:
+        shapes = None
+    dtype = operator.dtype and _short_text(operator.dtype)
+    return replace(operator, name=_short_text(operator.name), shapes=shapes, dtype=dtype)
+
+
 def sanitize_stacks(table: StackTable) -> StackTable:
-    """Return the table with safe text."""
-    return msgspec.convert(_sanitize(msgspec.json.decode(msgspec.json.encode(table))), StackTable)
+    """Return the table with safe text, masked source and bounded sites. Every id stays valid."""
+    sites, depth_left = [], MAX_TOTAL_DEPTH
+    for site in table.sites:
+        frames = site.frames[:MAX_STACK_DEPTH] if depth_left > 0 else ()
+        depth_left -= len(frames)
+        operator = site.operator and _sanitize_operator(site.operator)
+        sites.append(PackedSite(frames, operator, site.is_backward))
+    source_chars = accumulate(len(frame.text or "") for frame in table.frames)
+    return StackTable(tuple(map(_sanitize_frame, table.frames, source_chars)), tuple(sites))
 
 
 def _is_clean_json(json: bytes) -> bool:

@@ -25,7 +25,8 @@ _GENERATED_RE = re.compile(
 _PACKAGES_RE = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _FRAMEWORK_RE = re.compile(
     r"(torch|torchgen|functorch|triton|jax|jaxlib|cupy|cupyx|numba|numpy|cuda|tqdm|wrapt)/"
-    r"|typing_extensions\.py|accelerate/(hooks|utils/)"
+    r"|typing_extensions\.py|accelerate/(hooks|utils/)|diffusers/utils/"
+    r"|(aiter/jit/utils/)?torch_guard\.py"
     r"|transformers/(utils/|modeling_layers\.py|integrations/(accelerate|hub_kernels))"
 )
 # PyTorch built in place, or installed for development.
@@ -41,7 +42,8 @@ _CUDA_FUNCTION_RE = re.compile(r"(\w+ )?(cuda[A-Z]|__cuda|libcudart_static|__dev
 _WELL_KNOWN_RE = re.compile(
     r"(transformers|diffusers|accelerate|peft|trl|timm|torch[a-z_]+|vllm|sglang|deepspeed|ray"
     r"|lightning\w*|pytorch_lightning|flash_attn|flashinfer|xformers|einops|apex|aiter|datasets"
-    r"|transformer_engine|bitsandbytes|liger_kernel|hydra|absl|click|IPython|ipykernel\w*)/"
+    r"|transformer_engine|bitsandbytes|liger_kernel|hydra|absl|click|IPython|ipykernel\w*"
+    r"|PIL|cv2|pandas|scipy|sklearn|safetensors|tokenizers|huggingface_hub|wandb)/"
 )
 _COMPILED_CALL_FILE = "torch/_dynamo/eval_frame.py"
 

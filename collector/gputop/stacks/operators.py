@@ -74,13 +74,13 @@ def _attention(
     """
 
     def count(inputs: Sequence[Input]) -> float:
-        queries, keys = _shape(inputs[query]), _shape(inputs[query + 1])
+        queries, keys, values = (_shape(inputs[query + n]) for n in range(3))
         windows = inputs[window : window + 1] if window else ()  # older releases have none
         if len(queries) != 4 or any(size not in (None, -1) for size in windows):
             raise ValueError("packed sequences, or a sliding window")
         is_halved = _flag(inputs[causal]) and queries[length_axis] == keys[length_axis]
-        products = 5 if query else 2
-        return products * math.prod(queries) * keys[length_axis] * (1 if is_halved else 2)
+        widths = 3 * queries[3] + 2 * values[3] if query else queries[3] + values[3]
+        return widths * math.prod(queries[:3]) * keys[length_axis] * (1 if is_halved else 2)
 
     return count
 

@@ -99,6 +99,28 @@ def test_counter_ranges_are_no_timings():
     assert all(each.operator for each in found.counters)
 
 
+@needs_corpus
+def test_python_frames_give_lines_modules_and_rates():
+    found = report("cuda_h100_bert.json.gz")
+    assert [(line.function, line.line, line.share_pct) for line in found.lines] == [
+        ("run_on_input", 28, 100)
+    ]
+    assert (found.modules[0].name, found.modules[0].layers[0].name) == (
+        "BertSdpaSelfAttention",
+        "Linear",
+    )
+    head = next(each for each in found.shapes if (512, 30522) in each.shapes)
+    assert (head.operator, head.dtype, head.calls) == ("aten::addmm", "bfloat16", 1)
+    assert head.tflops == pytest.approx(2 * 141 * 512 * 30522 / head.gpu_us / 1e6, rel=1e-3)
+
+
+@needs_corpus
+def test_backward_kernels_have_the_line_of_the_forward_pass():
+    line = report("old_kineto_2021_resnet50.json.gz").lines[0]
+    assert (line.file, line.line) == ("resnet50_profiler_api.py", 46)
+    assert line.share_pct > 90 and line.backward_us > 1.5 * line.forward_us
+
+
 @pytest.mark.skipif("GPUTOP_TEST_HTA" not in os.environ, reason="needs a Python that has HTA")
 @pytest.mark.parametrize(
     "capture", sorted(DEMO_DATA_DIR.glob("*.json.gz")), ids=lambda path: path.name

@@ -1,5 +1,6 @@
 """One event of a Chrome trace, and its numbers however they are written."""
 
+import json
 from array import array
 from contextlib import suppress
 from decimal import Decimal
@@ -37,6 +38,13 @@ class EventArgs(msgspec.Struct, gc=False, frozen=True):
     stack: Any = msgspec.field(default=None, name="gputop stack")
     rank: Any = None  # in a merge of several ranks' files
     name: Any = None  # of a process or a thread
+    # PyTorch's, of an operator. The lists are decoded only for the few calls that launch.
+    sequence: Any = msgspec.field(default=None, name="Sequence number")
+    forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
+    call_stack: Any = msgspec.field(default=None, name="Call stack")
+    input_dims: Raw = msgspec.field(default=RAW_NULL, name="Input Dims")
+    input_types: Raw = msgspec.field(default=RAW_NULL, name="Input type")
+    constants: Raw = msgspec.field(default=RAW_NULL, name="Concrete Inputs")
     # JAX's
     correlation_id: Any = None
     cuda_graph_id: Any = None
@@ -75,10 +83,15 @@ def event_from_dict(fields: dict[str, Any]) -> ChromeEvent:
         else RAW_NULL
         for value in map(fields.get, ("ts", "dur"))
     )
-    return ChromeEvent(ph, cat, name, pid, tid, ts, dur, EventArgs(*map(args.get, _ARG_KEYS)))
+    known = {
+        field.name: Raw(json.dumps(value, default=float)) if field.type is Raw else value
+        for key, value in args.items()
+        if (field := _ARG_FIELDS.get(key))
+    }
+    return ChromeEvent(ph, cat, name, pid, tid, ts, dur, EventArgs(**known))
 
 
-_ARG_KEYS = [field.encode_name for field in msgspec.structs.fields(EventArgs)]
+_ARG_FIELDS = {field.encode_name: field for field in msgspec.structs.fields(EventArgs)}
 
 
 def _parse_scaled(value: object, scale: int, limit: int) -> int | None:

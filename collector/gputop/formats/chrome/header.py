@@ -14,6 +14,7 @@ from gputop.formats.builder import TraceBuilder
 from gputop.formats.chrome.event import parse_uint
 from gputop.formats.chrome.repair import LENIENT_DECODER, STRICT_DECODER
 from gputop.formats.chrome.writer import FORMAT_VERSION, STACKS_KEY
+from gputop.formats.untrusted import sanitize_stacks
 from gputop.model.capture import MAX_TIME_NS, CaptureInfo, Device
 from gputop.model.stacks import StackTable
 from gputop.model.trace import TraceFormat
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 KINETO_INFO_KEY = "gputopKineto"  # what gputop knows of a trace that PyTorch wrote at its request
 _DAMAGED_WARNING = "What gputop wrote about this capture is damaged, and was skipped."
+_MAX_TABLE_ENTRIES = 500_000  # frames and sites; a real capture has thousands
 _RANK_RE = re.compile(r'"distributedInfo"\s*:\s*\{[^{}]*?"rank"\s*:\s*"?(\d{1,9})')
 
 
@@ -58,10 +60,12 @@ def _parse_capture_info(builder: TraceBuilder, header: Any) -> CaptureInfo | Non
 
 
 def _parse_stacks(builder: TraceBuilder, value: Any) -> StackTable:
-    with log_errors(logger, "read the capture's stacks", msgspec.ValidationError):
-        table = msgspec.convert(_sanitize(value or {}), StackTable)
-        if table.frames_needed <= len(table.frames):
-            return table
+    with log_errors(logger, "read the capture's stacks", ValueError):
+        parts = msgspec.convert(value or {}, dict[str, Any]).values()
+        if sum(len(part) for part in parts if isinstance(part, list)) <= _MAX_TABLE_ENTRIES:
+            table = sanitize_stacks(msgspec.convert(value or {}, StackTable))
+            if table.frames_needed <= len(table.frames):
+                return table
     builder.warnings.append(_DAMAGED_WARNING)
     return StackTable()
 

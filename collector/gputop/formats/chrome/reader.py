@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -21,7 +22,9 @@ from gputop.formats.chrome.event import (
     parse_uints,
 )
 from gputop.formats.chrome.header import parse_metadata
+from gputop.formats.chrome.operator_args import OperatorArgs
 from gputop.formats.chrome.pairs import pair_begin_end
+from gputop.formats.chrome.sites import add_sites
 from gputop.formats.chrome.stream import EventStream
 from gputop.formats.chrome.tracks import HASHED_TRACK_BIT, TrackId, TrackNames, track_number
 from gputop.formats.damage import Damage
@@ -29,7 +32,7 @@ from gputop.formats.hints import NO_KINETO_COUNTERS_NOTE
 from gputop.formats.registry import FileReader
 from gputop.formats.source import InputFile
 from gputop.kernels.kinds import NameKind, name_pattern
-from gputop.model.trace import EventKind, TraceFormat
+from gputop.model.trace import EventKind, Trace, TraceFormat
 
 # These repeat other events, or time something that is not work.
 _IGNORED_KIND = 255
@@ -64,6 +67,14 @@ def _parse_counter_range(event: dict[str, Any]) -> tuple[str, dict[str, float]]:
     return safe_text(str(event.get("name"))), values
 
 
+def _complete_trace(args: OperatorArgs, needs_sites: bool, trace: Trace) -> Trace:
+    """Use up the operators' `correlation`, which until now has held their rows in `args`."""
+    trace = add_sites(trace, args) if needs_sites else trace
+    if host := trace.host:
+        host.correlation[host.kind != EventKind.CALL] = 0
+    return trace
+
+
 class _Reader:
     def __init__(self, source: InputFile) -> None:
         self.builder = TraceBuilder(source, "give torch.profiler ProfilerActivity.CUDA")
@@ -71,6 +82,7 @@ class _Reader:
         self._damage = source.damage
         self._from_gputop = b'"gputop"' in source.head  # only then can events have stacks
         self._tracks = TrackNames()
+        self._operator_args = OperatorArgs()
         self._begin_end_marks: list[ChromeEvent] = []
         self._undecided: list[ChromeEvent] = []  # until their tracks have names
         self._threads: dict[TrackId, tuple[TrackId, int]] = {}  # each one's process and number
@@ -148,6 +160,9 @@ class _Reader:
         calls = np.flatnonzero(kind == EventKind.CALL).tolist()
         correlation = np.zeros(len(events), np.uint64)
         correlation[calls] = parse_uints([events[call].args.correlation for call in calls])
+        operators = np.flatnonzero(kind == EventKind.OPERATOR).tolist()
+        for position, row in self._operator_args.add([events[each].args for each in operators]):
+            correlation[operators[position]] = row
         # Before 2022, annotations had the operators' category.
         for name in filter(name_pattern(NameKind.NUMBERED_PROFILER_STEP).match, set(names)):
             kind[columns["name"] == self.builder.intern_name(name)] = EventKind.RANGE
@@ -188,6 +203,8 @@ class _Reader:
                     "so its end may be missing. Trace fewer steps, or set python_tracer_level to 0."
                 )
         parse_metadata(builder, stream.metadata)
+        needs_sites = builder.format == TraceFormat.KINETO and not builder.stacks.sites
+        builder.complete_trace = partial(_complete_trace, self._operator_args, needs_sites)
         return builder
 
 
