@@ -9,10 +9,12 @@ from rich.segment import Segment
 from rich.style import Style
 
 from gputop.errors.failure import Failure
-from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, ERROR, PLAIN
+from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, ERROR, NEUTRAL, PLAIN
 
 LEVEL_GLYPHS = " ▁▂▃▄▅▆▇█"
-_ASCII_FALLBACKS = str.maketrans("▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●◆▼├│", "_.,:=###|:-=.>^''~ux<>^v#*@v||")
+_ASCII_FALLBACKS = str.maketrans(
+    "▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●◆▼├│░╌", "_.,:=###|:-=.>^`'~ux<>^v#*@v||--"
+)
 _MIN_TEXT_WIDTH = 24
 
 
@@ -121,6 +123,20 @@ class TextLine:
         line.segments += rest
         line.width = self.width
         return line
+
+
+def split_code(text: str) -> tuple[str, str]:
+    """Split a name or a place from the source or the details after it, which two spaces set off."""
+    start = len(text) - len(text.lstrip())
+    head, gap, rest = text[start:].partition("  ")
+    return text[:start] + head, gap + rest
+
+
+def code_line(text: str, width: int, style: Style | None = None) -> TextLine:
+    """Draw a place and its source, two spaces apart. If they are too long, the end is cut."""
+    head, rest = split_code(text)
+    head, rest = split_code(fit_width(f"{head}  {rest.lstrip()}".rstrip(), width).rstrip())
+    return TextLine(head, style or NEUTRAL).add(rest, style or PLAIN)
 
 
 def level_glyph(fraction: float | None, row: int = 0, rows: int = 1) -> str:

@@ -21,10 +21,15 @@ _PAUSE = Key("Space", "pause the figures, or resume", {"space": "pause"})
 _HELP = Key("?", "this help", {"question_mark": "help"})
 _QUIT = Key("q Ctrl-C", "quit", {"q": "app.quit"})
 _ZOOM_ACTIONS = {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}
+_STEP_ACTIONS = {"n": "step(1)", "N": "step(-1)"}
 _SWITCH_ACTIONS = {"left_square_bracket": "switch(-1)", "right_square_bracket": "switch(1)"}
 
 GLOBAL_KEYS = (
-    Key("c", "capture the chosen or marked processes for half a second", {"c": "capture"}),
+    Key(
+        "c",
+        "capture the chosen or marked processes for about three steps, or half a second at least",
+        {"c": "capture"},
+    ),
     Key("C", "the same, then read hardware counters; asks first", {"C": "counters"}),
     Key("L", "capture again for longer, as when too few steps were seen", {"L": "recapture"}),
     Key("l", "live kernels of the chosen process, or stop them", {"l": "live"}),
@@ -81,27 +86,35 @@ TIMELINE_KEYS = (
     Key("↑ ↓ k j", "change lane", {"up,k": "lane(-1)", "down,j": "lane(1)"}),
     Key("+ -", "zoom in and out", _ZOOM_ACTIONS),
     Key("0", "fit the whole trace", {"0": "fit"}),
-    Key("n N", "next and previous kernel, or search match", {"n": "step(1)", "N": "step(-1)"}),
+    Key("n N", "next and previous kernel, marked kernel or search match", _STEP_ACTIONS),
     Key("g", "go from a kernel to its launch, or back", {"g": "go_to_linked"}),
     Key("r", "limit the tabs to the stretch on screen, or undo that", {"r": "range"}),
-    Key("Enter", "details of the kernel, with its full name", {"enter": "details"}),
+    Key("Enter", "details of the kernel, with its full name and stack", {"enter": "details"}),
     Key("mouse", "wheel zooms, click selects, drag limits the tabs", {}),
 )
 KERNEL_KEYS = (
-    Key("n N", "next and previous call of this kernel", {"n": "step(1)", "N": "step(-1)"}),
+    Key("n N", "next and previous call of this kernel, or kernel of this line", _STEP_ACTIONS),
+)
+FLAME_KEYS = (
+    Key("↑ ↓ k j", "the caller, and the callee", {"up,k": "move(-1)", "down,j": "move(1)"}),
+    Key("← →", "the bar beside, however narrow", {"left": "across(-1)", "right": "across(1)"}),
+    Key("Home End", "the root, and the kernel", {"home": "move(-9999)", "end": "move(9999)"}),
+    Key("Enter", "zoom in on the bar; Esc zooms out", {"enter": "zoom"}),
+    Key("f", "show the frames of libraries, or fold them", {"f": "fold"}),
+    Key("n N", "next and previous kernel of the bar, or search match", _STEP_ACTIONS),
 )
 TRACE_KEYS = (
     Key(
-        "1-7",
-        "timeline, kernels, graphs, findings, counters, time, operators",
-        {str(number): f"show_tab({number})" for number in range(1, 8)},
+        "1-9",
+        "timeline, kernels, graphs, findings, counters, time, operators, lines, flame graph",
+        {str(number): f"show_tab({number})" for number in range(1, 10)},
     ),
     Key("[ ]", "earlier and later traces, if several are open", _SWITCH_ACTIONS),
 )
 VIEWER_KEYS = (
     *(_NEXT_PANE, _ENLARGE, _HELP, _QUIT),
-    Key("/", "search kernels, operators and annotations", {"slash": "search"}),
-    Key("Esc", "back; clear the search or the range", {"escape": "back"}),
+    Key("/", "search kernels, operators, annotations and lines", {"slash": "search"}),
+    Key("Esc", "back; clear the search, the marks or the range", {"escape": "back"}),
     *TRACE_KEYS,
 )
 HOST_KEYS = (
@@ -120,6 +133,7 @@ HELP_SECTIONS: dict[str, Keys] = {
     "Details": DETAILS_KEYS + ENVIRONMENT_KEYS,
     "Replay": REPLAY_KEYS,
     "Timeline": TIMELINE_KEYS,
+    "Flame graph": FLAME_KEYS,
 }
 
 

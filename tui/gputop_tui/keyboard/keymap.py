@@ -26,6 +26,7 @@ DEFAULT_KEYS = {
     "filter": "slash",
     "pause": "space",
     "enlarge": "z",
+    "frames": "f",
     "up": "k",
     "down": "j",
     "help": "question_mark",
@@ -56,8 +57,8 @@ class Keymap:
                 raise KeymapError(f"there is no key keys.{action}", action, DEFAULT_KEYS)
             self._default_to_custom[_config_key_name(DEFAULT_KEYS[action])] = key
             self._custom_to_default[key] = DEFAULT_KEYS[action]
-        if "C" in custom.values():  # valid in any config: the counters then have no key
-            self._default_to_custom.setdefault("C", "(none)")
+        for key in {"C", "f"}.intersection(custom.values()):  # valid in any config
+            self._default_to_custom.setdefault(key, "(none)")  # its usual action then has no key
         taken = {
             _config_key_name(name): binding.description
             for section in bindings.HELP_SECTIONS.values()

@@ -253,8 +253,8 @@ class OverviewScreen(TraceScreen):
             self.captures.dismiss_status()
         elif self._search_target.filter:
             self._search_target.search("")
-        elif pane in self.captures.panes and self.captures.has_range:
-            self.captures.clear_range()
+        elif pane in self.captures.panes and self.captures.undo():
+            pass
         elif self._enlarged:
             self._enlarged = False
         elif pane is self.captures.live:

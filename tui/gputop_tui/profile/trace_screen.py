@@ -21,6 +21,10 @@ class TraceScreen(BaseScreen):
         """The panes that the Tab key goes through."""
         return self.traces.panes
 
+    def _activate(self, pane: Pane) -> None:
+        self.traces.follow_focus(pane)
+        super()._activate(pane)
+
     def _lay_out_traces(self, rows: int) -> None:
         self.traces.lay_out(rows, self._active_pane if self._enlarged else None)
         self._update_key_bar()

@@ -31,6 +31,7 @@ _HELP_SECTIONS = {
     "Timeline": bindings.TIMELINE_KEYS,
     "Everywhere": bindings.VIEWER_KEYS,
     "Tabs": bindings.LIST_KEYS + bindings.KERNEL_KEYS,
+    "Flame graph": bindings.FLAME_KEYS,
 }
 
 
@@ -97,6 +98,8 @@ class ViewerScreen(TraceScreen):
             self.traces.open_tab(Tab.COUNTERS)
         elif first.report.findings or not first.report.kernels:
             self.traces.open_tab(Tab.FINDINGS)
+        elif first.report.lines:
+            self.traces.open_tab(Tab.LINES)
         self._activate(self.traces.panes[0])
 
     def on_trace_area_changed(self) -> None:
@@ -121,8 +124,8 @@ class ViewerScreen(TraceScreen):
     def action_back(self) -> None:
         if self.traces.filter:
             self.traces.search("")
-        elif self.traces.has_range:
-            self.traces.clear_range()
+        elif self.traces.undo():
+            pass
         elif self._enlarged:
             self._enlarged = False
         else:

@@ -10,7 +10,7 @@ from gputop.base.text import safe_text
 from gputop_tui.drawing.styles import ACCENT, DIM, SELECTED, WARNING
 from gputop_tui.drawing.text import TextLine
 from gputop_tui.keyboard import bindings
-from gputop_tui.widgets.dialog import Dialog
+from gputop_tui.widgets.dialog import Dialog, LongDialog
 from gputop_tui.widgets.pane import Pane, get_keymap
 
 _NOTICE_TIMEOUT_S = 4.0
@@ -146,7 +146,9 @@ class BaseScreen(Screen[None]):
         self._lay_out()
 
     def on_pane_show_details(self, event: Pane.ShowDetails) -> None:
-        self.app.push_screen(Dialog(event.title, {"": event.fields}, self.is_recorded))
+        lines = sum(text.count("\n") + 1 for _, text in event.fields)
+        dialog = LongDialog if lines > self.size.height - 4 else Dialog
+        self.app.push_screen(dialog(event.title, {"": event.fields}, self.is_recorded))
 
     def on_pane_notice(self, event: Pane.Notice) -> None:
         self._show_notice(event.text)

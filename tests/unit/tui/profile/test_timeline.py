@@ -133,7 +133,7 @@ def test_nested_ranges_get_a_lane_each_and_keep_their_names():
     view = make_view(
         [("gemm", 50, 500), *((*r, {"kind": EventKind.RANGE, "stream": 12}) for r in ranges)]
     )
-    assert [lane.label for lane in view.lanes] == ["stream 7", "tid 12 NVTX", "tid 12 NVTX 2"]
+    assert [lane.label for lane in view.lanes] == ["stream 7", "tid 12 ranges", "tid 12 ranges 2"]
     assert "aten::mm, seq = 1" in text(paint.lane_rows(view, view.lanes[2], 80, 1)[0])
     assert view.report.kernel_count == 1
 

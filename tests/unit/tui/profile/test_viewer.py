@@ -20,6 +20,8 @@ TEXT_BY_TAB = {
     "5": "no hardware",
     "6": "Time by kind",
     "7": "cudaLaunch",
+    "8": "with_stack=True",
+    "9": "with_stack=True",
 }
 
 

@@ -16,6 +16,8 @@ class Tab(IntEnum):
     COUNTERS = 5
     TIME = 6
     OPERATORS = 7
+    LINES = 8
+    FLAME = 9
 
 
 @dataclass

@@ -30,7 +30,7 @@ class KernelTable(ListPane):
     KEYS = bindings.LIST_KEYS + bindings.KERNEL_KEYS
     hints = (
         *("↑↓ choose", "n next call", "enter details", "/ search"),
-        *("1 timeline", "2-7 tabs", "z enlarge"),
+        *("1 timeline", "2-9 tabs", "z enlarge"),
     )
 
     def __init__(self, view: TraceView) -> None:

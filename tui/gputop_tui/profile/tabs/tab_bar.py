@@ -11,7 +11,11 @@ from gputop_tui.profile.tabs import Tab
 from gputop_tui.profile.timeline.view import TraceView
 
 _TITLES = {tab: f" {tab.value} {tab.name.title()} " for tab in list(Tab)[1:]}
-_COLLAPSE_ORDER = Tab.OPERATORS, Tab.TIME, Tab.GRAPHS, Tab.KERNELS
+_COLLAPSE_ORDER = (
+    *(Tab.OPERATORS, Tab.TIME, Tab.GRAPHS, Tab.FLAME),
+    *(Tab.KERNELS, Tab.LINES, Tab.COUNTERS, Tab.FINDINGS),
+)
+_NOTE_WIDTH = 8  # kept free, to say how much is out of sight
 
 
 def _range_badge(view: TraceView) -> str:
@@ -24,13 +28,19 @@ def _range_badge(view: TraceView) -> str:
 
 
 def _fit_titles(view: TraceView, open_tab: Tab, width: int) -> dict[Tab, str]:
-    """Return the titles. Where they do not fit, the less used tabs show only their keys."""
+    """Return the titles. Where they do not fit, empty and less used tabs show only keys."""
     titles = dict(_TITLES)
     if count := len(view.range_report.findings):
         titles[Tab.FINDINGS] += f"({count}) "
-    available = width - len(_range_badge(view)) - 3
-    without_counters = Tab.COUNTERS, *_COLLAPSE_ORDER, Tab.FINDINGS
-    for tab in (*_COLLAPSE_ORDER, Tab.COUNTERS) if view.report.counters else without_counters:
+    available = width - (len(_range_badge(view)) or _NOTE_WIDTH) - 3
+    report = view.report
+    contents = {
+        Tab.COUNTERS: report.counters,
+        Tab.GRAPHS: report.graphs,
+        Tab.FLAME: report.lines,
+        Tab.LINES: report.lines,
+    }
+    for tab in (*(tab for tab, content in contents.items() if not content), *_COLLAPSE_ORDER):
         if tab != open_tab and sum(map(len, titles.values())) > available:
             titles[tab] = f" {tab.value} "
     return titles

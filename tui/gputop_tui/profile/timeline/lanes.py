@@ -10,7 +10,7 @@ from gputop.analysis.core.nesting import nesting_depths
 from gputop.base.arrays import Array, group_by
 from gputop.model.combined import device_labels, process_labels
 from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
-from gputop_tui.profile.timeline.timeline_trace import GRAPH_LAUNCH, is_agent_capture, is_host_kind
+from gputop_tui.profile.timeline.timeline_trace import GRAPH_LAUNCH, is_host_kind
 
 _MAX_NESTING_DEPTH = 64
 
@@ -113,8 +113,7 @@ def split_into_lanes(trace: Trace) -> list[TimelineLane]:
     lanes = list(_gpu_lanes(trace, np.flatnonzero(on_gpu)))
     labels = process_labels(trace) if trace.members else [""]
     processes = group_by(trace.device // PROCESS_STRIDE, np.flatnonzero(~on_gpu))
-    ranges = "NVTX" if is_agent_capture(trace) else "ranges"
-    upper = {EventKind.RANGE: ranges, EventKind.OPERATOR: "ops", EventKind.CALL: "calls"}
+    upper = {EventKind.RANGE: "ranges", EventKind.OPERATOR: "ops", EventKind.CALL: "calls"}
     for nouns in (upper, {EventKind.FRAME: "python"}):
         for number, rows in processes:
             for label, events in _host_lanes(trace, rows, nouns):

@@ -9,8 +9,8 @@ from rich.cells import cell_len
 from rich.style import Style
 
 from gputop.base.units import TIME_UNITS
-from gputop_tui.drawing.styles import ACCENT, BADGE, DIM, NEUTRAL, PLAIN, SELECTED
-from gputop_tui.drawing.text import fit_width, hard_wrap, level_glyph, split_cells
+from gputop_tui.drawing.styles import ACCENT, BADGE, DIM, NEUTRAL, PLAIN, SELECTED, bar_style
+from gputop_tui.drawing.text import LEVEL_GLYPHS, fit_width, hard_wrap, level_glyph, split_cells
 from gputop_tui.profile.timeline.lanes import TimelineLane
 from gputop_tui.profile.timeline.view import TraceView
 
@@ -19,27 +19,24 @@ GlyphRow = list[Glyph]
 
 _HUES = ("green", "cyan", "yellow", "magenta", "blue", "red")
 _PALETTE = (*_HUES, *(f"bright_{hue}" for hue in _HUES))
-_DARK_HUES = ("blue", "red", "magenta")
 _MIN_BAR_FILL = 0.8  # how full a cell must be to count as part of a bar
 _MIN_LABEL_WIDTH = 4
 _MIN_WRAP_WIDTH = 8
 _MIN_TICK_SPACING = 14
 _BLANK = " ", PLAIN
+# What work that is not marked shows in place of each level.
+_SHADES = {level: ("╌" if level in "▁▂▃" else "░", DIM) for level in LEVEL_GLYPHS[1:]}
 _LINK_STYLE = Style(bold=True, reverse=True)
 
 
 @cache
 def _palette_styles(colour: int | None) -> tuple[Style, Style]:
-    if colour is None:
-        return DIM, Style(dim=True, reverse=True)
-    hue = _PALETTE[colour]
-    # Reversed rather than on a background, so that a bar is still a bar under NO_COLOR.
-    text = "bright_white" if hue in _DARK_HUES else "black"
-    return Style(color=hue), Style(color=hue, bgcolor=text, reverse=True)
+    hue = None if colour is None else _PALETTE[colour]
+    return Style(color=hue) if hue else DIM, bar_style(hue)
 
 
 def _palette_index(view: TraceView, name: str) -> int | None:
-    return view.colours[name] % len(_PALETTE) if name in view.matching_names else None
+    return view.colours[name] % len(_PALETTE) if view.marks or name in view.matching_names else None
 
 
 def event_styles(view: TraceView, name: str) -> tuple[Style, Style]:
@@ -47,12 +44,20 @@ def event_styles(view: TraceView, name: str) -> tuple[Style, Style]:
     return _palette_styles(_palette_index(view, name))
 
 
-@lru_cache(maxsize=1)
-def _overview_glyphs(view: TraceView, columns: int) -> list[str]:
+@lru_cache(maxsize=2)
+def _overview_glyphs(view: TraceView, lane: TimelineLane, columns: int) -> list[str]:
     edges = np.arange(columns + 1) * view.total_ns // columns - view.lead_in_ns
-    cells = zip(view.overview.busy_fractions(edges).tolist(), edges[1:], strict=True)
+    cells = zip(lane.busy_fractions(edges).tolist(), edges[1:], strict=True)
     # Dotted before the first event, where work that was queued earlier may have run untraced.
     return [level_glyph(busy) if end > 0 else "·" for busy, end in cells]
+
+
+def _shade_unmarked(levels: list[str], marked: GlyphRow) -> GlyphRow:
+    """Return the marked work's row, shaded where there is only other work."""
+    return [
+        _SHADES.get(level, own) if own[0] == " " and not own[1].reverse else own
+        for level, own in zip(levels, marked, strict=True)
+    ]
 
 
 def overview_row(view: TraceView, columns: int) -> GlyphRow:
@@ -60,8 +65,11 @@ def overview_row(view: TraceView, columns: int) -> GlyphRow:
     total = view.total_ns
     first = min((view.lead_in_ns + view.start_ns) * columns // total, columns - 2)
     last = min(max((view.lead_in_ns + view.end_ns) * columns // total, first + 1), columns - 1)
-    glyphs = _overview_glyphs(view, columns)
+    glyphs = _overview_glyphs(view, view.overview, columns)
     row = [(glyph, NEUTRAL if first < x < last else DIM) for x, glyph in enumerate(glyphs)]
+    if view.marks:
+        marked = _overview_glyphs(view, view.marks.lanes[view.overview], columns)
+        row = _shade_unmarked(glyphs, [(g, DIM if g == "·" else NEUTRAL) for g in marked])
     row[first], row[last] = ("[", ACCENT), ("]", ACCENT)
     return row
 
@@ -124,7 +132,18 @@ def _glyph_columns(colour: int | None, height: int) -> list[tuple[Glyph, ...]]:
 
 
 def lane_rows(view: TraceView, lane: TimelineLane, columns: int, height: int) -> list[GlyphRow]:
-    """Draw a lane. A wide event is a named bar; elsewhere a cell's height is how busy it was."""
+    """Draw a lane. While there are marks, the other work on the GPU is only a shade."""
+    if not (view.marks and lane.on_gpu):
+        return _event_rows(view, lane, columns, height)
+    busy = lane.busy_fractions(view.column_edges(columns)).tolist()
+    levels = [[level_glyph(b, y, height) for b in busy] for y in reversed(range(height))]
+    marked = view.marks.lanes.get(lane)
+    rows = _event_rows(view, marked, columns, height) if marked else [[_BLANK] * columns] * height
+    return list(map(_shade_unmarked, levels, rows))
+
+
+def _event_rows(view: TraceView, lane: TimelineLane, columns: int, height: int) -> list[GlyphRow]:
+    """Draw events. A wide one is a named bar; elsewhere a cell's height is how busy it was."""
     busy, events = lane.bin_events(view.column_edges(columns))
     ids = view.trace.name[events].tolist()
     names = view.trace.names
@@ -149,15 +168,17 @@ def _paint_event(
     view: TraceView, rows: list[GlyphRow], busy: list[float], event: int, run: range, gap: int
 ) -> None:
     """Paint an event's run of columns as a bar, and its name on the bar or in the gap after it."""
-    glyph_style, bar_style = event_styles(view, view.name_of(event))
+    glyph_style, text_style = event_styles(view, view.name_of(event))
     solid = [x for x in run if busy[x] >= _MIN_BAR_FILL]
     if len(solid) >= 2:
-        bar = [("▏", bar_style)] + [(" ", bar_style)] * (solid[-1] - solid[0])
+        bar = [("▏", text_style)] + [(" ", text_style)] * (solid[-1] - solid[0])
         for row in rows:
             row[solid[0] : solid[-1] + 1] = bar
     if len(solid) > _MIN_LABEL_WIDTH:
-        left, style = solid[0] + 1, bar_style
+        left, style = solid[0] + 1, text_style
         lines = _wrap_label(view.short_names(event), len(solid) - 1, len(rows))
+    elif view.marks and view.marks.is_marked[event]:  # the gap after it may hold other work
+        return
     elif gap > _MIN_LABEL_WIDTH + 2 and _dominates_cells(view, busy, event, run):
         left, style = run.stop, glyph_style
         lines = _wrap_label(view.short_names(event), gap - 1, 1)

@@ -9,9 +9,18 @@ from textual import events
 from textual.message import Message
 
 from gputop.base.units import format_count, format_ns, format_pids
+from gputop.model.trace import EventKind
 from gputop.present.report.headline import headline_facts
+from gputop.present.report.source import format_frame
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, WARNING
-from gputop_tui.drawing.text import TextLine, elide_middle, fit_width, title_rule, wrap_paragraph
+from gputop_tui.drawing.text import (
+    TextLine,
+    code_line,
+    elide_middle,
+    fit_width,
+    title_rule,
+    wrap_paragraph,
+)
 from gputop_tui.keyboard import bindings
 from gputop_tui.profile.timeline import paint
 from gputop_tui.profile.timeline.lanes import TimelineLane
@@ -28,7 +37,7 @@ _ZOOM_FACTOR = 2.0
 class TimelinePane(Pane):
     KEYS = bindings.TIMELINE_KEYS
     hints = (
-        *("←→ pan", "+- zoom", "2-7 tabs", "c capture", "esc back", "/ search", "r range"),
+        *("←→ pan", "+- zoom", "2-9 tabs", "c capture", "esc back", "/ search", "r range"),
         *("enter details", "↑↓ lane", "n next", "0 fit", "z enlarge"),
     )
 
@@ -49,11 +58,23 @@ class TimelinePane(Pane):
         return 6 if self.view.file_status else 5
 
     def _draw_warnings(self, width: int) -> list[TextLine]:
-        texts = self.view.top_warnings if self.show_warnings else []
-        lines = [line for t in texts for line in wrap_paragraph(t, width, mark=("! ", WARNING))]
+        if not self.show_warnings:
+            return []
+        view = self.view
+        texts = [wrap_paragraph(text, width, mark=("! ", WARNING)) for text in view.top_warnings]
+        lines = [line for text in texts for line in text]
         if len(lines) > _MAX_WARNING_LINES:
             lines[_MAX_WARNING_LINES - 1 :] = [TextLine("   … the rest is in tab 4", DIM)]
+        if view.report.findings and (where := view.report.findings[0].where):
+            *errors, finding = map(len, texts[: len(view.errors) + 1])
+            if sum(errors) < _MAX_WARNING_LINES - 1:  # the finding shows
+                code = TextLine("   ").extend(code_line(format_frame(where), width - 4))
+                lines.insert(min(sum(errors) + finding, _MAX_WARNING_LINES - 1), code)
         return lines
+
+    def min_height(self, width: int) -> int:
+        """Return the rows that it needs for one lane."""
+        return self._fixed_height + len(self._draw_warnings(width)) + 1
 
     def _lane_heights(self, rows: int, max_height: int) -> list[int]:
         """Return each lane's height. Those with little work get one row; the others share."""
@@ -126,9 +147,12 @@ class TimelinePane(Pane):
     def _draw_title(self, width: int, lanes_scroll: bool) -> TextLine:
         view = self.view
         notes = [format_pids(view.pids)] if view.file_status else []
+        if marks := view.marks:
+            count = f"{len(marks.events):,} marked: "
+            notes.insert(0, count + elide_middle(marks.label, width - 18 - len(count)))
         if lanes_scroll:
             notes.append(f"lane {view.lane_number + 1} of {len(view.lanes)}")
-        if view.matches is not None:
+        if view.matches is not None and not marks:
             notes.append(f"/{view.query}: {format_count(len(view.matches), 'match', 'matches')}")
         notes.append(view.position_label)
         for note in headline_facts(view.trace.info, view.report):
@@ -137,8 +161,11 @@ class TimelinePane(Pane):
 
     def _draw_selection(self, width: int) -> TextLine:
         view = self.view
-        notes = selection_summary(view, link_prefix="g: ")
-        name_width = max(width // 3, width - 4 - sum(cell_len(note) + 2 for note in notes))
+        notes = selection_summary(view)
+        is_place = view.trace.kind[view.selected] == EventKind.FRAME
+        name_width = max(
+            width // (2 if is_place else 3), width - 4 - sum(cell_len(note) + 2 for note in notes)
+        )
         name = elide_middle(view.short_names(view.selected)[0], name_width)
         colour, _ = paint.event_styles(view, view.name_of(view.selected))
         return TextLine(" ").add("■ ", colour).add(name, BOLD).add_if_fits(notes, width - 1)

@@ -3,6 +3,8 @@
 from gputop.base.units import format_bytes, format_count, format_dims, format_ns, format_pct_of
 from gputop.model.trace import PROCESS_STRIDE, EventKind
 from gputop.present.units import format_us
+from gputop.stacks.frames import find_line
+from gputop_tui.profile.timeline.site_text import site_fields, site_summary, stack_fields
 from gputop_tui.profile.timeline.timeline_trace import GRAPH_LAUNCH, is_host_kind
 from gputop_tui.profile.timeline.view import TraceView
 from gputop_tui.widgets.pane import Pane
@@ -14,7 +16,11 @@ _KIND_LABELS = {
     EventKind.FRAME: "Python function",
     GRAPH_LAUNCH: "graph launch",
 }
-_AGENT_LABELS = _KIND_LABELS | {EventKind.CALL: "call to the driver", EventKind.RANGE: "NVTX range"}
+_AGENT_LABELS = _KIND_LABELS | {
+    EventKind.CALL: "call to the driver",
+    EventKind.RANGE: "range",
+    EventKind.FRAME: "sample of the Python stack",
+}
 
 
 def _describe_link(view: TraceView, event: int, prefix: str) -> list[str]:
@@ -32,8 +38,7 @@ def _describe_link(view: TraceView, event: int, prefix: str) -> list[str]:
     return [f"{prefix}{work}, {delay} later"]
 
 
-def selection_summary(view: TraceView, link_prefix: str = "") -> list[str]:
-    """Return short notes on the selection, the most telling first."""
+def _figures(view: TraceView, link_prefix: str = "") -> list[str]:
     trace = view.trace
     event = view.selected
     start, end = view.interval(event)
@@ -60,6 +65,16 @@ def selection_summary(view: TraceView, link_prefix: str = "") -> list[str]:
     return notes
 
 
+def selection_summary(view: TraceView) -> list[str]:
+    """Return short notes on the selection, the most telling first."""
+    duration, *figures = _figures(view, link_prefix="g: ")
+    site = view.site_of(view.selected)
+    if view.trace.kind[view.selected] == EventKind.FRAME:  # its name is its place
+        line = find_line(site.frames)[0] if site.frames else None
+        return [duration, *([line.text] if line and line.text else []), *figures]
+    return [duration, *site_summary(site), *figures]
+
+
 def _describe_location(view: TraceView, event: int) -> str:
     trace = view.trace
     number = int(trace.device[event])
@@ -78,8 +93,10 @@ def selection_details(view: TraceView) -> Pane.ShowDetails:
     trace = view.trace
     event = view.selected
     name = view.name_of(event)
+    site = view.site_of(event)
     fields = [
-        ("Figures", ", ".join(selection_summary(view))),
+        *site_fields(site, view.report.lines_are_exact),
+        ("Figures", ", ".join(_figures(view))),
         ("Start", f"{view.interval(event)[0] / 1e6:,.6f} ms into the trace"),
         ("Ran on", _describe_location(view, event)),
     ]
@@ -97,4 +114,5 @@ def selection_details(view: TraceView) -> Pane.ShowDetails:
     call = event if is_host_kind(trace.kind[event]) else view.links.first_linked(event)
     if call is not None and (scopes := view.links.enclosing_scopes(call)):
         fields.append(("Inside", "\n".join(map(view.name_of, scopes))))
-    return Pane.ShowDetails(view.short_names(event)[0], [*fields, ("Full name", name)])
+    fields += ("Full name", name), *stack_fields(site)
+    return Pane.ShowDetails(view.short_names(event)[0], fields)

@@ -17,7 +17,7 @@ def is_host_kind(kind: int) -> bool:
 
 
 def is_agent_capture(trace: Trace) -> bool:
-    """Return whether the agent recorded it, so its calls are the driver's and its ranges NVTX's."""
+    """Return whether the agent recorded it, so calls are the driver's and frames are samples."""
     _, origin = trace.processes[0]
     return bool(trace.info.cupti_version or not origin)
 

@@ -6,17 +6,24 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.report import build_report
+from gputop.analysis.source.origins import Origin, find_origins
 from gputop.base.arrays import Array
 from gputop.errors.failure import Failure
 from gputop.kernels.names import short_name, short_operator_name, shortest_name
 from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
+from gputop.model.stacks import Site
 from gputop.model.trace import EventKind, Trace
 from gputop.present.report.paragraphs import NO_STEP_TEXT
 from gputop.store.captures import parse_capture
 from gputop_tui.profile.timeline.lanes import TimelineLane, split_into_lanes
 from gputop_tui.profile.timeline.links import LaunchLinks
-from gputop_tui.profile.timeline.timeline_trace import build_timeline_trace, is_agent_capture
+from gputop_tui.profile.timeline.marks import Marks
+from gputop_tui.profile.timeline.timeline_trace import (
+    GRAPH_LAUNCH,
+    build_timeline_trace,
+    is_agent_capture,
+)
 
 _MIN_SPAN_NS = 1000
 _LABEL_WIDTH = 14
@@ -78,6 +85,9 @@ class TraceView:
 
         self.time_range: tuple[int, int] | None = None  # what the user has limited the tabs to
         self.range_report = self.report
+        # Of the range too. An index is large, so it is kept only if there are stacks to show.
+        self.source_index = self._whole_index = index if find_origins(index) else None
+        self.marks: Marks | None = None
         self.highlight: tuple[int, int] | None = None  # what a finding or a row points at
         self.query = ""
         self.matching_names = set(trace.names)
@@ -105,12 +115,17 @@ class TraceView:
 
     @property
     def top_warnings(self) -> list[str]:
-        """What to read first. The findings tab has it all."""
+        """What to read first: the errors, then the top finding. The findings tab has it all."""
         report = self.report
         warnings = [*self.errors, *(finding.message for finding in report.findings[:1])]
         if self.can_recapture and report.kernels and not report.step:
             warnings.append(f"{NO_STEP_TEXT} Press L to capture for longer.")
         return warnings + report.warnings
+
+    @property
+    def origins(self) -> list[Origin]:
+        """Where the GPU events come from, within the range if there is one."""
+        return find_origins(self.source_index) if self.source_index else []
 
     @property
     def end_ns(self) -> int:
@@ -130,6 +145,12 @@ class TraceView:
     def name_of(self, event: int) -> str:
         return self.trace.names[int(self.trace.name[event])]
 
+    def site_of(self, event: int) -> Site:
+        trace = self.trace
+        if trace.stack is None or trace.kind[event] == GRAPH_LAUNCH:  # its nodes' may differ
+            return Site()
+        return trace.stacks[int(trace.stack[event])]
+
     def short_names(self, event: int) -> tuple[str, str]:
         """Return a name for a wide space, and one for a narrow space."""
         name = self.name_of(event)
@@ -141,28 +162,41 @@ class TraceView:
         origin = self.trace.start[0]
         return int(self.trace.start[event] - origin), int(self.trace.end[event] - origin)
 
+    def _within_range(self, events: Array) -> Array:
+        if not self.time_range:
+            return events
+        trace = self.trace
+        start, end = (trace.start[0] + time for time in self.time_range)
+        return np.compress((trace.end[events] >= start) & (trace.start[events] < end), events)
+
     def calls_of(self, name: str) -> Array:
         """Return a kernel's calls, within the range if there is one."""
         trace = self.trace
         has_name = trace.name == trace.names.index(name)
-        calls = np.flatnonzero(has_name & (trace.kind == EventKind.KERNEL))
-        if not self.time_range:
-            return calls
-        start, end = (trace.start[0] + time for time in self.time_range)
-        return np.compress((trace.end[calls] >= start) & (trace.start[calls] < end), calls)
+        return self._within_range(np.flatnonzero(has_name & (trace.kind == EventKind.KERNEL)))
+
+    def mark(self, label: str, origins: Sequence[Origin]) -> None:
+        """Mark the events of these origins, within the range, and see that one is selected."""
+        self.marks = None
+        if origins:
+            among = self._within_range(self.overview.events)
+            self.marks = Marks(label, origins, self.trace, among, [self.overview, *self.lanes])
+            if not self.marks.is_marked[self.selected]:
+                self.select_nearest(self.marks.costliest)
 
     def column_edges(self, columns: int) -> Array:
         return self.start_ns + np.arange(columns + 1) * self.span_ns // columns
 
     def set_range(self, time_range: tuple[int, int] | None) -> None:
         """Limit the tabs to a range. Its analysis can take a second, so call this on a thread."""
-        report = self.report
+        report, source_index = self.report, self._whole_index
         if time_range:
             origin = int(self.trace.start[0])
             part = self._combined.between(origin + time_range[0], origin + time_range[1])
-            report = build_report(TraceIndex(part, origin))
+            report = build_report(index := TraceIndex(part, origin))
+            source_index = index if find_origins(index) else None
         self.time_range = time_range
-        self.range_report = report
+        self.range_report, self.source_index = report, source_index
 
     def _set_viewport(self, start_ns: float, span_ns: float) -> None:
         self.span_ns = int(min(max(span_ns, _MIN_SPAN_NS), self.length_ns))
@@ -238,8 +272,10 @@ class TraceView:
             self.select(self.lanes[number].nearest(sum(self.interval(self.selected)) // 2))
 
     def step(self, direction: int, among: Array | None = None) -> None:
-        """Select the next or previous of these events, else of the matches, else of the lane."""
-        if among is None:
+        """Select the next or previous of these events, or of the marks, matches or lane."""
+        if among is None and self.marks:
+            among = self.marks.events
+        elif among is None:
             among = self.lane.events if self.matches is None else self.matches
         if len(among):
             index = int(np.searchsorted(among, self.selected, "right" if direction > 0 else "left"))
