@@ -10,7 +10,7 @@ import time
 
 from tests.gpu.rig import Job, Tmux, gpu_and_driver, paused_jobs
 
-TORCH_JOBS = ("train", "decode", "eager", "small-graph")
+TORCH_JOBS = ("llama", "train", "decode", "eager", "small-graph")
 REPEATS = 4
 
 

@@ -31,7 +31,13 @@ struct memory {
     uint64_t peer_graph;
 };
 
-enum { KIND_PROBE = 35 };
+struct external_id {
+    uint32_t kind, owner;
+    uint64_t id;
+    uint32_t correlation, unused;
+};
+
+enum { KIND_RUNTIME_CALL = 5, KIND_PROBE = 35, KIND_EXTERNAL_ID = 39 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
@@ -47,6 +53,9 @@ static size_t capacity, used, dropped;
 static _Atomic uint32_t last_correlation;
 static __thread uint32_t correlation;
 static __thread int in_exit_callback, never_returned;
+static __thread struct external_id external_ids[64];
+static __thread int external_depth;
+static _Atomic int external_ids_open;
 
 struct call {
     uint32_t site;
@@ -75,7 +84,8 @@ static sem_t detached;
 
 static size_t size_of(const uint8_t *record)
 {
-    return *(const uint32_t *)record == WORK_KERNEL ? sizeof(struct kernel) : sizeof(struct memory);
+    uint32_t kind = *(const uint32_t *)record;
+    return kind == WORK_KERNEL ? sizeof(struct kernel) : kind == KIND_EXTERNAL_ID ? sizeof(struct external_id) : sizeof(struct memory);
 }
 
 static void hand_back(void)
@@ -106,6 +116,10 @@ static void observe(const struct work *work)
 {
     pthread_mutex_lock(&lock);
     uint64_t rate = own_clock ? 3 : 1, start = work->start * rate, end = work->end * rate;
+    if (external_depth && kinds >> KIND_EXTERNAL_ID & 1 && kinds >> KIND_RUNTIME_CALL & 1) {
+        external_ids[external_depth - 1].correlation = correlation;
+        append(&external_ids[external_depth - 1], 0);
+    }
     if (kinds >> work->kind & 1) {
         struct kernel kernel = {
             .kind = work->kind, .registers = 32, .start = start, .end = end,
@@ -158,13 +172,47 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
     in_exit_callback = 0;
 }
 
+/* Tells of a node that is new, or a copy of another. A node's handle is its id. */
+static void tell_of_node(uint64_t node, uint64_t original)
+{
+    void (*tell)(void *, uint32_t, uint32_t, const void *) = callback;
+    uint64_t graph_data[] = { 0, 0, node, original };
+    const void *resource[] = { NULL, NULL, graph_data };
+    unfit_to_finalize = attached;
+    if (tell && resource_enabled[13])
+        tell(NULL, 3, 13, resource);
+    if (tell && resource_enabled[20] && original)
+        tell(NULL, 3, 20, resource);
+}
+
 /* A launch into a stream that is being captured. */
 void fake_cupti_add_node(void)
 {
-    void (*tell)(void *, uint32_t, uint32_t, const void *) = callback;
-    unfit_to_finalize = attached;
-    if (tell && resource_enabled[13])
-        tell(NULL, 3, 13, NULL);
+    tell_of_node(0, 0);
+}
+
+int cuptiGetGraphNodeId(void *node, uint64_t *id)
+{
+    return *id = (uintptr_t)node, 0;
+}
+
+int cuptiActivityPushExternalCorrelationId(uint32_t owner, uint64_t id)
+{
+    external_ids[external_depth++] = (struct external_id){ .kind = KIND_EXTERNAL_ID, .owner = owner, .id = id };
+    return external_ids_open++, 0;
+}
+
+int cuptiActivityPopExternalCorrelationId(uint32_t owner, uint64_t *id)
+{
+    if (!external_depth || external_ids[external_depth - 1].owner != owner)
+        abort();
+    *id = external_ids[--external_depth].id;
+    return external_ids_open--, 0;
+}
+
+int fake_cupti_external_ids(void)
+{
+    return external_ids_open;
 }
 
 static void *work_until_detached(void *unused)
@@ -202,6 +250,7 @@ static void attach(void)
     pthread_create(&worker, NULL, work_until_detached, NULL);
     attached = 1;
     driver_call_hook = around_call;
+    driver_node_hook = tell_of_node;
 }
 
 static int setting(const char *name, int otherwise)
@@ -345,7 +394,7 @@ int cuptiActivityFlushAll(uint32_t forced)
     cuptiGetTimestamp(&now);
     for (size_t at = 0; forced && at < used; at += size_of(buffer + at)) {
         struct memory *record = (struct memory *)(buffer + at);
-        if (record->end > now)
+        if (record->kind != KIND_EXTERNAL_ID && record->end > now)
             record->start = record->end = 0;
     }
     if (forced || latest_end <= now)
@@ -379,6 +428,7 @@ int cuptiFinalize(void)
     pthread_mutex_unlock(&lock);
     driver_hook = NULL;
     driver_call_hook = NULL;
+    driver_node_hook = NULL;
     callback = NULL;
     for (size_t id = 0; id < sizeof call_enabled; id++)
         call_enabled[id] = resource_enabled[id % sizeof resource_enabled] = 0;

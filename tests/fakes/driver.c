@@ -9,6 +9,7 @@
 
 void (*_Atomic driver_hook)(const struct work *);
 void (*_Atomic driver_call_hook)(uint32_t, void (*)(const void *), const void *);
+void (*_Atomic driver_node_hook)(uint64_t, uint64_t);
 _Atomic uint64_t driver_busy_until, driver_awaited_stream = 7;
 _Atomic int driver_graphs, driver_capturing;
 __thread int driver_device;
@@ -43,6 +44,18 @@ void driver_launch(const struct work *work)
 {
     driver_device = (int)work->device;
     call(work->graph ? CALL_GRAPH_LAUNCH : work->kind == WORK_KERNEL ? CALL_LAUNCH : CALL_COPY, submit, work);
+}
+
+static void add_node(const void *work)
+{
+    void (*hook)(uint64_t, uint64_t) = driver_node_hook;
+    if (hook)
+        hook(((const struct work *)work)->node, 0);
+}
+
+void driver_capture(const struct work *work)
+{
+    call(CALL_LAUNCH, add_node, work);
 }
 
 void driver_wait(void)

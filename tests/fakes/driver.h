@@ -25,6 +25,7 @@ enum {
 
 /* CUPTI's way round a call: `body` runs between the two callbacks. */
 extern void (*_Atomic driver_call_hook)(uint32_t id, void (*body)(const void *), const void *argument);
+extern void (*_Atomic driver_node_hook)(uint64_t node, uint64_t original);
 extern _Atomic uint64_t driver_busy_until, driver_awaited_stream;
 extern _Atomic int driver_graphs, driver_capturing; /* made so far, and being captured */
 void driver_call(uint32_t id);
@@ -41,3 +42,5 @@ void range_profiler_check_call(uint32_t id);
 int range_profiler_was_used(void);
 
 void driver_launch(const struct work *work);
+/* A launch that only adds a node to a graph. */
+void driver_capture(const struct work *work);

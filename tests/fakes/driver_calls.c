@@ -34,10 +34,11 @@ static void run(struct work work)
 void fake_kernel(const char *name, int ns)
 {
     struct work work = { .kind = WORK_KERNEL, .name = strdup(name), .stream = 7, .end = (uint64_t)ns };
-    if (capture)
-        capture->nodes[capture->count++] = work;
-    else
-        run(work);
+    if (!capture)
+        return run(work);
+    work.node = 4ULL << 32 | (capture->count + 1);
+    driver_capture(&work);
+    capture->nodes[capture->count++] = work;
 }
 
 /* On another stream, over the last `ns` of the kernel before. */
@@ -96,7 +97,6 @@ int cuStreamBeginCapture_v2(void) { return !(capture = calloc(1, sizeof *capture
 int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *graph = capture, cuStreamIsCapturing(stream, status); }
 int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, capture = NULL, !stream; }
 int cuGraphGetNodes(struct graph *graph, void *nodes, size_t *count) { return *count = graph->count, nodes != NULL; }
-int cuGraphInstantiateWithFlags(struct graph **instance, struct graph *graph) { return *instance = graph, 0; }
 int cuGraphExecDestroy(void) { return 0; }
 int cuGraphDestroy(void *graph) { return free(graph), 0; }
 int cuGraphCreate(int **graph) { return *graph = malloc(sizeof **graph), **graph = ++driver_graphs, 0; }
@@ -106,6 +106,14 @@ int cuGraphDebugDotPrint(int *graph, const char *path)
     FILE *file = fopen(path, "w");
     fprintf(file, "digraph dot {\nsubgraph cluster_%d {\nlabel=\"graph_%d\"", *graph, *graph);
     return fclose(file);
+}
+
+int cuGraphInstantiateWithFlags(struct graph **instance, struct graph *graph)
+{
+    void (*hook)(uint64_t, uint64_t) = driver_node_hook;
+    for (size_t n = 0; hook && n < graph->count; n++)
+        hook(n + 1, graph->nodes[n].node);
+    return *instance = graph, 0;
 }
 
 int cuGraphLaunch(struct graph *graph)

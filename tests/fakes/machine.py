@@ -59,6 +59,8 @@ def build(folder, compiler=CC):
     library("old-driver/libcuda.so.1", "-DOLD_DRIVER", "driver.c", "driver_calls.c")
     library("bare-driver/libcuda.so.1", "driver.c")
     library("libslow.so", "slow.c")
+    library("libdriver_thread.so", "driver_thread.c")
+    library("liboperator_kernels.so", "operator_kernels.c", folder / "libcuda.so.1")
     # Python loads these, and has no sanitizer's runtime.
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)
     library("nvml/libnvidia-ml.so.1", "nvml.c", *plain)
@@ -112,7 +114,8 @@ class Job:
     def finish(self):
         """Check that the job is unharmed, that it exits cleanly and that nothing was printed."""
         assert self.order("check") == 1
-        assert self.process.communicate(timeout=20) == (b"", b"")
+        printed = self.process.communicate(timeout=20)
+        assert printed == (b"", b""), printed
         assert self.process.returncode == 0, self.process.returncode
 
 
@@ -132,7 +135,7 @@ class Machine:
             "TSAN_OPTIONS": f"{log}:suppressions={FAKES / 'tsan.supp'}",
             "UBSAN_OPTIONS": log,
         }
-        self._reports = reports if any("-fsanitize" in word for word in CC) else {}
+        self.sanitizer_options = reports if any("-fsanitize" in word for word in CC) else {}
         self.polls = folder / "k"  # so that no collector takes the host's abstract name
         for name in ("lib", "k"):
             (folder / name).mkdir()
@@ -146,7 +149,7 @@ class Machine:
             "GPUTOP_SYSFS": str(folder / "sys"),
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
-            **self._reports,
+            **self.sanitizer_options,
         }
 
     def install_driver(self, name):
@@ -169,7 +172,7 @@ class Machine:
 
     def job(self, *arguments, listed=True, prefix=(), **variables):
         environment = {"LD_LIBRARY_PATH": str(self.built), "PATH": os.environ["PATH"], **variables}
-        environment |= self._reports
+        environment |= self.sanitizer_options
         job = Job([*prefix, "./job", *arguments], environment, cwd=self.built)
         self._children.append(job.process)
         if listed:

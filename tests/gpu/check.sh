@@ -4,7 +4,7 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-kineto,
-# soak-counters, overhead, benchmark, peers, kineto, timing, day, screens, kineto-screens,
+# soak-counters, overhead, lines, benchmark, peers, kineto, timing, day, screens, kineto-screens,
 # counter-screens, walk and recording; by default all, which takes about 45 minutes.
 # A part may also be a path under tests/gpu.
 #
@@ -18,7 +18,7 @@ set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-kineto \
-    soak-counters overhead benchmark peers kineto timing day screens kineto-screens counter-screens \
+    soak-counters overhead lines benchmark peers kineto timing day screens kineto-screens counter-screens \
     walk recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
@@ -57,6 +57,7 @@ for part; do
         soak-counters) python -m tests.gpu.soak_counters ;;
         soak | soak-*) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;
+        lines) python -m benchmarks.lines ;;
         benchmark) python -m benchmarks.capture ;;
         peers) python -m benchmarks.peers ;;
         kineto) python -m benchmarks.kineto ;;

@@ -24,7 +24,10 @@ FAULTS = {
     "tiny": "launch_bound",
     "loader": "host_gap",
 }
+MODELS = ("llama", "slow-llama", "generate", "resnet", "compiled", "threads", "save")
 COMMANDS = {
+    **{mode: ["models.py", mode] for mode in MODELS},
+    "restless": ["restless.py"],
     "train": ["train.py"],
     "decode": ["decode.py"],
     "rebuild": ["decode.py", "--rebuild"],
@@ -46,7 +49,7 @@ def _compiled(source: str, program: str) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory()
     os.chmod(folder.name, 0o755)  # some tests run it as another user
     output = f"{folder.name}/{program}"
-    subprocess.run(["nvcc", "-O2", "-arch=native", JOBS / source, "-o", output], check=True)
+    subprocess.run(["nvcc", "-O2", "-g", "-arch=native", JOBS / source, "-o", output], check=True)
     return folder
 
 

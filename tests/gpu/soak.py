@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
+from gputop.model.capture import Recipe
 from gputop.profiler.agent.find_cupti import find_bundled
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
@@ -27,6 +28,7 @@ KINDS = {
     "torch-threads": 4,
     "small-graph": 3,
     "rebuild": 2,
+    "restless": 6,
     "jax": 3,
     "plain": 3,
     "single": 8,
@@ -77,12 +79,14 @@ def kill_one(job, word, delay, environment):
 def capture_one(job, turn, window_ms, environment):
     """Whether CUPTI was detached, or the failure's code. Starting the command takes most of a
     second, so most captures call the collector's code from here."""
-    calls = turn % 4 == 3
+    calls, recipe = turn % 4 == 3, Recipe(shapes=turn % 3 == 2)
     if turn % 13 == 0:
         capture = result(start(job, f"{window_ms}ms", env=environment))
         return capture["error"]["code"] if "error" in capture else not capture["cupti_attached"]
     try:
-        return not trace_of(job, seconds=window_ms / 1000, calls=calls).info.cupti_attached
+        return not trace_of(
+            job, seconds=window_ms / 1000, calls=calls, recipe=recipe
+        ).info.cupti_attached
     except GputopError as error:
         return error.failure.code
 
@@ -115,7 +119,12 @@ def soak_one(name, job):
             job.order("resume")
         counts.update(["captures", {True: "detached", False: "stayed"}.get(outcome, outcome)])
     memories.append(memory(job))
-    job.finish()
+    if name.startswith(("restless", "torch-threads")):  # these exit inside a window
+        with suppress(GputopError):
+            trace_of(job, "steps 3", during=job.finish, seconds=30)
+    if job.process.poll() is None:
+        job.finish()
+    assert job.process.returncode == 0
     print(name, dict(counts), memories, flush=True)
     return counts, memories
 

@@ -43,9 +43,9 @@ def test_c_shows_named_kernels_and_the_job_carries_on(jobs, tmp_path, name, kern
     job.order("resume")
     with Tmux("gputop", "-p", str(job.pid)) as tmux:
         tmux.first_capture(job.pid)
-        screen = tmux.wait_for("Saved")
-    print(screen)
-    assert re.search(kernels, screen)
+        print(tmux.wait_for("Saved"))
+        tmux.press("2")
+        screen = tmux.wait_for(kernels)
     (file,) = Path(tmp_path, "data/gputop/captures").iterdir()
     saved = json.loads(gzip.decompress(file.read_bytes()))
     events = [event for event in saved["traceEvents"] if event.get("cat") == "kernel"]

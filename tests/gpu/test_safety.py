@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -190,6 +191,24 @@ def test_a_job_that_has_run_torch_profiler_is_captured_and_profiles_again(name, 
         job.finish()
 
 
+def test_borrowing_from_a_running_job_leaves_its_next_profiles_whole():
+    """Its thread is then inside CUDA calls as the tracing of those begins and ends."""
+    with running("eager") as jobs:
+        job = jobs["eager"]
+        job.order("profile 0.01")
+        for turn in range(30):
+            job.order("resume")
+            block = partial(job.send, "blocked 0.6") if turn % 10 == 0 else None
+            trace = trace_of(job, "steps 2", seconds=0.03, during=block)
+            assert not block or job.answer() == "done"
+            assert len(set(trace.correlation)) == len(trace)
+            assert np.mean(trace.stack != 0) > 0.9
+            for order in ("pause", "profiler on", "steps 5"):
+                job.order(order)
+            assert int(job.order("profiler count")) == 5 * 60
+        job.finish()
+
+
 def test_a_loan_ends_when_torch_profiler_starts_again():
     with running("eager") as jobs:
         job = jobs["eager"]
@@ -214,7 +233,7 @@ def test_an_old_pytorch_that_polls_is_traced_by_the_agent():
         job.order("resume")
         capture = result(start(job, "100ms"))
         assert (capture["via"], capture["report"]["kernel_count"] > 0) == ("agent", True)
-        assert result(start(job, "100ms", "--shapes"))["error"]["code"] == "kineto_unsafe_stop"
+        assert result(start(job, "100ms", "--shapes"))["report"]["shapes"][0]["shapes"] == [[4096]]
         job.order("pause")
         for order in ("profiler on", "steps 5"):
             job.order(order)

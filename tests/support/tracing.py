@@ -17,15 +17,21 @@ def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **options):
     )
 
 
-def trace_of(job, *orders, seconds=0.3, during=None, on_counting=None, **options):
+def trace_of(
+    job, *orders, seconds=0.3, during=None, on_counting=None, stop_after_orders=False, **options
+):
     """Capture the job, giving it the orders inside the window."""
     chunks = []
+    if stop_after_orders:  # however long they take
+        seconds, options["stopped"] = 60, threading.Event()
     for item in events(job.pid, seconds, **options):
         if item == CaptureStage.RECORDING:
             for order in orders:
                 job.order(order)
             if during:
                 during()
+            if stop_after_orders:
+                options["stopped"].set()
         elif item == CaptureStage.COUNTING and on_counting:
             on_counting()
         elif isinstance(item, Chunk):

@@ -19,6 +19,8 @@
 #include "../counters/launch_gate.h"
 #include "../cupti/session.h"
 #include "../record/recorder.h"
+#include "../stacks/sampler.h"
+#include "../torch/iterations.h"
 #include "clock.h"
 #include "cuda_driver.h"
 #include "thread_names.h"
@@ -28,6 +30,7 @@
 #define FLUSH_PERIOD (250 * MS)
 #define SHORT_QUEUE_TIMEOUT (300 * MS)
 #define LONG_QUEUE_TIMEOUT (1500 * MS)
+#define ITERATIONS_QUEUE_TIMEOUT (5000 * MS)
 #define HEARTBEAT_TIMEOUT (5000 * MS)
 #define EXIT_TIMEOUT (3000 * MS)
 #define UNSUBSCRIBE_RETRY_PERIOD (250 * MS)
@@ -113,34 +116,51 @@ static bool should_abort_check(void)
     return must_leave_cupti() || is_abandoned();
 }
 
+/* A window from the start opens on one of the job's threads, and maybe before PyTorch is loaded. */
+static void hook_late_pytorch(void)
+{
+    if (capture.options & OPTION_FROM_START && !exiting)
+        session_hook_pytorch(shared);
+}
+
+static int64_t earlier(int64_t one, int64_t other)
+{
+    return one < other ? one : other;
+}
+
 static void wait_for_window_end(void)
 {
     uint64_t requested = shared->header.duration_ns;
-    int64_t end = monotonic_ns() + (requested < MAX_WINDOW ? (int64_t)requested : MAX_WINDOW);
-    end = capture.options & OPTION_IN_PROCESS ? INT64_MAX : end;
-    for (int64_t next_flush = monotonic_ns() + FIRST_FLUSH_DELAY;;) {
+    int64_t began = monotonic_ns(), planned_end = began + (requested < MAX_WINDOW ? (int64_t)requested : MAX_WINDOW);
+    planned_end = capture.options & OPTION_IN_PROCESS ? INT64_MAX : planned_end;
+    for (int64_t next_flush = began + FIRST_FLUSH_DELAY;;) {
         uint32_t wake_word = shared->header.wake_word;
         gate_serve_command();
-        int64_t time = monotonic_ns();
-        if (time >= end || !window_may_continue())
+        int64_t next_sample = capture.options & OPTION_STACKS ? sampler_run() : INT64_MAX;
+        int64_t time = monotonic_ns(), end = shared->header.hold_open ? began + MAX_WINDOW : planned_end;
+        if (time >= end || iterations_are_over() || !window_may_continue())
             return;
         if (time >= next_flush) {
             session_flush();
+            hook_late_pytorch();
             next_flush = monotonic_ns() + FLUSH_PERIOD;
-        } else {
-            wait_for_wake(wake_word, (end < next_flush ? end : next_flush) - time);
+        } else if (time < next_sample) {
+            wait_for_wake(wake_word, earlier(end, earlier(next_flush, next_sample)) - time);
         }
     }
 }
 
 /* Kernels launched in the window may still be queued. Synchronising would stall the job,
- * so poll: briefly if some records have arrived or nobody will read them, else for longer. */
+ * so poll: briefly if some records have arrived or nobody will read them, and longest for a last iteration. */
 static void wait_for_queued_kernels(void)
 {
     for (int64_t start = monotonic_ns();; wait_for_wake(shared->header.wake_word, 5 * MS)) {
         session_flush();
         bool brief = recorder_has_records() || must_leave_cupti() || is_abandoned();
-        if (!recorder_buffers_pending() || monotonic_ns() - start > (brief ? SHORT_QUEUE_TIMEOUT : LONG_QUEUE_TIMEOUT))
+        int64_t timeout = brief ? SHORT_QUEUE_TIMEOUT : LONG_QUEUE_TIMEOUT;
+        if (iterations_are_over() && !should_abort_check())
+            timeout = ITERATIONS_QUEUE_TIMEOUT;
+        if (!recorder_buffers_pending() || monotonic_ns() - start > timeout)
             return;
     }
 }
@@ -190,6 +210,7 @@ static void record_window(void)
     static bool registered;
     agent_register_exit_handler(&registered);
     driver_list_devices(&shared->header);
+    hook_late_pytorch();
 
     wait_for_window_end();
     session_end_window(shared, should_abort_check);
@@ -232,7 +253,7 @@ static void finish_capture(void)
     leave_cupti();
     /* The state changes first, so that a late reader knows not to trust what it read. */
     header->state = STATE_FREEING;
-    madvise(shared->names, sizeof *shared - SHM_HEADER_BYTES, MADV_REMOVE);
+    madvise(shared->entries, sizeof *shared - SHM_HEADER_BYTES, MADV_REMOVE);
     header->state = STATE_IDLE;
 }
 

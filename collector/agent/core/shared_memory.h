@@ -14,11 +14,11 @@
 
 #define SHM_MEMFD_NAME "gputop-link"
 #define SHM_MAGIC 0x706f74757067ULL /* "gputop" */
-#define SHM_VERSION 4u
+#define SHM_VERSION 5u
 #define SHM_MAX_DEVICES 64u
-#define SHM_NAME_BYTES (8u << 20)
+#define SHM_ENTRY_BYTES (16u << 20)
 #define SHM_RING_RECORDS (1u << 19)
-#define SHM_NO_NAME UINT32_MAX
+#define SHM_NONE 0u /* in place of an entry's id, which is its offset in shared_memory.entries */
 #define SHM_HEADER_BYTES 65536 /* the largest page size, so that the rest can be freed alone */
 
 enum capture_state { STATE_IDLE, STATE_PREPARING, STATE_RECORDING, STATE_FLUSHING, STATE_DONE, STATE_FREEING };
@@ -46,7 +46,23 @@ enum capture_option {
     OPTION_COUNTERS = 16, /* serve the counter control block until the subscription ends */
     OPTION_IN_PROCESS = 32, /* the collector is this process: no window limit or heartbeat */
     OPTION_BORROW = 64, /* if an idle Kineto holds the subscription, record without one */
+    OPTION_STACKS = 128, /* record where launches come from, PyTorch's ranges, and samples */
+    OPTION_SHAPES = 256, /* with stacks, record operators' inputs too */
 };
+
+/* Why some stacks, operators or shapes are missing. */
+enum stack_note {
+    NOTE_UNKNOWN_PYTHON = 1,
+    NOTE_MEMORY_CLOSED = 2, /* the process cannot open its own /proc/self/mem */
+    NOTE_NO_UNWINDER = 4,
+    NOTE_UNKNOWN_TORCH = 8,
+    NOTE_NO_SHAPES = 16,
+    NOTE_FULL = 32,
+    NOTE_REPEATED_IDS = 64,
+};
+
+/* What the hook on PyTorch has seen in a window. */
+enum training_sign { SIGN_HOOKED = 1, SIGN_FORWARD = 2, SIGN_BACKWARD = 4 };
 
 /* What NVML says of one of the job's GPUs. */
 enum gpu_load_bits {
@@ -77,19 +93,49 @@ enum stay_attached_reason {
 };
 
 /* Times are CLOCK_REALTIME. From KIND_CALL on, records are the host's, and `stream` is the thread.
- * A range's `context` is its NVTX domain, and its `node` is its id, or 0 if it was pushed. */
-enum record_kind { KIND_KERNEL, KIND_COPY, KIND_MEMSET, KIND_CALL, KIND_RANGE_BEGIN, KIND_RANGE_END };
+ * A range's `context` is its NVTX domain, and its `node` is its id, or 0 if it was pushed.
+ * A backward node has its thread and number in `node`, its pass in `graph`, and its forward operator's `site`. */
+enum record_kind {
+    KIND_KERNEL,
+    KIND_COPY,
+    KIND_MEMSET,
+    KIND_CALL,
+    KIND_RANGE_BEGIN,
+    KIND_RANGE_END,
+    KIND_SAMPLE,
+    KIND_NODE,
+};
 
 struct shm_record {
     uint64_t start, end, bytes, node;
-    uint32_t name; /* offset into shared_memory.names */
+    uint32_t name; /* an entry */
     uint32_t device, context, stream, correlation, graph;
     uint32_t grid[3], block[3];
     uint32_t shared; /* bytes of shared memory, static and dynamic */
     uint16_t registers;
     uint8_t kind, direction, source, destination;
-    uint8_t unused[6];
+    uint8_t is_later_launch; /* its operator has launched before in the same call */
+    uint8_t unused;
+    uint32_t site; /* an entry */
 };
+
+/* An entry is a string, one of these two, or a list: a count of 64-bit words, and those words. */
+struct shm_frame {
+    uint32_t function, file, module; /* strings */
+    uint32_t line;
+};
+
+struct shm_site {
+    uint64_t awaited; /* the `node` of the backward node that it is in, if that has no `forward` */
+    uint32_t forward; /* a site, whose frames lie outside these */
+    uint32_t frames; /* a list of frames, the innermost first */
+    uint32_t native, kernel; /* a list as native_frames.h describes it, and the name of what was launched */
+    uint32_t operator_name, inputs;
+    uint64_t is_backward;
+};
+
+/* In a list of inputs, each has a word with its kind, its count << 8 and its type << 16, and then that many more. */
+enum input_kind { INPUT_OTHER, INPUT_TENSOR, INPUT_NUMBER, INPUT_LIST };
 
 struct shm_header {
     /* These three never move, so that a collector can recognise and refuse another version. */
@@ -111,6 +157,8 @@ struct shm_header {
     uint32_t cupti_bytes; /* if not 0, the ring holds a CUPTI to load in place of cupti_path */
     _Atomic uint32_t loads[SHM_MAX_DEVICES]; /* gpu_load_bits */
     _Atomic uint32_t loads_ready, job_age_s;
+    _Atomic uint32_t hold_open; /* while this is set, the window outlasts its duration */
+    uint32_t iterations; /* if not 0, keep only this many whole ones, and then end the window */
 
     /* Written by the agent. */
     _Atomic uint32_t current_request;
@@ -125,12 +173,16 @@ struct shm_header {
     _Atomic uint32_t stay_attached_reason;
     _Atomic uint32_t checking_drain; /* set during drain_check; the collector keeps `loads` fresh meanwhile */
     uint32_t borrowed; /* Kineto holds the subscription, so there are no calls or counters */
+    _Atomic uint32_t stack_notes, training_signs;
+    uint32_t python_version;
+    _Atomic uint32_t backward_passes, steps; /* that have ended; a step is an optimizer's */
+    _Atomic uint64_t first_step_end, last_step_end;
 };
 
 struct shared_memory {
     struct shm_header header;
     char unused[SHM_HEADER_BYTES - sizeof(struct shm_header)];
-    char names[SHM_NAME_BYTES];
+    char entries[SHM_ENTRY_BYTES];
     struct shm_record ring[SHM_RING_RECORDS];
     struct counter_control control;
 };

@@ -8,7 +8,9 @@
 #include "../core/agent.h"
 #include "../core/clock.h"
 #include "../counters/launch_gate.h"
+#include "../record/ring.h"
 #include "../safety/work_markers.h"
+#include "../stacks/sites.h"
 #include "callback_toggle.h"
 #include "cupti_abi.h"
 #include "loader.h"
@@ -32,19 +34,22 @@ static bool starts_with(const char *name, const char *prefix)
 }
 
 /* Classifies by name, since each release adds versions of these calls under new numbers. */
-static uint8_t role_of(const char *name)
+static uint16_t role_of(const char *name)
 {
     if (starts_with(name, "cuCtxSynchronize"))
         return ROLE_RECORDED | ROLE_DEVICE_SYNC;
-    if (starts_with(name, "cuStreamSynchronize") || starts_with(name, "cuMemcpyDtoH_"))
+    if (starts_with(name, "cuStreamSynchronize"))
         return ROLE_RECORDED | ROLE_STREAM_SYNC;
-    if (starts_with(name, "cuLaunch") || starts_with(name, "cuMemcpy") || starts_with(name, "cuMemset")
-        || starts_with(name, "cuEventSynchronize"))
+    if (starts_with(name, "cuMemcpyDtoH_"))
+        return ROLE_RECORDED | ROLE_STREAM_SYNC | ROLE_LAUNCH;
+    if (starts_with(name, "cuLaunch") || starts_with(name, "cuMemcpy") || starts_with(name, "cuMemset"))
+        return ROLE_RECORDED | ROLE_LAUNCH;
+    if (starts_with(name, "cuEventSynchronize"))
         return ROLE_RECORDED;
     if (starts_with(name, "cuEventQuery") || starts_with(name, "cuStreamQuery") || starts_with(name, "cuEventRecord"))
         return ROLE_POLL;
     if (starts_with(name, "cuGraphLaunch"))
-        return ROLE_RECORDED | ROLE_GRAPH;
+        return ROLE_RECORDED | ROLE_GRAPH | ROLE_LAUNCH;
     if ((starts_with(name, "cuGraph") && !starts_with(name, "cuGraphics"))
         || starts_with(name, "cuStreamBeginCapture") || starts_with(name, "cuStreamEndCapture"))
         return ROLE_GRAPH;
@@ -72,7 +77,44 @@ static void record_call(const void *data, uint64_t start, uint64_t end)
     const char *name;
     ABI_READ(call.correlation, data, ABI_CALL_CORRELATION);
     ABI_READ(name, data, ABI_CALL_NAME);
-    recorder_add_host_record(call, name);
+    sites_fill_record(&call);
+    ring_add_host_record(call, name);
+}
+
+static void note_site(const void *data, unsigned role)
+{
+    uint32_t correlation;
+    const char *kernel = NULL;
+    ABI_READ(correlation, data, ABI_CALL_CORRELATION);
+    if (role & ROLE_KERNEL)
+        ABI_READ(kernel, data, ABI_CALL_SYMBOL);
+    sites_enter_call(correlation, role & ROLE_LAUNCH, kernel);
+}
+
+/* Returns the id that the records of a graph's node will have, or 0. */
+static uint64_t read_node_id(const void *data, size_t offset)
+{
+    const void *graph_data;
+    void *node = NULL;
+    uint64_t id = 0;
+    ABI_READ(graph_data, data, ABI_RESOURCE_DESCRIPTOR);
+    if (graph_data)
+        ABI_READ(node, graph_data, offset);
+    return node && cupti.cuptiGetGraphNodeId(node, &id) == ABI_SUCCESS ? id : 0;
+}
+
+static void handle_graph_event(uint32_t id, const void *data)
+{
+    if (id == ABI_GRAPH_CREATED || id == ABI_GRAPH_NODE_CREATED) {
+        saw_graph = true;
+        gate_note_graph_node();
+    }
+    if (!(active_roles & ROLE_LAUNCH) || (id != ABI_GRAPH_NODE_CREATED && id != ABI_GRAPH_NODE_CLONED))
+        return;
+    uint64_t node = read_node_id(data, ABI_GRAPH_NODE);
+    uint64_t original = id == ABI_GRAPH_NODE_CLONED ? read_node_id(data, ABI_GRAPH_ORIGINAL_NODE) : 0;
+    if (node && (original || id == ABI_GRAPH_NODE_CREATED))
+        sites_add_graph_node(node, original);
 }
 
 /* A plain copy waits for the default stream. */
@@ -117,7 +159,7 @@ static void handle_call_exit(uint32_t id, unsigned role, const void *data, uint6
 {
     /* A call that was in progress when its callback was enabled has no start time. */
     if (subscribed_at <= start && start <= end) {
-        if (role & ROLE_RECORDED && recorded_since <= start && recorder_wants_host_records())
+        if (role & ROLE_RECORDED && recorded_since <= start && ring_wants_host_records())
             record_call(data, start, end);
         toggle_exit_call(id);
     }
@@ -130,10 +172,8 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
     (void)user;
     if (agent_is_this_thread() || markers_is_this_thread())
         return;
-    if (domain == ABI_DOMAIN_RESOURCE && (id == ABI_GRAPH_CREATED || id == ABI_GRAPH_NODE_CREATED)) {
-        saw_graph = true;
-        gate_note_graph_node();
-    }
+    if (domain == ABI_DOMAIN_RESOURCE)
+        handle_graph_event(id, data);
     if (domain != ABI_DOMAIN_DRIVER || id >= MAX_CALLBACK_IDS)
         return;
     if (roles[id] & ROLE_GRAPH)
@@ -148,12 +188,15 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
     int saved_errno = errno;
     if (site == ABI_SITE_ENTER) {
         toggle_enter_call(id);
+        if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLE_RECORDED))
+            note_site(data, roles[id]);
         /* The low two bits of the time hold the gate_result. */
         *scratch = (time & ~(uint64_t)GATE_RESULT_MASK) | gate_enter_call(roles[id], data);
     } else if (scratch) {
         uint64_t start = *scratch & ~(uint64_t)GATE_RESULT_MASK;
         gate_exit_call(roles[id], (enum gate_result)(*scratch & GATE_RESULT_MASK));
         *scratch = 0;
+        sites_exit_call();
         handle_call_exit(id, roles[id] & active_roles, data, start, time);
     }
     errno = saved_errno;
@@ -192,21 +235,31 @@ int callbacks_set_roles(unsigned wanted)
         else
             toggle_request_disable(id);
     }
-    /* These catch a graph that was begun before we subscribed, and grows by plain launches. */
-    static const uint32_t events[] = { ABI_GRAPH_CREATED, ABI_GRAPH_NODE_CREATED };
-    for (size_t n = 0; (before ^ wanted) & ROLE_GRAPH && n < 2; n++) {
-        bool on = wanted & ROLE_GRAPH;
-        status = first_error(status, cupti.cuptiEnableCallback(on, *subscription, ABI_DOMAIN_RESOURCE, events[n]));
+    /* The first two catch a graph that was begun before we subscribed, and grows by plain launches. */
+    static const struct {
+        uint32_t id;
+        unsigned roles;
+    } events[] = {
+        { ABI_GRAPH_CREATED, ROLE_GRAPH },
+        { ABI_GRAPH_NODE_CREATED, ROLE_GRAPH | ROLE_LAUNCH },
+        { ABI_GRAPH_NODE_CLONED, ROLE_LAUNCH },
+    };
+    for (size_t n = 0; n < sizeof events / sizeof *events; n++) {
+        bool on = wanted & events[n].roles;
+        if (on != (bool)(before & events[n].roles))
+            status = first_error(status, cupti.cuptiEnableCallback(on, *subscription, ABI_DOMAIN_RESOURCE, events[n].id));
     }
     return status;
 }
 
-void callbacks_disable_all(bool (*should_abort)(void))
+bool callbacks_disable_all(bool (*should_force)(void), int64_t timeout_ns)
 {
     toggle_freeze(false);
     callbacks_set_roles(0);
-    while (!toggle_disable_pending(should_abort()))
-        usleep(1000);
+    for (int64_t began = monotonic_ns(); !toggle_disable_pending(should_force()); usleep(1000))
+        if (monotonic_ns() - began > timeout_ns)
+            return false;
+    return true;
 }
 
 bool callbacks_saw_graph(void)

@@ -16,6 +16,7 @@ enum call_role {
     ROLE_GRAPH_BEGIN = 128,
     ROLE_GRAPH_END = 256,
     ROLE_CONTEXT_END = 512,
+    ROLE_LAUNCH = 1024, /* puts work on the GPU, so its site is wanted */
 };
 
 /* Handles one callback from CUPTI. This is the function given to cuptiSubscribe. */
@@ -25,8 +26,9 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
 void callbacks_prepare(void *const *subscriber);
 /* Enables callbacks for exactly the calls with these roles. Returns CUPTI's status. */
 int callbacks_set_roles(unsigned roles);
-/* Disables every callback, waiting for calls in progress until `should_abort` is true. */
-void callbacks_disable_all(bool (*should_abort)(void));
+/* Disables every callback once no thread is inside its call, or at once when `should_force` is true.
+ * Returns false if some are still enabled after the timeout. */
+bool callbacks_disable_all(bool (*should_force)(void), int64_t timeout_ns);
 /* Returns whether the job has used a CUDA graph during this subscription. */
 bool callbacks_saw_graph(void);
 /* Returns whether another thread's CUDA call cancelled the last callbacks_finalize_at_sync. */

@@ -22,7 +22,13 @@ enum {
     ABI_DOMAIN_RESOURCE = 3,
     ABI_GRAPH_CREATED = 9,
     ABI_GRAPH_NODE_CREATED = 13,
+    ABI_GRAPH_NODE_CLONED = 20,
     ABI_SITE_ENTER = 0,
+
+    /* Offsets in CUpti_ResourceData, and in the CUpti_GraphData that it points to. */
+    ABI_RESOURCE_DESCRIPTOR = 16,
+    ABI_GRAPH_NODE = 16,
+    ABI_GRAPH_ORIGINAL_NODE = 24,
 
     /* Offsets in CUpti_CallbackData, which a driver call's callback receives. */
     ABI_CALL_SITE = 0,
@@ -43,11 +49,20 @@ enum {
 
     ABI_KIND_COPY = 1,
     ABI_KIND_MEMSET = 2,
+    ABI_KIND_DRIVER_CALL = 4,
+    ABI_KIND_RUNTIME_CALL = 5,
     ABI_KIND_KERNEL = 10,
     ABI_KIND_PEER_COPY = 22,
     ABI_KIND_PROBE = 35, /* OpenACC's other events: enabling these only sets a bit */
+    ABI_KIND_EXTERNAL_ID = 39,
 
-    /* Offsets in the activity records of every kind above. */
+    /* Records of that last kind. */
+    ABI_EXTERNAL_KIND = 5, /* the one of the three custom kinds that Kineto leaves free */
+    ABI_EXTERNAL_OWNER = 4,
+    ABI_EXTERNAL_ID = 8,
+    ABI_EXTERNAL_CORRELATION = 16,
+
+    /* Offsets in the records of kernels, copies and memsets. */
     ABI_START = 16,
     ABI_END = 24,
 

@@ -86,6 +86,9 @@ static enum outcome resolve_functions(struct shm_header *header, void *handle, c
     FIND(cuptiActivityFlushAll);
     FIND(cuptiActivityGetNumDroppedRecords);
     FIND(cuptiActivityGetNextRecord);
+    FIND(cuptiActivityPushExternalCorrelationId);
+    FIND(cuptiActivityPopExternalCorrelationId);
+    FIND(cuptiGetGraphNodeId);
     next.cuptiActivityGetEnabledKinds
         = (__typeof__(next.cuptiActivityGetEnabledKinds))dlsym(handle, "cuptiActivityGetEnabledKinds");
 

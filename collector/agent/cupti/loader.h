@@ -22,6 +22,9 @@ extern struct cupti_api {
     int (*cuptiActivityDisable)(uint32_t);
     int (*cuptiActivityFlushAll)(uint32_t);
     int (*cuptiActivityGetNumDroppedRecords)(void *, uint32_t, size_t *);
+    int (*cuptiActivityPushExternalCorrelationId)(uint32_t kind, uint64_t id);
+    int (*cuptiActivityPopExternalCorrelationId)(uint32_t kind, uint64_t *id);
+    int (*cuptiGetGraphNodeId)(void *node, uint64_t *id);
     next_record_fn cuptiActivityGetNextRecord;
     int (*cuptiActivityGetEnabledKinds)(void *, void *, uint32_t *, uint32_t *); /* NULL before 13.2 */
 } cupti;

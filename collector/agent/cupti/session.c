@@ -6,28 +6,36 @@
 
 #include "../coexist/activity_owner.h"
 #include "../coexist/other_profilers.h"
+#include "../core/agent.h"
 #include "../core/clock.h"
 #include "../core/thread_names.h"
 #include "../counters/launch_gate.h"
 #include "../counters/range_profiler.h"
+#include "../record/ring.h"
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
 #include "../safety/drain.h"
+#include "../stacks/sites.h"
+#include "../torch/hook.h"
+#include "../torch/iterations.h"
 #include "callbacks.h"
 #include "cupti_abi.h"
 #include "loader.h"
 
 #define FINALIZE_TIMEOUT (200 * MS)
 #define CALLS_RETURN_TIMEOUT (1000 * MS)
+#define CALLS_RETURN_BRIEF_TIMEOUT (50 * MS)
 #define DISABLE_TIMEOUT (1200 * MS)
 #define MAX_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
 /* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
-static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_COPY, ABI_KIND_MEMSET };
+static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_COPY, ABI_KIND_MEMSET,
+                                  ABI_KIND_EXTERNAL_ID, ABI_KIND_RUNTIME_CALL, ABI_KIND_DRIVER_CALL };
+#define WORK_KINDS 4u /* the rest link work to operators where there is no subscription */
 static size_t enabled_kinds;
 static unsigned window_roles;
 
-static bool subscribed, keep_subscribed, borrowed;
+static bool subscribed, keep_subscribed, borrowed, has_stacks;
 static bool disable_pending; /* a window has ended, but tracing could not be stopped */
 static void *subscriber;
 static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
@@ -74,12 +82,15 @@ static enum outcome subscribe(struct shm_header *header)
                           "cuptiSubscribe");
 }
 
-static void unsubscribe(bool (*should_abort)(void))
+/* Returns false, still subscribed, if a thread is still inside one of the calls that were followed. */
+static bool unsubscribe(bool (*should_force)(void), int64_t timeout_ns)
 {
-    if (!borrowed) {
-        callbacks_disable_all(should_abort);
-        cupti.cuptiUnsubscribe(subscriber);
-    }
+    if (borrowed)
+        return true;
+    if (!callbacks_disable_all(should_force, timeout_ns))
+        return false;
+    cupti.cuptiUnsubscribe(subscriber);
+    return true;
 }
 
 static enum outcome attach(struct shm_header *header, bool (*should_abort)(void))
@@ -97,7 +108,7 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
     /* CUPTI starts threads as it attaches. If there are no new ones, something else attached it before. */
     bool attached_by_us = !borrowed && threads && count_agent_threads() > threads;
     if (checks_other_tool_records(attached_by_us)) {
-        unsubscribe(should_abort);
+        unsubscribe(should_abort, INT64_MAX);
         return OUTCOME_PROFILER_BUSY;
     }
     finalize_blocker = watching ? find_finalize_blocker(header, attached_by_us) : STAY_ERROR;
@@ -148,9 +159,16 @@ static void disable_kinds(void)
 
 static void stop_recording_calls(void)
 {
-    recorder_stop_host_records();
+    hook_remove();
+    ring_stop_host_records();
     window_roles = 0;
     set_roles(base_roles());
+}
+
+void session_hook_pytorch(struct shared_memory *shm)
+{
+    if (has_stacks && ring_wants_host_records() && agent_is_this_thread())
+        hook_install(&shm->header, borrowed);
 }
 
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
@@ -159,16 +177,21 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
     timestamps_calibrate();
     if (!recorder_open(shm, cupti.cuptiActivityGetNextRecord))
         return OUTCOME_NO_MEMORY;
+    iterations_open(header);
+    has_stacks = sites_open(header);
+    ring_open(shm);
+    session_hook_pytorch(shm);
 
     /* Calls before kernels, so that every kernel has its launch. */
     const char *call = "cuptiEnableCallback";
-    window_roles = record_calls ? ROLE_RECORDED : 0;
+    window_roles = (record_calls ? ROLE_RECORDED : 0) | (has_stacks ? ROLE_LAUNCH : 0);
     int status = set_roles(base_roles() | window_roles);
     if (status == ABI_SUCCESS) {
         call = "cuptiActivityRegisterCallbacks";
         status = activity_take_callbacks();
     }
-    while (status == ABI_SUCCESS && enabled_kinds < sizeof kinds / sizeof *kinds) {
+    size_t kind_count = borrowed && header->training_signs & SIGN_HOOKED ? sizeof kinds / sizeof *kinds : WORK_KINDS;
+    while (status == ABI_SUCCESS && enabled_kinds < kind_count) {
         call = "cuptiActivityEnable";
         status = cupti.cuptiActivityEnable(kinds[enabled_kinds]);
         enabled_kinds += status == ABI_SUCCESS;
@@ -226,6 +249,7 @@ void session_close_window(void)
         cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
         cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
     }
+    sites_close();
     recorder_close(dropped);
 }
 
@@ -234,10 +258,10 @@ static bool should_abort_finalize(void)
     return urgency_check() || monotonic_ns() > deadline;
 }
 
-/* A waiting profiler does not cut this wait short: it is the one that needs valid correlation ids. */
-static bool should_abort_call_wait(void)
+/* A waiting profiler is given time: it is the one that needs valid correlation ids. */
+static bool should_force_unsubscribe(void)
 {
-    return (urgency_check() && !other_profilers_waiting()) || monotonic_ns() > deadline;
+    return urgency_check() && (!other_profilers_waiting() || monotonic_ns() > deadline);
 }
 
 /* Finalizes CUPTI, or returns why not. After a late attach, cuptiFinalize kills a job that has launched CUDA
@@ -298,11 +322,10 @@ bool session_unsubscribe(struct shared_memory *shm, bool (*is_urgent)(void))
     struct work_seen seen = recorder_release();
     seen.multiple_streams |= shm->header.options & OPTION_IN_PROCESS; /* by now it may use any stream */
     enum stay_attached_reason reason = try_finalize(seen);
-    if (reason) {
-        deadline = monotonic_ns() + CALLS_RETURN_TIMEOUT;
-        unsubscribe(should_abort_call_wait);
-    }
-    shm->header.stay_attached_reason = reason;
+    shm->header.stay_attached_reason = finalize_blocker = reason;
+    deadline = monotonic_ns() + CALLS_RETURN_TIMEOUT;
+    if (reason && !unsubscribe(should_force_unsubscribe, is_urgent() ? INT64_MAX : CALLS_RETURN_BRIEF_TIMEOUT))
+        return false;
     other_profilers_unhook();
     subscribed = false;
     return true;

@@ -14,6 +14,8 @@ void session_start_counters(struct shared_memory *shm, bool wait_for_requests);
 
 /* Starts recording. After OUTCOME_OK, and only then, end the window and then close it. */
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls);
+/* Hooks the job's PyTorch, if the open window wants that and has not. It does nothing on the job's threads. */
+void session_hook_pytorch(struct shared_memory *shm);
 /* Collects the records that are complete. Call it periodically during a window. */
 void session_flush(void);
 /* Marks the window's end and stops tracing, unless stopping now could hang the job. */
@@ -22,5 +24,5 @@ void session_end_window(struct shared_memory *shm, bool (*should_abort)(void));
 void session_close_window(void);
 
 /* Unsubscribes if subscribed, and finalizes CUPTI if that is safe and `is_urgent` is false. Returns false if
- * tracing cannot stop until a running kernel has ended: call it again later. */
+ * that must wait for a running kernel to end, or for a thread to leave a call: call it again later. */
 bool session_unsubscribe(struct shared_memory *shm, bool (*is_urgent)(void));

@@ -6,7 +6,7 @@
 
 #include "../core/clock.h"
 #include "../cupti/cupti_abi.h"
-#include "recorder.h"
+#include "ring.h"
 
 enum { CALLBACKS_TABLE = 1, MODULE_CORE = 1, MODULE_DOMAINS = 5, NOT_TRACKED = -2 };
 enum { MESSAGE_TYPE_OFFSET = 32, MESSAGE_OFFSET = 40, TEXT = 1, WIDE_TEXT = 2, REGISTERED_TEXT = 3 };
@@ -39,7 +39,7 @@ static void add_record(enum record_kind kind, const void *domain, uint64_t id, i
         .kind = (uint8_t)kind, .start = time, .end = time, .node = id,
         .context = (uint32_t)(uintptr_t)domain,
     };
-    recorder_add_host_record(record, plain ? message : type == WIDE_TEXT ? to_ascii(message, text) : NULL);
+    ring_add_host_record(record, plain ? message : type == WIDE_TEXT ? to_ascii(message, text) : NULL);
 }
 
 static void add_event(const void *domain, uint64_t id, const void *attributes)
@@ -55,28 +55,28 @@ static void add_event(const void *domain, uint64_t id, const void *attributes)
 
 static int push_typed(int32_t type, const void *message)
 {
-    if (recorder_wants_host_records())
+    if (ring_wants_host_records())
         add_record(KIND_RANGE_BEGIN, NULL, 0, type, message);
     return NOT_TRACKED;
 }
 
 static int push_in_domain(const void *domain, const void *attributes)
 {
-    if (recorder_wants_host_records())
+    if (ring_wants_host_records())
         add_event(domain, 0, attributes);
     return NOT_TRACKED;
 }
 
 static int pop_in_domain(const void *domain)
 {
-    if (recorder_wants_host_records())
+    if (ring_wants_host_records())
         add_record(KIND_RANGE_END, domain, 0, 0, NULL);
     return NOT_TRACKED;
 }
 
 static uint64_t start_typed(int32_t type, const void *message)
 {
-    uint64_t id = recorder_wants_host_records() ? ++last_range_id : 0;
+    uint64_t id = ring_wants_host_records() ? ++last_range_id : 0;
     if (id)
         add_record(KIND_RANGE_BEGIN, NULL, id, type, message);
     return id;
@@ -84,7 +84,7 @@ static uint64_t start_typed(int32_t type, const void *message)
 
 static uint64_t start_in_domain(const void *domain, const void *attributes)
 {
-    uint64_t id = recorder_wants_host_records() ? ++last_range_id : 0;
+    uint64_t id = ring_wants_host_records() ? ++last_range_id : 0;
     if (id)
         add_event(domain, id, attributes);
     return id;
@@ -92,7 +92,7 @@ static uint64_t start_in_domain(const void *domain, const void *attributes)
 
 static void end_in_domain(const void *domain, uint64_t id)
 {
-    if (id && recorder_wants_host_records())
+    if (id && ring_wants_host_records())
         add_record(KIND_RANGE_END, domain, id, 0, NULL);
 }
 

@@ -28,13 +28,6 @@ bool recorder_has_records(void);
 /* Returns whether CUPTI still holds any of our buffers. */
 bool recorder_buffers_pending(void);
 
-/* Returns whether calls and ranges are being recorded. Check it first: the lock must not be taken while idle. */
-bool recorder_wants_host_records(void);
-/* Adds a call or a range from one of the job's threads. */
-void recorder_add_host_record(struct shm_record record, const char *name);
-/* Stops recording calls and ranges. */
-void recorder_stop_host_records(void);
-
 /* Gives CUPTI an empty buffer. CUPTI calls this and the next, on its own thread and on the job's. */
 void recorder_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records);
 /* Takes a buffer back from CUPTI, and copies its records to the ring. */

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gputop.api.arguments import StrPath, check_range
 from gputop.api.connection import connect_sync
 from gputop.base.units import SECOND
@@ -35,7 +37,7 @@ class Profile:
 
 def capture(
     pid: int,
-    duration_s: float = DEFAULT_WINDOW_NS / SECOND,
+    duration_s: float | None = None,
     *,
     output: StrPath | None = None,
     force: bool = False,
@@ -44,16 +46,23 @@ def capture(
     recipe: Recipe | None = None,
     counting: Counting | None = None,
 ) -> Profile:
-    """Trace a running job, without asking first. It is saved only if `output` names a file."""
+    """Trace a running job, without asking first. It is saved only if `output` names a file.
+
+    With no duration, it records about three steps.
+    """
     pid = operator.index(pid)
     file = None if output is None else Path(output)
-    check_range("duration_s", duration_s, MIN_WINDOW_NS / SECOND, MAX_WINDOW_NS / SECOND)
     recipe = recipe or Recipe()
+    if duration_s is None:
+        duration_s, recipe = DEFAULT_WINDOW_NS / SECOND, replace(recipe, whole_steps=True)
+    check_range("duration_s", duration_s, MIN_WINDOW_NS / SECOND, MAX_WINDOW_NS / SECOND)
     recipe.check()
     if counting:
         counting.check()
         if recipe.needs_kineto:
             raise ValueError("counters need the agent, and that recipe needs the Kineto route")
+        if recipe.iterations:
+            raise ValueError("counters do not go with iterations")
     if not 0 < pid < 1 << 31:
         raise GputopError("no_such_process", pid=pid)
     if pid == os.getpid():

@@ -14,6 +14,7 @@ MAX_TARGETS = 64
 DEFAULT_WINDOW_NS = 500 * MILLISECOND
 MIN_WINDOW_NS = MILLISECOND
 MAX_WINDOW_NS = 60 * SECOND
+MAX_STEPS_WINDOW_NS = 10 * SECOND  # to which a window extends by itself
 DEFAULT_LIVE_WINDOW_NS = 200 * MILLISECOND
 MAX_LIVE_WINDOW_NS = 900 * MILLISECOND
 MAX_TIME_NS = 1 << 62  # the year 2116; a sum of two such times still fits a column
@@ -33,6 +34,7 @@ class CaptureStage(StrEnum):
     DRAINING = "draining"  # CUPTI waits for a pause in the GPU's work before it attaches
     READY = "ready"  # attached, and waiting for other hosts
     RECORDING = "recording"
+    EXTENDING = "extending"  # still recording, since the window holds too few steps
     FLUSHING = "flushing"
     COUNTING = "counting"  # reading counters, after the window
     FAILED = "failed"  # set by the client of a multi-host capture
@@ -57,7 +59,7 @@ class CaptureTarget(msgspec.Struct, frozen=True):
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Which route a capture takes, and what the Kineto route is to record."""
+    """Which route a capture takes, and what it records."""
 
     via: str = CaptureRoute.AUTO.value  # users of the Python API pass plain strings
     iterations: int | None = None  # in place of the duration
@@ -67,16 +69,18 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     modules: bool = False
     wait_s: float = DEFAULT_WAIT_S  # for the job's poll, for it to be free, and for its steps
     round_up: int | None = None  # begin at a multiple of this many iterations, as all ranks can
+    lines: bool = True  # whether the agent records stacks, operators and ranges
+    whole_steps: bool = False  # whether the agent outlasts the duration until it has three steps
 
     @property
-    def kineto_flags(self) -> list[str]:
-        """The flags of the options that are set, and that only Kineto can serve."""
+    def detail_flags(self) -> list[str]:
+        """The flags of the options that are set, and that need PyTorch's operators or stacks."""
         names = "iterations", "shapes", "stacks", "flops", "modules"
         return [f"--{name}" for name in names if getattr(self, name)]
 
     @property
     def needs_kineto(self) -> bool:
-        return self.via == CaptureRoute.KINETO or bool(self.kineto_flags)
+        return self.via == CaptureRoute.KINETO
 
     def uses_kineto(self, by_default: bool) -> bool:
         """Return whether Kineto records, given whether it would in a plain capture of the job."""
@@ -86,8 +90,8 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         """Raise ValueError if an option is out of range, or two conflict."""
         if self.via not in tuple(CaptureRoute):
             raise ValueError(f"via is one of {', '.join(CaptureRoute)}")
-        if self.via == CaptureRoute.AGENT and self.needs_kineto:
-            raise ValueError("iterations, shapes, stacks, flops and modules need the Kineto route")
+        if self.detail_flags and not self.lines:
+            raise ValueError(f"{self.detail_flags[0]} does not go with --no-lines")
         if self.iterations is not None and not 1 <= self.iterations <= MAX_ITERATIONS:
             raise ValueError(f"a capture takes 1 to {MAX_ITERATIONS} iterations")
         if self.round_up is not None and not (

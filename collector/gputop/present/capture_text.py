@@ -1,8 +1,12 @@
 """Phrases about a capture that the command line and the TUI share."""
 
 from gputop.base.units import SECOND, format_count, format_ns
-from gputop.model.capture import MAX_WINDOW_NS, Recipe
+from gputop.model.capture import MAX_STEPS_WINDOW_NS, MAX_WINDOW_NS, Recipe
 from gputop.model.counters import Counting
+
+EXTENDING_TEXT = (
+    f"recording on until three steps are seen, for up to {format_ns(MAX_STEPS_WINDOW_NS)}"
+)
 
 
 def format_capture_length(window_ns: int, recipe: Recipe) -> str:

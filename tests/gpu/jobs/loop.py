@@ -17,17 +17,22 @@ def kernels_in(profiler):
             return saved.read().count(b"registers per thread")
 
 
-def new_profiler():
+def new_profiler(with_stacks=False):
     import torch
 
+    if with_stacks:
+        return torch.profiler.profile(with_stack=True)
     return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
 
 
-def stall(seconds):
+def stall(seconds, in_copy=False):
     """One kernel of about that length, at 2 GHz."""
     import torch
 
+    value = torch.ones((), device="cuda") if in_copy else None
     torch.cuda._sleep(int(seconds * 2e9))
+    if in_copy:
+        value.item()
     torch.cuda.synchronize()
 
 
@@ -42,11 +47,11 @@ def profile(step, seconds):
     return f"{time.perf_counter() - began} {kernels}"
 
 
-def export(step, steps, path):
+def export(step, steps, path, with_stacks):
     """torch.profiler's own trace, with operators."""
     import torch
 
-    with torch.profiler.profile() as profiler:
+    with torch.profiler.profile(with_stack=with_stacks, record_shapes=with_stacks) as profiler:
         for _ in range(steps):
             step()
     profiler.export_chrome_trace(path)
@@ -103,14 +108,14 @@ def run(step, check):
                 answer = (inside[-1] - inside[0]) / (len(inside) - 1)
             case ["sms"]:
                 answer = sys.modules["torch"].cuda.get_device_properties(0).multi_processor_count
-            case ["kineto", steps, path]:
-                export(timed_step, int(steps), path)
+            case ["kineto" | "stacks" as order, steps, path]:
+                export(timed_step, int(steps), path, order == "stacks")
             case ["call", library, function]:
                 answer = getattr(ctypes.CDLL(library), function)()
-            case ["stall", seconds]:
-                stall(float(seconds))
-            case ["profiler", "on"]:
-                profiler = new_profiler()
+            case ["stall" | "blocked" as order, seconds]:
+                stall(float(seconds), order == "blocked")
+            case ["profiler", "on", *stacks]:
+                profiler = new_profiler(bool(stacks))
                 profiler.start()
             case ["profiler", "off" | "count" as order]:
                 profiler.stop()

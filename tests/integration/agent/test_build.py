@@ -11,7 +11,9 @@ from hatch_build import build_agent
 from tests.fakes.machine import ROOT
 from tests.support.compiler import assert_claims
 
-CONTROL_STRUCTS = {
+STRUCTS = {
+    "shm_frame": shm.RawFrame,
+    "shm_site": shm.RawSite,
     "counter_control": control_block.RawCounterControl,
     "counter_error": control_block.RawError,
     "counter_kernel": control_block.RawKernel,
@@ -25,14 +27,17 @@ def test_python_mirrors_the_layout_of_the_shared_memory(tmp_path):
         f"sizeof(struct shm_header) == {ctypes.sizeof(shm.ChannelHeader)}",
         f"sizeof(struct shm_record) == {RECORD_DTYPE.itemsize}",
         f"sizeof(struct shm_record) == {shm.RECORD_BYTES}",
-        f"offsetof(struct shared_memory, names) == {shm.HEADER_BYTES}",
-        f"offsetof(struct shared_memory, ring) == {shm.HEADER_BYTES + shm.NAME_TABLE_BYTES}",
+        f"offsetof(struct shared_memory, entries) == {shm.HEADER_BYTES}",
+        f"offsetof(struct shared_memory, ring) == {shm.HEADER_BYTES + shm.ENTRY_BYTES}",
         f"SHM_MAGIC == {shm.MAGIC} && SHM_VERSION == {shm.VERSION}",
         *(f"KIND_{kind.name} == {kind.value}" for kind in shm.RecordKind),
         *(f"STATE_{state.name} == {state.value}" for state in shm.AgentState),
         *(f"OUTCOME_{outcome.name} == {outcome.value}" for outcome in shm.AgentOutcome),
         *(f"OPTION_{option.name} == {option.value}" for option in shm.RequestFlag),
         *(f"LOAD_{name} == {load.value}" for name, load in shm.LoadBits.__members__.items()),
+        *(f"NOTE_{note.name} == {note.value}" for note in shm.StackNote),
+        *(f"SIGN_{sign.name} == {sign.value}" for sign in shm.TrainingSign),
+        *(f"INPUT_{kind.name} == {kind.value}" for kind in shm.InputKind),
         *(f"STAY_{reason.name} == {reason.value}" for reason in shm.StayAttachedReason),
         *(
             f"offsetof(struct shm_header, {name}) == {getattr(shm.ChannelHeader, name).offset}"
@@ -46,7 +51,7 @@ def test_python_mirrors_the_layout_of_the_shared_memory(tmp_path):
         f"sizeof(struct counter_control) == {ctypes.sizeof(control_block.RawCounterControl)}",
         *(
             f"offsetof(struct {theirs}, {name}) == {getattr(ours, name).offset}"
-            for theirs, ours in CONTROL_STRUCTS.items()
+            for theirs, ours in STRUCTS.items()
             for name, _ in ours._fields_
         ),
         *(

@@ -144,7 +144,7 @@ class MonitorScreen(OverviewScreen):
         )
 
     def action_capture(self) -> None:
-        self._capture(CaptureParams(self._marked_or_selected, DEFAULT_WINDOW_NS))
+        self._capture(CaptureParams(self._marked_or_selected, DEFAULT_WINDOW_NS, whole_steps=True))
 
     def action_counters(self) -> None:
         def capture(client: Client) -> None:

@@ -1,6 +1,6 @@
 """The flags that say what a capture records, and where it is saved."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -65,23 +65,31 @@ def build_counting(args: Namespace) -> Counting | None:
     return counting
 
 
+def add_line_flags(group: _ActionsContainer) -> None:
+    add = group.add_argument
+    add("--shapes", action="store_true", help="record operators' shapes and types, for TFLOP/s")
+    add("--no-lines", dest="lines", action="store_false",
+        help="record kernels alone, with no stacks or operators")  # fmt: skip
+
+
 def add_recipe_flags(parser: ArgumentParser) -> None:
+    add_line_flags(group := parser.add_argument_group("what a capture records"))
+    add = group.add_argument
+    add("--iterations", type=values.parse_positive_int, metavar="N",
+        help="record this many optimizer steps")  # fmt: skip
+    add("--wait", dest="wait_s", type=values.parse_delay, metavar="TIME",
+        help="how long to wait for the job to poll, be free or step (default: 30s)")  # fmt: skip
     add = parser.add_argument_group(
         "captures through PyTorch",
         "For a job started with KINETO_USE_DAEMON=1 or gputop run --kineto.",
     ).add_argument
     add("--via", choices=[route.value for route in CaptureRoute],
         help="default: auto, which is kineto for such a job")  # fmt: skip
-    add("--iterations", type=values.parse_positive_int, metavar="N",
-        help="record this many optimizer steps")  # fmt: skip
     add("--round-up", type=values.parse_positive_int, metavar="N",
-        help="begin them at a multiple of N steps (default across hosts: 100)")  # fmt: skip
-    add("--shapes", action="store_true", help="record the shapes of operators' inputs")
+        help="begin iterations at a multiple of N steps (default across hosts: 100)")  # fmt: skip
     add("--stacks", action="store_true", help="record Python calls")
     add("--flops", action="store_true", help="ask for operators' FLOP counts")
     add("--modules", action="store_true", help="ask for the module hierarchy")
-    add("--wait", dest="wait_s", type=values.parse_delay, metavar="TIME",
-        help="how long to wait for the job to poll, be free or step (default: 30s)")  # fmt: skip
 
 
 def build_recipe(args: Namespace, default_round_up: int | None = None) -> Recipe:

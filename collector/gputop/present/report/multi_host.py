@@ -51,14 +51,15 @@ def _format_part_of(part: int, total: int, noun: str) -> str:
 
 
 def format_multi_host_report(
-    index: CaptureIndex, report: Report, traced: list[RankEntry], duration_ns: int, folder: Path
+    index: CaptureIndex, report: Report, traced: list[RankEntry], folder: Path
 ) -> str:
     """Return the whole report as text. `traced` are the ranks that it covers, saved or not."""
     ranks = _format_part_of(len(traced), sum(c.pid is not None for c in index.captures), "rank")
     hosts = _format_part_of(len({rank.host for rank in traced}), len(index.hosts), "host")
     title = [f"Job {index.job}"] if index.job else []
     title.append(f"{ranks} on {hosts}")
-    if index.window_s:
+    duration_ns = round((index.window_s or 0) * SECOND)
+    if duration_ns:
         title.append(format_ns(duration_ns))
     title.append(format_count(report.kernel_count, "kernel"))
 

@@ -5,6 +5,7 @@ This module loads numpy, so it is imported only once the job is being recorded.
 
 import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gputop.kernels.mangling import demangle_name
 from gputop.model.capture import EVENTS_PER_CHUNK, Chunk
 from gputop.model.trace import COLUMNS, EventKind, pack_chunk
 from gputop.profiler.agent.shared_memory import RecordKind
+from gputop.profiler.agent.sites import SiteDecoder
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,8 @@ RECORD_DTYPE = np.dtype(
         ("shared", "<u4"),
         ("registers", "<u2"),
         *((field, "u1") for field in ("kind", "direction", "source", "destination")),
-        ("unused", "u1", 6),
+        *((field, "u1") for field in ("is_later_launch", "unused")),
+        ("site", "<u4"),
     ]
 )
 # A RANGE_END is no event: it gives its RANGE_BEGIN an end time.
@@ -37,6 +40,7 @@ _EVENT_KIND_BY_RECORD_KIND: dict[int, EventKind] = {
     RecordKind.MEMSET: EventKind.MEMSET,
     RecordKind.CALL: EventKind.CALL,
     RecordKind.RANGE_BEGIN: EventKind.RANGE,
+    RecordKind.SAMPLE: EventKind.FRAME,
 }
 # CUPTI's enumerations from 1 on, in the words that Kineto's traces use.
 _COPY_DIRECTIONS = ("HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP")
@@ -57,15 +61,26 @@ def parse_records(data: bytes) -> Array:
     return np.frombuffer(data, RECORD_DTYPE)
 
 
-def split_records(records: Array) -> tuple[Array, Array, Array]:
-    """Return the GPU work, the API calls, and the NVTX begins and ends. Drop unknown kinds."""
+class RecordGroups(NamedTuple):
+    work: Array  # on the GPU
+    calls: Array
+    marks: Array  # the begins and ends of ranges
+    samples: Array
+    nodes: Array  # of backward passes
+
+
+def split_records(records: Array) -> RecordGroups:
+    """Sort records by what is done with them, and drop those of unknown kinds."""
     kind = records["kind"].copy()  # contiguous, and so quick to compare
-    work = (kind == RecordKind.KERNEL) | (kind == RecordKind.COPY) | (kind == RecordKind.MEMSET)
-    calls = kind == RecordKind.CALL
-    marks = (kind == RecordKind.RANGE_BEGIN) | (kind == RecordKind.RANGE_END)
-    if unknown := np.count_nonzero(~(work | calls | marks)):
+    if unknown := np.count_nonzero(kind > max(RecordKind)):
         logger.debug("Dropped %d records of unknown kinds", unknown)
-    return records[work], records[calls], records[marks]
+    return RecordGroups(
+        work=records[kind < RecordKind.CALL],
+        calls=records[kind == RecordKind.CALL],
+        marks=records[(kind == RecordKind.RANGE_BEGIN) | (kind == RecordKind.RANGE_END)],
+        samples=records[kind == RecordKind.SAMPLE],
+        nodes=records[kind == RecordKind.NODE],
+    )
 
 
 def decode_kernel_name(recorded: bytes) -> str:
@@ -79,13 +94,14 @@ def _enum_name(names: tuple[str, ...], value: int) -> str:
 class RecordDecoder:
     """Turns one capture's records into chunks, numbering the names as they first appear."""
 
-    def __init__(self, read_name: Callable[[int], bytes]) -> None:
+    def __init__(self, read_name: Callable[[int], bytes], sites: SiteDecoder | None = None) -> None:
         self._read_name = read_name
+        self._sites = sites
         self._id_by_key: dict[int, int] = {}
         self._id_by_name: dict[str, int] = {}
 
     def _name(self, key: int) -> str:
-        """Name a key: a record's kind in the high half, its name or copy route in the low half."""
+        """Name a key: a record's kind in the high half, its name, route or site in the low."""
         kind, detail = divmod(key, 1 << 32)
         if kind == RecordKind.KERNEL:
             return decode_kernel_name(self._read_name(detail))
@@ -95,16 +111,19 @@ class RecordDecoder:
             return f"Memcpy {_enum_name(_COPY_DIRECTIONS, direction)} ({source} -> {destination})"
         if kind == RecordKind.MEMSET:
             return "Memset"
+        if kind == RecordKind.SAMPLE and self._sites:
+            return self._sites.name_sample(detail)
         return safe_text(self._read_name(detail)) or "(unnamed)"
 
     def decode(self, records: Array) -> Chunk:
-        """Decode GPU work, calls or matched ranges. A record of another kind raises KeyError."""
+        """Decode GPU work, calls, samples or matched ranges. Any other kind raises KeyError."""
         kind, direction, source, destination = (
             records[field].astype(np.int64)
             for field in ("kind", "direction", "source", "destination")
         )
         route = direction << 16 | source << 8 | destination
         detail = np.where(kind == RecordKind.COPY, route, records["name"])
+        detail = np.where(kind == RecordKind.SAMPLE, records["site"], detail)
         distinct, key_of_record = np.unique(kind << 32 | detail, return_inverse=True)
         keys = distinct.tolist()
         known = len(self._id_by_name)
@@ -116,11 +135,15 @@ class RecordDecoder:
         columns["name"] = np.array([self._id_by_key[key] for key in keys])[key_of_record]
         event_kinds = [_EVENT_KIND_BY_RECORD_KIND[key >> 32] for key in keys]
         columns["kind"] = np.array(event_kinds, np.uint8)[key_of_record]
-        return pack_chunk(list(self._id_by_name)[known:], columns)
+        stacks = None
+        if self._sites and records["site"].any():
+            columns["stack"] = self._sites.stack_column(records)
+            stacks = self._sites.table.take_new()
+        return pack_chunk(list(self._id_by_name)[known:], columns, stacks)
 
 
-class NvtxRangeMatcher:
-    """Pairs NVTX begins and ends. A range begun before the window has no name, and is left out."""
+class RangeMatcher:
+    """Pairs begins and ends. A range begun before the window has no name, and is left out."""
 
     def __init__(self) -> None:
         self._open: dict[tuple[int, ...], list[bytes]] = {}

@@ -1,10 +1,15 @@
-"""Explains the agent's outcome: why it refused a request, or why it left CUPTI attached."""
+"""Explains the agent's outcome: why it refused, left CUPTI attached or has no stacks."""
 
 from gputop.errors.failure import Failure, make_failure
 from gputop.errors.warnings import ATTACHED_COST_NOTE
 from gputop.linux.process import ProcessHandle
 from gputop.profiler.agent import find_cupti
-from gputop.profiler.agent.shared_memory import AgentOutcome, ChannelHeader, StayAttachedReason
+from gputop.profiler.agent.shared_memory import (
+    AgentOutcome,
+    ChannelHeader,
+    StackNote,
+    StayAttachedReason,
+)
 
 _LEFT_ALONE = " It was left alone, since tracing would hold its CUDA calls until that work ends."
 _STAY_ATTACHED_REASONS: dict[int, str] = {
@@ -30,6 +35,26 @@ _STAY_ATTACHED_REASONS: dict[int, str] = {
     StayAttachedReason.BORROWED: "torch.profiler had already left it attached",
     StayAttachedReason.ERROR: "one of its calls failed",
 }
+_STACK_NOTES = {
+    StackNote.UNKNOWN_PYTHON: (
+        "No lines were recorded: gputop cannot read this build of Python {python}. It reads "
+        "releases of CPython 3.9 to 3.15 that have the GIL."
+    ),
+    StackNote.MEMORY_CLOSED: (
+        "No lines were recorded: the job cannot open its own /proc/self/mem, as after a change of "
+        "user."
+    ),
+    StackNote.NO_UNWINDER: "No callers were recorded: the job's system has no libgcc_s.so.1.",
+    StackNote.UNKNOWN_TORCH: (
+        "No operators were recorded, and backward work has no line: gputop does not know this "
+        "build of PyTorch."
+    ),
+    StackNote.NO_SHAPES: "No shapes were recorded: they need a known PyTorch, from 2.2.",
+    StackNote.FULL: "Some work has no line: the job has too many distinct stacks or shapes.",
+    StackNote.REPEATED_IDS: (
+        "Some work has no line: CUPTI gave launches one id, as it can before CUDA 13.1 Update 1."
+    ),
+}
 CUPTI_ERROR_NOT_INITIALIZED = 15
 _FIX_BY_STATUS = {
     15: "That CUPTI does not fit the driver. Upgrade the driver, or use an older CUPTI.",
@@ -46,6 +71,13 @@ def describe_lasting_cost(header: ChannelHeader) -> str | None:
     if reason := _STAY_ATTACHED_REASONS.get(header.stay_attached_reason):
         return f"CUPTI stays loaded until the job ends, because {reason}. {ATTACHED_COST_NOTE}"
     return None
+
+
+def describe_stack_notes(header: ChannelHeader) -> tuple[str, ...]:
+    """Say why a window lacks some stacks, operators or shapes."""
+    python = f"{header.python_version >> 24}.{header.python_version >> 16 & 255}"
+    notes = (text for note, text in _STACK_NOTES.items() if header.stack_notes & note)
+    return tuple(text.format(python=python) for text in notes)
 
 
 def call_failure(pid: int, call: str, status: int) -> Failure:

@@ -15,17 +15,20 @@ from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
     MAX_TRACE_EVENTS,
+    MAX_WINDOW_NS,
     CaptureInfo,
     CaptureStage,
     CaptureTarget,
     Chunk,
     HostSample,
+    Recipe,
 )
 from gputop.model.counters import Counting
 from gputop.profiler.agent import find_cupti
 from gputop.profiler.agent.outcome import describe_lasting_cost, outcome_failure
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState, RequestFlag
 from gputop.profiler.agent.window import POLL_INTERVAL_S, SLOW_ATTACH_S, CaptureWindow
+from gputop.profiler.agent.window_length import Iterations, StepFinder, WholeSteps
 from gputop.profiler.host.cpu_usage import sample_host_cpu
 from gputop.profiler.inject.attach import attach
 from gputop.profiler.inject.permission import open_process
@@ -49,6 +52,8 @@ class CaptureOptions:
     """What a capture records besides GPU events, and what starts and ends its window."""
 
     calls: bool = False  # record launch, copy and synchronise calls too
+    recipe: Recipe = field(default_factory=Recipe)
+    has_steps: StepFinder | None = None  # which the recipe's `whole_steps` needs
     counting: Counting | None = None
     from_start: bool = False  # the process is waiting in cuInit, under `gputop run --capture`
     barrier: StartBarrier | None = None  # shared by captures that are to start together
@@ -62,7 +67,16 @@ class CaptureOptions:
             flags |= RequestFlag.RECORD_CALLS
         if self.from_start:
             flags |= RequestFlag.FROM_START
+        if self.recipe.lines:
+            flags |= RequestFlag.STACKS
+        if self.recipe.shapes or self.recipe.flops:
+            flags |= RequestFlag.SHAPES
         return flags
+
+    def choose_length(self) -> WholeSteps | Iterations | None:
+        if self.recipe.iterations:
+            return Iterations(self.recipe.iterations, self.recipe.wait_s)
+        return WholeSteps(self.has_steps) if self.recipe.whole_steps and self.has_steps else None
 
 
 class AgentSession:
@@ -112,16 +126,28 @@ class AgentSession:
                 self.channel.send_cupti(choice.content())
 
     def record_window(
-        self, duration_ns: int, flags: int, stopped: threading.Event
+        self,
+        duration_ns: int,
+        flags: int,
+        stopped: threading.Event,
+        length: WholeSteps | Iterations | None = None,
     ) -> Generator[CaptureStage | Chunk, None, CaptureWindow]:
         """Send one request and follow it to its end. Raises GputopError if the agent refuses."""
         if not flags & RequestFlag.COUNTERS:  # counters need the subscription
             flags |= RequestFlag.BORROW
         window = CaptureWindow(
-            self.process, self.channel, self.cancelled, stopped, STAGE_TIMEOUT_S, MAX_TRACE_EVENTS
+            self.process,
+            self.channel,
+            self.cancelled,
+            stopped,
+            STAGE_TIMEOUT_S,
+            MAX_TRACE_EVENTS,
+            length,
         )
-        self.channel.request(duration_ns, self._cupti_path, flags)
-        max_open_s = math.inf if flags & RequestFlag.FROM_START else duration_ns / SECOND
+        iterations = length.count if isinstance(length, Iterations) else 0
+        self.channel.request(duration_ns, self._cupti_path, flags, bool(length), iterations)
+        max_open_ns = MAX_WINDOW_NS if length else duration_ns
+        max_open_s = math.inf if flags & RequestFlag.FROM_START else max_open_ns / SECOND
         yield from window.read_chunks(max_open_s)
         if self.cancelled.is_set() or window.job_ended:
             return window
@@ -198,14 +224,17 @@ def _build_info(
     pid = session.process.pid
     if window.clock_stepped:
         raise GputopError("clock_stepped", pid=pid)
+    warnings = [JOB_ENDED_WARNING] if window.job_ended and not options.from_start else []
+    info = window.info(session.command)
+    if isinstance(window.length, Iterations) and not (window.job_ended or window.preempted):
+        warnings += window.length.check(session.channel.header, pid)
     if not window.gpu_events:
         if window.job_ended:
             raise GputopError("job_ended", pid=pid)
         if window.unfinished:
             raise GputopError("kernels_unfinished", pid=pid)
-        raise GputopError("no_kernels", pid=pid, window=format_ns(duration_ns))
-    info = window.info(session.command)
-    warnings = [JOB_ENDED_WARNING] if window.job_ended and not options.from_start else []
+        length_ns = round(info.end_ns - info.start_ns, -8) if window.length else duration_ns
+        raise GputopError("no_kernels", pid=pid, window=format_ns(length_ns))
     return replace(info, warnings=(*warnings, *info.warnings), host_samples=tuple(samples))
 
 
@@ -213,7 +242,10 @@ def _capture_plain(
     session: AgentSession, duration_ns: int, options: CaptureOptions
 ) -> CaptureItems:
     with sample_host_cpu(session.process.pid, duration_ns) as samples:
-        window = yield from session.record_window(duration_ns, options.flags, options.stopped)
+        length = options.choose_length()
+        window = yield from session.record_window(
+            duration_ns, options.flags, options.stopped, length
+        )
     if not session.cancelled.is_set():
         info = _build_info(session, window, duration_ns, options, samples)
         yield session.add_lasting_cost(info, window.job_ended)

@@ -19,12 +19,12 @@ from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle, open_memfd
 
 MAGIC = 0x706F74757067
-VERSION = 4
+VERSION = 5
 HEADER_BYTES = 65536
-NAME_TABLE_BYTES = 8 << 20
+ENTRY_BYTES = 16 << 20
 RING_CAPACITY = 1 << 19
 RECORD_BYTES = 96
-RING_OFFSET = HEADER_BYTES + NAME_TABLE_BYTES
+RING_OFFSET = HEADER_BYTES + ENTRY_BYTES
 COUNTER_CONTROL_OFFSET = RING_OFFSET + RING_CAPACITY * RECORD_BYTES
 CHANNEL_BYTES = COUNTER_CONTROL_OFFSET + 6_504_728  # sizeof(struct counter_control)
 MAX_NAME_BYTES = 16384
@@ -68,6 +68,24 @@ class RequestFlag(IntFlag):
     COUNTERS = 16
     IN_PROCESS = 32
     BORROW = 64
+    STACKS = 128
+    SHAPES = 256
+
+
+class StackNote(IntFlag):
+    UNKNOWN_PYTHON = 1
+    MEMORY_CLOSED = 2
+    NO_UNWINDER = 4
+    UNKNOWN_TORCH = 8
+    NO_SHAPES = 16
+    FULL = 32
+    REPEATED_IDS = 64
+
+
+class TrainingSign(IntFlag):
+    HOOKED = 1
+    FORWARD = 2
+    BACKWARD = 4
 
 
 class LoadBits(IntFlag):
@@ -89,6 +107,15 @@ class RecordKind(IntEnum):
     CALL = 3
     RANGE_BEGIN = 4
     RANGE_END = 5
+    SAMPLE = 6
+    NODE = 7
+
+
+class InputKind(IntEnum):
+    OTHER = 0
+    TENSOR = 1
+    NUMBER = 2
+    LIST = 3
 
 
 class StayAttachedReason(IntEnum):
@@ -106,6 +133,19 @@ class StayAttachedReason(IntEnum):
     CONCURRENT_CALLS = 11
     COUNTERS = 12
     BORROWED = 13
+
+
+class RawFrame(ctypes.Structure):
+    _fields_ = tuple((name, c_uint32) for name in ("function", "file", "module", "line"))
+
+
+class RawSite(ctypes.Structure):
+    _fields_ = (
+        ("awaited", c_uint64),
+        *((name, c_uint32) for name in ("forward", "frames", "native", "kernel")),
+        *((name, c_uint32) for name in ("operator_name", "inputs")),
+        ("is_backward", c_uint64),
+    )
 
 
 class ChannelHeader(ctypes.Structure):
@@ -129,6 +169,8 @@ class ChannelHeader(ctypes.Structure):
         ("loads", c_uint32 * 64),
         ("loads_ready", c_uint32),
         ("job_age_s", c_uint32),
+        ("hold_open", c_uint32),
+        ("iterations", c_uint32),
         ("current_request", c_uint32),
         ("state", c_uint32),
         ("head", c_uint64),
@@ -146,6 +188,13 @@ class ChannelHeader(ctypes.Structure):
         ("stay_attached_reason", c_uint32),
         ("checking_drain", c_uint32),
         ("borrowed", c_uint32),
+        ("stack_notes", c_uint32),
+        ("training_signs", c_uint32),
+        ("python_version", c_uint32),
+        ("backward_passes", c_uint32),
+        ("steps", c_uint32),
+        ("first_step_end", c_uint64),
+        ("last_step_end", c_uint64),
     )
 
     def gpu_uuids(self) -> list[str]:
@@ -225,15 +274,30 @@ class AgentChannel:
         """Put a CUPTI for the next request in the ring, which is free while the agent is idle."""
         self.header.cupti_bytes = os.pwrite(self._descriptor, library, RING_OFFSET)
 
-    def request(self, duration_ns: int, cupti_path: str, options: int = 0) -> None:
+    def request(
+        self,
+        duration_ns: int,
+        cupti_path: str,
+        options: int = 0,
+        hold_open: bool = False,
+        iterations: int = 0,
+    ) -> None:
         """Ask for a window. `options` holds `RequestFlag` bits."""
         self.header.tail = 0
         self.header.options = options
         self.header.duration_ns = duration_ns
+        self.header.hold_open = hold_open
+        self.header.iterations = iterations
         self.header.cupti_path = os.fsencode(cupti_path)
         self.wake()  # a system call, so that the agent sees these before it sees the number
         self._request_number = self.header.request = self.header.request % 0xFFFFFFFF + 1
         self.wake()
+
+    def hold_open(self, hold: bool) -> None:
+        """Keep our window open past its duration, or let it end."""
+        if hold != self.header.hold_open:
+            self.header.hold_open = hold
+            self.wake()
 
     def stop(self) -> None:
         """End our window early, keeping its records."""
@@ -278,10 +342,14 @@ class AgentChannel:
         self.header.tail += count
         return records
 
-    def read_name(self, offset: int) -> bytes:
-        if offset >= NAME_TABLE_BYTES:
-            return b""
-        return os.pread(self._descriptor, MAX_NAME_BYTES, HEADER_BYTES + offset).partition(b"\0")[0]
+    def read_entry(self, entry: int, size: int) -> bytes:
+        """Return `size` bytes from the start of an entry, or zeros if there is no such entry."""
+        if not 0 < entry < ENTRY_BYTES:
+            return bytes(size)
+        return os.pread(self._descriptor, size, HEADER_BYTES + entry)
+
+    def read_name(self, entry: int) -> bytes:
+        return self.read_entry(entry, MAX_NAME_BYTES).partition(b"\0")[0]
 
     def map_counter_control(self) -> mmap.mmap:
         size = CHANNEL_BYTES - COUNTER_CONTROL_OFFSET

@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from gputop.base.units import MILLISECOND, format_count
+from gputop.base.units import MILLISECOND, SECOND, format_count
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, CaptureStage, Chunk, Device
 from gputop.profiler.agent import gpu_load, shared_memory
+from gputop.profiler.agent.outcome import describe_stack_notes
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentOutcome, AgentState, RequestFlag
-
-if TYPE_CHECKING:
-    from gputop.base.arrays import Array
+from gputop.profiler.agent.window_length import Iterations, WholeSteps
 
 Item = TypeVar("Item")
 Mapped = TypeVar("Mapped")
@@ -51,11 +50,13 @@ class CaptureWindow:
     stopped: threading.Event
     timeout_s: float
     max_events: int
+    length: WholeSteps | Iterations | None = None  # what may keep it open past its duration
 
     def __post_init__(self) -> None:
         self._header = self.channel.header
         self._has_stale_records = self._header.unfinished > 0
         self._record_count = 0
+        self._chunks: list[Chunk] = []
         self._clock_offset_ns = _clock_offset_ns()
         self.gpu_events = self.unfinished = 0
         self.job_ended = self._repeated_ids = False
@@ -75,13 +76,24 @@ class CaptureWindow:
         return abs(_clock_offset_ns() - self._clock_offset_ns) > _MAX_CLOCK_STEP_NS
 
     def _end_ns(self) -> int:
-        return int(self._header.window_end or time.time_ns())
+        header = self._header
+        if 0 < header.iterations < header.steps:
+            return int(header.last_step_end)
+        return int(header.window_end or time.time_ns())
+
+    def _hold_if_needed(self, open_s: float) -> bool:
+        """Keep the window open if it needs more. Return whether it is now being extended."""
+        if not self.length:
+            return False
+        self.channel.hold_open(hold := self.length.needs_more(self._header, self._chunks, open_s))
+        is_overdue = open_s * SECOND > self._header.duration_ns
+        return hold and is_overdue and isinstance(self.length, WholeSteps)
 
     def read(self, window_s: float) -> Iterator[CaptureStage | bytes]:
         """Yield stages and raw records, until the agent is done or the job is gone."""
         stage = None
         since = time.monotonic()
-        reported_slow = checking = False
+        reported_slow = reported_longer = checking = False
         while not self.cancelled.is_set():
             # Read the state before the records, so that none can arrive after the last read.
             alive, state = self.channel.is_alive(), self.channel.state()
@@ -97,6 +109,10 @@ class CaptureWindow:
             if self.hit_event_limit or self.stopped.is_set():
                 self.channel.stop()
             waited = time.monotonic() - since
+            is_open = stage == CaptureStage.RECORDING and not self._header.window_end
+            if is_open and not checking and self._hold_if_needed(waited) and not reported_longer:
+                reported_longer = True
+                yield CaptureStage.EXTENDING
             attaching = stage == CaptureStage.PREPARING and not checking
             room = self.max_events - self._record_count
             if records := self.channel.take_records(min(EVENTS_PER_CHUNK, room)):
@@ -144,30 +160,23 @@ class CaptureWindow:
 
     def decode(self, items: Iterator[CaptureStage | bytes]) -> Iterator[CaptureStage | Chunk]:
         """Turn the raw records among these items into chunks, and pass the stages on."""
-        from gputop.profiler.agent import decode
+        from gputop.profiler.agent.chunks import ChunkMaker
 
-        header = self._header
-        decoder = decode.RecordDecoder(self.channel.read_name)
-        edges = decode.WindowEdgeFilter(self._has_stale_records)
-        ranges = decode.NvtxRangeMatcher()
+        maker = ChunkMaker(self.channel, self.job, self._has_stale_records)
 
-        def to_chunks(*batches: "Array") -> Iterator[Chunk]:
-            for records in filter(len, batches):
-                chunk = decoder.decode(records)
+        def counted(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+            for chunk in chunks:
                 self._check_not_freed()
                 self.gpu_events += len(chunk.columns["kind"])
+                if isinstance(self.length, WholeSteps):
+                    self._chunks.append(chunk)
                 yield chunk
 
         for item in items:
-            if isinstance(item, CaptureStage):
-                yield item
-                continue
-            work, calls, marks = decode.split_records(decode.parse_records(item))
-            work = edges.filter_valid(work, header.window_start, header.window_end)
-            self._repeated_ids |= len(set(calls["correlation"].tolist())) < len(calls)
-            yield from to_chunks(work, calls, *ranges.match(marks))
-        yield from to_chunks(*edges.flush(), *ranges.flush(self._end_ns()))
-        self.unfinished = header.unfinished + edges.removed
+            yield from [item] if isinstance(item, CaptureStage) else counted(maker.add(item))
+        yield from counted(maker.finish(self._end_ns()))
+        self.unfinished = self._header.unfinished + maker.edges.removed
+        self._repeated_ids = maker.saw_repeated_ids
 
     def info(self, command: str) -> CaptureInfo:
         """Describe the finished window, with a warning for each way in which it is incomplete."""
@@ -200,13 +209,14 @@ class CaptureWindow:
         return CaptureInfo(
             pid=self.job.pid,
             command=command,
-            start_ns=header.window_start,
+            start_ns=(header.iterations and header.first_step_end) or header.window_start,
             end_ns=self._end_ns(),
             devices=tuple(Device(number, uuid) for number, uuid in enumerate(header.gpu_uuids())),
             cupti_version=header.cupti_version,
             dropped=header.dropped,
             unfinished=self.unfinished,
             warnings=tuple(warnings),
+            notes=describe_stack_notes(header),
         )
 
 

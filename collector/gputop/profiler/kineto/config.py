@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gputop.base.units import MILLISECOND
 from gputop.model.capture import Recipe
 
@@ -19,14 +21,7 @@ _KEY_BY_RECIPE_FIELD = {
     "flops": "PROFILE_WITH_FLOPS",
     "modules": "PROFILE_WITH_MODULES",
 }
-_DYNO_FLAG_BY_KEY = {
-    _KEY_BY_RECIPE_FIELD["shapes"]: "--record-shapes",
-    _KEY_BY_RECIPE_FIELD["stacks"]: "--with-stacks",
-    _KEY_BY_RECIPE_FIELD["flops"]: "--with-flops",
-    _KEY_BY_RECIPE_FIELD["modules"]: "--with-modules",
-    "PROFILE_MEMORY": "--profile-memory",
-    "PROFILE_PROFILE_MEMORY": "--profile-memory",
-}
+_MEMORY_KEYS = "PROFILE_MEMORY", "PROFILE_PROFILE_MEMORY"
 DEFAULT_WARM_UP_S = 5
 _START_MARGIN_S = 2
 
@@ -51,10 +46,15 @@ class KinetoConfig:
         return self.values.get(key, "").lower() in ("y", "yes", "t", "true", "1")
 
     @property
-    def kineto_flags(self) -> list[str]:
-        """The flags of `dyno` in this config that the agent cannot serve."""
-        flags = [flag for key, flag in _DYNO_FLAG_BY_KEY.items() if self._is_on(key)]
-        return list(dict.fromkeys(["--iterations", *flags] if self.by_iterations else flags))
+    def needs_kineto(self) -> bool:
+        """Whether it asks for what the agent cannot record: PyTorch's allocations."""
+        return any(map(self._is_on, _MEMORY_KEYS))
+
+    def to_recipe(self) -> Recipe:
+        """Return what the agent records in its place."""
+        details = {name: self._is_on(key) for name, key in _KEY_BY_RECIPE_FIELD.items()}
+        iterations = self.get_int(ITERATIONS_KEY, 1) if self.by_iterations else None
+        return replace(Recipe(iterations=iterations), **details)
 
     @property
     def memory_snapshot(self) -> bool:

@@ -44,7 +44,7 @@ _MEMORY_SNAPSHOT_WARNING = (
 )
 _AGENT_FALLBACK_WARNING = (
     "Before PyTorch 2.14 a job's own trace can crash it, so gputop's agent records such a job: its "
-    f"kernels and copies, and no operators. {MAY_STAY_ATTACHED_NOTE}"
+    f"kernels and copies with their lines, but no times of operators. {MAY_STAY_ATTACHED_NOTE}"
 )
 
 
@@ -229,7 +229,7 @@ class GputraceService:
     ) -> _DynoRun:
         rights = tasks.owner_rights(poller.pid)
         task: tasks.CaptureTask
-        if role.needs_agent and not config.kineto_flags:
+        if role.needs_agent and not config.needs_kineto:
             task = tasks.DynoAgentTask(0, poller.pid, poller.start_ticks, config)
             warning = _AGENT_FALLBACK_WARNING
             if rights:

@@ -52,12 +52,23 @@ def owner_rights(pid: int) -> UserRights | None:
     return rights if rights.uid else None
 
 
+def _has_steps(chunks: list[Chunk]) -> bool:
+    """Return whether the report would find steps in these events."""
+    from gputop.analysis.core.index import TraceIndex  # loads numpy
+    from gputop.analysis.steps.detect import find_steps
+    from gputop.model.trace import Trace
+
+    index = TraceIndex(Trace.from_chunks(CaptureInfo(pid=0, start_ns=0, end_ns=0), chunks))
+    return bool(index.events_by_device and find_steps(index, index.main_device))
+
+
 def _preload_agent() -> None:
     """Load the agent's library and the whole profiler, which imports much only after the attach."""
     attach.read_library(attach.AGENT_PATH)
     for module in pkgutil.walk_packages(profiler.__path__, f"{profiler.__name__}."):
         if not module.name.endswith(attach.AGENT_PATH.stem):  # a .so, but no Python module
             importlib.import_module(module.name)
+    _has_steps([])
     import numpy.ma  # noqa: F401 (numpy itself loads it on first use)
 
     with log_errors(logger, "load NVML's binding", ImportError):
@@ -118,6 +129,8 @@ class AgentCaptureTask(CaptureTask):
         request = self.request
         options = CaptureOptions(
             calls=request.api,
+            recipe=request.recipe or Recipe(),
+            has_steps=_has_steps,
             counting=request.counting,
             from_start=request.from_start,
             barrier=controls.barrier,

@@ -4,7 +4,7 @@ import pytest
 from gputop.model.trace import EventKind, concat_column
 from gputop.profiler.agent.decode import (
     RECORD_DTYPE,
-    NvtxRangeMatcher,
+    RangeMatcher,
     RecordDecoder,
     WindowEdgeFilter,
     split_records,
@@ -12,6 +12,7 @@ from gputop.profiler.agent.decode import (
 from gputop.profiler.agent.shared_memory import RecordKind
 
 # The first is also a value of EventKind.
+NO_EVENTS = RecordKind.RANGE_END, RecordKind.NODE
 UNKNOWN_KINDS = [max(RecordKind) + 1, 255]
 
 
@@ -26,7 +27,7 @@ def records_of_kinds(*rows):
 @pytest.mark.parametrize("unknown", UNKNOWN_KINDS)
 def test_only_a_range_end_ends_a_range(unknown):
     made = records_of_kinds((RecordKind.RANGE_BEGIN, 10), (unknown, 20), (RecordKind.RANGE_END, 90))
-    (ranges,) = NvtxRangeMatcher().match(made)
+    (ranges,) = RangeMatcher().match(made)
     assert ranges[["start", "end"]].tolist() == [(10, 90)]
 
 
@@ -37,17 +38,26 @@ def test_a_record_of_an_unknown_kind_is_dropped(unknown):
         [RecordKind.KERNEL, RecordKind.COPY, RecordKind.MEMSET],
         [RecordKind.CALL],
         [RecordKind.RANGE_BEGIN, RecordKind.RANGE_END],
+        [RecordKind.SAMPLE],
+        [RecordKind.NODE],
     ]
 
 
 def test_each_record_kind_becomes_its_event_kind():
-    made = records_of_kinds(*((kind, 0) for kind in RecordKind if kind != RecordKind.RANGE_END))
+    made = records_of_kinds(*((kind, 0) for kind in RecordKind if kind not in NO_EVENTS))
     chunk = RecordDecoder(lambda _: b"name").decode(made)
     kinds = concat_column([chunk.columns, chunk.host], "kind").tolist()
-    assert [EventKind(kind).name for kind in kinds] == ["KERNEL", "COPY", "MEMSET", "CALL", "RANGE"]
+    assert [EventKind(kind).name for kind in kinds] == [
+        "KERNEL",
+        "COPY",
+        "MEMSET",
+        "CALL",
+        "RANGE",
+        "FRAME",
+    ]
 
 
-@pytest.mark.parametrize("kind", [RecordKind.RANGE_END, *UNKNOWN_KINDS])
+@pytest.mark.parametrize("kind", [*NO_EVENTS, *UNKNOWN_KINDS])
 def test_other_kinds_never_become_events(kind):
     with pytest.raises(KeyError):
         RecordDecoder(lambda _: b"name").decode(records_of_kinds((kind, 0)))

@@ -40,7 +40,8 @@ _MAX_OPEN_CAPTURES = 10
 _SAVE_DELAY_S = 0.05  # so that the timeline is drawn first
 _CAPTURE_MODULE = "gputop.service.server.capture_run"  # for a collector in this process
 _TIMELINE_MODULES = (
-    "gputop_tui.profile.tabs.report_pane",
+    "gputop_tui.profile.tabs.lines_pane",
+    "gputop_tui.profile.tabs.flame_pane",
     "gputop_tui.profile.tabs.kernel_table",
     "numpy.ma",  # numpy would load it during the analysis
 )
@@ -202,7 +203,7 @@ class CaptureArea(TraceArea):
                 params.window_ns,
                 self._show_stage,
                 api=self._settings.api,
-                recipe=self._settings.recipe,
+                recipe=replace(self._settings.recipe, whole_steps=params.whole_steps),
                 counting=params.counting,
             )
             await asyncio.shield(preload)
@@ -239,7 +240,13 @@ class CaptureArea(TraceArea):
         view.add_errors(failures)
         view.can_recapture = not is_recorded
         view.file_status = "A recorded capture, played back." if is_recorded else "Saving…"
-        self._params[view] = self.status.params
+        if (
+            params := self.status.params
+        ) and params.whole_steps:  # so that L doubles an extended one
+            info = view.trace.info
+            half_ns = (info.end_ns - info.start_ns) // 2
+            params = params._replace(window_ns=max(params.window_ns, half_ns))
+        self._params[view] = params
         await self._add_and_show(view)
         if view.report.operators and not view.report.kernels:
             self.open_tab(Tab.OPERATORS)
@@ -251,6 +258,10 @@ class CaptureArea(TraceArea):
         self.show(view)
         if view.report.counter_summary:
             self.post_message(TabRequested(Tab.COUNTERS))
+        elif view.report.lines and view.report.kernels:
+            self.open_tab(Tab.LINES)
+        elif self._source_pane:
+            self.open_tab(Tab.KERNELS)
 
     def _save(
         self, view: "TraceView", captures: list[RawCapture], host: str | None

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gputop.base.units import SECOND, format_pids
 from gputop.errors.failure import Failure
 from gputop.errors.warnings import KINETO_EXIT_RISK
-from gputop.model.capture import CaptureStage
+from gputop.model.capture import MAX_STEPS_WINDOW_NS, CaptureStage
 from gputop.model.counters import Counting
 from gputop.model.snapshot import Process
-from gputop.present.capture_text import format_capture_length, hold_warning
+from gputop.present.capture_text import EXTENDING_TEXT, format_capture_length, hold_warning
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD
 from gputop_tui.drawing.text import TextLine, failure_lines, title_rule, wrap_paragraph
 from gputop_tui.settings import Settings
@@ -25,6 +25,7 @@ STAGE_LABELS = {
     CaptureStage.HELD: "Waiting for the job's own profiler to end",
     CaptureStage.WARMING: "Warming up",
     CaptureStage.RECORDING: "Recording",
+    CaptureStage.EXTENDING: EXTENDING_TEXT.capitalize(),
     CaptureStage.FLUSHING: "Waiting for the last kernels",
     CaptureStage.WRITING: "The job is writing its trace",
     CaptureStage.COUNTING: "Reading counters",
@@ -42,6 +43,7 @@ class CaptureParams(NamedTuple):
     processes: list[Process]
     window_ns: int
     counting: Counting | None = None
+    whole_steps: bool = False  # the window then extends until it holds about three
 
 
 class CaptureStatusPane(Pane):
@@ -81,6 +83,8 @@ class CaptureStatusPane(Pane):
             recipe = self._settings.recipe
             done = 0.5 if recipe.iterations else elapsed_s * SECOND / params.window_ns
             label += f" for {format_capture_length(params.window_ns, recipe)}"
+        elif stage == CaptureStage.EXTENDING:
+            done = (params.window_ns + elapsed_s * SECOND) / MAX_STEPS_WINDOW_NS
         elif stage == CaptureStage.COUNTING and params.counting:
             done = elapsed_s / (params.counting.hold_s + 1)
             note = hold_warning(params.counting)

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gputop.cli.options import capture, common, values
 from gputop.cli.options.common import UsageError
 from gputop.cli.options.fleet import FleetOptions, add_fleet_flags, build_fleet
@@ -33,12 +35,13 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
         if args.iterations and args.duration_ns:
             raise UsageError("give -d or --iterations, not both")
         default_ns = model.DEFAULT_LIVE_WINDOW_NS if args.live else model.DEFAULT_WINDOW_NS
+        recipe = capture.build_recipe(args, _MULTI_HOST_ROUND_UP if is_multi_host else None)
         options = common.build_struct(
             cls,
             args,
             duration_ns=args.duration_ns or default_ns,
             fleet=fleet,
-            recipe=capture.build_recipe(args, _MULTI_HOST_ROUND_UP if is_multi_host else None),
+            recipe=replace(recipe, whole_steps=not (args.duration_ns or args.iterations)),
             counting=capture.build_counting(args),
             output=capture.parse_output(args.output, is_folder=is_multi_host),
         )
@@ -50,6 +53,12 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
             raise UsageError(f"one capture takes at most {model.MAX_TARGETS} processes")
         if self.live and self.recipe.needs_kineto:
             raise UsageError("--live needs the agent; PyTorch gives only whole traces")
+        if self.live and self.recipe.detail_flags:
+            raise UsageError(
+                f"--live keeps only kernel totals, and takes no {self.recipe.detail_flags[0]}"
+            )
+        if self.counting and self.recipe.iterations:
+            raise UsageError("--counters does not go with --iterations")
         if self.counting and (self.live or self.recipe.needs_kineto):
             raise UsageError(
                 "--counters needs the agent, and goes with neither --live nor PyTorch's route"
@@ -73,7 +82,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("pids", nargs="*", type=values.parse_positive_int, metavar="PID",
         help="default: your only GPU process")  # fmt: skip
     add("-d", "--duration", dest="duration_ns", type=values.parse_window_ns, metavar="TIME",
-        help="how long to record (default: 500ms; at most 60s)")  # fmt: skip
+        help="how long to record "
+             "(default: three steps, in 500ms to 10s; at most 60s)")  # fmt: skip
     add("--live", action="store_true",
         help="print the top kernels every second, from windows of -d (200ms)")  # fmt: skip
     add("-n", "--count", type=values.parse_positive_int,

@@ -66,9 +66,17 @@ class MultiHostResults:
         traced = [outcomes[key] for key in self._traces]
         starts = [_local_start_ns(raw.info) for raw in traced if isinstance(raw, RawCapture)]
         self._first_ns = min(starts) if starts and not options.recipe.iterations else None
+        lengths_ns = (
+            raw.info.end_ns - raw.info.start_ns
+            for raw in traced
+            if isinstance(raw, RawCapture) and not raw.info.via
+        )
+        window_ns = options.duration_ns
+        if options.recipe.whole_steps:  # each agent has ended its own window
+            window_ns = max(window_ns, round(max(lengths_ns, default=0), -8))
         self._index = CaptureIndex(
             job=job,
-            window_s=None if options.recipe.iterations else options.duration_ns / SECOND,
+            window_s=None if options.recipe.iterations else window_ns / SECOND,
             start_spread_us=None if self._first_ns is None else (max(starts) - min(starts)) / 1000,
             hosts=[HostEntry.of(host, clock) for host, clock in capture.clocks.items()],
             captures=[self._entry(r, saves.get(key, SaveResult())) for key, r in enumerate(ranks)],
@@ -163,9 +171,7 @@ class MultiHostResults:
         else:
             if report:
                 traced = [self._index.captures[key] for key in self._traces]
-                text = format_multi_host_report(
-                    self._index, report, traced, self._options.duration_ns, self._folder
-                )
+                text = format_multi_host_report(self._index, report, traced, self._folder)
                 print_text(text, self._options.ascii)
             self._print_failures()
         return 1 if self._file_errors or any(rank.error for rank in self._index.captures) else 0

@@ -3,6 +3,7 @@
 from gputop.cli.output.console import print_note, print_wrapped_note
 from gputop.errors import warnings
 from gputop.model.capture import CaptureRoute, CaptureStage, Recipe
+from gputop.present.capture_text import EXTENDING_TEXT
 
 _STAGE_MESSAGES = {
     CaptureStage.ATTACHING: "attaching",
@@ -13,6 +14,7 @@ _STAGE_MESSAGES = {
         "the job is inside its own torch.profiler; holding the request until it is free"
     ),
     CaptureStage.WARMING: "warming up",
+    CaptureStage.EXTENDING: EXTENDING_TEXT,
     CaptureStage.COUNTING: "reading counters",
     CaptureStage.WRITING: "the job is writing its trace",
 }

@@ -3,13 +3,15 @@
 from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gputop.cli.options import capture, common, values
 from gputop.cli.options.common import UsageError
 from gputop.cli.startup import fast_imports
-from gputop.model.capture import DEFAULT_WINDOW_NS, MAX_WINDOW_NS
+from gputop.model.capture import DEFAULT_WINDOW_NS, MAX_WINDOW_NS, CaptureRoute, Recipe
 from gputop.model.counters import Counting
 
-_CAPTURE_FLAGS = ("delay_s", "duration_ns", "output", "force", "api", "json", "counters")
+_CAPTURE_FLAGS = ("delay_s", "duration_ns", "output", "force", "api", "json", "counters", "shapes")
 
 
 class Options(common.CommandOptions, frozen=True, kw_only=True):
@@ -22,6 +24,7 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
     output: Path | None = None
     force: bool
     api: bool
+    recipe: Recipe
     counting: Counting | None = None
 
     @classmethod
@@ -39,6 +42,8 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
         for dest in _CAPTURE_FLAGS:
             if getattr(args, dest) and not args.capture:
                 raise UsageError(f"{common.flag_name(dest)} needs --capture")
+        if not (args.lines or args.capture):
+            raise UsageError("--no-lines needs --capture")
         # Once a job is under way, counters follow the window, so that must end before the job does.
         default_ns = DEFAULT_WINDOW_NS if counting and args.delay_s else MAX_WINDOW_NS
         return common.build_struct(
@@ -48,6 +53,7 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
             duration_ns=args.duration_ns or default_ns,
             output=capture.parse_output(args.output),
             counting=counting,
+            recipe=replace(capture.build_recipe(args), via=CaptureRoute.AGENT.value),
         )
 
 
@@ -68,6 +74,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-d", "--duration", dest="duration_ns", type=values.parse_window_ns, metavar="TIME",
         help="how long to record (default: until it ends; at most 60s)")  # fmt: skip
     capture.add_save_flags(parser)
+    capture.add_line_flags(parser)
     capture.add_counter_flags(parser)
     add("program", nargs=REMAINDER, metavar="COMMAND", help="the job, with its arguments")
 

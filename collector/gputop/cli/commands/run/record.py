@@ -101,6 +101,7 @@ class _Recorder:
                 [CaptureTarget(pid)],
                 self._options.duration_ns,
                 api=self._options.api,
+                recipe=self._options.recipe,
                 from_start=is_paused,
                 stop=self._stop,
                 counting=self._options.counting,

@@ -35,7 +35,12 @@ def serve_dyno_request(
         cause = f"the agent, which this job's PyTorch needs, takes {MAX_WINDOW_NS // SECOND} s"
         raise GputopError("bad_request", cause=f"{cause} at most, and 1 ms at least")
     start_ns = config.get_int(START_TIME_KEY) * MILLISECOND
-    options = CaptureOptions(barrier=StartBarrier(), gated=True)
+    recipe = config.to_recipe()
+    try:
+        recipe.check()
+    except ValueError as error:
+        raise GputopError("bad_request", cause=error) from None
+    options = CaptureOptions(recipe=recipe, barrier=StartBarrier(), gated=True)
     with (
         open_process(target.pid, target.start_ticks) as job,
         open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output,

@@ -113,7 +113,7 @@ def capture(
         if recipe.via == CaptureRoute.KINETO:
             warnings = route.trace_risks(job)
         else:
-            route.check_traces_safely(job, ", ".join(recipe.kineto_flags))
+            route.check_traces_safely(job)
         with open_temp_output(job) as output:
             text = config_from_recipe(recipe, duration_ns, output.path).to_text()
             # By iterations the start time counts only in a job that has never stepped, which would
@@ -147,7 +147,7 @@ def serve_dyno_request(
 ) -> KinetoItems:
     """Trace as `capture` does, but leave the file. The first stage means the request is valid."""
     with open_process(target.pid, target.start_ticks) as job:
-        route.check_traces_safely(job, ", ".join(config.kineto_flags))
+        route.check_traces_safely(job, "--profile-memory" if config.needs_kineto else None)
         with open_named_output(job, config.values.get(LOG_FILE_KEY, "")) as output:
             tracker = RequestTracker(job, route.find_poll_address(job), output, wait_s, cancelled)
             request = TraceRequest(job.namespace_pids(), job.start_ticks, config.to_text())

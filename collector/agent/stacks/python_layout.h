@@ -1,0 +1,40 @@
+/* Lists where each release of CPython keeps what a stack is read from, in 64-bit builds that have the GIL.
+ *
+ * test_python_layout.py compiles these numbers against each release's own headers. */
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    PY_OBJECT_TYPE = 8,
+    PY_OBJECT_LENGTH = 16, /* of a str or of bytes */
+    PY_TYPE_NAME = 24,
+    PY_TYPE_BASIC_SIZE = 32,
+    PY_BYTES_DATA = 32,
+    PY_STR_STATE = 32,
+    PY_STR_WIDTH_SHIFT = 2, /* three bits: the bytes in a character */
+    PY_STR_COMPACT = 32,
+    PY_STR_ASCII = 64,
+    PY_FIRST_HIDDEN_OWNER = 3, /* frames of this owner or a later one are the interpreter's own */
+};
+
+/* Offsets in bytes. From 3.11 a frame's position is a pointer into its code; before that it is an int. */
+struct python_layout {
+    uint16_t minor;
+    uint16_t thread_cframe; /* if not 0, `thread_frame` is an offset in what this points to */
+    uint16_t thread_frame;
+    uint16_t frame_caller, frame_code, frame_position, frame_owner, frame_locals;
+    uint16_t code_file, code_name, code_qualified_name, code_first_line, code_line_table;
+    uint16_t code_size; /* from 3.11 the bytecode starts here */
+    uint16_t ascii_data, unicode_data;
+};
+
+#define PYTHON_LAYOUTS { \
+    {  9,  0, 24,   24, 32, 104,  0, 360,   104, 112, 112, 40, 120,   176,   48, 72 }, \
+    { 10,  0, 24,   24, 32,  96,  0, 352,   104, 112, 112, 40, 120,   176,   48, 72 }, \
+    { 11, 56,  8,   48, 32,  56, 69,  72,   112, 120, 128, 72, 136,   184,   48, 72 }, \
+    { 12, 56,  0,    8,  0,  56, 70,  72,   112, 120, 128, 68, 136,   192,   40, 56 }, \
+    { 13,  0, 72,    8,  0,  56, 70,  72,   112, 120, 128, 68, 136,   200,   40, 56 }, \
+    { 14,  0, 72,    8,  0,  56, 74,  80,   112, 120, 128, 68, 136,   208,   40, 56 }, \
+    { 15,  0, 72,    8,  0,  56, 74,  80,   112, 120, 128, 68, 136,   208,   40, 56 }, \
+}

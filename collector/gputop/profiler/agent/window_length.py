@@ -1,0 +1,77 @@
+"""Decides how long a window stays open past its duration: for whole steps, or for iterations."""
+
+import time
+from collections.abc import Callable
+
+from gputop.base.units import SECOND, format_count
+from gputop.errors.failure import GputopError
+from gputop.model.capture import MAX_STEPS_WINDOW_NS, MAX_WINDOW_NS, Chunk
+from gputop.profiler.agent.shared_memory import ChannelHeader, TrainingSign
+
+StepFinder = Callable[[list[Chunk]], bool]  # whether these events hold three steps
+
+_STEPS = 3.2  # a little over three, as the GPU lags its host
+_PASSES_WITHOUT_OPTIMIZER = 8
+_QUIET_TIMEOUT_S = 3.0
+_MAX_EVENTS = 200_000
+_MIN_LOOK_S = 0.2  # in less, a model's layers pass for steps
+
+
+class WholeSteps:
+    """Asks for about three steps: an optimizer's if PyTorch shows them, else the kernels' own."""
+
+    def __init__(self, has_steps: StepFinder) -> None:
+        self._has_steps = has_steps
+        self._found = False
+        self._events = self._events_searched = 0
+        self._last_event_s = self._next_search_s = 0.0
+
+    def _kernels_show_steps(self, chunks: list[Chunk], open_s: float) -> bool:
+        if self._events > self._events_searched and open_s >= max(_MIN_LOOK_S, self._next_search_s):
+            began = time.monotonic()
+            self._found, self._events_searched = self._has_steps(chunks), self._events
+            self._next_search_s = open_s + 5 * (time.monotonic() - began)
+        return self._found
+
+    def needs_more(self, header: ChannelHeader, chunks: list[Chunk], open_s: float) -> bool:
+        """Return whether to go on, given what has arrived and how long the window has been open."""
+        if (events := sum(len(chunk.columns["kind"]) for chunk in chunks)) > self._events:
+            self._events, self._last_event_s = events, open_s
+        if open_s * SECOND >= MAX_STEPS_WINDOW_NS:
+            return False
+        if header.steps > 1:
+            step_ns = (header.last_step_end - header.first_step_end) / (header.steps - 1)
+            return bool(open_s * SECOND < _STEPS * step_ns)
+        if header.training_signs & TrainingSign.BACKWARD:
+            return bool(header.backward_passes < _PASSES_WITHOUT_OPTIMIZER)
+        if header.training_signs & TrainingSign.FORWARD and open_s < _QUIET_TIMEOUT_S:
+            return True  # a backward pass is likely to follow
+        if events >= _MAX_EVENTS or open_s - self._last_event_s >= _QUIET_TIMEOUT_S:
+            return False
+        return not self._kernels_show_steps(chunks, open_s)
+
+
+class Iterations:
+    """Waits for a number of optimizer steps, which the agent counts and ends the window after."""
+
+    def __init__(self, count: int, wait_s: float) -> None:
+        self.count = count
+        self._wait_s = min(wait_s, MAX_WINDOW_NS / SECOND)
+        self._steps, self._last_step_s = 0, 0.0
+
+    def needs_more(self, header: ChannelHeader, chunks: list[Chunk], open_s: float) -> bool:
+        if header.steps > self._steps:
+            self._steps, self._last_step_s = header.steps, open_s
+        is_hooked = header.training_signs & TrainingSign.HOOKED
+        return bool(is_hooked and open_s - self._last_step_s < self._wait_s)
+
+    def check(self, header: ChannelHeader, pid: int) -> list[str]:
+        """Return a warning if too few iterations ended. Raises GputopError if none did."""
+        if not header.training_signs & TrainingSign.HOOKED:
+            raise GputopError("no_iterations", pid=pid, cause="it has no PyTorch that gputop knows")
+        if header.steps < 2:
+            cause = f"it took {format_count(header.steps, 'step')} in {self._wait_s:g} s"
+            raise GputopError("no_iterations", pid=pid, cause=cause)
+        if header.steps > self.count:
+            return []
+        return [f"Only {header.steps - 1} of {self.count} iterations ended in time."]
