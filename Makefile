@@ -21,7 +21,7 @@ test-unit: $(AGENT)
 # Needs gcc: zig's sanitizers do not link.
 SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/profiler/, \
 	test_session.py test_detach.py test_harm.py test_drain.py test_other_profilers.py \
-	counters/test_agent.py)
+	counters/test_agent.py stacks)
 sanitize: sanitize-address sanitize-thread
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest --sanitize=$* $(SANITIZED) $(ARGS)

@@ -55,7 +55,7 @@ static __thread uint32_t correlation;
 static __thread int in_exit_callback, never_returned;
 static __thread struct external_id external_ids[64];
 static __thread int external_depth;
-static _Atomic int external_ids_open;
+static _Atomic int external_ids_open, graph_launches_inside;
 
 struct call {
     uint32_t site;
@@ -155,7 +155,7 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
         call.parameters = &launch, call.symbol = ((const struct work *)argument)->name;
         call.context = (void *)(uintptr_t)(driver_device + 1);
     }
-    call.correlation = correlation = never_returned ? correlation : ++last_correlation;
+    call.correlation = correlation = never_returned || (correlation && getenv("FAKE_ONE_ID")) ? correlation : ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
         unfit_to_finalize = 1;
@@ -164,7 +164,11 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
     range_profiler_check_call(id);
     if (id == CALL_LAUNCH || id == CALL_GRAPH_LAUNCH)
         range_profiler_sees(argument);
+    graph_launches_inside += id == CALL_GRAPH_LAUNCH;
+    if (id == CALL_GRAPH_LAUNCH && getenv("FAKE_GRAPH_LAUNCH_MS"))
+        usleep(1000 * (useconds_t)atoi(getenv("FAKE_GRAPH_LAUNCH_MS")));
     body(argument);
+    graph_launches_inside -= id == CALL_GRAPH_LAUNCH;
     call.site = in_exit_callback = 1;
     never_returned |= tell && !call_enabled[id] && attached; /* as the real one before 13.1 */
     if (tell && call_enabled[id])
@@ -367,8 +371,11 @@ int cuptiActivityEnable(uint32_t kind)
 
 int cuptiActivityDisable(uint32_t kind)
 {
-    if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001)
+    if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001) {
         wait_for_gpu();
+        if (graph_launches_inside) /* the real one deadlocks with it */
+            abort();
+    }
     pthread_mutex_lock(&lock);
     kinds &= ~(1ULL << kind);
     pthread_mutex_unlock(&lock);

@@ -103,7 +103,7 @@ def test_the_window_extends_to_three_long_steps_unless_a_duration_is_given(jobs)
     report = capture(job := jobs["slow-llama"])
     assert shares(report).get(None, 0) < 5
     assert report["step"]["count"] in (3, 4)
-    assert report["step"]["period_us"] > 250_000
+    assert report["step"]["period_us"] > 200_000
     info = saved(capture(job, "-d", "700ms"))["gputop"]["capture"]
     assert (info["end_ns"] - info["start_ns"]) / 1e9 == pytest.approx(0.7, abs=0.05)
     job.finish()

@@ -36,6 +36,7 @@ enum outcome {
     OUTCOME_LONG_STEPS, /* work ends, but so slowly that it may have been waiting for the job */
     OUTCOME_DRAIN_UNKNOWN,
     OUTCOME_UNKNOWN_CUPTI,
+    OUTCOME_BORROW_UNSAFE,
 };
 
 enum capture_option {

@@ -9,6 +9,7 @@
 #include "../core/clock.h"
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
+#include "../safety/graph_pause.h"
 #include "../safety/work_markers.h"
 #include "../stacks/sites.h"
 #include "callback_toggle.h"
@@ -161,6 +162,8 @@ static void handle_call_exit(uint32_t id, unsigned role, const void *data, uint6
     if (subscribed_at <= start && start <= end) {
         if (role & ROLE_RECORDED && recorded_since <= start && ring_wants_host_records())
             record_call(data, start, end);
+        if (roles[id] & ROLE_GRAPH)
+            pause_exit_call();
         toggle_exit_call(id);
     }
     if (role & awaited_roles)
@@ -182,7 +185,7 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
         saw_concurrent_calls = true;
 
     uint32_t site;
-    uint64_t *scratch, time = unix_ns();
+    uint64_t *scratch, untimed = subscribed_at + GATE_RESULT_MASK; /* shows only that the entry was seen */
     ABI_READ(site, data, ABI_CALL_SITE);
     ABI_READ(scratch, data, ABI_CALL_SCRATCH);
     int saved_errno = errno;
@@ -190,14 +193,17 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
         toggle_enter_call(id);
         if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLE_RECORDED))
             note_site(data, roles[id]);
+        uint64_t time = roles[id] & active_roles & ROLE_RECORDED ? unix_ns() : untimed;
         /* The low two bits of the time hold the gate_result. */
         *scratch = (time & ~(uint64_t)GATE_RESULT_MASK) | gate_enter_call(roles[id], data);
+        if (roles[id] & ROLE_GRAPH)
+            pause_enter_call();
     } else if (scratch) {
         uint64_t start = *scratch & ~(uint64_t)GATE_RESULT_MASK;
         gate_exit_call(roles[id], (enum gate_result)(*scratch & GATE_RESULT_MASK));
         *scratch = 0;
         sites_exit_call();
-        handle_call_exit(id, roles[id] & active_roles, data, start, time);
+        handle_call_exit(id, roles[id] & active_roles, data, start, start > untimed ? unix_ns() : untimed);
     }
     errno = saved_errno;
 }
@@ -206,6 +212,7 @@ void callbacks_prepare(void *const *subscriber)
 {
     toggle_reset(subscription = subscriber);
     gate_reset();
+    pause_reset();
     subscribed_at = unix_ns();
     active_roles = 0;
     saw_graph = saw_concurrent_calls = false;

@@ -15,6 +15,8 @@
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
 #include "../safety/drain.h"
+#include "../safety/graph_count.h"
+#include "../safety/graph_pause.h"
 #include "../stacks/sites.h"
 #include "../torch/hook.h"
 #include "../torch/iterations.h"
@@ -35,7 +37,7 @@ static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_
 static size_t enabled_kinds;
 static unsigned window_roles;
 
-static bool subscribed, keep_subscribed, borrowed, has_stacks;
+static bool subscribed, keep_subscribed, borrowed, has_stacks, disabling_waits;
 static bool disable_pending; /* a window has ended, but tracing could not be stopped */
 static void *subscriber;
 static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
@@ -60,6 +62,8 @@ static unsigned base_roles(void)
 {
     if (gate_is_enabled())
         return ROLE_GATED | ROLE_GRAPH;
+    if (disabling_waits) /* see graph_pause.h */
+        return ROLE_GRAPH;
     /* Counters may be read later, and the gate must know of a graph capture that began meanwhile. */
     unsigned graph_capture = keep_subscribed ? ROLE_GRAPH_BEGIN | ROLE_GRAPH_END : 0;
     return graph_capture | (finalize_blocker || callbacks_saw_graph() ? 0 : ROLE_GRAPH);
@@ -76,6 +80,9 @@ static enum outcome subscribe(struct shm_header *header)
     callbacks_prepare(&subscriber);
     int status = cupti.cuptiSubscribe(&subscriber, callbacks_dispatch, NULL);
     header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header);
+    /* Without callbacks, graph launches cannot be kept clear of the end of tracing. */
+    if (borrowed && disabling_waits && count_job_graphs())
+        return OUTCOME_BORROW_UNSAFE;
     if (status == ABI_SUCCESS || borrowed)
         return OUTCOME_OK;
     return report_failure(header, status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR, status,
@@ -99,6 +106,7 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
     /* From 13.2 a subscription adopts the kinds that another tool has enabled, so check for those first. */
     if (cupti.cuptiActivityGetEnabledKinds && activity_probe_use() == ACTIVITY_RECORDING)
         return OUTCOME_PROFILER_BUSY;
+    disabling_waits = checks_disabling_waits(header);
     enum outcome outcome = subscribe(header);
     if (outcome != OUTCOME_OK)
         return outcome;
@@ -147,14 +155,24 @@ void session_start_counters(struct shared_memory *shm, bool wait_for_requests)
         gate_halt_with_error("cuptiEnableCallback", status);
 }
 
-/* Disables the activity kinds. If this CUPTI waits for running work here, call it only once that has drained. */
-static void disable_kinds(void)
+static void disable_kinds_from(size_t first)
 {
     if (activity_was_taken_over())
         enabled_kinds = 0; /* the kinds are the other tool's now */
-    while (enabled_kinds)
+    while (enabled_kinds > first)
         cupti.cuptiActivityDisable(kinds[--enabled_kinds]);
+}
+
+/* Disables the activity kinds, or returns false if that could freeze the job now. If this CUPTI waits for running
+ * work here, call it only once that has drained. */
+static bool disable_kinds(void)
+{
+    if (disabling_waits && enabled_kinds && (borrowed ? count_job_graphs() : !pause_graph_calls()))
+        return false;
+    disable_kinds_from(0);
+    resume_graph_calls();
     disable_pending = false;
+    return true;
 }
 
 static void stop_recording_calls(void)
@@ -233,13 +251,13 @@ static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void)
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
 {
     struct shm_header *header = &shm->header;
-    disable_pending = checks_disabling_waits(header) && !wait_for_drain(header, should_abort);
+    disable_pending = disabling_waits && !wait_for_drain(header, should_abort);
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     session_flush();
     header->window_end = timestamps_now();
     stop_recording_calls();
-    if (!disable_pending)
-        disable_kinds();
+    disable_kinds_from(WORK_KINDS);
+    disable_pending = disable_pending || !disable_kinds();
 }
 
 void session_close_window(void)
@@ -290,14 +308,12 @@ static enum stay_attached_reason try_finalize(struct work_seen seen)
     return STAY_NONE;
 }
 
-/* Stops the tracing that a window had to leave on. Returns false while running work prevents that. */
+/* Stops the tracing that a window had to leave on. Returns false while running work or a graph call prevents that. */
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
     header->stay_attached_reason = finalize_blocker;
-    if (drain_poll(header))
-        disable_kinds();
-    else if (!urgency_check())
+    if (!(drain_poll(header) && disable_kinds()) && !urgency_check())
         return false;
     /* If urgent, the kinds stay enabled: the job is exiting, or another profiler wants them anyway. */
     drain_cancel_poll();

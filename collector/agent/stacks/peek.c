@@ -6,24 +6,35 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static _Atomic int memory_fd = -1;
+static struct stat opened;
+
+/* The job may have closed the descriptor, and been given its number for a file of its own. */
+static bool is_ours(int fd)
+{
+    struct stat now;
+    return syscall(SYS_fstat, fd, &now) == 0 && now.st_dev == opened.st_dev && now.st_ino == opened.st_ino;
+}
 
 bool peek_open(void)
 {
     /* A forked child's copy would go on showing the parent. */
     static bool registered;
     registered = registered || pthread_atfork(NULL, NULL, peek_close) == 0;
-    if (memory_fd < 0)
-        memory_fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+    int fd = memory_fd < 0 ? open("/proc/self/mem", O_RDONLY | O_CLOEXEC) : -1;
+    if (fd >= 0 && syscall(SYS_fstat, fd, &opened) == 0)
+        memory_fd = fd;
     return memory_fd >= 0;
 }
 
 void peek_close(void)
 {
     int fd = atomic_exchange(&memory_fd, -1);
-    if (fd >= 0)
+    if (fd >= 0 && is_ours(fd))
         close(fd);
 }
 

@@ -32,6 +32,7 @@ static struct {
     struct shm_header *header;
 } python;
 static _Atomic enum proof proof;
+static _Atomic uintptr_t module_call_code; /* the first code named MODULE_CALL_NAME that was seen */
 
 /* What a frame is known by. */
 struct frame {
@@ -75,14 +76,23 @@ INLINE uintptr_t load_innermost_frame(struct peek *peek, uintptr_t thread)
     return holder ? load_word(peek, holder + python.layout->thread_frame) : 0;
 }
 
-INLINE uintptr_t load_module_type(struct peek *peek, uintptr_t address, uintptr_t name)
+INLINE bool is_hidden(struct peek *peek, uintptr_t address)
+{
+    uint16_t owner = python.layout->frame_owner;
+    return owner && load_number(peek, address + owner, 1) >= PY_FIRST_HIDDEN_OWNER;
+}
+
+INLINE bool is_module_call(struct peek *peek, uintptr_t name)
 {
     char text[sizeof MODULE_CALL_NAME - 1];
     if (ascii_length(peek, name) != sizeof text)
-        return 0;
+        return false;
     load(peek, text, name + python.layout->ascii_data, sizeof text);
-    if (memcmp(text, MODULE_CALL_NAME, sizeof text) != 0)
-        return 0;
+    return memcmp(text, MODULE_CALL_NAME, sizeof text) == 0;
+}
+
+INLINE uintptr_t load_module_type(struct peek *peek, uintptr_t address)
+{
     uintptr_t module = load_word(peek, address + python.layout->frame_locals) & ~POINTER_TAG_MASK;
     return module ? load_word(peek, module + PY_OBJECT_TYPE) : 0;
 }
@@ -91,7 +101,7 @@ INLINE uintptr_t load_module_type(struct peek *peek, uintptr_t address, uintptr_
 INLINE bool load_frame(struct peek *peek, uintptr_t address, struct frame *frame)
 {
     const struct python_layout *layout = python.layout;
-    if (layout->frame_owner && load_number(peek, address + layout->frame_owner, 1) >= PY_FIRST_HIDDEN_OWNER)
+    if (is_hidden(peek, address))
         return false;
     uintptr_t code = frame->code = load_word(peek, address + layout->frame_code) & ~POINTER_TAG_MASK;
     if (!code || load_word(peek, code + PY_OBJECT_TYPE) != python.code_type) {
@@ -108,7 +118,7 @@ INLINE bool load_frame(struct peek *peek, uintptr_t address, struct frame *frame
         : (int64_t)(int32_t)load_number(peek, address + layout->frame_position, 4) * (layout->minor == 10 ? 2 : 1);
     frame->first_line = (int32_t)load_number(peek, code + layout->code_first_line, 4);
     frame->line_table = load_word(peek, code + layout->code_line_table);
-    frame->module_type = load_module_type(peek, address, name);
+    frame->module_type = is_module_call(peek, name) ? load_module_type(peek, address) : 0;
 
     /* Code that is compiled as the job runs comes back at the same addresses, so some content counts too. */
     size_t file_length = ascii_length(peek, frame->file);
@@ -177,10 +187,15 @@ __attribute__((noinline)) static uint32_t intern_stack(struct peek *peek, uintpt
 {
     uint64_t list[1 + MAX_FRAMES] = { 0 };
     for (size_t depth = 0; address && address != base && depth < MAX_FRAMES; depth++) {
-        struct frame frame;
+        struct frame frame = { 0 };
         if (load_frame(peek, address, &frame) && !(peek && peek->failed)
             && !(list[++list[0]] = intern_frame(peek, &frame)))
             return SHM_NONE;
+        /* hash_frame sees a module only through this code, so a key made without it does not tell modules apart. */
+        if (key && frame.module_type && frame.code != module_call_code && python.layout->minor >= 12) {
+            atomic_compare_exchange_strong(&module_call_code, &(uintptr_t){ 0 }, frame.code);
+            key = 0;
+        }
         address = load_word(peek, address + python.layout->frame_caller);
         if (peek && peek->failed)
             return SHM_NONE;
@@ -189,14 +204,27 @@ __attribute__((noinline)) static uint32_t intern_stack(struct peek *peek, uintpt
     return !list[0] ? SHM_NONE : key ? entries_add(ENTRY_SITE, key, list, size) : entries_intern(ENTRY_SITE, list, size);
 }
 
+/* Returns a number that tells one of this thread's frames from any other. It reads as little memory as it can. */
+INLINE uint64_t hash_frame(uintptr_t address)
+{
+    struct frame frame;
+    if (python.layout->minor < 12)
+        return load_frame(NULL, address, &frame) ? frame.key : 0;
+    if (is_hidden(NULL, address))
+        return 0;
+    uintptr_t code = load_word(NULL, address + python.layout->frame_code) & ~POINTER_TAG_MASK;
+    bool calls_module = code == atomic_load_explicit(&module_call_code, memory_order_relaxed);
+    return hash_word(load_word(NULL, address + python.layout->frame_position),
+                     load_number(NULL, code + PY_CODE_VERSION, 4) << 32)
+        ^ (calls_module ? load_module_type(NULL, address) : 0);
+}
+
 uint32_t python_own_stack(uintptr_t thread, uintptr_t base)
 {
     uintptr_t innermost = load_innermost_frame(NULL, thread), address = innermost;
     uint64_t key = 0;
     for (size_t depth = 0; address && address != base && depth < MAX_FRAMES; depth++) {
-        struct frame frame;
-        if (load_frame(NULL, address, &frame))
-            key = hash_word(key, frame.key);
+        key = hash_word(key, hash_frame(address));
         address = load_word(NULL, address + python.layout->frame_caller);
     }
     uint32_t id = key ? entries_find(key) : SHM_NONE;

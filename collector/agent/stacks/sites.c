@@ -114,8 +114,8 @@ void sites_enter_call(uint32_t correlation, bool is_launch, const char *kernel)
             scope->has_launched = true;
         }
         thread->launching = tag;
-        /* One runtime call may make several of the driver's. But CUPTI can also repeat an id for ever. */
-        if (earlier && (earlier ^ tag) & TAG_SITE_MASK && is_launch && !reads_native) {
+        /* One runtime call may make several of the driver's copies. But CUPTI can also repeat an id for ever. */
+        if (earlier && (earlier ^ tag) & TAG_SITE_MASK && is_launch && (kernel || !reads_native)) {
             shared_header->stack_notes |= NOTE_REPEATED_IDS;
             recent_put(&tables->launches, correlation, tag & ~TAG_SITE_MASK);
         } else if (!earlier) {

@@ -97,7 +97,7 @@ static void push_scope(struct thread *thread, const void *function, bool is_node
     *scope = (struct scope){
         .function = function,
         .first_sequence = sequence,
-        .name = entries_intern_text(ENTRY_NAME, name),
+        .name = entries_intern_text(ENTRY_SITE, name),
         .link = thread->depth > 1 ? scope[-1].link : (struct backward_link){ 0 },
         .wraps_node = name[0] == 'a' && name[1] == 'u' && HAS_PREFIX(name, NODE_WRAPPER_PREFIX),
     };

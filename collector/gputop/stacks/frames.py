@@ -3,8 +3,11 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from gputop.model.stacks import Frame, Stack
 
@@ -34,10 +37,14 @@ _TORCH_SOURCE_RE = re.compile(r"/torch/(nn|autograd|optim|utils|cuda|amp|distrib
 _STANDARD_LIBRARY_RE = re.compile(r"/lib(64)?/python3\.\d+t?/")
 _LAUNCHER_RE = re.compile(r"/bin/[^/.]+$")  # the script that pip writes for a command
 _NATIVE_PLUMBING_RE = re.compile(
-    r"^/usr/(include|lib\w*)/|^/lib\w*/|/(cuda[^/]*|targets/[^/]+)/(bin/\.\./)?(include|lib\w*)/"
-    r"|/tmpxft_|\.cudafe1\.|/lib(c|pthread|stdc\+\+|gomp|nccl|nv\w+|cu[a-zA-Z_]+)[-.][^/]*$"
+    r"^/usr/(local/)?include/|^(/usr)?/lib\w*/|/include/c\+\+/|/tmpxft_|\.cudafe1\."
+    r"|/(cuda(-[\d.]+)?|targets/[^/]+)/(bin/\.\./)?(include|lib\w*)/|/bin/python[\d.]*$"
+    r"|/lib(c|pthread|stdc\+\+|gomp|nccl|nv\w+|torch\w*|c10\w*"
+    r"|cu(dart|blas|dnn|fft|rand|solver|sparse|tensor)\w*)[-.][^/]*$"
 )
-_CUDA_FUNCTION_RE = re.compile(r"(\w+ )?(cuda[A-Z]|__cuda|libcudart_static|__device_stub_|_start$)")
+_CUDA_FUNCTION_RE = re.compile(
+    r"cuda(Launch|Mem|Graph|Stream|Device|Event)|__cuda|libcudart_static|__libc_start|_start$"
+)
 # torch.profiler drops the folder that a file was imported from, and with it what shows a library.
 _WELL_KNOWN_RE = re.compile(
     r"(transformers|diffusers|accelerate|peft|trl|timm|torch[a-z_]+|vllm|sglang|deepspeed|ray"
@@ -45,6 +52,7 @@ _WELL_KNOWN_RE = re.compile(
     r"|transformer_engine|bitsandbytes|liger_kernel|hydra|absl|click|IPython|ipykernel\w*"
     r"|PIL|cv2|pandas|scipy|sklearn|safetensors|tokenizers|huggingface_hub|wandb)/"
 )
+_COMMON_NAMES = {"__init__.py", "__main__.py", "utils.py", "base.py", "common.py", "core.py"}
 _COMPILED_CALL_FILE = "torch/_dynamo/eval_frame.py"
 
 
@@ -115,10 +123,24 @@ def find_module(stack: Stack) -> tuple[str | None, str | None]:
     return layer, None
 
 
+def is_in_optimizer(stack: Stack) -> bool:
+    return any("torch/optim/" in frame.file for frame in stack)
+
+
+def qualify_forward_methods(stack: Sequence[Frame]) -> Stack:
+    """Name each `forward` after its module, as Python does by itself from 3.11."""
+    frames, module = [], None
+    for frame in reversed(stack):
+        module = frame.module or module
+        is_bare = module and frame.function == "forward"
+        frames.append(replace(frame, function=f"{module}.forward") if is_bare else frame)
+    return tuple(reversed(frames))
+
+
 def short_file(path: str) -> str:
     """Return a file's name, with its folder's if the name alone says little."""
     folder, name = os.path.split(path)
-    return os.path.join(os.path.basename(folder), name) if name.startswith("__") else name
+    return os.path.join(os.path.basename(folder), name) if name in _COMMON_NAMES else name
 
 
 def format_place(file: str, line: int | None, function: str) -> str:

@@ -1,6 +1,6 @@
 """Real models with random weights, run as the argument says. They download nothing.
 
-llama trains with Transformers, and slow-llama with a step of over half a second. generate decodes.
+llama trains with Transformers, and slow-llama in fp32, with a long step. generate decodes.
 resnet trains torchvision's. compiled trains under torch.compile, threads launches from a second
 thread, and save writes a checkpoint in every step.
 """
@@ -30,7 +30,7 @@ else:
 
     sizes = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16}
     model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=8, vocab_size=8192, **sizes)).cuda()
-    batch = torch.randint(8192, (24, 1024), device="cuda")
+    batch = torch.randint(8192, (16, 1024), device="cuda")
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 network = torch.compile(model) if MODE == "compiled" else model
 pool = ThreadPoolExecutor(1)

@@ -16,7 +16,8 @@ def three_ways(fn, name):
     assert timing.method == "cupti"
     assert name in timing.kernels[0].raw_name
     near(timing.compared["graph"].median_us, timing.median_us, 0.1, 3)
-    near(timing.compared["events"].median_us, timing.median_us, 0.1, 30)
+    events = timing.compared["events"]  # which also time the launch, while the GPU waits for it
+    near(events.median_us, timing.median_us, 0.1, 15 + events.launch_us)
     return timing
 
 

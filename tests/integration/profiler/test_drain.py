@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from gputop.model.capture import CaptureStage, CaptureTarget, RawCapture
+from gputop.model.capture import CaptureStage, CaptureTarget, RawCapture, Recipe
 from gputop.profiler.agent import gpu_load
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.agent.shared_memory import LoadBits
@@ -152,6 +152,25 @@ def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, set_load,
     set_load(PAUSING)
     assert len(trace_of(job, during=lambda: set_load(at_the_end))) > 0
     assert job.order("cupti_kinds") == 0
+    job.finish()
+
+
+@pytest.mark.parametrize("lines", [True, False])
+def test_cupti_12_never_stops_tracing_while_a_thread_launches_a_graph(machine, lines):
+    job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_GRAPH_LAUNCH_MS="20")
+    for _ in range(3):
+        job.order("repeat graph node")
+    for _ in range(4):
+        assert len(trace_of(job, seconds=0.1, recipe=Recipe(lines=lines))) > 0
+        assert job.order("cupti_kinds") == 0
+    job.finish()
+
+
+def test_cupti_12_traces_on_while_a_graph_launch_is_blocked(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_GRAPH_LAUNCH_MS="500")
+    assert len(trace_of(job, "burst 3", during=lambda: job.send("graph 1"), seconds=0.1)) >= 3
+    job.answer()
+    wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     job.finish()
 
 

@@ -86,6 +86,15 @@ def test_a_loan_has_no_calls_or_counters_and_says_so(machine):
     job.finish()
 
 
+def test_cupti_12_is_borrowed_only_in_a_job_without_graphs(machine):
+    job = run_own_profile(job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28"))
+    assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
+    for order in ("begin", "end"):
+        job.order(order)
+    assert failure_of(job).code == "graphs_after_profiler"
+    run_own_profile(job).finish()
+
+
 def test_a_kineto_that_will_finalize_cupti_is_not_borrowed_from(machine):
     job = run_own_profile(job_with(machine, "Kineto", TEARDOWN_CUPTI="1"))
     assert failure_of(job).code == "profiler_busy"

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from gputop.base.units import SECOND
 from gputop.errors.codes import FAILURES
 from gputop.formats.chrome.saved import load_capture
 from gputop.model.capture import MAX_WINDOW_NS, Recipe
@@ -212,14 +211,16 @@ async def test_too_few_steps_offer_a_longer_capture(machine, open_monitor, was_s
     job = machine.job()
     async with open_monitor(job) as user:
         await user.confirm("c")
-        await launch_until_captured(user, job, (f"k{number}" for number in itertools.count()))
+        await user.sees("Recording on until")
+        job.order("named only")
         await user.sees("Press L to capture for longer")
         assert was_shown("Recording for 500 ms")
+        assert was_shown("Recording on until three steps are seen, for up to 10 s")
+        first_ns = user.view.trace.info.end_ns - user.view.trace.info.start_ns
         job.order("train")
         await user.type("L")
         await user.sees("[2/2]", "step 2 ms")
-        assert was_shown("Recording for 2 s")
-        assert user.view.trace.info.end_ns - user.view.trace.info.start_ns > SECOND
+        assert user.view.trace.info.end_ns - user.view.trace.info.start_ns > 1.5 * first_ns
     job.finish()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.kernels.names import fused_operators
 from gputop.model.stacks import Frame, Operator, Site
-from gputop.stacks.frames import find_line, find_module
+from gputop.stacks.frames import find_line, find_module, is_in_optimizer
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -27,6 +27,7 @@ class Origin:
     inner_line: Frame | None  # a library's, under it
     module: str | None
     layer: str | None
+    is_forward: bool  # neither backward nor an optimizer's
     operator: Operator | None
     gpu_ns: int
     count: int
@@ -41,10 +42,13 @@ def find_origins(index: TraceIndex) -> list[Origin]:
         return []
 
     @cache
-    def describe(site_id: int) -> tuple[Site, Frame | None, Frame | None, str | None, str | None]:
+    def describe(
+        site_id: int,
+    ) -> tuple[Site, Frame | None, Frame | None, str | None, str | None, bool]:
         site = trace.stacks[site_id]
         line, inner_line = find_line(site.frames) if site.frames else (None, None)
-        return site, line, inner_line, *find_module(site.frames)
+        is_forward = not (site.is_backward or is_in_optimizer(site.frames))
+        return site, line, inner_line, *find_module(site.frames), is_forward
 
     keys, inverse, counts = np.unique(
         trace.stack.astype(np.int64) << 32 | trace.name, return_inverse=True, return_counts=True

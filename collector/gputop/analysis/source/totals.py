@@ -17,7 +17,7 @@ def _sums(index: TraceIndex, origins: list[Origin], whole_ns: int) -> dict[str, 
     backward_ns = total_ns(origin for origin in origins if origin.site.is_backward)
     return {
         "gpu_us": to_us(gpu_ns),
-        "forward_us": to_us(gpu_ns - backward_ns),
+        "forward_us": to_us(total_ns(origin for origin in origins if origin.is_forward)),
         "backward_us": to_us(backward_ns),
         "share_pct": pct(gpu_ns, whole_ns),
         "launch_count": sum(origin.count for origin in origins),

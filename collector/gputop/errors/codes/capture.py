@@ -105,6 +105,11 @@ CAPTURE_FAILURES = {
         "keep its CUPTI (version {version}) from crashing such a job as it attaches.",
         "Upgrade gputop, or trace the job from its start: gputop run --capture -- COMMAND",
     ),
+    "graphs_after_profiler": (
+        "Process {pid} was left alone: it uses CUDA graphs and has run torch.profiler. With its "
+        "CUPTI, from before CUDA 13.0 Update 1, the end of a capture could then freeze it.",
+        "Capture it before its own profiler runs, or use a PyTorch built for CUDA 13.",
+    ),
     "no_cupti": (
         "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",
         "Run: {install}\nOr set GPUTOP_CUPTI to a libcupti.so that the job can read.",

@@ -4,6 +4,7 @@ import re
 
 from gputop.formats.untrusted import MAX_STACK_DEPTH
 from gputop.model.stacks import Frame, Stack
+from gputop.stacks.frames import qualify_forward_methods
 
 EMPTY_STACK = 0
 _FUNCTION_RE = re.compile(r"(.+?)\((-?\d{1,9})\): (.+)")
@@ -48,4 +49,4 @@ class CallTree:
         while stack != EMPTY_STACK and len(frames) < MAX_STACK_DEPTH:
             stack, frame = self._calls[stack - 1]
             frames.append(frame)
-        return tuple(frames)
+        return qualify_forward_methods(frames)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from gputop.analysis.source.flame import NO_STACK_LABEL
+from gputop.base.units import format_count
 from gputop.model.report import LineTotal, Location, ModuleTotal, Report, ShapeTotal, SourceTotal
 from gputop.model.stacks import Frame, Shapes
 from gputop.present.blocks import ReportTable, TableRow
@@ -12,6 +13,7 @@ from gputop.stacks.frames import format_place
 _MIN_INNER_PCT = 1.0
 _MAX_INNER_ROWS = 6
 _MOST_PCT = 90
+_NO_OPERATOR_LABEL = "(in no operator, such as a graph's replay)"
 
 
 def format_frame(frame: Frame | Location, with_text: bool = True) -> str:
@@ -49,7 +51,7 @@ def _row(total: SourceTotal, with_passes: bool, *cells: str) -> TableRow:
     times = [format_share(total.share_pct), format_us(total.gpu_us)]
     if with_passes:  # blank for work that belongs to neither, such as an optimizer's
         passes = total.forward_us, total.backward_us
-        times += [format_us(us) if us and total.backward_us else "" for us in passes]
+        times += [format_us(us) if us else "" for us in passes]
     return TableRow((*times, *cells), total.at_us, total.gpu_us, total)
 
 
@@ -64,8 +66,14 @@ def line_table(report: Report, show_all: bool = False) -> ReportTable:
     for total in report.lines:
         rows.append(_row(total, with_passes, _line_label(total)))
         inner = [each for each in total.inner if (each.share_pct or 0) >= _MIN_INNER_PCT]
-        for each in total.inner if show_all else inner[:_MAX_INNER_ROWS]:
-            rows.append(_row(each, with_passes, f"  └ {_line_label(each)}"))
+        inner = total.inner if show_all else inner[:_MAX_INNER_ROWS]
+        rows += (_row(each, with_passes, f"  └ {_line_label(each)}") for each in inner)
+        if inner and (rest := total.inner[len(inner) :]):
+            rest_us = sum(each.gpu_us for each in rest)
+            times = format_share(rest_us, report.gpu_time_us), format_us(rest_us)
+            label = f"  └ {format_count(len(rest), 'other line')}"
+            cells = *times, *(("", "") if with_passes else ()), label
+            rows.append(TableRow(cells, priority=inner[-1].gpu_us))
     subtitle = "" if report.lines_are_exact else "each line is the first of its function"
     return ReportTable("Lines", _headings(report, "LINE"), rows, subtitle, is_code=True)
 
@@ -109,8 +117,9 @@ def _operator_table(report: Report, title: str, totals: list[ShapeTotal]) -> Rep
     has_rates = any(total.tflops for total in totals)
     for total in totals:
         inputs = total.dtype, format_shapes(total.shapes or ())
-        name = "  ".join(filter(None, (total.operator or "(in no operator)", *inputs)))
-        rate = [format_number(total.tflops, ",.1f")] if has_rates else []
+        name = "  ".join(filter(None, (total.operator or _NO_OPERATOR_LABEL, *inputs)))
+        digits = ",.1f" if (total.tflops or 0) >= 1 else ".3f"
+        rate = [format_number(total.tflops, digits)] if has_rates else []
         rows.append(_row(total, with_passes, format_number(total.calls), *rate, name))
     headings = _headings(report, "CALLS", *(["TFLOP/S"] if has_rates else []), "OPERATOR")
     subtitle = "" if has_shapes(report) else "--shapes adds shapes and TFLOP/s"

@@ -107,4 +107,6 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
             return make_failure("drain_unknown", pid=job.pid, cause=detail)
         case AgentOutcome.UNKNOWN_CUPTI:
             return make_failure("unknown_cupti", pid=job.pid, version=header.cupti_version)
+        case AgentOutcome.BORROW_UNSAFE:
+            return make_failure("graphs_after_profiler", pid=job.pid)
     return None

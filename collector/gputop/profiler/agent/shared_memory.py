@@ -58,6 +58,7 @@ class AgentOutcome(IntEnum):
     LONG_STEPS = 9
     DRAIN_UNKNOWN = 10
     UNKNOWN_CUPTI = 11
+    BORROW_UNSAFE = 12
 
 
 class RequestFlag(IntFlag):

@@ -15,7 +15,13 @@ from gputop.model.stacks import Frame, Operator, Site, Stack, StackTableBuilder
 from gputop.profiler.agent.shared_memory import AgentChannel, InputKind, RawFrame, RawSite
 from gputop.profiler.source.native import NativeSymbolizer
 from gputop.profiler.source.text import SourceReader
-from gputop.stacks.frames import FrameKind, classify_frame, find_line, format_place
+from gputop.stacks.frames import (
+    FrameKind,
+    classify_frame,
+    find_line,
+    format_place,
+    qualify_forward_methods,
+)
 from gputop.stacks.operators import Input, TensorInput, describe_call
 
 _MAX_LIST_WORDS = 256
@@ -59,16 +65,6 @@ def parse_inputs(words: Sequence[int]) -> Iterator[Input]:
             yield values[0]
         else:
             yield values if kind == InputKind.LIST else None
-
-
-def _qualify_forward_methods(stack: Sequence[Frame]) -> Stack:
-    """Name each `forward` after its module, as Python does by itself from 3.11."""
-    frames, module = [], None
-    for frame in reversed(stack):
-        module = frame.module or module
-        is_bare = module and frame.function == "forward"
-        frames.append(replace(frame, function=f"{module}.forward") if is_bare else frame)
-    return tuple(reversed(frames))
 
 
 class SiteDecoder:
@@ -121,7 +117,7 @@ class SiteDecoder:
             if self._symbolizer and (addresses := self._read_list(raw.native)[::2]):
                 stack = self._symbolizer.resolve(addresses, self._channel.read_name(raw.kernel))
                 frames += map(self._add_text, stack)
-        return _qualify_forward_methods(frames)
+        return qualify_forward_methods(frames)
 
     def _decode_site(self, entry: int, is_later_launch: bool) -> Site:
         raw, operator = self._read_site(entry), None

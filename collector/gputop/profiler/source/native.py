@@ -47,7 +47,7 @@ def _drop_stubs(frames: list[Frame], kernel: str) -> Iterator[Frame]:
 
 def _shorten(function: str) -> str:
     name = safe_text(short_name(function))
-    return "operator()" if name == "operator" else name  # as a lambda is called
+    return "lambda" if name.startswith("'lambda") else "operator()" if name == "operator" else name
 
 
 class NativeSymbolizer:

@@ -100,7 +100,7 @@ def test_the_poll_during_import_gets_no_request(machine, monkeypatch):
 
 def test_a_job_without_the_variable(machine):
     job = machine.job()
-    assert error_of(machine, job, "--shapes")["code"] == "kineto_off"
+    assert error_of(machine, job, "--via", "kineto")["code"] == "kineto_off"
     job.finish()
 
 

@@ -39,18 +39,20 @@ def test_an_old_or_unknown_pytorch_goes_by_the_agent(machine, version):
     capture = run_capture(machine, job, "-d", "100ms")
     assert (capture["via"], capture["report"]["kernel_count"] > 0) == ("agent", True)
     refusal = error_of(machine, job, "--iterations", 2, "--shapes")
-    assert refusal["code"] == "kineto_unsafe_stop"
-    assert "Without --iterations, --shapes, the agent" in refusal["fix"]
+    assert refusal["code"] == "no_iterations"  # from the agent, since the stand-in has no operators
     checks = {check["name"]: check for check in machine.json("doctor", job.pid)["checks"]}
     assert "The agent traces it" in checks["process"]["message"]
 
     reply = dyno.replay("gputrace")
     assert reply["processesMatched"] == [job.pid]
-    assert "no operators" in reply["gputop"]["warning"]
+    assert "with their lines" in reply["gputop"]["warning"]
     dyno.logged("has written its trace")
     assert events_in(machine.folder / f"trace_{job.pid}.json", "kernel")
-    for config in ("PROFILE_WITH_STACK=true", "PROFILE_START_ITERATION=0", "PROFILE_MEMORY=true"):
-        assert problems(dyno.trace(config)) == {job.pid: "kineto_unsafe_stop"}
+    assert problems(dyno.trace("PROFILE_MEMORY=true")) == {job.pid: "kineto_unsafe_stop"}
+    config = f"ACTIVITIES_LOG_FILE={machine.folder}/s.json\nPROFILE_WITH_STACK=true"
+    assert problems(dyno.trace(config)) == {}
+    dyno.logged("has written its trace")
+    assert events_in(machine.folder / f"s_{job.pid}.json", "kernel")[0]["args"]["gputop stack"]
     assert wait_for_polls(job).order("configs") == 0
 
 

@@ -93,6 +93,32 @@ def test_every_frame_is_as_python_itself_reports_it(machine, python):
     job.finish()
 
 
+MODULES = """
+class Module:
+    def _wrapped_call_impl(self):
+        kernel(type(self).__name__)
+
+class Copy:
+    def _wrapped_call_impl(self):
+        kernel(type(self).__name__)
+
+modules = [type(name, (base,), {})() for name, base in zip("ABCD", [Module, Module, Copy, Copy])]
+
+def run():
+    for module in modules * 3:
+        module._wrapped_call_impl()
+"""
+
+
+@each_python
+def test_modules_that_one_line_calls_are_told_apart(machine, python):
+    job = start_job(machine, MODULES, python)
+    sites = sites_by_name(trace_of(job, "run()", stop_after_orders=True))
+    modules = {name: [site.frames[1].module for site in found] for name, found in sites.items()}
+    assert modules == {name: [name] * 3 for name in "ABCD"}
+    job.finish()
+
+
 HARD_TIMES = """
 import os, sys, threading, time
 sys.setrecursionlimit(5000)
@@ -198,6 +224,7 @@ def test_the_offsets_are_those_of_pythons_own_headers(python, tmp_path):
         "offsetof(PyTypeObject, tp_basicsize) == PY_TYPE_BASIC_SIZE",
         "offsetof(PyBytesObject, ob_sval) == PY_BYTES_DATA",
     ]
+    claims += ["offsetof(PyCodeObject, co_version) == PY_CODE_VERSION"] * (minor >= 12)
     private = "frame" if minor < 14 else "interpframe_structs"
     headers = ["Python.h", "frameobject.h" if minor < 11 else f"internal/pycore_{private}.h"]
     flags = f"-I{include}", "-DPy_BUILD_CORE", "-w"

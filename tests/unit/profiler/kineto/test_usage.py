@@ -10,7 +10,7 @@ from gputop.cli.arguments import parse_arguments
     [
         "capture --iterations 2 -d 1s",
         "capture --iterations 1001",
-        "capture --via agent --shapes",
+        "capture --no-lines --shapes",
         "capture --live --stacks",
         "capture --wait 2h",
         "--shapes report x",
