@@ -23,6 +23,7 @@ SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/
 	test_session.py test_detach.py test_harm.py test_drain.py test_other_profilers.py \
 	counters/test_agent.py stacks)
 sanitize: sanitize-address sanitize-thread
+sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest --sanitize=$* $(SANITIZED) $(ARGS)
 

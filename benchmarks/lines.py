@@ -7,7 +7,7 @@ from benchmarks.overhead import against, step_time, summary, traced
 from tests.gpu.rig import Job, gpu_and_driver, paused_jobs
 
 # job: seconds in a turn, turns, and rounds
-JOBS = {"llama": (0.2, 3, 1), "generate": (0.1, 8, 1), "eager": (0.008, 60, 2)}
+JOBS = {"llama": (0.2, 3, 1), "generate": (0.05, 8, 1), "eager": (0.008, 50, 2)}
 WAYS = {"--no-lines": ["--no-lines"], "default": [], "--shapes": ["--shapes"]}
 
 

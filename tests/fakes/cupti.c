@@ -203,7 +203,8 @@ int cuptiGetGraphNodeId(void *node, uint64_t *id)
 int cuptiActivityPushExternalCorrelationId(uint32_t owner, uint64_t id)
 {
     external_ids[external_depth++] = (struct external_id){ .kind = KIND_EXTERNAL_ID, .owner = owner, .id = id };
-    return external_ids_open++, 0;
+    external_ids_open++;
+    return 0;
 }
 
 int cuptiActivityPopExternalCorrelationId(uint32_t owner, uint64_t *id)
@@ -211,7 +212,8 @@ int cuptiActivityPopExternalCorrelationId(uint32_t owner, uint64_t *id)
     if (!external_depth || external_ids[external_depth - 1].owner != owner)
         abort();
     *id = external_ids[--external_depth].id;
-    return external_ids_open--, 0;
+    external_ids_open--;
+    return 0;
 }
 
 int fake_cupti_external_ids(void)

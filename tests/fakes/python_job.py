@@ -21,6 +21,7 @@ cuda, cupti = load("libcuda.so.1"), load("libcupti.so.13")
 cuda.cuInit(0)
 (question, ask), (answers, answer) = os.pipe(), os.pipe()
 pipes, thread = (ctypes.c_int * 2)(question, answer), ctypes.c_ulong()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipes))  # the thread outlives the interpreter
 libc = ctypes.CDLL(None)
 libc.prctl(0x59616D61, ctypes.c_long(-1))  # PR_SET_PTRACER_ANY, for machines with Yama
 libc.pthread_create(ctypes.byref(thread), None, load("libdriver_thread.so").driver_thread, pipes)

@@ -113,8 +113,10 @@ def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
 
 
 @pytest.mark.parametrize("name", ["captured", "graphs", "wide"])
-def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, monkeypatch):
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, library, monkeypatch):
+    """It deadlocks with a graph launch that is in progress."""
+    monkeypatch.setenv("GPUTOP_CUPTI", str(library))
     with running(name) as jobs:
         jobs[name].order("resume")
         infos = [trace_of(jobs[name], seconds=0.02).info for _ in range(20)]

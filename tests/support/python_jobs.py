@@ -33,7 +33,7 @@ def start_job(machine, source, python=sys.executable, name="train.py", **variabl
     script = machine.folder / name
     script.write_text(textwrap.dedent(source), encoding="utf-8")
     variables |= {"FAKE_LIBRARIES": str(machine.built), "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
-    variables |= machine.sanitizer_options | _sanitizer_variables()
+    variables = machine.sanitizer_options | _sanitizer_variables() | variables
     job = machine.program([python, fakes.FAKES / "python_job.py", script], **variables)
     machine.list_process(job.pid)
     job.script = str(script)

@@ -91,6 +91,7 @@ enum stay_attached_reason {
     STAY_CONCURRENT_CALLS,
     STAY_COUNTERS,
     STAY_BORROWED,
+    STAY_TRACING, /* a borrowed CUPTI could not be stopped safely */
 };
 
 /* Times are CLOCK_REALTIME. From KIND_CALL on, records are the host's, and `stream` is the thread.
@@ -127,7 +128,7 @@ struct shm_frame {
 };
 
 struct shm_site {
-    uint64_t awaited; /* the `node` of the backward node that it is in, if that has no `forward` */
+    uint64_t unlinked_node; /* the `node` of the backward node that it is in, if that has no `forward` */
     uint32_t forward; /* a site, whose frames lie outside these */
     uint32_t frames; /* a list of frames, the innermost first */
     uint32_t native, kernel; /* a list as native_frames.h describes it, and the name of what was launched */

@@ -42,8 +42,10 @@ int toggle_enable(uint32_t id)
 {
     int status = ABI_SUCCESS;
     pthread_mutex_lock(&lock);
-    if (states[id] == OFF)
+    if (states[id] == OFF) {
+        threads_inside[id] = 0; /* a thread that entered just as it was disabled was never counted out */
         status = cupti.cuptiEnableCallback(1, *subscription, ABI_DOMAIN_DRIVER, id);
+    }
     if (status == ABI_SUCCESS)
         states[id] = ON;
     pthread_mutex_unlock(&lock);
@@ -76,6 +78,16 @@ bool toggle_disable_pending(bool force)
 void toggle_enter_call(uint32_t id)
 {
     threads_inside[id]++;
+}
+
+void toggle_uncount_call(uint32_t id)
+{
+    threads_inside[id]--;
+}
+
+bool toggle_is_in_call(uint32_t id)
+{
+    return states[id] != OFF && threads_inside[id] > 0;
 }
 
 void toggle_exit_call(uint32_t id)

@@ -7,6 +7,7 @@
 
 #include "../core/agent.h"
 #include "../core/clock.h"
+#include "../core/hash.h"
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
 #include "../safety/graph_pause.h"
@@ -17,12 +18,15 @@
 #include "loader.h"
 
 #define CONCURRENCY_WATCH_MS 50
+/* A call's scratch word has this subscription's mark, the low bits of its start if it is timed, and its gate_result. */
+#define SCRATCH_MARK_MASK (~0ULL << 44)
+#define SCRATCH_TIME_MASK (~SCRATCH_MARK_MASK & ~(uint64_t)GATE_RESULT_MASK)
 
 enum finalize_state { FINALIZE_OFF, FINALIZE_ARMED, FINALIZE_RUNNING, FINALIZE_DONE };
 
 static _Atomic uint16_t roles[MAX_CALLBACK_IDS];
 static _Atomic unsigned active_roles;
-static _Atomic uint64_t subscribed_at, recorded_since;
+static _Atomic uint64_t scratch_mark, recorded_since;
 static _Atomic bool saw_graph, saw_concurrent_calls;
 static _Atomic enum finalize_state finalize_state;
 static _Atomic uint32_t awaited_stream;
@@ -156,14 +160,16 @@ static void finalize_here(const void *data, unsigned role)
             ? FINALIZE_DONE : FINALIZE_OFF;
 }
 
-static void handle_call_exit(uint32_t id, unsigned role, const void *data, uint64_t start, uint64_t end)
+/* A call that was in progress when its callback was enabled has anything in its scratch word. */
+static void handle_call_exit(uint32_t id, const void *data, uint64_t scratch)
 {
-    /* A call that was in progress when its callback was enabled has no start time. */
-    if (subscribed_at <= start && start <= end) {
-        if (role & ROLE_RECORDED && recorded_since <= start && ring_wants_host_records())
-            record_call(data, start, end);
-        if (roles[id] & ROLE_GRAPH)
-            pause_exit_call();
+    unsigned role = roles[id] & active_roles;
+    if ((scratch & SCRATCH_MARK_MASK) == scratch_mark) {
+        if (scratch & SCRATCH_TIME_MASK && role & ROLE_RECORDED && ring_wants_host_records()) {
+            uint64_t end = unix_ns(), start = end - ((end - (scratch & SCRATCH_TIME_MASK)) & ~SCRATCH_MARK_MASK);
+            if (recorded_since <= start)
+                record_call(data, start, end);
+        }
         toggle_exit_call(id);
     }
     if (role & awaited_roles)
@@ -185,7 +191,7 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
         saw_concurrent_calls = true;
 
     uint32_t site;
-    uint64_t *scratch, untimed = subscribed_at + GATE_RESULT_MASK; /* shows only that the entry was seen */
+    uint64_t *scratch;
     ABI_READ(site, data, ABI_CALL_SITE);
     ABI_READ(scratch, data, ABI_CALL_SCRATCH);
     int saved_errno = errno;
@@ -193,17 +199,16 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
         toggle_enter_call(id);
         if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLE_RECORDED))
             note_site(data, roles[id]);
-        uint64_t time = roles[id] & active_roles & ROLE_RECORDED ? unix_ns() : untimed;
-        /* The low two bits of the time hold the gate_result. */
-        *scratch = (time & ~(uint64_t)GATE_RESULT_MASK) | gate_enter_call(roles[id], data);
+        uint64_t time = roles[id] & active_roles & ROLE_RECORDED ? unix_ns() : 0;
+        *scratch = scratch_mark | (time & SCRATCH_TIME_MASK) | gate_enter_call(roles[id], data);
         if (roles[id] & ROLE_GRAPH)
-            pause_enter_call();
+            pause_hold_call(id);
     } else if (scratch) {
-        uint64_t start = *scratch & ~(uint64_t)GATE_RESULT_MASK;
-        gate_exit_call(roles[id], (enum gate_result)(*scratch & GATE_RESULT_MASK));
+        uint64_t entered = *scratch;
+        gate_exit_call(roles[id], (enum gate_result)(entered & GATE_RESULT_MASK));
         *scratch = 0;
         sites_exit_call();
-        handle_call_exit(id, roles[id] & active_roles, data, start, start > untimed ? unix_ns() : untimed);
+        handle_call_exit(id, data, entered);
     }
     errno = saved_errno;
 }
@@ -212,8 +217,7 @@ void callbacks_prepare(void *const *subscriber)
 {
     toggle_reset(subscription = subscriber);
     gate_reset();
-    pause_reset();
-    subscribed_at = unix_ns();
+    scratch_mark = (hash_word(scratch_mark, 1) | 1ULL << 63) & SCRATCH_MARK_MASK;
     active_roles = 0;
     saw_graph = saw_concurrent_calls = false;
     finalize_state = FINALIZE_OFF;
@@ -267,6 +271,14 @@ bool callbacks_disable_all(bool (*should_force)(void), int64_t timeout_ns)
         if (monotonic_ns() - began > timeout_ns)
             return false;
     return true;
+}
+
+bool callbacks_in_graph_call(void)
+{
+    for (uint32_t id = 1; id < MAX_CALLBACK_IDS; id++)
+        if (roles[id] & ROLE_GRAPH && toggle_is_in_call(id))
+            return true;
+    return false;
 }
 
 bool callbacks_saw_graph(void)

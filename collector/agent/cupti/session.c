@@ -28,6 +28,8 @@
 #define CALLS_RETURN_TIMEOUT (1000 * MS)
 #define CALLS_RETURN_BRIEF_TIMEOUT (50 * MS)
 #define DISABLE_TIMEOUT (1200 * MS)
+#define PAUSED_DRAIN_TIMEOUT (3000 * MS)
+#define MAX_CALL_WAIT (60000 * MS) /* after this, a call is taken to have returned unseen */
 #define MAX_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
 /* Never add CUPTI_ACTIVITY_KIND_GRAPH_TRACE: beside kernels it crashes a job that replays graphs. */
@@ -37,12 +39,14 @@ static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_
 static size_t enabled_kinds;
 static unsigned window_roles;
 
-static bool subscribed, keep_subscribed, borrowed, has_stacks, disabling_waits;
+static bool subscribed, keep_subscribed, borrowed, has_stacks;
+static bool is_old_cupti; /* as tracing stops, it waits for running work, and can deadlock with a graph launch */
+static bool traces_for_good; /* such a CUPTI is borrowed, and the job has since made a graph */
 static bool disable_pending; /* a window has ended, but tracing could not be stopped */
 static void *subscriber;
 static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
 static unsigned finalize_count;
-static int64_t deadline;
+static int64_t deadline, leaving_since;
 static bool (*urgency_check)(void);
 
 static enum stay_attached_reason find_finalize_blocker(const struct shm_header *header, bool attached_by_us)
@@ -62,7 +66,7 @@ static unsigned base_roles(void)
 {
     if (gate_is_enabled())
         return ROLE_GATED | ROLE_GRAPH;
-    if (disabling_waits) /* see graph_pause.h */
+    if (is_old_cupti) /* see graph_pause.h */
         return ROLE_GRAPH;
     /* Counters may be read later, and the gate must know of a graph capture that began meanwhile. */
     unsigned graph_capture = keep_subscribed ? ROLE_GRAPH_BEGIN | ROLE_GRAPH_END : 0;
@@ -81,7 +85,7 @@ static enum outcome subscribe(struct shm_header *header)
     int status = cupti.cuptiSubscribe(&subscriber, callbacks_dispatch, NULL);
     header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header);
     /* Without callbacks, graph launches cannot be kept clear of the end of tracing. */
-    if (borrowed && disabling_waits && count_job_graphs())
+    if (borrowed && is_old_cupti && count_job_graphs())
         return OUTCOME_BORROW_UNSAFE;
     if (status == ABI_SUCCESS || borrowed)
         return OUTCOME_OK;
@@ -106,7 +110,7 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
     /* From 13.2 a subscription adopts the kinds that another tool has enabled, so check for those first. */
     if (cupti.cuptiActivityGetEnabledKinds && activity_probe_use() == ACTIVITY_RECORDING)
         return OUTCOME_PROFILER_BUSY;
-    disabling_waits = checks_disabling_waits(header);
+    is_old_cupti = checks_disabling_waits(header);
     enum outcome outcome = subscribe(header);
     if (outcome != OUTCOME_OK)
         return outcome;
@@ -126,6 +130,9 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
 
 enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(void))
 {
+    leaving_since = 0;
+    if (traces_for_good)
+        return OUTCOME_BORROW_UNSAFE;
     if (subscribed) {
         bool busy = activity_was_taken_over() || (!enabled_kinds && checks_other_tool_records(true));
         return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
@@ -155,24 +162,37 @@ void session_start_counters(struct shared_memory *shm, bool wait_for_requests)
         gate_halt_with_error("cuptiEnableCallback", status);
 }
 
-static void disable_kinds_from(size_t first)
+static bool poll_until_drained(struct shm_header *header, int64_t timeout_ns)
+{
+    for (int64_t end = monotonic_ns() + timeout_ns; monotonic_ns() < end; usleep(500))
+        if (drain_poll(header))
+            return true;
+    return false;
+}
+
+/* Makes it safe for an old CUPTI to stop tracing, or returns false. */
+static bool clear_graph_calls(struct shm_header *header)
+{
+    if (borrowed)
+        return !(traces_for_good = count_job_graphs());
+    if (!pause_graph_calls(callbacks_in_graph_call))
+        return false;
+    /* A graph that is running now may be waiting for one that is held. */
+    bool can_look = callbacks_saw_graph() && header->primary_contexts && drain_markers_are_safe();
+    return !can_look || poll_until_drained(header, PAUSED_DRAIN_TIMEOUT);
+}
+
+/* Disables the activity kinds, or returns false if that could freeze the job now. With an old CUPTI, call it only
+ * once running work has drained. */
+static bool disable_kinds(struct shm_header *header)
 {
     if (activity_was_taken_over())
         enabled_kinds = 0; /* the kinds are the other tool's now */
-    while (enabled_kinds > first)
+    disable_pending = is_old_cupti && enabled_kinds && !clear_graph_calls(header);
+    while (enabled_kinds && !disable_pending)
         cupti.cuptiActivityDisable(kinds[--enabled_kinds]);
-}
-
-/* Disables the activity kinds, or returns false if that could freeze the job now. If this CUPTI waits for running
- * work here, call it only once that has drained. */
-static bool disable_kinds(void)
-{
-    if (disabling_waits && enabled_kinds && (borrowed ? count_job_graphs() : !pause_graph_calls()))
-        return false;
-    disable_kinds_from(0);
     resume_graph_calls();
-    disable_pending = false;
-    return true;
+    return !disable_pending;
 }
 
 static void stop_recording_calls(void)
@@ -216,7 +236,7 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
     }
     if (status != ABI_SUCCESS) {
         stop_recording_calls();
-        disable_kinds();
+        disable_kinds(header);
         session_close_window();
         finalize_blocker = finalize_blocker ? finalize_blocker : STAY_ERROR;
         return report_failure(header, OUTCOME_CUPTI_ERROR, status, call);
@@ -242,22 +262,19 @@ static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void)
     drain_cancel_poll();
     if (!disable_pending && !(header->primary_contexts && drain_markers_are_safe()))
         return drain_check(header, should_abort) != OUTCOME_NOT_DRAINED;
-    for (int64_t end = monotonic_ns() + DISABLE_TIMEOUT; monotonic_ns() < end; usleep(500))
-        if (drain_poll(header))
-            return true;
-    return false;
+    return poll_until_drained(header, DISABLE_TIMEOUT);
 }
 
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
 {
     struct shm_header *header = &shm->header;
-    disable_pending = disabling_waits && !wait_for_drain(header, should_abort);
+    disable_pending = is_old_cupti && !wait_for_drain(header, should_abort);
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     session_flush();
     header->window_end = timestamps_now();
     stop_recording_calls();
-    disable_kinds_from(WORK_KINDS);
-    disable_pending = disable_pending || !disable_kinds();
+    if (!disable_pending)
+        disable_kinds(header);
 }
 
 void session_close_window(void)
@@ -279,7 +296,8 @@ static bool should_abort_finalize(void)
 /* A waiting profiler is given time: it is the one that needs valid correlation ids. */
 static bool should_force_unsubscribe(void)
 {
-    return urgency_check() && (!other_profilers_waiting() || monotonic_ns() > deadline);
+    return monotonic_ns() - leaving_since > MAX_CALL_WAIT
+        || (urgency_check() && (!other_profilers_waiting() || monotonic_ns() > deadline));
 }
 
 /* Finalizes CUPTI, or returns why not. After a late attach, cuptiFinalize kills a job that has launched CUDA
@@ -312,13 +330,14 @@ static enum stay_attached_reason try_finalize(struct work_seen seen)
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
-    header->stay_attached_reason = finalize_blocker;
-    if (!(drain_poll(header) && disable_kinds()) && !urgency_check())
+    header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;
+    bool has_stopped = !traces_for_good && drain_poll(header) && disable_kinds(header);
+    if (!has_stopped && !urgency_check())
         return false;
     /* If urgent, the kinds stay enabled: the job is exiting, or another profiler wants them anyway. */
     drain_cancel_poll();
     enabled_kinds = 0;
-    disable_pending = false;
+    disable_pending = traces_for_good = false;
     if (!activity_was_taken_over())
         cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
     return true;
@@ -340,6 +359,7 @@ bool session_unsubscribe(struct shared_memory *shm, bool (*is_urgent)(void))
     enum stay_attached_reason reason = try_finalize(seen);
     shm->header.stay_attached_reason = finalize_blocker = reason;
     deadline = monotonic_ns() + CALLS_RETURN_TIMEOUT;
+    leaving_since = leaving_since ? leaving_since : monotonic_ns();
     if (reason && !unsubscribe(should_force_unsubscribe, is_urgent() ? INT64_MAX : CALLS_RETURN_BRIEF_TIMEOUT))
         return false;
     other_profilers_unhook();

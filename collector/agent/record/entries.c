@@ -34,8 +34,10 @@ bool entries_open(struct shared_memory *shm)
     entries_close();
     area = shm->entries;
     area_used = 8; /* so that no entry has the id SHM_NONE */
-    for (size_t class = 0; class < ENTRY_CLASSES; class++)
-        used[class].count = used[class].bytes = 0, used[class].is_full = false;
+    for (size_t class = 0; class < ENTRY_CLASSES; class++) {
+        used[class].count = used[class].bytes = 0;
+        used[class].is_full = false;
+    }
     return slots;
 }
 

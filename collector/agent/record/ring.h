@@ -1,4 +1,4 @@
-/* Appends records to the ring in the shared memory, and admits the job's threads to a window. */
+/* Appends records to the ring in the shared memory, and admits the job's threads to all of a window's state. */
 #pragma once
 
 #include <stdbool.h>

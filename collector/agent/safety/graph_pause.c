@@ -1,4 +1,4 @@
-/* Counts the threads inside graph calls, and makes new ones wait at the entry. */
+/* Makes new graph calls wait at their entry, where they do not count as in progress. */
 #define _GNU_SOURCE
 #include "graph_pause.h"
 
@@ -6,18 +6,21 @@
 #include <unistd.h>
 
 #include "../core/clock.h"
+#include "../cupti/callback_toggle.h"
 
 #define CALLS_END_TIMEOUT (250 * MS) /* a launch that waits for room in its queue may need another thread's */
 
 static _Atomic bool is_paused;
-static _Atomic int32_t threads_inside;
 
-bool pause_graph_calls(void)
+bool pause_graph_calls(bool (*any_in_progress)(void))
 {
     is_paused = true;
-    for (int64_t deadline = monotonic_ns() + CALLS_END_TIMEOUT; threads_inside > 0; usleep(50))
-        if (monotonic_ns() > deadline)
-            return is_paused = false;
+    for (int64_t deadline = monotonic_ns() + CALLS_END_TIMEOUT; any_in_progress(); usleep(50)) {
+        if (monotonic_ns() > deadline) {
+            resume_graph_calls();
+            return false;
+        }
+    }
     return true;
 }
 
@@ -26,21 +29,12 @@ void resume_graph_calls(void)
     is_paused = false;
 }
 
-void pause_enter_call(void)
+void pause_hold_call(uint32_t id)
 {
-    while (threads_inside++, is_paused) {
-        threads_inside--;
+    while (is_paused) {
+        toggle_uncount_call(id);
         while (is_paused)
             usleep(50);
+        toggle_enter_call(id);
     }
-}
-
-void pause_exit_call(void)
-{
-    threads_inside--;
-}
-
-void pause_reset(void)
-{
-    threads_inside = 0;
 }

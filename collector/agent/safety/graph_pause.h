@@ -9,12 +9,9 @@
 
 /* Holds new graph calls, and waits for those in progress. Returns false, holding none, if they do not end soon.
  * Their callbacks must have been enabled for the whole window. */
-bool pause_graph_calls(void);
+bool pause_graph_calls(bool (*any_in_progress)(void));
 /* Lets them go on. */
 void resume_graph_calls(void);
 
-/* These two are called as one of the job's threads enters and leaves a graph call. */
-void pause_enter_call(void);
-void pause_exit_call(void);
-/* Forgets calls that began under an earlier subscription. */
-void pause_reset(void);
+/* Holds one of the job's threads, which has just entered a graph call with this callback id, during a pause. */
+void pause_hold_call(uint32_t id);

@@ -1,6 +1,6 @@
 /* Follows the three formats, as CPython's Objects/lnotab_notes.txt and InternalDocs/code_objects.md define them.
  *
- * PyCode_Addr2Line would do, but not for a code object that another thread may free. */
+ * PyCode_Addr2Line is not used, since a sampled thread may free its code meanwhile. */
 #include "line_table.h"
 
 enum { ONE_LINE_FIRST = 10, ONE_LINE_LAST = 12, NO_COLUMNS = 13, LONG_FORM = 14, NO_LOCATION = 15 };

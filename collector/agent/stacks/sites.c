@@ -37,8 +37,10 @@ bool sites_open(struct shm_header *header)
         return false;
     if (!tables)
         tables = pages_reserve(sizeof *tables);
-    if (!tables || !threads_open())
-        return header->stack_notes |= NOTE_FULL, false;
+    if (!tables || !threads_open()) {
+        header->stack_notes |= NOTE_FULL;
+        return false;
+    }
     /* Touched now, or every 30th launch would fault a page in. */
     memset(&tables->launches, 0, sizeof tables->launches);
     shared_header = header;
@@ -47,7 +49,8 @@ bool sites_open(struct shm_header *header)
     reads_native = !has_python && native_open();
     if (!has_python && !reads_native)
         header->stack_notes |= NOTE_NO_UNWINDER;
-    return is_on = true;
+    is_on = true;
+    return true;
 }
 
 void sites_close(void)
@@ -72,7 +75,7 @@ static struct shm_site describe_place(struct thread *thread, uintptr_t python)
     return (struct shm_site){
         .frames = python ? python_own_stack(python, link.base_frame) : SHM_NONE,
         .forward = link.forward,
-        .awaited = link.awaited,
+        .unlinked_node = link.unlinked_node,
         .is_backward = link.is_backward,
     };
 }
@@ -114,7 +117,7 @@ void sites_enter_call(uint32_t correlation, bool is_launch, const char *kernel)
             scope->has_launched = true;
         }
         thread->launching = tag;
-        /* One runtime call may make several of the driver's copies. But CUPTI can also repeat an id for ever. */
+        /* CUPTI can repeat an id for ever. Native copies prove nothing: one runtime call may make several. */
         if (earlier && (earlier ^ tag) & TAG_SITE_MASK && is_launch && (kernel || !reads_native)) {
             shared_header->stack_notes |= NOTE_REPEATED_IDS;
             recent_put(&tables->launches, correlation, tag & ~TAG_SITE_MASK);

@@ -1,6 +1,7 @@
 /* Finds where each launch comes from, and gives that site to the work's record when it arrives.
  *
- * A launch leaves only a "tag" under its correlation id: its site, and the bits below. It takes no lock. */
+ * A "site" is a stack with its operator, and a "place" is a site without one. A launch takes no lock: it only leaves
+ * a "tag" under its correlation id, which is its site's id and a few flags. */
 #pragma once
 
 #include <stdbool.h>

@@ -27,7 +27,8 @@ static pthread_mutex_t change_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t handles[3];
 static struct shm_header *shared_header;
 static _Atomic bool is_on, reads_inputs, is_tagging;
-static _Atomic uint32_t node_records_left;
+static _Atomic int32_t node_records_left;
+static _Atomic uint32_t last_node_thread;
 static _Atomic bool missed_forward;
 
 static uint64_t read_member(const void *function, size_t offset)
@@ -47,7 +48,7 @@ static void send_node(uint64_t key, uint32_t name, uint32_t forward)
 {
     if (!forward)
         missed_forward = true;
-    if (missed_forward && node_records_left && node_records_left--)
+    if (missed_forward && node_records_left > 0 && node_records_left-- > 0)
         ring_append(&(struct shm_record){
             .kind = KIND_NODE, .node = key, .name = name, .site = forward, .graph = shared_header->backward_passes });
 }
@@ -57,11 +58,14 @@ static void link_node(struct thread *thread, struct scope *scope)
     iterations_note_backward();
     uint64_t sequence = read_member(scope->function, torch.sequence_offset);
     /* AccumulateGrad has no number, and runs straight after the node that made its gradient. */
+    if (sequence == UINT64_MAX && last_node_thread != thread->id) /* that was on another GPU's thread */
+        thread->last_link = (struct backward_link){ 0 };
     if (sequence != UINT64_MAX) {
         uint64_t key = node_key(read_member(scope->function, torch.forward_thread_offset), sequence);
         uint32_t forward = sites_get_forward(key);
-        thread->last_link = (struct backward_link){ .forward = forward, .awaited = forward ? 0 : key };
+        thread->last_link = (struct backward_link){ .forward = forward, .unlinked_node = forward ? 0 : key };
         send_node(key, scope->name, forward);
+        last_node_thread = thread->id;
     }
     uintptr_t python = python_thread();
     scope->link = thread->last_link;
@@ -189,7 +193,8 @@ static void end_range(const void *function, void *context)
     }
 }
 
-/* A start callback returns an empty unique_ptr, through a hidden pointer that C cannot name on Arm. */
+/* A start callback returns an empty unique_ptr, through a hidden pointer that C cannot name on Arm: x8.
+ * `hint #34` is `bti c`, which marks the target of an indirect call. */
 #ifdef __x86_64__
 #define START_CALLBACK(name, statement)                     \
     static void **name(void **result, const void *function) \
@@ -242,7 +247,9 @@ static void stop_in_child(void)
 void hook_install(struct shm_header *header, bool tags_operators)
 {
     static bool registered_fork, registered_exit;
-    enum torch_status status = is_on ? TORCH_ABSENT : torch_load();
+    if (is_on)
+        return;
+    enum torch_status status = torch_load();
     if (status == TORCH_UNKNOWN)
         header->stack_notes |= NOTE_UNKNOWN_TORCH;
     if (status != TORCH_READY)
@@ -254,7 +261,9 @@ void hook_install(struct shm_header *header, bool tags_operators)
     if (header->options & OPTION_SHAPES && !reads_inputs)
         header->stack_notes |= NOTE_NO_SHAPES;
     shared_header = header;
-    is_tagging = tags_operators, missed_forward = false, node_records_left = MAX_NODE_RECORDS;
+    is_tagging = tags_operators;
+    missed_forward = false;
+    node_records_left = MAX_NODE_RECORDS;
     is_on = true;
     lock_changes();
     handles[0] = add_callback(SCOPE_OPERATOR, (void (*)(void))hook_start_operator, end_scope);

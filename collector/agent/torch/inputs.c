@@ -10,14 +10,15 @@
 
 #define MAX_INPUTS 24u
 #define MAX_VALUES 8u /* dimensions of a tensor, or items of a list */
+#define MAX_REFERENCE_COUNT 4096u /* anything larger is a pointer */
 
 struct value {
     uint64_t word;
     uint32_t tag;
 };
 
-/* PyTorch 2.9 added a tag before the last two. What now has their old numbers is no input of the operators whose
- * settings are read, and the other way round. */
+/* PyTorch 2.9 moved the tags of bools and lists up by one. Both numbers are accepted, since the types that have the
+ * other number in either release are never inputs of a convolution or of attention. */
 enum { TAG_TENSOR = 1, TAG_INT = 5, TAG_OLD_BOOL = 9, TAG_BOOL = 10, TAG_OLD_LIST = 13, TAG_LIST = 14 };
 
 static uint64_t head_of(enum input_kind kind, uint64_t count, uint64_t dtype)
@@ -51,7 +52,7 @@ __attribute__((noinline)) static size_t read_list(uint64_t *to, uintptr_t list)
     struct peek peek = { 0 };
     uintptr_t words[3];
     peek_read(&peek, words, list + 16, sizeof words);
-    const uintptr_t *vector = words[0] < 4096 ? words + 1 : words;
+    const uintptr_t *vector = words[0] <= MAX_REFERENCE_COUNT ? words + 1 : words;
     size_t count = (vector[1] - vector[0]) / sizeof(struct value);
     for (size_t n = 0; n < count; n++) {
         struct value item;

@@ -78,7 +78,7 @@ static bool check_layouts(void)
     uint64_t range[OBJECT_WORDS] = { 0 }, operator[OBJECT_WORDS] = { 0 };
     struct record_callback callback = {
         .start = never_called,
-        .end = (void (*)(const void *, void *))(void (*)(void))torch.name,
+        .end = (void (*)(const void *, void *))(void (*)(void))torch.name, /* any other address would do */
         .probability = 1,
         .scopes[SCOPE_RANGE] = true,
     };

@@ -39,7 +39,7 @@ def lines_of(result):
 def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head):
     job = slurm.ranks(["rank 8", "rank 8", "rank 15", "rank 8"], *FOUR)
     for reach in ("srun", "ssh"):
-        result = head.json("capture", "--job", job, "--reach", reach, "-o", reach)
+        result = head.json("capture", "--job", job, "--reach", reach, "-o", reach, "-d", "500ms")
         captures = result["captures"]
         ranks = [(capture["rank"], capture["host"]) for capture in captures]
         assert ranks == [(0, "node1"), (1, "node1"), (2, "node2"), (3, "node2")]

@@ -151,7 +151,7 @@ def test_a_call_that_outlasts_the_window_does_not_spoil_later_correlation_ids(ma
     assert len(set(trace_of(job, "burst 5", calls=True).correlation)) == 5
 
 
-def test_a_call_that_outlasts_the_capture_spoils_no_later_id(machine):
+def test_nor_does_one_that_outlasts_the_whole_capture(machine):
     job = machine.job()
     failure_of(job, "long 4000", during=lambda: job.send("sync"), calls=True)
     job.answer()
@@ -165,7 +165,7 @@ def test_spoilt_correlation_ids_are_reported_and_link_nothing(machine):
     assert "cannot be linked" in trace.info.warnings[0]
     assert len(unique_call_ids(trace.host)) == 0
     assert "gave launches one id" in trace.info.notes[0]
-    assert trace.stack is None
+    assert trace.stack.tolist() == [0] * 5
 
 
 def test_the_job_exits_while_its_threads_launch_and_calls_are_recorded(machine):

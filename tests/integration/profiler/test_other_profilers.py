@@ -95,6 +95,14 @@ def test_cupti_12_is_borrowed_only_in_a_job_without_graphs(machine):
     run_own_profile(job).finish()
 
 
+def test_a_first_graph_during_a_loan_of_cupti_12_leaves_it_tracing_and_says_so(machine):
+    job = run_own_profile(job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28"))
+    trace = trace_of(job, "burst 3", "begin", "end", seconds=0.1)
+    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, True)
+    assert failure_of(job).code == "graphs_after_profiler"
+    run_own_profile(job).finish()
+
+
 def test_a_kineto_that_will_finalize_cupti_is_not_borrowed_from(machine):
     job = run_own_profile(job_with(machine, "Kineto", TEARDOWN_CUPTI="1"))
     assert failure_of(job).code == "profiler_busy"

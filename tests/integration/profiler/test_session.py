@@ -72,7 +72,7 @@ def test_graph_nodes_have_names_and_ids(machine):
 
 def test_threads_launching_at_once(machine):
     job = machine.job()
-    assert len(trace_of(job, "threads 20000", seconds=2)) == 80000
+    assert len(trace_of(job, "threads 20000", stop_after_orders=True)) == 80000
     job.finish()
 
 

@@ -33,6 +33,10 @@ _STAY_ATTACHED_REASONS: dict[int, str] = {
     StayAttachedReason.FROM_START: "it was attached as the job started",
     StayAttachedReason.COUNTERS: "detaching is not known to be safe once it has read counters",
     StayAttachedReason.BORROWED: "torch.profiler had already left it attached",
+    StayAttachedReason.TRACING: (
+        "the job made its first CUDA graph during the capture, and stopping this CUPTI could then "
+        "freeze it. So it goes on tracing, at the capture's own cost, which is more than this"
+    ),
     StayAttachedReason.ERROR: "one of its calls failed",
 }
 _STACK_NOTES = {

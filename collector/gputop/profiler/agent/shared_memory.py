@@ -134,6 +134,7 @@ class StayAttachedReason(IntEnum):
     CONCURRENT_CALLS = 11
     COUNTERS = 12
     BORROWED = 13
+    TRACING = 14
 
 
 class RawFrame(ctypes.Structure):
@@ -142,7 +143,7 @@ class RawFrame(ctypes.Structure):
 
 class RawSite(ctypes.Structure):
     _fields_ = (
-        ("awaited", c_uint64),
+        ("unlinked_node", c_uint64),
         *((name, c_uint32) for name in ("forward", "frames", "native", "kernel")),
         *((name, c_uint32) for name in ("operator_name", "inputs")),
         ("is_backward", c_uint64),

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -25,6 +25,8 @@ from gputop.stacks.frames import (
 from gputop.stacks.operators import Input, TensorInput, describe_call
 
 _MAX_LIST_WORDS = 256
+_MAX_DECODED_BYTES = 32 << 20  # of texts and lists; more than any sound agent stores
+_ENTRY_BYTES = 64
 _MAX_FORWARD_DEPTH = 4  # a checkpoint, or a gradient of a gradient, adds one
 # c10::ScalarType, whose numbers are part of PyTorch's stable interface.
 _DTYPES = {
@@ -76,23 +78,31 @@ class SiteDecoder:
         self._channel = channel
         self._symbolizer = None if channel.header.python_version else NativeSymbolizer(job)
         self._source = SourceReader(job)
-        self._read_text: Callable[[int], str] = cache(lambda n: safe_text(channel.read_name(n)))
+        self._bytes_left = _MAX_DECODED_BYTES
+        self._read_text = cache(self._decode_text)
         self._read_frame = cache(self._decode_frame)
         self._read_site = cache(self._decode_raw_site)
         self._ids: dict[int, int] = {}
 
+    def _decode_text(self, entry: int) -> str:
+        text = safe_text(self._channel.read_name(entry)) if self._bytes_left > 0 else ""
+        self._bytes_left -= len(text) + _ENTRY_BYTES
+        return text
+
     def _read_list(self, entry: int) -> tuple[int, ...]:
-        if not entry:
+        if not entry or self._bytes_left <= 0:
             return ()
         count, *words = struct.unpack(
             f"<{1 + _MAX_LIST_WORDS}q", self._channel.read_entry(entry, 8 + 8 * _MAX_LIST_WORDS)
         )
-        return tuple(words[: max(count, 0)])
+        self._bytes_left -= 8 * len(words := words[: max(count, 0)])
+        return tuple(words)
 
     def _decode_raw_site(self, entry: int) -> RawSite:
         return RawSite.from_buffer_copy(self._channel.read_entry(entry, ctypes.sizeof(RawSite)))
 
     def _decode_frame(self, entry: int) -> Frame:
+        self._bytes_left -= _ENTRY_BYTES
         raw = RawFrame.from_buffer_copy(self._channel.read_entry(entry, ctypes.sizeof(RawFrame)))
         function, file, module = map(self._read_text, (raw.function, raw.file, raw.module))
         return self._add_text(Frame(function, file, raw.line or None, module or None))
@@ -108,7 +118,7 @@ class SiteDecoder:
         for _ in range(_MAX_FORWARD_DEPTH):
             if entry:
                 yield (raw := self._read_site(entry))
-                entry = raw.forward or self.late_forwards.get(raw.awaited, 0)
+                entry = raw.forward or self.late_forwards.get(raw.unlinked_node, 0)
 
     def _decode_stack(self, entry: int) -> Stack:
         frames: list[Frame] = []
@@ -133,13 +143,16 @@ class SiteDecoder:
         distinct, inverse = np.unique(keys, return_inverse=True)
         for key in distinct.tolist():
             if key not in self._ids:
+                self._channel.state()  # a heartbeat, since thousands of new sites take seconds
                 self._ids[key] = self.table.add(self._decode_site(key >> 1, bool(key & 1)))
         return np.take(np.array([self._ids[key] for key in distinct.tolist()]), inverse)
 
     def awaits_forward(self, records: Array) -> Array:
         """Return whether each record is backward work whose forward pass was not seen."""
         entries = np.unique(records["site"]).tolist()
-        waiting = [entry for entry in entries if any(raw.awaited for raw in self._chain(entry))]
+        waiting = [
+            entry for entry in entries if any(raw.unlinked_node for raw in self._chain(entry))
+        ]
         return np.isin(records["site"], waiting)
 
     def name_sample(self, entry: int) -> str:

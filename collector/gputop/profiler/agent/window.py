@@ -11,7 +11,14 @@ from typing import TypeVar
 from gputop.base.units import MILLISECOND, SECOND, format_count
 from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
-from gputop.model.capture import EVENTS_PER_CHUNK, CaptureInfo, CaptureStage, Chunk, Device
+from gputop.model.capture import (
+    EVENTS_PER_CHUNK,
+    MAX_TIME_NS,
+    CaptureInfo,
+    CaptureStage,
+    Chunk,
+    Device,
+)
 from gputop.profiler.agent import gpu_load, shared_memory
 from gputop.profiler.agent.outcome import describe_stack_notes
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentOutcome, AgentState, RequestFlag
@@ -78,8 +85,8 @@ class CaptureWindow:
     def _end_ns(self) -> int:
         header = self._header
         if 0 < header.iterations < header.steps:
-            return int(header.last_step_end)
-        return int(header.window_end or time.time_ns())
+            return min(int(header.last_step_end), MAX_TIME_NS - 1)
+        return min(int(header.window_end or time.time_ns()), MAX_TIME_NS - 1)
 
     def _hold_if_needed(self, open_s: float) -> bool:
         """Keep the window open if it needs more. Return whether it is now being extended."""
