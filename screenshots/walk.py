@@ -81,7 +81,6 @@ def _slow_loader(tmux: Tmux, home: str, folder: Path) -> None:
         keep(tmux, folder, "tutorial-monitor")
         _capture(tmux, pid)
         keep(tmux, folder, "tutorial-capture")
-        _do(tmux, r"\[2/2\]", "L")
         tmux.press("4")
         keep(tmux, folder, "tutorial-findings")
         _do(tmux, _AT_THE_PROMPT, "q")

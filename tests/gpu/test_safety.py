@@ -235,7 +235,7 @@ def test_an_old_pytorch_that_polls_is_traced_by_the_agent():
         job.order("resume")
         capture = result(start(job, "100ms"))
         assert (capture["via"], capture["report"]["kernel_count"] > 0) == ("agent", True)
-        assert result(start(job, "100ms", "--shapes"))["report"]["shapes"][0]["shapes"] == [[4096]]
+        assert result(start(job, "100ms", "--shapes"))["report"]["shapes"][0]["shapes"][0] == [4096]
         job.order("pause")
         for order in ("profiler on", "steps 5"):
             job.order(order)

@@ -85,7 +85,7 @@ static void step(long thread)
     }
     if (is("captured-full")) {
         CHECK(cudaEventRecord(queued, streams[1]));
-        spin<<<1, 1, 0, streams[1]>>>(170000000);
+        spin<<<1, 1, 0, streams[1]>>>(300000000);
     }
     if (captures() || (is("mixed") && thread == 3)) {
         cudaGraph_t graph;
