@@ -10,7 +10,7 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.kernels.names import fused_operators
-from gputop.model.stacks import Frame, Operator, Site
+from gputop.model.stacks import NO_STACK, Frame, Operator, Site
 from gputop.stacks.frames import find_line, find_module, is_in_optimizer
 
 Key = TypeVar("Key", bound=Hashable)
@@ -27,7 +27,7 @@ class Origin:
     inner_line: Frame | None  # a library's, under it
     module: str | None
     layer: str | None
-    is_forward: bool  # neither backward nor an optimizer's
+    is_forward: bool  # neither backward, an optimizer's nor of unknown origin
     operator: Operator | None
     gpu_ns: int
     count: int
@@ -47,7 +47,7 @@ def find_origins(index: TraceIndex) -> list[Origin]:
     ) -> tuple[Site, Frame | None, Frame | None, str | None, str | None, bool]:
         site = trace.stacks[site_id]
         line, inner_line = find_line(site.frames) if site.frames else (None, None)
-        is_forward = not (site.is_backward or is_in_optimizer(site.frames))
+        is_forward = not (site_id == NO_STACK or site.is_backward or is_in_optimizer(site.frames))
         return site, line, inner_line, *find_module(site.frames), is_forward
 
     keys, inverse, counts = np.unique(
