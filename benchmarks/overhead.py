@@ -86,11 +86,11 @@ def measure(name: str, job: Job, twin: Job, bare_cupti: str) -> dict[str, list[f
         with traced(job, "--live"):
             row["live"].append(against(job, twin, LIVE_S, 1, "mean") / before)
     for _ in range(rounds):
-        with traced(job, "-d", "60s"):
+        with traced(job, "-d", "60s", "--no-lines"):
             row["during"].append(ratio(turns) / before)
         attached = gputop_json("--once", "-p", job.pid)["processes"][0]["cupti_attached"]
         row["left attached" if attached else "detached"].append(ratio(turns) / before)
-    with traced(job, "-d", "60s", "--api"):
+    with traced(job, "-d", "60s", "--no-lines", "--api"):
         row["during, --api"].append(ratio(turns) / before)
     settled = ratio(turns)
     row["after --api"].append(settled / before)

@@ -108,6 +108,26 @@ def record_faults(home: str, folder: Path) -> None:
         keep(tmux, folder, "time")
 
 
+def record_lines(home: str, folder: Path) -> None:
+    """One training job's capture by line, and another's as a flame graph."""
+    with paused_jobs("item", "llama") as jobs:
+        for name, job in jobs.items():
+            job.order("resume")
+            capture = ["gputop", "capture", str(job.pid), "-o", f"{home}/{name}.json.gz"]
+            subprocess.run(capture, check=True)
+            job.finish()
+    view_lines(home, folder)
+
+
+def view_lines(home: str, folder: Path) -> None:
+    views = {"lines": ("item", "8"), "flame": ("llama", "9", *["Down"] * 4, "z")}
+    for screen, (name, *keys) in views.items():
+        with Tmux("env", "-C", home, "gputop", "view", f"{name}.json.gz", rows=40) as tmux:
+            tmux.wait_for("8 Lines")
+            tmux.press(*keys)
+            keep(tmux, folder, screen)
+
+
 def record_kineto(home: str, folder: Path) -> None:
     with (
         paused_jobs("train", prefix=("gputop", "run", "--kineto", "--")) as jobs,
@@ -217,6 +237,7 @@ def record(part: str, folder: Path) -> None:
         if part == "screens":
             record_ranks(home, folder)
             record_faults(home, folder)
+            record_lines(home, folder)
 
 
 if __name__ == "__main__":

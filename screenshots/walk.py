@@ -80,7 +80,6 @@ def _slow_loader(tmux: Tmux, home: str, folder: Path) -> None:
         time.sleep(20)  # for the graphs to fill
         keep(tmux, folder, "tutorial-monitor")
         _capture(tmux, pid)
-        keep(tmux, folder, "tutorial-capture")
         tmux.press("4")
         keep(tmux, folder, "tutorial-findings")
         _do(tmux, _AT_THE_PROMPT, "q")
