@@ -163,7 +163,7 @@ def test_the_config_sets_up_the_screen(machine):
         expect(r"GPU +Util +SM +Memory +Power +Fan +Energy ")
         expect(r"PID +USER +JOB +MEM\^ +SM +IDLE +COMMAND")
         expect(r"GPU 0 Tensor 31% +Temperature 48C")
-        expect(r"\| \./job small +\[idle \d+ s\].*' \./job big")  # as a tree, the smallest first
+        expect(r"\| \./job small +\[idle \d+ s\].*` \./job big")  # as a tree, the smallest first
         screen = expect(r"Events.*f5 tree.*h help +x quit")
         text = "".join(screen.display)
         assert text.isascii()

@@ -43,7 +43,7 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(clus
         await user.type("slash", "e", "3", "enter", "c")
         await user.sees("Attach to process", "Host    node3")
         await user.type("y")
-        await user.sees("Saved", "in train")
+        await user.sees("Saved", "job.c:")
         second.plug(True)
         await user.type("escape", "escape")
         await user.sees("Status")

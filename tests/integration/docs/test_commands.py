@@ -19,10 +19,12 @@ from typing import NamedTuple
 
 import pytest
 
+from gputop.formats.chrome.writer import save_trace
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
 from tests.integration.docs.examples import SHELL, examples_in
 from tests.support.kineto_jobs import start_fake_kineto, wait_for_polls
 from tests.support.scraping import free_port
+from tests.support.source_traces import llama_training
 
 TRACES = ROOT / "tests/data/captures"
 EXAMPLES = re.compile(r"\b711\b|\b81234\b|node\[01-16\],gpu7|localhost:9400|:9400")
@@ -88,6 +90,11 @@ def traces(machine):
     return {}
 
 
+def a_trace_with_stacks(machine):
+    save_trace(llama_training(), machine.folder / "step.json.gz")
+    return {}
+
+
 def shell_folders(machine):
     for folder in (
         ".local/share/bash-completion/completions",
@@ -137,6 +144,11 @@ RUN = {
     "gputop --json -i 10 >> gpus.jsonl": Run(nothing, '"gpus".*\n', "gpus.jsonl", endless=True),
     "gputop --replay gpus.jsonl": Run(a_recording, r"RECORDING.*0 Stand-in +96%"),
     "gputop --replay gpus.jsonl --csv > gpus.csv": Run(a_recording, "^time,.*Stand-in", "gpus.csv"),
+    "gputop capture 711 --shapes -o step.json.gz": Run(a_job, r"(?=.*job\.c:\d+)(?=.*step\.json)"),
+    "gputop report step.json.gz --by line": Run(a_trace_with_stacks, r"train\.py:41 in main"),
+    "gputop report step.json.gz --format folded > step.folded": Run(
+        a_trace_with_stacks, r";LlamaMLP;.* \d+\n", writes="step.folded"
+    ),
     "gputop capture 711 -d 2s": Run(a_job, r"(?=.*gemm)(?=.*captures/\S+\.json\.gz)"),
     "sudo gputop capture 711": Run(a_job_and_sudo, r"gemm.*Saved \S+\.json\.gz"),
     "gputop capture -d 3s -o before.json.gz": Run(a_job, r"gemm.*Saved \S+/before\.json\.gz"),

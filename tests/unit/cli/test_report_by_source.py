@@ -129,3 +129,8 @@ def test_operators_without_shapes_need_the_flag_only_for_shapes(report):
     recorded = launches((Site((user_line(1),), Operator("aten::mm")), 5))
     assert "aten::mm" in report(recorded, "--by", "operator")
     assert "gputop capture --shapes" in report(recorded, "--by", "shape", status=1)
+
+
+def test_a_table_by_itself_still_says_what_the_trace_lacks(report):
+    text = report(llama_training(dropped=7), "--by", "line")
+    assert "Warnings\n   7 events" in text

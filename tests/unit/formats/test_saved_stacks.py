@@ -35,6 +35,11 @@ def test_source_text_is_masked_again(with_table):
     assert "hunter2" not in found.frames[0].text
 
 
+def test_numbers_as_strings_are_read_as_meant(with_table):
+    found = with_table(frames=[FRAME | {"line": "1"}], sites=[{"frames": ["0"]}])
+    assert found.stacks[1].frames == (Frame(**FRAME),)
+
+
 def test_source_beyond_the_limit_is_dropped(monkeypatch):
     monkeypatch.setattr(untrusted, "_MAX_SOURCE_CHARS", 5)
     table = sanitize_stacks(StackTable((Frame(**FRAME, text="f(x)"),) * 2))

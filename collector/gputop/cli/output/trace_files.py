@@ -54,7 +54,7 @@ def _missing_error(trace: Trace, what: str, flag: str) -> GputopError:
         )
     else:
         fix = " ".join(trace.info.notes) or f"Capture a PyTorch job with gputop capture{flag}."
-    return GputopError("not_in_trace", what=what, fix=fix)
+    return GputopError("not_in_trace", what=what, fix=" ".join((*trace.info.warnings, fix)))
 
 
 def _choose_table(trace: Trace, report: Report, by: str, show_all: bool) -> ReportTable:

@@ -51,7 +51,7 @@ def _parse_capture_info(builder: TraceBuilder, header: Any) -> CaptureInfo | Non
         cause = f"its format, {version}, is of a later release"
         raise GputopError("bad_capture", path=builder.source.path, cause=cause)
     with log_errors(logger, "read the capture's header", msgspec.ValidationError):
-        info = msgspec.convert(_sanitize(header.get("capture")), CaptureInfo)
+        info = msgspec.convert(_sanitize(header.get("capture")), CaptureInfo, strict=False)
         times = (info.start_ns, info.end_ns, *(sample.time_ns for sample in info.host_samples))
         if all(0 <= time < MAX_TIME_NS for time in times):
             return info
@@ -63,10 +63,10 @@ def _parse_stacks(builder: TraceBuilder, value: Any) -> StackTable:
     with log_errors(logger, "read the capture's stacks", ValueError):
         parts = msgspec.convert(value or {}, dict[str, Any]).values()
         if sum(len(part) for part in parts if isinstance(part, list)) <= _MAX_TABLE_ENTRIES:
-            table = sanitize_stacks(msgspec.convert(value or {}, StackTable))
+            table = sanitize_stacks(msgspec.convert(value or {}, StackTable, strict=False))
             if table.frames_needed <= len(table.frames):
                 return table
-    builder.warnings.append(_DAMAGED_WARNING)
+    builder.warnings.append("This capture's table of stacks is damaged, and was skipped.")
     return StackTable()
 
 

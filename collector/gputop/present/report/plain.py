@@ -3,7 +3,7 @@
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
 from gputop.model.trace import Trace
-from gputop.present.blocks import ReportTable
+from gputop.present.blocks import ReportTable, TextBlock
 from gputop.present.layout.text import MAX_ROWS, format_blocks
 from gputop.present.report import source, tables
 from gputop.present.report.counters import counter_blocks
@@ -36,8 +36,10 @@ def format_report(trace: Trace, report: Report, show_all: bool) -> str:
 
 
 def format_table(trace: Trace, report: Report, table: ReportTable, show_all: bool) -> str:
-    """Return the head of the report, and one of its tables at length."""
+    """Return the head of the report, its warnings, and one of its tables at length."""
     lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
+    if report.warnings:
+        lines += format_blocks([TextBlock("Warnings", report.warnings, is_warning=True)])
     lines += format_blocks([table], None if show_all else _MAX_LONE_ROWS, "--all lists them")
     return "\n".join(lines).rstrip()
 

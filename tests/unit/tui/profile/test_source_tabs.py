@@ -82,6 +82,11 @@ def test_a_trace_without_stacks_says_why():
 async def test_every_row_marks_exactly_the_time_that_it_counts(open_viewer):
     async with open_viewer() as (user, view):
         await user.type("8")
+        stops = user.app.screen.traces.panes[1]._page.stops
+        folded = next(n for n, stop in enumerate(stops) if "other line" in stop.name)
+        await user.type(*["down"] * folded, "enter")
+        assert view.marks  # of the first line that was folded
+        await user.type("home")
         marked = []
         for stop in user.app.screen.traces.panes[1]._page.stops:
             assert marked_us(view) == stop.source.gpu_us

@@ -89,3 +89,6 @@ class LinesPane(ReportPane, SourcePane):
             fields += ((names.get(label, label), text) for label, text in values if text)
             fields.append(("Launches", f"{total.launch_count:,}"))
             self.post_message(self.ShowDetails(_label(stop), fields))
+        elif stops:  # the row that sums the other lines
+            self.view.lists_all_lines = True
+            self.mark()

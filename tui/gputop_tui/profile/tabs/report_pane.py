@@ -47,7 +47,7 @@ def tab_blocks(view: TraceView, tab: Tab) -> Sequence[ReportBlock]:
         case Tab.OPERATORS:
             return tables.host_tables(report)
         case Tab.LINES:
-            lines, *others = source_tables(report)
+            lines, *others = source_tables(report, view.lists_all_lines or bool(view.query))
             if lines.rows or not any(table.rows for table in others):
                 return [lines, *others]
             return [*others, TextBlock("Lines", [explain_no_stacks(view)])]
@@ -87,7 +87,7 @@ class ReportPane(ListPane):
         """The open tab's lines."""
         view = self.view
         content_key = view.range_report, self.tab, view.query
-        page_key = len(view.errors), (width := self.app.size.width)
+        page_key = len(view.errors), view.lists_all_lines, (width := self.app.size.width)
         if (is_new := content_key != self._content_key) or page_key != self._page_key:
             query = "" if self.tab == Tab.TIME else view.query
             self._cached_page = ReportLayout(tab_blocks(view, self.tab), width, query)

@@ -90,6 +90,7 @@ class TraceView:
         self.marks: Marks | None = None
         self.highlight: tuple[int, int] | None = None  # what a finding or a row points at
         self.query = ""
+        self.lists_all_lines = False
         self.matching_names = set(trace.names)
         self.matches: Array | None = None
         self.selected = 0
