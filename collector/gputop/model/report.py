@@ -195,7 +195,7 @@ class ScopeTotal(msgspec.Struct, frozen=True):
 
 
 class SourceTotal(msgspec.Struct, frozen=True, kw_only=True):
-    """The GPU time of some part of the source. An optimizer's work is in neither pass."""
+    """The GPU time of some part of the source. Some, such as an optimizer's, is in neither pass."""
 
     gpu_us: float
     forward_us: float

@@ -1,17 +1,19 @@
 """`gputop report` with --by, and with --format folded."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from gputop.cli.main import main
 from gputop.cli.output import console
 from gputop.formats.chrome.writer import save_trace
-from gputop.model.stacks import Frame, Operator, Site
+from gputop.model.stacks import Frame, Operator, PackedSite, Site, StackTable
 from tests.support.planted_sites import launches, module_call, user_line
 from tests.support.source_traces import llama_training
 from tests.support.traces import in_a_row, trace
 
+ONE_LINE = StackTable((Frame("main", "/app/serve.py", 3),), (PackedSite((0,)),))
 VIEWS = [("--by", by) for by in ("line", "module", "operator", "shape")] + [("--format", "folded")]
 
 
@@ -132,5 +134,13 @@ def test_operators_without_shapes_need_the_flag_only_for_shapes(report):
 
 
 def test_a_table_by_itself_still_says_what_the_trace_lacks(report):
-    text = report(llama_training(dropped=7), "--by", "line")
+    text = report(llama_training(warnings=("7 events were lost.",)), "--by", "line")
     assert "Warnings\n   7 events" in text
+
+
+def test_a_capture_with_lines_alone_is_not_told_to_capture_again(report):
+    lines_alone = replace(llama_training(cupti_version=130001), stacks=ONE_LINE)
+    text = report(
+        replace(lines_alone, stack=lines_alone.stack.clip(max=1)), "--by", "module", status=1
+    )
+    assert "replay of a CUDA graph. Try --by line." in text

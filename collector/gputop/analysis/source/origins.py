@@ -27,7 +27,7 @@ class Origin:
     inner_line: Frame | None  # a library's, under it
     module: str | None
     layer: str | None
-    is_forward: bool  # neither backward, an optimizer's nor of unknown origin
+    is_forward: bool  # in a module, or at a line that also has backward work
     operator: Operator | None
     gpu_ns: int
     count: int
@@ -42,13 +42,20 @@ def find_origins(index: TraceIndex) -> list[Origin]:
         return []
 
     @cache
-    def describe(
-        site_id: int,
-    ) -> tuple[Site, Frame | None, Frame | None, str | None, str | None, bool]:
+    def describe(site_id: int) -> tuple[Site, Frame | None, Frame | None, str | None, str | None]:
         site = trace.stacks[site_id]
         line, inner_line = find_line(site.frames) if site.frames else (None, None)
-        is_forward = not (site_id == NO_STACK or site.is_backward or is_in_optimizer(site.frames))
-        return site, line, inner_line, *find_module(site.frames), is_forward
+        return site, line, inner_line, *find_module(site.frames)
+
+    used = map(describe, np.unique(trace.stack).tolist())
+    backward_lines = {line for site, line, *_ in used if site.is_backward}
+
+    @cache
+    def is_forward(site_id: int) -> bool:
+        site, line, _, module, _ = describe(site_id)
+        if site_id == NO_STACK or site.is_backward or is_in_optimizer(site.frames):
+            return False
+        return module is not None or line in backward_lines
 
     keys, inverse, counts = np.unique(
         trace.stack.astype(np.int64) << 32 | trace.name, return_inverse=True, return_counts=True
@@ -61,7 +68,8 @@ def find_origins(index: TraceIndex) -> list[Origin]:
         described = describe(site_id)
         fused = fused_operators(trace.names[name_id])
         operator = Operator(f"compiled: {fused}") if fused else described[0].operator
-        origins.append(Origin(site_id, name_id, *described, operator, ns, count, example))
+        details = *described, is_forward(site_id), operator
+        origins.append(Origin(site_id, name_id, *details, ns, count, example))
     return sorted(origins, key=lambda origin: -origin.gpu_ns)
 
 

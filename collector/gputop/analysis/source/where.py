@@ -10,6 +10,7 @@ from gputop.analysis.core.index import TraceIndex, rows_of_kind
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import innermost_scopes, thread_keys
 from gputop.analysis.core.stats import pct
+from gputop.analysis.source.origins import find_origins
 from gputop.base.arrays import Array
 from gputop.model.report import Location
 from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
@@ -42,6 +43,7 @@ def locate_sites(index: TraceIndex, site_ids: Array, weights: Array) -> Location
     inner, _ = _heaviest((inner, weight) for inner, _, weight in chosen)
     sites = [(site, weight) for each, site, weight in chosen if each == inner]
     operator, _ = _heaviest((s.operator.name if s.operator else None, w) for s, w in sites)
+    forward_sites = {o.site for o in find_origins(index) if o.is_forward and o.line == line}
     return Location(
         file=line.file,
         line=line.line,
@@ -49,7 +51,7 @@ def locate_sites(index: TraceIndex, site_ids: Array, weights: Array) -> Location
         text=line.text,
         inner=inner,
         operator=operator,
-        in_forward=any(not site.is_backward for site, _ in sites),
+        in_forward=not forward_sites.isdisjoint(site for site, _ in sites),
         in_backward=any(site.is_backward for site, _ in sites),
         share_pct=pct(weight, sums.sum()),
     )

@@ -25,7 +25,7 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
 def add_arguments(parser: ArgumentParser) -> None:
     common.add_trace_files(parser)
     parser.add_argument("--by", choices=("line", "module", "operator", "shape"),
-        help="print only the GPU time by this")  # fmt: skip
+        help="print only this table of GPU time (--json has them all)")  # fmt: skip
     parser.add_argument("--format", choices=("text", "folded"),
         help="folded prints stacks for flame graph viewers (default: text)")  # fmt: skip
     common.add_report_flags(parser)

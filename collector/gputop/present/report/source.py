@@ -1,6 +1,7 @@
 """GPU time by line, module and operator as tables, and a finding's line in words."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from gputop.analysis.source.flame import NO_STACK_LABEL
 from gputop.base.units import format_count
@@ -13,7 +14,7 @@ from gputop.stacks.frames import format_place
 _MIN_INNER_PCT = 1.0
 _MAX_INNER_ROWS = 6
 _MOST_PCT = 90
-_NO_OPERATOR_LABEL = "(in no operator, such as a graph's replay)"
+_NO_OPERATOR_LABEL = "(in no operator)"
 
 
 def format_frame(frame: Frame | Location, with_text: bool = True) -> str:
@@ -47,11 +48,17 @@ def _headings(report: Report, *others: str) -> tuple[str, ...]:
     return "SHARE", "GPU", *(("FORWARD", "BACKWARD") if _has_backward(report) else ()), *others
 
 
-def _row(total: SourceTotal, with_passes: bool, *cells: str) -> TableRow:
-    times = [format_share(total.share_pct), format_us(total.gpu_us)]
+def _time_cells(report: Report, totals: Sequence[SourceTotal], with_passes: bool) -> list[str]:
+    gpu_us = sum(total.gpu_us for total in totals)
+    cells = [format_share(gpu_us, report.gpu_time_us), format_us(gpu_us)]
     if with_passes:  # blank for work that belongs to neither, such as an optimizer's
-        passes = total.forward_us, total.backward_us
-        times += [format_us(us) if us else "" for us in passes]
+        passes = sum(each.forward_us for each in totals), sum(each.backward_us for each in totals)
+        cells += [format_us(us) if us else "" for us in passes]
+    return cells
+
+
+def _row(report: Report, total: SourceTotal, with_passes: bool, *cells: str) -> TableRow:
+    times = _time_cells(report, [total], with_passes)
     return TableRow((*times, *cells), total.at_us, total.gpu_us, total)
 
 
@@ -64,15 +71,13 @@ def _line_label(total: LineTotal) -> str:
 def line_table(report: Report, show_all: bool = False) -> ReportTable:
     rows, with_passes = [], _has_backward(report)
     for total in report.lines:
-        rows.append(_row(total, with_passes, _line_label(total)))
+        rows.append(_row(report, total, with_passes, _line_label(total)))
         inner = [each for each in total.inner if (each.share_pct or 0) >= _MIN_INNER_PCT]
         inner = total.inner if show_all else inner[:_MAX_INNER_ROWS]
-        rows += (_row(each, with_passes, f"  └ {_line_label(each)}") for each in inner)
+        rows += (_row(report, each, with_passes, f"  └ {_line_label(each)}") for each in inner)
         if inner and (rest := total.inner[len(inner) :]):
-            rest_us = sum(each.gpu_us for each in rest)
-            times = format_share(rest_us, report.gpu_time_us), format_us(rest_us)
             label = f"  └ {format_count(len(rest), 'other line')}"
-            cells = *times, *(("", "") if with_passes else ()), label
+            cells = *_time_cells(report, rest, with_passes), label
             rows.append(TableRow(cells, priority=inner[-1].gpu_us))
     subtitle = "" if report.lines_are_exact else "each line is the first of its function"
     return ReportTable("Lines", _headings(report, "LINE"), rows, subtitle, is_code=True)
@@ -87,7 +92,7 @@ def _layer_note(total: ModuleTotal) -> str:
 def module_table(report: Report) -> ReportTable:
     with_passes = _has_backward(report)
     rows = [
-        _row(total, with_passes, (total.name or "(in no module)") + _layer_note(total))
+        _row(report, total, with_passes, (total.name or "(in no module)") + _layer_note(total))
         for total in report.modules
     ]
     return ReportTable("Modules", _headings(report, "MODULE"), rows, is_code=True)
@@ -120,7 +125,7 @@ def _operator_table(report: Report, title: str, totals: list[ShapeTotal]) -> Rep
         name = "  ".join(filter(None, (total.operator or _NO_OPERATOR_LABEL, *inputs)))
         digits = ",.1f" if (total.tflops or 0) >= 1 else ".3f"
         rate = [format_number(total.tflops, digits)] if has_rates else []
-        rows.append(_row(total, with_passes, format_number(total.calls), *rate, name))
+        rows.append(_row(report, total, with_passes, format_number(total.calls), *rate, name))
     headings = _headings(report, "CALLS", *(["TFLOP/S"] if has_rates else []), "OPERATOR")
     subtitle = "" if has_shapes(report) else "--shapes adds shapes and TFLOP/s"
     return ReportTable(title, headings, rows, subtitle, is_code=True)

@@ -38,9 +38,9 @@ def test_lines_are_the_users_with_a_librarys_under_them(llama):
     ]
 
 
-def test_an_optimizers_work_and_work_of_unknown_origin_are_in_neither_pass(llama):
+def test_an_optimizers_work_an_inputs_copy_and_work_of_unknown_origin_are_in_neither_pass(llama):
     passes = {each.line: (each.forward_us, each.backward_us) for each in line_totals(llama)}
-    assert passes == {41: (22_000, 44_000), 44: (0, 0), None: (0, 0), 40: (40, 0)}
+    assert passes == {41: (22_000, 44_000), 44: (0, 0), None: (0, 0), 40: (0, 0)}
 
 
 def test_a_module_has_its_own_time_and_apart_from_it_that_of_the_modules_inside(llama):

@@ -152,7 +152,8 @@ class ReportPane(ListPane):
         self.cursor = min(self.cursor, len(page.stops) - 1)
         self._scroll_to_stop(selected := page.stops[self.cursor], height)
         below = len(page.lines) - self._first_line - height
-        note = f"↓ {below:,}" if below > 0 else ""
+        notes = [f"/{self.view.query}"] if self.view.query and self.tab != Tab.TIME else []
+        note = "  ".join([*notes, f"↓ {below:,}"] if below > 0 else notes)
         return [draw_tab_bar(self.view, self.tab, note, width, self.active)] + [
             line.draw(self.active and line is selected) if isinstance(line, CursorStop) else line
             for line in page.lines[self._first_line : self._first_line + height]
