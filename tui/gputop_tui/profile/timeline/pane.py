@@ -88,7 +88,8 @@ class TimelinePane(Pane):
         lanes = self.view.lanes
         fixed = self._fixed_height + len(self._draw_warnings(width))
         if compact:
-            for_lanes = max(rows * 2 // 5 - fixed, min(len(lanes), 3))
+            for_gpus = min(sum(lane.on_gpu for lane in lanes), rows * 3 // 5 - fixed)
+            for_lanes = max(rows * 2 // 5 - fixed, min(len(lanes), 3), for_gpus)
         else:
             # Enough for the GPU's lanes and those above them, if that leaves the tab some rows.
             above = list(takewhile(lambda lane: lane.on_host, lanes))
