@@ -91,6 +91,8 @@ def fork():
         os._exit(forward() or 0)
     return os.waitpid(child, 0)[1]
 
+# First calls load code, which can take longer than the agent waits for a heartbeat.
+custom(), recompute(), convolve(), odd_tensors(), net.zero_grad()
 steps(1)
 """
 VARIABLES = {"FAKE_OPERATORS": "1", "PYTHONWARNINGS": "ignore", "KINETO_LOG_LEVEL": "9"}
