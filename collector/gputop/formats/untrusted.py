@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from gputop.base.masking import mask_command, mask_source
+from gputop.base.masking import mask_command
+from gputop.base.source_masking import mask_source
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
 from gputop.errors.failure import Failure
 from gputop.model.snapshot import Event, Snapshot

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from gputop.model.stacks import Frame, Stack
 
+NO_STACK_LABEL = "(no stack)"
+
 
 class FrameKind(IntEnum):
     """Whose code a frame is in, from the most telling down."""

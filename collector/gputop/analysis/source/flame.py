@@ -9,9 +9,7 @@ from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.source.origins import Origin, find_origins
 from gputop.kernels.names import short_name
 from gputop.model.stacks import Frame
-from gputop.stacks.frames import FrameKind, classify_stack, find_line, format_place
-
-NO_STACK_LABEL = "(no stack)"
+from gputop.stacks.frames import NO_STACK_LABEL, FrameKind, classify_stack, find_line, format_place
 
 
 class FlameKind(Enum):

@@ -45,12 +45,11 @@ def _read_with_progress(paths: Sequence[Path]) -> list[Trace]:
             os.write(2, b"\r" + b" " * (_BAR_WIDTH + 13) + b"\r")
 
 
-def _advise_on_capture(trace: Trace, what: str, flag: str) -> str:
+def _advise_on_capture(trace: Trace, flag: str) -> str:
     if not trace.stacks.sites or (flag and any(site.operator for site in trace.stacks.sites)):
         return f"Capture the job again with gputop capture{flag}."
     return (
-        f"Work has no {what} if it is launched without PyTorch's, or by the replay of a CUDA "
-        "graph. Try --by line."
+        "Its work comes from code that has none, or from the replay of a CUDA graph. Try --by line."
     )
 
 
@@ -62,7 +61,7 @@ def _missing_error(trace: Trace, what: str, flag: str) -> GputopError:
             "and record_shapes=True."
         )
     else:
-        fix = " ".join(trace.info.notes) or _advise_on_capture(trace, what, flag)
+        fix = " ".join(trace.info.notes) or _advise_on_capture(trace, flag)
     return GputopError("not_in_trace", what=what, fix=" ".join((*trace.info.warnings, fix)))
 
 

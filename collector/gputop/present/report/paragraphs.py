@@ -49,6 +49,10 @@ def _step_block(step: StepSummary) -> TextBlock:
     return TextBlock(title, lines, slowest.at_us, slowest.duration_us)
 
 
+def warning_blocks(report: Report) -> list[TextBlock]:
+    return [TextBlock("Warnings", report.warnings, is_warning=True)] if report.warnings else []
+
+
 def text_blocks(report: Report, longer_trace_hint: str) -> list[TextBlock]:
     """Return the findings, step, warnings and notes. The hint is shown if no step was found."""
     blocks = [_finding_block(number, finding) for number, finding in enumerate(report.findings, 1)]
@@ -58,8 +62,7 @@ def text_blocks(report: Report, longer_trace_hint: str) -> list[TextBlock]:
             blocks.append(TextBlock("No findings", [all_clear]))
         no_step = TextBlock("No step found", [NO_STEP_TEXT, longer_trace_hint])
         blocks.append(_step_block(report.step) if report.step else no_step)
-    if report.warnings:
-        blocks.append(TextBlock("Warnings", report.warnings, is_warning=True))
+    blocks += warning_blocks(report)
     if report.notes:
         blocks.append(TextBlock("Notes", report.notes))
     return blocks

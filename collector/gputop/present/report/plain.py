@@ -3,18 +3,22 @@
 from gputop.model.capture import CaptureInfo
 from gputop.model.report import Report
 from gputop.model.trace import Trace
-from gputop.present.blocks import ReportTable, TextBlock
+from gputop.present.blocks import ReportTable
 from gputop.present.layout.text import MAX_ROWS, format_blocks
 from gputop.present.report import source, tables
 from gputop.present.report.counters import counter_blocks
 from gputop.present.report.headline import describe_trace, headline_facts
-from gputop.present.report.paragraphs import text_blocks
+from gputop.present.report.paragraphs import text_blocks, warning_blocks
 
 _MAX_GRAPH_TABLES = 3
 _MAX_KINETO_TABLES = 3
 _MAX_COUNTER_ROWS = 26
 _MAX_BRIEF_ROWS = 5
 _MAX_LONE_ROWS = 40
+
+
+def _format_heading(trace: Trace, report: Report) -> list[str]:
+    return ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
 
 
 def format_report(trace: Trace, report: Report, show_all: bool) -> str:
@@ -27,7 +31,7 @@ def format_report(trace: Trace, report: Report, show_all: bool) -> str:
         *tables.host_tables(report),
     ]
     counters = counter_blocks(report, max_kineto_tables=None if show_all else _MAX_KINETO_TABLES)
-    lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
+    lines = _format_heading(trace, report)
     lines += format_blocks(text_blocks(report, "Record for longer."))
     counter_rows = _MAX_COUNTER_ROWS if report.counter_summary else MAX_ROWS
     lines += format_blocks(counters, None if show_all else counter_rows, "--all lists them")
@@ -37,9 +41,8 @@ def format_report(trace: Trace, report: Report, show_all: bool) -> str:
 
 def format_table(trace: Trace, report: Report, table: ReportTable, show_all: bool) -> str:
     """Return the head of the report, its warnings, and one of its tables at length."""
-    lines = ["  ".join(describe_trace(trace)), "  ".join(headline_facts(trace.info, report)), ""]
-    if report.warnings:
-        lines += format_blocks([TextBlock("Warnings", report.warnings, is_warning=True)])
+    lines = _format_heading(trace, report)
+    lines += format_blocks(warning_blocks(report))
     lines += format_blocks([table], None if show_all else _MAX_LONE_ROWS, "--all lists them")
     return "\n".join(lines).rstrip()
 

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gputop.analysis.source.flame import NO_STACK_LABEL
 from gputop.base.units import format_count
 from gputop.model.report import LineTotal, Location, ModuleTotal, Report, ShapeTotal, SourceTotal
 from gputop.model.stacks import Frame, Shapes
 from gputop.present.blocks import ReportTable, TableRow
 from gputop.present.units import format_number, format_share, format_us
-from gputop.stacks.frames import format_place
+from gputop.stacks.frames import NO_STACK_LABEL, format_place
 
 _MIN_INNER_PCT = 1.0
 _MAX_INNER_ROWS = 6

@@ -16,6 +16,7 @@ from gputop.profiler.agent.shared_memory import AgentChannel, InputKind, RawFram
 from gputop.profiler.source.native import NativeSymbolizer
 from gputop.profiler.source.text import SourceReader
 from gputop.stacks.frames import (
+    NO_STACK_LABEL,
     FrameKind,
     classify_frame,
     find_line,
@@ -158,6 +159,6 @@ class SiteDecoder:
     def name_sample(self, entry: int) -> str:
         """Name a sample after its line."""
         if not (stack := self._decode_stack(entry)):
-            return "(no stack)"
+            return NO_STACK_LABEL
         frame, _ = find_line(stack)
         return format_place(frame.file, frame.line, frame.function)

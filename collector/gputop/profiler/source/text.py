@@ -12,7 +12,7 @@ import tokenize  # noqa: F401
 from collections.abc import Iterable
 from importlib.util import decode_source
 
-from gputop.base.masking import mask_source
+from gputop.base.source_masking import mask_source
 from gputop.base.suppress import log_errors
 from gputop.linux.job_files import JobFiles
 from gputop.linux.process import ProcessHandle

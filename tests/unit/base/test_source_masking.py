@@ -6,7 +6,8 @@ import string
 
 import pytest
 
-from gputop.base.masking import MASK, mask_source
+from gputop.base.masking import MASK
+from gputop.base.source_masking import mask_source
 from tests.support.planted_secrets import ALNUM, MARK, draw_secret, plant
 
 HARMLESS = [
