@@ -1,6 +1,7 @@
 """Runs the real capture code in the test's process."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -21,22 +22,32 @@ def trace_of(
     job, *orders, seconds=0.3, during=None, on_counting=None, stop_after_orders=False, **options
 ):
     """Capture the job, giving it the orders inside the window."""
-    chunks = []
+    chunks, ordering = [], None
     if stop_after_orders:  # however long they take
         seconds, options["stopped"] = 60, threading.Event()
+
+    def give_orders():
+        for order in orders:
+            job.order(order)
+        if during:
+            during()
+
     for item in events(job.pid, seconds, **options):
-        if item == CaptureStage.RECORDING:
-            for order in orders:
-                job.order(order)
-            if during:
-                during()
-            if stop_after_orders:
-                options["stopped"].set()
+        if item == CaptureStage.RECORDING and stop_after_orders:
+            # On a thread, since the agent gives up if this one sends no heartbeat for 5 s.
+            pool = ThreadPoolExecutor(1)
+            ordering = pool.submit(give_orders)
+            ordering.add_done_callback(lambda _: options["stopped"].set())
+            pool.shutdown(wait=False)
+        elif item == CaptureStage.RECORDING:
+            give_orders()
         elif item == CaptureStage.COUNTING and on_counting:
             on_counting()
         elif isinstance(item, Chunk):
             chunks.append(item)
         elif isinstance(item, CaptureInfo):
+            if ordering:
+                ordering.result()
             return Trace.from_chunks(item, chunks)
     raise AssertionError("the capture gave no result")
 
