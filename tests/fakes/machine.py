@@ -61,6 +61,7 @@ def build(folder, compiler=CC):
     library("libslow.so", "slow.c")
     library("libdriver_thread.so", "driver_thread.c")
     library("liboperator_kernels.so", "operator_kernels.c", folder / "libcuda.so.1")
+    library("libfreeze.so", "freeze.c", folder / "libcuda.so.1")
     # Python loads these, and has no sanitizer's runtime.
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)
     library("nvml/libnvidia-ml.so.1", "nvml.c", *plain)

@@ -38,6 +38,11 @@ void peek_close(void)
         close(fd);
 }
 
+bool peek_once(void *to, uintptr_t from, size_t size)
+{
+    return pread(memory_fd, to, size, (off_t)from) == (ssize_t)size;
+}
+
 void peek_read(struct peek *cache, void *to, uintptr_t from, size_t size)
 {
     for (size_t done = 0, part; done < size; done += part) {
@@ -45,7 +50,7 @@ void peek_read(struct peek *cache, void *to, uintptr_t from, size_t size)
         uintptr_t start = from + done - offset;
         part = size - done < PEEK_BLOCK_BYTES - offset ? size - done : PEEK_BLOCK_BYTES - offset;
         if (!start || cache->addresses[block] != start) {
-            bool is_whole = pread(memory_fd, cache->blocks[block], PEEK_BLOCK_BYTES, (off_t)start) == PEEK_BLOCK_BYTES;
+            bool is_whole = peek_once(cache->blocks[block], start, PEEK_BLOCK_BYTES);
             cache->addresses[block] = is_whole ? start : 0;
             if (!is_whole) {
                 cache->failed = true;

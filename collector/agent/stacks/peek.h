@@ -19,5 +19,7 @@ struct peek {
 bool peek_open(void);
 void peek_close(void);
 
+/* Copies memory with no cache. Returns false if it cannot be read. */
+bool peek_once(void *to, uintptr_t from, size_t size);
 /* Copies memory. What cannot be read comes as zeros, and sets `failed`. */
 void peek_read(struct peek *cache, void *to, uintptr_t from, size_t size);

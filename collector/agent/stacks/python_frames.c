@@ -1,7 +1,10 @@
 /* Walks frames by the offsets in python_layout.h, and stores each distinct frame and stack once.
  *
  * A thread's own frames hold still while it is in our callback, and keep their code alive, so it reads them
- * directly. Every other read goes through a `peek`, and so does a process's first, which proves the layout. */
+ * directly. Every other read goes through a `peek`, and so does a process's first, which proves the layout.
+ *
+ * The main thread ends Python without waiting for daemon threads. It frees their states, and at last all names, but
+ * leaves their frames and code. So any other thread reads its own state, and new names, through a `peek` too. */
 #define _GNU_SOURCE
 #include "python_frames.h"
 
@@ -27,6 +30,7 @@ static const struct python_layout layouts[] = PYTHON_LAYOUTS;
 static struct {
     const struct python_layout *layout; /* NULL for a build that is not known */
     void *(*thread_state)(void);
+    void *(*main_interpreter)(void);
     int (*is_finalizing)(void);
     uintptr_t code_type;
     struct shm_header *header;
@@ -219,16 +223,23 @@ INLINE uint64_t hash_frame(uintptr_t address)
         ^ (calls_module ? load_module_type(NULL, address) : 0);
 }
 
-uint32_t python_own_stack(uintptr_t thread, uintptr_t base)
+__attribute__((noinline)) static uint32_t intern_own_stack(struct python_position position, uintptr_t base,
+                                                            uint64_t key)
 {
-    uintptr_t innermost = load_innermost_frame(NULL, thread), address = innermost;
+    struct peek peek = { 0 };
+    return intern_stack(position.is_main ? NULL : &peek, position.frame, base, key);
+}
+
+uint32_t python_own_stack(struct python_position position, uintptr_t base)
+{
+    uintptr_t address = position.frame;
     uint64_t key = 0;
     for (size_t depth = 0; address && address != base && depth < MAX_FRAMES; depth++) {
         key = hash_word(key, hash_frame(address));
         address = load_word(NULL, address + python.layout->frame_caller);
     }
     uint32_t id = key ? entries_find(key) : SHM_NONE;
-    return id || !key || entries_are_full(ENTRY_SITE) ? id : intern_stack(NULL, innermost, base, key);
+    return id || !key || entries_are_full(ENTRY_SITE) ? id : intern_own_stack(position, base, key);
 }
 
 uint32_t python_sample_stack(uintptr_t thread)
@@ -237,9 +248,20 @@ uint32_t python_sample_stack(uintptr_t thread)
     return intern_stack(&peek, load_innermost_frame(&peek, thread), 0, 0);
 }
 
-uintptr_t python_innermost_frame(uintptr_t thread)
+/* Returns the innermost frame of this thread, whose state may be freed at any moment, or 0. */
+static uintptr_t peek_innermost_frame(uintptr_t thread)
 {
-    return load_innermost_frame(NULL, thread);
+    const struct python_layout *layout = python.layout;
+    uintptr_t head[PY_THREAD_HEAD_BYTES / 8];
+    /* Python frees nothing before it says that it is ending, so a copy from before that is whole. */
+    if (!peek_once(head, thread, sizeof head) || python.is_finalizing()
+        || head[PY_THREAD_INTERPRETER / 8] != (uintptr_t)python.main_interpreter())
+        return 0;
+    if (!layout->thread_cframe)
+        return head[layout->thread_frame / 8];
+    /* This is on the thread's C stack, or inside its state while it has no frame. */
+    uintptr_t holder = head[layout->thread_cframe / 8];
+    return holder && holder - thread >= PY_THREAD_MAX_BYTES ? load_word(NULL, holder + layout->thread_frame) : 0;
 }
 
 /* A thread with no frames proves nothing. */
@@ -254,15 +276,16 @@ __attribute__((noinline)) static void prove_layout(uintptr_t thread)
     }
 }
 
-uintptr_t python_thread(void)
+struct python_position python_find_position(bool is_main)
 {
-    /* As Python ends, it frees the frames of threads that are still running. */
-    if (!python.layout || proof == DISPROVEN || python.is_finalizing())
-        return 0;
-    uintptr_t thread = (uintptr_t)python.thread_state();
+    bool is_readable = python.layout && proof != DISPROVEN && !python.is_finalizing();
+    uintptr_t thread = is_readable ? (uintptr_t)python.thread_state() : 0;
     if (thread && proof == UNPROVEN)
         prove_layout(thread);
-    return proof == PROVEN ? thread : 0;
+    if (!thread || proof != PROVEN)
+        return (struct python_position){ 0 };
+    uintptr_t frame = is_main ? load_innermost_frame(NULL, thread) : peek_innermost_frame(thread);
+    return (struct python_position){ thread, frame, is_main };
 }
 
 /* Returns the release as PY_VERSION_HEX has it. */
@@ -283,7 +306,7 @@ static const struct python_layout *find_layout(uint32_t version)
 {
     bool is_free_threaded = dlsym(RTLD_DEFAULT, "_Py_DecRefShared");
     if (is_free_threaded || version >> 24 != 3 || (version & 0xf0) < FIRST_CANDIDATE_LEVEL || !python.is_finalizing
-        || !python.code_type)
+        || !python.main_interpreter || !python.code_type)
         return NULL;
     for (const struct python_layout *layout = layouts; layout < layouts + sizeof layouts / sizeof *layouts; layout++)
         if (layout->minor == (version >> 16 & 255)
@@ -301,6 +324,7 @@ bool python_open(struct shm_header *header)
         return false;
     void *is_finalizing = dlsym(RTLD_DEFAULT, "Py_IsFinalizing");
     python.is_finalizing = (int (*)(void))(is_finalizing ? is_finalizing : dlsym(RTLD_DEFAULT, "_Py_IsFinalizing"));
+    python.main_interpreter = (void *(*)(void))dlsym(RTLD_DEFAULT, "PyInterpreterState_Main");
     python.code_type = (uintptr_t)dlsym(RTLD_DEFAULT, "PyCode_Type");
     const struct python_layout *layout = find_layout(header->python_version = read_version());
     if (!layout || proof == DISPROVEN)

@@ -15,6 +15,9 @@ enum {
     PY_STR_WIDTH_SHIFT = 2, /* three bits: the bytes in a character */
     PY_STR_COMPACT = 32,
     PY_STR_ASCII = 64,
+    PY_THREAD_INTERPRETER = 16,
+    PY_THREAD_HEAD_BYTES = 80, /* the start of a thread's state, which holds all that is read of it */
+    PY_THREAD_MAX_BYTES = 512, /* in the releases that have a `thread_cframe` */
     PY_CODE_VERSION = 92, /* from 3.12: a number that no other code object has */
     PY_FIRST_HIDDEN_OWNER = 3, /* frames of this owner or a later one are the interpreter's own */
 };

@@ -68,12 +68,12 @@ static struct scope *innermost_scope(struct thread *thread)
     return thread->depth ? &thread->scopes[thread->depth - 1] : NULL;
 }
 
-static struct shm_site describe_place(struct thread *thread, uintptr_t python)
+static struct shm_site describe_place(struct thread *thread, struct python_position python)
 {
     const struct scope *scope = innermost_scope(thread);
     struct backward_link link = scope ? scope->link : (struct backward_link){ 0 };
     return (struct shm_site){
-        .frames = python ? python_own_stack(python, link.base_frame) : SHM_NONE,
+        .frames = python_own_stack(python, link.base_frame),
         .forward = link.forward,
         .unlinked_node = link.unlinked_node,
         .is_backward = link.is_backward,
@@ -82,13 +82,13 @@ static struct shm_site describe_place(struct thread *thread, uintptr_t python)
 
 uint32_t sites_find_place(struct thread *thread)
 {
-    struct shm_site site = describe_place(thread, python_thread());
+    struct shm_site site = describe_place(thread, python_find_position(thread->is_main));
     return site.frames || site.forward ? entries_intern(ENTRY_SITE, &site, sizeof site) : SHM_NONE;
 }
 
 static uint64_t make_tag(struct thread *thread, bool counts_as_launch, const char *kernel)
 {
-    uintptr_t python = python_thread();
+    struct python_position python = python_find_position(thread->is_main);
     struct shm_site site = describe_place(thread, python);
     const struct scope *scope = innermost_scope(thread);
     if (scope)
@@ -98,7 +98,7 @@ static uint64_t make_tag(struct thread *thread, bool counts_as_launch, const cha
         site.native = native_own_stack((uint64_t)thread->id << 32 | site.kernel);
     }
     if (counts_as_launch && site.frames)
-        sampler_note_launch(thread, python);
+        sampler_note_launch(thread, python.thread);
     bool is_known = site.frames || site.native || scope;
     return (is_known ? entries_intern(ENTRY_SITE, &site, sizeof site) : SHM_NONE) | TAG_KNOWN
         | (iterations_exclude_now() ? TAG_EXCLUDED : 0);

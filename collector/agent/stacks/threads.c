@@ -32,6 +32,7 @@ struct thread *threads_current(void)
     if (thread && thread->window != window) {
         threads_leave_scopes(thread, 0);
         *thread = (struct thread){ .window = window, .id = (uint32_t)syscall(SYS_gettid) };
+        thread->is_main = thread->id == (uint32_t)getpid();
     }
     return thread;
 }

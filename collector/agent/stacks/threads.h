@@ -25,6 +25,7 @@ struct scope {
 
 struct thread {
     uint32_t window, id, depth;
+    bool is_main;
     uint64_t launches;
     uint64_t launching; /* the tag of the launch that it is inside, or 0 */
     uint64_t torch_id, next_sequence; /* its id in PyTorch, and its next node's number as its last scope ended */

@@ -67,10 +67,9 @@ static void link_node(struct thread *thread, struct scope *scope)
         send_node(key, scope->name, forward);
         last_node_thread = thread->id;
     }
-    uintptr_t python = python_thread();
     scope->link = thread->last_link;
     scope->link.is_backward = true;
-    scope->link.base_frame = python ? python_innermost_frame(python) : 0;
+    scope->link.base_frame = python_find_position(thread->is_main).frame;
     /* The wrapper goes on to add the node's gradients to those that are waiting. */
     if (scope > thread->scopes && scope[-1].wraps_node)
         scope[-1].link = scope->link, scope[-1].name = scope->name;

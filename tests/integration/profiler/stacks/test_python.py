@@ -174,13 +174,35 @@ def test_deep_recursion_new_code_short_threads_and_forks(machine, python):
 
 
 @each_python
-def test_a_job_may_exit_while_its_threads_launch(machine, python, pytestconfig):
-    if pytestconfig.getoption("sanitize") == "thread":
-        pytest.skip("nothing orders a daemon thread's last walk before Python frees its frames")
+def test_a_job_may_exit_while_its_threads_launch(machine, python):
     job = start_job(machine, HARD_TIMES, python)
     orders = "launch_for_ever()", "time.sleep(0.1)"
     trace = trace_of(job, *orders, during=job.finish, seconds=30)
     assert "ended" in trace.info.warnings[0]
+
+
+FROZEN_THREADS = """
+import ctypes, os, threading, time
+path = os.path.join(os.environ["FAKE_LIBRARIES"], "libfreeze.so")
+
+def descend(depth):  # through generators, whose frames are on the heap
+    yield next(descend(depth - 1)) if depth else ctypes.CDLL(path).launch_until_exit()
+
+def freeze_threads(count):
+    for depth in range(100, 100 + count):
+        threading.Thread(target=next, args=[descend(depth)], daemon=True).start()
+        time.sleep(0.01)
+        ctypes.CDLL(path).freeze_in_agent()
+"""
+
+
+@each_python
+def test_threads_that_are_in_mid_walk_as_python_ends_finish_unharmed(machine, python, pytestconfig):
+    if pytestconfig.getoption("sanitize") == "thread":
+        pytest.skip("this sanitizer delays signals, so none arrives in a walk")
+    job = start_job(machine, FROZEN_THREADS, python)
+    trace = trace_of(job, "freeze_threads(8)", during=job.finish, seconds=30)
+    assert {site.frames[0].function for site in sites_by_name(trace)["daemon"]} == {"descend"}
 
 
 @each_python
@@ -225,7 +247,10 @@ def test_the_offsets_are_those_of_pythons_own_headers(python, tmp_path):
         "offsetof(PyTypeObject, tp_name) == PY_TYPE_NAME",
         "offsetof(PyTypeObject, tp_basicsize) == PY_TYPE_BASIC_SIZE",
         "offsetof(PyBytesObject, ob_sval) == PY_BYTES_DATA",
+        "offsetof(PyThreadState, interp) == PY_THREAD_INTERPRETER",
+        f"{values[0] if minor in (11, 12) else values[1]} < PY_THREAD_HEAD_BYTES",
     ]
+    claims += ["sizeof(PyThreadState) <= PY_THREAD_MAX_BYTES"] * (minor in (11, 12))
     claims += ["offsetof(PyCodeObject, co_version) == PY_CODE_VERSION"] * (minor >= 12)
     private = "frame" if minor < 14 else "interpframe_structs"
     headers = ["Python.h", "frameobject.h" if minor < 11 else f"internal/pycore_{private}.h"]
