@@ -155,6 +155,8 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
         call.parameters = &launch, call.symbol = ((const struct work *)argument)->name;
         call.context = (void *)(uintptr_t)(driver_device + 1);
     }
+    if (id == CALL_GRAPH_LAUNCH && argument)
+        call.parameters = &((const struct work *)argument)->instance;
     call.correlation = correlation = never_returned || (correlation && getenv("FAKE_ONE_ID")) ? correlation : ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)

@@ -7,6 +7,7 @@ struct work {
     uint32_t kind, device, stream, graph;
     uint64_t node, start, end, bytes;
     const char *name;
+    void *instance; /* of its graph */
 };
 
 /* The numbers are the real driver's. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -15,6 +16,7 @@ struct graph {
 static _Atomic uint64_t queued_until[8];
 static __thread int pushed[8], depth;
 static __thread struct graph *capture;
+static struct graph *_Atomic latest_capture;
 static _Atomic int flushes;
 
 static uint64_t next_start(uint64_t latency)
@@ -93,13 +95,31 @@ int cuMemFree_v2(void *memory) { return free(memory), 0; }
 int cuStreamCreate(uintptr_t *stream) { return *stream = 11, 0; }
 
 int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *status = capture != NULL, 0; }
-int cuStreamBeginCapture_v2(void) { return !(capture = calloc(1, sizeof *capture)); }
+int cuStreamBeginCapture_v2(void) { return !(latest_capture = capture = calloc(1, sizeof *capture)); }
+void fake_join_capture(void) { capture = latest_capture; } /* as a thread that launches into the same stream */
 int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *graph = capture, cuStreamIsCapturing(stream, status); }
 int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, capture = NULL, !stream; }
-int cuGraphGetNodes(struct graph *graph, void *nodes, size_t *count) { return *count = graph->count, nodes != NULL; }
 int cuGraphExecDestroy(void) { return 0; }
 int cuGraphDestroy(void *graph) { return free(graph), 0; }
 int cuGraphCreate(int **graph) { return *graph = malloc(sizeof **graph), **graph = ++driver_graphs, 0; }
+
+int cuGraphGetNodes(struct graph *graph, struct work **nodes, size_t *count)
+{
+    if (getenv("FAKE_COUNT_MS"))
+        usleep(1000 * (useconds_t)atoi(getenv("FAKE_COUNT_MS")));
+    for (size_t n = 0; nodes && n < graph->count; n++)
+        nodes[n] = &graph->nodes[n];
+    return *count = graph->count, 0;
+}
+
+/* By its name, a kernel stands for a node that holds a graph, or one that is later given another grid. */
+int cuGraphNodeGetType(const struct work *node, int *type) { return *type = strcmp(node->name, "nested") ? 0 : 4, 0; }
+
+int cuGraphKernelNodeGetParams(const struct work *node, uint32_t *parameters)
+{
+    memcpy(parameters + 2, (uint32_t[]){ strcmp(node->name, "resized") ? 4 : 5, 16, 32, 256, 2, 1 }, 24);
+    return 0;
+}
 
 int cuGraphDebugDotPrint(int *graph, const char *path)
 {
@@ -112,14 +132,14 @@ int cuGraphInstantiateWithFlags(struct graph **instance, struct graph *graph)
 {
     void (*hook)(uint64_t, uint64_t) = driver_node_hook;
     for (size_t n = 0; hook && n < graph->count; n++)
-        hook(n + 1, graph->nodes[n].node);
-    return *instance = graph, 0;
+        hook(5ULL << 32 | n, graph->nodes[n].node);
+    return !(*instance = memcpy(malloc(sizeof *graph), graph, sizeof *graph));
 }
 
 int cuGraphLaunch(struct graph *graph)
 {
     for (size_t n = 0; n < graph->count; n++) {
-        graph->nodes[n].graph = 5, graph->nodes[n].node = n + 1;
+        graph->nodes[n].graph = 5, graph->nodes[n].node = 5ULL << 32 | n, graph->nodes[n].instance = graph;
         run(graph->nodes[n]);
     }
     return 0;

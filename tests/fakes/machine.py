@@ -61,6 +61,8 @@ def build(folder, compiler=CC):
     library("libslow.so", "slow.c")
     library("libdriver_thread.so", "driver_thread.c")
     library("liboperator_kernels.so", "operator_kernels.c", folder / "libcuda.so.1")
+    library("libcudart_fake.so", "runtime.c", folder / "libcuda.so.1")
+    library("libtorch_cuda_fake.so", "-DTORCH", "runtime.c", folder / "libcudart_fake.so")
     library("libfreeze.so", "freeze.c", folder / "libcuda.so.1")
     # Python loads these, and has no sanitizer's runtime.
     plain = ["-fno-sanitize=all"] * any("-fsanitize" in word for word in compiler)

@@ -1,7 +1,7 @@
 """A stand-in CUDA job in any Python from 3.9. It runs a script, and evaluates each order in it.
 
 The script has `kernel(name)`, `cuda` and `cupti`. With FAKE_OPERATORS, some of PyTorch's operators
-launch a kernel of their name as they end.
+launch a kernel of their name as they end. With FAKE_GRAPHS, `graphs` is PyTorch's CUDA library.
 """
 
 import ctypes
@@ -9,10 +9,14 @@ import os
 import sys
 
 
-def load(name):
-    return ctypes.CDLL(os.path.join(os.environ["FAKE_LIBRARIES"], name))
+def load(name, mode=ctypes.RTLD_LOCAL):
+    return ctypes.CDLL(os.path.join(os.environ["FAKE_LIBRARIES"], name), mode)
 
 
+graphs = None
+if os.environ.get("FAKE_GRAPHS"):  # ahead of the real runtime
+    load("libcuda.so.1"), load("libcudart_fake.so", ctypes.RTLD_GLOBAL)
+    graphs = load("libtorch_cuda_fake.so")
 if os.environ.get("FAKE_OPERATORS"):
     import torch  # first, since a build for CUDA needs the whole of its own CUPTI
 
@@ -35,7 +39,7 @@ def check():
     return os.write(ask, b"?") and len(os.read(answers, 1))
 
 
-names = {"__name__": "job", "kernel": kernel, "cuda": cuda, "cupti": cupti}
+names = {"__name__": "job", "kernel": kernel, "cuda": cuda, "cupti": cupti, "graphs": graphs}
 if os.environ.get("FAKE_OPERATORS"):
     load("liboperator_kernels.so").launch_from_operators()
 with open(sys.argv[1], encoding="utf-8") as script:

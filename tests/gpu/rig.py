@@ -27,6 +27,7 @@ FAULTS = {
 MODELS = ("llama", "slow-llama", "generate", "resnet", "compiled", "threads", "save")
 COMMANDS = {
     **{mode: ["models.py", mode] for mode in MODELS},
+    **{f"graphed-{mode}": ["graphed.py", mode] for mode in ("both", "compiled", "building")},
     "restless": ["restless.py"],
     "train": ["train.py"],
     "decode": ["decode.py"],

@@ -36,6 +36,7 @@ KINDS = {
     "streams": 4,
     "graphs": 4,
 }
+UNDER_RUN = "rebuild#0", "small-graph#1"  # so that their graphs' lines are recorded
 CAPTURES, LONG_RUN = 26, 100
 SETTLED = 10  # captures after which CUPTI, which leaks with each detach, is detached no more
 # turn: the progress line after which gputop is killed, and the most seconds later
@@ -259,8 +260,12 @@ def soak_kineto():
 
 def soak_captures():
     names = [f"{kind}#{number}" for number in range(8) for kind in KINDS if number < KINDS[kind]]
-    with paused_jobs(*names) as jobs, ThreadPoolExecutor(AT_ONCE) as workers:
-        runs = {name: workers.submit(soak_one, name, job) for name, job in jobs.items()}
+    with (
+        paused_jobs(*(name for name in names if name not in UNDER_RUN)) as jobs,
+        paused_jobs(*UNDER_RUN, prefix=["gputop", "run", "--"]) as prepared,
+        ThreadPoolExecutor(AT_ONCE) as workers,
+    ):
+        runs = {name: workers.submit(soak_one, name, (jobs | prepared)[name]) for name in names}
         failed = {name: run.exception() for name, run in runs.items() if run.exception()}
     by_kind, passed = defaultdict(list), not failed
     for name in runs.keys() - failed.keys():

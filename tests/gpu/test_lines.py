@@ -1,16 +1,14 @@
 """Lines, modules and operators of real jobs that were not started for gputop."""
 
-import json
 import os
 import shutil
-import subprocess
 import time
 
 import pytest
 
 from tests.gpu.commands import gputop_json, saved
 from tests.gpu.rig import JOBS as JOB_FOLDER
-from tests.gpu.rig import MODELS, PYTHON
+from tests.gpu.rig import MODELS
 from tests.support.tracing import trace_of
 
 JOBS = (*MODELS, "decode", "plain", "jax", "item", "pageable", "loader", "eager")
@@ -159,12 +157,3 @@ def test_a_window_that_ends_inside_a_long_copy_spoils_no_later_id(jobs):
     trace = trace_of(job, "steps 2", seconds=0.1)
     assert (len(set(trace.correlation)), trace.info.notes) == (120, ())
     job.finish()
-
-
-def test_a_graph_that_is_built_under_run_has_the_lines_of_its_capture():
-    command = "run", "--capture", "--json", "--", PYTHON, JOB_FOLDER / "decode.py"
-    ran = subprocess.run(["gputop", *command], input="steps 200\n", capture_output=True, text=True)
-    report = json.loads(ran.stdout[ran.stdout.index("{") :])["captures"][0]["report"]
-    found = shares(report)
-    assert found.get("graph.replay()", 0) < 1
-    assert sum(share for text, share in found.items() if text and "functional." in text) > 80

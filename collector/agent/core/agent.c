@@ -18,6 +18,8 @@
 #include "../coexist/other_profilers.h"
 #include "../counters/launch_gate.h"
 #include "../cupti/session.h"
+#include "../graphs/graph_lines.h"
+#include "../record/entries.h"
 #include "../record/recorder.h"
 #include "../stacks/sampler.h"
 #include "../torch/iterations.h"
@@ -187,6 +189,8 @@ static void begin_capture(uint32_t number)
     static bool registered_before_check;
     if (!(capture.options & OPTION_FROM_START))
         agent_register_exit_handler(&registered_before_check);
+    if (!exiting)
+        graph_lines_suspend();
     if (capture.outcome == OUTCOME_OK)
         capture.outcome = session_subscribe(shared, should_abort_check);
     capture.outcome = exiting ? OUTCOME_JOB_EXITING : capture.outcome;
@@ -253,7 +257,9 @@ static void finish_capture(void)
     leave_cupti();
     /* The state changes first, so that a late reader knows not to trust what it read. */
     header->state = STATE_FREEING;
-    madvise(shared->entries, sizeof *shared - SHM_HEADER_BYTES, MADV_REMOVE);
+    size_t kept = (entries_kept_bytes() + SHM_HEADER_BYTES - 1) / SHM_HEADER_BYTES * SHM_HEADER_BYTES;
+    madvise(shared->entries + kept, sizeof *shared - SHM_HEADER_BYTES - kept, MADV_REMOVE);
+    graph_lines_resume();
     header->state = STATE_IDLE;
 }
 

@@ -3,7 +3,6 @@
 #include "cuda_driver.h"
 
 #include <dlfcn.h>
-#include <stddef.h>
 
 struct driver_api driver;
 
@@ -16,12 +15,15 @@ bool driver_load(void)
     if (!library)
         return loaded;
     FIND(cuCtxRecordEvent);
+    FIND(cuGraphKernelNodeGetParams_v2);
     loaded = FIND(cuDeviceGet) && FIND(cuDeviceGetName) && FIND(cuDeviceGetUuid_v2)
         && FIND(cuDevicePrimaryCtxGetState) && FIND(cuDevicePrimaryCtxRetain)
         && FIND(cuDevicePrimaryCtxRelease_v2) && FIND(cuCtxGetDevice) && FIND(cuCtxPushCurrent_v2)
         && FIND(cuCtxPopCurrent_v2) && FIND(cuCtxSynchronize) && FIND(cuThreadExchangeStreamCaptureMode)
         && FIND(cuStreamIsCapturing) && FIND(cuEventCreate) && FIND(cuEventQuery) && FIND(cuEventDestroy_v2)
-        && FIND(cuGraphCreate) && FIND(cuGraphDebugDotPrint) && FIND(cuGraphDestroy);
+        && FIND(cuGraphCreate) && FIND(cuGraphDebugDotPrint) && FIND(cuGraphDestroy)
+        && FIND(cuStreamGetCaptureInfo_v2) && FIND(cuGraphGetNodes) && FIND(cuGraphNodeGetType)
+        && FIND(cuGraphKernelNodeGetParams);
     return loaded;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "shared_memory.h"
 
@@ -10,6 +11,19 @@ enum {
     DRIVER_UNTIMED_EVENT = 2,
     DRIVER_THREAD_STREAM = 2,
     DRIVER_RELAXED_CAPTURE = 2,
+    DRIVER_CAPTURE_ACTIVE = 1,
+    DRIVER_NODE_KERNEL = 0,
+    DRIVER_NODE_COPY = 1,
+    DRIVER_NODE_MEMSET = 2,
+    DRIVER_NODE_GRAPH = 4,
+    DRIVER_NODE_CONDITIONAL = 13,
+};
+
+/* CUDA_KERNEL_NODE_PARAMS, of any version. */
+struct driver_kernel_node {
+    void *function;
+    uint32_t grid[3], block[3];
+    uint64_t rest[12];
 };
 
 extern struct driver_api {
@@ -31,6 +45,11 @@ extern struct driver_api {
     int (*cuGraphCreate)(void **, unsigned);
     int (*cuGraphDebugDotPrint)(void *, const char *, unsigned);
     int (*cuGraphDestroy)(void *);
+    int (*cuStreamGetCaptureInfo_v2)(void *stream, int *status, void *id, void **graph, void *last, void *count);
+    int (*cuGraphGetNodes)(void *graph, void **nodes, size_t *count);
+    int (*cuGraphNodeGetType)(void *node, int *type);
+    int (*cuGraphKernelNodeGetParams)(void *node, struct driver_kernel_node *);
+    int (*cuGraphKernelNodeGetParams_v2)(void *node, struct driver_kernel_node *); /* NULL before CUDA 12 */
     int (*cuCtxRecordEvent)(void *context, void *event); /* NULL before CUDA 12.5 */
 } driver;
 

@@ -13,6 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "../graphs/capture_calls.h"
 #include "agent.h"
 #include "clock.h"
 #include "thread_names.h"
@@ -38,30 +39,31 @@ static struct shared_memory *map_shared_memory(int fd)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static bool start_agent(void)
+/* Returns the new agent's memory, or NULL. */
+static struct shared_memory *start_agent(void)
 {
     /* One agent per process: another collector may have loaded a copy, of any version. */
     if (started_pid == getpid() || count_agent_threads())
-        return false;
+        return NULL;
     /* Growing a file past this limit would raise SIGXFSZ. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < sizeof(struct shared_memory))
-        return false;
+        return NULL;
     int fd = (int)syscall(SYS_memfd_create, SHM_MEMFD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
-        return false;
+        return NULL;
     struct shared_memory *shm = map_shared_memory(fd);
     if (!shm || !agent_create(shm)) {
         if (shm)
             munmap(shm, sizeof *shm);
         close(fd);
-        return false;
+        return NULL;
     }
     started_pid = getpid();
     shm->header.version = SHM_VERSION;
     shm->header.pid = (uint32_t)started_pid;
     shm->header.magic = SHM_MAGIC;
-    return true;
+    return shm;
 }
 
 /* This may run on a thread borrowed from the CUDA driver, so it calls nothing of CUDA's.
@@ -94,7 +96,10 @@ static bool announce(const char *path, char message)
 __attribute__((visibility("default"))) int InitializeInjection(void)
 {
     int saved_errno = errno;
-    if (start_agent()) {
+    struct shared_memory *shm = start_agent();
+    if (shm) {
+        if (!getenv("GPUTOP_NO_LINES"))
+            capture_calls_divert(shm);
         const char *path = getenv("GPUTOP_ANNOUNCE"), *from = getenv("GPUTOP_CAPTURE_FROM");
         bool wait_for_request = !from || unix_ns() >= strtoull(from, NULL, 10);
         /* On this thread, because CUPTI would wait on another for cuInit to return. */

@@ -94,6 +94,11 @@ static void note_site(const void *data, unsigned role)
     if (role & ROLE_KERNEL)
         ABI_READ(kernel, data, ABI_CALL_SYMBOL);
     sites_enter_call(correlation, role & ROLE_LAUNCH, kernel);
+    if (role & ROLE_GRAPH) {
+        void *const *arguments;
+        ABI_READ(arguments, data, ABI_CALL_ARGUMENTS);
+        sites_note_graph_launch(correlation, arguments ? arguments[0] : NULL);
+    }
 }
 
 /* Returns the id that the records of a graph's node will have, or 0. */

@@ -206,7 +206,7 @@ static void stop_recording_calls(void)
 void session_hook_pytorch(struct shared_memory *shm)
 {
     if (has_stacks && ring_wants_host_records() && agent_is_this_thread())
-        hook_install(&shm->header, borrowed);
+        hook_install(&shm->header, borrowed ? HOOK_TAGS : HOOK_LAUNCHES);
 }
 
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
@@ -217,6 +217,7 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         return OUTCOME_NO_MEMORY;
     iterations_open(header);
     has_stacks = sites_open(header);
+    sites_prefault();
     ring_open(shm);
     session_hook_pytorch(shm);
 

@@ -7,13 +7,14 @@
 
 #define SLOTS (1u << 17)
 #define MAX_PROBES 64u
+#define FIRST_ID 8u /* so that no entry has the id SHM_NONE */
 
 static const struct {
     uint32_t count, bytes;
 } limits[ENTRY_CLASSES] = {
     [ENTRY_NAME] = { 16384, 6u << 20 },
     [ENTRY_RANGE] = { 8192, 2u << 20 },
-    [ENTRY_SITE] = { 57344, SHM_ENTRY_BYTES - (8u << 20) - 8 },
+    [ENTRY_SITE] = { 57344, SHM_ENTRY_BYTES - (8u << 20) - FIRST_ID },
 };
 
 static struct slot {
@@ -26,6 +27,7 @@ static struct {
     _Atomic uint32_t count, bytes;
     _Atomic bool is_full;
 } used[ENTRY_CLASSES];
+static uint32_t kept_count, kept_bytes; /* all are of ENTRY_SITE */
 
 bool entries_open(struct shared_memory *shm)
 {
@@ -33,12 +35,27 @@ bool entries_open(struct shared_memory *shm)
         slots = pages_reserve(SLOTS * sizeof *slots);
     entries_close();
     area = shm->entries;
-    area_used = 8; /* so that no entry has the id SHM_NONE */
+    area_used = FIRST_ID + kept_bytes;
     for (size_t class = 0; class < ENTRY_CLASSES; class++) {
         used[class].count = used[class].bytes = 0;
         used[class].is_full = false;
     }
+    used[ENTRY_SITE].count = kept_count;
+    used[ENTRY_SITE].bytes = kept_bytes;
     return slots;
+}
+
+bool entries_keep(void)
+{
+    if (used[ENTRY_SITE].count > limits[ENTRY_SITE].count / 2 || area_used > limits[ENTRY_SITE].bytes / 2)
+        return false;
+    kept_count = used[ENTRY_SITE].count, kept_bytes = area_used - FIRST_ID;
+    return true;
+}
+
+size_t entries_kept_bytes(void)
+{
+    return kept_bytes ? FIRST_ID + kept_bytes : 0;
 }
 
 void entries_close(void)

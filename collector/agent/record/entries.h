@@ -12,10 +12,14 @@
 /* Each has room of its own, so that a job with endless ranges or stacks leaves its kernels their names. */
 enum entry_class { ENTRY_NAME, ENTRY_RANGE, ENTRY_SITE, ENTRY_CLASSES };
 
-/* Starts an empty store. Returns false if there is no memory for its index. */
+/* Starts a store that holds only what was kept. Returns false if there is no memory for its index. */
 bool entries_open(struct shared_memory *shm);
 /* Frees the index. */
 void entries_close(void);
+/* Keeps the entries so far for the life of the process. Returns false if they would leave windows too little room. */
+bool entries_keep(void);
+/* Returns how many bytes at the start of the area are kept. */
+size_t entries_kept_bytes(void);
 
 /* Returns the id of the entry with this key, or SHM_NONE. */
 uint32_t entries_find(uint64_t key);

@@ -14,30 +14,36 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct shared_memory *shared; /* NULL between windows */
 static uint64_t head, dropped;
-static _Atomic bool admitting;
+static _Atomic bool admitting, takes_host_records;
 static _Atomic int32_t threads_inside;
 
 /* A forked child shares the ring, and its copy of the lock may be held for ever. */
 static void stop_in_child(void)
 {
-    admitting = false;
+    admitting = takes_host_records = false;
     threads_inside = 0;
+}
+
+void ring_admit_without_records(void)
+{
+    static bool registered;
+    registered = registered || pthread_atfork(NULL, NULL, stop_in_child) == 0;
+    admitting = true;
 }
 
 void ring_open(struct shared_memory *shm)
 {
-    static bool registered;
-    registered = registered || pthread_atfork(NULL, NULL, stop_in_child) == 0;
     pthread_mutex_lock(&lock);
     shared = shm;
     head = dropped = 0;
     pthread_mutex_unlock(&lock);
-    admitting = true;
+    ring_admit_without_records();
+    takes_host_records = true;
 }
 
 void ring_stop_host_records(void)
 {
-    admitting = false;
+    admitting = takes_host_records = false;
     for (int64_t deadline = monotonic_ns() + LEAVE_TIMEOUT; threads_inside > 0 && monotonic_ns() < deadline;)
         usleep(100);
 }
@@ -53,7 +59,7 @@ uint64_t ring_close(void)
 
 bool ring_wants_host_records(void)
 {
-    return admitting;
+    return takes_host_records;
 }
 
 bool ring_enter(void)
@@ -86,7 +92,7 @@ void ring_append(const struct shm_record *record)
 
 void ring_add_host_record(struct shm_record record, const char *name)
 {
-    if ((iterations_exclude_now() && record.kind != KIND_RANGE_END) || !ring_enter())
+    if (!takes_host_records || (iterations_exclude_now() && record.kind != KIND_RANGE_END) || !ring_enter())
         return;
     record.stream = (uint32_t)syscall(SYS_gettid);
     record.name = entries_intern_text(record.kind == KIND_CALL ? ENTRY_NAME : ENTRY_RANGE, name);

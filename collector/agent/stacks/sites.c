@@ -6,6 +6,7 @@
 #include "../core/pages.h"
 #include "../cupti/cupti_abi.h"
 #include "../cupti/loader.h"
+#include "../graphs/graph_table.h"
 #include "../record/ring.h"
 #include "../torch/iterations.h"
 #include "native_frames.h"
@@ -21,7 +22,7 @@
 #define TAG_CALL_SHIFT 40 /* with no subscription, the bits from here tell an operator's calls apart */
 
 static struct {
-    struct recent launches, graph_nodes, forward;
+    struct recent launches, graph_launches, graph_nodes, forward;
 } *tables;
 static struct shm_header *shared_header;
 static _Atomic bool is_on;
@@ -41,8 +42,6 @@ bool sites_open(struct shm_header *header)
         header->stack_notes |= NOTE_FULL;
         return false;
     }
-    /* Touched now, or every 30th launch would fault a page in. */
-    memset(&tables->launches, 0, sizeof tables->launches);
     shared_header = header;
     last_tag = header->iterations ? TAG_EXCLUDED : 0;
     bool has_python = python_open(header);
@@ -53,14 +52,23 @@ bool sites_open(struct shm_header *header)
     return true;
 }
 
+void sites_prefault(void)
+{
+    if (is_on)
+        memset(&tables->launches, 0, sizeof tables->launches);
+}
+
+void sites_pause(void)
+{
+    if (atomic_exchange(&is_on, false) && entries_are_full(ENTRY_SITE))
+        shared_header->stack_notes |= NOTE_FULL;
+    peek_close();
+}
+
 void sites_close(void)
 {
-    if (atomic_exchange(&is_on, false)) {
-        if (entries_are_full(ENTRY_SITE))
-            shared_header->stack_notes |= NOTE_FULL;
-        pages_clear(tables, sizeof *tables);
-        peek_close();
-    }
+    sites_pause();
+    pages_clear(tables, sizeof *tables);
 }
 
 static struct scope *innermost_scope(struct thread *thread)
@@ -83,6 +91,13 @@ static struct shm_site describe_place(struct thread *thread, struct python_posit
 uint32_t sites_find_place(struct thread *thread)
 {
     struct shm_site site = describe_place(thread, python_find_position(thread->is_main));
+    return site.frames || site.forward ? entries_intern(ENTRY_SITE, &site, sizeof site) : SHM_NONE;
+}
+
+uint32_t sites_find_operator(struct thread *thread)
+{
+    struct shm_site site = describe_place(thread, python_find_position(thread->is_main));
+    site.operator_name = innermost_scope(thread)->name;
     return site.frames || site.forward ? entries_intern(ENTRY_SITE, &site, sizeof site) : SHM_NONE;
 }
 
@@ -146,6 +161,15 @@ void sites_add_graph_node(uint64_t node, uint64_t original)
     ring_leave();
 }
 
+void sites_note_graph_launch(uint32_t correlation, const void *instance)
+{
+    uint64_t nodes = is_on ? graph_table_get(instance) : 0;
+    if (nodes && ring_enter()) {
+        recent_put(&tables->graph_launches, correlation, nodes);
+        ring_leave();
+    }
+}
+
 void sites_put_forward(uint64_t node, uint32_t site)
 {
     recent_put(&tables->forward, node, site);
@@ -169,12 +193,22 @@ void sites_take_tag(uint32_t correlation, uint64_t tag)
         recent_put(&tables->launches, correlation, tag);
 }
 
+/* Returns the tag that a graph's node got as it was captured, in this window or before it, or 0. */
+static uint64_t find_captured_tag(const struct shm_record *record)
+{
+    uint64_t tag = recent_get(&tables->graph_nodes, record->node);
+    if (tag)
+        return tag;
+    struct graph_node node = graph_table_find_node(recent_get(&tables->graph_launches, record->correlation), record);
+    return node.site ? node.site | (node.is_later_launch ? TAG_LATER_LAUNCH : 0) : 0;
+}
+
 bool sites_fill_record(struct shm_record *record)
 {
     if (!is_on)
         return true;
     uint64_t tag = recent_get(&tables->launches, record->correlation);
-    uint64_t captured = record->graph ? recent_get(&tables->graph_nodes, record->node) : 0;
+    uint64_t captured = record->graph ? find_captured_tag(record) : 0;
     record->site = (uint32_t)((captured ? captured : tag) & TAG_SITE_MASK);
     if (record->kind == KIND_CALL)
         return true;

@@ -11,6 +11,10 @@
 
 /* Prepares for a window, before the job's threads are admitted. Returns false if it is to have no stacks. */
 bool sites_open(struct shm_header *header);
+/* Touches the memory that launches will write, or every 30th would fault a page in. */
+void sites_prefault(void);
+/* Stops until the next sites_open, but remembers where autograd nodes were made. */
+void sites_pause(void);
 /* Frees the tables, once the window's last record has been read. */
 void sites_close(void);
 
@@ -19,10 +23,14 @@ void sites_enter_call(uint32_t correlation, bool is_launch, const char *kernel);
 void sites_exit_call(void);
 /* Gives a graph's new node the site of the launch that is being captured, or that of the node that it copies. */
 void sites_add_graph_node(uint64_t node, uint64_t original);
+/* Notes which instance of a graph a call launches, since the sites of its nodes may be in the graph table. */
+void sites_note_graph_launch(uint32_t correlation, const void *instance);
 
-/* The next four are for a thread that has been admitted to the window. */
+/* The next five are for a thread that has been admitted to the window. */
 /* Returns the id of the place where the thread is, without its operator, or SHM_NONE. */
 uint32_t sites_find_place(struct thread *thread);
+/* Returns the id of the site of the thread's innermost operator, or SHM_NONE if it has no line. */
+uint32_t sites_find_operator(struct thread *thread);
 /* Remembers, and looks up, the place at which an autograd node was made. */
 void sites_put_forward(uint64_t node, uint32_t site);
 uint32_t sites_get_forward(uint64_t node);

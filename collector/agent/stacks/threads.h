@@ -18,6 +18,7 @@ struct backward_link {
 struct scope {
     const void *function; /* PyTorch's RecordFunction */
     uint32_t name, inputs;
+    uint32_t site; /* only while a graph's lines are recorded */
     uint64_t first_sequence; /* the number of the first autograd node that it may make */
     struct backward_link link;
     bool has_launched, wraps_node, was_pushed;

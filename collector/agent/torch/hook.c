@@ -8,6 +8,7 @@
 
 #include "../core/agent.h"
 #include "../core/clock.h"
+#include "../graphs/graph_lines.h"
 #include "../record/ring.h"
 #include "../stacks/peek.h"
 #include "../stacks/python_frames.h"
@@ -26,7 +27,7 @@
 static pthread_mutex_t change_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t handles[3];
 static struct shm_header *shared_header;
-static _Atomic bool is_on, reads_inputs, is_tagging;
+static _Atomic bool is_on, reads_inputs, is_tagging, records_graph;
 static _Atomic int32_t node_records_left;
 static _Atomic uint32_t last_node_thread;
 static _Atomic bool missed_forward;
@@ -110,6 +111,8 @@ static void push_scope(struct thread *thread, const void *function, bool is_node
         scope->inputs = inputs_intern(function, name);
     if (is_tagging)
         sites_tag_operator(thread);
+    if (records_graph)
+        graph_lines_start_scope(thread);
 }
 
 static void start_scope(const void *function, bool is_node)
@@ -163,6 +166,10 @@ static void end_scope(const void *function, void *context)
     thread->next_sequence = torch.next_sequence();
     if (thread->next_sequence != first && enter_with_scopes()) {
         place_nodes(thread, first, thread->next_sequence);
+        ring_leave();
+    }
+    if (records_graph && enter_with_scopes()) {
+        graph_lines_end_scope(&thread->scopes[depth - 1]);
         ring_leave();
     }
     threads_leave_scopes(thread, depth - 1);
@@ -243,16 +250,16 @@ static void stop_in_child(void)
     unlock_changes();
 }
 
-void hook_install(struct shm_header *header, bool tags_operators)
+bool hook_install(struct shm_header *header, enum hook_mode mode)
 {
     static bool registered_fork, registered_exit;
     if (is_on)
-        return;
+        return true;
     enum torch_status status = torch_load();
     if (status == TORCH_UNKNOWN)
         header->stack_notes |= NOTE_UNKNOWN_TORCH;
     if (status != TORCH_READY)
-        return;
+        return false;
     hook_remove(); /* a forked child inherits its parent's */
     registered_fork = registered_fork || pthread_atfork(lock_changes, unlock_changes, stop_in_child) == 0;
     agent_register_exit_handler(&registered_exit); /* ahead of the destructor of PyTorch's list of callbacks */
@@ -260,7 +267,8 @@ void hook_install(struct shm_header *header, bool tags_operators)
     if (header->options & OPTION_SHAPES && !reads_inputs)
         header->stack_notes |= NOTE_NO_SHAPES;
     shared_header = header;
-    is_tagging = tags_operators;
+    is_tagging = mode == HOOK_TAGS;
+    records_graph = mode == HOOK_GRAPH;
     missed_forward = false;
     node_records_left = MAX_NODE_RECORDS;
     is_on = true;
@@ -270,6 +278,7 @@ void hook_install(struct shm_header *header, bool tags_operators)
     handles[2] = add_callback(SCOPE_RANGE, (void (*)(void))hook_start_range, end_range);
     unlock_changes();
     header->training_signs |= SIGN_HOOKED;
+    return true;
 }
 
 void hook_remove(void)

@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "../core/agent.h"
+
 #define OBJECT_WORDS 128u /* over twice the size of a RecordFunction */
 #define TENSOR_WORDS 19u /* less than the size of a TensorImpl */
 
@@ -100,9 +102,13 @@ static bool check_layouts(void)
 
 enum torch_status torch_load(void)
 {
-    static enum torch_status status;
-    if (status == TORCH_ABSENT && (library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)))
-        status = find_functions() && check_layouts() ? TORCH_READY : TORCH_UNKNOWN;
+    static enum torch_status known;
+    if (known != TORCH_ABSENT || !(library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)))
+        return known;
+    enum torch_status status = find_functions() && check_layouts() ? TORCH_READY : TORCH_UNKNOWN;
+    /* One of the job's threads may have turned its callbacks off, so a failure there proves nothing. */
+    if (status == TORCH_READY || agent_is_this_thread())
+        known = status;
     return status;
 }
 

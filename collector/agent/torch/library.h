@@ -28,7 +28,7 @@ extern struct torch_api {
 
 enum torch_status { TORCH_ABSENT, TORCH_UNKNOWN, TORCH_READY };
 
-/* Looks for PyTorch and fills `torch`. Call it on the agent's thread, whose thread-local state is its own. */
+/* Looks for PyTorch and fills `torch`. */
 enum torch_status torch_load(void);
 /* Measures where a tensor keeps its sizes, by making one on the CPU. Returns false if that fails. */
 bool torch_measure_tensors(void);

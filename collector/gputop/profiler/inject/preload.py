@@ -9,6 +9,7 @@ from gputop.profiler.inject.attach import AGENT_PATH
 CUDA_INJECTION_ENV, NVTX_INJECTION_ENV = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 # For `gputop run --capture` (agent/core/entry_points.c): a datagram socket, and a Unix time in ns.
 ANNOUNCE_SOCKET_ENV, CAPTURE_FROM_ENV = "GPUTOP_ANNOUNCE", "GPUTOP_CAPTURE_FROM"
+NO_LINES_ENV = "GPUTOP_NO_LINES"  # if set, the agent does not follow the making of graphs
 WAITING_IN_CUINIT = b"H"  # the announcing process waits in cuInit for its capture
 
 

@@ -42,8 +42,6 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
         for dest in _CAPTURE_FLAGS:
             if getattr(args, dest) and not args.capture:
                 raise UsageError(f"{common.flag_name(dest)} needs --capture")
-        if not (args.lines or args.capture):
-            raise UsageError("--no-lines needs --capture")
         # Once a job is under way, counters follow the window, so that must end before the job does.
         default_ns = DEFAULT_WINDOW_NS if counting and args.delay_s else MAX_WINDOW_NS
         return common.build_struct(
@@ -59,8 +57,8 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = (
-        "gputop run [--kineto | --capture [OPTIONS]] -- COMMAND...\n"
-        "       gputop run --print-env [FORM]"
+        "gputop run [--no-lines] [--kineto | --capture [OPTIONS]] -- COMMAND...\n"
+        "       gputop run [--no-lines] --print-env [FORM]"
     )
     add = parser.add_argument
     add("--print-env", nargs="?", const="shell", choices=("shell", "sbatch", "pod"),
@@ -84,9 +82,9 @@ def run(options: Options) -> int:
         from gputop.cli.commands.run import launch
 
     if options.print_env:
-        launch.print_variables(options.print_env)
+        launch.print_variables(options, options.print_env)
         return 0
-    environment = launch.prepare_environment(options.kineto)
+    environment = launch.prepare_environment(options)
     if not options.capture:
         return launch.exec_program(options, environment)
     from gputop.cli.commands.run.record import run_and_capture

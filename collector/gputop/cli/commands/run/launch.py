@@ -22,10 +22,15 @@ _HEADINGS = {
 }
 
 
-def print_variables(form: str) -> None:
+def _agent_variables(options: Options, environment: dict[str, str]) -> dict[str, str]:
+    variables = preload.injection_variables(environment)
+    return variables if options.recipe.lines else variables | {preload.NO_LINES_ENV: "1"}
+
+
+def print_variables(options: Options, form: str) -> None:
     """Print the variables for a shell profile, an sbatch script or a pod's spec."""
     lines = [_HEADINGS[form]]
-    for name, value in preload.injection_variables({}).items():
+    for name, value in _agent_variables(options, {}).items():
         if form == "pod":
             lines += [f"  - name: {name}", f"    value: {json.dumps(value)}"]
         else:
@@ -33,17 +38,17 @@ def print_variables(form: str) -> None:
     print("\n".join(lines))
 
 
-def prepare_environment(kineto: bool) -> dict[str, str]:
-    """Return the job's environment. With `kineto`, start the process that answers its polls."""
+def prepare_environment(options: Options) -> dict[str, str]:
+    """Return the job's environment. With --kineto, start the process that answers its polls."""
     # Not os.environ, to which Python and gputop have added.
     environment = read_environment(Path("/proc/self"))
-    if kineto:
+    if options.kineto:
         from gputop.profiler.kineto.server import sidecar
 
         environment |= sidecar.start_sidecar(environment)
     # With --kineto too, since the agent serves a PyTorch that its own trace could crash.
-    if not (kineto and preload.find_other_injection(environment)):
-        environment |= preload.injection_variables(environment)
+    if not (options.kineto and preload.find_other_injection(environment)):
+        environment |= _agent_variables(options, environment)
     return environment
 
 

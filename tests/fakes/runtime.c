@@ -1,0 +1,30 @@
+/* A stand-in CUDA runtime's calls for graphs. Built with TORCH, it is the library of PyTorch's that imports them. */
+int cudaStreamBeginCapture(void *stream, int mode);
+int cudaStreamEndCapture(void *stream, void **graph);
+int cudaGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long flags);
+int cudaGraphExecDestroy(void *instance);
+
+#ifdef TORCH
+#define STREAM ((void *)11)
+
+int capture_begin(void) { return cudaStreamBeginCapture(STREAM, 0); }
+int reset(void *instance) { return cudaGraphExecDestroy(instance); }
+
+int capture_end(void **instance)
+{
+    void *graph;
+    return cudaStreamEndCapture(STREAM, &graph) || cudaGraphInstantiateWithFlags(instance, graph, 0);
+}
+#else
+int cuStreamBeginCapture_v2(void), cuGraphExecDestroy(void);
+int cuStreamEndCapture(void *stream, void **graph), cuGraphInstantiateWithFlags(void **instance, void *graph);
+
+int cudaStreamBeginCapture(void *stream, int mode) { return !stream || mode || cuStreamBeginCapture_v2(); }
+int cudaStreamEndCapture(void *stream, void **graph) { return cuStreamEndCapture(stream, graph); }
+int cudaGraphExecDestroy(void *instance) { return !instance || cuGraphExecDestroy(); }
+
+int cudaGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long flags)
+{
+    return flags || cuGraphInstantiateWithFlags(instance, graph);
+}
+#endif
