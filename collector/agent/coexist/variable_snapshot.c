@@ -2,11 +2,12 @@
 #define _GNU_SOURCE
 #include "variable_snapshot.h"
 
-#include <link.h>
 #include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "../core/segments.h"
 
 #define WORD sizeof(uintptr_t)
 #define BLOCK_WORDS 32u
@@ -54,7 +55,7 @@ static int find_image(struct dl_phdr_info *object, size_t size, void *found)
             image->end = image->start + segment->p_vaddr + segment->p_memsz;
         }
     }
-    return image->start <= image->function && image->function < image->end;
+    return segment_of(object, image->function, 1, PF_X) && image->end;
 }
 
 /* CUPTI's threads may write meanwhile. */

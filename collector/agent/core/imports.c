@@ -4,11 +4,12 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "segments.h"
 
 #ifdef __x86_64__
 #define IS_IMPORT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
@@ -20,7 +21,8 @@ struct object {
     import_filter filter;
     size_t skip; /* how many earlier ones that the filter chooses to pass over */
     char path[PATH_MAX];
-    uintptr_t base, end, protected_start, protected_end;
+    struct dl_phdr_info segments;
+    uintptr_t base, protected_start, protected_end;
     const ElfW(Dyn) *dynamic;
 };
 
@@ -49,7 +51,9 @@ static int find_object(struct dl_phdr_info *info, size_t size, void *found)
     (void)size;
     struct object *object = found;
     object->base = info->dlpi_addr;
-    object->end = object->protected_start = object->protected_end = 0;
+    object->segments.dlpi_addr = info->dlpi_addr;
+    object->segments.dlpi_phdr = info->dlpi_phdr, object->segments.dlpi_phnum = info->dlpi_phnum;
+    object->protected_start = object->protected_end = 0;
     object->dynamic = NULL;
     for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
         uintptr_t start = object->base + segment->p_vaddr, end = start + segment->p_memsz;
@@ -57,8 +61,6 @@ static int find_object(struct dl_phdr_info *info, size_t size, void *found)
             object->dynamic = (const void *)start;
         if (segment->p_type == PT_GNU_RELRO)
             object->protected_start = page_of(start), object->protected_end = page_of(end);
-        if (segment->p_type == PT_LOAD && end > object->end)
-            object->end = end;
     }
     const char *strings = object->dynamic ? dynamic_table(object, DT_STRTAB) : NULL;
     for (const ElfW(Dyn) *entry = object->dynamic; strings && entry->d_tag != DT_NULL; entry++) {
@@ -83,7 +85,7 @@ static void visit_table(const struct object *object, void *library, int64_t tabl
         uintptr_t address = object->base + entry->r_offset;
         struct import import = { .address = (_Atomic uintptr_t *)address };
         import.found = *import.address;
-        import.is_bound = import.found <= object->base || object->end <= import.found;
+        import.is_bound = !segment_of(&object->segments, import.found, 1, PF_X);
         import.is_read_only = object->protected_start <= address && address < object->protected_end;
         visit(library, strings + symbol->st_name, &import);
     }

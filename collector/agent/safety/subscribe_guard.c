@@ -7,10 +7,11 @@
 #define _GNU_SOURCE
 #include "subscribe_guard.h"
 
-#include <link.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "../core/segments.h"
 
 #define DOMAINS 6  /* every release has these; 0 is no domain, and CUPTI frees its pointer */
 #define MAX_PREFIX_BYTES 32 /* how far before lookup_code its function may start */
@@ -70,18 +71,6 @@ static uintptr_t decode_tables_address(const uint8_t *found)
     return address == rip_relative_operand(found, "\x8b\x15") ? address : 0;
 }
 #endif
-
-static const ElfW(Phdr) *segment_of(const struct dl_phdr_info *object, uintptr_t address, size_t size,
-                                    unsigned flags)
-{
-    for (const ElfW(Phdr) *segment = object->dlpi_phdr; segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
-        uintptr_t offset = address - object->dlpi_addr - segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && (segment->p_flags & flags) == flags && offset < segment->p_memsz
-            && size <= segment->p_memsz - offset)
-            return segment;
-    }
-    return NULL;
-}
 
 struct search {
     uintptr_t function;
