@@ -112,8 +112,11 @@ int cuGraphGetNodes(struct graph *graph, struct work **nodes, size_t *count)
     return *count = graph->count, 0;
 }
 
-/* By its name, a kernel stands for a node that holds a graph, or one that is later given another grid. */
-int cuGraphNodeGetType(const struct work *node, int *type) { return *type = strcmp(node->name, "nested") ? 0 : 4, 0; }
+/* By its name, a kernel stands for a copy, a node that holds a graph, or one that is later given another grid. */
+int cuGraphNodeGetType(const struct work *node, int *type)
+{
+    return *type = !strcmp(node->name, "memcpy128") ? 1 : !strcmp(node->name, "nested") ? 4 : 0, 0;
+}
 
 int cuGraphKernelNodeGetParams(const struct work *node, uint32_t *parameters)
 {

@@ -35,6 +35,7 @@ def test_each_node_has_the_site_that_its_kernel_has_when_run_eagerly(jobs):
         for row in range(len(trace)):
             (nodes if trace.graph[row] else eager)[describe(trace, row)] += 1
         print(*nodes.items(), "only eager:", eager - nodes, "only nodes:", nodes - eager, sep="\n")
+        print(trace.names)
         assert nodes.total() > 20
         # Triton's kernel is in no operator, and each replay first sets the random generator.
         assert [site[0] for site in (nodes - eager).elements()] == ["graph.replay()"]
@@ -62,7 +63,7 @@ def test_a_job_that_builds_graphs_between_and_during_captures(jobs):
 
 def test_torch_compile_with_its_own_graphs(jobs):
     found = shares(capture(jobs["graphed-compiled"]))
-    assert found["output = network(batch)"] > 50
+    assert found["output = network(batch)"] > 85
     assert found.get(None, 0) < 5
     jobs["graphed-compiled"].finish()
 

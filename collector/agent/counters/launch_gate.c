@@ -20,7 +20,7 @@
  * two rise to what the last such launch cost, up to twice these values. */
 #define MIN_OPEN_COST (280 * MS)
 #define MIN_LAUNCH_COST (45 * MS)
-#define CLOSE_COST (40 * MS)
+#define CLOSE_COST (100 * MS) /* over twice what it takes, for a last launch that is slower than expected */
 #define MIN_GRAPH_FREE_TIME (250 * MS)
 #define GATE_TIMEOUT_S 5
 

@@ -29,14 +29,22 @@ uint64_t graph_table_store(const struct graph_node *nodes, size_t count)
     return id && entries_keep() ? (uint64_t)count << 32 | id : 0;
 }
 
+/* The driver runs some copies and memsets as kernels of its own, such as memcpy32_post. */
+static enum record_kind find_node_kind(const struct shm_record *record)
+{
+    const char *name = record->name ? entries_content(record->name) : "";
+    return strncmp(name, "memcpy", 6) == 0 ? KIND_COPY : strncmp(name, "memset", 6) == 0 ? KIND_MEMSET : record->kind;
+}
+
 struct graph_node graph_table_find_node(uint64_t nodes, const struct shm_record *record)
 {
     uint32_t index = (uint32_t)record->node;
     if (index >= nodes >> 32)
         return (struct graph_node){ 0 };
     struct graph_node node = ((const struct graph_node *)entries_content((uint32_t)nodes))[index];
-    bool is_same = node.signature == graph_table_sign(record->kind, record->grid, record->block);
-    return is_same ? node : (struct graph_node){ 0 };
+    bool is_same = node.signature == graph_table_sign(record->kind, record->grid, record->block)
+        || node.signature == graph_table_sign(find_node_kind(record), record->grid, record->block);
+    return is_same && node.site < SHM_ENTRY_BYTES ? node : (struct graph_node){ 0 };
 }
 
 /* Returns a handle's slot, or NULL. With `adds`, it takes a free one if it has none. */

@@ -193,14 +193,27 @@ void sites_take_tag(uint32_t correlation, uint64_t tag)
         recent_put(&tables->launches, correlation, tag);
 }
 
+/* torch.compile captures its backward graph from inside a backward node, which the recording did not see begin.
+ * It replays the graph from inside such a node too, so the replay's link serves. */
+static uint32_t add_backward_link(uint32_t captured, uint32_t replay)
+{
+    const struct shm_site *outer = replay ? entries_content(replay) : NULL;
+    struct shm_site site = *(const struct shm_site *)entries_content(captured);
+    if (site.is_backward || !outer || !outer->is_backward)
+        return captured;
+    site.forward = outer->forward, site.unlinked_node = outer->unlinked_node, site.is_backward = true;
+    return entries_intern(ENTRY_SITE, &site, sizeof site);
+}
+
 /* Returns the tag that a graph's node got as it was captured, in this window or before it, or 0. */
-static uint64_t find_captured_tag(const struct shm_record *record)
+static uint64_t find_captured_tag(const struct shm_record *record, uint64_t replay)
 {
     uint64_t tag = recent_get(&tables->graph_nodes, record->node);
     if (tag)
         return tag;
     struct graph_node node = graph_table_find_node(recent_get(&tables->graph_launches, record->correlation), record);
-    return node.site ? node.site | (node.is_later_launch ? TAG_LATER_LAUNCH : 0) : 0;
+    uint32_t site = node.site ? add_backward_link(node.site, (uint32_t)(replay & TAG_SITE_MASK)) : SHM_NONE;
+    return site ? site | (node.is_later_launch ? TAG_LATER_LAUNCH : 0) : 0;
 }
 
 bool sites_fill_record(struct shm_record *record)
@@ -208,7 +221,7 @@ bool sites_fill_record(struct shm_record *record)
     if (!is_on)
         return true;
     uint64_t tag = recent_get(&tables->launches, record->correlation);
-    uint64_t captured = record->graph ? find_captured_tag(record) : 0;
+    uint64_t captured = record->graph ? find_captured_tag(record, tag) : 0;
     record->site = (uint32_t)((captured ? captured : tag) & TAG_SITE_MASK);
     if (record->kind == KIND_CALL)
         return true;

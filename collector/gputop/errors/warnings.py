@@ -8,7 +8,7 @@ KINETO_PROFILER_RISK = (
 
 # Rounded from docs/performance.md.
 CAPTURE_COST_NOTE = (
-    "Training slows by 2 to 8%, graph decoding by 15% and a launch-bound loop by 35%. A graph of "
+    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 35%. A graph of "
     "microsecond kernels can take 2.5 times as long."
 )
 ATTACHED_COST_NOTE = (

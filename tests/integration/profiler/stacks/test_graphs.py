@@ -70,8 +70,24 @@ def custom():
 def resized():
     Custom.apply(b"resized")
 
+def copy():
+    Custom.apply(b"memcpy128")
+
 def nested():
     Custom.apply(b"nested")
+
+class Compiled(torch.autograd.Function):  # as under torch.compile, a graph for its backward pass
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        replay(custom) if (custom,) in built else build(custom)
+
+def compiled():
+    loss = Compiled.apply(batch).mean()
+    aside(loss.backward)
 
 def abandon():
     graphs.capture_begin()
@@ -148,14 +164,23 @@ def test_a_captured_backward_pass_has_its_forward_lines(job, graphs):
     assert (products.calls, products.launch_count) == (2, 4)
 
 
+def test_a_graph_that_is_captured_inside_a_backward_node_takes_its_replays_forward_line(job):
+    job.order("built.clear() or compiled()")
+    (site,) = sites_by_name(capture(job, "compiled()"))["tanh"]
+    texts = [frame.text for frame in site.frames if frame.file == job.script]
+    assert (texts[0], texts[-1]) == ("return batch.tanh()", "loss = Compiled.apply(batch).mean()")
+    assert (site.operator.name, site.is_backward) == ("aten::tanh", True)
+
+
 def test_work_outside_any_operator_or_since_changed_has_the_line_of_the_replay(job):
-    parts = "bare, loader, custom, resized, bare"
+    parts = "bare, loader, custom, resized, copy, bare"
     job.order(f"build({parts})")
     assert lines(job, f"replay({parts})") == {
         "bare": [REPLAY] * 2,
         "custom": ['Custom.apply(b"custom")'],
         "resized": [REPLAY],
-        "tanh": ["return batch.tanh()"] * 2,
+        "memcpy128": ['Custom.apply(b"memcpy128")'],
+        "tanh": ["return batch.tanh()"] * 3,
     }
 
 
