@@ -7,7 +7,7 @@ from benchmarks.overhead import against, step_time, summary, traced
 from tests.gpu.rig import Job, gpu_and_driver, paused_jobs
 
 # job: seconds in a turn, turns, and captures by default
-JOBS = {"llama": (0.2, 4, 3), "generate": (0.05, 6, 1), "eager": (0.008, 50, 3)}
+JOBS = {"llama": (0.2, 4, 3), "generate": (0.05, 10, 2), "eager": (0.008, 50, 3)}
 # Under `gputop run` with no capture, beside a twin that was started plainly.
 UNDER_RUN = {"graphed-building": (0.01, 8), "small-graph": (0.02, 16)}
 WAYS = {"--no-lines": ["--no-lines"], "default": [], "--shapes": ["--shapes"]}
@@ -18,7 +18,7 @@ def measure(name: str, job: Job, twin: Job) -> dict[str, list[float]]:
     ratio = partial(against, job, twin, seconds)
     for each in (job, twin):
         os.sched_setaffinity(each.pid, {max(os.sched_getaffinity(0))})
-        step_time(each, 0.3)
+        step_time(each, 1)
     before = ratio(2 * turns)
     row = {"step, ms": [1000 * step_time(job, seconds)]}
     for turn in range(rounds):

@@ -155,8 +155,12 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
         call.parameters = &launch, call.symbol = ((const struct work *)argument)->name;
         call.context = (void *)(uintptr_t)(driver_device + 1);
     }
-    if (id == CALL_GRAPH_LAUNCH && argument)
-        call.parameters = &((const struct work *)argument)->instance;
+    struct { void *instance; uintptr_t stream; } graph_launch;
+    if (id == CALL_GRAPH_LAUNCH && argument) {
+        const struct work *work = argument;
+        graph_launch.instance = work->instance, graph_launch.stream = work->stream;
+        call.parameters = &graph_launch;
+    }
     call.correlation = correlation = never_returned || (correlation && getenv("FAKE_ONE_ID")) ? correlation : ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
@@ -363,6 +367,9 @@ int cuptiActivityEnable(uint32_t kind)
 {
     attach();
     if (kind == 51) /* whole graphs */
+        abort();
+    if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001 && getenv("FAKE_GRAPH_LAUNCH_MS")
+        && graph_launches_inside)
         abort();
     if (kind == WORK_MEMSET && setting("FAKE_CUPTI_ENABLE", 0))
         return setting("FAKE_CUPTI_ENABLE", 0);

@@ -3,9 +3,9 @@
 #
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
-# The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-kineto,
-# soak-counters, overhead, lines, benchmark, peers, kineto, timing, day, screens, kineto-screens,
-# counter-screens, walk and recording; by default all, which takes about 45 minutes.
+# The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach,
+# soak-old-graphs, soak-kineto, soak-counters, overhead, lines, benchmark, peers, kineto, timing, day, screens,
+# kineto-screens, counter-screens, walk and recording; by default all, which takes about 45 minutes.
 # A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
@@ -17,9 +17,9 @@
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-kineto \
-    soak-counters overhead lines benchmark peers kineto timing day screens kineto-screens counter-screens \
-    walk recording
+[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-old-graphs \
+    soak-kineto soak-counters overhead lines benchmark peers kineto timing day screens kineto-screens \
+    counter-screens walk recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 

@@ -47,6 +47,7 @@ REFUSALS, MAX_REFUSED = ("drain_unknown", "kernels_may_wait", "gpu_stuck"), 0.02
 LIVE_RECORDS, LIVE_SETTLED = 25_000_000, 5
 LIVE_PATIENCE_S = 120
 SLACK_KIB = 2048  # what a job's own allocator may add
+BUFFER_KIB = 4096  # CUPTI may add one buffer to its pool at any time, on the host and the GPU
 # CUPTI leaks for each new graph that it traces: over 90 captures, and until live kernels stop.
 GRAPH_LEAK_KIB, LIVE_LEAK_KIB = 4096, 32768
 
@@ -207,7 +208,8 @@ def soak_races(kinds, captures):
                 try:
                     jobs[name].order("resume")
                     for _ in range(captures):
-                        counts[capture_or_refusal(jobs[name])] += 1
+                        if not counts["harmed"]:
+                            counts[capture_or_refusal(jobs[name])] += 1
                     jobs[name].finish()
                     counts[name] += 1
                 except (GputopError, AssertionError) as error:
@@ -229,6 +231,13 @@ def soak_detaching():
     """Jobs whose threads launch all the time race with a detach, most of all in CUPTI 12."""
     os.environ["GPUTOP_CUPTI"] = str(find_bundled()[0][1])
     return soak_races(["shared", "shared", "streams", "single"], captures=8)
+
+
+def soak_old_graphs():
+    """Graph launches race with CUPTI 12 as it starts and stops tracing."""
+    os.environ["GPUTOP_CUPTI"] = str(find_bundled()[0][1])
+    kinds = ["replayed", "replayed", "replayed", "turns", "turns", "wide", "updated", "captured"]
+    return soak_races(kinds, captures=40)
 
 
 def soak_kineto():
@@ -277,7 +286,8 @@ def soak_captures():
             [max(m[step + 1][part] - m[step][part] for _, m in results) for part in (0, 1)]
             for step in (0, 1)
         )
-        passed &= then[0] < (GRAPH_LEAK_KIB if kind == "rebuild" else SLACK_KIB) and then[1] <= 0
+        allowed = (GRAPH_LEAK_KIB if kind == "rebuild" else SLACK_KIB) + then[1]
+        passed &= then[0] < allowed and then[1] <= BUFFER_KIB
         print(f"| {kind} | {len(results)} | {dict(counts)} | {first} | {then} |")
     total = sum((counts for results in by_kind.values() for counts, _ in results), Counter())
     passed &= sum(total[code] for code in REFUSALS) <= MAX_REFUSED * total["captures"]
@@ -291,5 +301,5 @@ if __name__ == "__main__":
         os.environ["XDG_DATA_HOME"] = data
         parts = {"soak": soak_captures, "soak-live": soak_live, "soak-graphs": soak_rebuilding}
         parts |= {"soak-attach": soak_attaching, "soak-detach": soak_detaching}
-        parts["soak-kineto"] = soak_kineto
+        parts |= {"soak-old-graphs": soak_old_graphs, "soak-kineto": soak_kineto}
         sys.exit(not parts[sys.argv[1]]())

@@ -112,7 +112,7 @@ def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
         job.finish()
 
 
-@pytest.mark.parametrize("name", ["captured", "graphs", "wide"])
+@pytest.mark.parametrize("name", ["captured", "replayed", "wide"])
 @pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
 def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, library, monkeypatch):
     """It deadlocks with a graph launch that is in progress."""
@@ -123,6 +123,14 @@ def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, library, mo
         print("windows:", lengths_ms := [(info.end_ns - info.start_ns) // 10**6 for info in infos])
         assert np.median(lengths_ms) < 120
         jobs[name].finish()
+
+
+def test_cupti_12_does_not_trace_a_job_that_launches_graphs_in_parallel(monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    with running("graphs") as jobs:
+        jobs["graphs"].order("resume")
+        assert {failure_of(jobs["graphs"]).code for _ in range(5)} == {"parallel_graphs"}
+        jobs["graphs"].finish()
 
 
 def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused_and_unharmed():

@@ -37,6 +37,7 @@ enum outcome {
     OUTCOME_DRAIN_UNKNOWN,
     OUTCOME_UNKNOWN_CUPTI,
     OUTCOME_BORROW_UNSAFE,
+    OUTCOME_PARALLEL_GRAPHS,
 };
 
 enum capture_option {
@@ -91,7 +92,7 @@ enum stay_attached_reason {
     STAY_CONCURRENT_CALLS,
     STAY_COUNTERS,
     STAY_BORROWED,
-    STAY_TRACING, /* a borrowed CUPTI could not be stopped safely */
+    STAY_TRACING, /* an old CUPTI could not be stopped safely */
 };
 
 /* Times are CLOCK_REALTIME. From KIND_CALL on, records are the host's, and `stream` is the thread.

@@ -75,9 +75,9 @@ bool toggle_disable_pending(bool force)
     return none_pending;
 }
 
-void toggle_enter_call(uint32_t id)
+bool toggle_enter_call(uint32_t id)
 {
-    threads_inside[id]++;
+    return threads_inside[id]++ > 0;
 }
 
 void toggle_uncount_call(uint32_t id)

@@ -11,6 +11,7 @@
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
 #include "../safety/graph_pause.h"
+#include "../safety/parallel_graphs.h"
 #include "../safety/work_markers.h"
 #include "../stacks/sites.h"
 #include "callback_toggle.h"
@@ -201,7 +202,9 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
     ABI_READ(scratch, data, ABI_CALL_SCRATCH);
     int saved_errno = errno;
     if (site == ABI_SITE_ENTER) {
-        toggle_enter_call(id);
+        bool overlaps_another = toggle_enter_call(id);
+        if (roles[id] & ROLE_GRAPH && roles[id] & ROLE_LAUNCH)
+            parallel_note_launch(data, overlaps_another);
         if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLE_RECORDED))
             note_site(data, roles[id]);
         uint64_t time = roles[id] & active_roles & ROLE_RECORDED ? unix_ns() : 0;

@@ -17,6 +17,7 @@
 #include "../safety/drain.h"
 #include "../safety/graph_count.h"
 #include "../safety/graph_pause.h"
+#include "../safety/parallel_graphs.h"
 #include "../stacks/sites.h"
 #include "../torch/hook.h"
 #include "../torch/iterations.h"
@@ -125,6 +126,8 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
     }
     finalize_blocker = watching ? find_finalize_blocker(header, attached_by_us) : STAY_ERROR;
     finalize_blocker = borrowed && !header->stay_attached_reason ? STAY_BORROWED : finalize_blocker;
+    if (is_old_cupti && !borrowed && !(header->options & OPTION_FROM_START) && count_job_graphs())
+        parallel_watch();
     return OUTCOME_OK;
 }
 
@@ -175,7 +178,7 @@ static bool clear_graph_calls(struct shm_header *header)
 {
     if (borrowed)
         return !(traces_for_good = count_job_graphs());
-    if (!pause_graph_calls(callbacks_in_graph_call))
+    if (parallel_seen_lately() || !pause_graph_calls(callbacks_in_graph_call))
         return false;
     /* A graph that is running now may be waiting for one that is held. */
     bool can_look = callbacks_saw_graph() && header->primary_contexts && drain_markers_are_safe();
@@ -212,6 +215,9 @@ void session_hook_pytorch(struct shared_memory *shm)
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
 {
     struct shm_header *header = &shm->header;
+    bool starts_old_cupti = is_old_cupti && !borrowed && !enabled_kinds;
+    if (starts_old_cupti && parallel_seen_lately())
+        return OUTCOME_PARALLEL_GRAPHS;
     timestamps_calibrate();
     if (!recorder_open(shm, cupti.cuptiActivityGetNextRecord))
         return OUTCOME_NO_MEMORY;
@@ -230,11 +236,14 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         status = activity_take_callbacks();
     }
     size_t kind_count = borrowed && header->training_signs & SIGN_HOOKED ? sizeof kinds / sizeof *kinds : WORK_KINDS;
+    if (starts_old_cupti)
+        pause_graph_calls(callbacks_in_graph_call);
     while (status == ABI_SUCCESS && enabled_kinds < kind_count) {
         call = "cuptiActivityEnable";
         status = cupti.cuptiActivityEnable(kinds[enabled_kinds]);
         enabled_kinds += status == ABI_SUCCESS;
     }
+    resume_graph_calls();
     if (status != ABI_SUCCESS) {
         stop_recording_calls();
         disable_kinds(header);
@@ -269,7 +278,7 @@ static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void)
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
 {
     struct shm_header *header = &shm->header;
-    disable_pending = is_old_cupti && !wait_for_drain(header, should_abort);
+    disable_pending = is_old_cupti && (parallel_seen_lately() || !wait_for_drain(header, should_abort));
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     session_flush();
     header->window_end = timestamps_now();
@@ -331,8 +340,8 @@ static enum stay_attached_reason try_finalize(struct work_seen seen)
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
-    header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;
-    bool has_stopped = !traces_for_good && drain_poll(header) && disable_kinds(header);
+    header->stay_attached_reason = traces_for_good || parallel_seen_lately() ? STAY_TRACING : finalize_blocker;
+    bool has_stopped = !traces_for_good && !parallel_seen_lately() && drain_poll(header) && disable_kinds(header);
     if (!has_stopped && !urgency_check())
         return false;
     /* If urgent, the kinds stay enabled: the job is exiting, or another profiler wants them anyway. */

@@ -5,6 +5,8 @@
 //   crowded  the same with no pause, which keeps CUPTI from attaching for seconds
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
+//   replayed one such thread
+//   turns    four threads that take turns to replay their graphs on one stream
 //   mixed    two threads replaying graphs, one launching singly, and one capturing graphs
 //   wide     one thread replaying a graph of 2,000 kernels in eight branches
 //   fresh    one thread instantiating a graph of 150 kernels for each launch
@@ -73,7 +75,7 @@ static int step_kernels() { return is("wide") ? 2000 : one_large_graph() ? 150 :
 
 static void step(long thread)
 {
-    cudaStream_t stream = streams[is("shared") || is("crowded") ? 0 : thread];
+    cudaStream_t stream = streams[is("shared") || is("crowded") || is("turns") ? 0 : thread];
     if (is("fresh")) {
         CHECK(cudaGraphExecDestroy(graphs[thread]));
         graphs[thread] = build(1, step_kernels());
@@ -103,7 +105,12 @@ static void step(long thread)
         CHECK(cudaGraphInstantiate(graphs + thread, graph, 0));
         CHECK(cudaGraphDestroy(graph));
     }
-    if (is("graphs") || one_large_graph() || (is("mixed") && thread)) {
+    if (is("turns")) {
+        static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+        pthread_mutex_lock(&turn);
+        CHECK(cudaGraphLaunch(graphs[thread], stream));
+        pthread_mutex_unlock(&turn);
+    } else if (is("graphs") || is("replayed") || one_large_graph() || (is("mixed") && thread)) {
         CHECK(cudaGraphLaunch(graphs[thread], stream));
     } else {
         for (int n = 0; n < 20; n++)
@@ -142,7 +149,7 @@ int main(int, char **arguments)
     spin<<<1, 1>>>(1);
     CHECK(cudaDeviceSynchronize());
     pthread_t threads[4];
-    long thread_count = one_large_graph() || is("single") ? 1 : 4;
+    long thread_count = one_large_graph() || is("single") || is("replayed") ? 1 : 4;
     for (long n = 0; n < thread_count; n++)
         pthread_create(threads + n, nullptr, run, (void *)n);
     setbuf(stdout, nullptr);

@@ -155,11 +155,37 @@ def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, set_load,
     job.finish()
 
 
+def with_graphs(machine, *orders, version="28", **variables):
+    job = machine.job(FAKE_CUPTI_VERSION=version, **variables)
+    for order in ("begin", "end", *orders):
+        job.order(order)
+    return job
+
+
+def test_only_a_newer_cupti_traces_a_job_whose_threads_launch_graphs_at_once(machine):
+    orders = ["repeat graph node"] * 2
+    old = with_graphs(machine, *orders, FAKE_GRAPH_LAUNCH_MS="10")
+    for _ in range(2):
+        failure = failure_of(old)
+        assert (failure.code, "graphs" in failure.lasting_cost) == ("parallel_graphs", True)
+        assert old.order("cupti_kinds") == 0
+    old.finish()
+    new = with_graphs(machine, *orders, version="130001", FAKE_GRAPH_LAUNCH_MS="10")
+    assert len(trace_of(new, seconds=0.1)) > 0
+
+
+def test_cupti_12_traces_on_until_graphs_are_no_longer_launched_on_several_streams(machine):
+    job = with_graphs(machine, "streams 2")
+    trace = trace_of(job, "graph 2", stop_after_orders=True)
+    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (6, True)
+    wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
+    assert "goes on tracing" not in trace_of(job, "graph 1", seconds=0.1).info.lasting_cost
+    job.finish()
+
+
 @pytest.mark.parametrize("lines", [True, False])
-def test_cupti_12_never_stops_tracing_while_a_thread_launches_a_graph(machine, lines):
-    job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_GRAPH_LAUNCH_MS="20")
-    for _ in range(3):
-        job.order("repeat graph node")
+def test_cupti_12_never_starts_or_stops_while_a_thread_launches_a_graph(machine, lines):
+    job = with_graphs(machine, "repeat graph node", FAKE_GRAPH_LAUNCH_MS="20")
     for _ in range(4):
         assert len(trace_of(job, seconds=0.1, recipe=Recipe(lines=lines))) > 0
         assert job.order("cupti_kinds") == 0
@@ -186,8 +212,8 @@ def test_live_kernels_under_cupti_12_outlast_a_slow_kernel(machine):
 
 
 def test_an_unknown_cupti_is_attached_only_to_a_job_without_graphs(machine):
-    plain, with_graphs = with_library(machine, "newer"), with_library(machine, "newer")
+    plain, graphed = with_library(machine, "newer"), with_library(machine, "newer")
     assert len(trace_of(plain, "burst 3", seconds=0.05)) == 3
     for order in ("begin", "end"):
-        with_graphs.order(order)
-    assert_untouched(with_graphs, failure_of(with_graphs), "unknown_cupti")
+        graphed.order(order)
+    assert_untouched(graphed, failure_of(graphed), "unknown_cupti")

@@ -110,6 +110,12 @@ CAPTURE_FAILURES = {
         "CUPTI, from before CUDA 13.0 Update 1, the end of a capture could then freeze it.",
         "Capture it before its own profiler runs, or use a PyTorch built for CUDA 13.",
     ),
+    "parallel_graphs": (
+        "Process {pid} was not traced: it launches CUDA graphs on several streams or threads at "
+        "once. With its CUPTI, from before CUDA 13.0 Update 1, a capture could then kill it.",
+        "Use a build of the job for CUDA 13. If it has no CUPTI of its own, set GPUTOP_CUPTI to a "
+        "newer one before its first capture.",
+    ),
     "no_cupti": (
         "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",
         "Run: {install}\nOr set GPUTOP_CUPTI to a libcupti.so that the job can read.",

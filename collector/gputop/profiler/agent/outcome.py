@@ -34,8 +34,9 @@ _STAY_ATTACHED_REASONS: dict[int, str] = {
     StayAttachedReason.COUNTERS: "detaching is not known to be safe once it has read counters",
     StayAttachedReason.BORROWED: "torch.profiler had already left it attached",
     StayAttachedReason.TRACING: (
-        "the job made its first CUDA graph during the capture, and stopping this CUPTI could then "
-        "freeze it. So it goes on tracing, at the capture's own cost, which is more than this"
+        "during the capture the job made its first CUDA graph, or launched graphs in parallel, and "
+        "stopping this CUPTI could then harm it. So it goes on tracing, at the capture's own cost, "
+        "which is more than this"
     ),
     StayAttachedReason.ERROR: "one of its calls failed",
 }
@@ -113,4 +114,6 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
             return make_failure("unknown_cupti", pid=job.pid, version=header.cupti_version)
         case AgentOutcome.BORROW_UNSAFE:
             return make_failure("graphs_after_profiler", pid=job.pid)
+        case AgentOutcome.PARALLEL_GRAPHS:
+            return make_failure("parallel_graphs", pid=job.pid)
     return None

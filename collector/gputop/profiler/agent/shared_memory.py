@@ -59,6 +59,7 @@ class AgentOutcome(IntEnum):
     DRAIN_UNKNOWN = 10
     UNKNOWN_CUPTI = 11
     BORROW_UNSAFE = 12
+    PARALLEL_GRAPHS = 13
 
 
 class RequestFlag(IntFlag):
