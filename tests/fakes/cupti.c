@@ -4,6 +4,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "driver.h"
@@ -55,7 +56,7 @@ static __thread uint32_t correlation;
 static __thread int in_exit_callback, never_returned;
 static __thread struct external_id external_ids[64];
 static __thread int external_depth;
-static _Atomic int external_ids_open, graph_launches_inside;
+static _Atomic int external_ids_open;
 
 struct call {
     uint32_t site;
@@ -155,12 +156,8 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
         call.parameters = &launch, call.symbol = ((const struct work *)argument)->name;
         call.context = (void *)(uintptr_t)(driver_device + 1);
     }
-    struct { void *instance; uintptr_t stream; } graph_launch;
-    if (id == CALL_GRAPH_LAUNCH && argument) {
-        const struct work *work = argument;
-        graph_launch.instance = work->instance, graph_launch.stream = work->stream;
-        call.parameters = &graph_launch;
-    }
+    if (id == CALL_GRAPH_LAUNCH && argument)
+        call.parameters = &((const struct work *)argument)->instance;
     call.correlation = correlation = never_returned || (correlation && getenv("FAKE_ONE_ID")) ? correlation : ++last_correlation;
     void (*tell)(void *, uint32_t, uint32_t, const void *) = call_enabled[id] ? callback : NULL;
     if (id == CALL_GRAPH_LAUNCH || id == CALL_GRAPH_INSTANTIATE)
@@ -170,11 +167,7 @@ static void around_call(uint32_t id, void (*body)(const void *), const void *arg
     range_profiler_check_call(id);
     if (id == CALL_LAUNCH || id == CALL_GRAPH_LAUNCH)
         range_profiler_sees(argument);
-    graph_launches_inside += id == CALL_GRAPH_LAUNCH;
-    if (id == CALL_GRAPH_LAUNCH && getenv("FAKE_GRAPH_LAUNCH_MS"))
-        usleep(1000 * (useconds_t)atoi(getenv("FAKE_GRAPH_LAUNCH_MS")));
     body(argument);
-    graph_launches_inside -= id == CALL_GRAPH_LAUNCH;
     call.site = in_exit_callback = 1;
     never_returned |= tell && !call_enabled[id] && attached; /* as the real one before 13.1 */
     if (tell && call_enabled[id])
@@ -368,9 +361,6 @@ int cuptiActivityEnable(uint32_t kind)
     attach();
     if (kind == 51) /* whole graphs */
         abort();
-    if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001 && getenv("FAKE_GRAPH_LAUNCH_MS")
-        && graph_launches_inside)
-        abort();
     if (kind == WORK_MEMSET && setting("FAKE_CUPTI_ENABLE", 0))
         return setting("FAKE_CUPTI_ENABLE", 0);
     pthread_mutex_lock(&lock);
@@ -384,7 +374,8 @@ int cuptiActivityDisable(uint32_t kind)
 {
     if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001) {
         wait_for_gpu();
-        if (graph_launches_inside) /* the real one deadlocks with it */
+        /* The real one sometimes kills such a job. The job's own profiler, on its main thread, is let off. */
+        if (driver_job_graphs && syscall(SYS_gettid) != getpid())
             abort();
     }
     pthread_mutex_lock(&lock);

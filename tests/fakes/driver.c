@@ -11,7 +11,7 @@ void (*_Atomic driver_hook)(const struct work *);
 void (*_Atomic driver_call_hook)(uint32_t, void (*)(const void *), const void *);
 void (*_Atomic driver_node_hook)(uint64_t, uint64_t);
 _Atomic uint64_t driver_busy_until, driver_awaited_stream = 7;
-_Atomic int driver_graphs, driver_capturing;
+_Atomic int driver_graphs, driver_job_graphs, driver_capturing;
 __thread int driver_device;
 
 uint64_t driver_now(void)
@@ -74,6 +74,7 @@ void driver_call(uint32_t id)
 {
     uintptr_t stream = driver_awaited_stream;
     driver_graphs += id == CALL_BEGIN_CAPTURE;
+    driver_job_graphs += id == CALL_BEGIN_CAPTURE;
     driver_capturing += (id == CALL_BEGIN_CAPTURE) - (id == CALL_END_CAPTURE);
     call(id, wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? &stream : NULL);
 }

@@ -28,7 +28,7 @@ enum {
 extern void (*_Atomic driver_call_hook)(uint32_t id, void (*body)(const void *), const void *argument);
 extern void (*_Atomic driver_node_hook)(uint64_t node, uint64_t original);
 extern _Atomic uint64_t driver_busy_until, driver_awaited_stream;
-extern _Atomic int driver_graphs, driver_capturing; /* made so far, and being captured */
+extern _Atomic int driver_graphs, driver_job_graphs, driver_capturing; /* made, made by the job, and being captured */
 void driver_call(uint32_t id);
 void driver_wait(void);
 int cuInit(unsigned flags);

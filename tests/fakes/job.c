@@ -248,7 +248,7 @@ int main(void)
         } else if (!strcmp(order, "graph")) {
             for (uint64_t n = 0; n < (uint64_t)number * 3; n++)
                 driver_launch(&(struct work){
-                    .kind = WORK_KERNEL, .name = n % 3 ? GEMM : SOFTMAX, .stream = 7 + n / 3 % streams, .graph = 5,
+                    .kind = WORK_KERNEL, .name = n % 3 ? GEMM : SOFTMAX, .stream = 7, .graph = 5,
                     .node = (4ULL << 32) + n % 3, .start = past + n * 4000,
                     .end = past + n * 4000 + 1000 * (n % 3 + 1) });
         } else if (!strcmp(order, "new-graph")) {

@@ -3,8 +3,8 @@
 #
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
-# The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach,
-# soak-old-graphs, soak-kineto, soak-counters, overhead, lines, benchmark, peers, kineto, timing, day, screens,
+# The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-replays,
+# soak-kineto, soak-counters, overhead, lines, benchmark, peers, kineto, timing, day, screens,
 # kineto-screens, counter-screens, walk and recording; by default all, which takes about 45 minutes.
 # A part may also be a path under tests/gpu.
 #
@@ -17,7 +17,7 @@
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
-[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-old-graphs \
+[ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-replays \
     soak-kineto soak-counters overhead lines benchmark peers kineto timing day screens kineto-screens \
     counter-screens walk recording
 cd "$(dirname "$0")/../.." || exit

@@ -31,7 +31,8 @@ KINDS = {
     "restless": 6,
     "jax": 3,
     "plain": 3,
-    "single": 8,
+    "single": 6,
+    "dormant": 2,
     "shared": 4,
     "streams": 4,
     "graphs": 4,
@@ -107,7 +108,7 @@ def soak_one(name, job):
             counts[kill_one(job, word, chance.uniform(0, longest), environment)] += 1
         if turn == SETTLED:
             memories.append(memory(job))
-        if name.startswith("single") and number > 5:
+        if name.startswith("dormant"):
             job.order("graph")  # between captures, so also after each detach
         outcome = capture_one(job, turn, 300 if "rebuild" in name else 60, environment)
         assert outcome in (True, False, "no_kernels", "kernels_unfinished", *REFUSALS), (
@@ -233,11 +234,9 @@ def soak_detaching():
     return soak_races(["shared", "shared", "streams", "single"], captures=8)
 
 
-def soak_old_graphs():
-    """Graph launches race with CUPTI 12 as it starts and stops tracing."""
-    os.environ["GPUTOP_CUPTI"] = str(find_bundled()[0][1])
-    kinds = ["replayed", "replayed", "replayed", "turns", "turns", "wide", "updated", "captured"]
-    return soak_races(kinds, captures=40)
+def soak_replaying():
+    """Graph launches race with the start and the end of tracing."""
+    return soak_races(["replayed", "graphs", "wide", "updated"], captures=40)
 
 
 def soak_kineto():
@@ -286,7 +285,7 @@ def soak_captures():
             [max(m[step + 1][part] - m[step][part] for _, m in results) for part in (0, 1)]
             for step in (0, 1)
         )
-        allowed = (GRAPH_LEAK_KIB if kind == "rebuild" else SLACK_KIB) + then[1]
+        allowed = (GRAPH_LEAK_KIB if kind == "rebuild" else SLACK_KIB) + max(then[1], 0)
         passed &= then[0] < allowed and then[1] <= BUFFER_KIB
         print(f"| {kind} | {len(results)} | {dict(counts)} | {first} | {then} |")
     total = sum((counts for results in by_kind.values() for counts, _ in results), Counter())
@@ -301,5 +300,5 @@ if __name__ == "__main__":
         os.environ["XDG_DATA_HOME"] = data
         parts = {"soak": soak_captures, "soak-live": soak_live, "soak-graphs": soak_rebuilding}
         parts |= {"soak-attach": soak_attaching, "soak-detach": soak_detaching}
-        parts |= {"soak-old-graphs": soak_old_graphs, "soak-kineto": soak_kineto}
+        parts |= {"soak-replays": soak_replaying, "soak-kineto": soak_kineto}
         sys.exit(not parts[sys.argv[1]]())

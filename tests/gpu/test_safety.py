@@ -87,12 +87,11 @@ def test_a_driver_without_context_events_is_checked_too(tmp_path, monkeypatch):
         job.finish()
 
 
-@pytest.mark.parametrize("name", ["waiting", "waiting-graphs"])
-def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(name, monkeypatch):
+def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(monkeypatch):
     """CUPTI 12 waits for running kernels as tracing stops."""
     monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
-    with running(name) as jobs:
-        job = jobs[name]
+    with running("waiting") as jobs:
+        job = jobs["waiting"]
         job.order("resume")
         time.sleep(NVML_LAG_S)
         trace = trace_of(job, "stall", "wait", seconds=NVML_LAG_S)
@@ -112,25 +111,15 @@ def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
         job.finish()
 
 
-@pytest.mark.parametrize("name", ["captured", "replayed", "wide"])
-@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
-def test_cupti_12_stops_tracing_a_job_with_graphs_in_good_time(name, library, monkeypatch):
-    """It deadlocks with a graph launch that is in progress."""
-    monkeypatch.setenv("GPUTOP_CUPTI", str(library))
+@pytest.mark.parametrize("name", ["captured", "dormant", "graphs"])
+def test_cupti_12_is_not_attached_to_a_job_with_graphs(name, monkeypatch):
+    """Tracing such a job has faulted its GPU work, so no check does that."""
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
     with running(name) as jobs:
         jobs[name].order("resume")
-        infos = [trace_of(jobs[name], seconds=0.02).info for _ in range(20)]
-        print("windows:", lengths_ms := [(info.end_ns - info.start_ns) // 10**6 for info in infos])
-        assert np.median(lengths_ms) < 120
+        failure = failure_of(jobs[name])
+        assert (failure.code, failure.lasting_cost) == ("graphs_old_cupti", None)
         jobs[name].finish()
-
-
-def test_cupti_12_does_not_trace_a_job_that_launches_graphs_in_parallel(monkeypatch):
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
-    with running("graphs") as jobs:
-        jobs["graphs"].order("resume")
-        assert {failure_of(jobs["graphs"]).code for _ in range(5)} == {"parallel_graphs"}
-        jobs["graphs"].finish()
 
 
 def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused_and_unharmed():

@@ -21,8 +21,8 @@ def row(job):
 
 @pytest.fixture
 def threads():
-    with paused_jobs("single") as jobs:
-        yield jobs["single"]
+    with paused_jobs("dormant") as jobs:
+        yield jobs["dormant"]
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,7 @@ enum outcome {
     OUTCOME_LONG_STEPS, /* work ends, but so slowly that it may have been waiting for the job */
     OUTCOME_DRAIN_UNKNOWN,
     OUTCOME_UNKNOWN_CUPTI,
-    OUTCOME_BORROW_UNSAFE,
-    OUTCOME_PARALLEL_GRAPHS,
+    OUTCOME_GRAPHS_OLD_CUPTI,
 };
 
 enum capture_option {
@@ -92,7 +91,7 @@ enum stay_attached_reason {
     STAY_CONCURRENT_CALLS,
     STAY_COUNTERS,
     STAY_BORROWED,
-    STAY_TRACING, /* an old CUPTI could not be stopped safely */
+    STAY_TRACING, /* an old CUPTI could not be stopped, as the job had begun to use graphs */
 };
 
 /* Times are CLOCK_REALTIME. From KIND_CALL on, records are the host's, and `stream` is the thread.

@@ -75,19 +75,9 @@ bool toggle_disable_pending(bool force)
     return none_pending;
 }
 
-bool toggle_enter_call(uint32_t id)
+void toggle_enter_call(uint32_t id)
 {
-    return threads_inside[id]++ > 0;
-}
-
-void toggle_uncount_call(uint32_t id)
-{
-    threads_inside[id]--;
-}
-
-bool toggle_is_in_call(uint32_t id)
-{
-    return states[id] != OFF && threads_inside[id] > 0;
+    threads_inside[id]++;
 }
 
 void toggle_exit_call(uint32_t id)

@@ -19,12 +19,8 @@ void toggle_request_disable(uint32_t id);
 /* Disables the marked callbacks that are not in use, or all with `force`. Returns true if none is left. */
 bool toggle_disable_pending(bool force);
 
-/* Counts a thread as inside a call, from its entry callback. Returns whether another is inside it too. */
-bool toggle_enter_call(uint32_t id);
-/* Takes that back, for a thread that waits in its entry callback. */
-void toggle_uncount_call(uint32_t id);
-/* Returns whether any thread is inside a call. */
-bool toggle_is_in_call(uint32_t id);
+/* Counts a thread as inside a call, from its entry callback. */
+void toggle_enter_call(uint32_t id);
 /* Counts a thread out, from its exit callback. A busy call is disabled here, where this thread cannot enter it. */
 void toggle_exit_call(uint32_t id);
 /* Forbids or allows disabling by the job's threads. It is forbidden while CUPTI may be finalized. */

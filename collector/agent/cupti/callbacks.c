@@ -10,8 +10,6 @@
 #include "../core/hash.h"
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
-#include "../safety/graph_pause.h"
-#include "../safety/parallel_graphs.h"
 #include "../safety/work_markers.h"
 #include "../stacks/sites.h"
 #include "callback_toggle.h"
@@ -202,15 +200,11 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
     ABI_READ(scratch, data, ABI_CALL_SCRATCH);
     int saved_errno = errno;
     if (site == ABI_SITE_ENTER) {
-        bool overlaps_another = toggle_enter_call(id);
-        if (roles[id] & ROLE_GRAPH && roles[id] & ROLE_LAUNCH)
-            parallel_note_launch(data, overlaps_another);
+        toggle_enter_call(id);
         if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLE_RECORDED))
             note_site(data, roles[id]);
         uint64_t time = roles[id] & active_roles & ROLE_RECORDED ? unix_ns() : 0;
         *scratch = scratch_mark | (time & SCRATCH_TIME_MASK) | gate_enter_call(roles[id], data);
-        if (roles[id] & ROLE_GRAPH)
-            pause_hold_call(id);
     } else if (scratch) {
         uint64_t entered = *scratch;
         gate_exit_call(roles[id], (enum gate_result)(entered & GATE_RESULT_MASK));
@@ -279,14 +273,6 @@ bool callbacks_disable_all(bool (*should_force)(void), int64_t timeout_ns)
         if (monotonic_ns() - began > timeout_ns)
             return false;
     return true;
-}
-
-bool callbacks_in_graph_call(void)
-{
-    for (uint32_t id = 1; id < MAX_CALLBACK_IDS; id++)
-        if (roles[id] & ROLE_GRAPH && toggle_is_in_call(id))
-            return true;
-    return false;
 }
 
 bool callbacks_saw_graph(void)

@@ -29,8 +29,6 @@ int callbacks_set_roles(unsigned roles);
 /* Disables every callback once no thread is inside its call, or at once when `should_force` is true.
  * Returns false if some are still enabled after the timeout. */
 bool callbacks_disable_all(bool (*should_force)(void), int64_t timeout_ns);
-/* Returns whether a thread is inside a graph call whose entry was seen. */
-bool callbacks_in_graph_call(void);
 /* Returns whether the job has used a CUDA graph during this subscription. */
 bool callbacks_saw_graph(void);
 /* Returns whether another thread's CUDA call cancelled the last callbacks_finalize_at_sync. */

@@ -15,9 +15,6 @@
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
 #include "../safety/drain.h"
-#include "../safety/graph_count.h"
-#include "../safety/graph_pause.h"
-#include "../safety/parallel_graphs.h"
 #include "../stacks/sites.h"
 #include "../torch/hook.h"
 #include "../torch/iterations.h"
@@ -29,7 +26,6 @@
 #define CALLS_RETURN_TIMEOUT (1000 * MS)
 #define CALLS_RETURN_BRIEF_TIMEOUT (50 * MS)
 #define DISABLE_TIMEOUT (1200 * MS)
-#define PAUSED_DRAIN_TIMEOUT (3000 * MS)
 #define MAX_CALL_WAIT (60000 * MS) /* after this, a call is taken to have returned unseen */
 #define MAX_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
@@ -41,8 +37,8 @@ static size_t enabled_kinds;
 static unsigned window_roles;
 
 static bool subscribed, keep_subscribed, borrowed, has_stacks;
-static bool is_old_cupti; /* as tracing stops, it waits for running work, and can deadlock with a graph launch */
-static bool traces_for_good; /* such a CUPTI is borrowed, and the job has since made a graph */
+static bool is_old_cupti; /* as tracing stops, it waits for running work, and can kill a job that has graphs */
+static bool traces_for_good; /* the job made its first graph while such a CUPTI was tracing */
 static bool disable_pending; /* a window has ended, but tracing could not be stopped */
 static void *subscriber;
 static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
@@ -67,8 +63,6 @@ static unsigned base_roles(void)
 {
     if (gate_is_enabled())
         return ROLE_GATED | ROLE_GRAPH;
-    if (is_old_cupti) /* see graph_pause.h */
-        return ROLE_GRAPH;
     /* Counters may be read later, and the gate must know of a graph capture that began meanwhile. */
     unsigned graph_capture = keep_subscribed ? ROLE_GRAPH_BEGIN | ROLE_GRAPH_END : 0;
     return graph_capture | (finalize_blocker || callbacks_saw_graph() ? 0 : ROLE_GRAPH);
@@ -85,9 +79,6 @@ static enum outcome subscribe(struct shm_header *header)
     callbacks_prepare(&subscriber);
     int status = cupti.cuptiSubscribe(&subscriber, callbacks_dispatch, NULL);
     header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header);
-    /* Without callbacks, graph launches cannot be kept clear of the end of tracing. */
-    if (borrowed && is_old_cupti && count_job_graphs())
-        return OUTCOME_BORROW_UNSAFE;
     if (status == ABI_SUCCESS || borrowed)
         return OUTCOME_OK;
     return report_failure(header, status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR, status,
@@ -126,19 +117,15 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
     }
     finalize_blocker = watching ? find_finalize_blocker(header, attached_by_us) : STAY_ERROR;
     finalize_blocker = borrowed && !header->stay_attached_reason ? STAY_BORROWED : finalize_blocker;
-    if (is_old_cupti && !borrowed && !(header->options & OPTION_FROM_START) && count_job_graphs())
-        parallel_watch();
     return OUTCOME_OK;
 }
 
 enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(void))
 {
     leaving_since = 0;
-    if (traces_for_good)
-        return OUTCOME_BORROW_UNSAFE;
     if (subscribed) {
         bool busy = activity_was_taken_over() || (!enabled_kinds && checks_other_tool_records(true));
-        return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
+        return busy ? OUTCOME_PROFILER_BUSY : checks_old_cupti_graphs(&shm->header);
     }
     enum outcome outcome = loader_load_cupti(shm);
     if (outcome == OUTCOME_OK)
@@ -165,36 +152,20 @@ void session_start_counters(struct shared_memory *shm, bool wait_for_requests)
         gate_halt_with_error("cuptiEnableCallback", status);
 }
 
-static bool poll_until_drained(struct shm_header *header, int64_t timeout_ns)
+static bool must_trace_for_good(struct shm_header *header)
 {
-    for (int64_t end = monotonic_ns() + timeout_ns; monotonic_ns() < end; usleep(500))
-        if (drain_poll(header))
-            return true;
-    return false;
+    return traces_for_good = traces_for_good || checks_old_cupti_graphs(header) != OUTCOME_OK;
 }
 
-/* Makes it safe for an old CUPTI to stop tracing, or returns false. */
-static bool clear_graph_calls(struct shm_header *header)
-{
-    if (borrowed)
-        return !(traces_for_good = count_job_graphs());
-    if (parallel_seen_lately() || !pause_graph_calls(callbacks_in_graph_call))
-        return false;
-    /* A graph that is running now may be waiting for one that is held. */
-    bool can_look = callbacks_saw_graph() && header->primary_contexts && drain_markers_are_safe();
-    return !can_look || poll_until_drained(header, PAUSED_DRAIN_TIMEOUT);
-}
-
-/* Disables the activity kinds, or returns false if that could freeze the job now. With an old CUPTI, call it only
+/* Disables the activity kinds, or returns false if that could harm the job. With an old CUPTI, call it only
  * once running work has drained. */
 static bool disable_kinds(struct shm_header *header)
 {
     if (activity_was_taken_over())
         enabled_kinds = 0; /* the kinds are the other tool's now */
-    disable_pending = is_old_cupti && enabled_kinds && !clear_graph_calls(header);
+    disable_pending = enabled_kinds && must_trace_for_good(header);
     while (enabled_kinds && !disable_pending)
         cupti.cuptiActivityDisable(kinds[--enabled_kinds]);
-    resume_graph_calls();
     return !disable_pending;
 }
 
@@ -215,9 +186,6 @@ void session_hook_pytorch(struct shared_memory *shm)
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
 {
     struct shm_header *header = &shm->header;
-    bool starts_old_cupti = is_old_cupti && !borrowed && !enabled_kinds;
-    if (starts_old_cupti && parallel_seen_lately())
-        return OUTCOME_PARALLEL_GRAPHS;
     timestamps_calibrate();
     if (!recorder_open(shm, cupti.cuptiActivityGetNextRecord))
         return OUTCOME_NO_MEMORY;
@@ -236,14 +204,11 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         status = activity_take_callbacks();
     }
     size_t kind_count = borrowed && header->training_signs & SIGN_HOOKED ? sizeof kinds / sizeof *kinds : WORK_KINDS;
-    if (starts_old_cupti)
-        pause_graph_calls(callbacks_in_graph_call);
     while (status == ABI_SUCCESS && enabled_kinds < kind_count) {
         call = "cuptiActivityEnable";
         status = cupti.cuptiActivityEnable(kinds[enabled_kinds]);
         enabled_kinds += status == ABI_SUCCESS;
     }
-    resume_graph_calls();
     if (status != ABI_SUCCESS) {
         stop_recording_calls();
         disable_kinds(header);
@@ -265,20 +230,23 @@ void session_flush(void)
     other_profilers_hook();
 }
 
-/* Returns false if running work was seen not to end. Where markers are not known to be safe, the job is checked as
+/* Returns false if running work was seen not to end. Where markers cannot be placed, the job is checked as
  * before an attach. If that cannot tell, this returns true, or tracing might never stop. */
 static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void))
 {
     drain_cancel_poll();
-    if (!disable_pending && !(header->primary_contexts && drain_markers_are_safe()))
+    if (!disable_pending && !header->primary_contexts)
         return drain_check(header, should_abort) != OUTCOME_NOT_DRAINED;
-    return poll_until_drained(header, DISABLE_TIMEOUT);
+    for (int64_t end = monotonic_ns() + DISABLE_TIMEOUT; monotonic_ns() < end; usleep(500))
+        if (drain_poll(header))
+            return true;
+    return false;
 }
 
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
 {
     struct shm_header *header = &shm->header;
-    disable_pending = is_old_cupti && (parallel_seen_lately() || !wait_for_drain(header, should_abort));
+    disable_pending = is_old_cupti && (must_trace_for_good(header) || !wait_for_drain(header, should_abort));
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     session_flush();
     header->window_end = timestamps_now();
@@ -336,12 +304,12 @@ static enum stay_attached_reason try_finalize(struct work_seen seen)
     return STAY_NONE;
 }
 
-/* Stops the tracing that a window had to leave on. Returns false while running work or a graph call prevents that. */
+/* Stops the tracing that a window had to leave on. Returns false while running work or a graph prevents that. */
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
-    header->stay_attached_reason = traces_for_good || parallel_seen_lately() ? STAY_TRACING : finalize_blocker;
-    bool has_stopped = !traces_for_good && !parallel_seen_lately() && drain_poll(header) && disable_kinds(header);
+    bool has_stopped = !must_trace_for_good(header) && drain_poll(header) && disable_kinds(header);
+    header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;
     if (!has_stopped && !urgency_check())
         return false;
     /* If urgent, the kinds stay enabled: the job is exiting, or another profiler wants them anyway. */

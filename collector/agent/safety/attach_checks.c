@@ -6,6 +6,7 @@
 
 #include "../coexist/activity_owner.h"
 #include "../coexist/kineto_state.h"
+#include "../core/agent.h"
 #include "../core/thread_names.h"
 #include "../cupti/cupti_abi.h"
 #include "../cupti/loader.h"
@@ -16,6 +17,15 @@
 bool checks_disabling_waits(const struct shm_header *header)
 {
     return header->cupti_version < ABI_OLDEST_TO_DISABLE_AT_ONCE;
+}
+
+enum outcome checks_old_cupti_graphs(struct shm_header *header)
+{
+    /* Any other thread is inside cuInit. */
+    long graphs = checks_disabling_waits(header) && agent_is_this_thread() ? count_job_graphs() : 0;
+    if (graphs < 0)
+        return report_failure(header, OUTCOME_DRAIN_UNKNOWN, 0, "the driver does not tell");
+    return graphs ? OUTCOME_GRAPHS_OLD_CUPTI : OUTCOME_OK;
 }
 
 enum outcome checks_before_attach(struct shm_header *header, bool (*should_abort)(void))
@@ -29,11 +39,13 @@ enum outcome checks_before_attach(struct shm_header *header, bool (*should_abort
         return OUTCOME_PROFILER_BUSY;
     /* CUPTI's threads bear our name if we attached it, and end if another tool finalizes it. */
     bool attached = header->stay_attached_reason && count_agent_threads() > 1;
-    if (!attached || checks_disabling_waits(header)) {
-        enum outcome outcome = drain_check(header, should_abort);
-        if (outcome != OUTCOME_OK)
-            return outcome;
-    }
+    enum outcome outcome = checks_old_cupti_graphs(header);
+    if (outcome == OUTCOME_OK && (!attached || checks_disabling_waits(header)))
+        outcome = drain_check(header, should_abort);
+    if (outcome == OUTCOME_OK) /* again, as that can take seconds */
+        outcome = checks_old_cupti_graphs(header);
+    if (outcome != OUTCOME_OK)
+        return outcome;
     /* Only a first subscription has the race, and only a job that makes graphs runs into it. */
     bool guarded = subscribe_guard_install((const void *)cupti.cuptiSubscribe);
     bool safe = guarded || header->cupti_version <= ABI_NEWEST_WITHOUT_RACE || attached || !count_job_graphs();

@@ -13,5 +13,8 @@ bool checks_may_borrow(const struct shm_header *header);
  * tell, the answer is yes, unless `presume_idle`: we just attached it, or have held it since. */
 bool checks_other_tool_records(bool presume_idle);
 
+/* Returns OUTCOME_OK unless the job may have made a graph and its CUPTI is from before CUDA 13.0 Update 1. Tracing
+ * must then be neither started nor stopped: with 12.9, about one capture in a hundred killed or froze such a job. */
+enum outcome checks_old_cupti_graphs(struct shm_header *header);
 /* Returns whether this CUPTI blocks the job's calls and waits for running kernels when tracing stops. */
 bool checks_disabling_waits(const struct shm_header *header);

@@ -44,7 +44,7 @@ struct gpu {
 };
 
 static struct gpu gpus[SHM_MAX_DEVICES];
-static long graphs = -1, graphs_when_passed; /* graph counts: now, and when markers last passed */
+static long graphs = -1; /* how many the job has made */
 static int64_t graphs_changed_at;
 static bool polling;
 
@@ -199,19 +199,9 @@ enum outcome drain_check(struct shm_header *header, bool (*should_abort)(void))
     ask_for_loads(header, should_abort);
     open_gpus(header);
     enum outcome outcome = watch_gpus(header, should_abort);
-    bool marked = true;
-    for (unsigned n = 0; n < SHM_MAX_DEVICES; n++)
-        marked &= !gpus[n].has_context || gpus[n].last_reached;
-    graphs_when_passed = marked && graphs > 0 ? graphs : 0;
     close_gpus();
     header->checking_drain = false;
     return outcome;
-}
-
-bool drain_markers_are_safe(void)
-{
-    recount_graphs();
-    return graphs == graphs_when_passed;
 }
 
 bool drain_poll(struct shm_header *header)
@@ -226,7 +216,7 @@ bool drain_poll(struct shm_header *header)
         struct markers *markers = &gpus[n].markers;
         if (!gpus[n].has_context)
             continue;
-        if (!markers->placed && (drain_markers_are_safe() || monotonic_ns() - graphs_changed_at >= MIN_GRAPH_FREE_TIME))
+        if (!markers->placed && !count_job_graphs())
             markers_place(markers);
         markers_poll(markers);
         drained &= markers->reached > 0;

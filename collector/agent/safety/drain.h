@@ -11,10 +11,8 @@
 /* Watches the job's GPUs, and returns OUTCOME_OK if their work drains. It never blocks the job. */
 enum outcome drain_check(struct shm_header *header, bool (*should_abort)(void));
 
-/* Returns whether the job has made no graph, or none since markers last showed that its work drains. */
-bool drain_markers_are_safe(void);
-/* Returns whether the work that was running when markers could first be placed has ended. Use it before a later
- * CUPTI call that waits. Repeat it until it is true, or call drain_cancel_poll. */
+/* Returns whether the work that was running at the first poll has ended, in a job with no graphs. Use it before a
+ * later CUPTI call that waits. Repeat it until it is true, or call drain_cancel_poll. */
 bool drain_poll(struct shm_header *header);
 /* Releases the markers of an unfinished drain_poll. */
 void drain_cancel_poll(void);

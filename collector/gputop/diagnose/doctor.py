@@ -102,6 +102,9 @@ def _check_cupti(job: ProcessHandle) -> Check:
             return _warning("its CUPTI", cost)
         if header.state != AgentState.IDLE:
             return _ok("its CUPTI", "A capture has it attached now.")
+        refusal = outcome.outcome_failure(job, header)
+        if refusal and refusal.code == "graphs_old_cupti":  # unlike the others, it is for good
+            raise GputopError(refusal)
         if header.cupti_version:
             return _ok("its CUPTI", "An earlier capture loaded it, and it is not attached.")
     loaded = find_cupti.find_loaded(mappings)
@@ -117,7 +120,10 @@ def _check_cupti(job: ProcessHandle) -> Check:
             status = outcome.CUPTI_ERROR_NOT_INITIALIZED
             error = outcome.call_failure(job.pid, "cuptiSubscribe", status)
             return Check("its CUPTI", CheckStatus.FAILED, message, error)
-    return _ok("its CUPTI", safe_text(f"It {'has loaded' if loaded else 'will get'} {path}"))
+    message = safe_text(f"It {'has loaded' if loaded else 'will get'} {path}")
+    if release and int(release[1]) < 13:
+        message += ", with which a job that uses CUDA graphs is refused."
+    return _ok("its CUPTI", message)
 
 
 def _check_other_profilers(job: ProcessHandle) -> Check:

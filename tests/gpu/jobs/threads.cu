@@ -2,11 +2,11 @@
 // and resume, and the orders in main. The argument chooses the work:
 //   shared   four threads on one stream, each waiting for that stream
 //   single   one such thread
+//   dormant  the same, with a graph that it launches only when ordered to
 //   crowded  the same with no pause, which keeps CUPTI from attaching for seconds
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
 //   replayed one such thread
-//   turns    four threads that take turns to replay their graphs on one stream
 //   mixed    two threads replaying graphs, one launching singly, and one capturing graphs
 //   wide     one thread replaying a graph of 2,000 kernels in eight branches
 //   fresh    one thread instantiating a graph of 150 kernels for each launch
@@ -71,11 +71,13 @@ static cudaGraphExec_t build(int branches, int length)
 
 static bool captures() { return is("captured") || is("captured-full"); }
 static bool one_large_graph() { return is("wide") || is("fresh") || is("updated") || captures(); }
+static bool replays() { return is("graphs") || is("replayed") || one_large_graph(); }
+static bool paces_one_thread() { return is("single") || is("dormant"); }
 static int step_kernels() { return is("wide") ? 2000 : one_large_graph() ? 150 : 20; }
 
 static void step(long thread)
 {
-    cudaStream_t stream = streams[is("shared") || is("crowded") || is("turns") ? 0 : thread];
+    cudaStream_t stream = streams[is("shared") || is("crowded") ? 0 : thread];
     if (is("fresh")) {
         CHECK(cudaGraphExecDestroy(graphs[thread]));
         graphs[thread] = build(1, step_kernels());
@@ -105,12 +107,7 @@ static void step(long thread)
         CHECK(cudaGraphInstantiate(graphs + thread, graph, 0));
         CHECK(cudaGraphDestroy(graph));
     }
-    if (is("turns")) {
-        static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-        pthread_mutex_lock(&turn);
-        CHECK(cudaGraphLaunch(graphs[thread], stream));
-        pthread_mutex_unlock(&turn);
-    } else if (is("graphs") || is("replayed") || one_large_graph() || (is("mixed") && thread)) {
+    if (replays() || (is("mixed") && thread)) {
         CHECK(cudaGraphLaunch(graphs[thread], stream));
     } else {
         for (int n = 0; n < 20; n++)
@@ -130,7 +127,7 @@ static void *run(void *thread)
         if (!resting)
             step((long)thread);
         __sync_fetch_and_sub(&working, 1);
-        if (resting || is("mixed") || is("shared") || is("single"))
+        if (resting || is("mixed") || is("shared") || paces_one_thread())
             usleep(resting ? 2000 : 1000);
     }
     return nullptr;
@@ -143,13 +140,14 @@ int main(int, char **arguments)
     CHECK(cudaMemset(total, 0, sizeof *total));
     for (int n = 0; n < 5; n++) {
         CHECK(cudaStreamCreateWithFlags(streams + n, cudaStreamNonBlocking));
-        graphs[n] = n ? build(1, 20) : is("wide") ? build(8, 250) : build(1, step_kernels());
+        if (replays() || is("mixed") || is("dormant"))
+            graphs[n] = n ? build(1, 20) : is("wide") ? build(8, 250) : build(1, step_kernels());
     }
     CHECK(cudaEventCreate(&queued));
     spin<<<1, 1>>>(1);
     CHECK(cudaDeviceSynchronize());
     pthread_t threads[4];
-    long thread_count = one_large_graph() || is("single") || is("replayed") ? 1 : 4;
+    long thread_count = one_large_graph() || paces_one_thread() || is("replayed") ? 1 : 4;
     for (long n = 0; n < thread_count; n++)
         pthread_create(threads + n, nullptr, run, (void *)n);
     setbuf(stdout, nullptr);

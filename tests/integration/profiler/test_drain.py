@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from gputop.model.capture import CaptureStage, CaptureTarget, RawCapture, Recipe
+from gputop.errors.failure import GputopError
+from gputop.model.capture import CaptureStage, CaptureTarget, RawCapture
 from gputop.profiler.agent import gpu_load
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.agent.shared_memory import LoadBits
@@ -127,16 +128,10 @@ def test_an_attached_cupti_that_waits_for_nothing_needs_no_check(machine):
     assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
 
 
-@pytest.mark.parametrize(
-    "orders", [[], pytest.param(["begin", "end"], marks=needs_x86_64)], ids=["plain", "graphs"]
-)
-def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, set_load, orders):
+def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, set_load):
     job = machine.job(FAKE_CUPTI_VERSION="28")
-    for order in orders:
-        job.order(order)
     set_load(PAUSING)
-    kernel_ms = 4200 if orders else 2500  # with graphs, it first waits for their silence
-    trace = trace_of(job, "burst 1300", f"long {kernel_ms}", during=lambda: set_load(STUCK))
+    trace = trace_of(job, "burst 1300", "long 2500", during=lambda: set_load(STUCK))
     assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
     wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     assert job.order("cupti_held") < 100
@@ -144,59 +139,38 @@ def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, set_
     job.finish()
 
 
-@needs_x86_64
-@pytest.mark.parametrize("at_the_end", [PAUSING, STUCK])
-def test_cupti_12_stops_tracing_a_job_that_is_building_graphs(machine, set_load, at_the_end):
-    job = machine.job(FAKE_CUPTI_VERSION="28")
-    job.order("capturing 1")
-    set_load(PAUSING)
-    assert len(trace_of(job, during=lambda: set_load(at_the_end))) > 0
-    assert job.order("cupti_kinds") == 0
-    job.finish()
-
-
-def with_graphs(machine, *orders, version="28", **variables):
-    job = machine.job(FAKE_CUPTI_VERSION=version, **variables)
-    for order in ("begin", "end", *orders):
+@pytest.mark.parametrize("version", ["18", "28", "130000"])
+def test_an_old_cupti_is_not_attached_to_a_job_with_graphs(machine, version):
+    job = machine.job(FAKE_CUPTI_VERSION=version)
+    for order in ("begin", "end"):
         job.order(order)
-    return job
-
-
-def test_only_a_newer_cupti_traces_a_job_whose_threads_launch_graphs_at_once(machine):
-    orders = ["repeat graph node"] * 2
-    old = with_graphs(machine, *orders, FAKE_GRAPH_LAUNCH_MS="10")
-    for _ in range(2):
-        failure = failure_of(old)
-        assert (failure.code, "graphs" in failure.lasting_cost) == ("parallel_graphs", True)
-        assert old.order("cupti_kinds") == 0
-    old.finish()
-    new = with_graphs(machine, *orders, version="130001", FAKE_GRAPH_LAUNCH_MS="10")
-    assert len(trace_of(new, seconds=0.1)) > 0
-
-
-def test_cupti_12_traces_on_until_graphs_are_no_longer_launched_on_several_streams(machine):
-    job = with_graphs(machine, "streams 2")
-    trace = trace_of(job, "graph 2", stop_after_orders=True)
-    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (6, True)
-    wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
-    assert "goes on tracing" not in trace_of(job, "graph 1", seconds=0.1).info.lasting_cost
+    failure = failure_of(job)
+    assert (failure.code, failure.lasting_cost) == ("graphs_old_cupti", None)
+    assert list(job.threads().values()).count("gputop-agent") == 1  # CUPTI would start another
+    assert "pip install nvidia-cuda-cupti" in failure.fix
+    checks = machine.json("doctor", job.pid, status=1)["checks"]
+    assert [check["error"]["code"] for check in checks if check["error"]] == ["graphs_old_cupti"]
     job.finish()
 
 
-@pytest.mark.parametrize("lines", [True, False])
-def test_cupti_12_never_starts_or_stops_while_a_thread_launches_a_graph(machine, lines):
-    job = with_graphs(machine, "repeat graph node", FAKE_GRAPH_LAUNCH_MS="20")
-    for _ in range(4):
-        assert len(trace_of(job, seconds=0.1, recipe=Recipe(lines=lines))) > 0
-        assert job.order("cupti_kinds") == 0
+def test_cupti_12_traces_on_for_good_after_a_first_graph_in_the_window(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    trace = trace_of(job, "burst 3", "begin", "end", stop_after_orders=True)
+    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, True)
+    assert (failure_of(job).code, job.order("cupti_kinds")) == ("graphs_old_cupti", 4)
     job.finish()
 
 
-def test_cupti_12_traces_on_while_a_graph_launch_is_blocked(machine):
-    job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_GRAPH_LAUNCH_MS="500")
-    assert len(trace_of(job, "burst 3", during=lambda: job.send("graph 1"), seconds=0.1)) >= 3
-    job.answer()
-    wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
+def test_live_kernels_under_cupti_12_end_at_a_first_graph(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    job.order("train")
+    with pytest.raises(GputopError, match="uses CUDA graphs"):
+        for item in capture_live(
+            CaptureTarget(job.pid), 10**8, threading.Event(), threading.Event()
+        ):
+            if isinstance(item, RawCapture):
+                job.order("begin"), job.order("end")
+    assert job.order("cupti_kinds") == 0
     job.finish()
 
 
@@ -212,8 +186,8 @@ def test_live_kernels_under_cupti_12_outlast_a_slow_kernel(machine):
 
 
 def test_an_unknown_cupti_is_attached_only_to_a_job_without_graphs(machine):
-    plain, graphed = with_library(machine, "newer"), with_library(machine, "newer")
+    plain, with_graphs = with_library(machine, "newer"), with_library(machine, "newer")
     assert len(trace_of(plain, "burst 3", seconds=0.05)) == 3
     for order in ("begin", "end"):
-        graphed.order(order)
-    assert_untouched(graphed, failure_of(graphed), "unknown_cupti")
+        with_graphs.order(order)
+    assert_untouched(with_graphs, failure_of(with_graphs), "unknown_cupti")

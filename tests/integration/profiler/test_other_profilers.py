@@ -91,7 +91,7 @@ def test_cupti_12_is_borrowed_only_in_a_job_without_graphs(machine):
     assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
     for order in ("begin", "end"):
         job.order(order)
-    assert failure_of(job).code == "graphs_after_profiler"
+    assert failure_of(job).code == "graphs_old_cupti"
     run_own_profile(job).finish()
 
 
@@ -99,7 +99,7 @@ def test_a_first_graph_during_a_loan_of_cupti_12_leaves_it_tracing_and_says_so(m
     job = run_own_profile(job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28"))
     trace = trace_of(job, "burst 3", "begin", "end", seconds=0.1)
     assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, True)
-    assert failure_of(job).code == "graphs_after_profiler"
+    assert failure_of(job).code == "graphs_old_cupti"
     run_own_profile(job).finish()
 
 

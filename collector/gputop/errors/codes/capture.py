@@ -105,16 +105,11 @@ CAPTURE_FAILURES = {
         "keep its CUPTI (version {version}) from crashing such a job as it attaches.",
         "Upgrade gputop, or trace the job from its start: gputop run --capture -- COMMAND",
     ),
-    "graphs_after_profiler": (
-        "Process {pid} was left alone: it uses CUDA graphs and has run torch.profiler. With its "
-        "CUPTI, from before CUDA 13.0 Update 1, the end of a capture could then freeze it.",
-        "Capture it before its own profiler runs, or use a PyTorch built for CUDA 13.",
-    ),
-    "parallel_graphs": (
-        "Process {pid} was not traced: it launches CUDA graphs on several streams or threads at "
-        "once. With its CUPTI, from before CUDA 13.0 Update 1, a capture could then kill it.",
-        "Use a build of the job for CUDA 13. If it has no CUPTI of its own, set GPUTOP_CUPTI to a "
-        "newer one before its first capture.",
+    "graphs_old_cupti": (
+        "Process {pid} was left alone: it uses CUDA graphs, and its CUPTI is from before CUDA 13.0 "
+        "Update 1. A capture could then kill or freeze it.",
+        "Run it on CUDA 13, or without graphs, as with vLLM's --enforce-eager.\n"
+        "If it has no CUPTI of its own and the driver is 580 or later, restart it after: {install}",
     ),
     "no_cupti": (
         "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",

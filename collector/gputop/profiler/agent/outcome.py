@@ -34,9 +34,8 @@ _STAY_ATTACHED_REASONS: dict[int, str] = {
     StayAttachedReason.COUNTERS: "detaching is not known to be safe once it has read counters",
     StayAttachedReason.BORROWED: "torch.profiler had already left it attached",
     StayAttachedReason.TRACING: (
-        "during the capture the job made its first CUDA graph, or launched graphs in parallel, and "
-        "stopping this CUPTI could then harm it. So it goes on tracing, at the capture's own cost, "
-        "which is more than this"
+        "the job made its first CUDA graph during the capture, and stopping this CUPTI could then "
+        "kill it. So it goes on tracing, at the capture's own cost, which is more than this"
     ),
     StayAttachedReason.ERROR: "one of its calls failed",
 }
@@ -112,8 +111,7 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
             return make_failure("drain_unknown", pid=job.pid, cause=detail)
         case AgentOutcome.UNKNOWN_CUPTI:
             return make_failure("unknown_cupti", pid=job.pid, version=header.cupti_version)
-        case AgentOutcome.BORROW_UNSAFE:
-            return make_failure("graphs_after_profiler", pid=job.pid)
-        case AgentOutcome.PARALLEL_GRAPHS:
-            return make_failure("parallel_graphs", pid=job.pid)
+        case AgentOutcome.GRAPHS_OLD_CUPTI:
+            install = find_cupti.install_command(13)
+            return make_failure("graphs_old_cupti", pid=job.pid, install=install)
     return None

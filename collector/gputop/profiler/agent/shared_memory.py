@@ -58,8 +58,7 @@ class AgentOutcome(IntEnum):
     LONG_STEPS = 9
     DRAIN_UNKNOWN = 10
     UNKNOWN_CUPTI = 11
-    BORROW_UNSAFE = 12
-    PARALLEL_GRAPHS = 13
+    GRAPHS_OLD_CUPTI = 12
 
 
 class RequestFlag(IntFlag):
