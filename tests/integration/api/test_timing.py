@@ -96,6 +96,19 @@ def test_with_another_profiler_bench_uses_events_and_says_so(python):
     assert "CUDA events were used" in note
 
 
+def test_after_a_graph_cupti_12_is_not_used_again(python):
+    python(
+        """
+        assert gputop.bench(lambda: kernel("gemm", 50)).method == "cupti"
+        cuda.driver_call(539), cuda.driver_call(496)  # begin and end a graph's capture
+        with pytest.warns(RuntimeWarning, match="uses CUDA graphs"):
+            assert gputop.bench(lambda: kernel("gemm", 50)).method == "events"
+        assert code_of(gputop.trace().__enter__) == "graphs_old_cupti"
+        """,
+        FAKE_CUPTI_VERSION="28",
+    )
+
+
 def test_trace_records_the_block_and_saves_it(python, machine):
     python("""
         kernel("before", 1)

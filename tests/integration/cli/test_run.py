@@ -45,6 +45,13 @@ def test_a_job_under_run_is_captured_where_ptrace_is_refused(machine):
     prepared.finish()
 
 
+def test_no_lines_reaches_the_agent(machine):
+    variable = "GPUTOP_NO_LINES=1"
+    assert variable in machine.run("run", "--no-lines", "--", "env").stdout.split()
+    assert variable in machine.run("run", "--no-lines", "--print-env").stdout.split()
+    assert variable not in machine.run("run", "--", "env").stdout.split()
+
+
 @BOTH_MODES
 def test_streams_descriptors_arguments_and_status_pass_through(machine, mode):
     text = 'cat; echo "$@" >&2; echo extra >&$0; exit 7'

@@ -106,10 +106,11 @@ CAPTURE_FAILURES = {
         "Upgrade gputop, or trace the job from its start: gputop run --capture -- COMMAND",
     ),
     "graphs_old_cupti": (
-        "Process {pid} was left alone: it uses CUDA graphs, and its CUPTI is from before CUDA 13.0 "
-        "Update 1. A capture could then kill or freeze it.",
+        "Process {pid} was left alone, since it uses CUDA graphs and its CUPTI is from before CUDA "
+        "13.0 Update 1. A capture could then kill or freeze it.",
         "Run it on CUDA 13, or without graphs, as with vLLM's --enforce-eager.\n"
-        "If it has no CUPTI of its own and the driver is 580 or later, restart it after: {install}",
+        "If it has no CUPTI of its own and the driver is 580 or later, its next run can use a "
+        "newer one.\nRun: {install}",
     ),
     "no_cupti": (
         "Process {pid} has no CUPTI, NVIDIA's tracing library, and {cause}.",

@@ -67,6 +67,20 @@ def _line_label(total: LineTotal) -> str:
     return format_frame(Frame(total.function, total.file, total.line, text=total.text))
 
 
+def _is_mostly_graphs(report: Report) -> bool:
+    return report.eager_us < report.gpu_time_us / 2
+
+
+def _line_hint(report: Report) -> str:
+    if not report.lines_are_exact:
+        return "each line is the first of its function"
+    in_operators_us = sum(total.gpu_us for total in report.shapes if total.operator)
+    is_python = any((total.file or "").endswith(".py") for total in report.lines)
+    if is_python and _is_mostly_graphs(report) and in_operators_us <= report.eager_us:
+        return "under gputop run, PyTorch's graphs have each node's line"
+    return ""
+
+
 def line_table(report: Report, show_all: bool = False) -> ReportTable:
     rows, with_passes = [], _has_backward(report)
     for total in report.lines:
@@ -78,8 +92,7 @@ def line_table(report: Report, show_all: bool = False) -> ReportTable:
             label = f"  └ {format_count(len(rest), 'other line')}"
             cells = *_time_cells(report, rest, with_passes), label
             rows.append(TableRow(cells, priority=inner[-1].gpu_us))
-    subtitle = "" if report.lines_are_exact else "each line is the first of its function"
-    return ReportTable("Lines", _headings(report, "LINE"), rows, subtitle, is_code=True)
+    return ReportTable("Lines", _headings(report, "LINE"), rows, _line_hint(report), is_code=True)
 
 
 def _layer_note(total: ModuleTotal) -> str:
@@ -126,7 +139,8 @@ def _operator_table(report: Report, title: str, totals: list[ShapeTotal]) -> Rep
         rate = [format_number(total.tflops, digits)] if has_rates else []
         rows.append(_row(report, total, with_passes, format_number(total.calls), *rate, name))
     headings = _headings(report, "CALLS", *(["TFLOP/S"] if has_rates else []), "OPERATOR")
-    subtitle = "" if has_shapes(report) else "--shapes adds shapes and TFLOP/s"
+    could_have_shapes = not has_shapes(report) and not _is_mostly_graphs(report)
+    subtitle = "--shapes adds shapes and TFLOP/s" if could_have_shapes else ""
     return ReportTable(title, headings, rows, subtitle, is_code=True)
 
 

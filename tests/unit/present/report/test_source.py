@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import pytest
+from msgspec.structs import replace as replace_struct
 
 from gputop.analysis.report import analyse
 from gputop.model.report import Location
@@ -98,3 +101,21 @@ def test_without_shapes_the_table_says_how_to_get_them():
 def test_a_findings_line_in_words(details, expected):
     where = Location("/home/ml/train.py", 7, "main", "x.item()", *details)
     assert source.format_location(where) == ["train.py:7 in main    x.item()", *expected]
+
+
+@pytest.mark.parametrize(
+    ("graph", "operator", "hints"),
+    [
+        (0, Operator("aten::mm"), ["--shapes"]),
+        (2, Operator("aten::mm"), []),
+        (2, None, ["gputop run"]),
+    ],
+    ids=["eager", "a graph's own lines", "a replay's line"],
+)
+def test_a_hint_names_only_what_would_add_to_the_table(graph, operator, hints):
+    trace = launches((Site((user_line(41),), operator), 75))
+    trace.graph[:] = graph
+    trace = replace(trace, info=replace_struct(trace.info, cupti_version=130001))
+    tables = source.source_tables(analyse(trace))
+    shown = " ".join(table.subtitle for table in tables if table.rows)
+    assert [hint for hint in ("--shapes", "gputop run") if hint in shown] == hints
