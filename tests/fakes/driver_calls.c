@@ -97,8 +97,9 @@ int cuStreamCreate(uintptr_t *stream) { return *stream = 11, 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *status = capture != NULL, 0; }
 int cuStreamBeginCapture_v2(void) { return !(latest_capture = capture = calloc(1, sizeof *capture)); }
 void fake_join_capture(void) { capture = latest_capture; } /* as a thread that launches into the same stream */
-int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *graph = capture, cuStreamIsCapturing(stream, status); }
-int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, capture = NULL, !stream; }
+int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *status = (*graph = latest_capture) != NULL, !stream; }
+int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, latest_capture = capture = NULL, !stream; }
+void fake_remove_first_node(struct graph *graph) { memmove(graph->nodes, graph->nodes + 1, --graph->count * sizeof *graph->nodes); }
 int cuGraphExecDestroy(void) { return 0; }
 int cuGraphDestroy(void *graph) { return free(graph), 0; }
 int cuGraphCreate(int **graph) { return *graph = malloc(sizeof **graph), **graph = ++driver_graphs, 0; }

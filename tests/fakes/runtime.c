@@ -10,10 +10,14 @@ int cudaGraphExecDestroy(void *instance);
 int capture_begin(void) { return cudaStreamBeginCapture(STREAM, 0); }
 int reset(void *instance) { return cudaGraphExecDestroy(instance); }
 
-int capture_end(void **instance)
+int capture_end(void **instance, void (*edit)(void *graph))
 {
     void *graph;
-    return cudaStreamEndCapture(STREAM, &graph) || cudaGraphInstantiateWithFlags(instance, graph, 0);
+    if (cudaStreamEndCapture(STREAM, &graph))
+        return 1;
+    if (edit)
+        edit(graph);
+    return cudaGraphInstantiateWithFlags(instance, graph, 0);
 }
 #else
 int cuStreamBeginCapture_v2(void), cuGraphExecDestroy(void);

@@ -97,8 +97,10 @@ void agent_wait_until_out_of_cupti(int64_t timeout_ns)
 /* exit() tears CUDA down, and a CUPTI call still running then would crash the job. */
 static void leave_cupti_at_exit(void)
 {
-    if (!atomic_exchange(&exiting, true))
-        agent_wait_until_out_of_cupti(EXIT_TIMEOUT);
+    if (atomic_exchange(&exiting, true))
+        return;
+    graph_lines_disable();
+    agent_wait_until_out_of_cupti(EXIT_TIMEOUT);
 }
 
 void agent_register_exit_handler(bool *registered)
@@ -189,8 +191,7 @@ static void begin_capture(uint32_t number)
     static bool registered_before_check;
     if (!(capture.options & OPTION_FROM_START))
         agent_register_exit_handler(&registered_before_check);
-    if (!exiting)
-        graph_lines_suspend();
+    graph_lines_suspend();
     if (capture.outcome == OUTCOME_OK)
         capture.outcome = session_subscribe(shared, should_abort_check);
     capture.outcome = exiting ? OUTCOME_JOB_EXITING : capture.outcome;

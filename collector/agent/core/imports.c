@@ -19,7 +19,7 @@
 
 struct object {
     import_filter filter;
-    size_t skip; /* how many earlier ones that the filter chooses to pass over */
+    size_t skip; /* how many of the filter's matches come before it */
     char path[PATH_MAX];
     struct dl_phdr_info segments;
     uintptr_t base, protected_start, protected_end;

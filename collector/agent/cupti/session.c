@@ -124,8 +124,11 @@ enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(v
 {
     leaving_since = 0;
     if (subscribed) {
+        enum outcome graphs = checks_old_cupti_graphs(&shm->header);
+        if (graphs != OUTCOME_OK)
+            return graphs;
         bool busy = activity_was_taken_over() || (!enabled_kinds && checks_other_tool_records(true));
-        return busy ? OUTCOME_PROFILER_BUSY : checks_old_cupti_graphs(&shm->header);
+        return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
     }
     enum outcome outcome = loader_load_cupti(shm);
     if (outcome == OUTCOME_OK)
@@ -152,9 +155,12 @@ void session_start_counters(struct shared_memory *shm, bool wait_for_requests)
         gate_halt_with_error("cuptiEnableCallback", status);
 }
 
-static bool must_trace_for_good(struct shm_header *header)
+/* If the graphs could not be counted, that is only for now. */
+static bool graphs_forbid_stopping(struct shm_header *header)
 {
-    return traces_for_good = traces_for_good || checks_old_cupti_graphs(header) != OUTCOME_OK;
+    enum outcome outcome = traces_for_good ? OUTCOME_GRAPHS_OLD_CUPTI : checks_old_cupti_graphs(header);
+    traces_for_good = outcome == OUTCOME_GRAPHS_OLD_CUPTI;
+    return outcome != OUTCOME_OK;
 }
 
 /* Disables the activity kinds, or returns false if that could harm the job. With an old CUPTI, call it only
@@ -163,7 +169,7 @@ static bool disable_kinds(struct shm_header *header)
 {
     if (activity_was_taken_over())
         enabled_kinds = 0; /* the kinds are the other tool's now */
-    disable_pending = enabled_kinds && must_trace_for_good(header);
+    disable_pending = enabled_kinds && graphs_forbid_stopping(header);
     while (enabled_kinds && !disable_pending)
         cupti.cuptiActivityDisable(kinds[--enabled_kinds]);
     return !disable_pending;
@@ -204,17 +210,19 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         status = activity_take_callbacks();
     }
     size_t kind_count = borrowed && header->training_signs & SIGN_HOOKED ? sizeof kinds / sizeof *kinds : WORK_KINDS;
-    while (status == ABI_SUCCESS && enabled_kinds < kind_count) {
+    enum outcome graphs = checks_old_cupti_graphs(header); /* the job may have made one as CUPTI attached */
+    while (graphs == OUTCOME_OK && status == ABI_SUCCESS && enabled_kinds < kind_count) {
         call = "cuptiActivityEnable";
         status = cupti.cuptiActivityEnable(kinds[enabled_kinds]);
         enabled_kinds += status == ABI_SUCCESS;
     }
-    if (status != ABI_SUCCESS) {
+    if (graphs != OUTCOME_OK || status != ABI_SUCCESS) {
         stop_recording_calls();
         disable_kinds(header);
         session_close_window();
-        finalize_blocker = finalize_blocker ? finalize_blocker : STAY_ERROR;
-        return report_failure(header, OUTCOME_CUPTI_ERROR, status, call);
+        finalize_blocker = finalize_blocker ? finalize_blocker
+            : graphs == OUTCOME_GRAPHS_OLD_CUPTI ? STAY_GRAPHS : STAY_ERROR;
+        return graphs != OUTCOME_OK ? graphs : report_failure(header, OUTCOME_CUPTI_ERROR, status, call);
     }
     header->window_start = timestamps_now();
     return OUTCOME_OK;
@@ -246,7 +254,7 @@ static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void)
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
 {
     struct shm_header *header = &shm->header;
-    disable_pending = is_old_cupti && (must_trace_for_good(header) || !wait_for_drain(header, should_abort));
+    disable_pending = is_old_cupti && (graphs_forbid_stopping(header) || !wait_for_drain(header, should_abort));
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     session_flush();
     header->window_end = timestamps_now();
@@ -308,7 +316,7 @@ static enum stay_attached_reason try_finalize(struct work_seen seen)
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
-    bool has_stopped = !must_trace_for_good(header) && drain_poll(header) && disable_kinds(header);
+    bool has_stopped = !graphs_forbid_stopping(header) && drain_poll(header) && disable_kinds(header);
     header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;
     if (!has_stopped && !urgency_check())
         return false;

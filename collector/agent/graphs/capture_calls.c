@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "../core/cuda_driver.h"
 #include "../core/imports.h"
 #include "graph_lines.h"
 #include "graph_table.h"
@@ -30,8 +31,14 @@ static int end_capture(void *stream, void **graph)
 static int instantiate(void **instance, void *graph, unsigned long long flags)
 {
     int status = ((int (*)(void **, void *, unsigned long long))originals[INSTANTIATE])(instance, graph, flags);
-    if (status == 0)
-        graph_table_put(*instance, graph_table_get(graph));
+    if (status != 0)
+        return status;
+    /* The job may have edited the graph since its capture. */
+    uint64_t node_list = graph_table_get(graph);
+    size_t count = 0;
+    bool is_same
+        = node_list && driver.cuGraphGetNodes(graph, NULL, &count) == 0 && count == graph_table_count(node_list);
+    graph_table_put(*instance, is_same ? node_list : 0);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* Gives each new node to the scope that was innermost since the last count. This runs on the job's threads. */
+/* Gives each of a graph's nodes to the scope that was innermost when it appeared. This runs on the job's threads. */
 #define _GNU_SOURCE
 #include "graph_lines.h"
 
@@ -13,6 +13,7 @@
 #include "../stacks/sites.h"
 #include "../torch/hook.h"
 #include "../torch/iterations.h"
+#include "../torch/library.h"
 #include "graph_table.h"
 
 #define MAX_NODES 65536u
@@ -25,7 +26,7 @@ static struct shm_header settings; /* in place of the shared header, which is th
 
 /* Held to start or stop a recording. Counting never takes it. */
 static pthread_mutex_t state_lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_suspended, has_entries;
+static bool is_suspended, is_used_up, has_entries;
 static uint32_t graphs_begun;
 
 static pthread_mutex_t count_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -33,6 +34,7 @@ static _Atomic int64_t time_taken;
 static struct {
     void *stream; /* NULL if there is no recording */
     pthread_t thread;
+    _Atomic uint64_t torch_thread; /* its id in PyTorch */
     size_t count;
     _Atomic bool is_spoiled;
 } recording;
@@ -66,6 +68,15 @@ static void stop_recording(void)
     pthread_mutex_unlock(&count_lock);
 }
 
+void graph_lines_disable(void)
+{
+    if (lock_state()) {
+        stop_recording();
+        is_used_up = true;
+        pthread_mutex_unlock(&state_lock);
+    }
+}
+
 void graph_lines_suspend(void)
 {
     if (!lock_state())
@@ -97,7 +108,9 @@ static void start_recording(void *stream)
     recording.stream = stream, recording.thread = pthread_self(), recording.count = 0, recording.is_spoiled = false;
     pthread_mutex_unlock(&count_lock);
     ring_admit_without_records();
-    if (!hook_install(&settings, HOOK_GRAPH))
+    if (hook_install(&settings, HOOK_GRAPH))
+        recording.torch_thread = torch.thread_id();
+    else
         stop_recording();
 }
 
@@ -109,7 +122,7 @@ void graph_lines_begin(void *stream)
         if (recording.is_spoiled || recording.stream == stream) /* its end was not seen */
             stop_recording();
         /* A default stream's handle means another stream on each thread. */
-        if (!is_suspended && !recording.stream && (uintptr_t)stream > DRIVER_THREAD_STREAM
+        if (!is_suspended && !is_used_up && !recording.stream && (uintptr_t)stream > DRIVER_THREAD_STREAM
             && time_taken < MAX_TOTAL_TIME && graphs_begun++ < MAX_GRAPHS) {
             start_recording(stream);
             time_taken += monotonic_ns() - began;
@@ -141,14 +154,23 @@ static bool count_nodes(size_t *count)
         && recording.count <= *count && *count <= MAX_NODES;
 }
 
-/* Gives the new nodes to `owner`, if `scope` is part of the capture. Autograd's thread runs a captured backward
- * pass; any other, such as a loader's, has nothing to do with the graph. */
-static void claim_nodes(const struct scope *scope, struct scope *owner)
+/* Autograd's thread runs the backward pass of the thread that captures. Any other, such as a loader's, has nothing
+ * to do with the graph. */
+static bool works_on_graph(const struct thread *thread)
+{
+    for (uint32_t n = 0; n < thread->depth; n++)
+        if (thread->scopes[n].link.is_backward && thread->scopes[n].link.forward_thread == recording.torch_thread)
+            return true;
+    return recording.thread == pthread_self();
+}
+
+/* Gives the new nodes to one of this thread's scopes, or to none. */
+static void claim_nodes(const struct thread *thread, struct scope *owner)
 {
     int64_t began = monotonic_ns();
     size_t count;
     pthread_mutex_lock(&count_lock);
-    bool is_capturing = recording.thread == pthread_self() || scope->wraps_node || scope->link.is_backward;
+    bool is_capturing = works_on_graph(thread);
     if (recording.stream && !recording.is_spoiled) {
         if (time_taken >= MAX_TOTAL_TIME || (is_capturing && !count_nodes(&count))) {
             recording.is_spoiled = true;
@@ -164,19 +186,20 @@ static void claim_nodes(const struct scope *scope, struct scope *owner)
 void graph_lines_start_scope(struct thread *thread)
 {
     struct scope *scope = &thread->scopes[thread->depth - 1], *outer = thread->depth > 1 ? scope - 1 : NULL;
-    claim_nodes(scope, outer);
+    bool is_wrapped = outer && outer->wraps_node && outer->name == scope->name; /* autograd's, around its work */
+    claim_nodes(thread, is_wrapped && outer == thread->scopes ? NULL : outer);
     scope->site = sites_find_operator(thread);
-    if (outer && outer->wraps_node && outer->name == scope->name) /* it has just taken its node's link */
+    if (is_wrapped)
         outer->site = scope->site;
 }
 
-void graph_lines_end_scope(struct scope *scope)
+void graph_lines_end_scope(struct thread *thread, struct scope *scope)
 {
-    claim_nodes(scope, scope);
+    claim_nodes(thread, scope);
 }
 
 /* Returns false for a node that holds a graph, whose records would be numbered apart. */
-static bool sign_node(void *handle, struct graph_node *node)
+static bool read_signature(void *handle, struct graph_node *node)
 {
     int type = -1;
     struct driver_kernel_node kernel = { 0 };
@@ -184,13 +207,13 @@ static bool sign_node(void *handle, struct graph_node *node)
     if (driver.cuGraphNodeGetType(handle, &type) != 0 || type == DRIVER_NODE_GRAPH || type == DRIVER_NODE_CONDITIONAL)
         return false;
     if (type == DRIVER_NODE_KERNEL && get_kernel(handle, &kernel) == 0)
-        node->signature = graph_table_sign(KIND_KERNEL, kernel.grid, kernel.block);
+        node->signature = graph_table_signature(KIND_KERNEL, kernel.grid, kernel.block);
     if (type == DRIVER_NODE_COPY || type == DRIVER_NODE_MEMSET)
-        node->signature = graph_table_sign(type == DRIVER_NODE_COPY ? KIND_COPY : KIND_MEMSET, NULL, NULL);
+        node->signature = graph_table_signature(type == DRIVER_NODE_COPY ? KIND_COPY : KIND_MEMSET, NULL, NULL);
     return true;
 }
 
-/* Returns the graph table's number for the nodes of the graph that was recorded, or 0. */
+/* Returns the node list of the graph that was recorded, or 0. */
 static uint64_t store_nodes(void *graph)
 {
     size_t count = 0;
@@ -199,12 +222,11 @@ static uint64_t store_nodes(void *graph)
         return 0;
     assign_nodes(count, NULL);
     for (size_t n = 0; n < count; n++)
-        if (!sign_node(buffer->handles[n], &buffer->nodes[n]))
+        if (!read_signature(buffer->handles[n], &buffer->nodes[n]))
             return 0;
-    uint64_t nodes = graph_table_store(buffer->nodes, count);
-    if (!nodes)
-        graphs_begun = MAX_GRAPHS;
-    return nodes;
+    uint64_t node_list = graph_table_store(buffer->nodes, count);
+    is_used_up = !node_list;
+    return node_list;
 }
 
 int graph_lines_end(void *stream, void **graph, int (*end_capture)(void *, void **))

@@ -1,4 +1,4 @@
-/* Stores the nodes as one entry, whose id and length are its number, under an open-addressed index of handles. */
+/* Stores a node list as one entry, whose id and length make its number, under an open-addressed index of handles. */
 #define _GNU_SOURCE
 #include "graph_table.h"
 
@@ -11,10 +11,10 @@
 
 static struct slot {
     _Atomic uintptr_t handle; /* never removed, since the driver uses addresses again */
-    _Atomic uint64_t nodes;
+    _Atomic uint64_t node_list;
 } *_Atomic slots;
 
-uint16_t graph_table_sign(enum record_kind kind, const uint32_t grid[3], const uint32_t block[3])
+uint16_t graph_table_signature(enum record_kind kind, const uint32_t grid[3], const uint32_t block[3])
 {
     if (kind != KIND_KERNEL)
         return (uint16_t)kind;
@@ -29,6 +29,11 @@ uint64_t graph_table_store(const struct graph_node *nodes, size_t count)
     return id && entries_keep() ? (uint64_t)count << 32 | id : 0;
 }
 
+size_t graph_table_count(uint64_t node_list)
+{
+    return node_list >> 32;
+}
+
 /* The driver runs some copies and memsets as kernels of its own, such as memcpy32_post. */
 static enum record_kind find_node_kind(const struct shm_record *record)
 {
@@ -36,14 +41,14 @@ static enum record_kind find_node_kind(const struct shm_record *record)
     return strncmp(name, "memcpy", 6) == 0 ? KIND_COPY : strncmp(name, "memset", 6) == 0 ? KIND_MEMSET : record->kind;
 }
 
-struct graph_node graph_table_find_node(uint64_t nodes, const struct shm_record *record)
+struct graph_node graph_table_find_node(uint64_t node_list, const struct shm_record *record)
 {
     uint32_t index = (uint32_t)record->node;
-    if (index >= nodes >> 32)
+    if (index >= graph_table_count(node_list))
         return (struct graph_node){ 0 };
-    struct graph_node node = ((const struct graph_node *)entries_content((uint32_t)nodes))[index];
-    bool is_same = node.signature == graph_table_sign(record->kind, record->grid, record->block)
-        || node.signature == graph_table_sign(find_node_kind(record), record->grid, record->block);
+    struct graph_node node = ((const struct graph_node *)entries_content((uint32_t)node_list))[index];
+    bool is_same = node.signature == graph_table_signature(record->kind, record->grid, record->block)
+        || node.signature == graph_table_signature(find_node_kind(record), record->grid, record->block);
     return is_same && node.site < SHM_ENTRY_BYTES ? node : (struct graph_node){ 0 };
 }
 
@@ -62,15 +67,15 @@ static struct slot *find_slot(const void *handle, bool adds)
     return NULL;
 }
 
-void graph_table_put(const void *handle, uint64_t nodes)
+void graph_table_put(const void *handle, uint64_t node_list)
 {
-    struct slot *slot = find_slot(handle, nodes);
+    struct slot *slot = find_slot(handle, node_list);
     if (slot)
-        slot->nodes = nodes;
+        slot->node_list = node_list;
 }
 
 uint64_t graph_table_get(const void *handle)
 {
     struct slot *slot = find_slot(handle, false);
-    return slot ? slot->nodes : 0;
+    return slot ? slot->node_list : 0;
 }

@@ -21,7 +21,7 @@ bool checks_disabling_waits(const struct shm_header *header)
 
 enum outcome checks_old_cupti_graphs(struct shm_header *header)
 {
-    /* Any other thread is inside cuInit. */
+    /* If the caller is not the agent's thread, it is inside cuInit. */
     long graphs = checks_disabling_waits(header) && agent_is_this_thread() ? count_job_graphs() : 0;
     if (graphs < 0)
         return report_failure(header, OUTCOME_DRAIN_UNKNOWN, 0, "the driver does not tell");
@@ -30,8 +30,9 @@ enum outcome checks_old_cupti_graphs(struct shm_header *header)
 
 enum outcome checks_before_attach(struct shm_header *header, bool (*should_abort)(void))
 {
-    /* Inside cuInit nothing has run yet, and the driver must not be called. */
-    if (header->options & OPTION_FROM_START) {
+    /* Inside cuInit nothing has run yet, and the driver must not be called. A request that came too late for
+     * that is served by the agent's thread, with every check. */
+    if (header->options & OPTION_FROM_START && !agent_is_this_thread()) {
         subscribe_guard_install((const void *)cupti.cuptiSubscribe);
         return OUTCOME_OK;
     }

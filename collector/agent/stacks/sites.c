@@ -163,11 +163,12 @@ void sites_add_graph_node(uint64_t node, uint64_t original)
 
 void sites_note_graph_launch(uint32_t correlation, const void *instance)
 {
-    uint64_t nodes = is_on ? graph_table_get(instance) : 0;
-    if (nodes && ring_enter()) {
-        recent_put(&tables->graph_launches, correlation, nodes);
-        ring_leave();
-    }
+    if (!is_on || !ring_enter())
+        return;
+    uint64_t node_list = graph_table_get(instance) ?: EMPTY_NODE_LIST;
+    uint64_t earlier = recent_get(&tables->graph_launches, correlation); /* CUPTI can repeat an id */
+    recent_put(&tables->graph_launches, correlation, earlier && earlier != node_list ? EMPTY_NODE_LIST : node_list);
+    ring_leave();
 }
 
 void sites_put_forward(uint64_t node, uint32_t site)

@@ -11,6 +11,7 @@ struct backward_link {
     bool is_backward;
     uint32_t forward; /* the site of its forward operator, if that was seen */
     uint64_t unlinked_node; /* if not, its number, for the collector to find one like it */
+    uint64_t forward_thread; /* the id in PyTorch of the thread that ran that operator */
     uintptr_t base_frame; /* Python frames from here outwards were there before it began */
 };
 

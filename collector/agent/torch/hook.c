@@ -62,9 +62,10 @@ static void link_node(struct thread *thread, struct scope *scope)
     if (sequence == UINT64_MAX && last_node_thread != thread->id) /* that was on another GPU's thread */
         thread->last_link = (struct backward_link){ 0 };
     if (sequence != UINT64_MAX) {
-        uint64_t key = node_key(read_member(scope->function, torch.forward_thread_offset), sequence);
+        uint64_t maker = read_member(scope->function, torch.forward_thread_offset), key = node_key(maker, sequence);
         uint32_t forward = sites_get_forward(key);
-        thread->last_link = (struct backward_link){ .forward = forward, .unlinked_node = forward ? 0 : key };
+        thread->last_link
+            = (struct backward_link){ .forward = forward, .forward_thread = maker, .unlinked_node = forward ? 0 : key };
         send_node(key, scope->name, forward);
         last_node_thread = thread->id;
     }
@@ -169,7 +170,7 @@ static void end_scope(const void *function, void *context)
         ring_leave();
     }
     if (records_graph && enter_with_scopes()) {
-        graph_lines_end_scope(&thread->scopes[depth - 1]);
+        graph_lines_end_scope(thread, &thread->scopes[depth - 1]);
         ring_leave();
     }
     threads_leave_scopes(thread, depth - 1);

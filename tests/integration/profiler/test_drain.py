@@ -1,7 +1,10 @@
 """The check that running work ends by itself, before CUPTI waits for it with the job held."""
 
 import platform
+import resource
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -158,6 +161,35 @@ def test_cupti_12_traces_on_for_good_after_a_first_graph_in_the_window(machine):
     trace = trace_of(job, "burst 3", "begin", "end", stop_after_orders=True)
     assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, True)
     assert (failure_of(job).code, job.order("cupti_kinds")) == ("graphs_old_cupti", 4)
+    job.finish()
+
+
+def test_a_request_that_is_too_late_for_the_jobs_start_gets_every_check(machine):
+    job = machine.job()
+    job.order(FOR_EVER)
+    assert failure_of(job, from_start=True).code == "gpu_stuck"
+    assert job.order("cupti_held") < 100
+
+
+def test_cupti_12_does_not_begin_to_trace_after_a_graph_that_came_as_it_attached(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_LATE_KERNEL="1000")
+    with ThreadPoolExecutor(1) as pool:
+        capturing = pool.submit(failure_of, job)
+        wait_for(lambda: job.order("subscribed"))
+        job.order("begin"), job.order("end")
+        assert capturing.result().code == "graphs_old_cupti"
+    assert job.order("cupti_kinds") == 0
+    job.finish()
+
+
+def test_cupti_12_stops_once_the_graphs_can_be_counted_again(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    limit = partial(resource.prlimit, job.pid, resource.RLIMIT_NOFILE)
+    usual = limit()
+    trace = trace_of(job, "burst 3", during=lambda: limit((3, usual[1])), stop_after_orders=True)
+    assert "graph" not in trace.info.lasting_cost.partition(". That")[0]
+    limit(usual)
+    wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     job.finish()
 
 

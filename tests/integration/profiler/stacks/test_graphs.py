@@ -36,12 +36,12 @@ class Custom(torch.autograd.Function):
 
 net, batch, losses, built = Net(), torch.ones(4, 8, requires_grad=True), [], {}
 
-def build(*parts):
+def build(*parts, edit=None):
     assert graphs.capture_begin() == 0
     for part in parts:
         part()
     built[parts] = ctypes.c_void_p()
-    return graphs.capture_end(ctypes.byref(built[parts]))
+    return graphs.capture_end(ctypes.byref(built[parts]), edit)
 
 def replay(*parts):
     cuda.cuGraphLaunch(built[parts])
@@ -88,6 +88,23 @@ class Compiled(torch.autograd.Function):  # as under torch.compile, a graph for 
 def compiled():
     loss = Compiled.apply(batch).mean()
     aside(loss.backward)
+
+class Held(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        meeting.wait(), meeting.wait()
+
+meeting = threading.Barrier(2)
+
+def beside_other_training():
+    thread = threading.Thread(target=lambda: Held.apply(batch).mean().backward())
+    thread.start(), meeting.wait()
+    bare()
+    meeting.wait(), thread.join()
 
 def abandon():
     graphs.capture_begin()
@@ -184,9 +201,16 @@ def test_work_outside_any_operator_or_since_changed_has_the_line_of_the_replay(j
     }
 
 
-def test_a_graph_that_holds_another_or_a_handle_that_was_freed_gets_no_lines(job):
+def test_another_threads_backward_pass_gets_none_of_the_nodes(job):
+    job.order("build(beside_other_training, custom)")
+    found = lines(job, "replay(beside_other_training, custom)")
+    assert (found["bare"], found["tanh"]) == ([REPLAY], ["return batch.tanh()"])
+
+
+def test_a_graph_that_holds_another_or_was_edited_or_freed_gets_no_lines(job):
     job.order("build(forward, nested) or build(custom) or graphs.reset(built[custom,])")
-    found = lines(job, "replay(forward, nested)", "replay(custom)")
+    job.order("build(custom, custom, edit=cuda.fake_remove_first_node)")
+    found = lines(job, "replay(forward, nested)", "replay(custom)", "replay(custom, custom)")
     assert {line for each in found.values() for line in each} == {REPLAY}
 
 
@@ -198,7 +222,7 @@ def test_the_hook_goes_even_if_the_end_of_a_capture_is_not_seen(job):
 
 
 def test_a_capture_may_begin_and_end_while_a_graph_is_built(job):
-    end = "graphs.capture_end(ctypes.byref(built.setdefault((), ctypes.c_void_p())))"
+    end = "graphs.capture_end(ctypes.byref(built.setdefault((), ctypes.c_void_p())), None)"
     job.order("build(forward) or graphs.capture_begin() or forward()")
     found = lines(job, "custom()", end, "replay()", "replay(forward)")
     assert (found["addmm"], found["custom"]) == ([REPLAY, LAYER], ["cuda.fake_kernel(name, 1000)"])
@@ -214,6 +238,14 @@ def test_recording_stops_once_it_has_taken_its_time_from_the_job(machine):
     found = lines(job, "replay(custom)", "replay(forward)")
     assert (found["custom"], found["addmm"]) == (['Custom.apply(b"custom")'], [REPLAY])
     assert job.order("count_callbacks()") == 1
+    job.finish()
+
+
+def test_graphs_that_cupti_gives_one_id_do_not_take_each_others_lines(machine):
+    job = start(machine, FAKE_ONE_ID="1")
+    job.order("build(forward) or build(custom)")
+    found = lines(job, "replay(forward)", "replay(custom)")
+    assert {line for each in found.values() for line in each} <= {REPLAY, None}
     job.finish()
 
 
