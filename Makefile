@@ -25,7 +25,7 @@ SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/
 sanitize: sanitize-address sanitize-thread
 sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
-	$(BIN)/python -m pytest --sanitize=$* $(SANITIZED) $(ARGS)
+	$(BIN)/python -m pytest --dist loadgroup --sanitize=$* $(SANITIZED) $(ARGS)
 
 lint: $(AGENT)
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shlex
 import shutil
@@ -56,11 +57,16 @@ def pytest_collection_modifyitems(items, config):
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory, pytestconfig):
-    if sanitizer := pytestconfig.getoption("sanitize"):
-        sanitize(
-            tmp_path_factory.mktemp("agent"), sanitizer.replace("address", "address,undefined")
-        )
-    return build(tmp_path_factory.mktemp("fakes"))
+    """The stand-ins, which the first worker to need them builds for all."""
+    run = tmp_path_factory.getbasetemp()
+    run = run.parent if hasattr(pytestconfig, "workerinput") else run
+    with open(run / "build.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if sanitizer := pytestconfig.getoption("sanitize"):
+            sanitize(run, sanitizer.replace("address", "address,undefined"))
+        if not (run / "fakes/job").exists():  # it is built last
+            build(run / "fakes")
+    return run / "fakes"
 
 
 @pytest.fixture

@@ -31,7 +31,8 @@ def sanitize(folder, sanitizer):
     attach.AGENT_PATH = folder / attach.AGENT_PATH.name
     sources = (ROOT / "collector/agent").glob("*/*.c")
     options = "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete", "-ldl", "-lpthread"
-    subprocess.run([*CC, *FLAGS, *sources, *options, "-o", attach.AGENT_PATH], check=True)
+    if not attach.AGENT_PATH.exists():
+        subprocess.run([*CC, *FLAGS, *sources, *options, "-o", attach.AGENT_PATH], check=True)
     GPUTOP[1:] = "-c", _WITH_AGENT.format(str(attach.AGENT_PATH))
 
 
