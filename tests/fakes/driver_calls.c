@@ -98,7 +98,7 @@ int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *statu
 int cuStreamBeginCapture_v2(void) { return !(latest_capture = capture = calloc(1, sizeof *capture)); }
 void fake_join_capture(void) { capture = latest_capture; } /* as a thread that launches into the same stream */
 int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *status = (*graph = latest_capture) != NULL, !stream; }
-int cuStreamEndCapture(void *stream, struct graph **graph) { return *graph = capture, latest_capture = capture = NULL, !stream; }
+int cuStreamEndCapture(void *stream, struct graph **graph) { *graph = capture; latest_capture = capture = NULL; return !stream; }
 void fake_remove_first_node(struct graph *graph) { memmove(graph->nodes, graph->nodes + 1, --graph->count * sizeof *graph->nodes); }
 int cuGraphExecDestroy(void) { return 0; }
 int cuGraphDestroy(void *graph) { return free(graph), 0; }
