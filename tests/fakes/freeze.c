@@ -36,6 +36,8 @@ static void freeze_if_in_agent(int number, siginfo_t *details, void *context)
 {
     (void)number, (void)details;
     Dl_info place;
+    if (thawed) /* a second signal was pending all the while */
+        return;
     /* The agent was loaded from a descriptor. */
     if (!dladdr((void *)PROGRAM_COUNTER((ucontext_t *)context), &place) || strncmp(place.dli_fname, "/proc/", 6))
         return;
