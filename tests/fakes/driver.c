@@ -2,6 +2,7 @@
 #include "driver.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -34,8 +35,9 @@ static void submit(const void *argument)
 {
     const struct work *work = argument;
     void (*hook)(const struct work *) = driver_hook;
-    if (work->end > driver_busy_until)
-        driver_busy_until = work->end;
+    for (uint64_t until = driver_busy_until; work->end > until;)
+        if (atomic_compare_exchange_weak(&driver_busy_until, &until, work->end))
+            break;
     if (hook)
         hook(work);
 }
