@@ -372,6 +372,8 @@ int cuptiActivityEnable(uint32_t kind)
 
 int cuptiActivityDisable(uint32_t kind)
 {
+    if (kind == WORK_KERNEL)
+        usleep(1000 * (useconds_t)setting("FAKE_DISABLE_MS", 0));
     if (kind == WORK_KERNEL && setting("FAKE_CUPTI_VERSION", 130001) < 130001) {
         wait_for_gpu();
         /* The real one sometimes kills such a job. The job's own profiler, on its main thread, is let off. */

@@ -258,9 +258,12 @@ void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
     /* Read now what has finished: untraced launches of a graph overwrite unread end times. */
     session_flush();
     header->window_end = timestamps_now();
-    stop_recording_calls();
+    /* Work that follows the last iteration is known only by its tag, so there the tags outlast the tracing. */
+    if (!iterations_are_over())
+        stop_recording_calls();
     if (!disable_pending)
         disable_kinds(header);
+    stop_recording_calls();
 }
 
 void session_close_window(void)

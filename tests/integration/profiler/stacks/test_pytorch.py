@@ -215,6 +215,13 @@ def test_iterations_are_whole_and_exactly_so_many(job):
     assert trace.info.warnings == ()
 
 
+def test_work_that_begins_as_tracing_stops_is_no_part_of_the_iterations(job):
+    job.order("os.environ.update(FAKE_DISABLE_MS='600')")
+    trace = trace_of(job, "steps(2)", "time.sleep(0.3)", "steps(1)", recipe=Recipe(iterations=1))
+    job.order("os.environ.update(FAKE_DISABLE_MS='0')")
+    assert len(sites_by_name(trace)["addmm"]) == 2
+
+
 def test_too_few_iterations_are_said(job):
     recipe = Recipe(iterations=5, wait_s=1)
     assert "Only 2 of 5" in trace_of(job, "steps(3)", recipe=recipe).info.warnings[0]
