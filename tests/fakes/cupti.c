@@ -361,6 +361,9 @@ int cuptiActivityEnable(uint32_t kind)
     attach();
     if (kind == 51) /* whole graphs */
         abort();
+    static volatile uint64_t counter = 1; /* it happens to change by the same bit as the kinds, and lies before them */
+    if (kind == KIND_PROBE && getenv("FAKE_DECOY"))
+        counter += 1ULL << KIND_PROBE;
     if (kind == WORK_MEMSET && setting("FAKE_CUPTI_ENABLE", 0))
         return setting("FAKE_CUPTI_ENABLE", 0);
     pthread_mutex_lock(&lock);

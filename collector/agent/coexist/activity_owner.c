@@ -23,22 +23,39 @@ static bool gained_probe_bit(struct location location, uintptr_t word, void *bef
     return word & PROBE_BIT && snapshot_word(before, location) == (word ^ PROBE_BIT);
 }
 
-/* The enabled kinds are the bits of one word, which the probe must be seen to change each time.
- * If it changes nothing, another tool may want that kind, so it is left on. */
+/* A counter may gain that bit by chance, but does not lose it again. */
+static bool gained_and_lost_probe_bit(struct location location, uintptr_t word, void *before)
+{
+    return gained_probe_bit(location, word, before) && location_read(location, word) == (word ^ PROBE_BIT);
+}
+
+/* The enabled kinds are the bits of one word, which the probe must be seen to change. If it changes nothing, another
+ * tool may want that kind, so it is left on. These two return that word with the probe on, or 0. */
+static uintptr_t probe_and_find_kinds(void)
+{
+    struct snapshot *before = snapshot_cupti(), *during = NULL;
+    if (before && cupti.cuptiActivityEnable(ABI_KIND_PROBE) == ABI_SUCCESS && (during = snapshot_cupti())
+        && snapshot_find(during, gained_probe_bit, before).address
+        && cupti.cuptiActivityDisable(ABI_KIND_PROBE) == ABI_SUCCESS)
+        kinds_location = snapshot_find(during, gained_and_lost_probe_bit, before);
+    uintptr_t enabled = kinds_location.address ? snapshot_word(during, kinds_location) : 0;
+    snapshot_free(before);
+    snapshot_free(during);
+    return enabled;
+}
+
+static uintptr_t probe_known_kinds(void)
+{
+    uintptr_t enabled = cupti.cuptiActivityEnable(ABI_KIND_PROBE) == ABI_SUCCESS ? location_read(kinds_location, 0) : 0;
+    return enabled & PROBE_BIT && cupti.cuptiActivityDisable(ABI_KIND_PROBE) == ABI_SUCCESS ? enabled : 0;
+}
+
 static enum activity_use probe_by_snapshot(void)
 {
     if (kinds_location.address && location_read(kinds_location, 0) & ~PROBE_BIT)
         return ACTIVITY_RECORDING;
-    struct snapshot *before = kinds_location.address ? NULL : snapshot_cupti(), *after = NULL;
-    bool probing = (before || kinds_location.address) && cupti.cuptiActivityEnable(ABI_KIND_PROBE) == ABI_SUCCESS;
-    if (probing && before && (after = snapshot_cupti()))
-        kinds_location = snapshot_find(after, gained_probe_bit, before);
-    snapshot_free(before);
-    snapshot_free(after);
-    uintptr_t enabled = probing && kinds_location.address ? location_read(kinds_location, 0) : 0;
-    if (!(enabled & PROBE_BIT) || cupti.cuptiActivityDisable(ABI_KIND_PROBE) != ABI_SUCCESS)
-        return ACTIVITY_UNKNOWN;
-    return enabled == PROBE_BIT ? ACTIVITY_IDLE : ACTIVITY_RECORDING;
+    uintptr_t enabled = kinds_location.address ? probe_known_kinds() : probe_and_find_kinds();
+    return !enabled ? ACTIVITY_UNKNOWN : enabled == PROBE_BIT ? ACTIVITY_IDLE : ACTIVITY_RECORDING;
 }
 
 /* The probe comes first, since in 13.2 the query crashes a CUPTI that has not been used yet. */

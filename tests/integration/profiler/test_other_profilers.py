@@ -86,6 +86,14 @@ def test_a_loan_has_no_calls_or_counters_and_says_so(machine):
     job.finish()
 
 
+def test_a_counter_of_cuptis_is_not_taken_for_its_enabled_kinds(machine):
+    job = machine.job(FAKE_DECOY="1")
+    for _ in range(2):
+        assert len(trace_of(job, "burst 3", stop_after_orders=True)) == 3
+        assert job.order("cupti_kinds") == 0
+    job.finish()
+
+
 def test_cupti_12_is_borrowed_only_in_a_job_without_graphs(machine):
     job = run_own_profile(job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28"))
     assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
