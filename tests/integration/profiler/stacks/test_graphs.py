@@ -5,9 +5,11 @@ import importlib.util
 import pytest
 
 from gputop.analysis.report import analyse
+from gputop.profiler.agent.shared_memory import AgentState, peek_header
 from gputop.profiler.inject import attach, preload
+from gputop.profiler.inject.permission import open_process
 from gputop.stacks.frames import find_module
-from tests.fakes.machine import Machine
+from tests.fakes.machine import Machine, wait_for
 from tests.support.python_jobs import line_text, sites_by_name, start_job
 from tests.support.tracing import trace_of
 
@@ -148,7 +150,10 @@ def job(built, tmp_path_factory):
 
 
 def capture(job, *orders):
-    return trace_of(job, *orders, stop_after_orders=True)
+    trace = trace_of(job, *orders, stop_after_orders=True)
+    with open_process(job.pid, None) as process:  # no graph is recorded until the agent is idle
+        wait_for(lambda: peek_header(process).state == AgentState.IDLE)
+    return trace
 
 
 def lines(job, *orders):
