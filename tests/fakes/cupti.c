@@ -75,7 +75,7 @@ static const char *const call_names[1024] = {
     [CALL_GRAPH_LAUNCH] = "cuGraphLaunch",       [CALL_DEVICE_SYNC] = "cuCtxSynchronize_v2",
     [CALL_GRAPH_INSTANTIATE] = "cuGraphInstantiateWithFlags",
     [CALL_BEGIN_CAPTURE] = "cuStreamBeginCapture_v2", [CALL_END_CAPTURE] = "cuStreamEndCapture",
-    [CALL_CONTEXT_DESTROY] = "cuCtxDestroy_v2",
+    [CALL_CONTEXT_DESTROY] = "cuCtxDestroy_v2",     [CALL_FREE] = "cuMemFree_v2",
 };
 static void (*_Atomic callback)(void *, uint32_t, uint32_t, const void *);
 static _Atomic char call_enabled[1024], resource_enabled[32];

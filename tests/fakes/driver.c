@@ -72,13 +72,19 @@ static void wait_if(const void *waits)
         driver_wait();
 }
 
+static void begin_capture(const void *unused)
+{
+    (void)unused;
+    driver_graphs++;
+    driver_job_graphs++;
+    driver_capturing++;
+}
+
 void driver_call(uint32_t id)
 {
     uintptr_t stream = driver_awaited_stream;
-    driver_graphs += id == CALL_BEGIN_CAPTURE;
-    driver_job_graphs += id == CALL_BEGIN_CAPTURE;
-    driver_capturing += (id == CALL_BEGIN_CAPTURE) - (id == CALL_END_CAPTURE);
-    call(id, wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? &stream : NULL);
+    driver_capturing -= id == CALL_END_CAPTURE;
+    call(id, id == CALL_BEGIN_CAPTURE ? begin_capture : wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? &stream : NULL);
 }
 
 int cuInit(unsigned flags)

@@ -13,6 +13,7 @@ struct work {
 /* The numbers are the real driver's. */
 enum {
     CALL_STREAM_SYNC = 126,
+    CALL_FREE = 245,
     CALL_COPY = 276,
     CALL_LAUNCH = 307,
     CALL_IS_CAPTURING = 498,

@@ -10,6 +10,7 @@ import pytest
 
 from gputop.profiler.agent.find_cupti import find_bundled
 from gputop.profiler.inject import attach
+from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
 from tests.gpu.rig import paused_jobs, pytorch_traces_safely
 from tests.support.tracing import failure_of, trace_of
@@ -120,6 +121,42 @@ def test_cupti_12_is_not_attached_to_a_job_with_graphs(name, monkeypatch):
         failure = failure_of(jobs[name])
         assert (failure.code, failure.lasting_cost) == ("graphs_old_cupti", None)
         jobs[name].finish()
+
+
+@pytest.mark.parametrize("name", ["single", "streams"])
+def test_cupti_12_stops_before_a_first_graph_and_leaves_the_job_unharmed(name, monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    with running(name) as jobs:
+        job = jobs[name]
+
+        def make_graph():
+            time.sleep(0.1)
+            began = time.monotonic()
+            job.order("begin")
+            print(f"held for {time.monotonic() - began:.3f} s")
+            job.order("end")
+
+        trace = trace_of(job, "resume", during=make_graph, seconds=5)
+        assert len(trace) > 0 and not trace.graph.any()
+        assert "began its first CUDA graph" in trace.info.warnings[0]
+        assert "goes on tracing" not in trace.info.lasting_cost
+        job.finish()
+
+
+def test_cupti_12_from_a_jobs_start_stops_before_its_first_graph(monkeypatch, tmp_path):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    with running(
+        "single", "gputop", "run", "--capture", "-d", "30s", "-o", f"{tmp_path}/t.json", "--"
+    ) as jobs:
+        for order in ("resume", "begin", "end"):
+            jobs["single"].order(order)
+        wait_for((tmp_path / "t.json").exists)
+        assert (
+            "began its first CUDA graph"
+            in gputop_json("report", tmp_path / "t.json")["warnings"][0]
+        )
+        output, _ = jobs["single"].process.communicate(timeout=60)
+        assert "correct" in output and "goes on tracing" not in output
 
 
 def test_a_job_that_builds_graphs_on_a_full_gpu_is_refused_and_unharmed():

@@ -21,6 +21,7 @@
 #include "../graphs/graph_lines.h"
 #include "../record/entries.h"
 #include "../record/recorder.h"
+#include "../safety/first_graph.h"
 #include "../stacks/sampler.h"
 #include "../torch/iterations.h"
 #include "clock.h"
@@ -57,7 +58,7 @@ static void wait_for_wake(uint32_t seen, int64_t timeout_ns)
     syscall(SYS_futex, &shared->header.wake_word, FUTEX_WAIT, seen, timeout_ns < 0 ? NULL : &timeout, NULL, 0);
 }
 
-static void wake_agent(void)
+void agent_wake(void)
 {
     shared->header.wake_word++;
     syscall(SYS_futex, &shared->header.wake_word, FUTEX_WAKE, 1, NULL, NULL, 0);
@@ -89,7 +90,7 @@ void agent_wait_until_out_of_cupti(int64_t timeout_ns)
 {
     if (getpid() != owner_pid)
         return;
-    wake_agent();
+    agent_wake();
     for (int64_t deadline = monotonic_ns() + timeout_ns; in_cupti && monotonic_ns() < deadline;)
         usleep(1000);
 }
@@ -111,8 +112,8 @@ void agent_register_exit_handler(bool *registered)
 
 static bool window_may_continue(void)
 {
-    return !must_leave_cupti() && !activity_was_taken_over() && shared->header.stop != capture.number
-        && !is_abandoned();
+    return !must_leave_cupti() && !activity_was_taken_over() && !first_graph_came()
+        && shared->header.stop != capture.number && !is_abandoned();
 }
 
 static bool should_abort_check(void)
@@ -220,6 +221,8 @@ static void record_window(void)
     wait_for_window_end();
     session_end_window(shared, should_abort_check);
     capture.outcome = interruption_outcome();
+    if (capture.outcome == OUTCOME_OK && first_graph_came())
+        capture.outcome = OUTCOME_FIRST_GRAPH;
     shared->header.state = STATE_FLUSHING;
     wait_for_queued_kernels();
     session_close_window();
@@ -327,5 +330,5 @@ void agent_start_serving(void)
 {
     atexit(leave_cupti_at_exit);
     serving_started = true;
-    wake_agent();
+    agent_wake();
 }

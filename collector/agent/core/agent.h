@@ -12,6 +12,8 @@ void agent_begin_on_this_thread(int64_t timeout_ns);
 /* Lets the agent's thread take requests. */
 void agent_start_serving(void);
 
+/* Makes the agent's thread look at once at what it waits for. */
+void agent_wake(void);
 /* Returns whether the caller is the agent's own thread. */
 bool agent_is_this_thread(void);
 

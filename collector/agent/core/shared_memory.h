@@ -37,10 +37,11 @@ enum outcome {
     OUTCOME_DRAIN_UNKNOWN,
     OUTCOME_UNKNOWN_CUPTI,
     OUTCOME_GRAPHS_OLD_CUPTI,
+    OUTCOME_FIRST_GRAPH, /* the window was cut short, as an old CUPTI must stop before the job makes one */
 };
 
 enum capture_option {
-    OPTION_RECORD_CALLS = 1, /* record launch, copy and synchronise calls */
+    OPTION_RECORD_CALLS = 1, /* record calls that launch, copy, synchronise, allocate or load code */
     OPTION_KEEP_SUBSCRIBED = 2, /* stay subscribed for the next request, until released */
     OPTION_SUBSCRIBE_ONLY = 4, /* subscribe, but open no window */
     OPTION_FROM_START = 8, /* the duration counts from the first GPU work */
@@ -117,7 +118,7 @@ struct shm_record {
     uint16_t registers;
     uint8_t kind, direction, source, destination;
     uint8_t is_later_launch; /* its operator has launched before in the same call */
-    uint8_t unused;
+    uint8_t is_collecting_garbage; /* of a sample */
     uint32_t site; /* an entry */
 };
 

@@ -10,6 +10,7 @@
 #include "../core/hash.h"
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
+#include "../safety/first_graph.h"
 #include "../safety/work_markers.h"
 #include "../stacks/sites.h"
 #include "callback_toggle.h"
@@ -37,6 +38,16 @@ static bool starts_with(const char *name, const char *prefix)
     return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
+static bool manages_resources(const char *name)
+{
+    static const char *const prefixes[] = { "cuMemAlloc", "cuMemHostAlloc", "cuMemFree", "cuMemCreate", "cuMemRelease",
+                                            "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuModuleLoad", "cuLibraryLoad" };
+    for (size_t n = 0; n < sizeof prefixes / sizeof *prefixes; n++)
+        if (starts_with(name, prefixes[n]))
+            return true;
+    return false;
+}
+
 /* Classifies by name, since each release adds versions of these calls under new numbers. */
 static uint16_t role_of(const char *name)
 {
@@ -50,6 +61,8 @@ static uint16_t role_of(const char *name)
         return ROLE_RECORDED | ROLE_LAUNCH;
     if (starts_with(name, "cuEventSynchronize"))
         return ROLE_RECORDED;
+    if (manages_resources(name))
+        return ROLE_RECORDED | ROLE_RESOURCE;
     if (starts_with(name, "cuEventQuery") || starts_with(name, "cuStreamQuery") || starts_with(name, "cuEventRecord"))
         return ROLE_POLL;
     if (starts_with(name, "cuGraphLaunch"))
@@ -169,7 +182,7 @@ static void handle_call_exit(uint32_t id, const void *data, uint64_t scratch)
 {
     unsigned role = roles[id] & active_roles;
     if ((scratch & SCRATCH_MARK_MASK) == scratch_mark) {
-        if (scratch & SCRATCH_TIME_MASK && role & ROLE_RECORDED && ring_wants_host_records()) {
+        if (scratch & SCRATCH_TIME_MASK && role & ROLES_TIMED && ring_wants_host_records()) {
             uint64_t end = unix_ns(), start = end - ((end - (scratch & SCRATCH_TIME_MASK)) & ~SCRATCH_MARK_MASK);
             if (recorded_since <= start)
                 record_call(data, start, end);
@@ -201,9 +214,11 @@ void callbacks_dispatch(void *user, uint32_t domain, uint32_t id, const void *da
     int saved_errno = errno;
     if (site == ABI_SITE_ENTER) {
         toggle_enter_call(id);
-        if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLE_RECORDED))
+        if (roles[id] & ROLE_GRAPH)
+            first_graph_hold();
+        if (active_roles & ROLE_LAUNCH && roles[id] & active_roles & (ROLE_LAUNCH | ROLES_TIMED))
             note_site(data, roles[id]);
-        uint64_t time = roles[id] & active_roles & ROLE_RECORDED ? unix_ns() : 0;
+        uint64_t time = roles[id] & active_roles & ROLES_TIMED ? unix_ns() : 0;
         *scratch = scratch_mark | (time & SCRATCH_TIME_MASK) | gate_enter_call(roles[id], data);
     } else if (scratch) {
         uint64_t entered = *scratch;
@@ -239,7 +254,7 @@ int callbacks_set_roles(unsigned wanted)
 {
     unsigned before = active_roles;
     int status = ABI_SUCCESS;
-    if (wanted & ~before & ROLE_RECORDED)
+    if (wanted & ~before & ROLES_TIMED)
         recorded_since = unix_ns();
     active_roles = wanted;
     for (uint32_t id = 1; wanted != before && id < MAX_CALLBACK_IDS; id++) {

@@ -1,4 +1,4 @@
-/* Handles CUPTI's callbacks on individual driver calls. They record launches, copies and waits, notice graphs, pass
+/* Handles CUPTI's callbacks on individual driver calls. They record the calls, notice graphs, pass
  * launches to the launch gate, and are the only place from which CUPTI may be finalized. */
 #pragma once
 
@@ -17,6 +17,8 @@ enum call_role {
     ROLE_GRAPH_END = 256,
     ROLE_CONTEXT_END = 512,
     ROLE_LAUNCH = 1024, /* puts work on the GPU, so its site is wanted */
+    ROLE_RESOURCE = 2048, /* allocates or frees memory, or loads code: rare and slow, so recorded with the sites too */
+    ROLES_TIMED = ROLE_RECORDED | ROLE_RESOURCE,
 };
 
 /* Handles one callback from CUPTI. This is the function given to cuptiSubscribe. */

@@ -15,6 +15,7 @@
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
 #include "../safety/drain.h"
+#include "../safety/first_graph.h"
 #include "../stacks/sites.h"
 #include "../torch/hook.h"
 #include "../torch/iterations.h"
@@ -38,7 +39,7 @@ static unsigned window_roles;
 
 static bool subscribed, keep_subscribed, borrowed, has_stacks;
 static bool is_old_cupti; /* as tracing stops, it waits for running work, and can kill a job that has graphs */
-static bool traces_for_good; /* the job made its first graph while such a CUPTI was tracing */
+static bool traces_for_good; /* the job's first graph could not be held back until such a CUPTI had stopped */
 static bool disable_pending; /* a window has ended, but tracing could not be stopped */
 static void *subscriber;
 static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
@@ -164,7 +165,7 @@ static bool graphs_forbid_stopping(struct shm_header *header)
 }
 
 /* Disables the activity kinds, or returns false if that could harm the job. With an old CUPTI, call it only
- * once running work has drained. */
+ * once running work has drained. Graphs are counted at this last moment, as draining takes time. */
 static bool disable_kinds(struct shm_header *header)
 {
     if (activity_was_taken_over())
@@ -179,8 +180,16 @@ static void stop_recording_calls(void)
 {
     hook_remove();
     ring_stop_host_records();
+    window_roles &= ROLE_GRAPH;
+    set_roles(base_roles() | window_roles);
+}
+
+/* Ends all that a window does on the job's threads, once tracing has stopped or is known not to. */
+static void release_job(void)
+{
+    first_graph_watch(false);
     window_roles = 0;
-    set_roles(base_roles());
+    stop_recording_calls();
 }
 
 void session_hook_pytorch(struct shared_memory *shm)
@@ -203,7 +212,9 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
 
     /* Calls before kernels, so that every kernel has its launch. */
     const char *call = "cuptiEnableCallback";
-    window_roles = (record_calls ? ROLE_RECORDED : 0) | (has_stacks ? ROLE_LAUNCH : 0);
+    window_roles = (record_calls ? ROLE_RECORDED : 0) | (has_stacks ? ROLE_LAUNCH | ROLE_RESOURCE : 0)
+        | (is_old_cupti ? ROLE_GRAPH : 0);
+    first_graph_watch(is_old_cupti);
     int status = set_roles(base_roles() | window_roles);
     if (status == ABI_SUCCESS) {
         call = "cuptiActivityRegisterCallbacks";
@@ -217,8 +228,8 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         enabled_kinds += status == ABI_SUCCESS;
     }
     if (graphs != OUTCOME_OK || status != ABI_SUCCESS) {
-        stop_recording_calls();
         disable_kinds(header);
+        release_job();
         session_close_window();
         finalize_blocker = finalize_blocker ? finalize_blocker
             : graphs == OUTCOME_GRAPHS_OLD_CUPTI ? STAY_GRAPHS : STAY_ERROR;
@@ -263,7 +274,7 @@ void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
         stop_recording_calls();
     if (!disable_pending)
         disable_kinds(header);
-    stop_recording_calls();
+    release_job();
 }
 
 void session_close_window(void)

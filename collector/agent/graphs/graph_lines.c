@@ -26,7 +26,8 @@ static struct shm_header settings; /* in place of the shared header, which is th
 
 /* Held to start or stop a recording. Counting never takes it. */
 static pthread_mutex_t state_lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_suspended, is_used_up, has_entries;
+static bool is_suspended, has_entries;
+static bool is_off_for_good; /* the table of graphs is full, or the job is exiting */
 static uint32_t graphs_begun;
 
 static pthread_mutex_t count_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -72,7 +73,7 @@ void graph_lines_disable(void)
 {
     if (lock_state()) {
         stop_recording();
-        is_used_up = true;
+        is_off_for_good = true;
         pthread_mutex_unlock(&state_lock);
     }
 }
@@ -122,7 +123,7 @@ void graph_lines_begin(void *stream)
         if (recording.is_spoiled || recording.stream == stream) /* its end was not seen */
             stop_recording();
         /* A default stream's handle means another stream on each thread. */
-        if (!is_suspended && !is_used_up && !recording.stream && (uintptr_t)stream > DRIVER_THREAD_STREAM
+        if (!is_suspended && !is_off_for_good && !recording.stream && (uintptr_t)stream > DRIVER_THREAD_STREAM
             && time_taken < MAX_TOTAL_TIME && graphs_begun++ < MAX_GRAPHS) {
             start_recording(stream);
             time_taken += monotonic_ns() - began;
@@ -225,7 +226,7 @@ static uint64_t store_nodes(void *graph)
         if (!read_signature(buffer->handles[n], &buffer->nodes[n]))
             return 0;
     uint64_t node_list = graph_table_store(buffer->nodes, count);
-    is_used_up = !node_list;
+    is_off_for_good = !node_list;
     return node_list;
 }
 

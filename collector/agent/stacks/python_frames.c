@@ -33,6 +33,7 @@ static struct {
     void *(*main_interpreter)(void);
     int (*is_finalizing)(void);
     uintptr_t code_type;
+    uintptr_t gc_flag; /* its address, or 0 if it was not found */
     struct shm_header *header;
 } python;
 static _Atomic enum proof proof;
@@ -248,6 +249,12 @@ uint32_t python_sample_stack(uintptr_t thread)
     return intern_stack(&peek, load_innermost_frame(&peek, thread), 0, 0);
 }
 
+bool python_is_collecting_garbage(void)
+{
+    int32_t flag = 0;
+    return python.gc_flag && peek_once(&flag, python.gc_flag, sizeof flag) && flag == 1;
+}
+
 /* Returns the innermost frame of this thread, whose state may be freed at any moment, or 0. */
 static uintptr_t peek_innermost_frame(uintptr_t thread)
 {
@@ -315,6 +322,21 @@ static const struct python_layout *find_layout(uint32_t version)
     return NULL;
 }
 
+/* Returns the address of the flag that is set while the garbage collector runs, or 0. */
+static uintptr_t find_gc_flag(const struct python_layout *layout)
+{
+    struct peek peek = { 0 };
+    uintptr_t interpreter = (uintptr_t)python.main_interpreter();
+    if (layout->minor < 13) {
+        uintptr_t flag = interpreter + layout->gc_state + layout->gc_flag;
+        return interpreter && load_word(&peek, flag - PY_GC_YOUNG_POINTER) == flag - PY_GC_YOUNG ? flag : 0;
+    }
+    uintptr_t runtime = (uintptr_t)dlsym(RTLD_DEFAULT, "_PyRuntime");
+    if (!interpreter || !runtime)
+        return 0;
+    return interpreter + load_word(&peek, runtime + layout->gc_state) + load_word(&peek, runtime + layout->gc_flag);
+}
+
 bool python_open(struct shm_header *header)
 {
     python.layout = NULL;
@@ -333,5 +355,6 @@ bool python_open(struct shm_header *header)
         header->stack_notes |= NOTE_MEMORY_CLOSED;
     else
         python.layout = layout;
+    python.gc_flag = python.layout ? find_gc_flag(layout) : 0;
     return true;
 }

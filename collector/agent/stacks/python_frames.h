@@ -22,3 +22,5 @@ uint32_t python_own_stack(struct python_position position, uintptr_t base);
 
 /* Returns the id of another thread's stack, or SHM_NONE. That thread may be running, or even gone. */
 uint32_t python_sample_stack(uintptr_t thread);
+/* Returns whether the garbage collector is running. It has no frame of its own. */
+bool python_is_collecting_garbage(void);

@@ -42,6 +42,7 @@ static void take_sample(uintptr_t python)
     struct shm_record sample = { .kind = KIND_SAMPLE, .stream = feeder.id, .start = unix_ns() };
     struct shm_site site = { .frames = python_sample_stack(python) };
     sample.end = sample.start + PERIOD;
+    sample.is_collecting_garbage = python_is_collecting_garbage();
     if (site.frames && (sample.site = entries_intern(ENTRY_SITE, &site, sizeof site)))
         ring_append(&sample);
 }

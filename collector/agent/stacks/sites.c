@@ -88,17 +88,21 @@ static struct shm_site describe_place(struct thread *thread, struct python_posit
     };
 }
 
-uint32_t sites_find_place(struct thread *thread)
+static uint32_t intern_place(struct thread *thread, uint32_t operator_name)
 {
     struct shm_site site = describe_place(thread, python_find_position(thread->is_main));
+    site.operator_name = operator_name;
     return site.frames || site.forward ? entries_intern(ENTRY_SITE, &site, sizeof site) : SHM_NONE;
+}
+
+uint32_t sites_find_place(struct thread *thread)
+{
+    return intern_place(thread, SHM_NONE);
 }
 
 uint32_t sites_find_operator(struct thread *thread)
 {
-    struct shm_site site = describe_place(thread, python_find_position(thread->is_main));
-    site.operator_name = innermost_scope(thread)->name;
-    return site.frames || site.forward ? entries_intern(ENTRY_SITE, &site, sizeof site) : SHM_NONE;
+    return intern_place(thread, innermost_scope(thread)->name);
 }
 
 static uint64_t make_tag(struct thread *thread, bool counts_as_launch, const char *kernel)

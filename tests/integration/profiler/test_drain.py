@@ -156,11 +156,26 @@ def test_an_old_cupti_is_not_attached_to_a_job_with_graphs(machine, version):
     job.finish()
 
 
-def test_cupti_12_traces_on_for_good_after_a_first_graph_in_the_window(machine):
+def test_cupti_12_stops_tracing_before_the_job_begins_its_first_graph(machine):
     job = machine.job(FAKE_CUPTI_VERSION="28")
-    trace = trace_of(job, "burst 3", "begin", "end", stop_after_orders=True)
-    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, True)
-    assert (failure_of(job).code, job.order("cupti_kinds")) == ("graphs_old_cupti", 4)
+
+    def make_graph():
+        job.order("begin")
+        assert job.order("cupti_kinds") == 0
+        job.order("end"), job.order("graph")
+
+    trace = trace_of(job, "burst 3", during=make_graph, seconds=30)
+    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, False)
+    assert "began its first CUDA graph" in trace.info.warnings[0]
+    assert failure_of(job).code == "graphs_old_cupti"
+    job.finish()
+
+
+def test_a_first_graph_before_any_kernel_is_the_reason_for_no_trace(machine):
+    job = machine.job(FAKE_CUPTI_VERSION="28")
+    with pytest.raises(GputopError, match="uses CUDA graphs"):
+        trace_of(job, "begin", "end", seconds=30)
+    assert job.order("cupti_kinds") == 0
     job.finish()
 
 

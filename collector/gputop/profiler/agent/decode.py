@@ -29,7 +29,7 @@ RECORD_DTYPE = np.dtype(
         ("shared", "<u4"),
         ("registers", "<u2"),
         *((field, "u1") for field in ("kind", "direction", "source", "destination")),
-        *((field, "u1") for field in ("is_later_launch", "unused")),
+        *((field, "u1") for field in ("is_later_launch", "is_collecting_garbage")),
         ("site", "<u4"),
     ]
 )

@@ -112,6 +112,16 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
         case AgentOutcome.UNKNOWN_CUPTI:
             return make_failure("unknown_cupti", pid=job.pid, version=header.cupti_version)
         case AgentOutcome.GRAPHS_OLD_CUPTI:
-            install = find_cupti.install_command(13)
-            return make_failure("graphs_old_cupti", pid=job.pid, install=install)
+            return _graphs_failure(job)
     return None
+
+
+def preempted_failure(job: ProcessHandle, header: ChannelHeader) -> Failure:
+    """Explain a window that gave way to the job before it had recorded anything."""
+    if header.outcome == AgentOutcome.FIRST_GRAPH:
+        return _graphs_failure(job)
+    return make_failure("profiler_busy", pid=job.pid)
+
+
+def _graphs_failure(job: ProcessHandle) -> Failure:
+    return make_failure("graphs_old_cupti", pid=job.pid, install=find_cupti.install_command(13))

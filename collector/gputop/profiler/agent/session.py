@@ -25,7 +25,7 @@ from gputop.model.capture import (
 )
 from gputop.model.counters import Counting
 from gputop.profiler.agent import find_cupti
-from gputop.profiler.agent.outcome import describe_lasting_cost, outcome_failure
+from gputop.profiler.agent.outcome import describe_lasting_cost, outcome_failure, preempted_failure
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState, RequestFlag
 from gputop.profiler.agent.window import POLL_INTERVAL_S, SLOW_ATTACH_S, CaptureWindow
 from gputop.profiler.agent.window_length import Iterations, StepFinder, WholeSteps
@@ -154,7 +154,7 @@ class AgentSession:
         if refusal := outcome_failure(self.process, self.channel.header):
             raise GputopError(refusal)
         if window.preempted and not window.gpu_events:
-            raise GputopError("profiler_busy", pid=self.process.pid)
+            raise GputopError(preempted_failure(self.process, self.channel.header))
         return window
 
     def keep_alive(self, seconds: float) -> bool:

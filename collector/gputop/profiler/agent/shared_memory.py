@@ -59,6 +59,7 @@ class AgentOutcome(IntEnum):
     DRAIN_UNKNOWN = 10
     UNKNOWN_CUPTI = 11
     GRAPHS_OLD_CUPTI = 12
+    FIRST_GRAPH = 13
 
 
 class RequestFlag(IntFlag):

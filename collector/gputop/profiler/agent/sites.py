@@ -16,6 +16,7 @@ from gputop.profiler.agent.shared_memory import AgentChannel, InputKind, RawFram
 from gputop.profiler.source.native import NativeSymbolizer
 from gputop.profiler.source.text import SourceReader
 from gputop.stacks.frames import (
+    GARBAGE_COLLECTOR,
     NO_STACK_LABEL,
     FrameKind,
     classify_frame,
@@ -130,22 +131,27 @@ class SiteDecoder:
                 frames += map(self._add_text, stack)
         return qualify_forward_methods(frames)
 
-    def _decode_site(self, entry: int, is_later_launch: bool) -> Site:
+    def _decode_site(self, entry: int, is_later_launch: bool, in_collector: bool) -> Site:
         raw, operator = self._read_site(entry), None
         if name := self._read_text(raw.operator_name):
             inputs = list(parse_inputs(self._read_list(raw.inputs)))
             operator = describe_call(name, inputs) if raw.inputs else Operator(name)
             operator = replace(operator, is_later_launch=is_later_launch)
-        return Site(self._decode_stack(entry), operator, bool(raw.is_backward))
+        stack = self._decode_stack(entry)
+        if in_collector:
+            stack = GARBAGE_COLLECTOR, *stack
+        return Site(stack, operator, bool(raw.is_backward))
 
     def stack_column(self, records: Array) -> Array:
         """Return each record's id in the table, to which its site is added if it is new."""
-        keys = records["site"].astype(np.int64) << 1 | (records["is_later_launch"] != 0)
+        keys = records["site"].astype(np.int64) << 2 | (records["is_later_launch"] != 0)
+        keys[records["is_collecting_garbage"] != 0] |= 2
         distinct, inverse = np.unique(keys, return_inverse=True)
         for key in distinct.tolist():
             if key not in self._ids:
                 self._channel.state()  # a heartbeat, since thousands of new sites take seconds
-                self._ids[key] = self.table.add(self._decode_site(key >> 1, bool(key & 1)))
+                site = self._decode_site(key >> 2, bool(key & 1), bool(key & 2))
+                self._ids[key] = self.table.add(site)
         return np.take(np.array([self._ids[key] for key in distinct.tolist()]), inverse)
 
     def awaits_forward(self, records: Array) -> Array:

@@ -38,6 +38,14 @@ _STAGE_BY_STATE = {
     AgentState.FLUSHING: CaptureStage.FLUSHING,
 }
 
+_PREEMPTED_WARNINGS = {
+    AgentOutcome.YIELDED: "The job started a profiler of its own, so the capture gave way early.",
+    AgentOutcome.FIRST_GRAPH: (
+        "The capture ended early, as the job began its first CUDA graph. Graphs can be traced "
+        "safely only from CUDA 13.0 Update 1."
+    ),
+}
+
 
 def _clock_offset_ns() -> int:
     """Return the wall clock minus the monotonic one. A pause between readings only lowers it."""
@@ -70,8 +78,8 @@ class CaptureWindow:
 
     @property
     def preempted(self) -> bool:
-        """Whether the agent ended the window to give way to the job's own profiler."""
-        return bool(self._header.outcome == AgentOutcome.YIELDED and not self.job_ended)
+        """Whether the agent ended the window to give way to something that the job began."""
+        return self._header.outcome in _PREEMPTED_WARNINGS and not self.job_ended
 
     @property
     def hit_event_limit(self) -> bool:
@@ -190,7 +198,7 @@ class CaptureWindow:
         header = self._header
         warnings = []
         if self.preempted:
-            warnings.append("The job started a profiler of its own, so the capture gave way early.")
+            warnings.append(_PREEMPTED_WARNINGS[header.outcome])
         if header.borrowed and header.options & RequestFlag.RECORD_CALLS:
             warnings.append(
                 "No calls were recorded: that takes CUPTI's one subscription, which PyTorch keeps "

@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gputop.analysis.report import analyse
 from gputop.model.capture import Recipe
 from gputop.model.trace import EventKind
+from gputop.stacks.frames import GARBAGE_COLLECTOR
 from tests.fakes.machine import ROOT
 from tests.support.compiler import assert_claims
 from tests.support.python_jobs import line_text, python_id, pythons, sites_by_name, start_job
@@ -236,6 +238,11 @@ def test_the_offsets_are_those_of_pythons_own_headers(python, tmp_path):
         "sizeof(PyASCIIObject)",
         "sizeof(PyCompactUnicodeObject)",
     ]
+    if minor < 13:
+        values += ["offsetof(PyInterpreterState, gc)", "offsetof(GC, collecting)"]
+    else:
+        places = "interpreter_state.gc", "gc.collecting"
+        values += [f"offsetof(_PyRuntimeState, debug_offsets.{place})" for place in places]
     layouts = ROOT / "collector/agent/stacks/python_layout.h"
     row = next(line for line in layouts.read_text().splitlines() if f"{{ {minor:2}," in line)
     numbers = row.strip(" {},\\").split(",")[1:]
@@ -252,9 +259,15 @@ def test_the_offsets_are_those_of_pythons_own_headers(python, tmp_path):
     ]
     claims += ["sizeof(PyThreadState) <= PY_THREAD_MAX_BYTES"] * (minor in (11, 12))
     claims += ["offsetof(PyCodeObject, co_version) == PY_CODE_VERSION"] * (minor >= 12)
+    if minor < 13:
+        claims += [
+            "offsetof(GC, collecting) - offsetof(GC, generation0) == PY_GC_YOUNG_POINTER",
+            "offsetof(GC, collecting) - offsetof(GC, generations) == PY_GC_YOUNG",
+        ]
     private = "frame" if minor < 14 else "interpframe_structs"
     headers = ["Python.h", "frameobject.h" if minor < 11 else f"internal/pycore_{private}.h"]
-    flags = f"-I{include}", "-DPy_BUILD_CORE", "-w"
+    headers += ["internal/pycore_interp.h", "internal/pycore_runtime.h"]
+    flags = f"-I{include}", "-DPy_BUILD_CORE", "-DGC=struct _gc_runtime_state", "-w"
     assert_claims(tmp_path, ["stddef.h", *headers, layouts], claims, *flags)
 
 
@@ -295,6 +308,37 @@ def test_a_host_gap_has_the_line_at_which_the_feeding_thread_stood(machine, pyth
     assert (where.function, where.text) == ("load", "time.sleep(0.03)  # the slow line")
     assert set(trace.host.kind) == {EventKind.FRAME}
     assert set(trace.host.thread) == {job.pid}
+    job.finish()
+
+
+GARBAGE = """
+import gc, time
+heap = [[] for _ in range(1_000_000)]
+
+def work():
+    for _ in range(6):
+        kernel("adam", 500_000)
+        gc.collect()
+        time.sleep(0.02)
+"""
+
+
+@each_python
+def test_a_sample_says_when_the_garbage_collector_runs(machine, python):
+    job = start_job(machine, GARBAGE, python)
+    trace = trace_of(job, "work()", stop_after_orders=True)
+    stacks = {trace.stacks[site].frames for site in trace.host.stack.tolist()}
+    assert {stack[1].text for stack in stacks if stack[0] == GARBAGE_COLLECTOR} >= {"gc.collect()"}
+    assert "time.sleep(0.02)" in {stack[0].text for stack in stacks}
+    job.finish()
+
+
+def test_calls_that_free_memory_are_recorded_with_their_line_by_default(machine):
+    job = start_job(machine, "def run():\n    kernel('gemm')\n    cuda.driver_call(245)\n")
+    host = trace_of(job, "run()", stop_after_orders=True).host
+    (call,) = np.flatnonzero(host.kind == EventKind.CALL)
+    assert host.names[host.name[call]] == "cuMemFree_v2"
+    assert line_text(host.stacks[host.stack[call]]) == "cuda.driver_call(245)"
     job.finish()
 
 
