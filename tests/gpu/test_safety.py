@@ -123,7 +123,7 @@ def test_cupti_12_is_not_attached_to_a_job_with_graphs(name, monkeypatch):
         jobs[name].finish()
 
 
-@pytest.mark.parametrize("name", ["single", "streams"])
+@pytest.mark.parametrize("name", ["single", "shared"])
 def test_cupti_12_stops_before_a_first_graph_and_leaves_the_job_unharmed(name, monkeypatch):
     monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
     with running(name) as jobs:
