@@ -122,6 +122,7 @@ class HostSample(msgspec.Struct, frozen=True, array_like=True):
     workers: int
     in_io: int  # how many of the processes are waiting for a disk or a network file system
     throttled_ns: int | None
+    main_cpu_ns: int | None = None  # of the job's first thread alone
 
 
 class ClockOffset(msgspec.Struct, frozen=True):

@@ -40,3 +40,17 @@ def test_a_capture_keeps_the_samples_and_reports_the_same_from_its_file(machine)
     machine.json("capture", job.pid, "-d", "50ms", "-o", "t.json.gz")
     assert load_capture(machine.folder / "t.json.gz").info.devices[0].shared
     job.finish()
+
+
+def test_a_worker_that_starts_during_the_window_is_seen():
+    pipe, code = subprocess.PIPE, f"input()\n{PARENT}"
+    with (
+        subprocess.Popen([sys.executable, "-c", code], stdin=pipe, stdout=pipe) as job,
+        sample_host_cpu(job.pid, 10**8) as samples,
+    ):
+        wait_for(lambda: samples)
+        job.stdin.write(b"\n"), job.stdin.flush()
+        wait_for(lambda: samples[-1].workers_cpu_ns > 10**8)
+        last = samples[-1]
+    assert (samples[0].workers, last.workers) == (0, 1)
+    assert last.main_cpu_ns <= last.job_cpu_ns + 10**7

@@ -37,7 +37,7 @@ def host_activity_during(samples: tuple[HostSample, ...], gaps: IntervalSet) -> 
     throttled = [sample.throttled_ns for sample in samples if sample.throttled_ns is not None]
     return HostActivity(
         job_cpu_pct=rate_pct([sample.job_cpu_ns for sample in samples]),
-        workers=samples[0].workers,
+        workers=max(sample.workers for sample in samples),
         workers_cpu_pct=rate_pct([sample.workers_cpu_ns for sample in samples]),
         io_wait_pct=mean_pct((in_io[1:] + in_io[:-1]) / 2),
         # The kernel adds up the throttled time of every CPU.

@@ -22,6 +22,7 @@ _MIN_INTERVAL_NS = 10 * MILLISECOND
 _SAMPLES_PER_WINDOW = 250
 _MAX_SAMPLES = 2000
 _MAX_WORKERS = 256
+_WORKER_SEARCH_INTERVAL_S = 0.05
 _UNIT_NS = {b"throttled_usec": 1000, b"throttled_time": 1}  # cgroup v2, and v1
 _THROTTLED = re.compile(rb"^(throttled_usec|throttled_time) (\d+)$", re.MULTILINE)
 
@@ -47,19 +48,34 @@ def read_throttled_ns(files: list[Path]) -> int | None:
 
 class _ProcessTreeSampler:
     def __init__(self, pid: int) -> None:
-        workers = procfs.read_descendant_pids(pid)[:_MAX_WORKERS]
-        self._cpu_ns = dict.fromkeys([pid, *workers], 0)
+        self._pid = pid
+        self._cpu_ns = {pid: 0}  # a process that has ended keeps its last value
+        self._main_cpu_ns: int | None = None
+        self._workers: list[int] = []
+        self._next_search_s = 0.0
         self._cpu_stat_files = find_cpu_stat_files(Path(f"/proc/{pid}"), CGROUP_ROOT)
 
     def sample(self) -> HostSample:
+        if time.monotonic() >= self._next_search_s:  # a DataLoader starts new workers each epoch
+            self._workers = procfs.read_descendant_pids(self._pid)[:_MAX_WORKERS]
+            self._next_search_s = time.monotonic() + _WORKER_SEARCH_INTERVAL_S
         in_io = 0
-        for pid in self._cpu_ns:
-            if stat := procfs.read_stat(pid):  # one that has ended keeps its last value
+        for pid in (self._pid, *self._workers):
+            if stat := procfs.read_stat(pid):
                 self._cpu_ns[pid] = stat.cpu_ticks * _TICK_NS
                 in_io += stat.state == "D"
+        if stat := procfs.parse_stat(procfs.read_proc(self._pid, f"task/{self._pid}/stat")):
+            self._main_cpu_ns = stat.cpu_ticks * _TICK_NS
         job, *workers = self._cpu_ns.values()
-        throttled = read_throttled_ns(self._cpu_stat_files)
-        return HostSample(time.time_ns(), job, sum(workers), len(workers), in_io, throttled)
+        return HostSample(
+            time_ns=time.time_ns(),
+            job_cpu_ns=job,
+            workers_cpu_ns=sum(workers),
+            workers=len(self._workers),
+            in_io=in_io,
+            throttled_ns=read_throttled_ns(self._cpu_stat_files),
+            main_cpu_ns=self._main_cpu_ns,
+        )
 
 
 @contextmanager
