@@ -9,11 +9,14 @@ from pathlib import Path
 
 from benchmarks.findings.case import discover_cases
 from benchmarks.findings.record import record
+from benchmarks.findings.score import score
 
 
 def main(action: str, folder: str, *names: str) -> None:
     cases = discover_cases()
-    {"record": record}[action]([cases[name] for name in names or cases], Path(folder))
+    {"record": record, "score": score}[action](
+        [cases[name] for name in names or cases], Path(folder)
+    )
 
 
 if __name__ == "__main__":

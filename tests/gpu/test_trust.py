@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -73,8 +74,11 @@ def test_threads_that_crowd_out_the_attach_are_not_called_stuck():
         jobs["crowded"].order("resume")
         gputop = start(jobs["crowded"], "100ms")
         time.sleep(3.5)
-        jobs["crowded"].order("pause")
-        jobs["crowded"].order("resume")
+        for _ in range(40):  # each of the agent's calls to the driver may need a pause
+            jobs["crowded"].order("pause")
+            jobs["crowded"].order("resume")
+            with suppress(subprocess.TimeoutExpired):
+                gputop.wait(0.25)
         output, progress = gputop.communicate(timeout=30)
         print(progress)
         assert "report" in json.loads(output)["captures"][0], output

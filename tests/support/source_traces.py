@@ -11,7 +11,7 @@ from tests.support.traces import EPOCH, trace
 PACKAGES = "/home/ml/.venv/lib/python3.12/site-packages"
 STEPS, LAYERS = 4, 2
 LOSS_TEXT = 'loss = model(input_ids=batch["input_ids"], labels=batch["labels"]).loss'
-GEMM, GEMM_BACKWARD = "ampere_sgemm_128x64_tn", "ampere_sgemm_128x128_nt"
+GEMM, GEMM_BACKWARD = "ampere_tf32_gemm_64_tn", "ampere_tf32_gemm_128_nt"
 
 
 def _user(function, line, text):

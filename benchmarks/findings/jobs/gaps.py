@@ -172,6 +172,7 @@ def mlp_with_a_constant_in_a_triton_kernel(cured: bool) -> Steps:
         x = batch
         for _ in range(16):
             x = torch.relu(x @ weight)
+        x.mean().item()
         kernel(weight, 1 - time.time() % 1 / 1e4)  # fault
         yield
 

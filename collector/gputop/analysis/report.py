@@ -7,6 +7,8 @@ from gputop.analysis.core.stats import to_us
 from gputop.analysis.counters.summary import kernel_counters, summarise_counters
 from gputop.analysis.findings import run_rules
 from gputop.analysis.gpu import critical_path, graphs, launches, ranks, time_split, totals
+from gputop.analysis.gpu.categories import categorise_kernels, category_totals
+from gputop.analysis.gpu.lost import describe_lost_launches
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.scopes import kernel_sequences, scope_totals
 from gputop.analysis.source import totals as source
@@ -47,7 +49,7 @@ def build_report(index: TraceIndex) -> Report:
     times = {device: time_split.device_time(index, device, steps[device]) for device in devices}
     waits = (break_down_idle(index, device).request_wait_ns for device in devices)
     request_wait_ns = max((ns for ns in waits if ns is not None), default=None)
-    findings = [] if trace.false_gap_cause else run_rules(index)
+    findings, minor_findings = ([], []) if trace.false_gap_cause else run_rules(index)
     main_steps, notes = None, []
     if devices:
         main_steps = steps[index.main_device]
@@ -62,15 +64,17 @@ def build_report(index: TraceIndex) -> Report:
         unfinished_count=trace.info.unfinished,
         untimed_count=sum(origin.untimed for _, origin in trace.processes if origin),
         start_ns=index.start_ns,
-        kernels=totals.kernel_totals(trace),
+        categories=category_totals(index),
+        kernels=categorise_kernels(index),
         devices=list(times.values()),
         graphs=graphs.summarise_graphs(index),
         eager_us=to_us(index.duration_ns[trace.graph == 0].sum()),
         request_wait_us=None if request_wait_ns is None else to_us(request_wait_ns),
         step=main_steps.summarise() if main_steps else None,
         findings=findings,
+        minor_findings=minor_findings,
         findings_skipped=bool(trace.false_gap_cause),
-        warnings=list(trace.info.warnings),
+        warnings=[*trace.info.warnings, *describe_lost_launches(index)],
         notes=[*notes, *trace.info.notes],
         launches=launches.summarise_launches(index),
         queues=launches.queue_depths(index),

@@ -21,6 +21,7 @@ from gputop.model.stacks import StackTable
 from gputop.model.trace import (
     ALL_COLUMNS,
     COLUMNS,
+    OPTIONAL_NAME_COLUMNS,
     PROCESS_STRIDE,
     EventKind,
     Trace,
@@ -179,8 +180,8 @@ class TraceBuilder:
         host, host_untimed = self._sort(process.on_host, from_gputop)
         for part in (gpu, host):
             part["name"] = name_ids[part["name"]]
-            if "collective" in part:
-                part["collective"] = np.insert(name_ids + 1, 0, 0)[part["collective"]]
+            for key in part.keys() & OPTIONAL_NAME_COLUMNS:
+                part[key] = np.insert(name_ids + 1, 0, 0)[part[key]]
             if "stack" in part:  # the table may be lost or damaged
                 part["stack"] = np.where(part["stack"] > len(self.stacks.sites), 0, part["stack"])
         gpu["device"] = gpu["device"] % PROCESS_STRIDE

@@ -1,4 +1,4 @@
-"""The one table of what a name says about a kernel, a copy, a call or an operator.
+"""The one table of what a name reveals about a kernel, a copy, a call or an operator.
 
 To recognise a new name, extend or add a member of `NameKind`, and add a line to
 tests/data/kernel_names.tsv.
@@ -7,6 +7,12 @@ tests/data/kernel_names.tsv.
 import re
 from enum import Enum, unique
 from functools import cache
+
+# At the start of a word, since "hadamard" holds "adam".
+_OPTIMIZER = (
+    r"(?<![A-Za-z])(?i:[nr]?adam|sgd|lamb_|adagrad|optimi[sz]er|multi_tensor_apply)"
+    r"|(?<=[a-z\d])(Adam|Sgd|SGD|Adagrad|Optimi[sz]er)"
+)
 
 
 @unique
@@ -23,8 +29,22 @@ class NameKind(Enum):
         r"|p2p|multimem|symm_?mem|userbuffers|moe_?a2a|mnnvl)"
     )
     MEMORY_KERNEL = r"__amd_rocclr_(copy|fill)|memcpy\d+_post|memset\d+$"  # a copy run as a kernel
-    OPTIMIZER = r"(?i:adam|sgd|lamb_|adagrad|optimi[sz]er|multi_tensor_apply)"
-    TRAINING = r"(?i:backward|_bwd|_bw_|[dw]grad|adam|sgd|optimizer|multi_tensor_apply)"
+    OPTIMIZER = _OPTIMIZER
+    TRAINING = rf"(?i:backward|_bwd|_bw_|[dw]grad)|{_OPTIMIZER}"
+    FOREACH = (
+        r"multi_tensor_apply_kernel.*(Op\w*|LpNorm|Copy)Functor"  # one operation, many tensors
+    )
+    ADAM_UPDATE = r"addcdiv"  # the last operation of Adam, for one tensor
+    FUSIBLE = r"(at::native|2at6native).*(elementwise_kernel|reduce_kernel|roll_cuda|CatArray)"
+    MEMORY_BOUND_PRODUCT = r"gemv|gemmk1|gemmSN|dot_kernel|splitKreduce|[dD]epthwise|conv2d_grouped"
+    LAYOUT_CONVERSION = r"nchwToNhwc|nhwcToNchw|^batched_transpose"
+    CHANNELS_FIRST_NORM = (
+        r"batch_norm_(backward|collect_statistics|transform_input)_kernel|bn_[fb]w_\w*1C11"
+    )
+    SOFTMAX = r"(?i:soft_?max)"
+    LOG_SOFTMAX = (
+        r"(?i:log_?soft_?max|cross_?entropy)|softmax_warp_\w+<([^,]+, ){4}(true|\(bool\)1)"
+    )
     SERVING = r"(?i:vllm|flashinfer|sgl_kernel|tensorrt_llm|paged_?attention)"
     UNNAMED = r"(?i:^Kernel ?Execution\Z)"  # the profiler did not record the real name
 
@@ -35,6 +55,7 @@ class NameKind(Enum):
     PAGEABLE = r"Pageable"
     ROCM_COPY = r"^Copy(Host|Device)To"
     ROCM_DTOH = r"DeviceToHost"
+    ROCM_DTOD = r"DeviceToDevice"
     ROCM_MEMSET = r"^FillBuffer\Z"
     XLA_COPY = r"(?ai:^memcpy)"
     XLA_MEMSET = r"(?ai:^memset)"
@@ -44,18 +65,22 @@ class NameKind(Enum):
     SYNC_CALL = r"(cuda|cu|hip)(\w*Synchronize|(Mem)?Free(_v\d)?$)"  # waits for the GPU to finish
     KERNEL_LAUNCH_CALL = r"^cu(da)?Launch(Cooperative)?Kernel"
     GRAPH_LAUNCH_CALL = r"^(cuda|cu|hip)GraphLaunch"
+    WORK_LAUNCH_CALL = r"^(cuda|cu|hip)\w*(Launch\w*Kernel|GraphLaunch)"
+    STREAM_CAPTURE_CALL = r"^(cuda|cu|hip)Stream(Begin|End)Capture"
     ANY_LAUNCH_CALL = r"Launch"
     ANY_GRAPH_LAUNCH_CALL = r"GraphLaunch"
 
-    # Operators, annotations and command lines
+    # Operators, annotations and the names of programs
     AUTOGRAD = r"^autograd::engine|Backward\d*$"
     TENSOR_ITEM = r"^aten::_local_scalar_dense\Z"  # what Tensor.item() runs
+    HOST_WORK = r"^aten::|\.py\(\d+\): (?!wait|_wait|acquire|select|poll|read|recv)"  # if innermost
+    OPTIMIZER_RANGE = r"^Optimizer\.step#"
     PROFILER_STEP = r"^ProfilerStep"
     NUMBERED_PROFILER_STEP = r"^ProfilerStep#"
     MENTIONS_TRAINING = r"(^|[\s/_.])(pre)?train(ing|er)?($|[\s_.])"
-    SERVER_COMMAND = (
+    SERVER_PROGRAM = (
         r"(?i:vllm|sglang|tritonserver|trtllm|tensorrt_llm|llama-server|ollama|text-generation"
-        r"|torchserve|uvicorn|gunicorn|\bserver?\b|_server\b)"
+        r"|torchserve|uvicorn|gunicorn|(?<![a-z])serve?(r|ing)?(?![a-z]))"
     )
 
 

@@ -9,6 +9,9 @@ from gputop.kernels.mangling import demangle_name, strip_kd_suffix
 _STEP_NUMBER = re.compile(r"(?<=ProfilerStep)#\d+$")
 _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
+_WORD = re.compile(r"[A-Za-z0-9]+")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+_MAX_WORDS_CHARS = 2000
 # Kernels that only carry an operation, which is named among their template arguments.
 _WRAPPER_KERNEL = re.compile(
     r"\w*elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|device_kernel|[Kk]ernel\d*"
@@ -94,3 +97,13 @@ def fused_operators(name: str) -> str | None:
     """Return the operators that torch.compile has put in a kernel's name, such as "add_mul"."""
     found = re.fullmatch(r"triton_[a-z]{3}_fused_(\w+?)_\d+", name)
     return found[1].strip("_") if found else None
+
+
+@lru_cache(maxsize=16384)
+def split_words(name: str) -> str:
+    """Return a name's words in lower case with spaces between, and without its parameters.
+
+    `FusedAdam<c10::BFloat16>(float*)` gives "fused adam c10 bfloat16".
+    """
+    name = _strip_parameters(demangle_name(strip_kd_suffix(name) or name))[:_MAX_WORDS_CHARS]
+    return " ".join(_WORD.findall(_CAMEL_HUMP.sub(" ", name))).lower().removeprefix("void ")

@@ -12,7 +12,13 @@ import numpy as np
 from gputop.base.arrays import Array
 from gputop.model.capture import CaptureInfo
 from gputop.model.stacks import StackTableBuilder
-from gputop.model.trace import ALL_COLUMNS, PROCESS_STRIDE, Trace, zero_column
+from gputop.model.trace import (
+    ALL_COLUMNS,
+    OPTIONAL_NAME_COLUMNS,
+    PROCESS_STRIDE,
+    Trace,
+    zero_column,
+)
 
 
 def process_labels(trace: Trace) -> list[str]:
@@ -92,8 +98,8 @@ def _renumber(part: Trace, process: int, name_ids: Array, stack_ids: Array) -> d
         "device": part.device + np.uint32(process * PROCESS_STRIDE),
         "correlation": np.where(correlation, correlation + (process << 32), 0),
     }
-    if part.collective is not None:
-        columns["collective"] = np.insert(name_ids + 1, 0, 0)[part.collective]
+    for key in columns.keys() & OPTIONAL_NAME_COLUMNS:
+        columns[key] = np.insert(name_ids + 1, 0, 0)[columns[key]]
     if part.stack is not None:
         columns["stack"] = stack_ids[part.stack]
     return columns

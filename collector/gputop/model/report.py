@@ -11,6 +11,52 @@ from gputop.model.counters import Dim3
 from gputop.model.stacks import Frame, Shapes
 
 
+class Category(StrEnum):
+    """What kind of work a GPU event does."""
+
+    MATMUL = "matmul"
+    ATTENTION = "attention"
+    CONVOLUTION = "convolution"
+    MOE = "moe"
+    NORMALIZATION = "normalization"
+    ELEMENTWISE = "elementwise"
+    REDUCTION = "reduction"
+    COPY = "copy"
+    OPTIMIZER = "optimizer"
+    COMMUNICATION = "communication"
+    OTHER = "other"
+
+
+class Cause(StrEnum):
+    """What the host was doing in a GPU's gaps."""
+
+    DATA_LOADING = "data_loading"
+    CHECKPOINT = "checkpoint"
+    GARBAGE_COLLECTION = "garbage_collection"
+    ALLOCATOR = "allocator"
+    COMPILATION = "compilation"
+    CPU_THROTTLING = "cpu_throttling"
+    PYTHON = "python"
+    UNKNOWN = "unknown"
+
+
+class PrecisionTotal(msgspec.Struct, frozen=True):
+    """The part of a category that ran in one arithmetic. None where kernels' names do not say."""
+
+    precision: str | None
+    tensor_cores: bool | None
+    total_us: float
+    share_pct: float | None  # of the category
+
+
+class CategoryTotal(msgspec.Struct, frozen=True):
+    category: Category
+    total_us: float
+    share_pct: float | None
+    calls: int
+    precisions: list[PrecisionTotal]  # of matrix products, attention, convolutions and experts
+
+
 class KernelTotal(msgspec.Struct, frozen=True):
     """The calls of one kernel, or of any other event with one name."""
 
@@ -25,6 +71,14 @@ class KernelTotal(msgspec.Struct, frozen=True):
     max_us: float
     stddev_us: float | None
     share_pct: float | None
+
+
+class CategorisedKernel(KernelTotal, frozen=True):
+    """A kernel's calls, and the kind of work in which it spends most time."""
+
+    category: Category
+    precision: str | None
+    tensor_cores: bool | None
 
 
 class IdleTime(msgspec.Struct, frozen=True):
@@ -114,6 +168,7 @@ class HostActivity(msgspec.Struct, frozen=True):
     workers_cpu_pct: float
     io_wait_pct: float
     throttled_pct: float | None
+    main_thread_cpu_pct: float | None
 
 
 class Location(msgspec.Struct, frozen=True):
@@ -145,6 +200,18 @@ class Finding(msgspec.Struct, frozen=True):
     host_activity: HostActivity | None
     summary: str
     where: Location | None
+    title: str
+    cause: Cause | None  # of a host gap
+    numerics: str | None  # what the remedy does to results, if anything
+    stake_is_limit: bool  # the stake is all that any cure could save, and not an estimate for one
+
+
+class MinorFinding(msgspec.Struct, frozen=True):
+    """A fault that was seen, and saves too little to be a finding."""
+
+    kind: str
+    cause: Cause | None
+    stake_pct: float | None
 
 
 class LaunchSummary(msgspec.Struct, frozen=True):
@@ -332,11 +399,13 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     memset_count: int
     dropped_count: int
     unfinished_count: int
-    kernels: list[KernelTotal]
+    categories: list[CategoryTotal]
+    kernels: list[CategorisedKernel]
     devices: list[DeviceTime]
     graphs: list[GraphSummary]
     step: StepSummary | None
     findings: list[Finding]
+    minor_findings: list[MinorFinding]
     warnings: list[str]
     api_calls: list[KernelTotal]
     ranges: list[KernelTotal]

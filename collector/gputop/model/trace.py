@@ -62,8 +62,9 @@ class Trace:
 
     `graph` and `node` are 0 outside a CUDA graph. `grid`, `block`, `registers` and `shared`
     hold for kernels only, `bytes` for copies and memsets only; each is 0 where a file omits it.
-    `collective` is 1 more than the index of a name such as "allreduce", and `stack` is an id in
-    `stacks`. These two are 0 for an event that has none, and may be None if no event has one.
+    `collective` and `group` are 1 more than the index of a name, such as "allreduce" and that of a
+    process group, and `stack` is an id in `stacks`. These three are 0 for an event that has none,
+    and may be None if no event has one.
 
     `host` holds the host's events, if any, with the same `names` and `stacks`. They have a `thread`
     in place of a `stream`, and a call has the `correlation` of the work that it launched.
@@ -89,6 +90,7 @@ class Trace:
     shared: Annotated[Array, ColumnType("<u4")]
     bytes: Annotated[Array, ColumnType("<u8")]
     collective: Annotated[Array | None, ColumnType("<u4")] = None
+    group: Annotated[Array | None, ColumnType("<u4")] = None
     stack: Annotated[Array | None, ColumnType("<u4")] = None
     stacks: StackTable = field(default_factory=StackTable)
     host: "Trace | None" = None
@@ -202,6 +204,7 @@ _COLUMN_FIELDS = [each for each in fields(Trace) if get_origin(each.type) is Ann
 ALL_COLUMNS: dict[str, ColumnType] = {each.name: get_args(each.type)[1] for each in _COLUMN_FIELDS}
 # The columns that every trace has.
 COLUMNS = {each.name: ALL_COLUMNS[each.name] for each in _COLUMN_FIELDS if each.default is MISSING}
+OPTIONAL_NAME_COLUMNS = "collective", "group"
 
 
 def zero_column(key: str, count: int) -> Array:

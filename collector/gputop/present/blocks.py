@@ -16,6 +16,7 @@ class TextBlock(msgspec.Struct, frozen=True, tag="text"):
     duration_us: float | None = None
     is_warning: bool = False
     code: list[str] = []  # lines of source that stand before the paragraphs, and are not wrapped
+    subtitle: str = ""
 
 
 class TableRow(NamedTuple):

@@ -128,7 +128,13 @@ def find_module(stack: Stack) -> tuple[str | None, str | None]:
 
 
 def is_in_optimizer(stack: Stack) -> bool:
-    return any("torch/optim/" in frame.file for frame in stack)
+    """Return whether a stack is in an optimizer's own work, and not in a closure that it calls."""
+    for frame in stack:
+        if "torch/optim/" in frame.file:
+            return True
+        if frame.module or "closure" in frame.function.lower():
+            break
+    return False
 
 
 def qualify_forward_methods(stack: Sequence[Frame]) -> Stack:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from gputop.analysis.report import analyse
-from gputop.model.report import IdleTime, KernelTotal
+from gputop.model.report import IdleTime
 from gputop.model.trace import EventKind
 from tests.support.traces import in_a_row, launched, trace
 
@@ -14,9 +14,9 @@ def test_totals():
     copy = ("Memcpy", 9000, 1000, {"kind": EventKind.COPY})
     report = analyse(trace([("a", 0, 1000), ("b", 500, 3000), ("a", 5000, 1500), copy]))
     assert (report.kernel_count, report.kernel_time_us, report.copy_count) == (3, 5.5, 1)
-    assert report.kernels == [
-        KernelTotal("b", "b", 1, 3, 3, 3, 3, 3, 3, None, 54.545),
-        KernelTotal("a", "a", 2, 2.5, 1.25, 1.25, 1.5, 1, 1.5, 0.354, 45.455),
+    assert list(map(astuple, report.kernels)) == [
+        ("b", "b", 1, 3, 3, 3, 3, 3, 3, None, 54.545, "other", None, None),
+        ("a", "a", 2, 2.5, 1.25, 1.25, 1.5, 1, 1.5, 0.354, 45.455, "other", None, None),
     ]
     (device,) = report.devices
     assert (device.device, device.span_us, device.busy_us, device.gpu) == (0, 10, 6, 3)

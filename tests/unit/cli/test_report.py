@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -25,9 +26,11 @@ def gputop(capfd, tmp_path, monkeypatch):
     return run
 
 
-def test_the_text_leads_with_the_finding_and_all_lists_every_node(gputop):
+def test_the_text_leads_with_categories_and_the_finding_and_all_lists_every_node(gputop):
     text = gputop("report", EAGER)
-    assert text.splitlines()[3].startswith("1. Launch-bound")
+    _, categories, finding, *_ = text.split("\n\n")
+    assert categories.startswith("Time by category") and "elementwise" in categories
+    assert re.match(r"1\. Launch-bound +could save about \d+% of the step\n", finding)
     short, whole = gputop("report", DECODE, "--ascii"), gputop("report", DECODE, "--all")
     nodes = len(gputop("report", DECODE, "--json")["graphs"][0]["nodes"])
     assert short.isascii()

@@ -19,7 +19,8 @@ def test_a_shortened_table_keeps_its_highest_priorities_in_order():
     assert last == "   and 1 more; add -a"
 
 
-def test_an_empty_table_is_left_out_and_only_a_warning_points_into_the_trace():
+def test_an_empty_table_is_left_out_and_a_subtitle_stands_at_the_right(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
     blocks = [ReportTable("Empty", ("NAME",), []), TextBlock("Step", ["Even."], at_us=5)]
-    blocks.append(TextBlock("Slow", at_us=5, is_warning=True))
-    assert format_blocks(blocks) == ["Step", "   Even.", "", "Slow  (see 5 µs into the trace)", ""]
+    blocks.append(TextBlock("Slow", subtitle="by half"))
+    assert format_blocks(blocks) == ["Step", "   Even.", "", f"Slow{'by half':>36}", ""]

@@ -83,12 +83,15 @@ class TraceIndex:
         return self.trace.name_matches(name_pattern(*kinds))
 
     @cached_on_index
+    def host_rows_named(self, kind: NameKind) -> Array:
+        """Return the rows of the host's events that have this kind of name."""
+        host = self.trace.host
+        return np.flatnonzero(host.name_matches(name_pattern(kind)) if host else [])
+
     def calls_named(self, kind: NameKind) -> Array:
         """Return the rows of the calls that have this kind of name."""
-        if not (host := self.trace.host):
-            return np.arange(0)
-        calls = rows_of_kind(host, EventKind.CALL)
-        return np.compress(host.name_matches(name_pattern(kind))[calls], calls)
+        host, rows = self.trace.host, self.host_rows_named(kind)
+        return np.compress(host.kind[rows] == EventKind.CALL.value, rows) if host else rows
 
     @cached_on_index
     def sync_rows(self, device: int) -> Array:

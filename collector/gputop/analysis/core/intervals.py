@@ -43,3 +43,7 @@ class IntervalSet:
 
     def covered_between(self, start: Array, end: Array) -> Array:
         return np.subtract(self.covered_before(end), self.covered_before(start))
+
+    def overlap(self, other: "IntervalSet") -> int:
+        """Return how many nanoseconds lie in both unions."""
+        return int(self.covered_between(other._start, other._end).sum())

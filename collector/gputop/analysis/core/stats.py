@@ -2,6 +2,10 @@
 
 from typing import SupportsFloat
 
+import numpy as np
+
+from gputop.base.arrays import Array
+
 
 def to_us(ns: SupportsFloat) -> float:
     return round(float(ns) / 1000, 3)
@@ -9,6 +13,12 @@ def to_us(ns: SupportsFloat) -> float:
 
 def pct(part: float, total: float) -> float | None:
     return round(100 * float(part) / float(total), 3) if total else None
+
+
+def weighted_median(values: Array, weights: Array) -> int:
+    """Return the value that has half of the weight at or below it. There must be one."""
+    order = np.argsort(values)
+    return int(values[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]])
 
 
 def percentile_position(count: int, percent: int) -> int:

@@ -20,8 +20,9 @@ def _flops_by_precision(values: CounterValues) -> tuple[dict[str, float], dict[s
     for name, value in values.items():
         if plain := names.FLOP_METRIC_PATTERN.search(name):
             precision = names.PRECISIONS[plain[1]]
-            counts[precision] += value * (2 if plain[2] == "fma" else 1)
-            per_cycle[precision] = 2 * values.get(names.peak_flop_metric(plain[1]), 0)
+            lanes = 2 if precision == "FP16" else 1  # its instructions work on pairs
+            counts[precision] += lanes * value * (2 if plain[2] == "fma" else 1)
+            per_cycle[precision] = lanes * 2 * values.get(names.peak_flop_metric(plain[1]), 0)
         elif value > 0 and (tensor := names.TENSOR_OPS_PATTERN.match(name)):
             source = tensor[2].partition("_dst_")[0]
             counts[precision := f"{source.replace('_', '/').upper()} tensor"] += value
@@ -29,6 +30,16 @@ def _flops_by_precision(values: CounterValues) -> tuple[dict[str, float], dict[s
             peaks = (peak for key, peak in values.items() if key.endswith(ends))
             per_cycle[precision] = max(peaks, default=0)
     return counts, per_cycle
+
+
+def _peak_of_mix(counts: dict[str, float], per_cycle: dict[str, float]) -> tuple[str, float]:
+    """Return the precision that is nearest its own peak, and all FLOPs in a cycle at that peak."""
+    commonest = max(counts, key=counts.__getitem__)
+    if not per_cycle[commonest]:
+        return commonest, 0
+    cycles = {each: count / per_cycle[each] for each, count in counts.items() if per_cycle[each]}
+    nearest = max(cycles, key=cycles.__getitem__)
+    return nearest, per_cycle[nearest] * (sum(counts.values()) / counts[nearest])
 
 
 def _classify_bottleneck(values: CounterValues, flops_pct: float | None) -> dict[str, Any]:
@@ -53,8 +64,8 @@ def derive_metrics(values: CounterValues) -> dict[str, Any]:
     # Without its tensor operations, such a kernel's count would be far too low.
     partial = names.uses_tensor_cores(values) and not names.tensor_operations(values)
     flops = sum(counts.values()) if counts and not partial else None
-    precision = max(counts, key=counts.__getitem__) if flops else None
-    peak_flops = per_cycle.get(precision or "", 0) * values.get(names.SM_CLOCK, 0) or None
+    precision, peak_per_cycle = _peak_of_mix(counts, per_cycle) if flops else (None, 0)
+    peak_flops = peak_per_cycle * values.get(names.SM_CLOCK, 0) or None
     bandwidth, rate = _ratio(moved, time_ns, 1e9), _ratio(flops, time_ns, 1e9)
     hits, misses = values.get(names.L2_HITS), values.get(names.L2_MISSES)
     flops_pct = _ratio(rate, peak_flops, 100)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
-from gputop.analysis.findings.rule import Fault, rule
+from gputop.analysis.findings.rule import Fault, rule, share_of_time
 from gputop.analysis.gpu.ranks import rank_waits
 from gputop.analysis.gpu.time_split import exposed_time
 from gputop.analysis.gpu.totals import costliest_name_mask
@@ -126,16 +126,21 @@ def _rank_of(index: TraceIndex, device: int) -> RankWait | None:
     return next((rank for rank in rank_waits(index) if rank.label == index.labels[device]), None)
 
 
-@rule("straggler", "Straggler", min_pct=5, per_gpu=False)
+def late_labels(index: TraceIndex) -> list[str]:
+    """Return the ranks that cause most of the waiting. If all take turns, none is to blame."""
+    ranks = rank_waits(index)
+    min_pct = _MIN_DELAY_PCT if len(ranks) > 2 else _MIN_DELAY_TWO_RANKS_PCT
+    late = [rank.label for rank in ranks if (rank.delay_pct or 0) >= min_pct]
+    return late if 2 * len(late) <= len(ranks) else []
+
+
+@rule("straggler", "Straggler", min_pct=5, per_gpu=False, is_limit=True)
 @cached_on_index  # `_has_straggler` asks again
 def find_straggler(index: TraceIndex, device: int) -> Fault | None:
-    """Find a rank that causes most of the waiting. If all take turns, none is to blame."""
     ranks, rank = rank_waits(index), _rank_of(index, device)
     if not rank or rank.at_us is None or rank.collective_count < _MIN_COLLECTIVES:
         return None
-    min_pct = _MIN_DELAY_PCT if len(ranks) > 2 else _MIN_DELAY_TWO_RANKS_PCT
-    late = [other.label for other in ranks if (other.delay_pct or 0) >= min_pct]
-    if rank.label not in late or 2 * len(late) > len(ranks):
+    if rank.label not in (late := late_labels(index)):
         return None
     on_time = [other for other in ranks if other.label not in late]
     span_ns = break_down_idle(index, device).span_ns
@@ -165,10 +170,14 @@ def find_straggler(index: TraceIndex, device: int) -> Fault | None:
 
 @cached_on_index
 def _has_straggler(index: TraceIndex) -> bool:
-    return any(find_straggler(index, device) for device in index.events_by_device)
+    return any(
+        share_of_time(index, device, fault.stake_ns) >= find_straggler.min_pct
+        for device in index.events_by_device
+        if (fault := find_straggler.find(index, device))
+    )
 
 
-@rule("exposed_communication", "Exposed communication", min_pct=10)
+@rule("exposed_communication", "Exposed communication", is_limit=True)
 def find_exposed_communication(index: TraceIndex, device: int) -> Fault | None:
     """Find collectives that no compute hides. The wait for a straggler has its own finding."""
     events = index.events_doing(device, WorkKind.COMMUNICATION)

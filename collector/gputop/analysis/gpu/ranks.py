@@ -4,6 +4,8 @@ A collective ends at about the same time on every rank, so the rank on which it 
 last. That holds whatever the hosts' clocks say.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
@@ -58,35 +60,52 @@ def _match_collectives(index: TraceIndex, runs: list[Array]) -> Array:
     return np.array([run[positions + offset] for run, offset in zip(runs, offsets, strict=True)])
 
 
-@cached_on_index
-def rank_waits(index: TraceIndex) -> list[RankWait]:
-    """Return each rank's waits, over the collectives that all ranks recorded."""
-    names = _collective_names(index)
-    ranks = {
-        device: dict(group_by(names, events))
-        for device in index.events_by_device
-        if len(events := index.events_doing(device, WorkKind.COMMUNICATION))
-    }
-    if len(ranks) < 2 or not (shared := set.intersection(*map(set, ranks.values()))):
-        return []
-    matched = [_match_collectives(index, [rank[n] for rank in ranks.values()]) for n in shared]
-    if not (events := np.hstack(matched)).size:
-        return []
+def _runs_by_collective(index: TraceIndex) -> list[dict[int, Array]]:
+    """Return, for each kind of collective in each process group, its events on each GPU.
+
+    Where a trace does not name the group, only what every rank ran can be matched.
+    """
+    keys = _collective_names(index).astype(np.int64)
+    if index.trace.group is not None:
+        keys |= index.trace.group.astype(np.int64) << 32
+    runs = defaultdict[int, dict[int, Array]](dict)
+    for device in index.events_by_device:
+        for key, events in group_by(keys, index.events_doing(device, WorkKind.COMMUNICATION)):
+            runs[key][device] = events
+    rank_count = len({device for run in runs.values() for device in run})
+    return [
+        run for key, run in runs.items() if len(run) > 1 and (key >> 32 or len(run) == rank_count)
+    ]
+
+
+def _measure_waits(index: TraceIndex, events: Array) -> Array:
+    """Return for each rank four rows: its events, its waits, the delays, and those it caused."""
     waited = index.duration_ns[events] - index.duration_ns[events].min(0)
     is_late = waited <= _LATE_WAIT_FRACTION * waited.max(0)
     # A collective's delay is the median wait of the ranks that were on time.
-    middle = np.minimum((is_late.sum(0) + len(ranks)) // 2, len(ranks) - 1)
-    delay = np.sort(waited, 0)[middle, np.arange(len(middle))]
+    middle = np.minimum((is_late.sum(0) + len(events)) // 2, len(events) - 1)
+    delay = np.broadcast_to(np.sort(waited, 0)[middle, np.arange(len(middle))], events.shape)
+    return np.stack((events, waited, delay, delay * is_late), 1)
+
+
+@cached_on_index
+def rank_waits(index: TraceIndex) -> list[RankWait]:
+    """Return each rank's waits, over the collectives that all ranks of a group recorded."""
+    parts = defaultdict(list)
+    for run in _runs_by_collective(index):
+        if (events := _match_collectives(index, list(run.values()))).size:
+            for device, rows in zip(run, _measure_waits(index, events), strict=True):
+                parts[device].append(rows)
     waits = []
-    for position, device in enumerate(ranks):
-        caused = delay * is_late[position]
-        worst_us = index.offset_us(index.trace.start[events[position, caused.argmax()]])
+    for device in sorted(parts):
+        events, waited, delay, caused = np.hstack(parts[device])
+        worst_us = index.offset_us(index.trace.start[events[caused.argmax()]])
         waits.append(
             RankWait(
                 label=index.labels[device],
                 collective_count=len(delay),
                 last_count=int((caused > 0).sum()),
-                waited_us=to_us(waited[position].sum()),
+                waited_us=to_us(waited.sum()),
                 delayed_us=to_us(caused.sum()),
                 delay_pct=pct(caused.sum(), delay.sum()),
                 at_us=worst_us if caused.any() else None,

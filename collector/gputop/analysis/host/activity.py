@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, rows_of_kind
+from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import thread_keys
+from gputop.analysis.host.causes import sample_rows
 from gputop.base.arrays import Array
 from gputop.base.units import MICROSECOND, format_count, format_pct, format_pct_of
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.model.capture import HostSample
 from gputop.model.report import HostActivity
-from gputop.model.trace import PROCESS_STRIDE, EventKind
+from gputop.model.trace import EventKind
+
+CPU_BUSY_PCT = 70
 
 _MIN_OVERLAP_FRACTION = 0.5
 _MIN_HOST_EVENT_NS = 100 * MICROSECOND
@@ -35,6 +38,7 @@ def host_activity_during(samples: tuple[HostSample, ...], gaps: IntervalSet) -> 
 
     in_io = np.array([float(sample.in_io > 0) for sample in samples])
     throttled = [sample.throttled_ns for sample in samples if sample.throttled_ns is not None]
+    main = [sample.main_cpu_ns for sample in samples if sample.main_cpu_ns is not None]
     return HostActivity(
         job_cpu_pct=rate_pct([sample.job_cpu_ns for sample in samples]),
         workers=max(sample.workers for sample in samples),
@@ -42,6 +46,7 @@ def host_activity_during(samples: tuple[HostSample, ...], gaps: IntervalSet) -> 
         io_wait_pct=mean_pct((in_io[1:] + in_io[:-1]) / 2),
         # The kernel adds up the throttled time of every CPU.
         throttled_pct=min(rate_pct(throttled), 100.0) if len(throttled) == len(samples) else None,
+        main_thread_cpu_pct=min(rate_pct(main), 100.0) if len(main) == len(samples) else None,
     )
 
 
@@ -69,9 +74,7 @@ def describe_host_event(index: TraceIndex, device: int, gaps: IntervalSet) -> li
         return []
     feeders = calls[calls >= 0]
     rows = np.flatnonzero(host.end - host.start >= _MIN_HOST_EVENT_NS)
-    if index.trace.process_of(device).cupti_version:  # its frames are samples, of such a thread
-        samples = rows_of_kind(host, EventKind.FRAME)
-        samples = samples[host.device[samples] // PROCESS_STRIDE == device // PROCESS_STRIDE]
+    if len(samples := sample_rows(index, device)):
         feeders, rows = np.append(feeders, samples), np.setdiff1d(rows, samples)
     rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, feeders)))]
     is_frame = host.kind[rows] == EventKind.FRAME

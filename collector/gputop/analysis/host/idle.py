@@ -9,11 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
+from gputop.analysis.gpu.lost import follows_lost_work
 from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
+from gputop.analysis.host.causes import split_by_cause
 from gputop.analysis.host.serving import request_wait_mask
 from gputop.base.arrays import Array
 from gputop.base.units import MICROSECOND, MILLISECOND
 from gputop.kernels.kinds import NameKind
+from gputop.model.report import Cause
 
 LONG_GAP_NS = MILLISECOND
 _LONG_GRAPH_GAP_NS = 100 * MICROSECOND
@@ -21,35 +24,52 @@ _MAX_LAUNCH_GAP_NS = 500 * MICROSECOND
 _MAX_SYNC_GAP_NS = 5 * MILLISECOND
 _MIN_TRAILING_GAP_NS = 5 * MILLISECOND
 _QUEUED_MARGIN_NS = 30 * MICROSECOND  # a launch this long before a gap is not its cause
+_MIN_STALL_NS = 200 * MICROSECOND  # no launch takes this long to reach an idle GPU
+_TRACING_FRACTION = 0.2  # of a launching thread's time, which the agent's stacks take
 _MAX_QUEUED_GAP_NS = 10 * MICROSECOND  # with no calls recorded, a longer gap shows an empty queue
 _STARVED_GAP_NS = 4 * MICROSECOND  # and this one, most likely
 _SYNC_ROUND_TRIP_NS = 60 * MICROSECOND  # what a sync costs even if the GPU had little left to do
 
 
 @dataclass(frozen=True)
+class HostGaps:
+    """The times at which a GPU waited for its host: one for each event, and one after the last."""
+
+    start: Array
+    end: Array
+    known_ns: dict[Cause, Array]  # the part that each cause explains, however short the gap
+    unexplained_ns: Array  # the rest, if the gap is too long to be the cost of a launch or a sync
+
+
+@dataclass(frozen=True)
 class IdleBreakdown:
     """One GPU's idle time by fault. Each array describes the gap before each of its events."""
 
-    span_ns: int  # with the trailing gap, and without the waits for requests
-    trailing_gap_ns: int  # from the last event to the end of a capture's window, if that is long
+    span_ns: int  # to the end of a capture's window, and without the waits for requests
     request_wait_ns: int | None  # None unless the job is a server
     follows_sync: Array  # whether the host waited for the GPU, other than for a pageable copy
-    host_gap_ns: Array  # the host was doing something else
+    host_gaps: HostGaps  # the host was doing something else
+    stall_ns: Array  # the work had been launched, and did not start
     copy_gap_ns: Array  # a pageable copy held the host up
     sync_gap_ns: Array  # a sync had emptied the queue
     launch_gap_ns: Array  # the host could not launch fast enough
+    untraced_launch_fraction: float  # how much of that would be left without the agent
 
 
-def _host_caused_idle(index: TraceIndex, events: Array) -> Array:
-    """Return each gap, or 0 if an earlier launch would not have closed it."""
-    gap = index.gap_ns[events]
+def _split_at_launch(index: TraceIndex, events: Array) -> tuple[Array, Array]:
+    """Return the part of each gap that an earlier launch would have closed, and any long rest."""
+    gap, start, calls = index.gap_ns[events], index.trace.start[events], index.call_row[events]
     # Work that was launched in time waited for something else: another stream, or another process.
-    since_launch = index.trace.start[events] - index.launch_ns[events]
-    was_queued = (index.call_row[events] >= 0) & (since_launch > gap + _QUEUED_MARGIN_NS)
-    idle = np.where(index.is_launch_start[events] & ~was_queued, gap, 0)
+    was_queued = (calls >= 0) & (start - index.launch_ns[events] > gap + _QUEUED_MARGIN_NS)
+    queued_ns = gap * (was_queued | ~index.is_launch_start[events])
+    if host := index.trace.host:
+        delay_ns = (start - host.end[calls]) * (calls >= 0)
+        queued_ns = np.maximum(queued_ns, np.minimum(delay_ns * (delay_ns >= _MIN_STALL_NS), gap))
+    idle, stall_ns = gap - queued_ns, queued_ns * (queued_ns >= _MIN_STALL_NS)
     # Until the first kernel, the GPU may be busy with work that was launched before the trace.
-    idle[: int(index.is_kernel[events].argmax()) + 1] = 0
-    return idle
+    first = int(index.is_kernel[events].argmax()) + 1
+    idle[:first] = stall_ns[:first] = 0
+    return idle, stall_ns
 
 
 def _find_syncs(index: TraceIndex, device: int) -> tuple[Array, Array]:
@@ -107,50 +127,76 @@ def _trailing_idle_ns(index: TraceIndex, device: int) -> int:
     return gap_ns if certain and gap_ns >= _MIN_TRAILING_GAP_NS else 0
 
 
+def _untraced_fraction(index: TraceIndex, device: int, gap_ns: Array) -> float:
+    """Return how much of these launch gaps the job would have if the agent were not tracing it.
+
+    A host that lets the GPU run dry has been launching since the gap before, more slowly for us.
+    """
+    trace, events = index.trace, index.events_by_device[device]
+    if trace.stack is None or not trace.process_of(device).cupti_version or not gap_ns.any():
+        return 1
+    dry = np.flatnonzero(index.gap_ns[events] > _STARVED_GAP_NS)
+    launching_ns = np.diff(trace.start[events[dry]], prepend=trace.start[events[0]])
+    own_ns = launching_ns - index.gap_ns[events[dry]] + gap_ns[dry]
+    return max(1 - _TRACING_FRACTION * float(own_ns[gap_ns[dry] > 0].sum() / gap_ns.sum()), 0)
+
+
 @cached_on_index
 def break_down_idle(index: TraceIndex, device: int) -> IdleBreakdown:
     """Blame each part of a GPU's gaps on one fault. Each step takes from what the last left."""
-    events = index.events_by_device[device]
-    in_graph, previous = index.trace.graph[events] != 0, index.previous_event[events]
+    trace, events = index.trace, index.events_by_device[device]
+    in_graph, previous = trace.graph[events] != 0, index.previous_event[events]
     follows_sync, blocked_ns = _find_syncs(index, device)
     lead_ns = (blocked_ns + _SYNC_ROUND_TRIP_NS) * follows_sync
 
-    # 1. No fault: a server's waits for requests, and the holes in a trace of collectives alone.
-    idle = _host_caused_idle(index, events)
+    # 1. No fault: a server's waits for requests, and holes where a trace lacks the kernels.
+    idle, stall_ns = _split_at_launch(index, events)
+    is_excused = follows_lost_work(index, device)
     request_ns, trailing_ns = None, 0
     if (is_request_wait := request_wait_mask(index, device)) is None:
         trailing_ns = _trailing_idle_ns(index, device)
     else:
         request_ns = int(index.gap_ns[events[is_request_wait]].sum())
-        idle[is_request_wait] = 0
-    if only_collectives := len(index.events_doing(device, WorkKind.COMMUNICATION)) == len(events):
-        idle[:] = 0
+        is_excused |= is_request_wait
+    span_ns = index.span_ns(device) - (request_ns or 0) + trailing_ns
+    if len(index.events_doing(device, WorkKind.COMMUNICATION)) == len(events):
+        is_excused[:], trailing_ns = True, 0
+    idle[is_excused] = stall_ns[is_excused] = 0
 
-    # 2. Long gaps are the host's. A sync explains a longer one, unless it ends with new input.
+    # 2. What the host is known to have done has its own cure.
+    start = np.append(trace.start[events] - index.gap_ns[events], trace.end[events].max())
+    end = start + np.append(idle, trailing_ns)
+    known_ns = split_by_cause(index, device, start, end)
+    left_ns = end - start - sum(known_ns.values())
+
+    # 3. Long gaps are the host's. A sync explains a longer one, unless it ends with new input.
     long_gap_ns = np.where(in_graph, _LONG_GRAPH_GAP_NS, LONG_GAP_NS)
     sync_explains = follows_sync & ~index.has_name(NameKind.HTOD)[events]
     is_long = idle >= np.where(sync_explains, np.maximum(blocked_ns, _MAX_SYNC_GAP_NS), long_gap_ns)
-    remaining = idle * ~is_long
+    remaining = left_ns[:-1] * ~is_long
 
-    # 3. A pageable copy costs the gaps on either side and, as it is a sync too, the host's lead.
+    # 4. A pageable copy costs the gaps on either side and, as it is a sync too, the host's lead.
     after_copy = index.is_pageable_copy[previous] & (previous >= 0)
     copy_gap_ns = remaining * (after_copy | index.is_pageable_copy[events])
     copy_gap_ns += _idle_caused_by_sync(remaining - copy_gap_ns, lead_ns * after_copy)
     remaining -= copy_gap_ns
 
-    # 4. Other syncs cost the host's lead.
+    # 5. Other syncs cost the host's lead.
     sync_gap_ns = _idle_caused_by_sync(remaining, lead_ns * ~after_copy)
     remaining -= sync_gap_ns
 
-    # 5. The rest is the launches' own cost, unless the gap is too long for that.
+    # 6. The rest is the launches' own cost, unless the gap is too long for that.
     is_pause = idle >= np.minimum(long_gap_ns, _MAX_LAUNCH_GAP_NS)
+    unexplained_ns = np.append(left_ns[:-1] * is_long + remaining * is_pause, left_ns[-1])
+    launch_gap_ns = remaining * (~is_pause & ~in_graph)
     return IdleBreakdown(
-        span_ns=index.span_ns(device) - (request_ns or 0) + trailing_ns,
-        trailing_gap_ns=0 if only_collectives else trailing_ns,
+        span_ns=span_ns,
         request_wait_ns=request_ns,
         follows_sync=follows_sync & ~after_copy,
-        host_gap_ns=idle * is_long + remaining * is_pause,
+        host_gaps=HostGaps(start, end, known_ns, unexplained_ns),
+        stall_ns=stall_ns,
         copy_gap_ns=copy_gap_ns,
         sync_gap_ns=sync_gap_ns,
-        launch_gap_ns=remaining * (~is_pause & ~in_graph),
+        launch_gap_ns=launch_gap_ns,
+        untraced_launch_fraction=_untraced_fraction(index, device, launch_gap_ns),
     )

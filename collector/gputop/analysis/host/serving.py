@@ -1,5 +1,9 @@
 """Tells a server's waits for requests from a job's stalls."""
 
+import os
+import re
+from itertools import pairwise
+
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, cached_on_index
@@ -7,10 +11,22 @@ from gputop.base.arrays import Array
 from gputop.base.units import MILLISECOND
 from gputop.kernels.kinds import NameKind, has_kind
 
+_PYTHON_RE = re.compile(r"python[\d.]*")
 _MIN_REQUEST_WAIT_NS = MILLISECOND // 4
 _CERTAIN_REQUEST_WAIT_NS = 5 * MILLISECOND
 _MIN_BURST_LAUNCHES = 5
 _MIN_BATCH_BYTES = 1 << 20  # pauses that end with so much input are a data loader's
+
+
+def program_names(command: str) -> list[str]:
+    """Return the names of what a command runs: its program, and the first script or module."""
+    words = command.split()
+    for before, word in pairwise(words):
+        if before == "-m" or (word.endswith(".py") and not before.startswith("--")):
+            return [os.path.basename(words[0]), os.path.basename(word)]
+    # What pip installs as a command runs as "python /usr/bin/vllm".
+    count = 2 if words and _PYTHON_RE.fullmatch(os.path.basename(words[0])) else 1
+    return list(map(os.path.basename, words[:count]))
 
 
 def _mentions_training(text: str) -> bool:
@@ -60,8 +76,9 @@ def request_wait_mask(index: TraceIndex, device: int) -> Array | None:
     # A shorter pause of always the same length is the server's own work between steps.
     is_short = (gap >= _MIN_REQUEST_WAIT_NS) & ~is_long
     is_wait = is_long | is_short if is_short.sum() < 3 or _is_irregular(gap[is_short]) else is_long
+    programs = program_names(index.trace.process_of(device).command or "")
     serves = (
-        has_kind(index.trace.process_of(device).command or "", NameKind.SERVER_COMMAND)
+        any(has_kind(name, NameKind.SERVER_PROGRAM) for name in programs)
         or index.has_name(NameKind.SERVING)[events].any()
         or (is_long.any() and _is_bursty(index, events, is_wait))
     )

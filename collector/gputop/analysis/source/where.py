@@ -13,7 +13,7 @@ from gputop.analysis.core.stats import pct
 from gputop.analysis.source.origins import find_origins
 from gputop.base.arrays import Array
 from gputop.model.report import Location
-from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
+from gputop.model.trace import PROCESS_STRIDE, EventKind
 from gputop.stacks.frames import find_line
 
 Key = TypeVar("Key", bound=Hashable)
@@ -76,14 +76,20 @@ def locate_syncs(index: TraceIndex, device: int, resumed: Array, weights: Array)
     return locate_sites(index, site_ids, weights)
 
 
-def _frames_in_gaps(index: TraceIndex, device: int, host: Trace, rows: Array, at: Array) -> Array:
-    """Return the innermost of these frames at each time, on the thread that launched most."""
-    calls = index.call_row[index.events_by_device[device]]
-    if not len(calls := calls[(calls >= 0) & np.isin(host.thread[calls], host.thread[rows])]):
+def scopes_in_gaps(index: TraceIndex, device: int, rows: Array, gaps: IntervalSet) -> Array:
+    """Return the innermost of these rows, or -1, at times spread over the gaps.
+
+    They are of the thread that launched most.
+    """
+    host, calls = index.trace.host, index.call_row[index.events_by_device[device]]
+    if not host or not len(
+        calls := calls[(calls >= 0) & np.isin(host.thread[calls], host.thread[rows])]
+    ):
         return rows[:0]
     threads, counts = np.unique(thread_keys(host, calls), return_counts=True)
-    found = innermost_scopes(host, rows, np.full(len(at), threads[counts.argmax()]), at)
-    return np.compress(found >= 0, found)
+    at = gaps.spread_times(_GAP_POINTS)
+    rows = rows[np.searchsorted(at, host.start[rows]) < np.searchsorted(at, host.end[rows])]
+    return innermost_scopes(host, rows, np.full(len(at), threads[counts.argmax()]), at)
 
 
 def locate_gaps(index: TraceIndex, device: int, gaps: IntervalSet) -> Location | None:
@@ -97,7 +103,8 @@ def locate_gaps(index: TraceIndex, device: int, gaps: IntervalSet) -> Location |
     if index.trace.process_of(device).cupti_version:  # the agent's samples, each of one moment
         rows = rows[gaps.covered_between(host.start[rows], host.start[rows] + 1) > 0]
     else:
-        rows = _frames_in_gaps(index, device, host, rows, gaps.spread_times(_GAP_POINTS))
+        rows = scopes_in_gaps(index, device, rows, gaps)
+        rows = rows[rows >= 0]
     if len(rows) < _MIN_SAMPLES:
         return None
     return locate_sites(index, host.stack[rows], np.ones(len(rows)))

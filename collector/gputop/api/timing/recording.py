@@ -15,7 +15,7 @@ from gputop.base.suppress import log_errors
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
 from gputop.model.capture import RawCapture
-from gputop.model.report import KernelTotal, Report
+from gputop.model.report import CategorisedKernel, Report
 from gputop.model.trace import Trace
 from gputop.present.report.tables import kernel_tables
 from gputop.present.units import format_us
@@ -46,7 +46,7 @@ class Recording:
         return analyse(self.trace)
 
     @property
-    def kernels(self) -> list[KernelTotal]:
+    def kernels(self) -> list[CategorisedKernel]:
         return self.report.kernels
 
     def save(self, path: StrPath, *, force: bool = False) -> None:

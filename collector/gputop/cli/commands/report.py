@@ -19,15 +19,17 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
         options = common.build_struct(cls, args)
         if options.format == "folded" and (options.json or options.by):
             raise common.UsageError("--format folded goes with neither --json nor --by")
+        if options.format == "markdown" and options.json:
+            raise common.UsageError("--format markdown does not go with --json")
         return options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     common.add_trace_files(parser)
-    parser.add_argument("--by", choices=("line", "module", "operator", "shape"),
+    parser.add_argument("--by", choices=("category", "line", "module", "operator", "shape"),
         help="print only this table of GPU time (--json has them all)")  # fmt: skip
-    parser.add_argument("--format", choices=("text", "folded"),
-        help="folded prints stacks for flame graph viewers (default: text)")  # fmt: skip
+    parser.add_argument("--format", choices=("text", "markdown", "folded"),
+        help="markdown for a ticket, folded for flame graphs (default: text)")  # fmt: skip
     common.add_report_flags(parser)
 
 
@@ -38,5 +40,5 @@ def run(options: Options) -> int:
     if options.format == "folded":
         print_folded(options.files, options)
     else:
-        print_report(options.files, options, options.all, options.by)
+        print_report(options.files, options, options.all, options.by, options.format == "markdown")
     return 0

@@ -18,7 +18,9 @@ from gputop.model.report import Report
 from gputop.model.trace import EventKind, Trace
 from gputop.present.blocks import ReportTable
 from gputop.present.report import source, tables
+from gputop.present.report.categories import category_table
 from gputop.present.report.diff import format_diff
+from gputop.present.report.markdown import format_markdown
 from gputop.present.report.plain import format_report, format_table
 
 _PROGRESS_DELAY_S = 0.5
@@ -67,6 +69,8 @@ def _missing_error(trace: Trace, what: str, flag: str) -> GputopError:
 
 def _choose_table(trace: Trace, report: Report, by: str, show_all: bool) -> ReportTable:
     match by:
+        case "category":
+            table = category_table(report)
         case "line":
             table = source.line_table(report, show_all)
         case "module":
@@ -75,20 +79,27 @@ def _choose_table(trace: Trace, report: Report, by: str, show_all: bool) -> Repo
             table = (source if report.shapes else tables).operator_table(report)
         case _:
             table = source.shape_table(report)
-    if not table.rows or (by == "shape" and not source.has_shapes(report)):
+    if (by != "category" and not table.rows) or (by == "shape" and not source.has_shapes(report)):
         raise _missing_error(trace, f"{by}s", " --shapes" if by == "shape" else "")
     return table
 
 
 def print_report(
-    paths: Sequence[Path], options: CommandOptions, show_all: bool = False, by: str | None = None
+    paths: Sequence[Path],
+    options: CommandOptions,
+    show_all: bool = False,
+    by: str | None = None,
+    as_markdown: bool = False,
 ) -> None:
     trace = combined(_read_with_progress(paths))
     report = analyse(trace)
     if options.json:
         print_json(report)
-    elif by:
-        table = _choose_table(trace, report, by, show_all)
+        return
+    table = _choose_table(trace, report, by, show_all) if by else None
+    if as_markdown:
+        print_text(format_markdown(trace, report, table, show_all), options.ascii)
+    elif table:
         print_text(format_table(trace, report, table, show_all), options.ascii)
     else:
         print_text(format_report(trace, report, show_all), options.ascii)

@@ -35,6 +35,8 @@ class EventArgs(msgspec.Struct, gc=False, frozen=True):
     graph: Any = msgspec.field(default=None, name="graph id")
     node: Any = msgspec.field(default=None, name="graph node id")
     collective: Any = msgspec.field(default=None, name="Collective name")
+    group_name: Any = msgspec.field(default=None, name="Process Group Name")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
     stack: Any = msgspec.field(default=None, name="gputop stack")
     rank: Any = None  # in a merge of several ranks' files
     name: Any = None  # of a process or a thread

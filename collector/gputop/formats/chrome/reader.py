@@ -128,6 +128,10 @@ class _Reader:
             columns["stack"] = parse_uints(stacks)
         return columns
 
+    def _name_column(self, names: list[str]) -> Array:
+        """Return 1 more than each name's index, or 0 for an empty one."""
+        return np.where(list(map(bool, names)), self.builder.intern_names(names), -1) + 1
+
     def _add_on_gpu(self, events: list[ChromeEvent], kind: Array) -> None:
         args = [event.args for event in events]
         columns = self._shared_columns(events, [event.name for event in events])
@@ -143,8 +147,10 @@ class _Reader:
                 [track_number(getattr(event, track)) if n is None else n for event, n in stated]
             )
         if any(each.collective for each in args):
-            names = self.builder.intern_names([str(each.collective or "") for each in args])
-            columns["collective"] = np.where([bool(a.collective) for a in args], names, -1) + 1
+            columns["collective"] = self._name_column([str(a.collective or "") for a in args])
+        if any(each.group_ranks for each in args):
+            groups = [f"{a.group_name} {a.group_ranks}" if a.group_ranks else "" for a in args]
+            columns["group"] = self._name_column(groups)
         if isinstance(owners := columns["process"], np.ndarray):
             for rank in np.unique(owners).tolist():
                 self.builder.processes[rank].rank = rank

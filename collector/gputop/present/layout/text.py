@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from gputop.present.blocks import ReportBlock, ReportTable, RooflinePlot, TextBlock
 from gputop.present.layout.align import align_columns, cell_width
 from gputop.present.layout.roofline import format_roofline
-from gputop.present.units import format_us
 
 MAX_ROWS = 10
 _MIN_NAME_WIDTH, _MAX_NAME_WIDTH = 24, 100
@@ -32,11 +31,10 @@ def _format_text(block: TextBlock) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    has_position = block.is_warning and block.at_us is not None
-    position = f"see {format_us(block.at_us)} into the trace" if has_position else ""
     body = [line for paragraph in block.lines for line in wrapper.wrap(paragraph)]
     code = [_INDENT + _truncate_end(line, _text_width() - len(_INDENT)) for line in block.code]
-    return [_format_title(block.title, position), *code, *body]
+    room = _text_width() - cell_width(block.title) - 2
+    return [f"{block.title}  {block.subtitle:>{max(room, 0)}}".rstrip(), *code, *body]
 
 
 def _truncate_end(text: str, width: int) -> str:
@@ -65,9 +63,14 @@ def _name_column_width(headings: Sequence[str], rows: Sequence[Sequence[str]]) -
     return max(_MIN_NAME_WIDTH, min(shutil.get_terminal_size().columns - 4 - used, _MAX_NAME_WIDTH))
 
 
-def _format_table(table: ReportTable, max_rows: int | None, more_hint: str) -> list[str]:
+def keep_top_rows(table: ReportTable, max_rows: int | None) -> list[tuple[str, ...]]:
+    """Return the cells of the rows of highest priority, in the table's order."""
     ranked = sorted(range(len(table.rows)), key=lambda n: -table.rows[n].priority)
-    rows = [table.rows[n].cells for n in sorted(ranked[:max_rows])]
+    return [table.rows[n].cells for n in sorted(ranked[:max_rows])]
+
+
+def _format_table(table: ReportTable, max_rows: int | None, more_hint: str) -> list[str]:
+    rows = keep_top_rows(table, max_rows)
     if max_rows:
         width = _name_column_width(table.headings, rows)
         truncate = _truncate_end if table.is_code else _truncate_middle

@@ -11,6 +11,7 @@ from gputop.model.report import Report
 from gputop.present.blocks import ReportBlock, TextBlock
 from gputop.present.capture_text import suggest_longer_window
 from gputop.present.layout.text import format_blocks
+from gputop.present.report.categories import category_table
 from gputop.present.report.paragraphs import text_blocks
 from gputop.present.report.tables import rank_table
 from gputop.present.units import format_us
@@ -63,7 +64,7 @@ def format_multi_host_report(
         title.append(format_ns(duration_ns))
     title.append(format_count(report.kernel_count, "kernel"))
 
-    blocks: list[ReportBlock] = [rank_table(report)]
+    blocks: list[ReportBlock] = [category_table(report), rank_table(report)]
     if missing := [capture.label for capture in index.captures if capture.error]:
         caveat = "The figures leave them out, and a straggler may be among them."
         blocks.append(TextBlock(f"Not captured: {join_names(missing)}", [caveat]))

@@ -6,6 +6,7 @@ from gputop.model.trace import Trace
 from gputop.present.blocks import ReportTable
 from gputop.present.layout.text import MAX_ROWS, format_blocks
 from gputop.present.report import source, tables
+from gputop.present.report.categories import category_table
 from gputop.present.report.counters import counter_blocks
 from gputop.present.report.headline import describe_trace, headline_facts
 from gputop.present.report.paragraphs import text_blocks, warning_blocks
@@ -32,7 +33,7 @@ def format_report(trace: Trace, report: Report, show_all: bool) -> str:
     ]
     counters = counter_blocks(report, max_kineto_tables=None if show_all else _MAX_KINETO_TABLES)
     lines = _format_heading(trace, report)
-    lines += format_blocks(text_blocks(report, "Record for longer."))
+    lines += format_blocks([category_table(report), *text_blocks(report, "Record for longer.")])
     counter_rows = _MAX_COUNTER_ROWS if report.counter_summary else MAX_ROWS
     lines += format_blocks(counters, None if show_all else counter_rows, "--all lists them")
     lines += format_blocks(shown, None if show_all else MAX_ROWS, "--all lists them")
@@ -48,7 +49,7 @@ def format_table(trace: Trace, report: Report, table: ReportTable, show_all: boo
 
 
 def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> list[str]:
-    """Return the top kernels, lines and findings. `longer_hint` says how to record for longer."""
+    """Return the main tables and the findings. `longer_hint` says how to record for longer."""
     calls = ("Runtime calls", "RUNTIME CALL") if info.via else ("Driver calls", "DRIVER CALL")
     ranges = ("Annotations", "ANNOTATION") if info.via else ("Ranges", "RANGE")
     host_tables = [
@@ -62,6 +63,7 @@ def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> 
     return [
         "  ".join(headline_facts(info, report)),
         "",
+        *format_blocks([category_table(report)]),
         *format_blocks(tables.kernel_tables(report), MAX_ROWS, "--json lists all"),
         *format_blocks([source.line_table(report)], MAX_ROWS, "--json lists all"),
         *format_blocks(host_tables, _MAX_BRIEF_ROWS, "--json lists all"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gputop.base.units import SECOND, format_count
 from gputop.errors.failure import GputopError
-from gputop.model.capture import MAX_STEPS_WINDOW_NS, MAX_WINDOW_NS, Chunk
+from gputop.model.capture import DEFAULT_WINDOW_NS, MAX_STEPS_WINDOW_NS, MAX_WINDOW_NS, Chunk
 from gputop.profiler.agent.shared_memory import ChannelHeader, TrainingSign
 
 StepFinder = Callable[[list[Chunk]], bool]  # whether these events hold three steps
@@ -14,6 +14,7 @@ _STEPS = 3.2  # a little over three, as the GPU lags its host
 _PASSES_WITHOUT_OPTIMIZER = 8
 _QUIET_TIMEOUT_S = 3.0
 _MAX_EVENTS = 200_000
+_LATE_START_S = 0.4  # a job whose first work comes later than this was in a stall
 _MIN_LOOK_S = 0.2  # in less, a model's layers pass for steps
 
 
@@ -24,7 +25,7 @@ class WholeSteps:
         self._has_steps = has_steps
         self._found = False
         self._events = self._events_searched = 0
-        self._last_event_s = self._next_search_s = 0.0
+        self._empty_until_s = self._last_event_s = self._next_search_s = 0.0
 
     def _kernels_show_steps(self, chunks: list[Chunk], open_s: float) -> bool:
         if self._events > self._events_searched and open_s >= max(_MIN_LOOK_S, self._next_search_s):
@@ -39,6 +40,11 @@ class WholeSteps:
             self._events, self._last_event_s = events, open_s
         if open_s * SECOND >= MAX_STEPS_WINDOW_NS:
             return False
+        # A gap before the first work proves nothing, so wait for the stall to come again.
+        if not events:
+            self._empty_until_s = open_s
+        elif self._empty_until_s > max(_LATE_START_S, open_s - DEFAULT_WINDOW_NS / SECOND):
+            return True
         if header.steps > 1:
             step_ns = (header.last_step_end - header.first_step_end) / (header.steps - 1)
             return bool(open_s * SECOND < _STEPS * step_ns)

@@ -67,8 +67,8 @@ class ChunkChecker:
         self._frames += len(table.frames)
         self._stacks += len(table.sites)
         self._table_bytes += sum(map(len, chunk.names)) + len(msgspec.msgpack.encode(table))
-        last_collective = max(_ids(chunk, "collective"), default=0) - 1
-        if max(name_ids, default=-1) >= self._names or last_collective >= self._names:
+        last_optional = max((*_ids(chunk, "collective"), *_ids(chunk, "group")), default=0)
+        if max(name_ids, default=-1) >= self._names or last_optional > self._names:
             raise InvalidCaptureError("an event has no name")
         last_stack = max(_ids(chunk, "stack"), default=0)
         if last_stack > self._stacks or table.frames_needed > self._frames:

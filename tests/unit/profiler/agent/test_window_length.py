@@ -67,6 +67,11 @@ def test_with_no_steps_a_window_ends_once_the_job_is_quiet_or_has_sent_plenty():
         assert WholeSteps(lambda chunks: False).needs_more(header(), events(count), 1) is expected
 
 
+def test_a_window_that_opens_in_a_stall_has_half_a_second_after_it():
+    length, polls = WholeSteps(lambda chunks: True), ((0, 1.0), (9, 1.1), (9, 1.49), (9, 1.51))
+    assert [length.needs_more(header(), events(n), s) for n, s in polls] == [True] * 3 + [False]
+
+
 def test_a_search_waits_for_new_events_and_for_five_times_what_the_last_took(clock):
     searched = []
 

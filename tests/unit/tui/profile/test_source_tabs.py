@@ -112,7 +112,7 @@ async def test_marks_are_stepped_through_and_end_with_esc_or_another_tab(open_vi
         await user.type("8", "enter")
         await user.sees("self.up_proj(x))", "Backward  17.3 ms")
         await user.type("escape", "4")
-        await user.sees("1. Long host gaps", LOADER_LINE, without=["marked"])
+        await user.sees("1. Waiting for data", LOADER_LINE, without=["marked"])
 
 
 async def test_the_marked_row_follows_a_range_and_a_search(open_viewer):

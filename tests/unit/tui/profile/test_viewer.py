@@ -43,7 +43,7 @@ def open_viewer(tmp_path):
 
 async def test_a_finding_leads_to_its_time_and_a_range_limits_the_tabs(open_viewer):
     async with open_viewer(training(load=20_000).trace()) as user:
-        await user.sees("1. Long host gaps", "━ Timeline")
+        await user.sees("1. Waiting for data", "━ Timeline")
         view, timeline = user.app.screen.traces.view, user.app.screen.traces.panes[0]
         await user.type("4")
         await user.sees(without=["━ Timeline"])

@@ -78,14 +78,16 @@ class ReportLayout:
                         TextLine().add_all((text, ACCENT if mark else PLAIN) for text, mark in row)
                         for row in draw_roofline(block, width)
                     ]
-                    self._add_titled(TextBlock(block.title), body, block.subtitle)
+                    self._add_titled(TextBlock(block.title, subtitle=block.subtitle), body)
         del self.lines[-1:]  # the gap after the last block
         self.stops = [line for line in self.lines if isinstance(line, CursorStop)]
 
-    def _add_titled(self, block: TextBlock, body: list[TextLine], subtitle: str = "") -> None:
+    def _add_titled(self, block: TextBlock, body: list[TextLine]) -> None:
         def draw(selected: bool) -> TextLine:
             line = _draw_with_cursor(block.title, WARNING if block.is_warning else BOLD, selected)
-            return line.add_if_fits([subtitle], self._width, DIM)
+            return line.add_if_fits(
+                [block.subtitle], self._width, BOLD if block.is_warning else DIM
+            )
 
         top = len(self.lines)
         stop = CursorStop(top, top, top + len(body), draw, block.at_us, block.duration_us)

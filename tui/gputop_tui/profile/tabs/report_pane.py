@@ -6,6 +6,7 @@ from textual import events
 
 from gputop.present.blocks import ReportBlock, TextBlock
 from gputop.present.report import tables
+from gputop.present.report.categories import category_table
 from gputop.present.report.counters import counter_blocks
 from gputop.present.report.paragraphs import text_blocks
 from gputop.present.report.source import source_tables
@@ -43,7 +44,7 @@ def tab_blocks(view: TraceView, tab: Tab) -> Sequence[ReportBlock]:
             hint = "press C and then f" if view.can_recapture else "capture with --metrics flops"
             return counter_blocks(report, hint)
         case Tab.TIME:
-            return tables.time_tables(report)
+            return [category_table(report), *tables.time_tables(report)]
         case Tab.OPERATORS:
             return tables.host_tables(report)
         case Tab.LINES:

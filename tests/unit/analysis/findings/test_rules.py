@@ -8,11 +8,11 @@ import pytest
 from gputop.analysis import findings
 from gputop.analysis.findings.rule import Fault
 from gputop.analysis.report import analyse
-from gputop.model.capture import Device, HostSample
+from gputop.model.capture import Device
 from gputop.model.combined import combined
 from gputop.present.report.paragraphs import text_blocks
 from tests.support.simulated_jobs import PAGEABLE, Job, serving, training
-from tests.support.traces import EPOCH, in_a_row, launched, trace
+from tests.support.traces import in_a_row, launched, trace
 
 
 def kinds(recorded):
@@ -33,7 +33,8 @@ def kinds(recorded):
         ({"load": 1500}, []),
         ({"batch": PAGEABLE, "copy": 1500}, ["pageable_copy"]),
         ({"batch": PAGEABLE, "big": 9000}, []),
-        ({"copy": 1500}, []),
+        ({"copy": 1500}, ["exposed_copy"]),
+        ({"copy": 300}, []),
         ({"collective": "exposed"}, ["exposed_communication"]),
         ({"collective": "hidden"}, []),
         ({"blocks": 8}, ["small_grid"]),
@@ -52,7 +53,7 @@ def test_findings_are_ranked_and_point_into_the_timeline():
     assert (grids.kind, gaps.kind) == ("small_grid", "host_gap")
     assert grids.stake_us > gaps.stake_us
     assert "gemm_bwd ran 4 blocks on 132 SMs" in grids.evidence[0]
-    assert "the host was in DataLoader" in gaps.evidence[-1]
+    assert gaps.cause == "data_loading"
     start, end = (
         report.start_ns + round(us * 1000) for us in (gaps.at_us, gaps.at_us + gaps.duration_us)
     )
@@ -78,7 +79,7 @@ def add_rule_module(monkeypatch, folder, kind):
 
 def test_a_new_finding_needs_only_its_own_file(monkeypatch, tmp_path):
     add_rule_module(monkeypatch, tmp_path, "novel")
-    monkeypatch.setitem(findings.RULES, "novel", findings.discover_rules()["novel"])
+    monkeypatch.setattr(findings, "RULES", findings.discover_rules())
     report = analyse(training().trace())
     (finding,), (block, *_) = report.findings, text_blocks(report, "")
     assert (finding.kind, finding.message) == ("novel", "It takes 50%: wait.")
@@ -87,8 +88,8 @@ def test_a_new_finding_needs_only_its_own_file(monkeypatch, tmp_path):
 
 
 def test_two_rules_cannot_share_a_kind(monkeypatch, tmp_path):
-    add_rule_module(monkeypatch, tmp_path, "host_gap")
-    with pytest.raises(ValueError, match="host_gap"):
+    add_rule_module(monkeypatch, tmp_path, "host_sync")
+    with pytest.raises(ValueError, match="host_sync"):
         findings.discover_rules()
 
 
@@ -96,11 +97,9 @@ def test_findings_of_equal_stake_keep_their_order(monkeypatch):
     def find_same_fault(index, device):
         return Fault(index.span_ns(device), index.interval_ns(0), "It is slow", "wait", [])
 
-    expected = ["straggler", "exposed_communication", "launch_bound", "host_sync", "host_gap"]
-    expected += ["pageable_copy", "small_grid"]
-    for kind, rule in findings.RULES.items():
-        monkeypatch.setitem(findings.RULES, kind, replace(rule, find=find_same_fault))
-    assert [kind for kind in kinds(training().trace()) if kind in expected] == expected
+    rules = [replace(rule, find=find_same_fault) for rule in findings.RULES if rule.per_gpu]
+    monkeypatch.setattr(findings, "RULES", rules)
+    assert kinds(training().trace()) == [rule.kind for rule in rules]
 
 
 def test_the_holes_in_a_trace_of_collectives_alone_are_no_fault():
@@ -139,32 +138,40 @@ def test_a_gap_up_to_the_end_of_a_capture_counts():
     assert kinds(training().trace(cupti_attached=True, unfinished=3)) == []
 
 
-@pytest.mark.parametrize(
-    ("rates", "advice", "evidence"),
-    [
-        ((0, 2, 0, 0), "Add DataLoader workers", "its 2 workers 200%"),
-        ((1, 0, 0, None), "CPU work to DataLoader workers", "throttling unknown"),
-        ((0, 0, 1, 0), "faster storage", "I/O wait 100%"),
-        ((0, 1, 0, 0.5), "CPU limit", "throttling 50%"),
-        ((0, 0, 0, 0), "job then waits", "used 0% of a core"),
-    ],
-)
-def test_a_host_gap_says_what_the_host_was_doing(rates, advice, evidence):
-    job, workers, in_io, throttled = rates
-    samples = tuple(
-        HostSample(EPOCH + ns, job * ns, workers * ns, 2, in_io, throttled and int(throttled * ns))
-        for ns in range(0, 400_000_000, 10_000_000)
-    )
-    (finding,) = analyse(training(load=20_000).trace(False, host_samples=samples)).findings
-    assert advice in finding.remedy
-    assert evidence in finding.evidence[1]
-
-
 def test_waiting_for_requests_is_no_fault():
     report = analyse(serving(burst=9).trace())
     assert (report.findings, len(report.graphs), report.eager_us) == ([], 2, 2400)
     assert report.request_wait_us == pytest.approx(7 * 40_000, rel=0.01)
     assert kinds(serving(burst=1).trace(command="python -m vllm.entrypoints.api_server")) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "serves"),
+    [
+        ("python /home/server/eval.py", False),
+        ("python eval.py --mlflow-server x --backend vllm", False),
+        ("python /opt/vllm/tools/convert.py", False),
+        ("python observer.py", False),
+        ("/usr/bin/python3.12 /usr/local/bin/vllm serve m", True),
+        ("torchrun --nproc-per-node 2 api_server.py", True),
+        ("python -u -m sglang.launch_server", True),
+        ("VLLM::EngineCore", True),
+        ("./llama-server -m model.gguf", True),
+    ],
+)
+def test_only_the_programs_own_name_makes_it_a_server(command, serves):
+    assert kinds(serving(burst=1).trace(command=command)) == ([] if serves else ["host_gap"])
+
+
+def test_a_hadamard_transform_is_no_optimizer():
+    assert kinds(serving(burst=9, kernel="fast_hadamard_transform_kernel").trace()) == []
+
+
+def test_no_findings_says_where_the_time_goes_and_what_was_checked():
+    block, *_ = text_blocks(analyse(training(copy=300).trace()), "")
+    assert block.lines[0].startswith("GPU time is 79% matmul, 13% ")
+    assert "exposed copy, about 8%" in block.lines[1]
+    assert "fp32 matmul" in block.lines[2] and block.lines[2].count("host gap") == 1
 
 
 def test_work_that_was_launched_in_time_is_not_launch_bound():

@@ -1,48 +1,18 @@
-"""Findings about the work that a GPU does while it is busy."""
+"""The finding about kernels that are too small to fill the GPU."""
 
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.findings.rule import Fault, rule
-from gputop.analysis.gpu.time_split import exposed_time
 from gputop.analysis.gpu.totals import costliest_name_mask
-from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.source.where import locate_launches
-from gputop.base.units import MICROSECOND, format_bytes, format_count, format_ns
-from gputop.kernels.kinds import NameKind, has_kind
+from gputop.base.units import MICROSECOND, format_count, format_ns
 from gputop.kernels.names import short_name
 
 _MIN_SMALL_GRID_NS = 20 * MICROSECOND  # a shorter kernel's cost is its launch
 
 
-@rule("pageable_copy", "Pageable copies", min_pct=5)
-def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
-    events = index.events_by_device[device]
-    if not len(copies := events[index.is_pageable_copy[events]]):
-        return None
-    exposed_ns, exposed_each = exposed_time(index, device, copies)
-    idle_ns = int(break_down_idle(index, device).copy_gap_ns.sum())
-    total_ns = int(index.duration_ns[copies].sum())
-    took = f"{format_count(len(copies), 'such copy', 'such copies')} took {format_ns(total_ns)}"
-    if total_ns and (size := float(index.trace.bytes[copies].sum(dtype=float))):
-        took += f", {format_bytes(int(size / len(copies)))} each at {size / total_ns:.1f} GB/s"
-    worst = int(copies[exposed_each.argmax()])
-    direction = "from" if has_kind(index.name_of(worst), NameKind.HTOD) else "to"
-    return Fault(
-        stake_ns=exposed_ns + idle_ns,
-        example_ns=index.interval_ns(worst),
-        summary=f"The GPU waits {{share}} of the time for copies {direction} pageable memory",
-        remedy="pin the buffers (pin_memory=True) and copy with non_blocking=True",
-        evidence=[
-            f"{took}.",
-            f"No kernel ran during {format_ns(exposed_ns)} of that, and the GPU was idle for "
-            f"{format_ns(idle_ns)} more because they held up the host.",
-        ],
-        where=locate_launches(index, copies, index.duration_ns[copies]),
-    )
-
-
-@rule("small_grid", "Grids too small", min_pct=20)
+@rule("small_grid", "Grids too small", min_pct=20, is_limit=True)
 def find_small_grid(index: TraceIndex, device: int) -> Fault | None:
     """Find kernels that ran alone on less than half of the SMs."""
     trace, sm_count = index.trace, index.trace.gpu_of(device).sm_count

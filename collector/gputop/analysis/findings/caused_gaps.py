@@ -1,0 +1,107 @@
+"""What the rules for host gaps share: a GPU's gaps of one cause, and their fault."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gputop.analysis.core.index import TraceIndex, cached_on_index
+from gputop.analysis.core.intervals import IntervalSet
+from gputop.analysis.core.stats import weighted_median
+from gputop.analysis.findings.rule import Fault, share_of_time
+from gputop.analysis.gpu.time_split import exposed_time
+from gputop.analysis.host import activity
+from gputop.analysis.host.causes import Episodes, find_episodes, side_work
+from gputop.analysis.host.idle import break_down_idle
+from gputop.analysis.host.unexplained import infer_cause
+from gputop.analysis.source.where import locate_gaps, locate_sites
+from gputop.base.arrays import Array
+from gputop.base.units import format_ns
+from gputop.model.report import Cause, HostActivity, Location
+
+_MIN_IDLE_PCT = 1  # below the bar for a mention, since a checkpoint's copies add to it
+_MIN_SIGN_FRACTION = 0.25  # of the gaps, for something in them to choose the remedy
+
+
+@dataclass(frozen=True)
+class CausedGaps:
+    """A GPU's gaps of one cause."""
+
+    index: TraceIndex
+    device: int
+    cause: Cause
+    positions: Array  # among the GPU's host gaps
+    lost_ns: Array  # the part of each that has this cause
+    times: IntervalSet
+    host: HostActivity | None
+
+    @property
+    def episodes(self) -> Episodes | None:
+        return find_episodes(self.index, self.device).get(self.cause)
+
+    def shows(self, pattern: str, min_fraction: float = _MIN_SIGN_FRACTION) -> bool:
+        """Return whether the host spent much of them in a range, call or frame of this name."""
+        if not self.episodes:
+            return False
+        found = self.episodes.mentioning(self.index.trace, pattern).union()
+        return found.overlap(self.times) > min_fraction * int(self.lost_ns.sum())
+
+    def locate(self, pattern: str | None = None) -> Location | None:
+        """Return the line of the cause, or of the part of it that has this pattern."""
+        if not (episodes := self.episodes) or not episodes.site.any():
+            return locate_gaps(self.index, self.device, self.times)
+        episodes = episodes.mentioning(self.index.trace, pattern) if pattern else episodes
+        weights = self.times.covered_between(episodes.start, episodes.end) * (episodes.site != 0)
+        return locate_sites(self.index, episodes.site, weights)
+
+    def fault(
+        self, doing: str, remedy: str, *evidence: str, where: Location | None = None
+    ) -> Fault:
+        """Return the fault. `doing` ends the sentence "The GPU is idle ... while"."""
+        index, gaps = self.index, break_down_idle(self.index, self.device).host_gaps
+        start, end = gaps.start[self.positions], gaps.end[self.positions]
+        longest, lengths = int(self.lost_ns.argmax()), end - start
+        typical_ns, longest_ns = weighted_median(lengths, self.lost_ns), int(lengths.max())
+        if 2 * self.lost_ns[longest] > self.lost_ns.sum():
+            sizes = f"Most of that is in one gap of {format_ns(int(lengths[longest]))}."
+        else:
+            sizes = (
+                f"Half of that is in gaps of {format_ns(typical_ns)} or more; the longest is "
+                f"{format_ns(longest_ns)}."
+            )
+        stake_ns, state = int(self.lost_ns.sum()), "is idle"
+        own_work = index.events_by_device[self.device][
+            side_work(index, self.device, Cause.CHECKPOINT)
+        ]
+        if self.cause == Cause.CHECKPOINT and len(copies := own_work[~index.is_kernel[own_work]]):
+            stake_ns, state = (
+                stake_ns + exposed_time(index, self.device, copies)[0],
+                "only waits or copies",
+            )
+        return Fault(
+            stake_ns=stake_ns,
+            example_ns=(int(start[longest]), int(end[longest])),
+            summary=f"The GPU {state} {{share}} of the time, while {doing}",
+            remedy=remedy,
+            evidence=[sizes, *evidence],
+            where=where or self.locate(),
+            host_activity=self.host,
+        )
+
+
+@cached_on_index
+def _cause_of_the_rest(index: TraceIndex, device: int) -> Cause:
+    return infer_cause(index, device, break_down_idle(index, device).host_gaps)
+
+
+def find_gaps(index: TraceIndex, device: int, cause: Cause) -> CausedGaps | None:
+    """Return the gaps of this cause, or None if they are negligible."""
+    gaps = break_down_idle(index, device).host_gaps
+    lost_ns = gaps.known_ns.get(cause, np.zeros_like(gaps.unexplained_ns))
+    if gaps.unexplained_ns.any() and cause == _cause_of_the_rest(index, device):
+        lost_ns = lost_ns + gaps.unexplained_ns
+    positions = np.flatnonzero(lost_ns)
+    if not len(positions) or share_of_time(index, device, lost_ns.sum()) < _MIN_IDLE_PCT:
+        return None
+    times = IntervalSet(gaps.start[positions], gaps.end[positions])
+    host = activity.host_activity_during(index.trace.process_of(device).host_samples, times)
+    return CausedGaps(index, device, cause, positions, lost_ns[positions], times, host)

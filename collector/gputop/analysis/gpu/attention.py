@@ -1,0 +1,49 @@
+"""Finds attention that is written out as separate kernels, by their names and order."""
+
+import numpy as np
+
+from gputop.analysis.core.index import TraceIndex, cached_on_index
+from gputop.analysis.gpu.categories import categories_by_name, is_among, number_runs
+from gputop.base.arrays import Array, group_by
+from gputop.kernels.kinds import NameKind
+from gputop.model.report import Category
+
+_MAX_BETWEEN = 24  # kernels between the two products
+_MIN_SOFTMAXES = 2
+
+
+def _may_be_batched(index: TraceIndex, events: Array) -> Array:
+    """Return which products are not known to be a linear layer's."""
+    if index.trace.stack is None:
+        return np.ones(len(events), bool)
+    sites, inverse = np.unique(index.trace.stack[events], return_inverse=True)
+    operators = (site and index.trace.stacks.sites[site - 1].operator for site in sites.tolist())
+    is_linear = [bool(each) and each.name in ("aten::mm", "aten::addmm") for each in operators]
+    return np.take(~np.array(is_linear, bool), inverse)
+
+
+def _between_products(index: TraceIndex, kernels: Array, is_softmax: Array) -> Array:
+    """Return the runs of simple kernels of one stream that hold a softmax and join two products."""
+    categories = categories_by_name(index)[kernels]
+    is_member = is_softmax[kernels] | is_among(categories, [Category.ELEMENTWISE, Category.COPY])
+    runs, bounds = number_runs(is_member), kernels[~is_member]  # run n lies after bound n - 1
+    is_product = is_among(categories[~is_member], [Category.MATMUL])
+    is_product[is_product] = _may_be_batched(index, bounds[is_product])
+    fits = np.append(False, is_product) & np.append(is_product, False)
+    fits &= np.bincount(runs, is_softmax[kernels], len(fits)) > 0
+    fits &= np.bincount(runs, is_member, len(fits)) <= _MAX_BETWEEN
+    return np.compress(is_member & fits[runs], kernels)
+
+
+@cached_on_index
+def find_written_out_attention(index: TraceIndex, device: int) -> tuple[Array, int]:
+    """Return the kernels that pass over attention's scores, and how many are softmaxes."""
+    events = index.events_by_device[device]
+    is_softmax = index.has_name(NameKind.SOFTMAX) & ~index.has_name(NameKind.LOG_SOFTMAX)
+    is_softmax &= is_among(categories_by_name(index), [Category.REDUCTION])
+    if not is_softmax[events].any():
+        return events[:0], 0
+    streams = group_by(index.trace.stream, events[index.is_kernel[events]])
+    found = np.concatenate([_between_products(index, each, is_softmax) for _, each in streams])
+    count = int(is_softmax[found].sum())
+    return (found, count) if count >= _MIN_SOFTMAXES else (events[:0], 0)

@@ -1,0 +1,180 @@
+"""Finds when the host did something that explains a gap: loading, saving, compiling and so on."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from gputop.analysis.core.index import TraceIndex, cached_on_index, rows_of_kind
+from gputop.analysis.core.intervals import IntervalSet
+from gputop.base.arrays import Array
+from gputop.base.units import MILLISECOND
+from gputop.model.capture import HostSample
+from gputop.model.report import Cause
+from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
+from gputop.stacks.activities import combine_causes, describe_frame, event_cause, frame_cause
+
+# Where two overlap the first has the time, since its cure would remove the other's too.
+KNOWN_CAUSES = (
+    Cause.CPU_THROTTLING,
+    Cause.COMPILATION,
+    Cause.CHECKPOINT,
+    Cause.GARBAGE_COLLECTION,
+    Cause.DATA_LOADING,
+    Cause.ALLOCATOR,
+)
+_CAUSES_WITH_GPU_WORK = Cause.COMPILATION, Cause.CHECKPOINT  # trial runs, and copies to the host
+_CODES: dict[Cause | None, int] = {None: 0} | {cause: n for n, cause in enumerate(KNOWN_CAUSES, 1)}
+_MAX_SAMPLE_REACH_NS = 4 * MILLISECOND  # a sample stands for at most this much on either side
+_CGROUP_PERIOD_NS = 100 * MILLISECOND  # the usual one
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Stretches of time in which the host did one thing. They may overlap, and are not sorted."""
+
+    start: Array
+    end: Array
+    name: Array  # of a range, a call or a launch; -1 for none
+    site: Array
+
+    @classmethod
+    def join(cls, *parts: "Episodes") -> "Episodes":
+        columns = zip(
+            *((part.start, part.end, part.name, part.site) for part in parts), strict=True
+        )
+        return cls(*(np.concatenate(column, dtype=np.int64) for column in columns))
+
+    def take(self, positions: Array) -> "Episodes":
+        return Episodes(*(each[positions] for each in (self.start, self.end, self.name, self.site)))
+
+    def union(self) -> IntervalSet:
+        order = np.argsort(self.start, kind="stable")
+        return IntervalSet(self.start[order], self.end[order])
+
+    def mentioning(self, trace: Trace, pattern: str) -> "Episodes":
+        """Return those with the pattern in their name, or in a frame's "file:function"."""
+        search = re.compile(pattern).search
+        names = [n for n in np.unique(self.name).tolist() if n >= 0 and search(trace.names[n])]
+        sites = [
+            site
+            for site in np.unique(self.site).tolist()
+            if any(search(describe_frame(frame)) for frame in trace.stacks[site].frames)
+        ]
+        return self.take(np.isin(self.name, names) | np.isin(self.site, sites))
+
+
+def _episodes_of(part: Trace, rows: Array) -> Episodes:
+    sites = np.zeros(len(rows), int) if part.stack is None else part.stack[rows]
+    return Episodes(part.start[rows], part.end[rows], part.name[rows], sites)
+
+
+@cached_on_index
+def _site_codes(index: TraceIndex) -> Array:
+    table = index.trace.stacks
+    causes = list(map(frame_cause, table.frames))
+    if not any(causes):
+        return np.zeros(len(table.sites) + 1, np.uint8)
+    found = (combine_causes(map(causes.__getitem__, site.frames)) for site in table.sites)
+    return np.array([0, *map(_CODES.__getitem__, found)], np.uint8)
+
+
+@cached_on_index
+def _host_codes(index: TraceIndex) -> Array:
+    """Return the cause of each range, operator, call or frame of the host, or 0."""
+    if not (host := index.trace.host):
+        return np.zeros(0, np.uint8)
+    is_frame = host.kind == EventKind.FRAME.value
+    by_name = np.zeros(len(host.names), np.uint8)
+    used = np.flatnonzero(np.bincount(host.name[~is_frame])).tolist()
+    by_name[used] = [_CODES[event_cause(host.names[name])] for name in used]
+    by_site = 0 if host.stack is None else _site_codes(index)[host.stack]
+    return np.where(is_frame, by_site, by_name[host.name]).astype(np.uint8)
+
+
+@cached_on_index
+def sample_rows(index: TraceIndex, device: int) -> Array:
+    """Return the agent's samples of the thread that feeds this GPU. Other traces have none."""
+    host = index.trace.host
+    if not host or not index.trace.process_of(device).cupti_version:
+        return np.arange(0)
+    rows = rows_of_kind(host, EventKind.FRAME)
+    return np.compress(host.device[rows] // PROCESS_STRIDE == device // PROCESS_STRIDE, rows)
+
+
+def _stretch_samples(host: Trace, rows: Array) -> Episodes:
+    """Return each sample as the time that is nearer to it than to another."""
+    samples = _episodes_of(host, rows)
+    reach = np.minimum(np.diff(samples.start) // 2 + 1, _MAX_SAMPLE_REACH_NS)
+    edge = np.full(min(len(rows), 1), _MAX_SAMPLE_REACH_NS // 2)
+    start, end = samples.start - np.append(edge, reach), samples.start + np.append(reach, edge)
+    return Episodes(start, end, samples.name, samples.site)
+
+
+def _host_episodes(index: TraceIndex, device: int, host: Trace) -> dict[Cause, Episodes]:
+    """Return what the threads that feed a GPU did. Any thread's driver call holds them up."""
+    codes, samples = _host_codes(index), sample_rows(index, device)
+    rows = np.setdiff1d(np.flatnonzero(codes), samples, assume_unique=True)
+    rows = rows[host.device[rows] // PROCESS_STRIDE == device // PROCESS_STRIDE]
+    calls = index.call_row[index.events_by_device[device]]
+    if len(rows) and len(feeders := np.unique(host.thread[np.append(calls[calls >= 0], samples)])):
+        rows = rows[np.isin(host.thread[rows], feeders) | (host.kind[rows] == EventKind.CALL.value)]
+    episodes = Episodes.join(_episodes_of(host, rows), _stretch_samples(host, samples))
+    codes = codes[np.append(rows, samples)]
+    return {cause: episodes.take(codes == _CODES[cause]) for cause in KNOWN_CAUSES}
+
+
+def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
+    """Return when the job's cgroup held it still.
+
+    The kernel counts that time only as it ends, and once for each CPU. So it is taken to reach
+    back no further than a period, and only over intervals in which the job used no CPU.
+    """
+    rows = [(each.job_cpu_ns + each.workers_cpu_ns, each.throttled_ns or 0) for each in samples]
+    used, throttled = np.array(rows, float).reshape(-1, 2).T
+    times_ns = np.array([sample.time_ns for sample in samples], np.int64)
+    ends = np.flatnonzero(np.diff(throttled) > 0) + 1
+    ran_until = np.maximum.accumulate(np.where(np.diff(used, prepend=-1) != 0, times_ns, 0))
+    length = np.minimum(throttled[ends] - throttled[ends - 1], _CGROUP_PERIOD_NS).astype(np.int64)
+    start = np.maximum(times_ns[ends] - length, ran_until[ends - 1])
+    return Episodes(start, times_ns[ends], np.full(len(ends), -1), np.zeros(len(ends), int))
+
+
+def side_work(index: TraceIndex, device: int, *causes: Cause) -> Array:
+    """Return which of a GPU's events were launched for a checkpoint or a compiler."""
+    events, stack = index.events_by_device[device], index.trace.stack
+    wanted = [_CODES[cause] for cause in causes or _CAUSES_WITH_GPU_WORK]
+    if stack is None or not (sites := np.isin(_site_codes(index), wanted)).any():
+        return np.zeros(len(events), bool)
+    return np.take(sites, stack[events])
+
+
+@cached_on_index
+def find_episodes(index: TraceIndex, device: int) -> dict[Cause, Episodes]:
+    """Return, for each cause that has any, the times at which it held up this GPU's host."""
+    trace, events = index.trace, index.events_by_device[device]
+    parts: dict[Cause, list[Episodes]] = {cause: [] for cause in KNOWN_CAUSES}
+    parts[Cause.CPU_THROTTLING].append(_throttled_episodes(trace.process_of(device).host_samples))
+    for cause in _CAUSES_WITH_GPU_WORK:  # the gaps between such launches are its own too
+        is_side = side_work(index, device, cause)
+        inner = events[is_side & np.append(False, is_side[:-1])]
+        work = _episodes_of(trace, inner)
+        parts[cause].append(
+            Episodes(work.start - index.gap_ns[inner], work.end, work.name, work.site)
+        )
+    if trace.host:
+        for cause, episodes in _host_episodes(index, device, trace.host).items():
+            parts[cause].append(episodes)
+    joined = {cause: Episodes.join(*each) for cause, each in parts.items() if each}
+    return {cause: episodes for cause, episodes in joined.items() if len(episodes.start)}
+
+
+def split_by_cause(index: TraceIndex, device: int, start: Array, end: Array) -> dict[Cause, Array]:
+    """Return how much of each of these gaps each known cause explains. No time counts twice."""
+    earlier: list[Episodes] = []
+    explained_ns, shares = np.zeros(len(start), np.int64), {}
+    for cause, episodes in find_episodes(index, device).items():
+        earlier.append(episodes)
+        covered_ns = Episodes.join(*earlier).union().covered_between(start, end)
+        shares[cause], explained_ns = covered_ns - explained_ns, covered_ns
+    return shares

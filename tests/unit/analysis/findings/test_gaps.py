@@ -1,0 +1,216 @@
+"""The causes of host gaps, and gaps that are not the host's."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gputop.analysis.report import analyse
+from gputop.formats.read import read
+from gputop.model.capture import HostSample
+from gputop.model.combined import combined
+from gputop.model.stacks import Frame, Site, StackTableBuilder
+from gputop.model.trace import EventKind
+from gputop.stacks.frames import GARBAGE_COLLECTOR
+from tests.support.chrome_files import document, kernel, on_host, opened, python_call
+from tests.support.paths import DATA
+from tests.support.simulated_jobs import training
+from tests.support.traces import EPOCH, trace
+
+MS = 1_000_000
+PACKAGES = "/home/ml/.venv/lib/python3.12/site-packages"
+MAIN = Frame("main", "/home/ml/train.py", 9, text="work()")
+LOADER = Frame("_BaseDataLoaderIter.__next__", f"{PACKAGES}/torch/utils/data/dataloader.py", 7)
+SAVE = Frame("save", f"{PACKAGES}/torch/serialization.py", 7)
+
+
+def cpu_samples(job=0, workers=0, in_io=0, throttled=None, main=None):
+    return tuple(
+        HostSample(
+            EPOCH + ns,
+            job * ns,
+            workers * ns,
+            2,
+            in_io,
+            throttled and int(throttled * ns),
+            None if main is None else main * ns,
+        )
+        for ns in range(0, 400 * MS, 10 * MS)
+    )
+
+
+def sampled(*inner, thread=711, host_event=None, other_gpu=False, **rates):
+    """Return the findings of a capture whose host stands in these frames for 30 of each 40 ms."""
+    events = []
+    for step in range(0, 400 * MS, 40 * MS):
+        events.append(("void at::native::gemm_bwd()", step, 10 * MS))
+        events += [("gemm_bwd", step + 10 * MS, 30 * MS, {"device": 1})] * other_gpu
+        on_thread = {"kind": EventKind.FRAME, "stream": thread}
+        events += [("line", step + ms * MS, 2 * MS, on_thread) for ms in range(11, 40, 2)]
+        if host_event:
+            events.append((host_event[0], step + 10 * MS, 30 * MS, host_event[1]))
+    made = trace(events, cupti_version=130001, host_samples=cpu_samples(**rates))
+    table = StackTableBuilder()
+    column = table.add(Site((*inner, MAIN))) * (made.host.kind == EventKind.FRAME).astype(np.uint32)
+    host = replace(made.host, stack=column, stacks=table.build())
+    return analyse(replace(made, host=host, stacks=table.build())).findings
+
+
+@pytest.mark.parametrize(
+    ("inner", "rates", "cause", "advice"),
+    [
+        ([LOADER], {"job": 1}, "data_loading", "num_workers=8"),
+        ([LOADER], {"workers": 2}, "data_loading", "Raise the DataLoader's"),
+        ([LOADER], {"in_io": 1}, "data_loading", "faster storage"),
+        (
+            [Frame("_MultiProcessingDataLoaderIter.__init__", LOADER.file, 1)],
+            {},
+            "data_loading",
+            "persistent_workers",
+        ),
+        ([SAVE, LOADER], {}, "data_loading", "num_workers=8"),
+        ([LOADER], {"throttled": 1}, "cpu_throttling", "Raise the limit"),
+        ([GARBAGE_COLLECTOR, LOADER], {"job": 1}, "garbage_collection", "gc.freeze()"),
+        (
+            [GARBAGE_COLLECTOR, Frame("f", "/home/ml/a.py", 1, text="gc.collect()")],
+            {},
+            "garbage_collection",
+            "Take gc.collect()",
+        ),
+        ([SAVE], {"job": 1}, "checkpoint", "async_save"),
+        (
+            [Frame("compile", f"{PACKAGES}/triton/compiler/compiler.py", 1)],
+            {},
+            "compilation",
+            "tl.constexpr",
+        ),
+        (
+            [Frame("checkpoint", f"{PACKAGES}/torch/utils/checkpoint.py", 1)],
+            {"job": 1},
+            "python",
+            "whole tensors",
+        ),
+        (
+            [Frame("run", f"{PACKAGES}/torch/_inductor/compile_fx.py", 1)],
+            {"job": 1},
+            "python",
+            "whole tensors",
+        ),
+        ([Frame("f", "/home/ml/datasets/metric.py", 1)], {"job": 1}, "python", "whole tensors"),
+        ([], {"job": 1, "main": 0}, "unknown", "Find out"),
+        ([], {"workers": 2}, "unknown", "Find out"),
+        ([Frame("wait", "/usr/lib/python3.12/threading.py", 1)], {"job": 1}, "unknown", "Find out"),
+        ([], {"job": 1, "other_gpu": True}, "unknown", "Find out"),
+    ],
+)
+def test_the_stack_and_the_cpus_give_the_cause_and_the_cause_the_remedy(
+    inner, rates, cause, advice
+):
+    finding, *others = sampled(*inner, **rates)
+    assert (finding.kind, finding.cause, advice in finding.remedy) == ("host_gap", cause, True)
+    assert finding.stake_pct > 65 and {other.cause for other in others} <= {"unknown"}
+    assert finding.stake_is_limit == (cause == "unknown")
+
+
+def test_the_main_threads_rest_says_nothing_of_another_that_feeds_the_gpu():
+    assert sampled(thread=712, job=1, main=0)[0].cause == "python"
+
+
+@pytest.mark.parametrize(("thread", "cause"), [(711, "checkpoint"), (712, "python")])
+def test_only_a_range_on_the_feeding_thread_explains_a_gap(thread, cause):
+    saving = "save_checkpoint", {"kind": EventKind.RANGE, "stream": thread}
+    assert sampled(host_event=saving, job=1)[0].cause == cause
+
+
+@pytest.mark.parametrize(
+    ("rates", "cause"), [({"workers": 2}, "data_loading"), ({"job": 1}, "unknown"), ({}, "unknown")]
+)
+def test_with_no_stacks_only_busy_workers_before_new_input_are_a_cause(rates, cause):
+    (finding,) = analyse(
+        training(load=20_000).trace(False, host_samples=cpu_samples(**rates))
+    ).findings
+    assert (finding.cause, "workers" in finding.remedy or "processes" in finding.remedy) == (
+        cause,
+        cause == "data_loading",
+    )
+
+
+@pytest.mark.parametrize(
+    ("inside", "cause"), [(None, "python"), ("<built-in function sleep>", "unknown")]
+)
+def test_torch_profilers_frames_tell_python_from_a_wait(tmp_path, inside, cause):
+    events = []
+    for n, ts in enumerate(range(1000, 100_000, 10_000), 1):
+        events += [
+            on_host("cudaLaunchKernel", ts, 4, correlation=n),
+            kernel(ts=ts + 6, dur=900, correlation=n),
+        ]
+        events.append(python_call("train.py(3): score", ts + 10, 9900))
+        events += [python_call(inside, ts + 20, 9800)] if inside else []
+    (finding,) = analyse(opened(tmp_path, document(events))).findings
+    assert finding.cause == cause
+
+
+def test_the_length_quoted_is_that_of_the_gaps_which_hold_the_time():
+    starts = np.cumsum([2 * MS] * 30 + [101 * MS] * 3).tolist()
+    (finding,) = analyse(trace([("gemm_bwd", start, MS) for start in starts])).findings
+    assert "gaps of 100 ms or more" in finding.evidence[0]
+
+
+def case(name):
+    return analyse(combined(read([DATA / "cases" / name])))
+
+
+def test_queued_work_is_no_host_gap():
+    assert [f.kind for f in case("queued_work_called_host_gap.json").findings] == ["stalled_queue"]
+
+
+def test_gaps_in_the_allocator_get_its_remedy():
+    (finding,) = case("allocator_gap_remedy.json").findings
+    assert (finding.cause, finding.remedy.startswith("Allocate once")) == ("allocator", True)
+
+
+def test_lost_kernels_are_a_warning_and_no_gap():
+    report = case("kernel_records_lost.json")
+    assert (report.findings, report.warnings[0].startswith("12 launches have no kernel")) == (
+        [],
+        True,
+    )
+
+
+@pytest.mark.parametrize("marks", [["Begin", "End"], ["End"]])
+def test_a_launch_inside_a_stream_capture_rightly_has_no_kernel(tmp_path, marks):
+    events = json.loads((DATA / "cases/kernel_records_lost.json").read_text())["traceEvents"]
+    first = min(event["ts"] for event in events if event.get("ph") == "X")
+    offsets = {"Begin": 8900, "End": 20_100}
+    events += [on_host(f"cudaStream{mark}Capture", first + offsets[mark], 1) for mark in marks]
+    assert analyse(opened(tmp_path, document(events))).warnings == []
+
+
+def test_launches_that_the_traces_end_cut_off_are_not_lost(tmp_path):
+    events = [on_host("cudaLaunchKernel", 10 * n, 4, correlation=n) for n in range(1, 21)]
+    events += [kernel(ts=1000 * n, dur=999, correlation=n, stream=7) for n in range(1, 9)]
+    events.append(kernel(ts=300, correlation=20, stream=8))
+    assert analyse(opened(tmp_path, document(events))).warnings == []
+
+
+def test_ranks_are_compared_only_within_their_process_group():
+    report = case("two_process_groups")
+    assert "straggler" not in [finding.kind for finding in report.findings]
+    assert [rank.collective_count for rank in report.ranks] == [10] * 4
+
+
+def test_a_straggler_takes_the_remedy_of_its_own_fault_which_is_not_listed_again():
+    def rank(number):
+        events = []
+        for step in range(0, 400 * MS, 40 * MS):
+            loading = 30 * MS if number == 1 else 0
+            events.append(("enumerate(DataLoader)", step, loading, {"kind": EventKind.RANGE}))
+            events.append(("gemm_bwd", step + loading, 9 * MS))
+            events.append(("ncclKernel", step + loading + 9 * MS, 31 * MS - loading))
+        return trace(events, rank=number, pid=100 + number)
+
+    (finding,) = analyse(combined(list(map(rank, range(4))))).findings
+    assert (finding.kind, finding.label, finding.cause) == ("straggler", "rank 1", "data_loading")
+    assert "next batches" in finding.remedy or "DataLoader" in finding.remedy
