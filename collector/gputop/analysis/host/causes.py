@@ -25,7 +25,8 @@ KNOWN_CAUSES = (
 )
 _CAUSES_WITH_GPU_WORK = Cause.COMPILATION, Cause.CHECKPOINT  # trial runs, and copies to the host
 _CODES: dict[Cause | None, int] = {None: 0} | {cause: n for n, cause in enumerate(KNOWN_CAUSES, 1)}
-_MAX_SAMPLE_REACH_NS = 4 * MILLISECOND  # a sample stands for at most this much on either side
+_MAX_SAMPLE_REACH_NS = 4 * MILLISECOND  # towards a sample that shows something else
+_MAX_SAMPLE_PERIOD_NS = 50 * MILLISECOND  # the agent slows to this for deep stacks
 _CGROUP_PERIOD_NS = 100 * MILLISECOND  # the usual one
 
 
@@ -102,10 +103,11 @@ def sample_rows(index: TraceIndex, device: int) -> Array:
     return np.compress(host.device[rows] // PROCESS_STRIDE == device // PROCESS_STRIDE, rows)
 
 
-def _stretch_samples(host: Trace, rows: Array) -> Episodes:
-    """Return each sample as the time that is nearer to it than to another."""
+def _stretch_samples(host: Trace, rows: Array, codes: Array) -> Episodes:
+    """Return each sample as the time that is nearer to it than to another, within limits."""
     samples = _episodes_of(host, rows)
-    reach = np.minimum(np.diff(samples.start) // 2 + 1, _MAX_SAMPLE_REACH_NS)
+    limits = np.where(codes[1:] == codes[:-1], _MAX_SAMPLE_PERIOD_NS // 2, _MAX_SAMPLE_REACH_NS)
+    reach = np.minimum(np.diff(samples.start) // 2 + 1, limits)
     edge = np.full(min(len(rows), 1), _MAX_SAMPLE_REACH_NS // 2)
     start, end = samples.start - np.append(edge, reach), samples.start + np.append(reach, edge)
     return Episodes(start, end, samples.name, samples.site)
@@ -119,7 +121,9 @@ def _host_episodes(index: TraceIndex, device: int, host: Trace) -> dict[Cause, E
     calls = index.call_row[index.events_by_device[device]]
     if len(rows) and len(feeders := np.unique(host.thread[np.append(calls[calls >= 0], samples)])):
         rows = rows[np.isin(host.thread[rows], feeders) | (host.kind[rows] == EventKind.CALL.value)]
-    episodes = Episodes.join(_episodes_of(host, rows), _stretch_samples(host, samples))
+    episodes = Episodes.join(
+        _episodes_of(host, rows), _stretch_samples(host, samples, codes[samples])
+    )
     codes = codes[np.append(rows, samples)]
     return {cause: episodes.take(codes == _CODES[cause]) for cause in KNOWN_CAUSES}
 
@@ -177,4 +181,7 @@ def split_by_cause(index: TraceIndex, device: int, start: Array, end: Array) -> 
         earlier.append(episodes)
         covered_ns = Episodes.join(*earlier).union().covered_between(start, end)
         shares[cause], explained_ns = covered_ns - explained_ns, covered_ns
+    if Cause.CPU_THROTTLING in shares:  # its times are rough, so it takes what is left of its gaps
+        is_mostly_held = 2 * shares[Cause.CPU_THROTTLING] > end - start
+        shares[Cause.CPU_THROTTLING] += (end - start - explained_ns) * is_mostly_held
     return shares

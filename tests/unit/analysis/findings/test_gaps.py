@@ -40,14 +40,14 @@ def cpu_samples(job=0, workers=0, in_io=0, throttled=None, main=None):
     )
 
 
-def sampled(*inner, thread=711, host_event=None, other_gpu=False, **rates):
+def sampled(*inner, thread=711, host_event=None, other_gpu=False, period_ms=2, **rates):
     """Return the findings of a capture whose host stands in these frames for 30 of each 40 ms."""
     events = []
     for step in range(0, 400 * MS, 40 * MS):
         events.append(("void at::native::gemm_bwd()", step, 10 * MS))
         events += [("gemm_bwd", step + 10 * MS, 30 * MS, {"device": 1})] * other_gpu
         on_thread = {"kind": EventKind.FRAME, "stream": thread}
-        events += [("line", step + ms * MS, 2 * MS, on_thread) for ms in range(11, 40, 2)]
+        events += [("line", step + ms * MS, 2 * MS, on_thread) for ms in range(11, 40, period_ms)]
         if host_event:
             events.append((host_event[0], step + 10 * MS, 30 * MS, host_event[1]))
     made = trace(events, cupti_version=130001, host_samples=cpu_samples(**rates))
@@ -111,6 +111,15 @@ def test_the_stack_and_the_cpus_give_the_cause_and_the_cause_the_remedy(
     assert (finding.kind, finding.cause, advice in finding.remedy) == ("host_gap", cause, True)
     assert finding.stake_pct > 65 and {other.cause for other in others} <= {"unknown"}
     assert finding.stake_is_limit == (cause == "unknown")
+
+
+def test_a_deep_stack_that_is_seldom_sampled_still_explains_its_gap():
+    (finding,) = sampled(SAVE, period_ms=14, job=1)
+    assert (finding.cause, finding.stake_pct > 70) == ("checkpoint", True)
+
+
+def test_a_gap_that_is_mostly_throttled_has_no_second_cause():
+    assert [finding.cause for finding in sampled(job=1, throttled=0.7)] == ["cpu_throttling"]
 
 
 def test_the_main_threads_rest_says_nothing_of_another_that_feeds_the_gpu():
