@@ -101,7 +101,7 @@ def record_faults(home: str, folder: Path) -> None:
         item.order(f"kineto 8 {home}/trace.json")
         item.finish()
     with Tmux("env", "-C", home, "gputop", "view", "trace.json", columns=120, rows=40) as tmux:
-        tmux.wait_for("at stake")
+        tmux.wait_for("could save")
         tmux.press("4", "Enter")
         keep(tmux, folder, "view")
         tmux.press("6")

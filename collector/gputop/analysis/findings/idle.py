@@ -70,7 +70,7 @@ def _describe_sync_source(index: TraceIndex, device: int) -> str:
     return f"longest in {name}" + (" (.item())" if has_kind(name, NameKind.TENSOR_ITEM) else "")
 
 
-@rule("host_sync", "Host synchronisation")
+@rule("host_sync", "Host synchronisation", min_pct=8)
 def find_host_sync(index: TraceIndex, device: int) -> Fault | None:
     idle = break_down_idle(index, device)
     syncs, stake_ns = np.flatnonzero(idle.follows_sync), idle.sync_gap_ns.sum()
