@@ -8,6 +8,7 @@ from screenshots import fleet, record, render
 from tests.gpu.rig import has_gpu, pytorch_traces_safely
 
 fleet.main()
+record.view_finding(render.HERE / "screens")
 if has_gpu():
     for part in (
         "screens",

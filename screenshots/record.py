@@ -18,6 +18,7 @@ import msgspec
 from screenshots.keeping import keep
 from screenshots.walk import record_walk
 from tests.gpu.rig import Job, Tmux, paused_jobs
+from tests.support.paths import DATA
 
 # The jobs take turns, because sharing a GPU would chop up their kernels.
 DEMO_TURNS = {"train": 20, "decode": 10, "eager": 10}
@@ -86,20 +87,20 @@ def record_ranks(home: str, folder: Path) -> None:
             job.finish()
 
 
+def view_finding(folder: Path) -> None:
+    """A finding in a saved capture of a real job. It needs no GPU."""
+    view = "gputop", "view", "llama_with_eager_attention.json.gz"
+    with Tmux("env", "-C", str(DATA / "faults"), *view, columns=120, rows=28) as tmux:
+        tmux.wait_for("could save")
+        tmux.press("4", "Home")
+        keep(tmux, folder, "findings")
+
+
 def record_faults(home: str, folder: Path) -> None:
-    """A finding in a capture, and one in a trace from torch.profiler."""
-    with paused_jobs("loader", "item") as jobs:
-        loader, item = jobs.values()
-        loader.order("resume")
-        with Tmux(f"HOME={home}", "gputop", "-p", str(loader.pid), columns=120, rows=40) as tmux:
-            time.sleep(2)
-            tmux.first_capture(loader.pid)
-            tmux.wait_for("Saved")
-            tmux.press("4", "Home")
-            keep(tmux, folder, "findings")
-        loader.finish()
-        item.order(f"kineto 8 {home}/trace.json")
-        item.finish()
+    """A finding in a trace from torch.profiler."""
+    with paused_jobs("item") as jobs:
+        jobs["item"].order(f"kineto 8 {home}/trace.json")
+        jobs["item"].finish()
     with Tmux("env", "-C", home, "gputop", "view", "trace.json", columns=120, rows=40) as tmux:
         tmux.wait_for("could save")
         tmux.press("4", "Enter")

@@ -4,8 +4,8 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-replays,
-# soak-kineto, soak-counters, overhead, lines, benchmark, peers, kineto, timing, day, screens,
-# kineto-screens, counter-screens, walk and recording; by default all, which takes about 45 minutes.
+# soak-kineto, soak-counters, overhead, lines, findings, benchmark, peers, kineto, timing, day,
+# screens, kineto-screens, counter-screens, walk and recording; by default all, in about 55 minutes.
 # A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
@@ -13,13 +13,14 @@
 # GPUTOP_TEST_GLIBC names a folder with another glibc's loader and libraries, and its libstdc++.
 # The tests of graphics and MPS clients need libEGL and nvidia-cuda-mps-control, or skip.
 # peers needs nvitop and gpustat on PATH; walk needs transformers, and goes through sshd if it can.
+# findings needs transformers, torchvision, timm, peft, 16 cores, 140 GB on the GPU, root and cgroup v2.
 # Whatever asks PyTorch for a trace needs its 2.14 or later, or skips.
 set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-replays \
-    soak-kineto soak-counters overhead lines benchmark peers kineto timing day screens kineto-screens \
-    counter-screens walk recording
+    soak-kineto soak-counters overhead lines findings benchmark peers kineto timing day screens \
+    kineto-screens counter-screens walk recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -58,6 +59,9 @@ for part; do
         soak | soak-*) python -m tests.gpu.soak "$part" ;;
         overhead) python -m benchmarks.overhead ;;
         lines) python -m benchmarks.lines ;;
+        findings)
+            python -m benchmarks.findings record "$results/findings" &&
+                python -m benchmarks.findings score "$results/findings" ;;
         benchmark) python -m benchmarks.capture ;;
         peers) python -m benchmarks.peers ;;
         kineto) python -m benchmarks.kineto ;;

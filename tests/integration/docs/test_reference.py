@@ -56,7 +56,7 @@ def leads_somewhere(path, anchor):
     ("page", "terms"),
     [
         ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
-        ("metrics", list(RULES)),
+        ("findings", [*(rule.kind for rule in RULES), *report.Cause, *report.Category]),
         ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
         ("metrics", list(alerts.EVENT_KINDS)),
         ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *DEFAULT_KEYS]),

@@ -187,7 +187,7 @@ def find_layout_conversion(index: TraceIndex, device: int) -> Fault | None:
         remedy = f"call .to(memory_format=torch.{layout}) on the model, and on each input"
     evidence = ["Tensor cores need the channels last, so each call converts its tensors."]
     if len(norms):
-        evidence.append("That counts batch norms, which run about twice as fast in that layout.")
+        evidence.insert(0, "That includes batch norms, which run about twice as fast in NHWC.")
     return savings.kernel_fault(
         index,
         device,

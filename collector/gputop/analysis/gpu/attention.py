@@ -4,6 +4,7 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.analysis.gpu.categories import categories_by_name, is_among, number_runs
+from gputop.analysis.steps.detect import find_steps
 from gputop.base.arrays import Array, group_by
 from gputop.kernels.kinds import NameKind
 from gputop.model.report import Category
@@ -46,4 +47,6 @@ def find_written_out_attention(index: TraceIndex, device: int) -> tuple[Array, i
     streams = group_by(index.trace.stream, events[index.is_kernel[events]])
     found = np.concatenate([_between_products(index, each, is_softmax) for _, each in streams])
     count = int(is_softmax[found].sum())
+    if count == len(found) and (steps := find_steps(index, device)) and count < 1.5 * steps.count:
+        return events[:0], 0  # one bare softmax in a step may be the model's output
     return (found, count) if count >= _MIN_SOFTMAXES else (events[:0], 0)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.analysis.steps.series import StepSeries
 from gputop.base.arrays import Array
 from gputop.kernels.kinds import NameKind
@@ -189,6 +189,7 @@ def _ends_with_one_step(launches: _LaunchSequence, best: _Segmentation) -> bool:
     )
 
 
+@cached_on_index
 def find_steps(index: TraceIndex, device: int) -> StepSeries | None:
     """Return a GPU's steps, or None if it ran fewer than MIN_STEPS that are alike."""
     events = index.events_by_device[device]

@@ -12,6 +12,7 @@ from gputop.present.layout.roofline import format_roofline
 
 MAX_ROWS = 10
 _MIN_NAME_WIDTH, _MAX_NAME_WIDTH = 24, 100
+_MAX_TITLE_WIDTH = 80
 _INDENT = "   "
 
 
@@ -33,7 +34,7 @@ def _format_text(block: TextBlock) -> list[str]:
     )
     body = [line for paragraph in block.lines for line in wrapper.wrap(paragraph)]
     code = [_INDENT + _truncate_end(line, _text_width() - len(_INDENT)) for line in block.code]
-    room = _text_width() - cell_width(block.title) - 2
+    room = min(_text_width(), _MAX_TITLE_WIDTH) - cell_width(block.title) - 2
     return [f"{block.title}  {block.subtitle:>{max(room, 0)}}".rstrip(), *code, *body]
 
 

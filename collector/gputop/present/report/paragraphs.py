@@ -24,13 +24,13 @@ def _round_estimate(pct: float | None) -> str:
 
 
 def _finding_block(number: int, finding: Finding, has_step: bool) -> TextBlock:
-    remedy = " ".join(filter(None, (finding.remedy, finding.numerics)))
+    remedy = filter(None, (f"Try: {finding.remedy}", finding.numerics))
     about = "up to" if finding.stake_is_limit else "about"
     whole = "step" if has_step else "time"
     return TextBlock(
         title=f"{number}. {finding.title}",
         subtitle=f"could save {about} {_round_estimate(finding.stake_pct)} of the {whole}",
-        lines=[finding.summary, *finding.evidence, f"Try: {remedy}"],
+        lines=[finding.summary, *finding.evidence, *remedy],
         at_us=finding.at_us,
         duration_us=finding.duration_us,
         is_warning=True,
@@ -51,7 +51,7 @@ def _no_findings_block(report: Report) -> TextBlock:
             f"about {_round_estimate(each.stake_pct)}"
             for each in minor
         )
-        lines.append(f"Usual, or too small to report: {'; '.join(names)}.")
+        lines.append(f"Lesser savings: {'; '.join(names)}.")
     kinds = dict.fromkeys(_in_words(rule.kind) for rule in RULES)
     return TextBlock("No findings", [*lines, f"Checked for: {', '.join(kinds)}."])
 

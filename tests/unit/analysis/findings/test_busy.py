@@ -117,6 +117,7 @@ def test_attentions_gain_is_all_between_its_products_and_is_not_counted_again():
 
 def test_a_loss_or_a_softmax_between_linear_layers_is_no_attention():
     assert kinds(attention(SOFTMAX("true"))) == []
+    assert kinds([(BF16, 100), (SOFTMAX("false"), 300), (TF32, 100), ("norm_kernel", 9)]) == []
     linear = {BF16: Site((MAIN,), Operator("aten::addmm"))}
     assert kinds(attention(SOFTMAX("false")), sites=linear) == []
 
