@@ -68,7 +68,7 @@ def find_unfused_attention(index: TraceIndex, device: int) -> Fault | None:
         saved_ns,
         summary="Attention writes out its scores, and passes over them with separate kernels",
         evidence=[
-            f"They scale, mask and normalise between two matrix products, {count:,} times. "
+            f"They ran {count:,} times with a softmax, between two matrix products. "
             "A fused kernel needs none of them."
         ],
         remedy=next(remedies, f"replace it with {_ATTENTION_CALLS[find_framework(index, device)]}"),
