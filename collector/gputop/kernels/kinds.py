@@ -31,19 +31,18 @@ class NameKind(Enum):
     MEMORY_KERNEL = r"__amd_rocclr_(copy|fill)|memcpy\d+_post|memset\d+$"  # a copy run as a kernel
     OPTIMIZER = _OPTIMIZER
     TRAINING = rf"(?i:backward|_bwd|_bw_|[dw]grad)|{_OPTIMIZER}"
-    FOREACH = (
-        r"multi_tensor_apply_kernel.*(Op\w*|LpNorm|Copy)Functor"  # one operation, many tensors
-    )
+    # PyTorch's own kernels of one operation: on many tensors, and on one.
+    FOREACH = r"^.{0,80}multi_tensor_apply_kernel.{0,400}(Op\w{0,20}|LpNorm|Copy)Functor"
+    FUSIBLE = r"^.{0,20}at(::|6)native.{0,60}((elementwise|reduce)_kernel|roll_cuda|CatArray)"
     ADAM_UPDATE = r"addcdiv"  # the last operation of Adam, for one tensor
-    FUSIBLE = r"(at::native|2at6native).*(elementwise_kernel|reduce_kernel|roll_cuda|CatArray)"
     MEMORY_BOUND_PRODUCT = r"gemv|gemmk1|gemmSN|dot_kernel|splitKreduce|[dD]epthwise|conv2d_grouped"
     LAYOUT_CONVERSION = r"nchwToNhwc|nhwcToNchw|^batched_transpose"
     CHANNELS_FIRST_NORM = (
-        r"batch_norm_(backward|collect_statistics|transform_input)_kernel|bn_[fb]w_\w*1C11"
+        r"batch_norm_(backward|collect_statistics|transform_input)_kernel|bn_[fb]w_\w{0,9}1C11"
     )
     SOFTMAX = r"(?i:soft_?max)"
     LOG_SOFTMAX = (
-        r"(?i:log_?soft_?max|cross_?entropy)|softmax_warp_\w+<([^,]+, ){4}(true|\(bool\)1)"
+        r"(?i:log_?soft_?max|cross_?entropy)|softmax_warp_\w{0,9}<([^,]{1,40}, ){4}(true|\(bool\)1)"
     )
     SERVING = r"(?i:vllm|flashinfer|sgl_kernel|tensorrt_llm|paged_?attention)"
     UNNAMED = r"(?i:^Kernel ?Execution\Z)"  # the profiler did not record the real name
@@ -65,7 +64,7 @@ class NameKind(Enum):
     SYNC_CALL = r"(cuda|cu|hip)(\w*Synchronize|(Mem)?Free(_v\d)?$)"  # waits for the GPU to finish
     KERNEL_LAUNCH_CALL = r"^cu(da)?Launch(Cooperative)?Kernel"
     GRAPH_LAUNCH_CALL = r"^(cuda|cu|hip)GraphLaunch"
-    WORK_LAUNCH_CALL = r"^(cuda|cu|hip)\w*(Launch\w*Kernel|GraphLaunch)"
+    WORK_LAUNCH_CALL = r"^(cuda|cu|hip)\w{0,20}(Launch\w{0,20}Kernel|GraphLaunch)"
     STREAM_CAPTURE_CALL = r"^(cuda|cu|hip)Stream(Begin|End)Capture"
     ANY_LAUNCH_CALL = r"Launch"
     ANY_GRAPH_LAUNCH_CALL = r"GraphLaunch"

@@ -27,6 +27,8 @@ MAX_ROUND_UP = 100_000
 DEFAULT_WAIT_S = 30.0
 MAX_WAIT_S = 3600.0
 
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=MAX_TIME_NS)]
+
 
 class CaptureStage(StrEnum):
     ATTACHING = "attaching"
@@ -116,13 +118,13 @@ class Device(msgspec.Struct, frozen=True):
 class HostSample(msgspec.Struct, frozen=True, array_like=True):
     """The CPU use of a job and its descendants. All times but `time_ns` are running totals."""
 
-    time_ns: int
-    job_cpu_ns: int
-    workers_cpu_ns: int
-    workers: int
-    in_io: int  # how many of the processes are waiting for a disk or a network file system
-    throttled_ns: int | None
-    main_cpu_ns: int | None = None  # of the job's first thread alone
+    time_ns: _Count
+    job_cpu_ns: _Count
+    workers_cpu_ns: _Count
+    workers: _Count
+    in_io: _Count  # how many of the processes are waiting for a disk or a network file system
+    throttled_ns: _Count | None
+    main_cpu_ns: _Count | None = None  # of the job's first thread alone
 
 
 class ClockOffset(msgspec.Struct, frozen=True):

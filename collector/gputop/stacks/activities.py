@@ -21,11 +21,12 @@ _FRAMES = {
         r"|numba/core/compiler|cupy/cuda/compiler|torch/utils/cpp_extension"
     ),
     Cause.CHECKPOINT: (
-        r"torch/serialization\.py:save$|safetensors/\w+\.py:save|torch/distributed/checkpoint/"
-        r"|orbax/checkpoint/|[:.]_?(save_(pretrained|checkpoint|ckpt|model|state)|dump_checkpoint)$"
+        r"torch/serialization\.py:save$|safetensors/\w+\.py:save|checkpoint/state_dict_saver\.py"
+        r"|orbax/checkpoint/.*[:.]save$|[:.]_?(save_(pretrained|checkpoint|ckpt|model|state)|dump_checkpoint)$"
     ),
     Cause.DATA_LOADING: (
-        rf"torch/utils/data/|{_PACKAGE}(datasets|webdataset|torchdata|litdata|streaming|grain)/"
+        rf"torch/utils/data/|{_PACKAGE}(webdataset|torchdata|litdata|streaming|grain)/"
+        rf"|{_PACKAGE}datasets/.*[:.](__iter__|__getitems?__)$"
         r"|nvidia/dali/|tensorflow/python/data/|accelerate/data_loader|torchvision/datasets/"
         r"|PIL/(ImageFile\.py:.*load|Image\.py:open)$|[:.]_?(load|read|fetch|next|get)_batch$"
     ),
@@ -36,7 +37,7 @@ _EVENTS = {
     Cause.COMPILATION: r"\(dynamo_timed\)|^(cu|hip)(Module|Library)Load|^nvrtcCompile",
     Cause.CHECKPOINT: r"(?i:sav(e|ing).?(checkpoint|ckpt)|(checkpoint|ckpt).?sav(e|ing))",
     Cause.GARBAGE_COLLECTION: r"^Python GC$",
-    Cause.DATA_LOADING: r"(?i:data.?load|(load|read|fetch|next|get).?(batch|data)\b)",
+    Cause.DATA_LOADING: r"(?<![a-z])(?i:data.?load|(load|read|fetch|next|get).?(batch|data)\b)",
     Cause.ALLOCATOR: (
         r"^(cuda|hip)(Malloc|Free|Host(Alloc|Malloc|Free))"
         r"|^(cu|hip)Mem(Alloc|HostAlloc|Free|Create|Release|Map|Unmap|SetAccess)"

@@ -93,6 +93,15 @@ class TraceIndex:
         host, rows = self.trace.host, self.host_rows_named(kind)
         return np.compress(host.kind[rows] == EventKind.CALL.value, rows) if host else rows
 
+    def host_rows(self, device: int) -> Array:
+        """Return the rows of the host's events in this GPU's process."""
+        return self._host_rows_by_process.get(device // PROCESS_STRIDE, np.arange(0))
+
+    @cached_property
+    def _host_rows_by_process(self) -> dict[int, Array]:
+        host = self.trace.host
+        return dict(group_by(host.device // PROCESS_STRIDE, np.arange(len(host)))) if host else {}
+
     @cached_on_index
     def sync_rows(self, device: int) -> Array:
         """Return the calls in which a thread that feeds this GPU waited for it, by end time."""

@@ -3,17 +3,19 @@
 Every `@rule` in a module of this package is run. Nothing else lists them.
 """
 
+import dataclasses
 import importlib
 import pkgutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.findings.distributed import late_labels
-from gputop.analysis.findings.rule import MIN_MENTION_PCT, Rule, share_of_time
+from gputop.analysis.findings.rule import MIN_MENTION_PCT, Fault, Rule, share_of_time
 from gputop.analysis.gpu.ranks import rank_waits
 from gputop.model.report import Finding, MinorFinding
 
@@ -42,12 +44,29 @@ class _Result(NamedTuple):
     is_minor: bool
 
 
+def _subtract_saved(index: TraceIndex, fault: Fault, earlier: list[Fault]) -> Fault:
+    """Return a fault with only what is left of its kernels once the earlier faults are cured."""
+    if fault.kernels is None or not earlier:
+        return fault
+    events, stakes_ns = fault.kernels
+    left = np.ones(len(events))
+    for other_events, saved_ns in (each.kernels for each in earlier if each.kernels):
+        shared, ours, theirs = np.intersect1d(events, other_events, return_indices=True)
+        left[ours] -= saved_ns[theirs] / np.maximum(index.duration_ns[shared], 1)
+    fraction = (stakes_ns * left.clip(0)).sum() / max(stakes_ns.sum(), 1)
+    return dataclasses.replace(fault, stake_ns=fault.stake_ns * fraction)
+
+
 def _apply_rules(index: TraceIndex) -> Iterator[_Result]:
     for device in index.events_by_device:
-        for rule in RULES:
-            fault = rule.find(index, device)
-            if fault and (share := share_of_time(index, device, fault.stake_ns)) >= MIN_MENTION_PCT:
-                is_minor = share < (fault.min_pct or rule.min_pct)
+        reported: list[Fault] = []
+        for rule in sorted(RULES, key=lambda rule: rule.is_limit):
+            if not (fault := rule.find(index, device)):
+                continue
+            fault = _subtract_saved(index, fault, reported) if rule.is_limit else fault
+            if (share := share_of_time(index, device, fault.stake_ns)) >= MIN_MENTION_PCT:
+                if not (is_minor := share < (fault.min_pct or rule.min_pct)):
+                    reported.append(fault)
                 yield _Result(rule, rule.describe(index, device, fault), is_minor)
 
 
@@ -97,7 +116,7 @@ def run_rules(index: TraceIndex) -> tuple[list[Finding], list[MinorFinding]]:
     """Return the findings by what they could save, and then those too small to report.
 
     Each rule gives one, for the GPU where its fault costs most. Of equal stakes, those about the
-    whole job come first; then they go by GPU, and then by rule.
+    whole job come first; then they go by GPU, and then by rule, with limits last.
     """
     results = list(_apply_rules(index))
     gpus_by_rule = Counter(each.rule for each in results if not each.is_minor)

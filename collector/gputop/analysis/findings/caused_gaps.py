@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, cached_on_index
+from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.stats import weighted_median
 from gputop.analysis.findings.rule import Fault, share_of_time
@@ -73,10 +73,9 @@ class CausedGaps:
             side_work(index, self.device, Cause.CHECKPOINT)
         ]
         if self.cause == Cause.CHECKPOINT and len(copies := own_work[~index.is_kernel[own_work]]):
-            stake_ns, state = (
-                stake_ns + exposed_time(index, self.device, copies)[0],
-                "only waits or copies",
-            )
+            collectives = index.events_doing(self.device, WorkKind.COMMUNICATION)
+            stake_ns += exposed_time(index, self.device, copies, collectives)[0]
+            state = "only waits or copies"
         return Fault(
             stake_ns=stake_ns,
             example_ns=(int(start[longest]), int(end[longest])),

@@ -11,6 +11,12 @@ from gputop.base.units import format_bytes, format_count, format_ns
 from gputop.kernels.kinds import NameKind, has_kind
 
 
+def _counted_first(index: TraceIndex, device: int) -> tuple[Array, Array]:
+    """Return the events whose time other rules count: collectives, and a checkpoint's copies."""
+    events = index.events_by_device[device]
+    return index.events_doing(device, WorkKind.COMMUNICATION), events[side_work(index, device)]
+
+
 def _describe_copies(index: TraceIndex, copies: Array) -> str:
     total_ns = int(index.duration_ns[copies].sum())
     took = f"{format_count(len(copies), 'such copy', 'such copies')} took {format_ns(total_ns)}"
@@ -24,7 +30,7 @@ def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
     events = index.events_by_device[device]
     if not len(copies := events[index.is_pageable_copy[events] & ~side_work(index, device)]):
         return None
-    exposed_ns, exposed_each = exposed_time(index, device, copies)
+    exposed_ns, exposed_each = exposed_time(index, device, copies, *_counted_first(index, device))
     idle_ns = int(break_down_idle(index, device).copy_gap_ns.sum())
     worst = int(copies[exposed_each.argmax()])
     direction = "from" if has_kind(index.name_of(worst), NameKind.HTOD) else "to"
@@ -45,12 +51,13 @@ def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
 @rule("exposed_copy", "Waiting for copies", min_pct=15, is_limit=True)
 def find_exposed_copy(index: TraceIndex, device: int) -> Fault | None:
     """Find copies over the host's link that no kernel hides, though their memory is pinned."""
-    crosses = ~index.is_kernel & index.has_name(NameKind.HTOD, NameKind.DTOH, NameKind.ROCM_COPY)
-    crosses &= ~index.has_name(NameKind.PAGEABLE, NameKind.ROCM_DTOD)
     events = index.events_by_device[device]
-    if not len(copies := events[crosses[events] & ~side_work(index, device)]):
+    crosses = index.has_name(NameKind.HTOD, NameKind.DTOH, NameKind.ROCM_COPY)[events]
+    crosses &= ~index.has_name(NameKind.PAGEABLE, NameKind.ROCM_DTOD)[events]
+    if not len(copies := events[crosses & ~index.is_kernel[events] & ~side_work(index, device)]):
         return None
-    exposed_ns, exposed_each = exposed_time(index, device, copies)
+    counted = *_counted_first(index, device), events[index.is_pageable_copy[events]]
+    exposed_ns, exposed_each = exposed_time(index, device, copies, *counted)
     worst = int(copies[exposed_each.argmax()])
     direction = (
         "from" if has_kind(index.name_of(worst), NameKind.DTOH, NameKind.ROCM_DTOH) else "to"

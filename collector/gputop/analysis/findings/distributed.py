@@ -204,7 +204,7 @@ def find_exposed_communication(index: TraceIndex, device: int) -> Fault | None:
     return Fault(
         stake_ns=max(exposed_ns - waited_ns, 0),
         example_ns=index.interval_ns(worst),
-        summary="The GPU does nothing but communicate for {share} of the time",
+        summary="The GPU communicates, and does not compute, for {share} of the time",
         remedy="overlap collectives with compute, send less, or do more work for each exchange",
         evidence=evidence,
         where=locate_launches(index, events, exposed_each),

@@ -154,7 +154,7 @@ def _find_fusible(index: TraceIndex, device: int) -> tuple[Array, Array]:
     events = events[np.argsort(index.trace.stream[events], kind="stable")]
     is_fusible = is_among(event_categories(index)[events], SIMPLE)
     is_fusible &= index.has_name(NameKind.FUSIBLE)[events]
-    is_fusible &= ~np.isin(events, find_written_out_attention(index, device)[0], kind="table")
+    is_fusible &= ~np.isin(events, find_written_out_attention(index, device)[0])
     new_streams = np.cumsum(np.diff(index.trace.stream[events], prepend=0) != 0)
     return events[is_fusible], (number_runs(is_fusible) + new_streams)[is_fusible]
 
@@ -162,7 +162,7 @@ def _find_fusible(index: TraceIndex, device: int) -> tuple[Array, Array]:
 def _compile_remedy(function: Frame | None) -> str:
     if not function or classify_frame(function) != FrameKind.USER:
         return "compile the model, with model = torch.compile(model)"
-    if (name := function.function.rpartition("<locals>.")[2]) in ("<module>", "main"):
+    if (name := function.function.rpartition("<locals>.")[2]) == "main" or "<" in name:
         return "move those lines into a function, and put @torch.compile above it"
     return f"put @torch.compile above {name}"
 

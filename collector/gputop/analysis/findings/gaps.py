@@ -1,5 +1,7 @@
 """Findings about a GPU that waits while its host does something else: one for each cause."""
 
+import re
+
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex
@@ -48,9 +50,14 @@ def find_checkpoint(index: TraceIndex, device: int) -> Fault | None:
         Framework.JAX: "with Orbax's AsyncCheckpointer",
         Framework.OTHER: "from another thread",
     }[find_framework(index, device)]
+    remedy = (
+        f"save less often, save only what has changed, or save in the background {in_background}"
+    )
+    if gaps.shows("async_save$|AsyncCheckpointer"):
+        remedy = "save less often or save less, since even a background save first copies the state"
     return gaps.fault(
         "the job saves a checkpoint",
-        f"save less often, save only what has changed, or save in the background {in_background}",
+        remedy,
         "That is its share of this trace. A job that seldom saves loses less.",
     )
 
@@ -61,7 +68,7 @@ def find_garbage_collection(index: TraceIndex, device: int) -> Fault | None:
         return None
     where, doing = gaps.locate(), "Python collects garbage"
     lines = (where.text, where.inner and where.inner.text) if where else ()
-    if any("collect(" in (line or "") for line in lines):
+    if any(re.search(r"(\bgc\.|(?<![\w.]))collect\(", line or "") for line in lines):
         return gaps.fault(doing, "take gc.collect() out of the loop, or call it seldom")
     return gaps.fault(
         doing,

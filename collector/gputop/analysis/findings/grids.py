@@ -41,4 +41,5 @@ def find_small_grid(index: TraceIndex, device: int) -> Fault | None:
             f"{format_ns(int(index.duration_ns[events[is_top]].sum()))} in all."
         ],
         where=locate_launches(index, events, unused_ns),
+        kernels=(events, unused_ns),
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, rows_of_kind
+from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.nesting import enclosing_scopes
 from gputop.analysis.core.stats import weighted_median
 from gputop.analysis.findings.rule import Fault, rule
@@ -64,7 +64,8 @@ def _describe_sync_source(index: TraceIndex, device: int) -> str:
     host, rows = index.trace.host, index.sync_rows(device)
     if not host or not len(rows):
         return "each seen as a copy to the host after which the GPU ran dry"
-    operators = enclosing_scopes(host, rows_of_kind(host, EventKind.OPERATOR), rows)
+    ours = index.host_rows(device)
+    operators = enclosing_scopes(host, ours[host.kind[ours] == EventKind.OPERATOR.value], rows)
     names = host.name[np.where(operators < 0, rows, operators)]
     name = host.names[np.bincount(names, host.end[rows] - host.start[rows] + 1).argmax()]
     return f"longest in {name}" + (" (.item())" if has_kind(name, NameKind.TENSOR_ITEM) else "")

@@ -71,8 +71,13 @@ def _fp32_products(index: TraceIndex, device: int, category: Category, cure: _Cu
 def _fp32_remedy(
     framework: Framework, precision: str, has_matmuls: bool, has_convolutions: bool
 ) -> str:
+    if framework == Framework.PYTORCH and precision == "TF32" and not has_matmuls:
+        return (
+            "set torch.backends.cudnn.allow_tf32 = True if the job turns it off. If not, use "
+            'torch.autocast("cuda", torch.bfloat16), which keeps 7 bits of mantissa'
+        )
     if framework == Framework.PYTORCH and precision == "TF32":
-        settings = ['torch.set_float32_matmul_precision("high")'] if has_matmuls else []
+        settings = ['torch.set_float32_matmul_precision("high")']
         settings += ["torch.backends.cudnn.allow_tf32 = True"] if has_convolutions else []
         return f"allow TF32 at the start, with {' and '.join(settings)}"
     if framework == Framework.PYTORCH:
@@ -89,7 +94,7 @@ def _fp32_remedy(
 
 @rule("fp32_matmul", "Matrix products in fp32")
 def find_fp32_matmul(index: TraceIndex, device: int) -> Fault | None:
-    if not _has_precision(index, "fp32").any():
+    if not _has_precision(index, "fp32")[index.events_by_device[device]].any():
         return None
     generation = find_generation(index, device)
     if not generation or not (cure := _FP32_CURES.get(generation)):
@@ -128,6 +133,11 @@ def _misalignment(name: str) -> int:
     return _ALIGNED_BYTES // (size * alignment) if size * alignment < _ALIGNED_BYTES else 0
 
 
+@cached_on_index
+def _misalignments(index: TraceIndex) -> Array:
+    return map_kernel_names(index, _misalignment, np.uint8, [Category.MATMUL])
+
+
 def _describe_odd_sizes(index: TraceIndex, events: Array) -> list[str]:
     shapes = (
         site.operator and site.operator.shapes for site, _ in savings.costliest_sites(index, events)
@@ -142,7 +152,7 @@ def _describe_odd_sizes(index: TraceIndex, events: Array) -> list[str]:
 @rule("unaligned_matmul", "Unaligned matrix sizes")
 def find_unaligned_matmul(index: TraceIndex, device: int) -> Fault | None:
     events = index.events_by_device[device]
-    narrowing = map_kernel_names(index, _misalignment, np.uint8, [Category.MATMUL])[events]
+    narrowing = _misalignments(index)[events]
     events, narrowing = events[narrowing > 0], narrowing[narrowing > 0]
     # From Hopper on, an unaligned product also falls back to an earlier generation's kernel.
     is_hopper = len(events) and find_generation(index, device) == Generation.HOPPER
@@ -151,7 +161,9 @@ def find_unaligned_matmul(index: TraceIndex, device: int) -> Fault | None:
     if not savings.expected_saving_ns(index, device, saved_ns):
         return None
     remedy = "round the layer's width, or whichever size is odd there, up to a multiple of 8"
-    if savings.mostly_from(index, events, r"transformers/.*(lm_head|decoder\(|embed_out)"):
+    if savings.mostly_from(
+        index, events, r"transformers/.*(lm_head|embed_out)\(|LMPredictionHead\.forward"
+    ):
         remedy = "pad the vocabulary: model.resize_token_embeddings(pad_to_multiple_of=64)"
     speedup = index.duration_ns[events].sum() / (index.duration_ns[events] / speedups).sum()
     return savings.kernel_fault(
@@ -169,6 +181,16 @@ def find_unaligned_matmul(index: TraceIndex, device: int) -> Fault | None:
     )
 
 
+def _layout_remedy(index: TraceIndex, device: int, conversions: Array) -> str:
+    if find_framework(index, device) != Framework.PYTORCH:
+        return "keep the tensors in NHWC, with the channels last"
+    if savings.mostly_from(index, conversions, r"Conv(Transpose)?1d|conv(_transpose)?1d"):
+        return "use Conv2d on x.unsqueeze(2), in torch.channels_last, which 1-D tensors lack"
+    is_3d = savings.mostly_from(index, conversions, r"Conv(Transpose)?3d|conv(_transpose)?3d")
+    layout = "channels_last_3d" if is_3d else "channels_last"
+    return f"call .to(memory_format=torch.{layout}) on the model, and on each input"
+
+
 @rule("layout_conversion", "Tensors in the wrong layout")
 def find_layout_conversion(index: TraceIndex, device: int) -> Fault | None:
     """Find convolutions whose tensors are transposed for each call, and the norms beside them."""
@@ -180,11 +202,7 @@ def find_layout_conversion(index: TraceIndex, device: int) -> Fault | None:
     saved_ns = np.append(index.duration_ns[conversions], saved_in_norms)
     if not savings.expected_saving_ns(index, device, saved_ns):
         return None
-    remedy = "keep the tensors in NHWC, with the channels last"
-    if find_framework(index, device) == Framework.PYTORCH:
-        is_3d = savings.mostly_from(index, conversions, r"Conv(Transpose)?3d|conv3d")
-        layout = "channels_last_3d" if is_3d else "channels_last"
-        remedy = f"call .to(memory_format=torch.{layout}) on the model, and on each input"
+    remedy = _layout_remedy(index, device, conversions)
     evidence = ["Tensor cores need the channels last, so each call converts its tensors."]
     if len(norms):
         evidence.insert(0, "That includes batch norms, which run about twice as fast in NHWC.")

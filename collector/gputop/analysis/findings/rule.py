@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.host.idle import break_down_idle
+from gputop.base.arrays import Array
 from gputop.base.units import format_pct_of
 from gputop.model.report import Cause, Finding, HostActivity, Location
 
@@ -25,6 +26,7 @@ class Fault:
     host_activity: HostActivity | None = None
     numerics: str | None = None  # a sentence on what the remedy does to results
     min_pct: float | None = None  # in place of the rule's own
+    kernels: tuple[Array, Array] | None = None  # events, and the part of the stake that each has
 
 
 FaultFinder = Callable[[TraceIndex, int], Fault | None]

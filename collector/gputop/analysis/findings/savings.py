@@ -101,4 +101,5 @@ def kernel_fault(
         numerics=numerics,
         evidence=[describe_kernels(index, device, events), *evidence],
         where=locate_launches(index, events, saved_ns),
+        kernels=(events, saved_ns),
     )

@@ -23,30 +23,37 @@ def _may_be_batched(index: TraceIndex, events: Array) -> Array:
     return np.take(~np.array(is_linear, bool), inverse)
 
 
-def _between_products(index: TraceIndex, kernels: Array, is_softmax: Array) -> Array:
+@cached_on_index
+def _is_softmax(index: TraceIndex) -> Array:
+    is_named = index.has_name(NameKind.SOFTMAX) & ~index.has_name(NameKind.LOG_SOFTMAX)
+    return np.asarray(is_named & is_among(categories_by_name(index), [Category.REDUCTION]))
+
+
+def _between_products(index: TraceIndex, events: Array) -> Array:
     """Return the runs of simple kernels of one stream that hold a softmax and join two products."""
-    categories = categories_by_name(index)[kernels]
-    is_member = is_softmax[kernels] | is_among(categories, [Category.ELEMENTWISE, Category.COPY])
-    runs, bounds = number_runs(is_member), kernels[~is_member]  # run n lies after bound n - 1
+    categories, is_softmax = categories_by_name(index)[events], _is_softmax(index)[events]
+    is_member = is_softmax | is_among(categories, [Category.ELEMENTWISE, Category.COPY])
+    is_member &= index.is_kernel[events]
+    runs, bounds = number_runs(is_member), events[~is_member]  # run n lies after bound n - 1
     is_product = is_among(categories[~is_member], [Category.MATMUL])
     is_product[is_product] = _may_be_batched(index, bounds[is_product])
     fits = np.append(False, is_product) & np.append(is_product, False)
-    fits &= np.bincount(runs, is_softmax[kernels], len(fits)) > 0
+    fits &= np.bincount(runs, is_softmax, len(fits)) > 0
     fits &= np.bincount(runs, is_member, len(fits)) <= _MAX_BETWEEN
-    return np.compress(is_member & fits[runs], kernels)
+    return np.compress(is_member & fits[runs], events)
 
 
 @cached_on_index
 def find_written_out_attention(index: TraceIndex, device: int) -> tuple[Array, int]:
     """Return the kernels that pass over attention's scores, and how many are softmaxes."""
     events = index.events_by_device[device]
-    is_softmax = index.has_name(NameKind.SOFTMAX) & ~index.has_name(NameKind.LOG_SOFTMAX)
-    is_softmax &= is_among(categories_by_name(index), [Category.REDUCTION])
-    if not is_softmax[events].any():
+    if not _is_softmax(index)[events].any():
         return events[:0], 0
-    streams = group_by(index.trace.stream, events[index.is_kernel[events]])
-    found = np.concatenate([_between_products(index, each, is_softmax) for _, each in streams])
-    count = int(is_softmax[found].sum())
+    # A copy to the host ends a run: the softmax before it was the model's output.
+    events = events[index.is_kernel[events] | index.is_dtoh[events]]
+    streams = group_by(index.trace.stream, events)
+    found = np.concatenate([_between_products(index, stream) for _, stream in streams])
+    count = int(_is_softmax(index)[found].sum())
     if count == len(found) and (steps := find_steps(index, device)) and count < 1.5 * steps.count:
-        return events[:0], 0  # one bare softmax in a step may be the model's output
+        return events[:0], 0  # so may one bare softmax in a step be
     return (found, count) if count >= _MIN_SOFTMAXES else (events[:0], 0)

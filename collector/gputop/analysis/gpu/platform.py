@@ -39,7 +39,7 @@ _GPU_NAMES = {
 }
 # A kernel may be of an earlier generation than its GPU, so the latest comes first.
 _GPU_KERNELS = {
-    Generation.INSTINCT: r"^Cijk_.*_MI\d",
+    Generation.INSTINCT: r"^Cijk_.{0,200}_MI\d",
     Generation.HOPPER: r"sm_?(90|100)|nvjet",
     Generation.AMPERE: r"ampere_|sm_?80|cutlass_80",
     Generation.FP16_ONLY: r"volta_|turing_|sm_?7[05]|cutlass_7",
@@ -65,7 +65,10 @@ def _names_on(index: TraceIndex, device: int) -> list[str]:
 @cached_on_index
 def find_generation(index: TraceIndex, device: int) -> Generation | None:
     """Return the GPU's generation by its name, or else by its kernels'."""
-    by_name = _first_match(_GPU_NAMES, [index.trace.gpu_of(device).name or ""])
+    name = index.trace.gpu_of(device).name or ""
+    if re.search(r"Radeon.* (RX|PRO|\d{3,4}[MS])\b", name, re.IGNORECASE):  # no speed-up is known
+        return None
+    by_name = _first_match(_GPU_NAMES, [name])
     return by_name or _first_match(_GPU_KERNELS, _names_on(index, device))
 
 

@@ -14,9 +14,15 @@ from gputop.model.trace import PROCESS_STRIDE
 MAX_KERNEL_GAP_NS = 30 * MICROSECOND  # a GPU that has its next kernel starts it sooner than this
 
 
-def exposed_time(index: TraceIndex, device: int, events: Array) -> tuple[int, Array]:
-    """Return the time in which these events ran and no compute did: in all, and for each."""
-    trace, computes = index.trace, index.events_doing(device, WorkKind.COMPUTE)
+def exposed_time(
+    index: TraceIndex, device: int, events: Array, *counted: Array
+) -> tuple[int, Array]:
+    """Return the time in which these events ran and no compute did: in all, and for each.
+
+    The time of any `counted` events is left out too, since it has been blamed on them.
+    """
+    trace = index.trace
+    computes = np.sort(np.concatenate((index.events_doing(device, WorkKind.COMPUTE), *counted)))
     compute = IntervalSet.from_events(trace, computes)
     either = IntervalSet.from_events(trace, np.sort(np.append(computes, events)))
     hidden = compute.covered_between(trace.start[events], trace.end[events])

@@ -73,7 +73,8 @@ def describe_host_event(index: TraceIndex, device: int, gaps: IntervalSet) -> li
     if not host:
         return []
     feeders = calls[calls >= 0]
-    rows = np.flatnonzero(host.end - host.start >= _MIN_HOST_EVENT_NS)
+    rows = index.host_rows(device)
+    rows = rows[host.end[rows] - host.start[rows] >= _MIN_HOST_EVENT_NS]
     if len(samples := sample_rows(index, device)):
         feeders, rows = np.append(feeders, samples), np.setdiff1d(rows, samples)
     rows = rows[np.isin(thread_keys(host, rows), np.unique(thread_keys(host, feeders)))]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, cached_on_index, rows_of_kind
+from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.base.arrays import Array
 from gputop.base.units import MILLISECOND
 from gputop.model.capture import HostSample
 from gputop.model.report import Cause
-from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
+from gputop.model.trace import EventKind, Trace
 from gputop.stacks.activities import combine_causes, describe_frame, event_cause, frame_cause
 
 # Where two overlap the first has the time, since its cure would remove the other's too.
@@ -99,8 +99,8 @@ def sample_rows(index: TraceIndex, device: int) -> Array:
     host = index.trace.host
     if not host or not index.trace.process_of(device).cupti_version:
         return np.arange(0)
-    rows = rows_of_kind(host, EventKind.FRAME)
-    return np.compress(host.device[rows] // PROCESS_STRIDE == device // PROCESS_STRIDE, rows)
+    rows = index.host_rows(device)
+    return np.compress(host.kind[rows] == EventKind.FRAME.value, rows)
 
 
 def _stretch_samples(host: Trace, rows: Array, codes: Array) -> Episodes:
@@ -116,8 +116,8 @@ def _stretch_samples(host: Trace, rows: Array, codes: Array) -> Episodes:
 def _host_episodes(index: TraceIndex, device: int, host: Trace) -> dict[Cause, Episodes]:
     """Return what the threads that feed a GPU did. Any thread's driver call holds them up."""
     codes, samples = _host_codes(index), sample_rows(index, device)
-    rows = np.setdiff1d(np.flatnonzero(codes), samples, assume_unique=True)
-    rows = rows[host.device[rows] // PROCESS_STRIDE == device // PROCESS_STRIDE]
+    rows = index.host_rows(device)
+    rows = np.setdiff1d(rows[codes[rows] != 0], samples, assume_unique=True)
     calls = index.call_row[index.events_by_device[device]]
     if len(rows) and len(feeders := np.unique(host.thread[np.append(calls[calls >= 0], samples)])):
         rows = rows[np.isin(host.thread[rows], feeders) | (host.kind[rows] == EventKind.CALL.value)]
@@ -141,6 +141,7 @@ def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
     ran_until = np.maximum.accumulate(np.where(np.diff(used, prepend=-1) != 0, times_ns, 0))
     length = np.minimum(throttled[ends] - throttled[ends - 1], _CGROUP_PERIOD_NS).astype(np.int64)
     start = np.maximum(times_ns[ends] - length, ran_until[ends - 1])
+    start = np.minimum(start, times_ns[ends])  # the clock may have been set back
     return Episodes(start, times_ns[ends], np.full(len(ends), -1), np.zeros(len(ends), int))
 
 
@@ -148,9 +149,9 @@ def side_work(index: TraceIndex, device: int, *causes: Cause) -> Array:
     """Return which of a GPU's events were launched for a checkpoint or a compiler."""
     events, stack = index.events_by_device[device], index.trace.stack
     wanted = [_CODES[cause] for cause in causes or _CAUSES_WITH_GPU_WORK]
-    if stack is None or not (sites := np.isin(_site_codes(index), wanted)).any():
+    if stack is None or not _site_codes(index).any():
         return np.zeros(len(events), bool)
-    return np.take(sites, stack[events])
+    return np.isin(_site_codes(index)[stack[events]], wanted)
 
 
 @cached_on_index

@@ -18,16 +18,17 @@ _MIN_SAMPLES = 3
 
 def _other_gpus_work(index: TraceIndex, device: int, gaps: IntervalSet) -> bool:
     """Return whether the process's other GPUs are busy in most of these gaps."""
-    trace = index.trace
-    is_sibling = (trace.device // PROCESS_STRIDE == device // PROCESS_STRIDE) & (
-        trace.device != device
-    )
-    return 2 * IntervalSet.from_events(trace, np.flatnonzero(is_sibling)).overlap(gaps) > gaps.total
+    process = device // PROCESS_STRIDE
+    siblings = (each for each in index.events_by_device if each // PROCESS_STRIDE == process)
+    parts = [index.events_by_device[each] for each in siblings if each != device]
+    events = np.sort(np.concatenate(parts)) if parts else np.arange(0)
+    return 2 * IntervalSet.from_events(index.trace, events).overlap(gaps) > gaps.total
 
 
 def _profiler_shows_python(index: TraceIndex, device: int, host: Trace, gaps: IntervalSet) -> bool:
     """Return whether another profiler's trace has Python code or CPU operators in most gaps."""
-    rows = np.flatnonzero(host.kind != EventKind.RANGE.value)
+    rows = index.host_rows(device)
+    rows = rows[host.kind[rows] != EventKind.RANGE.value]
     innermost = scopes_in_gaps(index, device, rows, gaps)
     names, counts = np.unique(host.name[innermost[innermost >= 0]], return_counts=True)
     works = [has_kind(host.names[name], NameKind.HOST_WORK) for name in names.tolist()]

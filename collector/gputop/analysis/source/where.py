@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, rows_of_kind
+from gputop.analysis.core.index import TraceIndex
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import innermost_scopes, thread_keys
 from gputop.analysis.core.stats import pct
 from gputop.analysis.source.origins import find_origins
 from gputop.base.arrays import Array
 from gputop.model.report import Location
-from gputop.model.trace import PROCESS_STRIDE, EventKind
+from gputop.model.trace import EventKind
 from gputop.stacks.frames import find_line
 
 Key = TypeVar("Key", bound=Hashable)
@@ -97,9 +97,8 @@ def locate_gaps(index: TraceIndex, device: int, gaps: IntervalSet) -> Location |
     host = index.trace.host
     if not host or host.stack is None:
         return None
-    rows = rows_of_kind(host, EventKind.FRAME)
-    is_ours = host.device[rows] // PROCESS_STRIDE == device // PROCESS_STRIDE
-    rows = rows[is_ours & (host.stack[rows] != 0)]
+    rows = index.host_rows(device)
+    rows = rows[(host.kind[rows] == EventKind.FRAME.value) & (host.stack[rows] != 0)]
     if index.trace.process_of(device).cupti_version:  # the agent's samples, each of one moment
         rows = rows[gaps.covered_between(host.start[rows], host.start[rows] + 1) > 0]
     else:

@@ -52,8 +52,7 @@ def _parse_capture_info(builder: TraceBuilder, header: Any) -> CaptureInfo | Non
         raise GputopError("bad_capture", path=builder.source.path, cause=cause)
     with log_errors(logger, "read the capture's header", msgspec.ValidationError):
         info = msgspec.convert(_sanitize(header.get("capture")), CaptureInfo, strict=False)
-        times = (info.start_ns, info.end_ns, *(sample.time_ns for sample in info.host_samples))
-        if all(0 <= time < MAX_TIME_NS for time in times):
+        if all(0 <= time < MAX_TIME_NS for time in (info.start_ns, info.end_ns)):
             return info
     builder.warnings.append(_DAMAGED_WARNING)
     return None

@@ -8,6 +8,7 @@ import pytest
 from gputop.analysis.report import analyse
 from gputop.model.capture import Device
 from gputop.model.stacks import Frame, Operator, Site, StackTableBuilder
+from gputop.model.trace import EventKind
 from tests.support.traces import trace
 
 SGEMM = "ampere_sgemm_128x64_nn"
@@ -30,7 +31,10 @@ def run(step, gpu="NVIDIA A100-SXM4-80GB", gap_us=0, sites=None, streams=1):
     """Return the report of ten steps. A step has names and microseconds; `sites` is by name."""
     events, now = [], 0
     for name, length_us in step * 10:
-        events += [(name, now, length_us * 1000, {"stream": n}) for n in range(streams)]
+        events += [
+            (name, now, length_us * 1000, {"stream": n, "kind": int("Memcpy" in name)})
+            for n in range(streams)
+        ]
         now += (length_us + gap_us) * 1000
     made = trace(events, devices=(Device(0, name=gpu),))
     if sites:
@@ -73,12 +77,22 @@ def test_the_cure_for_fp32_fits_the_gpu_and_the_framework(gpu, gemm, other, cure
         ([("maxwell_sgemm_128x64_nn", 900)], "Tesla P100-PCIE-16GB"),
         ([("volta_sgemm_64x64_nt", 900)], "NVIDIA GeForce GTX 1660"),
         ([("my_sgemm", 900)], "Unheard Of"),
+        ([("Cijk_Alik_Bljk_SB_MT64x16x32_MI16x16x1", 900)], "AMD Radeon RX 7900 XTX"),
         ([(SGEMM, 600), (TF32, 400)], "NVIDIA A100"),
         ([(SGEMM, 4)], "NVIDIA A100"),
         ([("void gemv2T_kernel_val<int, int, float, float>(float)", 900)], "NVIDIA A100"),
         ([("ampere_dgemm_128x64_nn", 900)], "NVIDIA A100"),
     ],
-    ids=["Pascal", "no tensor cores", "unknown GPU", "TF32 is on", "tiny", "vector", "fp64"],
+    ids=[
+        "Pascal",
+        "no tensor cores",
+        "unknown GPU",
+        "Radeon",
+        "TF32 is on",
+        "tiny",
+        "vector",
+        "fp64",
+    ],
 )
 def test_fp32_is_no_finding_where_no_cure_is_known_to_help(step, gpu):
     assert kinds(step, gpu) == []
@@ -183,3 +197,50 @@ def test_kernels_that_a_compiler_made_are_not_sent_to_it_again():
     assert kinds([(BF16, 100), *[("triton_poi_fused_add_0", 100)] * 9]) == []
     assert kinds([(BF16, 100), *[("loop_add_fusion", 100)] * 9]) == []
     assert kinds([(BF16, 100), (ADD, 900)]) == []
+
+
+def test_a_small_grid_gets_only_what_another_cure_would_leave():
+    events = [(SGEMM, n * 500_000, 500_000, {"grid": (8, 1, 1)}) for n in range(40)]
+    fp32, grids = analyse(trace(events, devices=(Device(0, name="H200", sm_count=132),))).findings
+    assert (fp32.kind, grids.kind) == ("fp32_matmul", "small_grid")
+    assert 95 < fp32.stake_pct + grids.stake_pct < 100
+
+
+def test_copies_beside_a_collective_or_each_other_count_once():
+    def step(start):
+        yield BF16, start, 1_000_000
+        yield "ncclKernel_AllGather", start + 1_000_000, 3_000_000, {"stream": 8}
+        for stream, (memory, ms) in enumerate((("Pageable", 6), ("Pinned", 9))):
+            columns = {"stream": stream, "kind": EventKind.COPY}
+            yield f"Memcpy HtoD ({memory} -> Device)", start + 1_000_000, ms * 1_000_000, columns
+
+    report = analyse(trace([event for n in range(9) for event in step(n * 10_000_000)]))
+    assert [finding.stake_pct for finding in report.findings] == [30, 30, 30]
+
+
+def test_a_softmax_whose_result_goes_to_the_host_is_no_attention():
+    step = [(MUL, 50), (BF16, 100), (SOFTMAX("false"), 200), ("Memcpy DtoH (Device -> Pinned)", 2)]
+    assert kinds(step) == []
+
+
+def test_only_the_output_layer_is_told_to_pad_the_vocabulary():
+    def remedy(text):
+        frame = Frame(
+            "T5.forward", f"{PACKAGES}/transformers/models/t5/modeling_t5.py", 1, text=text
+        )
+        return run([(ODD, 900)], sites={ODD: Site((frame, MAIN))}).findings[0].remedy
+
+    assert "vocabulary" in remedy("logits = self.lm_head(x)")
+    assert "vocabulary" not in remedy("outputs = self.decoder(")
+
+
+@pytest.mark.parametrize(("layer", "cure"), [("1", "unsqueeze"), ("2", "last)"), ("3", "last_3d)")])
+def test_the_layout_fits_the_convolutions_dimensions(layer, cure):
+    frame = Frame(f"Conv{layer}d._conv_forward", f"{PACKAGES}/torch/nn/modules/conv.py", 1)
+    sites = {"nchwToNhwcKernel": Site((frame, MAIN))}
+    assert cure in run([("nchwToNhwcKernel", 900), (ADD, 9)], sites=sites).findings[0].remedy
+
+
+def test_a_lambda_is_not_told_to_take_a_decorator():
+    sites = {ADD: Site((Frame("main.<locals>.<lambda>", MAIN.file, 3), MAIN))}
+    assert "into a function" in run([(BF16, 9), *[(ADD, 100)] * 9], sites=sites).findings[0].remedy

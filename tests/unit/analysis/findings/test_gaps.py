@@ -1,8 +1,10 @@
 """The causes of host gaps, and gaps that are not the host's."""
 
+import gzip
 import json
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -223,3 +225,42 @@ def test_a_straggler_takes_the_remedy_of_its_own_fault_which_is_not_listed_again
     (finding,) = analyse(combined(list(map(rank, range(4))))).findings
     assert (finding.kind, finding.label, finding.cause) == ("straggler", "rank 1", "data_loading")
     assert "next batches" in finding.remedy or "DataLoader" in finding.remedy
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        Frame("Dataset.map", f"{PACKAGES}/datasets/arrow_dataset.py", 1),
+        Frame("load", f"{PACKAGES}/torch/distributed/checkpoint/state_dict_loader.py", 1),
+        Frame("Checkpointer.restore", f"{PACKAGES}/orbax/checkpoint/checkpointer.py", 1),
+    ],
+    ids=lambda frame: frame.function,
+)
+def test_a_library_that_also_loads_or_saves_is_not_blamed_for_its_other_work(frame):
+    assert sampled(frame, job=1)[0].cause in ("python", "unknown")
+
+
+@pytest.mark.parametrize("name", ["offload_data", "update_target_data", "metadata_load"])
+def test_a_ranges_name_is_matched_by_whole_words(name):
+    event = name, {"kind": EventKind.RANGE, "stream": 711}
+    assert sampled(host_event=event, job=1)[0].cause == "python"
+
+
+def test_a_remedy_is_not_what_the_job_already_does():
+    saver = Frame("async_save", f"{PACKAGES}/torch/distributed/checkpoint/state_dict_saver.py", 1)
+    assert "async_save" not in sampled(saver)[0].remedy
+    collector = Frame("f", MAIN.file, 1, text="stats = collector.collect(2000)")
+    assert "gc.freeze()" in sampled(GARBAGE_COLLECTOR, collector)[0].remedy
+
+
+def test_a_clock_that_goes_back_among_the_samples_gives_no_false_stake():
+    samples = list(cpu_samples(throttled=1))
+    samples[20] = msgspec.structs.replace(samples[20], time_ns=0)
+    findings = analyse(training(load=20_000).trace(False, host_samples=tuple(samples))).findings
+    assert 50 < sum(finding.stake_pct for finding in findings) <= 100
+
+
+def test_a_capture_with_an_impossible_sample_opens_with_a_warning(tmp_path):
+    saved = json.loads(gzip.decompress((DATA / "faults/tuned_llama.json.gz").read_bytes()))
+    saved["gputop"]["capture"]["host_samples"][1][1] = 10**400
+    assert "damaged" in analyse(opened(tmp_path, json.dumps(saved).encode())).warnings[0]

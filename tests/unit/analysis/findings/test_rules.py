@@ -97,7 +97,7 @@ def test_findings_of_equal_stake_keep_their_order(monkeypatch):
     def find_same_fault(index, device):
         return Fault(index.span_ns(device), index.interval_ns(0), "It is slow", "wait", [])
 
-    rules = [replace(rule, find=find_same_fault) for rule in findings.RULES if rule.per_gpu]
+    rules = [replace(rule, find=find_same_fault) for rule in findings.RULES if not rule.is_limit]
     monkeypatch.setattr(findings, "RULES", rules)
     assert kinds(training().trace()) == [rule.kind for rule in rules]
 
