@@ -7,7 +7,7 @@ from gputop.analysis.core.stats import to_us
 from gputop.analysis.counters.summary import kernel_counters, summarise_counters
 from gputop.analysis.findings import run_rules
 from gputop.analysis.gpu import critical_path, graphs, launches, ranks, time_split, totals
-from gputop.analysis.gpu.categories import categorise_kernels, category_totals
+from gputop.analysis.gpu.category_totals import categorise_kernels, category_totals
 from gputop.analysis.gpu.lost import describe_lost_launches
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.scopes import kernel_sequences, scope_totals

@@ -93,9 +93,13 @@ class TraceIndex:
         host, rows = self.trace.host, self.host_rows_named(kind)
         return np.compress(host.kind[rows] == EventKind.CALL.value, rows) if host else rows
 
-    def host_rows(self, device: int) -> Array:
-        """Return the rows of the host's events in this GPU's process."""
-        return self._host_rows_by_process.get(device // PROCESS_STRIDE, np.arange(0))
+    def host_rows(self, device: int, kind: EventKind | None = None) -> Array:
+        """Return the rows of the host's events in this GPU's process, or only those of a kind."""
+        host = self.trace.host
+        rows = self._host_rows_by_process.get(device // PROCESS_STRIDE, np.arange(0))
+        return (
+            np.compress(host.kind[rows] == kind.value, rows) if host and kind is not None else rows
+        )
 
     @cached_property
     def _host_rows_by_process(self) -> dict[int, Array]:

@@ -44,6 +44,10 @@ class IntervalSet:
     def covered_between(self, start: Array, end: Array) -> Array:
         return np.subtract(self.covered_before(end), self.covered_before(start))
 
+    def contains(self, times: Array) -> Array:
+        """Return which of these times lie in the union."""
+        return np.greater(self.covered_between(times, times + 1), 0)
+
     def overlap(self, other: "IntervalSet") -> int:
         """Return how many nanoseconds lie in both unions."""
         return int(self.covered_between(other._start, other._end).sum())

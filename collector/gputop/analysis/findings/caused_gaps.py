@@ -1,16 +1,16 @@
-"""What the rules for host gaps share: a GPU's gaps of one cause, and their fault."""
+"""What the rules for host gaps share: a GPU's gaps of one cause, and how a rule is made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
+from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.stats import weighted_median
-from gputop.analysis.findings.rule import Fault, share_of_time
-from gputop.analysis.gpu.time_split import exposed_time
+from gputop.analysis.findings.rule import Fault, Rule, rule, share_of_time
 from gputop.analysis.host import activity
-from gputop.analysis.host.causes import Episodes, find_episodes, side_work
+from gputop.analysis.host.causes import Episodes, find_episodes
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.unexplained import infer_cause
 from gputop.analysis.source.where import locate_gaps, locate_sites
@@ -38,7 +38,7 @@ class CausedGaps:
     def episodes(self) -> Episodes | None:
         return find_episodes(self.index, self.device).get(self.cause)
 
-    def shows(self, pattern: str, min_fraction: float = _MIN_SIGN_FRACTION) -> bool:
+    def spent_in(self, pattern: str, min_fraction: float = _MIN_SIGN_FRACTION) -> bool:
         """Return whether the host spent much of them in a range, call or frame of this name."""
         if not self.episodes:
             return False
@@ -57,7 +57,7 @@ class CausedGaps:
         self, doing: str, remedy: str, *evidence: str, where: Location | None = None
     ) -> Fault:
         """Return the fault. `doing` ends the sentence "The GPU is idle ... while"."""
-        index, gaps = self.index, break_down_idle(self.index, self.device).host_gaps
+        gaps = break_down_idle(self.index, self.device).host_gaps
         start, end = gaps.start[self.positions], gaps.end[self.positions]
         longest, lengths = int(self.lost_ns.argmax()), end - start
         typical_ns, longest_ns = weighted_median(lengths, self.lost_ns), int(lengths.max())
@@ -68,18 +68,10 @@ class CausedGaps:
                 f"Half of that is in gaps of {format_ns(typical_ns)} or more; the longest is "
                 f"{format_ns(longest_ns)}."
             )
-        stake_ns, state = int(self.lost_ns.sum()), "is idle"
-        own_work = index.events_by_device[self.device][
-            side_work(index, self.device, Cause.CHECKPOINT)
-        ]
-        if self.cause == Cause.CHECKPOINT and len(copies := own_work[~index.is_kernel[own_work]]):
-            collectives = index.events_doing(self.device, WorkKind.COMMUNICATION)
-            stake_ns += exposed_time(index, self.device, copies, collectives)[0]
-            state = "only waits or copies"
         return Fault(
-            stake_ns=stake_ns,
+            stake_ns=int(self.lost_ns.sum()),
             example_ns=(int(start[longest]), int(end[longest])),
-            summary=f"The GPU {state} {{share}} of the time, while {doing}",
+            summary=f"The GPU is idle {{share}} of the time, while {doing}",
             remedy=remedy,
             evidence=[sizes, *evidence],
             where=where or self.locate(),
@@ -88,15 +80,15 @@ class CausedGaps:
 
 
 @cached_on_index
-def _cause_of_the_rest(index: TraceIndex, device: int) -> Cause:
+def _cause_of_unexplained(index: TraceIndex, device: int) -> Cause:
     return infer_cause(index, device, break_down_idle(index, device).host_gaps)
 
 
-def find_gaps(index: TraceIndex, device: int, cause: Cause) -> CausedGaps | None:
+def _find_gaps(index: TraceIndex, device: int, cause: Cause) -> CausedGaps | None:
     """Return the gaps of this cause, or None if they are negligible."""
     gaps = break_down_idle(index, device).host_gaps
     lost_ns = gaps.known_ns.get(cause, np.zeros_like(gaps.unexplained_ns))
-    if gaps.unexplained_ns.any() and cause == _cause_of_the_rest(index, device):
+    if gaps.unexplained_ns.any() and cause == _cause_of_unexplained(index, device):
         lost_ns = lost_ns + gaps.unexplained_ns
     positions = np.flatnonzero(lost_ns)
     if not len(positions) or share_of_time(index, device, lost_ns.sum()) < _MIN_IDLE_PCT:
@@ -104,3 +96,17 @@ def find_gaps(index: TraceIndex, device: int, cause: Cause) -> CausedGaps | None
     times = IntervalSet(gaps.start[positions], gaps.end[positions])
     host = activity.host_activity_during(index.trace.process_of(device).host_samples, times)
     return CausedGaps(index, device, cause, positions, lost_ns[positions], times, host)
+
+
+def gap_rule(cause: Cause, title: str) -> Callable[[Callable[[CausedGaps], Fault]], Rule]:
+    """Return a decorator that makes a `host_gap` rule of a function that explains such gaps."""
+
+    def decorate(explain: Callable[[CausedGaps], Fault]) -> Rule:
+        @rule("host_gap", title, cause=cause, is_limit=cause == Cause.UNKNOWN)
+        def find(index: TraceIndex, device: int) -> Fault | None:
+            gaps = _find_gaps(index, device, cause)
+            return explain(gaps) if gaps else None
+
+        return find
+
+    return decorate

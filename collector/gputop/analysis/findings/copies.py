@@ -3,7 +3,7 @@
 from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.findings.rule import Fault, rule
 from gputop.analysis.gpu.time_split import exposed_time
-from gputop.analysis.host.causes import side_work
+from gputop.analysis.host.causes import launched_for_cause
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.source.where import locate_launches
 from gputop.base.arrays import Array
@@ -14,7 +14,9 @@ from gputop.kernels.kinds import NameKind, has_kind
 def _counted_first(index: TraceIndex, device: int) -> tuple[Array, Array]:
     """Return the events whose time other rules count: collectives, and a checkpoint's copies."""
     events = index.events_by_device[device]
-    return index.events_doing(device, WorkKind.COMMUNICATION), events[side_work(index, device)]
+    return index.events_doing(device, WorkKind.COMMUNICATION), events[
+        launched_for_cause(index, device)
+    ]
 
 
 def _describe_copies(index: TraceIndex, copies: Array) -> str:
@@ -28,7 +30,9 @@ def _describe_copies(index: TraceIndex, copies: Array) -> str:
 @rule("pageable_copy", "Pageable copies", min_pct=5)
 def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
     events = index.events_by_device[device]
-    if not len(copies := events[index.is_pageable_copy[events] & ~side_work(index, device)]):
+    if not len(
+        copies := events[index.is_pageable_copy[events] & ~launched_for_cause(index, device)]
+    ):
         return None
     exposed_ns, exposed_each = exposed_time(index, device, copies, *_counted_first(index, device))
     idle_ns = int(break_down_idle(index, device).copy_gap_ns.sum())
@@ -54,7 +58,9 @@ def find_exposed_copy(index: TraceIndex, device: int) -> Fault | None:
     events = index.events_by_device[device]
     crosses = index.has_name(NameKind.HTOD, NameKind.DTOH, NameKind.ROCM_COPY)[events]
     crosses &= ~index.has_name(NameKind.PAGEABLE, NameKind.ROCM_DTOD)[events]
-    if not len(copies := events[crosses & ~index.is_kernel[events] & ~side_work(index, device)]):
+    if not len(
+        copies := events[crosses & ~index.is_kernel[events] & ~launched_for_cause(index, device)]
+    ):
         return None
     counted = *_counted_first(index, device), events[index.is_pageable_copy[events]]
     exposed_ns, exposed_each = exposed_time(index, device, copies, *counted)

@@ -27,7 +27,7 @@ from gputop.stacks.frames import FrameKind, classify_frame
 _FUSED_OPTIMIZER_SPEEDUP = 2
 _HAVE_FUSED_OPTION = "Adam", "AdamW", "SGD"
 _MIN_FUNCTION_PCT = 20
-_MIN_MODEL_PCT = 35  # an eager transformer that is otherwise tuned has about a quarter
+_MIN_MODEL_PCT = 35  # higher, since every eager model has some to fuse
 _MAX_FUSED_SAVING = 0.9  # a longer run is likely to span several calls
 _FUSED_PASSES = 1.5  # what is left of a run, as a multiple of its longest kernel
 
@@ -188,10 +188,14 @@ def find_unfused_elementwise(index: TraceIndex, device: int) -> Fault | None:
     saved_ns = _saved_by_fusing(index, events, runs)
     if not savings.expected_saving_ns(index, device, saved_ns):
         return None
-    function, is_its = _find_main_function(index, events, saved_ns)
-    its_ns = _saved_by_fusing(index, events[is_its], runs[is_its]) if function else saved_ns[:0]
-    if is_one_function := 2 * its_ns.sum() > saved_ns.sum():
-        events, runs, saved_ns = events[is_its], runs[is_its], its_ns
+    function, in_function = _find_main_function(index, events, saved_ns)
+    function_ns = (
+        _saved_by_fusing(index, events[in_function], runs[in_function])
+        if function
+        else saved_ns[:0]
+    )
+    if is_one_function := 2 * function_ns.sum() > saved_ns.sum():
+        events, runs, saved_ns = events[in_function], runs[in_function], function_ns
     length = weighted_median(np.bincount(runs)[runs], saved_ns)
     fault = savings.kernel_fault(
         index,

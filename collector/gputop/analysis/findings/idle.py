@@ -64,8 +64,7 @@ def _describe_sync_source(index: TraceIndex, device: int) -> str:
     host, rows = index.trace.host, index.sync_rows(device)
     if not host or not len(rows):
         return "each seen as a copy to the host after which the GPU ran dry"
-    ours = index.host_rows(device)
-    operators = enclosing_scopes(host, ours[host.kind[ours] == EventKind.OPERATOR.value], rows)
+    operators = enclosing_scopes(host, index.host_rows(device, EventKind.OPERATOR), rows)
     names = host.name[np.where(operators < 0, rows, operators)]
     name = host.names[np.bincount(names, host.end[rows] - host.start[rows] + 1).argmax()]
     return f"longest in {name}" + (" (.item())" if has_kind(name, NameKind.TENSOR_ITEM) else "")
@@ -80,10 +79,8 @@ def find_host_sync(index: TraceIndex, device: int) -> Fault | None:
     resumed, costs = index.events_by_device[device][syncs], np.add.reduceat(idle.sync_gap_ns, syncs)
     example = resumed[np.argsort(costs)[len(syncs) * 9 // 10]]  # costly, but not odd
     resumed_ns = int(index.trace.start[example])
-    source, where = (
-        _describe_sync_source(index, device),
-        locate_syncs(index, device, resumed, costs),
-    )
+    source = _describe_sync_source(index, device)
+    where = locate_syncs(index, device, resumed, costs)
     remedy = "take .item(), .cpu(), print and synchronize out of the loop, or do them seldom"
     if where and where.inner:
         remedy = f"see if an option spares {where.inner.function} its wait, or call it less often"

@@ -29,7 +29,7 @@ def saved_by_speedup(index: TraceIndex, events: Array, speedup: float | Array) -
 
 
 @cached_on_index
-def _felt_fraction(index: TraceIndex, device: int) -> float:
+def _fraction_gained(index: TraceIndex, device: int) -> float:
     """Return how much of a kernel's saving would shorten the step.
 
     Kernels that run side by side hide each other. A host that can hardly keep up with the GPU
@@ -46,7 +46,7 @@ def expected_saving_ns(index: TraceIndex, device: int, saved_ns: Array) -> float
     """Return what the step would gain if kernels saved these times, or 0 if next to nothing."""
     if share_of_time(index, device, total_ns := float(saved_ns.sum())) < MIN_MENTION_PCT:
         return 0
-    return total_ns * _felt_fraction(index, device)
+    return total_ns * _fraction_gained(index, device)
 
 
 def costliest_sites(index: TraceIndex, events: Array) -> list[tuple[Site, float]]:

@@ -49,11 +49,11 @@ def find_written_out_attention(index: TraceIndex, device: int) -> tuple[Array, i
     events = index.events_by_device[device]
     if not _is_softmax(index)[events].any():
         return events[:0], 0
-    # A copy to the host ends a run: the softmax before it was the model's output.
+    # Keep the copies to the host, so that each ends a run: attention has none inside it.
     events = events[index.is_kernel[events] | index.is_dtoh[events]]
     streams = group_by(index.trace.stream, events)
     found = np.concatenate([_between_products(index, stream) for _, stream in streams])
     count = int(_is_softmax(index)[found].sum())
     if count == len(found) and (steps := find_steps(index, device)) and count < 1.5 * steps.count:
-        return events[:0], 0  # so may one bare softmax in a step be
+        return events[:0], 0  # a lone softmax, once in a step, may be the model's output
     return (found, count) if count >= _MIN_SOFTMAXES else (events[:0], 0)

@@ -96,11 +96,8 @@ def _host_codes(index: TraceIndex) -> Array:
 @cached_on_index
 def sample_rows(index: TraceIndex, device: int) -> Array:
     """Return the agent's samples of the thread that feeds this GPU. Other traces have none."""
-    host = index.trace.host
-    if not host or not index.trace.process_of(device).cupti_version:
-        return np.arange(0)
-    rows = index.host_rows(device)
-    return np.compress(host.kind[rows] == EventKind.FRAME.value, rows)
+    is_agents = index.trace.process_of(device).cupti_version
+    return index.host_rows(device, EventKind.FRAME) if is_agents else np.arange(0)
 
 
 def _stretch_samples(host: Trace, rows: Array, codes: Array) -> Episodes:
@@ -145,8 +142,8 @@ def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
     return Episodes(start, times_ns[ends], np.full(len(ends), -1), np.zeros(len(ends), int))
 
 
-def side_work(index: TraceIndex, device: int, *causes: Cause) -> Array:
-    """Return which of a GPU's events were launched for a checkpoint or a compiler."""
+def launched_for_cause(index: TraceIndex, device: int, *causes: Cause) -> Array:
+    """Return which of a GPU's events were launched for these causes; by default, for any."""
     events, stack = index.events_by_device[device], index.trace.stack
     wanted = [_CODES[cause] for cause in causes or _CAUSES_WITH_GPU_WORK]
     if stack is None or not _site_codes(index).any():
@@ -161,8 +158,8 @@ def find_episodes(index: TraceIndex, device: int) -> dict[Cause, Episodes]:
     parts: dict[Cause, list[Episodes]] = {cause: [] for cause in KNOWN_CAUSES}
     parts[Cause.CPU_THROTTLING].append(_throttled_episodes(trace.process_of(device).host_samples))
     for cause in _CAUSES_WITH_GPU_WORK:  # the gaps between such launches are its own too
-        is_side = side_work(index, device, cause)
-        inner = events[is_side & np.append(False, is_side[:-1])]
+        is_launched = launched_for_cause(index, device, cause)
+        inner = events[is_launched & np.append(False, is_launched[:-1])]
         work = _episodes_of(trace, inner)
         parts[cause].append(
             Episodes(work.start - index.gap_ns[inner], work.end, work.name, work.site)

@@ -7,13 +7,11 @@ from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.host.activity import CPU_BUSY_PCT, host_activity_during
 from gputop.analysis.host.causes import sample_rows
 from gputop.analysis.host.idle import HostGaps
-from gputop.analysis.source.where import scopes_in_gaps
+from gputop.analysis.source.where import MIN_SAMPLES, scopes_in_gaps
 from gputop.kernels.kinds import NameKind, has_kind
 from gputop.model.report import Cause
 from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
 from gputop.stacks.activities import is_waiting
-
-_MIN_SAMPLES = 3
 
 
 def _other_gpus_work(index: TraceIndex, device: int, gaps: IntervalSet) -> bool:
@@ -39,15 +37,15 @@ def infer_cause(index: TraceIndex, device: int, host_gaps: HostGaps) -> Cause:
     """Return the unexplained gaps' cause: the job's own code, a loader's workers, or unknown."""
     positions = np.flatnonzero(host_gaps.unexplained_ns)
     lost_ns, end = host_gaps.unexplained_ns[positions], host_gaps.end[positions]
-    # What is left of a gap that is mostly explained says little, so it counts by its own length.
+    # Only the length of each gap's unexplained part is known, so it is placed at the gap's end.
     gaps = IntervalSet(end - lost_ns, end)
     trace, info = index.trace, index.trace.process_of(device)
     if trace.gpu_of(device).shared or _other_gpus_work(index, device, gaps):
         return Cause.UNKNOWN
     activity, host = host_activity_during(info.host_samples, gaps), trace.host
     if host and host.stack is not None and len(rows := sample_rows(index, device)):
-        rows = rows[gaps.covered_between(host.start[rows], host.start[rows] + 1) > 0]
-        if len(rows) < _MIN_SAMPLES or not activity:
+        rows = rows[gaps.contains(host.start[rows])]
+        if len(rows) < MIN_SAMPLES or not activity:
             return Cause.UNKNOWN
         sites, counts = np.unique(host.stack[rows], return_counts=True)
         stacks = (trace.stacks[site].frames for site in sites.tolist())

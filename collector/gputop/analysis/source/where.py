@@ -18,7 +18,7 @@ from gputop.stacks.frames import find_line
 
 Key = TypeVar("Key", bound=Hashable)
 
-_MIN_SAMPLES = 3
+MIN_SAMPLES = 3  # fewer say too little of where a thread stood
 _GAP_POINTS = 200
 
 
@@ -97,13 +97,13 @@ def locate_gaps(index: TraceIndex, device: int, gaps: IntervalSet) -> Location |
     host = index.trace.host
     if not host or host.stack is None:
         return None
-    rows = index.host_rows(device)
-    rows = rows[(host.kind[rows] == EventKind.FRAME.value) & (host.stack[rows] != 0)]
+    rows = index.host_rows(device, EventKind.FRAME)
+    rows = rows[host.stack[rows] != 0]
     if index.trace.process_of(device).cupti_version:  # the agent's samples, each of one moment
-        rows = rows[gaps.covered_between(host.start[rows], host.start[rows] + 1) > 0]
+        rows = rows[gaps.contains(host.start[rows])]
     else:
         rows = scopes_in_gaps(index, device, rows, gaps)
         rows = rows[rows >= 0]
-    if len(rows) < _MIN_SAMPLES:
+    if len(rows) < MIN_SAMPLES:
         return None
     return locate_sites(index, host.stack[rows], np.ones(len(rows)))

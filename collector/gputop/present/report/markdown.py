@@ -22,28 +22,28 @@ def _source_paths(report: Report) -> list[ReportBlock]:
     return [ReportTable("Files", ("FINDING", "PLACE"), places, is_code=True)]
 
 
+def _page_blocks(report: Report, show_all: bool) -> list[ReportBlock]:
+    blocks: list[ReportBlock] = [
+        category_table(report),
+        *text_blocks(report, "Record for longer."),
+        *_source_paths(report),
+        *source.source_tables(report, show_all),
+        *tables.kernel_tables(report),
+        *counter_blocks(report),
+    ]
+    if show_all:
+        blocks += (
+            *tables.graph_tables(report),
+            *tables.time_tables(report),
+            *tables.host_tables(report),
+        )
+    return blocks
+
+
 def format_markdown(trace: Trace, report: Report, table: ReportTable | None, show_all: bool) -> str:
     """Return the findings and the main tables, or with a table, that alone."""
     blocks: list[ReportBlock] = (
-        [*warning_blocks(report), table]
-        if table
-        else [
-            category_table(report),
-            *text_blocks(report, "Record for longer."),
-            *_source_paths(report),
-            *source.source_tables(report, show_all),
-            *tables.kernel_tables(report),
-            *counter_blocks(report),
-            *(
-                [
-                    *tables.graph_tables(report),
-                    *tables.time_tables(report),
-                    *tables.host_tables(report),
-                ]
-                if show_all
-                else []
-            ),
-        ]
+        [*warning_blocks(report), table] if table else _page_blocks(report, show_all)
     )
     facts = (
         ", ".join(map(code_span, describe_trace(trace))),

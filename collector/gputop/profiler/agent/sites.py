@@ -131,14 +131,14 @@ class SiteDecoder:
                 frames += map(self._add_text, stack)
         return qualify_forward_methods(frames)
 
-    def _decode_site(self, entry: int, is_later_launch: bool, in_collector: bool) -> Site:
+    def _decode_site(self, entry: int, is_later_launch: bool, is_collecting_garbage: bool) -> Site:
         raw, operator = self._read_site(entry), None
         if name := self._read_text(raw.operator_name):
             inputs = list(parse_inputs(self._read_list(raw.inputs)))
             operator = describe_call(name, inputs) if raw.inputs else Operator(name)
             operator = replace(operator, is_later_launch=is_later_launch)
         stack = self._decode_stack(entry)
-        if in_collector:
+        if is_collecting_garbage:
             stack = GARBAGE_COLLECTOR, *stack
         return Site(stack, operator, bool(raw.is_backward))
 
