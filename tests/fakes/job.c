@@ -151,6 +151,7 @@ int main(void)
     if (!getenv("FAKE_NO_CUPTI") && !dlopen("libcupti.so.13", RTLD_NOW | RTLD_GLOBAL))
         return 1;
     void *profiler = getenv("FAKE_PROFILER") ? dlopen(getenv("FAKE_PROFILER"), RTLD_LAZY) : NULL;
+    void *torch_cuda = getenv("FAKE_GRAPHS") ? dlopen("libtorch_cuda_fake.so", RTLD_LAZY) : NULL;
     if (cuInit(0))
         return 1;
     if (getenv("FAKE_EXEC") && !unsetenv("FAKE_EXEC"))
@@ -196,6 +197,8 @@ int main(void)
             driver_call(CALL_GRAPH_INSTANTIATE);
         } else if (!strcmp(order, "begin") || !strcmp(order, "end")) {
             driver_call(order[0] == 'b' ? CALL_BEGIN_CAPTURE : CALL_END_CAPTURE);
+        } else if (!strcmp(order, "capture_begin")) {
+            result = call_in(torch_cuda, order);
         } else if (!strcmp(order, "destroy")) {
             driver_call(CALL_CONTEXT_DESTROY);
         } else if (!strcmp(order, "repeat")) {

@@ -11,6 +11,7 @@
 #include "../core/thread_names.h"
 #include "../counters/launch_gate.h"
 #include "../counters/range_profiler.h"
+#include "../graphs/capture_calls.h"
 #include "../record/ring.h"
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
@@ -79,7 +80,9 @@ static enum outcome subscribe(struct shm_header *header)
     /* Before subscribing: the job's calls resume as that returns, and graph calls must not be missed. */
     callbacks_prepare(&subscriber);
     int status = cupti.cuptiSubscribe(&subscriber, callbacks_dispatch, NULL);
-    header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header);
+    /* A loan has no callbacks, so an old CUPTI needs another way to hold back the job's first graph. */
+    header->borrowed = borrowed = status == ABI_OTHER_SUBSCRIBER && checks_may_borrow(header)
+        && (!is_old_cupti || capture_calls_divert_begin());
     if (status == ABI_SUCCESS || borrowed)
         return OUTCOME_OK;
     return report_failure(header, status == ABI_OTHER_SUBSCRIBER ? OUTCOME_PROFILER_BUSY : OUTCOME_CUPTI_ERROR, status,

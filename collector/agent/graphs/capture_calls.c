@@ -7,6 +7,7 @@
 
 #include "../core/cuda_driver.h"
 #include "../core/imports.h"
+#include "../safety/first_graph.h"
 #include "graph_lines.h"
 #include "graph_table.h"
 
@@ -17,6 +18,7 @@ static struct import imports[CALL_COUNT];
 
 static int begin_capture(void *stream, int mode)
 {
+    first_graph_hold();
     int status = ((int (*)(void *, int))originals[BEGIN_CAPTURE])(stream, mode);
     if (status == 0)
         graph_lines_begin(stream);
@@ -87,4 +89,17 @@ void capture_calls_divert(struct shared_memory *shm)
     /* The beginning comes last, so that the end of every capture that is recorded is seen. */
     for (size_t call = CALL_COUNT; call--;)
         imports_replace(&imports[call], imports[call].found, (uintptr_t)calls[call].hook);
+}
+
+bool capture_calls_divert_begin(void)
+{
+    if (!originals[BEGIN_CAPTURE])
+        imports_visit(is_pytorch, note_import);
+    if (!originals[BEGIN_CAPTURE])
+        return false;
+    const struct import *import = &imports[BEGIN_CAPTURE];
+    /* Twice, since the loader may have bound the import after it was found. */
+    imports_replace(import, import->found, (uintptr_t)begin_capture);
+    imports_replace(import, (uintptr_t)originals[BEGIN_CAPTURE], (uintptr_t)begin_capture);
+    return *import->address == (uintptr_t)begin_capture;
 }

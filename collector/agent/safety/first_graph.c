@@ -1,4 +1,4 @@
-/* The job's thread waits inside CUPTI's callback, before the driver has seen its call. */
+/* The job's thread waits inside CUPTI's callback or a diverted call, before the driver has seen its call. */
 #define _GNU_SOURCE
 #include "first_graph.h"
 

@@ -94,8 +94,13 @@ def test_a_counter_of_cuptis_is_not_taken_for_its_enabled_kinds(machine):
     job.finish()
 
 
+def profiled_job_with_cupti_12(machine, **variables):
+    job = job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28", FAKE_GRAPHS="1", **variables)
+    return run_own_profile(job)
+
+
 def test_cupti_12_is_borrowed_only_in_a_job_without_graphs(machine):
-    job = run_own_profile(job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28"))
+    job = profiled_job_with_cupti_12(machine)
     assert len(trace_of(job, "burst 3", seconds=0.05)) == 3
     for order in ("begin", "end"):
         job.order(order)
@@ -103,8 +108,30 @@ def test_cupti_12_is_borrowed_only_in_a_job_without_graphs(machine):
     run_own_profile(job).finish()
 
 
-def test_a_first_graph_during_a_loan_of_cupti_12_leaves_it_tracing_and_says_so(machine):
+@pytest.mark.parametrize("binding", [{}, {"LD_BIND_NOW": "1"}], ids=["lazy", "now"])
+@pytest.mark.parametrize("earlier_captures", [0, 1])
+def test_a_loan_of_cupti_12_ends_before_pytorchs_first_graph(machine, binding, earlier_captures):
+    job = profiled_job_with_cupti_12(machine, **binding)
+    for _ in range(earlier_captures):
+        trace_of(job, "burst 1", seconds=0.05)
+
+    def make_graph():
+        assert (job.order("capture_begin"), job.order("cupti_kinds")) == (0, 0)
+
+    trace = trace_of(job, "burst 3", during=make_graph, seconds=30)
+    assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, False)
+    assert "began its first CUDA graph" in trace.info.warnings[0]
+    run_own_profile(job).finish()
+
+
+def test_cupti_12_is_not_borrowed_if_pytorchs_graphs_cannot_be_held(machine):
     job = run_own_profile(job_with(machine, "Kineto", FAKE_CUPTI_VERSION="28"))
+    assert failure_of(job).code == "profiler_busy"
+    run_own_profile(job).finish()
+
+
+def test_another_librarys_first_graph_in_a_loan_of_cupti_12_leaves_it_tracing(machine):
+    job = profiled_job_with_cupti_12(machine)
     trace = trace_of(job, "burst 3", "begin", "end", seconds=0.1)
     assert (len(trace), "goes on tracing" in trace.info.lasting_cost) == (3, True)
     assert failure_of(job).code == "graphs_old_cupti"
