@@ -12,6 +12,7 @@ _NOISE = re.compile(r"\(anonymous namespace\)::|<unnamed>::|\[abi:\w+\]")
 _TEMPLATE_RETURN_TYPE = re.compile(
     r"(?!void )(?:[\w: ]{1,60}<.*?>(?:::type)?|decltype ?\(.*?\)) (?!const\b)(?=[\w:]{1,200}[<(])"
 )
+_BRACKET = re.compile(r"([()<>])")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 _NUMBERED_KERNEL = re.compile(r"(triton_\w+|\w*fusion|gemm_fusion_dot\w*|wrapped_\w+)[_.]\d+")
 _WORD = re.compile(r"[A-Za-z0-9]+")
@@ -38,17 +39,17 @@ def readable_name(name: str) -> str:
 def _split_template(name: str) -> tuple[str, str]:
     """Return the function's name with its namespaces, and its template arguments."""
     depth, parentheses, outside, inside = 0, 0, "", ""
-    for character in name:
-        if character == "(" and depth == 0:
+    for piece in _BRACKET.split(name):
+        if piece == "(" and depth == 0:
             break
-        parentheses += (character == "(") - (character == ")")
-        depth += character == "<" and parentheses <= 0
+        parentheses += (piece == "(") - (piece == ")")
+        depth += piece == "<" and parentheses <= 0
         if depth:
-            inside += character
+            inside += piece
         else:
-            outside += character
-            inside = "" if character in " :" else inside
-        depth = max(0, depth - (character == ">" and parentheses <= 0))
+            outside += piece
+            inside = "" if " " in piece or ":" in piece else inside
+        depth = max(0, depth - (piece == ">" and parentheses <= 0))
     return outside.strip().rpartition(" ")[2], inside
 
 

@@ -102,6 +102,7 @@ def classify_stack(stack: Stack) -> list[FrameKind]:
     return kinds
 
 
+@lru_cache(maxsize=4096)
 def find_line(stack: Stack) -> tuple[Frame, Frame | None]:
     """Return the user's line of a stack that is not empty, and a library's line under it.
 

@@ -97,7 +97,10 @@ class TraceIndex:
     @cached_on_index
     def has_name(self, *kinds: NameKind) -> Array:
         """Return whether each event's name is of any of these kinds."""
-        return self.trace.name_matches(name_pattern(*kinds))
+        first, *rest = kinds
+        if rest:  # each kind is searched for once
+            return np.logical_or(self.has_name(first), self.has_name(*rest))
+        return self.trace.name_matches(name_pattern(first))
 
     @cached_on_index
     def host_rows_named(self, kind: NameKind) -> Array:
