@@ -95,7 +95,7 @@ int cuMemFree_v2(void *memory) { return free(memory), 0; }
 int cuStreamCreate(uintptr_t *stream) { return *stream = 11, 0; }
 
 int cuStreamIsCapturing(void *stream, int *status) { return (void)stream, *status = capture != NULL, 0; }
-int cuStreamBeginCapture_v2(void) { return driver_graphs++, driver_job_graphs++, !(latest_capture = capture = calloc(1, sizeof *capture)); }
+int cuStreamBeginCapture_v2(void) { driver_graphs++; driver_job_graphs++; return !(latest_capture = capture = calloc(1, sizeof *capture)); }
 void fake_join_capture(void) { capture = latest_capture; } /* as a thread that launches into the same stream */
 int cuStreamGetCaptureInfo_v2(void *stream, int *status, void *id, struct graph **graph) { return (void)id, *status = (*graph = latest_capture) != NULL, !stream; }
 int cuStreamEndCapture(void *stream, struct graph **graph) { *graph = capture; latest_capture = capture = NULL; return !stream; }
