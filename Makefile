@@ -24,8 +24,10 @@ SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/
 	counters/test_agent.py stacks)
 sanitize: sanitize-address sanitize-thread
 sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
+sanitize-address: WORKERS = 3
+sanitize-thread: WORKERS = 5 # it is the slower, so that side by side they end together
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
-	$(BIN)/python -m pytest --dist loadgroup --sanitize=$* $(SANITIZED) $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --sanitize=$* $(SANITIZED) $(ARGS)
 
 lint: $(AGENT)
 	$(BIN)/ruff check .
