@@ -15,7 +15,7 @@ run: $(AGENT)
 test: $(AGENT) $(CUPTI_HEADERS) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest -n 5 --dist loadgroup $(ARGS)
 
-test-unit: $(AGENT)
+test-unit: $(AGENT) $(CUPTI_HEADERS)
 	$(BIN)/python -m pytest -n 2 tests/unit $(ARGS)
 
 # Needs gcc: zig's sanitizers do not link.
