@@ -153,7 +153,7 @@ def test_pcie_traffic_agrees():
     try:
         for way, carrying in (("in", ["rx"]), ("out", ["tx"]), ("both", ["rx", "tx"])):
             assert job.order(way) == "started"
-            taken = pairs(5)
+            taken = pairs(15)  # each of nvidia-smi's figures covers only 20 ms
             without_gpm = [LinkTrafficReader(device).read(nvlink=False) for _ in range(10)]
             for key, path in TRAFFIC.items():
                 ours = mean(each["gpus"][0][key] for each, _ in taken)
