@@ -11,7 +11,7 @@ from gputop.analysis.core.stats import weighted_median
 from gputop.analysis.findings.rule import Fault, Rule, rule, share_of_time
 from gputop.analysis.host import activity
 from gputop.analysis.host.causes import Episodes, find_episodes
-from gputop.analysis.host.idle import break_down_idle
+from gputop.analysis.host.idle import break_down_idle, throttled_copy_ns
 from gputop.analysis.host.unexplained import infer_cause
 from gputop.analysis.source.where import locate_gaps, locate_sites
 from gputop.base.arrays import Array
@@ -30,6 +30,8 @@ class CausedGaps:
     device: int
     cause: Cause
     positions: Array  # among the GPU's host gaps
+    start: Array
+    end: Array
     lost_ns: Array  # the part of each that has this cause
     times: IntervalSet
     host: HostActivity | None
@@ -57,9 +59,7 @@ class CausedGaps:
         self, doing: str, remedy: str, *evidence: str, where: Location | None = None
     ) -> Fault:
         """Return the fault. `doing` ends the sentence "The GPU is idle ... while"."""
-        gaps = break_down_idle(self.index, self.device).host_gaps
-        start, end = gaps.start[self.positions], gaps.end[self.positions]
-        longest, lengths = int(self.lost_ns.argmax()), end - start
+        longest, lengths = int(self.lost_ns.argmax()), self.end - self.start
         typical_ns, longest_ns = weighted_median(lengths, self.lost_ns), int(lengths.max())
         if 2 * self.lost_ns[longest] > self.lost_ns.sum():
             sizes = f"Most of that is in one gap of {format_ns(int(lengths[longest]))}."
@@ -70,7 +70,7 @@ class CausedGaps:
             )
         return Fault(
             stake_ns=int(self.lost_ns.sum()),
-            example_ns=(int(start[longest]), int(end[longest])),
+            example_ns=(int(self.start[longest]), int(self.end[longest])),
             summary=f"The GPU is idle {{share}} of the time, while {doing}",
             remedy=remedy,
             evidence=[sizes, *evidence],
@@ -90,12 +90,18 @@ def _find_gaps(index: TraceIndex, device: int, cause: Cause) -> CausedGaps | Non
     lost_ns = gaps.known_ns.get(cause, np.zeros_like(gaps.unexplained_ns))
     if gaps.unexplained_ns.any() and cause == _cause_of_unexplained(index, device):
         lost_ns = lost_ns + gaps.unexplained_ns
+    end = gaps.end
+    if cause == Cause.CPU_THROTTLING:  # a copy that it holds up prolongs the gap before that copy
+        held_ns = np.append(throttled_copy_ns(index, device), 0)
+        copy_end = np.append(index.trace.end[index.events_by_device[device]], 0)
+        lost_ns, end = lost_ns + held_ns, np.where(held_ns, copy_end, end)
     positions = np.flatnonzero(lost_ns)
     if not len(positions) or share_of_time(index, device, lost_ns.sum()) < _MIN_IDLE_PCT:
         return None
-    times = IntervalSet(gaps.start[positions], gaps.end[positions])
+    start, end = gaps.start[positions], end[positions]
+    times = IntervalSet(start, end)
     host = activity.host_activity_during(index.trace.process_of(device).host_samples, times)
-    return CausedGaps(index, device, cause, positions, lost_ns[positions], times, host)
+    return CausedGaps(index, device, cause, positions, start, end, lost_ns[positions], times, host)
 
 
 def gap_rule(cause: Cause, title: str) -> Callable[[Callable[[CausedGaps], Fault]], Rule]:

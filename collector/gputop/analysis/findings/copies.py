@@ -4,7 +4,7 @@ from gputop.analysis.core.index import TraceIndex, WorkKind
 from gputop.analysis.findings.rule import Fault, rule
 from gputop.analysis.gpu.time_split import exposed_time
 from gputop.analysis.host.causes import launched_for_cause
-from gputop.analysis.host.idle import break_down_idle
+from gputop.analysis.host.idle import break_down_idle, throttled_copy_ns
 from gputop.analysis.source.where import locate_launches
 from gputop.base.arrays import Array
 from gputop.base.units import format_bytes, format_count, format_ns
@@ -30,25 +30,28 @@ def _describe_copies(index: TraceIndex, copies: Array) -> str:
 @rule("pageable_copy", "Pageable copies", min_pct=5)
 def find_pageable_copy(index: TraceIndex, device: int) -> Fault | None:
     events = index.events_by_device[device]
-    if not len(
-        copies := events[index.is_pageable_copy[events] & ~launched_for_cause(index, device)]
-    ):
+    is_copy = index.is_pageable_copy[events] & ~launched_for_cause(index, device)
+    if not len(copies := events[is_copy]):
         return None
     exposed_ns, exposed_each = exposed_time(index, device, copies, *_counted_first(index, device))
+    held_ns = throttled_copy_ns(index, device)[is_copy]
     idle_ns = int(break_down_idle(index, device).copy_gap_ns.sum())
-    worst = int(copies[exposed_each.argmax()])
+    worst = int(copies[(exposed_each - held_ns).argmax()])
     direction = "from" if has_kind(index.name_of(worst), NameKind.HTOD) else "to"
+    evidence = [
+        _describe_copies(index, copies),
+        f"No kernel ran during {format_ns(exposed_ns)} of that, and the GPU was idle for "
+        f"{format_ns(idle_ns)} more because they held up the host.",
+    ]
+    if throttled_ns := int(held_ns.sum()):
+        evidence.append(f"The estimate leaves out {format_ns(throttled_ns)} of CPU throttling.")
     return Fault(
-        stake_ns=exposed_ns + idle_ns,
+        stake_ns=max(exposed_ns - throttled_ns, 0) + idle_ns,
         example_ns=index.interval_ns(worst),
         summary=f"The GPU waits {{share}} of the time for copies {direction} pageable memory",
         remedy="pin the buffers (pin_memory=True) and copy with non_blocking=True",
-        evidence=[
-            _describe_copies(index, copies),
-            f"No kernel ran during {format_ns(exposed_ns)} of that, and the GPU was idle for "
-            f"{format_ns(idle_ns)} more because they held up the host.",
-        ],
-        where=locate_launches(index, copies, index.duration_ns[copies]),
+        evidence=evidence,
+        where=locate_launches(index, copies, index.duration_ns[copies] - held_ns),
     )
 
 

@@ -78,22 +78,23 @@ def _locate_extra_work(
 
 def _describe_extra_idle(
     index: TraceIndex, device: int, others: list[int], min_share: float
-) -> tuple[list[str], HostActivity | None]:
-    """Return evidence if a GPU is idle for `min_share` more of its time than the others."""
+) -> tuple[list[str], HostActivity | None, Location | None]:
+    """Return evidence and a line if a GPU idles `min_share` more of its time than the others."""
     idle, *shares = (
         index.gap_ns[index.events_by_device[gpu]].sum() / max(index.span_ns(gpu), 1)
         for gpu in (device, *others)
     )
     if idle - (their_idle := float(np.median(shares))) < min_share:
-        return [], None
+        return [], None, None
     gaps = index.gaps_before(index.events_by_device[device])
     host = activity.host_activity_during(index.trace.process_of(device).host_samples, gaps)
-    return [
+    evidence = [
         f"Meanwhile its GPU was idle: for {format_pct_of(idle, 1)} of its time, and the others' "
         f"for {format_pct_of(their_idle, 1)}.",
         *activity.describe_host_event(index, device, gaps),
         *activity.describe_host_activity(host),
-    ], host
+    ]
+    return evidence, host, locate_gaps(index, device, gaps)
 
 
 def _explain_delay(
@@ -103,17 +104,12 @@ def _explain_delay(
     others = [gpu for gpu, label in index.labels.items() if label in on_time]
     others = others[:: math.ceil(len(others) / _MAX_RANKS_COMPARED)]
     min_share = _MIN_EVIDENCE_FRACTION * stake_share
-    idle, host = _describe_extra_idle(index, device, others, min_share)
+    idle, host, where = _describe_extra_idle(index, device, others, min_share)
     computing = _describe_extra_work(index, device, others, WorkKind.COMPUTE, min_share)
     copying = _describe_extra_work(index, device, others, WorkKind.MEMORY, min_share)
     evidence = computing + copying + idle
     if (info := index.trace.process_of(device)).pid and info.host:
         evidence.append(f"It is process {info.pid} on {info.host}.")
-    where = (
-        locate_gaps(index, device, index.gaps_before(index.events_by_device[device]))
-        if idle
-        else None
-    )
     if not where and (computing or copying):
         work = WorkKind.COMPUTE if computing else WorkKind.MEMORY
         where = _locate_extra_work(index, device, others, work)

@@ -159,6 +159,10 @@ def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
     return Episodes(start, times_ns[ends], np.full(len(ends), -1), np.zeros(len(ends), int))
 
 
+def throttled_times(index: TraceIndex, device: int) -> IntervalSet:
+    return _throttled_episodes(index.trace.process_of(device).host_samples).union()
+
+
 def launched_for_cause(index: TraceIndex, device: int, *causes: Cause) -> Array:
     """Return which of a GPU's events were launched for these causes; by default, for any."""
     events, stack = index.events_by_device[device], index.trace.stack

@@ -10,8 +10,8 @@ import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, WorkKind, cached_on_index
 from gputop.analysis.gpu.lost import follows_lost_work
-from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS
-from gputop.analysis.host.causes import split_by_cause
+from gputop.analysis.gpu.time_split import MAX_KERNEL_GAP_NS, exposed_time
+from gputop.analysis.host.causes import launched_for_cause, split_by_cause, throttled_times
 from gputop.analysis.host.serving import request_wait_mask
 from gputop.base.arrays import Array
 from gputop.base.units import MICROSECOND, MILLISECOND
@@ -73,6 +73,10 @@ def _split_at_launch(index: TraceIndex, device: int) -> tuple[Array, Array]:
     was_queued = (calls >= 0) & (start - index.launch_ns[events] > gap + _QUEUED_MARGIN_NS)
     queued_ns = gap * (was_queued | ~index.is_launch_start[events])
     if host := index.trace.host:
+        # A thread that is throttled in the middle of a launch has not queued its work yet.
+        returned = np.clip(host.end[calls], start - gap, start)
+        held_ns = throttled_times(index, device).covered_between(start - gap, returned)
+        queued_ns *= (calls < 0) | (2 * held_ns <= gap)
         delay_ns = (start - host.end[calls]) * (calls >= 0)
         queued_ns = np.maximum(queued_ns, np.minimum(delay_ns * (delay_ns >= _MIN_STALL_NS), gap))
     idle, stall_ns = gap - queued_ns, queued_ns * (queued_ns >= _MIN_STALL_NS)
@@ -149,6 +153,25 @@ def _untraced_fraction(index: TraceIndex, device: int, gap_ns: Array) -> float:
     launching_ns = np.diff(trace.start[events[dry]], prepend=trace.start[events[0]])
     own_ns = launching_ns - index.gap_ns[events[dry]] + gap_ns[dry]
     return max(1 - _TRACING_FRACTION * float(own_ns[gap_ns[dry] > 0].sum() / gap_ns.sum()), 0)
+
+
+@cached_on_index
+def throttled_copy_ns(index: TraceIndex, device: int) -> Array:
+    """Return how long each event was a pageable copy that stood still, with no other work running.
+
+    The host's own thread moves such a copy along, so it stands still while the job is throttled.
+    """
+    events, throttled = index.events_by_device[device], throttled_times(index, device)
+    held_ns = np.zeros(len(events), np.int64)
+    if not throttled.total:
+        return held_ns
+    is_copy = index.is_pageable_copy[events] & ~launched_for_cause(index, device)
+    copies, collectives = events[is_copy], index.events_doing(device, WorkKind.COMMUNICATION)
+    start, end = index.trace.start[copies], np.maximum.accumulate(index.trace.end[copies])
+    start[1:] = np.maximum(start[1:], end[:-1])  # copies that overlap count once
+    exposed_ns = exposed_time(index, device, copies, collectives)[1]
+    held_ns[is_copy] = np.minimum(throttled.covered_between(start, end), exposed_ns)
+    return held_ns
 
 
 @cached_on_index

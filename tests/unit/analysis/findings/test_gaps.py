@@ -125,6 +125,47 @@ def test_a_gap_that_is_mostly_throttled_has_no_second_cause():
     assert [finding.cause for finding in sampled(job=1, throttled=0.7)] == ["cpu_throttling"]
 
 
+def throttled_findings(step_events, throttled_ms):
+    """Return the stakes of a job whose cgroup holds it for the end of each 40 ms."""
+    events = [event for step in range(0, 400 * MS, 40 * MS) for event in step_events(step)]
+    samples = tuple(
+        HostSample(EPOCH + 40 * MS * n, n * MS, 0, 0, 0, n * throttled_ms * MS) for n in range(11)
+    )
+    findings = analyse(trace(events, host_samples=samples)).findings
+    return {each.cause or each.kind: each.stake_pct for each in findings}
+
+
+@pytest.mark.parametrize(
+    ("throttled_ms", "stakes"),
+    [
+        (0, {"pageable_copy": 75}),
+        (20, {"cpu_throttling": 50, "pageable_copy": 25}),
+        (30, {"cpu_throttling": 75}),
+    ],
+)
+def test_a_pageable_copy_is_blamed_only_for_the_time_in_which_the_host_ran(throttled_ms, stakes):
+    def step(start_ns):
+        copy = "Memcpy HtoD (Pageable -> Device)", start_ns + 10 * MS, 30 * MS
+        return ("gemm_bwd", start_ns, 10 * MS), (*copy, {"kind": EventKind.COPY})
+
+    assert throttled_findings(step, throttled_ms) == pytest.approx(stakes, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("call_ms", "throttled_ms", "fault"),
+    [(31, 30, "cpu_throttling"), (31, 0, "stalled_queue"), (1, 30, "stalled_queue")],
+)
+def test_a_launch_that_is_throttled_before_it_returns_has_queued_nothing(
+    call_ms, throttled_ms, fault
+):
+    def step(start_ns):
+        link = {"correlation": start_ns // MS + 1}
+        call = "cudaLaunchKernel", start_ns + 9 * MS, call_ms * MS, link | {"kind": EventKind.CALL}
+        return call, ("gemm_bwd", start_ns + 40 * MS, 10 * MS, link)
+
+    assert throttled_findings(step, throttled_ms) == pytest.approx({fault: 73}, abs=1)
+
+
 def test_the_main_threads_rest_says_nothing_of_another_that_feeds_the_gpu():
     assert sampled(thread=712, job=1, main=0)[0].cause == "python"
 

@@ -28,6 +28,7 @@ IDLE = {
     "llama_emptying_the_cache": (18, "empty_cache() out of the loop"),
     "bert_recompiling_for_each_length": (92, "dynamic=True"),
     "bert_inference_with_half_a_core": (42, "Raise the limit"),
+    "electra_compressing_an_index": (79, "Raise the limit"),
     "llama_building_masks_in_python": (84, "on whole tensors"),
     "llama_waiting_for_rewards": (67, "Find out"),
 }
@@ -68,6 +69,12 @@ def test_a_tuned_job_has_no_finding(name):
 def test_a_sync_inside_a_library_is_not_blamed_on_an_item_of_the_users():
     _, sync = analyse(load("gpt2_with_its_vocabulary")).findings
     assert (sync.kind, "find_packed_sequence_indices" in sync.remedy) == ("host_sync", True)
+
+
+def test_copies_that_throttling_stretched_are_not_blamed_on_pageable_memory():
+    """Two took over 60 ms. With the limit lifted, none takes 2 ms."""
+    (finding,) = analyse(load("electra_compressing_an_index")).findings
+    assert finding.cause == "cpu_throttling"
 
 
 def test_categories_add_up_and_follow_the_operator():
