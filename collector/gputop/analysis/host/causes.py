@@ -159,10 +159,6 @@ def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
     return Episodes(start, times_ns[ends], np.full(len(ends), -1), np.zeros(len(ends), int))
 
 
-def throttled_times(index: TraceIndex, device: int) -> IntervalSet:
-    return _throttled_episodes(index.trace.process_of(device).host_samples).union()
-
-
 def launched_for_cause(index: TraceIndex, device: int, *causes: Cause) -> Array:
     """Return which of a GPU's events were launched for these causes; by default, for any."""
     events, stack = index.events_by_device[device], index.trace.stack
@@ -190,6 +186,12 @@ def find_episodes(index: TraceIndex, device: int) -> dict[Cause, Episodes]:
             parts[cause].append(episodes)
     joined = {cause: Episodes.join(*each) for cause, each in parts.items() if each}
     return {cause: episodes for cause, episodes in joined.items() if len(episodes.start)}
+
+
+def throttled_times(index: TraceIndex, device: int) -> IntervalSet:
+    """Return when the cgroup held this GPU's process still."""
+    episodes = find_episodes(index, device).get(Cause.CPU_THROTTLING)
+    return episodes.union() if episodes else IntervalSet(np.arange(0), np.arange(0))
 
 
 def split_by_cause(index: TraceIndex, device: int, start: Array, end: Array) -> dict[Cause, Array]:
