@@ -84,7 +84,8 @@ def number(report, path):
 def pairs(count):
     command = ["gputop", "--json", "-n", str(count), "-i", "0.6", "--window", "600ms"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as gputop:
-        return [(json.loads(line), smi()) for line in gputop.stdout]
+        for line in gputop.stdout:
+            yield json.loads(line), smi()
 
 
 def test_no_figure_is_left_out():
@@ -98,7 +99,7 @@ def test_every_figure_agrees(jobs, order):
     job = jobs["train"]
     job.order(order)
     time.sleep(3)
-    taken = pairs(8)
+    taken = list(pairs(8))
     job.order("pause")
     snapshot, report = taken[-1]
     gpu, wrong = snapshot["gpus"][0], []
@@ -150,18 +151,27 @@ def test_pcie_traffic_agrees():
     """GPM leaves out some of the link's own overhead, which is all that flows against a copy."""
     open_driver()
     device, job = NvmlDevice(pynvml.nvmlDeviceGetHandleByIndex(0)), Job("copies")
+    wrong = []
     try:
         for way, carrying in (("in", ["rx"]), ("out", ["tx"]), ("both", ["rx", "tx"])):
             assert job.order(way) == "started"
-            taken = pairs(15)  # each of nvidia-smi's figures covers only 20 ms
-            without_gpm = [LinkTrafficReader(device).read(nvlink=False) for _ in range(10)]
+            # In turns, since a link's speed drifts and two of the three count for only 20 ms.
+            taken = [(*pair, LinkTrafficReader(device).read(nvlink=False)) for pair in pairs(15)]
             for key, path in TRAFFIC.items():
-                ours = mean(each["gpus"][0][key] for each, _ in taken)
-                theirs = 1024 * mean(number(each, path) for _, each in taken)
-                counted = mean(each[key] for each in without_gpm)
-                print(f"{way:<5}{key}: GPM {ours:.3g}, NVML {counted:.3g}, nvidia-smi {theirs:.3g}")
-                assert counted == pytest.approx(theirs, rel=0.15, abs=5e6)  # an idle link varies
-                assert key[5:7] not in carrying or ours == pytest.approx(theirs, rel=0.15)
+                samples = {
+                    "GPM": [each["gpus"][0][key] for each, _, _ in taken],
+                    "NVML": [each[key] for _, _, each in taken],
+                    "nvidia-smi": [1024 * number(each, path) for _, each, _ in taken],
+                }
+                for source, rates in samples.items():
+                    listed = " ".join(f"{rate / 1e9:.1f}" for rate in rates)
+                    print(f"{way} {key} {source}: mean {mean(rates):.3g}, GB/s {listed}")
+                ours, counted, theirs = map(mean, samples.values())
+                if counted != pytest.approx(theirs, rel=0.15, abs=5e6):  # an idle link varies
+                    wrong.append((way, key, "NVML"))
+                if key[5:7] in carrying and ours != pytest.approx(theirs, rel=0.15):
+                    wrong.append((way, key, "GPM"))
     finally:
         job.process.kill()
         job.process.wait()
+    assert wrong == []
