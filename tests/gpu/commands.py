@@ -1,8 +1,10 @@
-"""`gputop capture` as a child process."""
+"""gputop's commands as child processes."""
 
 import gzip
 import json
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,3 +34,15 @@ def events(capture: Any, category: str) -> list[Any]:
 def gputop_json(*arguments: object, prefix: Any = ()) -> Any:
     command = [*prefix, "gputop", *map(str, arguments), "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=60).stdout)
+
+
+@contextmanager
+def serving(*arguments: str) -> Iterator[Any]:
+    command = ["gputop", "serve", *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            assert "listening" in server.stderr.readline()
+            yield server
+        finally:
+            server.terminate()

@@ -1,34 +1,17 @@
-"""PyTorch's own tracing on a real GPU, and root's collector serving another user."""
+"""PyTorch's own tracing on a real GPU, and dyno's requests for an older PyTorch."""
 
-import json
-import os
-import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
 from tests.fakes.machine import wait_for
-from tests.gpu.commands import events, gputop_json, result, start
+from tests.gpu.commands import events, gputop_json, result, serving, start
 from tests.gpu.rig import Tmux, paused_jobs, pytorch_traces_safely
-from tests.support import containers
-from tests.support.containers import OTHER_USER, USER, as_user
 from tests.support.kineto_jobs import Dyno, events_in
 
 UNDER_RUN = ["gputop", "run", "--kineto", "--"]
-
-
-@contextmanager
-def serving(*arguments):
-    command = ["gputop", "serve", *arguments]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert "listening" in server.stderr.readline()
-            yield server
-        finally:
-            server.terminate()
 
 
 @pytest.fixture(scope="module")
@@ -109,21 +92,4 @@ def test_dyno_gets_an_old_pytorchs_kernels_from_the_agent(tmp_path, monkeypatch)
         wait_for(lambda: dyno.replay("gputrace")["processesMatched"] == [job.pid])  # once it polls
         assert "has written its trace" in dyno.logged("dyno:")
         assert len(events_in(tmp_path / f"trace_{job.pid}.json", "kernel")) > 1000
-        job.finish()
-
-
-def test_a_user_captures_through_roots_collector_and_another_cannot():
-    containers.need_root()
-    with serving(), paused_jobs("single", prefix=as_user(USER)) as jobs:
-        job, file = jobs["single"], f"/tmp/gputop-test-{os.getpid()}.json"
-        job.order("resume")
-        shared = "--socket", os.path.join(os.environ["GPUTOP_RUNTIME_DIR"], "collector.sock")
-        mine, theirs = (
-            result(start(job, "200ms", "-o", f"{file}.{uid}", *shared, prefix=as_user(uid, True)))
-            for uid in (USER, OTHER_USER)
-        )
-        print(json.dumps(theirs))
-        assert (mine["report"]["kernel_count"] > 100, mine["cupti_attached"]) == (True, False)
-        assert (os.stat(mine["file"]).st_uid, theirs["error"]["code"]) == (USER, "not_yours")
-        os.unlink(mine["file"])
         job.finish()

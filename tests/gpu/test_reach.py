@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.fakes.machine import wait_for
-from tests.gpu.commands import events, gputop_json, result, saved, start
-from tests.gpu.rig import JOBS, PYTHON, Job
+from tests.gpu.commands import events, gputop_json, result, saved, serving, start
+from tests.gpu.rig import JOBS, PYTHON, Job, paused_jobs
 from tests.support import containers
-from tests.support.containers import USER, WITHOUT_SYS_PTRACE, as_user
+from tests.support.containers import OTHER_USER, USER, WITHOUT_SYS_PTRACE, as_user
 
 
 def running(name, prefix):
@@ -106,7 +106,7 @@ def test_from_the_host_into_a_container_with_another_user_and_glibc_and_no_cupti
 def test_without_sys_ptrace_ones_own_job_is_traced_and_anothers_is_not(machine, prefix):
     containers.need_root()
     os.chmod(machine.folder, 0o777)
-    own, foreign = running("shared", prefix), running("shared", as_user(containers.OTHER_USER))
+    own, foreign = running("shared", prefix), running("shared", as_user(OTHER_USER))
     output = "-o", str(machine.folder / "own.json.gz")
     assert result(start(own, "200ms", *output, prefix=prefix))["report"]["kernel_count"] > 0
     error = result(start(foreign, "200ms", *output, prefix=prefix))["error"]
@@ -114,3 +114,20 @@ def test_without_sys_ptrace_ones_own_job_is_traced_and_anothers_is_not(machine, 
     assert error["code"] == "not_permitted"
     own.finish()
     foreign.finish()
+
+
+def test_a_user_captures_through_roots_collector_and_another_cannot():
+    containers.need_root()
+    with serving(), paused_jobs("single", prefix=as_user(USER)) as jobs:
+        job, file = jobs["single"], f"/tmp/gputop-test-{os.getpid()}.json"
+        job.order("resume")
+        shared = "--socket", os.path.join(os.environ["GPUTOP_RUNTIME_DIR"], "collector.sock")
+        mine, theirs = (
+            result(start(job, "200ms", "-o", f"{file}.{uid}", *shared, prefix=as_user(uid, True)))
+            for uid in (USER, OTHER_USER)
+        )
+        print(json.dumps(theirs))
+        assert (mine["report"]["kernel_count"] > 100, mine["cupti_attached"]) == (True, False)
+        assert (os.stat(mine["file"]).st_uid, theirs["error"]["code"]) == (USER, "not_yours")
+        os.unlink(mine["file"])
+        job.finish()
