@@ -5,6 +5,7 @@ import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -96,17 +97,19 @@ def test_signals_in_the_window_reach_the_job(machine):
 
 
 def test_two_first_captures_at_once_leave_one_agent(machine):
-    def attempt(job):
+    def attempt(job, refused):
+        """The winner keeps its window open for the other, however late that one comes."""
         try:
-            return len(trace_of(job, seconds=0.5)) > 0
+            hold = partial(wait_for, refused.is_set)
+            return len(trace_of(job, "burst 5", during=hold, stop_after_orders=True))
         except GputopError as error:
+            refused.set()
             return error.failure.code
 
     for _ in range(4):
-        job = machine.job(listed=False)
-        job.order("steps")
+        job, refused = machine.job(listed=False), threading.Event()
         with ThreadPoolExecutor(2) as both:
-            assert set(both.map(attempt, [job, job])) == {True, "capture_running"}
+            assert set(both.map(attempt, [job, job], [refused, refused])) == {5, "capture_running"}
         assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
         job.finish()
 
