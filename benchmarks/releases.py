@@ -111,11 +111,12 @@ def compare_on_the_gpu(programs: list[str], seconds: float) -> None:
         jobs["train"].order("resume")
         _compare_monitors(programs, os.environ, "train.py", seconds)
         jobs["train"].finish()
-    turns = programs * _CAPTURE_ROUNDS
     for name in ("train", "plain"):
-        # A job takes one agent only, so each turn has its own.
-        with paused_jobs(*(f"{name}#{turn}" for turn in range(len(turns)))) as jobs:
-            waits = list(map(_time_real_job, turns, jobs.values()))
+        waits: list[float] = []
+        for _ in range(_CAPTURE_ROUNDS):
+            # A job takes one agent only, so each turn has its own. One round's take 55 GiB.
+            with paused_jobs(*(f"{name}#{turn}" for turn in range(len(programs)))) as jobs:
+                waits += map(_time_real_job, programs, jobs.values())
         _print_row(f"Key to timeline, {name}, s", waits)
 
 
