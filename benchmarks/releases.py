@@ -114,7 +114,8 @@ def compare_on_the_gpu(programs: list[str], seconds: float) -> None:
     for name in ("train", "plain"):
         waits: list[float] = []
         for _ in range(_CAPTURE_ROUNDS):
-            # A job takes one agent only, so each turn has its own. One round's take 55 GiB.
+            # A job takes one agent only, so each turn has its own job. They start a round at a
+            # time, since each training job holds 14 GiB of GPU memory.
             with paused_jobs(*(f"{name}#{turn}" for turn in range(len(programs)))) as jobs:
                 waits += map(_time_real_job, programs, jobs.values())
         _print_row(f"Key to timeline, {name}, s", waits)
