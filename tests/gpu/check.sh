@@ -29,7 +29,7 @@ chmod 755 "$scratch" # some tests run gputop as another user
 trap 'rm -rf "$scratch"' EXIT
 python3 -m venv --without-pip "$scratch/venv" || exit
 python3 -m pip --python "$scratch/venv/bin/python" install -q \
-    "$wheel" pytest pytest-asyncio pytest-timeout hypothesis py-spy || exit
+    "$wheel" pytest pytest-asyncio pytest-timeout hypothesis || exit
 GPUTOP_JOB_PYTHON=$(command -v python3)
 export GPUTOP_JOB_PYTHON GPUTOP_RUNTIME_DIR=$scratch/run GPUTOP_TEST_CC=gcc
 export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1

@@ -39,6 +39,7 @@ COMMANDS = {
     "torch-threads": ["tiny_ops.py", "--threads"],
     "roofline": ["roofline.py"],
     "ranges": ["ranges.py"],
+    "stalls": ["stalls.py"],
     "copies": ["copies.py"],
     "graphics": ["graphics.py"],
     "jax": ["jax_train.py"],

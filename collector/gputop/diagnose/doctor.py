@@ -13,7 +13,7 @@ from gputop.model.check import Check, CheckStatus
 from gputop.profiler.agent import find_cupti, outcome
 from gputop.profiler.agent.shared_memory import AgentOutcome, AgentState, peek_header
 from gputop.profiler.counters.permission import is_profiling_admin_only
-from gputop.profiler.host.stacks import find_py_spy
+from gputop.profiler.host.py_spy import find_py_spy
 from gputop.profiler.inject import attach, permission, preload, ptrace
 from gputop.profiler.kineto import route
 from gputop.profiler.kineto.address import TraceRequest
@@ -65,7 +65,7 @@ def check_machine(cuda_major: int | None) -> Iterator[Check]:
     if find_py_spy():
         yield _ok("py-spy", "A stuck job is shown with its Python stack.")
     else:
-        yield _warning("py-spy", "Install py-spy to see the Python stack of a stuck job.")
+        yield _warning("py-spy", "It is missing, so a stuck job has no stack: pip install py-spy")
 
 
 def _check_cuda_process(job: ProcessHandle) -> Check:

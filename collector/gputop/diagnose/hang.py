@@ -67,14 +67,8 @@ def diagnose(
         with log_errors(logger, f"find the siblings of process {pid}", OSError, GputopError):
             pids += sibling_ranks(ProcessHandle(pid, allow_stopped=True))
     with ThreadPoolExecutor(len(pids) or 1) as pool:
-        found = list(filter(None, pool.map(read_process_state, pids)))
-    return Diagnosis(
-        pid=pid,
-        activity=activity,
-        attach_starved=starved,
-        processes=tuple(state for state, _ in found),
-        stacks=tuple(stack for _, threads in found for stack in threads),
-    )
+        states = tuple(filter(None, pool.map(read_process_state, pids)))
+    return Diagnosis(pid=pid, activity=activity, attach_starved=starved, processes=states)
 
 
 def stuck_failure(diagnosis: Diagnosis) -> Failure:

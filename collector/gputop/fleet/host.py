@@ -65,6 +65,11 @@ class RemoteHost:
     def is_slow(self) -> bool:
         return bool(self.failure and self.failure.code == "host_slow")
 
+    @property
+    def client_or_failure(self) -> RemoteClient | Failure:
+        """Its client, or why there is none. A host that is only slow may yet answer."""
+        return self.client or self.failure or self.target.routes[0].lost_failure("it is connecting")
+
     def retry(self) -> None:
         self._retry_now.set()
 

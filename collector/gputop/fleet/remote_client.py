@@ -51,6 +51,8 @@ def validate_reply(reply: protocol.Reply) -> protocol.Reply:
         case protocol.CaptureChunk():
             return replace(reply, chunk=sanitize_chunk(reply.chunk))
         case protocol.Answer():
+            if seen := reply.evidence:
+                validate_timestamps(Snapshot(time=seen.time, host=seen.host, events=seen.ended))
             tracks = list(filter(is_valid_track, reply.tracks))
             return replace(_sanitize(replace(reply, tracks=[])), tracks=tracks)
         case protocol.SnapshotUpdate():

@@ -16,6 +16,8 @@ from gputop.errors.failure import GputopError
 from gputop.linux import procfs
 from gputop.linux.environment import EnvVariable, mask_environment
 from gputop.linux.privileges import UserRights, check_attachable
+from gputop.linux.ranks import read_rank
+from gputop.linux.threads import read_wchan
 
 _MAX_RESOLVE_STEPS = 256  # links may go round in a circle
 # Before Linux 5.1, under older seccomp rules, or in a Python built without the call.
@@ -130,11 +132,10 @@ class ProcessHandle:
         return procfs.read_environment(self.proc)
 
     def rank(self) -> int | None:
-        return procfs.read_rank(self.proc)
+        return read_rank(self.proc).rank
 
     def read_wchan(self, thread: int) -> str:
-        """Return the kernel function in which a thread sleeps; "" or "0" if none, or unknown."""
-        return procfs.read_proc(self.pid, f"task/{thread}/wchan").decode()
+        return read_wchan(self.pid, thread)
 
     def mappings(self) -> list[MemoryMapping]:
         mappings = []

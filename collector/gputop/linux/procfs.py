@@ -23,8 +23,8 @@ TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _READ_BYTES = 16384
 _STAT_FIELDS = itemgetter(1, 11, 12, 17, 19, 21)
-# The launcher that is nearest to the process first: torchrun is often one task of Slurm's.
-_RANK_VARIABLES = "RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
+_FLAGS_FIELD, _EXIT_STATUS_FIELD = 6, 49
+_PF_FORKNOEXEC = 0x40
 
 # Thread names, as task/TID/comm holds them. The driver's first thread waits in poll() in any
 # process that has started the driver, even if only for NVML.
@@ -95,13 +95,6 @@ def read_or_empty(path: str) -> bytes:
     return _read_or(b"", read_file, path)
 
 
-def read_rank(proc: Path) -> int | None:
-    """Return the rank in the environment that a process was started with."""
-    variables = parse_environment(read_or_empty(f"{proc}/environ"))
-    given = next((variables[name] for name in _RANK_VARIABLES if name in variables), "")
-    return int(given) if re.fullmatch("[0-9]{1,9}", given) else None
-
-
 def read_proc(pid: int | str, name: str) -> bytes:
     return read_or_empty(f"/proc/{pid}/{name}")
 
@@ -130,6 +123,24 @@ def is_running(pid: int, start_ticks: int) -> bool:
     """Return whether the process that started then still has this pid, and is no zombie."""
     stat = read_stat(pid)
     return bool(stat and stat.start_ticks == start_ticks and stat.state not in "ZX")
+
+
+def read_exit_status(pid: int, start_ticks: int | None = None) -> int | None:
+    """Return the status of a zombie, with a signal's number negative, or None if it is unknown."""
+    content = read_proc(pid, "stat")
+    stat, fields = parse_stat(content), content.rpartition(b")")[2].split()
+    if not stat or stat.state != "Z" or start_ticks not in (None, stat.start_ticks):
+        return None
+    is_shown = os.geteuid() in (0, *read_uids(pid)[:1])  # anyone else is shown 0
+    if not is_shown or len(fields) <= _EXIT_STATUS_FIELD:
+        return None
+    return os.waitstatus_to_exitcode(int(fields[_EXIT_STATUS_FIELD]))
+
+
+def is_fork(pid: int) -> bool:
+    """Return whether a process is a copy of its parent that has not run a program of its own."""
+    fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+    return bool(fields and int(fields[_FLAGS_FIELD]) & _PF_FORKNOEXEC)
 
 
 def pid_exists(pid: int) -> bool:

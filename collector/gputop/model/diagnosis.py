@@ -1,10 +1,9 @@
-"""What is known about a process that may be hung. Field names are the protocol's keys."""
+"""What is known about a process that a capture, or the doctor, finds stuck."""
 
 import msgspec
 
 from gputop.base.enums import StrEnum
 from gputop.errors.failure import ProcessState
-from gputop.model.stacks import Frame
 
 
 class GpuActivity(StrEnum):
@@ -16,15 +15,6 @@ class GpuActivity(StrEnum):
     SPINNING = "spinning"  # busy with no memory traffic, as in a hung collective
 
 
-class ThreadStack(msgspec.Struct, frozen=True):
-    """The Python stack of one thread, from the innermost frame."""
-
-    pid: int
-    thread_id: int | None  # the kernel's
-    thread_name: str | None
-    frames: tuple[Frame, ...]
-
-
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     """The evidence on why a process makes no progress. What was not measured is None or empty."""
 
@@ -32,4 +22,3 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     activity: GpuActivity | None = None
     attach_starved: bool | None = None  # its own threads keep a pending attach from the driver
     processes: tuple[ProcessState, ...] = ()  # itself, then any sibling ranks
-    stacks: tuple[ThreadStack, ...] = ()

@@ -4,7 +4,7 @@ A sample holds no cycle, so `gc=False` spares the garbage collector a fleet's th
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import msgspec
 
@@ -12,6 +12,7 @@ from gputop.base import monotonic
 from gputop.base.enums import StrEnum
 from gputop.base.units import format_bytes, format_rough_time
 from gputop.errors.failure import Failure, GputopError, make_failure
+from gputop.model.ending import EndedProcess
 from gputop.model.gpu import Gpu, Severity
 from gputop.model.metrics import Metric, select_graphed
 
@@ -27,6 +28,7 @@ class Event(msgspec.Struct, frozen=True):
     pid: int | None = None
     xid: int | None = None
     monotonic_s: float | None = None
+    process: EndedProcess | None = None  # of the kind process_ended
 
     @property
     def steady_time(self) -> float:
@@ -82,6 +84,11 @@ class Process(msgspec.Struct, frozen=True, gc=False):
     kineto: bool | None = None  # true if it is seen to poll for Kineto's requests
     pytorch_version: str | None = None  # of such a process
     rank: int | None = None  # in a distributed job, as its environment says
+    world_size: int | None = None
+    rank_group: str | None = None  # the same for the ranks of one job
+    spinning_s: float | None = None  # for which its kernel has neither computed nor moved data
+    looks_hung: bool | None = None
+    memory_full_in_s: float | None = None  # if its GPU memory keeps growing
 
     @property
     def identity(self) -> tuple[int, int | None]:
@@ -95,6 +102,11 @@ PROCESS_METRICS = (
     Metric("cpu_pct", label="CPU", colour="magenta"),
     Metric("ram_bytes", label="RAM", colour="cyan"),
 )
+
+
+def job_key(process: Process) -> Hashable:
+    """Return what the ranks of one job have in common. Any other process is a job by itself."""
+    return (process.uid, process.rank_group) if process.rank_group else process.pid
 
 
 def traceable_processes(processes: Iterable[Process]) -> list[Process]:
@@ -217,6 +229,14 @@ def idle_message(process: Process) -> str:
     held = format_bytes(process.gpu_memory_bytes)
     duration = format_rough_time(process.idle_s or 0)
     return f"Process {process.pid} has held {held} for {duration} without using the GPU."
+
+
+def format_forecast(seconds: float) -> str:
+    """Say when a GPU's memory will be full, in the same words for an alert and the screen."""
+    minutes = max(1, round(seconds / 60))
+    return (
+        f"full in about {minutes} min" if minutes < 120 else f"full in about {minutes / 60:.0f} h"
+    )
 
 
 def unverified_failure(process: Process) -> Failure:

@@ -19,6 +19,7 @@ from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.host import HostReader
 from gputop.sources.nvml.driver import DriverInfo, open_driver
 from gputop.sources.nvml.gpu import NvmlGpu
+from gputop.sources.processes.endings import EndingTracker
 from gputop.sources.processes.kineto_jobs import PollerPids
 from gputop.sources.processes.table import ProcessReader
 from gputop.sources.reading import GpuReader, GpuReading, sysfs_root
@@ -103,6 +104,7 @@ class LiveSource:
         self._hostname = safe_text(socket.gethostname())
         self._host = HostReader()
         self._health = HealthTracker(sampling.idle_after_s)
+        self._endings = EndingTracker()
         self.dcgm = DcgmFallback(sampling.dcgm, sampling.dcgm_library)
         self._jetson = find_jetson(sysfs_root())
         self._driver: DriverInfo | Failure | None = None
@@ -197,7 +199,9 @@ class LiveSource:
         ancestors = self._table.ancestors
         snapshot = replace(snapshot, gpus=gpus, processes=processes, ancestors=ancestors)
         self._is_first_sample = False
-        return _with_driver(self._health.annotate(snapshot, self._new_xids()), driver)
+        snapshot = self._health.annotate(snapshot, self._new_xids())
+        events = (*snapshot.events, *self._endings.find_events(snapshot))
+        return _with_driver(replace(snapshot, events=events), driver)
 
     def close(self) -> None:
         # No nvmlShutdown: it would wait for a call that hangs.

@@ -1,10 +1,13 @@
 """The monitor screen of one host of the fleet."""
 
 import logging
+from collections.abc import Mapping
 
 from gputop.base.suppress import log_errors
-from gputop.errors.failure import GputopError
+from gputop.errors.failure import Failure, GputopError
+from gputop.fleet.fleet import Fleet
 from gputop.fleet.host import RemoteHost
+from gputop.model.snapshot import Process
 from gputop.service.client import Client
 from gputop_tui.monitor.screen import MonitorScreen
 from gputop_tui.settings import Settings
@@ -16,10 +19,16 @@ class RemoteHostScreen(MonitorScreen):
     """A monitor that the fleet feeds. With `has_host_list`, Esc goes back to the hosts."""
 
     def __init__(
-        self, settings: Settings, saved_paths: list[str], host: RemoteHost, has_host_list: bool
+        self,
+        settings: Settings,
+        saved_paths: list[str],
+        host: RemoteHost,
+        fleet: Fleet,
+        has_host_list: bool,
     ) -> None:
         super().__init__(settings, saved_paths)
         self.remote_host = host
+        self._fleet = fleet
         self.capture_on_open = False
         self._has_host_list = has_host_list
         self._history_requested = False
@@ -57,6 +66,15 @@ class RemoteHostScreen(MonitorScreen):
             if self.history_view.snapshot and history.track_for(self.history_view.snapshot):
                 self.history_view.history = history
                 self.gpus.redraw()
+
+    def _find_job_hosts(self, client: Client, process: Process) -> Mapping[str, Client | Failure]:
+        """Add the hosts that list the job's other ranks, and those that are down."""
+        hosts: dict[str, Client | Failure] = {self.remote_host.target.label: client}
+        for target, host in self._fleet.hosts.items() if process.rank_group else ():
+            rows = host.snapshot.processes if host.snapshot else None
+            if not rows or any(row.rank_group == process.rank_group for row in rows):
+                hosts[target.label] = host.client_or_failure
+        return hosts
 
     @property
     def _escape_leaves(self) -> bool:

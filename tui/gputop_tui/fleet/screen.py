@@ -127,7 +127,9 @@ class FleetScreen(BaseScreen):
     def _open_host(self, host: RemoteHost, has_host_list: bool = True) -> RemoteHostScreen:
         # The host's samples are filtered already.
         settings = dataclasses.replace(self._settings, selection=SnapshotFilter())
-        self.host_screen = RemoteHostScreen(settings, self._saved_paths, host, has_host_list)
+        self.host_screen = RemoteHostScreen(
+            settings, self._saved_paths, host, self.fleet, has_host_list
+        )
         self.app.push_screen(self.host_screen)
         return self.host_screen
 

@@ -10,6 +10,7 @@ from gputop_tui.keyboard import bindings
 # The config's name for an action, and Textual's name for its default key.
 DEFAULT_KEYS = {
     "capture": "c",
+    "why": "w",
     "counters": "C",
     "live": "l",
     "mark": "m",
@@ -57,7 +58,7 @@ class Keymap:
                 raise KeymapError(f"there is no key keys.{action}", action, DEFAULT_KEYS)
             self._default_to_custom[_config_key_name(DEFAULT_KEYS[action])] = key
             self._custom_to_default[key] = DEFAULT_KEYS[action]
-        for key in {"C", "f"}.intersection(custom.values()):  # valid in any config
+        for key in {"C", "f", "w"}.intersection(custom.values()):  # valid in any config
             self._default_to_custom.setdefault(key, "(none)")  # its usual action then has no key
         taken = {
             _config_key_name(name): binding.description

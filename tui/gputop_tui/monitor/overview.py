@@ -14,6 +14,7 @@ from gputop_tui.monitor.history_view import HistoryView, Subject
 from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
 from gputop_tui.monitor.pages.details import DetailsPage
 from gputop_tui.monitor.pages.environment import EnvironmentPage
+from gputop_tui.monitor.pages.why import WhyPage
 from gputop_tui.monitor.panes.events import EventLogPage, EventPane
 from gputop_tui.monitor.panes.gpus import GpuPane
 from gputop_tui.monitor.panes.host import HostPane
@@ -54,9 +55,10 @@ class OverviewScreen(TraceScreen):
         self.host_details = DetailsPage(history)
         self.event_log = EventLogPage(history)
         self.environment = EnvironmentPage()
+        self.why = WhyPage()
         self.saved_captures = SavedCapturesPage(self._open_saved)
         self._live_pages = self.details, self.host_details, self.event_log  # follow each snapshot
-        self._pages = *self._live_pages, self.environment, self.saved_captures
+        self._pages = *self._live_pages, self.environment, self.why, self.saved_captures
         self._back_stack: list[Pane] = []  # what the open pages cover
         self._latest_snapshot: Snapshot | None = None  # during a pause, it is not on screen
         self._heights: dict[Widget, int] = {}
@@ -158,7 +160,7 @@ class OverviewScreen(TraceScreen):
 
     @property
     def _search_target(self) -> Searchable:
-        for page in (self.event_log, self.environment, self.saved_captures):
+        for page in (self.event_log, self.environment, self.why, self.saved_captures):
             if self._active_pane is page:
                 return page
         return self.captures if self._active_pane in self.captures.panes else self.processes

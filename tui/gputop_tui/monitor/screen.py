@@ -1,6 +1,6 @@
 """The monitor screen: the overview, and actions such as captures, live kernels and signals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from textual.message import Message
 
@@ -50,7 +50,7 @@ class MonitorScreen(OverviewScreen):
         hints = self._active_pane.hints
         hidden: tuple[str, ...] = _READONLY_HIDDEN_HINTS if self._settings.readonly else ()
         if self._settings.replay:
-            hidden = (*_READONLY_HIDDEN_HINTS, "e environment")
+            hidden = (*_READONLY_HIDDEN_HINTS, "w why", "e environment")
             hints = hints if self._active_pane in self.captures.panes else (*_REPLAY_HINTS, *hints)
         return tuple(hint for hint in dict.fromkeys(hints) if hint not in hidden)
 
@@ -62,6 +62,8 @@ class MonitorScreen(OverviewScreen):
             subject = self.details.subject
         elif self._active_pane is self.environment:
             subject = self.environment.process
+        elif self._active_pane is self.why:
+            subject = self.why.process
         elif not self._back_stack and "processes" in self._settings.config.panes:
             subject = self.processes.selected
         return [subject] if isinstance(subject, Process) else []
@@ -199,6 +201,15 @@ class MonitorScreen(OverviewScreen):
         if not is_open and self._check_targets(selected := self._selected) and self.client:
             self.environment.open(self.client, selected[0])
             self._open_page(self.environment)
+
+    def _find_job_hosts(self, client: Client, process: Process) -> Mapping[str, Client | Failure]:
+        """Return the hosts that may run the process's job, as `ask_why` takes them."""
+        return {"": client}
+
+    def action_why(self) -> None:
+        if self._check_targets(selected := self._selected) and self.client:
+            self.why.open(self._find_job_hosts(self.client, selected[0]), selected[0])
+            self._open_page(self.why)
 
     def action_signal(self) -> None:
         def on_answer(name: str | None) -> None:

@@ -10,6 +10,7 @@ from types import ModuleType
 DEFAULT_COMMAND = "monitor"
 # The others, with their summaries.
 COMMANDS = {
+    "why": "say whether a job is hung, idle, slow or gone, and on which rank and line",
     "capture": "trace a running job and save its kernel timeline",
     "view": "open trace files in the timeline",
     "report": "say where a trace's time went, and why the job is slow",

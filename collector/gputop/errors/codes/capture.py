@@ -26,6 +26,11 @@ CAPTURE_FAILURES = {
         "Several of your processes are using a GPU:\n{choices}",
         "Name one or more: gputop capture {there}PID",
     ),
+    "end_not_seen": (
+        "There is no process {pid}, and no collector saw it end.",
+        "To have a job's end explained afterwards, keep this running: gputop serve\n"
+        "For this one, see its log, and dmesg for Xid errors and kills for memory.",
+    ),
     "no_such_process": (
         "There is no process {pid}; it may have ended.",
         "gputop --once lists the processes that use a GPU.",

@@ -1,7 +1,7 @@
 """The columns of the GPU and process tables, for the screen and for plain text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
@@ -10,7 +10,7 @@ from gputop.base import units
 from gputop.base.units import UNKNOWN, format_bytes, format_elapsed, format_int, format_pct
 from gputop.model.gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.model.metrics import ColumnSpec, Metric, Show
-from gputop.model.snapshot import Process, ProcessType, RunState
+from gputop.model.snapshot import Process, ProcessType, RunState, format_forecast, job_key
 
 Row = TypeVar("Row")
 
@@ -61,6 +61,10 @@ def command_or_note(process: Process) -> str:
 def process_state_mark(process: Process) -> str:
     if process.state in (RunState.ZOMBIE, RunState.STOPPED):
         return f"[{process.state}]"
+    if process.looks_hung:
+        return "[looks hung]"
+    if process.memory_full_in_s is not None:
+        return f"[{format_forecast(process.memory_full_in_s)}]"
     return f"[idle {units.format_rough_time(process.idle_s or 0)}]" if process.long_idle else ""
 
 
@@ -73,6 +77,18 @@ def command_with_marks(process: Process) -> str:
 
 def job_label(process: Process) -> str | None:
     return process.slurm_job or process.pod or process.container
+
+
+def format_rank(process: Process) -> str:
+    return f"{process.rank}/{process.world_size}" if process.world_size else UNKNOWN
+
+
+def group_ranks(processes: Sequence[Process]) -> list[Process]:
+    """Keep the order, but bring each job's ranks together, in their own order, at its first."""
+    jobs: dict[Hashable, list[Process]] = {}
+    for number, process in enumerate(processes):
+        jobs.setdefault(job_key(process) if process.rank_group else number, []).append(process)
+    return [row for rows in jobs.values() for row in sorted(rows, key=lambda row: row.rank or 0)]
 
 
 def mig_label(instance: MigInstance) -> str:
@@ -162,6 +178,9 @@ ALL_PROCESS_COLUMNS: tuple[Column[Process], ...] = (
         align_left=True, drop_priority=1),
     Column("GPU", "its GPU, and MIG instance", _format_gpu_and_instance, 3,
         sort_key=attrgetter("gpu")),
+    Column("RANK", "its rank in a distributed job, and the number of ranks", format_rank, 4,
+        drop_priority=1, sort_key=lambda process: process.rank if process.world_size else None,
+        show_if=lambda process: bool(process.world_size)),
     Column("TYPE", "Compute, Graphics, or a client of MPS",
         lambda process: _PROCESS_TYPE_LABELS.get(process.type, UNKNOWN), 4, align_left=True,
         drop_priority=4, show_if=lambda process: process.type not in (None, ProcessType.COMPUTE)),

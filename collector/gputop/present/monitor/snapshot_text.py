@@ -34,8 +34,9 @@ def _format_processes(processes: Sequence[Process], names: Sequence[str]) -> lis
     if not processes:
         return ["No GPU processes to show."]
     shown = columns.select_columns(columns.ALL_PROCESS_COLUMNS, names, processes)
-    if not names:  # of the optional columns, plain text shows only the job unasked
-        shown = [column for column in shown if not column.show_if or column.name == "job"]
+    if not names:  # of the optional columns, plain text shows only these unasked
+        shown = [column for column in shown if not column.show_if or column.name in ("rank", "job")]
+    processes = columns.group_ranks(processes)
     return _format_table(shown, [[column.format(row) for column in shown] for row in processes])
 
 

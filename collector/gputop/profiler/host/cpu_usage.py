@@ -1,49 +1,22 @@
 """Samples what a job and its workers do on the host, to explain the gaps in their GPU's work."""
 
-import logging
-import os
-import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gputop.base.suppress import log_errors
 from gputop.base.units import MILLISECOND, SECOND
 from gputop.linux import procfs
+from gputop.linux.cgroups import find_cpu_stat_files, read_throttled_ns
 from gputop.model.capture import HostSample
 
-logger = logging.getLogger(__name__)
-
-CGROUP_ROOT = Path("/sys/fs/cgroup")
 _TICK_NS = SECOND // procfs.TICKS_PER_S
 _MIN_INTERVAL_NS = 10 * MILLISECOND
 _SAMPLES_PER_WINDOW = 250
 _MAX_SAMPLES = 2000
 _MAX_WORKERS = 256
 _WORKER_SEARCH_INTERVAL_S = 0.05
-_UNIT_NS = {b"throttled_usec": 1000, b"throttled_time": 1}  # cgroup v2, and v1
-_THROTTLED = re.compile(rb"^(throttled_usec|throttled_time) (\d+)$", re.MULTILINE)
-
-
-def find_cpu_stat_files(proc: Path, root: Path) -> list[Path]:
-    """Find cpu.stat for the job's cgroup and those above it, any of which may hold the quota."""
-    files = []
-    with log_errors(logger, "read the job's cgroups", OSError):
-        for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
-            _, controllers, path = line.split(":", 2)
-            if (not controllers or "cpu" in controllers.split(",")) and "/.." not in path:
-                own = Path(path.lstrip("/"))
-                files += [root / controllers / part / "cpu.stat" for part in (own, *own.parents)]
-    return [file for file in files if read_throttled_ns([file]) is not None]
-
-
-def read_throttled_ns(files: list[Path]) -> int | None:
-    """Return the total time for which these cgroups were throttled, or None if none says."""
-    rows = (row for file in files for row in _THROTTLED.findall(procfs.read_or_empty(str(file))))
-    times = [int(count) * _UNIT_NS[key] for key, count in rows]
-    return sum(times) if times else None
 
 
 class _ProcessTreeSampler:
@@ -53,7 +26,7 @@ class _ProcessTreeSampler:
         self._main_cpu_ns: int | None = None
         self._workers: list[int] = []
         self._next_search_s = 0.0
-        self._cpu_stat_files = find_cpu_stat_files(Path(f"/proc/{pid}"), CGROUP_ROOT)
+        self._cpu_stat_files = find_cpu_stat_files(Path(f"/proc/{pid}"))
 
     def sample(self) -> HostSample:
         if time.monotonic() >= self._next_search_s:  # a DataLoader starts new workers each epoch

@@ -3,14 +3,8 @@
 import logging
 import os
 import shlex
-import shutil
-import subprocess
-import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
-
-import msgspec
 
 from gputop.base.masking import mask_command
 from gputop.base.suppress import log_errors
@@ -18,80 +12,28 @@ from gputop.base.text import safe_text
 from gputop.errors.failure import GputopError, ProcessState, ThreadGroup
 from gputop.linux.process import ProcessHandle
 from gputop.linux.procfs import AGENT_THREAD_NAME, ATTACHED_THREAD_NAME
-from gputop.model.diagnosis import ThreadStack
-from gputop.model.stacks import Frame
+from gputop.linux.threads import read_wchan
+from gputop.profiler.host import py_spy
 
 logger = logging.getLogger(__name__)
 
-PY_SPY_TIMEOUT_S = 3.0
 _MAX_STACK_LINES = 200
 _SAMPLE_INTERVAL_S = 0.1
 _CONTENDED_WAKEUPS_PER_S = 2000
 
 
-class _SpyFrame(msgspec.Struct):
-    name: str
-    filename: str
-    line: int
-    short_filename: str | None = None
-
-
-class _SpyThread(msgspec.Struct):
-    """One item of `py-spy dump --json`."""
-
-    thread_id: int
-    active: bool
-    owns_gil: bool
-    frames: list[_SpyFrame]
-    os_thread_id: int | None = None
-    thread_name: str | None = None
-
-    def format_lines(self) -> Iterator[str]:
-        """Yield the stack as py-spy itself prints it."""
-        status = "idle"
-        if self.active:
-            status = "active+gil" if self.owns_gil else "active"
-        name = f': "{self.thread_name}"' if self.thread_name else ""
-        yield f"Thread {self.os_thread_id or f'0x{self.thread_id:X}'} ({status}){name}"
-        for frame in self.frames:
-            line = f":{frame.line}" if frame.line else ""
-            yield f"    {frame.name} ({frame.short_filename or frame.filename}{line})"
-
-    def to_stack(self, pid: int) -> ThreadStack:
-        frames = tuple(
-            Frame(safe_text(frame.name), safe_text(frame.filename), frame.line or None)
-            for frame in self.frames[:_MAX_STACK_LINES]
-        )
-        name = self.thread_name and safe_text(self.thread_name)
-        return ThreadStack(pid, self.os_thread_id, name, frames)
-
-
-def find_py_spy() -> str | None:
-    return shutil.which("py-spy") or shutil.which("py-spy", path=os.path.dirname(sys.executable))
-
-
-def _run_py_spy(process: ProcessHandle) -> tuple[list[_SpyThread], str | None]:
-    """Return the Python threads, the oldest first, and a note if they could not be read."""
-    with log_errors(logger, "read the process's mappings", OSError):
-        if not any("python" in mapping.name for mapping in process.mappings()):
-            return [], None
-    program = find_py_spy()
-    if not program:
-        return [], f"For its Python stack: {shlex.quote(sys.executable)} -m pip install py-spy"
-    command = [program, "dump", "--nonblocking", "--pid", str(process.pid)]
+def _read_python_stack(process: ProcessHandle) -> tuple[list[str], str | None]:
+    """Return the lines of the Python threads' stacks, and a note if they could not be read."""
+    if not py_spy.runs_python(process):
+        return [], None
     try:
-        result = subprocess.run(
-            [*command, "--json"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=PY_SPY_TIMEOUT_S,
-        )
-        if result.returncode == 0:
-            return msgspec.json.decode(result.stdout, type=list[_SpyThread])[::-1], None
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        return [], safe_text(f"py-spy gave no stack: {error}")
-    cause = safe_text(result.stderr.strip().partition(b"\n")[0][:200])
-    return [], f"py-spy gave no stack ({cause}). Try: sudo {safe_text(shlex.join(command))}"
+        threads = py_spy.dump_threads(process.pid)
+    except py_spy.PySpyError as error:
+        if not (program := py_spy.find_py_spy()):
+            return [], str(error)
+        command = shlex.join([program, "dump", "--nonblocking", "--pid", str(process.pid)])
+        return [], f"py-spy gave no stack ({error}). Try: sudo {safe_text(command)}"
+    return [safe_text(line) for thread in threads for line in thread.format_lines()], None
 
 
 def _list_threads(process: ProcessHandle) -> list[int]:
@@ -107,25 +49,23 @@ def _summarize_threads(process: ProcessHandle) -> tuple[ThreadGroup, ...]:
     for thread in _list_threads(process):
         with log_errors(logger, "read a thread's state", OSError, KeyError):
             status = process.status(thread)
-            waits_in = process.read_wchan(thread).partition(".")[0]
+            waits_in = read_wchan(process.pid, thread)
             if _is_agent_thread(status):
                 continue
             name = mask_command(status["Name"]) + (" (main)" if thread == process.pid else "")
             state = status["State"].partition("(")[2].removesuffix(")")
-            counts[name, state, None if waits_in in ("", "0") else safe_text(waits_in)] += 1
+            counts[name, state, safe_text(waits_in) or None] += 1
     return tuple(ThreadGroup(*key, count) for key, count in counts.items())
 
 
-def read_process_state(pid: int) -> tuple[ProcessState, list[ThreadStack]] | None:
-    """Return a process's state and its Python stacks, or None if it cannot be read."""
+def read_process_state(pid: int) -> ProcessState | None:
+    """Return a process's state with its Python stacks, or None if it cannot be read."""
     with log_errors(logger, f"read the state of process {pid}", OSError, GputopError):
         process = ProcessHandle(pid, allow_stopped=True)
         command = process.command()
         groups = _summarize_threads(process)
-        threads, note = _run_py_spy(process)
-        lines = [safe_text(line) for thread in threads for line in thread.format_lines()]
-        state = ProcessState(pid, command, groups, tuple(lines[:_MAX_STACK_LINES]), note)
-        return state, [thread.to_stack(pid) for thread in threads[:_MAX_STACK_LINES]]
+        lines, note = _read_python_stack(process)
+        return ProcessState(pid, command, groups, tuple(lines[:_MAX_STACK_LINES]), note)
     return None
 
 

@@ -26,7 +26,7 @@ from gputop.model.capture import (
     Recipe,
 )
 from gputop.model.counters import Counting
-from gputop.model.diagnosis import Diagnosis
+from gputop.model.evidence import HostEvidence
 from gputop.model.kernel_rates import LiveKernels
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot, unverified_failure
@@ -213,11 +213,12 @@ class Client:
         await self._ask(protocol.GetClock(next(self._request_ids)))
         await self._ask(query)
 
-    async def diagnose(self, target: CaptureTarget, siblings: bool = False) -> Diagnosis:
-        """Ask why a process makes no progress. `siblings` adds its sibling ranks' stacks."""
-        request_id = next(self._request_ids)
-        query = protocol.GetDiagnosis(request_id, target.pid, target.start_ticks, siblings)
-        return (await self._ask(query)).diagnosis or Diagnosis(pid=target.pid)
+    async def diagnose(
+        self, pids: Sequence[int] = (), slurm_job: str | None = None, nccl: bool = False
+    ) -> HostEvidence:
+        """Watch the jobs of these pids for about a second, or with none, all the user's jobs."""
+        query = protocol.GetDiagnosis(next(self._request_ids), tuple(pids), slurm_job, nccl)
+        return (await self._ask(query)).evidence or HostEvidence()
 
     async def capture(
         self,

@@ -3,17 +3,17 @@
 import asyncio
 import struct
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from gputop import __version__
-from gputop.errors.failure import Failure, GputopError
+from gputop.errors.failure import Failure, GputopError, ProcessState
 from gputop.history.series import PackedTrack
 from gputop.linux.environment import EnvVariable
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, Recipe
 from gputop.model.counters import Counting
-from gputop.model.diagnosis import Diagnosis
+from gputop.model.evidence import MAX_NAMED_PIDS, HostEvidence
 from gputop.model.kernel_rates import LiveKernels
 from gputop.model.snapshot import Snapshot
 
@@ -46,6 +46,7 @@ STDIO_MAGIC = b"\0gputop\0"  # on standard streams, the messages begin after thi
 LENGTH_HEADER = struct.Struct(">I")
 
 _MessageT = TypeVar("_MessageT")
+_Pid = Annotated[int, msgspec.Meta(ge=1, lt=1 << 31)]
 _READ_CHUNK_BYTES = 64 << 10
 
 
@@ -121,12 +122,12 @@ class SendSignal(Message, frozen=True, tag="signal"):
 
 
 class GetDiagnosis(Message, frozen=True, tag="diagnose"):
-    """Asks why a process makes no progress. It is neither attached to nor stopped."""
+    """Asks for the evidence on the jobs of these pids, or with none on all the user's jobs."""
 
     id: int
-    pid: int
-    start_ticks: int | None = None
-    siblings: bool = False
+    pids: Annotated[tuple[_Pid, ...], msgspec.Meta(max_length=MAX_NAMED_PIDS)] = ()
+    slurm_job: str | None = None  # only its processes
+    nccl: bool = False  # ask NCCL's RAS about a job that stands still
 
 
 class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
@@ -137,7 +138,8 @@ class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
     tracks: list[PackedTrack] = []
     variables: list[EnvVariable] = []
     time_ns: int | None = None
-    diagnosis: Diagnosis | None = None
+    evidence: HostEvidence | None = None
+    processes: tuple[ProcessState, ...] = ()  # only from a worker to its collector
 
 
 class Hello(Message, frozen=True, tag="hello"):

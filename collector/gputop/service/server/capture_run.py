@@ -137,12 +137,11 @@ class CaptureRun(ManagedRun):
             failure = hang.explain_failure(failure, diagnosis)
         if failure.code in ("gpu_stuck", "kernels_unfinished"):
             siblings = len(self._request.targets) == 1
-            task = tasks.DiagnoseTask(self.request_id, self.pid, None, siblings)
+            task = tasks.StuckJobTask(self.request_id, self.pid, siblings)
             controls = TaskControls(cancelled=self.controls.cancelled)
             with log_errors(logger, f"read the stacks of process {self.pid}", GputopError):
                 for answer in run_as(self._rights, task, controls):
-                    if answer.diagnosis:
-                        failure = replace(failure, processes=answer.diagnosis.processes)
+                    failure = replace(failure, processes=answer.processes)
         return failure
 
     def log(self, final: protocol.FinalEvent | None) -> None:

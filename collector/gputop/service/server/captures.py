@@ -64,7 +64,6 @@ class ManagedRun(ABC):
         self.request_id = request_id
         self.pid = pid
         self.controls = controls
-        self.stage: capture.CaptureStage | None = None
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
 
@@ -96,9 +95,6 @@ class CaptureManager:
 
     def is_running(self, pid: int) -> bool:
         return pid in self._runs
-
-    def is_attach_slow(self, pid: int) -> bool:
-        return pid in self._runs and self._runs[pid].stage == capture.CaptureStage.DRAINING
 
     def start(
         self, request: protocol.StartRequest, deliver: Deliver, rights: UserRights | None = None
@@ -169,8 +165,6 @@ class CaptureManager:
         try:
             with closing(run.events()) as events:
                 for event in events:
-                    if isinstance(event, protocol.StageChanged):
-                        run.stage = event.stage
                     if isinstance(event, protocol.CaptureDone):
                         final = event
                     elif not run.call_on_loop(relay(event)):

@@ -41,7 +41,7 @@ class Collector:
         self.history = History()
         self.event_log = EventLog()
         self.captures = CaptureManager(self.sampler, backend)
-        self._queries = QueryHandler(self.sampler, self.history, self.captures)
+        self._queries = QueryHandler(self.sampler, self.history, self.event_log)
         self.sampler.events.add_listener(self.event_log.add)
         if keep_history:
             self.sampler.snapshots.add_listener(self.history.add)

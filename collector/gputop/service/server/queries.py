@@ -2,23 +2,23 @@
 
 import asyncio
 import dataclasses
-import os
 import time
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import GputopError
+from gputop.history.events import EventLog
 from gputop.history.series import History
 from gputop.linux.blocking import run_in_daemon_thread
-from gputop.linux.privileges import UserRights, check_owner, read_rights
+from gputop.linux.privileges import UserRights, check_owner
 from gputop.service import protocol
-from gputop.service.server.captures import CaptureManager
 from gputop.service.server.sampler import Sampler
 from gputop.service.server.users import ClientUser
 
 if TYPE_CHECKING:
-    from gputop.service.workers.tasks import QueryTask
+    from gputop.service.workers.launch import QueryTask
 
 _QUERY_TIMEOUT_S = 3.0
 _WORKER_START_TIMEOUT_S = 7.0
@@ -56,10 +56,10 @@ async def _run_as_asker(
 class QueryHandler:
     """Answers queries. Those about a process run with the rights of the user who asks."""
 
-    def __init__(self, sampler: Sampler, history: History, captures: CaptureManager) -> None:
+    def __init__(self, sampler: Sampler, history: History, event_log: EventLog) -> None:
         self._sampler = sampler
         self._history = history
-        self._captures = captures
+        self._event_log = event_log
 
     async def answer(self, query: protocol.Query, user: ClientUser | None) -> protocol.Answer:
         """Return the answer, which holds any failure."""
@@ -70,7 +70,8 @@ class QueryHandler:
                 case protocol.GetClock():
                     return protocol.Answer(query.id, time_ns=time.time_ns())
                 case _ if self._sampler.latest and self._sampler.latest.recording:
-                    raise GputopError("only_recorded", pid=query.pid)
+                    pids = query.pids if isinstance(query, protocol.GetDiagnosis) else [query.pid]
+                    raise GputopError("only_recorded", pid=next(iter(pids), "PID"))
                 case protocol.GetDiagnosis():
                     return await self._diagnose(query, user)
                 case protocol.SendSignal():
@@ -94,16 +95,11 @@ class QueryHandler:
     async def _diagnose(
         self, query: protocol.GetDiagnosis, user: ClientUser | None
     ) -> protocol.Answer:
-        from gputop.service.server.capture_run import measure_activity
-        from gputop.service.workers.tasks import DiagnoseTask
+        from gputop.service.server.diagnosis import diagnose
 
-        check_owner(user.rights.uid if user else os.geteuid(), query.pid, "diagnose")
-        if user:
-            read_rights(query.pid, "diagnose")  # refuses a privileged process, as a capture does
+        # With no right to ptrace but the user's own, the kernel decides whose stacks they see.
+        rights = dataclasses.replace(user.rights, ptrace=False) if user else None
+        run_task = partial(_run_task, rights=rights)
         with user.policy.diagnoses.hold(user.rights.uid) if user else nullcontext():
-            activity = await measure_activity(self._sampler, query.pid)
-            attaching = self._captures.is_attach_slow(query.pid)
-            task = DiagnoseTask(
-                query.id, query.pid, query.start_ticks, query.siblings, activity, attaching
-            )
-            return await _run_task(task, user.rights if user else None)
+            evidence = await diagnose(query, user, self._sampler, self._event_log, run_task)
+        return protocol.Answer(query.id, evidence=evidence)

@@ -16,12 +16,15 @@ from gputop.errors.failure import GputopError
 from gputop.linux.privileges import UserRights
 from gputop.linux.procfs import read_proc
 from gputop.linux.sockets import is_trusted_uid, read_peer_credentials
-from gputop.model.snapshot import Snapshot
+from gputop.model.snapshot import Event, Snapshot
 
 logger = logging.getLogger(__name__)
 
 HIDDEN_PROCESS_NOTE = "another user's, hidden from you"
-_HIDDEN_FIELDS = ("user", "uid", "command", "slurm_job", "container", "pod", "parent_pid", "rank")
+_HIDDEN_FIELDS = (
+    *("user", "uid", "command", "slurm_job", "container", "pod", "parent_pid"),
+    *("rank", "world_size", "rank_group"),
+)
 _SO_PEERGROUPS = 59
 _MAX_GROUPS_BYTES = 1024  # all that Python's getsockopt takes
 
@@ -63,6 +66,14 @@ def _has_hidepid() -> bool:
     return any(re.search(rb"hidepid=(?!0|off)", mount) for mount in mounts[-1:])
 
 
+def _redact_event(event: Event, uid: int) -> Event:
+    if not (ended := event.process):
+        return event
+    neighbours = tuple(replace(each, user=None) for each in ended.neighbours)
+    hidden = [key for key in _HIDDEN_FIELDS if ended.uid != uid and hasattr(ended, key)]
+    return replace(event, process=replace(ended, neighbours=neighbours, **dict.fromkeys(hidden)))
+
+
 class UserPolicy:
     """What other users may do and see. `owners_attach` overrules Yama for their own processes."""
 
@@ -94,7 +105,8 @@ class UserPolicy:
             for process in snapshot.processes
         )
         ancestors = tuple(process for process in snapshot.ancestors if process.uid == uid)
-        return replace(snapshot, processes=processes, ancestors=ancestors)
+        events = tuple(_redact_event(event, uid) for event in snapshot.events)
+        return replace(snapshot, processes=processes, ancestors=ancestors, events=events)
 
 
 @dataclass(frozen=True)

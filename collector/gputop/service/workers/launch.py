@@ -13,7 +13,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import IO, Generic, TypeGuard, TypeVar
+from typing import IO, ClassVar, Generic, TypeGuard, TypeVar
 
 import msgspec
 
@@ -60,6 +60,15 @@ class Task(ABC, Generic[_ReplyT]):
     @abstractmethod
     def may_send(self, message: protocol.Message) -> TypeGuard[_ReplyT]:
         """Return whether a worker's message is of this task's kind, request and process."""
+
+
+class QueryTask(Task[protocol.Answer]):
+    """Sends one answer about a process."""
+
+    extra_time_s: ClassVar[float] = 0.0  # added to the timeout, for work that is slow by nature
+
+    def may_send(self, message: protocol.Message) -> TypeGuard[protocol.Answer]:
+        return isinstance(message, protocol.Answer) and message.id == self.request_id
 
 
 class WorkerCommand(Enum):

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from threading import Event
-from typing import ClassVar, NamedTuple, TypeGuard
+from typing import NamedTuple, TypeGuard
 
 from gputop import profiler
 from gputop.base.suppress import log_errors
@@ -19,16 +19,14 @@ from gputop.linux import procfs
 from gputop.linux.privileges import UserRights, read_rights
 from gputop.linux.process import ProcessHandle, read_process_environment, send_signal
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, RawCapture, Recipe
-from gputop.model.diagnosis import GpuActivity
 from gputop.model.kernel_rates import LiveKernels
 from gputop.profiler.agent.live import LiveEvents, capture_live
 from gputop.profiler.agent.session import CaptureItems, CaptureOptions, capture
-from gputop.profiler.host.stacks import PY_SPY_TIMEOUT_S
 from gputop.profiler.inject import attach
 from gputop.profiler.kineto.client import trace as kineto
 from gputop.profiler.kineto.config import KinetoConfig
 from gputop.service import protocol
-from gputop.service.workers.launch import Task, TaskControls
+from gputop.service.workers.launch import QueryTask, Task, TaskControls
 
 logger = logging.getLogger(__name__)
 
@@ -215,17 +213,6 @@ class DynoAgentTask(CaptureTask):
         return by_agent.serve_dyno_request(target, self.config, controls.cancelled)
 
 
-class QueryTask(Task[protocol.Answer]):
-    """Sends one answer about a process."""
-
-    extra_time_s: ClassVar[float] = 0.0  # added to the timeout, for work that is slow by nature
-
-    def may_send(self, message: protocol.Message) -> TypeGuard[protocol.Answer]:
-        if not isinstance(message, protocol.Answer) or message.id != self.request_id:
-            return False
-        return message.diagnosis is None or message.diagnosis.pid == self.pid
-
-
 @dataclass(frozen=True)
 class ProcessControlTask(QueryTask):
     """Reads a process's environment, or sends it a signal."""
@@ -243,18 +230,12 @@ class ProcessControlTask(QueryTask):
 
 
 @dataclass(frozen=True)
-class DiagnoseTask(QueryTask):
-    """Diagnoses a process, with its threads and stacks. The fields are as in `hang.diagnose`."""
+class StuckJobTask(QueryTask):
+    """Reads the threads and stacks of a process that a capture found stuck."""
 
-    start_ticks: int | None
     siblings: bool
-    activity: GpuActivity | None = None
-    attaching: bool = False
-    extra_time_s = PY_SPY_TIMEOUT_S
 
     def run(self, controls: TaskControls) -> Generator[protocol.Answer, None, None]:
-        ProcessHandle(self.pid, self.start_ticks, allow_stopped=True)  # raises if it has gone
-        diagnosis = hang.diagnose(
-            self.pid, self.activity, attaching=self.attaching, stacks=True, siblings=self.siblings
-        )
-        yield protocol.Answer(self.request_id, diagnosis=diagnosis)
+        ProcessHandle(self.pid, allow_stopped=True)  # raises if it has gone
+        diagnosis = hang.diagnose(self.pid, None, stacks=True, siblings=self.siblings)
+        yield protocol.Answer(self.request_id, processes=diagnosis.processes)

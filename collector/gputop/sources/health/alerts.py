@@ -21,7 +21,10 @@ EVENT_KINDS = (
     "stale_figures",
     "idle_sms",
     "unaccounted_memory",
+    "hung",
+    "memory_growing",
     "idle_process",
+    "process_ended",
     "capture",
     "signal",
 )

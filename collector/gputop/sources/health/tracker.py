@@ -1,5 +1,6 @@
 """Follows snapshots, and adds alerts, events and how long each process has been idle."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from gputop.base.units import format_count, format_local_time
 from gputop.model.gpu import Alert, Gpu, Severity
 from gputop.model.snapshot import Event, Process, ProcessType, Snapshot, idle_message
 from gputop.sources.health.alerts import find_alerts
+from gputop.sources.health.growth import GrowthTracker
+from gputop.sources.health.spinning import SpinTracker
 from gputop.sources.health.xids import explain_xid
 from gputop.sources.reading import BUSY_PCT
 
@@ -78,15 +81,17 @@ class _GpuHealth:
             message = f"{down} went down. Collectives slow or hang: reset the GPU, and see dmesg."
             yield Alert("nvlink_down", Severity.ERROR, f"{down} down", message)
 
-    def annotate(self, gpu: Gpu, now: float) -> Gpu:
+    def annotate(self, gpu: Gpu, now: float, of_processes: Iterable[Alert]) -> Gpu:
         """Add the alerts that have held for long enough, the most serious first."""
-        alerts = []
+        alerts = list(of_processes)
         is_first_activity = gpu.sm_active_pct is not None and not self._had_activity
         self._had_activity |= is_first_activity
         if _has_stale_gpm(gpu):
             gpu = replace(gpu, **_BLANK_ACTIVITY)
             alerts.append(_STALE_ALERT)
         alerts += [*self._alerts_from_past(gpu, now), *find_alerts(gpu)]
+        if any(alert.kind == "hung" for alert in alerts):
+            alerts = [alert for alert in alerts if alert.kind != "idle_sms"]
         # With no earlier sample to confirm it, one must do: it may be the only one.
         before = self._confirm_at or {}
         at_once = self._confirm_at is None or is_first_activity
@@ -155,6 +160,7 @@ class HealthTracker:
         self._idle_after_s = idle_after_s
         self._gpus: dict[int, _GpuHealth] = {}
         self._idle_states: dict[object, _IdleState] = {}
+        self._process_trackers = SpinTracker(), GrowthTracker()
 
     def _health_of(self, index: int) -> _GpuHealth:
         return self._gpus.get(index) or self._gpus.setdefault(index, _GpuHealth(index))
@@ -193,7 +199,16 @@ class HealthTracker:
             if number not in recent or now.steady - recent[number].steady >= 1:
                 recent[number] = _Timestamp(at, now.steady)
                 events.append(Event(round(at, 3), "xid", *explain_xid(number), index, xid=number))
-        gpus = tuple(self._health_of(gpu.index).annotate(gpu, now.steady) for gpu in snapshot.gpus)
+        alerts: dict[int, list[Alert]] = defaultdict(list)
+        for tracker in self._process_trackers:
+            processes, found = tracker.annotate(snapshot)
+            snapshot = replace(snapshot, processes=processes)
+            for index, alert in found.items():
+                alerts[index].append(alert)
+        gpus = tuple(
+            self._health_of(gpu.index).annotate(gpu, now.steady, alerts[gpu.index])
+            for gpu in snapshot.gpus
+        )
         for gpu in gpus:
             events += self._health_of(gpu.index).events(gpu, now)
         processes = self._with_idle_times(snapshot, events)

@@ -15,6 +15,7 @@ from gputop.base.suppress import log_errors
 from gputop.base.text import safe_text
 from gputop.linux import procfs
 from gputop.linux.procfs import read_proc
+from gputop.linux.ranks import RankInfo, read_rank
 from gputop.model.snapshot import Process, RunState
 from gputop.sources.processes.kineto_jobs import KinetoProcessFinder, PollerPids
 from gputop.sources.processes.owners import read_owners
@@ -101,7 +102,7 @@ def _read_title(pid: int) -> tuple[bytes, ...]:
     return read_proc(pid, "cmdline"), *_UID_PATTERN.findall(read_proc(pid, "status"))
 
 
-def _user_name(uid: int) -> str:
+def user_name(uid: int) -> str:
     try:
         return safe_text(pwd.getpwuid(uid).pw_name)
     except KeyError:  # as is common in a container
@@ -117,7 +118,7 @@ def _with_user_and_command(process: Process) -> Process:
         command = mask_arguments(words)
     elif not command and (name := procfs.read_name(process.pid)):
         command = mask_arguments([name])
-    return replace(process, uid=uids[0], user=_user_name(uids[0]), command=command)
+    return replace(process, uid=uids[0], user=user_name(uids[0]), command=command)
 
 
 def _refresh_process(
@@ -130,8 +131,9 @@ def _refresh_process(
     if known is None or known.process.start_ticks != stat.start_ticks:
         proc = Path(f"/proc/{pid}")
         title = _read_title(pid)
-        rank = procfs.read_rank(proc) if uses_gpu else None
-        process = Process(pid, start_ticks=stat.start_ticks, rank=rank)
+        rank, size, group, *_ = read_rank(proc) if uses_gpu else RankInfo()
+        process = Process(pid, start_ticks=stat.start_ticks)
+        process = replace(process, rank=rank, world_size=size, rank_group=group)
         process = _with_user_and_command(replace(process, **read_owners(proc)))
         known = _CachedProcess(process, title, now, cpu_ticks=stat.cpu_ticks, cpu_read_at=now)
     elif now - known.title_read_at > _REFRESH_INTERVAL_S:

@@ -155,12 +155,16 @@ def _describe_process(process: Process, snapshot: Snapshot) -> SubjectDetails:
         (process.cupti_attached, Severity.INFO, f"gputop has CUPTI attached. {ATTACHED_COST_NOTE}"),
     ]
     notices = [(severity, text) for applies, severity, text in possible_notices if applies]
+    kinds = {"hung": process.looks_hung, "memory_growing": process.memory_full_in_s is not None}
+    alerts = (alert for gpu in snapshot.gpus if gpu.index == process.gpu for alert in gpu.alerts)
+    notices[:0] = [(alert.severity, alert.message) for alert in alerts if kinds.get(alert.kind)]
     instance = _if_known(process.gpu_instance, f"MIG instance {process.gpu_instance}")
     parents = (p for p in (*snapshot.ancestors, *snapshot.processes) if p.pid == process.parent_pid)
     fields: list[Field] = [
         ("Command", command_or_note(process)),
         ("User", process.user),
         ("GPU", _join(_if_known(process.gpu, str(process.gpu)), instance, process.type)),
+        ("Rank", _if_known(process.world_size, f"{process.rank} of {process.world_size}")),
         ("State", process.state),
         ("Running", _if_known(process.run_time_s, units.format_elapsed(process.run_time_s))),
         ("Idle", units.format_elapsed(process.idle_s) if process.idle_s else None),

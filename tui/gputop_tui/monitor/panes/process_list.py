@@ -1,12 +1,14 @@
 """Filters and sorts the process pane's rows, and arranges them as a tree."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from gputop.model.snapshot import Process
+from gputop.model.snapshot import Process, job_key
 from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS, Column, command_with_marks
 
 PROCESS_COLUMNS_BY_NAME = {column.name: column for column in ALL_PROCESS_COLUMNS}
+_NUMBER_COLUMNS = "pid", "gpu", "rank"  # which name, and do not measure
 _MAX_TREE_DEPTH = 12
 
 
@@ -20,8 +22,8 @@ def matches_filter(process: Process, words: Sequence[str]) -> bool:
         if not (colon and name in PROCESS_COLUMNS_BY_NAME):
             return word in anywhere.casefold()
         text = PROCESS_COLUMNS_BY_NAME[name].format(process).casefold()
-        if name in ("pid", "gpu") and wanted:
-            return wanted in (text, text.partition(":")[0])
+        if name in _NUMBER_COLUMNS and wanted:
+            return wanted in (text, re.split("[:/]", text)[0])
         return wanted in text or (name == "type" and wanted in (process.type or ""))
 
     return all(map(is_found, words))
@@ -29,7 +31,7 @@ def matches_filter(process: Process, words: Sequence[str]) -> bool:
 
 def is_descending_by_default(name: str) -> bool:
     """Return whether the column is an amount, which is sorted from the largest down."""
-    return bool(PROCESS_COLUMNS_BY_NAME[name].sort_key) and name not in ("pid", "gpu")
+    return bool(PROCESS_COLUMNS_BY_NAME[name].sort_key) and name not in _NUMBER_COLUMNS
 
 
 def sort_processes(
@@ -48,6 +50,16 @@ def sort_processes(
             sign * (value or 0),
         ),
     )
+
+
+def bracket_jobs(rows: Sequence[Process]) -> list[str]:
+    """Return the glyphs before each row's command, which join neighbours of one job."""
+    jobs = [None, *(row.rank_group and job_key(row) for row in rows), None]
+    glyphs = {(False, True): "┌ ", (True, True): "│ ", (True, False): "└ "}
+    return [
+        glyphs.get((job == above, job == below), "") if job else ""
+        for above, job, below in zip(jobs, jobs[1:], jobs[2:], strict=False)
+    ]
 
 
 def build_tree(rows: Sequence[Process], others: Iterable[Process]) -> Iterator[tuple[str, Process]]:

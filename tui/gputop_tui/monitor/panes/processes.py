@@ -24,7 +24,7 @@ _MIN_COMMAND_TEXT_WIDTH = 10
 _MIN_COMMAND_COLUMN_WIDTH = 16
 # A column of this drop priority gives way to a command column this wide.
 _COMMAND_WIDTH_BY_DROP_PRIORITY = {5: 24, 6: 32}
-_GPU_ONLY_COLUMNS = ("gpu", "type", "mem", "sm", "membusy", "enc", "dec", "idle")
+_GPU_ONLY_COLUMNS = ("gpu", "rank", "type", "mem", "sm", "membusy", "enc", "dec", "idle")
 
 
 def _command_tags(process: Process, width: int) -> str:
@@ -57,9 +57,9 @@ class ProcessPane(ListPane):
     KEYS = bindings.LIST_KEYS + bindings.PROCESS_KEYS
     SEARCH_LABEL = "Filter processes"
     hints = (
-        *("c capture", "C counters", "l live", "enter details", "s sort", "/ filter", "t tree"),
-        *("K signal", "tab pane", "e environment", "o saved", "m mark", "H host", "E events"),
-        "space pause",
+        *("c capture", "w why", "C counters", "l live", "enter details", "s sort", "/ filter"),
+        *("t tree", "K signal", "tab pane", "e environment", "o saved", "m mark", "H host"),
+        *("E events", "space pause"),
     )
 
     def __init__(
@@ -116,6 +116,10 @@ class ProcessPane(ListPane):
             tree = list(process_list.build_tree(self._rows, (*processes, *self._ancestors)))
             self._branches = [branch for branch, _ in tree]
             self._rows = [process for _, process in tree]
+        else:
+            if self.sorted_by == "gpu" and not self._descending:
+                self._rows = columns.group_ranks(self._rows)
+            self._branches = process_list.bracket_jobs(self._rows)
         self.select(self._find_row(self._last_selected) if self._last_selected else 0)
 
     def _find_row(self, process: Process) -> int:
@@ -222,7 +226,7 @@ class ProcessPane(ListPane):
         else:
             cells = f" {cells}"
         tags = _command_tags(process, command_width)
-        branch = self._branches[row][-(command_width // 4 * 2 or 1) :] if self._as_tree else ""
+        branch = self._branches[row][-(command_width // 4 * 2 or 1) :]
         command = fit_width(branch + columns.command_or_note(process), command_width - len(tags))
         tag_style = ACCENT if tags.strip() == columns.KINETO_MARK else CAUTION
         return line.add(cells + command, style).add(tags, style if style is SELECTED else tag_style)

@@ -35,6 +35,8 @@ class TitleBar(Pane):
         elif failed := [str(gpu.index) for gpu in snapshot.gpus if gpu.error]:
             which = f"GPU {', '.join(failed)}" if len(failed) < 4 else f"{len(failed)} GPUs"
             line.add(f"  ! {which} failed", ERROR)
+        elif any(alert.kind == "hung" for gpu in snapshot.gpus for alert in gpu.alerts):
+            line.add("  ! a job looks hung", ERROR)
         elif snapshot.warnings:
             line.add("  ! driver", ERROR)
         elif alerts := [a for g in snapshot.gpus for a in g.alerts if a.severity != Severity.INFO]:

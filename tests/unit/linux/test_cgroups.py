@@ -1,6 +1,6 @@
 import pytest
 
-from gputop.profiler.host.cpu_usage import find_cpu_stat_files, read_throttled_ns
+from gputop.linux.cgroups import find_cpu_stat_files, read_throttled_ns
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Reaches the verdict of `gputop why` from the evidence of any number of hosts."""
