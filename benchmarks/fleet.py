@@ -92,7 +92,7 @@ def _keys(terminal: Terminal) -> None:
 
 
 @contextmanager
-def _made_up_hosts() -> Iterator[tuple[Cluster, Path]]:
+def made_up_hosts() -> Iterator[tuple[Cluster, Path]]:
     with (
         tempfile.TemporaryDirectory() as built,
         tempfile.TemporaryDirectory() as folder,
@@ -109,7 +109,7 @@ def _made_up_hosts() -> Iterator[tuple[Cluster, Path]]:
 
 
 def main(hosts: int = 256, seconds: float = 60) -> None:
-    with _made_up_hosts() as (cluster, remote):
+    with made_up_hosts() as (cluster, remote):
         flags = "--host", f"node[0001-{hosts:04}]", "--remote", remote
         for label, more in (("the screen", ()), ("--json", ("--json",))):
             terminal, began = Terminal(), time.monotonic()

@@ -31,6 +31,22 @@ groups:
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} is held, and unused for {{ $value | humanizeDuration }}. gputop_user_gpu_idle_seconds says by whom."
 
+      - alert: GpuJobHung
+        expr: gputop_gpu_alert{kind="hung"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The job on GPU {{ $labels.gpu }} of {{ $labels.instance }} looks hung. gputop why there names the rank and the line."
+
+      - alert: GpuMemoryGrowing
+        expr: gputop_gpu_alert{kind="memory_growing"}
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "A process keeps taking memory on GPU {{ $labels.gpu }} of {{ $labels.instance }}. gputop there says when it will be full."
+
       - alert: GpuFailed
         expr: gputop_gpu_failed == 1
         for: 1m

@@ -105,3 +105,22 @@ tests:
             exp_annotations: {summary: b gives no GPU figures. Run gputop doctor there.}
           - exp_labels: {instance: c, severity: warning}
             exp_annotations: {summary: c gives no GPU figures. Run gputop doctor there.}
+
+  - name: a job that stays hung, and a leak, neither of which is a fault of hardware
+    interval: 1m
+    input_series:
+      - {series: 'gputop_gpu_alert{instance="a", gpu="0", kind="hung", severity="warning"}', values: 1x12}
+      - {series: 'gputop_gpu_alert{instance="a", gpu="1", kind="memory_growing", severity="warning"}', values: 1x12}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpuJobHung, exp_alerts: []}
+      - {eval_time: 11m, alertname: GpuHardwareFault, exp_alerts: []}
+      - eval_time: 6m
+        alertname: GpuJobHung
+        exp_alerts:
+          - exp_labels: {instance: a, gpu: "0", kind: hung, severity: warning}
+            exp_annotations: {summary: The job on GPU 0 of a looks hung. gputop why there names the rank and the line.}
+      - eval_time: 11m
+        alertname: GpuMemoryGrowing
+        exp_alerts:
+          - exp_labels: {instance: a, gpu: "1", kind: memory_growing, severity: info}
+            exp_annotations: {summary: A process keeps taking memory on GPU 1 of a. gputop there says when it will be full.}

@@ -19,8 +19,11 @@ from gputop.model.gpu import Gpu
 from gputop.model.trace import COLUMNS
 from gputop.service import protocol
 from gputop.sources.health.alerts import find_alerts
+from tests.fakes.evidence import host_of_hung_job
 from tests.fakes.host import snapshot_at
 
+HUNG_JOB_HOSTS, HUNG_RANK = 64, 77  # of the job that hosts 1 to 64 tell of when asked why
+_LOOK_S = 1.3
 _PERIOD = 40  # between two of the made-up host's checkpoints
 _JOBS = (
     ("ana", "81234", "python train.py --config configs/70b.yaml --resume"),
@@ -81,8 +84,15 @@ async def _serve(reader, writer):
     with suppress(EOFError, OSError):
         request = await protocol.read_request(reader)
         feeding = asyncio.create_task(_feed(writer, number, request.interval_s))
-        await reader.read()
-        feeding.cancel()
+        try:
+            while query := await protocol.read_request(reader):
+                if isinstance(query, protocol.GetDiagnosis):
+                    await asyncio.sleep(_LOOK_S)
+                    evidence = host_of_hung_job(number - 1, HUNG_JOB_HOSTS, HUNG_RANK)
+                    answer = protocol.Answer(query.id, evidence=evidence)
+                    writer.write(protocol.encode_frame(answer))
+        finally:
+            feeding.cancel()
     writer.close()
 
 

@@ -27,7 +27,7 @@ from gputop.profiler.kineto.address import TraceRequest
 from gputop.service import protocol
 from gputop.service.client import connect
 from gputop.service.workers.launch import TaskControls, run_as
-from gputop.service.workers.tasks import DiagnoseTask
+from gputop.service.workers.tasks import StuckJobTask
 from tests.fakes.machine import GPUTOP, ROOT, wait_for
 from tests.support.containers import OTHER_USER, USER, as_user
 from tests.support.kineto_jobs import Dyno, problems, run_capture, start_fake_kineto, wait_for_polls
@@ -62,6 +62,12 @@ async def outcome(client, job, **options):
     return (await client.capture([CaptureTarget(job.pid)], BRIEF, **options))[job.pid]
 
 
+async def until_listed(client, jobs):
+    client.subscribe(0.1)
+    while {job.pid for job in jobs} - {row.pid for row in (await client.snapshot()).processes}:
+        pass
+
+
 def worker_status(server):
     (worker,) = psutil.Process(server.pid).children()
     return parse_status(Path(f"/proc/{worker.pid}/status").read_bytes())
@@ -88,7 +94,6 @@ async def test_neither_user_reaches_the_others_jobs_by_any_route(node, flags):
                     (await client.live([CaptureTarget(job.pid)], BRIEF, print))[job.pid].code
                 )
                 codes.append(await refusal(client.environment(process_of(job), reveal=True)))
-                codes.append(await refusal(client.diagnose(CaptureTarget(job.pid))))
                 codes.append(await refusal(client.signal(process_of(job), "KILL")))
         pytorch = jobs[other][1]
         for host in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
@@ -167,20 +172,20 @@ async def test_a_worker_loads_all_its_code_before_it_gives_up_root(node):
         counted = await outcome(client, job, counting=Counting())
         live = (await client.live([target], BRIEF, lambda _: stop.set(), stop=stop))[job.pid]
         traced = await outcome(client, pytorch, recipe=Recipe(iterations=1))
-        diagnosis = await client.diagnose(target, siblings=True)
+        diagnosis = await client.diagnose([job.pid], nccl=True)
     assert [each for each in (plain, counted, live, traced) if isinstance(each, Failure)] == []
     assert plain.chunks and counted.info.counters.kernels and traced.file
-    assert live.pid == diagnosis.processes[0].pid == job.pid
+    assert live.pid == diagnosis.ranks[0].pid == job.pid
     job.finish()
 
 
 def test_a_workers_debug_log_joins_the_collectors(node, caplog):
     caplog.set_level(logging.DEBUG, "gputop")
     job = cuda_job(node, USER)
-    task = DiagnoseTask(1, job.pid, None, siblings=False)
+    task = StuckJobTask(1, job.pid, siblings=False)
     (answer,) = run_as(UserRights(OTHER_USER, OTHER_USER), task, TaskControls())
-    assert answer.diagnosis.pid == job.pid
-    line = f"The worker for process {job.pid}: gputop.profiler.host.stacks: Cannot read"
+    assert answer.processes[0].pid == job.pid
+    line = f"The worker for process {job.pid}: gputop.profiler.host.py_spy: Cannot read"
     assert line in caplog.text
 
 
@@ -195,7 +200,8 @@ async def test_owners_attach_does_not_reach_an_owners_privileged_process(node):
         assert await refusal(client.environment(process_of(jobs[0]))) == "not_yours"
         undumpable = start_fake_kineto(node, uid=USER, fault="undumpable")
         assert (await outcome(client, undumpable, recipe=Recipe())).code == "privileged_process"
-        assert await refusal(client.diagnose(CaptureTarget(undumpable.pid))) == "privileged_process"
+        (seen,) = (await client.diagnose([undumpable.pid])).ranks
+        assert (seen.thread.frames, "privileges that you lack" in seen.note) == ((), True)
 
 
 def test_the_client_writes_the_trace_and_root_follows_no_path_of_a_users(node):
@@ -256,9 +262,30 @@ async def test_where_proc_hides_processes_so_does_gputop(node):
     async with client_of(node, USER) as client:
         client.subscribe(1)
         snapshot = await client.snapshot()
+        hidden = await client.diagnose([jobs[1].pid])
+        jobs[1].finish()
+        after = await client.diagnose([jobs[1].pid])
     shown = {p.pid: (p.command, p.gpu_memory_bytes) for p in snapshot.processes}
     assert shown == {jobs[0].pid: ("./job", 3 << 30), jobs[1].pid: (None, 3 << 30)}
     assert snapshot.ancestors == ()
+    assert hidden.unknown_pids == (jobs[1].pid,) and hidden.ranks == ()
+    (end,) = after.ended
+    assert (end.pid, end.process.command, end.process.uid) == (jobs[1].pid, None, None)
+
+
+@pytest.mark.parametrize("flags", [[], ["--owners-attach"]])
+async def test_a_user_is_told_of_only_their_own_stacks(node, flags):
+    node.serve(*flags)
+    own, theirs = (start_fake_kineto(node, uid=uid) for uid in (USER, OTHER_USER))
+    listed = [cuda_job(node, uid) for uid in (USER, OTHER_USER)]
+    async with client_of(node, USER) as client:
+        await until_listed(client, listed)
+        unnamed = await client.diagnose()
+        seen = {rank.pid: rank for rank in (await client.diagnose([own.pid, theirs.pid])).ranks}
+    assert [rank.pid for rank in unnamed.ranks] == [listed[0].pid]
+    assert seen[theirs.pid].thread.frames == ()
+    assert "Only its owner or root may read its stacks" in seen[theirs.pid].note
+    assert "owner" not in (seen[own.pid].note or "")
 
 
 def test_the_socket_of_root_is_open_even_in_a_folder_that_a_private_collector_left(node):

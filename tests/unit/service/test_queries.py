@@ -1,7 +1,6 @@
 """Signals, environments and the history, through the socket."""
 
 import errno
-import os
 import signal
 import subprocess
 import sys
@@ -14,7 +13,6 @@ from gputop.base.masking import MASK
 from gputop.errors.failure import GputopError
 from gputop.linux.environment import mask_environment
 from gputop.linux.procfs import parse_stat
-from gputop.model.capture import CaptureTarget
 from gputop.model.snapshot import Process
 from gputop.service.client import Client, connect
 from gputop.service.server import queries
@@ -123,12 +121,6 @@ for action, last in ((send_signal, "TERM"), (read_process_environment, True)):
     command = [*containers.as_user(containers.USER, reading_all=True), sys.executable, "-c", script]
     assert subprocess.check_output(command, text=True).split() == ["not_yours"] * 2
     assert sleeper.poll() is None
-
-
-async def test_a_users_collector_diagnoses_only_that_users_processes(client, sleeper, monkeypatch):
-    await client.clock()
-    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    assert await code_of(client.diagnose(CaptureTarget(sleeper.pid))) == "not_yours"
 
 
 async def test_a_stuck_process_does_not_hold_the_collector(client, sleeper, monkeypatch):

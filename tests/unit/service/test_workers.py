@@ -8,13 +8,12 @@ import pytest
 
 from gputop.errors.failure import GputopError, make_failure
 from gputop.model.capture import CaptureInfo, CaptureStage
-from gputop.model.diagnosis import Diagnosis
 from gputop.service import protocol
 from gputop.service.workers import launch, main, tasks
 
 REQUEST_ID, PID = 3, os.getpid()
 CAPTURE = tasks.LiveTask(REQUEST_ID, PID, None, 1, tasks.CaptureBackend())
-DIAGNOSE = tasks.DiagnoseTask(REQUEST_ID, PID, None, siblings=False)
+DIAGNOSE = tasks.StuckJobTask(REQUEST_ID, PID, siblings=False)
 
 
 def done(pid):
@@ -69,7 +68,6 @@ def test_a_bad_log_call_does_not_end_its_task():
         (CAPTURE, launch.ArrivedAtBarrier()),
         (CAPTURE, protocol.LENGTH_HEADER.pack(len(body := pickle.dumps(done(PID)))) + body),
         (DIAGNOSE, protocol.Answer(REQUEST_ID + 1)),
-        (DIAGNOSE, protocol.Answer(REQUEST_ID, diagnosis=Diagnosis(pid=PID + 1))),
         (DIAGNOSE, done(PID)),
     ],
     ids=lambda value: type(value).__name__,

@@ -15,44 +15,46 @@ from gputop.model.snapshot import Process, Snapshot, format_forecast
 
 _PERIODS_S = 5, 20, 80, 320, 1280  # the longer see leaks that come in rarer steps
 _MEANS = 6  # periods that must each show growth
-_STEADY_RATIOS = 0.4, 2.0  # of each period's rate to the mean rate
-_MIN_LATE_RATIO = 0.85  # of the last two rates to the first two
-_PEAK_PERIOD = 2  # under a peak of these periods, growth only takes back what was freed
+# Of each period's rate to the mean: to find a leak, and so that its steps do not then hide it.
+_STEADY_RATIOS, _LOOSE_RATIOS = (0.7, 1.4), (0.4, 2.0)
+_MIN_LATE_RATIO = 0.85  # of a late rate to an early one
+_FREED_PEAK_S = 600  # for this long, growth up to an earlier peak only takes back what was freed
 _MAX_FORECAST_S = 86400
 
 
 class _Means:
-    """The mean time and memory of the last few periods of one length."""
+    """The rates of growth between the mean memory of the last few periods of one length."""
 
     def __init__(self, period_s: float, now: float) -> None:
         self._period_s = period_s
         self._began = now
         self._sums = 0.0, 0.0
-        self._count = self._peak = 0
+        self._count = self._periods = 0
         self._means: deque[tuple[float, float]] = deque(maxlen=_MEANS)
-        self.peaks: deque[int] = deque(maxlen=_MEANS)
-        self.rate: float | None = None  # in bytes a second, if it is steady
+        self._rates: list[float] = []  # in bytes a second
 
-    def add(self, now: float, held: int) -> None:
-        if now - self._began >= self._period_s:
+    def add(self, now: float, held: int) -> bool:
+        """Take a sample, and return whether a period has ended."""
+        if has_ended := now - self._began >= self._period_s:
             self._means.append((self._sums[0] / self._count, self._sums[1] / self._count))
-            self.peaks.append(self._peak)
-            self._began, self._sums, self._count, self._peak = now, (0.0, 0.0), 0, 0
-            self.rate = self._find_steady_rate()
+            self._rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._means)]
+            self._began, self._sums, self._count = now, (0.0, 0.0), 0
+            self._periods += 1
         self._sums = self._sums[0] + now, self._sums[1] + held
         self._count += 1
-        self._peak = max(self._peak, held)
+        return has_ended
 
-    def _find_steady_rate(self) -> float | None:
-        if len(self._means) < _MEANS:
-            return None
-        rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(self._means)]
-        mean = sum(rates) / len(rates)
-        low, high = _STEADY_RATIOS
-        is_steady = mean > 0 and all(low * mean <= rate <= high * mean for rate in rates)
-        # Once it is found, the steps of a leak must not make it come and go.
-        is_fading = not self.rate and sum(rates[-2:]) < _MIN_LATE_RATIO * sum(rates[:2])
-        return mean if is_steady and not is_fading else None
+    @property
+    def is_fading(self) -> bool:
+        """Whether each period grew less than the one before. The very first holds the start-up."""
+        rates = self._rates[1:] if self._periods <= _MEANS else self._rates
+        declines = all(earlier > later for earlier, later in pairwise(rates))
+        return len(rates) > 1 and declines and rates[-1] < _MIN_LATE_RATIO * rates[0]
+
+    def find_steady_rate(self, low: float, high: float) -> float | None:
+        mean = sum(self._rates) / (_MEANS - 1)
+        is_steady = all(low * mean <= rate <= high * mean for rate in self._rates)
+        return mean if len(self._means) == _MEANS and mean > 0 and is_steady else None
 
 
 class _Trend:
@@ -60,16 +62,29 @@ class _Trend:
 
     def __init__(self, now: float) -> None:
         self._tiers = [_Means(period_s, now) for period_s in _PERIODS_S]
+        self._rate: float | None = None
+        self._tier: _Means | None = None  # that shows it
+        self._held = self._freed_peak = 0
+        self._freed_at = now
+
+    def _update_rate(self) -> None:
+        found, self._tier, self._rate = self._tier, None, None
+        for number, tier in enumerate(self._tiers):
+            rate = tier.find_steady_rate(*(_LOOSE_RATIOS if tier is found else _STEADY_RATIOS))
+            if rate and (tier is found or not any(t.is_fading for t in self._tiers[number:])):
+                self._tier, self._rate = tier, rate
+                return
 
     def add(self, now: float, held: int) -> float | None:
         """Take a sample, and return the rate of steady growth, if there is any."""
-        for tier in self._tiers:
-            tier.add(now, held)
-        for tier in self._tiers:
-            if tier.rate:
-                is_highest = held >= max((*self._tiers[_PEAK_PERIOD].peaks, *tier.peaks))
-                return tier.rate if is_highest else None
-        return None
+        if now - self._freed_at > _FREED_PEAK_S:
+            self._freed_peak = 0
+        if held < self._held and self._held >= self._freed_peak:
+            self._freed_peak, self._freed_at = self._held, now
+        self._held = held
+        if sum(tier.add(now, held) for tier in self._tiers):
+            self._update_rate()
+        return self._rate if held > self._freed_peak else None
 
 
 def find_free_bytes(gpu: Gpu) -> int | None:

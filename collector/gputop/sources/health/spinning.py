@@ -75,7 +75,7 @@ def _make_alert(process: Process) -> Alert:
         f"It looks hung: for {format_rough_time(process.spinning_s or 0)} a kernel has run that "
         f"neither computes nor moves data. For the rank and the line: gputop why {process.pid}"
     )
-    return Alert("hung", Severity.ERROR, "looks hung", message)
+    return Alert("hung", Severity.WARNING, "looks hung", message)
 
 
 class SpinTracker:
