@@ -80,7 +80,7 @@ def _ranks() -> Iterator[Result]:
         flags = "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={_RANKS}"
         command = _PYTHON, *TORCHRUN[1:], *flags, SCRIPT, job.folder
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-        launcher = psutil.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+        launcher = psutil.Popen(list(map(str, command)), env=environment, stderr=subprocess.DEVNULL)
         try:
             job.wait_until_running()
             healthy_s = _median_s(lambda: _expect("healthy", launcher.pid))

@@ -50,7 +50,7 @@ def start(machine, function="fetch_shard", prefix=(), python=sys.executable, **v
 
 def hung_pair(machine, **options):
     """Rank 0 waits for a GPU that spins. Rank 1 is stopped, so the verdict needs no wait."""
-    job = {"WORLD_SIZE": 2, "MASTER_PORT": 1}
+    job = {"WORLD_SIZE": 2, "MASTER_PORT": 1, "THREAD": "cuda-EvtHandlr"}
     pair = [
         start(machine, f, RANK=n, **job, **options) for n, f in enumerate(("step", "fetch_shard"))
     ]

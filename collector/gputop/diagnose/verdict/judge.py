@@ -31,8 +31,11 @@ def _describe_part(
 ) -> Iterator[str]:
     """Yield a sentence for each of the most telling groups among these ranks."""
     groups = split_by_place(ranks)
-    shown = sorted(groups, key=len)[-_MAX_DESCRIBED_GROUPS:] if are_others else groups
-    shown = [group for group in groups if group in shown][:_MAX_DESCRIBED_GROUPS]
+    if len(groups) > _MAX_DESCRIBED_GROUPS and all(r.status is Status.WAITING for r in ranks):
+        subject = f"The other {len(ranks):,}" if are_others else f"{len(ranks):,} ranks"
+        yield f"{subject} wait at {len(groups):,} different places."
+        return
+    shown = groups[:_MAX_DESCRIBED_GROUPS]
     for group in shown:
         subject = wording.name_ranks(group, with_hosts)
         if len(group) == len(job.ranks) > 1 and not (job.gone or job.unseen):
