@@ -13,6 +13,7 @@ if has_gpu():
     for part in (
         "screens",
         "counter-screens",
+        "why-screens",
         "walk",
         *["kineto-screens"] * pytorch_traces_safely(),
     ):

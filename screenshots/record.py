@@ -1,8 +1,8 @@
 """Records real jobs on a real GPU: the screens behind the pictures, and the demo.
 
 Run by tests/gpu/check.sh, which names a folder for the results and a part. `screens`,
-`kineto-screens`, `counter-screens` and `walk` fill screenshots/screens, and `recording` replaces
-the data files in collector/gputop/service/server/demo.
+`kineto-screens`, `counter-screens`, `why-screens` and `walk` fill screenshots/screens, and
+`recording` replaces the data files in collector/gputop/service/server/demo.
 """
 
 import gzip
@@ -17,7 +17,7 @@ import msgspec
 
 from screenshots.keeping import keep
 from screenshots.walk import record_walk
-from tests.gpu.rig import Job, Tmux, paused_jobs
+from tests.gpu.rig import Job, Tmux, late_rank_job, paused_jobs
 from tests.support.paths import DATA
 
 # The jobs take turns, because sharing a GPU would chop up their kernels.
@@ -169,6 +169,17 @@ def record_counters(home: str, folder: Path) -> None:
         jobs["train"].finish()
 
 
+def record_why(home: str, folder: Path) -> None:
+    """Two ranks of NCCL, of which one comes late."""
+    with Tmux(f"HOME={home}", "gputop", columns=80, rows=24) as tmux, late_rank_job() as launcher:
+        assert launcher.stdout and "stalled\n" in launcher.stdout
+        time.sleep(1)
+        keep(tmux, folder, "why-ranks")
+        tmux.press("w")
+        tmux.wait_for("HUNG")
+        keep(tmux, folder, "why")
+
+
 def record_screens(tmux: Tmux, jobs: dict[str, Job], folder: Path) -> None:
     kept = partial(keep, tmux, folder)
     for row, name in enumerate(jobs):
@@ -220,6 +231,7 @@ def record(part: str, folder: Path) -> None:
         alone = {
             "kineto-screens": record_kineto,
             "counter-screens": record_counters,
+            "why-screens": record_why,
             "walk": record_walk,
         }
         if part in alone:

@@ -4,8 +4,9 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-replays,
-# soak-kineto, soak-counters, overhead, lines, findings, benchmark, peers, kineto, timing, day,
-# screens, kineto-screens, counter-screens, walk and recording; by default all, in about 55 minutes.
+# soak-kineto, soak-counters, overhead, lines, findings, benchmark, peers, kineto, timing, why, day,
+# screens, kineto-screens, counter-screens, why-screens, walk and recording; by default all, in about
+# an hour.
 # A part may also be a path under tests/gpu.
 #
 # Needs tmux, nvcc, gcc, leave to ptrace, and a python3 with PyTorch and JAX. On a machine with no
@@ -19,8 +20,8 @@ set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-replays \
-    soak-kineto soak-counters overhead lines findings benchmark peers kineto timing day screens \
-    kineto-screens counter-screens walk recording
+    soak-kineto soak-counters overhead lines findings benchmark peers kineto timing why day screens \
+    kineto-screens counter-screens why-screens walk recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -66,6 +67,7 @@ for part; do
         peers) python -m benchmarks.peers ;;
         kineto) python -m benchmarks.kineto ;;
         timing) python -m benchmarks.timing ;;
+        why) python -m benchmarks.why ranks loss ;;
         day) python -m benchmarks.day --live 8640 ;;
         screens | *-screens | walk | recording) python -m screenshots.record "$results" "$part" ;;
         *) echo "There is no part called $part." && false ;;

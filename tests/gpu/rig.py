@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sysconfig
 import tempfile
@@ -139,6 +140,18 @@ def paused_jobs(*names: str, prefix: Sequence[str] = ()) -> Iterator[dict[str, J
         for job in jobs.values():
             job.process.kill()
             job.process.wait()
+
+
+@contextmanager
+def late_rank_job() -> Iterator["subprocess.Popen[str]"]:
+    """Two ranks of real NCCL. They print "stalled" when rank 0 begins to wait, for 7 s."""
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        ras = f"NCCL_RAS_ADDR=127.0.0.1:{unused.getsockname()[1]}"
+    torchrun = PYTHON, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    command = "env", ras, "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1", *torchrun, "late_rank.py"
+    with subprocess.Popen(command, cwd=JOBS, stdout=subprocess.PIPE, text=True) as launcher:
+        yield launcher
+        assert launcher.communicate(timeout=60)[0].strip() == "correct"
 
 
 class Tmux:

@@ -1,7 +1,6 @@
 """`gputop why`, the alerts and the end of a process, with real kernels and real NCCL."""
 
 import json
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.gpu.commands import gputop_json, serving
-from tests.gpu.rig import JOBS, PYTHON, Job
+from tests.gpu.rig import JOBS, Job, late_rank_job
 
 
 @contextmanager
@@ -105,6 +104,14 @@ class TestOneJob:
         assert [process["looks_hung"] for process in alerted["processes"]] == [True]
         assert (answer["verdict"], answer["still_s"] >= 60) == ("hung", True)
 
+    def test_loading_weights_at_an_even_pace_is_no_leak(self, job):
+        with snapshots() as stream:
+            job.send("weights 45")
+            rows = [row for _ in range(45) for row in next(stream)["processes"]]
+        assert job.answer() == "done"
+        assert rows[-1]["gpu_memory_bytes"] > rows[0]["gpu_memory_bytes"] + (10 << 30)
+        assert {row["memory_full_in_s"] for row in rows} == {None}
+
 
 def test_a_leak_is_forecast_and_explained_and_a_warm_up_is_not_a_leak():
     with serving(), started(2) as (leaking, training), snapshots() as stream:
@@ -136,17 +143,11 @@ def test_a_leak_is_forecast_and_explained_and_a_warm_up_is_not_a_leak():
 
 
 def test_a_late_rank_of_real_nccl_is_named_by_its_stack_and_by_ras():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    torchrun = PYTHON, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
-    variables = f"NCCL_RAS_ADDR=127.0.0.1:{port}", "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1"
-    command = "env", *variables, *torchrun, "late_rank.py"
-    with subprocess.Popen(command, cwd=JOBS, stdout=subprocess.PIPE, text=True) as launcher:
+    with late_rank_job() as launcher:
         assert "stalled\n" in launcher.stdout
         time.sleep(1.5)
         answer = why(launcher.pid)
         print(subprocess.check_output(["gputop", "why", str(launcher.pid)], text=True))
-        assert launcher.communicate(timeout=60)[0].strip() == "correct"
     late, waiting = answer["groups"]
     assert (answer["verdict"], [each["rank"] for each in answer["culprits"]]) == ("hung", [1])
     assert (late["frames"][0]["line"], late["gpu_state"]) == (

@@ -87,6 +87,14 @@ def train_on_varied_lengths(seconds):
     repeated(step)(seconds)
 
 
+def load_weights(seconds):
+    began, shard = time.monotonic(), torch.zeros(16 << 20)
+    while (elapsed := time.monotonic() - began) < seconds:
+        while len(HELD) < 5 * elapsed:
+            HELD.append(shard.cuda())
+        time.sleep(0.01)
+
+
 def hold(gib):
     HELD.append(torch.empty(int(gib * (1 << 30)), dtype=torch.uint8, device="cuda"))
 
@@ -114,6 +122,7 @@ LOADS = {
         lambda: [DATA[: 1 << 24].copy_(FLAGS, non_blocking=True) for _ in range(99)]
     ),
     "varied": train_on_varied_lengths,
+    "weights": load_weights,
     "leak": leak,
     "hold": hold,
 }

@@ -10,7 +10,19 @@ from gputop.cli.arguments import parse_arguments
 from gputop.cli.output.screen import resolve_tui_config
 from gputop.errors import failure
 from gputop.errors.codes import FAILURES
-from gputop.model import check, config, diff, gpu, kernel_rates, multi_host, report, snapshot
+from gputop.model import (
+    check,
+    config,
+    diff,
+    ending,
+    evidence,
+    gpu,
+    kernel_rates,
+    multi_host,
+    report,
+    snapshot,
+    verdict,
+)
 from gputop.model.capture import Recipe
 from gputop.model.counters import Counting
 from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
@@ -25,7 +37,7 @@ STRUCTS = (snapshot.Snapshot, snapshot.Gpu, snapshot.Process, gpu.MigInstance)
 STRUCTS += (gpu.Alert, snapshot.Event, gpu.MetricSource, SavedCapture)
 STRUCTS += tuple(
     each
-    for module in (report, diff)
+    for module in (report, diff, verdict, ending)
     for each in vars(module).values()
     if isinstance(each, StructMeta)
 )
@@ -58,6 +70,7 @@ def leads_somewhere(path, anchor):
         ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
         ("findings", [*(rule.kind for rule in RULES), *report.Cause, *report.Category]),
         ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
+        ("why", [*verdict.Verdict, *evidence.Wait]),
         ("metrics", list(alerts.EVENT_KINDS)),
         ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *DEFAULT_KEYS]),
         ("keys", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
@@ -101,6 +114,7 @@ def test_every_option_is_described(machine):
         machine.run(*command, "-h").stdout
         for command in (
             [],
+            ["why"],
             ["capture"],
             ["run"],
             ["doctor"],

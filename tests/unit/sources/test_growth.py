@@ -11,12 +11,12 @@ MIB, GIB = 1 << 20, 1 << 30
 TOTAL = 80 * GIB
 
 
-def forecasts(held_at, seconds, interval_s=1, processes=1):
+def forecasts(held_at, seconds, interval_s=1, processes=1, **figures):
     """Return each forecast by the time at which it was made."""
     tracker, found = GrowthTracker(), {}
     for now in range(0, seconds, interval_s):
         held = int(held_at(now)) // (2 * MIB) * (2 * MIB)
-        gpu = Gpu(0, memory_used_bytes=processes * held, memory_total_bytes=TOTAL)
+        gpu = Gpu(0, memory_used_bytes=processes * held, memory_total_bytes=TOTAL, **figures)
         rows = tuple(Process(n, 0, gpu_memory_bytes=held) for n in range(processes))
         (row, *_), alerts = tracker.annotate(
             Snapshot(time=now, host="", gpus=(gpu,), processes=rows)
@@ -53,6 +53,14 @@ def test_leaks_on_one_gpu_add_up():
     assert forecasts(lambda now: now * 100 * MIB, 101, processes=2)[100] == pytest.approx(
         310, abs=1
     )
+
+
+@pytest.mark.parametrize(
+    ("received_mib", "sm_pct", "is_leak"), [(330, 0, False), (330, 80, True), (1, 0, True)]
+)
+def test_weights_that_are_being_loaded_are_no_leak(received_mib, sm_pct, is_leak):
+    figures = {"pcie_rx_bytes_per_s": received_mib * MIB, "sm_active_pct": sm_pct}
+    assert bool(forecasts(lambda now: now * 300 * MIB, 200, **figures)) == is_leak
 
 
 def test_the_forecast_ends_with_the_leak():

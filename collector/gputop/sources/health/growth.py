@@ -20,6 +20,10 @@ _STEADY_RATIOS, _LOOSE_RATIOS = (0.7, 1.4), (0.4, 2.0)
 _MIN_LATE_RATIO = 0.85  # of a late rate to an early one
 _FREED_PEAK_S = 600  # for this long, growth up to an earlier peak only takes back what was freed
 _MAX_FORECAST_S = 86400
+# Weights that are being loaded come over PCIe as fast as memory grows, while the SMs rest.
+_LOADING_RATIOS = 0.5, 4.0
+_MAX_LOADING_SM_PCT = 10
+_SMOOTHING_S = 15
 
 
 class _Means:
@@ -65,7 +69,8 @@ class _Trend:
         self._rate: float | None = None
         self._tier: _Means | None = None  # that shows it
         self._held = self._freed_peak = 0
-        self._freed_at = now
+        self._freed_at = self._sampled_at = now
+        self._received_per_s = self._sm_pct = 0.0
 
     def _update_rate(self) -> None:
         found, self._tier, self._rate = self._tier, None, None
@@ -75,8 +80,16 @@ class _Trend:
                 self._tier, self._rate = tier, rate
                 return
 
-    def add(self, now: float, held: int) -> float | None:
+    def _is_loading(self, rate: float) -> bool:
+        low, high = _LOADING_RATIOS
+        is_resting = self._sm_pct < _MAX_LOADING_SM_PCT
+        return is_resting and low * rate <= self._received_per_s <= high * rate
+
+    def add(self, now: float, held: int, gpu: Gpu) -> float | None:
         """Take a sample, and return the rate of steady growth, if there is any."""
+        weight, self._sampled_at = min(1, (now - self._sampled_at) / _SMOOTHING_S), now
+        self._received_per_s += weight * ((gpu.pcie_rx_bytes_per_s or 0) - self._received_per_s)
+        self._sm_pct += weight * ((gpu.sm_active_pct or 0) - self._sm_pct)
         if now - self._freed_at > _FREED_PEAK_S:
             self._freed_peak = 0
         if held < self._held and self._held >= self._freed_peak:
@@ -84,7 +97,8 @@ class _Trend:
         self._held = held
         if sum(tier.add(now, held) for tier in self._tiers):
             self._update_rate()
-        return self._rate if held > self._freed_peak else None
+        is_leak = self._rate and held > self._freed_peak and not self._is_loading(self._rate)
+        return self._rate if is_leak else None
 
 
 def find_free_bytes(gpu: Gpu) -> int | None:
@@ -120,21 +134,21 @@ class GrowthTracker:
     def annotate(self, snapshot: Snapshot) -> tuple[tuple[Process, ...], dict[int, Alert]]:
         """Return the processes with `memory_full_in_s`, and the alerts by GPU."""
         now, rows = snapshot.steady_time, list(snapshot.processes)
+        gpus: dict[int | None, Gpu] = {gpu.index: gpu for gpu in snapshot.gpus}
         earlier, self._trends = self._trends, {}
         rates: dict[tuple[int | None, int | None], dict[int, float]] = defaultdict(dict)
         for number, row in enumerate(rows):
-            if row.gpu_memory_bytes is not None:
+            if row.gpu_memory_bytes is not None and row.gpu in gpus:
                 key = row.identity, row.gpu, row.gpu_instance
                 if key in self._trends:  # the driver has listed it twice
                     continue
                 trend = self._trends[key] = earlier.get(key) or _Trend(now)
-                if rate := trend.add(now, row.gpu_memory_bytes):
+                if rate := trend.add(now, row.gpu_memory_bytes, gpus[row.gpu]):
                     rates[row.gpu, row.gpu_instance][number] = rate
-        gpus: dict[int | None, Gpu] = {gpu.index: gpu for gpu in snapshot.gpus}
         alerts = {}
         for (index, _), growing in rates.items():
             fastest = max(growing, key=growing.__getitem__)
-            room = _find_room(rows[fastest], gpus[index]) if index in gpus else None
+            room = _find_room(rows[fastest], gpus[index])
             if room is not None and (left_s := room / sum(growing.values())) <= _MAX_FORECAST_S:
                 for number in growing:
                     rows[number] = replace(rows[number], memory_full_in_s=round(left_s, 1))
