@@ -107,6 +107,26 @@ def test_another_jobs_work_hides_no_hang():
     assert (events, [p.looks_hung for p in last.processes]) == (["hung"], [True, None])
 
 
+def is_alerted(*processes):
+    tracker, gpus = HealthTracker(600), (gpu_under("spin-some"), gpu_under("idle", 1))
+    for now in range(70):
+        last = tracker.annotate(Snapshot(time=now, host="", gpus=gpus, processes=processes))
+    return "hung" in [alert.kind for alert in last.gpus[0].alerts]
+
+
+@pytest.mark.parametrize(("parent", "expected"), [(60, False), (70, False), (61, True)])
+def test_ranks_without_a_launchers_variables_are_known_by_their_parent(parent, expected):
+    spinner = rank(0, rank_group=None, parent_pid=60)
+    assert is_alerted(spinner, rank(1, rank_group=None, parent_pid=parent, sm_pct=0)) == expected
+
+
+@pytest.mark.parametrize("cpu_pct", [0.0, 100.0])
+def test_in_a_container_a_rank_at_work_is_one_more_busy_process_than_gpus_that_spin(cpu_pct):
+    listed = (Process(900 + n, n, type="compute") for n in range(2))
+    local = Process(7, cpu_pct=100.0, start_ticks=1), Process(8, cpu_pct=cpu_pct, start_ticks=1)
+    assert is_alerted(*listed, *local) == (not cpu_pct)
+
+
 def test_one_step_starts_the_minute_again():
     tracker = HealthTracker(600)
     for now in range(200):

@@ -7,7 +7,12 @@ from statistics import fmean
 from gputop.model.evidence import GpuEvidence, GpuState, RankEvidence, Wait
 from gputop.model.gpu import Gpu, Severity
 from gputop.model.snapshot import Process, Snapshot
-from gputop.sources.health.spinning import SPINNING_STATES, classify_gpu, classify_process
+from gputop.sources.health.spinning import (
+    SPINNING_STATES,
+    classify_gpu,
+    classify_process,
+    list_driver_rows,
+)
 
 _Sample = tuple[Process, Gpu, list[Process]]  # a row, its GPU, and the GPU's other rows
 
@@ -46,16 +51,11 @@ def _summarize(samples: Sequence[_Sample]) -> GpuEvidence:
     )
 
 
-def _list_rows(snapshot: Snapshot) -> list[Process]:
-    """List the driver's own rows. In a container, they may have the host's pids."""
-    return [p for p in snapshot.processes if p.type or p.gpu_memory_bytes is not None]
-
-
 def find_own_gpu(pid: int, snapshots: Sequence[Snapshot]) -> GpuEvidence | None:
     """Return the liveliest of the GPUs on which the driver lists a process."""
     samples: dict[int, list[_Sample]] = defaultdict(list)
     for snapshot in snapshots:
-        rows = _list_rows(snapshot)
+        rows = list_driver_rows(snapshot)
         for gpu in snapshot.gpus:
             here = [row for row in rows if row.gpu == gpu.index]
             for row in here:
@@ -70,7 +70,7 @@ def list_unclaimed_states(snapshots: Sequence[Snapshot]) -> list[GpuState]:
     """Return the state of each GPU that has a process whose local pid is unknown."""
     states: dict[int, set[GpuState]] = defaultdict(set)
     for snapshot in snapshots:
-        unclaimed = {row.gpu for row in _list_rows(snapshot) if row.start_ticks is None}
+        unclaimed = {row.gpu for row in list_driver_rows(snapshot) if row.start_ticks is None}
         for gpu in snapshot.gpus:
             if gpu.index in unclaimed:
                 states[gpu.index].add(classify_gpu(gpu))

@@ -1,7 +1,7 @@
 """Tells a GPU that spins from one that works, and raises an alert when a job looks hung."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ _MIN_WORKING_CPU_PCT = 20
 
 def _is_computing(gpu: Gpu) -> bool:
     pipes = gpu.tensor_active_pct, gpu.fp16_active_pct, gpu.fp32_active_pct, gpu.fp64_active_pct
-    if any(pipes) or gpu.encoder_pct or gpu.decoder_pct:
+    if any(pipes):
         return True
     if gpu.power_w is None or not gpu.power_limit_w:
         return False
@@ -62,6 +62,15 @@ def classify_process(process: Process, gpu: Gpu, others: Sequence[Process]) -> G
     return state
 
 
+def _is_drivers(row: Process) -> bool:
+    return row.type is not None or row.gpu_memory_bytes is not None
+
+
+def list_driver_rows(snapshot: Snapshot) -> list[Process]:
+    """List the driver's own rows. In a container, they may have the host's pids."""
+    return list(filter(_is_drivers, snapshot.processes))
+
+
 def _is_at_work(process: Process, state: GpuState | None) -> bool:
     """Return whether a rank may be doing something for which the others rightly wait."""
     if state in (GpuState.WORKING, GpuState.BUSY):
@@ -71,11 +80,26 @@ def _is_at_work(process: Process, state: GpuState | None) -> bool:
 
 
 def _make_alert(process: Process) -> Alert:
+    pid = "" if process.start_ticks is None else f" {process.pid}"
     message = (
         f"It looks hung: for {format_rough_time(process.spinning_s or 0)} a kernel has run that "
-        f"neither computes nor moves data. For the rank and the line: gputop why {process.pid}"
+        f"neither computes nor moves data. For the rank and the line: gputop why{pid}"
     )
     return Alert("hung", Severity.WARNING, "looks hung", message)
+
+
+def _find_families(rows: Sequence[Process]) -> dict[int, Hashable]:
+    """Return, by pid, what processes that may be of one job have in common."""
+    parents = {row.pid: row.parent_pid for row in rows if not row.rank_group}
+
+    def find(row: Process) -> Hashable:
+        if row.start_ticks is None or not _is_drivers(row):  # a container hides who is who
+            return None
+        if row.rank_group:
+            return job_key(row)
+        return parents.get(row.parent_pid or 0) or row.parent_pid or row.pid
+
+    return {row.pid: find(row) for row in rows}
 
 
 class SpinTracker:
@@ -90,25 +114,25 @@ class SpinTracker:
         if not any(classify_gpu(gpu) in SPINNING_STATES for gpu in snapshot.gpus):
             self._since, self._worked_at = {}, {}
             return snapshot.processes, {}
-        rows = self._time_spins(snapshot)
+        families = _find_families(snapshot.processes)
+        rows = self._time_spins(snapshot, families)
         spinning = [row for row in rows if (row.spinning_s or 0) >= HUNG_ALERT_AFTER_S]
         since = snapshot.steady_time - HUNG_ALERT_AFTER_S
-        hung = [row for row in spinning if self._worked_at.get(job_key(row), since) <= since]
+        hung = [row for row in spinning if self._worked_at.get(families[row.pid], since) <= since]
         jobs = set(map(job_key, hung))
         rows = [replace(row, looks_hung=True) if job_key(row) in jobs else row for row in rows]
         return tuple(rows), {row.gpu: _make_alert(row) for row in hung if row.gpu is not None}
 
-    def _time_spins(self, snapshot: Snapshot) -> list[Process]:
+    def _time_spins(self, snapshot: Snapshot, families: dict[int, Hashable]) -> list[Process]:
         now, gpus = snapshot.steady_time, {gpu.index: gpu for gpu in snapshot.gpus}
         sharers: dict[int | None, list[Process]] = defaultdict(list)
-        for process in snapshot.processes:
-            if process.gpu_memory_bytes is not None or process.type:  # the driver's own rows
-                sharers[process.gpu].append(process)
+        for process in list_driver_rows(snapshot):
+            sharers[process.gpu].append(process)
         earlier, self._since = self._since, {}
         rows, states = [], []
         for process in snapshot.processes:
             state = None
-            if process.gpu in gpus and process in sharers[process.gpu]:
+            if process.gpu in gpus and _is_drivers(process):
                 others = [other for other in sharers[process.gpu] if other is not process]
                 state = classify_process(process, gpus[process.gpu], others)
             if state in SPINNING_STATES:
@@ -117,11 +141,23 @@ class SpinTracker:
                 process = replace(process, spinning_s=round(now - self._since[key], 1))
             rows.append(process)
             states.append(state)
-        spinners = {row.pid for row in rows if row.spinning_s is not None}
-        jobs = set(map(job_key, rows))
-        self._worked_at = {job: at for job, at in self._worked_at.items() if job in jobs}
-        for row, state in zip(rows, states, strict=True):
-            # A process that waits for its GPU spins on a CPU too.
-            if state is GpuState.WORKING or (row.pid not in spinners and _is_at_work(row, state)):
-                self._worked_at[job_key(row)] = now
+        self._note_work(zip(rows, states, strict=True), families, now)
         return rows
+
+    def _note_work(
+        self,
+        states: Iterable[tuple[Process, GpuState | None]],
+        families: dict[int, Hashable],
+        now: float,
+    ) -> None:
+        """A process that waits for its GPU may spin on a CPU, so only the others' use counts."""
+        rows = list(states)
+        spinners = {row.pid for row, state in rows if state in SPINNING_STATES}
+        hidden_spinners = sum(families[pid] is None for pid in spinners)
+        self._worked_at = {k: at for k, at in self._worked_at.items() if k in families.values()}
+        for row, state in rows:
+            if state is GpuState.WORKING or (row.pid not in spinners and _is_at_work(row, state)):
+                if state is None and hidden_spinners:  # this may be one of them, by its local pid
+                    hidden_spinners -= 1
+                else:
+                    self._worked_at[families[row.pid]] = now

@@ -9,7 +9,7 @@ from gputop.errors.failure import Failure, GputopError
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
 from gputop_tui.drawing.styles import BOLD, CAUTION, DIM, ERROR, GOOD, NEUTRAL, PLAIN, WARNING
-from gputop_tui.drawing.text import TextLine, code_line, failure_lines, fit_width, wrap_paragraph
+from gputop_tui.drawing.text import TextLine, failure_lines, fit_width, split_code, wrap_paragraph
 from gputop_tui.widgets.text_page import TextPage
 
 if TYPE_CHECKING:
@@ -28,13 +28,14 @@ def _draw_line(line: "Line", width: int) -> list[TextLine]:
         title = TextLine("   ").add(word, _VERDICT_STYLES.get(line.verdict or "", BOLD))
         return [title.add("  " + fit_width(rest, width - title.width - 3), DIM)]
     if line.role is Role.CODE:
-        return [TextLine("   ").extend(code_line(line.text, width - 4))]
-    styles = {Role.MESSAGE: BOLD, Role.HEADING: NEUTRAL, Role.NOTE: CAUTION}
+        place, source = split_code(fit_width(line.text, width - 4).rstrip())
+        return [TextLine("   ").add(place, NEUTRAL if source else PLAIN).add(source)]
+    styles = {Role.MESSAGE: BOLD, Role.HEADING: BOLD, Role.NOTE: CAUTION}
     return wrap_paragraph(line.text, min(width, _MAX_PROSE_WIDTH), styles.get(line.role, PLAIN))
 
 
 class WhyPage(TextPage):
-    hints = ("esc back", "w ask again", "c capture", "K signal", "↑↓ scroll")
+    hints = ("esc back", "w ask again", "K signal", "↑↓ scroll")
 
     def __init__(self) -> None:
         super().__init__()
