@@ -43,10 +43,19 @@ class Shards(torch.utils.data.Dataset):
         return fetch_shard()
 
 
-def load_in_worker():
-    batches = iter(torch.utils.data.DataLoader(Shards(), num_workers=1))
+class SlowShards(torch.utils.data.Dataset):
+    def __len__(self):
+        return 9999
+
+    def __getitem__(self, index):
+        time.sleep(0.5)
+        return index
+
+
+def load_in_worker(dataset=Shards):
+    batches = iter(torch.utils.data.DataLoader(dataset(), num_workers=1))
     try:
-        next(batches)
+        list(batches)
     finally:
         batches._shutdown_workers()
 
@@ -130,6 +139,7 @@ FAULTS = {
     "saves slowly": keep_state_slowly,
     "compiles": build_kernels,
     "evaluates": evaluate,
+    "validates": lambda: load_in_worker(SlowShards),
     "serves": await_request,
 }
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gputop.linux.procfs import parse_environment, read_or_empty
 
 MAX_WORLD_SIZE = 1 << 18
+_LOOPBACK = "localhost", "127.0.0.1", "::1"
 
 
 class _Launcher(NamedTuple):
@@ -65,13 +66,13 @@ def parse_rank(variables: Mapping[str, str]) -> RankInfo:
     group = _digest(*(variables.get(name, "") for name in names))
     local = _parse_number(variables, "LOCAL_RANK")
     count = _parse_number(variables, launcher.local_size)
-    local_ranks = None
+    master, local_ranks = variables.get("MASTER_ADDR", ""), None
     # Only torchrun is known to give each host a run of consecutive ranks.
     if "TORCHELASTIC_RUN_ID" in variables and local is not None and count:
         local_ranks = (rank - local, count) if 0 <= rank - local <= size - count else None
-    elif count == size:
+    elif count == size or (not count and launcher.rank == "RANK" and master in _LOOPBACK):
         local_ranks = 0, size
-    return RankInfo(rank, size, group, _digest(variables.get("MASTER_ADDR", "")), local_ranks)
+    return RankInfo(rank, size, group, _digest(master), local_ranks)
 
 
 def read_rank(proc: Path) -> RankInfo:

@@ -65,6 +65,8 @@ class ThreadEvidence(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     is_running: bool = False
     woke: bool = False
     moved: bool = False  # its stack did
+    polls: bool = False  # it waits in a `while` loop or in a library's, so waking is no progress
+    progress: int = 0  # rises each time that it wakes, unless it polls
     asleep_s: float | None = None  # without a break
 
 
@@ -107,6 +109,7 @@ class RankEvidence(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     cpu_pct: float = 0
     children_cpu_pct: float = 0
     io_bytes_per_s: float = 0  # with its children's
+    written_bytes_per_s: float = 0  # of that
     cpu_limited_pct: float | None = None
     peer_wait_pct: float | None = None  # of its stacks, in a collective or waiting for the GPU
     note: str | None = None  # why there is no stack, with the fix

@@ -20,6 +20,10 @@ _COLLECTIVE_CALL = re.compile(
     r"\.((?i:barrier|all_?reduce|all_?gather|all_?to_?all|reduce_scatter|bcast)\w*|wait)\("
 )
 _LOADER_FRAME = re.compile(r"torch/utils/data/dataloader\.py:.*_get_data$")
+# All of a queue's readers but one wait for its lock.
+_QUEUE_READER_FRAME = re.compile(r"/multiprocessing/queues\.py:.*get$")
+_COMMUNICATE_FRAME = re.compile(r"/subprocess\.py:.*communicate$")
+_JOIN_FRAME = re.compile(r"/threading\.py:(Thread\.)?(join|_shutdown)$")
 _SERVER_FRAME = re.compile(
     r"[:.](serve_forever|wait_for_termination|run_forever)$|/(socket|connection)\.py:.*accept$"
     r"|/zmq/sugar/poll\.py|shm_broadcast\.py|/code\.py:.*interact$|/_pyrepl/|/prompt_toolkit/"
@@ -52,9 +56,8 @@ _KERNEL_FUNCTIONS = {
     Wait.CHILD: r"^(do_wait|kernel_wait)",
 }
 _START_UP_CALL = re.compile(r"init_process_group|new_group|rendezvous|^initialize$")
-_SAVING_FUNCTION = re.compile(
-    r"(?i)^(?!.*(load|restore|resume|read))(.*[._])?(save|checkpoint|ckpt)"
-)
+_SAVING_FUNCTION = re.compile(r"(?i)(^|\.)_?(save\w*|((write|dump|store)_?)?(checkpoint|ckpt))$")
+ASYNC_WAIT_CALL = "work.wait"
 _PHASES = {
     Cause.CHECKPOINT: Phase.CHECKPOINT,
     Cause.COMPILATION: Phase.COMPILATION,
@@ -81,7 +84,7 @@ def find_collective(stack: Stack) -> str | None:
     if called or not stack or classify_frame(stack[0]) > FrameKind.LIBRARY:
         return called
     found = _COLLECTIVE_CALL.search(stack[0].text or "")
-    return found[1] if found else None
+    return (ASYNC_WAIT_CALL if found[1] == "wait" else found[1]) if found else None
 
 
 def find_stack_wait(stack: Stack, is_distributed: bool) -> Wait | None:
@@ -93,8 +96,12 @@ def find_stack_wait(stack: Stack, is_distributed: bool) -> Wait | None:
     if is_distributed and find_collective(stack):
         return Wait.COLLECTIVE
     wait = _look_up(_INNERMOST_FRAMES, describe_frame(stack[0]))
+    if wait is Wait.LOCK and _has_frame(stack[1:2], _QUEUE_READER_FRAME):
+        wait = Wait.QUEUE
     if wait is Wait.QUEUE and _has_frame(stack, _LOADER_FRAME):
         return Wait.LOADER
+    if wait is Wait.QUEUE and _has_frame(stack[:3], _COMMUNICATE_FRAME):
+        return Wait.CHILD
     # A server that runs its user's code has a request in hand.
     kinds = classify_stack(stack)
     below_user = stack[: kinds.index(FrameKind.USER)] if FrameKind.USER in kinds else stack
@@ -126,6 +133,11 @@ def find_phase(stack: Stack) -> Phase | None:
         return _PHASES[cause]
     own = (frame for frame in stack if classify_frame(frame) is FrameKind.USER)
     return Phase.CHECKPOINT if any(_SAVING_FUNCTION.search(f.function) for f in own) else None
+
+
+def is_joining(stack: Stack) -> bool:
+    """Return whether a stack waits for another thread to end."""
+    return _has_frame(stack[:3], _JOIN_FRAME)
 
 
 def select_own_frames(stack: Stack) -> Stack:

@@ -93,6 +93,7 @@ def test_a_rank_at_a_debuggers_prompt(job):
         ("saves slowly", "unknown", "checkpoint"),
         ("compiles", "healthy", "compilation"),
         ("evaluates", "slow", None),
+        ("validates", "slow", "data_loading"),
     ],
 )
 def test_what_looks_like_a_hang_is_none(job, fault, verdict, phase):

@@ -11,8 +11,10 @@ import pytest
 
 from gputop.diagnose.evidence import members, rank
 from gputop.diagnose.evidence.host import gather_evidence
+from gputop.diagnose.verdict.ranks import Status, find_status
 from gputop.linux import procfs, threads
 from gputop.model.snapshot import Process, Snapshot
+from gputop.stacks.waits import select_own_frames
 from tests.fakes.machine import GPUTOP, wait_for
 from tests.support import containers
 
@@ -85,6 +87,54 @@ def test_with_no_arguments_it_finds_the_ranks_and_leaves_them_as_they_were(machi
 def test_other_releases_of_python(machine, python):
     (group,) = machine.json("why", start(machine, python=python).pid)["groups"]
     assert (group["waits_on"], group["frames"][0]["line"]) == ("sleep", 7)
+
+
+LOOPS = """\
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+def takes_turns():
+    for _ in range(9999):
+        time.sleep(0.2)
+def polls():
+    while True:
+        for _ in ():
+            pass
+        time.sleep(0.2)
+def calls_a_service():
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(9999):
+            pool.submit(time.sleep, 0.2).result()
+def blocks():
+    time.sleep(600)
+def joins():
+    (thread := threading.Thread(target=blocks)).start()
+    thread.join()
+def watches():
+    threading.Thread(target=deadlocks).start()
+    polls()
+def deadlocks():
+    with (lock := threading.Lock()):
+        lock.acquire()
+print(flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "moves", "place"),
+    [
+        ("takes_turns", True, "takes_turns"),
+        ("calls_a_service", True, "calls_a_service"),
+        ("polls", False, "polls"),
+        ("joins", False, "blocks"),
+        ("watches", False, "deadlocks"),
+    ],
+)
+def test_which_thread_tells_and_whether_its_waking_is_progress(machine, function, moves, place):
+    (machine.folder / "train.py").write_text(f"{LOOPS}{function}()")
+    job = start(machine)
+    (seen,) = gather_evidence([job.pid], None, False, Snapshot(time=0, host="")).ranks
+    assert select_own_frames(seen.thread.frames)[0].function == place
+    assert (find_status(seen) is Status.MOVING) == moves
 
 
 def test_the_job_is_never_traced_even_if_gputop_is_killed(machine):

@@ -94,7 +94,7 @@ async def test_the_stuck_rank_is_named_among_hosts_at_the_first_look():
     [
         (stuck(1, 3, asleep_s=None), 10),  # the kernel does not say
         (stuck(1, 3, Wait.LOCK, asleep_s=None), 10),
-        (stuck(1, 3, asleep_s=None, thread={"woke": True}), 2),  # it polls, and the others tell
+        (stuck(1, 3, asleep_s=None, thread={"woke": True, "polls": True}), 2),  # the others tell
         (stuck(1, 3, Wait.STOPPED, asleep_s=None), 1),
         (stuck(1, 3, Wait.DEBUGGER, asleep_s=None), 1),
         (stuck(1, 3, Wait.NETWORK_FILE_SYSTEM), 1),
@@ -117,8 +117,10 @@ async def test_it_watches_only_until_the_hang_is_proven(odd, looks):
         (working(1, 3, {"phase": Phase.CHECKPOINT}, gpu=gpu(GpuState.IDLE)), spinning, "healthy"),
         (stuck(1, 3, thread={"phase": Phase.COMPILATION}, children_cpu_pct=80), waiting, "healthy"),
         (stuck(1, 3, Wait.DISK, 30, {"phase": Phase.CHECKPOINT}), spinning, "unknown"),
-        (stuck(1, 3, Wait.DISK, None, {"woke": True}), waiting, "slow"),
-        (stuck(1, 3, Wait.NETWORK, None, {"woke": True}), waiting, "slow"),
+        (stuck(1, 3, Wait.DISK, None, {"woke": True, "progress": 9}), waiting, "slow"),
+        (stuck(1, 3, Wait.NETWORK, None, {"woke": True, "progress": 9}), waiting, "slow"),
+        (stuck(1, 3, Wait.NETWORK, 30), waiting, "unknown"),
+        (stuck(1, 3, Wait.CHILD, 30), waiting, "unknown"),
         (stuck(1, 3, Wait.LOADER, None, children_cpu_pct=90), waiting, "slow"),
         (stuck(1, 3, Wait.LOCK, cpu_pct=100), waiting, "slow"),  # its holder is at work
         (stuck(1, 3, Wait.CHILD, io_bytes_per_s=1e7), waiting, "slow"),
@@ -142,6 +144,32 @@ async def test_a_server_whose_ranks_await_orders_is_idle(leader):
     assert (report.verdict, report.culprits) == ("idle", ())
 
 
+@pytest.mark.parametrize(
+    ("leader", "call", "verdict"),
+    [
+        (stuck(0, 3, Wait.REQUESTS), "work.wait", "idle"),
+        (stuck(0, 3, Wait.QUEUE, is_serving=True), "recv", "idle"),
+        (stuck(0, 3, Wait.QUEUE), "recv", "hung"),  # a pipeline whose prefetching has stopped
+        (stuck(0, 3, Wait.QUEUE, is_training=True), "broadcast", "hung"),
+    ],
+)
+async def test_calls_that_training_makes_too_need_a_leader_that_listens(leader, call, verdict):
+    assert (await ask(leader, *others(waiting, 3, 0, call=call))).verdict == verdict
+
+
+@pytest.mark.parametrize("fields", [{"polls": False}, {"polls": True, "written": 80}])
+async def test_a_thread_that_may_wake_to_work_gets_longer(fields):
+    thread = {"woke": True, "polls": fields["polls"]}
+    odd = stuck(1, 2, asleep_s=None, thread=thread, written_bytes_per_s=fields.get("written", 0))
+    assert (await ask(odd, waiting(0, 2, asleep_s=60))).verdict == "unknown"
+    assert (await ask(odd, waiting(0, 2, asleep_s=130))).verdict == "hung"
+
+
+async def test_a_locks_waiter_is_not_at_work_for_what_its_logger_reads():
+    odd = stuck(1, 2, Wait.LOCK, io_bytes_per_s=1e6, children_cpu_pct=20, written_bytes_per_s=900)
+    assert (await ask(odd, waiting(0, 2))).verdict == "hung"
+
+
 async def test_a_loader_that_feeds_the_others_by_broadcast_is_no_server():
     leader = stuck(0, 3, Wait.QUEUE, thread={"phase": Phase.DATA_LOADING})
     assert (await ask(leader, *others(waiting, 3, 0, call="broadcast"))).verdict == "hung"
@@ -152,7 +180,7 @@ async def test_a_loader_that_feeds_the_others_by_broadcast_is_no_server():
     [
         (stuck(0, None), "idle"),
         (stuck(0, None, Wait.REQUESTS), "idle"),
-        (stuck(0, None, Wait.LOCK, is_serving=True), "idle"),
+        (stuck(0, None, Wait.LOCK, is_serving=True), "hung"),
         (stuck(0, None, Wait.LOCK), "hung"),
         (stuck(0, None, Wait.DEAD_WORKER, related=(ThreadEvidence(pid=9),)), "hung"),
         (stuck(0, None, thread={"phase": Phase.DATA_LOADING}), "hung"),
@@ -177,7 +205,7 @@ async def test_a_pause_that_ends_is_slow_and_names_where_it_was():
     paused = host(stuck(1, 2, asleep_s=None), waiting(0, 2, asleep_s=None))
     report = await why.ask_why({"": Host(*[paused] * 4, host(working(0, 2), working(1, 2)))})
     assert (report.verdict, culprits(report)) == ("slow", [("n1", 1)])
-    assert "at least 4 s, and then went on. Until then: Rank 1 is in fetch_shard" in report.message
+    assert "at least 4 s, and then went on. The pause: Rank 1 is in fetch_shard" in report.message
 
 
 async def test_a_step_that_falls_between_two_looks_is_seen():

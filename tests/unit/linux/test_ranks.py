@@ -18,6 +18,7 @@ def parse(text):
         ("RANK=11 LOCAL_RANK=3 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8", (11, 16, None)),
         (f"{SRUN} SLURM_PROCID=3 SLURM_STEP_TASKS_PER_NODE=2(x2)", (3, 4, None)),
         (f"{SRUN} SLURM_PROCID=3 SLURM_STEP_TASKS_PER_NODE=4", (3, 4, (0, 4))),
+        ("RANK=1 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1", (1, 2, (0, 2))),
         ("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2", (1, 2, None)),
         ("SLURM_PROCID=0 SLURM_NTASKS=4", (0, None, None)),  # a batch script
         ("RANK=0 WORLD_SIZE=1", (0, None, None)),

@@ -20,6 +20,7 @@ GATHER = stack(
     f"{TORCH}/distributed/c10d_logger.py:wrapper",
 )
 SELECT = f"{PYTHON}/selectors.py:EpollSelector.select"
+READER = [f"{PYTHON}/multiprocessing/{f}" for f in ("synchronize.py:__enter__", "queues.py:get")]
 LOADER = f"{TORCH}/utils/data/dataloader.py:_MultiProcessingDataLoaderIter._try_get_data"
 
 
@@ -38,6 +39,8 @@ LOADER = f"{TORCH}/utils/data/dataloader.py:_MultiProcessingDataLoaderIter._try_
         (stack(f"{PYTHON}/threading.py:Event.wait", text="done.wait()"), "S", "", "queue"),
         (stack(text="with self._lock:"), "S", "futex_wait", "lock"),
         (stack(f"{PYTHON}/logging/__init__.py:Handler.acquire"), "S", "futex_wait", "lock"),
+        (stack(*READER), "S", "futex_wait", "queue"),
+        (stack(SELECT, f"{PYTHON}/subprocess.py:Popen._communicate"), "S", "do_poll", "child"),
         (stack(), "S", "locks_lock_inode_wait", "lock"),
         (stack(), "D", "folio_wait_bit_common", "disk"),
         (stack(), "D", "rpc_wait_bit_killable", "network_file_system"),
@@ -70,7 +73,7 @@ def test_a_collective_is_named_as_the_user_called_it_and_needs_a_distributed_job
     [
         (stack(f"{TORCH}/serialization.py:save"), "checkpoint"),
         (stack(function="Trainer.write_ckpt"), "checkpoint"),
-        (stack(function="load_checkpoint"), None),
+        *((stack(function=f), None) for f in ("load_checkpoint", "checkpoint_watcher", "and_save")),
         (stack(f"{TORCH}/utils/checkpoint.py:checkpoint"), None),
         (stack(f"{TORCH}/_inductor/async_compile.py:wait"), "compilation"),
         (stack(SELECT, LOADER), "data_loading"),

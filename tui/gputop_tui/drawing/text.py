@@ -13,7 +13,7 @@ from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, ERROR, NEUTRAL, PLAIN
 
 LEVEL_GLYPHS = " ▁▂▃▄▅▆▇█"
 _ASCII_FALLBACKS = str.maketrans(
-    "▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●◆▼├│░╌", "_.,:=###|:-=.>^`'~ux<>^v#*@v||--"
+    "▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●◆▼├│░╌┌", "_.,:=###|:-=.>^`'~ux<>^v#*@v||--,"
 )
 _MIN_TEXT_WIDTH = 24
 

@@ -72,9 +72,13 @@ def _read_from_memory(member: Member) -> None:
         member.info = parse_rank(variables)
         member.ras_address = variables.get("NCCL_RAS_ADDR")
     if not member.is_certain:
-        member.is_helper = procfs.is_fork(pid) or pytorch.helper_role(pid) is not None
+        is_spawned = b"multiprocessing" in procfs.read_proc(pid, "cmdline")
+        member.is_helper = is_spawned or procfs.is_fork(pid) or pytorch.helper_role(pid) is not None
     member.slurm_job = read_owners(Path(f"/proc/{pid}"))["slurm_job"]
-    member.command = mask_arguments(procfs.read_arguments(pid))[:_MAX_COMMAND_CHARS] or None
+    arguments = procfs.read_arguments(pid)
+    if "--multiprocessing-fork" in arguments:  # which says nothing of the job
+        arguments = procfs.read_arguments(member.parent_pid) or arguments
+    member.command = mask_arguments(arguments)[:_MAX_COMMAND_CHARS] or None
 
 
 def _ancestors(pid: int) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """Watches one process and its children for about a second."""
 
 import logging
+import math
 import os
 import re
 import time
@@ -36,7 +37,7 @@ _MAX_CHILDREN = 256
 _MAX_DUMPED_WORKERS = 8
 _MAX_RELATED = 3
 _STEP_THREADS = "pt_autograd_", "pt_gloo_runloop"  # they wake only when the job gives them work
-_IO_COUNT = re.compile(rb"^[rw]char: (\d+)$", re.MULTILINE)
+_IO_COUNTS = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
 _WORKER_NAME = "pt_data_worker"
 
 
@@ -46,7 +47,7 @@ class _Reading(NamedTuple):
     time: float
     threads: dict[int, ThreadState]
     stats: dict[int, procfs.ProcStat]
-    io_bytes: dict[int, int]
+    io_bytes: dict[int, tuple[int, int]]  # read, and written
     throttled_ns: int | None
 
     @property
@@ -63,9 +64,14 @@ def _list_family(pid: int, ranks: Collection[int]) -> list[int]:
     return family[:_MAX_CHILDREN]
 
 
+def _read_io(pid: int) -> tuple[int, int]:
+    found = _IO_COUNTS.match(procfs.read_proc(pid, "io"))
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
 def _take_reading(pid: int, ranks: Collection[int], cpu_files: list[Path]) -> _Reading:
     stats = {each: stat for each in _list_family(pid, ranks) if (stat := procfs.read_stat(each))}
-    io = {each: sum(map(int, _IO_COUNT.findall(procfs.read_proc(each, "io")))) for each in stats}
+    io = {each: _read_io(each) for each in stats}
     throttled_ns = cgroups.read_throttled_ns(cpu_files)
     return _Reading(time.monotonic(), read_threads(pid), stats, io, throttled_ns)
 
@@ -88,7 +94,7 @@ def _explain_refusal(process: ProcessHandle) -> str:
     return f"Only root may read its stacks here, as {cause}. Run: sudo {command}"
 
 
-def _sample_stacks(member: Member) -> tuple[list[SampledThread], str | None]:
+def _sample_stacks(member: Member) -> tuple[list[threads.PythonThread], str | None]:
     """Return the Python threads with their source, or a note on why they could not be read."""
     with log_errors(logger, f"read the stacks of process {member.pid}", OSError, GputopError):
         process = ProcessHandle(member.pid, member.start_ticks, allow_stopped=True)
@@ -98,9 +104,7 @@ def _sample_stacks(member: Member) -> tuple[list[SampledThread], str | None]:
             sampled = py_spy.sample_threads(member.pid)
         except PySpyError as error:
             return [], _explain_refusal(process) if error.is_refusal else f"No stacks: {error}"
-        full = threads.add_source(process, (stack for t in sampled for stack in t.stacks))
-        counted = (Counter({full[stack]: n for stack, n in t.stacks.items()}) for t in sampled)
-        return [t._replace(stacks=c) for t, c in zip(sampled, counted, strict=True)], None
+        return threads.add_source(process, sampled), None
     return [], None
 
 
@@ -112,7 +116,7 @@ def _describe_worker(pid: int) -> ThreadEvidence | None:
         # A forked worker's outer frames are its parent's.
         loops = (n for n, frame in enumerate(stack) if frame.function == "_worker_loop")
         stack = stack[: next(loops, len(stack)) + 1]
-        sampled = SampledThread(None, None, Counter(threads.add_source(process, [stack]).values()))
+        (sampled,) = threads.add_source(process, [SampledThread(None, None, Counter([stack]))])
         after = read_threads(pid).get(pid)
         worker = threads.describe_thread(pid, sampled, before, after, is_distributed=False)
         has_work = any(classify_frame(frame) <= FrameKind.LIBRARY for frame in stack)
@@ -146,6 +150,7 @@ def _follow_wait(
         pids = pids or [pid for pid, stat in after.stats.items() if stat.parent_pid == lead.pid]
         found = map_with_timeout(_describe_worker, pids[:_MAX_DUMPED_WORKERS], _WORKERS_TIMEOUT_S)
         workers = [worker for worker in found if worker]
+        lead = replace(lead, progress=sum(worker.progress for worker in workers))
         return lead, sorted(workers, key=lambda worker: -(worker.asleep_s or 0))[:1]
     if lead.waits_on in (Wait.LOCK, Wait.QUEUE):
         own = list(filter(threads.has_own_code, others))
@@ -161,7 +166,13 @@ def _measure_rates(evidence: RankEvidence, before: _Reading, after: _Reading) ->
         for pid, stat in after.stats.items()
         for earlier in [before.stats.get(pid, stat._replace(cpu_ticks=0))]
     }
-    io_bytes = sum(max(0, n - before.io_bytes.get(pid, 0)) for pid, n in after.io_bytes.items())
+    read, written = (
+        sum(
+            max(0, io[n] - before.io_bytes.get(pid, (0, 0))[n])
+            for pid, io in after.io_bytes.items()
+        )
+        for n in range(2)
+    )
     limited_pct = None
     if before.throttled_ns is not None and after.throttled_ns is not None:
         throttled_s = (after.throttled_ns - before.throttled_ns) / SECOND
@@ -170,7 +181,8 @@ def _measure_rates(evidence: RankEvidence, before: _Reading, after: _Reading) ->
         evidence,
         cpu_pct=round(cpu.pop(evidence.pid)),
         children_cpu_pct=round(sum(cpu.values())),
-        io_bytes_per_s=round(io_bytes / seconds),
+        io_bytes_per_s=round((read + written) / seconds),
+        written_bytes_per_s=math.ceil(written / seconds),
         cpu_limited_pct=limited_pct,
         steps=after.steps,
         stepped=after.steps != before.steps,

@@ -38,7 +38,7 @@ def _judge_again(job: Job, earlier: _Case | None) -> _Case:
     is_running = judgement.verdict in (Verdict.HEALTHY, Verdict.SLOW)
     if earlier and before and is_running and (before.still_s or 0) >= _MIN_STALL_S:
         time = format_rough_time(int(before.still_s or 0))
-        headline = f"Slow: it stood still for at least {time}, and then went on. Until then:"
+        headline = f"Slow: it stood still for at least {time}, and then went on. The pause:"
         return _Case(earlier.job, Judgement(Verdict.SLOW, headline, before.odd), is_open=False)
     if not judgement.needs_repeat or not before:
         return _Case(job, judgement, judgement.is_open or judgement.needs_repeat)
@@ -83,9 +83,8 @@ class Inquiry:
         return {case.job.ranks[0].host for case in self._cases if case.is_open}
 
     @property
-    def still_s(self) -> float:
-        """The longest that an open job has stood still."""
-        return max((c.judgement.still_s or 0 for c in self._cases if c.is_open), default=0)
+    def has_standstill(self) -> bool:
+        return any(case.judgement.still_s for case in self._cases if case.is_open)
 
     def _is_wanted(self, job: Job) -> bool:
         """A host that is asked alone is given the pids. Among several, each reports all jobs."""

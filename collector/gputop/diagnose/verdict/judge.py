@@ -39,7 +39,7 @@ def _describe_part(
     for group in shown:
         subject = wording.name_ranks(group, with_hosts)
         if len(group) == len(job.ranks) > 1 and not (job.gone or job.unseen):
-            subject = f"all {len(group):,} ranks"
+            subject = f"all {len(group):,} ranks" if len(group) > 2 else "both ranks"
         elif are_others and len(groups) == 1 and len(group) > 1:
             subject = f"the other {len(group):,}"
         yield wording.describe_ranks(group, subject)

@@ -100,7 +100,13 @@ def _judge_waited_for(moving: list[Rank], job: Job) -> Judgement:
         return Judgement(Verdict.HEALTHY, "Not hung.")
     causes = list(_find_causes(moving[0], job, links=True))
     odd = moving + job.select(Status.STUCK)
-    return Judgement(Verdict.SLOW, "Slow, but not hung.", odd, reasons=causes, needs_repeat=True)
+    return Judgement(
+        Verdict.SLOW,
+        "Slow: most ranks wait for work on another.",
+        odd,
+        reasons=causes,
+        needs_repeat=True,
+    )
 
 
 def _is_starved(rank: Rank) -> bool:

@@ -15,7 +15,6 @@ _MIN_WORKING_CPU_PCT = 10
 _MIN_WAKING_CPU_PCT = 5
 _MIN_OTHER_THREADS_CPU_PCT = 50
 _MIN_WORKING_IO_BYTES_PER_S = 64 << 10
-_WOKEN_BY_DATA = Wait.DISK, Wait.NETWORK_FILE_SYSTEM, Wait.NETWORK, Wait.PIPE
 
 
 class Status(Enum):
@@ -30,14 +29,20 @@ class Status(Enum):
 
 def _works_on_host(seen: RankEvidence) -> bool:
     thread = seen.thread
-    if thread.waits_on in _WOKEN_BY_DATA and thread.woke:
+    if thread.waits_on is Wait.LOADER:  # it wakes on a timer too, but then asks for no batch
+        is_held = any(worker.polls or (worker.asleep_s or 0) > 1 for worker in seen.related)
+        if thread.woke and seen.written_bytes_per_s and not is_held:
+            return True
+    elif thread.woke and thread.progress:
         return True
     if thread.woke and seen.cpu_pct >= _MIN_WAKING_CPU_PCT:  # more than polling costs
         return True
     if thread.waits_on is Wait.SLEEP and thread.phase in (None, Phase.DATA_LOADING):
         return seen.cpu_pct >= _MIN_OTHER_THREADS_CPU_PCT  # more than a logger takes
-    cpu_pct = seen.cpu_pct + (0 if thread.waits_on is Wait.LOCK else seen.children_cpu_pct)
-    is_busy = thread.is_running or cpu_pct >= _MIN_WORKING_CPU_PCT
+    if thread.waits_on is Wait.LOCK:  # its holder may be at work
+        is_writing = seen.written_bytes_per_s >= _MIN_WORKING_IO_BYTES_PER_S
+        return is_writing or seen.cpu_pct >= _MIN_WORKING_CPU_PCT
+    is_busy = thread.is_running or seen.cpu_pct + seen.children_cpu_pct >= _MIN_WORKING_CPU_PCT
     return is_busy or seen.io_bytes_per_s >= _MIN_WORKING_IO_BYTES_PER_S
 
 
@@ -128,7 +133,8 @@ class Rank:
         """Take account of the look before, and of anything that happened between the two."""
         if earlier and earlier.status is not Status.MOVING and self.status is not Status.HALTED:
             places = {each.own_frames for each in (self, earlier) if each.own_frames}
-            if self.seen.steps != earlier.seen.steps or len(places) > 1:
+            counts = {(each.seen.steps, each.thread.progress) for each in (self, earlier)}
+            if len(counts) > 1 or len(places) > 1:
                 self.status = Status.MOVING
             else:
                 watched_s = earlier.watched_s + since_earlier_s

@@ -13,18 +13,20 @@ from gputop.diagnose.verdict.ranks import Rank, Status
 from gputop.model.evidence import GpuState, NcclPeer, NcclState, Phase, Wait
 from gputop.model.verdict import Culprit, Verdict
 from gputop.sources.health.spinning import SPINNING_STATES
+from gputop.stacks.waits import ASYNC_WAIT_CALL
 
 # How long a job must stand still to be called hung.
 DEADLOCK_S = 5.0  # if its ranks wait only for each other, or for one that has gone
 OUTSIDE_WAIT_S = 10.0  # if one waits for something that may yet come
-LONG_WAIT_S = 120.0  # if that is a disk, a compiler or the job's start, or data may be moving
+LONG_WAIT_S = 120.0  # if that often takes long, or data may be moving
 _MIN_POLLING_WATCH_S = 1.5
 _MAX_ABSENT = 64
 _STORAGE_WAITS = Wait.DISK, Wait.NETWORK_FILE_SYSTEM
-_FAULT_WAITS = *_STORAGE_WAITS, Wait.DRIVER, Wait.LOADER, Wait.DEAD_WORKER
+_FAULT_WAITS = *_STORAGE_WAITS, Wait.DRIVER, Wait.LOADER, Wait.DEAD_WORKER, Wait.LOCK
 _LONG_PHASES = Phase.CHECKPOINT, Phase.COMPILATION, Phase.START_UP
 # How a server's other ranks wait for their leader's next order, and how its leader waits.
-_ORDER_CALLS = "broadcast", "bcast", "recv", "scatter"
+_ORDER_CALLS = "broadcast", "bcast", "scatter"
+_SERVER_CALLS = "recv", "barrier", ASYNC_WAIT_CALL  # which a pipeline or a trainer makes too
 _ORDER_WAITS = Wait.REQUESTS, Wait.QUEUE, Wait.NETWORK, Wait.PIPE
 _FINAL_CALLS = "barrier", "monitored_barrier", "destroy_process_group"
 _ADVICE = {
@@ -37,10 +39,22 @@ _ADVICE = {
 }
 
 
-def _patience_s(rank: Rank) -> float:
-    is_long = rank.thread.phase in _LONG_PHASES or rank.thread.waits_on in _STORAGE_WAITS
-    worker_waits = rank.worker and rank.worker.waits_on in _STORAGE_WAITS
-    return LONG_WAIT_S if is_long or worker_waits else OUTSIDE_WAIT_S
+def _may_wake_to_work(rank: Rank) -> bool:
+    """Return whether a thread that wakes is not known to poll, or may be printing its progress."""
+    only_polls = rank.thread.polls or rank.thread.waits_on in (Wait.LOADER, Wait.DEAD_WORKER)
+    return rank.thread.woke and not (only_polls and not rank.seen.written_bytes_per_s)
+
+
+def _patience_s(rank: Rank, waiting: Sequence[Rank] = ()) -> float:
+    held, is_loading = rank.worker or rank.thread, rank.thread.phase is Phase.DATA_LOADING
+    is_long = (
+        rank.thread.phase in _LONG_PHASES
+        or held.waits_on in _STORAGE_WAITS
+        or (held.waits_on in (Wait.NETWORK, Wait.CHILD) and not is_loading)
+        or _may_wake_to_work(rank)
+        or any(other.thread.phase is Phase.START_UP for other in waiting[:1])
+    )
+    return LONG_WAIT_S if is_long else OUTSIDE_WAIT_S
 
 
 def _least_still_s(ranks: Sequence[Rank]) -> float:
@@ -72,10 +86,11 @@ def judge_halted(halted: list[Rank]) -> Judgement:
 
 def _judge_stuck(stuck: list[Rank], waiting: list[Rank]) -> Judgement:
     """Judge by the stuck rank that is the furthest past its time, and name those like it."""
-    worst = max(stuck, key=lambda rank: rank.still_s / _patience_s(rank))
-    patience_s, waited_s = _patience_s(worst), _least_still_s(waiting)
+    worst = max(stuck, key=lambda rank: rank.still_s / _patience_s(rank, waiting))
+    patience_s, waited_s = _patience_s(worst, waiting), _least_still_s(waiting)
     # One that wakes to poll has no long sleep to show, but those that wait for it may.
-    polls = worst.thread.woke and worst.watched_s >= _MIN_POLLING_WATCH_S
+    wakes = worst.worker.polls if worst.worker else worst.thread.woke
+    polls = wakes and worst.watched_s >= _MIN_POLLING_WATCH_S
     is_proven = polls and waited_s >= patience_s
     # Where a waiter's past is known, it may have been at work until after the other got stuck.
     arrivals = [rank.still_s for rank in waiting if rank.thread.asleep_s and not rank.seen.gpu]
@@ -83,6 +98,8 @@ def _judge_stuck(stuck: list[Rank], waiting: list[Rank]) -> Judgement:
     if judgement.verdict is Verdict.HUNG:
         judgement = _conclude(max(judgement.still_s or 0, waited_s), 0)
         judgement.advice = _advise(worst)
+    elif worst.thread.woke and worst.watched_s < _MIN_POLLING_WATCH_S:
+        judgement.is_open = True
     judgement.odd = stuck
     return judgement
 
@@ -94,11 +111,15 @@ def _awaits_requests(stuck: list[Rank], waiting: list[Rank], job: Job) -> bool:
     lacking = {peer.call for peer in job.nccl.peers} if job.nccl else set()
     calls = {rank.thread.call for rank in waiting if rank.thread.call} or lacking - {None}
     is_listening = all(rank.thread.waits_on is Wait.REQUESTS for rank in stuck)
+    is_training = any(rank.seen.is_training for rank in job.ranks)
     if any(rank.thread.waits_on is Wait.BACKWARD for rank in waiting):
         return False
     if not calls:
-        return is_listening and not any(rank.seen.is_training for rank in job.ranks)
-    orders = (*_ORDER_CALLS, *_FINAL_CALLS) if is_listening else _ORDER_CALLS
+        return is_listening and not is_training
+    has_port = all(rank.seen.is_serving for rank in stuck)
+    if is_training and not is_listening:
+        return False
+    orders = (*_ORDER_CALLS, *(_SERVER_CALLS if is_listening or has_port else ()))
     return all(call and call.lower().startswith(orders) for call in calls) and all(
         rank.thread.waits_on in _ORDER_WAITS
         or (rank.thread.waits_on is Wait.SLEEP and (rank.thread.woke or rank.seen.is_serving))
@@ -113,7 +134,7 @@ def _judge_without_waiters(stuck: list[Rank]) -> Judgement:
         for rank in stuck
         if rank.thread.waits_on in _FAULT_WAITS
         or rank.thread.phase
-        or (rank.thread.waits_on is Wait.LOCK and not rank.seen.is_serving)
+        or (rank.thread.waits_on is Wait.QUEUE and rank.seen.is_training and len(stuck) > 1)
     ]
     if at_fault:
         return _judge_stuck(at_fault, [])
@@ -184,6 +205,8 @@ def _judge_waiters(job: Job, waiting: list[Rank]) -> Judgement:
     else:
         judgement = _conclude(still_s, OUTSIDE_WAIT_S if odd or is_counted else LONG_WAIT_S)
     judgement.odd, judgement.reasons = odd, _describe_spin(waiting)
+    if not named and odd and 2 * len(odd) >= len(waiting):
+        judgement.reasons.append("Either side may be the one that went astray.")
     judgement.absent = [_to_culprit(peer) for peer in peers if not job.find_peer(peer)]
     if judgement.verdict is Verdict.HUNG and not (job.gone or job.unseen or is_silent):
         judgement.advice = [_advise_on_deadlock(waiting, odd)]
@@ -191,8 +214,13 @@ def _judge_waiters(job: Job, waiting: list[Rank]) -> Judgement:
 
 
 def _advise_on_deadlock(waiting: list[Rank], odd: list[Rank]) -> str:
+    if all(rank.thread.call == "recv" for rank in waiting):
+        return "Every rank waits to receive, and none sends."
     if odd:
-        return "Every rank must make the same collectives in the same order: look for a branch."
+        return (
+            "Every rank must make the same collectives in the same order. Look for a branch, or "
+            "for ranks with unequal numbers of batches."
+        )
     if len(waiting) > 1:
         return "No rank stands out. Check that their tensors' sizes match, and check the network."
     return "Look for a kernel that waits for a flag, another stream or another process."

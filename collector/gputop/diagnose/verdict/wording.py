@@ -91,7 +91,7 @@ def describe_state(rank: Rank) -> str:
     """Return what a process does, in words that can follow "is"."""
     thread, phase = rank.thread, _PHASES.get(rank.thread.phase) if rank.thread.phase else None
     if rank.status is Status.MOVING:
-        return phase or ("at work" if rank.gpu_state is not GpuState.IDLE else "at work on the CPU")
+        return phase or ("running" if rank.gpu_state is not GpuState.IDLE else "running on the CPU")
     if rank.status is not Status.HALTED:
         if thread.call:
             return f"waiting in {thread.call}"

@@ -7,6 +7,8 @@ import encodings.latin_1
 import encodings.unicode_escape
 import encodings.utf_8_sig  # noqa: F401
 import logging
+import math
+import re
 import time
 import tokenize  # noqa: F401
 from collections.abc import Iterable
@@ -27,6 +29,7 @@ MAX_FILE_BYTES = 2 << 20
 MAX_CACHED_CHARS = 16 << 20
 TIME_LIMIT_S = 1.0
 _MAX_MASKED_CHARS = 10 * MAX_LINE_CHARS  # enough to see a secret at the cut
+_BLOCK_OPENING = re.compile(r"(?:async )?(while|for|def|class)\b")
 _SOURCE_SUFFIXES = (
     *(".py", ".pyx", ".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx"),
     *(".h", ".hh", ".hpp", ".hxx", ".inl", ".ipp", ".tpp"),
@@ -45,6 +48,18 @@ def _find_start_ns(job: ProcessHandle) -> int:
 def _format_line(line: str) -> str:
     text = mask_source(line.strip().replace("\t", " ")[:_MAX_MASKED_CHARS])
     return text if len(text) <= MAX_LINE_CHARS else text[: MAX_LINE_CHARS - 3] + "..."
+
+
+def _is_in_while_loop(lines: list[str]) -> bool:
+    """Return whether the last of these lines is, going by the indentation of those before it."""
+    depth = math.inf
+    for line in reversed(lines):
+        code = line.lstrip()
+        if code[:1] not in "#)]}" and len(line) - len(code) < depth:
+            depth = len(line) - len(code)
+            if opening := _BLOCK_OPENING.match(code):
+                return opening[1] == "while"
+    return False
 
 
 class SourceReader:
@@ -74,6 +89,19 @@ class SourceReader:
         if wanted:
             self._files.run(read_all)
         return found.copy()  # a read that hung may yet add to it
+
+    def find_in_while_loops(self, places: Iterable[Place]) -> set[Place]:
+        """Return those places of Python whose innermost loop, in their function, is a `while`."""
+        found: set[Place] = set()
+
+        def read_all() -> None:
+            for path, number in places:
+                lines = self._read_source(path).split("\n") if path.endswith(".py") else []
+                if 0 < number <= len(lines) and _is_in_while_loop(lines[:number]):
+                    found.add((path, number))
+
+        self._files.run(read_all)
+        return found.copy()
 
     def _read_source(self, path: str) -> str:
         if path not in self._sources:

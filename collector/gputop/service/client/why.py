@@ -29,13 +29,13 @@ async def ask_why(
     hosts: Mapping[str, Client | Failure],
     pids: Sequence[int] = (),
     slurm_jobs: Mapping[str, str | None] | None = None,
-    on_wait: Callable[[float], None] = lambda _: None,
+    on_wait: Callable[[], None] = lambda: None,
     home: str | None = None,
 ) -> WhyReport:
     """Return the verdicts on the jobs of these pids, or on all the user's. Raises GputopError.
 
     `hosts` are by name, which for this host is "". `slurm_jobs` has the only job that counts on
-    each. `on_wait` is told for how long a job has stood still, if it must be watched for longer.
+    each. `on_wait` is called if a job stands still and must be watched for longer.
     `home` is the host of the pids, if that is known.
     """
     jobs = slurm_jobs or {}
@@ -56,6 +56,6 @@ async def ask_why(
         last = now
         wanted = dict(inquiry.open_pids) if now - began < _MAX_WATCH_S else {}
         with_nccl = inquiry.first_hosts
-        if wanted and inquiry.still_s:
-            on_wait(inquiry.still_s)
+        if wanted and inquiry.has_standstill:
+            on_wait()
     return inquiry.report()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from gputop.base.units import format_local_time, format_rough_time
+from gputop.base.units import format_local_time
 from gputop.errors.failure import Failure, GputopError
 from gputop.model.snapshot import Process
 from gputop.service.client import Client
@@ -57,9 +57,8 @@ class WhyPage(TextPage):
     async def _fetch(self, hosts: Mapping[str, Client | Failure], process: Process) -> None:
         from gputop.service.client.why import ask_why  # which the first screen does not wait for
 
-        def on_wait(still_s: float) -> None:
-            still = format_rough_time(max(1, still_s))
-            self._show(f"Nothing has moved for {still}. Watching for a few seconds more…")
+        def on_wait() -> None:
+            self._show("Nothing moves. Watching for a few seconds more…")
 
         try:
             self._show(await ask_why(hosts, [process.pid], on_wait=on_wait, home=next(iter(hosts))))

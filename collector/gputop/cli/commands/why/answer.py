@@ -6,7 +6,6 @@ import sys
 import textwrap
 from collections.abc import Iterator
 
-from gputop.base.units import format_rough_time
 from gputop.cli.commands.why import Options
 from gputop.cli.output.console import print_failure, print_json, print_note, print_text
 from gputop.model.sampling import SamplingOptions
@@ -21,12 +20,11 @@ _MAX_PROSE_WIDTH = 100
 async def _ask(options: Options) -> WhyReport:
     has_told = False
 
-    def on_wait(still_s: float) -> None:
+    def on_wait() -> None:
         nonlocal has_told
         if not has_told:
             has_told = True
-            time = format_rough_time(max(1, still_s))
-            print_note(f"Nothing has moved for {time}. Watching for a few seconds more.")
+            print_note("Nothing moves. Watching for a few seconds more.")
 
     if not options.fleet:
         sampling = SamplingOptions(history=False)
