@@ -1,13 +1,7 @@
 """Made-up evidence on the ranks of a job, as a collector would send it."""
 
-from gputop.model.evidence import (
-    GpuEvidence,
-    GpuState,
-    HostEvidence,
-    RankEvidence,
-    ThreadEvidence,
-    Wait,
-)
+from gputop.model.evidence import GpuEvidence, HostEvidence, RankEvidence, ThreadEvidence, Wait
+from gputop.model.gpu import GpuState
 from gputop.model.stacks import Frame
 
 _TORCH = "/opt/venv/lib/python3.12/site-packages/torch"

@@ -3,22 +3,12 @@
 import msgspec
 
 from gputop.base.enums import StrEnum
-from gputop.model.gpu import Alert
+from gputop.model.gpu import Alert, GpuState
 from gputop.model.snapshot import Event
 from gputop.model.stacks import Stack
 
 MAX_NAMED_PIDS = 256
 LOCAL_JOB_PREFIX = "process "  # of a job's name that means nothing on another host
-
-
-class GpuState(StrEnum):
-    """What a GPU does for a process, from the most alive down."""
-
-    WORKING = "working"
-    BUSY = "busy"  # with no figures to tell work from waiting
-    POLLING = "polling"  # spinning, with traffic on its links: data, or only the polling itself
-    SPINNING = "spinning"  # a kernel runs, and neither computes nor moves data
-    IDLE = "idle"
 
 
 class Wait(StrEnum):

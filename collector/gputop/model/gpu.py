@@ -20,6 +20,16 @@ class Severity(StrEnum):
     ERROR = "error"
 
 
+class GpuState(StrEnum):
+    """What a GPU does for a process, from the most alive down."""
+
+    WORKING = "working"
+    BUSY = "busy"  # with no figures to tell work from waiting
+    POLLING = "polling"  # spinning, with traffic on its links: data, or only the polling itself
+    SPINNING = "spinning"  # a kernel runs, and neither computes nor moves data
+    IDLE = "idle"
+
+
 class Alert(msgspec.Struct, frozen=True):
     """Something that is wrong with a GPU now."""
 

@@ -5,7 +5,8 @@ import msgspec
 from gputop.base.enums import StrEnum
 from gputop.errors.failure import Failure
 from gputop.model.ending import EndedProcess
-from gputop.model.evidence import GpuState, Phase, Wait
+from gputop.model.evidence import Phase, Wait
+from gputop.model.gpu import GpuState
 from gputop.model.stacks import Stack
 
 

@@ -8,7 +8,7 @@ from gputop.base.text import join_names
 from gputop.base.units import format_bytes, format_count, format_pct, format_rough_time
 from gputop.diagnose.verdict.wording import WAITS, capitalize
 from gputop.model.ending import EndedProcess
-from gputop.model.evidence import GpuState
+from gputop.model.gpu import GpuState
 from gputop.model.stacks import Stack
 from gputop.model.verdict import JobVerdict, RankGroup, Verdict, WhyReport
 from gputop.stacks.frames import format_place

@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+from gputop.fleet.targets import HostSelection
+from tests.integration.tui.driver import open_app
 from tests.support import planted_hangs as planted
 from tests.support.kineto_jobs import needs_pytorch
 
@@ -51,6 +53,25 @@ def test_through_ssh(cluster):
     finally:
         for node in (first, second):
             node.run("-KILL", "-f", "distributed_job", program=["pkill"])
+
+
+async def test_w_in_the_fleet_view_covers_the_jobs_other_hosts(cluster, monkeypatch):
+    monkeypatch.setenv("GPUTOP_SSH", cluster.ssh)
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "node2"}
+    _, *nodes = cluster.nodes
+    ranks = [node.running(RANK=str(number), **job) for number, node in enumerate(nodes)]
+    nodes[1].shell(f"kill -STOP {ranks[1].pid}")
+    try:
+        async with open_app(fleet=HostSelection(("node2", "node3"))) as user:
+            await user.sees("4 GPUs")
+            await user.type("slash", "e", "2", "enter", "enter")
+            await user.sees("0/2")
+            await user.type("w")
+            await user.sees("HUNG  2 ranks on 2 hosts", "Rank 1 on node3 is stopped by a signal")
+    finally:
+        for node, rank in zip(nodes, ranks, strict=True):
+            node.shell(f"kill -KILL {rank.pid}")
+            node.forget_processes()
 
 
 def test_through_slurm(cluster):

@@ -18,7 +18,7 @@ def order(screen):
 async def test_sort_filter_and_tree(open_fake_host):
     async with open_fake_host(8, 8, seconds=20, config=Config(panes=("processes",))) as user:
         await user.sees("vllm")
-        await user.type("s", "down", "down", "enter")
+        await user.type("s", "down", "down", "down", "enter")
         assert order(await user.sees("MEM▼", without=["Sort by"])) == [4, 5, 0, 1, 2, 3, 7, 6]
         await user.type("S")
         assert order(await user.sees("MEM▲"))[0] == 6

@@ -9,7 +9,6 @@ from gputop.errors.failure import GputopError, make_failure
 from gputop.model.ending import EndedProcess, Exhausted
 from gputop.model.evidence import (
     DeadRank,
-    GpuState,
     NcclEvidence,
     NcclPeer,
     NcclState,
@@ -17,7 +16,7 @@ from gputop.model.evidence import (
     ThreadEvidence,
     Wait,
 )
-from gputop.model.gpu import Alert, Severity
+from gputop.model.gpu import Alert, GpuState, Severity
 from gputop.model.snapshot import Event
 from gputop.present.verdict import lay_out_report
 from gputop.service.client import why

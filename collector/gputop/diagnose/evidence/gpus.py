@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from gputop.model.evidence import GpuEvidence, GpuState, RankEvidence, Wait
-from gputop.model.gpu import Gpu, Severity
+from gputop.model.evidence import GpuEvidence, RankEvidence, Wait
+from gputop.model.gpu import Gpu, GpuState, Severity
 from gputop.model.snapshot import Process, Snapshot
 from gputop.sources.health.spinning import (
     SPINNING_STATES,

@@ -9,7 +9,8 @@ from gputop.diagnose.evidence import gpus
 from gputop.diagnose.evidence.members import Member, find_dead_ranks, find_members
 from gputop.diagnose.evidence.rank import watch_rank
 from gputop.diagnose.evidence.ras import ask_ras
-from gputop.model.evidence import GpuState, HostEvidence
+from gputop.model.evidence import HostEvidence
+from gputop.model.gpu import GpuState
 from gputop.model.snapshot import Snapshot
 
 MAX_PROCESSES = 128

@@ -10,7 +10,7 @@ from gputop.diagnose.verdict.judgement import Judgement
 from gputop.diagnose.verdict.lag import judge_progress
 from gputop.diagnose.verdict.ranks import Rank, Status
 from gputop.diagnose.verdict.standstill import judge_halted, judge_standstill
-from gputop.model.evidence import GpuState
+from gputop.model.gpu import GpuState
 from gputop.model.verdict import JobVerdict, Verdict
 
 _MAX_DESCRIBED_GROUPS = 2

@@ -8,7 +8,8 @@ from gputop.base.text import join_names
 from gputop.diagnose.verdict.jobs import Job
 from gputop.diagnose.verdict.judgement import Judgement
 from gputop.diagnose.verdict.ranks import Rank, Status
-from gputop.model.evidence import GpuEvidence, GpuState, Phase
+from gputop.model.evidence import GpuEvidence, Phase
+from gputop.model.gpu import GpuState
 from gputop.model.verdict import Verdict
 
 _MIN_SHARED_PCT = 20

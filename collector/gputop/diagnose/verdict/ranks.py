@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from gputop.model.evidence import GpuState, Phase, RankEvidence, ThreadEvidence, Wait
+from gputop.model.evidence import Phase, RankEvidence, ThreadEvidence, Wait
+from gputop.model.gpu import GpuState
 from gputop.model.stacks import Stack
 from gputop.model.verdict import Culprit
 from gputop.sources.health.spinning import SPINNING_STATES

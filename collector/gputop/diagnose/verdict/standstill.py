@@ -10,7 +10,8 @@ from gputop.diagnose.verdict.groups import split_by_place
 from gputop.diagnose.verdict.jobs import Job
 from gputop.diagnose.verdict.judgement import Judgement
 from gputop.diagnose.verdict.ranks import Rank, Status
-from gputop.model.evidence import GpuState, NcclPeer, NcclState, Phase, Wait
+from gputop.model.evidence import NcclPeer, NcclState, Phase, Wait
+from gputop.model.gpu import GpuState
 from gputop.model.verdict import Culprit, Verdict
 from gputop.sources.health.spinning import SPINNING_STATES
 from gputop.stacks.waits import ASYNC_WAIT_CALL

@@ -9,7 +9,8 @@ from gputop.base.text import join_names
 from gputop.base.units import format_count
 from gputop.diagnose.verdict.jobs import GoneRank
 from gputop.diagnose.verdict.ranks import Rank, Status
-from gputop.model.evidence import GpuState, Phase, Wait
+from gputop.model.evidence import Phase, Wait
+from gputop.model.gpu import GpuState
 from gputop.model.stacks import Frame
 from gputop.model.verdict import Culprit
 from gputop.sources.health.spinning import SPINNING_STATES

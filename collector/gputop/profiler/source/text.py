@@ -41,7 +41,9 @@ def _find_start_ns(job: ProcessHandle) -> int:
 
     Where the kernel does not tell, as under gVisor, that is the system's first tick.
     """
-    boot_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    # In this order, a pause between the two cannot make a file that was just written look changed.
+    uptime_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    boot_ns = time.time_ns() - uptime_ns
     return boot_ns + (job.start_ticks + 1) * 10**9 // TICKS_PER_S
 
 

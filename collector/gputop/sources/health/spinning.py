@@ -6,8 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from msgspec.structs import replace
 
 from gputop.base.units import format_rough_time
-from gputop.model.evidence import GpuState
-from gputop.model.gpu import Alert, Gpu, Severity
+from gputop.model.gpu import Alert, Gpu, GpuState, Severity
 from gputop.model.snapshot import Process, ProcessType, RunState, Snapshot, job_key
 
 HUNG_ALERT_AFTER_S = 60.0
