@@ -86,6 +86,16 @@ class TestOneJob:
         assert job.answer() == "done"
         assert (answer["verdict"], answer["groups"][0]["gpu_state"]) == ("healthy", "working")
 
+    def test_a_shared_gpu_is_slow_and_names_the_other_process(self, job):
+        with started() as (other,):
+            for each in (job, other):
+                each.send("matmul 6")
+            time.sleep(1.5)
+            answer = why(job.pid)
+            assert (job.answer(), other.answer()) == ("done", "done")
+        assert answer["verdict"] == "slow"
+        assert f"is shared: process {other.pid} takes" in answer["message"]
+
     def test_a_job_that_awaits_orders_is_idle_and_is_found_unnamed(self, job):
         time.sleep(1.5)
         answer = why()
