@@ -94,7 +94,7 @@ class TestOneJob:
             answer = why(job.pid)
             assert (job.answer(), other.answer()) == ("done", "done")
         assert answer["verdict"] == "slow"
-        assert f"is shared: process {other.pid} takes" in answer["message"]
+        assert f"is shared with process {other.pid}." in answer["message"]
 
     def test_a_job_that_awaits_orders_is_idle_and_is_found_unnamed(self, job):
         time.sleep(1.5)

@@ -299,7 +299,7 @@ async def test_collectives_that_nccl_counts_are_progress():
         ({"peer_wait_pct": 5}, "It waits 5% of the time, and the others 60%."),
         ({"gpu": gpu(GpuState.WORKING, utilization_pct=40), "cpu_limited_pct": 55}, "CPU limit"),
         ({"gpu": gpu(GpuState.WORKING, sm_clock_mhz=1200, alerts=(THROTTLED,))}, "is throttled"),
-        ({"gpu": gpu(GpuState.WORKING, shares={41: 48})}, "process 41 takes 48%"),
+        ({"gpu": gpu(GpuState.WORKING, shares={41: 48})}, "is shared with process 41."),
         ({"gpu": gpu(GpuState.WORKING, alerts=(NARROW,))}, "slow link (PCIe gen 5 x4)"),
     ],
 )

@@ -1,6 +1,6 @@
 """Sums up what a process's GPUs did over a few snapshots."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
@@ -33,7 +33,10 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _summarize(samples: Sequence[_Sample]) -> GpuEvidence:
-    process, gpu, others = samples[-1]
+    process, gpu, _ = samples[-1]
+    shares: Counter[int] = Counter()  # one sample's are far off where processes take turns
+    for *_, others in samples:
+        shares.update({other.pid: other.sm_pct for other in others if other.sm_pct})
     gpus = [each for _, each, _ in samples]
     traffic = (g.memory_busy_pct if g.dram_active_pct is None else g.dram_active_pct for g in gpus)
     return GpuEvidence(
@@ -46,7 +49,7 @@ def _summarize(samples: Sequence[_Sample]) -> GpuEvidence:
         memory_traffic_pct=_mean(traffic),
         power_w=_mean(each.power_w for each in gpus),
         sm_clock_mhz=_mean(each.sm_clock_mhz for each in gpus),
-        shares={other.pid: other.sm_pct for other in others if other.sm_pct},
+        shares={pid: round(total / len(samples)) for pid, total in shares.items()},
         alerts=tuple(alert for alert in gpu.alerts if alert.severity != Severity.INFO),
     )
 

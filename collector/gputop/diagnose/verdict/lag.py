@@ -12,7 +12,7 @@ from gputop.model.evidence import GpuEvidence, Phase
 from gputop.model.gpu import GpuState
 from gputop.model.verdict import Verdict
 
-_MIN_SHARED_PCT = 20
+_MIN_SHARED_PCT = 10
 _MIN_LIMITED_PCT = 20
 _FULL_GPU_PCT = 90
 _STARVED_GPU_PCT = 50
@@ -83,9 +83,9 @@ def _find_causes(rank: Rank, job: Job, links: bool) -> Iterator[str]:
                 yield f"GPU {gpu.index} has a slow link ({alert.summary})."
         own = {other.seen.pid for other in job.ranks if other.host == rank.host}
         shares = {pid: share for pid, share in gpu.shares.items() if pid not in own}
-        if (taken := sum(shares.values())) >= _MIN_SHARED_PCT and gpu.state is not GpuState.IDLE:
+        if sum(shares.values()) >= _MIN_SHARED_PCT and gpu.state is not GpuState.IDLE:
             pids = join_names(list(map(str, shares)), 3)
-            yield f"GPU {gpu.index} is shared: process {pids} takes {min(taken, 100)}% of its time."
+            yield f"GPU {gpu.index} is shared with process {pids}."
     is_fed = gpu and (gpu.utilization_pct or 0) >= _FULL_GPU_PCT
     if (limited := rank.seen.cpu_limited_pct or 0) >= _MIN_LIMITED_PCT and not is_fed:
         yield f"A CPU limit on its cgroup holds it back {limited:.0f}% of the time."
