@@ -173,8 +173,7 @@ def record_why(home: str, folder: Path) -> None:
     """Two ranks of NCCL, of which one comes late."""
     with Tmux(f"HOME={home}", "gputop", columns=80, rows=24) as tmux, late_rank_job() as launcher:
         assert launcher.stdout and "stalled\n" in launcher.stdout
-        time.sleep(1)
-        keep(tmux, folder, "why-ranks")
+        time.sleep(1.5)
         tmux.press("w")
         tmux.wait_for("HUNG")
         keep(tmux, folder, "why")

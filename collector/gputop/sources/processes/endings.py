@@ -84,7 +84,15 @@ class _Life:
         if not (is_leaking or any(each.free < each.earlier_free for each in self.recent)):
             return False
         last_step = fullest.earlier_free - fullest.free
-        return fullest.free <= max(_FULL_SHARE * total, min(_FILLING_SHARE * total, 2 * last_step))
+        full = max(_FULL_SHARE * total, min(_FILLING_SHARE * total, 2 * last_step))
+        # Another process gave way, if this one was seen to keep its memory with room to spare.
+        has_survived = any(
+            each.time > fullest.time
+            and each.free > full
+            and (each.held or 0) >= (fullest.held or 0)
+            for each in self.recent
+        )
+        return fullest.free <= full and not has_survived
 
     def end(self, now: float, left_gpu_s: float, xids: list[Event]) -> EndedProcess:
         """Return its record. `left_gpu_s` is how long it was seen to run without a GPU."""

@@ -69,6 +69,7 @@ def test_an_end_has_the_run_time_the_peak_the_last_minutes_and_the_neighbours(wa
         ([(n, 0) for n in (70, 79, 3)], "gpu"),  # it was seen while it freed its memory
         ([(20, 0)] * 30 + [(20, 59)], "gpu"),
         ([(None, 78), (1, 78)], "gpu"),
+        ([(20, 50), (20, 59), (20, 0)], None),  # it was its neighbour that ran out
         ([(79, 0)] * 60, None),  # a server takes it all at the start
         ([(n, 0) for n in (1, 1, 50)], None),
         ([(78, 0), (79, 0)] + [(None, 0)] * 30, None),  # it went on without the GPU
