@@ -41,6 +41,16 @@ struct external_id {
 enum { KIND_RUNTIME_CALL = 5, KIND_PROBE = 35, KIND_EXTERNAL_ID = 39 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void take_lock(void) { pthread_mutex_lock(&lock); }
+static void release_lock(void) { pthread_mutex_unlock(&lock); }
+
+/* A test's forked child may launch, and must not inherit the lock from a flush. */
+__attribute__((constructor)) static void hold_lock_across_forks(void)
+{
+    pthread_atfork(take_lock, release_lock, release_lock);
+}
+
 static struct {
     void (*volatile request)(uint8_t **, size_t *, size_t *);
     void (*volatile complete)(void *, uint32_t, uint8_t *, size_t, size_t);
