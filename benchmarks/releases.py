@@ -24,7 +24,13 @@ from tests.gpu.rig import Job, Tmux, gpu_and_driver, has_gpu, paused_jobs
 _TURNS = "old", "new", "new", "old"
 _START_ROUNDS, _CAPTURE_ROUNDS = 5, 2
 _STAGGER_S, _SETTLE_S = 1.25, 3.0
-_FOLDERS = "XDG_DATA_HOME", "XDG_CONFIG_HOME", "GPUTOP_RUNTIME_DIR", "KINETO_IPC_SOCKET_DIR"
+_FOLDERS = (
+    "XDG_DATA_HOME",
+    "XDG_CONFIG_HOME",
+    "GPUTOP_RUNTIME_DIR",
+    "GPUTOP_STATE_DIR",
+    "KINETO_IPC_SOCKET_DIR",
+)
 
 
 @contextmanager

@@ -93,6 +93,7 @@ def open_machine(machine):
 def private_places(tmp_path, monkeypatch):
     """No test finds a collector that it did not start, or writes to the real home."""
     monkeypatch.setenv("GPUTOP_RUNTIME_DIR", str(tmp_path / "run"))
+    monkeypatch.setenv("GPUTOP_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("GPUTOP_DCGM", "off")

@@ -148,6 +148,7 @@ class Machine:
             "LD_LIBRARY_PATH": str(folder / "lib"),
             "HOME": str(folder / "home"),
             "GPUTOP_RUNTIME_DIR": str(self.socket.parent),
+            "GPUTOP_STATE_DIR": str(folder / "state"),
             "GPUTOP_DCGM": "off",
             "KINETO_IPC_SOCKET_DIR": str(self.polls),
             "GPUTOP_SYSFS": str(folder / "sys"),

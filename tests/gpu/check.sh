@@ -32,7 +32,7 @@ python3 -m venv --without-pip "$scratch/venv" || exit
 python3 -m pip --python "$scratch/venv/bin/python" install -q \
     "$wheel" pytest pytest-asyncio pytest-timeout hypothesis || exit
 GPUTOP_JOB_PYTHON=$(command -v python3)
-export GPUTOP_JOB_PYTHON GPUTOP_RUNTIME_DIR=$scratch/run GPUTOP_TEST_CC=gcc
+export GPUTOP_JOB_PYTHON GPUTOP_RUNTIME_DIR=$scratch/run GPUTOP_STATE_DIR=$scratch/state GPUTOP_TEST_CC=gcc
 export PATH=$scratch/venv/bin:$PATH PYTHONUNBUFFERED=1
 
 # One run a file, so that the log has the tracebacks so far if the script is stopped.

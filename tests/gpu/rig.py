@@ -29,6 +29,7 @@ MODELS = ("llama", "slow-llama", "generate", "resnet", "compiled", "threads", "s
 COMMANDS = {
     **{mode: ["models.py", mode] for mode in MODELS},
     **{f"graphed-{mode}": ["graphed.py", mode] for mode in ("both", "compiled", "building")},
+    **{f"slowing-{mode}": ["slowing.py", mode] for mode in ("inline", "workers", "light")},
     "restless": ["restless.py"],
     "train": ["train.py"],
     "decode": ["decode.py"],

@@ -27,6 +27,7 @@ class Settings:
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
     own_collector: bool = False  # whether to sample in this process even if a collector runs
     replay: Path | None = None
+    at: float | None = None  # the past moment to open at
     speed: float = 1.0  # of a replay
     recipe: Recipe = field(default_factory=Recipe)
     fleet: "HostSelection | None" = None  # hosts in place of this one; of a replay, which to play

@@ -24,6 +24,7 @@
 #include "../safety/first_graph.h"
 #include "../stacks/sampler.h"
 #include "../torch/iterations.h"
+#include "../torch/step_time.h"
 #include "clock.h"
 #include "cuda_driver.h"
 #include "thread_names.h"
@@ -33,15 +34,18 @@
 #define FLUSH_PERIOD (250 * MS)
 #define SHORT_QUEUE_TIMEOUT (300 * MS)
 #define LONG_QUEUE_TIMEOUT (1500 * MS)
-#define ITERATIONS_QUEUE_TIMEOUT (5000 * MS)
+#define LONGEST_QUEUE_TIMEOUT (5000 * MS)
 #define HEARTBEAT_TIMEOUT (5000 * MS)
 #define EXIT_TIMEOUT (3000 * MS)
 #define UNSUBSCRIBE_RETRY_PERIOD (250 * MS)
+#define FIRST_PYTORCH_SEARCH (1000 * MS)
+#define LAST_PYTORCH_SEARCH (64000 * MS)
 
 static struct shared_memory *shared;
 static _Atomic pid_t owner_pid;
 static _Atomic pthread_t agent_thread;
 static _Atomic bool serving_started, exiting, in_cupti;
+static _Atomic int64_t step_time_delay; /* until PyTorch is next looked for, or 0 if it is not */
 
 static struct {
     uint32_t number, options;
@@ -159,12 +163,13 @@ static void wait_for_window_end(void)
  * so poll: briefly if some records have arrived or nobody will read them, and longest for a last iteration. */
 static void wait_for_queued_kernels(void)
 {
+    bool must_detach = capture.options & OPTION_MUST_DETACH; /* which unfinished work would prevent */
     for (int64_t start = monotonic_ns();; wait_for_wake(shared->header.wake_word, 5 * MS)) {
         session_flush();
         bool brief = recorder_has_records() || must_leave_cupti() || is_abandoned();
         int64_t timeout = brief ? SHORT_QUEUE_TIMEOUT : LONG_QUEUE_TIMEOUT;
-        if (iterations_are_over() && !should_abort_check())
-            timeout = ITERATIONS_QUEUE_TIMEOUT;
+        if ((iterations_are_over() && !should_abort_check()) || (must_detach && !must_leave_cupti()))
+            timeout = LONGEST_QUEUE_TIMEOUT;
         if (!recorder_buffers_pending() || monotonic_ns() - start > timeout)
             return;
     }
@@ -267,6 +272,15 @@ static void finish_capture(void)
     header->state = STATE_IDLE;
 }
 
+/* Not inside cuInit, which PyTorch may call while it is being loaded. */
+static void look_for_pytorch(void)
+{
+    in_cupti = true; /* so that an exit waits */
+    bool is_done = exiting || step_time_start(&shared->header) || step_time_delay >= LAST_PYTORCH_SEARCH;
+    in_cupti = false;
+    step_time_delay = is_done ? 0 : 2 * step_time_delay;
+}
+
 static void *run_agent_thread(void *unused)
 {
     prctl(PR_SET_NAME, AGENT_THREAD_NAME); /* pthread_setname_np in the creator needs a writable /proc */
@@ -278,9 +292,11 @@ static void *run_agent_thread(void *unused)
     for (;;) {
         uint32_t wake_word = shared->header.wake_word, number = shared->header.request;
         if (number == capture.number) {
-            wait_for_wake(wake_word, in_cupti ? UNSUBSCRIBE_RETRY_PERIOD : -1);
+            wait_for_wake(wake_word, in_cupti ? UNSUBSCRIBE_RETRY_PERIOD : step_time_delay ? step_time_delay : -1);
             if (in_cupti)
                 leave_cupti();
+            else if (step_time_delay && shared->header.wake_word == wake_word)
+                look_for_pytorch();
         } else {
             begin_capture(number);
             finish_capture();
@@ -324,6 +340,11 @@ void agent_begin_on_this_thread(int64_t timeout_ns)
     sigset_t before = block_signals();
     begin_capture(shared->header.request);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void agent_time_steps(void)
+{
+    step_time_delay = FIRST_PYTORCH_SEARCH;
 }
 
 void agent_start_serving(void)

@@ -11,6 +11,8 @@ bool agent_create(struct shared_memory *shm);
 void agent_begin_on_this_thread(int64_t timeout_ns);
 /* Lets the agent's thread take requests. */
 void agent_start_serving(void);
+/* Has the thread look for PyTorch soon, to time its steps. Call it before agent_start_serving. */
+void agent_time_steps(void);
 
 /* Makes the agent's thread look at once at what it waits for. */
 void agent_wake(void);

@@ -98,8 +98,10 @@ __attribute__((visibility("default"))) int InitializeInjection(void)
     int saved_errno = errno;
     struct shared_memory *shm = start_agent();
     if (shm) {
-        if (!getenv("GPUTOP_NO_LINES"))
+        if (!getenv("GPUTOP_NO_LINES")) {
             capture_calls_divert(shm);
+            agent_time_steps();
+        }
         const char *path = getenv("GPUTOP_ANNOUNCE"), *from = getenv("GPUTOP_CAPTURE_FROM");
         bool wait_for_request = !from || unix_ns() >= strtoull(from, NULL, 10);
         /* On this thread, because CUPTI would wait on another for cuInit to return. */

@@ -14,7 +14,7 @@
 
 #define SHM_MEMFD_NAME "gputop-link"
 #define SHM_MAGIC 0x706f74757067ULL /* "gputop" */
-#define SHM_VERSION 5u
+#define SHM_VERSION 6u
 #define SHM_MAX_DEVICES 64u
 #define SHM_ENTRY_BYTES (16u << 20)
 #define SHM_RING_RECORDS (1u << 19)
@@ -38,6 +38,7 @@ enum outcome {
     OUTCOME_UNKNOWN_CUPTI,
     OUTCOME_GRAPHS_OLD_CUPTI,
     OUTCOME_FIRST_GRAPH, /* the window was cut short, as an old CUPTI must stop before the job makes one */
+    OUTCOME_WOULD_STAY, /* with OPTION_MUST_DETACH: nothing was attached, and `detail` says why */
 };
 
 enum capture_option {
@@ -50,6 +51,7 @@ enum capture_option {
     OPTION_BORROW = 64, /* if an idle Kineto holds the subscription, record without one */
     OPTION_STACKS = 128, /* record where launches come from, PyTorch's ranges, and samples */
     OPTION_SHAPES = 256, /* with stacks, record operators' inputs too */
+    OPTION_MUST_DETACH = 512, /* refuse a job in which CUPTI could stay, and wait longer for the time to detach */
 };
 
 /* Why some stacks, operators or shapes are missing. */
@@ -145,6 +147,9 @@ struct shm_header {
     _Atomic uint64_t magic;
     uint32_t version;
     uint32_t pid;
+
+    /* Written by the job's own threads, under `gputop run`: the mean time of the latest steps, and their end. */
+    _Atomic uint64_t step_ns, step_ended;
 
     /* Written by the collector. Each capture is identified by a number. */
     _Atomic uint32_t wake_word; /* a futex, changed after any of the next three */

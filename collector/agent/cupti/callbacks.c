@@ -10,6 +10,7 @@
 #include "../core/hash.h"
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
+#include "../safety/drain.h"
 #include "../safety/first_graph.h"
 #include "../safety/work_markers.h"
 #include "../stacks/sites.h"
@@ -18,6 +19,8 @@
 #include "loader.h"
 
 #define CONCURRENCY_WATCH_MS 50
+#define MAX_DRAIN_WAIT (1000 * MS)
+#define MAX_HOLDS 40u
 /* A call's scratch word has this subscription's mark, the low bits of its start if it is timed, and its gate_result. */
 #define SCRATCH_MARK_MASK (~0ULL << 44)
 #define SCRATCH_TIME_MASK (~SCRATCH_MARK_MASK & ~(uint64_t)GATE_RESULT_MASK)
@@ -31,6 +34,9 @@ static _Atomic bool saw_graph, saw_concurrent_calls;
 static _Atomic enum finalize_state finalize_state;
 static _Atomic uint32_t awaited_stream;
 static _Atomic unsigned awaited_roles;
+/* For callbacks_finalize_when_drained: each hold of a thread has a number. */
+static _Atomic bool awaits_drain;
+static _Atomic unsigned holds, drained_hold;
 static void *const *subscription;
 
 static bool starts_with(const char *name, const char *prefix)
@@ -163,6 +169,17 @@ static bool other_threads_stay_idle(void)
     return !saw_concurrent_calls;
 }
 
+/* Holds this thread until the agent's has seen all work end, and the others have then made no call for a while. */
+static bool hold_until_drained(void)
+{
+    saw_concurrent_calls = false;
+    unsigned hold = ++holds;
+    for (int64_t until = monotonic_ns() + MAX_DRAIN_WAIT; drained_hold != hold; usleep(500))
+        if (saw_concurrent_calls || monotonic_ns() > until)
+            return false;
+    return other_threads_stay_idle();
+}
+
 static void finalize_here(const void *data, unsigned role)
 {
     const int *result;
@@ -170,11 +187,11 @@ static void finalize_here(const void *data, unsigned role)
     ABI_READ(result, data, ABI_CALL_RESULT);
     if (!result || *result != 0 || !atomic_compare_exchange_strong(&finalize_state, &armed, FINALIZE_RUNNING))
         return;
-    if (!(role & ROLE_DEVICE_SYNC) && !waited_for_our_stream(data))
-        finalize_state = FINALIZE_ARMED;
+    if (awaits_drain ? !hold_until_drained() : !(role & ROLE_DEVICE_SYNC) && !waited_for_our_stream(data))
+        finalize_state = holds < MAX_HOLDS ? FINALIZE_ARMED : FINALIZE_OFF;
     else
-        finalize_state = other_threads_stay_idle() && !saw_graph && cupti.cuptiFinalize() == ABI_SUCCESS
-            ? FINALIZE_DONE : FINALIZE_OFF;
+        finalize_state = (awaits_drain || other_threads_stay_idle()) && !saw_graph
+            && cupti.cuptiFinalize() == ABI_SUCCESS ? FINALIZE_DONE : FINALIZE_OFF;
 }
 
 /* A call that was in progress when its callback was enabled has anything in its scratch word. */
@@ -236,7 +253,8 @@ void callbacks_prepare(void *const *subscriber)
     gate_reset();
     scratch_mark = (hash_word(scratch_mark, 1) | 1ULL << 63) & SCRATCH_MARK_MASK;
     active_roles = 0;
-    saw_graph = saw_concurrent_calls = false;
+    saw_graph = saw_concurrent_calls = awaits_drain = false;
+    holds = drained_hold = 0;
     finalize_state = FINALIZE_OFF;
     for (uint32_t id = 1; id < MAX_CALLBACK_IDS; id++) {
         const char *name = NULL;
@@ -300,20 +318,48 @@ bool callbacks_saw_concurrent_calls(void)
     return saw_concurrent_calls;
 }
 
-bool callbacks_finalize_at_sync(unsigned sync_roles, uint32_t stream, bool (*should_abort)(void))
+/* Tells a held thread when the work that was launched before its hold has ended. The driver is then left alone. */
+static void watch_drain(struct shm_header *header, unsigned *watched_hold)
 {
-    awaited_stream = stream;
+    unsigned hold = holds;
+    if (hold != *watched_hold)
+        drain_cancel_poll();
+    *watched_hold = hold;
+    if (finalize_state == FINALIZE_RUNNING && drained_hold != hold && drain_poll(header))
+        drained_hold = hold;
+}
+
+/* With a `header`, the agent's thread watches for work to end, and a hold that another thread disturbs is retried. */
+static bool await_finalize(struct shm_header *header, unsigned sync_roles, bool (*should_abort)(void))
+{
+    awaits_drain = header;
     awaited_roles = sync_roles;
     if (callbacks_set_roles(ROLE_GRAPH | ROLE_RECORDED | ROLE_POLL | sync_roles) != ABI_SUCCESS)
         return false;
     toggle_freeze(true);
+    unsigned watched_hold = 0;
     for (finalize_state = FINALIZE_ARMED;; usleep(500)) {
         /* Once a job thread has begun to finalize, nothing may touch CUPTI until it is done. */
         enum finalize_state seen = FINALIZE_ARMED;
-        if (saw_graph || saw_concurrent_calls || should_abort())
+        if (saw_graph || (saw_concurrent_calls && !header) || should_abort())
             atomic_compare_exchange_strong(&finalize_state, &seen, FINALIZE_OFF);
         seen = finalize_state;
         if (seen == FINALIZE_OFF || seen == FINALIZE_DONE)
             return seen == FINALIZE_DONE;
+        if (header)
+            watch_drain(header, &watched_hold);
     }
+}
+
+bool callbacks_finalize_at_sync(unsigned sync_roles, uint32_t stream, bool (*should_abort)(void))
+{
+    awaited_stream = stream;
+    return await_finalize(NULL, sync_roles, should_abort);
+}
+
+bool callbacks_finalize_when_drained(struct shm_header *header, bool (*should_abort)(void))
+{
+    bool is_done = await_finalize(header, ROLE_DEVICE_SYNC | ROLE_STREAM_SYNC, should_abort);
+    drain_cancel_poll();
+    return is_done;
 }

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "../core/shared_memory.h"
+
 enum call_role {
     ROLE_RECORDED = 1,
     ROLE_GRAPH = 2,
@@ -40,3 +42,5 @@ bool callbacks_saw_concurrent_calls(void);
  * thread calls CUDA meanwhile or `should_abort` is true. A stream synchronisation counts only if it is for
  * `stream`. After it returns true, the subscription is gone. */
 bool callbacks_finalize_at_sync(unsigned sync_roles, uint32_t stream, bool (*should_abort)(void));
+/* The same after any synchronisation, once a marker shows that all the job's work has ended. It tries again and again. */
+bool callbacks_finalize_when_drained(struct shm_header *header, bool (*should_abort)(void));

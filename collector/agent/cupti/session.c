@@ -15,6 +15,7 @@
 #include "../record/ring.h"
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
+#include "../safety/detach_forecast.h"
 #include "../safety/drain.h"
 #include "../safety/first_graph.h"
 #include "../stacks/sites.h"
@@ -25,6 +26,7 @@
 #include "loader.h"
 
 #define FINALIZE_TIMEOUT (200 * MS)
+#define PATIENT_FINALIZE_TIMEOUT (30000 * MS)
 #define CALLS_RETURN_TIMEOUT (1000 * MS)
 #define CALLS_RETURN_BRIEF_TIMEOUT (50 * MS)
 #define DISABLE_TIMEOUT (1200 * MS)
@@ -38,7 +40,7 @@ static const uint32_t kinds[] = { ABI_KIND_KERNEL, ABI_KIND_COPY, ABI_KIND_PEER_
 static size_t enabled_kinds;
 static unsigned window_roles;
 
-static bool subscribed, keep_subscribed, borrowed, has_stacks;
+static bool subscribed, keep_subscribed, borrowed, has_stacks, must_detach;
 static bool is_old_cupti; /* as tracing stops, it waits for running work, and can kill a job that has graphs */
 static bool traces_for_good; /* the job's first graph could not be held back until such a CUPTI had stopped */
 static bool disable_pending; /* a window has ended, but tracing could not be stopped */
@@ -124,6 +126,17 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
     return OUTCOME_OK;
 }
 
+/* Refuses a job in which CUPTI could stay. One that has it for good has nothing more to lose, unless it is old. */
+static enum outcome check_can_detach(struct shm_header *header, bool (*should_abort)(void))
+{
+    const char *obstacle = header->cupti_version < ABI_OLDEST_TO_FINALIZE ? "its CUDA is older than 12.9"
+        : header->stay_attached_reason && count_agent_threads() > 1 ? NULL
+        : header->stay_attached_reason ? "another profiler has used it too"
+        : finalize_count >= MAX_FINALIZES ? "CUPTI has been detached from it too often"
+        : forecast_find_obstacle(header, should_abort);
+    return obstacle ? report_failure(header, OUTCOME_WOULD_STAY, 0, obstacle) : OUTCOME_OK;
+}
+
 enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(void))
 {
     leaving_since = 0;
@@ -135,6 +148,9 @@ enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(v
         return busy ? OUTCOME_PROFILER_BUSY : OUTCOME_OK;
     }
     enum outcome outcome = loader_load_cupti(shm);
+    must_detach = shm->header.options & OPTION_MUST_DETACH;
+    if (outcome == OUTCOME_OK && must_detach)
+        outcome = check_can_detach(&shm->header, should_abort);
     if (outcome == OUTCOME_OK)
         outcome = checks_before_attach(&shm->header, should_abort);
     if (outcome != OUTCOME_OK)
@@ -305,8 +321,9 @@ static bool should_force_unsubscribe(void)
 
 /* Finalizes CUPTI, or returns why not. After a late attach, cuptiFinalize kills a job that has launched CUDA
  * graphs. It also waits for every running kernel, and one of those may be waiting for the job. So it runs only as
- * the job returns from a synchronisation of its own that covered all its kernels. */
-static enum stay_attached_reason try_finalize(struct work_seen seen)
+ * the job returns from a synchronisation of its own that covered all its kernels. A capture that must detach takes
+ * any synchronisation after which a marker shows that they have ended. */
+static enum stay_attached_reason try_finalize(struct shm_header *header, struct work_seen seen)
 {
     if (finalize_blocker)
         return finalize_blocker;
@@ -316,13 +333,15 @@ static enum stay_attached_reason try_finalize(struct work_seen seen)
         return STAY_GRAPHS;
     if (other_profilers_waiting())
         return STAY_OTHER_TOOL;
-    if (seen.unfinished || !seen.kernels)
+    if (seen.unfinished || !(seen.kernels || must_detach))
         return seen.unfinished ? STAY_UNFINISHED : STAY_IDLE;
     if (seen.multiple_contexts)
         return STAY_MULTIPLE_CONTEXTS;
-    deadline = monotonic_ns() + FINALIZE_TIMEOUT;
+    deadline = monotonic_ns() + (must_detach ? PATIENT_FINALIZE_TIMEOUT : FINALIZE_TIMEOUT);
     unsigned sync_roles = ROLE_DEVICE_SYNC | (seen.multiple_streams ? 0 : ROLE_STREAM_SYNC);
-    if (urgency_check() || !callbacks_finalize_at_sync(sync_roles, seen.stream, should_abort_finalize))
+    if (urgency_check()
+        || !(must_detach ? callbacks_finalize_when_drained(header, should_abort_finalize)
+                         : callbacks_finalize_at_sync(sync_roles, seen.stream, should_abort_finalize)))
         return callbacks_saw_graph() ? STAY_GRAPHS
             : callbacks_saw_concurrent_calls() ? STAY_CONCURRENT_CALLS : STAY_NO_SYNC_POINT;
     finalize_count++;
@@ -359,7 +378,7 @@ bool session_unsubscribe(struct shared_memory *shm, bool (*is_urgent)(void))
     activity_restore_callbacks();
     struct work_seen seen = recorder_release();
     seen.multiple_streams |= shm->header.options & OPTION_IN_PROCESS; /* by now it may use any stream */
-    enum stay_attached_reason reason = try_finalize(seen);
+    enum stay_attached_reason reason = try_finalize(&shm->header, seen);
     shm->header.stay_attached_reason = finalize_blocker = reason;
     deadline = monotonic_ns() + CALLS_RETURN_TIMEOUT;
     leaving_since = leaving_since ? leaving_since : monotonic_ns();

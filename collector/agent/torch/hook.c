@@ -18,7 +18,6 @@
 #include "library.h"
 
 #define NODE_WRAPPER_PREFIX "autograd::engine::evaluate_function: "
-#define OPTIMIZER_STEP_PREFIX "Optimizer.step#"
 #define MAX_NODES_AT_ONCE 1024u /* one operator on a list of tensors may make a node for each */
 #define MAX_NODE_RECORDS 65536u
 #define HAS_PREFIX(text, prefix) (strncmp(text, prefix, sizeof prefix - 1) == 0)
@@ -251,9 +250,23 @@ static void stop_in_child(void)
     unlock_changes();
 }
 
-bool hook_install(struct shm_header *header, enum hook_mode mode)
+static void register_handlers(void)
 {
     static bool registered_fork, registered_exit;
+    registered_fork = registered_fork || pthread_atfork(lock_changes, unlock_changes, stop_in_child) == 0;
+    agent_register_exit_handler(&registered_exit); /* ahead of the destructor of PyTorch's list of callbacks */
+}
+
+void hook_add_range_end(void (*end)(const void *function, void *context))
+{
+    register_handlers();
+    lock_changes();
+    add_callback(SCOPE_RANGE, NULL, end);
+    unlock_changes();
+}
+
+bool hook_install(struct shm_header *header, enum hook_mode mode)
+{
     if (is_on)
         return true;
     enum torch_status status = torch_load();
@@ -262,8 +275,7 @@ bool hook_install(struct shm_header *header, enum hook_mode mode)
     if (status != TORCH_READY)
         return false;
     hook_remove(); /* a forked child inherits its parent's */
-    registered_fork = registered_fork || pthread_atfork(lock_changes, unlock_changes, stop_in_child) == 0;
-    agent_register_exit_handler(&registered_exit); /* ahead of the destructor of PyTorch's list of callbacks */
+    register_handlers();
     reads_inputs = header->options & OPTION_SHAPES && torch_measure_tensors() && peek_open();
     if (header->options & OPTION_SHAPES && !reads_inputs)
         header->stack_notes |= NOTE_NO_SHAPES;

@@ -5,6 +5,8 @@
 
 #include "../core/shared_memory.h"
 
+#define OPTIMIZER_STEP_PREFIX "Optimizer.step#" /* of the name of the range around one */
+
 /* How operators are linked to GPU work. */
 enum hook_mode {
     HOOK_LAUNCHES, /* each launch looks at its thread's scopes */
@@ -16,3 +18,5 @@ enum hook_mode {
 bool hook_install(struct shm_header *header, enum hook_mode mode);
 /* Removes the hook. An operator that is under way still calls its end. */
 void hook_remove(void);
+/* Has a function called as each range ends, for the rest of the job's life. PyTorch must be ready. */
+void hook_add_range_end(void (*end)(const void *function, void *context));

@@ -1,6 +1,7 @@
 """Makes outside text safe to print and to encode, and shortens lists of names."""
 
 MAX_TEXT_CHARS = 16384
+_DELETE_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def _escape(character: str) -> str:
@@ -19,6 +20,11 @@ def safe_text(text: str | bytes) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _escape(c) for c in text)
+
+
+def strip_digits(command: str) -> str:
+    """Remove the digits in which the commands of ranks differ, as in --local-rank=3."""
+    return command.translate(_DELETE_DIGITS)
 
 
 def join_names(names: list[str], limit: int = 8) -> str:

@@ -8,10 +8,10 @@ from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
+from gputop.base.text import strip_digits
 from gputop.model.snapshot import Process, Snapshot
 
 _MIN_GPUS = 3
-_DELETE_DIGITS = str.maketrans("", "", "0123456789")
 _EMA_WEIGHT = 0.2  # of each new sample, so that one pause makes no outlier
 
 
@@ -35,13 +35,8 @@ _metric_values = attrgetter(*(threshold.key for threshold in _THRESHOLDS))
 
 
 @lru_cache(4096)
-def _strip_digits(command: str) -> str:
-    """Remove the digits in which the commands of ranks differ, as in --local-rank=3."""
-    return command.translate(_DELETE_DIGITS)
-
-
 def _job_key(process: Process) -> Hashable:
-    return process.slurm_job or (process.user, _strip_digits((process.command or "")[:400]))
+    return process.slurm_job or (process.user, strip_digits((process.command or "")[:400]))
 
 
 class SmoothedGpuMetrics:

@@ -53,6 +53,10 @@ def validate_reply(reply: protocol.Reply) -> protocol.Reply:
         case protocol.Answer():
             if seen := reply.evidence:
                 validate_timestamps(Snapshot(time=seen.time, host=seen.host, events=seen.ended))
+            if reply.account:
+                validate_timestamps(Snapshot(time=0, host="", events=tuple(reply.account.events)))
+            if reply.moment:
+                _validate_snapshot(reply.moment.snapshot)
             tracks = list(filter(is_valid_track, reply.tracks))
             return replace(_sanitize(replace(reply, tracks=[])), tracks=tracks)
         case protocol.SnapshotUpdate():

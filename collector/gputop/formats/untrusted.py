@@ -14,12 +14,11 @@ from gputop.base.masking import mask_command
 from gputop.base.source_masking import mask_source
 from gputop.base.text import MAX_TEXT_CHARS, safe_text
 from gputop.errors.failure import Failure
-from gputop.model.snapshot import Event, Snapshot
+from gputop.model.snapshot import MAX_TIMESTAMP_S, Event, Snapshot
 from gputop.model.stacks import Frame, Operator, PackedSite, StackTable
 
 T = TypeVar("T")
 
-MAX_TIMESTAMP_S = 1 << 35  # the year 3058
 MAX_STACK_DEPTH = 512
 MAX_TOTAL_DEPTH = 2_000_000  # of all the sites in a table
 _MAX_FRAME_CHARS = 512  # of each of a frame's texts, which a report repeats for every site

@@ -12,22 +12,27 @@ from itertools import filterfalse, pairwise
 
 import msgspec
 
-from gputop.formats.untrusted import MAX_TIMESTAMP_S
 from gputop.model.gpu import GRAPHED_GPU_METRICS, Gpu
-from gputop.model.snapshot import GRAPHED_HOST_METRICS, PROCESS_METRICS, Process, Snapshot
+from gputop.model.snapshot import (
+    GRAPHED_HOST_METRICS,
+    MAX_TIMESTAMP_S,
+    PROCESS_METRICS,
+    Process,
+    Snapshot,
+)
 
 MAX_HISTORY_S = 86400
 MAX_ENDED_PROCESSES = 32
 _MAX_SAMPLES = 600  # in a track's first tier
 _MEAN_PERIODS_S = 15, 180  # what a row stands for in each further tier
-_MAX_MEANS = 480  # in each of those
+MAX_MEANS = 480  # in each of those
 _TIER_COUNT = 1 + len(_MEAN_PERIODS_S)
 _MAX_PROCESS_ROWS = 200_000  # for all processes together, the ended ones included: 8 MB
 _MIN_ROWS_PER_TIER = 20
 _PROCESS_TIMEOUT_S = 10.0  # until it counts as ended: it may miss a sample, as when its GPU is late
 _SUBJECT_PATTERN = re.compile(r"host|gpu -?\d{1,20}|process -?\d{1,20}( (-?\d{1,20}|None)){2}")
-_SUBJECT_NAMES: dict[type, str] = {Snapshot: "host", Gpu: "gpu", Process: "process"}
-_KEYS_BY_TYPE: dict[type, tuple[str, ...]] = {
+SUBJECT_NAMES: dict[type, str] = {Snapshot: "host", Gpu: "gpu", Process: "process"}
+KEYS_BY_TYPE: dict[type, tuple[str, ...]] = {
     Snapshot: tuple(metric.key for metric in GRAPHED_HOST_METRICS),
     Gpu: tuple(metric.key for metric in GRAPHED_GPU_METRICS),
     Process: tuple(metric.key for metric in PROCESS_METRICS),
@@ -46,11 +51,11 @@ class SubjectKey(msgspec.Struct, frozen=True, gc=False):
         if not _SUBJECT_PATTERN.fullmatch(text):
             return None
         name, *ids = text.split()
-        kind = next(kind for kind in _SUBJECT_NAMES if _SUBJECT_NAMES[kind] == name)
+        kind = next(kind for kind in SUBJECT_NAMES if SUBJECT_NAMES[kind] == name)
         return cls(kind, tuple(None if word == "None" else int(word) for word in ids))
 
     def __str__(self) -> str:
-        return " ".join(map(str, (_SUBJECT_NAMES[self.kind], *self.ids)))
+        return " ".join(map(str, (SUBJECT_NAMES[self.kind], *self.ids)))
 
 
 def subject_key(row: Snapshot | Gpu | Process) -> SubjectKey:
@@ -99,6 +104,11 @@ class _Tier:
         if (extra := len(self.times) - max_rows) > 0:
             del self.times[:extra], self.values[: extra * self._width]
 
+    def prepend(self, older: "_Tier", max_rows: int) -> None:
+        count = bisect_left(older.times, self.times[0]) if self.times else len(older.times)
+        self.times[:0], self.values[:0] = older.times[:count], older.values[: count * self._width]
+        self.drop_oldest(max_rows)
+
     def truncate_from(self, time: float) -> None:
         kept = bisect_left(self.times, time)
         del self.times[kept:], self.values[kept * self._width :]
@@ -144,13 +154,18 @@ class MetricTrack:
         # Each tier's periods end where some of the finer one's do.
         period_s = _MEAN_PERIODS_S[0]
         if not samples.times or samples.times[-1] // period_s < time // period_s:
-            self._close_periods(time, min(_MAX_MEANS, max_rows))
+            self._close_periods(time, min(MAX_MEANS, max_rows))
         values = [math.nan if (v := getattr(row, key, None)) is None else v for key in self.keys]
         samples.add(time, values, min(_MAX_SAMPLES, max_rows))
 
     def drop_oldest(self, max_rows: int) -> None:
         for tier in self._tiers:
             tier.drop_oldest(max_rows)
+
+    def prepend(self, older: "MetricTrack") -> None:
+        """Put the rows of another track of the same subject before those that this one has."""
+        for number, (tier, earlier) in enumerate(zip(self._tiers, older._tiers, strict=True)):
+            tier.prepend(earlier, MAX_MEANS if number else _MAX_SAMPLES)
 
     def _close_periods(self, time: float, max_rows: int) -> None:
         """Add a row of means and peaks for each period that has ended by `time`."""
@@ -216,7 +231,7 @@ def is_valid_track(track: PackedTrack) -> bool:
     """Return whether a History can take a track that another host has sent."""
     if not (subject := SubjectKey.parse(track.subject)):
         return False
-    if any(k not in _KEYS_BY_TYPE[subject.kind] and hasattr(subject.kind, k) for k in track.keys):
+    if any(k not in KEYS_BY_TYPE[subject.kind] and hasattr(subject.kind, k) for k in track.keys):
         return False
     for number, rows in enumerate(track.tiers):
         count, rest = divmod(len(rows.times), 8)
@@ -248,7 +263,7 @@ class History:
         for row in rows:
             key = subject_key(row)
             if (track := self._tracks.get(key)) is None:
-                track = self._ended.pop(key, None) or MetricTrack(_KEYS_BY_TYPE[key.kind])
+                track = self._ended.pop(key, None) or MetricTrack(KEYS_BY_TYPE[key.kind])
                 self._tracks[key] = track
             track.add(now, row, max_rows if key.kind is Process else _MAX_SAMPLES)
         if len(self._tracks) > len(rows):
@@ -257,6 +272,14 @@ class History:
             self._max_ended_rows = max_rows
             for track in self._ended.values():
                 track.drop_oldest(max_rows)
+
+    def prepend(self, packed: Iterable[PackedTrack]) -> None:
+        """Fill in the time before this history began."""
+        for key, older in History(packed)._tracks.items():
+            if track := self._tracks.get(key) or self._ended.get(key):
+                track.prepend(older)
+            else:
+                self._tracks[key] = older
 
     def _retire_ended(self, now: float) -> None:
         ended = [

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, ClassVar
+from typing import BinaryIO, ClassVar, Literal
 
 from gputop.base.masking import mask_arguments
 from gputop.errors.failure import GputopError
@@ -49,8 +49,13 @@ def _is_memfd(path: Path, name: str) -> bool:
     return stat.S_ISREG(found.st_mode) and found.st_nlink == 0
 
 
-def open_memfd(path: Path, name: str) -> BinaryIO:
-    """Open a job's descriptor for writing, but only if it is the memfd of that name.
+def find_memfds(proc: Path, name: str) -> list[Path]:
+    paths = (proc / "fd" / descriptor for descriptor in sorted(os.listdir(proc / "fd"), key=int))
+    return [path for path in paths if _is_memfd(path, name)]
+
+
+def open_memfd(path: Path, name: str, mode: Literal["rb", "r+b"] = "r+b") -> BinaryIO:
+    """Open a job's descriptor, but only if it is the memfd of that name.
 
     The job may put any file on the descriptor at any time, and root must not write to that.
     """
@@ -59,7 +64,7 @@ def open_memfd(path: Path, name: str) -> BinaryIO:
         own = Path(f"/proc/self/fd/{pinned}")
         if not _is_memfd(own, name):
             raise FileNotFoundError(path)
-        return own.open("r+b", buffering=0)
+        return own.open(mode, buffering=0)
     finally:
         os.close(pinned)
 
@@ -122,7 +127,7 @@ class ProcessHandle:
 
     def namespace_pids(self) -> list[int]:
         """Return its pid in each namespace, ending with the one that it sees itself."""
-        return [int(pid) for pid in self.status().get("NSpid", str(self.pid)).split()]
+        return procfs.parse_namespace_pids(self.status(), self.pid)
 
     def command(self) -> str:
         """Return its command line as safe text, with secrets masked."""
@@ -159,11 +164,6 @@ class ProcessHandle:
                 if name.fullmatch(self._read(f"task/{thread}/comm")):
                     threads.append(int(thread))
         return sorted(threads)
-
-    def find_memfds(self, name: str) -> list[Path]:
-        descriptors = sorted(os.listdir(self.proc / "fd"), key=int)
-        paths = (self.proc / "fd" / descriptor for descriptor in descriptors)
-        return [path for path in paths if _is_memfd(path, name)]
 
     def host_path(self, path: str) -> Path:
         """Return the path by which we reach what the process sees at `path`."""

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -25,6 +25,7 @@ _READ_BYTES = 16384
 _STAT_FIELDS = itemgetter(1, 11, 12, 17, 19, 21)
 _FLAGS_FIELD, _EXIT_STATUS_FIELD = 6, 49
 _PF_FORKNOEXEC = 0x40
+_TCP_LISTEN = b"0A"
 
 # Thread names, as task/TID/comm holds them. The driver's first thread waits in poll() in any
 # process that has started the driver, even if only for NVML.
@@ -46,9 +47,20 @@ class ProcStat(NamedTuple):
     ram_bytes: int
 
 
+class TcpListener(NamedTuple):
+    link: str  # as /proc/PID/fd shows the socket
+    address: bytes  # in the kernel's hexadecimal digits
+    port: int
+
+
+def split_stat(content: bytes, max_splits: int = -1) -> list[bytes]:
+    """Return a stat file's fields from the state on. The name before it may hold any character."""
+    return content.rpartition(b")")[2].split(None, max_splits)
+
+
 def parse_stat(content: bytes) -> ProcStat | None:
     """Parse a stat file. Return None if it is empty, as that of an ended process is."""
-    fields = content.rpartition(b")")[2].split(None, 22)  # a name may hold any character
+    fields = split_stat(content, 22)
     if not fields:
         return None
     parent, user, system, threads, start, pages = map(int, _STAT_FIELDS(fields))
@@ -58,6 +70,11 @@ def parse_stat(content: bytes) -> ProcStat | None:
 def parse_status(content: bytes) -> dict[str, str]:
     lines = (line.partition(":") for line in os.fsdecode(content).split("\n"))
     return {key: value.strip() for key, _, value in lines if key}
+
+
+def parse_namespace_pids(status: dict[str, str], pid: int | str) -> list[int]:
+    """Return a process's or a thread's id in each pid namespace, the innermost last."""
+    return [int(each) for each in status.get("NSpid", str(pid)).split()]
 
 
 def parse_environment(content: bytes) -> dict[str, str]:
@@ -128,7 +145,7 @@ def is_running(pid: int, start_ticks: int) -> bool:
 def read_exit_status(pid: int, start_ticks: int | None = None) -> int | None:
     """Return the status of a zombie, with a signal's number negative, or None if it is unknown."""
     content = read_proc(pid, "stat")
-    stat, fields = parse_stat(content), content.rpartition(b")")[2].split()
+    stat, fields = parse_stat(content), split_stat(content)
     if not stat or stat.state != "Z" or start_ticks not in (None, stat.start_ticks):
         return None
     is_shown = os.geteuid() in (0, *read_uids(pid)[:1])  # anyone else is shown 0
@@ -139,7 +156,7 @@ def read_exit_status(pid: int, start_ticks: int | None = None) -> int | None:
 
 def is_fork(pid: int) -> bool:
     """Return whether a process is a copy of its parent that has not run a program of its own."""
-    fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+    fields = split_stat(read_proc(pid, "stat"))
     return bool(fields and int(fields[_FLAGS_FIELD]) & _PF_FORKNOEXEC)
 
 
@@ -172,6 +189,24 @@ def read_thread_names(pid: int) -> list[bytes]:
     """Read the names of all threads but the main one. Any user may read these."""
     threads = (thread for thread in list_proc(pid, "task") if thread != str(pid))
     return [read_proc(pid, f"task/{thread}/comm") for thread in threads]
+
+
+def read_descriptor_links(pid: int) -> set[str]:
+    return {read_link(pid, f"fd/{name}") for name in list_proc(pid, "fd")}
+
+
+def list_tcp_listeners(pid: int) -> Iterator[TcpListener]:
+    """Yield the listening sockets in a process's network, whichever process has them."""
+    for table in ("net/tcp", "net/tcp6"):
+        for line in read_proc(pid, table).splitlines()[1:]:
+            _, local, _, state, *_, inode = line.split()[:10]
+            address, _, port = local.partition(b":")
+            if state == _TCP_LISTEN:
+                yield TcpListener(f"socket:[{int(inode)}]", address, int(port, 16))
+
+
+def read_boot_id() -> str:
+    return read_or_empty("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
 def read_parent_pid(pid: int) -> int:

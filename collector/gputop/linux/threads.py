@@ -32,7 +32,7 @@ def read_threads(pid: int) -> dict[int, ThreadState]:
     for name in procfs.list_proc(pid, "task"):
         if status := procfs.parse_status(procfs.read_proc(pid, f"task/{name}/status")):
             counts = (status.get(f"{kind}voluntary_ctxt_switches", 0) for kind in ("", "non"))
-            inner_id = int(status.get("NSpid", name).split()[-1])
+            inner_id = procfs.parse_namespace_pids(status, name)[-1]
             threads[int(name)] = ThreadState(
                 int(name), inner_id, status["Name"], status["State"][:1], sum(map(int, counts))
             )
@@ -63,7 +63,7 @@ def read_asleep_s(pid: int, thread: int) -> float | None:
     The scheduler notes when each thread last ran, by a clock of that CPU which leaves out
     interrupts and stolen time. Those clocks drift apart, so ours is read on the same CPU.
     """
-    fields = procfs.read_proc(pid, f"task/{thread}/stat").rpartition(b")")[2].split()
+    fields = procfs.split_stat(procfs.read_proc(pid, f"task/{thread}/stat"))
     last_run_s = _read_last_run_s(pid, f"task/{thread}/sched")
     if not last_run_s or len(fields) <= _CPU_FIELD or fields[0] == b"R":
         return None

@@ -73,6 +73,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     round_up: int | None = None  # begin at a multiple of this many iterations, as all ranks can
     lines: bool = True  # whether the agent records stacks, operators and ranges
     whole_steps: bool = False  # whether the agent outlasts the duration until it has three steps
+    must_detach: bool = False  # whether the agent refuses a job in which CUPTI could stay attached
 
     @property
     def detail_flags(self) -> list[str]:

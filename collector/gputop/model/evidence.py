@@ -51,7 +51,6 @@ class ThreadEvidence(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     waits_on: Wait | None = None
     call: str | None = None  # the collective that it is in
     phase: Phase | None = None
-    kernel_function: str | None = None  # in which it sleeps
     is_running: bool = False
     woke: bool = False
     moved: bool = False  # its stack did
@@ -67,9 +66,10 @@ class GpuEvidence(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     index: int | None = None  # None where the driver's pids are not the process's
     name: str | None = None
     spinning_s: float | None = None
+    since_work_s: float | None = None  # since the history last shows it at work for the process
+    unrecorded_s: float = 0  # of that time
     utilization_pct: float | None = None
     sm_active_pct: float | None = None
-    memory_traffic_pct: float | None = None
     power_w: float | None = None
     sm_clock_mhz: float | None = None
     shares: dict[int, int] = {}  # of its time, by the pids of the others that use it

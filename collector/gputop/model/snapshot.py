@@ -15,6 +15,9 @@ from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.model.ending import EndedProcess
 from gputop.model.gpu import Gpu, Severity
 from gputop.model.metrics import Metric, select_graphed
+from gputop.model.slowdown import Slowdown
+
+MAX_TIMESTAMP_S = 1 << 35  # the year 3058
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -29,6 +32,7 @@ class Event(msgspec.Struct, frozen=True):
     xid: int | None = None
     monotonic_s: float | None = None
     process: EndedProcess | None = None  # of the kind process_ended
+    slowdown: Slowdown | None = None  # of the kind slowdown
 
     @property
     def steady_time(self) -> float:
@@ -89,6 +93,7 @@ class Process(msgspec.Struct, frozen=True, gc=False):
     spinning_s: float | None = None  # for which its kernel has neither computed nor moved data
     looks_hung: bool | None = None
     memory_full_in_s: float | None = None  # if its GPU memory keeps growing
+    step_ms: float | None = None  # between its optimizer's steps, under `gputop run`
 
     @property
     def identity(self) -> tuple[int, int | None]:
@@ -107,6 +112,10 @@ PROCESS_METRICS = (
 def job_key(process: Process) -> Hashable:
     """Return what the ranks of one job have in common. Any other process is a job by itself."""
     return (process.uid, process.rank_group) if process.rank_group else process.pid
+
+
+def job_label(process: Process) -> str | None:
+    return process.slurm_job or process.pod or process.container
 
 
 def traceable_processes(processes: Iterable[Process]) -> list[Process]:
@@ -186,6 +195,10 @@ class SnapshotFilter(msgspec.Struct, frozen=True):
             return make_failure("no_such_gpu", index=min(missing), choices=choices)
         return snapshot.error
 
+    def keeps_event(self, gpu: int | None, pid: int | None) -> bool:
+        is_of_gpu = not self.gpus or gpu is None or gpu in self.gpus
+        return is_of_gpu and (not self.pids or pid is None or pid in self.pids)
+
     def apply(self, snapshot: Snapshot) -> Snapshot:
         """Keep the selected GPUs and processes, with their ancestors and events."""
         if not (self.gpus or self.users or self.pids):
@@ -205,12 +218,7 @@ class SnapshotFilter(msgspec.Struct, frozen=True):
             while (parent := others.get(process.parent_pid or 0)) and parent.pid not in needed:
                 needed.add(parent.pid)
                 process = parent
-        events = tuple(
-            event
-            for event in snapshot.events
-            if (not self.gpus or event.gpu is None or event.gpu in self.gpus)
-            and (not self.pids or event.pid is None or event.pid in self.pids)
-        )
+        events = tuple(event for event in snapshot.events if self.keeps_event(event.gpu, event.pid))
         kept = tuple(process for pid, process in ancestors.items() if pid in needed)
         return msgspec.structs.replace(
             snapshot, gpus=gpus, processes=processes, ancestors=kept, events=events

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.linux.process import ProcessHandle
+from gputop.linux.process import ProcessHandle, find_memfds
 from gputop.profiler.agent import find_cupti
 from tests.fakes.machine import CC, GPUTOP, ROOT, Machine, build
 from tests.support import containers
@@ -39,7 +39,7 @@ def test_from_the_host_into_a_container_that_has_no_cupti(open_machine, monkeypa
     for namespace in ("mnt", "pid", "net"):
         assert not Path(f"/proc/{inner.pid}/ns/{namespace}").samefile(f"/proc/self/ns/{namespace}")
     assert [len(trace_of(inner, f"burst {count}")) for count in (5, 6)] == [5, 6]
-    assert len(ProcessHandle(inner.pid).find_memfds("gputop-cupti")) == 1
+    assert len(find_memfds(ProcessHandle(inner.pid).proc, "gputop-cupti")) == 1
     job.finish()
 
 
@@ -126,7 +126,7 @@ def test_root_looks_for_a_cupti_only_where_the_job_could(open_machine, monkeypat
 # Prints where it found a CUPTI for the job, if that is in the job's own folders.
 CHOOSE_CUPTI = """
 import sys
-from gputop.linux.process import ProcessHandle
+from gputop.linux.process import ProcessHandle, find_memfds
 from gputop.profiler.agent import find_cupti
 job = ProcessHandle(int(sys.argv[1]))
 find_cupti._search_folders, find_cupti.find_bundled = lambda *_: sys.argv[2:], list

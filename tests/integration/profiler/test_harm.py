@@ -12,7 +12,7 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.errors.failure import GputopError
-from gputop.linux.process import ProcessHandle
+from gputop.linux.process import ProcessHandle, find_memfds
 from gputop.model.capture import CaptureTarget, RawCapture
 from gputop.model.trace import EventKind, unique_call_ids
 from gputop.profiler.agent import shared_memory
@@ -110,7 +110,7 @@ def test_two_first_captures_at_once_leave_one_agent(machine):
         job, refused = machine.job(listed=False), threading.Event()
         with ThreadPoolExecutor(2) as both:
             assert set(both.map(attempt, [job, job], [refused, refused])) == {5, "capture_running"}
-        assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
+        assert len(find_memfds(ProcessHandle(job.pid).proc, "gputop-link")) == 1
         job.finish()
 
 
@@ -121,7 +121,7 @@ def test_a_second_copy_of_the_agent_stays_inert(machine, monkeypatch):
         blind.setattr(shared_memory.AgentChannel, "find", lambda job: None)
         blind.setattr(attach, "ATTACH_TIMEOUT_S", 0.5)
         assert failure_of(job).code == "agent_not_loaded"
-    assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
+    assert len(find_memfds(ProcessHandle(job.pid).proc, "gputop-link")) == 1
     assert len(trace_of(job, "burst 2")) == 2
     job.finish()
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.analysis.report import analyse
-from gputop.linux.process import ProcessHandle
+from gputop.linux.process import ProcessHandle, find_memfds
 from gputop.model.capture import CaptureStage
 from gputop.model.trace import EventKind
 from gputop.profiler.agent import session, shared_memory
@@ -124,7 +124,7 @@ def test_the_event_limit_ends_the_window(machine, monkeypatch):
 def test_the_agent_frees_its_memory_after_a_capture(machine):
     job = machine.job()
     trace_of(job, "burst 100000", seconds=1)
-    (memfd,) = ProcessHandle(job.pid).find_memfds("gputop-link")
+    (memfd,) = find_memfds(ProcessHandle(job.pid).proc, "gputop-link")
     assert wait_for(lambda: memfd.stat().st_blocks * 512 <= shared_memory.HEADER_BYTES)
 
 
@@ -249,7 +249,7 @@ def test_an_agent_from_before_an_upgrade_is_refused_with_the_fix(machine, monkey
     assert failure.code == "agent_mismatch"
     assert f"version {version})" in failure.message
     assert "restart the job" in failure.fix
-    assert len(ProcessHandle(job.pid).find_memfds("gputop-link")) == 1
+    assert len(find_memfds(ProcessHandle(job.pid).proc, "gputop-link")) == 1
     job.finish()
 
 

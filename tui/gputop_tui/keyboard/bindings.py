@@ -23,6 +23,9 @@ _QUIT = Key("q Ctrl-C", "quit", {"q": "app.quit"})
 _ZOOM_ACTIONS = {"plus,equals_sign": "zoom(1)", "minus": "zoom(-1)"}
 _STEP_ACTIONS = {"n": "step(1)", "N": "step(-1)"}
 _SWITCH_ACTIONS = {"left_square_bracket": "switch(-1)", "right_square_bracket": "switch(1)"}
+_SEEK_ACTIONS = {"left": "seek(-1)", "right": "seek(1)"}
+_FAR_SEEK_ACTIONS = {"shift+left": "seek(-1, True)", "shift+right": "seek(1, True)"}
+_SPEED_ACTIONS = {"left_curly_bracket": "speed(0.5)", "right_curly_bracket": "speed(2)"}
 
 GLOBAL_KEYS = (
     Key(
@@ -70,17 +73,16 @@ DETAILS_KEYS = (
 )
 ENVIRONMENT_KEYS = (Key("v", "in an environment, show the secrets or mask them", {"v": "reveal"}),)
 REPLAY_KEYS = (
-    Key("← →", "seek by ten samples", {"left": "seek(-1)", "right": "seek(1)"}),
-    Key(
-        "Shift-← →",
-        "seek by a tenth of the recording",
-        {"shift+left": "seek(-1, True)", "shift+right": "seek(1, True)"},
-    ),
-    Key(
-        "{ }",
-        "half and twice the speed",
-        {"left_curly_bracket": "speed(0.5)", "right_curly_bracket": "speed(2)"},
-    ),
+    Key("← →", "seek by ten samples", _SEEK_ACTIONS),
+    Key("Shift-← →", "seek by a tenth of the recording", _FAR_SEEK_ACTIONS),
+    Key("{ }", "half and twice the speed", _SPEED_ACTIONS),
+)
+PAST_KEYS = (
+    Key("← →", "a step back in time, or forward; at first a minute", _SEEK_ACTIONS),
+    Key("Shift-← →", "an hour back or forward", _FAR_SEEK_ACTIONS),
+    Key("{ }", "shorter and longer steps", _SPEED_ACTIONS),
+    Key("n N", "next and previous event", {"n": "go_to_event(1)", "N": "go_to_event(-1)"}),
+    Key("0", "back to now", {"0": "now"}),
 )
 TIMELINE_KEYS = (
     Key("← →", "pan", {"left": "pan(-1)", "right": "pan(1)"}),
@@ -132,6 +134,7 @@ HELP_SECTIONS: dict[str, Keys] = {
     "Everywhere": GLOBAL_KEYS + TRACE_KEYS,
     "GPUs, processes and the tabs": LIST_KEYS + PROCESS_KEYS + KERNEL_KEYS,
     "Details": DETAILS_KEYS + ENVIRONMENT_KEYS,
+    "The past": PAST_KEYS,
     "Replay": REPLAY_KEYS,
     "Timeline": TIMELINE_KEYS,
     "Flame graph": FLAME_KEYS,

@@ -26,6 +26,7 @@ class HistoryView:
         self.unfiltered: Snapshot | None = None  # the same, with what -g, -u and -p leave out
         self.history = History()
         self.events: tuple[Event, ...] = ()
+        self._past: tuple[History, float] | None = None  # shown in its place, with its spacing
         self._pinned: dict[SubjectKey, MetricTrack] = {}
         self._log = EventLog()
         self._cache: dict[Hashable, Any] = {}
@@ -41,8 +42,12 @@ class HistoryView:
         return self.snapshot.warnings if self.snapshot else ()
 
     @property
+    def _shown(self) -> History:
+        return self._past[0] if self._past else self.history
+
+    @property
     def _host_track(self) -> MetricTrack | None:
-        return self.history.track_for(self.snapshot) if self.snapshot else None
+        return self._shown.track_for(self.snapshot) if self.snapshot else None
 
     def wall_time(self, steady_time: float) -> float:
         """Convert a time of the history to Unix time, by the host's clock as it is now set."""
@@ -57,7 +62,19 @@ class HistoryView:
             # After a reconnection the collector gives its whole log again.
             known = set(self._log.after())
             self._log.add(event for event in events if event not in known)
-            self.events = tuple(sorted(self._log.after(), key=lambda event: event.steady_time))
+            if not self._past:
+                self._show_logged_events()
+
+    def _show_logged_events(self) -> None:
+        self.events = tuple(sorted(self._log.after(), key=lambda event: event.steady_time))
+
+    def show_past(self, history: History, spacing_s: float, events: tuple[Event, ...]) -> None:
+        """Show a stored moment's series and events. The live ones are still added to."""
+        self._past, self.events, self._pinned = (history, spacing_s), events, {}
+
+    def show_present(self) -> None:
+        self._past, self._pinned = None, {}
+        self._show_logged_events()
 
     def cached(self, key: Hashable, draw: Callable[[], _T]) -> _T:
         """Return a small chart, drawn anew every few samples: about when it gains a column.
@@ -78,11 +95,11 @@ class HistoryView:
 
     def pin(self, subject: Subject) -> None:
         """Keep this subject's series, even once the history drops an ended process."""
-        if track := self.history.track_for(subject):
+        if track := self._shown.track_for(subject):
             self._pinned = {subject_key(subject): track}
 
     def track(self, subject: Subject) -> MetricTrack | None:
-        return self.history.track_for(subject) or self._pinned.get(subject_key(subject))
+        return self._shown.track_for(subject) or self._pinned.get(subject_key(subject))
 
     def end_time(self, subject: Subject) -> float:
         """Return where the subject's charts end: now, or when a process was last seen."""
@@ -94,7 +111,9 @@ class HistoryView:
         sample_s = self.interval_s
         if not (self.snapshot and (track := self._host_track)):
             return sample_s
-        if self.snapshot.recording:
+        if self._past:
+            sample_s = self._past[1]
+        elif self.snapshot.recording:
             sample_s = max(0.1, round(track.spacing_s or 1, 1))
         available = math.ceil((self.now - track.first_time) / sample_s / columns)
         wanted = round(_DEFAULT_CHART_SAMPLES / columns)

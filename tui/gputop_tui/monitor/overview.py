@@ -1,4 +1,4 @@
-"""The part of the monitor screen that only displays: its panes, its pages and a replay."""
+"""The part of the monitor screen that only displays: its panes, its pages, a replay, the past."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,8 +7,10 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from gputop.errors.failure import Failure
+from gputop.history.series import History
 from gputop.model.gpu import Severity
 from gputop.model.snapshot import Snapshot, SnapshotFilter
+from gputop.service.client import Client
 from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.history_view import HistoryView, Subject
 from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
@@ -18,24 +20,27 @@ from gputop_tui.monitor.pages.why import WhyPage
 from gputop_tui.monitor.panes.events import EventLogPage, EventPane
 from gputop_tui.monitor.panes.gpus import GpuPane
 from gputop_tui.monitor.panes.host import HostPane
+from gputop_tui.monitor.panes.past import PastBar
 from gputop_tui.monitor.panes.processes import ProcessPane
 from gputop_tui.monitor.panes.status import ErrorPanel, PlaybackBar, TitleBar
 from gputop_tui.profile.capture.area import CaptureArea
 from gputop_tui.profile.capture.saved import SavedCapturesPage
 from gputop_tui.profile.trace_screen import TraceScreen
 from gputop_tui.settings import Settings
+from gputop_tui.widgets.dialog import Dialog, failure_fields
 from gputop_tui.widgets.pane import Pane, set_height
 from gputop_tui.widgets.screen import Searchable
 
 if TYPE_CHECKING:
     from gputop.history.player import RecordingPlayer
+    from gputop.model.past import Moment
 
 _ERROR_PANEL_HEIGHT = 5
 _SEEK_SAMPLES = 10
 
 
 class OverviewScreen(TraceScreen):
-    KEYS = bindings.GLOBAL_KEYS + bindings.TRACE_KEYS + bindings.REPLAY_KEYS
+    KEYS = bindings.GLOBAL_KEYS + bindings.TRACE_KEYS + bindings.PAST_KEYS
 
     def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
         config = settings.config
@@ -44,6 +49,8 @@ class OverviewScreen(TraceScreen):
         self.title_bar = TitleBar()
         self.error_panel = ErrorPanel()
         self.playback = PlaybackBar()
+        self.client: Client | None = None
+        self.past = PastBar(self, settings.selection, settings.at)
         # The panes open details by a call, not a message, so that a burst's next key goes there.
         self.gpus = GpuPane(history, config, self._open_details)
         self.host = HostPane(history, self._open_details)
@@ -67,7 +74,14 @@ class OverviewScreen(TraceScreen):
 
     def compose(self) -> ComposeResult:
         yield from (self.title_bar, self.error_panel, self.gpus, self.host, self.processes)
-        yield from (self.events, self.captures, *self._pages, self.playback, self.key_bar)
+        yield from (
+            self.events,
+            self.captures,
+            *self._pages,
+            self.playback,
+            self.past,
+            self.key_bar,
+        )
 
     def on_mount(self) -> None:
         self._activate(self._default_pane)
@@ -80,7 +94,9 @@ class OverviewScreen(TraceScreen):
         """Add a snapshot to the history, and show it unless the screen is paused."""
         self.history_view.add(self._settings.selection.apply(snapshot))
         self._latest_snapshot = snapshot
-        if not self.title_bar.paused or self.error_panel.failure:
+        if self.past.is_in_past:
+            self.past.fetch()
+        elif not self.title_bar.paused or self.error_panel.failure:
             self._show(snapshot)
         else:
             alerts = [event for event in snapshot.events if event.severity != Severity.INFO]
@@ -89,6 +105,8 @@ class OverviewScreen(TraceScreen):
 
     def show_stale(self, cause: Failure) -> None:
         """Show why no snapshots come, in place of the last one's values."""
+        if self.past.moment:
+            return
         self.title_bar.stale = True
         self.title_bar.redraw()
         self._show_error(cause)
@@ -98,6 +116,22 @@ class OverviewScreen(TraceScreen):
         self.history_view.history = player.history
         self.history_view.events = self._settings.selection.apply(snapshot).events
         self._show(snapshot)
+
+    def show_past(self, moment: "Moment", history: History) -> None:
+        events = self._settings.selection.apply(moment.snapshot).events
+        self.history_view.show_past(history, moment.spacing_s, events)
+        self.title_bar.is_past = True
+        self._show(moment.snapshot)
+        self.past.redraw()
+
+    def show_present(self) -> None:
+        self.history_view.show_present()
+        self.title_bar.is_past = False
+        if self._latest_snapshot:
+            self._show(self._latest_snapshot)
+
+    def show_past_failure(self, failure: Failure) -> None:
+        self.app.push_screen(Dialog("The past", {"": failure_fields(failure)}, False))
 
     def _show(self, snapshot: Snapshot) -> None:
         self.title_bar.snapshot = self.history_view.unfiltered = snapshot
@@ -135,14 +169,17 @@ class OverviewScreen(TraceScreen):
             has_capture=self.captures.in_use,
         )
         shown = set(self._settings.config.panes)
-        if self._settings.replay:
+        if self._settings.replay or (self.past.moment and not self.captures.in_use):
             shown.discard("timeline")
         return dict(zip(panes, allocate_pane_heights(rows, request, shown), strict=True))
 
     def _lay_out(self) -> None:
         playback_height = 1 if self.playback.player else 0
-        heights = self._allocate_heights(max(0, self.size.height - 2 - playback_height))
-        heights[self.playback] = playback_height
+        past_height = 1 if self.past.moment else 0
+        heights = self._allocate_heights(
+            max(0, self.size.height - 2 - playback_height - past_height)
+        )
+        heights |= {self.playback: playback_height, self.past: past_height}
         if heights != self._heights:
             self._heights = heights
             for pane in self.children:
@@ -229,6 +266,8 @@ class OverviewScreen(TraceScreen):
             player.pause(not player.paused)
             self.playback.redraw()
             return
+        if self.past.is_in_past:
+            return
         self.title_bar.paused = self.captures.live.paused = not self.title_bar.paused
         self.title_bar.redraw()
         if self._latest_snapshot and not self.title_bar.paused and not self.error_panel.failure:
@@ -238,11 +277,29 @@ class OverviewScreen(TraceScreen):
         if player := self.playback.player:
             near_s = _SEEK_SAMPLES * player.spacing_s * max(1, player.speed)
             player.seek(direction * (max(near_s, player.length_s / 10) if far else near_s))
+        elif self._has_past:
+            self.past.step(direction, far)
+
+    @property
+    def _has_past(self) -> bool:
+        """A replay and the demo have no stored history."""
+        return self.past.is_in_past or bool(self.client and not self.is_recorded)
+
+    def action_go_to_event(self, direction: int) -> None:
+        if self._has_past:
+            self.past.step_to_event(direction)
+
+    def action_now(self) -> None:
+        if self.past.is_in_past:
+            self.past.leave()
 
     def action_speed(self, factor: float) -> None:
         if player := self.playback.player:
             player.change_speed(factor)
             self.playback.redraw()
+        elif self.past.moment:
+            self.past.change_step(longer=factor > 1)
+            self._update_key_bar()
 
     def action_back(self) -> None:
         """Undo the innermost thing that Esc can undo."""
@@ -261,6 +318,8 @@ class OverviewScreen(TraceScreen):
             self._enlarged = False
         elif pane is self.captures.live:
             self.captures.stop_live()
+        elif self.past.is_in_past and pane in (self.gpus, self.processes):
+            self.past.leave()
         elif pane is self.processes:
             self.processes.clear_marks()
         else:

@@ -24,7 +24,6 @@ from gputop_tui.widgets.pane import get_keymap
 
 _READONLY_HIDDEN_HINTS = ("c capture", "C counters", "l live", "m mark", "K signal")
 _REPLAY_HINTS = ("space pause", "←→ seek", "{} speed")
-_NOT_LIVE_NOTICE = "That needs a live process, and this is a recording."
 
 
 class MonitorScreen(OverviewScreen):
@@ -33,7 +32,6 @@ class MonitorScreen(OverviewScreen):
 
     def __init__(self, settings: Settings, saved_paths: list[str]) -> None:
         super().__init__(settings, saved_paths)
-        self.client: Client | None = None
         # Each process whose capture the user has agreed to, and whether that was by the agent.
         self._confirmed: set[tuple[tuple[int, int | None], bool]] = set()
 
@@ -42,6 +40,12 @@ class MonitorScreen(OverviewScreen):
         self.show_stale(failure)
 
     def _hints(self) -> tuple[str, ...]:
+        if (
+            self.past.moment
+            and not self._back_stack
+            and self._active_pane not in self.captures.panes
+        ):
+            return *self.past.key_hints, "enter details", "E events"
         if self.error_panel.failure and not (self.captures.panes or self._back_stack):
             demo = ("d demo",) if self.error_panel.offers_demo else ()
             return *demo, "o saved captures"
@@ -49,10 +53,16 @@ class MonitorScreen(OverviewScreen):
             return ("esc cancel",)
         hints = self._active_pane.hints
         hidden: tuple[str, ...] = _READONLY_HIDDEN_HINTS if self._settings.readonly else ()
-        if self._settings.replay:
+        if self._settings.replay or self.past.moment:
             hidden = (*_READONLY_HIDDEN_HINTS, "w why", "e environment")
+        if self._settings.replay:
             hints = hints if self._active_pane in self.captures.panes else (*_REPLAY_HINTS, *hints)
         return tuple(hint for hint in dict.fromkeys(hints) if hint not in hidden)
+
+    @property
+    def _not_live_notice(self) -> str:
+        what = "the past; 0 goes back to now" if self.past.is_in_past else "a recording"
+        return f"That needs a live process, and this is {what}."
 
     @property
     def _selected(self) -> list[Process]:
@@ -77,8 +87,8 @@ class MonitorScreen(OverviewScreen):
         """Return why these processes cannot be traced now, if they cannot."""
         if self._settings.readonly:
             return "Captures are off: gputop was started with --readonly."
-        if self._settings.replay:
-            return _NOT_LIVE_NOTICE
+        if self._settings.replay or self.past.is_in_past:
+            return self._not_live_notice
         if self.captures.status.stage:
             return "A capture is running; Esc cancels it."
         if not processes and self.processes.row_count:
@@ -187,7 +197,7 @@ class MonitorScreen(OverviewScreen):
     def _check_targets(self, processes: list[Process]) -> bool:
         """Return whether these are live processes that the host knows. If not, show why."""
         if self.is_recorded:
-            self._show_notice(_NOT_LIVE_NOTICE)
+            self._show_notice(self._not_live_notice)
         elif not processes or self.error_panel.failure:
             self._show_notice("No process is chosen.")
         elif unverified := [process for process in processes if process.start_ticks is None]:

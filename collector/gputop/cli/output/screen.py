@@ -49,6 +49,7 @@ def show_monitor(options: "monitor.Options") -> int:
         sampling=sampling_options(config),
         own_collector=bool(options.dcgm),
         replay=options.replay,
+        at=options.at,
         speed=options.speed or 1.0,
         recipe=options.recipe,
         fleet=options.fleet.select_hosts() if options.fleet else None,

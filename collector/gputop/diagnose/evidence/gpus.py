@@ -38,7 +38,6 @@ def _summarize(samples: Sequence[_Sample]) -> GpuEvidence:
     for *_, others in samples:
         shares.update({other.pid: other.sm_pct for other in others if other.sm_pct})
     gpus = [each for _, each, _ in samples]
-    traffic = (g.memory_busy_pct if g.dram_active_pct is None else g.dram_active_pct for g in gpus)
     return GpuEvidence(
         state=_combine_over_time({classify_process(*sample) for sample in samples}),
         index=gpu.index,
@@ -46,7 +45,6 @@ def _summarize(samples: Sequence[_Sample]) -> GpuEvidence:
         spinning_s=process.spinning_s,
         utilization_pct=_mean(each.utilization_pct for each in gpus),
         sm_active_pct=_mean(each.sm_active_pct for each in gpus),
-        memory_traffic_pct=_mean(traffic),
         power_w=_mean(each.power_w for each in gpus),
         sm_clock_mhz=_mean(each.sm_clock_mhz for each in gpus),
         shares={pid: round(total / len(samples)) for pid, total in shares.items()},

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gputop.base.masking import mask_arguments
+from gputop.base.text import strip_digits
 from gputop.linux import procfs, pytorch
 from gputop.linux.blocking import map_with_timeout
 from gputop.linux.ranks import RankInfo, parse_rank
@@ -88,10 +89,6 @@ def _ancestors(pid: int) -> Iterator[int]:
         yield pid
 
 
-def _strip_digits(member: Member) -> str:
-    return re.sub("[0-9]", "", member.command or "")
-
-
 def _drop_helpers(members: dict[int, Member]) -> dict[int, Member]:
     """Drop the wrappers and the workers, which have a rank's environment without being it."""
     ranked = {
@@ -109,12 +106,13 @@ def _drop_helpers(members: dict[int, Member]) -> dict[int, Member]:
     commands: dict[str | None, set[str]] = defaultdict(set)
     for member in ranked.values():
         if member.is_certain:
-            commands[member.info.group].add(_strip_digits(member))
+            commands[member.info.group].add(strip_digits(member.command or ""))
     return {
         pid: member
         for pid, member in ranked.items()
         if pid not in dropped
-        if not commands[member.info.group] or _strip_digits(member) in commands[member.info.group]
+        if not commands[member.info.group]
+        or strip_digits(member.command or "") in commands[member.info.group]
     }
 
 

@@ -18,7 +18,6 @@ MAX_REPLY_BYTES = 16 << 20
 QUERY_TIMEOUT_S = 2.5
 _PAUSE_S = 0.7  # between the two queries; counts that differ once are normal
 _MAX_PEERS = 64
-_LISTENING = b"0A"
 _CALLS = {
     "Broadcast": "broadcast",
     "Reduce": "reduce",
@@ -60,28 +59,15 @@ def _parse_address(digits: bytes) -> str:
     return loopback if address.is_unspecified else str(address)
 
 
-def _list_listeners(pid: int, port: int) -> Iterator[tuple[str, str]]:
-    """Yield each socket that listens on a port, as /proc/PID/fd shows it, and its address."""
-    for table in ("net/tcp", "net/tcp6"):
-        for line in procfs.read_proc(pid, table).splitlines()[1:]:
-            _, local, _, state, *_, inode = line.split()[:10]
-            digits, _, own_port = local.partition(b":")
-            if state == _LISTENING and int(own_port, 16) == port:
-                yield f"socket:[{int(inode)}]", _parse_address(digits)
-
-
 def _find_listener(members: Sequence[Member]) -> tuple[str, int] | None:
     """Return the address of the job's RAS, or None if it has none. Raises _RasError."""
     first = members[0]
     named = (first.ras_address or "").rpartition(":")[2]
     port = int(named) if named.isascii() and named.isdecimal() and len(named) < 6 else DEFAULT_PORT
-    if not (listeners := dict(_list_listeners(first.pid, port))):
+    on_port = (each for each in procfs.list_tcp_listeners(first.pid) if each.port == port)
+    if not (listeners := {each.link: _parse_address(each.address) for each in on_port}):
         return None
-    owned = {
-        procfs.read_link(member.pid, f"fd/{name}")
-        for member in members
-        for name in procfs.list_proc(member.pid, "fd")
-    }
+    owned = {link for member in members for link in procfs.read_descriptor_links(member.pid)}
     if not owned.intersection(listeners):
         return None
     if not owned.issuperset(listeners):  # the kernel would choose among them all
@@ -146,7 +132,7 @@ def _find_odd_ranks(status: _Status) -> Iterator[tuple[_Rank, NcclState, str | N
 def _list_peers(status: _Status, members: Sequence[Member]) -> tuple[NcclPeer, ...]:
     """Name the odd ranks. Raises _RasError unless the answer is about these members."""
     ours = {
-        int(procfs.read_status(m.pid).get("NSpid", str(m.pid)).split()[-1]): m.pid for m in members
+        procfs.parse_namespace_pids(procfs.read_status(m.pid), m.pid)[-1]: m.pid for m in members
     }
     listed: dict[str, set[int]] = {}
     for communicator in status.communicators:

@@ -103,7 +103,6 @@ def describe_thread(
         waits_on=waits_on,
         call=waits.find_collective(stack) if waits_on is Wait.COLLECTIVE else None,
         phase=waits.find_phase(stack),
-        kernel_function=kernel_function or None,
         is_running=state == "R",
         woke="R" in states or bool(before and after and before.switches != after.switches),
         moved=_has_moved(sampled.stacks, state == "R"),

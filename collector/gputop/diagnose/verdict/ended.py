@@ -10,6 +10,7 @@ from gputop.model.verdict import Culprit, JobVerdict, Verdict
 from gputop.sources.health.xids import explain_xid
 
 _SAME_END_S = 120
+_DATED_AFTER_S = 12 * 3600
 _ADVICE = {
     Exhausted.GPU: "Use a smaller batch. If memory grew all along, look for kept tensors.",
     Exhausted.HOST: "Raise its memory limit, or use fewer loader workers. See dmesg.",
@@ -20,7 +21,8 @@ _ADVICE = {
 def _describe_end(event: Event, process: EndedProcess, now: float, name: str) -> Iterator[str]:
     ago = format_rough_time(max(0, now - event.time))
     ran = "" if process.run_time_s is None else f", after {format_rough_time(process.run_time_s)}"
-    yield f"{wording.capitalize(name)} ended {ago} ago, at {format_local_time(event.time)}{ran}."
+    clock = format_local_time(event.time, dated=now - event.time > _DATED_AFTER_S)
+    yield f"{wording.capitalize(name)} ended {ago} ago, at {clock}{ran}."
     if process.exit_status is not None:
         yield f"It {wording.describe_exit(process.exit_status)}."
     yield process.describe_cause() or "Nothing that was sampled shows a cause."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gputop.base.units import format_count
+from gputop.base.units import format_count, format_rough_time
 from gputop.diagnose.verdict import wording
 from gputop.diagnose.verdict.groups import make_groups, split_by_place
 from gputop.diagnose.verdict.jobs import Job
@@ -14,6 +14,7 @@ from gputop.model.gpu import GpuState
 from gputop.model.verdict import JobVerdict, Verdict
 
 _MAX_DESCRIBED_GROUPS = 2
+_MIN_NEWS_S = 20
 _MAX_NOTES = 4
 _EXPLAINED_ALERTS = "hung", "throttled"
 
@@ -63,6 +64,18 @@ def _write_message(job: Job, judgement: Judgement, with_hosts: bool) -> str:
     return " ".join([*sentences, *judgement.reasons])
 
 
+def _describe_last_work(job: Job, judgement: Judgement) -> Iterator[str]:
+    """Say when the history last shows any of the job's GPUs at work, if that is news."""
+    gpus = [rank.seen.gpu for rank in job.ranks if rank.seen.gpu]
+    if judgement.still_s is None or not gpus or not all(gpu.since_work_s for gpu in gpus):
+        return
+    last = min(gpus, key=lambda gpu: gpu.since_work_s or 0)
+    if (since_s := last.since_work_s or 0) >= max(_MIN_NEWS_S, 1.5 * judgement.still_s):
+        text = f"The history last shows work on its GPUs {format_rough_time(since_s)} ago."
+        unseen = f" No collector ran for {format_rough_time(last.unrecorded_s)} of that."
+        yield text + (unseen if last.unrecorded_s >= _MIN_NEWS_S else "")
+
+
 def _list_notes(job: Job, odd_first: list[Rank], with_hosts: bool) -> Iterator[str]:
     if note := next(filter(None, (rank.seen.note for rank in odd_first)), None):
         yield note
@@ -92,7 +105,9 @@ def describe_job(job: Job, judgement: Judgement, is_remote: bool) -> JobVerdict:
     missing = [gone.culprit.rank for gone in job.gone if gone.culprit.rank is not None]
     return JobVerdict(
         verdict=judgement.verdict,
-        message=_write_message(job, judgement, is_remote),
+        message=" ".join(
+            (_write_message(job, judgement, is_remote), *_describe_last_work(job, judgement))
+        ),
         culprits=(*judgement.absent, *culprits),
         groups=make_groups(job.ranks, odd, is_remote),
         still_s=judgement.still_s and round(judgement.still_s, 1),

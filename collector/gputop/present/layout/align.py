@@ -18,6 +18,16 @@ def cell_width(text: str) -> int:
     return cell_len(text)
 
 
+def cut_to_width(text: str, width: int | None, ellipsis: str = "...") -> str:
+    """Shorten a line that is wider than this. With no width it stays whole."""
+    if width is None or cell_width(text) <= width:
+        return text
+    text = text[: max(0, width - len(ellipsis))]
+    while text and cell_width(text) > width - len(ellipsis):
+        text = text[:-1]
+    return text + ellipsis
+
+
 def align_columns(rows: Sequence[Sequence[str]], left: Sequence[bool]) -> list[str]:
     """Return a line for each row. `left` says which columns are flush left.
 

@@ -10,7 +10,14 @@ from gputop.base import units
 from gputop.base.units import UNKNOWN, format_bytes, format_elapsed, format_int, format_pct
 from gputop.model.gpu import ALL_GPU_METRICS, Gpu, MigInstance
 from gputop.model.metrics import ColumnSpec, Metric, Show
-from gputop.model.snapshot import Process, ProcessType, RunState, format_forecast, job_key
+from gputop.model.snapshot import (
+    Process,
+    ProcessType,
+    RunState,
+    format_forecast,
+    job_key,
+    job_label,
+)
 
 Row = TypeVar("Row")
 
@@ -73,10 +80,6 @@ def command_with_marks(process: Process) -> str:
     attached = ATTACHED_MARK if process.cupti_attached else ""
     marks = filter(None, (process_state_mark(process), kineto, attached))
     return "  ".join((command_or_note(process), *marks))
-
-
-def job_label(process: Process) -> str | None:
-    return process.slurm_job or process.pod or process.container
 
 
 def format_rank(process: Process) -> str:
@@ -186,6 +189,9 @@ ALL_PROCESS_COLUMNS: tuple[Column[Process], ...] = (
         drop_priority=4, show_if=lambda process: process.type not in (None, ProcessType.COMPUTE)),
     value_column("MEM", "GPU memory held", "gpu_memory_bytes", format_bytes, 5),
     value_column("SM", "time in which its kernels ran", "sm_pct", format_pct, 4),
+    value_column("STEP", "time between its optimizer's steps, under gputop run", "step_ms",
+        lambda ms: UNKNOWN if ms is None else units.format_ns(ms * units.MILLISECOND), 7,
+        drop_priority=1, show_if=lambda process: process.step_ms is not None),
     value_column("MEMBUSY", "time in which it read or wrote GPU memory", "memory_busy_pct",
         format_pct, 7, drop_priority=7, show_if=_never),
     value_column("ENC", "video encoder", "encoder_pct", format_pct, 4,

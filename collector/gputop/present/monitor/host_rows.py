@@ -11,8 +11,8 @@ from gputop.base.hostlist import natural_sort_key
 from gputop.base.units import format_int, format_pct, format_used_total
 from gputop.errors.failure import Failure
 from gputop.model.gpu import Gpu, Severity
-from gputop.model.snapshot import Snapshot, idle_message
-from gputop.present.monitor.columns import Column, job_label, ratio, value_column
+from gputop.model.snapshot import Snapshot, idle_message, job_label
+from gputop.present.monitor.columns import Column, ratio, value_column
 
 
 class HostStatus(IntEnum):

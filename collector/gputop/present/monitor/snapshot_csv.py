@@ -13,7 +13,7 @@ _HOST_KEYS = tuple(key for key in Snapshot.__struct_fields__ if key not in _NON_
 HEADER = ("time", "host", *Gpu.__struct_fields__, *_HOST_KEYS)
 
 
-def _format_cell(value: object) -> str:
+def format_cell(value: object) -> str:
     if isinstance(value, str):
         # A spreadsheet would take these for the start of a formula.
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
@@ -35,5 +35,5 @@ class CsvWriter:
         host = [getattr(snapshot, key) for key in _HOST_KEYS]
         for gpu in snapshot.gpus:
             values = snapshot.time, snapshot.host, *msgspec.structs.astuple(gpu), *host
-            self._writer.writerow(map(_format_cell, values))
+            self._writer.writerow(map(format_cell, values))
         self._file.flush()

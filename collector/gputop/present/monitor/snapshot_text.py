@@ -35,7 +35,11 @@ def _format_processes(processes: Sequence[Process], names: Sequence[str]) -> lis
         return ["No GPU processes to show."]
     shown = columns.select_columns(columns.ALL_PROCESS_COLUMNS, names, processes)
     if not names:  # of the optional columns, plain text shows only these unasked
-        shown = [column for column in shown if not column.show_if or column.name in ("rank", "job")]
+        shown = [
+            column
+            for column in shown
+            if not column.show_if or column.name in ("rank", "step", "job")
+        ]
     processes = columns.group_ranks(processes)
     return _format_table(shown, [[column.format(row) for column in shown] for row in processes])
 

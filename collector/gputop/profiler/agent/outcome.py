@@ -111,6 +111,8 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
             return make_failure("drain_unknown", pid=job.pid, cause=detail)
         case AgentOutcome.UNKNOWN_CUPTI:
             return make_failure("unknown_cupti", pid=job.pid, version=header.cupti_version)
+        case AgentOutcome.WOULD_STAY:
+            return make_failure("would_stay_attached", pid=job.pid, cause=detail)
         case AgentOutcome.GRAPHS_OLD_CUPTI:
             return _graphs_failure(job)
     return None

@@ -71,6 +71,8 @@ class CaptureOptions:
             flags |= RequestFlag.STACKS
         if self.recipe.shapes or self.recipe.flops:
             flags |= RequestFlag.SHAPES
+        if self.recipe.must_detach:
+            flags |= RequestFlag.MUST_DETACH
         return flags
 
     def choose_length(self) -> WholeSteps | Iterations | None:
@@ -134,7 +136,7 @@ class AgentSession:
         length: WholeSteps | Iterations | None = None,
     ) -> Generator[CaptureStage | Chunk, None, CaptureWindow]:
         """Send one request and follow it to its end. Raises GputopError if the agent refuses."""
-        if not flags & RequestFlag.COUNTERS:  # counters need the subscription
+        if not flags & (RequestFlag.COUNTERS | RequestFlag.MUST_DETACH):  # need the subscription
             flags |= RequestFlag.BORROW
         window = CaptureWindow(
             self.process,

@@ -16,10 +16,9 @@ from enum import IntEnum, IntFlag
 from pathlib import Path
 
 from gputop.errors.failure import GputopError
-from gputop.linux.process import ProcessHandle, open_memfd
+from gputop.linux.agent_memory import MAGIC, MEMFD_NAME, VERSION
+from gputop.linux.process import ProcessHandle, find_memfds, open_memfd
 
-MAGIC = 0x706F74757067
-VERSION = 5
 HEADER_BYTES = 65536
 ENTRY_BYTES = 16 << 20
 RING_CAPACITY = 1 << 19
@@ -29,7 +28,6 @@ COUNTER_CONTROL_OFFSET = RING_OFFSET + RING_CAPACITY * RECORD_BYTES
 CHANNEL_BYTES = COUNTER_CONTROL_OFFSET + 6_504_728  # sizeof(struct counter_control)
 MAX_NAME_BYTES = 16384
 
-_MEMFD_NAME = "gputop-link"
 _F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # missing from a Python built against an old glibc
 _SYS_FUTEX = 98 if platform.machine() == "aarch64" else 202
 _FUTEX_WAKE = 1
@@ -60,6 +58,7 @@ class AgentOutcome(IntEnum):
     UNKNOWN_CUPTI = 11
     GRAPHS_OLD_CUPTI = 12
     FIRST_GRAPH = 13
+    WOULD_STAY = 14
 
 
 class RequestFlag(IntFlag):
@@ -72,6 +71,7 @@ class RequestFlag(IntFlag):
     BORROW = 64
     STACKS = 128
     SHAPES = 256
+    MUST_DETACH = 512
 
 
 class StackNote(IntFlag):
@@ -158,6 +158,8 @@ class ChannelHeader(ctypes.Structure):
         ("magic", c_uint64),
         ("version", c_uint32),
         ("pid", c_uint32),
+        ("step_ns", c_uint64),
+        ("step_ended", c_uint64),
         ("wake_word", c_uint32),
         ("request", c_uint32),
         ("stop", c_uint32),
@@ -220,8 +222,8 @@ def _try_lock(descriptor: int) -> bool:
 
 def _find_channels(job: ProcessHandle) -> Iterator[tuple[Path, int, ChannelHeader]]:
     """Yield the path of the job's shared memory, an open descriptor and a copy of the header."""
-    for path in job.find_memfds(_MEMFD_NAME):
-        with open_memfd(path, _MEMFD_NAME) as file:
+    for path in find_memfds(job.proc, MEMFD_NAME):
+        with open_memfd(path, MEMFD_NAME) as file:
             content = file.read(HEADER_BYTES).ljust(HEADER_BYTES, b"\0")
             header = ChannelHeader.from_buffer_copy(content)
             # A forked child inherits its parent's shared memory, but not the agent's thread.

@@ -31,6 +31,7 @@ POLL_INTERVAL_S = 0.005
 SLOW_ATTACH_S = 1.2
 _MAX_CLOCK_STEP_NS = 10 * MILLISECOND
 _DRAIN_CHECK_TIMEOUT_S = 32.0  # MIN_GRAPH_FREE_TIME + 2 * MAX_TIMEOUT in agent/safety/drain.c
+_PATIENT_DETACH_S = 35.0  # the longest waits for queued work and for a detach, in the agent
 _SMALL_BATCH_BYTES = EVENTS_PER_CHUNK * shared_memory.RECORD_BYTES // 16
 _STAGE_BY_STATE = {
     AgentState.PREPARING: CaptureStage.PREPARING,
@@ -149,12 +150,15 @@ class CaptureWindow:
             else:
                 self.cancelled.wait(POLL_INTERVAL_S)
 
-    @staticmethod
-    def _stage_allowance_s(stage: CaptureStage | None, checking: bool, window_s: float) -> float:
+    def _stage_allowance_s(
+        self, stage: CaptureStage | None, checking: bool, window_s: float
+    ) -> float:
         """Return how long the agent may stay in this stage before the timeout starts to run."""
         if checking:
             return _DRAIN_CHECK_TIMEOUT_S
-        return window_s if stage == CaptureStage.RECORDING else 0
+        if stage == CaptureStage.RECORDING:
+            return window_s
+        return _PATIENT_DETACH_S if self._header.options & RequestFlag.MUST_DETACH else 0
 
     def _check_not_freed(self) -> None:
         """Raise if the agent has freed its memory, since what was just read may then be zeros."""

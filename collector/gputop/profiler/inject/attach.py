@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError, make_failure
-from gputop.linux.process import ProcessHandle, open_memfd
+from gputop.linux.process import ProcessHandle, find_memfds, open_memfd
 from gputop.profiler.agent.shared_memory import CHANNEL_BYTES, AgentChannel
 from gputop.profiler.host.siblings import find_gpu_children
 from gputop.profiler.inject import aarch64, x86_64
@@ -157,7 +157,7 @@ def _inject_agent(job: ProcessHandle, mem_fd: int) -> AgentChannel:
     caller = _RemoteCaller(job, mem_fd)
     caller.start(caller.prepare("syscall", _ARCH.SYS_MEMFD_CREATE, name.encode(), _MFD_CLOEXEC))
     deadline = time.monotonic() + ATTACH_TIMEOUT_S
-    while not (found := job.find_memfds(name)):
+    while not (found := find_memfds(job.proc, name)):
         _sleep_or_time_out(job, deadline)
     with open_memfd(found[0], name) as library:
         library.write(read_library(AGENT_PATH))

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ from gputop.model.capture import (
 from gputop.model.counters import Counting
 from gputop.model.evidence import HostEvidence
 from gputop.model.kernel_rates import LiveKernels
+from gputop.model.past import Question
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot, unverified_failure
 from gputop.service import protocol
@@ -38,6 +40,7 @@ from gputop.service.protocol.chunks import InvalidCaptureError
 
 logger = logging.getLogger(__name__)
 
+_AnswerT = TypeVar("_AnswerT")
 StageCallback = Callable[[int, CaptureStage], None]  # given a pid, and its capture's new stage
 
 RECONNECT_TIMEOUT_S = 10.0
@@ -188,6 +191,13 @@ class Client:
 
     async def history(self) -> History:
         return History((await self._ask(protocol.GetHistory(next(self._request_ids)))).tracks)
+
+    async def ask_past(self, question: Question, kind: type[_AnswerT]) -> tuple[_AnswerT, History]:
+        """Return the stored history's answer, and for a moment the series that lead up to it."""
+        answer = await self._ask(protocol.GetPast(next(self._request_ids), question))
+        if not isinstance(found := answer.account or answer.usage or answer.moment, kind):
+            raise GputopError(self._disconnect_failure(ValueError("it does not fit the question")))
+        return found, History(answer.tracks)
 
     async def clock(self) -> ClockOffset | None:
         """Measure the collector's clock against ours, by the quickest of a few round trips."""

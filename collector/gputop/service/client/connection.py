@@ -93,6 +93,7 @@ async def _start_in_process(
     stack: AsyncExitStack, interval_s: float, demo: bool, sampling: SamplingOptions
 ) -> Streams:
     # A client of a running collector has no need to load NVML.
+    from gputop.history.store.location import history_path
     from gputop.service.server.collector import Collector
     from gputop.sources.local import LiveSource
 
@@ -101,7 +102,8 @@ async def _start_in_process(
 
         collector = start_demo_collector(interval_s)
     else:
-        collector = Collector(interval_s, LiveSource(sampling), keep_history=sampling.history)
+        source, path = LiveSource(sampling), history_path()
+        collector = Collector(interval_s, source, keep_history=sampling.history, history_path=path)
     stack.push_async_callback(collector.close)
     return await _handshake(await collector.connect(), "this process")
 

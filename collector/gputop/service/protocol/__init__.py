@@ -15,6 +15,7 @@ from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk
 from gputop.model.counters import Counting
 from gputop.model.evidence import MAX_NAMED_PIDS, HostEvidence
 from gputop.model.kernel_rates import LiveKernels
+from gputop.model.past import Account, Moment, Question, Usage
 from gputop.model.snapshot import Snapshot
 
 PROTOCOL_VERSION = 1
@@ -29,6 +30,7 @@ FEATURES = (
     "together",
     "safe_capture",
     "diagnose",
+    "past",
 )
 SIGNALS = {
     "TERM": "ask it to end",
@@ -130,6 +132,13 @@ class GetDiagnosis(Message, frozen=True, tag="diagnose"):
     nccl: bool = False  # ask NCCL's RAS about a job that stands still
 
 
+class GetPast(Message, frozen=True, tag="past"):
+    """Puts a question to the stored history."""
+
+    id: int
+    question: Question
+
+
 class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
     """The reply to a query: an error, or the field that was asked for."""
 
@@ -139,6 +148,9 @@ class Answer(Message, frozen=True, tag="answer", omit_defaults=True):
     variables: list[EnvVariable] = []
     time_ns: int | None = None
     evidence: HostEvidence | None = None
+    account: Account | None = None
+    usage: Usage | None = None
+    moment: Moment | None = None  # with its `tracks`
     processes: tuple[ProcessState, ...] = ()  # only from a worker to its collector
 
 
@@ -191,8 +203,8 @@ class CaptureFailed(CaptureEvent, frozen=True, tag="failed"):
 
 
 StartRequest = StartCapture | StartLive
-ProcessQuery = GetEnvironment | SendSignal | GetDiagnosis
-Query = GetHistory | GetClock | ProcessQuery
+SlowQuery = GetEnvironment | SendSignal | GetDiagnosis | GetHistory | GetPast
+Query = GetClock | SlowQuery
 Request = Subscribe | StartRequest | StartAt | StopCapture | CancelCapture | Query
 ProgressEvent = StageChanged | CaptureChunk | TraceFilePart | LiveKernelsUpdate
 FinalEvent = CaptureDone | CaptureFailed  # the last about a process; a cancelled capture has none

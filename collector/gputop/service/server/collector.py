@@ -3,19 +3,30 @@
 import asyncio
 import logging
 import socket
+import time
 from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
+from gputop.base import monotonic
 from gputop.history.events import EventLog
 from gputop.history.series import History
+from gputop.model.gpu import Severity
+from gputop.model.snapshot import Event
 from gputop.service.server.captures import CaptureManager
 from gputop.service.server.connection import ClientConnection
+from gputop.service.server.past import StoredPast
 from gputop.service.server.queries import QueryHandler
 from gputop.service.server.sampler import Sampler, SnapshotFeed, SnapshotSource
 from gputop.service.server.users import ClientUser
 from gputop.sources.local import LiveSource
 
 if TYPE_CHECKING:
+    from gputop.history.store.recorder import Recorder
+    from gputop.history.store.thinning import Limits
     from gputop.service.workers.tasks import CaptureBackend
 
 logger = logging.getLogger(__name__)
@@ -24,7 +35,8 @@ logger = logging.getLogger(__name__)
 class Collector:
     """Samples a source from the moment it is made, on the running event loop, and serves clients.
 
-    `backend` replaces both the agent and Kineto, as the demo's does.
+    `backend` replaces both the agent and Kineto, as the demo's does. Questions about the past
+    are answered from `history_path`, which only `record` writes to.
     """
 
     def __init__(
@@ -34,14 +46,19 @@ class Collector:
         backend: "CaptureBackend | None" = None,
         *,
         keep_history: bool = True,
+        history_path: Path | None = None,
     ) -> None:
         self._source = source
+        self._interval_s = interval_s
         self._tasks: set[asyncio.Task[None]] = set()
         self.sampler = Sampler(source, interval_s)
         self.history = History()
         self.event_log = EventLog()
         self.captures = CaptureManager(self.sampler, backend)
-        self._queries = QueryHandler(self.sampler, self.history, self.event_log)
+        self._queries = QueryHandler(
+            self.sampler, self.history, self.event_log, StoredPast(history_path)
+        )
+        self._recorder: Recorder | None = None
         self.sampler.events.add_listener(self.event_log.add)
         if keep_history:
             self.sampler.snapshots.add_listener(self.history.add)
@@ -51,6 +68,28 @@ class Collector:
         task = asyncio.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    def record(self, path: Path, limits: "Limits", captures_slowdowns: bool) -> None:
+        """Store all snapshots and events from now on, and watch for slowdowns."""
+        from gputop.history.store.recorder import Recorder
+        from gputop.service.server.slowdowns.watcher import SlowdownWatcher
+
+        loop = asyncio.get_running_loop()
+
+        def report(severity: Severity, message: str) -> None:
+            logger.info("%s (%s)", message, path)
+            event = Event(round(time.time(), 3), "history", severity, message)
+            event = replace(event, monotonic_s=round(monotonic.now(), 3))
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self.sampler.events.publish, (event,))
+
+        recorder = self._recorder = Recorder(path, limits, self._interval_s, report)
+        captures = self.captures if captures_slowdowns else None
+        watcher = SlowdownWatcher(self.sampler, recorder, captures, self._spawn)
+        self.sampler.events.add_listener(recorder.add_events)
+        self.sampler.snapshots.add_listener(recorder.add_snapshot)
+        self.sampler.snapshots.add_listener(watcher.add)
+        recorder.start()
 
     def feed(self) -> SnapshotFeed:
         """Return a feed for a new reader, whose first snapshot has all the logged events."""
@@ -86,3 +125,5 @@ class Collector:
                 logger.debug("A task failed as the collector closed", exc_info=result)
         self._source.close()
         await self.captures.close()
+        if self._recorder:
+            self._recorder.stop()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SEND_TIMEOUT_S = 30.0
-MAX_PENDING_QUERIES = 16  # about processes, that one connection may have open
+MAX_PENDING_QUERIES = 16  # that one connection may have open
 _SEND_BUFFER_BYTES = 128 << 10
 
 
@@ -115,7 +115,7 @@ class ClientConnection:
             case protocol.CancelCapture():
                 for run in self._runs_of(request.id):
                     run.controls.cancelled.set()
-            case protocol.GetHistory() | protocol.GetClock():
+            case protocol.GetClock():
                 await self._send(await self._queries.answer(request, self._user))
             case _:
                 await self._answer_later(request)
@@ -123,8 +123,8 @@ class ClientConnection:
     def _runs_of(self, request_id: int) -> "list[CaptureRun]":
         return [run for run in self._runs if run.request_id == request_id]
 
-    async def _answer_later(self, query: protocol.ProcessQuery) -> None:
-        """Answer in a task: a stuck process takes seconds, which other requests cannot wait."""
+    async def _answer_later(self, query: protocol.SlowQuery) -> None:
+        """Answer in a task: other requests cannot wait for a process or a disk that is stuck."""
         if len(self._query_tasks) >= MAX_PENDING_QUERIES:
             what = "questions on one connection"
             failure = make_failure("too_many", what=what, limit=MAX_PENDING_QUERIES)
@@ -134,7 +134,7 @@ class ClientConnection:
         self._query_tasks.add(task)
         task.add_done_callback(self._query_tasks.discard)
 
-    async def _answer(self, query: protocol.ProcessQuery) -> None:
+    async def _answer(self, query: protocol.SlowQuery) -> None:
         async with self._signal_lock if isinstance(query, protocol.SendSignal) else nullcontext():
             answer = await self._queries.answer(query, self._user)
         with log_errors(logger, "send an answer", OSError):

@@ -1,4 +1,4 @@
-"""Answers a client's queries: the history, the time, an environment, a signal, a diagnosis."""
+"""Answers a client's queries: the past, the time, an environment, a signal, a diagnosis."""
 
 import asyncio
 import dataclasses
@@ -14,6 +14,7 @@ from gputop.history.series import History
 from gputop.linux.blocking import run_in_daemon_thread
 from gputop.linux.privileges import UserRights, check_owner
 from gputop.service import protocol
+from gputop.service.server.past import StoredPast
 from gputop.service.server.sampler import Sampler
 from gputop.service.server.users import ClientUser
 
@@ -56,17 +57,25 @@ async def _run_as_asker(
 class QueryHandler:
     """Answers queries. Those about a process run with the rights of the user who asks."""
 
-    def __init__(self, sampler: Sampler, history: History, event_log: EventLog) -> None:
+    def __init__(
+        self, sampler: Sampler, history: History, event_log: EventLog, past: StoredPast
+    ) -> None:
         self._sampler = sampler
         self._history = history
         self._event_log = event_log
+        self._past = past
+        self._filling: asyncio.Task[None] | None = None
 
     async def answer(self, query: protocol.Query, user: ClientUser | None) -> protocol.Answer:
         """Return the answer, which holds any failure."""
         try:
             match query:
                 case protocol.GetHistory():
+                    self._filling = self._filling or asyncio.create_task(self._fill_history())
+                    await asyncio.shield(self._filling)
                     return protocol.Answer(query.id, tracks=self._history.pack())
+                case protocol.GetPast():
+                    return await self._past.answer(query, user)
                 case protocol.GetClock():
                     return protocol.Answer(query.id, time_ns=time.time_ns())
                 case _ if self._sampler.latest and self._sampler.latest.recording:
@@ -80,6 +89,9 @@ class QueryHandler:
                     return await _run_as_asker(query, user, "read the environment of")
         except Exception as error:  # the client must hear of it, not wait for ever
             return protocol.Answer(query.id, failure_from_exception(error))
+
+    async def _fill_history(self) -> None:
+        self._history.prepend(await self._past.read_tracks())
 
     async def _send_signal(
         self, query: protocol.SendSignal, user: ClientUser | None
@@ -101,5 +113,7 @@ class QueryHandler:
         rights = dataclasses.replace(user.rights, ptrace=False) if user else None
         run_task = partial(_run_task, rights=rights)
         with user.policy.diagnoses.hold(user.rights.uid) if user else nullcontext():
-            evidence = await diagnose(query, user, self._sampler, self._event_log, run_task)
+            evidence = await diagnose(
+                query, user, self._sampler, self._event_log, self._past, run_task
+            )
         return protocol.Answer(query.id, evidence=evidence)

@@ -25,7 +25,11 @@ EVENT_KINDS = (
     "memory_growing",
     "idle_process",
     "process_ended",
+    "slowdown",
+    "slowdown_ended",
     "capture",
+    "capture_skipped",
+    "history",
     "signal",
 )
 

@@ -61,13 +61,13 @@ def classify_process(process: Process, gpu: Gpu, others: Sequence[Process]) -> G
     return state
 
 
-def _is_drivers(row: Process) -> bool:
+def is_driver_row(row: Process) -> bool:
     return row.type is not None or row.gpu_memory_bytes is not None
 
 
 def list_driver_rows(snapshot: Snapshot) -> list[Process]:
     """List the driver's own rows. In a container, they may have the host's pids."""
-    return list(filter(_is_drivers, snapshot.processes))
+    return list(filter(is_driver_row, snapshot.processes))
 
 
 def _is_at_work(process: Process, state: GpuState | None) -> bool:
@@ -92,7 +92,7 @@ def _find_families(rows: Sequence[Process]) -> dict[int, Hashable]:
     parents = {row.pid: row.parent_pid for row in rows if not row.rank_group}
 
     def find(row: Process) -> Hashable:
-        if row.start_ticks is None or not _is_drivers(row):  # a container hides who is who
+        if row.start_ticks is None or not is_driver_row(row):  # a container hides who is who
             return None
         if row.rank_group:
             return job_key(row)
@@ -131,7 +131,7 @@ class SpinTracker:
         rows, states = [], []
         for process in snapshot.processes:
             state = None
-            if process.gpu in gpus and _is_drivers(process):
+            if process.gpu in gpus and is_driver_row(process):
                 others = [other for other in sharers[process.gpu] if other is not process]
                 state = classify_process(process, gpus[process.gpu], others)
             if state in SPINNING_STATES:

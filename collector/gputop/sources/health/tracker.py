@@ -144,7 +144,8 @@ class _IdleState:
     logged: bool = False
 
 
-def _is_idle(process: Process, gpu: Gpu | None) -> bool | None:
+def is_idle(process: Process, gpu: Gpu | None) -> bool | None:
+    """Return whether a process uses nothing of its GPU, or None if that is not known."""
     if process.sm_pct is not None:
         shares = process.sm_pct, process.memory_busy_pct, process.encoder_pct, process.decoder_pct
         return not any(shares)
@@ -171,7 +172,7 @@ class HealthTracker:
         earlier, self._idle_states = self._idle_states, {}
         rows = []
         for process in snapshot.processes:
-            idle = _is_idle(process, None if process.gpu is None else gpus.get(process.gpu))
+            idle = is_idle(process, None if process.gpu is None else gpus.get(process.gpu))
             key = process.identity, process.gpu
             memory = process.gpu_memory_bytes
             state = earlier.get(key)

@@ -7,6 +7,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,6 +20,9 @@ from gputop.linux.ranks import RankInfo, read_rank
 from gputop.model.snapshot import Process, RunState
 from gputop.sources.processes.kineto_jobs import KinetoProcessFinder, PollerPids
 from gputop.sources.processes.owners import read_owners
+
+if TYPE_CHECKING:
+    from gputop.linux.agent_memory import StepTimeReader
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +76,7 @@ class _AgentDetector:
         self._count = 0
         self._threads: set[str] = set()
         self._watched: set[str] = set()
+        self.has_agent = False
 
     def is_attached(self, pid: int, thread_count: int) -> bool:
         if thread_count == self._count and not self._watched:
@@ -83,6 +88,7 @@ class _AgentDetector:
             self._count = thread_count
         names = {thread: read_proc(pid, f"task/{thread}/comm") for thread in new | self._watched}
         ours = {thread: name for thread, name in names.items() if name in _AGENT_THREAD_NAMES}
+        self.has_agent = bool(ours)
         self._watched = new.union(ours)  # a new thread may not have taken its name yet
         return len(ours) > 1 or procfs.ATTACHED_THREAD_NAME in ours.values()
 
@@ -95,6 +101,14 @@ class _CachedProcess:
     cpu_ticks: int
     cpu_read_at: float
     agent: _AgentDetector = field(default_factory=_AgentDetector)
+    steps: "StepTimeReader | None" = None
+
+    def read_step_ms(self) -> float | None:
+        if self.agent.has_agent and self.steps is None:
+            from gputop.linux.agent_memory import StepTimeReader
+
+            self.steps = StepTimeReader(self.process.pid)
+        return self.steps.read_ms() if self.steps else None
 
 
 def _read_title(pid: int) -> tuple[bytes, ...]:
@@ -151,6 +165,7 @@ def _refresh_process(
         cpu_pct=cpu_pct,
         run_time_s=round(procfs.process_age_s(stat), 1),
         cupti_attached=known.agent.is_attached(pid, stat.threads) if uses_gpu else None,
+        step_ms=known.read_step_ms(),
         ram_bytes=stat.ram_bytes,
         parent_pid=stat.parent_pid,
         state=_RUN_STATES.get(stat.state, RunState.SLEEPING),

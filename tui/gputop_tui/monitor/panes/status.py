@@ -25,6 +25,7 @@ class TitleBar(Pane):
     snapshot: Snapshot | None = None
     remote_label: str | None = None  # the name of the host, if it is not this one
     paused = False
+    is_past = False  # whether the snapshot is of the stored history
     stale = False  # whether newer snapshots have failed to come
     alerts_while_paused = 0
 
@@ -48,10 +49,10 @@ class TitleBar(Pane):
         if (snapshot := self.snapshot) is None:
             return [line.add(f"  {self.remote_label or ''}", BOLD)]
         if snapshot.recording:
-            line.add("  ").add(" RECORDING, not live ", BADGE)
+            line.add("  ").add(" PAST " if self.is_past else " RECORDING, not live ", BADGE)
         if self.stale:
             line.add("  ").add(" STALE ", BADGE)
-        if self.paused:
+        if self.paused and not self.is_past:
             line.add("  ").add(" PAUSED ", SELECTED)
         self._add_problem(line, snapshot)
         host = (self.remote_label or snapshot.host)[:24]

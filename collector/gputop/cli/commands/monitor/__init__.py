@@ -2,14 +2,14 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from itertools import chain
 from pathlib import Path
 
 from gputop import __version__
-from gputop.cli.commands import COMMANDS
 from gputop.cli.options import capture, common, values
 from gputop.cli.options.common import UsageError
 from gputop.cli.options.fleet import FleetOptions, add_fleet_flags, build_fleet
+from gputop.cli.options.selection import add_selection_flags, build_selection
+from gputop.cli.options.times import parse_past_moment
 from gputop.cli.startup import fast_imports
 from gputop.model.capture import Recipe
 from gputop.model.config import THEMES
@@ -25,6 +25,7 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
     demo: bool
     replay: Path | None = None
     speed: float | None = None
+    at: float | None = None
     fleet: FleetOptions | None = None
     api: bool
     recipe: Recipe
@@ -44,21 +45,21 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
         fleet = build_fleet(args)
         if args.replay and fleet and fleet.is_multi_host:
             raise UsageError("--replay plays one host of a recording: name it with --host")
-        selection = SnapshotFilter(
-            frozenset(chain(*args.gpu)), frozenset(args.user), frozenset(chain(*args.pid))
-        )
+        if args.at is not None:
+            _check_at(args, fleet)
+        selection = build_selection(args)
         count = 1 if args.once else args.count
         return common.build_struct(
             cls, args, selection=selection, count=count, fleet=fleet, recipe=recipe
         )
 
 
-def _parse_int_list(text: str) -> list[int]:
-    if text in COMMANDS:
-        raise ArgumentTypeError(f"does not go with {text}")
-    if not re.fullmatch(r"[0-9]{1,9}(, ?[0-9]{1,9})*", text):
-        raise ArgumentTypeError(f"{text!r} is not a list of numbers such as 0,1")
-    return [int(number) for number in text.split(",")]
+def _check_at(args: Namespace, fleet: FleetOptions | None) -> None:
+    for dest in ("demo", "replay", "count", "window_s"):
+        if getattr(args, dest):
+            raise UsageError(f"{common.flag_name(dest)} does not go with --at")
+    if fleet and fleet.is_multi_host:
+        raise UsageError("--at shows one host: name it with --host")
 
 
 def _parse_speed(text: str) -> float:
@@ -73,11 +74,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--version", action="version", version=f"gputop {__version__}")
     add("-i", "--interval", dest="interval_s", type=values.parse_interval, metavar="SECONDS",
         help="time between samples (default: 1)")  # fmt: skip
-    add("-g", "--gpu", type=_parse_int_list, nargs="+", action="extend", default=[],
-        help="only these GPUs, such as 0,1")  # fmt: skip
-    add("-u", "--user", action="append", default=[], help="only this user's processes")
-    add("-p", "--pid", type=_parse_int_list, nargs="+", action="extend", default=[],
-        help="only these processes")  # fmt: skip
+    add_selection_flags(parser)
     add("--ascii", action="store_true", help="draw with ASCII only")
     add("--readonly", action="store_true", help="forbid captures and signals")
     add("--api", action="store_true", help=f"in captures, {capture.API_HELP}")
@@ -96,6 +93,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_source("--replay", type=values.parse_input_path, metavar="FILE",
         help="play what gputop --json saved")  # fmt: skip
     add_source("--dcgm", type=values.parse_dcgm_source, metavar="SOURCE", help=values.DCGM_HELP)
+    add("--at", type=parse_past_moment, metavar="TIME",
+        help="show a past moment, such as 03:00, 2h or 'yesterday 3am'")  # fmt: skip
     add("--speed", type=_parse_speed, metavar="FACTOR",
         help="with --replay: play this many times as fast")  # fmt: skip
     add("--theme", choices=THEMES, help="default: auto, which follows COLORFGBG")

@@ -11,6 +11,7 @@ from gputop.cli.options.config import resolve_config, sampling_options
 from gputop.cli.output.console import print_json, print_note
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.errors.codes.fleet import FLEET_FAILURES
+from gputop.errors.failure import GputopError
 from gputop.model.config import Config
 from gputop.model.snapshot import Snapshot, filter_snapshot
 from gputop.present.monitor.snapshot_text import format_snapshot
@@ -55,12 +56,27 @@ def _replay(path: Path, options: Options, config: Config) -> None:
         print_note(f"gputop: {warning}")
 
 
+def _print_moment(at: float, options: Options, config: Config) -> None:
+    from gputop.cli.output.past import ask_hosts
+    from gputop.model.past import Moment, MomentQuestion
+    from gputop.present.past.times import describe_nearest, format_day_and_time
+
+    question = MomentQuestion(at, selection=options.selection)
+    (moment,), _ = ask_hosts(question, Moment, options.socket, options.fleet)
+    if not moment.is_found:
+        asked = format_day_and_time(at, with_seconds=True)
+        raise GputopError("not_recorded_then", time=asked, nearest=describe_nearest(moment))
+    _make_printer(options, config)(filter_snapshot(moment.snapshot, options.selection))
+
+
 def print_snapshots(options: Options) -> None:
     config = resolve_config(options)
     needs_collector = options.socket or options.demo or options.fleet or options.window_s
     is_one_local_sample = options.max_samples == 1 and not needs_collector
     if options.replay:
         _replay(options.replay, options, config)
+    elif options.at is not None:
+        _print_moment(options.at, options, config)
     elif is_one_local_sample and (options.dcgm or is_collector_absent()):
         with fast_imports():
             snapshot = sample_once(sampling_options(config))

@@ -1,4 +1,4 @@
-"""`gputop serve`: runs the collector alone, for several clients to share."""
+"""`gputop serve`: runs the collector alone, to keep history and for several clients to share."""
 
 import os
 import re
@@ -11,6 +11,9 @@ from gputop.cli.options import common, values
 from gputop.cli.options.common import UsageError
 from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 
+_KEEP_UNITS_S = {"h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_SIZE_UNITS = {"M": 1 << 20, "G": 1 << 30}
+
 
 class Options(common.ConfigOptions, frozen=True, kw_only=True):
     takes_unknown_flags = True  # dynolog's
@@ -22,6 +25,11 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
     dyno_port: int | None = None
     dyno_remote: list[IPv4Network | IPv6Network]
     stdio: bool
+    keep_s: float | None = None  # 0 keeps no history
+    max_size: int | None = None
+    capture_on: str | None = None
+    detach: bool
+    stop: bool
     # Only dynolog's flags set these.
     embed_dcgm: bool
     dcgm_library: str | None = None
@@ -36,11 +44,35 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
             raise UsageError("--stdio serves one client, and nothing else")
         if options.stdio and options.prometheus:
             raise UsageError("--prometheus does not go with --stdio, which serves one client")
+        if options.stdio and (options.keep_s or options.max_size or options.capture_on):
+            raise UsageError("--stdio serves one client, and keeps no history")
+        if options.keep_s == 0 and (options.capture_on or options.max_size):
+            raise UsageError("--capture-on and --max-size need the history that --keep 0 turns off")
+        if options.detach and options.json_interval_s:
+            raise UsageError("--use_JSON prints to the terminal, which --detach leaves")
         if options.dyno_remote and not options.dyno_port:
             raise UsageError("--dyno-remote needs --dyno-port")
         if options.owners_attach and os.geteuid():
             raise UsageError("--owners-attach is for a collector that root runs")
         return options
+
+
+def _parse_keep(text: str) -> float:
+    if text.strip() in ("0", "off"):
+        return 0
+    match = re.fullmatch(
+        r"([0-9]{1,5}(?:\.[0-9]+)?) ?(h|hours?|d|days?|w|weeks?|y|years?)", text.strip()
+    )
+    if not match or (seconds := float(match[1]) * _KEEP_UNITS_S[match[2][0]]) < 3600:
+        raise ArgumentTypeError(f"{text!r} is not a time of 1h or more, such as 12h, 14d or 1y")
+    return seconds
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MG])(i?B)?", text.strip(), re.IGNORECASE)
+    if not match or (size := float(match[1]) * _SIZE_UNITS[match[2].upper()]) < 2 << 20:
+        raise ArgumentTypeError(f"{text!r} is not a size of 2M or more, such as 500M or 2G")
+    return int(size)
 
 
 def _parse_port(text: str) -> int:
@@ -85,7 +117,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="answer dyno on loopback; it uses 1778")  # fmt: skip
     add("--dyno-remote", type=_parse_network, action="append", default=[], metavar="NETWORK",
         help="let anybody at these addresses trace every job with dyno")  # fmt: skip
-    add("--stdio", action="store_true",
+    add("--keep", dest="keep_s", type=_parse_keep, metavar="TIME",
+        help="how long history lasts; 0 writes none (default: as before, or 14d)")  # fmt: skip
+    add("--max-size", type=_parse_size, metavar="SIZE",
+        help="the most that history takes on disk (default: as before, or 500M)")  # fmt: skip
+    add("--capture-on", choices=("slowdown",),
+        help="capture each job as it settles and as it slows, and store the diff")  # fmt: skip
+    add_mode = parser.add_mutually_exclusive_group().add_argument
+    add_mode("--detach", action="store_true", help="run in the background, also after you log out")
+    add_mode("--stop", action="store_true", help="stop your running collector")
+    add_mode("--stdio", action="store_true",
         help="serve one client on stdin and stdout, as --host has ssh do")  # fmt: skip
     common.add_config_flag(parser)
 

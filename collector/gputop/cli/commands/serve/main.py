@@ -3,16 +3,22 @@
 import asyncio
 import logging
 import os
+import shlex
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from gputop.base import log
 from gputop.base.suppress import log_errors
 from gputop.cli.commands.serve import Options
+from gputop.cli.commands.serve.detach import detach, stop_collector
 from gputop.cli.options.config import resolve_config, sampling_options
 from gputop.cli.output.console import print_failure, print_json
 from gputop.cli.signals import handle_exit_signals
+from gputop.history.store.location import history_path
+from gputop.history.store.thinning import Limits
 from gputop.linux.blocking import run_in_daemon_thread
 from gputop.linux.sockets import raise_open_file_limit
 from gputop.model.config import Config
@@ -28,6 +34,8 @@ from gputop.sources.dcgm.option import AUTO, EMBEDDED
 from gputop.sources.local import LiveSource
 
 logger = logging.getLogger(__name__)
+
+_FIRST_ERRORS_S = 0.3
 
 
 async def _warn_if_no_driver(collector: Collector) -> None:
@@ -53,15 +61,17 @@ def _build_sampling(options: Options, config: Config) -> SamplingOptions:
     return replace(sampling_options(config), dcgm=dcgm, dcgm_library=options.dcgm_library)
 
 
-async def _serve(options: Options, config: Config) -> None:
+async def _serve(
+    options: Options, config: Config, path: Path, on_ready: Callable[[], None] | None
+) -> None:
     stop = asyncio.Event()
     handle_exit_signals(lambda _: stop.set())
-    path = options.socket or own_socket_path()
     is_shared = os.geteuid() == 0 and not options.private
     policy = UserPolicy(options.owners_attach)
     polls = PollServerSupervisor(KinetoAddress.from_environment())
     source = LiveSource(_build_sampling(options, config), lambda: [p.pid for p in polls.pollers()])
-    collector = Collector(config.interval, source)
+    history = history_path()
+    collector = Collector(config.interval, source, history_path=history)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(collector.close)
         await stack.enter_async_context(listen(collector, path, policy if is_shared else None))
@@ -80,8 +90,15 @@ async def _serve(options: Options, config: Config) -> None:
             pages = MetricsCache(collector.sampler, config.interval, policy)
             port = await stack.enter_async_context(serve_metrics(pages, host, port, config.dcgm))
             addresses.append(f"on port {port} of {host or 'every address'} for Prometheus")
-        logger.info("listening at %s", ", and ".join(addresses))
-        background = [polls.run(), _warn_if_no_driver(collector)]
+        kept = "" if options.keep_s == 0 else f"; history is kept in {history}"
+        logger.info("listening at %s%s", ", and ".join(addresses), kept)
+        if options.keep_s != 0:
+            limits = Limits(options.keep_s, options.max_size)
+            collector.record(history, limits, captures_slowdowns=bool(options.capture_on))
+        if on_ready:  # what goes wrong at once is still said on the terminal
+            await asyncio.gather(_warn_if_no_driver(collector), asyncio.sleep(_FIRST_ERRORS_S))
+            on_ready()
+        background = [polls.run(), *([] if on_ready else [_warn_if_no_driver(collector)])]
         if options.json_interval_s:
             background.append(_print_json_snapshots(collector, options.json_interval_s))
         for coroutine in background:
@@ -91,7 +108,17 @@ async def _serve(options: Options, config: Config) -> None:
 
 def serve(options: Options) -> int:
     """Serve until a signal comes. The log's INFO records are what the operator is told."""
+    path = options.socket or own_socket_path()
+    if options.stop:
+        print(f"Stopped the collector, process {stop_collector(path)}.")
+        return 0
     log.enable(logging.INFO)
     raise_open_file_limit()
-    asyncio.run(_serve(options, resolve_config(options)))
+    config = resolve_config(options)
+    on_ready = None
+    if options.detach:
+        path = path.absolute()
+        flag = f" --socket {shlex.quote(str(path))}" if options.socket else ""
+        on_ready = detach(f"gputop serve --stop{flag}")
+    asyncio.run(_serve(options, config, path, on_ready))
     return 0

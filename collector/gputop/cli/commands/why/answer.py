@@ -10,6 +10,7 @@ from gputop.cli.commands.why import Options
 from gputop.cli.output.console import print_failure, print_json, print_note, print_text
 from gputop.model.sampling import SamplingOptions
 from gputop.model.verdict import WhyReport
+from gputop.present.layout.align import cut_to_width
 from gputop.present.verdict import Line, Role, lay_out_report
 from gputop.service.client import connect
 from gputop.service.client.why import ask_why
@@ -42,7 +43,7 @@ async def _ask(options: Options) -> WhyReport:
 
 def _format_line(line: Line, width: int, cut: bool) -> Iterator[str]:
     if not line.role.is_prose:
-        yield line.text[: width - 3] + "..." if cut and len(line.text) > width else line.text
+        yield cut_to_width(line.text, width if cut else None)
         return
     prose, colon, command = line.text.rpartition(": ")
     if line.role is not Role.ADVICE or not command.startswith(("gputop ", "sudo ", "kill ")):

@@ -1,0 +1,75 @@
+"""Parses moments as people type them, in local time, and the flags that name a period."""
+
+import re
+import time
+from argparse import ArgumentParser, ArgumentTypeError
+from datetime import datetime, timedelta
+
+from gputop.base.text import safe_text
+
+_EXAMPLES = "2h, 7d, 03:00, 'yesterday 3am' or '2026-12-30 03:00'"
+_MAX_CHARS = 80
+_UNIX_TIME = re.compile(r"[0-9]{9,10}(\.[0-9]+)?")
+_AMBIGUOUS = re.compile(r"[0-9]{1,2}[/.][0-9]{1,2}([/.][0-9]{2,4})?( .*)?|[-+]?[0-9.]*")
+_YEAR_FIRST = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})")
+_CLOCK_ONLY = re.compile(r"(at )?([0-9:. ]+([ap]\.?m\.?)?|noon|midnight)")
+_WHOLE_DAYS = "today", "yesterday"
+
+
+def _parse_by_library(text: str, base: datetime, prefer: str = "past") -> datetime | None:
+    """Return a naive local time, unless the text names a zone."""
+    import dateparser
+
+    settings = {"RELATIVE_BASE": base, "PREFER_DATES_FROM": prefer, "TIMEZONE": "UTC"}
+    try:
+        found: datetime | None = dateparser.parse(text, languages=["en"], settings=settings)
+    except (OverflowError, ValueError):
+        return None
+    if found and (date := _YEAR_FIRST.match(text)) and not found.tzinfo:
+        return found if tuple(map(int, date.groups())) == found.timetuple()[:3] else None
+    return found
+
+
+def _find_moment(text: str, now: float, prefer_later: bool) -> float | None:
+    if _UNIX_TIME.fullmatch(text):
+        return float(text)
+    if len(text) > _MAX_CHARS or (_AMBIGUOUS.fullmatch(text) and not re.search("[a-z]", text)):
+        return None
+    text = f"{text} 00:00" if text in _WHOLE_DAYS else re.sub(r"(?<=[0-9]) ?w\b", " weeks", text)
+    base, is_clock = datetime.fromtimestamp(now), _CLOCK_ONLY.fullmatch(text)
+    if not (found := _parse_by_library(text, base, "current_period" if is_clock else "past")):
+        return None
+    # What moves with the present is a time ago, and is counted in real seconds.
+    if not is_clock and found != _parse_by_library(text, base - timedelta(microseconds=1)):
+        return now - (base - found.replace(tzinfo=None)).total_seconds()
+    days = (found, found - timedelta(days=1)) if is_clock else (found,)
+    # An hour that the clocks repeat has two moments.
+    moments = [day.replace(fold=n).timestamp() for day in days for n in (prefer_later, 0)]
+    return next((moment for moment in moments if moment <= now), moments[0])
+
+
+def parse_moment(text: str, now: float | None = None, prefer_later: bool = False) -> float:
+    """Return the Unix time that a text names. A clock time alone is the last that has passed."""
+    try:
+        moment = _find_moment(" ".join(text.lower().split()), now or time.time(), prefer_later)
+    except (OverflowError, ValueError, OSError):
+        moment = None
+    if moment is None:
+        raise ArgumentTypeError(
+            f"'{safe_text(text[:_MAX_CHARS])}' is not a time such as {_EXAMPLES}"
+        )
+    return max(0.0, moment)
+
+
+def parse_past_moment(text: str) -> float:
+    if (moment := parse_moment(text)) > time.time() + 1:
+        raise ArgumentTypeError(f"'{safe_text(text)}' is in the future; try {_EXAMPLES}")
+    return moment
+
+
+def add_period_flags(parser: ArgumentParser, default_since: str) -> None:
+    add = parser.add_argument
+    add("--since", type=parse_past_moment, metavar="TIME",
+        help=f"such as {_EXAMPLES} (default: {default_since})")  # fmt: skip
+    add("--until", type=lambda text: parse_moment(text, prefer_later=True), metavar="TIME",
+        help="default: now")  # fmt: skip

@@ -1,0 +1,1 @@
+"""Answers questions about the past from a stored history."""

@@ -1,0 +1,1 @@
+"""Learns each job's usual speed from snapshots, and notices when it falls."""

@@ -1,0 +1,1 @@
+"""The history on disk: one SQLite file for each host. docs/formats.md describes it."""

@@ -1,0 +1,1 @@
+"""The wording and layout of what the stored history tells."""

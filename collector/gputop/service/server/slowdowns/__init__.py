@@ -1,0 +1,1 @@
+"""Records slowdowns as events, and with `--capture-on slowdown` finds their cause."""
