@@ -64,7 +64,7 @@ def test_cupti_is_detached_from_every_job_that_is_captured_unattended():
         "slowing-workers",
         "slowing-workers#2",
         "slowing-light",
-        "resnet",
+        "llama",
         "item",
     )
     with paused_jobs(*names) as jobs:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputop.base.units import format_ns, format_pct
-from gputop.history.slowdowns.level import MIN_FALL, Dip, LevelTracker, Stretch, Turn
+from gputop.history.slowdowns.level import MIN_FALL, Fall, LevelTracker, Stretch, Turn
 from gputop.model.gpu import Gpu
 from gputop.model.slowdown import Figure, Slowdown
 from gputop.model.snapshot import Process, ProcessType, Snapshot, job_key
-from gputop.sources.health.spinning import list_driver_rows
+from gputop.sources.health.spinning import is_driver_row
 
 _MAX_SAMPLE_S = 60
+_MAX_BYSTANDER_PCT = 10  # of a GPU's time, for a process that hardly uses it
 _FORGET_AFTER_S = 300
-_SAME_FALL_S = 300  # falls of two figures that begin within this time are one slowdown
 _LABELS = {Figure.SM_ACTIVITY: "SM activity", Figure.UTILIZATION: "GPU utilization"}
 
 
@@ -32,7 +32,7 @@ class JobTurn(NamedTuple):
 class _Job:
     last_time: float
     trackers: dict[Figure, LevelTracker] = field(default_factory=dict)
-    fell_at: float | None = None
+    no_sm_at: float = 0  # when it last had no SM activity of its own, which is the better figure
 
 
 def _measure_row(row: Process, gpu: Gpu, is_alone: bool) -> Iterator[tuple[Figure, float | None]]:
@@ -48,7 +48,7 @@ def _measure_gpus(
     """Return each figure's level and clock. A slower clock does less at the same activity."""
     readings: dict[Figure, list[tuple[float, float]]] = {}
     pids = {row.pid for row in rows}
-    for row in rows:
+    for row in filter(is_driver_row, rows):
         clock_mhz = (gpu := gpus[row.gpu]).sm_clock_mhz or 1
         for figure, value in _measure_row(row, gpu, busy.get(row.gpu, pids) <= pids):
             if value is not None:
@@ -60,8 +60,8 @@ def _measure_gpus(
     }
 
 
-def _describe_fall(figure: Figure, fall: Dip, rows: Sequence[Process]) -> tuple[Slowdown, str]:
-    usual, now = fall.usual, fall.mean
+def _describe_fall(figure: Figure, fall: Fall, rows: Sequence[Process]) -> tuple[Slowdown, str]:
+    usual, now = fall.usual, fall.now
     before, after = usual.level / usual.clock_mhz, now.level / now.clock_mhz
     parts = []
     if figure is Figure.STEP_TIME:
@@ -97,10 +97,10 @@ class SlowdownDetector:
         gpus: dict[int | None, Gpu] = {gpu.index: gpu for gpu in snapshot.gpus if not gpu.error}
         groups: dict[Hashable, list[Process]] = {}
         busy: dict[int | None, set[int]] = {}
-        for row in list_driver_rows(snapshot):
+        for row in snapshot.processes:
             if row.gpu in gpus and row.type is not ProcessType.GRAPHICS:
                 groups.setdefault(job_key(row), []).append(row)
-                if row.sm_pct != 0:
+                if is_driver_row(row) and (row.sm_pct is None or row.sm_pct > _MAX_BYSTANDER_PCT):
                     busy.setdefault(row.gpu, set()).add(row.pid)
         turns = []
         for rows in groups.values():
@@ -111,12 +111,16 @@ class SlowdownDetector:
                 levels = {Figure.STEP_TIME: (sum(rates) / len(rates) if rates else 0, 1.0)}
             else:
                 levels = _measure_gpus(rows, gpus, busy)
+            if Figure.SM_ACTIVITY not in levels:
+                job.no_sm_at = now
             seconds, job.last_time = now - job.last_time, now
             for figure, (level, clock_mhz) in levels.items() if seconds > 0 else ():
                 tracker = job.trackers.get(figure) or job.trackers.setdefault(
                     figure, LevelTracker()
                 )
-                turn = tracker.add(Stretch(now, min(seconds, _MAX_SAMPLE_S), level, clock_mhz))
+                may_fall = figure is not Figure.UTILIZATION or now - job.no_sm_at < _MAX_SAMPLE_S
+                sample = Stretch(now, min(seconds, _MAX_SAMPLE_S), level, clock_mhz)
+                turn = tracker.add(sample, may_fall)
                 if turn and (found := self._confirm(turn, figure, key, rows)):
                     turns.append(found)
         if len(self._jobs) > len(groups):
@@ -130,16 +134,15 @@ class SlowdownDetector:
     ) -> JobTurn | None:
         """Return the turn of one figure as the job's, unless another figure has told of it."""
         job = self._jobs[key]
-        if turn is Turn.FELL:
-            fall = job.trackers[figure].falls[-1]
-            others = (t for t in job.trackers.values() if t is not job.trackers[figure])
-            if any(abs(f.start - fall.start) < _SAME_FALL_S for t in others for f in t.falls):
+        tracker = job.trackers[figure]
+        others = [each for each in job.trackers.values() if each is not tracker]
+        if Figure.STEP_TIME in job.trackers:  # the others get no more samples
+            others = []
+        if fall := tracker.fall:
+            if any(each.is_newly_slow for each in others):
                 return None
-            job.fell_at = fall.start
             return JobTurn(turn, key, rows, fall.start, *_describe_fall(figure, fall, rows))
-        if any(tracker.falls for tracker in job.trackers.values()):
+        if any(each.fall for each in others):
             return None
-        if turn is Turn.RECOVERED:
-            fell_at, job.fell_at = job.fell_at, None
-            return None if fell_at is None else JobTurn(turn, key, rows, job.last_time)
-        return JobTurn(turn, key, rows, job.last_time)
+        time = tracker.recovered_at if turn is Turn.RECOVERED else job.last_time
+        return JobTurn(turn, key, rows, time)

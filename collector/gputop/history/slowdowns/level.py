@@ -1,31 +1,32 @@
 """Follows one measure of a job's speed: learns its usual level, and notices a lasting fall."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
-MIN_FALL = 0.11  # steps that take 20% longer are a fall of 17%
-FALL_AFTER_S = 105
+from gputop.history.slowdowns.routines import DipLog, PastDip
+
+MIN_FALL = 0.12  # steps that take 20% longer are a fall of 17%
+_FALL_AFTER_S = 105
+_EDGE_S = 20  # both ends of that time must be low too
 _BIN_S = 5
-_WINDOW_S = 30
-_SETTLING_WINDOWS = 4
+_MAX_BINS = 400
+_WINDOW_S, _WINDOW_EVERY_S = 60, 30
 _MAX_WINDOWS = 240
-_MAX_SETTLING_RANGE = 0.12  # of those first windows, as a share of their median
+_SETTLING_WINDOWS = 3
+_MAX_SETTLING_RANGE = 0.08  # of those first windows, as a share of their median
 _MAX_SPREAD = 0.05  # the median deviation beyond which a job has no usual level
 _SPREADS_PER_FALL = 4
-_IDLE_SHARE = 0.03
+_IDLE_SHARE = 0.04
 _PAUSE_S = 30  # a job that is idle for this long has paused, as for a checkpoint
-_RECENT_S = 15
-_RECOVERED_SHARE = 0.95
-_SAME_LEVEL = 0.08
-_SAME_INTERVAL = 0.15
-_MAX_ROUTINE_S = 1800  # the longest dip that can be a routine, such as an evaluation
-_ROUTINE_OVERRUN = 1.3
-_MAX_DIPS = 32
+_DIP_S = 30
+_DIP_BEGINS_SHARE, _DIP_ENDS_SHARE = 0.91, 0.95
+_RECOVERY_S = 300
+_NEW_USUAL_AFTER_S = 3600
 
 
 class Stretch(NamedTuple):
@@ -43,6 +44,22 @@ class Turn(Enum):
     RECOVERED = auto()
 
 
+class Fall(NamedTuple):
+    start: float
+    usual: Stretch
+    now: Stretch
+    earlier_windows: tuple[Stretch, ...]
+
+
+@dataclass
+class _Dip:
+    """A time below the usual level, however short."""
+
+    start_work_s: float
+    seconds: float
+    was_reported: bool = False
+
+
 def _average(stretches: Sequence[Stretch]) -> Stretch:
     seconds = sum(each.seconds for each in stretches)
     level = sum(each.level * each.seconds for each in stretches) / seconds
@@ -50,78 +67,69 @@ def _average(stretches: Sequence[Stretch]) -> Stretch:
     return Stretch(stretches[-1].end, seconds, level, clock_mhz)
 
 
-def _find_even_intervals(times: Iterable[float]) -> list[bool]:
-    """Return, for each interval after the first, whether it is as long as the one before."""
-    intervals = [later - earlier for earlier, later in pairwise(times)]
-    return [abs(a - b) <= _SAME_INTERVAL * max(a, b) + _WINDOW_S for a, b in pairwise(intervals)]
-
-
-@dataclass
-class Dip:
-    """A time below the usual level. It is a fall once it has lasted."""
-
-    start: float
-    usual: Stretch
-    limit: float  # the level below which it counts
-    bins: list[Stretch] = field(default_factory=list)
-    deficit: float = 0
-    earlier_windows: list[Stretch] = field(default_factory=list)
-
-    @property
-    def mean(self) -> Stretch:
-        return _average(self.bins)
-
-
-class _PastDip(NamedTuple):
-    start: float
-    seconds: float
-    level: float
+def _take_first(bins: Sequence[Stretch], seconds: float) -> list[Stretch]:
+    taken = []
+    for each in bins:
+        taken.append(each)
+        if (seconds := seconds - each.seconds) < 1:
+            break
+    return taken
 
 
 class LevelTracker:
-    """Give it every sample of one figure. `falls` are those that last, the latest last."""
+    """Give it every sample of one figure. Pauses are left out, as if they took no time."""
 
     def __init__(self) -> None:
-        self.falls: list[Dip] = []
-        self.last_time = 0.0
+        self.fall: Fall | None = None  # the latest, until the job recovers
+        self.is_newly_slow = False  # whether it has yet to take that level for its usual one
+        self.recovered_at = 0.0
         self._samples: list[Stretch] = []
-        self._sampled_s = 0.0
-        self._bins: deque[Stretch] = deque(maxlen=2 * _WINDOW_S // _BIN_S)
-        self._window: list[Stretch] = []
+        self._sampled_s = self._unlearned_s = self._work_s = self._recovered_s = 0.0
+        self._idle: list[Stretch] = []  # the latest bins, which may turn out to be a pause
+        self._is_paused = False
+        self._bins: deque[Stretch] = deque(maxlen=_MAX_BINS)  # the latest first
         self._windows: deque[Stretch] = deque(maxlen=_MAX_WINDOWS)
         self._usual: Stretch | None = None
-        self._spread = 0.0
-        self._settled_at = self._settled_level = self._paused_s = 0.0
-        self._dip: Dip | None = None
-        self._past_dips: deque[_PastDip] = deque(maxlen=_MAX_DIPS)
+        self._spread = self._settled_level = 0.0
+        self._dip: _Dip | None = None
+        self._dips = DipLog()
 
-    def add(self, sample: Stretch) -> Turn | None:
-        self.last_time = sample.end
+    def add(self, sample: Stretch, may_fall: bool = True) -> Turn | None:
+        """Without `may_fall`, as while a better figure is followed, it only learns."""
         self._samples.append(sample)
         self._sampled_s += sample.seconds
-        if self._sampled_s < _BIN_S - 0.1:
+        if self._sampled_s < _BIN_S - 0.5:
             return None
         latest, self._samples, self._sampled_s = _average(self._samples), [], 0
-        is_idle = latest.level <= _IDLE_SHARE * (self._usual.level if self._usual else 0)
-        self._paused_s = self._paused_s + latest.seconds if is_idle else 0
-        if self._paused_s >= _PAUSE_S:
-            self._window = []
-            self._end_dip(latest.end - self._paused_s)
+        if latest.level <= _IDLE_SHARE * (self._usual.level if self._usual else 0):
+            self._is_paused |= latest.seconds + sum(each.seconds for each in self._idle) >= _PAUSE_S
+            self._idle = [] if self._is_paused else [*self._idle, latest]
             return None
-        self._bins.append(latest)
-        self._learn(latest)
-        return self._check_recovery(latest) or self._follow_dip(latest) or self._check_settled()
+        for each in (*self._idle, latest):
+            self._add_bin(each)
+        self._idle, self._is_paused = [], False
+        if not (usual := self._usual):
+            return None
+        turn = self._check_recovery() or (self._check_fall(usual) if may_fall else None)
+        return turn or self._check_settled(usual)
 
-    def _recent_level(self, seconds: float) -> float:
-        since = self._bins[-1].end - seconds + 0.5
-        return _average([each for each in self._bins if each.end > since]).level
+    def _find_recent(self, seconds: float) -> Stretch:
+        return _average(_take_first(self._bins, seconds)[::-1])
 
-    def _learn(self, latest: Stretch) -> None:
-        self._window.append(latest)
-        if sum(each.seconds for each in self._window) < _WINDOW_S - 0.5:
-            return
-        self._windows.append(_average(self._window))
-        self._window = []
+    def _add_bin(self, latest: Stretch) -> None:
+        self._bins.appendleft(latest)
+        self._unlearned_s += latest.seconds
+        if self._unlearned_s >= (_WINDOW_EVERY_S if self._windows else _WINDOW_S) - 1:
+            self._unlearned_s = 0
+            self._learn(self._find_recent(_WINDOW_S))
+        if self._usual:
+            self._follow_dip(latest, self._usual)
+        if self.fall:
+            is_back = self._find_recent(_WINDOW_S).level >= self._find_recovered_level(self.fall)
+            self._recovered_s = self._recovered_s + latest.seconds if is_back else 0
+
+    def _learn(self, window: Stretch) -> None:
+        self._windows.append(window)
         if self._usual is None:  # nothing of a job's start-up is kept
             if len(self._windows) > _SETTLING_WINDOWS:
                 self._windows.popleft()
@@ -129,7 +137,15 @@ class LevelTracker:
             is_even = max(levels) - min(levels) < _MAX_SETTLING_RANGE * median(levels)
             if len(levels) < _SETTLING_WINDOWS or not is_even:
                 return
-            self._settled_at = self._windows[0].end - _WINDOW_S
+            self._work_s = 2 * _WINDOW_S
+        elif self.fall and self.is_newly_slow:
+            if window.end - self.fall.start < _NEW_USUAL_AFTER_S:
+                return
+            while self._windows[0].end < self.fall.start + _WINDOW_S:
+                self._windows.popleft()
+            self.is_newly_slow, self._dip = False, None
+        elif self._dip and self._dip.seconds < 2 * _FALL_AFTER_S:
+            return
         self._find_usual()
 
     def _find_usual(self) -> None:
@@ -138,83 +154,69 @@ class LevelTracker:
         deviation = median(abs(each.level - level) for each in self._windows)
         self._spread = deviation / level if level else 1
 
-    def _check_settled(self) -> Turn | None:
-        usual = self._usual
-        if not usual or self._dip or self.falls or self._spread > _MAX_SPREAD:
-            return None
-        if (1 - MIN_FALL) * usual.level <= self._settled_level:
+    def _measure_dip(self, dip: _Dip, usual: Stretch) -> float:
+        """Return its depth as a share of the usual level. Its ends may lie outside it."""
+        return median(each.level for each in _take_first(self._bins, dip.seconds)) / usual.level
+
+    def _follow_dip(self, latest: Stretch, usual: Stretch) -> None:
+        share = self._find_recent(_DIP_S).level / usual.level
+        self._work_s += latest.seconds * latest.level / usual.level
+        if not (dip := self._dip):
+            if share < _DIP_BEGINS_SHARE:
+                self._dip = _Dip(self._work_s, latest.seconds)
+            return
+        dip.seconds += latest.seconds
+        if share >= _DIP_ENDS_SHARE:
+            depth = self._measure_dip(dip, usual)
+            place = dip.start_work_s, self._work_s, latest.end
+            self._dips.add(PastDip(*place, dip.seconds, depth, dip.was_reported))
+            self._dip = None
+
+    def _check_settled(self, usual: Stretch) -> Turn | None:
+        is_steady = not (self._dip or self.fall) and self._spread <= _MAX_SPREAD
+        if not is_steady or (1 - MIN_FALL) * usual.level <= self._settled_level:
             return None
         self._settled_level = usual.level
         return Turn.SETTLED
 
-    def _remember(self, dip: Dip, end: float) -> None:
-        if 2 * _WINDOW_S <= end - dip.start <= _MAX_ROUTINE_S:
-            level = median(each.level for each in dip.bins)
-            self._past_dips.append(_PastDip(dip.start, end - dip.start, level))
-
-    def _end_dip(self, end: float) -> None:
-        if self._dip:
-            self._remember(self._dip, end)
-        self._dip = None
-
-    def _is_routine(self, dip: Dip, now: float) -> bool:
-        """Return whether the job has dipped like this at even intervals, for as long."""
-        level, margin = median(each.level for each in dip.bins), _SAME_LEVEL * dip.usual.level
-        alike = [each for each in self._past_dips if abs(each.level - level) <= margin]
-        if not alike:
-            return False
-        starts = self._settled_at, *(each.start for each in alike), dip.start
-        *earlier, is_due = _find_even_intervals(starts)
-        longest_s = _ROUTINE_OVERRUN * max(each.seconds for each in alike[-3:])
-        return (is_due or sum(earlier) >= 2) and now - dip.start <= longest_s
-
-    def _follow_dip(self, latest: Stretch) -> Turn | None:
-        if not (dip := self._dip):
-            if not self._usual or self._spread > _MAX_SPREAD:
-                return None
-            limit = (1 - max(MIN_FALL, _SPREADS_PER_FALL * self._spread)) * self._usual.level
-            if latest.level >= limit:
-                return None
-            dip = self._dip = Dip(latest.end - latest.seconds, self._usual, limit)
-        dip.bins.append(latest)
-        dip.deficit += (dip.limit - latest.level) * latest.seconds
-        is_back = self._recent_level(_WINDOW_S) >= _RECOVERED_SHARE * dip.usual.level
-        if dip.deficit <= 0 or (is_back and latest.end - dip.start >= _WINDOW_S):
-            self._end_dip(latest.end - _WINDOW_S)
+    def _check_fall(self, usual: Stretch) -> Turn | None:
+        if not (dip := self._dip) or self.is_newly_slow or self._spread > _MAX_SPREAD:
             return None
-        is_down = self._recent_level(_RECENT_S) < dip.limit and not self._paused_s
-        if (
-            latest.end - dip.start < FALL_AFTER_S
-            or not is_down
-            or self._is_routine(dip, latest.end)
-        ):
+        bins = _take_first(self._bins, _FALL_AFTER_S)
+        now = _average(bins[::-1])
+        if now.level > (1 - max(MIN_FALL, _SPREADS_PER_FALL * self._spread)) * usual.level:
             return None
-        self._begin_fall(dip)
+        limit = now.level + 0.35 * (usual.level - now.level)
+        if any(_average(_take_first(side, _EDGE_S)).level > limit for side in (bins, bins[::-1])):
+            return None
+        is_routine = self._dips.is_routine(
+            dip.start_work_s, dip.seconds, self._measure_dip(dip, usual)
+        )
+        if is_routine or self._dips.is_erratic(now.end):
+            return None
+        # It began where the shortfall, added up backwards from now, is greatest.
+        middle, bins = (usual.level + now.level) / 2, _take_first(self._bins, dip.seconds + _DIP_S)
+        shortfalls = list(accumulate((middle - each.level) * each.seconds for each in bins))
+        first = bins[shortfalls.index(max(shortfalls))]
+        start = first.end - first.seconds
+        low = _average([each for each in reversed(bins) if each.end > start])
+        if low.seconds < _FALL_AFTER_S - _EDGE_S:  # two dips with a rise between them
+            return None
+        earlier = tuple(each for each in self._windows if each.end <= start) or (usual,)
+        self.fall, self.is_newly_slow = Fall(start, usual, low, earlier), True
+        dip.was_reported, self._recovered_s = True, 0
         return Turn.FELL
 
-    def _begin_fall(self, dip: Dip) -> None:
-        """Take the lower level for the usual one, with the spread that the job had before."""
-        dip.earlier_windows = [each for each in self._windows if each.end <= dip.start]
-        mean = dip.mean
-        self._windows.clear()
-        self._windows.extend(
-            each._replace(level=each.level * mean.level / dip.usual.level, clock_mhz=mean.clock_mhz)
-            for each in dip.earlier_windows or [dip.usual]
-        )
-        self._window, self._dip = [], None
-        self.falls.append(dip)
-        self._find_usual()
+    @staticmethod
+    def _find_recovered_level(fall: Fall) -> float:
+        return max((1 - MIN_FALL) * fall.usual.level, (fall.usual.level + fall.now.level) / 2)
 
-    def _check_recovery(self, latest: Stretch) -> Turn | None:
-        if not self.falls:
+    def _check_recovery(self) -> Turn | None:
+        if not self.fall or self._recovered_s < _RECOVERY_S:
             return None
-        level, had_fallen = self._recent_level(2 * _WINDOW_S), len(self.falls)
-        while self.falls and level >= (self.falls[-1].limit + self.falls[-1].usual.level) / 2:
-            fall = self.falls.pop()
-            self._remember(fall, latest.end - 2 * _WINDOW_S)
-            self._windows.clear()
-            self._windows.extend(fall.earlier_windows or [fall.usual])
-        if len(self.falls) < had_fallen:
-            self._window, self._dip = [], None
-            self._find_usual()
-        return None if self.falls else Turn.RECOVERED
+        self._windows = deque(self.fall.earlier_windows, _MAX_WINDOWS)
+        self._windows.append(self._find_recent(_RECOVERY_S))
+        self.fall, self.is_newly_slow = None, False
+        self.recovered_at = self._bins[0].end - self._recovered_s - _WINDOW_S / 2
+        self._find_usual()
+        return Turn.RECOVERED

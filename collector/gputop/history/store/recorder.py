@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from gputop.base import monotonic
 from gputop.errors.failure import GputopError
 from gputop.history.store import database, location
 from gputop.history.store.records import Sample, read_boot
+from gputop.history.store.samples import SampleMaker
 from gputop.history.store.thinning import Limits
 from gputop.history.store.writer import HistoryWriter
 from gputop.linux.blocking import start_daemon_thread
@@ -30,23 +31,7 @@ T = TypeVar("T")
 FLUSH_INTERVAL_S = 3.0
 _MAX_WAITING_SAMPLES = 900  # while the file cannot be written; older ones are then dropped
 _MAX_WAITING_EVENTS = 10_000
-_MIN_GAP_S = 10.0  # or three intervals, if that is more: a longer pause was not recorded
 _CLOSE_TIMEOUT_S = 4.0
-
-
-class SampleTimer:
-    """Works out the time that each snapshot stands for."""
-
-    def __init__(self, interval_s: float, boot: str) -> None:
-        self._max_step_s = max(_MIN_GAP_S, 3 * interval_s)
-        self._boot = boot
-        self._last: float | None = None
-
-    def make_sample(self, snapshot: Snapshot) -> Sample:
-        seconds = 0 if self._last is None else snapshot.steady_time - self._last
-        self._last = snapshot.steady_time
-        seconds = round(seconds, 3) if 0 < seconds <= self._max_step_s else 0
-        return Sample(seconds, self._boot, replace(snapshot, events=()))
 
 
 def _take_all(queue: deque[T]) -> list[T]:
@@ -65,7 +50,7 @@ class Recorder:
         self.path = path
         self._limits = limits
         self._report = report
-        self._timer = SampleTimer(interval_s, read_boot())
+        self._maker = SampleMaker(interval_s, read_boot())
         self._new_samples: deque[Sample] = deque(maxlen=_MAX_WAITING_SAMPLES)
         self._new_events: deque[PastEvent] = deque(maxlen=_MAX_WAITING_EVENTS)
         self._samples: list[Sample] = []  # taken from those, and not yet stored
@@ -85,7 +70,7 @@ class Recorder:
         return writer.keep_s if (writer := self._writer) else None
 
     def add_snapshot(self, snapshot: Snapshot) -> None:
-        self._new_samples.append(self._timer.make_sample(snapshot))
+        self._new_samples.append(self._maker.make_sample(snapshot))
 
     def attach_diff(self, event: Event, diff: dict[str, Any]) -> None:
         """Have a diff stored with an event that is about to be added."""

@@ -8,24 +8,35 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
 from gputop.history.slowdowns.detector import JobTurn
 from gputop.linux.blocking import run_in_daemon_thread
-from gputop.model.capture import DEFAULT_WINDOW_NS, CaptureRoute, CaptureTarget, RawCapture, Recipe
+from gputop.model.capture import (
+    MAX_STEPS_WINDOW_NS,
+    CaptureRoute,
+    CaptureTarget,
+    RawCapture,
+    Recipe,
+)
 from gputop.model.snapshot import Process
-from gputop.model.stacks import Frame
 from gputop.service import protocol
 from gputop.service.server.captures import CaptureManager
 from gputop.service.server.slowdowns.folder import CaptureFolder
+
+if TYPE_CHECKING:
+    from gputop.history.slowdowns.cause import Explanation
 
 logger = logging.getLogger(__name__)
 
 MAX_CAPTURES_PER_JOB = 5  # the agent detaches CUPTI only so often, and some are left for the user
 MAX_CAPTURES_PER_HOUR = 20
 MIN_SPACING_S = 600  # between two captures of one job that are of the same kind
+_MIN_WINDOW_NS = 2 * SECOND
+_STEPS_WANTED = 12
 _RECIPE = Recipe(via=CaptureRoute.AGENT, whole_steps=True, must_detach=True)
 _PASSING_CODES = "capture_running", "profiler_busy", "no_kernels", "job_ended"
 
@@ -38,8 +49,7 @@ class Comparison(NamedTuple):
     before: Path
     after: Path
     diff: dict[str, Any]
-    cause: str | None  # part of a sentence, if the captured steps were slower
-    where: Frame | None
+    explanation: "Explanation"
     has_stayed: bool  # CUPTI could not be detached after all
 
 
@@ -65,6 +75,12 @@ def _find_refusal(processes: Sequence[Process]) -> str | None:
     return None
 
 
+def _choose_window_ns(process: Process) -> int:
+    """A loader with several workers stalls only once in as many steps, so three would not do."""
+    steps_ns = round(_STEPS_WANTED * (process.step_ms or 0) * MILLISECOND)
+    return max(_MIN_WINDOW_NS, min(steps_ns, MAX_STEPS_WINDOW_NS))
+
+
 def _describe_failure(failure: Failure, pid: int) -> str:
     """Other failures' texts may hold the job's paths."""
     if failure.code == "would_stay_attached":
@@ -83,11 +99,10 @@ def _save(capture: RawCapture, folder: CaptureFolder, label: str) -> Path:
 def _compare(before: Path, after: Path, has_stayed: bool) -> Comparison:
     from gputop.analysis.diff import diff  # loads numpy
     from gputop.formats.chrome.saved import load_capture
-    from gputop.history.slowdowns.cause import describe_cause, trim_diff
+    from gputop.history.slowdowns.cause import explain, trim_diff
 
     changes = diff(load_capture(before), load_capture(after))
-    cause, where = describe_cause(changes) or (None, None)
-    return Comparison(before, after, trim_diff(changes), cause, where, has_stayed)
+    return Comparison(before, after, trim_diff(changes), explain(changes), has_stayed)
 
 
 class SlowdownCapturer:
@@ -120,7 +135,7 @@ class SlowdownCapturer:
         self._times.append(time.monotonic())
         job.count += 1
         target = CaptureTarget(process.pid, process.start_ticks)
-        request = protocol.StartCapture(0, [target], DEFAULT_WINDOW_NS, recipe=_RECIPE)
+        request = protocol.StartCapture(0, [target], _choose_window_ns(process), recipe=_RECIPE)
         outcome = (await self._captures.capture(request))[process.pid]
         if isinstance(outcome, Failure):
             logger.debug("Cannot capture process %d: %s", process.pid, outcome.message)

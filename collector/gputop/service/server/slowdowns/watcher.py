@@ -41,15 +41,16 @@ def _make_event(
 
 
 def _add_comparison(slowdown: Slowdown, evidence: str, found: Comparison) -> tuple[Slowdown, str]:
-    if not found.cause:
-        text = f"{evidence}. Its captured steps were not clearly slower."
-    elif slowdown.figure is Figure.STEP_TIME:
-        text = f"{found.cause}."
+    steps, cause, where = found.explanation
+    if slowdown.figure is Figure.STEP_TIME or not steps:  # the samples cover far more steps
+        text = f"{evidence}; {cause}." if cause else f"{evidence}."
     else:
-        text = f"{found.cause}. Its {evidence.removeprefix('the ')}."
+        text = f"{steps}; {cause}." if cause else f"{steps}."
+        text += f" Its {evidence.removeprefix('the ')}."
+    text += "" if cause else " Its two captures show no one cause."
     text += " CUPTI could not be detached afterwards." if found.has_stayed else ""
     files = {"before_file": str(found.before), "after_file": str(found.after)}
-    return replace(slowdown, where=found.where, **files), text
+    return replace(slowdown, where=where, **files), text
 
 
 class SlowdownWatcher:
