@@ -67,7 +67,7 @@ def _vary_process(process: Process, at: float, rng: random.Random) -> Process:
         process,
         pid=1000 + int(generation % 100_000) * _PROCESSES + number,
         start_ticks=int(generation),
-        command=f"{process.command} --run {number}-{generation:.0f} --seed {hash(generation) % 999}",
+        command=f"{process.command} --run {number}-{generation:.0f}",
         run_time_s=round(age_s, 1),
         sm_pct=rng.randrange(100),
         memory_busy_pct=rng.randrange(100),
@@ -168,9 +168,11 @@ def measure_cpu() -> Iterator[Result]:
     if has_gpu():
         yield from _compare_cpu("this host", dict(os.environ), 1)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        with busy_machine(build(Path(folder)), _GPUS, _PROCESSES) as environment:
-            yield from _compare_cpu("stand-ins", environment, _CPU_PAIRS)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        busy_machine(build(Path(folder)), _GPUS, _PROCESSES) as environment,
+    ):
+        yield from _compare_cpu("stand-ins", environment, _CPU_PAIRS)
 
 
 def measure_kills() -> Iterator[Result]:

@@ -32,6 +32,7 @@ class PeriodQuestion(msgspec.Struct, frozen=True, kw_only=True):
 
 class AccountQuestion(PeriodQuestion, frozen=True, kw_only=True, tag="account"):
     points: Annotated[int, msgspec.Meta(ge=1, le=MAX_PLOT_POINTS)] = 60  # in each plot
+    trim: bool = False  # begin with the history, if that is later than `since`
 
 
 class UsageQuestion(PeriodQuestion, frozen=True, kw_only=True, tag="usage"):

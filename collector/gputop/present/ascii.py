@@ -1,6 +1,6 @@
 """Replaces the signs and lines that reports use with ASCII."""
 
-_SIGNS = str.maketrans("µ×·─│└▁▂▃▄▅▆▇█", "ux.-|+_,:-=+*#")
+_SIGNS = str.maketrans("µ×·─│└▁▂▃▄▅▆", "ux.-|+_,-=+#")
 
 
 def to_ascii(text: str) -> str:

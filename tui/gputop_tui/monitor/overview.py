@@ -127,6 +127,7 @@ class OverviewScreen(TraceScreen):
     def show_present(self) -> None:
         self.history_view.show_present()
         self.title_bar.is_past = False
+        self._show_notice("")
         if self._latest_snapshot:
             self._show(self._latest_snapshot)
 

@@ -52,6 +52,8 @@ class MonitorScreen(OverviewScreen):
         if self.captures.status.stage and not self._back_stack:
             return ("esc cancel",)
         hints = self._active_pane.hints
+        if self._active_pane in (self.gpus, self.processes) and not self.is_recorded:
+            hints = (*hints, "← past")
         hidden: tuple[str, ...] = _READONLY_HIDDEN_HINTS if self._settings.readonly else ()
         if self._settings.replay or self.past.moment:
             hidden = (*_READONLY_HIDDEN_HINTS, "w why", "e environment")

@@ -34,6 +34,7 @@ def run(options: Options) -> int:
         since=options.since,
         until=options.until,
         selection=options.selection,
+        trim=not options.has_since,
         points=120 if options.json else count_plot_points(width),
     )
     accounts, failed = ask_hosts(question, Account, options.socket, options.fleet, options.file)

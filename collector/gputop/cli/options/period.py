@@ -18,6 +18,7 @@ class PeriodOptions(common.CommandOptions, frozen=True, kw_only=True):
 
     since: float
     until: float
+    has_since: bool  # or it is the default
     selection: SnapshotFilter
     socket: Path | None = None
     file: Path | None = None
@@ -32,7 +33,11 @@ class PeriodOptions(common.CommandOptions, frozen=True, kw_only=True):
             raise common.UsageError(f"--since ({first}) must be before --until ({last})")
         if (fleet := build_fleet(args)) and args.file:
             raise common.UsageError("--file goes with neither --host nor --job")
-        period = {"since": round(since, 3), "until": round(until, 3)}
+        period = {
+            "since": round(since, 3),
+            "until": round(until, 3),
+            "has_since": args.since is not None,
+        }
         return common.build_struct(
             cls, args, **period, selection=build_selection(args), fleet=fleet
         )

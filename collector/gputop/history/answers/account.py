@@ -137,6 +137,9 @@ def _select_events(
 
 
 def answer_account(reader: HistoryReader, question: AccountQuestion, redact: Redact) -> Account:
+    first, _ = reader.find_stored() or (0, 0)
+    if question.trim and question.since < first < question.until:
+        question = replace(question, since=first)
     plots = _Plots(question)
     max_s = max(plots.step_s, (question.until - question.since) / _MAX_ROWS_READ * 20)
     periods = reader.read_periods(question.since, question.until, max_s)

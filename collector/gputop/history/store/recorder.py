@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FLUSH_INTERVAL_S = 3.0
+FLUSH_INTERVAL_S = 4.0
 _MAX_WAITING_SAMPLES = 900  # while the file cannot be written; older ones are then dropped
 _MAX_WAITING_EVENTS = 10_000
 _CLOSE_TIMEOUT_S = 4.0

@@ -14,7 +14,7 @@ from gputop.present.layout.align import align_columns, cell_width, cut_to_width
 from gputop.present.monitor.columns import gpu_label
 from gputop.present.past.times import describe_gaps, format_period, format_time_in
 
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = "▁▂▃▄▅▆"  # no higher, or a row would run into the one above
 _NO_SAMPLE = "·"
 _LABEL_WIDTH, _FIGURE_WIDTH = 14, 11
 _MAX_GPUS_WITH_MEMORY = 4
@@ -38,6 +38,8 @@ def _draw_plot(label: str, values: Sequence[float | None], top: float, figure: s
         _NO_SAMPLE if value is None else _LEVELS[max(0, min(steps, round(value / top * steps)))]
         for value in values
     )
+    while cell_width(label) >= _LABEL_WIDTH and label.count(" ") > 1:
+        label = label.rpartition(" ")[0]
     label = cut_to_width(label, _LABEL_WIDTH - 1, "")
     return f"{label}{' ' * (_LABEL_WIDTH - cell_width(label))}{plot} {figure}"
 
@@ -47,18 +49,22 @@ def _draw_ruler(account: Account, points: int) -> str:
     for column in range(0, points - _TICK_SPACING // 2, _TICK_SPACING):
         at = account.since + (account.until - account.since) * column / points
         ruler = f"{ruler:{column}}│{format_time_in(at, account)}"
-    return f"{'GPU use':{_LABEL_WIDTH}}{ruler}"
+    return f"{'Utilization':{_LABEL_WIDTH}}{ruler}"
 
 
 def _draw_gpus(account: Account) -> Iterator[str]:
     if account.gpus:
         yield _draw_ruler(account, len(account.gpus[0].utilization_pct))
+    labels = {gpu.index: gpu_label(Gpu(gpu.index, name=gpu.name)) for gpu in account.gpus}
     for gpu in account.gpus:
-        label, mean = gpu_label(Gpu(gpu.index, name=gpu.name)), format_pct(gpu.mean_utilization_pct)
-        yield _draw_plot(label, gpu.utilization_pct, 100, f"mean {mean}")
-        if len(account.gpus) <= _MAX_GPUS_WITH_MEMORY and gpu.memory_total_bytes:
+        mean = f"mean {format_pct(gpu.mean_utilization_pct)}"
+        yield _draw_plot(labels[gpu.index], gpu.utilization_pct, 100, mean)
+    if 0 < len(account.gpus) <= _MAX_GPUS_WITH_MEMORY:
+        yield "Memory"
+        for gpu in account.gpus:
+            top = gpu.memory_total_bytes or gpu.peak_memory_bytes or 1
             peak = f"peak {format_bytes(gpu.peak_memory_bytes)}"
-            yield _draw_plot("  memory", gpu.memory_used_bytes, gpu.memory_total_bytes, peak)
+            yield _draw_plot(labels[gpu.index], gpu.memory_used_bytes, top, peak)
 
 
 def _format_gpu_numbers(numbers: list[int]) -> str:
@@ -183,7 +189,8 @@ def _suggest_commands(account: Account, is_remote: bool) -> Iterator[str]:
 
 def format_account(account: Account, width: int, show_all: bool, cut: bool, is_remote: bool) -> str:
     """With `cut`, the rows of jobs are cut to the width."""
-    notes = textwrap.wrap(" ".join((*describe_gaps(account), *account.warnings)), width)
+    sentences = *describe_gaps(account), *account.warnings
+    notes = [line for sentence in sentences for line in textwrap.wrap(sentence, width)]
     parts = [[f"{account.host}, {format_period(account)}", *notes]]
     if account.recorded_s or account.events:
         parts += [

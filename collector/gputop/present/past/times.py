@@ -12,7 +12,7 @@ _DAY_S = 86400
 
 def format_duration(seconds: float) -> str:
     """Format in at most two units, as in "3 h 20 min"."""
-    if seconds < 119.5:
+    if seconds < 59.5:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     days, rest = divmod(round(seconds / 3600), 24)
@@ -39,7 +39,8 @@ def format_time_in(seconds: float, period: Coverage) -> str:
 
 def format_period(period: Coverage) -> str:
     since, until = (time.localtime(each) for each in (period.since, period.until))
-    first, last = map(format_day_and_time, (period.since, period.until))
+    is_short = period.until - period.since < 600
+    first, last = (format_day_and_time(each, is_short) for each in (period.since, period.until))
     first += "" if since.tm_zone == until.tm_zone else f" {since.tm_zone}"
     last = last.rpartition(" ")[2] if since[:3] == until[:3] else last
     return f"{first} to {last} {until.tm_zone} ({format_duration(period.until - period.since)})"

@@ -1,6 +1,7 @@
 """Lays out usage as a table, or writes it as CSV."""
 
 import csv
+import textwrap
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -88,7 +89,10 @@ def format_usage(usage: Usage, width: int | None) -> str:
     table = ["No process held a GPU."] if is_recorded else []
     if usage.rows:
         table = [cut_to_width(line, width) for line in _format_table(usage)]
-    notes = [*_describe_free(usage), *list_notes(usage)]
+    notes = [
+        textwrap.fill(n, width) if width else n
+        for n in (*_describe_free(usage), *list_notes(usage))
+    ]
     parts = [f"{hosts}, {format_period(usage.hosts[0])}"], table, notes
     return "\n\n".join("\n".join(part) for part in parts if part)
 
