@@ -12,4 +12,4 @@ COPY --from=build /opt/gputop /opt/gputop
 ENV PATH=/opt/gputop/bin:$PATH NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=utility
 EXPOSE 9400
 ENTRYPOINT ["gputop"]
-CMD ["serve", "--private", "--prometheus", ":9400"]
+CMD ["serve", "--private", "--keep", "0", "--prometheus", ":9400"]

@@ -30,7 +30,7 @@ spec:
         - name: gputop
           image: gputop:local # built from deploy/Dockerfile; name the place that you push it to
           imagePullPolicy: IfNotPresent
-          args: ["serve", "--private", "--prometheus", ":9400"]
+          args: ["serve", "--private", "--keep", "0", "--prometheus", ":9400"]
           env:
             - name: NODE_NAME
               valueFrom:

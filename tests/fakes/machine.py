@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -129,6 +130,7 @@ class Machine:
     def __init__(self, built, folder):
         self.built, self.folder = built, folder
         self.socket = folder / "run/collector.sock"
+        self.history = folder / f"state/history/{socket.gethostname()}.db"
         self.captures = folder / "home/.local/share/gputop/captures"
         self._children = []
         self._state = {}
@@ -221,5 +223,7 @@ class Machine:
         for child in reversed(self._children):
             with child:
                 child.kill()
+        if self.history.with_suffix(".log").exists():  # of a collector that has detached
+            self.run("serve", "--stop")
         reports = [path.read_text() for path in self.folder.glob("sanitizer.*")]
         assert not reports, reports[0]

@@ -67,6 +67,7 @@ for part; do
         peers) python -m benchmarks.peers ;;
         kineto) python -m benchmarks.kineto ;;
         timing) python -m benchmarks.timing ;;
+        history) python -m benchmarks.history cpu && python -m benchmarks.step_time ;;
         why) python -m benchmarks.why ranks loss ;;
         day) python -m benchmarks.day --live 8640 ;;
         screens | *-screens | walk | recording) python -m screenshots.record "$results" "$part" ;;

@@ -11,10 +11,6 @@ from gputop.model.past import Grouping, UsageQuestion
 from tests.fakes.machine import Machine, wait_for
 
 
-def find_history(machine):
-    return next((machine.folder / "state/history").glob("*.db"), None)
-
-
 def check_history(path):
     """Check that it is whole, and counts each second once. Return its coverage."""
     question = UsageQuestion(since=0, until=time.time() + 60, by=Grouping.GPU)
@@ -43,7 +39,7 @@ def kill_collectors(folder: Path, built: Path, count: int, max_life_s: float) ->
                 time.sleep(rng.uniform(0, max_life_s))
                 collector.kill()
                 killed = time.time()
-            coverage = check_history(find_history(machine))
+            coverage = check_history(machine.history)
             assert coverage.recorded_s >= recorded_s
             recorded_s = coverage.recorded_s
             losses.append(killed - max(began, coverage.stored[1]))

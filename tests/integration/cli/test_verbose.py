@@ -29,7 +29,7 @@ def test_a_failure_gets_its_traceback_and_stdout_stays_json(machine):
 def test_serve_tells_its_operator_the_same(machine):
     server = machine.start("serve", "--private", "--verbose")
     first = next(line for line in server.stderr if line.startswith("gputop: "))
-    assert first == f"gputop: listening at {machine.socket}\n"
+    assert first.startswith(f"gputop: listening at {machine.socket}; history is kept in ")
 
 
 @pytest.fixture

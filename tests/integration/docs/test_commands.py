@@ -23,6 +23,7 @@ from gputop.formats.chrome.writer import save_trace
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
 from tests.integration.docs.examples import SHELL, examples_in
 from tests.support.kineto_jobs import start_fake_kineto, wait_for_polls
+from tests.support.night import store_night
 from tests.support.scraping import free_port
 from tests.support.source_traces import llama_training
 
@@ -118,6 +119,16 @@ def a_slurm_job(machine):
     return hosts(machine) | {"81234": number}
 
 
+def a_night(machine):
+    store_night(machine.history)
+    return {}
+
+
+def a_collector(machine):
+    machine.serve()
+    return {}
+
+
 def a_port(machine):
     return {":9400": f"127.0.0.1:{free_port()}"}
 
@@ -191,6 +202,12 @@ RUN = {
     "gputop why --host 'node[01-16],gpu7'": Run(a_slurm_job, "on made-up2 is running"),
     "gputop --job 81234": Run(a_slurm_job, "made-up1 .*Stand-in"),
     "gputop capture --job 81234": Run(a_slurm_job, "1 rank on 1 host.*Saved"),
+    "gputop serve --detach": Run(nothing, "To stop it: gputop serve --stop"),
+    "gputop serve --stop": Run(a_collector, "Stopped the collector"),
+    "gputop serve --capture-on slowdown": Run(nothing, "history is kept", endless=True),
+    "gputop history --since 12h": Run(a_night, "slowed down.*Xid 31"),
+    "gputop usage": Run(a_night, r"chi +9\.5 +9\.5 +100%"),
+    "gputop usage --by job --since yesterday --csv": Run(a_night, "^user,job,.*vllm serve"),
     "gputop serve --prometheus :9400": Run(a_port, "listening", endless=True),
     "curl localhost:9400/metrics": Run(an_exporter, "gputop_sample_fresh", needs="curl"),
 }
