@@ -23,6 +23,7 @@ from msgspec.structs import replace
 
 from benchmarks.stand_ins import busy_machine
 from benchmarks.targets import Result
+from gputop.base.units import format_local_time
 from gputop.history.answers.ask import answer
 from gputop.history.store.location import STATE_DIR_ENV, history_path
 from gputop.history.store.thinning import Limits
@@ -47,7 +48,7 @@ _QUERIES = {
     "history, all": ("history", "--since", "200d", "--all"),
     "history, all, JSON": ("history", "--since", "200d", "--json"),
     "usage, all, by job": ("usage", "--since", "200d", "--by", "job"),
-    "--at, 10 min ago": ("--at", "10m", "--json"),
+    "--at, in the last hour": ("--at", "{late}", "--json"),
     "--at, 13 days ago": ("--at", "13d", "--json"),
 }
 
@@ -77,7 +78,7 @@ def _vary_process(process: Process, at: float, rng: random.Random) -> Process:
     )
 
 
-def _make_snapshots(days: int) -> Iterator[Snapshot]:
+def _make_snapshots(days: int, end: float) -> Iterator[Snapshot]:
     """Every figure is random in every sample, which packs worse than any real host's."""
     rng, base = random.Random(0), host.snapshot_at(1, _GPUS, _PROCESSES)
     keys = [metric.key for metric in GRAPHED_GPU_METRICS]
@@ -88,7 +89,7 @@ def _make_snapshots(days: int) -> Iterator[Snapshot]:
             return round(rng.uniform(0, 100), 1)
         return rng.randrange(1 << 33 if "bytes" in key else 100)
 
-    for at in _list_times(days, time.time(), rng):
+    for at in _list_times(days, end, rng):
         gpus = tuple(replace(gpu, **{key: draw(key) for key in keys}) for gpu in base.gpus)
         rows = tuple(_vary_process(process, at, rng) for process in base.processes)
         minutes = (PastSample(15, 1 << 30, 90, 1 << 32),) * 20
@@ -119,11 +120,12 @@ def measure_size() -> Iterator[Result]:
     for days in (14, 140):
         with tempfile.TemporaryDirectory() as folder:
             os.environ[STATE_DIR_ENV] = folder
-            store(history_path(), _make_snapshots(days), 60, Limits(days * DAY, 10 << 30))
+            late = format_local_time((end := time.time()) - 600, dated=True)
+            store(history_path(), _make_snapshots(days, end), 60, Limits(days * DAY, 10 << 30))
             size = sum(path.stat().st_size for path in history_path().parent.iterdir())
             yield Result(f"{days} days, MB", size / 1e6, 200 if days == 14 else None)
             for name, arguments in _QUERIES.items():
-                seconds = _time_command(arguments)
+                seconds = _time_command(tuple(word.format(late=late) for word in arguments))
                 if days == 14:
                     times[name] = seconds
                     yield Result(f"{name}, s", seconds, 1)

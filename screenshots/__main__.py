@@ -4,10 +4,11 @@ Screens of real jobs need what tests/gpu/check.sh needs. Without a GPU their las
 drawn.
 """
 
-from screenshots import fleet, record, render
+from screenshots import fleet, past, record, render
 from tests.gpu.rig import has_gpu, pytorch_traces_safely
 
 fleet.main()
+past.main()
 record.view_finding(render.HERE / "screens")
 if has_gpu():
     for part in (

@@ -447,7 +447,8 @@ int cuptiFinalize(void)
 {
     need_subscription();
     pthread_mutex_lock(&lock);
-    if (unfit_to_finalize || range_profiler_was_used() || !in_exit_callback || kinds || buffer)
+    if (unfit_to_finalize || range_profiler_was_used() || !in_exit_callback || kinds || buffer
+        || driver_now() < driver_busy_until)
         abort();
     pthread_mutex_unlock(&lock);
     driver_hook = NULL;

@@ -87,6 +87,13 @@ void driver_call(uint32_t id)
     call(id, id == CALL_BEGIN_CAPTURE ? begin_capture : wait_if, id == CALL_STREAM_SYNC || id == CALL_DEVICE_SYNC ? &stream : NULL);
 }
 
+/* For an idle stream it returns at once, while the others work on. */
+void driver_wait_for_stream(int is_idle)
+{
+    uintptr_t stream = driver_awaited_stream;
+    call(CALL_STREAM_SYNC, wait_if, is_idle ? NULL : &stream);
+}
+
 int cuInit(unsigned flags)
 {
     const char *path = getenv("CUDA_INJECTION64_PATH");

@@ -4,8 +4,8 @@
 #   tests/gpu/check.sh WHEEL RESULTS [PART...]
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-replays,
-# soak-kineto, soak-counters, overhead, lines, findings, benchmark, peers, kineto, timing, why, day,
-# screens, kineto-screens, counter-screens, why-screens, walk and recording; by default all, in about
+# soak-kineto, soak-counters, overhead, lines, findings, benchmark, peers, kineto, timing, why, history,
+# day, screens, kineto-screens, counter-screens, why-screens, walk and recording; by default all, in about
 # an hour.
 # A part may also be a path under tests/gpu.
 #
@@ -20,7 +20,7 @@ set -uo pipefail
 wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-replays \
-    soak-kineto soak-counters overhead lines findings benchmark peers kineto timing why day screens \
+    soak-kineto soak-counters overhead lines findings benchmark peers kineto timing why history day screens \
     kineto-screens counter-screens why-screens walk recording
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gputop.history.answers.ask import answer
 from gputop.model.past import Grouping, UsageQuestion
-from tests.fakes.machine import Machine, wait_for
+from tests.fakes.machine import GPUTOP, Machine
 
 
 def check_history(path):
@@ -25,16 +25,19 @@ def check_history(path):
     return coverage
 
 
-def kill_collectors(folder: Path, built: Path, count: int, max_life_s: float) -> list[float]:
+def kill_collectors(
+    folder: Path, built: Path, count: int, max_life_s: float, program=GPUTOP, interval="1"
+) -> list[float]:
     """Return how much of its life each collector lost."""
     rng, losses, recorded_s = random.Random(0), [], 0.0
     with closing(Machine(built, folder)) as machine:
         machine.job()
-        first = machine.serve()
-        wait_for(lambda: machine.run("usage").returncode == 0)
-        first.kill()
+        with machine.serve() as first:
+            machine.json("--once")
+            first.terminate()
         for _ in range(count):
-            with machine.serve() as collector:
+            with machine.start("serve", "-i", interval, program=program) as collector:
+                assert "listening" in collector.stderr.readline()
                 began = time.time()
                 time.sleep(rng.uniform(0, max_life_s))
                 collector.kill()

@@ -32,6 +32,7 @@ class Node(Machine):
         (folder := shared / name).mkdir()
         super().__init__(built, folder)
         self.name, self.shared = name, shared
+        self.history = folder / f"state/history/{name}.db"
         self.environment = {
             "PATH": PATH,
             "HOME": "/run/node/home",
@@ -39,6 +40,7 @@ class Node(Machine):
             "LD_LIBRARY_PATH": "/run/node/lib",
             "LD_PRELOAD": str(built / "libskew.so"),
             "GPUTOP_DCGM": "off",
+            "GPUTOP_STATE_DIR": "/run/node/state",
             "GPUTOP_SYSFS": "/run/node/sys",
             "GPUTOP_SSH": f"ssh -F {shared}/ssh_config",
             "SLURM_CONF": str(shared / "slurm.conf"),

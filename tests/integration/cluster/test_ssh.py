@@ -14,6 +14,7 @@ from gputop.formats.chrome.saved import load_capture
 from gputop.linux import procfs
 from tests.fakes.machine import FAKES, wait_for
 from tests.integration.tui.driver import open_app
+from tests.support import night
 from tests.support.kineto_jobs import events_in, make_fake_pytorch
 
 
@@ -145,3 +146,21 @@ def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
     assert told_ms - agents_ns / 1e6 == pytest.approx(40_000, abs=50)
     job.finish()
     pytorch.finish()
+
+
+def test_history_is_read_on_each_host_whether_or_not_a_collector_runs(cluster):
+    head, nodes = cluster.head, cluster.nodes
+    for node in nodes[:2]:
+        start = night.store_night(node.history, interval_s=300)
+    with nodes[0].serve() as server:
+        both = head.json("usage", "--host", "node[1-2]", "--until", start + night.LENGTH_S - 600)
+        server.terminate()
+    assert (both["rows"][0]["user"], len(both["hosts"])) == ("ana", 2)
+    assert next(row for row in both["rows"] if row["user"] == "chi")["gpu_hours"] == pytest.approx(
+        18.7, abs=0.1
+    )
+    told = head.run("history", "--host", "node[2-3]")
+    assert told.returncode == 1 and "fetch_shard" in told.stdout
+    assert "On node3: No history" in told.stderr
+    past = head.json("--host", "node2", "--at", start + 3600)
+    assert (past["time"], len(past["processes"])) == (start + 3600, 4)

@@ -95,7 +95,7 @@ class Totals:
         clipped = ((max(start, since), min(end, until)) for start, end in join_spans(self._spans))
         spans = [(start, end) for start, end in clipped if start <= end]
         return Coverage(
-            host=self._reader.find_host(),
+            host=self._reader.find_host(until),
             since=since,
             until=until,
             recorded_s=round(measure_overlap(spans, since, until), 1),

@@ -86,9 +86,9 @@ class HistoryReader:
         first, last = self._connection.execute(query).fetchone()
         return None if first is None else (first, last)
 
-    def find_host(self) -> str:
-        """Return the name of the host, as its latest sample gives it."""
-        rows = self.find_rows_around(math.inf)
+    def find_host(self, time: float) -> str:
+        """Return the name that the host had at about this time."""
+        rows = sorted(self.find_rows_around(time), key=lambda row: abs(row.end - time))
         return next((s.host for row in rows for s in self.read_snapshots(row) if s.host), "")
 
     def _find_children(self, row: Row) -> list[Row]:

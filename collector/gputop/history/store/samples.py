@@ -12,6 +12,11 @@ _OWNER_FIELDS = (
 )
 
 
+def _inherit_owner(row: Process, earlier: Process, seconds: float) -> Process:
+    owner = {key: getattr(earlier, key) for key in _OWNER_FIELDS}
+    return replace(row, **owner, run_time_s=earlier.run_time_s and earlier.run_time_s + seconds)
+
+
 class SampleMaker:
     """Give it every snapshot, in order."""
 
@@ -20,13 +25,13 @@ class SampleMaker:
         self._boot = boot
         self._last: Snapshot | None = None
 
-    def _keep_owners(self, rows: tuple[Process, ...]) -> tuple[Process, ...]:
+    def _keep_owners(self, rows: tuple[Process, ...], seconds: float) -> tuple[Process, ...]:
         """The driver lists a process for a moment after its end. That time is still its owner's."""
         if not self._last or all(row.start_ticks is not None for row in rows):
             return rows
         known = {row.pid: row for row in self._last.processes if row.start_ticks is not None}
         return tuple(
-            replace(row, **{key: getattr(known[row.pid], key) for key in _OWNER_FIELDS})
+            _inherit_owner(row, known[row.pid], seconds)
             if row.start_ticks is None and row.pid in known
             else row
             for row in rows
@@ -36,5 +41,7 @@ class SampleMaker:
         seconds = snapshot.steady_time - self._last.steady_time if self._last else 0
         if not 0 <= seconds <= self._max_step_s:
             seconds, self._last = 0, None
-        self._last = replace(snapshot, events=(), processes=self._keep_owners(snapshot.processes))
+        self._last = replace(
+            snapshot, events=(), processes=self._keep_owners(snapshot.processes, seconds)
+        )
         return Sample(round(seconds, 3), self._boot, self._last)

@@ -177,7 +177,9 @@ def _suggest_commands(account: Account, is_remote: bool) -> Iterator[str]:
     serious = [event for event in account.events if event.severity is not Severity.INFO]
     if not serious:
         return
-    event = next((each for each in reversed(serious) if each.slowdown), serious[-1])
+    slowdowns = [(each, each.slowdown) for each in serious if each.slowdown]
+    captured = [each for each, slowdown in slowdowns if slowdown.after_file]
+    event = (captured or [each for each, _ in slowdowns] or serious)[-1]
     host = f" --host {shlex.quote(account.host)}" if is_remote else ""
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
     yield f"To see the monitor at {format_time_in(event.time, account)}: gputop{host} --at '{when}'"
