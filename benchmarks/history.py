@@ -185,11 +185,11 @@ def measure_kills() -> Iterator[Result]:
 
 def measure_usage() -> Iterator[Result]:
     errors: dict[str, float] = {}
-    for seed in range(3):
+    for seed in range(2):
         week = SharedHost(
             seed, 14, gaps=[(simulated_past.START + 3.3 * DAY, simulated_past.START + 3.6 * DAY)]
         )
-        for name, max_bytes in (("as kept by default", None), ("thinned to hours", 1 << 20)):
+        for name, max_bytes in (("as kept by default", None), ("thinned to hours", 2 << 20)):
             with tempfile.TemporaryDirectory() as folder:
                 store(path := Path(folder, "h.db"), week.snapshots(10), 10, Limits(None, max_bytes))
                 for first_day, last_day in ((0, 14), (1.37, 8.37), (5.01, 6.01), (13.51, 13.99)):

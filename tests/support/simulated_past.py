@@ -29,7 +29,7 @@ def store(path: Path, snapshots: Iterable[Snapshot], interval_s=1, limits=None, 
     maker, rest = SampleMaker(interval_s, "boot"), iter(snapshots)
     with closing(open_for_writing(path)) as connection:
         connection.execute("PRAGMA synchronous = OFF")
-        writer = HistoryWriter(connection, limits or Limits())
+        writer = HistoryWriter(connection, limits or Limits(), interval_s)
         while some := list(islice(rest, batch)):
             events = [
                 PastEvent(*map(e.__getattribute__, e.__struct_fields__))

@@ -24,6 +24,7 @@
 
 /* Held over a fork, so that the child does not inherit PyTorch's own lock from us. */
 static pthread_mutex_t change_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_once = PTHREAD_ONCE_INIT;
 static uint64_t handles[3];
 static struct shm_header *shared_header;
 static _Atomic bool is_on, reads_inputs, is_tagging, records_graph;
@@ -250,19 +251,30 @@ static void stop_in_child(void)
     unlock_changes();
 }
 
+static void register_fork_handlers(void)
+{
+    pthread_atfork(lock_changes, unlock_changes, stop_in_child);
+}
+
 static void register_handlers(void)
 {
-    static bool registered_fork, registered_exit;
-    registered_fork = registered_fork || pthread_atfork(lock_changes, unlock_changes, stop_in_child) == 0;
+    static bool registered_exit;
+    pthread_once(&fork_once, register_fork_handlers);
     agent_register_exit_handler(&registered_exit); /* ahead of the destructor of PyTorch's list of callbacks */
 }
 
-void hook_add_range_end(void (*end)(const void *function, void *context))
+bool hook_add_range_end(void (*end)(const void *function, void *context))
 {
-    register_handlers();
+    if (!torch_find())
+        return false;
+    /* This is as the job starts, when it forks its loader's workers. Checking the layouts takes PyTorch's lock too. */
+    pthread_once(&fork_once, register_fork_handlers);
     lock_changes();
-    add_callback(SCOPE_RANGE, NULL, end);
+    if (torch_load() == TORCH_READY)
+        add_callback(SCOPE_RANGE, NULL, end);
     unlock_changes();
+    register_handlers();
+    return true;
 }
 
 bool hook_install(struct shm_header *header, enum hook_mode mode)

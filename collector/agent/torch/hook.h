@@ -18,5 +18,5 @@ enum hook_mode {
 bool hook_install(struct shm_header *header, enum hook_mode mode);
 /* Removes the hook. An operator that is under way still calls its end. */
 void hook_remove(void);
-/* Has a function called as each range ends, for the rest of the job's life. PyTorch must be ready. */
-void hook_add_range_end(void (*end)(const void *function, void *context));
+/* Has a function called as each range ends, for the rest of the job's life. Returns false if PyTorch is not loaded. */
+bool hook_add_range_end(void (*end)(const void *function, void *context));

@@ -17,6 +17,7 @@ enum { DEVICE_CPU = 0, DTYPE_FLOAT64 = 7 };
 
 struct torch_api torch;
 static void *library;
+static _Atomic bool is_found, has_functions;
 static struct {
     void (*construct)(void *function, uint8_t scope), (*destroy)(void *function), (*set_async)(void *function);
     uint64_t (*add_to_this_thread)(struct record_callback);
@@ -100,12 +101,21 @@ static bool check_layouts(void)
     return is_known;
 }
 
+bool torch_find(void)
+{
+    if (!is_found && (library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD))) {
+        has_functions = find_functions();
+        is_found = true;
+    }
+    return is_found;
+}
+
 enum torch_status torch_load(void)
 {
-    static enum torch_status known;
-    if (known != TORCH_ABSENT || !(library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)))
+    static _Atomic enum torch_status known;
+    if (known != TORCH_ABSENT || !torch_find())
         return known;
-    enum torch_status status = find_functions() && check_layouts() ? TORCH_READY : TORCH_UNKNOWN;
+    enum torch_status status = has_functions && check_layouts() ? TORCH_READY : TORCH_UNKNOWN;
     /* One of the job's threads may have turned its callbacks off, so a failure there proves nothing. */
     if (status == TORCH_READY || agent_is_this_thread())
         known = status;

@@ -28,6 +28,8 @@ extern struct torch_api {
 
 enum torch_status { TORCH_ABSENT, TORCH_UNKNOWN, TORCH_READY };
 
+/* Returns whether PyTorch is loaded. After true, torch_load does not call the dynamic loader. */
+bool torch_find(void);
 /* Looks for PyTorch and fills `torch`. */
 enum torch_status torch_load(void);
 /* Measures where a tensor keeps its sizes, by making one on the CPU. Returns false if that fails. */

@@ -46,12 +46,7 @@ static void end_range(const void *function, void *context)
 
 bool step_time_start(struct shm_header *header)
 {
-    enum torch_status status = torch_load();
-    bool was_started = shared_header; /* in the parent of a forked child */
-    if (status == TORCH_READY) {
-        shared_header = header;
-        if (!was_started)
-            hook_add_range_end(end_range);
-    }
-    return status != TORCH_ABSENT;
+    static bool is_started; /* a forked child inherits its parent's callback */
+    shared_header = header;
+    return is_started = is_started || hook_add_range_end(end_range);
 }

@@ -17,6 +17,7 @@ MAGIC = 0x706F74757067
 VERSION = 6
 _HEADER_START = struct.Struct("QI4xQQ")
 
+_MAX_LAG_NS = SECOND  # for which the agent may have seen steps, and not told of them
 _MIN_STALE_NS = 10 * SECOND
 _STALE_STEPS = 3
 
@@ -29,7 +30,10 @@ class StepTimeReader:
         self._paths: list[Path] | None = None
 
     def read_ms(self) -> float | None:
-        """Return the mean time of the latest steps, or None if none has ended lately."""
+        """Return the mean of the latest steps, or this one's time if that is longer already.
+
+        It is None if no step has ended lately.
+        """
         try:
             if self._paths is None:
                 self._paths = []  # it is not searched again if that is refused
@@ -40,9 +44,9 @@ class StepTimeReader:
                     content = file.read(_HEADER_START.size)
                 magic, version, step_ns, ended_ns = _HEADER_START.unpack(content)
                 max_age_ns = max(_MIN_STALE_NS, _STALE_STEPS * step_ns)
-                is_fresh = abs(time.time_ns() - ended_ns) <= max_age_ns
+                is_fresh = abs(age_ns := time.time_ns() - ended_ns) <= max_age_ns
                 if (magic, version) == (MAGIC, VERSION) and step_ns and is_fresh:
-                    return round(step_ns / MILLISECOND, 3) or None
+                    return round(max(step_ns, age_ns - _MAX_LAG_NS) / MILLISECOND, 3) or None
         except (OSError, struct.error) as error:
             log_once(logger, "read the step time in", self._proc, error)
         return None

@@ -123,6 +123,7 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     recorded_s: float
     gaps: list[Span]  # in which no collector recorded
     stored: Span  # the times of the first and the last of all its samples
+    is_filtered: bool = False  # whether only some users' or processes' figures count
     warnings: list[str] = []
 
 

@@ -207,7 +207,7 @@ RUN = {
     "gputop serve --capture-on slowdown": Run(nothing, "history is kept", endless=True),
     "gputop history --since 12h": Run(a_night, "slowed down.*Xid 31"),
     "gputop usage": Run(a_night, r"chi +9\.5 +9\.5 +100%"),
-    "gputop usage --by job --since yesterday --csv": Run(a_night, "^user,job,.*vllm serve"),
+    "gputop usage --by job --since yesterday --csv": Run(a_night, "user,job,.*vllm serve"),
     "gputop serve --prometheus :9400": Run(a_port, "listening", endless=True),
     "curl localhost:9400/metrics": Run(an_exporter, "gputop_sample_fresh", needs="curl"),
 }

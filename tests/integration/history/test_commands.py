@@ -29,6 +29,18 @@ def test_with_no_history_each_command_says_how_to_start_one(machine):
         error = error_of(machine, *arguments)
         assert error["code"] == "no_history" and "gputop serve --detach" in error["fix"]
     assert not machine.history.parent.exists()
+    assert error_of(machine, "usage", "--file", "missing.db")["code"] == "no_such_history"
+
+
+def test_a_collector_that_has_just_started_or_samples_seldom_leaves_no_gap(machine):
+    job = machine.job()
+    machine.serve("-i", "60")
+    wait_for(lambda: "only just begun" in machine.run("usage").stdout)
+    account = machine.json("history", "--since", "10s")
+    assert account["until"] == account["stored"][1] and account["processes"][0]["pid"] == job.pid
+    assert machine.json("--at", "now")["gpus"]
+    assert error_of(machine, "history", "-g", "9")["code"] == "no_such_gpu"
+    assert "No process matches" in machine.run("history", "-u", "nobody").stdout
 
 
 @pytest.mark.parametrize(
@@ -124,9 +136,10 @@ def test_the_first_version_of_the_history_still_opens(machine):
     machine.history.parent.mkdir(parents=True)
     machine.history.write_bytes(gzip.decompress((RELEASED / "history.db.gz").read_bytes()))
 
-    def check():
+    def check(prefix=""):
         for command, expected in json.loads((RELEASED / "expected.json").read_text()).items():
-            assert_within(expected, machine.json(*command.split()))
+            if command.startswith(prefix):
+                assert_within(expected, machine.json(*command.split()))
 
     def assert_within(expected, found):
         if isinstance(expected, dict):
@@ -144,4 +157,4 @@ def test_the_first_version_of_the_history_still_opens(machine):
         machine.json("--once")
         server.send_signal(signal.SIGTERM)
     assert check_history(machine.history).stored[1] > began
-    check()
+    check("usage")  # its single samples are now thinned away

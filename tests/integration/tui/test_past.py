@@ -2,6 +2,8 @@
 
 import time
 
+from textual import events
+
 from gputop.base.units import format_local_time
 from tests.integration.tui.driver import open_app
 from tests.support import night
@@ -29,9 +31,8 @@ async def test_moving_through_the_night_and_back_to_now(machine):
         await user.sees(clock(night.SLOW_AT), "slowed down")
         await user.type("c")
         await user.sees("this is the past")
-        for second in (night.XID_AT, night.XID_AT + 600, night.ENDED_AT):
-            await user.type("n")
-            await user.until(lambda s=second: user.app.monitor.past.moment.time == start + s)
+        for _ in range(3):  # in a burst
+            user.app.post_message(events.Key("n", "n"))
         await user.sees("Probably out of memory", without=["eval.py"])
         await user.type("0")
         await user.sees("Stand-in", without=["PAST", "Xid"])
@@ -44,7 +45,7 @@ async def test_moving_through_the_night_and_back_to_now(machine):
 async def test_a_time_in_a_gap_says_so(machine):
     start = serve_night(machine)
     async with open_app(socket=machine.socket, at=start + night.GAP[0] + 300) as user:
-        await user.sees("No collector ran then", format_local_time(start + night.GAP[0]))
+        await user.sees("Nothing was recorded then", format_local_time(start + night.GAP[0]))
 
 
 async def test_with_no_history_it_says_how_to_keep_one(machine):

@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from gputop.cli.options.times import parse_moment, parse_past_moment
+from gputop.present.past.times import format_for_typing
 
 # New York's clocks went back at 02:00 on this day, and forward at 02:00 on 8 March.
 AUTUMN, SPRING = "2026-11-01T09:30:00-05:00", "2026-03-08T09:30:00-04:00"
@@ -30,6 +31,7 @@ def unix(text):
     ("text", "hours"),
     [
         *(("12h", 12), ("90m", 1.5), ("1h30m", 1.5), ("7d", 168), ("2w", 336), ("1.5h", 1.5)),
+        *(("1h30", 1.5), ("1w2d", 216), ("1.5 hours", 1.5)),
         *(("12 hours ago", 12), ("  2H ", 2), ("now", 0), ("30s", 1 / 120)),
     ],
 )
@@ -49,6 +51,16 @@ def test_a_time_ago_is_in_real_hours(now, text, hours):
         (AUTUMN, "yesterday 3am", "2026-10-31T03:00-04:00"),
         (AUTUMN, "yesterday", "2026-10-31T00:00-04:00"),
         (AUTUMN, "today", "2026-11-01T00:00-04:00"),
+        (AUTUMN, "sunday", "2026-11-01T00:00-04:00"),
+        (AUTUMN, "Sun 03:42", "2026-11-01T03:42-05:00"),
+        (AUTUMN, "Sun 13:42", "2026-10-25T13:42-04:00"),
+        (AUTUMN, "14:00 UTC", "2026-11-01T14:00+00:00"),
+        (AUTUMN, "15:00 UTC", "2026-10-31T15:00+00:00"),
+        (AUTUMN, "06:00 PST", "2026-11-01T06:00-08:00"),
+        (AUTUMN, "23:00+09:00", "2026-11-01T23:00+09:00"),
+        (AUTUMN, "2026-10", "2026-10-01T00:00-04:00"),
+        (AUTUMN, "september", "2026-09-01T00:00-04:00"),
+        (AUTUMN, "3 oct", "2026-10-03T00:00-04:00"),
         (AUTUMN, "monday", "2026-10-26T00:00-04:00"),
         (AUTUMN, "friday 3pm", "2026-10-30T15:00-04:00"),
         (AUTUMN, "30 oct", "2026-10-30T00:00-04:00"),
@@ -75,6 +87,10 @@ def test_the_end_of_a_period_takes_the_second_of_a_repeated_hour():
     [
         "",
         "banana",
+        "a",
+        "3rd",
+        "1,5h",
+        "01-02",
         "3",
         "03/04",
         "25:00",
@@ -89,6 +105,11 @@ def test_a_bad_time_gets_examples(text):
     with pytest.raises(ArgumentTypeError, match="yesterday 3am") as raised:
         parse_moment(text)
     assert str(raised.value).isprintable()
+
+
+@pytest.mark.parametrize("text", ["2026-11-01T01:40-04:00", "2026-11-01T01:40-05:00", SPRING])
+def test_a_time_that_gputop_suggests_means_itself(text):
+    assert parse_moment(format_for_typing(unix(text)), unix(AUTUMN)) == unix(text)
 
 
 def test_the_future_is_refused():

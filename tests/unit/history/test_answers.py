@@ -51,7 +51,7 @@ def test_its_text_fits_and_folds_repeats(path, width):
     assert max(len(line) for line in text.splitlines() if "gputop" not in line) <= width
     words = " ".join(text.split())
     assert night.SLOW_MESSAGE in words and "(2 times, the last at" in words
-    assert "No collector ran for 30 min" in words
+    assert "Nothing was recorded for 30 min" in words
 
 
 def test_a_users_account_has_only_their_jobs_and_gpus(path):

@@ -81,7 +81,7 @@ class RemoteHostScreen(MonitorScreen):
         """Whether there is a list of hosts, and Esc has nothing else to undo."""
         captures = self.captures
         is_busy = self._back_stack or self._enlarged or captures.status.pids or captures.live.pid
-        is_narrowed = self._search_target.filter or self.processes.marked or self.past.is_in_past
+        is_narrowed = self._search_target.filter or self.processes.marked
         is_on_list = self._active_pane in (self.gpus, self.processes)
         return self._has_host_list and is_on_list and not (is_busy or is_narrowed)
 

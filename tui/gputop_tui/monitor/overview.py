@@ -319,8 +319,6 @@ class OverviewScreen(TraceScreen):
             self._enlarged = False
         elif pane is self.captures.live:
             self.captures.stop_live()
-        elif self.past.is_in_past and pane in (self.gpus, self.processes):
-            self.past.leave()
         elif pane is self.processes:
             self.processes.clear_marks()
         else:

@@ -270,7 +270,9 @@ class MonitorScreen(OverviewScreen):
 
     def action_help(self) -> None:
         timeline_first = self._active_pane.KEYS == bindings.TIMELINE_KEYS
-        self.app.push_screen(make_help(get_keymap(self), timeline_first, self.is_recorded))
+        self.app.push_screen(
+            make_help(get_keymap(self), timeline_first, self.is_recorded and not self.past.moment)
+        )
 
     def action_demo(self) -> None:
         if self.error_panel.offers_demo:

@@ -30,7 +30,9 @@ class PeriodOptions(common.CommandOptions, frozen=True, kw_only=True):
         since = max(0, until - cls.default_period_s) if args.since is None else args.since
         if since >= until:
             first, last = (format_local_time(each, dated=True) for each in (since, until))
-            raise common.UsageError(f"--since ({first}) must be before --until ({last})")
+            raise common.UsageError(
+                f"--since ({first}) must be before --until ({last}); a day means its start"
+            )
         if (fleet := build_fleet(args)) and args.file:
             raise common.UsageError("--file goes with neither --host nor --job")
         period = {

@@ -10,9 +10,15 @@ from gputop.base.text import safe_text
 _EXAMPLES = "2h, 7d, 03:00, 'yesterday 3am' or '2026-12-30 03:00'"
 _MAX_CHARS = 80
 _UNIX_TIME = re.compile(r"[0-9]{9,10}(\.[0-9]+)?")
-_AMBIGUOUS = re.compile(r"[0-9]{1,2}[/.][0-9]{1,2}([/.][0-9]{2,4})?( .*)?|[-+]?[0-9.]*")
+# Such as 03/04, 3, 3rd, a and 1,5h, of which dateparser would make something.
+_AMBIGUOUS = re.compile(
+    r"[0-9]{1,2}[-/.][0-9]{1,2}([-/.][0-9]{2,4})?( [0-9].*)?|[-+]?[0-9.]*(st|nd|rd|th)?|[a-z]{1,2}"
+    r"|.*[0-9],[0-9].*"
+)
 _YEAR_FIRST = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})")
-_CLOCK_ONLY = re.compile(r"(at )?([0-9:. ]+([ap]\.?m\.?)?|noon|midnight)")
+_CLOCK = r"(at )?([0-9]{1,2}(:[0-9:.]+ ?([ap]\.?m\.?)?| ?[ap]\.?m\.?)|noon|midnight)"
+_CLOCK_ONLY = re.compile(rf"{_CLOCK}( ?(z|utc|gmt|[a-z]{{1,3}}[sde]t|[-+][0-9:]+))?")
+_WEEKDAY = re.compile(rf"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?( {_CLOCK})?")
 _WHOLE_DAYS = "today", "yesterday"
 
 
@@ -20,7 +26,12 @@ def _parse_by_library(text: str, base: datetime, prefer: str = "past") -> dateti
     """Return a naive local time, unless the text names a zone."""
     import dateparser
 
-    settings = {"RELATIVE_BASE": base, "PREFER_DATES_FROM": prefer, "TIMEZONE": "UTC"}
+    settings = {
+        "RELATIVE_BASE": base,
+        "PREFER_DATES_FROM": prefer,
+        "PREFER_DAY_OF_MONTH": "first",
+        "TIMEZONE": "UTC",
+    }
     try:
         found: datetime | None = dateparser.parse(text, languages=["en"], settings=settings)
     except (OverflowError, ValueError):
@@ -30,26 +41,36 @@ def _parse_by_library(text: str, base: datetime, prefer: str = "past") -> dateti
     return found
 
 
+def _spell_out(text: str) -> str:
+    """Write the short forms that dateparser lacks, or reads otherwise, as it expects them."""
+    if text in _WHOLE_DAYS:
+        return f"{text} 00:00"
+    if re.fullmatch(r"[0-9]+h[0-9]+", text):
+        return f"{text}m"
+    return re.sub(r"(?<=[0-9]) ?w(?![a-z])", " weeks ", text).strip()
+
+
 def _find_moment(text: str, now: float, prefer_later: bool) -> float | None:
     if _UNIX_TIME.fullmatch(text):
         return float(text)
-    if len(text) > _MAX_CHARS or (_AMBIGUOUS.fullmatch(text) and not re.search("[a-z]", text)):
+    if len(text) > _MAX_CHARS or _AMBIGUOUS.fullmatch(text):
         return None
-    text = f"{text} 00:00" if text in _WHOLE_DAYS else re.sub(r"(?<=[0-9]) ?w\b", " weeks", text)
+    text = _spell_out(text)
     base, is_clock = datetime.fromtimestamp(now), _CLOCK_ONLY.fullmatch(text)
     if not (found := _parse_by_library(text, base, "current_period" if is_clock else "past")):
         return None
     # What moves with the present is a time ago, and is counted in real seconds.
     if not is_clock and found != _parse_by_library(text, base - timedelta(microseconds=1)):
         return now - (base - found.replace(tzinfo=None)).total_seconds()
-    days = (found, found - timedelta(days=1)) if is_clock else (found,)
+    offsets = (1, 0, -1, -2) if is_clock else (7, 0) if _WEEKDAY.fullmatch(text) else (0,)
+    days = (found + timedelta(days=offset) for offset in offsets)
     # An hour that the clocks repeat has two moments.
     moments = [day.replace(fold=n).timestamp() for day in days for n in (prefer_later, 0)]
     return next((moment for moment in moments if moment <= now), moments[0])
 
 
 def parse_moment(text: str, now: float | None = None, prefer_later: bool = False) -> float:
-    """Return the Unix time that a text names. A clock time alone is the last that has passed."""
+    """Return the Unix time that a text names. A clock time or weekday is the last one past."""
     try:
         moment = _find_moment(" ".join(text.lower().split()), now or time.time(), prefer_later)
     except (OverflowError, ValueError, OSError):

@@ -85,7 +85,7 @@ def ask_hosts(
 ) -> tuple[list[Answer], list[Failure]]:
     """Return each host's answer, and the failures, which are printed. Raises if none answers."""
     if file and not file.is_file():
-        raise GputopError("history_unreadable", path=file, cause="there is no such file")
+        raise GputopError("no_such_history", path=file)
     if path := file or (None if socket or fleet else _find_own_file()):
         return [_read_file(path, question, kind)], []
     import asyncio

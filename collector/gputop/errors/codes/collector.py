@@ -45,7 +45,7 @@ COLLECTOR_FAILURES = {
     ),
     "socket_unusable": (
         "Cannot listen at {path}: {cause}.",
-        "Stop what is using that path, or choose another with --socket.",
+        "Stop what is using it, as with gputop serve --stop, or choose another with --socket.",
     ),
     "protocol_mismatch": (
         "The collector speaks protocol {theirs}, and this gputop speaks {ours}.",

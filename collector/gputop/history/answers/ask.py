@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gputop.errors.failure import GputopError
 from gputop.history.answers.account import answer_account
 from gputop.history.answers.moment import answer_moment, read_tracks
@@ -26,6 +28,11 @@ def answer(
     if not isinstance(question, MomentQuestion) and question.since >= question.until:
         raise GputopError("bad_request", cause="a period must begin before it ends")
     with read_history(path) as reader:
+        if isinstance(question, MomentQuestion):
+            time = question.time if question.direction else reader.clamp_to_latest(question.time)
+            question = replace(question, time=time)
+        elif (until := reader.clamp_to_latest(question.until)) > question.since:
+            question = replace(question, until=until)
         if isinstance(question, AccountQuestion):
             return answer_account(reader, question, redact), []
         if not isinstance(question, MomentQuestion):

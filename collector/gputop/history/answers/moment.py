@@ -24,6 +24,7 @@ from gputop.model.past import Moment, MomentQuestion
 from gputop.model.snapshot import Process, Snapshot, SnapshotFilter
 
 _MAX_EVENTS = 200
+_EVENTS_S = 12 * 3600  # the screen writes their times with no day
 _SAMPLE_ROWS = 80  # of the first tier: about four minutes
 _MIN_GAP_S = 10
 _ROUNDING_S = 0.0005
@@ -122,7 +123,7 @@ def answer_moment(reader: HistoryReader, question: MomentQuestion, redact: Redac
     else:
         is_found = _was_recorded(reader, question.time)
     until = max(snapshot.time, event_time or 0)
-    listed = _list_events(reader, question.selection, until - MAX_HISTORY_S, until, backwards=True)
+    listed = _list_events(reader, question.selection, until - _EVENTS_S, until, backwards=True)
     stored = [reader.read_event(event_id) for event_id, _ in itertools.islice(listed, _MAX_EVENTS)]
     events = tuple(each.without_diff() for each in reversed(stored) if each)
     samples = [] if row.tier else reader.read_samples(row)

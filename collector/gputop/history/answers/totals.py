@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from gputop.errors.failure import GputopError
 from gputop.history.store.reader import HistoryReader
 from gputop.history.store.records import Holding, Period
 from gputop.history.store.summary import join_spans, merge_holdings
@@ -47,7 +48,7 @@ def _clip(period: Period, since: float, until: float) -> Iterator[Holding]:
 
 
 def _find_gaps(spans: Sequence[Span], since: float, until: float) -> list[Span]:
-    """Return the longest gaps, in order. The last seconds may only be on their way to the disk."""
+    """Return the longest gaps, in order."""
     edges = [since, *(edge for span in spans for edge in span), until]
     gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b - a >= _MIN_GAP_S]
     return sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[:_MAX_GAPS])
@@ -67,6 +68,9 @@ class Totals:
         self._spans: list[Span] = []
         gpus = question.selection.gpus
         holdings = merge_holdings(self._clip_all(periods))
+        present = sorted({each.gpu for each in holdings if each.gpu is not None})
+        if present and gpus and gpus.isdisjoint(present):
+            raise GputopError("no_such_gpu", index=min(gpus), choices=", ".join(map(str, present)))
         self.holdings = [each for each in holdings if not gpus or each.gpu in gpus]
         stored = reader.read_processes({each.process for each in self.holdings})
         shown = ((key, redact(process)) for key, process in stored.items())
@@ -101,5 +105,6 @@ class Totals:
             recorded_s=round(measure_overlap(spans, since, until), 1),
             gaps=_find_gaps(spans, since, until),
             stored=self._reader.find_stored() or (0, 0),
+            is_filtered=self.selects_processes,
             warnings=self._reader.warnings,
         )

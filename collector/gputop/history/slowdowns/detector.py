@@ -1,17 +1,16 @@
 """Measures the speed of each job in a series of snapshots, and says when it turns."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputop.base.units import format_ns, format_pct
-from gputop.history.slowdowns.level import MIN_FALL, Fall, LevelTracker, Stretch, Turn
+from gputop.history.slowdowns.job import JobSpeed
+from gputop.history.slowdowns.level import MIN_FALL, Stretch, Turn
 from gputop.model.gpu import Gpu
 from gputop.model.slowdown import Figure, Slowdown
 from gputop.model.snapshot import Process, ProcessType, Snapshot, job_key
 from gputop.sources.health.spinning import is_driver_row
 
-_MAX_SAMPLE_S = 60
 _MAX_BYSTANDER_PCT = 10  # of a GPU's time, for a process that hardly uses it
 _FORGET_AFTER_S = 300
 _LABELS = {Figure.SM_ACTIVITY: "SM activity", Figure.UTILIZATION: "GPU utilization"}
@@ -26,13 +25,6 @@ class JobTurn(NamedTuple):
     time: float
     slowdown: Slowdown | None = None
     evidence: str = ""  # of a fall, as part of a sentence
-
-
-@dataclass
-class _Job:
-    last_time: float
-    trackers: dict[Figure, LevelTracker] = field(default_factory=dict)
-    no_sm_at: float = 0  # when it last had no SM activity of its own, which is the better figure
 
 
 def _measure_row(row: Process, gpu: Gpu, is_alone: bool) -> Iterator[tuple[Figure, float | None]]:
@@ -60,8 +52,9 @@ def _measure_gpus(
     }
 
 
-def _describe_fall(figure: Figure, fall: Fall, rows: Sequence[Process]) -> tuple[Slowdown, str]:
-    usual, now = fall.usual, fall.now
+def _describe_fall(
+    figure: Figure, usual: Stretch, now: Stretch, rows: Sequence[Process]
+) -> tuple[Slowdown, str]:
     before, after = usual.level / usual.clock_mhz, now.level / now.clock_mhz
     parts = []
     if figure is Figure.STEP_TIME:
@@ -87,7 +80,7 @@ class SlowdownDetector:
     """A job is a process, or the ranks of one that are on this host. A restart makes a new job."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Hashable, _Job] = {}
+        self._jobs: dict[Hashable, JobSpeed] = {}
 
     def is_following(self, job: Hashable) -> bool:
         return job in self._jobs
@@ -105,44 +98,17 @@ class SlowdownDetector:
         turns = []
         for rows in groups.values():
             key = frozenset(row.identity for row in rows)
-            job = self._jobs.get(key) or self._jobs.setdefault(key, _Job(now))
+            job = self._jobs.get(key) or self._jobs.setdefault(key, JobSpeed(now))
             rates = [1 / row.step_ms for row in rows if row.step_ms]
-            if rates or Figure.STEP_TIME in job.trackers:
+            if rates or job.has_steps:
                 levels = {Figure.STEP_TIME: (sum(rates) / len(rates) if rates else 0, 1.0)}
             else:
                 levels = _measure_gpus(rows, gpus, busy)
-            if Figure.SM_ACTIVITY not in levels:
-                job.no_sm_at = now
-            seconds, job.last_time = now - job.last_time, now
-            for figure, (level, clock_mhz) in levels.items() if seconds > 0 else ():
-                tracker = job.trackers.get(figure) or job.trackers.setdefault(
-                    figure, LevelTracker()
-                )
-                may_fall = figure is not Figure.UTILIZATION or now - job.no_sm_at < _MAX_SAMPLE_S
-                sample = Stretch(now, min(seconds, _MAX_SAMPLE_S), level, clock_mhz)
-                turn = tracker.add(sample, may_fall)
-                if turn and (found := self._confirm(turn, figure, key, rows)):
-                    turns.append(found)
+            for turn, figure, time, usual, low in job.add(now, levels):
+                fall = _describe_fall(figure, usual, low, rows) if usual and low else (None, "")
+                turns.append(JobTurn(turn, key, rows, time, *fall))
         if len(self._jobs) > len(groups):
             self._jobs = {
                 k: j for k, j in self._jobs.items() if now - j.last_time < _FORGET_AFTER_S
             }
         return turns
-
-    def _confirm(
-        self, turn: Turn, figure: Figure, key: Hashable, rows: Sequence[Process]
-    ) -> JobTurn | None:
-        """Return the turn of one figure as the job's, unless another figure has told of it."""
-        job = self._jobs[key]
-        tracker = job.trackers[figure]
-        others = [each for each in job.trackers.values() if each is not tracker]
-        if Figure.STEP_TIME in job.trackers:  # the others get no more samples
-            others = []
-        if fall := tracker.fall:
-            if any(each.is_newly_slow for each in others):
-                return None
-            return JobTurn(turn, key, rows, fall.start, *_describe_fall(figure, fall, rows))
-        if any(each.fall for each in others):
-            return None
-        time = tracker.recovered_at if turn is Turn.RECOVERED else job.last_time
-        return JobTurn(turn, key, rows, time)

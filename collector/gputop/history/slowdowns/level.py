@@ -13,7 +13,7 @@ from gputop.history.slowdowns.routines import DipLog, PastDip
 MIN_FALL = 0.12  # steps that take 20% longer are a fall of 17%
 _FALL_AFTER_S = 105
 _EDGE_S = 20  # both ends of that time must be low too
-_BIN_S = 5
+BIN_S = 5
 _MAX_BINS = 400
 _WINDOW_S, _WINDOW_EVERY_S = 60, 30
 _MAX_WINDOWS = 240
@@ -25,6 +25,7 @@ _IDLE_SHARE = 0.04
 _PAUSE_S = 30  # a job that is idle for this long has paused, as for a checkpoint
 _DIP_S = 30
 _DIP_BEGINS_SHARE, _DIP_ENDS_SHARE = 0.91, 0.95
+_COLLAPSE_SHARE, _COLLAPSE_AFTER_S = 0.65, 600
 _RECOVERY_S = 300
 _NEW_USUAL_AFTER_S = 3600
 
@@ -57,7 +58,9 @@ class _Dip:
 
     start_work_s: float
     seconds: float
+    share: float  # of the usual level, as it began
     was_reported: bool = False
+    is_routine: bool = False
 
 
 def _average(stretches: Sequence[Stretch]) -> Stretch:
@@ -79,7 +82,8 @@ def _take_first(bins: Sequence[Stretch], seconds: float) -> list[Stretch]:
 class LevelTracker:
     """Give it every sample of one figure. Pauses are left out, as if they took no time."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts_steps: bool = False) -> None:
+        self._idle_share = 0 if counts_steps else _IDLE_SHARE  # a slow step is still a step
         self.fall: Fall | None = None  # the latest, until the job recovers
         self.is_newly_slow = False  # whether it has yet to take that level for its usual one
         self.recovered_at = 0.0
@@ -94,14 +98,23 @@ class LevelTracker:
         self._dip: _Dip | None = None
         self._dips = DipLog()
 
+    @property
+    def is_in_routine(self) -> bool:
+        return bool(self._dip and self._dip.is_routine)
+
+    def dismiss_dip(self) -> None:
+        """Never take the present dip for a fall, since another tracker has explained it."""
+        if self._dip:
+            self._dip.was_reported = True
+
     def add(self, sample: Stretch, may_fall: bool = True) -> Turn | None:
         """Without `may_fall`, as while a better figure is followed, it only learns."""
         self._samples.append(sample)
         self._sampled_s += sample.seconds
-        if self._sampled_s < _BIN_S - 0.5:
+        if self._sampled_s < BIN_S - 0.5:
             return None
         latest, self._samples, self._sampled_s = _average(self._samples), [], 0
-        if latest.level <= _IDLE_SHARE * (self._usual.level if self._usual else 0):
+        if latest.level <= self._idle_share * (self._usual.level if self._usual else 0):
             self._is_paused |= latest.seconds + sum(each.seconds for each in self._idle) >= _PAUSE_S
             self._idle = [] if self._is_paused else [*self._idle, latest]
             return None
@@ -154,22 +167,19 @@ class LevelTracker:
         deviation = median(abs(each.level - level) for each in self._windows)
         self._spread = deviation / level if level else 1
 
-    def _measure_dip(self, dip: _Dip, usual: Stretch) -> float:
-        """Return its depth as a share of the usual level. Its ends may lie outside it."""
-        return median(each.level for each in _take_first(self._bins, dip.seconds)) / usual.level
-
     def _follow_dip(self, latest: Stretch, usual: Stretch) -> None:
         share = self._find_recent(_DIP_S).level / usual.level
         self._work_s += latest.seconds * latest.level / usual.level
         if not (dip := self._dip):
             if share < _DIP_BEGINS_SHARE:
-                self._dip = _Dip(self._work_s, latest.seconds)
+                self._dip = _Dip(self._work_s, latest.seconds, share)
             return
         dip.seconds += latest.seconds
+        if dip.seconds <= _FALL_AFTER_S - _EDGE_S:  # the median, as its ends may lie outside it
+            dip.share = median(b.level for b in _take_first(self._bins, dip.seconds)) / usual.level
         if share >= _DIP_ENDS_SHARE:
-            depth = self._measure_dip(dip, usual)
             place = dip.start_work_s, self._work_s, latest.end
-            self._dips.add(PastDip(*place, dip.seconds, depth, dip.was_reported))
+            self._dips.add(PastDip(*place, dip.seconds, dip.share, dip.was_reported))
             self._dip = None
 
     def _check_settled(self, usual: Stretch) -> Turn | None:
@@ -180,7 +190,9 @@ class LevelTracker:
         return Turn.SETTLED
 
     def _check_fall(self, usual: Stretch) -> Turn | None:
-        if not (dip := self._dip) or self.is_newly_slow or self._spread > _MAX_SPREAD:
+        if self.fall and self.is_newly_slow:
+            return self._check_collapse(self.fall)
+        if not (dip := self._dip) or dip.was_reported or self._spread > _MAX_SPREAD:
             return None
         bins = _take_first(self._bins, _FALL_AFTER_S)
         now = _average(bins[::-1])
@@ -189,22 +201,30 @@ class LevelTracker:
         limit = now.level + 0.35 * (usual.level - now.level)
         if any(_average(_take_first(side, _EDGE_S)).level > limit for side in (bins, bins[::-1])):
             return None
-        is_routine = self._dips.is_routine(
-            dip.start_work_s, dip.seconds, self._measure_dip(dip, usual)
-        )
-        if is_routine or self._dips.is_erratic(now.end):
+        dip.is_routine = self._dips.is_routine(dip.start_work_s, dip.seconds, dip.share)
+        if dip.is_routine or self._dips.is_erratic(now.end):
             return None
         # It began where the shortfall, added up backwards from now, is greatest.
         middle, bins = (usual.level + now.level) / 2, _take_first(self._bins, dip.seconds + _DIP_S)
         shortfalls = list(accumulate((middle - each.level) * each.seconds for each in bins))
         first = bins[shortfalls.index(max(shortfalls))]
         start = first.end - first.seconds
-        low = _average([each for each in reversed(bins) if each.end > start])
-        if low.seconds < _FALL_AFTER_S - _EDGE_S:  # two dips with a rise between them
-            return None
+        if sum(each.seconds for each in bins if each.end > start) < _FALL_AFTER_S - _EDGE_S:
+            return None  # two dips, with a rise between them
+        low = self._find_recent(_WINDOW_S)
         earlier = tuple(each for each in self._windows if each.end <= start) or (usual,)
         self.fall, self.is_newly_slow = Fall(start, usual, low, earlier), True
         dip.was_reported, self._recovered_s = True, 0
+        return Turn.FELL
+
+    def _check_collapse(self, fall: Fall) -> Turn | None:
+        """Notice a far deeper fall in a job that has just slowed, if it outlasts an evaluation."""
+        bins = _take_first(self._bins, _COLLAPSE_AFTER_S)
+        start, limit = bins[-1].end - bins[-1].seconds, _COLLAPSE_SHARE * fall.now.level
+        parts = (bins[n : n + _WINDOW_S // BIN_S] for n in range(0, len(bins), _WINDOW_S // BIN_S))
+        if start <= fall.start or any(_average(part).level > limit for part in parts):
+            return None
+        self.fall = fall._replace(start=start, now=self._find_recent(_WINDOW_S))
         return Turn.FELL
 
     @staticmethod

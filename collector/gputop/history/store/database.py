@@ -100,6 +100,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection | None:
     connection = _connect(path)
     try:
         connection.execute("PRAGMA query_only = ON")
+        connection.execute("PRAGMA writable_schema = ON")  # or a file that is cut off is refused
         if _has_tables(connection, path):
             return connection
     except BaseException:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 _TIERS = range(len(TIER_PERIODS_S))
 _ROW_COLUMNS = "id, tier, start, end"
 _PROCESS_COLUMNS = PastProcess.__struct_fields__[: PastProcess.__struct_fields__.index("gpus")]
+_MAX_WRITE_LAG_S = 9
 _IDS_PER_QUERY = 500
 _SMALL_OVERHANG = 1e-4  # of a period that is asked for: a row that sticks out less is not opened
 
@@ -86,6 +87,13 @@ class HistoryReader:
         first, last = self._connection.execute(query).fetchone()
         return None if first is None else (first, last)
 
+    def clamp_to_latest(self, time: float) -> float:
+        """Return the latest sample's time for any so soon after it that the next may be coming."""
+        _, last = self.find_stored() or (0, 0)
+        query = "SELECT value FROM settings WHERE name = 'interval_s'"
+        (interval_s,) = self._connection.execute(query).fetchone() or (0,)
+        return last if 0 < time - last <= interval_s + _MAX_WRITE_LAG_S else time
+
     def find_host(self, time: float) -> str:
         """Return the name that the host had at about this time."""
         rows = sorted(self.find_rows_around(time), key=lambda row: abs(row.end - time))
@@ -106,7 +114,7 @@ class HistoryReader:
         Those at its ends may stick out.
         """
         slack_s = _SMALL_OVERHANG * (until - since)
-        waiting = self._select_rows("parent IS NULL AND end >= ? AND start < ?", since, until)
+        waiting = self._select_rows("parent IS NULL AND end >= ? AND start <= ?", since, until)
         waiting.sort(key=lambda row: -row.end)
         while waiting:
             row = waiting.pop()

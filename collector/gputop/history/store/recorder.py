@@ -31,6 +31,7 @@ T = TypeVar("T")
 FLUSH_INTERVAL_S = 4.0
 _MAX_WAITING_SAMPLES = 900  # while the file cannot be written; older ones are then dropped
 _MAX_WAITING_EVENTS = 10_000
+_FIRST_SAMPLE_POLL_S = 0.05
 _CLOSE_TIMEOUT_S = 4.0
 
 
@@ -49,6 +50,7 @@ class Recorder:
     ) -> None:
         self.path = path
         self._limits = limits
+        self._interval_s = interval_s
         self._report = report
         self._maker = SampleMaker(interval_s, read_boot())
         self._new_samples: deque[Sample] = deque(maxlen=_MAX_WAITING_SAMPLES)
@@ -89,6 +91,9 @@ class Recorder:
         self._stopped.wait(_CLOSE_TIMEOUT_S)
 
     def _run(self) -> None:
+        # The first sample is stored at once, since the user may ask as soon as this has started.
+        while not (self._new_samples or self._stopping.wait(_FIRST_SAMPLE_POLL_S)):
+            pass
         self.flush()
         while not self._stopping.wait(FLUSH_INTERVAL_S):
             self.flush()
@@ -138,12 +143,14 @@ class Recorder:
             connection = database.open_for_writing(self.path)
         self._needs_check = False
         try:
-            return HistoryWriter(connection, self._limits)
+            return HistoryWriter(connection, self._limits, self._interval_s)
         except BaseException:
             connection.close()
             raise
 
     def _write(self) -> None:
+        if not self.path.exists():  # the user has deleted it
+            self._close_writer()
         if self._writer is None:
             was_standing_by, self.is_standing_by = self.is_standing_by, not self._take_lock()
             if was_standing_by or self.is_standing_by:

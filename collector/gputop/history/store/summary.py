@@ -160,7 +160,8 @@ def find_fullest(moments: Iterable[tuple[int, GpuMemory]]) -> dict[int, GpuMemor
     """Return the first of each GPU's fullest moments."""
     fullest: dict[int, GpuMemory] = {}
     for index, memory in moments:
-        if index not in fullest or (memory.peak_bytes or 0) > (fullest[index].peak_bytes or 0):
+        peak = fullest[index].peak_bytes if index in fullest else None
+        if peak is None or (memory.peak_bytes or 0) > peak:
             fullest[index] = memory
     return fullest
 

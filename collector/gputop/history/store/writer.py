@@ -42,8 +42,13 @@ def _find_bucket(time: float, tier: int) -> int:
 class HistoryWriter:
     """Writes to one connection. Make a new writer after any error."""
 
-    def __init__(self, connection: sqlite3.Connection, limits: thinning.Limits) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, limits: thinning.Limits, interval_s: float
+    ) -> None:
         self.connection = connection
+        connection.execute(
+            "INSERT OR REPLACE INTO settings VALUES ('interval_s', ?)", (interval_s,)
+        )
         self.keep_s, self.max_bytes = thinning.settle_limits(connection, limits)
         self._saved: dict[int, _Saved] = {}
         self._unsummed: dict[int, list[Sample]] = {}  # by row, so as not to read them back

@@ -3,7 +3,6 @@
 import heapq
 import shlex
 import textwrap
-import time
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,12 @@ from gputop.model.gpu import Gpu, Severity
 from gputop.model.past import MAX_PLOT_POINTS, Account, PastEvent, PastProcess, number_runs
 from gputop.present.layout.align import align_columns, cell_width, cut_to_width
 from gputop.present.monitor.columns import gpu_label
-from gputop.present.past.times import describe_gaps, format_period, format_time_in
+from gputop.present.past.times import (
+    describe_gaps,
+    format_for_typing,
+    format_period,
+    format_time_in,
+)
 
 _LEVELS = "▁▂▃▄▅▆"  # no higher, or a row would run into the one above
 _NO_SAMPLE = "·"
@@ -25,7 +29,7 @@ _STILL_THERE_S = 15
 _MARKS = {Severity.INFO: " ", Severity.WARNING: "!", Severity.ERROR: "!"}
 # The list of jobs, or another event, tells these already.
 _ROUTINE_KINDS = "process_ended", "capture", "power_cap"
-_REPEATED_KINDS = "xid", "throttled", "idle_sms", "pcie_degraded", "ecc_corrected", "history"
+_REPEATED_KINDS = "xid", "throttled", "idle_sms", "pcie_degraded", "ecc_corrected"
 
 
 def count_plot_points(width: int) -> int:
@@ -77,7 +81,7 @@ def _describe_end(job: Sequence[PastProcess], account: Account) -> str:
     if all(each.ended for each in job):
         return format_time_in(max(each.ended or 0 for each in job), account)
     if last_seen >= account.until - _STILL_THERE_S:
-        return "running" if account.until >= time.time() - _STILL_THERE_S else "later"
+        return "running" if account.until == account.stored[1] else "later"
     return f"after {format_time_in(last_seen, account)}"
 
 
@@ -105,7 +109,7 @@ def _format_jobs(account: Account, show_all: bool, width: int | None) -> Iterato
         groups.setdefault(number, []).append(process)
     jobs = list(groups.values())
     if not jobs:
-        yield "No process used a GPU."
+        yield "No process matches." if account.is_filtered else "No process used a GPU."
         return
     held = [sum(each.gpu_hours for each in job) for job in jobs]
     shown = heapq.nlargest(len(jobs) if show_all else _MAX_JOBS, range(len(jobs)), held.__getitem__)
@@ -130,7 +134,10 @@ def _condense(events: Sequence[PastEvent]) -> list[_Line]:
         is_info = event.severity is Severity.INFO
         if is_info and (event.kind in _ROUTINE_KINDS or event.message.startswith("Over since")):
             continue
-        key = (event.kind, event.gpu, event.xid) if event.kind in _REPEATED_KINDS else number
+        key: Hashable = (
+            (event.kind, event.gpu, event.xid) if event.kind in _REPEATED_KINDS else number
+        )
+        key = event.message if event.kind == "history" else key
         if key in lines:
             lines[key].repeats.append(event)
         else:
@@ -181,7 +188,7 @@ def _suggest_commands(account: Account, is_remote: bool) -> Iterator[str]:
     captured = [each for each, slowdown in slowdowns if slowdown.after_file]
     event = (captured or [each for each, _ in slowdowns] or serious)[-1]
     host = f" --host {shlex.quote(account.host)}" if is_remote else ""
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+    when = format_for_typing(event.time)
     yield f"To see the monitor at {format_time_in(event.time, account)}: gputop{host} --at '{when}'"
     if (slowdown := event.slowdown) and slowdown.before_file and slowdown.after_file:
         files = shlex.join((slowdown.before_file, slowdown.after_file))
@@ -194,7 +201,7 @@ def format_account(account: Account, width: int, show_all: bool, cut: bool, is_r
     sentences = *describe_gaps(account), *account.warnings
     notes = [line for sentence in sentences for line in textwrap.wrap(sentence, width)]
     parts = [[f"{account.host}, {format_period(account)}", *notes]]
-    if account.recorded_s or account.events:
+    if account.recorded_s or account.events or account.until == account.stored[1]:
         parts += [
             list(_draw_gpus(account)),
             list(_format_jobs(account, show_all, width if cut else None)),

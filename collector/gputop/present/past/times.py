@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from datetime import datetime
 
 from gputop.base.units import format_count
 from gputop.model.past import Coverage, Moment
 
 _MAX_GAPS_LISTED = 3
 _DAY_S = 86400
+_MAX_UNDATED_S = 300 * _DAY_S  # after which the year is written
 
 
 def format_duration(seconds: float) -> str:
@@ -22,7 +24,15 @@ def format_duration(seconds: float) -> str:
 
 def format_day_and_time(seconds: float, with_seconds: bool = False) -> str:
     pattern = "%a %-d %b %H:%M:%S" if with_seconds else "%a %-d %b %H:%M"
+    if abs(time.time() - seconds) > _MAX_UNDATED_S:
+        pattern = pattern.replace("%b", "%b %Y")
     return time.strftime(pattern, time.localtime(seconds))
+
+
+def format_for_typing(seconds: float) -> str:
+    """Write a time as `--at` takes it, with its offset in an hour that the clocks repeat."""
+    moment = datetime.fromtimestamp(int(seconds))
+    return (moment.astimezone() if moment.fold else moment).isoformat(" ")
 
 
 def format_time_in(seconds: float, period: Coverage) -> str:
@@ -50,17 +60,21 @@ def describe_gaps(period: Coverage) -> Iterator[str]:
     """Yield a sentence on the time that was not recorded, if there is any."""
     first, last = map(format_day_and_time, period.stored)
     if not period.recorded_s:
-        yield f"Nothing was recorded then. The history runs from {first} to {last}."
+        is_new = period.since <= period.stored[0] == period.stored[1] <= period.until
+        stored = f"Nothing was recorded then. The history runs from {first} to {last}."
+        yield "The history has only just begun." if is_new else stored
         return
     gaps = [gap for gap in period.gaps if gap[1] > period.stored[0] + 1]
     if len(gaps) < len(period.gaps):
         yield f"The history begins on {first}."
     if len(gaps) > _MAX_GAPS_LISTED:
         total = format_duration(sum(end - start for start, end in gaps))
-        yield f"No collector ran for {total}, in {format_count(len(gaps), 'gap')}."
+        yield f"Nothing was recorded for {total}, in {format_count(len(gaps), 'gap')}."
     elif gaps:
-        spans = (f"{format_duration(b - a)} from {format_time_in(a, period)}" for a, b in gaps)
-        yield f"No collector ran for {', or for '.join(spans)}."
+        spans = (
+            f"{format_duration(b - a)} from {format_day_and_time(a, b - a < 60)}" for a, b in gaps
+        )
+        yield f"Nothing was recorded for {', or for '.join(spans)}."
 
 
 def describe_nearest(moment: Moment) -> str:

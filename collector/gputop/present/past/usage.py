@@ -77,7 +77,7 @@ def list_notes(usage: Usage) -> list[str]:
 
 
 def _describe_free(usage: Usage) -> Iterator[str]:
-    if hours := usage.free_gpu_hours:
+    if (hours := usage.free_gpu_hours) and not usage.hosts[0].is_filtered:
         energy = usage.free_energy_kwh
         drawn = f", which drew {_format_figure(energy, energy)} kWh" if energy else ""
         yield f"Held by nobody: {_format_figure(hours, hours)} GPU-hours{drawn}."
@@ -86,7 +86,8 @@ def _describe_free(usage: Usage) -> Iterator[str]:
 def format_usage(usage: Usage, width: int | None) -> str:
     hosts = join_names([host.host for host in usage.hosts], 4)
     is_recorded = any(host.recorded_s for host in usage.hosts)
-    table = ["No process held a GPU."] if is_recorded else []
+    none = "No process matches." if usage.hosts[0].is_filtered else "No process held a GPU."
+    table = [none] if is_recorded else []
     if usage.rows:
         table = [cut_to_width(line, width) for line in _format_table(usage)]
     notes = [

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from gputop.history.slowdowns.detector import SlowdownDetector
 from gputop.history.slowdowns.level import Turn
 from gputop.history.slowdowns.servers import is_server
-from gputop.model.snapshot import Process
+from gputop.model.gpu import Gpu
+from gputop.model.snapshot import Process, Snapshot
 from tests.support.simulated_speeds import VISIBLE, Planted, Routine, SimulatedJob
 
 
@@ -86,6 +87,46 @@ def test_a_long_evaluation_is_logged_only_the_first_time_and_hides_no_slowdown()
         routines=(Routine(1500, 300, 0.6),), planted=[Planted("loader", 7800, 999, 1.67)]
     )
     assert [round(began, -2) for _, began in job.find_slowdowns(8400)] == [1600, 7800]
+
+
+def count_falls(load, seconds):
+    """Return when a job whose load is this function of the time is found to have fallen."""
+
+    def snapshot(second):
+        gpu = Gpu(0, utilization_pct=round(90 * load(second)))
+        return Snapshot(
+            time=second, host="", gpus=(gpu,), processes=(Process(7, 0, gpu_memory_bytes=1),)
+        )
+
+    return [at for at, f in turns_of(map(snapshot, range(seconds))) if f.turn is Turn.FELL]
+
+
+@pytest.mark.parametrize(("stall_s", "every_s"), [(20, 60), (40, 60), (10, 45), (25, 90)])
+def test_stalls_that_begin_to_recur_are_a_slowdown(stall_s, every_s):
+    (at,) = count_falls(lambda t: t < 1800 or t % every_s >= stall_s, 3600)
+    assert 1800 < at < 2500
+
+
+@pytest.mark.parametrize(("stall_s", "every_s"), [(15, 90), (20, 120)])
+def test_a_job_with_short_epochs_is_judged_too(stall_s, every_s):
+    (at,) = count_falls(lambda t: (t % every_s >= stall_s) * (0.7 if t > 1800 else 1), 3600)
+    assert 1800 < at < 2500
+
+
+def test_an_evaluation_with_two_phases_is_learned():
+    assert (
+        len(count_falls(lambda t: 0.4 if t % 1800 > 1620 else 0.7 if t % 1800 > 1440 else 1, 11000))
+        == 1
+    )
+
+
+def test_a_collapse_soon_after_a_fall_is_logged_too():
+    assert len(count_falls(lambda t: 1 if t < 900 else 0.8 if t < 1800 else 0.3, 6000)) == 2
+
+
+def test_steps_that_take_thirty_times_as_long_are_no_pause():
+    job = SimulatedJob(step_s=0.2, has_step_time=True, planted=[Planted("loader", 600, 999, 30)])
+    assert len(job.find_slowdowns(900)) == 1
 
 
 def test_a_restarted_job_is_learned_anew():

@@ -100,8 +100,8 @@ def test_of_two_collectors_one_writes_and_the_other_takes_over(path, monkeypatch
 def test_a_folder_that_is_deleted_is_made_again(path):
     (writer := Writer(path)).record(5)
     shutil.rmtree(path.parent)
-    writer.record(5), writer.record(5)
-    assert account_of(path).recorded_s == 10
+    writer.record(5)
+    assert (account_of(path).recorded_s, writer.reports) == (5, [])
 
 
 def test_a_clock_that_leaps_years_ahead_deletes_nothing(path):

@@ -42,6 +42,7 @@ class PastBar(Pane):
         self.moment: Moment | None = None
         self._wanted = None if at is None else MomentQuestion(at, selection=selection)
         self._is_fetching = False
+        self._more_events = 0  # to go past after the one that is wanted; backwards if negative
         self._step_s = 60
         self._track = range(0)  # its columns
 
@@ -53,7 +54,7 @@ class PastBar(Pane):
     @property
     def key_hints(self) -> tuple[str, ...]:
         return (
-            f"←→ {format_duration(self._step_s)}",
+            f"←→ {format_duration(max(self._step_s, self.moment.spacing_s if self.moment else 0))}",
             "n next event",
             "N previous",
             "0 now",
@@ -73,7 +74,9 @@ class PastBar(Pane):
             self._go(self._position + direction * (step_s - 0.5), direction)
 
     def step_to_event(self, direction: int) -> None:
-        if direction < 0 or self.is_in_past:
+        if self._wanted and self._wanted.to_event:
+            self._more_events += direction
+        elif direction < 0 or self.is_in_past:
             self._go(self._position, direction, to_event=True)
 
     def change_step(self, longer: bool) -> None:
@@ -82,6 +85,7 @@ class PastBar(Pane):
 
     def leave(self) -> None:
         self.moment = self._wanted = None
+        self._more_events = 0
         self._viewer.show_present()
 
     def _go(self, to: float, direction: int, to_event: bool = False) -> None:
@@ -104,6 +108,10 @@ class PastBar(Pane):
                 elif self._wanted is None:  # the user has gone back to now
                     return
                 self._show(question, moment, history)
+                more, self._more_events = self._more_events, 0
+                if more and moment.is_found and not self._wanted:
+                    self.step_to_event(more)
+                    self._more_events = more - (1 if more > 0 else -1)
         except GputopError as error:
             self._wanted = None
             if not self.moment:
@@ -128,7 +136,7 @@ class PastBar(Pane):
         elif question.direction < 0:
             notice = "The history begins here."
         else:
-            notice = f"No collector ran then. {describe_nearest(moment)}"
+            notice = f"Nothing was recorded then. {describe_nearest(moment)}"
         self.moment = moment
         self._viewer.show_past(moment, history)
         self.post_message(self.Notice(notice))
