@@ -6,8 +6,6 @@ import socket
 from pathlib import Path
 from urllib.parse import quote
 
-import platformdirs
-
 STATE_DIR_ENV = "GPUTOP_STATE_DIR"
 _ROOT_STATE_DIR = Path("/var/lib/gputop")
 
@@ -18,7 +16,9 @@ def _find_state_folder() -> Path:
     places = _ROOT_STATE_DIR, _ROOT_STATE_DIR.parent
     if os.geteuid() == 0 and any(os.access(place, os.W_OK) for place in places):
         return _ROOT_STATE_DIR
-    return platformdirs.user_state_path("gputop")
+    # Not platformdirs, which raises for a user with no home, as in many containers.
+    home = Path("/", os.path.expanduser("~").removeprefix("~"))
+    return home / (os.environ.get("XDG_STATE_HOME") or ".local/state") / "gputop"
 
 
 def history_path() -> Path:

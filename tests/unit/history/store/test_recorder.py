@@ -72,6 +72,25 @@ def test_hosts_that_share_a_home_have_a_file_each(monkeypatch):
     assert failure.code == "no_history" and "node1, node2" in failure.message
 
 
+@pytest.mark.parametrize(
+    ("uid", "variables", "expected"),
+    [
+        (54321, {"HOME": "/home/a"}, "/home/a/.local/state/gputop"),
+        (54321, {"HOME": "/home/a", "XDG_STATE_HOME": "/s"}, "/s/gputop"),
+        (54321, {}, "/.local/state/gputop"),
+        (0, {"XDG_STATE_HOME": "/s"}, "/var/lib/gputop"),
+        (0, {"GPUTOP_STATE_DIR": "/t"}, "/t"),
+    ],
+)
+def test_where_it_is_kept(monkeypatch, uid, variables, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr("os.environ", variables)
+        for name in ("os.getuid", "os.geteuid"):
+            patch.setattr(name, lambda: uid)
+        patch.setattr("os.access", lambda *_: True)
+        assert str(location.history_path().parents[1]) == expected
+
+
 def test_what_comes_while_it_is_locked_is_written_afterwards(path):
     (writer := Writer(path)).record(5)
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
