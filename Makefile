@@ -20,7 +20,7 @@ test-unit: $(AGENT) $(CUPTI_HEADERS)
 
 # Needs gcc: zig's sanitizers do not link.
 SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/profiler/, \
-	test_session.py test_detach.py test_harm.py test_drain.py test_other_profilers.py \
+	test_session.py test_detach.py test_must_detach.py test_harm.py test_drain.py test_other_profilers.py \
 	counters/test_agent.py stacks)
 sanitize: sanitize-address sanitize-thread
 sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
