@@ -1,9 +1,9 @@
-"""What the step time in the process list costs a job, beside the same job without it.
+"""What the step time in the process list costs a job.
 
-    python -m benchmarks.step_time
+    python -m benchmarks.step_time [JOB...]
 
-It needs a GPU. Each job runs twice under `gputop run`, once with `--no-lines`, which leaves the
-timing out, and the two take turns on one core. Another twin without it shows the noise.
+It needs a GPU. A job runs under `gputop run`, and has PyTorch turn the agent's callback off and on
+in turns. Two processes would not do: twins differ by more than the cost.
 """
 
 import os
@@ -12,40 +12,38 @@ import sys
 from collections.abc import Iterator
 
 from benchmarks.targets import Result
-from tests.gpu.commands import gputop_json
-from tests.gpu.rig import paused_jobs
+from gputop.linux.agent_memory import StepTimeReader
+from tests.gpu.rig import Job, paused_jobs
 
-_ROUNDS = 12
-_TURN_S = 0.25
-_TWINS = 3
+_ROUNDS = 60
+_TURN_S = 0.1
 
 
-def measure(name: str) -> Iterator[Result]:
-    names = [f"{name}#{number}" for number in range(_TWINS)]
-    with (
-        paused_jobs(*names, prefix=("gputop", "run", "--")) as timed,
-        paused_jobs(*names, prefix=("gputop", "run", "--no-lines", "--")) as untimed,
-    ):
-        jobs = [*timed.values(), *untimed.values()]
-        for job in jobs:
-            os.sched_setaffinity(job.pid, {max(os.sched_getaffinity(0))})
-        rounds = [
-            [float(job.order(f"measure {_TURN_S} median")) for job in jobs] for _ in range(_ROUNDS)
-        ]
-        steps_s = [statistics.median(column) for column in zip(*rounds, strict=True)]
-        jobs[0].order("measure 2.5 median")
-        listed = {each["pid"]: each["step_ms"] for each in gputop_json("--once")["processes"]}
-    with_timing, without = steps_s[:_TWINS], steps_s[_TWINS:]
-    yield Result(f"{name}: step, ms", 1000 * statistics.mean(without))
-    yield Result(f"{name}: step as listed, ms", listed[jobs[0].pid] or 0)
-    yield Result(f"{name}: with over without", sum(with_timing) / sum(without), 1.01)
-    yield Result(f"{name}: slowest twin over fastest, without", max(without) / min(without))
+def _time_step_s(job: Job, state: str, seconds: float = _TURN_S) -> float:
+    job.order(f"callbacks {state}")
+    return float(job.order(f"measure {seconds} mean"))
+
+
+def measure(name: str, job: Job) -> Iterator[Result]:
+    os.sched_setaffinity(job.pid, {max(os.sched_getaffinity(0))})
+    listed = StepTimeReader(job.pid)
+    yield Result(f"{name}: step, ms", 1000 * _time_step_s(job, "on", 4))
+    yield Result(f"{name}: step as listed, ms", listed.read_ms() or 0)
+    _time_step_s(job, "off", 2.5)
+    assert (listed.read_ms() or 0) > 1000, "the callback was not turned off"
+    ratios = []
+    for _ in range(_ROUNDS):
+        first, second, third, fourth = (_time_step_s(job, s) for s in ("on", "off", "off", "on"))
+        ratios.append((first + fourth) / (second + third))
+    yield Result(f"{name}: with over without", statistics.mean(ratios), 1.01)
+    yield Result(f"{name}: its standard error", statistics.stdev(ratios) / _ROUNDS**0.5)
 
 
 def main() -> None:
-    for name in sys.argv[1:] or ("tiny", "item"):
-        for result in measure(name):
-            print(result, flush=True)
+    with paused_jobs(*sys.argv[1:] or ("tiny", "item"), prefix=("gputop", "run", "--")) as jobs:
+        for name, job in jobs.items():
+            for result in measure(name, job):
+                print(result, flush=True)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,12 @@ def stall(seconds, in_copy=False):
     torch.cuda.synchronize()
 
 
+def switch_callbacks(on):
+    """The agent's RecordFunction callback is PyTorch's second: the first checks its layouts."""
+    name = "_ZN2at16reenableCallbackEm" if on else "_ZN2at15disableCallbackEm"
+    getattr(ctypes.CDLL("libtorch_cpu.so"), name)(ctypes.c_uint64(2))
+
+
 def profile(step, seconds):
     """Seconds that torch.profiler takes to a saved trace, and the kernels that it saw."""
     began = time.perf_counter()
@@ -106,6 +112,8 @@ def run(step, check):
             case ["period", first, last]:
                 inside = [start for start in starts if int(first) <= start <= int(last)]
                 answer = (inside[-1] - inside[0]) / (len(inside) - 1)
+            case ["callbacks", state]:
+                switch_callbacks(state == "on")
             case ["sms"]:
                 answer = sys.modules["torch"].cuda.get_device_properties(0).multi_processor_count
             case ["kineto" | "stacks" as order, steps, path]:

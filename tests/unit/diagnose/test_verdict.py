@@ -368,3 +368,13 @@ async def test_the_answer_on_512_ranks_fits_one_screen():
         len(line.text) // 70 + 1 if line.role.is_prose else 1 for line in lay_out_report(report)
     )
     assert rows < 24
+
+
+@pytest.mark.parametrize(
+    ("unrecorded_s", "ending"),
+    [(0, "on its GPUs 6 h ago."), (600, "6 h ago. No collector ran for 10 min of that.")],
+)
+async def test_the_history_says_when_a_hung_job_last_worked(unrecorded_s, ending):
+    idle = gpu(GpuState.IDLE, since_work_s=6 * 3600, unrecorded_s=unrecorded_s)
+    report = await ask(stuck(0, 2, gpu=idle), waiting(1, 2, gpu=idle))
+    assert report.verdict == "hung" and report.message.endswith(ending)

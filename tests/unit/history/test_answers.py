@@ -11,7 +11,10 @@ from gputop.model.gpu import Gpu
 from gputop.model.past import AccountQuestion, MomentQuestion
 from gputop.model.snapshot import Process, Snapshot, SnapshotFilter
 from gputop.present.past.account import count_plot_points, format_account
+from gputop.service.server.diagnosis import _add_standstills
+from gputop.service.server.past import StoredPast
 from gputop.service.server.users import UserPolicy
+from tests.fakes.evidence import spinning
 from tests.support import night
 from tests.support.simulated_past import HOUR, START, store
 
@@ -115,7 +118,7 @@ def test_an_old_end_is_found_by_its_pid(path):
 
 
 @pytest.mark.parametrize(("gap_s", "spinning_s"), [(20, 5000), (600, 1400)])
-def test_a_spin_is_counted_across_a_restart_but_not_across_a_gap(
+async def test_a_spin_is_counted_across_a_restart_but_not_across_a_gap(
     tmp_path, monkeypatch, gap_s, spinning_s
 ):
     monkeypatch.setattr(processes, "read_boot", lambda: "boot")
@@ -131,3 +134,7 @@ def test_a_spin_is_counted_across_a_restart_but_not_across_a_gap(
     with read_history(tmp_path / "h.db") as reader:
         found = processes.find_standstills(reader, START + 6000, snapshot(6000).processes)
     assert found == {7: (START + 1000, gap_s, spinning_s)}
+
+    ranks = [replace(spinning(0, None, spinning_s=3), pid=7)]
+    (rank,) = await _add_standstills(ranks, snapshot(6000), StoredPast(tmp_path / "h.db"))
+    assert (rank.gpu.spinning_s, rank.gpu.since_work_s) == (spinning_s, 5000)
