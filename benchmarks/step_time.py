@@ -19,21 +19,31 @@ _ROUNDS = 60
 _TURN_S = 0.1
 
 
-def _time_step_s(job: Job, state: str, seconds: float = _TURN_S) -> float:
-    job.order(f"callbacks {state}")
+def _time_step_s(job: Job, handle: int, state: str, seconds: float = _TURN_S) -> float:
+    job.order(f"callback {handle} {state}")
     return float(job.order(f"measure {seconds} mean"))
+
+
+def _find_handle(job: Job, listed: StepTimeReader) -> int:
+    """Return the callback without which the listed step never ends."""
+    for handle in (3, 2, 4, 5, 1):
+        _time_step_s(job, handle, "off", 2.5)
+        if (listed.read_ms() or 0) > 1000:
+            return handle
+        job.order(f"callback {handle} on")
+    raise RuntimeError("the agent's callback was not found")
 
 
 def measure(name: str, job: Job) -> Iterator[Result]:
     os.sched_setaffinity(job.pid, {max(os.sched_getaffinity(0))})
     listed = StepTimeReader(job.pid)
-    yield Result(f"{name}: step, ms", 1000 * _time_step_s(job, "on", 4))
+    yield Result(f"{name}: step, ms", 1000 * float(job.order("measure 4 mean")))
     yield Result(f"{name}: step as listed, ms", listed.read_ms() or 0)
-    _time_step_s(job, "off", 2.5)
-    assert (listed.read_ms() or 0) > 1000, "the callback was not turned off"
-    ratios = []
+    handle, ratios = _find_handle(job, listed), []
     for _ in range(_ROUNDS):
-        first, second, third, fourth = (_time_step_s(job, s) for s in ("on", "off", "off", "on"))
+        first, second, third, fourth = (
+            _time_step_s(job, handle, state) for state in ("on", "off", "off", "on")
+        )
         ratios.append((first + fourth) / (second + third))
     yield Result(f"{name}: with over without", statistics.mean(ratios), 1.01)
     yield Result(f"{name}: its standard error", statistics.stdev(ratios) / _ROUNDS**0.5)

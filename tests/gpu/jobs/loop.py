@@ -36,10 +36,10 @@ def stall(seconds, in_copy=False):
     torch.cuda.synchronize()
 
 
-def switch_callbacks(on):
-    """The agent's RecordFunction callback is PyTorch's second: the first checks its layouts."""
+def switch_callback(handle, on):
+    """Turns one of PyTorch's RecordFunction callbacks on or off."""
     name = "_ZN2at16reenableCallbackEm" if on else "_ZN2at15disableCallbackEm"
-    getattr(ctypes.CDLL("libtorch_cpu.so"), name)(ctypes.c_uint64(2))
+    getattr(ctypes.CDLL("libtorch_cpu.so"), name)(ctypes.c_uint64(handle))
 
 
 def profile(step, seconds):
@@ -112,8 +112,8 @@ def run(step, check):
             case ["period", first, last]:
                 inside = [start for start in starts if int(first) <= start <= int(last)]
                 answer = (inside[-1] - inside[0]) / (len(inside) - 1)
-            case ["callbacks", state]:
-                switch_callbacks(state == "on")
+            case ["callback", handle, state]:
+                switch_callback(int(handle), state == "on")
             case ["sms"]:
                 answer = sys.modules["torch"].cuda.get_device_properties(0).multi_processor_count
             case ["kineto" | "stacks" as order, steps, path]:
