@@ -10,23 +10,24 @@ import os
 import statistics
 import sys
 from collections.abc import Iterator
+from math import isqrt
 
 from benchmarks.targets import Result
 from gputop.linux.agent_memory import StepTimeReader
 from tests.gpu.rig import Job, paused_jobs
 
-_ROUNDS = 60
-_TURN_S = 0.1
+_ROUNDS = 200
+_TURN_S = 0.04
 
 
 def _time_step_s(job: Job, handle: int, state: str, seconds: float = _TURN_S) -> float:
     job.order(f"callback {handle} {state}")
-    return float(job.order(f"measure {seconds} mean"))
+    return float(job.order(f"measure {seconds} median"))
 
 
 def _find_handle(job: Job, listed: StepTimeReader) -> int:
     """Return the callback without which the listed step never ends."""
-    for handle in (3, 2, 4, 5, 1):
+    for handle in (4, 3, 5, 2, 1):
         _time_step_s(job, handle, "off", 2.5)
         if (listed.read_ms() or 0) > 1000:
             return handle
@@ -45,8 +46,9 @@ def measure(name: str, job: Job) -> Iterator[Result]:
             _time_step_s(job, handle, state) for state in ("on", "off", "off", "on")
         )
         ratios.append((first + fourth) / (second + third))
-    yield Result(f"{name}: with over without", statistics.mean(ratios), 1.01)
-    yield Result(f"{name}: its standard error", statistics.stdev(ratios) / _ROUNDS**0.5)
+    ratios.sort()
+    yield Result(f"{name}: with over without", statistics.median(ratios), 1.01)
+    yield Result(f"{name}: the same, at most (97.5%)", ratios[(_ROUNDS + 2 * isqrt(_ROUNDS)) // 2])
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 from gputop.history.answers.ask import answer
 from gputop.history.store.thinning import Limits
+from gputop.history.store.writer import HistoryWriter
 from gputop.linux.procfs import read_stat
 from gputop.model.gpu import Gpu
 from gputop.model.past import AccountQuestion
@@ -105,6 +107,17 @@ async def test_a_job_that_could_be_left_slower_is_skipped_and_says_so(machine, f
     assert "fell from 90% to 45%" in event.message
     assert (job.order("subscribed"), job.order("finalizes")) == (0, 0)
     job.finish()
+
+
+async def test_a_disk_that_hangs_holds_up_no_sample(machine, monkeypatch):
+    freed, write = threading.Event(), HistoryWriter.write
+    monkeypatch.setattr(HistoryWriter, "write", lambda *given: (freed.wait(), write(*given)))
+    async with watching(machine, FastHost(machine.job().pid, world_size=2)) as play:
+        await play(200, 90, "capture_skipped")
+        await play(150, 45, "slowdown")
+        freed.set()
+    account, _ = answer(machine.history, AccountQuestion(since=0, until=time.time()))
+    assert account.recorded_s >= 280 and any(each.slowdown for each in account.events)
 
 
 def test_the_captures_are_bounded_in_size_and_age(tmp_path, monkeypatch):

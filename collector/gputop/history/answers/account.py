@@ -141,6 +141,7 @@ def answer_account(reader: HistoryReader, question: AccountQuestion, redact: Red
     if question.trim and question.since < first < question.until:
         question = replace(question, since=first)
     plots = _Plots(question)
+    # Rows as fine as the plot, unless they would be too many: a tier is up to 20 times finer.
     max_s = max(plots.step_s, (question.until - question.since) / _MAX_ROWS_READ * 20)
     periods = reader.read_periods(question.since, question.until, max_s)
     totals = Totals(reader, question, plots.follow(periods), redact)
