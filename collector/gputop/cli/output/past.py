@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer", Account, Usage, Moment)
 
 
-def _read_file(path: Path, question: Question, kind: type[Answer]) -> Answer:
+def _read_file(path: Path, question: Question, kind: type[Answer], is_own: bool) -> Answer:
+    """Our own collector stores only safe text, but anybody may have written another file."""
     from gputop.formats.untrusted import decode_untrusted
     from gputop.history.answers.ask import answer
 
     found, _ = answer(path, question)
+    if is_own and isinstance(found, kind):
+        return found
     try:
         return decode_untrusted(msgspec.json.encode(found), kind)
     except ValueError as error:
@@ -87,7 +90,7 @@ def ask_hosts(
     if file and not file.is_file():
         raise GputopError("no_such_history", path=file)
     if path := file or (None if socket or fleet else _find_own_file()):
-        return [_read_file(path, question, kind)], []
+        return [_read_file(path, question, kind, is_own=not file)], []
     import asyncio
 
     if not fleet:
