@@ -41,7 +41,7 @@ from tests.support.simulated_past import DAY, HOUR, SharedHost, store
 _GPUS, _PROCESSES = 8, 32
 _JOB_S = 4 * HOUR  # after which each process gives way to a new one
 _CPU_RUN_S = 60
-_CPU_PAIRS = 3
+_CPU_PAIRS = 5
 _QUERIES = {
     "history, a day": ("history",),
     "history, 40 hours": ("history", "--since", "40h"),
