@@ -33,6 +33,7 @@ _MAX_WAITING_SAMPLES = 900  # while the file cannot be written; older ones are t
 _MAX_WAITING_EVENTS = 10_000
 _FIRST_SAMPLE_POLL_S = 0.05
 _CLOSE_TIMEOUT_S = 4.0
+_TRUST_CLOCK_AFTER_S = 3600  # a host may boot with a wrong clock, and set it later
 
 
 def _take_all(queue: deque[T]) -> list[T]:
@@ -60,6 +61,7 @@ class Recorder:
         self._diffs: dict[Event, dict[str, Any]] = {}
         self._lock_fd: int | None = None
         self._others_until = 0.0  # the time that another collector may have recorded
+        self._first_time: float | None = None  # of the first sample that this one stored
         self._writer: HistoryWriter | None = None
         self._needs_check = True
         self._problem = ""
@@ -167,8 +169,15 @@ class Recorder:
         if samples or self._events:
             self._writer.write(samples, self._events)
         self._samples, self._events = [], []
-        if samples:  # by the earlier clock, since one that is set far ahead would delete it all
-            self._writer.thin(min(samples[-1].snapshot.time, samples[-1].snapshot.steady_time))
+        if samples:
+            self._thin(self._writer, samples[-1].snapshot)
+
+    def _thin(self, writer: HistoryWriter, latest: Snapshot) -> None:
+        """Delete what has expired, but not by a clock that is far ahead, which would delete all."""
+        if self._first_time is None:
+            self._first_time = latest.steady_time
+        trust_clock = latest.steady_time - self._first_time >= _TRUST_CLOCK_AFTER_S
+        writer.thin(min(latest.time, latest.steady_time), trust_clock)
 
     def flush(self) -> None:
         """Store what has come. After a failure, it is kept for the next time."""

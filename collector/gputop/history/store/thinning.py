@@ -29,6 +29,15 @@ def settle_limits(connection: sqlite3.Connection, given: Limits) -> tuple[float,
     return stored.get("keep_s", DEFAULT_KEEP_S), stored.get("max_bytes", DEFAULT_MAX_BYTES)
 
 
+def settle_time(connection: sqlite3.Connection, now: float, trust_clock: bool) -> float:
+    """Store and return the time that ages count from. Only a trusted clock moves it forward."""
+    last = connection.execute("SELECT value FROM settings WHERE name = 'thinned_at'").fetchone()
+    if last and not trust_clock:
+        now = min(now, last[0])
+    connection.execute("INSERT OR REPLACE INTO settings VALUES ('thinned_at', ?)", (now,))
+    return now
+
+
 def _delete_before(connection: sqlite3.Connection, time: float) -> int:
     """Delete all that ended before a time, and return the number of rows."""
     before = connection.total_changes

@@ -66,12 +66,13 @@ class HistoryWriter:
             if samples:
                 self._sum_up(samples[-1].snapshot.time)
 
-    def thin(self, now: float) -> None:
+    def thin(self, now: float, trust_clock: bool = True) -> None:
         """Delete what is past the limits, unless that was done a moment ago."""
         if abs(now - self._thinned_at) >= _THIN_EVERY_S:
             with self.connection:
                 self.connection.execute("BEGIN IMMEDIATE")
-                thinning.thin(self.connection, now, self.keep_s, self.max_bytes)
+                time = thinning.settle_time(self.connection, now, trust_clock)
+                thinning.thin(self.connection, time, self.keep_s, self.max_bytes)
             thinning.shrink(self.connection, self.max_bytes)
             self._thinned_at = now
 

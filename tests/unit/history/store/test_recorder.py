@@ -131,6 +131,25 @@ def test_a_clock_that_leaps_years_ahead_deletes_nothing(path):
     assert account_of(path).recorded_s == 99
 
 
+def test_a_clock_that_is_years_ahead_as_collectors_start_deletes_nothing(path):
+    (writer := Writer(path)).record(100)
+    for restart in range(2):
+        writer.recorder.close()
+        (writer := Writer(path, round(time.time()) + 10**8 + 1000 * restart)).record(100)
+        assert account_of(path).recorded_s == 99
+
+
+def test_what_expired_while_no_collector_ran_goes_after_an_hour(path):
+    (writer := Writer(path)).record(100)
+    writer.recorder.close()
+    start = round(time.time()) + 30 * 86400
+    writer = Writer(path, start)
+    for ran_s, recorded_s in (0, 99), (3500, 99), (3600, 0):
+        writer.times = itertools.count(start + ran_s)
+        writer.record(1)
+        assert account_of(path).recorded_s == recorded_s
+
+
 def test_a_newer_releases_file_is_left_alone(path):
     (writer := Writer(path)).record(3)
     writer.recorder.close()
