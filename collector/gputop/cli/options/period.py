@@ -9,7 +9,7 @@ from gputop.base.units import format_local_time
 from gputop.cli.options import common
 from gputop.cli.options.fleet import FleetOptions, add_fleet_flags, build_fleet
 from gputop.cli.options.selection import add_selection_flags, build_selection
-from gputop.cli.options.times import add_period_flags
+from gputop.cli.options.times import add_since_and_until
 from gputop.model.snapshot import SnapshotFilter
 
 
@@ -26,7 +26,8 @@ class PeriodOptions(common.CommandOptions, frozen=True, kw_only=True):
 
     @classmethod
     def from_args(cls, args: Namespace) -> "PeriodOptions":
-        until = min(time.time(), time.time() if args.until is None else args.until)
+        now = time.time()
+        until = now if args.until is None else min(now, args.until)
         since = max(0, until - cls.default_period_s) if args.since is None else args.since
         if since >= until:
             first, last = (format_local_time(each, dated=True) for each in (since, until))
@@ -46,7 +47,7 @@ class PeriodOptions(common.CommandOptions, frozen=True, kw_only=True):
 
 
 def add_period_arguments(parser: ArgumentParser, default_since: str) -> None:
-    add_period_flags(parser, default_since)
+    add_since_and_until(parser, default_since)
     add_selection_flags(parser)
     add_source = parser.add_mutually_exclusive_group().add_argument
     add_source("--socket", type=Path, metavar="PATH", help=common.SOCKET_HELP)

@@ -88,7 +88,7 @@ def parse_past_moment(text: str) -> float:
     return moment
 
 
-def add_period_flags(parser: ArgumentParser, default_since: str) -> None:
+def add_since_and_until(parser: ArgumentParser, default_since: str) -> None:
     add = parser.add_argument
     add("--since", type=parse_past_moment, metavar="TIME",
         help=f"such as {_EXAMPLES} (default: {default_since})")  # fmt: skip

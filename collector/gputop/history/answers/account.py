@@ -53,8 +53,8 @@ class _Plots:
             parts = list(self._split(period))
             for index, memory in period.gpus.items() if parts else ():
                 is_inside = question.since <= memory.peak_time <= question.until
-                self._memories.append((index, replace(memory, peak_bytes=None)))
-                self._memories += [(index, memory)] if is_inside else []
+                known = memory if is_inside else replace(memory, peak_bytes=None)
+                self._memories.append((index, known))
                 values = array("f", read_values(period, f"gpu {index}"))
                 for column in _PLOTTED_COLUMNS:
                     if not math.isnan(values[column]):
@@ -137,7 +137,7 @@ def _select_events(
 
 
 def answer_account(reader: HistoryReader, question: AccountQuestion, redact: Redact) -> Account:
-    first, _ = reader.find_stored() or (0, 0)
+    first, _ = reader.stored
     if question.trim and question.since < first < question.until:
         question = replace(question, since=first)
     plots = _Plots(question)

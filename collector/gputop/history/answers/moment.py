@@ -134,6 +134,6 @@ def answer_moment(reader: HistoryReader, question: MomentQuestion, redact: Redac
         ),
         time=event_time or snapshot.time,
         spacing_s=min(max(round(spacing_s), 1), MAX_HISTORY_S),
-        stored=reader.find_stored() or (0, 0),
+        stored=reader.stored,
         is_found=is_found,
     )

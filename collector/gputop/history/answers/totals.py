@@ -104,7 +104,7 @@ class Totals:
             until=until,
             recorded_s=round(measure_overlap(spans, since, until), 1),
             gaps=_find_gaps(spans, since, until),
-            stored=self._reader.find_stored() or (0, 0),
+            stored=self._reader.stored,
             is_filtered=self.selects_processes,
             warnings=self._reader.warnings,
         )

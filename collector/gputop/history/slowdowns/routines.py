@@ -8,9 +8,8 @@ from typing import NamedTuple
 _SAME_SHARE = 0.08  # of the usual level, between two dips that are alike
 _SAME_INTERVAL = 0.1
 _SAME_LENGTH = 0.2
-_ESTABLISHED = (
-    3  # dips that are alike, and as long, after which the next may be further off its time
-)
+# After so many dips of one depth and length, the next may come further from its usual time.
+_ESTABLISHED = 3
 _MAX_MISSED = 3  # routines in a row, as during a slowdown
 _MIN_DIP_S = 45
 _MAX_ROUTINE_S = 1800

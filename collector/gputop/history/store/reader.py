@@ -5,6 +5,7 @@ import math
 import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -81,15 +82,16 @@ class HistoryReader:
         snapshot = self._read_blob("periods", "snapshot", row.id, Snapshot)
         return [snapshot] if snapshot else []
 
-    def find_stored(self) -> Span | None:
-        """Return the times of the first and the last sample, or None if there is none."""
+    @cached_property
+    def stored(self) -> Span:
+        """The times of the first and the last sample, or (0, 0) if there is none."""
         query = "SELECT min(start), max(end) FROM periods WHERE parent IS NULL"
         first, last = self._connection.execute(query).fetchone()
-        return None if first is None else (first, last)
+        return (0, 0) if first is None else (first, last)
 
     def clamp_to_latest(self, time: float) -> float:
         """Return the latest sample's time for any so soon after it that the next may be coming."""
-        _, last = self.find_stored() or (0, 0)
+        _, last = self.stored
         query = "SELECT value FROM settings WHERE name = 'interval_s'"
         (interval_s,) = self._connection.execute(query).fetchone() or (0,)
         return last if 0 < time - last <= interval_s + _MAX_WRITE_LAG_S else time
@@ -186,7 +188,7 @@ def read_history(path: Path) -> Iterator[HistoryReader]:
             raise _describe_absence(path)
         with closing(connection):
             connection.execute("BEGIN")
-            if not (reader := HistoryReader(connection)).find_stored():
+            if (reader := HistoryReader(connection)).stored == (0, 0):
                 raise _describe_absence(path)
             yield reader
     except (sqlite3.Error, OSError, msgspec.ValidationError) as error:

@@ -41,9 +41,9 @@ def _take_all(queue: deque[T]) -> list[T]:
 
 
 class Recorder:
-    """Writes one history, unless another collector does. `report` is told when that changes.
+    """Writes one history, unless another collector does.
 
-    It is called on the recorder's thread.
+    `report` is called, on the recorder's thread, when a problem with the file begins or ends.
     """
 
     def __init__(

@@ -134,10 +134,11 @@ def _condense(events: Sequence[PastEvent]) -> list[_Line]:
         is_info = event.severity is Severity.INFO
         if is_info and (event.kind in _ROUTINE_KINDS or event.message.startswith("Over since")):
             continue
-        key: Hashable = (
-            (event.kind, event.gpu, event.xid) if event.kind in _REPEATED_KINDS else number
-        )
-        key = event.message if event.kind == "history" else key
+        key: Hashable = number
+        if event.kind in _REPEATED_KINDS:
+            key = event.kind, event.gpu, event.xid
+        elif event.kind == "history":
+            key = event.message
         if key in lines:
             lines[key].repeats.append(event)
         else:
@@ -163,9 +164,10 @@ def _format_events(account: Account, show_all: bool, width: int) -> Iterator[str
         )
         lines.sort(key=lambda line: line.event.time)
     times = [format_time_in(line.event.time, account) for line in lines]
+    time_width = max(map(len, times), default=0)
     for line, when in zip(lines, times, strict=True):
         gpu = "" if line.event.gpu is None else f"GPU {line.event.gpu}"
-        prefix = f"{_MARKS[line.event.severity]} {when:{max(map(len, times))}}  {gpu:6} "
+        prefix = f"{_MARKS[line.event.severity]} {when:{time_width}}  {gpu:6} "
         yield textwrap.fill(
             _describe_line(line, account),
             max(len(prefix) + 20, min(width, _MAX_PROSE_WIDTH)),

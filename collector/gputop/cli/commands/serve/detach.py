@@ -44,9 +44,10 @@ def _leave_terminal(ready_fd: int, stop_command: str) -> None:
 
 
 def detach(stop_command: str) -> Callable[[], None]:
-    """Go on in a child with a session of its own, which calls the result once it is serving.
+    """Fork into the background, and return a function for the child to call once it serves.
 
-    Until then it has the terminal, for its errors. The parent then exits, or with its status.
+    Until that call the child prints its errors to the terminal, and the parent waits. The parent
+    exits with 0 after the call, or with the child's status if the child ends first.
     """
     sys.stdout.flush()
     reading, writing = os.pipe()
