@@ -14,6 +14,7 @@ from gputop.diagnose.evidence.host import gather_evidence
 from gputop.diagnose.verdict.ranks import Status, find_status
 from gputop.linux import procfs, threads
 from gputop.model.snapshot import Process, Snapshot
+from gputop.profiler.host import py_spy
 from gputop.stacks.waits import select_own_frames
 from tests.fakes.machine import GPUTOP, wait_for
 from tests.support import containers
@@ -137,16 +138,28 @@ def test_which_thread_tells_and_whether_its_waking_is_progress(machine, function
     assert (find_status(seen) is Status.MOVING) == moves
 
 
+def read_state_and_tracer(pid):
+    status = procfs.read_status(pid)
+    return status["State"][0], status["TracerPid"]
+
+
 def test_the_job_is_never_traced_even_if_gputop_is_killed(machine):
     job = start(machine, "step")
+    # Holds py-spy back until gputop is dead, so that all of its reading is watched.
+    gate = machine.folder / "gate"
+    os.mkfifo(gate)
+    held = machine.folder / "py-spy"
+    held.write_text(f'#!/bin/sh\nread go < {gate}\nexec {py_spy.find_py_spy()} "$@"\n')
+    held.chmod(0o755)
+    machine.environment["PATH"] = f"{machine.folder}:{os.environ['PATH']}"
     asker = machine.start("why", job.pid)
-    (reader,) = wait_for(psutil.Process(asker.pid).children)
-    wait_for(lambda: "--nonblocking" in reader.cmdline())
-    asker.kill()
-    seen = set()
-    while procfs.read_stat(reader.pid) and procfs.read_stat(reader.pid).state != "Z":
-        status = procfs.read_status(job.pid)
-        seen.add((status["State"][0], status["TracerPid"]))
+    with gate.open("w"):
+        (reader,) = psutil.Process(asker.pid).children()
+        asker.kill()
+        asker.wait()
+        seen = {read_state_and_tracer(job.pid)}
+    while (stat := procfs.read_stat(reader.pid)) and stat.state != "Z":
+        seen.add(read_state_and_tracer(job.pid))
     assert seen == {("R", "0")}
 
 
