@@ -6,7 +6,7 @@ AGENT := collector/gputop/profiler/inject/libgputop_agent.so
 CUPTI_HEADERS := .cache/cupti/11.8/ready .cache/cupti/12/ready .cache/cupti/13/ready
 NVTX_HEADERS := .cache/nvtx/ready
 
-.PHONY: run test test-unit sanitize lint wheel screenshots
+.PHONY: run test test-unit sanitize lint wheel screenshots docs
 
 run: $(AGENT)
 	@$(BIN)/gputop $(ARGS)
@@ -41,6 +41,9 @@ wheel: $(VENV)/ready
 
 screenshots: $(AGENT)
 	$(BIN)/python -m screenshots
+
+docs: $(VENV)/ready
+	$(BIN)/python docs/generate.py
 
 # Debian and Ubuntu ship venv without ensurepip; any pip 22.3+ can then fill the environment.
 $(VENV)/ready: pyproject.toml

@@ -1,4 +1,4 @@
-"""The text of every failure, by subject. docs/capture.md lists the codes.
+"""The text of every failure, by subject. docs/errors.md lists the codes.
 
 A row is `code: (message, fix)`, and a `{field}` in it is a keyword argument of `GputopError`.
 """

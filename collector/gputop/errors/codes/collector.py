@@ -64,5 +64,5 @@ COLLECTOR_FAILURES = {
         "Cannot listen on port {port}: {cause}.",
         "Stop what has that port, which may be dynolog, or choose another with --dyno-port.",
     ),
-    "bad_request": ("The request was refused: {cause}.", "See docs/formats.md for the limits."),
+    "bad_request": ("The request was refused: {cause}.", "See docs/protocol.md for the limits."),
 }

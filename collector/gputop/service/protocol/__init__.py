@@ -1,4 +1,4 @@
-"""The messages between a collector and its clients. docs/formats.md describes them."""
+"""The messages between a collector and its clients. docs/protocol.md describes them."""
 
 import asyncio
 import struct
