@@ -2,6 +2,8 @@
 
 import re
 import textwrap
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.fakes.machine import ROOT
@@ -17,6 +19,7 @@ PYTHON = ("python", "pycon")
 
 class Example(NamedTuple):
     page: str
+    heading: str
     language: str
     text: str
 
@@ -28,11 +31,14 @@ class Example(NamedTuple):
         return f"{self.page}: {self.first_line}"
 
 
-EXAMPLES = [
-    Example(page.name, language, textwrap.dedent(text))
-    for page in USER_PAGES
-    for _, language, text in FENCED.findall(page.read_text())
-]
+def find_examples(page: Path) -> Iterator[Example]:
+    text = page.read_text()
+    for match in FENCED.finditer(text):
+        headings = re.findall(r"^#+ (.*)", FENCED.sub("", text[: match.start()]), re.MULTILINE)
+        yield Example(page.name, "".join(headings[-1:]), match[2], textwrap.dedent(match[3]))
+
+
+EXAMPLES = [example for page in USER_PAGES for example in find_examples(page)]
 
 
 def examples_in(*languages):

@@ -1,10 +1,9 @@
-"""Runs every Python, config and JSON example in the user docs, against the stand-ins.
+"""Runs every Python and config example in the user docs, against the stand-ins.
 
-test_commands.py runs the shell examples.
+test_commands.py runs the shell examples, and test_json.py checks the JSON.
 """
 
 import doctest
-import json
 import re
 import shutil
 import subprocess
@@ -115,7 +114,8 @@ PYTHON_CHECKS = {
 def test_every_example_is_found_and_is_in_a_language_that_is_tested():
     unpaired = [p.name for p in USER_PAGES if re.search("```|~~~", FENCED.sub("", p.read_text()))]
     assert unpaired == []
-    assert examples_in(*SHELL, *PYTHON, "toml", "json", "yaml") == EXAMPLES
+    # "text" is sample output, which there is no way to run.
+    assert examples_in(*SHELL, *PYTHON, "toml", "json", "yaml", "text") == EXAMPLES
 
 
 def test_every_python_example_has_one_check():
@@ -136,17 +136,6 @@ def test_a_config_example_is_accepted(machine, example):
     assert resolve_tui_config(parse_arguments(["--config", str(path)])) != resolve_tui_config(
         parse_arguments([])
     )
-
-
-@pytest.mark.parametrize("example", examples_in("json"), ids=str)
-def test_a_json_example_is_the_failure_that_gputop_prints(machine, example):
-    job = machine.job(FAKE_PROFILER="libprofiler-now.so")
-    job.order("profiler_start")
-    (capture,) = machine.json("capture", job.pid, status=1)["captures"]
-    error = capture["error"]
-    assert error["message"] and error["fix"]
-    assert json.loads(example.text) == {"error": error | {"message": "…", "fix": "…"}}
-    assert machine.json("report", "absent", status=1).keys() == json.loads(example.text).keys()
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool: apt install prometheus")

@@ -98,7 +98,7 @@ def look_up(name, scope):
 
 
 def test_the_manual_shows_paths_and_signatures_where_they_are_looked_for():
-    assert set() < set(DOTTED.findall((ROOT / "docs/formats.md").read_text())) < set(PATHS)
+    assert set() < set(DOTTED.findall((ROOT / "docs/protocol.md").read_text())) < set(PATHS)
     assert SIGNATURES
 
 

@@ -1,12 +1,15 @@
 """The manual names everything that the code declares."""
 
 import re
+from typing import get_args
 
 import pytest
 from msgspec import StructMeta
 
+from docs.generate import fill_regions
 from gputop.analysis.findings import RULES
-from gputop.cli.arguments import parse_arguments
+from gputop.cli.arguments import build_parser, parse_arguments
+from gputop.cli.commands import COMMANDS, DEFAULT_COMMAND
 from gputop.cli.output.screen import resolve_tui_config
 from gputop.errors import failure
 from gputop.errors.codes import FAILURES
@@ -19,13 +22,16 @@ from gputop.model import (
     gpu,
     kernel_rates,
     multi_host,
+    past,
     report,
+    slowdown,
     snapshot,
     verdict,
 )
 from gputop.model.capture import Recipe
 from gputop.model.counters import Counting
 from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
+from gputop.service import protocol
 from gputop.sources.health import alerts
 from gputop.store.catalogue import SavedCapture
 from gputop_tui.keyboard.bindings import HELP_SECTIONS, HOST_KEYS
@@ -44,6 +50,9 @@ STRUCTS += tuple(
 STRUCTS += (kernel_rates.LiveKernels, kernel_rates.KernelRate, check.Check)
 STRUCTS += (multi_host.CaptureIndex, multi_host.HostEntry, multi_host.RankEntry)
 STRUCTS += (failure.Failure, failure.ProcessState, failure.ThreadGroup)
+STRUCTS += (past.Account, past.PastGpu, past.PastProcess, past.PastEvent, past.Usage, past.UsageRow)
+STRUCTS += (slowdown.Slowdown,)
+MESSAGES = (*get_args(protocol.Request), *get_args(protocol.Reply))
 
 
 def read(page):
@@ -60,6 +69,10 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def split_sections(text):
+    return re.split(r"^#+ .*", text, flags=re.MULTILINE)[1:]
+
+
 def leads_somewhere(path, anchor):
     return path.exists() and (not anchor or anchors(path).count(anchor) == 1)
 
@@ -68,6 +81,8 @@ def leads_somewhere(path, anchor):
     ("page", "terms"),
     [
         ("formats", [key for struct in STRUCTS for key in struct.__struct_fields__]),
+        ("protocol", [m.__struct_config__.tag for m in MESSAGES]),
+        ("protocol", [key for m in MESSAGES for key in m.__struct_fields__ if key != "processes"]),
         ("findings", [*(rule.kind for rule in RULES), *report.Cause, *report.Category]),
         ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
         ("why", [*verdict.Verdict, *evidence.Wait]),
@@ -84,10 +99,8 @@ def test_the_page_is_complete(page, terms):
     assert [term for term in terms if f"`{term}`" not in text] == []
 
 
-def test_every_failure_code_has_one_row_and_no_row_is_stale():
-    section = read("capture").partition("\n## Failure codes\n")[2]
-    cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
-    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(FAILURES)
+def test_every_failure_code_has_one_entry_and_no_entry_is_stale():
+    assert sorted(re.findall(r"^- `(\w+)`: ", read("errors"), re.MULTILINE)) == sorted(FAILURES)
 
 
 def test_each_action_is_listed_with_its_default_key():
@@ -109,24 +122,20 @@ def test_what_nvitops_users_are_told_to_type_exists(tmp_path):
         assert set() < keys <= set(getattr(snapshot, struct).__struct_fields__)
 
 
-def test_every_option_is_described(machine):
-    helps = "".join(
-        machine.run(*command, "-h").stdout
-        for command in (
-            [],
-            ["why"],
-            ["capture"],
-            ["run"],
-            ["doctor"],
-            ["serve"],
-            ["view"],
-            ["report"],
-            ["diff"],
-            ["captures"],
-        )
-    )
+@pytest.mark.parametrize("command", [DEFAULT_COMMAND, *COMMANDS])
+def test_every_option_is_described(command):
+    """It is in the command's own section, or in a shared one that this links to."""
     text = read("commands")
-    assert {flag for flag in re.findall(r"--\w+", helps) if flag not in text} == {"--help"}
+    sections = dict(zip(anchors(ROOT / "docs/commands.md"), split_sections(text), strict=True))
+    own = sections["gputop" if command == DEFAULT_COMMAND else f"gputop-{command}"]
+    shown = own + "".join(sections[anchor] for anchor in re.findall(r"\]\(#([\w-]+)\)", own))
+    flags = set(build_parser(command)._option_string_actions) - {"-h", "--help"}
+    assert flags - set(re.findall(r"`(--?[\w-]+)", shown)) == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_generated_tables_are_up_to_date(page):
+    assert page.read_text() == fill_regions(page.read_text()), "run: make docs"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
