@@ -1,4 +1,4 @@
-# Prometheus alert rules: list this file under rule_files. docs/clusters.md describes them.
+# Prometheus alert rules: list this file under rule_files. docs/prometheus.md describes them.
 groups:
   - name: gputop
     rules:

@@ -40,7 +40,7 @@ def test_every_number_is_exported_or_left_out_on_purpose(struct, metrics, otherw
 async def test_the_manual_names_every_metric(node):
     node.xids.append((0, 31))
     names = (await node.tick(with_everything)).names
-    manual = (ROOT / "docs/clusters.md").read_text()
+    manual = (ROOT / "docs/prometheus.md").read_text()
     prefix = r"^(gputop_(gpu|mig|host|job|user)_|DCGM_FI_(DEV|PROF)_)"
     assert len(names) > len(ALL_GPU_METRICS) + len(ALL_HOST_METRICS)
     assert [n for n in names if not re.search(f"`({n}|{re.sub(prefix, '', n)})`", manual)] == []

@@ -27,7 +27,7 @@ def fake(libdcgm, tmp_path, request):
 
 
 def test_every_field_is_a_key_of_a_gpu_and_in_the_manual():
-    page = (ROOT / "docs/metrics.md").read_text()
+    page = (ROOT / "docs/hardware.md").read_text()
     assert {field.key for field in DCGM_FIELDS} == set(METRICS) <= set(Gpu.__struct_fields__)
     assert [f for f in DCGM_FIELDS if f"| `{f.key}` | {f.id} | `{f.name}` |" not in page] == []
 
