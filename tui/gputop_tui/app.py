@@ -73,7 +73,7 @@ class GputopApp(App[None]):
             await self.push_screen(self.fleet_screen)
             self.run_worker(self.fleet_screen.run_fleet(), group="fleet")
         else:
-            await self._start_monitor(self.settings.demo)
+            await self._start_monitor()
 
     async def on_unmount(self) -> None:
         """Close the fleet, so that its Slurm steps end cleanly: Textual awaits no worker."""
@@ -85,8 +85,8 @@ class GputopApp(App[None]):
         self.exit()
 
     def on_monitor_screen_demo_requested(self) -> None:
-        self.settings = dataclasses.replace(self.settings, selection=SnapshotFilter())
-        self.call_later(self._start_monitor, demo=True)
+        self.settings = dataclasses.replace(self.settings, demo=True, selection=SnapshotFilter())
+        self.call_later(self._start_monitor)
 
     def _handle_exception(self, error: Exception) -> None:
         """Report running out of memory as a failure, in place of Textual's traceback."""
@@ -96,7 +96,7 @@ class GputopApp(App[None]):
         else:
             super()._handle_exception(error)
 
-    async def _start_monitor(self, demo: bool) -> None:
+    async def _start_monitor(self) -> None:
         self.monitor = MonitorScreen(self.settings, self.saved_paths)
         if isinstance(self.screen, MonitorScreen):
             await self.switch_screen(self.monitor)
@@ -105,7 +105,7 @@ class GputopApp(App[None]):
         if self.settings.replay:
             self.run_worker(self._replay(self.monitor, self.settings.replay), exclusive=True)
         else:
-            self.run_worker(self._stay_connected(self.monitor, demo), exclusive=True)
+            self.run_worker(self._stay_connected(self.monitor), exclusive=True)
 
     async def _replay(self, monitor: MonitorScreen, path: Path) -> None:
         from gputop.history.player import RecordingPlayer
@@ -126,7 +126,7 @@ class GputopApp(App[None]):
             while True:
                 monitor.show_replayed(player, await player.snapshot())
 
-    async def _stay_connected(self, monitor: MonitorScreen, demo: bool) -> None:
+    async def _stay_connected(self, monitor: MonitorScreen) -> None:
         def warn(failure: Failure) -> None:
             monitor.post_message(Pane.Notice(failure.message_and_fix))
 
@@ -140,7 +140,7 @@ class GputopApp(App[None]):
                 async with connect(
                     self.settings.socket or awaited,
                     interval_s=self.settings.interval_s,
-                    demo=demo,
+                    demo=self.settings.demo,
                     own=self.settings.own_collector,
                     sampling=dataclasses.replace(self.settings.sampling, history=False),
                     warn=warn,

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from gputop import __version__
 from gputop.base import log
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.commands import load_command
+from gputop.cli.commands import DEFAULT_COMMAND, load_command
 from gputop.cli.options.common import CommandOptions
 from gputop.cli.output import stdout
-from gputop.cli.output.console import report_exception
+from gputop.cli.output.console import print_wrapped_note, report_exception
 from gputop.cli.startup import fast_imports
 
 logger = logging.getLogger(__name__)
+
+_DEMO_NOTE = "DEMO: this host is made up. Add --demo to any why, capture or --at below."
 
 
 def _run_command(options: CommandOptions) -> int:
@@ -24,6 +26,8 @@ def _run_command(options: CommandOptions) -> int:
         log.enable(logging.DEBUG)
     major, minor = sys.version_info[:2]
     logger.debug("gputop %s on Python %d.%d: %s", __version__, major, minor, options.command)
+    if options.demo and options.command != DEFAULT_COMMAND:  # the monitor has its own mark
+        print_wrapped_note(_DEMO_NOTE)
     if not stdout.is_utf8():
         options = replace(options, ascii=True)
     return int(load_command(options.command).run(options))

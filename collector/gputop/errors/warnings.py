@@ -7,21 +7,18 @@ KINETO_PROFILER_RISK = (
 )
 
 # Rounded from docs/performance.md.
-CAPTURE_COST_NOTE = (
-    "Training slows by about 2%, graph decoding by 15% and a launch-bound loop by 35%. A graph of "
-    "microsecond kernels can take 2.5 times as long."
-)
+CAPTURE_COST_NOTE = "Training slows by about 2%, and tiny kernels by 35% or more."
 ATTACHED_COST_NOTE = (
     "That slows training by about 1%, graph decoding by 5%, a launch-bound loop or a small JAX one "
     "by 15%, and a graph of microsecond kernels by up to 40%."
 )
 LASTING_COST_NOTE = f"CUPTI stays loaded until the job ends. {ATTACHED_COST_NOTE}"
 MAY_STAY_ATTACHED_NOTE = (
-    "CUPTI, NVIDIA's tracer, will be detached afterwards if that is safe. If not, as with CUDA "
-    f"graphs, it stays until the job ends. {ATTACHED_COST_NOTE}"
+    "The job returns to full speed, unless NVIDIA's tracer must stay in it, as with CUDA graphs. "
+    "Then training loses about 1%, decoding 5%, and tiny kernels up to 40%."
 )
 KINETO_COST_NOTE = (
     "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "
     "by 80%."
 )
-DETACHED_NOTE = "CUPTI was detached again, so the job is back at full speed."
+DETACHED_NOTE = "The tracer was removed again, so the job is back at full speed."

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gputop.model.report import KernelCounters, SourceTotal
+from gputop.model.report import Finding, KernelCounters, SourceTotal
 
 
 class TextBlock(msgspec.Struct, frozen=True, tag="text"):
@@ -17,6 +17,7 @@ class TextBlock(msgspec.Struct, frozen=True, tag="text"):
     is_warning: bool = False
     code: list[str] = []  # lines of source that stand before the paragraphs, and are not wrapped
     subtitle: str = ""
+    finding: Finding | None = None  # that it tells of
 
 
 class TableRow(NamedTuple):

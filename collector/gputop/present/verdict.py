@@ -98,7 +98,7 @@ def _ended_lines(process: EndedProcess, show_all: bool) -> Iterator[Line]:
         "SM": [format_pct(each.sm_pct) for each in past],
         "RAM": [format_bytes(each.ram_bytes) for each in past],
     }
-    for title, cells in rows.items():
+    for title, cells in rows.items() if past else ():
         yield Line(Role.CODE, f"  {title:<15}" + "".join(f"{cell:>9}" for cell in cells))
     if process.neighbours:
         held = [

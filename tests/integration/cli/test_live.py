@@ -35,7 +35,7 @@ def test_ctrl_c_says_that_cupti_was_detached(machine):
     gputop = machine.start("capture", machine.running("steps").pid, "--live")
     assert any("gemm" in line for line in gputop.stdout)
     gputop.send_signal(signal.SIGINT)
-    assert "detached" in gputop.communicate(timeout=20)[1]
+    assert "tracer was removed" in gputop.communicate(timeout=20)[1]
     assert gputop.returncode == 130
 
 

@@ -223,7 +223,7 @@ def test_doctor_and_the_row_say_that_cupti_stayed(machine):
 
     def marks():
         rows = machine.run("-1", "-p", f"{stays.pid},{leaves.pid}").stdout.splitlines()[-2:]
-        return ["CUPTI on: 0-40% slower" in row for row in rows]
+        return ["tracer on: usually 1-5% slower" in row for row in rows]
 
     assert wait_for(lambda: marks() == [True, False])
 

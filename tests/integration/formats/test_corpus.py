@@ -10,7 +10,7 @@ from gputop.analysis.report import analyse
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read
 from gputop.model.combined import combined
-from gputop.service.server.demo import DEMO_DATA_DIR
+from tests.support.paths import DATA
 from tests.support.corpus import TRACES, needs_corpus
 from tests.support.hta import needs_hta
 
@@ -158,7 +158,7 @@ def test_backward_kernels_have_the_line_of_the_forward_pass():
 
 @needs_hta
 @pytest.mark.parametrize(
-    "capture", sorted(DEMO_DATA_DIR.glob("*.json.gz")), ids=lambda path: path.name
+    "capture", sorted(DATA.glob("captures/*.json.gz")), ids=lambda path: path.name
 )
 def test_holistic_trace_analysis_agrees_on_our_own_captures(tmp_path, capture):
     save_trace(*read([capture]), tmp_path / capture.name)

@@ -12,7 +12,6 @@ from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read
 from gputop.model.trace import EventKind
-from gputop.service.server.demo import DEMO_DATA_DIR
 from tests.support.hta import kernels_by_hta_rank, needs_hta
 from tests.support.overlaps import tangled_trace
 from tests.support.paths import DATA
@@ -31,7 +30,7 @@ def counts(saved):
 
 @needs_perfetto
 def test_perfetto_keeps_every_event(tmp_path):
-    real = [DEMO_DATA_DIR / "10268.json.gz", DATA / "captures/train.json.gz"]
+    real = [DATA / "captures/decode.json.gz", DATA / "captures/train.json.gz"]
     deep = [("range", n, 2000 - 2 * n, {"kind": EventKind.RANGE}) for n in range(600)]
     traces = [*map(load_capture, real), trace([("k", 0, 1), *deep])]
     traces += [tangled_trace(Random(seed), 300) for seed in range(12)]

@@ -48,7 +48,7 @@ def test_a_collector_that_has_just_started_or_samples_seldom_leaves_no_gap(machi
     [
         ("history", "--since", "1h", "--until", "2h"),
         ("usage", "--since", "soon"),
-        ("--at", "2h", "--demo"),
+        ("--at", "2h", "--count", "2"),
         ("serve", "--keep", "14"),
         ("serve", "--max-size", "1K"),
         ("serve", "--keep", "0", "--capture-on", "slowdown"),

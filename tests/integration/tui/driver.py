@@ -53,6 +53,14 @@ class User:
         await self.type(answer)
         await self.sees(without=["n/esc cancel"])
 
+    async def choose_top_kernel(self):
+        """Wait for a capture, and go to its costliest kernel in the timeline."""
+        await self.sees("overview")
+        await self.until(lambda: any(pane.active for pane in self.app.monitor.captures.panes))
+        await self.pilot.pause()  # a finding's tab takes the keys after the timeline has
+        await self.type("2", "home", "1")
+        await self.sees("━ Timeline")
+
     async def until(self, condition, description="the condition to hold"):
         """Wait for the condition's first true value, and return it."""
         deadline = time.monotonic() + TIMEOUT_S

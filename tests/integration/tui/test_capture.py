@@ -56,7 +56,7 @@ async def test_c_asks_once_then_shows_and_saves_the_timeline(machine, open_monit
     job = machine.running("train")
     async with open_monitor(job) as user:
         await user.type("c")
-        await user.sees(f"Attach to process {job.pid}?", "stays until the job ends")
+        await user.sees(f"Attach to process {job.pid}?", "returns to full speed")
         await user.type("n")
         await user.sees(without=["Attach to"])
         assert not has_agent(job)
@@ -64,6 +64,7 @@ async def test_c_asks_once_then_shows_and_saves_the_timeline(machine, open_monit
         await user.type("c")
         await user.sees("Attach to")
         await user.type("y")
+        await user.choose_top_kernel()
         lanes = "overview", "stream 7", "stream 9", "copies"
         await user.sees("Saved", *lanes, "gemm", "grid 4×16×32", "step 2 ms")
         (file,) = (tmp_path / "data/gputop/captures").iterdir()
@@ -87,7 +88,7 @@ async def test_the_screen_stays_live_in_a_capture_and_esc_cancels(machine, open_
         await user.type("c")
         await user.sees("A capture is running")
         await user.type("escape")
-        await user.sees("Choose a process and press c")
+        await user.sees("Choose a job. Press c")
     job.order("")
     job.finish()
 
@@ -148,7 +149,8 @@ async def test_a_hostile_command_line_and_kernel_name_are_text(machine, open_mon
         await user.type("escape")
         await user.confirm("c")
         await launch_until_captured(user, job, itertools.repeat("[/k]\x1b模"))
-        await user.sees("[/k]\\x1b模", "━ Timeline")
+        await user.choose_top_kernel()
+        await user.sees("[/k]\\x1b模")
         await user.type("enter")
         assert "\x1b" not in await user.sees("Full name")
 
@@ -188,7 +190,8 @@ async def test_quitting_in_a_capture_would_warn_of_every_process(
 async def test_g_goes_from_a_kernel_to_its_launch_and_back(machine, open_monitor):
     async with open_monitor(machine.running("steps"), api=True) as user:
         await user.confirm("c")
-        await user.sees("g: its launch", " calls ", "━ Timeline")
+        await user.choose_top_kernel()
+        await user.sees("g: its launch", " calls ")
         kernel = user.view.selected
         await user.type("g")
         await user.sees("g: gemm", "cuLaunchKernel")
@@ -196,6 +199,8 @@ async def test_g_goes_from_a_kernel_to_its_launch_and_back(machine, open_monitor
         await user.sees("the host, thread")
         await user.type("escape", "g")
         await user.until(lambda: user.view.selected == kernel)
+        await user.type("2", "g")  # from a tab too
+        await user.sees("━ Timeline", "g: gemm", "cuLaunchKernel")
 
 
 async def test_a_stuck_job_is_shown_with_its_threads(machine, open_monitor):

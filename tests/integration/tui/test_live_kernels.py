@@ -14,13 +14,13 @@ async def test_l_shows_live_kernels_until_it_is_pressed_again(machine, open_moni
         await user.type("l")
         await user.sees("Attach to process")
         await user.type("y")
-        await user.sees("Live kernels", "CALLS/S", "100%", "gemm", "CUPTI on")
+        await user.sees("Live kernels", "CALLS/S", "100%", "gemm", "tracer on")
         await user.until(lambda: re.search("in the last [2-5] s", user.screen))
         await user.type("enter")
         await user.sees("void blas::gemm<float, 128>")
         await user.type("escape", "l")
-        await user.sees("CUPTI was detached again", without=["Live kernels"])
-        await user.sees(without=["CUPTI on"])
+        await user.sees("tracer was removed again", without=["Live kernels"])
+        await user.sees(without=["tracer on"])
     job.finish()
 
 
@@ -32,9 +32,10 @@ async def test_c_takes_over_from_live_kernels_and_quitting_stops_them(machine, o
         await user.type("slash", *"sof", "enter")
         await user.sees("/sof", without=["adam_step"])
         await user.type("c")
-        await user.sees("Saved", "[CUPTI +0-40%]", "━ Timeline")
+        await user.sees("Saved", "[tracer on]")
+        await user.choose_top_kernel()
         await user.type("g")
-        await user.sees("start gputop with --api")
+        await user.sees("capture with gputop --api")
         await user.type("l")
         await user.sees("CALLS/S")
     assert wait_for(lambda: job.order("subscribed") == 0)
@@ -67,9 +68,9 @@ async def test_the_row_loses_its_mark_with_the_detach_not_with_the_next_sample(
 ):
     async with open_monitor(machine.running("steps")) as user:
         await user.confirm("l")
-        await user.sees("CUPTI on", "CALLS/S")
+        await user.sees("tracer on", "CALLS/S")
         await user.type("space", "c")  # paused, so that no sample comes
-        await user.sees("PAUSED", "Saved", without=["CUPTI on"])
+        await user.sees("PAUSED", "Saved", without=["tracer on"])
 
 
 async def test_live_rates_that_stop_coming_are_called_old(machine, open_monitor, monkeypatch):
@@ -77,7 +78,7 @@ async def test_live_rates_that_stop_coming_are_called_old(machine, open_monitor,
     job = machine.running("train")
     async with open_monitor(job, size=(60, 15)) as user:
         await user.type("l")
-        await user.sees("left alone")
+        await user.sees("keeps running")
         await user.type("y")
         await user.sees("gemm")
         os.kill(job.pid, signal.SIGSTOP)

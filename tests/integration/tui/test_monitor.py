@@ -43,17 +43,18 @@ async def test_with_no_gpu_the_demo_is_offered_and_marked_on_every_screen(machin
     async with open_app(socket=machine.socket, size=(80, 24)) as user:
         await user.sees("No NVIDIA driver was found", "--demo")
         await user.type("d")
-        await user.sees("RECORDING", "train.py")
+        await user.sees("DEMO", "slowing.py")
         await user.type("c")
-        await user.sees("RECORDING", "A recorded capture", "━ Timeline")
+        await user.sees("DEMO", "A recording of a real job", "could save")
+        await user.type("1")
         assert user.view.report.kernel_count > 1000
         for key in ("enter", "question_mark"):
             await user.type(key)
-            await user.sees("RECORDING: ", "esc close")
+            await user.sees("Not live: ", "esc close")
             await user.type("escape")
             await user.sees(without=["esc close"])
         await user.type("z")
-        await user.sees("RECORDING", without=["Processes"])
+        await user.sees("DEMO", without=["Processes"])
         assert user.app.saved_paths == []
 
 

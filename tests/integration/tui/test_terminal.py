@@ -19,6 +19,7 @@ def test_the_main_job(machine, quit_key):
     terminal.sees("Attach to process")
     terminal.type("y")
     terminal.sees("Saved ~/.local/share/gputop/captures/")
+    terminal.type("2")
     terminal.sees("gemm")
     terminal.type("/qc1soft")  # in one burst, as over ssh
     terminal.sees("/qc1soft: 0 matches")
@@ -123,6 +124,7 @@ def test_the_terminal_shows_what_a_full_repaint_would(machine):
         ("\r", "Saved "),
         ("H", "Load"),
         ("\x1b", "Saved "),
+        ("\x1b", "━ Processes"),
     ):
         terminal.type(keys)
         terminal.sees(text)

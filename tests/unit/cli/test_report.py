@@ -7,12 +7,12 @@ import pytest
 
 from gputop.cli.main import main
 from gputop.formats.chrome.writer import save_trace
-from gputop.service.server.demo import DEMO_DATA_DIR
 from tests.support.chrome_files import document, kernel
+from tests.support.paths import DATA
 from tests.support.servers import server
 from tests.support.traces import in_a_row, trace
 
-TRAIN, DECODE, EAGER = sorted(DEMO_DATA_DIR.glob("*.json.gz"))
+DECODE, EAGER, TRAIN = sorted(DATA.glob("captures/*.json.gz"))
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from gputop.errors.failure import GputopError
 from gputop.history import recording
 from gputop.history.recording import RecordingReader, SeekableRecordingReader
 from gputop.present.monitor.snapshot_text import format_snapshot
-from gputop.service.server.demo import DEMO_DATA_DIR
 from tests.fakes.host import START, recorded
+from tests.support.paths import DATA
 
 LINES = recorded(2, 3, 5)
 
@@ -28,7 +28,7 @@ def test_a_recording_that_lacks_keys_opens(tmp_path):
     )
     (snapshot,) = RecordingReader(tmp_path / "log")
     assert (snapshot.gpus[0].utilization_pct, snapshot.gpus[0].fan_pct) == (96, None)
-    assert len(list(RecordingReader(DEMO_DATA_DIR / "snapshots.jsonl.gz"))) == 40
+    assert len(list(RecordingReader(DATA / "snapshots.jsonl.gz"))) == 40
 
 
 @pytest.mark.parametrize("host", ["node1", "node\x1b"], ids=["clean", "needs sanitizing"])

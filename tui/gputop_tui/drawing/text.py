@@ -1,5 +1,6 @@
 """Lines of styled text, and how to fit and wrap them. Nothing here reads markup."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 from functools import lru_cache
@@ -16,6 +17,7 @@ _ASCII_FALLBACKS = str.maketrans(
     "▁▂▃▄▅▆▇█▏▖─━·▸▲└┘…µ×←→↑↓■●◆▼├│░╌┌", "_.,:=###|:-=.>^`'~ux<>^v#*@v||--,"
 )
 _MIN_TEXT_WIDTH = 24
+_NAME_BREAK = re.compile(r"(?<=::)|(?<=[ _<(,/])")
 
 
 def split_cells(text: str) -> list[str]:
@@ -159,10 +161,20 @@ def hard_wrap(text: str, width: int) -> list[str]:
     return chop_cells(text, max(width, 2))
 
 
-def _wrap(text: str, width: int) -> list[str]:
-    # textwrap counts characters, so a line with wide ones may have to be cut again.
-    wrapped = textwrap.wrap(text, width, break_on_hyphens=False)
-    return [piece for part in wrapped for piece in hard_wrap(part, width)]
+def _break_name(line: str, width: int) -> list[str]:
+    """Break a line that is too long after a name's own separators, or else anywhere."""
+    lines = [""]
+    for part in _NAME_BREAK.split(line) if _text_width(line) > width else [line]:
+        if lines[-1].strip() and _text_width(lines[-1] + part) > width:
+            lines.append("")
+        lines[-1] += part
+    return [piece for each in lines for piece in hard_wrap(each, width)]
+
+
+def wrap_text(text: str, width: int) -> list[str]:
+    """Wrap one paragraph between words, and a long name or path between its parts."""
+    wrapped = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+    return [piece for line in wrapped for piece in _break_name(line, width)]
 
 
 def wrap_paragraph(
@@ -172,7 +184,7 @@ def wrap_paragraph(
     text_width = max(10, min(width - 4, 140))
     lines: list[TextLine] = []
     for block in text.split("\n"):
-        for part in _wrap(block, text_width):
+        for part in wrap_text(block, text_width):
             indent = TextLine(" ").add(*mark) if mark and not lines else TextLine("   ")
             lines.append(indent.add(part, style))
     return lines
@@ -181,7 +193,7 @@ def wrap_paragraph(
 def wrap_hanging(head: TextLine, text: str, width: int) -> list[TextLine]:
     """Wrap text after `head`, with a hanging indent unless that leaves it too little width."""
     indent = head.width if width - head.width >= _MIN_TEXT_WIDTH else 3
-    parts = _wrap(text, max(2, width - indent - 1))
+    parts = wrap_text(text, max(2, width - indent - 1))
     first = parts.pop(0) if parts and indent == head.width else ""
     return [head.add(first), *(TextLine(" " * indent + part) for part in parts)]
 

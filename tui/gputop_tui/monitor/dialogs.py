@@ -5,28 +5,51 @@ from collections.abc import Sequence
 from gputop.base.units import format_pids
 from gputop.errors.warnings import ATTACHED_COST_NOTE
 from gputop.model.snapshot import Process
-from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS, command_or_note
+from gputop.present.monitor.columns import (
+    ALL_GPU_COLUMNS,
+    ALL_PROCESS_COLUMNS,
+    KINETO_MARK,
+    SHORT_ATTACHED_MARK,
+    command_or_note,
+)
 from gputop.service.protocol import SIGNALS
 from gputop_tui.keyboard import bindings
 from gputop_tui.keyboard.keymap import Keymap
+from gputop_tui.profile.tabs import Tab
+from gputop_tui.profile.tabs.column_help import describe_columns
 from gputop_tui.widgets.dialog import LongDialog, help_sections
 from gputop_tui.widgets.menu import Menu
+from gputop_tui.widgets.pane import Fields
 
 _MAX_LISTED_PROCESSES = 6
+_FIRST_KEYS = (
+    ("c", "why is the chosen job slow, and at which line?"),
+    ("w", "is it hung, and on which rank?"),
+    ("←", "what happened earlier?"),
+    ("Enter", "all the figures of a GPU or a job"),
+    ("↓", "the columns, and then every key, are below"),
+)
 
 
-def make_help(keymap: Keymap, timeline_first: bool, is_recorded: bool) -> LongDialog:
-    sections = help_sections(bindings.HELP_SECTIONS, keymap)
-    if timeline_first:
-        sections = {"Timeline": sections["Timeline"]} | sections
-    gpu_columns = [(column.title, column.description) for column in ALL_GPU_COLUMNS[1:]]
-    sections["GPU columns (a dash is unknown)"] = gpu_columns
-    sections["Process columns"] = [
-        *((column.title, column.description) for column in ALL_PROCESS_COLUMNS[2:-1]),
-        ("CUPTI on", f"gputop's tracer. {ATTACHED_COST_NOTE}"),
-        ("Kineto", "From PyTorch 2.14, it traces itself."),
-    ]
-    return LongDialog("Help", sections, is_recorded)
+def _describe_columns() -> dict[str, Fields]:
+    return {
+        "GPU columns (a dash is unknown)": [(c.title, c.description) for c in ALL_GPU_COLUMNS[1:]],
+        "Process columns": [
+            *((column.title, column.description) for column in ALL_PROCESS_COLUMNS[2:-1]),
+            (SHORT_ATTACHED_MARK, f"A capture left NVIDIA's tracer in it. {ATTACHED_COST_NOTE}"),
+            (KINETO_MARK, "From PyTorch 2.14, it traces itself."),
+        ],
+    }
+
+
+def make_help(keymap: Keymap, tab: Tab | None, is_recorded: bool) -> LongDialog:
+    """Make the help. It begins with what is on screen: the monitor, or else a capture's `tab`."""
+    keys = help_sections(bindings.HELP_SECTIONS, keymap)
+    if tab:
+        sections = describe_columns(tab) | {"Timeline": keys["Timeline"]} | keys
+    else:
+        sections = {"Start here": [(keymap.label(key), text) for key, text in _FIRST_KEYS]}
+    return LongDialog("Help", sections | _describe_columns() | keys, is_recorded)
 
 
 class SignalMenu(Menu):

@@ -1,6 +1,7 @@
 """Divides the screen's rows among the monitor's panes."""
 
 from collections.abc import Collection, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gputop_tui.monitor.charts import MIN_CHART_HEIGHT
@@ -10,8 +11,19 @@ _MIN_HOST_CHART_HEIGHT = 5
 _MAX_HOST_CHART_HEIGHT = 7
 _MAX_EVENT_ROWS = 5
 _MIN_CAPTURE_HEIGHT = 13
+_MIN_ROWS_FOR_BOTH = 32  # the GPUs, and a whole finding under its timeline
+_MIN_ROWS_WITH_CHOSEN_PROCESS = 19
 _MIN_PROCESSES_HEIGHT = 3  # the header and one row
 _STEADY_PROCESSES_HEIGHT = 7  # kept free for jobs to come, so that the charts hold still
+
+
+class CaptureState(Enum):
+    """What the lower part of the screen holds."""
+
+    NONE = auto()
+    OPEN = auto()  # a trace, while a list has the keys
+    UNDER_WAY = auto()  # a capture's progress or failure, or live kernels
+    BEING_READ = auto()  # a trace or live kernels, which have the keys
 
 
 class LayoutRequest(NamedTuple):
@@ -21,7 +33,7 @@ class LayoutRequest(NamedTuple):
     chart_heights: Sequence[int]  # that the GPUs' charts could take, the best first
     processes: int
     events: int
-    has_capture: bool  # whether a capture, its progress or live kernels are on screen
+    capture: CaptureState
 
 
 class PaneHeights(NamedTuple):
@@ -36,8 +48,17 @@ class PaneHeights(NamedTuple):
 
 def allocate_pane_heights(rows: int, request: LayoutRequest, shown: Collection[str]) -> PaneHeights:
     """Divide `rows` among the panes named in `shown`. Lists scroll; free rows become charts."""
-    allocate = _allocate_with_capture if request.has_capture else _allocate_without_capture
-    return allocate(rows, request, shown)
+    if request.capture is CaptureState.NONE:
+        return _allocate_without_capture(rows, request, shown)
+    if rows < _MIN_ROWS_FOR_BOTH:  # then what has the keys gets the room
+        if request.capture is CaptureState.BEING_READ:
+            has_room = "processes" in shown and rows >= _MIN_ROWS_WITH_CHOSEN_PROCESS
+            processes = _MIN_PROCESSES_HEIGHT if has_room else 0
+            return PaneHeights(0, 0, processes, events=0, timeline=rows - processes)
+        lists = 1 + request.gpus + 2 + request.processes
+        if request.capture is CaptureState.OPEN and lists > rows - _MIN_CAPTURE_HEIGHT:
+            return _allocate_without_capture(rows, request, set(shown) - {"timeline"})
+    return _allocate_with_capture(rows, request, shown)
 
 
 def _allocate_with_capture(

@@ -13,7 +13,7 @@ from gputop.model.snapshot import Snapshot, SnapshotFilter
 from gputop.service.client import Client
 from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.history_view import HistoryView, Subject
-from gputop_tui.monitor.layout import LayoutRequest, allocate_pane_heights
+from gputop_tui.monitor.layout import CaptureState, LayoutRequest, allocate_pane_heights
 from gputop_tui.monitor.pages.details import DetailsPage
 from gputop_tui.monitor.pages.environment import EnvironmentPage
 from gputop_tui.monitor.pages.why import WhyPage
@@ -47,6 +47,7 @@ class OverviewScreen(TraceScreen):
         self._settings = settings
         self.history_view = history = HistoryView(settings.interval_s)
         self.title_bar = TitleBar()
+        self.title_bar.is_demo = settings.demo
         self.error_panel = ErrorPanel()
         self.playback = PlaybackBar()
         self.client: Client | None = None
@@ -153,6 +154,14 @@ class OverviewScreen(TraceScreen):
         self.error_panel.redraw()
         self._lay_out()
 
+    @property
+    def _capture_state(self) -> CaptureState:
+        if self._active_pane in self.captures.panes:
+            return CaptureState.BEING_READ
+        if self.captures.status.pids or self.captures.live.pid:
+            return CaptureState.UNDER_WAY
+        return CaptureState.OPEN if self.captures.views else CaptureState.NONE
+
     def _allocate_heights(self, rows: int) -> dict[Widget, int]:
         if self._active_pane in self._pages:
             return {self._active_pane: rows}
@@ -167,7 +176,7 @@ class OverviewScreen(TraceScreen):
             chart_heights=self.gpus.chart_heights(self.size.width),
             processes=self.processes.row_count,
             events=self.events.row_count,
-            has_capture=self.captures.in_use,
+            capture=self._capture_state,
         )
         shown = set(self._settings.config.panes)
         if self._settings.replay or (self.past.moment and not self.captures.in_use):
@@ -283,8 +292,8 @@ class OverviewScreen(TraceScreen):
 
     @property
     def _has_past(self) -> bool:
-        """A replay and the demo have no stored history."""
-        return self.past.is_in_past or bool(self.client and not self.is_recorded)
+        """A replay has no collector, and so no stored history."""
+        return self.past.is_in_past or bool(self.client)
 
     def action_go_to_event(self, direction: int) -> None:
         if self._has_past:

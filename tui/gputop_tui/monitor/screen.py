@@ -11,7 +11,6 @@ from gputop.model.snapshot import Process, unverified_failure
 from gputop.present.capture_text import suggest_longer_window
 from gputop.present.monitor.columns import ALL_PROCESS_COLUMNS
 from gputop.service.client import Client
-from gputop_tui.keyboard import bindings
 from gputop_tui.monitor.dialogs import SignalMenu, make_help
 from gputop_tui.monitor.overview import OverviewScreen
 from gputop_tui.profile.capture import dialogs
@@ -23,6 +22,7 @@ from gputop_tui.widgets.menu import SortMenu
 from gputop_tui.widgets.pane import get_keymap
 
 _READONLY_HIDDEN_HINTS = ("c capture", "C counters", "l live", "m mark", "K signal")
+_DEMO_HIDDEN_HINTS = ("C counters", "m mark", "K signal", "e environment")
 _REPLAY_HINTS = ("space pause", "←→ seek", "{} speed")
 
 
@@ -52,9 +52,12 @@ class MonitorScreen(OverviewScreen):
         if self.captures.status.stage and not self._back_stack:
             return ("esc cancel",)
         hints = self._active_pane.hints
-        if self._active_pane in (self.gpus, self.processes) and not self.is_recorded:
-            hints = (*hints, "← past")
+        if self._active_pane in (self.gpus, self.processes) and not self._settings.replay:
+            is_hidden = self.captures.views and not self._heights.get(self.captures)
+            hints = (*hints[:2], *(["1 last capture"] if is_hidden else []), "← past", *hints[2:])
         hidden: tuple[str, ...] = _READONLY_HIDDEN_HINTS if self._settings.readonly else ()
+        if self._settings.demo:
+            hidden = (*hidden, *_DEMO_HIDDEN_HINTS)
         if self._settings.replay or self.past.moment:
             hidden = (*_READONLY_HIDDEN_HINTS, "w why", "e environment")
         if self._settings.replay:
@@ -63,7 +66,9 @@ class MonitorScreen(OverviewScreen):
 
     @property
     def _not_live_notice(self) -> str:
-        what = "the past; 0 goes back to now" if self.past.is_in_past else "a recording"
+        what = "the demo" if self._settings.demo else "a recording"
+        if self.past.is_in_past:
+            what = "the past; 0 goes back to now"
         return f"That needs a live process, and this is {what}."
 
     @property
@@ -104,7 +109,7 @@ class MonitorScreen(OverviewScreen):
         if len(processes) > MAX_TARGETS:
             return f"One capture takes at most {MAX_TARGETS} processes."
         if self.is_recorded and len(processes) > 1:
-            return "The recording has no capture of several processes together."
+            return "The demo has no capture of several processes together."
         return None
 
     def _confirm_and_trace(
@@ -140,7 +145,7 @@ class MonitorScreen(OverviewScreen):
         if refusal := self._find_refusal(processes, by_agent):
             self._show_notice(refusal)
         elif counters and self.is_recorded:
-            self._show_notice("The recording has no counters; they need a live process.")
+            self._show_notice("The demo has no counters; they need a live process.")
         elif counters:
             ask(counters)
         elif not new or self.is_recorded:
@@ -177,7 +182,7 @@ class MonitorScreen(OverviewScreen):
         elif not (last := self.captures.last_params):
             self._show_notice("There is no capture to repeat; c takes one.")
         elif self.is_recorded:
-            self._show_notice("The recording has no longer capture.")
+            self._show_notice("The demo has no longer capture.")
         elif self._settings.recipe.iterations:
             self._show_notice("--iterations sets the length of these captures.")
         else:
@@ -196,9 +201,10 @@ class MonitorScreen(OverviewScreen):
     def _show_failures(self, title: str, *failures: Failure) -> None:
         self.app.push_screen(Dialog(title, {"": failure_fields(*failures)}, self.is_recorded))
 
-    def _check_targets(self, processes: list[Process]) -> bool:
+    def _check_targets(self, processes: list[Process], works_in_demo: bool = False) -> bool:
         """Return whether these are live processes that the host knows. If not, show why."""
-        if self.is_recorded:
+        is_playable = works_in_demo and self._settings.demo and not self.past.is_in_past
+        if self.is_recorded and not is_playable:
             self._show_notice(self._not_live_notice)
         elif not processes or self.error_panel.failure:
             self._show_notice("No process is chosen.")
@@ -219,7 +225,7 @@ class MonitorScreen(OverviewScreen):
         return {"": client}
 
     def action_why(self) -> None:
-        if self._check_targets(selected := self._selected) and self.client:
+        if self._check_targets(selected := self._selected, works_in_demo=True) and self.client:
             self.why.open(self._find_job_hosts(self.client, selected[0]), selected[0])
             self._open_page(self.why)
 
@@ -269,10 +275,10 @@ class MonitorScreen(OverviewScreen):
             self._lay_out()
 
     def action_help(self) -> None:
-        timeline_first = self._active_pane.KEYS == bindings.TIMELINE_KEYS
-        self.app.push_screen(
-            make_help(get_keymap(self), timeline_first, self.is_recorded and not self.past.moment)
-        )
+        in_trace = self.captures.view and self._active_pane in self.captures.panes
+        tab = self.captures.tab if in_trace else None
+        is_recorded = self.is_recorded and not self.past.moment
+        self.app.push_screen(make_help(get_keymap(self), tab, is_recorded))
 
     def action_demo(self) -> None:
         if self.error_panel.offers_demo:

@@ -1,6 +1,7 @@
 """The widget that holds the open traces, and shows one of them."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from textual.message import Message
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from gputop_tui.profile.timeline.view import TraceView
 
 _MIN_TAB_HEIGHT = 4
+_MIN_TELLING_LINES = 3
 _SOURCE_TAB_HEIGHT = 10  # for which the timeline gives up all lanes but one
 
 
@@ -39,11 +41,17 @@ class TraceArea(Widget):
     class Changed(Message):
         """Other panes, or another trace, show now."""
 
+    @dataclass
+    class Opened(Message):
+        """A new trace shows."""
+
+        is_answer_in_tab: bool
+
     def __init__(self) -> None:
         super().__init__()
         self.views: list[TraceView] = []
         self._panes: _TracePanes | None = None
-        self._tab = Tab.KERNELS
+        self.tab = Tab.KERNELS
         self._marked_for: object = None  # the range and the search that the marks were made for
 
     @property
@@ -51,7 +59,7 @@ class TraceArea(Widget):
         """The panes that show: the timeline and the open tab."""
         if not self._panes:
             return []
-        tab = self._panes.kernels if self._tab == Tab.KERNELS else self._panes.report
+        tab = self._panes.kernels if self.tab == Tab.KERNELS else self._panes.report
         return [self._panes.timeline, self._source_pane or tab]
 
     @property
@@ -59,7 +67,7 @@ class TraceArea(Widget):
         """The open tab, if it is one whose cursor marks kernels."""
         if not self._panes:
             return None
-        return {Tab.LINES: self._panes.lines, Tab.FLAME: self._panes.flame}.get(self._tab)
+        return {Tab.LINES: self._panes.lines, Tab.FLAME: self._panes.flame}.get(self.tab)
 
     @property
     def view(self) -> "TraceView | None":
@@ -74,14 +82,14 @@ class TraceArea(Widget):
         if self._panes and (timeline := self._panes.timeline) in self.panes:
             tab = self.panes[1]
             width, is_source = self.app.size.width, tab is self._source_pane
-            timeline.show_warnings = self._tab != Tab.FINDINGS or enlarged is timeline
+            timeline.show_warnings = self.tab != Tab.FINDINGS or enlarged is timeline
             if (
                 is_source
                 and tab.active
                 and rows - timeline.min_height(width) < 2 * _SOURCE_TAB_HEIGHT
             ):
                 timeline.show_warnings = False
-            compact = is_source or (tab.active and self._tab != Tab.KERNELS)
+            compact = is_source or (tab.active and self.tab != Tab.KERNELS)
             upper = timeline.wanted_height(rows, width, compact)
             if is_source:
                 upper = min(upper, max(rows - _SOURCE_TAB_HEIGHT, timeline.min_height(width)))
@@ -102,13 +110,31 @@ class TraceArea(Widget):
         """Open a tab if a trace is on screen, and return the pane that should get the keys."""
         panes = self.panes
         if self._panes and self._panes.timeline in panes and tab != Tab.TIMELINE:
-            if tab != self._tab:
+            if tab != self.tab:
                 self._clear_marks()
-            self._tab = tab
+            self.tab = tab
             if self.panes[1] is self._panes.report:
                 self._panes.report.tab = tab
             return self.panes[1]
         return panes[0] if panes else None
+
+    def open_on_answer(self) -> None:
+        """Open the tab that says most about a new trace. A top finding gets the cursor."""
+        if not (view := self.view):
+            return
+        report = view.report
+        if report.counters or report.counter_summary:
+            self.open_tab(Tab.COUNTERS)
+        elif report.findings:
+            view.go_to_finding(report.findings[0])
+            self.open_tab(Tab.FINDINGS)
+        elif not report.kernels:
+            self.open_tab(Tab.OPERATORS if report.operators else Tab.FINDINGS)
+        elif report.graphs and len(report.lines) < _MIN_TELLING_LINES:
+            self.open_tab(Tab.KERNELS)  # all its time is at the line that replays the graph
+        else:
+            self.open_tab(Tab.LINES if report.lines else Tab.KERNELS)
+        self.post_message(self.Opened(self.tab in (Tab.COUNTERS, Tab.FINDINGS)))
 
     async def add(self, view: "TraceView") -> None:
         from gputop_tui.profile.tabs.flame_pane import FlamePane

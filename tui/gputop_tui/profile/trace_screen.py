@@ -17,6 +17,12 @@ class TraceScreen(BaseScreen):
         return self.traces
 
     @property
+    def _key_receivers(self) -> list[Pane]:
+        """A tab passes the keys that it has no use for to the timeline."""
+        panes = self.traces.panes
+        return panes[::-1] if self._active_pane in panes[1:] else [self._active_pane]
+
+    @property
     def _tab_order(self) -> list[Pane]:
         """The panes that the Tab key goes through."""
         return self.traces.panes
@@ -28,6 +34,11 @@ class TraceScreen(BaseScreen):
     def _lay_out_traces(self, rows: int) -> None:
         self.traces.lay_out(rows, self._active_pane if self._enlarged else None)
         self._update_key_bar()
+
+    def on_trace_area_opened(self, event: TraceArea.Opened) -> None:
+        """Give the keys to the answer, unless the user has gone to another page meanwhile."""
+        if self._active_pane in (panes := self.traces.panes):
+            self._activate(panes[-1] if event.is_answer_in_tab else panes[0])
 
     def on_tab_requested(self, event: TabRequested) -> None:
         if event.tab == Tab.TIMELINE:

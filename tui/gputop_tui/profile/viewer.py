@@ -18,6 +18,7 @@ from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD
 from gputop_tui.drawing.text import TextLine, elide_middle
 from gputop_tui.keyboard import bindings
 from gputop_tui.profile.tabs import Tab
+from gputop_tui.profile.tabs.column_help import describe_columns
 from gputop_tui.profile.timeline.load import load_views
 from gputop_tui.profile.timeline.view import TraceView
 from gputop_tui.profile.trace_area import TraceArea
@@ -93,14 +94,9 @@ class ViewerScreen(TraceScreen):
         gc.freeze()  # a full collection would cost several frames
         for view in views:
             await self.traces.add(view)
-        self.traces.show(first := views[0])
-        if first.report.counters or first.report.counter_summary:
-            self.traces.open_tab(Tab.COUNTERS)
-        elif first.report.findings or not first.report.kernels:
-            self.traces.open_tab(Tab.FINDINGS)
-        elif first.report.lines:
-            self.traces.open_tab(Tab.LINES)
+        self.traces.show(views[0])
         self._activate(self.traces.panes[0])
+        self.traces.open_on_answer()
 
     def on_trace_area_changed(self) -> None:
         if view := self.traces.view:
@@ -119,7 +115,8 @@ class ViewerScreen(TraceScreen):
         return *others, *(hint for hint in self._active_pane.hints if hint not in _MONITOR_HINTS)
 
     def action_help(self) -> None:
-        self.app.push_screen(LongDialog("Help", help_sections(_HELP_SECTIONS, get_keymap(self))))
+        keys = help_sections(_HELP_SECTIONS, get_keymap(self))
+        self.app.push_screen(LongDialog("Help", describe_columns(self.traces.tab) | keys))
 
     def action_back(self) -> None:
         if self.traces.filter:

@@ -1,9 +1,10 @@
 """Dialogs: boxes of labelled text over a screen."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import ClassVar
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 from textual import events
@@ -16,7 +17,7 @@ from textual.widgets import Static
 
 from gputop.errors.failure import Failure
 from gputop_tui.drawing.styles import ACCENT, BOLD
-from gputop_tui.drawing.text import elide_middle, to_ascii
+from gputop_tui.drawing.text import elide_middle, to_ascii, wrap_text
 from gputop_tui.keyboard import bindings
 from gputop_tui.keyboard.keymap import Keymap
 from gputop_tui.widgets.pane import Fields, get_keymap
@@ -43,6 +44,17 @@ def help_sections(tables: Mapping[str, bindings.Keys], keymap: Keymap) -> dict[s
     }
 
 
+@dataclass
+class _WrappedText:
+    """Text for Rich, which would cut a kernel's name in mid-word."""
+
+    text: str
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for paragraph in self.text.split("\n"):
+            yield from map(Text, wrap_text(paragraph, max(2, options.max_width)) or [""])
+
+
 class Dialog(ModalScreen[bool]):
     """Shows fields under headings, of which "" is left out. Its result is False by default."""
 
@@ -51,7 +63,7 @@ class Dialog(ModalScreen[bool]):
 
     def __init__(self, title: str, sections: dict[str, Fields], is_recorded: bool = False) -> None:
         super().__init__()
-        self._title = f"RECORDING: {title}" if is_recorded else title
+        self._title = f"Not live: {title}" if is_recorded else title
         self._sections = sections
 
     def _printable(self, text: str) -> str:
@@ -62,11 +74,11 @@ class Dialog(ModalScreen[bool]):
         for number, (heading, fields) in enumerate(self._sections.items()):
             if heading:
                 yield Text(f"\n{heading}" if number else heading, BOLD)
-            table = Table.grid()
+            table = Table.grid(expand=True)
             table.add_column(style=ACCENT, width=label_width + 2)
-            table.add_column(overflow="fold")
-            for field in fields:
-                table.add_row(*(Text(self._printable(cell)) for cell in field))
+            table.add_column(ratio=1)
+            for label, text in fields:
+                table.add_row(Text(self._printable(label)), _WrappedText(self._printable(text)))
             yield table
 
     def compose(self) -> ComposeResult:

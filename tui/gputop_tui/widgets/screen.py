@@ -79,6 +79,11 @@ class BaseScreen(Screen[None]):
     def _search_target(self) -> Searchable:
         raise NotImplementedError
 
+    @property
+    def _key_receivers(self) -> list[Pane]:
+        """The panes that are offered a key, in order, before the screen is."""
+        return [self._active_pane]
+
     def _lay_out(self) -> None:
         """Give each pane its height, and update the key bar."""
         raise NotImplementedError
@@ -127,10 +132,12 @@ class BaseScreen(Screen[None]):
         pressed = get_keymap(self).default_key(event.key)
         if self._active_search is not None:
             self._edit_search(self._active_search, event)
-        elif action := bindings.find_action(pressed, self._active_pane.KEYS):
-            await self._active_pane.run_action(action)
-        elif action := bindings.find_action(pressed, self.KEYS):
-            await self.run_action(action)
+            return
+        receivers: list[Pane | BaseScreen] = [*self._key_receivers, self]
+        for receiver in receivers:
+            if action := bindings.find_action(pressed, receiver.KEYS):
+                await receiver.run_action(action)
+                return
 
     def on_paste(self, event: events.Paste) -> None:
         if (target := self._active_search) is not None:

@@ -192,7 +192,7 @@ def find_exposed_communication(index: TraceIndex, device: int) -> Fault | None:
     waited_ns = round(rank.waited_us * 1000) if rank and _has_straggler(index) else 0
     if waited_ns:
         waited = format_ns(waited_ns)
-        evidence.append(f"The time at stake leaves out {waited} of waiting for the straggler.")
+        evidence.append(f"The estimate leaves out {waited} of waiting for the straggler.")
     if len(index.events_by_device) == 1:
         evidence.append("Some may be a wait for a slower rank: open all ranks' traces together.")
     return Fault(

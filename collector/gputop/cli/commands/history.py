@@ -37,7 +37,9 @@ def run(options: Options) -> int:
         trim=not options.has_since,
         points=120 if options.json else count_plot_points(width),
     )
-    accounts, failed = ask_hosts(question, Account, options.socket, options.fleet, options.file)
+    accounts, failed = ask_hosts(
+        question, Account, options.socket, options.fleet, options.demo, options.file
+    )
     for number, account in enumerate(accounts):
         if options.json:
             print_json(account)

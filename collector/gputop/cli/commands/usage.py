@@ -39,7 +39,9 @@ def run(options: Options) -> int:
         selection=options.selection,
         by=Grouping(options.by),
     )
-    parts, failed = ask_hosts(question, Usage, options.socket, options.fleet, options.file)
+    parts, failed = ask_hosts(
+        question, Usage, options.socket, options.fleet, options.demo, options.file
+    )
     usage = merge_usage(parts)
     if options.json:
         print_json(usage)

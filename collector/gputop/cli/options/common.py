@@ -1,6 +1,6 @@
 """The base of every command's options, and the flags that most commands have."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _MutuallyExclusiveGroup
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -38,6 +38,7 @@ class CommandOptions(msgspec.Struct, frozen=True, kw_only=True):
     json: bool = False
     ascii: bool = False
     verbose: bool = False
+    demo: bool = False
 
     @classmethod
     def from_args(cls, args: Namespace) -> "CommandOptions":
@@ -59,6 +60,15 @@ def add_config_flag(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="default: ~/.config/gputop/config.toml"
     )
+
+
+def add_source_flags(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
+    """Add the flags that choose a collector. Other sources can be added to their group."""
+    group = parser.add_mutually_exclusive_group()
+    add = group.add_argument
+    add("--socket", type=Path, metavar="PATH", help=SOCKET_HELP)
+    add("--demo", action="store_true", help="use a made-up host with real traces; needs no GPU")
+    return group
 
 
 def add_format_flags(parser: ArgumentParser) -> None:

@@ -49,7 +49,6 @@ class PeriodOptions(common.CommandOptions, frozen=True, kw_only=True):
 def add_period_arguments(parser: ArgumentParser, default_since: str) -> None:
     add_since_and_until(parser, default_since)
     add_selection_flags(parser)
-    add_source = parser.add_mutually_exclusive_group().add_argument
-    add_source("--socket", type=Path, metavar="PATH", help=common.SOCKET_HELP)
+    add_source = common.add_source_flags(parser).add_argument
     add_source("--file", type=Path, metavar="FILE", help="read this history, as from another host")
     add_fleet_flags(parser)

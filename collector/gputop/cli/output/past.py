@@ -40,12 +40,14 @@ async def _ask_client(client: "Client | Failure", question: Question, kind: type
     return (await client.ask_past(question, kind))[0]
 
 
-async def _ask_collector(socket: Path | None, question: Question, kind: type[Answer]) -> Answer:
+async def _ask_collector(
+    socket: Path | None, demo: bool, question: Question, kind: type[Answer]
+) -> Answer:
     from gputop.model.sampling import SamplingOptions
     from gputop.service.client import connect
 
     sampling = SamplingOptions(dcgm="off", history=False)
-    async with connect(socket, sampling=sampling, warn=print_failure) as client:
+    async with connect(socket, demo=demo, sampling=sampling, warn=print_failure) as client:
         return await _ask_client(client, question, kind)
 
 
@@ -84,17 +86,18 @@ def ask_hosts(
     kind: type[Answer],
     socket: Path | None,
     fleet: FleetOptions | None,
+    demo: bool,
     file: Path | None = None,
 ) -> tuple[list[Answer], list[Failure]]:
     """Return each host's answer, and the failures, which are printed. Raises if none answers."""
     if file and not file.is_file():
         raise GputopError("no_such_history", path=file)
-    if path := file or (None if socket or fleet else _find_own_file()):
+    if path := file or (None if socket or fleet or demo else _find_own_file()):
         return [_read_file(path, question, kind, is_own=not file)], []
     import asyncio
 
     if not fleet:
-        return [asyncio.run(_ask_collector(socket, question, kind))], []
+        return [asyncio.run(_ask_collector(socket, demo, question, kind))], []
     answers, failures = asyncio.run(_ask_fleet(fleet, question, kind))
     for failure in failures if answers else failures[:-1]:
         print_failure(failure)

@@ -168,8 +168,8 @@ CAPTURE_FAILURES = {
         "Capture it earlier in its run.",
     ),
     "not_recorded": (
-        "The recording holds no capture of process {pid}.",
-        "Choose another process.",
+        "The demo has no capture of process {pid}.",
+        "Choose one of {others}.",
     ),
     "command_not_run": (
         "Cannot run {command}: {cause}.",

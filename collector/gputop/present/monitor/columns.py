@@ -21,7 +21,7 @@ from gputop.model.snapshot import (
 
 Row = TypeVar("Row")
 
-ATTACHED_MARK, SHORT_ATTACHED_MARK = "[CUPTI on: 0-40% slower]", "[CUPTI +0-40%]"
+ATTACHED_MARK, SHORT_ATTACHED_MARK = "[tracer on: usually 1-5% slower]", "[tracer on]"
 KINETO_MARK = "[Kineto]"
 _BRAND_PREFIX = re.compile(r"^(NVIDIA (GeForce )?|GeForce |AMD (Instinct|Radeon) )")
 _NAME_BY_TITLE = {"SM/mem MHz": "clocks", "PCIe in/out": "pcie", "NVLink in/out": "nvlink"}
@@ -188,7 +188,7 @@ ALL_PROCESS_COLUMNS: tuple[Column[Process], ...] = (
         lambda process: _PROCESS_TYPE_LABELS.get(process.type, UNKNOWN), 4, align_left=True,
         drop_priority=4, show_if=lambda process: process.type not in (None, ProcessType.COMPUTE)),
     value_column("MEM", "GPU memory held", "gpu_memory_bytes", format_bytes, 5),
-    value_column("SM", "time in which its kernels ran", "sm_pct", format_pct, 4),
+    value_column("SM", "share of the time in which its kernels ran", "sm_pct", format_pct, 4),
     value_column("STEP", "time between its optimizer's steps, under gputop run", "step_ms",
         lambda ms: UNKNOWN if ms is None else units.format_ns(ms * units.MILLISECOND), 7,
         drop_priority=1, show_if=lambda process: process.step_ms is not None),

@@ -18,18 +18,28 @@ def round_estimate(pct: float | None) -> str:
     return f"{min(round((pct or 0) / step) * step, _MAX_ESTIMATE_PCT)}%"
 
 
+def describe_gain(finding: Finding, whole: str) -> str:
+    about = "up to" if finding.stake_is_limit else "about"
+    return f"could save {about} {round_estimate(finding.stake_pct)} of the {whole}"
+
+
+def name_whole(report: Report) -> str:
+    """Return what a finding's share is of."""
+    return "step" if steps_fill_trace(report) else "time"
+
+
 def finding_block(number: int, finding: Finding, whole: str) -> TextBlock:
     """Return a finding in full. `whole` says what its share is of."""
     remedy = filter(None, (f"Try: {finding.remedy}", finding.numerics))
-    about = "up to" if finding.stake_is_limit else "about"
     return TextBlock(
         title=f"{number}. {finding.title}",
-        subtitle=f"could save {about} {round_estimate(finding.stake_pct)} of the {whole}",
+        subtitle=describe_gain(finding, whole),
         lines=[finding.summary, *finding.evidence, *remedy],
         at_us=finding.at_us,
         duration_us=finding.duration_us,
         is_warning=True,
         code=format_location(finding.where) if finding.where else [],
+        finding=finding,
     )
 
 
@@ -60,7 +70,7 @@ def warning_blocks(report: Report) -> list[TextBlock]:
 def text_blocks(report: Report, longer_trace_hint: str) -> list[TextBlock]:
     """Return the findings, step, warnings and notes. The hint is shown if no step was found."""
     blocks = [
-        finding_block(n, finding, "step" if steps_fill_trace(report) else "time")
+        finding_block(n, finding, name_whole(report))
         for n, finding in enumerate(report.findings, 1)
     ]
     if report.kernel_count:

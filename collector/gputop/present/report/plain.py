@@ -64,6 +64,8 @@ def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> 
         tables.totals_table(*ranges, report.ranges),
     ]
     counters = counter_blocks(report, with_errors=False)
+    # The findings come last, where a terminal still shows them.
+    paragraphs = sorted(text_blocks(report, longer_hint), key=lambda block: bool(block.finding))
     return [
         "  ".join(headline_facts(info, report)),
         "",
@@ -71,6 +73,6 @@ def format_brief_report(info: CaptureInfo, report: Report, longer_hint: str) -> 
         *format_blocks(tables.kernel_tables(report), MAX_ROWS, "--json lists all"),
         *format_blocks([source.line_table(report)], MAX_ROWS, "--json lists all"),
         *format_blocks(host_tables, _MAX_BRIEF_ROWS, "--json lists all"),
-        *format_blocks(text_blocks(report, longer_hint)),
+        *format_blocks(paragraphs),
         *format_blocks(counters, _MAX_COUNTER_ROWS, "--json lists all"),
     ]

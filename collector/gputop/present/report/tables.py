@@ -184,7 +184,7 @@ def _scope_table(title: str, name_heading: str, scopes: list[ScopeTotal]) -> Rep
         times = map(format_us, (scope.gpu_us, scope.self_gpu_us, scope.host_us))
         counts = f"{scope.calls:,}", format_number(scope.launch_count)
         rows.append(_row(*times, *counts, scope.name, at_us=scope.at_us))
-    return ReportTable(title, ("GPU", "OWN GPU", "HOST", "CALLS", "LAUNCHES", name_heading), rows)
+    return ReportTable(title, ("GPU", "SELF GPU", "HOST", "CALLS", "LAUNCHES", name_heading), rows)
 
 
 def operator_table(report: Report) -> ReportTable:

@@ -95,6 +95,7 @@ async def _start_in_process(
     # A client of a running collector has no need to load NVML.
     from gputop.history.store.location import history_path
     from gputop.service.server.collector import Collector
+    from gputop.service.server.past import StoredPast
     from gputop.sources.local import LiveSource
 
     if demo:
@@ -102,8 +103,8 @@ async def _start_in_process(
 
         collector = start_demo_collector(interval_s)
     else:
-        source, path = LiveSource(sampling), history_path()
-        collector = Collector(interval_s, source, keep_history=sampling.history, history_path=path)
+        source, past = LiveSource(sampling), StoredPast(history_path())
+        collector = Collector(interval_s, source, keep_history=sampling.history, past=past)
     stack.push_async_callback(collector.close)
     return await _handshake(await collector.connect(), "this process")
 

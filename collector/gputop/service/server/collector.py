@@ -19,7 +19,7 @@ from gputop.model.snapshot import Event
 from gputop.service.server.captures import CaptureManager
 from gputop.service.server.connection import ClientConnection
 from gputop.service.server.past import StoredPast
-from gputop.service.server.queries import QueryHandler
+from gputop.service.server.queries import GatherEvidence, QueryHandler
 from gputop.service.server.sampler import Sampler, SnapshotFeed, SnapshotSource
 from gputop.service.server.users import ClientUser
 from gputop.sources.local import LiveSource
@@ -35,8 +35,8 @@ logger = logging.getLogger(__name__)
 class Collector:
     """Samples a source from the moment it is made, on the running event loop, and serves clients.
 
-    `backend` replaces both the agent and Kineto, as the demo's does. Questions about the past
-    are answered from `history_path`, which only `record` writes to.
+    Questions about the past are answered by `past`, whose file only `record` writes to. For the
+    demo, `backend` replaces both the agent and Kineto, and `gather` the reading of processes.
     """
 
     def __init__(
@@ -46,7 +46,8 @@ class Collector:
         backend: "CaptureBackend | None" = None,
         *,
         keep_history: bool = True,
-        history_path: Path | None = None,
+        past: StoredPast | None = None,
+        gather: GatherEvidence | None = None,
     ) -> None:
         self._source = source
         self._interval_s = interval_s
@@ -55,9 +56,8 @@ class Collector:
         self.history = History()
         self.event_log = EventLog()
         self.captures = CaptureManager(self.sampler, backend)
-        self._queries = QueryHandler(
-            self.sampler, self.history, self.event_log, StoredPast(history_path)
-        )
+        self._past = past or StoredPast(None)
+        self._queries = QueryHandler(self.sampler, self.history, self.event_log, self._past, gather)
         self._recorder: Recorder | None = None
         self.sampler.events.add_listener(self.event_log.add)
         if keep_history:
@@ -124,6 +124,7 @@ class Collector:
             if isinstance(result, Exception):
                 logger.debug("A task failed as the collector closed", exc_info=result)
         self._source.close()
+        self._past.close()
         await self.captures.close()
         if self._recorder:
             self._recorder.stop()

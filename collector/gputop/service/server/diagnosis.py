@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -14,9 +14,9 @@ from gputop.model.gpu import GpuState
 from gputop.model.snapshot import Event, Snapshot
 from gputop.service import protocol
 from gputop.service.server.past import StoredPast
+from gputop.service.server.queries import GatherEvidence
 from gputop.service.server.sampler import Sampler
 from gputop.service.server.users import ClientUser
-from gputop.service.workers.diagnose_task import DiagnoseTask
 from gputop.sources.health.spinning import SPINNING_STATES
 
 _SAMPLE_INTERVAL_S = 0.4
@@ -67,7 +67,7 @@ async def diagnose(
     sampler: Sampler,
     event_log: EventLog,
     past: StoredPast,
-    run_task: Callable[[DiagnoseTask], Awaitable[protocol.Answer]],
+    gather: GatherEvidence,
 ) -> HostEvidence:
     """Watch the processes, and sample their GPUs meanwhile."""
     uid = user.rights.uid if user else os.geteuid()
@@ -80,8 +80,7 @@ async def diagnose(
     sampler.snapshots.add_listener(later.append)
     try:
         with sampler.sampling_every(_SAMPLE_INTERVAL_S):
-            task = DiagnoseTask(query.id, next(iter(query.pids), 0), query, first)
-            evidence = (await run_task(task)).evidence or HostEvidence()
+            evidence = await gather(query, first)
             if evidence.unknown_pids:  # the next sample tells of a process that has only just ended
                 await sampler.next_snapshot(first, _SAMPLE_INTERVAL_S)
     finally:

@@ -32,7 +32,7 @@ _EXTRA_TIMEOUT_S = 1.5  # for what a live answer can do without
 
 
 class StoredPast:
-    """Reads the history at `path`, each time on a thread of its own. The demo has none."""
+    """Reads the history at `path`, each time on a thread of its own."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -104,3 +104,6 @@ class StoredPast:
             return find_standstills(reader, now.time, processes)
 
         return (await self._read_if_quick(read) if processes else None) or {}
+
+    def close(self) -> None:
+        """Nothing is held open between questions."""

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ from gputop.history.events import EventLog
 from gputop.history.series import History
 from gputop.linux.blocking import run_in_daemon_thread
 from gputop.linux.privileges import UserRights, check_owner
+from gputop.model.evidence import HostEvidence
+from gputop.model.snapshot import Snapshot
 from gputop.service import protocol
 from gputop.service.server.past import StoredPast
 from gputop.service.server.sampler import Sampler
@@ -20,6 +23,8 @@ from gputop.service.server.users import ClientUser
 
 if TYPE_CHECKING:
     from gputop.service.workers.launch import QueryTask
+
+GatherEvidence = Callable[[protocol.GetDiagnosis, Snapshot], Awaitable[HostEvidence]]
 
 _QUERY_TIMEOUT_S = 3.0
 _WORKER_START_TIMEOUT_S = 7.0
@@ -54,16 +59,33 @@ async def _run_as_asker(
         return await _run_task(task, dataclasses.replace(user.rights, ptrace=False))
 
 
+async def _gather_as_asker(
+    query: protocol.GetDiagnosis, snapshot: Snapshot, user: ClientUser | None
+) -> HostEvidence:
+    from gputop.service.workers.diagnose_task import DiagnoseTask
+
+    # With no right to ptrace but the user's own, the kernel decides whose stacks they see.
+    rights = dataclasses.replace(user.rights, ptrace=False) if user else None
+    task = DiagnoseTask(query.id, next(iter(query.pids), 0), query, snapshot)
+    return (await _run_task(task, rights)).evidence or HostEvidence()
+
+
 class QueryHandler:
     """Answers queries. Those about a process run with the rights of the user who asks."""
 
     def __init__(
-        self, sampler: Sampler, history: History, event_log: EventLog, past: StoredPast
+        self,
+        sampler: Sampler,
+        history: History,
+        event_log: EventLog,
+        past: StoredPast,
+        gather: GatherEvidence | None = None,
     ) -> None:
         self._sampler = sampler
         self._history = history
         self._event_log = event_log
         self._past = past
+        self._gather = gather
         self._filling: asyncio.Task[None] | None = None
 
     async def answer(self, query: protocol.Query, user: ClientUser | None) -> protocol.Answer:
@@ -78,11 +100,10 @@ class QueryHandler:
                     return await self._past.answer(query, user)
                 case protocol.GetClock():
                     return protocol.Answer(query.id, time_ns=time.time_ns())
-                case _ if self._sampler.latest and self._sampler.latest.recording:
-                    pids = query.pids if isinstance(query, protocol.GetDiagnosis) else [query.pid]
-                    raise GputopError("only_recorded", pid=next(iter(pids), "PID"))
                 case protocol.GetDiagnosis():
                     return await self._diagnose(query, user)
+                case _ if self._sampler.latest and self._sampler.latest.recording:
+                    raise GputopError("only_recorded", pid=query.pid)
                 case protocol.SendSignal():
                     return await self._send_signal(query, user)
                 case _:
@@ -109,11 +130,9 @@ class QueryHandler:
     ) -> protocol.Answer:
         from gputop.service.server.diagnosis import diagnose
 
-        # With no right to ptrace but the user's own, the kernel decides whose stacks they see.
-        rights = dataclasses.replace(user.rights, ptrace=False) if user else None
-        run_task = partial(_run_task, rights=rights)
+        gather = self._gather or partial(_gather_as_asker, user=user)
         with user.policy.diagnoses.hold(user.rights.uid) if user else nullcontext():
             evidence = await diagnose(
-                query, user, self._sampler, self._event_log, self._past, run_task
+                query, user, self._sampler, self._event_log, self._past, gather
             )
         return protocol.Answer(query.id, evidence=evidence)

@@ -78,7 +78,7 @@ def _is_at_work(process: Process, state: GpuState | None) -> bool:
     return is_saving or (process.cpu_pct or 0) >= _MIN_WORKING_CPU_PCT
 
 
-def _make_alert(process: Process) -> Alert:
+def make_hung_alert(process: Process) -> Alert:
     pid = "" if process.start_ticks is None else f" {process.pid}"
     message = (
         f"It looks hung: for {format_rough_time(process.spinning_s or 0)} a kernel has run that "
@@ -120,7 +120,7 @@ class SpinTracker:
         hung = [row for row in spinning if self._worked_at.get(families[row.pid], since) <= since]
         jobs = set(map(job_key, hung))
         rows = [replace(row, looks_hung=True) if job_key(row) in jobs else row for row in rows]
-        return tuple(rows), {row.gpu: _make_alert(row) for row in hung if row.gpu is not None}
+        return tuple(rows), {row.gpu: make_hung_alert(row) for row in hung if row.gpu is not None}
 
     def _time_spins(self, snapshot: Snapshot, families: dict[int, Hashable]) -> list[Process]:
         now, gpus = snapshot.steady_time, {gpu.index: gpu for gpu in snapshot.gpus}

@@ -1,5 +1,6 @@
 from tests.fakes.host import recorded
 from tests.integration.tui.driver import open_app
+from tests.support.paths import DATA
 
 
 async def test_a_replay_pauses_seeks_and_changes_speed(tmp_path):
@@ -16,3 +17,10 @@ async def test_a_replay_pauses_seeks_and_changes_speed(tmp_path):
         await user.sees("this is a recording")
         await user.type(*["right_curly_bracket"] * 13, "space")
         await user.sees("Ended", "1024×")
+
+
+async def test_the_power_cap_is_named_only_where_it_fits():
+    async with open_app(replay=DATA / "snapshots.jsonl.gz", speed=0.125, size=(120, 24)) as user:
+        await user.sees(" power cap")
+        await user.pilot.resize_terminal(80, 24)
+        await user.sees("history", without=["power …"])

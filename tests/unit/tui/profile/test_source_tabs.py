@@ -24,7 +24,8 @@ def open_viewer(tmp_path):
     async def opened(trace=None, size=(80, 24), **settings):
         save_trace(trace or llama_training(), tmp_path / "train.json")
         async with open_app(size, files=(tmp_path / "train.json",), **settings) as user:
-            await user.sees("Timeline")
+            await user.sees(" 9 ")  # the tab bar
+            await user.pilot.pause()
             yield user, user.app.screen.traces.view
 
     return opened
@@ -168,10 +169,12 @@ async def test_both_tabs_draw_in_ascii_at_any_size(open_viewer, size):
             assert "?" not in user.screen.replace("? help", "")
 
 
-async def test_a_capture_shows_its_finding_and_its_lines_without_another_key():
+async def test_a_capture_keeps_its_finding_in_sight_beside_its_lines():
     async with open_app((80, 24), demo=True) as user:
-        await user.sees("train.py")
+        await user.sees("slowing.py")
         await user.app.monitor.captures._add_and_show(TraceView([llama_training()], {}, 80))
-        await user.sees("━ Timeline", LOADER_LINE, "66 ms  train.py:41 in main  loss = model(")
+        await user.sees("▸ 1. Waiting for data", LOADER_LINE)
+        await user.type("8", "1")
+        await user.sees("could save", LOADER_LINE, "66 ms  train.py:41 in main  loss = model(")
         await user.type("8", "tab")
         await user.until(lambda: user.app.monitor.gpus.active and not user.view.marks)

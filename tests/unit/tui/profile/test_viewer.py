@@ -43,10 +43,8 @@ def open_viewer(tmp_path):
 
 async def test_a_finding_leads_to_its_time_and_a_range_limits_the_tabs(open_viewer):
     async with open_viewer(training(load=20_000).trace()) as user:
-        await user.sees("1. Waiting for data", "━ Timeline")
+        await user.sees("▸ 1. Waiting for data", without=["━ Timeline"])
         view, timeline = user.app.screen.traces.view, user.app.screen.traces.panes[0]
-        await user.type("4")
-        await user.sees(without=["━ Timeline"])
         await user.type("enter")
         await user.sees("━ Timeline")
         await user.until(lambda: "DataLoader" in user.screen.partition("4 Findings")[0])

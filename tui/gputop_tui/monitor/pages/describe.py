@@ -152,7 +152,11 @@ def _describe_process(process: Process, snapshot: Snapshot) -> SubjectDetails:
         (process.state == RunState.ZOMBIE, Severity.WARNING, _ZOMBIE_NOTICE),
         (process.long_idle, Severity.WARNING, idle_message(process)),
         (process.kineto, Severity.INFO, kineto_notice),
-        (process.cupti_attached, Severity.INFO, f"gputop has CUPTI attached. {ATTACHED_COST_NOTE}"),
+        (
+            process.cupti_attached,
+            Severity.INFO,
+            f"NVIDIA's tracer, CUPTI, is in it. {ATTACHED_COST_NOTE}",
+        ),
     ]
     notices = [(severity, text) for applies, severity, text in possible_notices if applies]
     kinds = {"hung": process.looks_hung, "memory_growing": process.memory_full_in_s is not None}

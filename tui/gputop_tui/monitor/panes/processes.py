@@ -37,7 +37,7 @@ def _command_tags(process: Process, width: int) -> str:
         is_wide = width > _MIN_WIDTH_FOR_FULL_TAG
         cupti = f" {columns.ATTACHED_MARK if is_wide else columns.SHORT_ATTACHED_MARK}"
     if width - len(tags + cupti) < _MIN_COMMAND_TEXT_WIDTH:
-        return (" [CUPTI]" if cupti else tags)[:width]
+        return (" [tracer]" if cupti else tags)[:width]
     return tags + cupti
 
 
@@ -228,7 +228,7 @@ class ProcessPane(ListPane):
         tags = _command_tags(process, command_width)
         branch = self._branches[row][-(command_width // 4 * 2 or 1) :]
         command = fit_width(branch + columns.command_or_note(process), command_width - len(tags))
-        tag_style = ACCENT if tags.strip() == columns.KINETO_MARK else CAUTION
+        tag_style = CAUTION if columns.process_state_mark(process) else ACCENT
         return line.add(cells + command, style).add(tags, style if style is SELECTED else tag_style)
 
     def draw(self, width: int, height: int) -> list[TextLine]:

@@ -24,6 +24,7 @@ class TitleBar(Pane):
 
     snapshot: Snapshot | None = None
     remote_label: str | None = None  # the name of the host, if it is not this one
+    is_demo = False
     paused = False
     is_past = False  # whether the snapshot is of the stored history
     stale = False  # whether newer snapshots have failed to come
@@ -48,14 +49,16 @@ class TitleBar(Pane):
         line = TextLine(" gputop", ACCENT)
         if (snapshot := self.snapshot) is None:
             return [line.add(f"  {self.remote_label or ''}", BOLD)]
-        if snapshot.recording:
+        if self.is_demo:
+            line.add("  ").add(" DEMO, in the past " if self.is_past else " DEMO, not live ", BADGE)
+        elif snapshot.recording:
             line.add("  ").add(" PAST " if self.is_past else " RECORDING, not live ", BADGE)
         if self.stale:
             line.add("  ").add(" STALE ", BADGE)
         if self.paused and not self.is_past:
             line.add("  ").add(" PAUSED ", SELECTED)
         self._add_problem(line, snapshot)
-        host = (self.remote_label or snapshot.host)[:24]
+        host = "" if self.is_demo else (self.remote_label or snapshot.host)[:24]
         clock = units.format_local_time(snapshot.time, dated=snapshot.recording and width >= 100)
         ram = units.format_used_total(snapshot.ram_used_bytes, snapshot.ram_total_bytes)
         right = f"CPU {units.format_pct(snapshot.cpu_pct)}  RAM {ram}  {clock} "
@@ -108,5 +111,5 @@ class ErrorPanel(Pane):
         lines = [TextLine(), *failure_lines(self.failure, width), TextLine()]
         if self.offers_demo:
             offer = TextLine("   Press ").add("d", ACCENT)
-            lines.append(offer.add(" to try gputop on a recording of real jobs."))
+            lines.append(offer.add(" to try gputop on a demo, with traces of real jobs."))
         return lines

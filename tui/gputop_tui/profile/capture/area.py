@@ -25,7 +25,6 @@ from gputop_tui.profile.capture.live_kernels import LiveKernelsPane
 from gputop_tui.profile.capture.route import uses_kineto
 from gputop_tui.profile.capture.saved import abbreviate_home
 from gputop_tui.profile.capture.status import STAGE_LABELS, CaptureParams, CaptureStatusPane
-from gputop_tui.profile.tabs import Tab, TabRequested
 from gputop_tui.profile.trace_area import TraceArea
 from gputop_tui.settings import Settings
 from gputop_tui.widgets.dialog import failure_fields
@@ -177,7 +176,7 @@ class CaptureArea(TraceArea):
             self.live.close()
             self._set_status([target.pid], failure=end)
         elif end and end.cupti_attached is not None and not self.status.pids:
-            stays = f"CUPTI stays attached to {end.pid}; its row has the cost."
+            stays = f"The tracer stays in {end.pid}. Enter on its row gives the cost."
             detached = f"{end.pid}: {DETACHED_NOTE}"
             self.post_message(Pane.Notice(stays if end.cupti_attached else detached))
             self._report_detach(end)
@@ -247,7 +246,7 @@ class CaptureArea(TraceArea):
             return None
         view.add_errors(failures)
         view.can_recapture = not is_recorded
-        view.file_status = "A recorded capture, played back." if is_recorded else "Saving…"
+        view.file_status = "A recording of a real job." if is_recorded else "Saving…"
         if (
             params := self.status.params
         ) and params.whole_steps:  # so that L doubles an extended one
@@ -256,20 +255,13 @@ class CaptureArea(TraceArea):
             params = params._replace(window_ns=max(params.window_ns, half_ns))
         self._params[view] = params
         await self._add_and_show(view)
-        if view.report.operators and not view.report.kernels:
-            self.open_tab(Tab.OPERATORS)
         return view
 
     async def _add_and_show(self, view: "TraceView") -> None:
         await self.add(view)
         del self.views[:-_MAX_OPEN_CAPTURES]
         self.show(view)
-        if view.report.counter_summary:
-            self.post_message(TabRequested(Tab.COUNTERS))
-        elif view.report.lines and view.report.kernels:
-            self.open_tab(Tab.LINES)
-        elif self._source_pane:
-            self.open_tab(Tab.KERNELS)
+        self.open_on_answer()
 
     def _save(
         self, view: "TraceView", captures: list[RawCapture], host: str | None

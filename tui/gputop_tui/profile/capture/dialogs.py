@@ -17,8 +17,6 @@ from gputop_tui.profile.capture.route import supports_kineto
 from gputop_tui.widgets.dialog import Dialog, LongDialog, failure_fields
 from gputop_tui.widgets.pane import Fields
 
-_SAFETY_NOTE = "It is left alone if a kernel may be waiting for it, or another profiler is at work."
-
 
 def _name_targets(processes: Sequence[Process]) -> str:
     noun = {1: "process ", 2: "processes "}.get(len(processes), "")  # more are only counted
@@ -65,11 +63,10 @@ class AttachDialog(ConfirmDialog):
     FOOTER = "y/enter attach   n/esc cancel"
 
     def __init__(self, processes: Sequence[Process], live: bool) -> None:
-        when = "For a fifth of every second, until you stop it. " if live else ""
+        length = "a fifth of every second" if live else "about three steps"
         fields = [
-            ("How", "gputop loads a small library into it, as a debugger would. It keeps running."),
-            ("Safety", _SAFETY_NOTE),
-            ("During", when + warnings.CAPTURE_COST_NOTE),
+            ("What", f"gputop records {length} while it keeps running."),
+            ("During", warnings.CAPTURE_COST_NOTE),
             ("After", warnings.MAY_STAY_ATTACHED_NOTE),
         ]
         super().__init__(f"Attach to {_name_targets(processes)}?", processes, fields)

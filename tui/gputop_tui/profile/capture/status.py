@@ -18,7 +18,7 @@ from gputop_tui.widgets.pane import Pane, get_keymap
 # In the order in which a capture goes through them.
 STAGE_LABELS = {
     CaptureStage.ATTACHING: "Attaching",
-    CaptureStage.PREPARING: "Starting CUPTI",
+    CaptureStage.PREPARING: "Starting the tracer",
     CaptureStage.DRAINING: "Waiting for a pause in the job's GPU work",
     CaptureStage.POLLING: "Waiting for the job's poll",
     CaptureStage.QUEUED: "Waiting for an earlier trace to end",
@@ -97,10 +97,12 @@ class CaptureStatusPane(Pane):
             return wrap_paragraph("Captures are off (--readonly).", width, DIM)
         label = get_keymap(self).label
         if width < 76:
-            return [TextLine("   Press ").add(label("c"), ACCENT).add(" on a job for its kernels.")]
-        line = TextLine("   Choose a process and press ").add(label("c"), ACCENT)
-        line.add(" to see its kernels, or ").add(label("l"), ACCENT)
-        return [line.add(" to watch them live.")]
+            return [
+                TextLine("   Press ").add(label("c"), ACCENT).add(" to learn why a job is slow.")
+            ]
+        line = TextLine("   Choose a job. Press ").add(label("c"), ACCENT)
+        line.add(" to learn why it is slow, or ").add(label("w"), ACCENT)
+        return [line.add(" whether it is hung.")]
 
     def draw(self, width: int, height: int) -> list[TextLine]:
         notes = [format_pids(self.pids)] if self.pids else []

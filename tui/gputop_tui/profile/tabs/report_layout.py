@@ -7,7 +7,7 @@ from functools import partial
 from rich.cells import cell_len
 from rich.style import Style
 
-from gputop.model.report import SourceTotal
+from gputop.model.report import Finding, SourceTotal
 from gputop.present.blocks import ReportBlock, ReportTable, RooflinePlot, TableRow, TextBlock
 from gputop.present.layout.roofline import draw_roofline
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD, PLAIN, SELECTED, WARNING
@@ -34,6 +34,7 @@ class CursorStop:
     name: str = ""
     fields: Fields | None = None
     source: SourceTotal | None = None
+    finding: Finding | None = None
 
 
 def _draw_with_cursor(text: str, style: Style, selected: bool) -> TextLine:
@@ -83,14 +84,18 @@ class ReportLayout:
         self.stops = [line for line in self.lines if isinstance(line, CursorStop)]
 
     def _add_titled(self, block: TextBlock, body: list[TextLine]) -> None:
+        style = BOLD if block.is_warning else DIM
+
         def draw(selected: bool) -> TextLine:
             line = _draw_with_cursor(block.title, WARNING if block.is_warning else BOLD, selected)
-            return line.add_if_fits(
-                [block.subtitle], self._width, BOLD if block.is_warning else DIM
-            )
+            return line.add_if_fits([block.subtitle], self._width, style)
 
+        if block.finding and cell_len(f"   {block.title}  {block.subtitle}") > self._width:
+            body = [*wrap_paragraph(block.subtitle, self._width, style), *body]
         top = len(self.lines)
-        stop = CursorStop(top, top, top + len(body), draw, block.at_us, block.duration_us)
+        stop = CursorStop(
+            top, top, top + len(body), draw, block.at_us, block.duration_us, finding=block.finding
+        )
         self.lines += [stop, *body, TextLine()]
 
     def _format_row(self, widths: dict[int, int], cells: Sequence[str]) -> str:

@@ -66,12 +66,8 @@ class ReportPane(ListPane):
 
     HEADER_HEIGHT = 1
     hints: tuple[str, ...] = (
-        "↑↓ choose",
-        "enter go to it",
-        "1 timeline",
-        "2-9 tabs",
-        "z enlarge",
-        "/ search",
+        *("enter go to it", "↑↓ choose", "1-9 tabs", "esc back"),
+        *("+- zoom", "z enlarge", "/ search"),
     )
 
     def __init__(self, view: TraceView) -> None:
@@ -108,7 +104,9 @@ class ReportPane(ListPane):
     def select(self, row: int) -> None:
         if stops := self._page.stops:
             self.cursor = max(0, min(row, len(stops) - 1))
-            if (stop := stops[self.cursor]).at_us is not None:
+            if finding := (stop := stops[self.cursor]).finding:
+                self.view.go_to_finding(finding)
+            elif stop.at_us is not None:
                 self.view.go_to(stop.at_us, stop.duration_us, stop.name)
             self.post_message(TimelinePane.Moved())
 

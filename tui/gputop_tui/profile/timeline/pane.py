@@ -1,7 +1,6 @@
 """The timeline pane, which draws a trace's lanes and moves through them by keys and mouse."""
 
 import asyncio
-from bisect import bisect_left
 from itertools import takewhile
 
 from rich.cells import cell_len
@@ -11,6 +10,7 @@ from textual.message import Message
 from gputop.base.units import format_count, format_ns, format_pids
 from gputop.model.trace import EventKind
 from gputop.present.report.headline import headline_facts
+from gputop.present.report.paragraphs import describe_gain, name_whole
 from gputop.present.report.source import format_frame
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, WARNING
 from gputop_tui.drawing.text import (
@@ -22,8 +22,9 @@ from gputop_tui.drawing.text import (
     wrap_paragraph,
 )
 from gputop_tui.keyboard import bindings
+from gputop_tui.profile.tabs import Tab, TabRequested
 from gputop_tui.profile.timeline import paint
-from gputop_tui.profile.timeline.lanes import TimelineLane
+from gputop_tui.profile.timeline.lane_window import LaneWindow
 from gputop_tui.profile.timeline.selection import selection_details, selection_summary
 from gputop_tui.profile.timeline.view import TraceView
 from gputop_tui.widgets.pane import Pane
@@ -32,6 +33,7 @@ _OVERVIEW_LINE = 1
 _MAX_WARNING_LINES = 5
 _MAX_LANE_HEIGHT = 3
 _ZOOM_FACTOR = 2.0
+_NO_FINDINGS_TEXT = "No findings. 4 says where the time goes, and what was checked."
 _TITLE_WIDTH = 14  # of the rule, without its notes
 
 
@@ -50,7 +52,7 @@ class TimelinePane(Pane):
         self.view = view
         self.show_warnings = True  # not while the findings tab says the same
         self._drag_start: tuple[int, int] | None = None  # a column and its time
-        self._top_lane = 0
+        self._lane_window = LaneWindow()
         self._lane_at_line: dict[int, int] = {}
 
     @property
@@ -58,19 +60,29 @@ class TimelinePane(Pane):
         """The lines of the title, overview, ruler, marker and selection, and of the file."""
         return 6 if self.view.file_status else 5
 
+    def _draw_answer(self, width: int) -> list[TextLine]:
+        """Draw the top finding in brief, or say that there is none."""
+        report = self.view.report
+        if not report.findings:
+            has_none = report.kernels and not report.findings_skipped and not report.phases
+            return wrap_paragraph(_NO_FINDINGS_TEXT, width, DIM) if has_none else []
+        finding = report.findings[0]
+        text = f"{finding.title}: {describe_gain(finding, name_whole(report))}"
+        lines = wrap_paragraph(text, width, BOLD, mark=("! ", WARNING))
+        lines[-1].add_if_fits(["4 has the remedy"], width - 1, DIM)
+        if finding.where:
+            lines.append(TextLine("   ").extend(code_line(format_frame(finding.where), width - 4)))
+        return lines
+
     def _draw_warnings(self, width: int) -> list[TextLine]:
         if not self.show_warnings:
             return []
         view = self.view
         texts = [wrap_paragraph(text, width, mark=("! ", WARNING)) for text in view.top_warnings]
+        texts.insert(len(view.errors), self._draw_answer(width))
         lines = [line for text in texts for line in text]
         if len(lines) > _MAX_WARNING_LINES:
             lines[_MAX_WARNING_LINES - 1 :] = [TextLine("   … the rest is in tab 4", DIM)]
-        if view.report.findings and (where := view.report.findings[0].where):
-            *errors, finding = map(len, texts[: len(view.errors) + 1])
-            if sum(errors) < _MAX_WARNING_LINES - 1:  # the finding shows
-                code = TextLine("   ").extend(code_line(format_frame(where), width - 4))
-                lines.insert(min(sum(errors) + finding, _MAX_WARNING_LINES - 1), code)
         return lines
 
     def min_height(self, width: int) -> int:
@@ -106,24 +118,6 @@ class TimelinePane(Pane):
         label_width = min(3 + longest + 1, width // 2)
         return label_width, max(2, width - label_width - 1)
 
-    def _is_relevant(self, lane: TimelineLane) -> bool:
-        """Return whether a lane has something on screen, and is not another process's thread."""
-        view = self.view
-        is_ours = not lane.on_host or lane.process_number == view.lane.process_number
-        return lane is view.lane or (is_ours and lane.overlaps(view.start_ns, view.end_ns))
-
-    def _visible_lanes(self, rows: int) -> list[int]:
-        """Scroll to the selection, and return the lanes to draw. Irrelevant ones give way first."""
-        numbers = list(range(len(self.view.lanes)))
-        if (excess := len(numbers) - rows) > 0:
-            irrelevant = [n for n in numbers if not self._is_relevant(self.view.lanes[n])]
-            numbers = sorted(set(numbers).difference(irrelevant[-excess:]))
-        selected = numbers.index(self.view.lane_number)
-        top = min(bisect_left(numbers, self._top_lane), selected, max(0, len(numbers) - rows))
-        top = max(top, selected - rows + 1)
-        self._top_lane = numbers[top] if top > 0 else 0
-        return numbers[top : top + rows]
-
     def _draw_lanes(self, width: int, first_line: int, rows: int) -> list[TextLine]:
         view = self.view
         label_width, columns = self._split_width(width)
@@ -131,7 +125,7 @@ class TimelinePane(Pane):
         linked = view.links.first_linked(view.selected)
         self._lane_at_line = {}
         lines: list[TextLine] = []
-        for number in self._visible_lanes(max(1, rows)):
+        for number in self._lane_window.choose(view, max(1, rows)):
             lane = view.lanes[number]
             cursor, style = ("▸", BOLD) if number == view.lane_number else (" ", DIM)
             glyph_rows = paint.lane_rows(view, lane, columns, heights[number])
@@ -177,11 +171,13 @@ class TimelinePane(Pane):
     def _draw_file_status(self, width: int) -> TextLine:
         view = self.view
         line = TextLine("   " + elide_middle(view.file_status, width - 4), DIM)
+        if not view.can_recapture:  # then the job is not at hand
+            return line
         if attached := [trace.info.pid for trace in view.traces if trace.info.cupti_attached]:
             where = f" in {format_pids(attached)}" if len(view.pids) > 1 else ""
-            line.add_if_fits([f"CUPTI left on{where}"], width - 1, DIM)
+            line.add_if_fits([f"tracer stays on{where}"], width - 1, DIM)
         elif any(trace.info.cupti_attached is False for trace in view.traces):
-            line.add_if_fits(["CUPTI detached"], width - 1, DIM)
+            line.add_if_fits(["tracer removed"], width - 1, DIM)
         return line
 
     def draw(self, width: int, height: int) -> list[TextLine]:
@@ -226,10 +222,12 @@ class TimelinePane(Pane):
         if (linked := self.view.links.first_linked(self.view.selected)) is not None:
             self.view.select(linked)
             self.post_message(self.Moved())
+            if not self.active:
+                self.post_message(TabRequested(Tab.TIMELINE))
         elif not self.view.is_agent_capture or any(trace.host for trace in self.view.traces):
             self.post_message(self.Notice("Nothing in this capture is linked to this event."))
         else:
-            self.post_message(self.Notice("This capture has no calls: start gputop with --api."))
+            self.post_message(self.Notice("To see launches, capture with gputop --api."))
 
     async def _set_range(self, time_range: tuple[int, int] | None) -> None:
         await asyncio.to_thread(self.view.set_range, time_range)

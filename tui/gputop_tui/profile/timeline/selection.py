@@ -19,7 +19,7 @@ _KIND_LABELS = {
 _AGENT_LABELS = _KIND_LABELS | {
     EventKind.CALL: "call to the driver",
     EventKind.RANGE: "range",
-    EventKind.FRAME: "sample of the Python stack",
+    EventKind.FRAME: "samples of the Python stack",
 }
 
 

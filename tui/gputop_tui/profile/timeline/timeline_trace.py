@@ -22,6 +22,22 @@ def is_agent_capture(trace: Trace) -> bool:
     return bool(trace.info.cupti_version or not origin)
 
 
+def _join_samples(host: Trace) -> Trace:
+    """Make one event of each run of samples that found a thread's stack the same."""
+    rows = np.flatnonzero(host.kind == EventKind.FRAME)
+    if host.stack is None or len(rows) < 2:
+        return host
+    rows = rows[np.lexsort((host.thread[rows], host.device[rows]))]
+    before, after = rows[:-1], rows[1:]
+    goes_on = host.start[after] - host.end[before] < host.end[before] - host.start[before]
+    for column in (host.device, host.thread, host.stack):
+        goes_on &= column[after] == column[before]
+    ends, is_kept = host.end.copy(), np.ones(len(host), bool)
+    ends[rows[np.append(True, ~goes_on)]] = host.end[rows[np.append(~goes_on, True)]]
+    is_kept[after[goes_on]] = False
+    return replace(host, end=ends).take(is_kept)
+
+
 def build_timeline_trace(index: TraceIndex) -> Trace:
     trace = index.trace
     names = trace.names
@@ -36,7 +52,7 @@ def build_timeline_trace(index: TraceIndex) -> Trace:
         parts.append(trace.take(firsts).columns | launches)
         names = [*names, *(f"graph {graph}" for graph in graphs.tolist())]
     if trace.host:
-        parts.append(trace.host.columns)
+        parts.append((_join_samples(trace.host) if is_agent_capture(trace) else trace.host).columns)
     if len(parts) == 1:
         return trace
     return replace(trace, names=names, host=None, **merge_columns(parts))

@@ -12,10 +12,12 @@ from gputop.errors.failure import Failure
 from gputop.kernels.names import short_name, short_operator_name, shortest_name
 from gputop.model.capture import CaptureInfo, RawCapture
 from gputop.model.combined import combined
+from gputop.model.report import Finding
 from gputop.model.stacks import Site
 from gputop.model.trace import EventKind, Trace
 from gputop.present.report.steps import NO_STEP_TEXT
 from gputop.store.captures import parse_capture
+from gputop_tui.profile.timeline.evidence import find_evidence
 from gputop_tui.profile.timeline.lanes import TimelineLane, split_into_lanes
 from gputop_tui.profile.timeline.links import LaunchLinks
 from gputop_tui.profile.timeline.marks import Marks
@@ -116,9 +118,9 @@ class TraceView:
 
     @property
     def top_warnings(self) -> list[str]:
-        """What to read first: the errors, then the top finding. The findings tab has it all."""
+        """What went wrong or may mislead. The findings tab has it all."""
         report = self.report
-        warnings = [*self.errors, *(finding.message for finding in report.findings[:1])]
+        warnings = [*self.errors]
         if self.can_recapture and report.kernels and not report.step:
             warnings.append(f"{NO_STEP_TEXT} Press L to capture for longer.")
         return warnings + report.warnings
@@ -268,6 +270,13 @@ class TraceView:
             self._set_viewport(0, (end - start) * (2.5 if self.highlight else 6))
         if self.highlight or start < self.start_ns or end > self.end_ns:
             self._set_viewport((start + end - self.span_ns) / 2, self.span_ns)
+
+    def go_to_finding(self, finding: Finding) -> None:
+        """Show a finding's example, and select its cause."""
+        self.go_to(finding.at_us, finding.duration_us, "")
+        if self.highlight:
+            start, end = (int(self.trace.start[0]) + time for time in self.highlight)
+            self.selected = find_evidence(self.trace, finding, self.selected, start, end)
 
     def change_lane(self, step: int) -> None:
         if 0 <= (number := self.lane_number + step) < len(self.lanes):

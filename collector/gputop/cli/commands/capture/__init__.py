@@ -63,6 +63,9 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
             raise UsageError(
                 "--counters needs the agent, and goes with neither --live nor PyTorch's route"
             )
+        as_recorded = self.recipe == model.Recipe(whole_steps=True)
+        if self.demo and (self.counting or self.api or not (as_recorded or self.live)):
+            raise UsageError("the demo's captures are recordings, so --demo takes no such option")
         if self.count and not self.live:
             raise UsageError("--count does not go with capture, except with --live")
         if self.live and (self.output or self.api):
@@ -89,7 +92,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-n", "--count", type=values.parse_positive_int,
         help="with --live, stop after this many seconds' tables")  # fmt: skip
     capture.add_save_flags(parser, "where to save it; across hosts, a folder")
-    add("--socket", type=Path, metavar="PATH", help=common.SOCKET_HELP)
+    common.add_source_flags(parser)
     capture.add_counter_flags(parser)
     add_fleet_flags(parser)
     capture.add_recipe_flags(parser)

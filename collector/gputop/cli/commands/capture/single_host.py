@@ -67,5 +67,6 @@ def capture_processes(options: Options) -> int:
             print_note(message)
         raise
     results = CaptureResults.save_and_analyse(outcomes, paths, host, options.force)
-    print_cupti_status([o.info for o in outcomes.values() if isinstance(o, RawCapture)])
+    if not options.demo:
+        print_cupti_status([o.info for o in outcomes.values() if isinstance(o, RawCapture)])
     return results.show(options)

@@ -16,7 +16,7 @@ from gputop.service.client import Client, connect
 async def connect_to_host(options: Options) -> AsyncIterator[Client]:
     """Connect to the collector of this host, or of the one that --host names."""
     if not options.fleet:
-        async with connect(options.socket, warn=print_failure) as client:
+        async with connect(options.socket, demo=options.demo, warn=print_failure) as client:
             yield client
         return
     from gputop.fleet.routes import SshRoute
@@ -37,7 +37,9 @@ async def _find_only_process(client: Client) -> CaptureTarget:
     if snapshot.error:
         raise GputopError(snapshot.error)
     # Root may trace anybody's job, but only by naming it.
-    own = traceable_processes(p for p in snapshot.processes if p.uid == client.uid)
+    own = traceable_processes(
+        p for p in snapshot.processes if p.uid == client.uid or snapshot.recording
+    )
     if len(own) == 1:
         return CaptureTarget(own[0].pid, own[0].start_ticks)
     if not own:

@@ -22,7 +22,6 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
     csv: bool
     window_s: float | None = None
     socket: Path | None = None
-    demo: bool
     replay: Path | None = None
     speed: float | None = None
     at: float | None = None
@@ -55,7 +54,7 @@ class Options(common.ConfigOptions, frozen=True, kw_only=True):
 
 
 def _check_at(args: Namespace, fleet: FleetOptions | None) -> None:
-    for dest in ("demo", "replay", "count", "window_s"):
+    for dest in ("replay", "count", "window_s"):
         if getattr(args, dest):
             raise UsageError(f"{common.flag_name(dest)} does not go with --at")
     if fleet and fleet.is_multi_host:
@@ -87,9 +86,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_format("--csv", action="store_true", help="print a row for each GPU and sample")
     add("--window", dest="window_s", type=values.parse_interval, metavar="TIME",
         help="wait this long first, to fill the rates that need two samples")  # fmt: skip
-    add_source = parser.add_mutually_exclusive_group().add_argument
-    add_source("--socket", type=Path, metavar="PATH", help=common.SOCKET_HELP)
-    add_source("--demo", action="store_true", help="play a recording of real jobs; needs no GPU")
+    add_source = common.add_source_flags(parser).add_argument
     add_source("--replay", type=values.parse_input_path, metavar="FILE",
         help="play what gputop --json saved")  # fmt: skip
     add_source("--dcgm", type=values.parse_dcgm_source, metavar="SOURCE", help=values.DCGM_HELP)

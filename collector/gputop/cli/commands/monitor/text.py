@@ -62,7 +62,7 @@ def _print_moment(at: float, options: Options, config: Config) -> None:
     from gputop.present.past.times import describe_nearest, format_day_and_time
 
     question = MomentQuestion(at, selection=options.selection)
-    (moment,), _ = ask_hosts(question, Moment, options.socket, options.fleet)
+    (moment,), _ = ask_hosts(question, Moment, options.socket, options.fleet, options.demo)
     if not moment.is_found:
         asked = format_day_and_time(at, with_seconds=True)
         raise GputopError("not_recorded_then", time=asked, nearest=describe_nearest(moment))

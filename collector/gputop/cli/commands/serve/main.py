@@ -29,6 +29,7 @@ from gputop.service.address import own_socket_path
 from gputop.service.server.collector import Collector
 from gputop.service.server.kineto_polls import PollServerSupervisor
 from gputop.service.server.listener import listen
+from gputop.service.server.past import StoredPast
 from gputop.service.server.users import UserPolicy
 from gputop.sources.dcgm.option import AUTO, EMBEDDED
 from gputop.sources.local import LiveSource
@@ -71,7 +72,7 @@ async def _serve(
     polls = PollServerSupervisor(KinetoAddress.from_environment())
     source = LiveSource(_build_sampling(options, config), lambda: [p.pid for p in polls.pollers()])
     history = history_path()
-    collector = Collector(config.interval, source, history_path=history)
+    collector = Collector(config.interval, source, past=StoredPast(history))
     async with AsyncExitStack() as stack:
         stack.push_async_callback(collector.close)
         await stack.enter_async_context(listen(collector, path, policy if is_shared else None))

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a rank, a launcher, or one that has ended (default: all your jobs)")  # fmt: skip
     add("--all", action="store_true", help="print every job, group and frame")
     add("--json", action="store_true", help="print the verdict as JSON")
-    add("--socket", type=Path, metavar="PATH", help=common.SOCKET_HELP)
+    common.add_source_flags(parser)
     add_fleet_flags(parser)
 
 

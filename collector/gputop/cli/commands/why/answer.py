@@ -29,7 +29,9 @@ async def _ask(options: Options) -> WhyReport:
 
     if not options.fleet:
         sampling = SamplingOptions(history=False)
-        async with connect(options.socket, sampling=sampling, warn=print_failure) as client:
+        async with connect(
+            options.socket, demo=options.demo, sampling=sampling, warn=print_failure
+        ) as client:
             return await ask_why({"": client}, options.pids, on_wait=on_wait)
     from gputop.fleet.fleet import Fleet
     from gputop.fleet.host import WatchOptions
