@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gputop.cli.arguments import build_parser
 from gputop.cli.commands import COMMANDS, DEFAULT_COMMAND
+from gputop_tui.keyboard.bindings import HELP_SECTIONS, HOST_KEYS
 
 DOCS = Path(__file__).parent
 _REGION = re.compile(r"^(<!-- (\w+):([\w-]*) -->\n).*?^(<!-- end -->)$", re.DOTALL | re.MULTILINE)
@@ -124,11 +125,21 @@ def _render_errors(module: str) -> str:
     return "\n".join(f"- `{code}`: {_summarize(text)}." for code, (text, _) in failures.items())
 
 
+def _render_keys(_: str) -> str:
+    """Return a table for each section of the screen's help."""
+    tables = []
+    for title, keys in (HELP_SECTIONS | {"The fleet view": HOST_KEYS}).items():
+        rows = ((f"`{key.label}`", _format_help(key.description)) for key in keys)
+        tables.append(_format_table((title, "Does"), rows))
+    return "\n\n".join(tables)
+
+
 _RENDERERS: dict[str, Callable[[str], str]] = {
     "commands": _render_commands,
     "options": _render_options,
     "group": _render_group,
     "errors": _render_errors,
+    "keys": _render_keys,
 }
 
 

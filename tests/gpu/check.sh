@@ -5,7 +5,7 @@
 #
 # The parts are tests, attach, soak, soak-live, soak-graphs, soak-attach, soak-detach, soak-replays,
 # soak-kineto, soak-counters, overhead, lines, findings, benchmark, peers, kineto, timing, why, history,
-# day, screens, kineto-screens, counter-screens, why-screens, walk and recording; by default all, in about
+# day, screens, kineto-screens, counter-screens, why-screens and walk; by default all, in about
 # an hour.
 # A part may also be a path under tests/gpu.
 #
@@ -21,7 +21,7 @@ wheel=$(realpath "$1") results=$(realpath -m "$2")
 shift 2
 [ $# -gt 0 ] || set -- tests attach soak soak-live soak-graphs soak-attach soak-detach soak-replays \
     soak-kineto soak-counters overhead lines findings benchmark peers kineto timing why history day screens \
-    kineto-screens counter-screens why-screens walk recording
+    kineto-screens counter-screens why-screens walk
 cd "$(dirname "$0")/../.." || exit
 mkdir -p "$results"
 
@@ -70,7 +70,7 @@ for part; do
         history) python -m benchmarks.history cpu && python -m benchmarks.step_time ;;
         why) python -m benchmarks.why ranks loss ;;
         day) python -m benchmarks.day --live 8640 ;;
-        screens | *-screens | walk | recording) python -m screenshots.record "$results" "$part" ;;
+        screens | *-screens | walk) python -m screenshots.record "$results" "$part" ;;
         *) echo "There is no part called $part." && false ;;
     esac >"$results/${part##*/}.log" 2>&1 || status=1
     tail -n 30 "$results/${part##*/}.log"

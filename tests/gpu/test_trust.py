@@ -173,7 +173,7 @@ def test_live_kernels_agree_with_a_capture_and_leave_nothing(jobs):
     (same,) = (kernel for kernel in live["kernels"] if kernel["raw_name"] == top["raw_name"])
     assert same["mean_us"] == pytest.approx(top["mean_us"], rel=0.1)
     assert live["kernels_per_s"] == pytest.approx(report["kernel_count"], rel=0.15)
-    assert "detached" in ran.stderr
+    assert "tracer was removed" in ran.stderr
     with Tmux("gputop", "-p", str(job.pid)) as tmux:
         tmux.wait_for(rf"▸ +{job.pid} ")
         tmux.press("l")

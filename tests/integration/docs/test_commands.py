@@ -5,7 +5,6 @@ GPUs, the jobs, `python`, `torchrun`, `sudo`, `ssh`, and Slurm's commands are st
 examples' pid, job, hosts and port are replaced by the test's own.
 """
 
-import ast
 import os
 import re
 import shlex
@@ -20,6 +19,7 @@ from typing import NamedTuple
 import pytest
 
 from gputop.formats.chrome.writer import save_trace
+from gputop.service.server.demo import jobs
 from tests.fakes.machine import FAKES, GPUTOP, ROOT, wait_for
 from tests.integration.docs.examples import SHELL, examples_in
 from tests.support.kineto_jobs import start_fake_kineto, wait_for_polls
@@ -119,6 +119,12 @@ def a_slurm_job(machine):
     return hosts(machine) | {"81234": number}
 
 
+def demo_captures(machine):
+    for name, job in (("slow", jobs.SLOW), ("cured", jobs.CURED)):
+        machine.json("capture", "--demo", job.pid, "-o", f"{name}.json.gz")
+    return {}
+
+
 def a_night(machine):
     store_night(machine.history)
     return {}
@@ -150,7 +156,14 @@ class Run(NamedTuple):
 COMPLETIONS = "home/.local/share/bash-completion/completions/gputop"
 RUN = {
     "gputop": Run(nothing, r"0 Stand-in +96%"),
-    "gputop --demo": Run(nothing, r"RECORDING.*python3 train\.py"),
+    "gputop --demo": Run(nothing, r"RECORDING +demo.*guest +5 .*96\.0G.*idle"),
+    "gputop history --demo": Run(nothing, r"4101 slowed down.*slowing\.py:23"),
+    "gputop usage --demo": Run(nothing, r"guest +[\d.]+ +[\d.]+ +9\d%"),
+    "gputop capture --demo 4101 -o slow.json.gz": Run(nothing, "could save about 55%.*Saved"),
+    "gputop capture --demo 4188 -o cured.json.gz": Run(nothing, "No findings.*Saved"),
+    "gputop diff slow.json.gz cured.json.gz": Run(
+        demo_captures, r"^Step: [^\n]*-54%, faster.*all 7, within the noise.*Gone: Waiting"
+    ),
     "gputop --json --once --window 1s": Run(nothing, r'"sm_active_pct": ?86\.1'),
     "gputop --json -i 10 >> gpus.jsonl": Run(nothing, '"gpus".*\n', "gpus.jsonl", endless=True),
     "gputop --replay gpus.jsonl": Run(a_recording, r"RECORDING.*0 Stand-in +96%"),
@@ -224,10 +237,7 @@ INSTALLS = Excuse("it would install from the network", WHEEL_TEST)
 INSTALLS_FOR_ALL = Excuse("it would change the host", WHEEL_TEST)
 SYSTEMD = Excuse("it would change the host, and needs systemd", "test_the_systemd_unit")
 CONTAINER = Excuse("it needs Docker or a cluster; only its files are checked", CONTAINER_TEST)
-WALKED = Excuse("it needs a GPU", "screenshots/walk.py")
 NOT_RUN = {
-    "python tests/gpu/jobs/finetune.py": WALKED,
-    "python tests/gpu/jobs/finetune.py --workers 12": WALKED,
     "pip install .": INSTALLS,
     'pip install "git+$URL"': INSTALLS,
     "pip install dist/gputop_trace-*.whl": INSTALLS,
@@ -252,10 +262,6 @@ def test_a_command_that_is_not_run_has_real_flags_files_and_targets(command):
     assert subprocess.run(["bash", "-n", "-c", command]).returncode == 0  # only parses it
     name, *words = shlex.split(command.removeprefix("sudo "))
     assert name != "gputop", "the stand-ins can run it"
-    if name == "python":
-        script = ast.parse((ROOT / words[0]).read_text())
-        strings = {node.value for node in ast.walk(script) if isinstance(node, ast.Constant)}
-        assert {word for word in words if word.startswith("--")} <= strings
     if name == "make":
         assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
     assert all((ROOT / word).exists() for word in words if word.startswith(("deploy/", "tests/")))
@@ -273,7 +279,9 @@ def test_a_command_does_what_the_manual_says(machine, command):
     if not shutil.which(run.needs):
         pytest.skip(f"needs {run.needs}")
     foreign = re.search(r"\b\d{3,}\b|\bnode[\d\[]|localhost", EXAMPLES.sub("", command))
-    assert not foreign, "it would reach a pid, job, host or port that is not the test's own"
+    assert "--demo" in command or not foreign, (
+        "it would reach a pid, job, host or port that is not the test's own"
+    )
     (machine.folder / "bin").mkdir()
     program(machine, "gputop", f'exec {shlex.join(GPUTOP)} "$@"')
     for name in ("ssh", "srun"):  # whatever the host, they run their last word here

@@ -87,8 +87,11 @@ def leads_somewhere(path, anchor):
         ("metrics", [c.name for c in ALL_GPU_COLUMNS[1:]]),
         ("why", [*verdict.Verdict, *evidence.Wait]),
         ("metrics", list(alerts.EVENT_KINDS)),
-        ("keys", [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *DEFAULT_KEYS]),
-        ("keys", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
+        (
+            "config",
+            [*config.Config.__struct_fields__, *config.THEMES, *config.PANES, *DEFAULT_KEYS],
+        ),
+        ("config", [c.name for c in (*ALL_GPU_COLUMNS[1:], *ALL_PROCESS_COLUMNS)]),
         ("keys", [key.label for section in HELP_SECTIONS.values() for key in section]),
         ("keys", [key.label for key in HOST_KEYS]),
         ("python", [*Recipe.__struct_fields__, *Counting.__struct_fields__]),
@@ -108,7 +111,7 @@ def test_each_action_is_listed_with_its_default_key():
     cells = [
         f"| `{action}` | {spelt.get(key, f'`{key}`')} |" for action, key in DEFAULT_KEYS.items()
     ]
-    assert [cell for cell in cells if cell not in read("keys")] == []
+    assert [cell for cell in cells if cell not in read("config")] == []
 
 
 def test_what_nvitops_users_are_told_to_type_exists(tmp_path):

@@ -69,5 +69,5 @@ def test_a_file_in_utf_16_reads_like_any_other(tmp_path):
 
 
 def test_the_manuals_example_works(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/keys.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL)[1]
     assert load(tmp_path, example).keys

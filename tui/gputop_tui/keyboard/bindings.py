@@ -30,7 +30,7 @@ _SPEED_ACTIONS = {"left_curly_bracket": "speed(0.5)", "right_curly_bracket": "sp
 GLOBAL_KEYS = (
     Key(
         "c",
-        "capture the chosen or marked processes for about three steps, or half a second at least",
+        "capture the chosen or marked processes for about three steps",
         {"c": "capture"},
     ),
     Key("w", "why: whether the chosen job is hung, idle or slow, and where", {"w": "why"}),
@@ -90,7 +90,7 @@ TIMELINE_KEYS = (
     Key("+ -", "zoom in and out", _ZOOM_ACTIONS),
     Key("0", "fit the whole trace", {"0": "fit"}),
     Key("n N", "next and previous kernel, marked kernel or search match", _STEP_ACTIONS),
-    Key("g", "go from a kernel to its launch, or back", {"g": "go_to_linked"}),
+    Key("g", "from a kernel to its launch, or back; a capture needs --api", {"g": "go_to_linked"}),
     Key("r", "limit the tabs to the stretch on screen, or undo that", {"r": "range"}),
     Key("Enter", "details of the kernel, with its full name and stack", {"enter": "details"}),
     Key("mouse", "wheel zooms, click selects, drag limits the tabs", {}),
@@ -109,7 +109,7 @@ FLAME_KEYS = (
 TRACE_KEYS = (
     Key(
         "1-9",
-        "timeline, kernels, graphs, findings, counters, time, operators, lines, flame graph",
+        "the timeline, or one of its tabs",
         {str(number): f"show_tab({number})" for number in range(1, 10)},
     ),
     Key("[ ]", "earlier and later traces, if several are open", _SWITCH_ACTIONS),

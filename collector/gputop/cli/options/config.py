@@ -21,7 +21,7 @@ from gputop.present.monitor.columns import ALL_GPU_COLUMNS, ALL_PROCESS_COLUMNS
 from gputop.sources.dcgm.option import validate_dcgm_option
 
 _MAX_FILE_BYTES = 1 << 20
-_DOCS_HINT = "docs/keys.md lists every key."
+_DOCS_HINT = "docs/config.md lists every key."
 # These keys are written like the values of flags.
 _FLAG_PARSERS = {
     "interval": parse_interval,

@@ -24,7 +24,7 @@ def open_viewer(tmp_path):
     async def opened(trace=None, size=(80, 24), **settings):
         save_trace(trace or llama_training(), tmp_path / "train.json")
         async with open_app(size, files=(tmp_path / "train.json",), **settings) as user:
-            await user.sees(" 9 ")  # the tab bar
+            await user.sees(" 4 Findings" if size[0] < 80 else "Timeline")
             await user.pilot.pause()
             yield user, user.app.screen.traces.view
 
