@@ -20,13 +20,13 @@ class Shot(NamedTuple):
 
 _SHOTS = {
     "monitor": Shot((140, 44)),
-    "finding": Shot((110, 30), ((_CAPTURE_LLAMA, "could save"),)),
+    "finding": Shot((110, 25), ((_CAPTURE_LLAMA, "could save"),)),
     "evidence": Shot((80, 24), (("c", "could save"),)),
     "wide": Shot((200, 60), (("c", "could save"), ("Enter", "━ Timeline"))),
     "lines": Shot((120, 31), ((_CAPTURE_LLAMA, "could save"), ("8 Down", "marked"))),
     "flame": Shot((120, 31), ((_CAPTURE_LLAMA, "could save"), ("9 Down Down z", "━ 2"))),
-    "gpu": Shot((120, 36), (("BTab Enter - - - - - -", "Occupancy"),)),
-    "past": Shot((120, 36), (("N", "in the past"), ("N N N", "slowed down"))),
+    "gpu": Shot((120, 36), (("BTab Enter - - - - -", "Occupancy"),)),
+    "past": Shot((120, 36), (("N", "in the past"), ("N N", "slowed down"))),
 }
 
 

@@ -81,7 +81,8 @@ def _describe_end(job: Sequence[PastProcess], account: Account) -> str:
     if all(each.ended for each in job):
         return format_time_in(max(each.ended or 0 for each in job), account)
     if last_seen >= account.until - _STILL_THERE_S:
-        return "running" if account.until == account.stored[1] else "later"
+        # A collector may have stored another sample since the question was put.
+        return "running" if account.stored[1] - account.until <= _STILL_THERE_S else "later"
     return f"after {format_time_in(last_seen, account)}"
 
 

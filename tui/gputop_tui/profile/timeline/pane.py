@@ -31,7 +31,7 @@ from gputop_tui.widgets.pane import Pane
 
 _OVERVIEW_LINE = 1
 _MAX_WARNING_LINES = 5
-_MAX_LANE_HEIGHT = 3
+_MAX_LANE_HEIGHT = 6
 _ZOOM_FACTOR = 2.0
 _NO_FINDINGS_TEXT = "No findings. 4 says where the time goes, and what was checked."
 _TITLE_WIDTH = 14  # of the rule, without its notes
@@ -109,7 +109,7 @@ class TimelinePane(Pane):
             needed = len(above) + sum(lane.on_gpu for lane in lanes)
             available = max(3, rows - fixed - max(7, rows // 3))
             for_lanes = max(rows * 3 // 5 - fixed, min(needed, available))
-        used = sum(self._lane_heights(for_lanes, _MAX_LANE_HEIGHT))
+        used = sum(self._lane_heights(for_lanes, min(max(3, rows // 7), _MAX_LANE_HEIGHT)))
         return min(rows, fixed + min(for_lanes, used))
 
     def _split_width(self, width: int) -> tuple[int, int]:
@@ -121,7 +121,7 @@ class TimelinePane(Pane):
     def _draw_lanes(self, width: int, first_line: int, rows: int) -> list[TextLine]:
         view = self.view
         label_width, columns = self._split_width(width)
-        heights = self._lane_heights(rows, 2 * _MAX_LANE_HEIGHT)
+        heights = self._lane_heights(rows, _MAX_LANE_HEIGHT)
         linked = view.links.first_linked(view.selected)
         self._lane_at_line = {}
         lines: list[TextLine] = []
