@@ -1,4 +1,4 @@
-"""Two installed gputops in turns: start-up, the screen's CPU, and the wait from key to timeline.
+"""Two installed gputops in turns: start-up, the screen's CPU, and the wait for a capture.
 
 Install each from its wheel. With a real GPU it takes what tests/gpu/check.sh takes; without one
 it runs on stand-ins.
@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.running import Running
@@ -100,16 +101,31 @@ def _time_first_capture(program: str, pid: int, variables: Mapping[str, str]) ->
             return seconds
 
 
-def _time_real_job(program: str, job: Job) -> float:
+def _time_capture_command(program: str, pid: int, variables: Mapping[str, str]) -> float:
+    with _private_folders() as folders:
+        began, environment = time.monotonic(), {**os.environ, **variables, **folders}
+        command = [program, "capture", str(pid)]
+        subprocess.run(command, env=environment, capture_output=True, check=True)
+        return time.monotonic() - began
+
+
+_CaptureTimer = Callable[[str, int, Mapping[str, str]], float]
+_CAPTURE_TIMERS: dict[str, _CaptureTimer] = {
+    "Key to timeline": _time_first_capture,
+    "gputop capture": _time_capture_command,
+}
+
+
+def _time_real_job(timer: _CaptureTimer, program: str, job: Job) -> float:
     job.order("resume")
-    seconds = _time_first_capture(program, job.pid, {})
+    seconds = timer(program, job.pid, {})
     job.finish()
     return seconds
 
 
-def _time_stand_in(program: str, built: Path) -> float:
+def _time_stand_in(timer: _CaptureTimer, program: str, built: Path) -> float:
     with tempfile.TemporaryDirectory() as folder, closing(Machine(built, Path(folder))) as machine:
-        return _time_first_capture(program, machine.running().pid, machine.environment)
+        return timer(program, machine.running().pid, machine.environment)
 
 
 def compare_on_the_gpu(programs: list[str], seconds: float) -> None:
@@ -117,14 +133,14 @@ def compare_on_the_gpu(programs: list[str], seconds: float) -> None:
         jobs["train"].order("resume")
         _compare_monitors(programs, os.environ, "train.py", seconds)
         jobs["train"].finish()
-    for name in ("train", "plain"):
+    for name, (label, timer) in product(("train", "plain"), _CAPTURE_TIMERS.items()):
         waits: list[float] = []
         for _ in range(_CAPTURE_ROUNDS):
             # A job takes one agent only, so each turn has its own job. They start a round at a
             # time, since each training job holds 14 GiB of GPU memory.
             with paused_jobs(*(f"{name}#{turn}" for turn in range(len(programs)))) as jobs:
-                waits += map(_time_real_job, programs, jobs.values())
-        _print_row(f"Key to timeline, {name}, s", waits)
+                waits += map(partial(_time_real_job, timer), programs, jobs.values())
+        _print_row(f"{label}, {name}, s", waits)
 
 
 def compare_on_stand_ins(programs: list[str], seconds: float) -> None:
@@ -132,8 +148,9 @@ def compare_on_stand_ins(programs: list[str], seconds: float) -> None:
         built = build(Path(folder))
         with busy_machine(built, gpus=1, processes=1) as environment:
             _compare_monitors(programs, environment, "./job", seconds)
-        waits = [_time_stand_in(program, built) for program in programs * _CAPTURE_ROUNDS]
-        _print_row("Key to timeline, s", waits)
+        for label, timer in _CAPTURE_TIMERS.items():
+            waits = [_time_stand_in(timer, each, built) for each in programs * _CAPTURE_ROUNDS]
+            _print_row(f"{label}, s", waits)
 
 
 def main() -> None:

@@ -122,6 +122,12 @@ def name_pattern(*kinds: NameKind) -> re.Pattern[str]:
     return re.compile("|".join(kind.value for kind in kinds))
 
 
+def compile_patterns() -> None:
+    """Do now what the first analysis would have to."""
+    for kind in NameKind:
+        name_pattern(kind)
+
+
 def has_kind(name: str, *kinds: NameKind) -> bool:
     return name_pattern(*kinds).search(name) is not None
 

@@ -57,6 +57,13 @@ def test_its_text_fits_and_folds_repeats(path, width):
     assert "Nothing was recorded for 30 min" in words
 
 
+@pytest.mark.parametrize(("early_s", "word"), [(0, "running"), (3, "running"), (600, "later")])
+def test_a_job_is_running_though_a_sample_came_after_the_question(path, early_s, word):
+    account, _ = answer(path, AccountQuestion(since=START, until=END - early_s))
+    text = format_account(account, 120, show_all=False, cut=False, is_remote=False)
+    assert word in next(line for line in text.splitlines() if "vllm serve" in line)
+
+
 def test_a_users_account_has_only_their_jobs_and_gpus(path):
     account = account_of(path, selection=SnapshotFilter(users=frozenset(["ben"])))
     assert [(each.user, each.gpus) for each in account.processes] == [("ben", (2,))]

@@ -16,7 +16,7 @@ from gputop.base.text import safe_text
 from gputop.errors.explain import failure_from_exception
 from gputop.errors.failure import Failure, GputopError
 from gputop.errors.warnings import DETACHED_NOTE
-from gputop.kernels.kinds import NameKind, name_pattern
+from gputop.kernels.kinds import compile_patterns
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, RawCapture
 from gputop.model.snapshot import Process, unverified_failure
 from gputop.service.client import Client
@@ -52,8 +52,7 @@ _REPEATABLE_STAGES = (CaptureStage.POLLING, CaptureStage.QUEUED, CaptureStage.HE
 def _preload(modules: tuple[str, ...]) -> None:
     for module in modules:
         importlib.import_module(module)
-    for kind in NameKind:
-        name_pattern(kind)
+    compile_patterns()
 
 
 def _is_stuck(failure: Failure) -> bool:

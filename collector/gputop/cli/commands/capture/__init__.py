@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gputop.cli.options import capture, common, values
 from gputop.cli.options.common import UsageError
 from gputop.cli.options.fleet import FleetOptions, add_fleet_flags, build_fleet
-from gputop.cli.startup import fast_imports
+from gputop.cli.startup import fast_imports, import_asyncio_without_ssl
 from gputop.model import capture as model
 from gputop.model.counters import Counting
 
@@ -104,6 +104,7 @@ def run(options: Options) -> int:
             from gputop.cli.commands.capture.multi_host import capture_hosts
         return capture_hosts(options.fleet, options)
     with fast_imports():
+        import_asyncio_without_ssl()
         from gputop.cli.commands.capture.live import show_live_kernels
         from gputop.cli.commands.capture.single_host import capture_processes
     return show_live_kernels(options) if options.live else capture_processes(options)

@@ -11,6 +11,7 @@ from gputop.cli.output.capture_results import CaptureResults, print_cupti_status
 from gputop.cli.output.console import print_note
 from gputop.cli.signals import unwind_on_exit_signals
 from gputop.errors.failure import Failure
+from gputop.kernels.kinds import compile_patterns
 from gputop.model.capture import CaptureStage, RawCapture
 from gputop.present.capture_text import detach_unknown_message, format_capture_length, hold_warning
 from gputop.store.paths import check_writable, output_path
@@ -19,6 +20,7 @@ from gputop.store.paths import check_writable, output_path
 def _preload_analysis() -> None:
     for name in ("gputop.analysis.report", "gputop.present.report.plain", "gputop.store.captures"):
         importlib.import_module(name)
+    compile_patterns()
 
 
 def capture_processes(options: Options) -> int:
@@ -36,7 +38,8 @@ def capture_processes(options: Options) -> int:
         elif stage == CaptureStage.WARMING:
             message = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
             interrupt_messages[pid] = message
-            # There is a second to spare. If an import fails, it fails again where it is needed.
+        if stage in (CaptureStage.WARMING, CaptureStage.RECORDING):
+            # There is time to spare. If an import fails, it fails again where it is needed.
             asyncio.get_running_loop().run_in_executor(None, _preload_analysis)
 
     async def capture() -> dict[int, RawCapture | Failure]:
