@@ -52,6 +52,8 @@ def run_tui(settings: Settings) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     for path in app.saved_paths:
         print(f"Saved {path}", flush=True)
+    if len(app.saved_paths) > 1:
+        print("To compare two of them: gputop diff BEFORE AFTER", flush=True)
     remote = app.fleet_screen.host_screen if app.fleet_screen else None
     host = remote.remote_host.target.host if remote else None
     for pid in app.traced_pids:

@@ -96,6 +96,12 @@ def format_rough_time(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7170 else f"{seconds / 3600:.0f} h"
 
 
+def format_lower_bound(seconds: float) -> str:
+    """Format a duration as `format_rough_time` does, but never as more than it is."""
+    unit_s = 1 if seconds < 120 else 60 if seconds < 7200 else 3600
+    return format_rough_time(seconds // unit_s * unit_s)
+
+
 def format_local_time(seconds: float, dated: bool = False) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.localtime(seconds))
 

@@ -8,14 +8,11 @@ KINETO_PROFILER_RISK = (
 
 # Rounded from docs/performance.md.
 CAPTURE_COST_NOTE = "Training slows by about 2%, and tiny kernels by 35% or more."
-ATTACHED_COST_NOTE = (
-    "That slows training by about 1%, graph decoding by 5%, a launch-bound loop or a small JAX one "
-    "by 15%, and a graph of microsecond kernels by up to 40%."
-)
+ATTACHED_COST_NOTE = "That slows training by about 1%, decoding by 5%, tiny kernels by 15 to 40%."
 LASTING_COST_NOTE = f"CUPTI stays loaded until the job ends. {ATTACHED_COST_NOTE}"
 MAY_STAY_ATTACHED_NOTE = (
-    "The job returns to full speed, unless NVIDIA's tracer must stay in it, as with CUDA graphs. "
-    "Then training loses about 1%, decoding 5%, and tiny kernels up to 40%."
+    "The job returns to full speed, unless NVIDIA's tracer (CUPTI) cannot be removed safely, as "
+    f"with CUDA graphs. {ATTACHED_COST_NOTE}"
 )
 KINETO_COST_NOTE = (
     "On a GPU, PyTorch keeps CUPTI attached until the job ends. That can slow a launch-bound loop "

@@ -126,6 +126,7 @@ class HostSample(msgspec.Struct, frozen=True, array_like=True):
     in_io: _Count  # how many of the processes are waiting for a disk or a network file system
     throttled_ns: _Count | None
     main_cpu_ns: _Count | None = None  # of the job's first thread alone
+    main_queued_ns: _Count | None = None  # in which that thread waited for a free core
 
 
 class ClockOffset(msgspec.Struct, frozen=True):

@@ -5,6 +5,8 @@ import msgspec
 from gputop.base.enums import StrEnum
 from gputop.base.units import format_bytes, format_rough_time
 
+SAME_END_S = 120  # the ranks of one job end within this time
+
 
 class Exhausted(StrEnum):
     """The memory that a process probably ran out of."""

@@ -196,6 +196,7 @@ class HostActivity(msgspec.Struct, frozen=True):
     io_wait_pct: float
     throttled_pct: float | None
     main_thread_cpu_pct: float | None
+    main_thread_queued_pct: float | None = None
 
 
 class Location(msgspec.Struct, frozen=True):

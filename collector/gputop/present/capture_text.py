@@ -5,7 +5,7 @@ from gputop.model.capture import MAX_STEPS_WINDOW_NS, MAX_WINDOW_NS, Recipe
 from gputop.model.counters import Counting
 
 EXTENDING_TEXT = (
-    f"recording on until three steps are seen, for up to {format_ns(MAX_STEPS_WINDOW_NS)}"
+    f"still recording, to see three whole steps ({format_ns(MAX_STEPS_WINDOW_NS)} at most)"
 )
 
 

@@ -41,3 +41,12 @@ def test_it_is_marked_and_leaves_nothing_behind(machine, tmp_path):
 def test_a_recording_cannot_be_taken_in_another_way(machine, flags):
     error = machine.json("capture", "--demo", jobs.SLOW.pid, *flags.split(), status=2)["error"]
     assert "recordings" in error["message"]
+
+
+def test_a_saved_capture_opens_by_the_name_that_is_listed(machine):
+    for job in (jobs.SLOW, jobs.CURED):
+        machine.json("capture", "--demo", job.pid)
+    slow, cured = (row.split()[0] for row in machine.run("captures").stdout.splitlines()[1:3])
+    assert machine.json("diff", slow, cured)["step"]["verdict"] == "faster"
+    (machine.folder / slow).write_text("a file here comes first")
+    assert slow in machine.json("report", slow, status=1)["error"]["message"]

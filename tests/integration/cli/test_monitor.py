@@ -74,7 +74,7 @@ def test_a_full_disk_is_reported(machine):
 
 def test_the_demo_says_that_it_is_a_recording(machine):
     assert machine.json("--demo", "--once")["recording"] is True
-    assert machine.run("--demo").stdout.startswith("RECORDING")
+    assert machine.run("--demo").stdout.startswith("DEMO")
 
 
 def test_the_default_file_is_read_and_a_named_file_must_exist(machine):

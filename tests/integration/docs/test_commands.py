@@ -156,7 +156,7 @@ class Run(NamedTuple):
 COMPLETIONS = "home/.local/share/bash-completion/completions/gputop"
 RUN = {
     "gputop": Run(nothing, r"0 Stand-in +96%"),
-    "gputop --demo": Run(nothing, r"RECORDING +demo.*guest +5 .*96\.0G.*idle"),
+    "gputop --demo": Run(nothing, r"DEMO +demo.*guest +5 .*96\.0G.*idle"),
     "gputop history --demo": Run(nothing, r"4101 slowed down.*slowing\.py:23"),
     "gputop usage --demo": Run(nothing, r"guest +[\d.]+ +[\d.]+ +9\d%"),
     "gputop capture --demo 4101 -o slow.json.gz": Run(nothing, "could save about 55%.*Saved"),

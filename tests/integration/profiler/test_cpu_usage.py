@@ -1,5 +1,8 @@
+import os
 import subprocess
 import sys
+
+import pytest
 
 from gputop.formats.chrome.saved import load_capture
 from gputop.profiler.host.cpu_usage import sample_host_cpu
@@ -54,3 +57,16 @@ def test_a_worker_that_starts_during_the_window_is_seen():
         last = samples[-1]
     assert (samples[0].workers, last.workers) == (0, 1)
     assert last.main_cpu_ns <= last.job_cpu_ns + 10**7
+
+
+@pytest.mark.skipif(
+    not os.path.exists("/proc/self/schedstat"), reason="needs the scheduler's statistics"
+)
+def test_a_job_that_shares_its_core_is_seen_to_wait_for_it(machine):
+    core = min(os.sched_getaffinity(0))
+    code = f"import os; os.sched_setaffinity(0, [{core}])\nwhile True: pass"
+    job, _ = (machine.start("-c", code, program=[sys.executable]) for _ in range(2))
+    with sample_host_cpu(job.pid, 10**8) as samples:
+        assert wait_for(
+            lambda: samples and samples[-1].main_queued_ns - samples[0].main_queued_ns > 10**8
+        )

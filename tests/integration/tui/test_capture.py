@@ -216,11 +216,11 @@ async def test_too_few_steps_offer_a_longer_capture(machine, open_monitor, was_s
     job = machine.job()
     async with open_monitor(job) as user:
         await user.confirm("c")
-        await user.sees("Recording on until")
+        await user.sees("Still recording")
         job.order("named only")
         await user.sees("Press L to capture for longer")
         assert was_shown("Recording for 500 ms")
-        assert was_shown("Recording on until three steps are seen, for up to 10 s")
+        assert was_shown("Still recording, to see three whole steps (10 s at most)")
         first_ns = user.view.trace.info.end_ns - user.view.trace.info.start_ns
         job.order("train")
         await user.type("L")

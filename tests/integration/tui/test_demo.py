@@ -46,6 +46,19 @@ async def test_the_demo_opens_with_a_past_and_has_a_hung_job():
         await user.sees("That needs a live process")
 
 
+async def test_esc_after_a_refused_capture_stays_on_the_processes():
+    async with open_app(demo=True, size=(80, 24)) as user:
+        await user.sees("slowing.py")
+        await user.type("c")
+        await user.sees("▸ 1. Waiting for data")
+        await user.type("escape", "end", "c")
+        await user.sees("The demo has no capture")
+        await user.type("escape")
+        await user.sees("━ Processes", "1 last capture", without=["The demo has no capture"])
+        await user.type("1")
+        await user.sees("━ Timeline")
+
+
 async def test_the_demo_has_live_kernels():
     async with open_app(demo=True) as user:
         await user.sees("slowing.py")

@@ -27,3 +27,10 @@ from gputop.base import units
 )
 def test_units(text, expected):
     assert text == expected
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(9.9, "9 s"), (119.9, "119 s"), (7199, "119 min"), (10_700, "2 h")]
+)
+def test_a_lower_bound_is_never_rounded_up(seconds, text):
+    assert units.format_lower_bound(seconds) == text

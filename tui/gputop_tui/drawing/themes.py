@@ -35,7 +35,9 @@ def _apply_theme(style: Style, theme: str) -> Style:
         return style
     colour = _THEME_PALETTES[theme][_ANSI_HUES.index(number)]
     # Reversed text is drawn in `bgcolor`, which must stand out from the darker colour.
-    background = "bright_white" if style.reverse and style.bgcolor else None
+    # Some light palettes make their own bright white grey.
+    white = "color(231)" if theme == "light" else "bright_white"
+    background = white if style.reverse and style.bgcolor else None
     return style + Style(color=f"color({colour})", bgcolor=background)
 
 

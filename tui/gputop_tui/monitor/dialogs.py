@@ -37,7 +37,7 @@ def _describe_columns() -> dict[str, Fields]:
         "Process columns": [
             *((column.title, column.description) for column in ALL_PROCESS_COLUMNS[2:-1]),
             (SHORT_ATTACHED_MARK, f"A capture left NVIDIA's tracer in it. {ATTACHED_COST_NOTE}"),
-            (KINETO_MARK, "From PyTorch 2.14, it traces itself."),
+            (KINETO_MARK, "It is set up to be traced by PyTorch's own profiler."),
         ],
     }
 

@@ -235,12 +235,12 @@ class OverviewScreen(TraceScreen):
         self._show_notice("Opening…")
         self.captures.reopen(path)
 
-    def on_trace_area_changed(self) -> None:
+    def on_trace_area_changed(self, event: CaptureArea.Changed) -> None:
         panes = self.captures.panes
         if self._active_pane not in (*panes, *self._pages):
             self._enlarged = False
-            was_live = self._active_pane is self.captures.live
-            self._activate(panes[0] if panes and not was_live else self._default_pane)
+            takes_keys = event.takes_keys and self._active_pane is not self.captures.live
+            self._activate(panes[0] if panes and takes_keys else self._default_pane)
         self._lay_out()
 
     def action_show_tab(self, number: int) -> None:

@@ -38,8 +38,11 @@ class TraceArea(Widget):
     BLANK = True  # it has nothing of its own to draw
     SEARCH_LABEL = "Search kernels"
 
+    @dataclass
     class Changed(Message):
         """Other panes, or another trace, show now."""
+
+        takes_keys: bool = True
 
     @dataclass
     class Opened(Message):

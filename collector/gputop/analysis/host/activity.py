@@ -15,6 +15,7 @@ from gputop.model.trace import EventKind
 
 CPU_BUSY_PCT = 70
 
+_MIN_CROWDED_PCT = 15
 _MIN_OVERLAP_FRACTION = 0.5
 _MIN_HOST_EVENT_NS = 100 * MICROSECOND
 
@@ -36,17 +37,20 @@ def host_activity_during(samples: tuple[HostSample, ...], gaps: IntervalSet) -> 
     def rate_pct(totals: list[int]) -> float:
         return mean_pct(np.maximum(np.diff(np.array(totals, float)), 0) / durations)
 
+    def share_pct(totals: list[int | None]) -> float | None:
+        known = [total for total in totals if total is not None]
+        return min(rate_pct(known), 100.0) if len(known) == len(totals) else None
+
     in_io = np.array([float(sample.in_io > 0) for sample in samples])
-    throttled = [sample.throttled_ns for sample in samples if sample.throttled_ns is not None]
-    main = [sample.main_cpu_ns for sample in samples if sample.main_cpu_ns is not None]
     return HostActivity(
         job_cpu_pct=rate_pct([sample.job_cpu_ns for sample in samples]),
         workers=max(sample.workers for sample in samples),
         workers_cpu_pct=rate_pct([sample.workers_cpu_ns for sample in samples]),
         io_wait_pct=mean_pct((in_io[1:] + in_io[:-1]) / 2),
         # The kernel adds up the throttled time of every CPU.
-        throttled_pct=min(rate_pct(throttled), 100.0) if len(throttled) == len(samples) else None,
-        main_thread_cpu_pct=min(rate_pct(main), 100.0) if len(main) == len(samples) else None,
+        throttled_pct=share_pct([sample.throttled_ns for sample in samples]),
+        main_thread_cpu_pct=share_pct([sample.main_cpu_ns for sample in samples]),
+        main_thread_queued_pct=share_pct([sample.main_queued_ns for sample in samples]),
     )
 
 
@@ -55,12 +59,15 @@ def describe_host_activity(activity: HostActivity | None) -> list[str]:
     if not activity:
         return []
     workers = f"{format_count(activity.workers, 'worker')} {format_pct(activity.workers_cpu_pct)}"
-    throttled = activity.throttled_pct
+    throttled, queued = activity.throttled_pct, activity.main_thread_queued_pct or 0
+    is_crowded = queued - (throttled or 0) >= _MIN_CROWDED_PCT
+    crowded = f"It waited {format_pct(queued)} of that time for a free core: the host is busy."
     return [
         f"In those gaps the job used {format_pct(activity.job_cpu_pct)} of a core, and "
-        f"{f'its {workers}' if activity.workers else 'it has no workers'}; "
+        f"{f'its {workers}' if activity.workers else 'it has no worker processes'}; "
         f"I/O wait {format_pct(activity.io_wait_pct)}; "
-        f"cgroup throttling {'unknown' if throttled is None else format_pct(throttled)}."
+        f"cgroup throttling {'unknown' if throttled is None else format_pct(throttled)}.",
+        *([crowded] if is_crowded else []),
     ]
 
 

@@ -53,6 +53,8 @@ def infer_cause(index: TraceIndex, device: int, host_gaps: HostGaps) -> Cause:
         cpu_pct = activity.main_thread_cpu_pct
         if cpu_pct is None or np.median(host.thread[rows]) != info.pid:
             cpu_pct = activity.job_cpu_pct
+        else:  # on a busy host, a thread that computes must take turns
+            cpu_pct += activity.main_thread_queued_pct or 0
         computes = cpu_pct >= CPU_BUSY_PCT and 2 * counts[waits].sum() < counts.sum()
         return Cause.PYTHON if computes else Cause.UNKNOWN
     if activity and activity.workers_cpu_pct >= CPU_BUSY_PCT > activity.job_cpu_pct:

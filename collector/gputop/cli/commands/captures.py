@@ -39,5 +39,5 @@ def run(options: Options) -> int:
         print("\n".join(align_columns(rows, [True, False, False, False, True])), end="\n\n")
     print(f"{format_disk_usage(captures)}, in {folder}")
     if captures:
-        print("Open one with gputop view, or with o on the screen. gputop deletes none.")
+        print("gputop view, report and diff take these names. gputop deletes none.")
     return 0

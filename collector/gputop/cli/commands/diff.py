@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from gputop.cli.options import common
-from gputop.cli.options.values import parse_input_path
+from gputop.cli.options.values import parse_trace_path
 from gputop.cli.startup import fast_imports
 from gputop.errors.explain import check_spare_memory
 
@@ -17,8 +17,8 @@ class Options(common.CommandOptions, frozen=True, kw_only=True):
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("before", type=parse_input_path, metavar="BEFORE", help=common.TRACE_HELP)
-    add("after", type=parse_input_path, metavar="AFTER", help="the same, after the change")
+    add("before", type=parse_trace_path, metavar="BEFORE", help=common.TRACE_HELP)
+    add("after", type=parse_trace_path, metavar="AFTER", help="the same, after the change")
     common.add_report_flags(parser)
 
 

@@ -83,5 +83,5 @@ def add_report_flags(parser: ArgumentParser) -> None:
 
 def add_trace_files(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "files", nargs="+", type=values.parse_input_path, metavar="FILE", help=TRACE_HELP
+        "files", nargs="+", type=values.parse_trace_path, metavar="FILE", help=TRACE_HELP
     )

@@ -1,5 +1,6 @@
 """Parses the values of flags: times, numbers, paths and DCGM sources."""
 
+import os
 import re
 from argparse import ArgumentTypeError
 from pathlib import Path
@@ -50,6 +51,17 @@ def parse_input_path(text: str) -> Path:
     if not text:
         raise ArgumentTypeError("an empty name is not a file")
     return Path("/dev/stdin" if text == "-" else text)
+
+
+def parse_trace_path(text: str) -> Path:
+    """Parse a path, or the name under which `gputop captures` lists a file."""
+    path = parse_input_path(text)
+    if "/" not in text and not os.path.lexists(path):
+        from gputop.store.paths import captures_folder
+
+        if os.path.exists(saved := captures_folder() / text):
+            return saved
+    return path
 
 
 def parse_dcgm_source(text: str) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from gputop.base.units import format_bytes, format_local_time, format_rough_time
 from gputop.diagnose.verdict import wording
-from gputop.model.ending import EndedProcess, Exhausted
+from gputop.model.ending import SAME_END_S, EndedProcess, Exhausted
 from gputop.model.snapshot import Event
 from gputop.model.verdict import Culprit, JobVerdict, Verdict
 from gputop.sources.health.xids import explain_xid
 
-_SAME_END_S = 120
 _DATED_AFTER_S = 12 * 3600
 _ADVICE = {
     Exhausted.GPU: "Use a smaller batch. If memory grew all along, look for kept tensors.",
@@ -39,7 +38,7 @@ def find_first_to_end(event: Event, ends: Sequence[tuple[str, Event]]) -> tuple[
     siblings = [
         (host, other)
         for host, other in ends
-        if own and other.process and own.rank_group and abs(other.time - event.time) <= _SAME_END_S
+        if own and other.process and own.rank_group and abs(other.time - event.time) <= SAME_END_S
         if (other.process.uid, other.process.rank_group) == (own.uid, own.rank_group)
     ]
     with_cause = [(host, e) for host, e in siblings if e.process and e.process.describe_cause()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from gputop.base.units import format_rough_time
+from gputop.base.units import format_lower_bound
 from gputop.diagnose.verdict.ended import describe_ended, find_first_to_end
 from gputop.diagnose.verdict.jobs import Job, assemble_jobs
 from gputop.diagnose.verdict.judge import describe_job, judge
@@ -37,7 +37,7 @@ def _judge_again(job: Job, earlier: _Case | None) -> _Case:
     before = earlier.judgement if earlier else None
     is_running = judgement.verdict in (Verdict.HEALTHY, Verdict.SLOW)
     if earlier and before and is_running and (before.still_s or 0) >= _MIN_STALL_S:
-        time = format_rough_time(int(before.still_s or 0))
+        time = format_lower_bound(before.still_s or 0)
         headline = f"Slow: it stood still for at least {time}, and then went on. The pause:"
         return _Case(earlier.job, Judgement(Verdict.SLOW, headline, before.odd), is_open=False)
     if not judgement.needs_repeat or not before:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from gputop.base.text import join_names
-from gputop.base.units import format_rough_time
+from gputop.base.units import format_lower_bound, format_rough_time
 from gputop.diagnose.verdict import wording
 from gputop.diagnose.verdict.groups import split_by_place
 from gputop.diagnose.verdict.jobs import Job
@@ -63,7 +63,7 @@ def _least_still_s(ranks: Sequence[Rank]) -> float:
 
 
 def _conclude(still_s: float, patience_s: float, is_proven: bool = False) -> Judgement:
-    time = format_rough_time(int(still_s) or 1)
+    time = format_lower_bound(max(still_s, 1))
     if is_proven or still_s >= patience_s:
         return Judgement(Verdict.HUNG, f"Hung for at least {time}.", still_s=still_s)
     headline = f"Not sure: nothing has moved for {time}, which may be only a pause."

@@ -18,6 +18,7 @@ from gputop.history.series import (
 )
 from gputop.history.store.reader import HistoryReader, Row
 from gputop.history.store.records import TIER_PERIODS_S
+from gputop.history.store.samples import MIN_GAP_S
 from gputop.history.store.summary import KEYS, read_values
 from gputop.model.gpu import Gpu
 from gputop.model.past import Moment, MomentQuestion
@@ -26,7 +27,6 @@ from gputop.model.snapshot import Process, Snapshot, SnapshotFilter
 _MAX_EVENTS = 200
 _EVENTS_S = 12 * 3600  # the screen writes their times with no day
 _SAMPLE_ROWS = 80  # of the first tier: about four minutes
-_MIN_GAP_S = 10
 _ROUNDING_S = 0.0005
 
 
@@ -104,7 +104,7 @@ def read_latest_tracks(reader: HistoryReader, now: float, shift_s: float) -> lis
 
 
 def _was_recorded(reader: HistoryReader, time: float) -> bool:
-    since, until = time - _MIN_GAP_S, time + _MIN_GAP_S
+    since, until = time - MIN_GAP_S, time + MIN_GAP_S
     spans = (span for period in reader.read_periods(since, until) for span in period.spans)
     return any(start <= until and end >= since for start, end in spans)
 

@@ -9,10 +9,10 @@ from gputop.history.answers.totals import measure_overlap
 from gputop.history.store.reader import HistoryReader
 from gputop.history.store.records import Holding, process_id, read_boot
 from gputop.history.store.summary import join_spans, merge_holdings
+from gputop.model.ending import SAME_END_S
 from gputop.model.past import Span
 from gputop.model.snapshot import Event, Process
 
-_SAME_END_S = 120  # the ranks of one job end within this time
 _MAX_ENDS = 256
 _MAX_UNSEEN_S = 30  # as for a restart of the collector: after a longer gap, a spin counts anew
 
@@ -39,7 +39,7 @@ def find_ends(reader: HistoryReader, pids: Collection[int], recent_since: float)
         event_id
         for event_id, time, pid in ends
         if pid not in named
-        if time >= recent_since or any(abs(time - at) <= _SAME_END_S for _, at in named.values())
+        if time >= recent_since or any(abs(time - at) <= SAME_END_S for _, at in named.values())
     )
     ids = [*(event_id for event_id, _ in named.values()), *itertools.islice(others, _MAX_ENDS)]
     return [event.without_diff() for event in map(reader.read_event, sorted(ids)) if event]
@@ -58,7 +58,8 @@ def find_standstills(
     reader: HistoryReader, now: float, processes: Sequence[Process]
 ) -> dict[int, Standstill]:
     """Return the standstills, by pid, of those of these running processes that are stored."""
-    pids = {process_id(read_boot(), process): process.pid for process in processes}
+    boot = read_boot()
+    pids = {process_id(boot, process): process.pid for process in processes}
     since = now - max(process.run_time_s or 0 for process in processes)
     spans: list[Span] = []
     holdings: list[Holding] = []

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from gputop.errors.failure import GputopError
 from gputop.history.store.reader import HistoryReader
 from gputop.history.store.records import Holding, Period
+from gputop.history.store.samples import MIN_GAP_S
 from gputop.history.store.summary import join_spans, merge_holdings
 from gputop.model.past import Coverage, PastProcess, PeriodQuestion, Private, Span
 
-_MIN_GAP_S = 10
 _MAX_GAPS = 1000
 
 
@@ -50,7 +50,7 @@ def _clip(period: Period, since: float, until: float) -> Iterator[Holding]:
 def _find_gaps(spans: Sequence[Span], since: float, until: float) -> list[Span]:
     """Return the longest gaps, in order."""
     edges = [since, *(edge for span in spans for edge in span), until]
-    gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b - a >= _MIN_GAP_S]
+    gaps = [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b - a >= MIN_GAP_S]
     return sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[:_MAX_GAPS])
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from gputop.base.text import join_names
 from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
 from gputop.history.store import database
@@ -176,7 +177,7 @@ def _describe_absence(path: Path) -> GputopError:
     others = sorted(each.stem for each in path.parent.glob("*.db") if each != path)
     if not others:
         return GputopError("no_history", others="")
-    names = ", ".join(others[:4]) + (" and more" if len(others) > 4 else "")
+    names = join_names(others, 4)
     return GputopError("no_history", others=f" That of {names} is here: name one with --host.")
 
 

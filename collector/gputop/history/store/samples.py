@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gputop.history.store.records import Sample
 from gputop.model.snapshot import Process, Snapshot
 
-_MIN_GAP_S = 10.0  # or three intervals, if that is more: a longer pause was not recorded
+MIN_GAP_S = 10.0  # or three intervals, if that is more: a longer pause was not recorded
 _OWNER_FIELDS = (
     *("user", "uid", "command", "start_ticks", "slurm_job", "container", "pod"),
     *("rank", "world_size", "rank_group"),
@@ -21,7 +21,7 @@ class SampleMaker:
     """Give it every snapshot, in order."""
 
     def __init__(self, interval_s: float, boot: str) -> None:
-        self._max_step_s = max(_MIN_GAP_S, 3 * interval_s)
+        self._max_step_s = max(MIN_GAP_S, 3 * interval_s)
         self._boot = boot
         self._last: Snapshot | None = None
 

@@ -24,6 +24,7 @@ Row = TypeVar("Row")
 ATTACHED_MARK, SHORT_ATTACHED_MARK = "[tracer on: usually 1-5% slower]", "[tracer on]"
 KINETO_MARK = "[Kineto]"
 _BRAND_PREFIX = re.compile(r"^(NVIDIA (GeForce )?|GeForce |AMD (Instinct|Radeon) )")
+_LONG_FOLDER = re.compile(r"(?<![^ =])/[^ ]{8,}/(?=[^ /])")
 _NAME_BY_TITLE = {"SM/mem MHz": "clocks", "PCIe in/out": "pcie", "NVLink in/out": "nvlink"}
 _PROCESS_TYPE_LABELS: dict[ProcessType | None, str] = {
     ProcessType.COMPUTE: "C",
@@ -63,6 +64,13 @@ def gpu_label(gpu: Gpu) -> str:
 
 def command_or_note(process: Process) -> str:
     return process.command or (f"({process.note})" if process.note else UNKNOWN)
+
+
+def shorten_paths(command: str) -> str:
+    """Leave out the folders of a command's program, and of the long paths after it."""
+    program, space, arguments = command.partition(" ")
+    name = program.rpartition("/")[2] if program.startswith("/") else program
+    return name + space + _LONG_FOLDER.sub("…/", arguments)
 
 
 def process_state_mark(process: Process) -> str:

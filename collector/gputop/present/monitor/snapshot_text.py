@@ -44,10 +44,13 @@ def _format_processes(processes: Sequence[Process], names: Sequence[str]) -> lis
     return _format_table(shown, [[column.format(row) for column in shown] for row in processes])
 
 
-def format_snapshot(snapshot: Snapshot, config: ColumnsConfig | None = None) -> str:
+def format_snapshot(
+    snapshot: Snapshot, config: ColumnsConfig | None = None, not_live: str = "RECORDING"
+) -> str:
+    """`not_live` heads a snapshot that is not of this host as it is now."""
     config = config or ColumnsConfig()
     title = [
-        *(["RECORDING"] if snapshot.recording else []),
+        *([not_live] if snapshot.recording else []),
         snapshot.host,
         f"driver {snapshot.driver_version or UNKNOWN}",
         f"CUDA {snapshot.cuda_version or UNKNOWN}",

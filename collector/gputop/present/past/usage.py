@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from gputop.base.text import join_names
-from gputop.base.units import UNKNOWN, format_pct_of
+from gputop.base.units import UNKNOWN, format_count, format_pct_of
 from gputop.model.past import Grouping, Usage, UsageRow
 from gputop.present.layout.align import align_columns, cut_to_width
 from gputop.present.monitor.snapshot_csv import format_cell
@@ -73,7 +73,8 @@ def list_notes(usage: Usage) -> list[str]:
         if (text := " ".join((*describe_gaps(host), *host.warnings)))
     ]
     more = len(notes) - _MAX_HOST_NOTES
-    return [*notes[:_MAX_HOST_NOTES], f"So on {more} more hosts."] if more > 0 else notes
+    rest = f"{format_count(more, 'more host has', 'more hosts have')} such notes: see --json."
+    return [*notes[:_MAX_HOST_NOTES], rest] if more > 0 else notes
 
 
 def _describe_free(usage: Usage) -> Iterator[str]:

@@ -24,6 +24,7 @@ class _ProcessTreeSampler:
         self._pid = pid
         self._cpu_ns = {pid: 0}  # a process that has ended keeps its last value
         self._main_cpu_ns: int | None = None
+        self._main_queued_ns: int | None = None
         self._workers: list[int] = []
         self._next_search_s = 0.0
         self._cpu_stat_files = find_cpu_stat_files(Path(f"/proc/{pid}"))
@@ -39,6 +40,9 @@ class _ProcessTreeSampler:
                 in_io += stat.state == "D"
         if stat := procfs.parse_stat(procfs.read_proc(self._pid, f"task/{self._pid}/stat")):
             self._main_cpu_ns = stat.cpu_ticks * _TICK_NS
+        schedstat = procfs.read_proc(self._pid, f"task/{self._pid}/schedstat").split()
+        if len(schedstat) > 1:
+            self._main_queued_ns = int(schedstat[1])
         job, *workers = self._cpu_ns.values()
         return HostSample(
             time_ns=time.time_ns(),
@@ -48,6 +52,7 @@ class _ProcessTreeSampler:
             in_io=in_io,
             throttled_ns=read_throttled_ns(self._cpu_stat_files),
             main_cpu_ns=self._main_cpu_ns,
+            main_queued_ns=self._main_queued_ns,
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gputop.base.units import format_rough_time
+from gputop.base.units import format_lower_bound
 from gputop.model.gpu import Alert, Gpu, GpuState, Severity
 from gputop.model.snapshot import Process, ProcessType, RunState, Snapshot, job_key
 
@@ -81,7 +81,7 @@ def _is_at_work(process: Process, state: GpuState | None) -> bool:
 def make_hung_alert(process: Process) -> Alert:
     pid = "" if process.start_ticks is None else f" {process.pid}"
     message = (
-        f"It looks hung: for {format_rough_time(process.spinning_s or 0)} a kernel has run that "
+        f"It looks hung: for {format_lower_bound(process.spinning_s or 0)} a kernel has run that "
         f"neither computes nor moves data. For the rank and the line: gputop why{pid}"
     )
     return Alert("hung", Severity.WARNING, "looks hung", message)

@@ -28,7 +28,7 @@ LOADER = Frame("_BaseDataLoaderIter.__next__", f"{PACKAGES}/torch/utils/data/dat
 SAVE = Frame("save", f"{PACKAGES}/torch/serialization.py", 7)
 
 
-def cpu_samples(job=0, workers=0, in_io=0, throttled=None, main=None):
+def cpu_samples(job=0, workers=0, in_io=0, throttled=None, main=None, queued=None):
     return tuple(
         HostSample(
             EPOCH + ns,
@@ -37,7 +37,8 @@ def cpu_samples(job=0, workers=0, in_io=0, throttled=None, main=None):
             2,
             in_io,
             throttled and int(throttled * ns),
-            None if main is None else main * ns,
+            None if main is None else int(main * ns),
+            None if queued is None else int(queued * ns),
         )
         for ns in range(0, 400 * MS, 10 * MS)
     )
@@ -359,3 +360,12 @@ def test_a_wait_that_costs_a_little_is_a_finding_only_at_the_users_own_line(inne
     column = np.array(sites, np.uint32)[(made.kind == EventKind.COPY).astype(int)]
     findings = analyse(replace(made, stack=column, stacks=table.build())).findings
     assert [finding.kind for finding in findings] == kinds
+
+
+@pytest.mark.parametrize(("queued", "cause"), [(0.55, "python"), (0, "unknown"), (None, "unknown")])
+def test_a_thread_that_takes_turns_on_a_busy_host_is_computing(queued, cause):
+    finding, *_ = sampled(main=0.4, queued=queued)
+    assert finding.cause == cause
+    assert any("55% of that time for a free core" in each for each in finding.evidence) == bool(
+        queued
+    )

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from gputop.model.config import Config
 from gputop.model.snapshot import Process
+from gputop.present.monitor.columns import shorten_paths
 from gputop_tui.monitor.panes import process_list
 from gputop_tui.monitor.panes.process_list import PROCESS_COLUMNS_BY_NAME, matches_filter
 from gputop_tui.monitor.panes.processes import ProcessPane
@@ -56,3 +57,15 @@ def test_a_tree_lists_every_row_once_whatever_the_parents(parents):
     rows = [Process(pid, start_ticks=1, parent_pid=p) for pid, p in enumerate(parents, 1)]
     listed = [row.pid for _, row in process_list.build_tree(rows, rows)]
     assert sorted(listed) == [row.pid for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("command", "short"),
+    [
+        ("/opt/conda/envs/ml/bin/python /home/ml/src/train.py", "python …/train.py"),
+        ("python a.py --data=/mnt/shared/set/v2 /nfs/x", "python a.py --data=…/v2 /nfs/x"),
+        ("vllm serve meta-llama/Llama-3 /mnt/shared/out/", "vllm serve meta-llama/Llama-3 …/out/"),
+    ],
+)
+def test_a_command_that_does_not_fit_loses_its_folders(command, short):
+    assert shorten_paths(command) == short

@@ -85,6 +85,15 @@ def test_a_gain_is_shown_however_long_the_title(width):
     assert sum(gain in "".join(each.text for each in line.segments) for line in lines) == 1
 
 
+def test_a_findings_source_gets_its_own_line_if_it_needs_one():
+    view = open_view("faults/llama_with_eager_attention.json.gz")
+    page = ReportLayout(tab_blocks(view, Tab.FINDINGS), 80, "")
+    assert ["".join(each.text for each in line.segments).strip() for line in page.lines[1:3]] == [
+        "busy.py:81 in llama_with_eager_attention",
+        "loss = model(batch, labels=batch).loss  # fault",
+    ]
+
+
 def test_a_long_name_wraps_between_its_parts():
     name = "at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>>(int)"
     assert wrap_text(name, 28) == [

@@ -20,6 +20,7 @@ _Column = columns.Column[Process]
 
 _MAX_CELL_WIDTH = 12
 _MIN_WIDTH_FOR_FULL_TAG = 50
+_MAX_SHORTENED_CHARS = 1000
 _MIN_COMMAND_TEXT_WIDTH = 10
 _MIN_COMMAND_COLUMN_WIDTH = 16
 # A column of this drop priority gives way to a command column this wide.
@@ -227,7 +228,10 @@ class ProcessPane(ListPane):
             cells = f" {cells}"
         tags = _command_tags(process, command_width)
         branch = self._branches[row][-(command_width // 4 * 2 or 1) :]
-        command = fit_width(branch + columns.command_or_note(process), command_width - len(tags))
+        command, room = columns.command_or_note(process), command_width - len(tags)
+        if process.command and len(branch) + len(command) > room:
+            command = columns.shorten_paths(command[:_MAX_SHORTENED_CHARS])
+        command = fit_width(branch + command, room)
         tag_style = CAUTION if columns.process_state_mark(process) else ACCENT
         return line.add(cells + command, style).add(tags, style if style is SELECTED else tag_style)
 

@@ -137,7 +137,8 @@ class CaptureArea(TraceArea):
     def dismiss_status(self) -> None:
         """Cancel the capture, or stop showing why it failed."""
         self.workers.cancel_group(self, "capture")
-        self._set_status([])
+        self.status.show([])
+        self.post_message(self.Changed(takes_keys=False))
 
     def _check_verified(self, process: Process) -> bool:
         """Return whether the process can be told from a later owner of its pid. If not, say so."""

@@ -65,7 +65,7 @@ class AttachDialog(ConfirmDialog):
     def __init__(self, processes: Sequence[Process], live: bool) -> None:
         length = "a fifth of every second" if live else "about three steps"
         fields = [
-            ("What", f"gputop records {length} while it keeps running."),
+            ("What", f"gputop records {length}. The job keeps running."),
             ("During", warnings.CAPTURE_COST_NOTE),
             ("After", warnings.MAY_STAY_ATTACHED_NOTE),
         ]

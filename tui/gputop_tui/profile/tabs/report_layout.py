@@ -11,7 +11,14 @@ from gputop.model.report import Finding, SourceTotal
 from gputop.present.blocks import ReportBlock, ReportTable, RooflinePlot, TableRow, TextBlock
 from gputop.present.layout.roofline import draw_roofline
 from gputop_tui.drawing.styles import ACCENT, BOLD, DIM, GOOD, PLAIN, SELECTED, WARNING
-from gputop_tui.drawing.text import TextLine, code_line, elide_middle, fit_width, wrap_paragraph
+from gputop_tui.drawing.text import (
+    TextLine,
+    code_line,
+    elide_middle,
+    fit_width,
+    split_code,
+    wrap_paragraph,
+)
 from gputop_tui.widgets.pane import Fields
 
 _MIN_NAME_WIDTH = 16
@@ -40,6 +47,14 @@ class CursorStop:
 def _draw_with_cursor(text: str, style: Style, selected: bool) -> TextLine:
     line = TextLine(" ").add("▸" if selected else " ", ACCENT)
     return line.add(" ").add(text, SELECTED if selected else style)
+
+
+def _draw_code(text: str, width: int) -> list[TextLine]:
+    """Draw a place and its source, which gets a line of its own if both do not fit in one."""
+    place, source = split_code(text)
+    if cell_len(f"   {place}  {source.strip()} ") <= width or not source:
+        return [TextLine("   ").extend(code_line(text, width - 4))]
+    return [*_draw_code(place, width), TextLine("     " + fit_width(source.strip(), width - 6))]
 
 
 def _matching_rows(table: ReportTable, query: str) -> list[TableRow]:
@@ -71,7 +86,7 @@ class ReportLayout:
                 case ReportTable():
                     self._add_table(block, query.casefold())
                 case TextBlock():
-                    body = [TextLine("   ").extend(code_line(t, width - 4)) for t in block.code]
+                    body = [line for text in block.code for line in _draw_code(text, width)]
                     body += (line for text in block.lines for line in wrap_paragraph(text, width))
                     self._add_titled(block, body)
                 case RooflinePlot():

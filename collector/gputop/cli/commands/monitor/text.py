@@ -31,9 +31,10 @@ def _make_printer(options: Options, config: Config) -> SnapshotPrinter:
 
         return CsvWriter(sys.stdout).write
     gaps = itertools.chain([""], itertools.repeat("\n"))
+    not_live = "DEMO" if options.demo else "RECORDING" if options.at is None else "PAST"
 
     def print_table(snapshot: Snapshot) -> None:
-        print(next(gaps) + format_snapshot(snapshot, config.columns), flush=True)
+        print(next(gaps) + format_snapshot(snapshot, config.columns, not_live), flush=True)
 
     return print_table
 

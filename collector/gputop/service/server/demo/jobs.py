@@ -57,7 +57,7 @@ class Job(NamedTuple):
         return self.change[1] if self.change and second >= self.changed else self.load
 
     def memory_at(self, second: float) -> int:
-        share = (second - self.started) / (self.ended - self.started)
+        share = min(1, (second - self.started) / (self.ended - 5 * MINUTE - self.started))
         return round((self.gib + share * ((self.final_gib or self.gib) - self.gib)) * GIB)
 
 
