@@ -88,6 +88,7 @@ class TestOneJob:
 
     def test_a_shared_gpu_is_slow_and_names_the_other_process(self, job):
         with started() as (other,):
+            other.order("matmul 0.1")  # no kernel runs while its first product loads cuBLAS
             for each in (job, other):
                 each.send("matmul 6")
             time.sleep(1.5)
