@@ -1,6 +1,5 @@
 """Ends a command in order on a signal, or when the reader of its output leaves."""
 
-import asyncio
 import os
 import select
 import signal
@@ -19,6 +18,8 @@ def _not_ignored(*signums: int) -> list[int]:
 
 def handle_exit_signals(callback: Callable[[int], None]) -> None:
     """Have the running loop call back with the number of a SIGINT, SIGTERM or SIGHUP."""
+    import asyncio  # here and below, since it is slow to load and `report` has no use for it
+
     for signum in _not_ignored(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(signum, callback, signum)
 
@@ -30,6 +31,8 @@ def unwind_on_exit_signals() -> None:
 
 
 async def _cancel_on_closed_pipe(work: Awaitable[Result]) -> Result:
+    import asyncio
+
     task = asyncio.current_task()
     if task and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         loop = asyncio.get_running_loop()
@@ -46,6 +49,8 @@ async def _cancel_on_closed_pipe(work: Awaitable[Result]) -> Result:
 
 def run_until_pipe_closes(work: Awaitable[Result]) -> Result:
     """Run `work`. Raise BrokenPipeError as stdout's reader leaves, and not at the next write."""
+    import asyncio
+
     try:
         return asyncio.run(_cancel_on_closed_pipe(work))
     except asyncio.CancelledError:
