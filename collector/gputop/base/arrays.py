@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of passing arrays, and not fault it in anew for each.
+
+    It does so up to the size of the largest block that has been freed. This one is never touched.
+    """
+    np.empty(8 << 20, np.uint8)
+
+
 def stable_argsort(keys: Array) -> Array:
     """Argsort one or more integers, as 16-bit ones if they fit: numpy sorts those far faster."""
     lowest = keys.min()
@@ -19,10 +27,21 @@ def group_by(keys: Array, events: Array) -> list[tuple[int, Array]]:
     """Split these events by their value in a column. Each group keeps their order."""
     if not len(events):
         return []
-    order = stable_argsort(keys := keys[events])
-    keys, events = keys[order], events[order]
+    keys = keys[events]
+    if keys.min() == keys.max():
+        return [(keys[0].item(), events.copy())]
+    order = stable_argsort(keys)
+    keys, events = keys.take(order), events.take(order)
     firsts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
     return list(zip(keys[np.append(0, firsts)].tolist(), np.split(events, firsts), strict=True))
+
+
+def is_in(values: Array, among: Array) -> Array:
+    """Return which values are among others. For many ids, it is far faster than `np.isin`."""
+    if not (len(values) and len(among)):
+        return np.zeros(len(values), bool)
+    among = np.sort(among)
+    return np.equal(among.take(np.searchsorted(among, values), mode="clip"), values)
 
 
 def occurrence_index(*keys: Array) -> Array:

@@ -62,6 +62,20 @@ def _to_column(key: str, value: ArrayLike, count: int) -> Array:
     return column if column.ndim else np.broadcast_to(column, zero_column(key, count).shape)
 
 
+def _take_rows(batch: ColumnBatch, keys: Iterable[str], mask: Array) -> ColumnBatch:
+    rows = slice(None) if mask.all() else mask
+    return {key: batch[key][rows] for key in keys}
+
+
+def _put_longer_first(rows: Array, start: Array, end: Array) -> None:
+    """Reorder the rows that start together, among rows that are in order of start."""
+    is_tied = np.zeros(len(rows), bool)
+    is_tied[1:] = np.diff(start[rows]) == 0
+    is_tied[:-1] |= is_tied[1:]
+    tied = rows[is_tied]
+    rows[is_tied] = tied[np.lexsort((-end[tied], start[tied]))]
+
+
 def _pop_column(batches: list[ColumnBatch], key: str) -> Array:
     """Join a column and take it out of the batches, so that it is never held twice for long."""
     sizes = [len(batch["kind"]) for batch in batches]
@@ -136,15 +150,14 @@ class TraceBuilder:
             return
         batch = {key: _to_column(key, value, count) for key, value in values.items()}
         owners = np.asarray(process)
-        on_host = batch["kind"] >= EventKind.CALL
-        for owner in np.unique(owners).tolist():
+        on_host = batch["kind"] >= EventKind.CALL.value
+        for owner in np.unique(owners).tolist() if owners.ndim else [int(owners)]:
             owned = owners == owner
             target = self.processes[owner]
             if (rows := owned & ~on_host).any():
-                target.on_gpu.append({key: column[rows] for key, column in batch.items()})
+                target.on_gpu.append(_take_rows(batch, batch.keys(), rows))
             if (rows := owned & on_host).any():
-                keys = batch.keys() & _HOST_COLUMNS
-                target.on_host.append({key: batch[key][rows] for key in keys})
+                target.on_host.append(_take_rows(batch, batch.keys() & _HOST_COLUMNS, rows))
 
     def _valid_rows(self, start: Array, end: Array, from_gputop: bool) -> Array:
         """Return the rows with a real time. Other profilers write 0 for one that they never got."""
@@ -165,16 +178,16 @@ class TraceBuilder:
         """Return the columns by start, the longer first, and how many events were untimed."""
         start, end = _pop_column(batches, "start"), _pop_column(batches, "end")
         rows = self._valid_rows(start, end, from_gputop)
-        if not from_gputop:
-            rows = rows[np.argsort(-end[rows], kind="stable")]
         rows = rows[np.argsort(start[rows], kind="stable")]
+        if not from_gputop:
+            _put_longer_first(rows, start, end)
         untimed = len(start) - len(rows)
         columns = {"start": start[rows] + self.base_ns, "end": end[rows] + self.base_ns}
         del start, end
         # The kinds go last, since they tell each batch's length.
         for key in (*set(COLUMNS).union(*batches) - {"start", "end", "kind"}, "kind"):
             column = _pop_column(batches, key)
-            columns[key] = column[rows] if column.strides[0] else column[: len(rows)]
+            columns[key] = column.take(rows, 0) if column.strides[0] else column[: len(rows)]
         batches.clear()
         return columns, untimed
 
@@ -183,7 +196,7 @@ class TraceBuilder:
         gpu, gpu_untimed = self._sort(process.on_gpu, from_gputop)
         host, host_untimed = self._sort(process.on_host, from_gputop)
         for part in (gpu, host):
-            part["name"] = name_ids[part["name"]]
+            part["name"] = name_ids.take(part["name"])
             for key in part.keys() & OPTIONAL_NAME_COLUMNS:
                 part[key] = np.insert(name_ids + 1, 0, 0)[part[key]]
             if "stack" in part:  # the table may be lost or damaged

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gputop.base.arrays import Array, hash64, occurrence_index
+from gputop.base.arrays import Array, hash64, is_in, occurrence_index
 from gputop.kernels.kinds import NameKind, name_pattern
 from gputop.model.trace import EventKind, Trace
 
@@ -18,7 +18,7 @@ def _graph_launch_ids(trace: Trace) -> Array:
     if (host := trace.host) and (is_call := host.kind == EventKind.CALL).any():
         is_launch = host.name_matches(name_pattern(NameKind.GRAPH_LAUNCH_CALL))
         # A launch from before the trace began has no call.
-        unrecorded = ids[~np.isin(ids, host.correlation[is_call])]
+        unrecorded = ids[~is_in(ids, host.correlation[is_call])]
         ids = np.append(unrecorded, host.correlation[is_call & is_launch])
     return np.compress(ids != 0, ids)
 

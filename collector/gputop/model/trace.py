@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import msgspec
@@ -137,13 +138,17 @@ class Trace:
             return "the holds for counters"
         return None
 
+    @cached_property
+    def used_names(self) -> list[int]:
+        """The indexes in `names` that these events have."""
+        return list(np.flatnonzero(np.bincount(self.name)).tolist())
+
     def name_matches(self, pattern: str | re.Pattern[str]) -> Array:
         """Return for each event whether the pattern is found in its name."""
         search = re.compile(pattern).search
         hits = np.zeros(len(self.names), bool)
-        used = np.flatnonzero(np.bincount(self.name)).tolist()
-        hits[used] = [bool(search(self.names[name])) for name in used]
-        return np.take(hits, self.name)
+        hits[self.used_names] = [bool(search(self.names[name])) for name in self.used_names]
+        return np.take(hits, self.name) if hits.any() else np.zeros(len(self), bool)
 
     def find_launches(self, name: str, grid: tuple[int, ...], block: tuple[int, ...]) -> Array:
         """Return the rows in which this kernel ran at this shape, outside graphs."""

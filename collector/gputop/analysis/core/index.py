@@ -78,8 +78,7 @@ class TraceIndex:
 
     @cached_property
     def _short_names(self) -> dict[str, str]:
-        used = np.flatnonzero(np.bincount(self.trace.name)).tolist()
-        return distinct_short_names(self.trace.names[name] for name in used)
+        return distinct_short_names(self.trace.names[name] for name in self.trace.used_names)
 
     def span_ns(self, device: int) -> int:
         """Return the time from the start of a GPU's first event to the end of its last."""

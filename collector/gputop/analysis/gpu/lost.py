@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputop.analysis.core.index import TraceIndex, cached_on_index
-from gputop.base.arrays import Array, group_by
+from gputop.base.arrays import Array, group_by, is_in
 from gputop.base.units import format_count
 from gputop.kernels.kinds import NameKind
 from gputop.model.trace import PROCESS_STRIDE, Trace
@@ -39,9 +39,7 @@ def lost_launches(index: TraceIndex) -> Array:
         return rows
     ids = host.correlation[rows]
     lost = [rows[:0]]
-    for device, missing in group_by(
-        host.device, rows[(ids != 0) & ~np.isin(ids, trace.correlation)]
-    ):
+    for device, missing in group_by(host.device, rows[(ids != 0) & ~is_in(ids, trace.correlation)]):
         in_process = trace.device // PROCESS_STRIDE == device // PROCESS_STRIDE
         events = np.flatnonzero(in_process & (index.call_row >= 0))
         if len(events) and not trace.process_of(device).cupti_version:  # the agent counts its own

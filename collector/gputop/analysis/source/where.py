@@ -11,7 +11,7 @@ from gputop.analysis.core.intervals import IntervalSet
 from gputop.analysis.core.nesting import innermost_scopes, thread_keys
 from gputop.analysis.core.stats import pct
 from gputop.analysis.source.origins import find_origins
-from gputop.base.arrays import Array
+from gputop.base.arrays import Array, is_in
 from gputop.model.report import Location
 from gputop.model.trace import EventKind
 from gputop.stacks.frames import find_line
@@ -82,13 +82,14 @@ def scopes_in_gaps(index: TraceIndex, device: int, rows: Array, gaps: IntervalSe
     They are of the thread that launched most.
     """
     host, calls = index.trace.host, index.call_row[index.events_by_device[device]]
-    if not host or not len(
-        calls := calls[(calls >= 0) & np.isin(host.thread[calls], host.thread[rows])]
-    ):
+    if not host:
+        return rows[:0]
+    if not len(calls := calls[(calls >= 0) & is_in(host.thread[calls], host.thread[rows])]):
         return rows[:0]
     threads, counts = np.unique(thread_keys(host, calls), return_counts=True)
     at = gaps.spread_times(_GAP_POINTS)
-    rows = rows[np.searchsorted(at, host.start[rows]) < np.searchsorted(at, host.end[rows])]
+    next_at = np.append(at, np.iinfo(np.int64).max).take(np.searchsorted(at, host.start[rows]))
+    rows = rows[next_at < host.end[rows]]
     return innermost_scopes(host, rows, np.full(len(at), threads[counts.argmax()]), at)
 
 
