@@ -1,6 +1,7 @@
 """One event of a Chrome trace, and its numbers however they are written."""
 
 import json
+import struct
 from array import array
 from contextlib import suppress
 from decimal import Decimal
@@ -15,13 +16,13 @@ from gputop.base.arrays import Array
 from gputop.formats.builder import NO_TIME
 from gputop.model.capture import MAX_TIME_NS
 
-_MAX_EXACT_FLOAT_US = 1 << 43  # microseconds below which a float still holds the nanosecond
+MAX_EXACT_FLOAT_US = 1 << 43  # microseconds below which a float still holds the nanosecond
 _FLOATS_DECODER = msgspec.json.Decoder(list[float])
 RAW_NULL = Raw(b"null")
 
 
-class EventArgs(msgspec.Struct, gc=False, frozen=True):
-    """The arguments that are read. Each may be of any type, or one surprise would fail a batch."""
+class KinetoArgs(msgspec.Struct, gc=False, frozen=True):
+    """Kineto's arguments. Each may be of any type, or one surprise would fail a batch."""
 
     device: Any = None
     context: Any = None
@@ -40,7 +41,6 @@ class EventArgs(msgspec.Struct, gc=False, frozen=True):
     stack: Any = msgspec.field(default=None, name="gputop stack")
     thread: Any = msgspec.field(default=None, name="gputop thread")  # if `tid` is an extra track
     rank: Any = None  # in a merge of several ranks' files
-    name: Any = None  # of a process or a thread
     # PyTorch's, of an operator. The lists are decoded only for the few calls that launch.
     sequence: Any = msgspec.field(default=None, name="Sequence number")
     forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
@@ -48,6 +48,12 @@ class EventArgs(msgspec.Struct, gc=False, frozen=True):
     input_dims: Raw = msgspec.field(default=RAW_NULL, name="Input Dims")
     input_types: Raw = msgspec.field(default=RAW_NULL, name="Input type")
     constants: Raw = msgspec.field(default=RAW_NULL, name="Concrete Inputs")
+
+
+class EventArgs(KinetoArgs, gc=False, frozen=True):
+    """All the arguments that are read."""
+
+    name: Any = None  # of a process or a thread
     # JAX's
     correlation_id: Any = None
     cuda_graph_id: Any = None
@@ -114,7 +120,9 @@ def parse_uint(value: object) -> int:
 
 
 def parse_uints(values: list[Any]) -> Array:
-    with suppress(ArithmeticError, TypeError, ValueError):  # the quick way, for plain integers
+    with suppress(OverflowError, TypeError):  # the quick way, for plain integers
+        return np.frombuffer(array("Q", values), "u8")
+    with suppress(OverflowError, TypeError):  # and for some that are missing
         return np.frombuffer(array("Q", [value or 0 for value in values]), "u8")
     return np.array(list(map(parse_uint, values)), "u8")
 
@@ -124,17 +132,28 @@ def parse_dim3s(values: list[Any]) -> Array:
     return parse_uints(list(chain.from_iterable(rows))).reshape(-1, 3)
 
 
-def parse_times_ns(microseconds: list[Raw]) -> tuple[Array, Array]:
+def _to_exact_floats(microseconds: list[Any]) -> Array | None:
+    """Return the times as floats, or None unless each is a number that a float holds exactly."""
+    limit = MAX_TIME_NS // 1000
+    try:
+        values = np.frombuffer(struct.pack(f"{len(microseconds)}d", *microseconds))
+    except struct.error:  # some are still text
+        text = msgspec.json.encode(microseconds)
+        limit = MAX_EXACT_FLOAT_US if b"." in text else limit
+        try:
+            values = np.fromiter(_FLOATS_DECODER.decode(text), float, len(microseconds))
+        except msgspec.DecodeError:
+            return None
+    return values if np.abs(values).max(initial=0) < limit else None
+
+
+def parse_times_ns(microseconds: list[Any]) -> tuple[Array, Array]:
     """Return exact times, or NO_TIME, and which of them were written as strings."""
-    text = b"[" + b",".join(microseconds) + b"]"
-    with suppress(msgspec.DecodeError):  # the quick way, for plain numbers
-        values = np.fromiter(_FLOATS_DECODER.decode(text), float, len(microseconds))
-        limit = _MAX_EXACT_FLOAT_US if b"." in text else MAX_TIME_NS // 1000
-        if np.abs(values).max(initial=0) < limit:
-            whole = np.floor(values)
-            exact = whole.astype("i8") * 1000 + np.rint((values - whole) * 1000).astype("i8")
-            return exact, np.zeros(len(values), bool)
-    texts = [bytes(raw).decode(errors="replace") for raw in microseconds]
+    if (values := _to_exact_floats(microseconds)) is not None:
+        whole = np.floor(values)
+        exact = whole.astype("i8") * 1000 + np.rint((values - whole) * 1000).astype("i8")
+        return exact, np.zeros(len(values), bool)
+    texts = [msgspec.json.encode(time).decode(errors="replace") for time in microseconds]
     times = [_parse_scaled(text.strip('"'), 1000, MAX_TIME_NS) for text in texts]
     exact = np.array([NO_TIME if time is None else time for time in times], "i8")
     return exact, np.array([text[:1] == '"' for text in texts], bool) & (exact != NO_TIME)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from gputop.formats.chrome.event import RAW_NULL, EventArgs
+from gputop.formats.chrome.event import RAW_NULL, KinetoArgs
 from gputop.model.stacks import Operator
 from gputop.stacks.operators import Input, TensorInput, describe_call
 
@@ -79,7 +79,7 @@ class OperatorArgs:
     def has_shapes_or_stacks(self) -> bool:
         return any(self._distinct)
 
-    def add(self, calls: list[EventArgs]) -> Iterator[tuple[int, int]]:
+    def add(self, calls: list[KinetoArgs]) -> Iterator[tuple[int, int]]:
         """Keep the calls that have arguments, and yield the position and the new row of each."""
         intern = self._distinct.setdefault
         for position, args in enumerate(calls):

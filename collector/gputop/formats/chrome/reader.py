@@ -22,11 +22,18 @@ from gputop.formats.chrome.event import (
     parse_uints,
 )
 from gputop.formats.chrome.header import parse_metadata
+from gputop.formats.chrome.kineto import IGNORED_KIND, KIND_BY_CATEGORY, KinetoEvent
 from gputop.formats.chrome.operator_args import OperatorArgs
 from gputop.formats.chrome.pairs import pair_begin_end
 from gputop.formats.chrome.sites import add_sites
-from gputop.formats.chrome.stream import EventStream
-from gputop.formats.chrome.tracks import HASHED_TRACK_BIT, TrackId, TrackNames, track_number
+from gputop.formats.chrome.stream import EventBatch, EventStream
+from gputop.formats.chrome.tracks import (
+    HASHED_TRACK_BIT,
+    TrackId,
+    TrackNames,
+    track_number,
+    track_numbers,
+)
 from gputop.formats.damage import Damage
 from gputop.formats.hints import NO_KINETO_COUNTERS_NOTE
 from gputop.formats.registry import FileReader
@@ -35,26 +42,10 @@ from gputop.formats.xla import names as xla
 from gputop.kernels.kinds import NameKind, name_pattern
 from gputop.model.trace import EventKind, Trace, TraceFormat
 
-# These repeat other events, or time something that is not work.
-_IGNORED_KIND = 255
-_CATEGORIES_BY_KIND = {
-    EventKind.KERNEL: "kernel",
-    EventKind.COPY: "gpu_memcpy memcpy",
-    EventKind.MEMSET: "gpu_memset memset",
-    EventKind.CALL: "cuda_runtime cuda_driver runtime xpu_runtime mtia_runtime privateuse1_runtime",
-    EventKind.RANGE: "user_annotation",
-    EventKind.OPERATOR: "cpu_op operator",
-    EventKind.FRAME: "python_function",
-    _IGNORED_KIND: "trace gpu_user_annotation cuda_sync cuda_event overhead cuda_profiler_range",
-}
-_KIND_BY_CATEGORY = {
-    spelling: kind
-    for kind, names in _CATEGORIES_BY_KIND.items()
-    for name in names.split()
-    for spelling in (name, name.title())
-}
 _INTEGER_ARGS = ("context", "correlation", "graph", "node", "registers", "shared", "bytes")
 _JAX_MAX_EVENTS = 1_000_000
+
+_Complete = ChromeEvent | KinetoEvent
 
 
 def recognises(source: InputFile) -> bool:
@@ -89,31 +80,35 @@ class _Reader:
         self._threads: dict[TrackId, tuple[TrackId, int]] = {}  # each one's process and number
         self._event_counts: Counter[tuple[int, TrackId]] = Counter()  # by rank and pid
 
-    def add_events(self, events: list[ChromeEvent], final: bool = False) -> None:
+    def add_events(self, events: EventBatch, final: bool = False) -> None:
         """Sort events by category in one pass, since each pass adds 5% to the reading time."""
-        by_category: dict[str, list[ChromeEvent]] = defaultdict(list)
+        by_category: dict[str, list[Any]] = defaultdict(list)
         for event in events:
-            if event.ph == "X":
+            if type(event) is KinetoEvent:
+                by_category[event.cat].append(event)
+            elif type(event) is not ChromeEvent:
+                continue
+            elif event.ph == "X":
                 by_category[event.cat].append(event)
             elif event.ph == "M":
                 self._tracks.add_metadata(event)
             elif event.ph in {"B", "E"}:
                 self._begin_end_marks.append(event)
-        for unknown in [key for key in by_category if key not in _KIND_BY_CATEGORY]:
+        for unknown in [key for key in by_category if key not in KIND_BY_CATEGORY]:
             for event in by_category.pop(unknown):
                 if not (final or self._tracks.has_names_for(event)):
                     self._undecided.append(event)
                 elif known := self._tracks.categorise(event):
                     by_category[known.cat].append(known)
-        parts = [(_KIND_BY_CATEGORY[category], part) for category, part in by_category.items()]
+        parts = [(KIND_BY_CATEGORY[category], part) for category, part in by_category.items()]
         on_gpu = [part for part in parts if part[0] < EventKind.CALL]
-        on_host = [part for part in parts if EventKind.CALL <= part[0] < _IGNORED_KIND]
+        on_host = [part for part in parts if EventKind.CALL <= part[0] < IGNORED_KIND]
         for add, chosen in ((self._add_on_gpu, on_gpu), (self._add_on_host, on_host)):
             if chosen:
                 kinds, lists = zip(*chosen, strict=True)
                 add(list(chain(*lists)), np.repeat(kinds, list(map(len, lists))))
 
-    def _shared_columns(self, events: list[ChromeEvent], names: list[str]) -> dict[str, Any]:
+    def _shared_columns(self, events: list[_Complete], names: list[str]) -> dict[str, Any]:
         start, start_quoted = parse_times_ns([event.ts for event in events])
         length, length_quoted = parse_times_ns([event.dur for event in events])
         self._damage[Damage.QUOTED_TIMES] += int((start_quoted | length_quoted).sum())
@@ -123,7 +118,7 @@ class _Reader:
             "process": parse_uints(ranks).astype(np.uint16) if merged else 0,
             "start": start,
             "end": np.where(length == NO_TIME, NO_TIME, start + length),
-            "name": np.fromiter(self.builder.intern_names(names), np.uint32, len(names)),
+            "name": parse_uints(self.builder.intern_names(names)),
         }
         if self._from_gputop and any(stacks := [event.args.stack for event in events]):
             columns["stack"] = parse_uints(stacks)
@@ -131,22 +126,23 @@ class _Reader:
 
     def _name_column(self, names: list[str]) -> Array:
         """Return 1 more than each name's index, or 0 for an empty one."""
-        return np.where(list(map(bool, names)), self.builder.intern_names(names), -1) + 1
+        ids = {name: self.builder.intern_name(name) + 1 for name in dict.fromkeys(names)} | {"": 0}
+        return parse_uints([ids[name] for name in names])
 
-    def _add_on_gpu(self, events: list[ChromeEvent], kind: Array) -> None:
+    def _add_on_gpu(self, events: list[_Complete], kind: Array) -> None:
         args = [event.args for event in events]
         columns = self._shared_columns(events, [event.name for event in events])
         for key in (*_INTEGER_ARGS, "grid", "block"):
-            values = list(map(attrgetter(key), args))
-            if values.count(None) < len(values):
+            if any(values := list(map(attrgetter(key), args))):
                 columns[key] = parse_uints(values) if key in _INTEGER_ARGS else parse_dim3s(values)
-        quoted = sum(str in (type(a.device), type(a.stream), type(a.bytes)) for a in args)
-        self._damage[Damage.QUOTED_IDS] += quoted
-        for key, track in (("device", "pid"), ("stream", "tid")):
-            stated = zip(events, map(attrgetter(key), args), strict=True)
-            columns[key] = parse_uints(
-                [track_number(getattr(event, track)) if n is None else n for event, n in stated]
-            )
+        quoted = [a for a in args if str in (type(a.device), type(a.stream), type(a.bytes))]
+        self._damage[Damage.QUOTED_IDS] += len(quoted)
+        columns["device"] = parse_uints(
+            [track_number(e.pid) if e.args.device is None else e.args.device for e in events]
+        )
+        columns["stream"] = parse_uints(
+            [track_number(e.tid) if e.args.stream is None else e.args.stream for e in events]
+        )
         if any(each.collective for each in args):
             columns["collective"] = self._name_column([str(a.collective or "") for a in args])
         if any(each.group_ranks for each in args):
@@ -157,7 +153,7 @@ class _Reader:
                 self.builder.processes[rank].rank = rank
         self.builder.add(**columns, kind=kind)
 
-    def _add_on_host(self, events: list[ChromeEvent], kind: Array) -> None:
+    def _add_on_host(self, events: list[_Complete], kind: Array) -> None:
         names = [event.name for event in events]
         threads = [event.tid for event in events]
         if self._from_gputop:
@@ -165,25 +161,24 @@ class _Reader:
                 e.tid if e.args.thread is None else parse_uint(e.args.thread) for e in events
             ]
         columns = self._shared_columns(events, names)
-        for thread in (distinct := set(threads)) - self._threads.keys():
+        for thread in set(threads) - self._threads.keys():
             self._threads[thread] = events[threads.index(thread)].pid, track_number(thread)
         self._event_counts[parse_uint(events[-1].args.rank), events[-1].pid] += len(events)
-        calls = np.flatnonzero(kind == EventKind.CALL).tolist()
+        calls = np.flatnonzero(kind == EventKind.CALL.value).tolist()
         correlation = np.zeros(len(events), np.uint64)
         correlation[calls] = parse_uints([events[call].args.correlation for call in calls])
-        operators = np.flatnonzero(kind == EventKind.OPERATOR).tolist()
+        operators = np.flatnonzero(kind == EventKind.OPERATOR.value).tolist()
         for position, row in self._operator_args.add([events[each].args for each in operators]):
             correlation[operators[position]] = row
         # Before 2022, annotations had the operators' category.
         for name in filter(name_pattern(NameKind.NUMBERED_PROFILER_STEP).match, set(names)):
             kind[columns["name"] == self.builder.intern_name(name)] = EventKind.RANGE
-        numbers = {thread: self._threads[thread][1] for thread in distinct}
-        stream = np.fromiter(map(numbers.get, threads), np.uint32, len(threads))
+        stream = track_numbers(threads)
         self.builder.add(**columns, kind=kind, stream=stream, correlation=correlation)
 
     def _is_on_gpu(self, event: ChromeEvent) -> bool:
-        known = event if event.cat in _KIND_BY_CATEGORY else self._tracks.categorise(event)
-        return bool(known and _KIND_BY_CATEGORY[known.cat] < EventKind.CALL)
+        known = event if event.cat in KIND_BY_CATEGORY else self._tracks.categorise(event)
+        return bool(known and KIND_BY_CATEGORY[known.cat] < EventKind.CALL)
 
     def finish(self, stream: EventStream) -> TraceBuilder:
         builder, tracks = self.builder, self._tracks
@@ -224,7 +219,6 @@ def read(source: InputFile) -> TraceBuilder:
     stream = EventStream(source)
     for events in stream.batches():
         reader.add_events(events)
-        events.clear()  # while they are in the processor's cache, and for the next to reuse
     return reader.finish(stream)
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from gputop.base.arrays import keep_freed_memory
 from gputop.formats.chrome.event import ChromeEvent, event_from_dict
+from gputop.formats.chrome.kineto import COUNTER_CATEGORY, USUAL_EVENTS_DECODER, UsualEvent
 from gputop.formats.chrome.repair import STRICT_DECODER, STRING_PATTERN, repair_event
 from gputop.formats.damage import Damage
 from gputop.formats.source import BLOCK_BYTES, RECORD_LESS_FIX, InputFile
@@ -31,8 +33,11 @@ _BYTE_SEPARATORS_RE = re.compile(rb"[\s,]*")
 _STRING_RE = re.compile(STRING_PATTERN.encode(), re.S)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _BRACKET_DEPTH_DELTAS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_COUNTER_THREAD = "__cupti_profiler__"
 _EVENT_DECODER = msgspec.json.Decoder(ChromeEvent)
 _EVENT_LIST_DECODER = msgspec.json.Decoder(list[ChromeEvent])
+
+EventBatch = list[ChromeEvent] | list[UsualEvent] | list[ChromeEvent | UsualEvent]
 
 
 def _nesting_depth(data: bytes) -> int:
@@ -44,6 +49,7 @@ class EventStream:
     """Yields a file's events. Afterwards `metadata` is its text with an empty list of events."""
 
     def __init__(self, source: InputFile) -> None:
+        keep_freed_memory()
         self._source = source
         self._blocks = source.blocks()
         self.metadata = ""
@@ -98,7 +104,8 @@ class EventStream:
             data = longer
         return data[: found.end()], data[found.end() :]
 
-    def batches(self) -> Iterator[list[ChromeEvent]]:
+    def batches(self) -> Iterator[EventBatch]:
+        """Yield lists of events. Each is emptied when the next is asked for."""
         head, data = self._read_head()
         ended = final = False
         while not (ended or final):
@@ -108,9 +115,10 @@ class EventStream:
             events, data = self._decode_fast(data)
             if not events or final:
                 rest, data, ended = self._decode_slow(data, final)
-                events += rest
+                events = [*events, *rest]
             self.event_count += len(events)
             yield events
+            events.clear()  # while they are in the processor's cache, and for the next to reuse
         while len(data) < MAX_VALUE_BYTES and (longer := self._read_more(data)):
             data = longer
         if not ended:
@@ -118,7 +126,7 @@ class EventStream:
             data = b"]" if head == b"[" else b"]}"
         self.metadata = (head + data).decode(errors="surrogateescape")
 
-    def _decode_fast(self, data: bytes) -> tuple[list[ChromeEvent], bytes]:
+    def _decode_fast(self, data: bytes) -> tuple[EventBatch, bytes]:
         """Decode in one go up to the last place that seems to lie between two events."""
         near_end = list(self._between.finditer(data, max(0, len(data) - 4096)))
         last = max(near_end or self._between.finditer(data), key=re.Match.end, default=None)
@@ -129,17 +137,22 @@ class EventStream:
         try:
             if not text.isascii():
                 text.decode()  # as a check, since msgspec checks only the strings that it keeps
-            events = _EVENT_LIST_DECODER.decode(text)
-            # A counter's name is a key of its own, which ChromeEvent has no field for.
-            if b"cuda_profiler_range" in text or b"__cupti_profiler__" in text:
-                self._keep_counters(*msgspec.json.decode(text))
+            return self._decode_list(text), data[last.end() :]
         except ValueError:
             return [], data
-        return events, data[last.end() :]
+
+    def _decode_list(self, text: bytes) -> EventBatch:
+        with suppress(msgspec.ValidationError):
+            return USUAL_EVENTS_DECODER.decode(text)
+        events = _EVENT_LIST_DECODER.decode(text)
+        # A counter's name is a key of its own, which ChromeEvent has no field for.
+        if any(e.cat == COUNTER_CATEGORY or e.tid == _COUNTER_THREAD for e in events):
+            self._keep_counters(*msgspec.json.decode(text))
+        return events
 
     def _keep_counters(self, *events: dict[str, Any]) -> None:
-        self.counter_ranges += [e for e in events if e.get("cat") == "cuda_profiler_range"]
-        self.counter_mode |= any(e.get("tid") == "__cupti_profiler__" for e in events)
+        self.counter_ranges += [e for e in events if e.get("cat") == COUNTER_CATEGORY]
+        self.counter_mode |= any(e.get("tid") == _COUNTER_THREAD for e in events)
 
     def _decode_slow(self, data: bytes, final: bool) -> tuple[list[ChromeEvent], bytes, bool]:
         """Decode event by event. Return them, the text that is left, and whether the list ended."""
@@ -174,7 +187,7 @@ class EventStream:
         if key and key[1] not in self._keys and len(self._keys) < _MAX_FIRST_KEYS:
             self._add_first_keys(key[1])
         end = self._guess_end(text, at, at + _LOOKAHEAD_CHARS) if key else None
-        if end and "cuda_profiler_range" not in (piece := text[at:end]):
+        if end and COUNTER_CATEGORY not in (piece := text[at:end]):
             with suppress(ValueError):
                 return _EVENT_DECODER.decode(piece), end
         faults: list[Damage] = []

@@ -2,9 +2,14 @@
 
 import re
 import zlib
+from array import array
+from contextlib import suppress
+from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
+from gputop.base.arrays import Array
 from gputop.formats.chrome.event import ChromeEvent, EventArgs, parse_uint
 from gputop.formats.xla import names as xla
 from gputop.model.trace import EventKind
@@ -30,6 +35,13 @@ def track_number(track: TrackId) -> int:
     if number := re.fullmatch(r"(?:stream |thread )?(\d{1,9})", track or "0"):
         return int(number[1])
     return zlib.crc32(str(track).encode(errors="replace")) | HASHED_TRACK_BIT
+
+
+def track_numbers(tracks: list[Any]) -> Array:
+    with suppress(OverflowError, TypeError):  # the quick way, for plain integers
+        return np.frombuffer(array("q", tracks), "i8").astype(np.uint32)
+    numbers = {track: track_number(track) for track in set(tracks)}
+    return np.fromiter(map(numbers.get, tracks), np.uint32, len(tracks))
 
 
 def _convert_xla_event(event: ChromeEvent, device: str, stream: str | None) -> ChromeEvent:
