@@ -84,7 +84,7 @@ def merge_columns(parts: Sequence[dict[str, Array]]) -> dict[str, Any]:
     for key in ALL_COLUMNS.keys() & set().union(*parts):
         pieces = [part.get(key, zero_column(key, len(part["start"]))) for part in parts]
         if any(piece.strides[0] or piece[:1].any() for piece in pieces):
-            columns[key] = np.concatenate(pieces)[order]
+            columns[key] = np.concatenate(pieces).take(order, 0)
         else:
             columns[key] = zero_column(key, len(order))
     return columns

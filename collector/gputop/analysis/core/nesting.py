@@ -1,9 +1,19 @@
 """How the host's events nest inside one another."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from gputop.analysis.core.index import TraceIndex, cached_on_index, rows_of_kind
 from gputop.base.arrays import Array, group_by
-from gputop.model.trace import PROCESS_STRIDE, Trace
+from gputop.model.trace import PROCESS_STRIDE, EventKind, Trace
+
+
+class ThreadScopes(NamedTuple):
+    """Some rows of one thread, and how deep each lies among them."""
+
+    rows: Array
+    depths: Array
 
 
 def thread_keys(host: Trace, rows: Array) -> Array:
@@ -28,6 +38,20 @@ def nesting_depths(start: Array, end: Array) -> Array:
     return np.subtract(np.cumsum(has_length) - has_length, ended)
 
 
+def _nest(host: Trace, scopes: Array) -> dict[int, ThreadScopes]:
+    return {
+        thread: ThreadScopes(rows, nesting_depths(host.start[rows], host.end[rows]).astype("i4"))
+        for thread, rows in group_by_thread(host, scopes)
+    }
+
+
+@cached_on_index
+def scopes_by_thread(index: TraceIndex, kind: EventKind) -> dict[int, ThreadScopes]:
+    """Return each thread's events of this kind."""
+    host = index.trace.host
+    return _nest(host, rows_of_kind(host, kind)) if host else {}
+
+
 def enclosing_scopes(host: Trace, scopes: Array, rows: Array) -> Array:
     """Return for each row the innermost of `scopes` on its thread in which it began, or -1."""
     return innermost_scopes(host, scopes, thread_keys(host, rows), host.start[rows])
@@ -35,14 +59,22 @@ def enclosing_scopes(host: Trace, scopes: Array, rows: Array) -> Array:
 
 def innermost_scopes(host: Trace, scopes: Array, threads: Array, times_ns: Array) -> Array:
     """Return the innermost of `scopes` that is open on each thread at each time, or -1."""
+    return find_innermost(host, _nest(host, scopes), threads, times_ns)
+
+
+def find_innermost(
+    host: Trace, scopes: dict[int, ThreadScopes], threads: Array, times_ns: Array
+) -> Array:
+    """Do as `innermost_scopes`, for scopes that are sorted into threads already."""
     innermost = np.full(len(threads), -1)
-    scopes_by_thread = dict(group_by_thread(host, scopes))
     for thread, positions in group_positions(threads):
-        candidates, times = scopes_by_thread.get(thread, scopes[:0]), times_ns[positions]
-        depths = nesting_depths(host.start[candidates], host.end[candidates])
+        if thread not in scopes:
+            continue
+        (candidates, depths), times = scopes[thread], times_ns[positions]
         for _, level in group_positions(depths):
-            begun = np.searchsorted(host.start[candidates[level]], times, "right")
-            latest = candidates[level[begun - 1]]
+            rows = candidates[level]
+            begun = np.searchsorted(host.start[rows], times, "right")
+            latest = rows[begun - 1]
             inside = (begun > 0) & (times < host.end[latest])
             innermost[positions[inside]] = latest[inside]
     return innermost

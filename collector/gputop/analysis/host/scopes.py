@@ -98,7 +98,8 @@ def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
     helpers = _helper_threads(host, launchers) if kind == EventKind.RANGE else []
     totals = defaultdict[int, _Totals](_Totals)
     example_ns: dict[int, int] = {}
-    for thread, thread_rows in nesting.group_by_thread(host, rows):
+    by_thread = nesting.scopes_by_thread(index, kind)
+    for thread, (thread_rows, _) in by_thread.items():
         own = events[:0] if thread in helpers else events[launchers == thread]
         launched = _LaunchedEvents(index, host, own)
         for group, positions in nesting.group_positions(groups[host.name[thread_rows]]):
@@ -113,7 +114,9 @@ def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
         for group, positions in nesting.group_positions(groups[host.name[process_rows]]):
             start, end = host.start[process_rows[positions]], host.end[process_rows[positions]]
             launched.add_work_to(totals[group], *merge_intervals(start, end))
-    innermost = nesting.enclosing_scopes(host, rows, index.call_row[events])
+    innermost = nesting.find_innermost(
+        host, by_thread, launchers, host.start[index.call_row[events]]
+    )
     inside = innermost >= 0
     self_times = _self_gpu_times(index, events[inside], groups[host.name[innermost[inside]]])
     names, has_launches, scopes = list(ids), len(events) > 0, []
@@ -154,9 +157,9 @@ def kernel_sequences(index: TraceIndex) -> list[KernelSequence]:
     totals = defaultdict[int, _Totals](_Totals)
     example_rows: dict[int, int] = {}
     example_events: dict[int, Array] = {}
-    for thread, rows in nesting.group_by_thread(host, rows_of_kind(host, EventKind.OPERATOR)):
+    for thread, (rows, depths) in nesting.scopes_by_thread(index, EventKind.OPERATOR).items():
         launched = _LaunchedEvents(index, host, events[launchers == thread])
-        rows = rows[nesting.nesting_depths(host.start[rows], host.end[rows]) == 0]
+        rows = rows[depths == 0]
         first, last = launched.between(host.start[rows], host.end[rows])
         is_long = last - first >= _MIN_SEQUENCE_KERNELS
         rows, first, last = rows[is_long], first[is_long], last[is_long]
