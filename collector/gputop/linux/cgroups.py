@@ -1,4 +1,4 @@
-"""Reads the counters of a process's control groups: CPU throttling, and kills for memory."""
+"""Reads the limits and counters of a process's control groups, for CPU time and for memory."""
 
 import logging
 import os
@@ -15,6 +15,12 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 _UNIT_NS = {b"throttled_usec": 1000, b"throttled_time": 1}  # cgroup v2, and v1
 _THROTTLED = re.compile(rb"^(throttled_usec|throttled_time) (\d+)$", re.MULTILINE)
 _OOM_KILLS = re.compile(rb"^oom_kill (\d+)$", re.MULTILINE)
+_INACTIVE_CACHE = re.compile(rb"^(?:total_)?inactive_file (\d+)$", re.MULTILINE)
+_MEMORY_FILES = (  # a limit and the use that counts against it, in cgroup v2 and v1
+    ("memory.max", "memory.current"),
+    ("memory.high", "memory.current"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+)
 
 
 def _find_folders(proc: Path, root: Path, controller: str) -> Iterator[Path]:
@@ -51,3 +57,30 @@ def read_oom_kills(file: Path) -> int | None:
     """Return the count in such a file, or in /proc/vmstat, which has the whole host's."""
     found = _OOM_KILLS.search(procfs.read_or_empty(str(file)))
     return int(found[1]) if found else None
+
+
+def _read_numbers(folder: Path, *names: str) -> list[int]:
+    """Return the numbers in these files. No limit, whether "max" or -1, gives no number."""
+    words = (word for name in names for word in procfs.read_or_empty(str(folder / name)).split())
+    return [int(word) for word in words if word.isdigit()]
+
+
+def read_cpu_quota(proc: Path, root: Path = CGROUP_ROOT) -> float | None:
+    """Return how many CPUs' worth of time the process's cgroups allow, or None for no limit."""
+    names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"  # cgroup v2, and v1
+    pairs = (_read_numbers(folder, *names) for folder in _find_folders(proc, root, "cpu"))
+    return min((pair[0] / pair[1] for pair in pairs if len(pair) == 2), default=None)
+
+
+def read_spare_memory(proc: Path, root: Path = CGROUP_ROOT) -> int | None:
+    """Return the bytes that are left under the cgroups' limits, or None for no limit.
+
+    Cached files that are not in use count as left.
+    """
+    spare = []
+    for folder in _find_folders(proc, root, "memory"):
+        cached = _INACTIVE_CACHE.findall(procfs.read_or_empty(str(folder / "memory.stat")))
+        for names in _MEMORY_FILES:
+            if len(pair := _read_numbers(folder, *names)) == 2:
+                spare.append(pair[0] - pair[1] + max(map(int, cached), default=0))
+    return min(spare, default=None)
