@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.findings.case import Case
 from benchmarks.findings.record import run_name
 from gputop.analysis.report import analyse
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.model.report import Finding
 
 

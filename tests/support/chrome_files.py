@@ -2,7 +2,7 @@
 
 import json
 
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 
 
 def kernel(name="k", ts=10, dur=5, **args):

@@ -86,6 +86,12 @@ def _pop_column(batches: list[ColumnBatch], key: str) -> Array:
     return np.concatenate([zero_column(key, n) if part is None else part for part, n in pairs])
 
 
+def _renumber_names(batch: ColumnBatch, name_ids: Array) -> None:
+    batch["name"] = name_ids.take(batch["name"])
+    for key in batch.keys() & OPTIONAL_NAME_COLUMNS:
+        batch[key] = np.insert(name_ids + 1, 0, 0)[batch[key]]
+
+
 def _safe_or_none(text: str | None) -> str | None:
     return safe_text(text) if text else None
 
@@ -159,6 +165,25 @@ class TraceBuilder:
             if (rows := owned & on_host).any():
                 target.on_host.append(_take_rows(batch, batch.keys() & _HOST_COLUMNS, rows))
 
+    def export(self) -> tuple[list[str], dict[int, ProcessData]]:
+        """Return the names and the events so far, in few batches, for another's `extend`."""
+        for process in self.processes.values():
+            for batches in filter(None, (process.on_gpu, process.on_host)):
+                keys = (*set().union(*batches) - {"kind"}, "kind")
+                batches[:] = [{key: _pop_column(batches, key) for key in keys}]
+        return list(self._names), self.processes
+
+    def extend(self, names: list[str], processes: dict[int, ProcessData]) -> None:
+        """Add the events that another builder exported, and their processes' ranks."""
+        name_ids = np.array(self.intern_names(names), np.uint32)
+        for key, process in processes.items():
+            for batch in (*process.on_gpu, *process.on_host):
+                _renumber_names(batch, name_ids)
+            target = self.processes[key]
+            target.rank = target.rank if process.rank is None else process.rank
+            target.on_gpu += process.on_gpu
+            target.on_host += process.on_host
+
     def _valid_rows(self, start: Array, end: Array, from_gputop: bool) -> Array:
         """Return the rows with a real time. Other profilers write 0 for one that they never got."""
         plausible = start[(start > 0) & (start < MAX_TIME_NS)]
@@ -196,9 +221,7 @@ class TraceBuilder:
         gpu, gpu_untimed = self._sort(process.on_gpu, from_gputop)
         host, host_untimed = self._sort(process.on_host, from_gputop)
         for part in (gpu, host):
-            part["name"] = name_ids.take(part["name"])
-            for key in part.keys() & OPTIONAL_NAME_COLUMNS:
-                part[key] = np.insert(name_ids + 1, 0, 0)[part[key]]
+            _renumber_names(part, name_ids)
             if "stack" in part:  # the table may be lost or damaged
                 part["stack"] = np.where(part["stack"] > len(self.stacks.sites), 0, part["stack"])
         gpu["device"] = gpu["device"] % PROCESS_STRIDE

@@ -1,4 +1,4 @@
-"""Opens trace files and folders, telling formats apart by their content."""
+"""Opens trace files and folders, and puts their traces in order."""
 
 import os
 import stat
@@ -12,45 +12,17 @@ from gputop.base.units import format_count
 from gputop.errors.failure import GputopError
 from gputop.formats.clocks import align_clocks
 from gputop.formats.companions import find_better_files
-from gputop.formats.hints import add_hints
+from gputop.formats.file import unreadable_error
 from gputop.formats.job_index import read_index
-from gputop.formats.nsys import report as nsys_report
-from gputop.formats.registry import FileReader, find_readers
-from gputop.formats.source import InputFile, ProgressCallback, ignore_progress
-from gputop.formats.unsupported import unsupported_file_error
+from gputop.formats.parallel.files import read_ahead
+from gputop.formats.parallel.pool import WorkerDiedError
+from gputop.formats.source import ProgressCallback, ignore_progress
 from gputop.model.combined import group_by_run
 from gputop.model.multi_host import CaptureIndex
 from gputop.model.trace import Trace
 
 MAX_FILES = 4096
 _MAX_FILES_LISTED = 3
-
-
-def _unreadable_error(path: Path, error: OSError) -> GputopError:
-    fix = "Check its name, and that you may read it."
-    return GputopError("trace_unreadable", path=path, cause=error.strerror or error, fix=fix)
-
-
-def read_file(path: Path, progress: ProgressCallback = ignore_progress) -> list[Trace]:
-    """Return a trace for each process in the file."""
-    try:
-        with path.open("rb") as file:
-            source = InputFile(path, file, progress)
-            if (refusal := unsupported_file_error(source)) and not nsys_report.recognises(source):
-                raise refusal
-            if not source.head.strip():
-                damaged = source.gzipped and source.damage
-                cause = "its gzip stream is damaged" if damaged else "it is empty"
-                raise source.not_a_trace_error(cause)
-            for reader in find_readers(FileReader):
-                if reader.recognises(source):
-                    return list(map(add_hints, reader.read(source).finish()))
-            cause = f"it begins with {repr(source.head[:24])[1:]}"
-            if path.suffix == ".pb":
-                cause = f"it is damaged, or another kind of protobuf than XPlane ({cause})"
-            raise source.not_a_trace_error(cause)
-    except OSError as error:
-        raise _unreadable_error(path, error) from None
 
 
 def _may_be_file(path: Path) -> bool:
@@ -68,7 +40,7 @@ def _list_files(folder: Path, errors: dict[Path, GputopError]) -> list[Path]:
 
     def on_error(error: OSError) -> None:
         path = Path(error.filename)
-        errors[path] = _unreadable_error(path, error)
+        errors[path] = unreadable_error(path, error)
         if path == folder:
             raise errors[path]
 
@@ -131,21 +103,22 @@ def read(paths: Sequence[Path], progress: ProgressCallback = ignore_progress) ->
     better = find_better_files(files)
     read_files = set()
     count = max(len(files) - len(better), 1)
-    for done, file in enumerate(sorted(files, key=better.__contains__)):
-        if better.get(file) in read_files:
-            continue
-        try:
-            found = read_file(file, lambda part: progress(min((done + part) / count, 1)))  # noqa: B023
-        except GputopError as error:
-            if file in paths:
-                raise
-            errors[file] = error
-            continue
-        read_files.add(file)
-        new = {key: trace for trace in found if (key := _fingerprint(trace)) not in traces}
-        if not new:
-            duplicates.append(file)
-        traces |= new
+    with read_ahead([file for file in files if file not in better]) as read_file:
+        for done, file in enumerate(sorted(files, key=better.__contains__)):
+            if better.get(file) in read_files:
+                continue
+            try:
+                found = read_file(file, lambda part: progress(min((done + part) / count, 1)))  # noqa: B023
+            except GputopError as error:
+                if file in paths or isinstance(error, WorkerDiedError):
+                    raise
+                errors[file] = error
+                continue
+            read_files.add(file)
+            new = {key: trace for trace in found if (key := _fingerprint(trace)) not in traces}
+            if not new:
+                duplicates.append(file)
+            traces |= new
     if not traces:
         raise min(errors.values(), key=lambda error: error.failure.code == "not_a_trace")
     ordered = align_clocks(sorted(traces.values(), key=lambda trace: trace.info.rank or 0))

@@ -13,6 +13,7 @@ from gputop.errors.failure import GputopError
 from gputop.formats.damage import Damage
 
 ProgressCallback = Callable[[float], None]  # from 0 to 1; it may raise, to stop the reading
+FileId = tuple[int, int] | None
 
 MAX_UNPACKED_BYTES = 32 << 30
 BLOCK_BYTES = 256 << 10
@@ -22,6 +23,15 @@ RECORD_LESS_FIX = "Record a shorter stretch, or leave out Python stacks and shap
 
 def ignore_progress(_: float) -> None:
     """Do nothing. It is the callback of a reading that nobody follows."""
+
+
+def identify_file(file: Path | int) -> FileId:
+    """Return a file's device and inode, or None. /dev/stdin is another file in another process."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 class InputFile:
@@ -37,7 +47,8 @@ class InputFile:
         self.progress = progress
         self._file = file
         self.damage: Counter[Damage] = Counter()
-        self._size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        self.size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        self.file_id = identify_file(file.fileno())
         self.gzipped = file.peek(2).startswith(b"\x1f\x8b")
         self._rest = self._convert_to_utf8(self._unpack())
         self.head = next(self._rest, b"")
@@ -52,10 +63,10 @@ class InputFile:
         return GputopError("not_a_trace", path=self.path, cause=cause)
 
     def _check_size(self, unpacked: int) -> None:
-        fraction = self._file.tell() / self._size if self._size else 0
+        fraction = self._file.tell() / self.size if self.size else 0
         # By the rate so far, so that the refusal need not wait for the limit itself.
         can_estimate = fraction and (not self.gzipped or unpacked >= _MIN_ESTIMATE_BYTES)
-        expected = (unpacked / fraction if self.gzipped else self._size) if can_estimate else 0
+        expected = (unpacked / fraction if self.gzipped else self.size) if can_estimate else 0
         if max(unpacked, expected) > MAX_UNPACKED_BYTES:
             limit = f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB"
             raise self.too_large_error(limit)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.model.trace import EventKind
 from tests.fakes.machine import ROOT
 from tests.support.chrome_files import document, kernel, opened

@@ -12,7 +12,7 @@ from gputop.analysis.report import analyse
 from gputop.errors.failure import GputopError
 from gputop.formats import source
 from gputop.formats.chrome import stream
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.model.combined import combined
 from tests.support.chrome_files import document, kernel, names, on_host, opened
 

@@ -7,7 +7,7 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.model.trace import EventKind, TraceFormat
 from tests.support.chrome_files import document
 from tests.support.profiler_files import rocprof_process, rocprof_text, write_tables, written

@@ -2,7 +2,7 @@ import pytest
 
 from gputop.analysis.report import analyse
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from tests.support.chrome_files import document, kernel, on_host, opened
 from tests.support.paths import DATA
 from tests.support.profiler_files import rocprof_process, rocprof_text, warned

@@ -6,7 +6,7 @@ import pytest
 
 from gputop import formats
 from gputop.formats import registry
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from tests.support.profiler_files import events, write_tables, written
 
 READ = """

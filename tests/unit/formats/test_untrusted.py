@@ -14,7 +14,7 @@ from gputop.base.text import safe_text
 from gputop.errors.failure import Failure, ProcessState
 from gputop.fleet.remote_client import validate_reply
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.formats.untrusted import are_sanitized, decode_untrusted
 from gputop.history.recording import RecordingReader
 from gputop.model.capture import CaptureInfo

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from gputop.errors.failure import GputopError
 from gputop.formats import protobuf, source
-from gputop.formats.read import read, read_file
+from gputop.formats.file import read_file
+from gputop.formats.read import read
 from gputop.formats.xla import plane as planes
 from gputop.model.combined import combined, process_labels
 from gputop.model.trace import EventKind

@@ -8,7 +8,7 @@ import pytest
 
 from gputop.formats.chrome.saved import load_capture
 from gputop.formats.chrome.writer import save_trace
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.model.capture import Chunk
 from gputop.model.combined import combined
 from gputop.model.stacks import Frame, PackedSite, Site, StackTable, StackTableBuilder

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gputop.formats.read import read_file
+from gputop.formats.file import read_file
 from gputop.model.capture import CaptureInfo, RawKinetoCapture
 from gputop.store.captures import save_all
 from gputop.store.ranks import assign_ranks

@@ -98,6 +98,16 @@ class OperatorArgs:
             )
             yield position, len(self._inputs) - 1
 
+    def extend(self, other: "OperatorArgs") -> int:
+        """Append another table's rows, and return by how much their numbers have grown."""
+        shift = len(self._inputs) - 1
+        self.sequences += other.sequences[1:]
+        self.forward_threads += other.forward_threads[1:]
+        self._inputs += other._inputs[1:]
+        self.call_stacks += other.call_stacks[1:]
+        self._distinct |= other._distinct
+        return shift
+
     def describe(self, name: str, row: int) -> Operator:
         """Return the operator of a call. It has no shapes if they are missing or garbled."""
         if (key := (name, self._inputs[row])) not in self._operators:

@@ -7,13 +7,13 @@ from decimal import Decimal
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gputop.base.arrays import Array
 from gputop.base.text import safe_text
-from gputop.formats.builder import NO_TIME, TraceBuilder
+from gputop.formats.builder import NO_TIME, ProcessData, TraceBuilder
 from gputop.formats.chrome.event import (
     ChromeEvent,
     parse_dim3s,
@@ -67,7 +67,28 @@ def _complete_trace(args: OperatorArgs, needs_sites: bool, trace: Trace) -> Trac
     return trace
 
 
-class _Reader:
+def is_self_contained(events: EventBatch) -> bool:
+    """Return whether a block's events mean the same whatever came before, and change no others."""
+    return not isinstance(events[0], ChromeEvent) or not any(
+        event.cat not in KIND_BY_CATEGORY if event.ph == "X" else event.ph in {"M", "B", "E"}
+        for event in cast(list[ChromeEvent], events)
+    )
+
+
+class EventsRead(NamedTuple):
+    """All that an `EventReader` keeps of self-contained events."""
+
+    names: list[str]
+    processes: dict[int, ProcessData]
+    operator_args: OperatorArgs
+    threads: dict[TrackId, tuple[TrackId, int]]
+    event_counts: Counter[tuple[int, TrackId]]
+    damage: Counter[Damage]
+
+
+class EventReader:
+    """Turns batches of events into a builder's columns."""
+
     def __init__(self, source: InputFile) -> None:
         self.builder = TraceBuilder(source, "give torch.profiler ProfilerActivity.CUDA")
         self.builder.format = TraceFormat.KINETO
@@ -176,6 +197,24 @@ class _Reader:
         stream = track_numbers(threads)
         self.builder.add(**columns, kind=kind, stream=stream, correlation=correlation)
 
+    def export(self) -> EventsRead:
+        names, processes = self.builder.export()
+        return EventsRead(
+            names, processes, self._operator_args, self._threads, self._event_counts, self._damage
+        )
+
+    def extend(self, later: EventsRead) -> None:
+        """Add the events that follow in the file, which another reader has exported."""
+        shift = self._operator_args.extend(later.operator_args)
+        for batch in (batch for each in later.processes.values() for batch in each.on_host):
+            rows = batch["correlation"]
+            rows[(batch["kind"] != EventKind.CALL.value) & (rows != 0)] += shift
+        self.builder.extend(later.names, later.processes)
+        for thread, owner in later.threads.items():
+            self._threads.setdefault(thread, owner)
+        self._event_counts.update(later.event_counts)
+        self._damage.update(later.damage)
+
     def _is_on_gpu(self, event: ChromeEvent) -> bool:
         known = event if event.cat in KIND_BY_CATEGORY else self._tracks.categorise(event)
         return bool(known and KIND_BY_CATEGORY[known.cat] < EventKind.CALL)
@@ -215,7 +254,7 @@ class _Reader:
 
 
 def read(source: InputFile) -> TraceBuilder:
-    reader = _Reader(source)
+    reader = EventReader(source)
     stream = EventStream(source)
     for events in stream.batches():
         reader.add_events(events)

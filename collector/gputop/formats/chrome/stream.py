@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -45,23 +45,38 @@ def _nesting_depth(data: bytes) -> int:
     return int(steps.cumsum(dtype=np.int32).max(initial=0))
 
 
+class Position(NamedTuple):
+    """A place between two batches. Two streams of one file go on alike from equal positions."""
+
+    offset: int  # how much of the file has been taken
+    rest: bytes  # the end of that, which has not been decoded
+    first_keys: frozenset[str]
+
+
 class EventStream:
     """Yields a file's events. Afterwards `metadata` is its text with an empty list of events."""
 
     def __init__(self, source: InputFile) -> None:
         keep_freed_memory()
         self._source = source
-        self._blocks = source.blocks()
+        self._offset = 0
+        self._rest = b""
+        self._blocks = self._take_blocks()
         self.metadata = ""
         self.event_count = 0
         self.counter_ranges: list[dict[str, Any]] = []
         self.counter_mode = False
-        self._keys: set[str] = set()
+        self._keys: frozenset[str] = frozenset()
         self._add_first_keys(*_DEFAULT_FIRST_KEYS)
+
+    def _take_blocks(self) -> Iterator[bytes]:
+        for block in self._source.blocks():
+            self._offset += len(block)
+            yield block
 
     def _add_first_keys(self, *keys: str) -> None:
         """Learn keys that events begin with, which tell an event from an object inside one."""
-        self._keys.update(keys)
+        self._keys = self._keys.union(keys)
         opening = rf'(?=\{{\s*"(?:{"|".join(sorted(self._keys))})"\s*:)'
         self._between = re.compile(rf"\}}\s*,\s*{opening}".encode())
         self._following = re.compile(rf"[,}}]\s*{opening}")
@@ -106,19 +121,19 @@ class EventStream:
 
     def batches(self) -> Iterator[EventBatch]:
         """Yield lists of events. Each is emptied when the next is asked for."""
-        head, data = self._read_head()
+        head, self._rest = self._read_head()
         ended = final = False
         while not (ended or final):
-            longer = self._read_more(data)
-            data = longer or data
+            longer = self._read_more(self._rest)
             final = longer is None
-            events, data = self._decode_fast(data)
+            events, self._rest = self._decode_fast(longer or self._rest)
             if not events or final:
-                rest, data, ended = self._decode_slow(data, final)
-                events = [*events, *rest]
+                others, self._rest, ended = self._decode_slow(self._rest, final)
+                events = [*events, *others]
             self.event_count += len(events)
             yield events
             events.clear()  # while they are in the processor's cache, and for the next to reuse
+        data = self._rest
         while len(data) < MAX_VALUE_BYTES and (longer := self._read_more(data)):
             data = longer
         if not ended:
@@ -126,11 +141,47 @@ class EventStream:
             data = b"]" if head == b"[" else b"]}"
         self.metadata = (head + data).decode(errors="surrogateescape")
 
-    def _decode_fast(self, data: bytes) -> tuple[EventBatch, bytes]:
-        """Decode in one go up to the last place that seems to lie between two events."""
+    @property
+    def position(self) -> Position:
+        return Position(self._offset, self._rest, self._keys)
+
+    def _skip_blocks(self, offset: int) -> bytes:
+        """Take blocks up to this offset, within the limits and with progress. Return the last."""
+        block = b""
+        while self._offset < offset and (following := next(self._blocks, None)) is not None:
+            block = following
+        return block
+
+    def skip_to(self, position: Position, event_count: int) -> None:
+        """Go on from a later position, up to which another stream has read this many events."""
+        self._skip_blocks(position.offset)
+        self._rest = position.rest
+        self.event_count += event_count
+
+    def guess_position(self, offset: int) -> Position:
+        """Go to where `batches` is likely to stand once it has reached this offset."""
+        block = self._skip_blocks(offset)
+        last = self._find_last_gap(block)
+        self._rest = block[last.end() :] if last else b""
+        return self.position
+
+    def sound_batches(self) -> Iterator[EventBatch]:
+        """Yield as `batches` would from here, up to a block that is damaged or has counters."""
+        while longer := self._read_more(self._rest):
+            events, self._rest = self._decode_fast(longer)
+            if not events or self.counter_ranges or self.counter_mode:
+                return
+            yield events
+            events.clear()
+
+    def _find_last_gap(self, data: bytes) -> re.Match[bytes] | None:
+        """Find the last place that seems to lie between two events."""
         near_end = list(self._between.finditer(data, max(0, len(data) - 4096)))
-        last = max(near_end or self._between.finditer(data), key=re.Match.end, default=None)
-        if last is None:
+        return max(near_end or self._between.finditer(data), key=re.Match.end, default=None)
+
+    def _decode_fast(self, data: bytes) -> tuple[EventBatch, bytes]:
+        """Decode in one go up to the last gap. Return no events if that fails."""
+        if (last := self._find_last_gap(data)) is None:
             return [], data
         first = _BYTE_SEPARATORS_RE.match(data).end()  # type: ignore[union-attr]
         text = b"".join((b"[", memoryview(data)[first : last.start() + 1], b"]"))

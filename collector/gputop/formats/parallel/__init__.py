@@ -1,0 +1,1 @@
+"""Reading large traces on several CPUs, with the same result as on one."""
