@@ -21,7 +21,7 @@ import gputop
 from gputop.base.suppress import log_errors
 from gputop.errors.failure import GputopError
 from gputop.formats.parallel import worker
-from gputop.formats.parallel.worker import LogLine, Outcome
+from gputop.formats.parallel.worker import LogLine, Message, Outcome
 from gputop.formats.source import ProgressCallback, ignore_progress
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Task(Generic[T]):
     path: Path
     function: Callable[..., T]
     arguments: tuple[object, ...]
-    messages: deque[float | LogLine | Outcome] = field(default_factory=deque)
+    messages: deque[Message] = field(default_factory=deque)
 
 
 def _worker_command() -> list[str]:
@@ -129,12 +129,11 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         for connection in cast(list[Connection], wait(list(self._running))):
             task = self._running[connection]
             try:
-                message = connection.recv()
+                task.messages += connection.recv()
             except (EOFError, OSError):
                 process = self._processes.pop(connection)
-                message = Outcome(error=_died_error(task.path, process.wait()))
-            task.messages.append(message)
-            if isinstance(message, Outcome):
+                task.messages.append(Outcome(error=_died_error(task.path, process.wait())))
+            if isinstance(task.messages[-1], Outcome):
                 del self._running[connection]
                 self._assign()
 

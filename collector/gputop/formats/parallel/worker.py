@@ -5,6 +5,7 @@ import io
 import logging
 import pickle
 import signal
+import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,6 +20,7 @@ from gputop.errors.failure import GputopError
 logger = logging.getLogger(__name__)
 
 _PR_SET_PDEATHSIG = 1
+_PROGRESS_INTERVAL_S = 0.05
 
 
 class Outcome(NamedTuple):
@@ -36,6 +38,9 @@ class LogLine(NamedTuple):
     text: str
 
 
+Message = float | LogLine | Outcome  # a number is the task's progress
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, GputopError):
@@ -51,12 +56,18 @@ class Parent(logging.Handler):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
+        self._unsent: list[Message] = []
+        self._sent_at = 0.0
 
-    def send(self, message: float | LogLine | Outcome) -> None:
-        """Send a message. A number is the task's progress."""
+    def send(self, message: Message) -> None:
+        """Send a message, in a list. Progress is saved up, so as not to wake the parent often."""
+        self._unsent.append(message)
+        if isinstance(message, float) and time.monotonic() < self._sent_at + _PROGRESS_INTERVAL_S:
+            return
         content = io.BytesIO()
-        _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(message)
+        _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(self._unsent)
         self._connection.send_bytes(content.getbuffer())
+        self._unsent, self._sent_at = [], time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         self.send(LogLine(record.name, record.levelno, record.getMessage()))
