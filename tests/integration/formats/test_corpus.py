@@ -10,9 +10,9 @@ from gputop.analysis.report import analyse
 from gputop.formats.chrome.writer import save_trace
 from gputop.formats.read import read
 from gputop.model.combined import combined
-from tests.support.paths import DATA
 from tests.support.corpus import TRACES, needs_corpus
 from tests.support.hta import needs_hta
+from tests.support.paths import DATA
 
 EXPECTED = json.loads((TRACES / "expected.json").read_text()) if TRACES.is_dir() else {}
 # The corpus counts ROCm's copy and fill kernels as kernels, and gputop does not.
