@@ -182,7 +182,7 @@ class MonitorScreen(OverviewScreen):
         elif not (last := self.captures.last_params):
             self._show_notice("There is no capture to repeat; c takes one.")
         elif self.is_recorded:
-            self._show_notice("The demo has no longer capture.")
+            self._show_notice(self._not_live_notice)
         elif self._settings.recipe.iterations:
             self._show_notice("--iterations sets the length of these captures.")
         else:
