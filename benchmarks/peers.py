@@ -48,7 +48,7 @@ def on_the_gpu(seconds: float) -> Iterator[Result]:
             os.environ[name] = tempfile.mkdtemp(dir=folder)
         with paused_jobs("train") as jobs:
             (job := jobs["train"]).order("resume")
-            bench = monitors.Bench(gpu_and_driver(), os.environ, "train.py", 0.7, 3000, real=True)
+            bench = monitors.Bench(gpu_and_driver(), os.environ, "train.py", 0.5, 3000, real=True)
             yield from monitors.compare(bench, seconds)
             yield from effect.compare(job, os.environ)
             job.finish()
@@ -66,7 +66,7 @@ def on_the_gpu(seconds: float) -> Iterator[Result]:
 def on_a_file(hta: str, trace: Path) -> Iterator[Result]:
     print()
     own, peer = report.compare(hta, trace)
-    yield Result("report's time / HTA's", own.wall_s / peer.wall_s)
+    yield Result("report's time / HTA's", own.wall_s / peer.wall_s, 1 / 20)
     yield Result("report's memory / HTA's", own.peak_mib / peer.peak_mib)
 
 
