@@ -45,7 +45,6 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(clus
         await user.sees("Attach to process", "Host    node3")
         await user.type("y")
         await user.choose_top_kernel()
-        await user.type("8", "1")
         await user.sees("Saved", "job.c:")
         second.plug(True)
         await user.type("escape", "escape")

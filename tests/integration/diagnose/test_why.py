@@ -40,6 +40,18 @@ globals()[sys.argv[-1]]()
 """
 
 
+def wait_until_settled(pid):
+    """A job says that it is ready just before it waits, and that last stretch is progress."""
+    readings = [None]
+
+    def is_still():
+        readings.append(threads.read_threads(pid))
+        is_asleep = all(thread.state == "S" for thread in readings[-1].values())
+        return is_asleep and readings[-1] == readings[-2]
+
+    wait_for(is_still)
+
+
 def start(machine, function="fetch_shard", prefix=(), python=sys.executable, **variables):
     if not (script := machine.folder / "train.py").exists():
         script.write_text(SCRIPT)
@@ -48,6 +60,8 @@ def start(machine, function="fetch_shard", prefix=(), python=sys.executable, **v
         script, function, program=[*prefix, python], env=environment, stdin=subprocess.PIPE
     )
     job.stdout.readline()
+    if function != "step":
+        wait_until_settled(job.pid)
     return job
 
 

@@ -56,7 +56,7 @@ class User:
     async def choose_top_kernel(self):
         """Wait for a capture, and go to its costliest kernel in the timeline."""
         await self.sees("overview")
-        await self.until(lambda: any(pane.active for pane in self.app.monitor.captures.panes))
+        await self.until(lambda: any(pane.active for pane in self.app.screen.captures.panes))
         await self.pilot.pause()  # a finding's tab takes the keys after the timeline has
         await self.type("2", "home", "1")
         await self.sees("━ Timeline")
