@@ -26,8 +26,12 @@ sanitize: sanitize-address sanitize-thread
 sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
 sanitize-address: WORKERS = 3
 sanitize-thread: WORKERS = 5 # it is the slower, so that side by side they end together
+# Each of these imports PyTorch anew, which is slow under a sanitizer, and adds no thread of its own.
+sanitize-address: LEFT_OUT = with_no_lines_nothing
+sanitize-thread: LEFT_OUT = with_no_lines_nothing or recording_stops_once or cupti_gives_one_id
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --sanitize=$* $(SANITIZED) $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --sanitize=$* -k 'not ($(LEFT_OUT))' \
+		$(SANITIZED) $(ARGS)
 
 lint: $(AGENT)
 	$(BIN)/ruff check .
