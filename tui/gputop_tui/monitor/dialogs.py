@@ -31,7 +31,7 @@ _FIRST_KEYS = (
 )
 
 
-def _describe_columns() -> dict[str, Fields]:
+def _describe_monitor_columns() -> dict[str, Fields]:
     return {
         "GPU columns (a dash is unknown)": [(c.title, c.description) for c in ALL_GPU_COLUMNS[1:]],
         "Process columns": [
@@ -47,9 +47,11 @@ def make_help(keymap: Keymap, tab: Tab | None, is_recorded: bool) -> LongDialog:
     keys = help_sections(bindings.HELP_SECTIONS, keymap)
     if tab:
         sections = describe_columns(tab) | {"Timeline": keys["Timeline"]} | keys
+        sections |= _describe_monitor_columns()
     else:
-        sections = {"Start here": [(keymap.label(key), text) for key, text in _FIRST_KEYS]}
-    return LongDialog("Help", sections | _describe_columns() | keys, is_recorded)
+        first_keys = [(keymap.label(key), text) for key, text in _FIRST_KEYS]
+        sections = {"Start here": first_keys} | _describe_monitor_columns() | keys
+    return LongDialog("Help", sections, is_recorded)
 
 
 class SignalMenu(Menu):

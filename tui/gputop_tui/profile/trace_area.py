@@ -44,11 +44,8 @@ class TraceArea(Widget):
 
         takes_keys: bool = True
 
-    @dataclass
     class Opened(Message):
-        """A new trace shows."""
-
-        is_answer_in_tab: bool
+        """A new trace shows, with the tab that says most about it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -137,7 +134,7 @@ class TraceArea(Widget):
             self.open_tab(Tab.KERNELS)  # all its time is at the line that replays the graph
         else:
             self.open_tab(Tab.LINES if report.lines else Tab.KERNELS)
-        self.post_message(self.Opened(self.tab in (Tab.COUNTERS, Tab.FINDINGS)))
+        self.post_message(self.Opened())
 
     async def add(self, view: "TraceView") -> None:
         from gputop_tui.profile.tabs.flame_pane import FlamePane

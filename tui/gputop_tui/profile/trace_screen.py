@@ -35,10 +35,11 @@ class TraceScreen(BaseScreen):
         self.traces.lay_out(rows, self._active_pane if self._enlarged else None)
         self._update_key_bar()
 
-    def on_trace_area_opened(self, event: TraceArea.Opened) -> None:
+    def on_trace_area_opened(self) -> None:
         """Give the keys to the answer, unless the user has gone to another page meanwhile."""
         if self._active_pane in (panes := self.traces.panes):
-            self._activate(panes[-1] if event.is_answer_in_tab else panes[0])
+            is_answer_in_tab = self.traces.tab in (Tab.COUNTERS, Tab.FINDINGS)
+            self._activate(panes[-1] if is_answer_in_tab else panes[0])
 
     def on_tab_requested(self, event: TabRequested) -> None:
         if event.tab == Tab.TIMELINE:

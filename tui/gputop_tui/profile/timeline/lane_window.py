@@ -37,7 +37,7 @@ class LaneWindow:
         if (excess := len(lanes) - rows) <= 0:
             return list(range(len(lanes)))
         relevant = [n for n, lane in enumerate(lanes) if _is_relevant(view, lane)]
-        empty = sorted(set(range(len(lanes))).difference(relevant), key=lambda n: -n)
+        empty = sorted(set(range(len(lanes))).difference(relevant), reverse=True)
         outer = [n for n, pair in enumerate(pairwise(lanes)) if _is_outer(view, *pair)]
         pinned = self._pin_gpu_lanes(view, relevant, rows)
         hidden = [n for n in dict.fromkeys((*empty, *outer)) if n not in pinned][:excess]

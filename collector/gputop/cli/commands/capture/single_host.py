@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+from functools import cache
 from pathlib import Path
 
 from gputop.cli.commands.capture import Options
@@ -23,6 +24,12 @@ def _preload_analysis() -> None:
     compile_patterns()
 
 
+@cache
+def _start_preloading() -> None:
+    """Load the analysis on a thread, once. An import that fails will fail again when needed."""
+    asyncio.get_running_loop().run_in_executor(None, _preload_analysis)
+
+
 def capture_processes(options: Options) -> int:
     """Capture, save and report. Return the exit status."""
     host = options.fleet.hosts[0] if options.fleet else None
@@ -39,8 +46,7 @@ def capture_processes(options: Options) -> int:
             message = f"{pid}: PyTorch finishes its trace all the same, which is dropped."
             interrupt_messages[pid] = message
         if stage in (CaptureStage.WARMING, CaptureStage.RECORDING):
-            # There is time to spare. If an import fails, it fails again where it is needed.
-            asyncio.get_running_loop().run_in_executor(None, _preload_analysis)
+            _start_preloading()  # while there is time to spare
 
     async def capture() -> dict[int, RawCapture | Failure]:
         """Name and check every file, and only then touch the jobs."""

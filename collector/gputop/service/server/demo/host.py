@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gputop.base import monotonic
 from gputop.model.ending import EndedProcess, Exhausted, PastSample
 from gputop.model.gpu import Gpu, Severity
+from gputop.model.sampling import SamplingOptions
 from gputop.model.slowdown import Figure, Slowdown
 from gputop.model.snapshot import Event, Process, ProcessType, RunState, Snapshot, idle_message
 from gputop.model.stacks import Frame
@@ -17,13 +18,13 @@ from gputop.service.server.demo import jobs
 from gputop.service.server.demo.jobs import GIB, HOUR, MINUTE, Job, Load
 from gputop.sources.health.spinning import HUNG_ALERT_AFTER_S, make_hung_alert
 
-HOST_NAME = "demo"
-SLOW_LINE = Frame("fetch_shard", "/home/ml/slowing.py", 23)
+_HOST_NAME = "demo"
+_SLOW_LINE = Frame("fetch_shard", "/home/ml/slowing.py", 23)
 _SLOW_MESSAGE = (
     f"Process {jobs.SLOW.pid} slowed down: steps went from 17.5 ms to 37.9 ms; new host gap "
     "(data loading) at slowing.py:23 in fetch_shard."
 )
-_IDLE_AFTER_S = 10 * MINUTE
+_IDLE_AFTER_S = SamplingOptions().idle_after_s
 _RANK_COUNT = 2
 
 
@@ -123,7 +124,7 @@ class DemoHost:
             figure=Figure.STEP_TIME,
             before=17.5,
             after=37.9,
-            where=SLOW_LINE,
+            where=_SLOW_LINE,
             before_file=f"{jobs.CAPTURE_DIR}/{jobs.CURED.capture}",
             after_file=f"{jobs.CAPTURE_DIR}/{job.capture}",
         )
@@ -159,7 +160,7 @@ class DemoHost:
         return Snapshot(
             time=round(at, 3),
             monotonic_s=round(monotonic.from_wall(at), 3),
-            host=HOST_NAME,
+            host=_HOST_NAME,
             recording=True,
             driver_version="580.178.04",
             cuda_version="13.0",
