@@ -7,7 +7,7 @@ KINETO_PROFILER_RISK = (
 )
 
 # Rounded from docs/performance.md.
-CAPTURE_COST_NOTE = "Training slows by about 2%, and tiny kernels by 35% or more."
+CAPTURE_COST_NOTE = "Training slows by about 2%, decoding by 15%, tiny kernels by 35% or more."
 ATTACHED_COST_NOTE = "That slows training by about 1%, decoding by 5%, tiny kernels by 15 to 40%."
 LASTING_COST_NOTE = f"CUPTI stays loaded until the job ends. {ATTACHED_COST_NOTE}"
 MAY_STAY_ATTACHED_NOTE = (

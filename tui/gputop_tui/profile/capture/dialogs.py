@@ -63,7 +63,7 @@ class AttachDialog(ConfirmDialog):
     FOOTER = "y/enter attach   n/esc cancel"
 
     def __init__(self, processes: Sequence[Process], live: bool) -> None:
-        length = "a fifth of every second" if live else "about three steps"
+        length = "a fifth of every second, until you stop it" if live else "about three steps"
         fields = [
             ("What", f"gputop records {length}. The job keeps running."),
             ("During", warnings.CAPTURE_COST_NOTE),

@@ -33,7 +33,7 @@ _OVERVIEW_LINE = 1
 _MAX_WARNING_LINES = 5
 _MAX_LANE_HEIGHT = 6
 _ZOOM_FACTOR = 2.0
-_NO_FINDINGS_TEXT = "No findings. 4 says where the time goes, and what was checked."
+_NO_FINDINGS_TEXT = "No findings. Tab 4 says where the time goes, and what was checked."
 _TITLE_WIDTH = 14  # of the rule, without its notes
 
 
@@ -69,7 +69,7 @@ class TimelinePane(Pane):
         finding = report.findings[0]
         text = f"{finding.title}: {describe_gain(finding, name_whole(report))}"
         lines = wrap_paragraph(text, width, BOLD, mark=("! ", WARNING))
-        lines[-1].add_if_fits(["4 has the remedy"], width - 1, DIM)
+        lines[-1].add_if_fits(["tab 4 has the remedy"], width - 1, DIM)
         if finding.where:
             lines.append(TextLine("   ").extend(code_line(format_frame(finding.where), width - 4)))
         return lines
