@@ -195,6 +195,11 @@ def find_exposed_communication(index: TraceIndex, device: int) -> Fault | None:
         evidence.append(f"The estimate leaves out {waited} of waiting for the straggler.")
     if len(index.events_by_device) == 1:
         evidence.append("Some may be a wait for a slower rank: open all ranks' traces together.")
+    elif not rank or 2 * rank.collective_count < len(events):
+        evidence.append(
+            "Some may be a wait for slower ranks: the traces do not show which ranks share "
+            "these collectives."
+        )
     return Fault(
         stake_ns=max(exposed_ns - waited_ns, 0),
         example_ns=index.interval_ns(worst),

@@ -13,6 +13,7 @@ from gputop.analysis.core.stats import pct, to_us
 from gputop.analysis.gpu.totals import totals_by_name
 from gputop.base.arrays import Array, group_by
 from gputop.base.units import MICROSECOND
+from gputop.model.capture import CaptureInfo
 from gputop.model.report import KernelTotal, RankWait
 
 _LATE_WAIT_FRACTION = 0.1  # of the longest wait: a rank that waited no more was late too
@@ -85,24 +86,55 @@ def _has_group(index: TraceIndex, event: int) -> bool:
     return index.trace.group is not None and bool(index.trace.group[event])
 
 
-def _drop_unrelated(index: TraceIndex, events: Array) -> Array:
-    """Drop the columns that do not end together, since they are different groups' collectives."""
-    trace, durations = index.trace, index.duration_ns[events]
-    ends = trace.end[events] - trace.end[events[0]]
-    processes = [trace.process_of(device) for device in trace.device[events[:, 0]].tolist()]
-    # Clocks that were measured have been aligned. Any other host's may be off by a constant.
+def _find_waits(index: TraceIndex, events: Array) -> tuple[Array, Array]:
+    """Return how long each rank waited in each collective, and whether it was late for it."""
+    waited = index.duration_ns[events] - index.duration_ns[events].min(0)
+    return waited, waited <= _LATE_WAIT_FRACTION * waited.max(0)
+
+
+def _keep_step(ends: Array, processes: list[CaptureInfo], within_ns: Array) -> Array:
+    """Return the columns whose ends agree, but for what a host's clock may always be off by."""
+    ends = ends - ends[0]
+    # Clocks that were measured have been aligned.
     clocks = np.array(["" if p.clock else p.host or f" {n}" for n, p in enumerate(processes)])
     for clock in np.unique(clocks):
         ends[clocks == clock] -= int(np.median(ends[clocks == clock]))
-    error_ns = 4 * max(info.clock.error_ns if info.clock else 0 for info in processes)
-    allowed = np.maximum(_MAX_END_FRACTION * np.ptp(durations, 0), _END_SPREAD_NS) + error_ns
-    return np.compress(np.ptp(ends, 0) <= allowed, events, 1)
+    return np.asarray(np.ptp(ends, 0) <= within_ns)
+
+
+def _end_with_a_late_rank(ends: Array, is_late: Array, within_ns: Array) -> Array:
+    """Return the columns in which a rank that waited ends together with one that was late."""
+    order = np.argsort(ends, 0)
+    is_close = np.diff(np.take_along_axis(ends, order, 0), axis=0) <= within_ns
+    is_mixed = np.diff(np.take_along_axis(is_late, order, 0), axis=0)
+    return np.asarray((is_close & is_mixed).any(0))
+
+
+def _drop_unrelated(index: TraceIndex, events: Array) -> Array:
+    """Drop the columns that may hold the collectives of different, unnamed process groups.
+
+    The groups of one job keep step, so one with shorter collectives looks late on a clock that is
+    off. Ranks that could be such a group count as late only if they are seen to end with another.
+    """
+    trace = index.trace
+    processes = [trace.process_of(device) for device in trace.device[events[:, 0]].tolist()]
+    numbers = {info.rank for info in processes if info.rank is not None}
+    has_every_rank = numbers == set(range(len(numbers)))
+    if len(events) == 2 and has_every_rank:
+        return events
+    ends, (waited, is_late) = trace.end[events], _find_waits(index, events)
+    error_ns = 2 * max(info.clock.error_ns if info.clock else 0 for info in processes)
+    loose_ns = np.maximum(_MAX_END_FRACTION * waited.max(0), _END_SPREAD_NS) + 2 * error_ns
+    tight_ns = np.maximum(_LATE_WAIT_FRACTION * waited.max(0), _END_SPREAD_NS) + error_ns
+    # A group has two ranks at least, though not all need be here.
+    is_one_group = is_late.all(0) | (has_every_rank & (is_late.sum(0) == 1))
+    is_one_group |= _end_with_a_late_rank(ends, is_late, tight_ns)
+    return np.compress(is_one_group & _keep_step(ends, processes, loose_ns), events, 1)
 
 
 def _measure_waits(index: TraceIndex, events: Array) -> Array:
     """Return for each rank four rows: its events, its waits, the delays, and those it caused."""
-    waited = index.duration_ns[events] - index.duration_ns[events].min(0)
-    is_late = waited <= _LATE_WAIT_FRACTION * waited.max(0)
+    waited, is_late = _find_waits(index, events)
     # A collective's delay is the median wait of the ranks that were on time.
     middle = np.minimum((is_late.sum(0) + len(events)) // 2, len(events) - 1)
     delay = np.broadcast_to(np.sort(waited, 0)[middle, np.arange(len(middle))], events.shape)
@@ -115,7 +147,7 @@ def rank_waits(index: TraceIndex) -> list[RankWait]:
     parts = defaultdict(list)
     for run in _runs_by_collective(index):
         events = _match_collectives(index, list(run.values()))
-        if events.size and len(run) > 2 and not _has_group(index, events[0, 0]):
+        if events.size and not _has_group(index, events[0, 0]):
             events = _drop_unrelated(index, events)
         if events.size:
             for device, rows in zip(run, _measure_waits(index, events), strict=True):

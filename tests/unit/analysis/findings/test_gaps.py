@@ -255,12 +255,22 @@ def test_ranks_are_compared_only_within_their_process_group():
     assert [rank.collective_count for rank in report.ranks] == [10] * 4
 
 
-def test_collectives_of_unnamed_groups_are_told_apart_by_their_ends():
+@pytest.mark.parametrize("hosts", ["aaaa", "aabb", "abab", "abcd", [None] * 4], ids=str)
+def test_collectives_of_unnamed_groups_are_told_apart_by_their_ends(hosts):
     ranks = [
-        dataclasses.replace(each, group=None, info=msgspec.structs.replace(each.info, host="n1"))
-        for each in read([DATA / "cases/two_process_groups"])
+        dataclasses.replace(each, group=None, info=msgspec.structs.replace(each.info, host=host))
+        for each, host in zip(read([DATA / "cases/two_process_groups"]), hosts, strict=True)
     ]
-    assert "straggler" not in [finding.kind for finding in analyse(combined(ranks)).findings]
+    findings = {finding.kind: finding for finding in analyse(combined(ranks)).findings}
+    assert "straggler" not in findings
+    assert "which ranks share" in " ".join(findings["exposed_communication"].evidence)
+
+
+@pytest.mark.parametrize("chosen", [(0, 2), (1, 3), (0, 1, 3)], ids=str)
+def test_one_rank_of_another_unnamed_group_is_no_straggler(chosen):
+    ranks = read([DATA / f"cases/two_process_groups/rank{number}.json" for number in chosen])
+    report = analyse(combined([dataclasses.replace(each, group=None) for each in ranks]))
+    assert [finding.kind for finding in report.findings if finding.kind == "straggler"] == []
 
 
 def test_a_straggler_takes_the_remedy_of_its_own_fault_which_is_not_listed_again():

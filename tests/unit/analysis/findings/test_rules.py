@@ -186,17 +186,17 @@ def test_a_loop_that_replays_graphs_is_no_server():
     assert kinds(serving(burst=9, kernel="attention_bwd").trace()) == ["host_gap"]
 
 
-def ranks(late, count=4, skew_us=0, missed=0):
-    """`late` gives the ranks that compute for longer in a step."""
+def ranks(late, count=4, skew_us=0, missed=0, per_host=1):
+    """`late` gives the ranks that compute for longer in a step. `skew_us` is between hosts."""
     traces, rng = [], random.Random(0)
     ends = [10_000 * step + rng.randrange(500) for step in range(1, 13)]
     for rank in range(count):
-        events = []
+        events, host = [], rank // per_host
         for step, end in list(enumerate(ends))[missed * (rank == 1) :]:
-            collective, end = 200 if rank in late(step) else 3000, end + skew_us * rank
+            collective, end = 200 if rank in late(step) else 3000, end + skew_us * host
             events.append(("gemm_bwd", (end - 9400) * 1000, (9400 - collective) * 1000))
             events.append(("ncclDevKernel_AllReduce", (end - collective) * 1000, collective * 1000))
-        traces.append(trace(events, rank=rank, pid=100 + rank))
+        traces.append(trace(events, rank=rank, pid=100 + rank, host=f"n{host}"))
     return analyse(combined(traces))
 
 
@@ -216,5 +216,17 @@ def test_ranks_that_take_turns_have_no_straggler(count):
     ]
 
 
-def test_two_stragglers_do_not_hide_each_other():
-    assert "rank 2 and rank 5" in ranks(lambda step: [2, 5], count=8).findings[0].message
+@pytest.mark.parametrize("more", [{}, {"per_host": 4, "skew_us": 23_000}], ids=str)
+def test_two_stragglers_do_not_hide_each_other(more):
+    assert "rank 2 and rank 5" in ranks(lambda step: [2, 5], count=8, **more).findings[0].message
+
+
+def test_a_slow_host_is_named_if_its_collectives_end_with_the_others():
+    (finding,) = ranks(lambda step: [2, 3], per_host=2, skew_us=100).findings
+    assert (finding.kind, "rank 2 and rank 3" in finding.message) == ("straggler", True)
+
+
+@pytest.mark.parametrize("skew_us", [1000, 23_000])
+def test_ranks_that_only_keep_step_with_the_others_may_be_a_group_of_their_own(skew_us):
+    (finding,) = ranks(lambda step: [2, 3], per_host=2, skew_us=skew_us).findings
+    assert finding.kind == "exposed_communication"
