@@ -26,6 +26,7 @@ _STAT_FIELDS = itemgetter(1, 11, 12, 17, 19, 21)
 _FLAGS_FIELD, _EXIT_STATUS_FIELD = 6, 49
 _PF_FORKNOEXEC = 0x40
 _TCP_LISTEN = b"0A"
+_MEMINFO_RE = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): *(\d+)")
 
 # Thread names, as task/TID/comm holds them. The driver's first thread waits in poll() in any
 # process that has started the driver, even if only for NVML.
@@ -75,6 +76,11 @@ def parse_status(content: bytes) -> dict[str, str]:
 def parse_namespace_pids(status: dict[str, str], pid: int | str) -> list[int]:
     """Return a process's or a thread's id in each pid namespace, the innermost last."""
     return [int(each) for each in status.get("NSpid", str(pid)).split()]
+
+
+def parse_meminfo(content: bytes) -> dict[str, int]:
+    """Return the sizes of RAM and swap in /proc/meminfo, in bytes."""
+    return {name.decode(): int(kib) << 10 for name, kib in _MEMINFO_RE.findall(content)}
 
 
 def parse_environment(content: bytes) -> dict[str, str]:

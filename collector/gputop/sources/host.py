@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gputop.base.suppress import log_once
-from gputop.linux.procfs import read_file, read_or_empty
+from gputop.linux.procfs import parse_meminfo, read_file, read_or_empty
 from gputop.sources.reading import sysfs_root
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,6 @@ _INFINIBAND_WORD_BYTES = 4
 _MIN_WINDOW_S = 0.05
 _RATE_NAMES = ("network_rx", "network_tx", "disk_read", "disk_write")
 _NET_DEV_PATTERN = re.compile(r"^ *(\S+): *(\d+)(?: +\d+){7} +(\d+)", re.MULTILINE)
-_MEMINFO_PATTERN = re.compile(r"(MemTotal|MemAvailable|SwapTotal|SwapFree): *(\d+)")
 _MEMINFO_KEYS = {"ram": ("MemTotal", "MemAvailable"), "swap": ("SwapTotal", "SwapFree")}
 _ByteTotals = dict[tuple[str, str], int]  # by rate and device
 
@@ -90,8 +89,7 @@ class HostReader:
     def read(self) -> dict[str, Any]:
         """Return values by their keys in Snapshot."""
         self._refresh_rates()
-        meminfo = _MEMINFO_PATTERN.findall(self._read_proc("meminfo"))
-        sizes = {name: int(kib) << 10 for name, kib in meminfo}
+        sizes = parse_meminfo(read_or_empty(f"{self._proc}/meminfo"))
         values = self._rates | {"cpu_count": self._cpu_count}
         for name, (total, free) in _MEMINFO_KEYS.items():
             if total in sizes and free in sizes:

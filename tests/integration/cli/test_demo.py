@@ -50,3 +50,8 @@ def test_a_saved_capture_opens_by_the_name_that_is_listed(machine):
     assert machine.json("diff", slow, cured)["step"]["verdict"] == "faster"
     (machine.folder / slow).write_text("a file here comes first")
     assert slow in machine.json("report", slow, status=1)["error"]["message"]
+
+
+def test_its_live_kernels_say_nothing_of_a_tracer(machine):
+    result = machine.run("capture", "--demo", jobs.SLOW.pid, "--live", "-n", 1)
+    assert ("CALLS/S" in result.stdout, "tracer" in result.stderr) == (True, False)

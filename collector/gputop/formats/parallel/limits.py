@@ -1,7 +1,6 @@
 """How many processes may read at once, beside a job that must not suffer for it."""
 
 import os
-import re
 from pathlib import Path
 
 from gputop.linux import cgroups, procfs
@@ -10,7 +9,6 @@ MAX_READERS = 8
 MIN_BYTES_PER_READER = 48 << 20  # of JSON; less is read in about the time that a worker starts in
 _READER_BASE_BYTES = 64 << 20  # the memory of a worker that has read nothing
 _PROC = Path("/proc")
-_AVAILABLE_RE = re.compile(rb"^MemAvailable: +(\d+) kB", re.MULTILINE)
 
 
 def _count_cpus() -> int:
@@ -26,8 +24,8 @@ def _count_cpus() -> int:
 
 
 def _read_spare_memory() -> int:
-    found = _AVAILABLE_RE.search(procfs.read_or_empty(str(_PROC / "meminfo")))
-    on_host = int(found[1]) << 10 if found else 0
+    sizes = procfs.parse_meminfo(procfs.read_or_empty(str(_PROC / "meminfo")))
+    on_host = sizes.get("MemAvailable", 0)
     in_cgroup = cgroups.read_spare_memory(_PROC / "self")
     return on_host if in_cgroup is None else min(on_host, in_cgroup)
 

@@ -76,8 +76,7 @@ class _LiveCapture:
         if isinstance(outcome, CaptureInfo):
             for warning in outcome.warnings:
                 print_note(f"{outcome.pid}: {warning}")
-            if not options.demo:
-                print_cupti_status([outcome])
+            print_cupti_status([outcome])
             return True
         if options.json:
             print_json({"pid": target.pid, "error": outcome})

@@ -8,6 +8,8 @@ numbers were replaced.
 
 import threading
 
+from msgspec.structs import replace
+
 from gputop.errors.failure import GputopError
 from gputop.model.capture import CaptureTarget, RawCapture
 from gputop.profiler.agent.live import LiveEvents
@@ -40,7 +42,7 @@ def _replay_live_windows(
     while not (cancelled.is_set() or stopped.is_set()):
         yield captured
         stopped.wait(1)
-    yield captured.info
+    yield replace(captured.info, cupti_attached=None)  # no tracer was put in, or taken out
 
 
 BACKEND = CaptureBackend(_replay_capture, _replay_live_windows)
