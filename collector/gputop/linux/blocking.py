@@ -13,12 +13,14 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
-def start_daemon_thread(call: Callable[[], object], name: str | None = None) -> None:
+def start_daemon_thread(call: Callable[[], object], name: str | None = None) -> threading.Thread:
     """Run the call on a new thread. Raise GputopError if the system has none to give."""
+    thread = threading.Thread(target=call, name=name, daemon=True)
     try:
-        threading.Thread(target=call, name=name, daemon=True).start()
+        thread.start()
     except RuntimeError:
         raise GputopError("no_thread") from None
+    return thread
 
 
 def _submit(call: Callable[[], T]) -> Future[T]:

@@ -12,10 +12,11 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.analysis.report import analyse
+from gputop.base.units import SECOND
 from gputop.linux.process import ProcessHandle, find_memfds
-from gputop.model.capture import CaptureStage
+from gputop.model.capture import CaptureStage, CaptureTarget, Recipe
 from gputop.model.trace import EventKind
-from gputop.profiler.agent import session, shared_memory
+from gputop.profiler.agent import session, shared_memory, window
 from tests.fakes.machine import wait_for
 from tests.support.tracing import events, failure_of, names, trace_of
 
@@ -227,6 +228,41 @@ def test_the_agent_gives_up_on_a_silent_collector(machine):
 
     assert failure_of(job, "burst 5", seconds=60, during=stall).code == "capture_interrupted"
     assert len(trace_of(job, "burst 3")) == 3
+
+
+def header_of(job):
+    return shared_memory.peek_header(ProcessHandle(job.pid))
+
+
+def when_loading(monkeypatch, action):
+    """Run the action in place of the import that a window puts off."""
+    monkeypatch.setattr(window, "importlib", SimpleNamespace(import_module=lambda _: action()))
+
+
+def test_a_collector_that_loads_its_code_slowly_is_not_silent(machine, monkeypatch):
+    job = machine.job()
+
+    def wait_for_heartbeats(_chunks=None):
+        before = header_of(job).heartbeat
+        return wait_for(lambda: header_of(job).heartbeat > before + 1)
+
+    when_loading(monkeypatch, wait_for_heartbeats)
+    recipe = Recipe(whole_steps=True)
+    assert len(trace_of(job, "burst 5", recipe=recipe, has_steps=wait_for_heartbeats)) == 5
+
+
+def test_a_cancel_reaches_the_agent_while_the_collector_loads_its_code(machine, monkeypatch):
+    job, cancelled = machine.running(), threading.Event()
+
+    def cancel_and_wait():
+        cancelled.set()
+        wait_for(lambda: header_of(job).release == header_of(job).request)
+
+    when_loading(monkeypatch, cancel_and_wait)
+    items = list(session.capture(CaptureTarget(job.pid), 60 * SECOND, None, cancelled))
+    assert items[-1] == CaptureStage.RECORDING
+    wait_for(lambda: not job.order("subscribed"))
+    job.finish()
 
 
 def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):

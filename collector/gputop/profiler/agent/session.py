@@ -25,6 +25,7 @@ from gputop.model.capture import (
 )
 from gputop.model.counters import Counting
 from gputop.profiler.agent import find_cupti
+from gputop.profiler.agent.heartbeat import HEARTBEAT_INTERVAL_S, kept_alive
 from gputop.profiler.agent.outcome import describe_lasting_cost, outcome_failure, preempted_failure
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentState, RequestFlag
 from gputop.profiler.agent.window import POLL_INTERVAL_S, SLOW_ATTACH_S, CaptureWindow
@@ -44,7 +45,6 @@ JOB_ENDED_WARNING = "The job ended during the capture; this is what had arrived.
 # How long a process that is ready waits for the others, beyond their drain checks.
 _SIBLINGS_TIMEOUT_S = 3.0
 _GATED_TIMEOUT_S = 30.0
-_HEARTBEAT_INTERVAL_S = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +75,13 @@ class CaptureOptions:
             flags |= RequestFlag.MUST_DETACH
         return flags
 
-    def choose_length(self) -> WholeSteps | Iterations | None:
+    def choose_length(self, session: "AgentSession") -> WholeSteps | Iterations | None:
         if self.recipe.iterations:
             return Iterations(self.recipe.iterations, self.recipe.wait_s)
-        return WholeSteps(self.has_steps) if self.recipe.whole_steps and self.has_steps else None
+        if not (self.recipe.whole_steps and self.has_steps):
+            return None
+        # The first search loads the analysis.
+        return WholeSteps(kept_alive(session.channel, session.cancelled)(self.has_steps))
 
 
 class AgentSession:
@@ -168,7 +171,7 @@ class AgentSession:
     def keep_alive_until(self, monotonic_ns: int, stopped: threading.Event) -> None:
         """Send heartbeats until that time, so that the agent stays subscribed."""
         while (left_ns := monotonic_ns - time.monotonic_ns()) > 0 and not stopped.is_set():
-            if not self.keep_alive(min(left_ns / SECOND, _HEARTBEAT_INTERVAL_S)):
+            if not self.keep_alive(min(left_ns / SECOND, HEARTBEAT_INTERVAL_S)):
                 return
 
     def add_lasting_cost(self, info: CaptureInfo, job_ended: bool) -> CaptureInfo:
@@ -245,7 +248,7 @@ def _capture_plain(
     session: AgentSession, duration_ns: int, options: CaptureOptions
 ) -> CaptureItems:
     with sample_host_cpu(session.process.pid, duration_ns) as samples:
-        length = options.choose_length()
+        length = options.choose_length(session)
         window = yield from session.record_window(
             duration_ns, options.flags, options.stopped, length
         )

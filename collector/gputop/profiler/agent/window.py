@@ -1,5 +1,6 @@
 """Follows one request to the agent: its stages, its records and its result."""
 
+import importlib
 import itertools
 import threading
 import time
@@ -20,6 +21,7 @@ from gputop.model.capture import (
     Device,
 )
 from gputop.profiler.agent import gpu_load, shared_memory
+from gputop.profiler.agent.heartbeat import kept_alive
 from gputop.profiler.agent.outcome import describe_stack_notes
 from gputop.profiler.agent.shared_memory import AgentChannel, AgentOutcome, AgentState, RequestFlag
 from gputop.profiler.agent.window_length import Iterations, WholeSteps
@@ -175,7 +177,10 @@ class CaptureWindow:
             yield item
             if item == CaptureStage.RECORDING:
                 break
-        yield from self.decode(items)
+        with kept_alive(self.channel, self.cancelled):
+            importlib.import_module("gputop.profiler.agent.chunks")
+        if not self.cancelled.is_set():
+            yield from self.decode(items)
 
     def decode(self, items: Iterator[CaptureStage | bytes]) -> Iterator[CaptureStage | Chunk]:
         """Turn the raw records among these items into chunks, and pass the stages on."""
