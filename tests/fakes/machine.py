@@ -119,7 +119,7 @@ class Job:
     def finish(self):
         """Check that the job is unharmed, that it exits cleanly and that nothing was printed."""
         assert self.order("check") == 1
-        printed = self.process.communicate(timeout=20)
+        printed = self.process.communicate(timeout=60)
         assert printed == (b"", b""), printed
         assert self.process.returncode == 0, self.process.returncode
 

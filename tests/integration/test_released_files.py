@@ -13,6 +13,7 @@ import shutil
 import struct
 import termios
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import pyte
@@ -158,7 +159,8 @@ def test_the_config_sets_the_interval_and_turns_dcgm_off(machine):
         )
     machine.set("gpm", 0)
     snapshots = json_lines(output_of(machine, "--json", "-n", 4))
-    assert snapshots[-1]["time"] - snapshots[0]["time"] < 2  # 0.6 s, and by default 3 s
+    times = [snapshot["time"] for snapshot in snapshots]
+    assert min(b - a for a, b in pairwise(times)) < 0.9  # 0.2 s, and by default 1 s
     assert "DCGM, which is turned off" in " ".join(snapshots[-1]["gpus"][0]["notes"])
 
 

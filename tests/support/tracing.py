@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,11 +12,16 @@ from gputop.model.trace import Trace
 from gputop.profiler.agent.session import CaptureOptions, capture
 
 
+class HeldOpen(CaptureOptions):
+    """Options whose window outlasts whatever its reader does on `RECORDING`, on any host."""
+
+    def choose_length(self, session):
+        return super().choose_length(session) or SimpleNamespace(needs_more=lambda *_: False)
+
+
 def events(pid, seconds=0.3, start_ticks=None, start_ns=None, **options):
     target = CaptureTarget(pid, start_ticks)
-    return capture(
-        target, int(seconds * 1e9), start_ns, threading.Event(), CaptureOptions(**options)
-    )
+    return capture(target, int(seconds * 1e9), start_ns, threading.Event(), HeldOpen(**options))
 
 
 def trace_of(

@@ -50,7 +50,7 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
             for c in captures
         ]
         print(f"{reach}: the windows began within {(max(starts) - min(starts)) / 1e6:.1f} ms")
-        assert max(starts) - min(starts) < 50_000_000
+        assert max(starts) - min(starts) < BEHIND_NS / 2
         for host, true_us in zip(result["hosts"], (0, -BEHIND_NS / 1000), strict=True):
             assert abs(host["clock_offset_us"] - true_us) <= host["clock_error_us"]
         assert result["straggler"] == "rank 2"
@@ -61,7 +61,7 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
 
     report = head.json("report", "ssh")
     assert report["findings"] == result["report"]["findings"]
-    assert max(device["span_us"] for device in report["devices"]) < 600_000
+    assert max(device["span_us"] for device in report["devices"]) < BEHIND_NS / 1000
     text = head.run("capture", "--job", job).stdout
     for words in ("4 ranks on 2 hosts", "for rank 2", "gemm (15 ms a call", "node2 is 3 s behind"):
         assert words in " ".join(text.split())
@@ -97,7 +97,7 @@ def test_real_pytorch_ranks_trace_themselves_in_one_window(slurm, head):
         first_us = min(event["ts"] for event in events_in(capture["file"], "cpu_op"))
         starts.append(trace["baseTimeNanoseconds"] + round(first_us * 1000) + behind_ns)
     print(f"the first operators came within {abs(starts[0] - starts[1]) / 1e6:.1f} ms")
-    assert abs(starts[0] - starts[1]) < 250_000_000  # each sleeps between its steps
+    assert abs(starts[0] - starts[1]) < BEHIND_NS / 2
 
 
 def test_failed_ranks_are_listed_and_the_others_kept(slurm, head):

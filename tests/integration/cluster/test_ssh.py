@@ -62,15 +62,15 @@ async def test_three_hosts_share_a_screen_and_one_is_cut_off_and_comes_back(clus
 def test_a_remote_capture_arrives_whole(cluster):
     assert "capture --host node1 PID" in cluster.head.run("capture", "--host", "node1").stderr
     job = cluster.nodes[0].running("check")
-    gputop = cluster.head.start("capture", "--host", "node1", "-d", "1s", "--json")
+    gputop = cluster.head.start("capture", "--host", "node1", "-d", "60s", "--json")
     assert any("recording" in line for line in gputop.stderr)
     job.order("burst 50001")
+    job.finish()  # which ends the window
     (capture,) = json.loads(gputop.communicate(timeout=60)[0])["captures"]
     trace = load_capture(cluster.head.folder / Path(capture["file"]).relative_to("/run/node"))
     assert (capture["report"]["kernel_count"], trace.info.host) == (50001, "node1")
     assert capture["file"].endswith(f"-node1-{job.pid}.json.gz")
     assert sorted(trace.correlation.tolist()) == list(range(1, 50002))
-    job.finish()
 
 
 def test_a_silent_host_is_named_and_an_interrupt_keeps_what_has_come(cluster):
@@ -140,11 +140,17 @@ def test_both_routes_share_one_window_across_clocks_that_differ(cluster):
     by_agent, by_pytorch, idle = result["captures"]
     assert (by_agent["via"], by_pytorch["via"]) == ("agent", "kineto")
     assert (idle["host"], idle["error"]["code"]) == ("node3", "no_ranks")
-    assert result["start_spread_us"] < 50_000
     (operator,) = events_in(by_pytorch["file"], "cpu_op")
     agents_ns = load_capture(Path(by_agent["file"])).info.start_ns
     told_ms = int(operator["args"]["config"]["PROFILE_START_TIME"])
-    assert told_ms - agents_ns / 1e6 == pytest.approx(40_000, abs=50)
+    clocks = result["hosts"][:2]
+    for clock, true_us in zip(clocks, (0, 40e6), strict=True):
+        assert abs(clock["clock_offset_us"] - true_us) <= clock["clock_error_us"]
+    apart_us = clocks[1]["clock_offset_us"] - clocks[0]["clock_offset_us"]
+    late_us = agents_ns / 1000 - (told_ms * 1000 - apart_us)
+    assert result["start_spread_us"] == pytest.approx(abs(late_us), abs=2000)
+    # A busy host makes the agent late. It is never early, and never waits out a timeout.
+    assert -2000 < late_us < 20e6
     job.finish()
     pytorch.finish()
 

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from tests.fakes.machine import Machine
+from tests.fakes.machine import Machine, wait_for
 from tests.support import planted_hangs as planted
 from tests.support.kineto_jobs import needs_pytorch
 from tests.support.planted_hangs import ask_until_still, line_of, place_of
@@ -51,7 +51,8 @@ def test_a_healthy_job_is_found_by_its_launcher_and_by_one_rank(job):
 
 def test_a_rank_that_lags_is_slow(job):
     with job.fault("lags", 1):
-        answer = job.why()
+        # On busy cores every rank lags now and then, and none stands out.
+        answer = wait_for(lambda: (each := job.why())["verdict"] != "healthy" and each, 90)
     assert (answer["verdict"], [each["rank"] for each in answer["culprits"]]) == ("slow", [1])
 
 

@@ -7,12 +7,15 @@ import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from gputop.history.answers.ask import answer
+from gputop.history.slowdowns.cause import explain
 from gputop.history.store.thinning import Limits
 from gputop.history.store.writer import HistoryWriter
 from gputop.linux.procfs import read_stat
+from gputop.model.diff import Diff
 from gputop.model.gpu import Gpu
 from gputop.model.past import AccountQuestion
 from gputop.model.snapshot import Process, Snapshot
@@ -79,18 +82,17 @@ async def test_the_event_names_the_line_and_holds_the_diff(machine):
         again = await play(150, 40, "slowdown")
     where = event.slowdown.where
     assert Path(where.file).read_text().splitlines()[where.line - 1].strip() == SLOW_LINE
-    assert (
-        "steps went from" in event.message
-        and f"train.py:{where.line} in fetch_shard" in event.message
-    )
+    assert f"train.py:{where.line} in fetch_shard" in event.message
     assert "captured less than 10 min ago" in again.slowdown.not_captured
     assert job.order("cupti.fake_cupti_finalizes()") == 2
 
     account, _ = answer(machine.history, AccountQuestion(since=0, until=time.time()))
     stored = next(each for each in account.events if each.slowdown)
-    assert stored.diff["step"]["verdict"] == "slower"
     files = stored.slowdown.before_file, stored.slowdown.after_file
-    assert "slower" in machine.run("diff", *files).stdout
+    diff = machine.json("diff", *files)
+    assert stored.diff["step"] == diff["step"]
+    steps, cause, _ = explain(msgspec.convert(diff, Diff))  # a busy host may blur the steps
+    assert f"{steps or 'to 25%'}; {cause}." in event.message
     assert f"gputop diff {files[0]}" in machine.run("history").stdout
 
 

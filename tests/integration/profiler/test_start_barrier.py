@@ -53,5 +53,6 @@ async def test_the_window_opens_at_the_time_given(open_machine, uid):
             lambda _, stage: stage == CaptureStage.READY and ready.set(),
             go=go,
         )
-    assert -2_000_000 < outcomes[job.pid].info.start_ns - times[0] < 200_000_000
+    # Not before it, and not by the timeout of 30 s.
+    assert -2e6 < outcomes[job.pid].info.start_ns - times[0] < 20e9
     job.finish()

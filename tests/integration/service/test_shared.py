@@ -8,6 +8,7 @@ import stat
 import struct
 import subprocess
 import sys
+import time
 import venv
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
@@ -139,9 +140,10 @@ async def test_an_owner_is_served_by_a_worker_with_only_their_rights(node, flags
         held = [int(status[f"Cap{kind}"], 16) for kind in ("Eff", "Prm", "Inh", "Amb")]
         assert (held, status["NoNewPrivs"]) == ([capabilities, capabilities, 0, 0], "1")
 
+        drained_ns = time.time_ns() + 1_000_000_000  # both wait for the sibling's kernel
+        sibling.order("long 1000")
         both = await client.capture([CaptureTarget(job.pid), CaptureTarget(sibling.pid)], 2 * BRIEF)
-        first, second = (each.info for each in both.values())
-        assert max(first.start_ns, second.start_ns) < min(first.end_ns, second.end_ns)
+        assert min(each.info.start_ns for each in both.values()) > drained_ns
         variables = await client.environment(process_of(job), reveal=True)
         assert ("SECRET", "theirs") in [(each.name, each.value) for each in variables]
         await client.signal(process_of(sibling), "TERM")

@@ -194,7 +194,8 @@ async def test_a_collector_that_answers_but_never_samples_is_stale(machine, monk
     assert len(pings) > 2
 
 
-async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu():
+async def test_a_read_that_was_stopped_with_the_collector_is_no_failed_gpu(monkeypatch):
+    monkeypatch.setattr(local, "_RETRY_TIMEOUT_S", 20)
     resumed = threading.Event()
 
     class Card:

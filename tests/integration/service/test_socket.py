@@ -141,6 +141,8 @@ async def test_a_capture_streams_over_the_socket_and_can_be_cancelled(machine):
     def on_stage(pid, stage):
         if stage == CaptureStage.RECORDING:
             job.order("burst 40000")
+            if recording.is_set():
+                job.finish()  # which ends the second window
             recording.set()
 
     async with connect(machine.socket) as client, connect(machine.socket) as other:
@@ -154,11 +156,10 @@ async def test_a_capture_streams_over_the_socket_and_can_be_cancelled(machine):
         long.cancel()
         while job.order("subscribed"):
             await asyncio.sleep(0.05)
-        captured = (await other.capture([CaptureTarget(job.pid)], SECOND, on_stage))[job.pid]
+        captured = (await other.capture([CaptureTarget(job.pid)], 60 * SECOND, on_stage))[job.pid]
     assert len(captured.chunks) > 1
     assert len(Trace.from_chunks(captured.info, captured.chunks)) == 40000
     assert (captured.info.devices[0].gpu, captured.info.devices[0].name) == (1, "NVIDIA Stand-in")
-    job.finish()
 
 
 async def test_a_collector_that_dies_in_a_capture_is_reported(machine):

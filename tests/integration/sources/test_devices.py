@@ -8,6 +8,7 @@ import pytest
 
 from tests.fakes import dcgm
 from tests.fakes.amdgpu import AmdSysfs
+from tests.fakes.machine import wait_for
 
 NOT_SUPPORTED, NO_PERMISSION, GIB = 3, 4, 1 << 30
 RAM_BYTES = int(Path("/proc/meminfo").read_text().split()[1]) << 10
@@ -152,9 +153,13 @@ def test_dcgm_fills_in_only_where_gpm_is_missing(machine):
 
 def test_without_gpm_links_are_counted_by_nvml(machine):
     machine.set("gpm", 0)
-    gpu = machine.json("--once", "--window", "500ms")["gpus"][0]
+
+    def read_gpu():  # a stall between reading the counter and the clock spoils one rate
+        gpu = machine.json("--once", "--window", "500ms")["gpus"][0]
+        return gpu["nvlink_rx_bytes_per_s"] == pytest.approx(1 << 20, rel=0.3) and gpu
+
+    gpu = wait_for(read_gpu)
     assert (gpu["pcie_tx_bytes_per_s"], gpu["pcie_rx_bytes_per_s"]) == (512_000, 2_048_000)
-    assert gpu["nvlink_rx_bytes_per_s"] == pytest.approx(1 << 20, rel=0.3)
     assert "turned off" in gpu["notes"][0]
     assert "--dcgm auto" in gpu["notes"][0]
 

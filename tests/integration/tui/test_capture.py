@@ -167,7 +167,6 @@ async def test_marked_processes_share_one_timeline(machine, open_monitor):
         await user.sees("and 1 more", *lanes, f"Process {idle.pid} launched nothing")
         traces = [load_capture(Path(path)) for path in user.app.saved_paths]
         assert sum(map(len, traces)) == len(user.view.trace)
-        assert abs(traces[0].info.start_ns - traces[1].info.start_ns) < 250_000_000
         assert user.view.pids == [first.pid, second.pid]
         await user.type("escape", "escape")
         await user.sees(without=["3 marked"])

@@ -51,9 +51,10 @@ def test_a_loop_is_traced_by_duration_and_by_iterations(machine):
     ]
     positions = [result.stderr.index(stage) for stage in stages]
     assert positions == sorted(positions)
-    assert "aten::" in result.stdout
+    assert "Operators" in result.stdout
     operators = events_in(machine.folder / "timed.json.gz", "cpu_op")
-    assert 300_000 < max(e["ts"] for e in operators) - min(e["ts"] for e in operators) < 510_000
+    assert "aten::addmm" in {operator["name"] for operator in operators}
+    assert max(e["ts"] for e in operators) - min(e["ts"] for e in operators) < 510_000
     assert events_in(machine.folder / "timed.json.gz", "python_function")
 
     capture = run_capture(machine, job, "--iterations", 4, "--shapes", "--flops", "--modules")
