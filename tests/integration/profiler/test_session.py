@@ -276,6 +276,25 @@ def test_a_job_stopped_in_the_window_is_named(machine, monkeypatch):
     job.finish()
 
 
+def test_the_agent_is_given_as_long_as_its_window_was_held_and_no_longer(machine, monkeypatch):
+    job, allowed = machine.job(), []
+    allowance_s = window.CaptureWindow._stage_allowance_s
+
+    def note(self, stage, *more):
+        seconds = allowance_s(self, stage, *more)
+        if stage == CaptureStage.RECORDING:
+            allowed.append(seconds)
+        return seconds
+
+    def has_steps(_chunks):
+        job.order("burst 1")  # so that it is asked again
+        return max(allowed, default=0) > 0.3
+
+    monkeypatch.setattr(window.CaptureWindow, "_stage_allowance_s", note)
+    trace_of(job, "burst 1", seconds=0.1, recipe=Recipe(whole_steps=True), has_steps=has_steps)
+    assert 0.3 < max(allowed) < 20
+
+
 def test_an_agent_from_before_an_upgrade_is_refused_with_the_fix(machine, monkeypatch):
     job = machine.job()
     trace_of(job, "burst 1")

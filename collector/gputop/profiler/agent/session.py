@@ -15,7 +15,6 @@ from gputop.errors.failure import GputopError
 from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
     MAX_TRACE_EVENTS,
-    MAX_WINDOW_NS,
     CaptureInfo,
     CaptureStage,
     CaptureTarget,
@@ -152,8 +151,7 @@ class AgentSession:
         )
         iterations = length.count if isinstance(length, Iterations) else 0
         self.channel.request(duration_ns, self._cupti_path, flags, bool(length), iterations)
-        max_open_ns = MAX_WINDOW_NS if length else duration_ns
-        max_open_s = math.inf if flags & RequestFlag.FROM_START else max_open_ns / SECOND
+        max_open_s = math.inf if flags & RequestFlag.FROM_START else duration_ns / SECOND
         yield from window.read_chunks(max_open_s)
         if self.cancelled.is_set() or window.job_ended:
             return window

@@ -74,6 +74,7 @@ class CaptureWindow:
         self._header = self.channel.header
         self._has_stale_records = self._header.unfinished > 0
         self._record_count = 0
+        self._held_s = 0.0  # for how long `length` has kept the window open
         self._chunks: list[Chunk] = []
         self._clock_offset_ns = _clock_offset_ns()
         self.gpu_events = self.unfinished = 0
@@ -103,6 +104,8 @@ class CaptureWindow:
         """Keep the window open if it needs more. Return whether it is now being extended."""
         if not self.length:
             return False
+        if self._header.hold_open:
+            self._held_s = open_s
         self.channel.hold_open(hold := self.length.needs_more(self._header, self._chunks, open_s))
         is_overdue = open_s * SECOND > self._header.duration_ns
         return hold and is_overdue and isinstance(self.length, WholeSteps)
@@ -159,7 +162,7 @@ class CaptureWindow:
         if checking:
             return _DRAIN_CHECK_TIMEOUT_S
         if stage == CaptureStage.RECORDING:
-            return window_s
+            return max(window_s, self._held_s)
         return _PATIENT_DETACH_S if self._header.options & RequestFlag.MUST_DETACH else 0
 
     def _check_not_freed(self) -> None:
@@ -168,7 +171,7 @@ class CaptureWindow:
             raise GputopError("capture_interrupted", pid=self.job.pid)
 
     def read_chunks(self, window_s: float) -> Iterator[CaptureStage | Chunk]:
-        """Yield stages and chunks. `window_s` is the longest that the window may stay open."""
+        """Yield stages and chunks. `window_s` is the longest that it stays open unless held."""
         items = self.read(window_s)
         for item in items:  # put off `decode`, which loads numpy, until recording has begun
             if isinstance(item, bytes):
