@@ -234,7 +234,8 @@ def test_the_job_outlives_a_killed_gputop(machine):
 
 
 def test_a_short_script_has_its_first_launches_measured(machine):
-    command = "sh", "-c", script(machine, "burst 2", "named once")
+    loaded = "until grep -q numpy /proc/$PPID/maps; do sleep 0.05; done"  # before CUDA starts
+    command = "sh", "-c", f"{loaded}; {script(machine, 'burst 2', 'named once')}"
     ran = machine.run(
         "run", "--capture", "--counters", "--metrics", "cache", "--json", "--", *command
     )

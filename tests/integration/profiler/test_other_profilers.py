@@ -78,7 +78,7 @@ def test_a_profile_that_is_paused_or_ending_keeps_its_records(machine):
 
 def test_a_loan_has_no_calls_or_counters_and_says_so(machine):
     job = run_own_profile(job_with(machine, "Kineto"))
-    info = trace_of(job, "burst 3", seconds=0.05, calls=True, counting=Counting()).info
+    info = trace_of(job, "burst 3", stop_after_orders=True, calls=True, counting=Counting()).info
     assert "No calls" in info.warnings[0]
     assert "torch.profiler" in info.lasting_cost
     assert info.counters.error.code == "counters_after_profiler"

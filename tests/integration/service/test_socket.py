@@ -156,7 +156,10 @@ async def test_a_capture_streams_over_the_socket_and_can_be_cancelled(machine):
         long.cancel()
         while job.order("subscribed"):
             await asyncio.sleep(0.05)
-        captured = (await other.capture([CaptureTarget(job.pid)], 60 * SECOND, on_stage))[job.pid]
+        while True:  # the agent is let go before the collector has wound its capture up
+            outcomes = await other.capture([CaptureTarget(job.pid)], 60 * SECOND, on_stage)
+            if getattr(captured := outcomes[job.pid], "code", None) != "capture_running":
+                break
     assert len(captured.chunks) > 1
     assert len(Trace.from_chunks(captured.info, captured.chunks)) == 40000
     assert (captured.info.devices[0].gpu, captured.info.devices[0].name) == (1, "NVIDIA Stand-in")

@@ -1,6 +1,7 @@
 """`gputop run --capture`: records a command's processes from their first kernel."""
 
 import asyncio
+import importlib
 import os
 import socket
 import tempfile
@@ -152,6 +153,13 @@ def _report_outcomes(options: Options, outcomes: OutcomesByPid, saver: RunCaptur
     return results.show(options, text_to_stderr=True)
 
 
+def _preload_capture(options: Options) -> None:
+    """Load what a request needs while the command starts, rather than while it waits in cuInit."""
+    importlib.import_module("gputop.service.server.capture_run")
+    if options.counting:
+        importlib.import_module("gputop.profiler.counters.capture")
+
+
 def run_and_capture(options: Options, environment: dict[str, str]) -> int:
     """Run the command as a child, and record it. Return its exit status, or else ours."""
     check_writable(output_path(options.output, os.getpid(), False), options.force)
@@ -166,6 +174,7 @@ def run_and_capture(options: Options, environment: dict[str, str]) -> int:
         except OSError as error:
             return report_exec_failure(options, error)
         try:
+            _preload_capture(options)
             outcomes = asyncio.run(recorder.record(child, listener))
             status = _report_outcomes(options, outcomes, recorder.saver)
         except Exception as error:
