@@ -124,7 +124,7 @@ def test_the_event_limit_ends_the_window(machine, monkeypatch):
 
 def test_the_agent_frees_its_memory_after_a_capture(machine):
     job = machine.job()
-    trace_of(job, "burst 100000", seconds=1)
+    trace_of(job, "burst 100000", stop_after_orders=True)
     (memfd,) = find_memfds(ProcessHandle(job.pid).proc, "gputop-link")
     assert wait_for(lambda: memfd.stat().st_blocks * 512 <= shared_memory.HEADER_BYTES)
 

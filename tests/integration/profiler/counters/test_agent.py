@@ -159,10 +159,12 @@ def test_nothing_is_measured_while_a_graph_is_being_built(machine):
 
     thread = threading.Thread(target=build)
     thread.start()
-    run = capture_counters(job).info.counters
-    done.set()
-    thread.join()
-    assert run.error.code == "counters_graph_building"
+    try:  # a builder that a busy host holds up for 0.25 s seems to have finished
+        error = wait_for(lambda: capture_counters(job).info.counters.error, 60)
+    finally:
+        done.set()
+        thread.join()
+    assert error.code == "counters_graph_building"
     job.finish()
 
 

@@ -1,20 +1,24 @@
 """Why no trace came, against the stand-in client."""
 
+import os
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from gputop.errors.failure import GputopError
+from gputop.linux.process import ProcessHandle
 from gputop.model.capture import (
     CaptureInfo,
     CaptureStage,
     CaptureTarget,
     Recipe,
 )
-from gputop.profiler.kineto.address import KinetoAddress
+from gputop.profiler.kineto.address import KinetoAddress, TraceRequest
 from gputop.profiler.kineto.client import trace, tracking
+from gputop.profiler.kineto.client.connection import RequestConnection, has_poll_server
 from gputop.profiler.kineto.server import registry
 from gputop.profiler.kineto.server.poll_server import PollServer
 from tests.support import containers
@@ -139,6 +143,21 @@ def test_a_trace_folder_that_cannot_serve(machine, folder):
         failure_code(start_fake_kineto(machine, env={"KINETO_ONDEMAND_TRACE_DIR": folder}))
         == "kineto_unwritable"
     )
+
+
+def test_a_socket_file_that_another_gputop_removes_meanwhile_is_bound_again(machine, monkeypatch):
+    job, bind, removed = ProcessHandle(start_fake_kineto(machine).pid), socket.socket.bind, []
+
+    def bind_and_lose_once(self, path):
+        bind(self, path)
+        if not removed:
+            removed.append(os.unlink(path))
+
+    monkeypatch.setattr(socket.socket, "bind", bind_and_lose_once)
+    address = KinetoAddress(str(machine.polls))
+    with closing(RequestConnection(job, address, TraceRequest([job.pid], 0, ""))) as connection:
+        connection.open()
+        assert (len(removed), has_poll_server(job, address)) == (1, True)
 
 
 def test_a_real_dynolog_is_left_alone_and_followed_when_it_goes(machine):

@@ -114,7 +114,8 @@ class RequestConnection:
             try:
                 self._server = PollServer(self._address)
             except OSError as error:
-                if error.errno != errno.EADDRINUSE:
+                # ENOENT: another gputop, which is starting too, has removed the socket's file.
+                if error.errno not in (errno.EADDRINUSE, errno.ENOENT):
                     cause = f"gputop cannot listen at {self._address} ({error.strerror or error})"
                     fix = "Make that folder writable for you, or use gputop run --kineto."
                     raise not_polling_error(self._job, cause, fix) from None
