@@ -28,7 +28,7 @@ sanitize-address: WORKERS = 3
 sanitize-thread: WORKERS = 5 # it is the slower, so that side by side they end together
 # Each of these imports PyTorch anew, which is slow under a sanitizer, and adds no thread of its own.
 sanitize-address: LEFT_OUT = with_no_lines_nothing
-sanitize-thread: LEFT_OUT = with_no_lines_nothing or recording_stops_once or cupti_gives_one_id
+sanitize-thread: LEFT_OUT = with_no_lines_nothing or recording_stops_once or cupti_gives_one_id or its_own_profiler_gets_lines
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --sanitize=$* -k 'not ($(LEFT_OUT))' \
 		$(SANITIZED) $(ARGS)
