@@ -284,7 +284,8 @@ async def test_a_user_is_told_of_only_their_own_stacks(node, flags):
         await until_listed(client, listed)
         unnamed = await client.diagnose()
         seen = {rank.pid: rank for rank in (await client.diagnose([own.pid, theirs.pid])).ranks}
-    assert [rank.pid for rank in unnamed.ranks] == [listed[0].pid]
+    # Their own poller is a job too, from its first poll on.
+    assert {rank.pid for rank in unnamed.ranks} - {own.pid} == {listed[0].pid}
     assert seen[theirs.pid].thread.frames == ()
     assert "Only its owner or root may read its stacks" in seen[theirs.pid].note
     assert "owner" not in (seen[own.pid].note or "")
