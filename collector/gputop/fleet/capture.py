@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gputop.base.suppress import log_errors
+from gputop.base.timeouts import wait_for
 from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.fleet.host import RemoteHost
@@ -127,7 +128,7 @@ class MultiHostCapture:
         async def read(host: _HostCapture) -> None:
             async with slots:
                 with log_errors(logger, "read a host's clock", GputopError, asyncio.TimeoutError):
-                    host.clock = await asyncio.wait_for(host.client.clock(), _CLOCK_TIMEOUT_S)
+                    host.clock = await wait_for(host.client.clock(), _CLOCK_TIMEOUT_S)
             self.clocks[host.name] = host.clock
 
         await asyncio.gather(*map(read, self._hosts))

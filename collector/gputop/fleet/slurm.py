@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gputop.base.hostlist import MAX_HOSTS, expand_hostlist
 from gputop.base.text import safe_text
+from gputop.base.timeouts import wait_for
 from gputop.errors.failure import GputopError
 
 _COMMAND_TIMEOUT_S = 30.0
@@ -54,7 +55,7 @@ async def _run_command(program: str, *arguments: str) -> str:
     except OSError as error:
         raise GputopError("program_missing", program=program, cause=error.strerror) from None
     try:
-        output, stderr = await asyncio.wait_for(process.communicate(), _COMMAND_TIMEOUT_S)
+        output, stderr = await wait_for(process.communicate(), _COMMAND_TIMEOUT_S)
     except asyncio.TimeoutError:
         cause = f"no answer in {_COMMAND_TIMEOUT_S:.0f} s"
         raise GputopError("slurm_failed", cause=cause) from None

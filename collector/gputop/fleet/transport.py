@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from gputop.base.suppress import log_errors
+from gputop.base.timeouts import wait_for
 from gputop.errors.failure import Failure, GputopError
 from gputop.fleet.remote_client import RemoteClient, validate_reply
 from gputop.fleet.routes import HostRoute
@@ -102,7 +103,7 @@ class Transport:
         transport, _ = await self._loop.create_unix_connection(lambda: streams, sock=self._socket)
         self._writer = asyncio.StreamWriter(transport, streams, self._reader, self._loop)
         try:
-            hello = await asyncio.wait_for(self._read_greeting(), CONNECT_TIMEOUT_S)
+            hello = await wait_for(self._read_greeting(), CONNECT_TIMEOUT_S)
         except asyncio.TimeoutError:
             raise GputopError(await self._explain_exit(0)) from None
         except (EOFError, OSError):

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from gputop.base.timeouts import wait_for
 from gputop.history.events import MAX_LOG_EVENTS
 from gputop.history.recording import SeekableRecordingReader
 from gputop.history.series import MAX_HISTORY_S, History
@@ -71,7 +72,7 @@ class RecordingPlayer:
                 wait_s = max(_MIN_FRAME_INTERVAL_S, gap_s / speed)
             self._changed.clear()
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), wait_s)
+                await wait_for(self._changed.wait(), wait_s)
             if wait_s:
                 played_s = (loop.time() - started) * speed
                 self.position_s = min(self.position_s + played_s, self.length_s)

@@ -63,6 +63,7 @@ def test_a_job_is_captured_in_one_window_and_its_slow_rank_is_named(slurm, head)
     assert report["findings"] == result["report"]["findings"]
     assert max(device["span_us"] for device in report["devices"]) < BEHIND_NS / 1000
     text = head.run("capture", "--job", job).stdout
+    text += head.run("report", "ssh").stdout
     for words in ("4 ranks on 2 hosts", "for rank 2", "gemm (15 ms a call", "node2 is 3 s behind"):
         assert words in " ".join(text.split())
     (listed,) = head.json("captures")["captures"]

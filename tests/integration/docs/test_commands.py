@@ -64,8 +64,8 @@ def a_pytorch_job(machine):
 
 
 def a_script(machine):
-    """It shows what it was given, and then trains for a moment."""
-    job = f"printf 'train\\nsleep 400\\n' | LD_LIBRARY_PATH={machine.built} {machine.built}/job"
+    """It shows what it was given, and then launches a few kernels."""
+    job = f"echo burst 20 | LD_LIBRARY_PATH={machine.built} {machine.built}/job"
     program(machine, "python", f"env; {job}")
     program(machine, "torchrun", "env")
     return {}

@@ -1,5 +1,6 @@
 """Ranks in the process list, the alert on a hung job, and `w`."""
 
+import os
 import re
 import signal
 
@@ -56,6 +57,7 @@ async def test_w_gives_the_verdict_and_asks_again(machine, open_monitor):
         await user.type("w")
         await user.sees(f"Why: process {job.pid}", "HEALTHY", f"gputop capture {job.pid}")
         job.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, job.pid, os.WSTOPPED)
         await user.type("w")
         await user.sees("HUNG", "stopped by a signal", f"kill -CONT {job.pid}")
         await user.type("escape")
