@@ -14,6 +14,7 @@ import asyncio_dgram
 import msgspec
 
 from gputop.base.suppress import log_errors
+from gputop.base.timeouts import wait_for
 from gputop.errors.failure import GputopError
 from gputop.linux.sockets import SocketBinding, is_trusted_uid, read_peer_credentials
 from gputop.profiler.kineto.address import REQUEST_FINISHED, KinetoAddress, PollStatus, TraceRequest
@@ -133,7 +134,7 @@ class PollServer:
             crowded = self._connections.total() > _MAX_CONNECTIONS and not is_trusted_uid(uid)
             if self._connections[uid] > _MAX_CONNECTIONS_PER_USER or crowded:
                 raise GputopError("too_many", what="captures", limit=_MAX_CONNECTIONS_PER_USER)
-            line = await asyncio.wait_for(reader.readline(), _REQUEST_TIMEOUT_S)
+            line = await wait_for(reader.readline(), _REQUEST_TIMEOUT_S)
             request = msgspec.json.decode(line, type=TraceRequest)
             parse_config(request.config + " " * _START_TIME_LINE_BYTES)
             pid = self.registry.add_request(request, uid, send_status)
