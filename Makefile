@@ -26,7 +26,7 @@ sanitize: sanitize-address sanitize-thread
 sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
 sanitize-address: WORKERS = 3
 sanitize-thread: WORKERS = 5 # it is the slower, so that side by side they end together
-# Each of these imports PyTorch anew, which is slow under a sanitizer, and adds no thread of its own.
+# Each of these imports PyTorch anew, which is slow under a sanitizer. `make test` runs them all.
 sanitize-address: LEFT_OUT = with_no_lines_nothing
 sanitize-thread: LEFT_OUT = with_no_lines_nothing or recording_stops_once or cupti_gives_one_id or its_own_profiler_gets_lines
 sanitize-%: $(AGENT) $(NVTX_HEADERS)

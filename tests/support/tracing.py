@@ -7,9 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.errors.failure import GputopError
+from gputop.linux.process import ProcessHandle
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk
 from gputop.model.trace import Trace
 from gputop.profiler.agent.session import CaptureOptions, capture
+from gputop.profiler.agent.shared_memory import peek_header
 
 
 class HeldOpen(CaptureOptions):
@@ -63,6 +65,11 @@ def failure_of(job, *orders, **options):
         trace_of(job, *orders, **options)
     assert raised.value.failure.fix
     return raised.value.failure
+
+
+def header_of(job):
+    """Return a copy of the header of the job's agent."""
+    return peek_header(ProcessHandle(job.pid))
 
 
 def names(trace):

@@ -19,7 +19,7 @@ from gputop.profiler.agent import shared_memory
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.inject import attach
 from tests.fakes.machine import wait_for
-from tests.support.tracing import failure_of, names, trace_of
+from tests.support.tracing import failure_of, header_of, names, trace_of
 
 BINDINGS = pytest.mark.parametrize("library", ["libprofiler-lazy.so", "libprofiler-now.so"])
 
@@ -71,12 +71,7 @@ def test_a_reader_that_wakes_as_the_agent_gives_up_gets_no_cut_window(machine):
     job.order("train")
 
     def stall():
-        wait_for(
-            lambda: (
-                shared_memory.peek_header(ProcessHandle(job.pid)).state
-                != shared_memory.AgentState.RECORDING
-            )
-        )
+        wait_for(lambda: header_of(job).state != shared_memory.AgentState.RECORDING)
 
     assert failure_of(job, seconds=60, during=stall).code == "capture_interrupted"
 

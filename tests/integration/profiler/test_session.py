@@ -18,7 +18,7 @@ from gputop.model.capture import CaptureStage, CaptureTarget, Recipe
 from gputop.model.trace import EventKind
 from gputop.profiler.agent import session, shared_memory, window
 from tests.fakes.machine import wait_for
-from tests.support.tracing import events, failure_of, names, trace_of
+from tests.support.tracing import events, failure_of, header_of, names, trace_of
 
 GEMM = "void blas::gemm<float, 128>(float const*, float*, int)"
 
@@ -228,10 +228,6 @@ def test_the_agent_gives_up_on_a_silent_collector(machine):
 
     assert failure_of(job, "burst 5", seconds=60, during=stall).code == "capture_interrupted"
     assert len(trace_of(job, "burst 3")) == 3
-
-
-def header_of(job):
-    return shared_memory.peek_header(ProcessHandle(job.pid))
 
 
 def when_loading(monkeypatch, action):

@@ -5,13 +5,12 @@ import importlib.util
 import pytest
 
 from gputop.analysis.report import analyse
-from gputop.profiler.agent.shared_memory import AgentState, peek_header
+from gputop.profiler.agent.shared_memory import AgentState
 from gputop.profiler.inject import attach, preload
-from gputop.profiler.inject.permission import open_process
 from gputop.stacks.frames import find_module
 from tests.fakes.machine import Machine, wait_for
 from tests.support.python_jobs import line_text, sites_by_name, start_job
-from tests.support.tracing import trace_of
+from tests.support.tracing import header_of, trace_of
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch"),
@@ -151,8 +150,8 @@ def job(built, tmp_path_factory):
 
 def capture(job, *orders):
     trace = trace_of(job, *orders, stop_after_orders=True)
-    with open_process(job.pid, None) as process:  # no graph is recorded until the agent is idle
-        wait_for(lambda: peek_header(process).state == AgentState.IDLE)
+    # No graph is recorded until the agent is idle.
+    wait_for(lambda: header_of(job).state == AgentState.IDLE)
     return trace
 
 
