@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,8 +28,9 @@ class Released(Exception):
     pass
 
 
-def release(*_):
-    raise Released
+def release(_, frame):
+    if any(each.f_code is begin.__code__ for each, _ in traceback.walk_stack(frame)):
+        raise Released
 
 
 def fetch_shard():
@@ -150,10 +152,14 @@ def read_order():
     return order[0]
 
 
+def begin(fault):
+    (FOLDER / "began").write_text(fault)
+    FAULTS[fault]()
+
+
 def run_fault(fault):
     with suppress(Exception):  # Released, in whatever a library wraps it
-        (FOLDER / "began").write_text(fault)
-        FAULTS[fault]()
+        begin(fault)
 
 
 def train():

@@ -1,6 +1,8 @@
 """Drives tests/fakes/distributed_job.py, and checks the verdict on each fault that it plants."""
 
+import math
 import sys
+import time
 from contextlib import contextmanager
 
 from tests.fakes.machine import FAKES, wait_for
@@ -8,6 +10,7 @@ from tests.fakes.machine import FAKES, wait_for
 SCRIPT = FAKES / "distributed_job.py"
 # torchrun would end the job as soon as it noticed that a rank had been killed.
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--monitor-interval=900"]
+RESEND_S = 3
 
 
 def line_of(mark):
@@ -32,12 +35,27 @@ class PlantedJob:
         (self.folder / "new").write_text(order)
         (self.folder / "new").replace(self.folder / "order")
 
-    def _wait_for_step(self, order, seconds=30):
+    def _has_stepped(self, order):
         stepped = self.folder / "stepped"
-        wait_for(lambda: stepped.exists() and stepped.read_text() == order, seconds)
+        return stepped.exists() and stepped.read_text() == order
+
+    def _release(self, rank):
+        """End a fault. A library may swallow the signal's exception, so it is sent again."""
+        (self.folder / "stepped").unlink(missing_ok=True)
+        self._order("healthy")
+        signalled_at = -math.inf
+
+        def is_released():
+            nonlocal signalled_at
+            if time.monotonic() > signalled_at + RESEND_S:
+                self.signal(rank, "USR1")
+                signalled_at = time.monotonic()
+            return self._has_stepped("healthy")
+
+        wait_for(is_released, 90)
 
     def wait_until_running(self):
-        self._wait_for_step("healthy", 150)
+        wait_for(lambda: self._has_stepped("healthy"), 150)
 
     def pid(self, rank):
         return int((self.folder / f"pid{rank}").read_text())
@@ -48,7 +66,7 @@ class PlantedJob:
     def plant(self, fault, rank):
         self._order(f"{fault}:{rank}")
         if fault == "lags":
-            self._wait_for_step(f"{fault}:{rank}")
+            wait_for(lambda: self._has_stepped(f"{fault}:{rank}"), 30)
         else:
             wait_for(lambda: (self.folder / "began").read_text() == fault, 30)
 
@@ -58,10 +76,7 @@ class PlantedJob:
         try:
             yield
         finally:
-            self._order("healthy")
-            if fault != "lags":
-                self.signal(rank, "USR1")
-            self._wait_for_step("healthy")
+            self._release(rank)
 
     @contextmanager
     def stopped(self, rank):
