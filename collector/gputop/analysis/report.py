@@ -12,6 +12,7 @@ from gputop.analysis.gpu.lost import describe_lost_launches
 from gputop.analysis.host.idle import break_down_idle
 from gputop.analysis.host.scopes import kernel_sequences, scope_totals
 from gputop.analysis.phases.totals import phase_totals
+from gputop.analysis.precompute import precompute
 from gputop.analysis.source import totals as source
 from gputop.analysis.steps.detect import find_steps
 from gputop.analysis.steps.layers import find_layers
@@ -103,4 +104,5 @@ def build_report(index: TraceIndex) -> Report:
 
 
 def analyse(trace: Trace) -> Report:
-    return build_report(TraceIndex(trace))
+    with precompute(index := TraceIndex(trace)):
+        return build_report(index)

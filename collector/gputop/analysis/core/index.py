@@ -4,9 +4,10 @@ In this package `events` are row numbers of the trace, `rows` those of `trace.ho
 `position` indexes such a selection. -1 stands for none.
 """
 
+import threading
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -33,13 +34,18 @@ class WorkKind(IntEnum):
 
 
 def cached_on_index(function: _Function) -> _Function:
-    """Keep the results of `function(index, *arguments)` for as long as the index lives."""
+    """Keep the results of `function(index, *arguments)` for as long as the index lives.
+
+    Of threads that want the same result, one computes it and the others wait.
+    """
 
     @wraps(function)
     def cached(index: "TraceIndex", *arguments: object) -> object:
         key = function, arguments
         if key not in index.cache:
-            index.cache[key] = function(index, *arguments)
+            with index.locks.setdefault(key, threading.Lock()):
+                if key not in index.cache:
+                    index.cache[key] = function(index, *arguments)
         return index.cache[key]
 
     return cast(_Function, cached)
@@ -61,6 +67,7 @@ class TraceIndex:
         self.events_by_device = dict(group_by(trace.device, np.arange(len(trace))))
         self.labels = device_labels(trace, list(self.events_by_device))
         self.cache: dict[object, object] = {}
+        self.locks: dict[object, threading.Lock] = {}
 
     def offset_us(self, time_ns: int | np.integer[Any]) -> float:
         """Return a time as a report's `at_us`."""
@@ -76,7 +83,8 @@ class TraceIndex:
         """Return a name's short form, which no other kernel of the trace has."""
         return self._short_names.get(name) or short_name(name)
 
-    @cached_property
+    @property
+    @cached_on_index
     def _short_names(self) -> dict[str, str]:
         return distinct_short_names(self.trace.names[name] for name in self.trace.used_names)
 
@@ -120,7 +128,8 @@ class TraceIndex:
             np.compress(host.kind[rows] == kind.value, rows) if host and kind is not None else rows
         )
 
-    @cached_property
+    @property
+    @cached_on_index
     def _host_rows_by_process(self) -> dict[int, Array]:
         host = self.trace.host
         return dict(group_by(host.device // PROCESS_STRIDE, np.arange(len(host)))) if host else {}
@@ -139,7 +148,8 @@ class TraceIndex:
         rows = np.concatenate((rows, launches[blocking_copies]))
         return np.take(rows, np.argsort(host.end[rows], kind="stable"))
 
-    @cached_property
+    @property
+    @cached_on_index
     def main_device(self) -> int:
         """The first GPU with many kernels, so that two runs of one job agree on it."""
         counts = {
@@ -148,7 +158,8 @@ class TraceIndex:
         }
         return next(device for device in counts if 2 * counts[device] >= max(counts.values()))
 
-    @cached_property
+    @property
+    @cached_on_index
     def work_kind(self) -> Array:
         kinds = np.full(len(self.trace), WorkKind.COMPUTE, np.uint8)
         kinds[self.has_name(NameKind.COLLECTIVE)] = WorkKind.COMMUNICATION
@@ -157,7 +168,8 @@ class TraceIndex:
         kinds[~self.is_kernel | self.has_name(NameKind.MEMORY_KERNEL)] = WorkKind.MEMORY
         return kinds
 
-    @cached_property
+    @property
+    @cached_on_index
     def previous_event(self) -> Array:
         """Of the earlier events on its GPU, the one that ends last."""
         previous = np.full(len(self.trace), -1)
@@ -167,13 +179,15 @@ class TraceIndex:
             previous[events[1:]] = events[np.maximum.accumulate(ends_last)[:-1]]
         return previous
 
-    @cached_property
+    @property
+    @cached_on_index
     def gap_ns(self) -> Array:
         """How long its GPU had been idle when it started."""
         idle = np.maximum(self.trace.start - self.trace.end[self.previous_event], 0)
         return np.where(self.previous_event < 0, 0, idle)
 
-    @cached_property
+    @property
+    @cached_on_index
     def call_row(self) -> Array:
         """The row of the call that launched it."""
         host, wanted = self.trace.host, self.trace.correlation
@@ -188,7 +202,8 @@ class TraceIndex:
         found = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
         return np.where((ids[found] == wanted) & reliable[found], calls[firsts[found]], -1)
 
-    @cached_property
+    @property
+    @cached_on_index
     def launch_ns(self) -> Array:
         """When its launch began. Its start, if that is unknown or skewed clocks make it later."""
         host, start = self.trace.host, self.trace.start
@@ -196,13 +211,15 @@ class TraceIndex:
             return start
         return np.where(self.call_row < 0, start, np.minimum(host.start[self.call_row], start))
 
-    @cached_property
+    @property
+    @cached_on_index
     def graph_key(self) -> Array:
         """An id of its graph that is unique across processes; 0 outside a graph."""
         process = (self.trace.device // PROCESS_STRIDE).astype(np.int64)
         return np.where(self.trace.graph, process << 32 | self.trace.graph, 0)
 
-    @cached_property
+    @property
+    @cached_on_index
     def launch_first_event(self) -> Array:
         """The first event of its launch: itself, unless it is a later node of a graph."""
         trace, first = self.trace, np.arange(len(self.trace))
@@ -218,21 +235,25 @@ class TraceIndex:
             first[events] = events[firsts[inverse]]
         return first
 
-    @cached_property
+    @property
+    @cached_on_index
     def launch_size(self) -> Array:
         """How many events its launch has, if it is the first of them; else 0."""
         return np.bincount(self.launch_first_event, minlength=len(self.trace))
 
-    @cached_property
+    @property
+    @cached_on_index
     def is_launch_start(self) -> Array:
         return np.equal(self.launch_first_event, np.arange(len(self.trace)))
 
-    @cached_property
+    @property
+    @cached_on_index
     def is_dtoh(self) -> Array:
         """Whether it is a copy to the host."""
         return np.asarray(~self.is_kernel & self.has_name(NameKind.DTOH, NameKind.ROCM_DTOH))
 
-    @cached_property
+    @property
+    @cached_on_index
     def is_pageable_copy(self) -> Array:
         """Whether it is a bulk copy from or to pageable memory. An unknown size counts as bulk."""
         bulk = (self.trace.bytes >= _MIN_BULK_COPY_BYTES) | (self.trace.bytes == 0)

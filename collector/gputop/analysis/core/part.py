@@ -1,6 +1,6 @@
 """An index of some of one GPU's events, for analyses that should see nothing else."""
 
-from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.analysis.core.intervals import IntervalSet
 from gputop.base.arrays import Array
 
@@ -15,8 +15,16 @@ class PartIndex(TraceIndex):
         super().__init__(whole.trace.take(events), whole.start_ns)
         self.whole, self.events_in_whole = whole, events
         self.labels = {device: whole.labels[device] for device in self.events_by_device}
-        self.call_row = whole.call_row[events]
-        self.gap_ns = whole.gap_ns[events]
+
+    @property
+    @cached_on_index
+    def call_row(self) -> Array:
+        return self.whole.call_row.take(self.events_in_whole)
+
+    @property
+    @cached_on_index
+    def gap_ns(self) -> Array:
+        return self.whole.gap_ns.take(self.events_in_whole)
 
     def short_name(self, name: str) -> str:
         return self.whole.short_name(name)

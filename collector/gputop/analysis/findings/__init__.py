@@ -7,13 +7,12 @@ import dataclasses
 import importlib
 import pkgutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from gputop.analysis.core.index import TraceIndex
+from gputop.analysis.core.index import TraceIndex, cached_on_index
 from gputop.analysis.findings.distributed import late_labels
 from gputop.analysis.findings.rule import MIN_MENTION_PCT, Fault, Rule, share_of_time
 from gputop.analysis.gpu.ranks import rank_waits
@@ -57,17 +56,20 @@ def _subtract_saved(index: TraceIndex, fault: Fault, earlier: list[Fault]) -> Fa
     return dataclasses.replace(fault, stake_ns=fault.stake_ns * fraction)
 
 
-def _apply_rules(index: TraceIndex) -> Iterator[_Result]:
-    for device in index.events_by_device:
-        reported: list[Fault] = []
-        for rule in sorted(RULES, key=lambda rule: rule.is_limit):
-            if not (fault := rule.find(index, device)):
-                continue
-            fault = _subtract_saved(index, fault, reported) if rule.is_limit else fault
-            if (share := share_of_time(index, device, fault.stake_ns)) >= MIN_MENTION_PCT:
-                if not (is_minor := share < (fault.min_pct or rule.min_pct)):
-                    reported.append(fault)
-                yield _Result(rule, rule.describe(index, device, fault), is_minor)
+@cached_on_index
+def apply_rules(index: TraceIndex, device: int) -> list[_Result]:
+    """Return what each rule finds on one GPU."""
+    results = []
+    reported: list[Fault] = []
+    for rule in sorted(RULES, key=lambda rule: rule.is_limit):
+        if not (fault := rule.find(index, device)):
+            continue
+        fault = _subtract_saved(index, fault, reported) if rule.is_limit else fault
+        if (share := share_of_time(index, device, fault.stake_ns)) >= MIN_MENTION_PCT:
+            if not (is_minor := share < (fault.min_pct or rule.min_pct)):
+                reported.append(fault)
+            results.append(_Result(rule, rule.describe(index, device, fault), is_minor))
+    return results
 
 
 def _explain_straggler(straggler: Finding, results: list[_Result]) -> Finding:
@@ -118,7 +120,7 @@ def run_rules(index: TraceIndex) -> tuple[list[Finding], list[MinorFinding]]:
     Each rule gives one, for the GPU where its fault costs most. Of equal stakes, those about the
     whole job come first; then they go by GPU, and then by rule, with limits last.
     """
-    results = list(_apply_rules(index))
+    results = [each for device in index.events_by_device for each in apply_rules(index, device)]
     gpus_by_rule = Counter(each.rule for each in results if not each.is_minor)
     results = _fold_into_straggler(index, results)
     results.sort(

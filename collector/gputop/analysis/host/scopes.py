@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputop.analysis.core import nesting
-from gputop.analysis.core.index import TraceIndex, rows_of_kind
+from gputop.analysis.core.index import TraceIndex, cached_on_index, rows_of_kind
 from gputop.analysis.core.intervals import merge_intervals
 from gputop.analysis.core.stats import to_us
 from gputop.analysis.gpu.launches import launch_delays
@@ -84,6 +84,7 @@ def _self_gpu_times(index: TraceIndex, events: Array, groups: Array) -> dict[int
     return result
 
 
+@cached_on_index
 def scope_totals(index: TraceIndex, kind: EventKind) -> list[ScopeTotal]:
     """Return the totals of operators or of annotations, by GPU time and then by host time.
 
@@ -149,6 +150,7 @@ def _hash_ranges(names: Array, first: Array, last: Array) -> Array:
     return np.asarray(weighted[last] - weighted[first] - offset)
 
 
+@cached_on_index
 def kernel_sequences(index: TraceIndex) -> list[KernelSequence]:
     """Return outermost operators that launch the same kernels in the same order, by GPU time."""
     if not (host := index.trace.host):
