@@ -13,7 +13,7 @@ from gputop.errors.failure import Failure, GputopError, make_failure
 from gputop.model.gpu import Gpu
 from gputop.model.sampling import SamplingOptions
 from gputop.model.snapshot import Process, Snapshot
-from gputop.sources.amdgpu.gpu import find_amd_gpus
+from gputop.sources.amdgpu.device import find_devices
 from gputop.sources.dcgm.fallback import DcgmFallback
 from gputop.sources.health.tracker import HealthTracker
 from gputop.sources.host import HostReader
@@ -156,7 +156,10 @@ class LiveSource:
         for gpu in self._gpus:
             gpu.close()
         readers: list[GpuReader] = [*self._nvidia] or ([self._jetson] if self._jetson else [])
-        readers += find_amd_gpus(sysfs_root(), len(readers))
+        if find_devices(sysfs_root()):
+            from gputop.sources.amdgpu.gpu import find_amd_gpus  # slow to import
+
+            readers += find_amd_gpus(sysfs_root(), len(readers))
         self._gpus = [_TimedGpuReader(reader, self._worker) for reader in readers]
 
     async def _read_processes(self, readings: list[GpuReading]) -> tuple[Process, ...]:

@@ -16,6 +16,7 @@ HEAVY = {
     "ssl",
     "_hashlib",
     "gputop.profiler.agent.session",
+    "gputop.sources.amdgpu.gpu",
     "prometheus_client",
 }
 

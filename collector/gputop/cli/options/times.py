@@ -9,16 +9,16 @@ from gputop.base.text import safe_text
 
 _EXAMPLES = "2h, 7d, 03:00, 'yesterday 3am' or '2026-12-30 03:00'"
 _MAX_CHARS = 80
-_UNIX_TIME = re.compile(r"[0-9]{9,10}(\.[0-9]+)?")
+_UNIX_TIME = r"[0-9]{9,10}(\.[0-9]+)?"
 # Such as 03/04, 3, 3rd, a and 1,5h, of which dateparser would make something.
-_AMBIGUOUS = re.compile(
+_AMBIGUOUS = (
     r"[0-9]{1,2}[-/.][0-9]{1,2}([-/.][0-9]{2,4})?( [0-9].*)?|[-+]?[0-9.]*(st|nd|rd|th)?|[a-z]{1,2}"
     r"|.*[0-9],[0-9].*"
 )
-_YEAR_FIRST = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})")
+_YEAR_FIRST = r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})"
 _CLOCK = r"(at )?([0-9]{1,2}(:[0-9:.]+ ?([ap]\.?m\.?)?| ?[ap]\.?m\.?)|noon|midnight)"
-_CLOCK_ONLY = re.compile(rf"{_CLOCK}( ?(z|utc|gmt|[a-z]{{1,3}}[sde]t|[-+][0-9:]+))?")
-_WEEKDAY = re.compile(rf"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?( {_CLOCK})?")
+_CLOCK_ONLY = rf"{_CLOCK}( ?(z|utc|gmt|[a-z]{{1,3}}[sde]t|[-+][0-9:]+))?"
+_WEEKDAY = rf"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?( {_CLOCK})?"
 _WHOLE_DAYS = "today", "yesterday"
 
 
@@ -36,7 +36,7 @@ def _parse_by_library(text: str, base: datetime, prefer: str = "past") -> dateti
         found: datetime | None = dateparser.parse(text, languages=["en"], settings=settings)
     except (OverflowError, ValueError):
         return None
-    if found and (date := _YEAR_FIRST.match(text)) and not found.tzinfo:
+    if found and (date := re.match(_YEAR_FIRST, text)) and not found.tzinfo:
         return found if tuple(map(int, date.groups())) == found.timetuple()[:3] else None
     return found
 
@@ -51,18 +51,18 @@ def _spell_out(text: str) -> str:
 
 
 def _find_moment(text: str, now: float, prefer_later: bool) -> float | None:
-    if _UNIX_TIME.fullmatch(text):
+    if re.fullmatch(_UNIX_TIME, text):
         return float(text)
-    if len(text) > _MAX_CHARS or _AMBIGUOUS.fullmatch(text):
+    if len(text) > _MAX_CHARS or re.fullmatch(_AMBIGUOUS, text):
         return None
     text = _spell_out(text)
-    base, is_clock = datetime.fromtimestamp(now), _CLOCK_ONLY.fullmatch(text)
+    base, is_clock = datetime.fromtimestamp(now), re.fullmatch(_CLOCK_ONLY, text)
     if not (found := _parse_by_library(text, base, "current_period" if is_clock else "past")):
         return None
     # What moves with the present is a time ago, and is counted in real seconds.
     if not is_clock and found != _parse_by_library(text, base - timedelta(microseconds=1)):
         return now - (base - found.replace(tzinfo=None)).total_seconds()
-    offsets = (1, 0, -1, -2) if is_clock else (7, 0) if _WEEKDAY.fullmatch(text) else (0,)
+    offsets = (1, 0, -1, -2) if is_clock else (7, 0) if re.fullmatch(_WEEKDAY, text) else (0,)
     days = (found + timedelta(days=offset) for offset in offsets)
     # An hour that the clocks repeat has two moments.
     moments = [day.replace(fold=n).timestamp() for day in days for n in (prefer_later, 0)]
