@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from gputop.base import units
 from gputop.base.units import UNKNOWN, format_bytes, format_elapsed, format_int, format_pct
@@ -34,8 +35,7 @@ _PROCESS_TYPE_LABELS: dict[ProcessType | None, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Column(Generic[Row]):
+class Column(Struct, Generic[Row], frozen=True):
     """A column of a table whose rows are GPUs, processes or hosts."""
 
     title: str

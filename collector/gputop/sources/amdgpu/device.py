@@ -2,9 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from msgspec import Struct
 
 from gputop.base.text import safe_text
 from gputop.linux.procfs import read_or_empty
@@ -16,8 +17,7 @@ PCI_IDS = ("/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/p
 _PCI_SLOT_PATTERN = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
 
 
-@dataclass(frozen=True)
-class AmdDevice:
+class AmdDevice(Struct, frozen=True):
     """Where an AMD GPU is in sysfs and on the PCI bus."""
 
     card: Path  # class/drm/cardN
