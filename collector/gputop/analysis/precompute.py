@@ -15,17 +15,21 @@ from gputop.model.trace import EventKind
 logger = logging.getLogger(__name__)
 
 MIN_EVENTS = 500_000  # fewer are analysed in under a quarter of a second
-_MAX_THREADS = 8
+_THREAD_BYTES_PER_EVENT = 40
 
 
 @contextmanager
 def precompute(index: TraceIndex) -> Iterator[None]:
-    """Fill the index's cache beside the block, which computes whatever it does not find there."""
+    """Fill the index's cache beside the block, which computes whatever it does not find there.
+
+    The threads keep to the readers' limits on CPUs and memory.
+    """
     event_count = len(index.trace) + len(index.trace.host or ())
-    if event_count < MIN_EVENTS or (cpus := min(limits.count_cpus(), _MAX_THREADS)) < 2:
+    wanted = limits.MAX_READERS if event_count >= MIN_EVENTS else 1
+    if (count := limits.count_readers(wanted, event_count * _THREAD_BYTES_PER_EVENT)) < 2:
         yield
         return
-    pool = ThreadPoolExecutor(cpus - 1, "analysis")
+    pool = ThreadPoolExecutor(count - 1, "analysis")
     try:
         with log_errors(logger, "start a thread", RuntimeError):
             pool.submit(scope_totals, index, EventKind.OPERATOR)

@@ -22,9 +22,10 @@ def trace():
 
 @pytest.fixture
 def started(monkeypatch):
-    """Give four CPUs. Return the threads that start."""
+    """Give four CPUs and ample memory. Return the threads that start."""
     threads, start = [], threading.Thread.start
-    monkeypatch.setattr(limits, "count_cpus", lambda: 4)
+    monkeypatch.setattr(limits, "_count_cpus", lambda: 4)
+    monkeypatch.setattr(limits, "_read_spare_memory", lambda: 8 << 30)
     monkeypatch.setattr(threading.Thread, "start", lambda each: start(each) or threads.append(each))
     yield threads
     assert not any(thread.is_alive() for thread in threads)
@@ -36,6 +37,12 @@ def test_only_a_large_trace_gets_threads_and_its_report_is_the_same(trace, start
     monkeypatch.setattr(precompute, "MIN_EVENTS", 0)
     assert analyse(trace) == alone
     assert 0 < len(started) <= 3
+
+
+def test_a_host_that_is_short_of_memory_starts_no_thread(trace, started, monkeypatch):
+    monkeypatch.setattr(precompute, "MIN_EVENTS", 0)
+    monkeypatch.setattr(limits, "_read_spare_memory", lambda: 100 << 20)
+    assert analyse(trace).findings and not started
 
 
 def test_a_host_that_refuses_threads_gets_the_same_report(trace, started, monkeypatch):

@@ -43,7 +43,7 @@ def started(monkeypatch):
     """Make small files count as large, on three CPUs. Return the workers' pids."""
     pids, start = [], WorkerPool._start_worker
     monkeypatch.setattr(limits, "MIN_BYTES_PER_READER", 1000)
-    monkeypatch.setattr(limits, "count_cpus", lambda: 3)
+    monkeypatch.setattr(limits, "_count_cpus", lambda: 3)
     monkeypatch.setattr(WorkerPool, "_start_worker", lambda p: pids.append(start(p)) or pids[-1])
     yield pids
     assert not any(map(psutil.pid_exists, pids))
@@ -74,7 +74,7 @@ def observe(*paths):
 
 def observe_on_one_cpu(*paths):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "count_cpus", lambda: 1)
+        patch.setattr(limits, "_count_cpus", lambda: 1)
         return observe(*paths)
 
 
@@ -166,7 +166,7 @@ from pathlib import Path
 from gputop.formats.parallel import limits
 from gputop.formats.read import read
 
-limits.MIN_BYTES_PER_READER, limits.count_cpus = 1000, lambda: 2
+limits.MIN_BYTES_PER_READER, limits._count_cpus = 1000, lambda: 2
 with open(__file__ + ".runs", "a") as runs:
     runs.write("x")
 pause = lambda _: (print(flush=True), sys.stdin.read())

@@ -11,7 +11,7 @@ _READER_BASE_BYTES = 64 << 20  # the memory of a worker that has read nothing
 _PROC = Path("/proc")
 
 
-def count_cpus() -> int:
+def _count_cpus() -> int:
     """Count the CPUs to use.
 
     Workers give way to a job that wants their CPU, but a quota stops both alike. So beyond two
@@ -39,4 +39,4 @@ def count_readers(wanted: int, json_bytes: int) -> int:
     if wanted < 2:
         return 1
     fitting = _read_spare_memory() // 2 // (_READER_BASE_BYTES + json_bytes)
-    return max(min(wanted, MAX_READERS, count_cpus(), fitting), 1)
+    return max(min(wanted, MAX_READERS, _count_cpus(), fitting), 1)
