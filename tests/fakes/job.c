@@ -50,8 +50,12 @@ static void *rank(void *ms)
 {
     const uint64_t step = 20000000, idle = (long)ms < 0 ? (uint64_t)-(long)ms * 1000000 : 0;
     struct timespec since_boot;
-    clock_gettime(CLOCK_MONOTONIC, &since_boot);
-    for (uint64_t time = driver_now() - (uint64_t)since_boot.tv_nsec % step;; time += step) {
+    uint64_t began;
+    do { /* a pause between the two clocks would put this rank out of step */
+        began = driver_now();
+        clock_gettime(CLOCK_MONOTONIC, &since_boot);
+    } while (driver_now() - began > 50000);
+    for (uint64_t time = began - (uint64_t)since_boot.tv_nsec % step;; time += step) {
         while (driver_now() < time + step)
             usleep(2000);
         uint64_t at = launch(WORK_KERNEL, GEMM, 7, time + idle, (idle ? 8 : (uint64_t)ms) * 1000000);

@@ -103,7 +103,7 @@ def test_real_pytorch_ranks_trace_themselves_in_one_window(slurm, head):
 
 def test_failed_ranks_are_listed_and_the_others_kept(slurm, head):
     job = slurm.ranks(["rank 8", "check", "rank 8", "rank -7"], *FOUR)
-    result = head.run("capture", "--job", job, "-o", "some")
+    result = head.run("capture", "--job", job, "-o", "some", "-d", "2s")
     assert (result.returncode, "3 of 4 ranks" in result.stdout) == (1, True)
     assert "for rank 3" in result.stdout
     assert "Not captured: rank 1" in result.stdout
