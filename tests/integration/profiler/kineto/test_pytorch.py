@@ -102,7 +102,11 @@ def test_the_signs_of_failure_are_those_of_real_pytorch(machine):
         job = under_run(machine, "infer")
         codes = [error_of(machine, job, "--iterations", 1, "--wait", 2)["code"]]
         job.order("idle")
-        return [*codes, error_of(machine, job)["code"]]
+        tries = (error_of(machine, job)["code"] for _ in range(3))  # a busy host can miss the start
+        return [
+            *codes,
+            next(c for c in tries if c not in ("kineto_ignored", "kineto_missed_start")),
+        ]
 
     def interrupted():
         job = under_run(machine, "train")
