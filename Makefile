@@ -22,16 +22,19 @@ test-unit: $(AGENT) $(CUPTI_HEADERS)
 SANITIZED := tests/integration/agent/test_nvtx.py $(addprefix tests/integration/profiler/, \
 	test_session.py test_detach.py test_must_detach.py test_harm.py test_drain.py test_other_profilers.py \
 	counters/test_agent.py stacks)
+THREAD_SANITIZED ?= $(SANITIZED)
 sanitize: sanitize-address sanitize-thread
+sanitize-address: TESTS = $(SANITIZED)
+sanitize-thread: TESTS = $(THREAD_SANITIZED)
 sanitize-thread: export GPUTOP_TEST_PYTHONS = # the threads are the same in every release
-sanitize-address: WORKERS = 3
-sanitize-thread: WORKERS = 5 # it is the slower, so that side by side they end together
+sanitize-address: WORKERS = 5
+sanitize-thread: WORKERS = 2
 # Each of these imports PyTorch anew, which is slow under a sanitizer. `make test` runs them all.
 sanitize-address: LEFT_OUT = with_no_lines_nothing
 sanitize-thread: LEFT_OUT = with_no_lines_nothing or recording_stops_once or cupti_gives_one_id or its_own_profiler_gets_lines
 sanitize-%: $(AGENT) $(NVTX_HEADERS)
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --sanitize=$* -k 'not ($(LEFT_OUT))' \
-		$(SANITIZED) $(ARGS)
+		$(TESTS) $(ARGS)
 
 lint: $(AGENT)
 	$(BIN)/ruff check .
