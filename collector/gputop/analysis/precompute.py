@@ -34,8 +34,9 @@ def precompute(index: TraceIndex) -> Iterator[None]:
         with log_errors(logger, "start a thread", RuntimeError):
             pool.submit(scope_totals, index, EventKind.OPERATOR)
             pool.submit(scope_totals, index, EventKind.RANGE)
-            for device in reversed(index.events_by_device):  # the block begins with the first
-                pool.submit(apply_rules, index, device)
+            if not index.trace.false_gap_cause:  # or else the report has no findings
+                for device in reversed(index.events_by_device):  # the block begins with the first
+                    pool.submit(apply_rules, index, device)
             pool.submit(kernel_sequences, index)
         yield
     finally:
