@@ -47,6 +47,7 @@ class ProcessData:
 
     pid: int = 0
     rank: int | None = None
+    world_size: int | None = None
     command: str | None = None
     host: str | None = None
     devices: dict[int, Device] = field(default_factory=dict)
@@ -114,6 +115,7 @@ def _add_request_info(info: CaptureInfo, request: CaptureInfo) -> CaptureInfo:
         host=request.host or info.host,
         rank=request.rank if info.rank is None else info.rank,
         env_rank=request.env_rank,
+        world_size=info.world_size or request.world_size,
         clock=request.clock,
         devices=devices,
         warnings=(*map(safe_text, request.warnings), *info.warnings),
@@ -230,6 +232,7 @@ class TraceBuilder:
         info = process.saved_info or CaptureInfo(
             pid=process.pid,
             rank=process.rank,
+            world_size=process.world_size,
             command=process.command or None,
             host=_safe_or_none(process.host),
             start_ns=int(timed["start"][0]) if timed else 0,

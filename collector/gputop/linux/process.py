@@ -16,7 +16,7 @@ from gputop.errors.failure import GputopError
 from gputop.linux import procfs
 from gputop.linux.environment import EnvVariable, mask_environment
 from gputop.linux.privileges import UserRights, check_attachable
-from gputop.linux.ranks import read_rank
+from gputop.linux.ranks import RankInfo, read_rank
 from gputop.linux.threads import read_wchan
 
 _MAX_RESOLVE_STEPS = 256  # links may go round in a circle
@@ -136,8 +136,8 @@ class ProcessHandle:
     def environment(self) -> dict[str, str]:
         return procfs.read_environment(self.proc)
 
-    def rank(self) -> int | None:
-        return read_rank(self.proc).rank
+    def rank_info(self) -> RankInfo:
+        return read_rank(self.proc)
 
     def read_wchan(self, thread: int) -> str:
         return read_wchan(self.pid, thread)

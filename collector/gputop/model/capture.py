@@ -156,6 +156,7 @@ class CaptureInfo(msgspec.Struct, frozen=True, kw_only=True):
     counters: CounterRun | None = None  # if they were asked for
     clock: ClockOffset | None = None  # if it was taken from another host
     env_rank: int | None = None  # as its environment says, which it may only have inherited
+    world_size: int | None = None  # how many ranks its job has, captured or not
 
     @property
     def likely_rank(self) -> int | None:

@@ -74,6 +74,11 @@ def test_each_file_of_a_capture_has_its_own_rank(machine, variables, ranks):
     assert [each.info.rank for each in read([folder])] == [None, None]
 
 
+def test_a_capture_of_some_ranks_keeps_the_size_of_their_job(machine):
+    folder, _ = capture_two(machine, [{"RANK": rank, "WORLD_SIZE": "8"} for rank in "01"])
+    assert [each.info.world_size for each in read([folder])] == [8, 8]
+
+
 @needs_hta
 def test_hta_loads_two_processes_as_two_ranks(machine):
     folder, files = capture_two(machine, [{}, {}])

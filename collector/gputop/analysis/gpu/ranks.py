@@ -110,6 +110,14 @@ def _end_with_a_late_rank(ends: Array, is_late: Array, within_ns: Array) -> Arra
     return np.asarray((is_close & is_mixed).any(0))
 
 
+def _has_every_rank(processes: list[CaptureInfo]) -> bool:
+    """Return whether neither the ranks' numbers nor their job's size show that one is missing."""
+    numbers = {info.rank for info in processes if info.rank is not None}
+    count = len({(info.host, info.pid, info.rank) for info in processes})
+    world_size = max(info.world_size or 0 for info in processes)
+    return numbers == set(range(len(numbers))) and count >= world_size
+
+
 def _drop_unrelated(index: TraceIndex, events: Array) -> Array:
     """Drop the columns that may hold the collectives of different, unnamed process groups.
 
@@ -118,8 +126,7 @@ def _drop_unrelated(index: TraceIndex, events: Array) -> Array:
     """
     trace = index.trace
     processes = [trace.process_of(device) for device in trace.device[events[:, 0]].tolist()]
-    numbers = {info.rank for info in processes if info.rank is not None}
-    has_every_rank = numbers == set(range(len(numbers)))
+    has_every_rank = _has_every_rank(processes)
     if len(events) == 2 and has_every_rank:
         return events
     ends, (waited, is_late) = trace.end[events], _find_waits(index, events)

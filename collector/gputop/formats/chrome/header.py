@@ -28,6 +28,7 @@ RANK_RE = re.compile(
     rf'"distributedInfo"\s*:\s*\{{(?![^{{}}]*"{ASSIGNED_RANK_KEY}")'
     r'[^{}]*?"rank"\s*:\s*"?(\d{1,9})'
 )
+_WORLD_SIZE_RE = re.compile(r'"distributedInfo"\s*:\s*\{[^{}]*?"world_size"\s*:\s*"?(\d{1,9})')
 
 
 def _find_json_value(text: str, key: str) -> Any:
@@ -103,10 +104,11 @@ def parse_metadata(builder: TraceBuilder, text: str) -> None:
         builder.how_to_record = ""  # it always traces kernels
     devices = _parse_devices(_find_json_value(text, "deviceProperties"))
     host = _find_json_value(text, "host_name")
-    rank = RANK_RE.search(text)
+    rank, world_size = RANK_RE.search(text), _WORLD_SIZE_RE.search(text)
     for process in list(builder.processes.values()) or [builder.processes[0]]:
         process.saved_info = saved_info
         process.devices = devices
         process.host = host if isinstance(host, str) else None
+        process.world_size = int(world_size[1]) if world_size else None
         if rank and process.rank is None:
             process.rank = int(rank[1])

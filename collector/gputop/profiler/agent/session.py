@@ -93,7 +93,7 @@ class AgentSession:
         self.channel = channel
         self.cancelled = cancelled
         self.command = process.command()
-        self.env_rank = process.rank()
+        self.rank_info = process.rank_info()
         self._cupti_path = ""
 
     def wait_idle(self, timeout_s: float | None = None) -> Iterator[CaptureStage]:
@@ -229,7 +229,8 @@ def _build_info(
     if window.clock_stepped:
         raise GputopError("clock_stepped", pid=pid)
     warnings = [JOB_ENDED_WARNING] if window.job_ended and not options.from_start else []
-    info = replace(window.info(session.command), env_rank=session.env_rank)
+    ranks = session.rank_info
+    info = replace(window.info(session.command), env_rank=ranks.rank, world_size=ranks.world_size)
     if isinstance(window.length, Iterations) and not (window.job_ended or window.preempted):
         warnings += window.length.check(session.channel.header, pid)
     if not window.gpu_events:

@@ -273,6 +273,16 @@ def test_one_rank_of_another_unnamed_group_is_no_straggler(chosen):
     assert [finding.kind for finding in report.findings if finding.kind == "straggler"] == []
 
 
+@pytest.mark.parametrize("chosen", [(0, 2), (0, 1, 2)], ids=str)
+def test_the_first_ranks_of_a_larger_job_are_not_taken_for_all(tmp_path, chosen):
+    for rank, number in enumerate(chosen):
+        text = (DATA / f"cases/two_process_groups/rank{number}.json").read_text()
+        content = {**json.loads(text), "distributedInfo": {"rank": rank, "world_size": 4}}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(content))
+    report = analyse(combined([dataclasses.replace(each, group=None) for each in read([tmp_path])]))
+    assert [finding.kind for finding in report.findings if finding.kind == "straggler"] == []
+
+
 def test_a_straggler_takes_the_remedy_of_its_own_fault_which_is_not_listed_again():
     def rank(number):
         events = []

@@ -186,7 +186,7 @@ def test_a_loop_that_replays_graphs_is_no_server():
     assert kinds(serving(burst=9, kernel="attention_bwd").trace()) == ["host_gap"]
 
 
-def ranks(late, count=4, skew_us=0, missed=0, per_host=1):
+def ranks(late, count=4, skew_us=0, missed=0, per_host=1, **info):
     """`late` gives the ranks that compute for longer in a step. `skew_us` is between hosts."""
     traces, rng = [], random.Random(0)
     ends = [10_000 * step + rng.randrange(500) for step in range(1, 13)]
@@ -196,7 +196,7 @@ def ranks(late, count=4, skew_us=0, missed=0, per_host=1):
             collective, end = 200 if rank in late(step) else 3000, end + skew_us * host
             events.append(("gemm_bwd", (end - 9400) * 1000, (9400 - collective) * 1000))
             events.append(("ncclDevKernel_AllReduce", (end - collective) * 1000, collective * 1000))
-        traces.append(trace(events, rank=rank, pid=100 + rank, host=f"n{host}"))
+        traces.append(trace(events, rank=rank, pid=100 + rank, host=f"n{host}", **info))
     return analyse(combined(traces))
 
 
@@ -207,6 +207,12 @@ def test_a_straggler_is_named_in_place_of_the_waiting_that_it_causes(more):
     (finding,) = ranks(lambda step: [1], **more).findings
     assert (finding.kind, finding.label) == ("straggler", "rank 1")
     assert "The most is in gemm_bwd (9.2 ms a call against 6.4 ms)" in finding.evidence[2]
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_straggler_among_some_of_a_jobs_ranks_is_named_if_it_ends_with_them(count):
+    (finding,) = ranks(lambda step: [1], count, per_host=count, world_size=16).findings
+    assert (finding.kind, finding.label) == ("straggler", "rank 1")
 
 
 @pytest.mark.parametrize("count", [2, 4])

@@ -106,7 +106,7 @@ def capture(
             yield from _wait_for_torch_import(job, recipe.wait_s, cancelled)
             route.check_runs_model(job)
         address = route.find_poll_address(job)
-        command, env_rank = job.command(), job.rank()
+        command, ranks = job.command(), job.rank_info()
         if cancelled.is_set():
             return
         warnings: tuple[str, ...] = ()
@@ -140,7 +140,8 @@ def capture(
                 while part := file.read(_PART_BYTES):
                     yield part
         info = _build_info(job.pid, tracker)
-        yield replace(info, command=command, env_rank=env_rank, warnings=warnings)
+        info = replace(info, env_rank=ranks.rank, world_size=ranks.world_size)
+        yield replace(info, command=command, warnings=warnings)
 
 
 def serve_dyno_request(
