@@ -56,7 +56,7 @@ static struct {
     void (*volatile complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 } tool;
 static uint64_t (*_Atomic own_clock)(void); /* taken to count 3 ticks a nanosecond */
-static _Atomic int longest_hold_ms;
+static _Atomic int longest_hold_ms, pool_is_stuck, leaked;
 static _Atomic int subscribed;
 static uint64_t kinds, latest_end;
 static uint8_t *buffer;
@@ -120,6 +120,7 @@ static void append(const void *record, uint64_t end)
     }
     memcpy(buffer + used, record, size_of(record));
     used += size_of(record);
+    leaked += pool_is_stuck && end;
     latest_end = end > latest_end ? end : latest_end;
 }
 
@@ -418,8 +419,10 @@ int cuptiActivityFlushAll(uint32_t forced)
     cuptiGetTimestamp(&now);
     for (size_t at = 0; forced && at < used; at += size_of(buffer + at)) {
         struct memory *record = (struct memory *)(buffer + at);
-        if (record->kind != KIND_EXTERNAL_ID && record->end > now)
+        if (record->kind != KIND_EXTERNAL_ID && record->end > now) {
             record->start = record->end = 0;
+            pool_is_stuck = setting("FAKE_CUPTI_VERSION", 130001) < 130200;
+        }
     }
     if (forced || latest_end <= now)
         hand_back();
@@ -472,6 +475,12 @@ int fake_cupti_finalizes(void)
 int fake_cupti_attached(void)
 {
     return attached;
+}
+
+/* Returns how many records have taken memory that the real one would never use again. */
+int fake_cupti_leaked(void)
+{
+    return leaked;
 }
 
 int fake_cupti_held(void)

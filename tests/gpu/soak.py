@@ -12,13 +12,12 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 from gputop.errors.failure import GputopError
 from gputop.model.capture import Recipe
 from gputop.profiler.agent.find_cupti import find_bundled
-from tests.fakes.machine import wait_for
-from tests.gpu.commands import gputop_json, result, start
+from tests.gpu.commands import result, start
+from tests.gpu.memory import host_kib, memory
 from tests.gpu.rig import paused_jobs
 from tests.support.tracing import trace_of
 
@@ -51,22 +50,6 @@ SLACK_KIB = 2048  # what a job's own allocator may add
 BUFFER_KIB = 4096  # CUPTI may add one buffer to its pool at any time, on the host and the GPU
 # CUPTI leaks for each new graph that it traces: over 90 captures, and until live kernels stop.
 GRAPH_LEAK_KIB, LIVE_LEAK_KIB = 4096, 32768
-
-
-def host_kib(job):
-    job.order("time")  # which forgets the step times
-    status = Path(f"/proc/{job.pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in status if line.startswith(("RssAnon", "RssShmem")))
-
-
-def memory(job):
-    def gpu_bytes():  # now and then a sample has no figure for it
-        time.sleep(0.1)
-        (process,) = gputop_json("--once", "-p", job.pid)["processes"]
-        return process["gpu_memory_bytes"]
-
-    on_gpu = wait_for(gpu_bytes)
-    return host_kib(job), on_gpu >> 10
 
 
 def kill_one(job, word, delay, environment):

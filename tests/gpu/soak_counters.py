@@ -12,8 +12,8 @@ from collections import Counter
 from gputop.model.counters import Counting
 from gputop.profiler.agent.find_cupti import find_bundled
 from tests.gpu.commands import start
+from tests.gpu.memory import host_kib
 from tests.gpu.rig import paused_jobs
-from tests.gpu.soak import host_kib
 from tests.support.tracing import trace_of
 
 NAMES = "train", "roofline", "healthy", "eager", "torch-threads", "plain", "single#0", "single#1"

@@ -138,7 +138,7 @@ def test_a_long_kernel_costs_no_more_than_the_hold(jobs):
     with running(jobs["single"]) as job:
         gputop = start(job, "100ms", "--counters", "--hold", "1s")
         assert any("reading counters" in line for line in gputop.stderr)
-        job.order("spin")
+        job.order("spin 5")
         began = time.monotonic()
         capture = shown(result(gputop))
         assert capture["error"]["code"] == "counters_gpu_busy"

@@ -96,15 +96,15 @@ def test_fork_and_exec_in_the_window(threads):
     threads.finish()
 
 
-def test_a_kernel_that_outlasts_the_window_does_not_hold_up_the_answer(threads):
+def test_a_kernel_that_outlasts_the_window_holds_up_the_answer_for_5_s_at_most(threads):
     gputop = start(threads, "200ms")
     wait_for_window(gputop)
     began = time.monotonic()
-    threads.order("spin")  # for 5 s
+    threads.order("spin 9")
     error = result(gputop)["error"]
     print(f"answered after {time.monotonic() - began:.2f} s:", error)
     assert (error["code"], "still running" in error["lasting_cost"]) == ("kernels_unfinished", True)
-    assert time.monotonic() - began < 4
+    assert time.monotonic() - began < 7
     error = result(start(threads, "100ms"))["error"]
     assert error["code"] == "gpu_stuck"
     threads.finish()

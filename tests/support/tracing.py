@@ -13,6 +13,9 @@ from gputop.model.trace import Trace
 from gputop.profiler.agent.session import CaptureOptions, capture
 from gputop.profiler.agent.shared_memory import peek_header
 
+# The environment of a job whose unfinished work is soon given up, as its CUPTI does not then leak.
+SHORT_WAITS = {"FAKE_CUPTI_VERSION": "130200"}
+
 
 class HeldOpen(CaptureOptions):
     """Options whose window outlasts whatever its reader does on `RECORDING`, on any host."""

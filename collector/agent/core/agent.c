@@ -21,6 +21,7 @@
 #include "../graphs/graph_lines.h"
 #include "../record/entries.h"
 #include "../record/recorder.h"
+#include "../safety/buffer_pool.h"
 #include "../safety/first_graph.h"
 #include "../stacks/sampler.h"
 #include "../torch/iterations.h"
@@ -160,15 +161,17 @@ static void wait_for_window_end(void)
 }
 
 /* Kernels launched in the window may still be queued. Synchronising would stall the job,
- * so poll: briefly if some records have arrived or nobody will read them, and longest for a last iteration. */
+ * so poll: briefly if some records have arrived or nobody will read them, and longest for a last iteration, or
+ * where unfinished work would prevent a detach or begin a leak. */
 static void wait_for_queued_kernels(void)
 {
-    bool must_detach = capture.options & OPTION_MUST_DETACH; /* which unfinished work would prevent */
+    bool must_finish = capture.options & OPTION_MUST_DETACH
+        || (pool_is_at_risk(&shared->header) && !session_is_tracing() && !activity_was_taken_over());
     for (int64_t start = monotonic_ns();; wait_for_wake(shared->header.wake_word, 5 * MS)) {
         session_flush();
         bool brief = recorder_has_records() || must_leave_cupti() || is_abandoned();
         int64_t timeout = brief ? SHORT_QUEUE_TIMEOUT : LONG_QUEUE_TIMEOUT;
-        if ((iterations_are_over() && !should_abort_check()) || (must_detach && !must_leave_cupti()))
+        if ((iterations_are_over() && !should_abort_check()) || (must_finish && !must_leave_cupti()))
             timeout = LONGEST_QUEUE_TIMEOUT;
         if (!recorder_buffers_pending() || monotonic_ns() - start > timeout)
             return;
@@ -230,7 +233,7 @@ static void record_window(void)
         capture.outcome = OUTCOME_FIRST_GRAPH;
     shared->header.state = STATE_FLUSHING;
     wait_for_queued_kernels();
-    session_close_window();
+    session_close_window(&shared->header);
 }
 
 static void leave_cupti(void)

@@ -14,7 +14,7 @@
 
 #define SHM_MEMFD_NAME "gputop-link"
 #define SHM_MAGIC 0x706f74757067ULL /* "gputop" */
-#define SHM_VERSION 6u
+#define SHM_VERSION 7u
 #define SHM_MAX_DEVICES 64u
 #define SHM_ENTRY_BYTES (16u << 20)
 #define SHM_RING_RECORDS (1u << 19)
@@ -39,6 +39,7 @@ enum outcome {
     OUTCOME_GRAPHS_OLD_CUPTI,
     OUTCOME_FIRST_GRAPH, /* the window was cut short, as an old CUPTI must stop before the job makes one */
     OUTCOME_WOULD_STAY, /* with OPTION_MUST_DETACH: nothing was attached, and `detail` says why */
+    OUTCOME_LEAK_LIMIT, /* see buffer_pool.h */
 };
 
 enum capture_option {
@@ -185,6 +186,8 @@ struct shm_header {
     uint32_t python_version;
     _Atomic uint32_t backward_passes, steps; /* that have ended; a step is an optimizer's */
     _Atomic uint64_t first_step_end, last_step_end;
+    uint64_t leaked_records; /* those traced since CUPTI's pool got stuck; see buffer_pool.h */
+    uint32_t pool_is_stuck;
 };
 
 struct shared_memory {

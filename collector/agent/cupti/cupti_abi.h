@@ -16,6 +16,7 @@ enum {
     ABI_OLDEST_VERSION = 18, /* CUDA 11.8 */
     ABI_NEWEST_WITHOUT_RACE = 18, /* CUDA 11.8 and 12.0, whose callback tables are static */
     ABI_OLDEST_TO_DISABLE_AT_ONCE = 130001, /* earlier ones first wait for running kernels */
+    ABI_OLDEST_TO_KEEP_POOL = 130200, /* a forced flush can leave earlier ones leaking; see buffer_pool.h */
     ABI_OLDEST_TO_FINALIZE = 28, /* CUDA 12.9, the oldest that the GPU soak test has covered */
 
     ABI_DOMAIN_DRIVER = 1,

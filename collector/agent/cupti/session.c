@@ -15,6 +15,7 @@
 #include "../record/ring.h"
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
+#include "../safety/buffer_pool.h"
 #include "../safety/detach_forecast.h"
 #include "../safety/drain.h"
 #include "../safety/first_graph.h"
@@ -30,6 +31,7 @@
 #define CALLS_RETURN_TIMEOUT (1000 * MS)
 #define CALLS_RETURN_BRIEF_TIMEOUT (50 * MS)
 #define DISABLE_TIMEOUT (1200 * MS)
+#define PATIENT_DISABLE_TIMEOUT (5000 * MS)
 #define MAX_CALL_WAIT (60000 * MS) /* after this, a call is taken to have returned unseen */
 #define MAX_FINALIZES 8u /* with each, CUPTI leaks about half a MiB of GPU memory */
 
@@ -130,6 +132,7 @@ static enum outcome attach(struct shm_header *header, bool (*should_abort)(void)
 static enum outcome check_can_detach(struct shm_header *header, bool (*should_abort)(void))
 {
     const char *obstacle = header->cupti_version < ABI_OLDEST_TO_FINALIZE ? "its CUDA is older than 12.9"
+        : header->pool_is_stuck ? "its CUPTI leaks memory with every capture"
         : header->stay_attached_reason && count_agent_threads() > 1 ? NULL
         : header->stay_attached_reason ? "another profiler has used it too"
         : finalize_count >= MAX_FINALIZES ? "CUPTI has been detached from it too often"
@@ -140,6 +143,8 @@ static enum outcome check_can_detach(struct shm_header *header, bool (*should_ab
 enum outcome session_subscribe(struct shared_memory *shm, bool (*should_abort)(void))
 {
     leaving_since = 0;
+    if (pool_leak_is_at_limit(&shm->header))
+        return OUTCOME_LEAK_LIMIT;
     if (subscribed) {
         enum outcome graphs = checks_old_cupti_graphs(&shm->header);
         if (graphs != OUTCOME_OK)
@@ -217,6 +222,13 @@ void session_hook_pytorch(struct shared_memory *shm)
         hook_install(&shm->header, borrowed ? HOOK_TAGS : HOOK_LAUNCHES);
 }
 
+static size_t take_dropped_count(void)
+{
+    size_t dropped = 0;
+    cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
+    return dropped;
+}
+
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
 {
     struct shm_header *header = &shm->header;
@@ -239,6 +251,8 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         call = "cuptiActivityRegisterCallbacks";
         status = activity_take_callbacks();
     }
+    if (header->pool_is_stuck)
+        take_dropped_count(); /* of records that were refused since the last window */
     size_t kind_count = borrowed && header->training_signs & SIGN_HOOKED ? sizeof kinds / sizeof *kinds : WORK_KINDS;
     enum outcome graphs = checks_old_cupti_graphs(header); /* the job may have made one as CUPTI attached */
     while (graphs == OUTCOME_OK && status == ABI_SUCCESS && enabled_kinds < kind_count) {
@@ -249,7 +263,7 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
     if (graphs != OUTCOME_OK || status != ABI_SUCCESS) {
         disable_kinds(header);
         release_job();
-        session_close_window();
+        session_close_window(header);
         finalize_blocker = finalize_blocker ? finalize_blocker
             : graphs == OUTCOME_GRAPHS_OLD_CUPTI ? STAY_GRAPHS : STAY_ERROR;
         return graphs != OUTCOME_OK ? graphs : report_failure(header, OUTCOME_CUPTI_ERROR, status, call);
@@ -275,10 +289,12 @@ static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void)
     drain_cancel_poll();
     if (!disable_pending && !header->primary_contexts)
         return drain_check(header, should_abort) != OUTCOME_NOT_DRAINED;
-    for (int64_t end = monotonic_ns() + DISABLE_TIMEOUT; monotonic_ns() < end; usleep(500))
-        if (drain_poll(header))
-            return true;
-    return false;
+    for (int64_t began = monotonic_ns(); !drain_poll(header); usleep(500)) {
+        bool is_patient = pool_is_at_risk(header) && !should_abort();
+        if (monotonic_ns() - began > (is_patient ? PATIENT_DISABLE_TIMEOUT : DISABLE_TIMEOUT))
+            return false;
+    }
+    return true;
 }
 
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
@@ -296,15 +312,25 @@ void session_end_window(struct shared_memory *shm, bool (*should_abort)(void))
     release_job();
 }
 
-void session_close_window(void)
+bool session_is_tracing(void)
+{
+    return disable_pending;
+}
+
+void session_close_window(struct shm_header *header)
 {
     size_t dropped = 0;
+    /* Where tracing can never stop, a stuck pool would leak without end. The last records are given up instead. */
+    bool is_forced = !(traces_for_good && pool_is_at_risk(header));
     if (!activity_was_taken_over()) {
-        cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
-        cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
+        if (is_forced)
+            pool_force_flush(header);
+        dropped = take_dropped_count();
     }
     sites_close();
     recorder_close(dropped);
+    header->unfinished += !is_forced && recorder_buffers_pending();
+    recorder_refuse_buffers(disable_pending && header->pool_is_stuck);
 }
 
 static bool should_abort_finalize(void)

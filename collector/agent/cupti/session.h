@@ -20,8 +20,10 @@ void session_hook_pytorch(struct shared_memory *shm);
 void session_flush(void);
 /* Marks the window's end and stops tracing, unless stopping now could hang the job. */
 void session_end_window(struct shared_memory *shm, bool (*should_abort)(void));
+/* Returns whether the window that has ended had to leave tracing on. */
+bool session_is_tracing(void);
 /* Collects the remaining records, complete or not, and counts the lost ones. */
-void session_close_window(void);
+void session_close_window(struct shm_header *header);
 
 /* Unsubscribes if subscribed, and finalizes CUPTI if that is safe and `is_urgent` is false. Returns false if
  * that must wait for a running kernel to end, or for a thread to leave a call: call it again later. */

@@ -20,7 +20,7 @@
 static uint8_t *arena;
 static _Atomic bool held_by_cupti[MAX_BUFFERS];
 static _Atomic pid_t owner_pid;
-static _Atomic bool work_started;
+static _Atomic bool work_started, refuses_buffers;
 
 /* Held while a buffer is parsed, so never taken in a launch's callbacks. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -28,6 +28,7 @@ static struct {
     struct shared_memory *shm; /* NULL between captures */
     next_record_fn next_record;
     uint64_t finished, unfinished;
+    struct window_totals totals;
 } window;
 static struct work_seen seen;
 
@@ -113,8 +114,10 @@ static void add_activity_record(const uint8_t *source)
     else
         read_memory(source, kind, &record);
     bool is_wanted = sites_fill_record(&record);
+    window.totals.records++;
     if (record.start == 0 || record.end < record.start) {
         seen.unfinished = true;
+        window.totals.unfinished++;
         window.unfinished += is_wanted;
         return;
     }
@@ -131,7 +134,7 @@ void recorder_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_recor
     *buffer = NULL;
     *size = *max_records = 0;
     work_started = true;
-    for (size_t index = 0; index < MAX_BUFFERS; index++) {
+    for (size_t index = 0; index < MAX_BUFFERS && !refuses_buffers; index++) {
         if (!atomic_exchange(&held_by_cupti[index], true)) {
             *buffer = arena + index * BUFFER_BYTES;
             *size = BUFFER_BYTES;
@@ -161,6 +164,11 @@ void recorder_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, 
     held_by_cupti[index] = false;
 }
 
+void recorder_refuse_buffers(bool refuse)
+{
+    refuses_buffers = refuse;
+}
+
 bool recorder_buffers_pending(void)
 {
     for (size_t index = 0; index < MAX_BUFFERS; index++)
@@ -182,6 +190,14 @@ bool recorder_has_records(void)
     return any;
 }
 
+struct window_totals recorder_totals(void)
+{
+    pthread_mutex_lock(&lock);
+    struct window_totals totals = window.totals;
+    pthread_mutex_unlock(&lock);
+    return totals;
+}
+
 bool recorder_open(struct shared_memory *shm, next_record_fn next_record)
 {
     if (!arena)
@@ -194,7 +210,7 @@ bool recorder_open(struct shared_memory *shm, next_record_fn next_record)
     window.shm = shm;
     window.next_record = next_record;
     pthread_mutex_unlock(&lock);
-    work_started = false;
+    work_started = refuses_buffers = false;
     return true;
 }
 

@@ -14,10 +14,17 @@ struct work_seen {
     uint32_t context, stream; /* the first kernel's */
 };
 
+/* Counts of the records of GPU work that CUPTI has handed over in one window, wanted or not. */
+struct window_totals {
+    uint64_t records, unfinished;
+};
+
 /* Starts accepting records. Returns false if there is no memory for buffers. */
 bool recorder_open(struct shared_memory *shm, next_record_fn next_record);
 /* Stops accepting records, and writes the counts of lost ones to the header. */
 void recorder_close(uint64_t dropped_by_cupti);
+/* Sets whether CUPTI is given no buffers, so that it drops every record. */
+void recorder_refuse_buffers(bool refuse);
 /* Frees the buffers' pages at the end of a subscription, and returns its summary. */
 struct work_seen recorder_release(void);
 
@@ -25,6 +32,8 @@ struct work_seen recorder_release(void);
 bool recorder_work_started(void);
 /* Returns whether any of that work has finished and been read. */
 bool recorder_has_records(void);
+/* Returns this window's totals so far. */
+struct window_totals recorder_totals(void);
 /* Returns whether CUPTI still holds any of our buffers. */
 bool recorder_buffers_pending(void);
 

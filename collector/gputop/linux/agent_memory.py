@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 # As in agent/core/shared_memory.h.
 MEMFD_NAME = "gputop-link"
 MAGIC = 0x706F74757067
-VERSION = 6
+VERSION = 7
 _HEADER_START = struct.Struct("QI4xQQ")
 
 _MAX_LAG_NS = SECOND  # for which the agent may have seen steps, and not told of them

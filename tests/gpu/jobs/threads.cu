@@ -3,6 +3,7 @@
 //   shared   four threads on one stream, each waiting for that stream
 //   single   one such thread
 //   dormant  the same, with a graph that it launches only when ordered to
+//   rapid    one thread that never pauses
 //   crowded  the same with no pause, which keeps CUPTI from attaching for seconds
 //   streams  four threads on a stream each, waiting for the whole device
 //   graphs   four threads, each replaying a graph
@@ -147,7 +148,7 @@ int main(int, char **arguments)
     spin<<<1, 1>>>(1);
     CHECK(cudaDeviceSynchronize());
     pthread_t threads[4];
-    long thread_count = one_large_graph() || paces_one_thread() || is("replayed") ? 1 : 4;
+    long thread_count = one_large_graph() || paces_one_thread() || is("replayed") || is("rapid") ? 1 : 4;
     for (long n = 0; n < thread_count; n++)
         pthread_create(threads + n, nullptr, run, (void *)n);
     setbuf(stdout, nullptr);
@@ -173,8 +174,10 @@ int main(int, char **arguments)
             CHECK(cudaGraphLaunch(built, own));
             CHECK(cudaStreamSynchronize(own));
             __sync_fetch_and_add(&launched, 1);
-        } else if (!strcmp(line, "spin\n")) {
-            spin<<<1, 1, 0, own>>>(5000000000);
+        } else if (!strncmp(line, "spin ", 5)) { // for so many seconds
+            spin<<<1, 1, 0, own>>>(atoi(line + 5) * 1000000000ull);
+        } else if (!strcmp(line, "stall\n")) { // ahead of the first thread's work
+            spin<<<1, 1, 0, streams[0]>>>(2500000000);
         } else if (!strcmp(line, "wait\n")) {
             CHECK(cudaStreamSynchronize(own));
         } else if (!strcmp(line, "fork\n")) {

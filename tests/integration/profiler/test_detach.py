@@ -8,7 +8,7 @@ from gputop.errors.failure import GputopError
 from gputop.model.capture import CaptureTarget, RawCapture
 from gputop.profiler.agent.live import capture_live
 from tests.fakes.machine import wait_for
-from tests.support.tracing import failure_of, trace_of
+from tests.support.tracing import SHORT_WAITS, failure_of, trace_of
 
 
 def start_stepping_job(machine, *orders, **variables):
@@ -45,7 +45,7 @@ def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
     ],
 )
 def test_otherwise_cupti_stays_and_the_reason_is_given(machine, before, during, reason):
-    job = start_stepping_job(machine, "check", *before)
+    job = start_stepping_job(machine, "check", *before, **SHORT_WAITS)
     info = trace_of(job, *during).info
     assert info.cupti_attached
     assert reason in info.lasting_cost

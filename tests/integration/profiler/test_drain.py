@@ -141,11 +141,14 @@ def test_an_attached_cupti_that_waits_for_nothing_needs_no_check(machine):
 def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, set_load):
     job = machine.job(FAKE_CUPTI_VERSION="28")
     set_load(PAUSING)
-    trace = trace_of(job, "burst 1300", "long 2500", during=lambda: set_load(STUCK))
+    trace = trace_of(job, "burst 1300", "long 7500", during=lambda: set_load(STUCK))
     assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
+    job.order("burst 100")
+    assert (job.order("cupti_kinds") > 0, job.order("cupti_leaked")) == (True, 0)
     wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     assert job.order("cupti_held") < 100
-    assert len(trace_of(job, "burst 3", seconds=0.1)) == 3
+    trace = trace_of(job, "burst 3", seconds=0.1)
+    assert (len(trace), trace.info.dropped) == (3, 0)
     job.finish()
 
 

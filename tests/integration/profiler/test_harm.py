@@ -19,7 +19,7 @@ from gputop.profiler.agent import shared_memory
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.inject import attach
 from tests.fakes.machine import wait_for
-from tests.support.tracing import failure_of, header_of, names, trace_of
+from tests.support.tracing import SHORT_WAITS, failure_of, header_of, names, trace_of
 
 BINDINGS = pytest.mark.parametrize("library", ["libprofiler-lazy.so", "libprofiler-now.so"])
 
@@ -150,7 +150,7 @@ def test_a_call_that_outlasts_the_window_does_not_spoil_later_correlation_ids(ma
 
 
 def test_nor_does_one_that_outlasts_the_whole_capture(machine):
-    job = machine.job()
+    job = machine.job(**SHORT_WAITS)
     failure_of(job, "long 4000", during=lambda: job.send("sync"), calls=True)
     job.answer()
     wait_for(lambda: job.order("subscribed") == 0)

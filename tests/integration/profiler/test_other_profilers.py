@@ -138,6 +138,15 @@ def test_another_librarys_first_graph_in_a_loan_of_cupti_12_leaves_it_tracing(ma
     run_own_profile(job).finish()
 
 
+def test_a_cupti_12_that_is_left_tracing_does_not_leak(machine):
+    job = profiled_job_with_cupti_12(machine)
+    trace = trace_of(job, "burst 1300", "begin", "end", "long 60000", seconds=0.1)
+    assert (len(trace) > 1000, "Left out" in trace.info.warnings[-1]) == (True, True)
+    job.order("burst 100")
+    assert (job.order("cupti_kinds") > 0, job.order("cupti_leaked")) == (True, 0)
+    job.finish()
+
+
 def test_a_kineto_that_will_finalize_cupti_is_not_borrowed_from(machine):
     job = run_own_profile(job_with(machine, "Kineto", TEARDOWN_CUPTI="1"))
     assert failure_of(job).code == "profiler_busy"

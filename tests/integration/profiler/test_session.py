@@ -18,7 +18,7 @@ from gputop.model.capture import CaptureStage, CaptureTarget, Recipe
 from gputop.model.trace import EventKind
 from gputop.profiler.agent import session, shared_memory, window
 from tests.fakes.machine import wait_for
-from tests.support.tracing import events, failure_of, header_of, names, trace_of
+from tests.support.tracing import SHORT_WAITS, events, failure_of, header_of, names, trace_of
 
 GEMM = "void blas::gemm<float, 128>(float const*, float*, int)"
 
@@ -134,7 +134,7 @@ def test_a_kernel_that_ends_soon_after_the_window_is_waited_for(machine):
 
 
 def test_a_kernel_that_outlasts_the_wait_is_counted(machine):
-    job = machine.job()
+    job = machine.job(**SHORT_WAITS)
     trace = trace_of(job, "burst 3000", "long 60000")
     assert (len(trace), trace.info.unfinished) == (3000, 1)
     assert failure_of(job, "long 60000").code == "kernels_unfinished"

@@ -150,6 +150,12 @@ CAPTURE_FAILURES = {
         "If the job can spare that much more, start them again. "
         "A single capture costs far less: gputop capture {pid}",
     ),
+    "cupti_leaks": (
+        "Tracing has leaked up to {size} of GPU memory in process {pid}. Live kernels stop at 20M, "
+        "and captures at 80M.",
+        "Restart the job to free it. Before CUDA 13.2, CUPTI leaks once a long kernel has "
+        "outlasted a capture.",
+    ),
     "gpu_stuck": (
         "Process {pid} keeps its GPU busy, but none of its kernels was seen to finish. "
         "That is a hung collective, a kernel that waits or runs very long, or a long queue."

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from gputop.base.units import MILLISECOND, SECOND
 from gputop.errors.failure import GputopError
 from gputop.model.capture import CaptureInfo, CaptureStage, CaptureTarget, Chunk, RawCapture
+from gputop.profiler.agent.outcome import leak_failure
 from gputop.profiler.agent.session import UNSUBSCRIBE_TIMEOUT_S, AgentSession, open_session
 from gputop.profiler.agent.shared_memory import RequestFlag
 from gputop.profiler.agent.window import CaptureWindow, flat_map_items
@@ -15,6 +16,7 @@ from gputop.profiler.agent.window import CaptureWindow, flat_map_items
 LiveEvents = Generator[CaptureStage | RawCapture | CaptureInfo, None, None]
 
 MAX_NEW_GRAPH_NODES = 4_000_000  # by then CUPTI has leaked about 20 MiB of the job's host memory
+MAX_LEAKED_RECORDS = 500_000  # a quarter of the agent's limit, which leaves the rest for captures
 _FLUSH_MARGIN_NS = 50 * MILLISECOND
 
 
@@ -33,6 +35,14 @@ def _record_window(
     return (yield from flat_map_items(items, collect)), chunks
 
 
+def _check_pool_leak(session: AgentSession) -> Iterator[CaptureStage]:
+    """Unsubscribe and raise, if CUPTI has leaked all that live kernels may cost."""
+    header = session.channel.header
+    if header.leaked_records >= MAX_LEAKED_RECORDS:
+        yield from session.wait_idle(UNSUBSCRIBE_TIMEOUT_S)
+        raise GputopError(leak_failure(session.process, header))
+
+
 def capture_live(
     target: CaptureTarget, window_ns: int, cancelled: threading.Event, stopped: threading.Event
 ) -> LiveEvents:
@@ -45,6 +55,7 @@ def capture_live(
         ended = False
         node_counter = None
         while not (ended or cancelled.is_set() or stopped.is_set()):
+            yield from _check_pool_leak(session)
             is_first = due == began
             window, chunks = yield from _record_window(session, window_ns, stopped, is_first)
             captured = RawCapture(window.info(session.command), chunks)

@@ -1,5 +1,6 @@
 """Explains the agent's outcome: why it refused, left CUPTI attached or has no stacks."""
 
+from gputop.base.units import format_bytes
 from gputop.errors.failure import Failure, make_failure
 from gputop.errors.warnings import ATTACHED_COST_NOTE
 from gputop.linux.process import ProcessHandle
@@ -39,6 +40,7 @@ _STAY_ATTACHED_REASONS: dict[int, str] = {
     ),
     StayAttachedReason.ERROR: "one of its calls failed",
 }
+_LEAK_NOTE = " It now also leaks a little GPU memory in each capture, up to a limit."
 _STACK_NOTES = {
     StackNote.UNKNOWN_PYTHON: (
         "No lines were recorded: gputop cannot read this build of Python {python}. It reads "
@@ -67,13 +69,17 @@ _FIX_BY_STATUS = {
     35: "The driver restricts profiling to administrators (NVreg_RestrictProfilingToAdminUsers).",
     41: "A GPU in confidential computing mode cannot be traced; its devtools mode can.",
 }
+_LEAKED_BYTES_PER_RECORD = 42  # on the GPU: a 4 MiB buffer for each 100,000
 _DEFAULT_FIX = "Check that the job's CUPTI is no newer than the driver's CUDA."
 
 
 def describe_lasting_cost(header: ChannelHeader) -> str | None:
     """Say why CUPTI was left attached and what that costs, or return None if it was not."""
     if reason := _STAY_ATTACHED_REASONS.get(header.stay_attached_reason):
-        return f"CUPTI stays loaded until the job ends, because {reason}. {ATTACHED_COST_NOTE}"
+        leak = _LEAK_NOTE if header.pool_is_stuck else ""
+        return (
+            f"CUPTI stays loaded until the job ends, because {reason}. {ATTACHED_COST_NOTE}{leak}"
+        )
     return None
 
 
@@ -113,9 +119,17 @@ def outcome_failure(job: ProcessHandle, header: ChannelHeader) -> Failure | None
             return make_failure("unknown_cupti", pid=job.pid, version=header.cupti_version)
         case AgentOutcome.WOULD_STAY:
             return make_failure("would_stay_attached", pid=job.pid, cause=detail)
+        case AgentOutcome.LEAK_LIMIT:
+            return leak_failure(job, header)
         case AgentOutcome.GRAPHS_OLD_CUPTI:
             return _graphs_failure(job)
     return None
+
+
+def leak_failure(job: ProcessHandle, header: ChannelHeader) -> Failure:
+    """Explain that tracing has stopped, to limit what CUPTI's stuck pool leaks."""
+    size = format_bytes(header.leaked_records * _LEAKED_BYTES_PER_RECORD)
+    return make_failure("cupti_leaks", pid=job.pid, size=size)
 
 
 def preempted_failure(job: ProcessHandle, header: ChannelHeader) -> Failure:

@@ -59,6 +59,7 @@ class AgentOutcome(IntEnum):
     GRAPHS_OLD_CUPTI = 12
     FIRST_GRAPH = 13
     WOULD_STAY = 14
+    LEAK_LIMIT = 15
 
 
 class RequestFlag(IntFlag):
@@ -200,6 +201,8 @@ class ChannelHeader(ctypes.Structure):
         ("steps", c_uint32),
         ("first_step_end", c_uint64),
         ("last_step_end", c_uint64),
+        ("leaked_records", c_uint64),
+        ("pool_is_stuck", c_uint32),
     )
 
     def gpu_uuids(self) -> list[str]:

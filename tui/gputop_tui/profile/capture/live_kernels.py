@@ -20,7 +20,7 @@ from gputop_tui.widgets.pane import ListPane
 logger = logging.getLogger(__name__)
 
 _STALE_TIMEOUT_S = 4.0
-_STALE_TEXT = "These figures are old: the job has stopped answering. It may be suspended or hung."
+_STALE_TEXT = "These figures are old: the job may be suspended, hung or in a long kernel."
 
 
 class LiveKernelsPane(ListPane):

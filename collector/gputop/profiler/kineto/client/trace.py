@@ -139,9 +139,13 @@ def capture(
                     )
                 while part := file.read(_PART_BYTES):
                     yield part
-        info = _build_info(job.pid, tracker)
-        info = replace(info, env_rank=ranks.rank, world_size=ranks.world_size)
-        yield replace(info, command=command, warnings=warnings)
+        yield replace(
+            _build_info(job.pid, tracker),
+            command=command,
+            warnings=warnings,
+            env_rank=ranks.rank,
+            world_size=ranks.world_size,
+        )
 
 
 def serve_dyno_request(

@@ -1,0 +1,29 @@
+/* Keeps the count of leaked records in the header, where it lasts as long as the job. */
+#include "buffer_pool.h"
+
+#include "../cupti/cupti_abi.h"
+#include "../cupti/loader.h"
+#include "../record/recorder.h"
+
+#define MAX_LEAKED_RECORDS 2000000u
+
+bool pool_is_at_risk(const struct shm_header *header)
+{
+    return header->cupti_version < ABI_OLDEST_TO_KEEP_POOL && !header->pool_is_stuck;
+}
+
+void pool_force_flush(struct shm_header *header)
+{
+    struct window_totals before = recorder_totals();
+    cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+    struct window_totals after = recorder_totals();
+    if (header->pool_is_stuck)
+        header->leaked_records += after.records;
+    else if (pool_is_at_risk(header))
+        header->pool_is_stuck = after.unfinished > before.unfinished;
+}
+
+bool pool_leak_is_at_limit(const struct shm_header *header)
+{
+    return header->leaked_records >= MAX_LEAKED_RECORDS;
+}

@@ -1,0 +1,93 @@
+"""The leak that CUPTI before 13.2 has once a window has closed on unfinished work."""
+
+import json
+import subprocess
+import time
+
+import pytest
+
+from gputop.errors.failure import GputopError
+from gputop.profiler.agent.find_cupti import find_bundled
+from tests.gpu.memory import memory
+from tests.gpu.rig import paused_jobs
+from tests.support.tracing import header_of, trace_of
+
+BUFFER_KIB = 4096  # for 100,000 records. CUPTI begins with three, and may add one at any time
+
+
+def use_cupti_12(monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+
+
+def watch_live(job, records):
+    """Follow live kernels for so many records. Return the error that ended them sooner, if any."""
+    command = ["gputop", "capture", str(job.pid), "--live", "--json", "-d", "900ms"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as gputop:
+        for line in map(json.loads, gputop.stdout):
+            if "error" in line:
+                return line["error"]
+            records -= line["kernels_per_s"] * line["sampled_us"] / 1e6 / line["windows"]
+            if records < 0:
+                gputop.terminate()
+                return None
+    raise AssertionError("live kernels ended with no reason")
+
+
+def gpu_growth_kib(job, before):
+    after = memory(job)
+    print(f"host and GPU KiB {before}, then {after}; {header_of(job).leaked_records} counted")
+    return after[1] - before[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "order", "is_old"),
+    [("rapid", "stall", False), ("rapid", "spin 3", True), ("replayed", "stall", False)],
+)
+def test_a_kernel_of_seconds_begins_no_leak(name, order, is_old, monkeypatch):
+    if is_old:
+        use_cupti_12(monkeypatch)
+    with paused_jobs(name) as jobs:
+        job = jobs[name]
+        trace_of(job, "resume", "pause", seconds=0.2)  # CUPTI stays, for want of a time to detach
+        job.order("resume")
+        trace = trace_of(job, order, seconds=0.1)
+        assert trace.info.cupti_attached
+        assert (trace.end - trace.start).max() > 2e9
+        before = memory(job)
+        assert watch_live(job, 800_000) is None
+        assert gpu_growth_kib(job, before) <= BUFFER_KIB
+        job.finish()
+
+
+def test_a_leak_that_has_begun_is_limited():
+    with paused_jobs("rapid") as jobs:
+        job = jobs["rapid"]
+        job.order("resume")
+        assert "leaks" in trace_of(job, "spin 7", seconds=0.1).info.lasting_cost
+        job.order("wait")
+        before = memory(job)
+        error = watch_live(job, 2_000_000)
+        print(error)
+        assert error["code"] == "cupti_leaks"
+        assert gpu_growth_kib(job, before) <= 8 * BUFFER_KIB
+        with pytest.raises(GputopError, match="has leaked"):
+            for _ in range(60):
+                trace_of(job, seconds=1)
+        assert gpu_growth_kib(job, before) <= 24 * BUFFER_KIB
+        job.finish()
+
+
+def test_cupti_12_leaks_nothing_while_it_waits_to_stop(monkeypatch):
+    use_cupti_12(monkeypatch)
+    with paused_jobs("rapid") as jobs:
+        job = jobs["rapid"]
+        job.order("resume")
+        assert "leaks" in trace_of(job, "spin 14", seconds=0.1).info.lasting_cost
+        before = memory(job)
+        time.sleep(4)
+        assert gpu_growth_kib(job, before) <= BUFFER_KIB
+        job.order("wait")
+        time.sleep(1)
+        trace = trace_of(job, seconds=0.1)
+        assert (len(trace) > 0, trace.info.dropped) == (True, 0)
+        job.finish()
