@@ -19,6 +19,7 @@ from tests.support.kineto_jobs import (
     start_fake_kineto_on_gpu,
     wait_for_polls,
 )
+from tests.support.tracing import trace_of
 
 
 def has_agent(job):
@@ -289,3 +290,13 @@ async def test_a_saved_capture_reopens_and_a_damaged_one_says_why(machine, monke
         await user.sees("2 captures")
         await user.type("down", "enter")
         await user.sees("Opened ", "gemm")
+
+
+async def test_the_question_promises_no_full_speed_where_cupti_has_stayed(machine, open_monitor):
+    job = machine.running("train")
+    assert trace_of(job, "graph 1", seconds=0.1).info.cupti_attached
+    async with open_monitor(job) as user:
+        await user.sees("[tracer")
+        await user.type("c")
+        await user.sees("Attach to", "stays loaded until the job ends", without=["full speed"])
+    job.finish()

@@ -64,10 +64,11 @@ class AttachDialog(ConfirmDialog):
 
     def __init__(self, processes: Sequence[Process], live: bool) -> None:
         length = "a fifth of every second, until you stop it" if live else "about three steps"
+        stays = all(process.cupti_attached for process in processes)
         fields = [
             ("What", f"gputop records {length}. The job keeps running."),
             ("During", warnings.CAPTURE_COST_NOTE),
-            ("After", warnings.MAY_STAY_ATTACHED_NOTE),
+            ("After", warnings.LASTING_COST_NOTE if stays else warnings.MAY_STAY_ATTACHED_NOTE),
         ]
         super().__init__(f"Attach to {_name_targets(processes)}?", processes, fields)
 
