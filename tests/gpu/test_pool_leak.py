@@ -7,16 +7,12 @@ import time
 import pytest
 
 from gputop.errors.failure import GputopError
-from gputop.profiler.agent.find_cupti import find_bundled
+from tests.gpu.cupti import cupti_libraries, use_cupti_12
 from tests.gpu.memory import memory
 from tests.gpu.rig import paused_jobs
 from tests.support.tracing import header_of, trace_of
 
 BUFFER_KIB = 4096  # for 100,000 records. CUPTI begins with three, and may add one at any time
-
-
-def use_cupti_12(monkeypatch):
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
 
 
 def watch_live(job, records):
@@ -90,4 +86,18 @@ def test_cupti_12_leaks_nothing_while_it_waits_to_stop(monkeypatch):
         time.sleep(1)
         trace = trace_of(job, seconds=0.1)
         assert (len(trace) > 0, trace.info.dropped) == (True, 0)
+        job.finish()
+
+
+@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+def test_a_leak_is_reported_in_just_the_releases_that_have_it(library, monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(library))
+    with paused_jobs("rapid") as jobs:
+        job = jobs["rapid"]
+        job.order("resume")
+        is_reported = "leaks" in trace_of(job, "spin 6", seconds=0.1).info.lasting_cost
+        job.order("wait")
+        before = memory(job)
+        watch_live(job, 800_000)
+        assert (gpu_growth_kib(job, before) > BUFFER_KIB) == is_reported
         job.finish()

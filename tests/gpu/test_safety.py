@@ -1,28 +1,20 @@
 """Jobs that an attach could hang or spoil, and jobs with a profiler of their own."""
 
-import os
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gputop.profiler.agent.find_cupti import find_bundled
 from gputop.profiler.inject import attach
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
+from tests.gpu.cupti import cupti_libraries, use_cupti_12
 from tests.gpu.rig import paused_jobs, pytorch_traces_safely
 from tests.support.tracing import failure_of, trace_of
 
 MAX_STALL_MS = 50
 NVML_LAG_S = 0.5
-
-
-def cupti_libraries():
-    """gputop's own, and each file in the folder that GPUTOP_TEST_CUPTI names."""
-    folder = os.environ.get("GPUTOP_TEST_CUPTI")
-    return [path for _, path in find_bundled()] + (sorted(Path(folder).iterdir()) if folder else [])
 
 
 def running(name, *prefix):
@@ -90,7 +82,7 @@ def test_a_driver_without_context_events_is_checked_too(tmp_path, monkeypatch):
 
 def test_a_kernel_that_begins_to_wait_in_the_window_is_not_waited_for(monkeypatch):
     """CUPTI 12 waits for running kernels as tracing stops."""
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    use_cupti_12(monkeypatch)
     with running("waiting") as jobs:
         job = jobs["waiting"]
         job.order("resume")
@@ -115,7 +107,7 @@ def test_a_job_that_builds_graphs_in_a_loop_survives_200_captures(name):
 @pytest.mark.parametrize("name", ["captured", "dormant", "graphs"])
 def test_cupti_12_is_not_attached_to_a_job_with_graphs(name, monkeypatch):
     """Tracing such a job has faulted its GPU work, so no check does that."""
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    use_cupti_12(monkeypatch)
     with running(name) as jobs:
         jobs[name].order("resume")
         failure = failure_of(jobs[name])
@@ -125,7 +117,7 @@ def test_cupti_12_is_not_attached_to_a_job_with_graphs(name, monkeypatch):
 
 @pytest.mark.parametrize("name", ["single", "shared"])
 def test_cupti_12_stops_before_a_first_graph_and_leaves_the_job_unharmed(name, monkeypatch):
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    use_cupti_12(monkeypatch)
     with running(name) as jobs:
         job = jobs[name]
 
@@ -144,7 +136,7 @@ def test_cupti_12_stops_before_a_first_graph_and_leaves_the_job_unharmed(name, m
 
 
 def test_cupti_12_from_a_jobs_start_stops_before_its_first_graph(monkeypatch, tmp_path):
-    monkeypatch.setenv("GPUTOP_CUPTI", str(find_bundled()[0][1]))
+    use_cupti_12(monkeypatch)
     with running(
         "single", "gputop", "run", "--capture", "-d", "30s", "-o", f"{tmp_path}/t.json", "--"
     ) as jobs:
