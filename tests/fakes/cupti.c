@@ -86,6 +86,7 @@ static const char *const call_names[1024] = {
     [CALL_GRAPH_INSTANTIATE] = "cuGraphInstantiateWithFlags",
     [CALL_BEGIN_CAPTURE] = "cuStreamBeginCapture_v2", [CALL_END_CAPTURE] = "cuStreamEndCapture",
     [CALL_CONTEXT_DESTROY] = "cuCtxDestroy_v2",     [CALL_FREE] = "cuMemFree_v2",
+    [CALL_NEWER_THAN_DRIVER] = "cuGraphLaunchWithArguments",
 };
 static void (*_Atomic callback)(void *, uint32_t, uint32_t, const void *);
 static _Atomic char call_enabled[1024], resource_enabled[32];
@@ -349,6 +350,8 @@ int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
     need_subscription();
     if (on && domain == 1 && id == CALL_CONTEXT_DESTROY && setting("FAKE_CUPTI_CALLBACK", 0))
         return setting("FAKE_CUPTI_CALLBACK", 0);
+    if (domain == 1 && id == CALL_NEWER_THAN_DRIVER && setting("FAKE_CUPTI_VERSION", 0) == 130200)
+        return 1;
     if (domain == 1)
         call_enabled[id] = (char)on;
     else

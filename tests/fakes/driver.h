@@ -23,6 +23,7 @@ enum {
     CALL_GRAPH_LAUNCH = 514,
     CALL_GRAPH_INSTANTIATE = 643,
     CALL_DEVICE_SYNC = 800,
+    CALL_NEWER_THAN_DRIVER = 819,
 };
 
 /* CUPTI's way round a call: `body` runs between the two callbacks. */

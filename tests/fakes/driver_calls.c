@@ -64,6 +64,7 @@ int cuMemsetD8Async(void)
 
 int cuGetErrorName(int status, const char **name) { return *name = "CUDA_ERROR_STAND_IN", !status; }
 int cuDeviceGetName(char *name, int size) { return snprintf(name, (size_t)size, "%s", getenv("FAKE_GPU") ?: "GPU") < 0; }
+int cuCtxDestroy_v2(void) { abort(); } /* only looked for */
 int cuDeviceGetAttribute(int *value) { return *value = 50 << 20, 0; }
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { return *flags = 0, *active = !device && !getenv("FAKE_OWN_CONTEXT"), 0; }
 int cuDevicePrimaryCtxRelease_v2(void) { return 0; }

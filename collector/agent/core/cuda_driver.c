@@ -5,14 +5,14 @@
 #include <dlfcn.h>
 
 struct driver_api driver;
+static void *library;
 
 #define FIND(name) (driver.name = (__typeof__(driver.name))dlsym(library, #name))
 
 bool driver_load(void)
 {
     static bool loaded;
-    void *library = loaded ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    if (!library)
+    if (loaded || !(library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD)))
         return loaded;
     FIND(cuCtxRecordEvent);
     FIND(cuGraphKernelNodeGetParams_v2);
@@ -25,6 +25,11 @@ bool driver_load(void)
         && FIND(cuStreamGetCaptureInfo_v2) && FIND(cuGraphGetNodes) && FIND(cuGraphNodeGetType)
         && FIND(cuGraphKernelNodeGetParams);
     return loaded;
+}
+
+bool driver_lacks(const char *name)
+{
+    return driver_load() && !dlsym(library, name);
 }
 
 void driver_list_devices(struct shm_header *header)

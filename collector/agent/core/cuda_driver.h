@@ -56,5 +56,8 @@ extern struct driver_api {
 /* Fills `driver`. Returns false if a function of CUDA 11.4 is missing. */
 bool driver_load(void);
 
+/* Returns whether the job's driver is known to have no function of this name. */
+bool driver_lacks(const char *name);
+
 /* Lists the job's GPUs in the header. Records use the job's GPU numbers; the UUIDs map those to NVML's. */
 void driver_list_devices(struct shm_header *header);

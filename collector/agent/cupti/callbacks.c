@@ -7,6 +7,7 @@
 
 #include "../core/agent.h"
 #include "../core/clock.h"
+#include "../core/cuda_driver.h"
 #include "../core/hash.h"
 #include "../counters/launch_gate.h"
 #include "../record/ring.h"
@@ -268,6 +269,18 @@ static int first_error(int earlier, int later)
     return earlier != ABI_SUCCESS ? earlier : later;
 }
 
+/* A CUPTI that is newer than the driver may refuse a call that the driver lacks. The job cannot make that call. */
+static int follow_call(uint32_t id)
+{
+    const char *name;
+    int status = toggle_enable(id);
+    if (status != ABI_INVALID_PARAMETER || cupti.cuptiGetCallbackName(ABI_DOMAIN_DRIVER, id, &name) != ABI_SUCCESS
+        || !driver_lacks(name))
+        return status;
+    roles[id] = 0;
+    return ABI_SUCCESS;
+}
+
 int callbacks_set_roles(unsigned wanted)
 {
     unsigned before = active_roles;
@@ -277,7 +290,7 @@ int callbacks_set_roles(unsigned wanted)
     active_roles = wanted;
     for (uint32_t id = 1; wanted != before && id < MAX_CALLBACK_IDS; id++) {
         if (roles[id] & wanted)
-            status = first_error(status, toggle_enable(id));
+            status = first_error(status, follow_call(id));
         else
             toggle_request_disable(id);
     }

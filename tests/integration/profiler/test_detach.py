@@ -29,6 +29,13 @@ def test_a_job_without_graphs_is_left_as_it_was(machine, orders):
     job.finish()
 
 
+def test_a_cupti_that_refuses_calls_which_the_driver_lacks_traces_and_leaves(machine):
+    job = start_stepping_job(machine, FAKE_CUPTI_VERSION="130200")
+    trace = trace_of(job, seconds=0.1)
+    assert (len(trace) > 0, trace.info.cupti_attached) == (True, False)
+    job.finish()
+
+
 @pytest.mark.parametrize(
     ("before", "during", "reason"),
     [

@@ -110,6 +110,7 @@ def test_a_metric_that_is_unknown_or_needs_a_replay_is_refused(machine):
         ({"FAKE_COUNTERS_HOST": "46"}, "counters_old_cupti"),
         ({"FAKE_COUNTERS_BLANK": "1"}, "counters_unreadable"),
         ({"FAKE_CUPTI_CALLBACK": "999"}, "cupti_error"),
+        ({"FAKE_CUPTI_CALLBACK": "1"}, "cupti_error"),
     ],
 )
 def test_a_refusal_has_its_cause(machine, variables, code, monkeypatch, tmp_path):
