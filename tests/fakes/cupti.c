@@ -100,8 +100,15 @@ static size_t size_of(const uint8_t *record)
     return kind == WORK_KERNEL ? sizeof(struct kernel) : kind == KIND_EXTERNAL_ID ? sizeof(struct external_id) : sizeof(struct memory);
 }
 
+/* With FAKE_CUPTI_QUEUES, full buffers wait behind one that has unfinished work. */
+static struct { uint8_t *buffer; size_t used; } queue[1024];
+static size_t queued;
+
 static void hand_back(void)
 {
+    for (size_t n = 0; n < queued; n++)
+        tool.complete(NULL, 0, queue[n].buffer, capacity, queue[n].used);
+    queued = 0;
     if (buffer)
         tool.complete(NULL, 0, buffer, capacity, used);
     buffer = NULL;
@@ -111,8 +118,12 @@ static void hand_back(void)
 static void append(const void *record, uint64_t end)
 {
     size_t most;
-    if (buffer && used + size_of(record) > capacity)
-        hand_back();
+    if (buffer && used + size_of(record) > capacity) {
+        if (getenv("FAKE_CUPTI_QUEUES") && latest_end > driver_now())
+            queue[queued].buffer = buffer, queue[queued++].used = used, buffer = NULL, used = 0;
+        else
+            hand_back();
+    }
     if (!buffer)
         tool.request(&buffer, &capacity, &most);
     if (!buffer) {
@@ -415,18 +426,26 @@ int cuptiActivityGetEnabledKinds(void *subscriber, void *list, uint32_t *size, u
 }
 #endif
 
-int cuptiActivityFlushAll(uint32_t forced)
+static void blank_unfinished(uint8_t *records, size_t size, uint64_t now)
 {
-    pthread_mutex_lock(&lock);
-    uint64_t now;
-    cuptiGetTimestamp(&now);
-    for (size_t at = 0; forced && at < used; at += size_of(buffer + at)) {
-        struct memory *record = (struct memory *)(buffer + at);
+    for (size_t at = 0; at < size; at += size_of(records + at)) {
+        struct memory *record = (struct memory *)(records + at);
         if (record->kind != KIND_EXTERNAL_ID && record->end > now) {
             record->start = record->end = 0;
             pool_is_stuck = setting("FAKE_CUPTI_VERSION", 130001) < 130200;
         }
     }
+}
+
+int cuptiActivityFlushAll(uint32_t forced)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t now;
+    cuptiGetTimestamp(&now);
+    for (size_t n = 0; forced && n < queued; n++)
+        blank_unfinished(queue[n].buffer, queue[n].used, now);
+    if (forced)
+        blank_unfinished(buffer, used, now);
     if (forced || latest_end <= now)
         hand_back();
     pthread_mutex_unlock(&lock);

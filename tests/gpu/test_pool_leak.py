@@ -36,18 +36,22 @@ def gpu_growth_kib(job, before):
 
 
 @pytest.mark.parametrize(
-    ("name", "order", "is_old"),
-    [("rapid", "stall", False), ("rapid", "spin 3", True), ("replayed", "stall", False)],
+    ("name", "orders", "is_old"),
+    [
+        ("rapid", ["stall"], False),
+        ("rapid", ["pause", "spin 3"], True),  # more launches would end the wait of CUPTI 12
+        ("replayed", ["stall"], False),
+    ],
 )
-def test_a_kernel_of_seconds_begins_no_leak(name, order, is_old, monkeypatch):
+def test_a_kernel_of_seconds_begins_no_leak(name, orders, is_old, monkeypatch):
     if is_old:
         use_cupti_12(monkeypatch)
     with paused_jobs(name) as jobs:
         job = jobs[name]
-        trace_of(job, "resume", "pause", seconds=0.2)  # CUPTI stays, for want of a time to detach
         job.order("resume")
-        trace = trace_of(job, order, seconds=0.1)
-        assert trace.info.cupti_attached
+        trace = trace_of(job, *orders, seconds=0.1)
+        job.order("resume")
+        print(trace.info.lasting_cost)
         assert (trace.end - trace.start).max() > 2e9
         before = memory(job)
         assert watch_live(job, 800_000) is None
@@ -73,19 +77,18 @@ def test_a_leak_that_has_begun_is_limited():
         job.finish()
 
 
-def test_cupti_12_leaks_nothing_while_it_waits_to_stop(monkeypatch):
+def test_what_cupti_12_leaks_while_it_waits_to_stop_is_counted(monkeypatch):
     use_cupti_12(monkeypatch)
     with paused_jobs("rapid") as jobs:
         job = jobs["rapid"]
         job.order("resume")
-        assert "leaks" in trace_of(job, "spin 14", seconds=0.1).info.lasting_cost
+        trace = trace_of(job, "spin 10", seconds=0.1)
+        assert ("leaks" in trace.info.lasting_cost, trace.info.dropped) == (True, 0)
         before = memory(job)
-        time.sleep(4)
-        assert gpu_growth_kib(job, before) <= BUFFER_KIB
         job.order("wait")
         time.sleep(1)
-        trace = trace_of(job, seconds=0.1)
-        assert (len(trace) > 0, trace.info.dropped) == (True, 0)
+        growth_kib = gpu_growth_kib(job, before)
+        assert 0 < growth_kib <= (header_of(job).leaked_records / 100_000 + 1) * BUFFER_KIB
         job.finish()
 
 

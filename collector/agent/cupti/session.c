@@ -222,13 +222,6 @@ void session_hook_pytorch(struct shared_memory *shm)
         hook_install(&shm->header, borrowed ? HOOK_TAGS : HOOK_LAUNCHES);
 }
 
-static size_t take_dropped_count(void)
-{
-    size_t dropped = 0;
-    cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    return dropped;
-}
-
 enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
 {
     struct shm_header *header = &shm->header;
@@ -251,8 +244,6 @@ enum outcome session_open_window(struct shared_memory *shm, bool record_calls)
         call = "cuptiActivityRegisterCallbacks";
         status = activity_take_callbacks();
     }
-    if (header->pool_is_stuck)
-        take_dropped_count(); /* of records that were refused since the last window */
     size_t kind_count = borrowed && header->training_signs & SIGN_HOOKED ? sizeof kinds / sizeof *kinds : WORK_KINDS;
     enum outcome graphs = checks_old_cupti_graphs(header); /* the job may have made one as CUPTI attached */
     while (graphs == OUTCOME_OK && status == ABI_SUCCESS && enabled_kinds < kind_count) {
@@ -290,7 +281,8 @@ static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void)
     if (!disable_pending && !header->primary_contexts)
         return drain_check(header, should_abort) != OUTCOME_NOT_DRAINED;
     for (int64_t began = monotonic_ns(); !drain_poll(header); usleep(500)) {
-        bool is_patient = pool_is_at_risk(header) && !should_abort();
+        /* Tracing is still on, and later records queue behind the unfinished one. */
+        bool is_patient = pool_is_at_risk(header) && !should_abort() && !recorder_is_half_full();
         if (monotonic_ns() - began > (is_patient ? PATIENT_DISABLE_TIMEOUT : DISABLE_TIMEOUT))
             return false;
     }
@@ -325,12 +317,11 @@ void session_close_window(struct shm_header *header)
     if (!activity_was_taken_over()) {
         if (is_forced)
             pool_force_flush(header);
-        dropped = take_dropped_count();
+        cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
     }
     sites_close();
     recorder_close(dropped);
     header->unfinished += !is_forced && recorder_buffers_pending();
-    recorder_refuse_buffers(disable_pending && header->pool_is_stuck);
 }
 
 static bool should_abort_finalize(void)
@@ -378,6 +369,7 @@ static enum stay_attached_reason try_finalize(struct shm_header *header, struct 
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
+    pool_count_leak(header);
     bool has_stopped = !graphs_forbid_stopping(header) && drain_poll(header) && disable_kinds(header);
     header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;
     if (!has_stopped && !urgency_check())
@@ -387,7 +379,7 @@ static bool stop_tracing(struct shm_header *header)
     enabled_kinds = 0;
     disable_pending = traces_for_good = false;
     if (!activity_was_taken_over())
-        cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+        pool_force_flush(header);
     return true;
 }
 

@@ -20,7 +20,7 @@
 static uint8_t *arena;
 static _Atomic bool held_by_cupti[MAX_BUFFERS];
 static _Atomic pid_t owner_pid;
-static _Atomic bool work_started, refuses_buffers;
+static _Atomic bool work_started;
 
 /* Held while a buffer is parsed, so never taken in a launch's callbacks. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -28,8 +28,8 @@ static struct {
     struct shared_memory *shm; /* NULL between captures */
     next_record_fn next_record;
     uint64_t finished, unfinished;
-    struct window_totals totals;
 } window;
+static struct record_totals totals;
 static struct work_seen seen;
 
 #define READ(field, offset) ABI_READ(field, source, offset)
@@ -100,10 +100,13 @@ static void add_activity_record(const uint8_t *source)
 {
     uint32_t kind;
     READ(kind, 0);
-    if (kind == ABI_KIND_EXTERNAL_ID)
+    if (kind == ABI_KIND_EXTERNAL_ID && window.shm)
         read_external_id(source);
     if (kind != ABI_KIND_KERNEL && kind != ABI_KIND_COPY && kind != ABI_KIND_PEER_COPY
         && kind != ABI_KIND_MEMSET)
+        return;
+    totals.records++;
+    if (!window.shm)
         return;
 
     struct shm_record record = { 0 };
@@ -114,10 +117,9 @@ static void add_activity_record(const uint8_t *source)
     else
         read_memory(source, kind, &record);
     bool is_wanted = sites_fill_record(&record);
-    window.totals.records++;
     if (record.start == 0 || record.end < record.start) {
         seen.unfinished = true;
-        window.totals.unfinished++;
+        totals.unfinished++;
         window.unfinished += is_wanted;
         return;
     }
@@ -134,7 +136,7 @@ void recorder_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_recor
     *buffer = NULL;
     *size = *max_records = 0;
     work_started = true;
-    for (size_t index = 0; index < MAX_BUFFERS && !refuses_buffers; index++) {
+    for (size_t index = 0; index < MAX_BUFFERS; index++) {
         if (!atomic_exchange(&held_by_cupti[index], true)) {
             *buffer = arena + index * BUFFER_BYTES;
             *size = BUFFER_BYTES;
@@ -152,7 +154,7 @@ void recorder_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, 
         return;
 
     pthread_mutex_lock(&lock);
-    if (window.shm && used) {
+    if (used) {
         uint8_t *record = NULL;
         int status;
         while ((status = window.next_record(buffer, used, &record)) == ABI_SUCCESS)
@@ -164,17 +166,22 @@ void recorder_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, 
     held_by_cupti[index] = false;
 }
 
-void recorder_refuse_buffers(bool refuse)
+static size_t count_held_buffers(void)
 {
-    refuses_buffers = refuse;
+    size_t count = 0;
+    for (size_t index = 0; index < MAX_BUFFERS; index++)
+        count += held_by_cupti[index];
+    return count;
 }
 
 bool recorder_buffers_pending(void)
 {
-    for (size_t index = 0; index < MAX_BUFFERS; index++)
-        if (held_by_cupti[index])
-            return true;
-    return false;
+    return count_held_buffers() > 0;
+}
+
+bool recorder_is_half_full(void)
+{
+    return count_held_buffers() >= MAX_BUFFERS / 2;
 }
 
 bool recorder_work_started(void)
@@ -190,12 +197,12 @@ bool recorder_has_records(void)
     return any;
 }
 
-struct window_totals recorder_totals(void)
+struct record_totals recorder_totals(void)
 {
     pthread_mutex_lock(&lock);
-    struct window_totals totals = window.totals;
+    struct record_totals copy = totals;
     pthread_mutex_unlock(&lock);
-    return totals;
+    return copy;
 }
 
 bool recorder_open(struct shared_memory *shm, next_record_fn next_record)
@@ -210,7 +217,7 @@ bool recorder_open(struct shared_memory *shm, next_record_fn next_record)
     window.shm = shm;
     window.next_record = next_record;
     pthread_mutex_unlock(&lock);
-    work_started = refuses_buffers = false;
+    work_started = false;
     return true;
 }
 

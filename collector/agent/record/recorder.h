@@ -14,17 +14,16 @@ struct work_seen {
     uint32_t context, stream; /* the first kernel's */
 };
 
-/* Counts of the records of GPU work that CUPTI has handed over in one window, wanted or not. */
-struct window_totals {
-    uint64_t records, unfinished;
+/* Counts of all the records of GPU work that CUPTI has ever handed over, wanted or not. */
+struct record_totals {
+    uint64_t records;
+    uint64_t unfinished; /* of those that came while a window was open */
 };
 
 /* Starts accepting records. Returns false if there is no memory for buffers. */
 bool recorder_open(struct shared_memory *shm, next_record_fn next_record);
 /* Stops accepting records, and writes the counts of lost ones to the header. */
 void recorder_close(uint64_t dropped_by_cupti);
-/* Sets whether CUPTI is given no buffers, so that it drops every record. */
-void recorder_refuse_buffers(bool refuse);
 /* Frees the buffers' pages at the end of a subscription, and returns its summary. */
 struct work_seen recorder_release(void);
 
@@ -32,10 +31,12 @@ struct work_seen recorder_release(void);
 bool recorder_work_started(void);
 /* Returns whether any of that work has finished and been read. */
 bool recorder_has_records(void);
-/* Returns this window's totals so far. */
-struct window_totals recorder_totals(void);
+/* Returns the totals so far. */
+struct record_totals recorder_totals(void);
 /* Returns whether CUPTI still holds any of our buffers. */
 bool recorder_buffers_pending(void);
+/* Returns whether it holds half of them. Once it holds all, it drops records. */
+bool recorder_is_half_full(void);
 
 /* Gives CUPTI an empty buffer. CUPTI calls this and the next, on its own thread and on the job's. */
 void recorder_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records);

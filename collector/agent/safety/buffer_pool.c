@@ -12,15 +12,22 @@ bool pool_is_at_risk(const struct shm_header *header)
     return header->cupti_version < ABI_OLDEST_TO_KEEP_POOL && !header->pool_is_stuck;
 }
 
+void pool_count_leak(struct shm_header *header)
+{
+    static uint64_t counted;
+    uint64_t records = recorder_totals().records;
+    if (header->pool_is_stuck)
+        header->leaked_records += records - counted;
+    counted = records;
+}
+
 void pool_force_flush(struct shm_header *header)
 {
-    struct window_totals before = recorder_totals();
+    uint64_t unfinished = recorder_totals().unfinished;
     cupti.cuptiActivityFlushAll(ABI_FLUSH_FORCED);
-    struct window_totals after = recorder_totals();
-    if (header->pool_is_stuck)
-        header->leaked_records += after.records;
-    else if (pool_is_at_risk(header))
-        header->pool_is_stuck = after.unfinished > before.unfinished;
+    pool_count_leak(header);
+    if (pool_is_at_risk(header))
+        header->pool_is_stuck = recorder_totals().unfinished > unfinished;
 }
 
 bool pool_leak_is_at_limit(const struct shm_header *header)

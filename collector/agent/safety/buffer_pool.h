@@ -11,7 +11,9 @@
 
 /* Returns whether a forced flush could leave the pool stuck, so that unfinished work is worth a long wait. */
 bool pool_is_at_risk(const struct shm_header *header);
-/* Takes a window's last records, complete or not. Adds the window to the leak, or notes that it has begun one. */
+/* Adds the records that have come since the last call to the leak, if there is one. */
+void pool_count_leak(struct shm_header *header);
+/* Takes the last records, complete or not. Adds them to the leak, or notes that this has begun one. */
 void pool_force_flush(struct shm_header *header);
 /* Returns whether the leak has grown too large for another window. */
 bool pool_leak_is_at_limit(const struct shm_header *header);

@@ -14,7 +14,7 @@ from gputop.profiler.agent import gpu_load
 from gputop.profiler.agent.live import capture_live
 from gputop.profiler.agent.shared_memory import LoadBits
 from tests.fakes.machine import wait_for
-from tests.support.tracing import failure_of, trace_of
+from tests.support.tracing import failure_of, header_of, trace_of
 
 FULL, STUCK, PAUSING = 100, 100 | LoadBits.LOW_ACTIVITY, 60
 FOR_EVER = "long 600000"
@@ -144,9 +144,10 @@ def test_cupti_12_traces_on_until_a_kernel_of_the_window_has_ended(machine, set_
     trace = trace_of(job, "burst 1300", "long 7500", during=lambda: set_load(STUCK))
     assert (len(trace), "still running" in trace.info.lasting_cost) == (1300, True)
     job.order("burst 100")
-    assert (job.order("cupti_kinds") > 0, job.order("cupti_leaked")) == (True, 0)
+    assert job.order("cupti_kinds") > 0
     wait_for(lambda: job.order("cupti_kinds") == job.order("subscribed") == 0)
     assert job.order("cupti_held") < 100
+    assert header_of(job).leaked_records == job.order("cupti_leaked") == 100
     trace = trace_of(job, "burst 3", seconds=0.1)
     assert (len(trace), trace.info.dropped) == (3, 0)
     job.finish()
