@@ -24,10 +24,15 @@ def test_a_stuck_jobs_siblings_have_their_stacks_as_py_spy_prints_them(machine):
     (script := machine.folder / "train.py").write_text(RANK)
     job, rank = machine.job(), machine.start(script, program=[sys.executable])
     rank.stdout.readline()
+
+    def stacks_at_rest():
+        dump = [find_py_spy(), "dump", "--nonblocking", "--pid", str(rank.pid)]
+        text = subprocess.run(dump, capture_output=True, text=True).stdout.partition("\n\n")[2]
+        return "_shutdown" in text and "(active" not in text and text.splitlines()
+
+    printed = wait_for(stacks_at_rest)
     diagnosis = hang.diagnose(job.pid, None, stacks=True, siblings=True)
     assert [state.pid for state in diagnosis.processes] == [job.pid, rank.pid]
-    dump = [find_py_spy(), "dump", "--nonblocking", "--pid", str(rank.pid)]
-    printed = subprocess.check_output(dump, text=True).partition("\n\n")[2].splitlines()
     assert list(diagnosis.processes[1].python_stack) == printed
     assert "gputop-agent" not in job.threads().values()
 
