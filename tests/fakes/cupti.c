@@ -104,6 +104,14 @@ static size_t size_of(const uint8_t *record)
 static struct { uint8_t *buffer; size_t used; } queue[1024];
 static size_t queued;
 
+static void hold_back(void)
+{
+    queue[queued].buffer = buffer;
+    queue[queued++].used = used;
+    buffer = NULL;
+    used = 0;
+}
+
 static void hand_back(void)
 {
     for (size_t n = 0; n < queued; n++)
@@ -120,7 +128,7 @@ static void append(const void *record, uint64_t end)
     size_t most;
     if (buffer && used + size_of(record) > capacity) {
         if (getenv("FAKE_CUPTI_QUEUES") && latest_end > driver_now())
-            queue[queued].buffer = buffer, queue[queued++].used = used, buffer = NULL, used = 0;
+            hold_back();
         else
             hand_back();
     }
@@ -442,10 +450,11 @@ int cuptiActivityFlushAll(uint32_t forced)
     pthread_mutex_lock(&lock);
     uint64_t now;
     cuptiGetTimestamp(&now);
-    for (size_t n = 0; forced && n < queued; n++)
-        blank_unfinished(queue[n].buffer, queue[n].used, now);
-    if (forced)
+    if (forced) {
+        for (size_t n = 0; n < queued; n++)
+            blank_unfinished(queue[n].buffer, queue[n].used, now);
         blank_unfinished(buffer, used, now);
+    }
     if (forced || latest_end <= now)
         hand_back();
     pthread_mutex_unlock(&lock);

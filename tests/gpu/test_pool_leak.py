@@ -82,13 +82,15 @@ def test_what_cupti_12_leaks_while_it_waits_to_stop_is_counted(monkeypatch):
     with paused_jobs("rapid") as jobs:
         job = jobs["rapid"]
         job.order("resume")
-        trace = trace_of(job, "spin 10", seconds=0.1)
+        trace = trace_of(job, "spin 7", seconds=0.1)  # too short to reach the limit on captures
         assert ("leaks" in trace.info.lasting_cost, trace.info.dropped) == (True, 0)
         before = memory(job)
         job.order("wait")
         time.sleep(1)
         growth_kib = gpu_growth_kib(job, before)
         assert 0 < growth_kib <= (header_of(job).leaked_records / 100_000 + 1) * BUFFER_KIB
+        trace = trace_of(job, seconds=0.1)
+        assert (len(trace) > 0, trace.info.dropped) == (True, 0)
         job.finish()
 
 

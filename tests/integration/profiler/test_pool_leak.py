@@ -30,7 +30,7 @@ def test_a_kernel_of_seconds_is_waited_for_so_that_no_leak_begins(machine, versi
     job.finish()
 
 
-def test_cupti_12_is_not_waited_for_until_it_drops_records(machine):
+def test_the_wait_of_cupti_12_ends_before_records_are_dropped(machine):
     job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_CUPTI_QUEUES="1")
     trace = trace_of(job, "long 4900", "burst 200000", seconds=0.1)  # over half of the buffers
     assert (len(trace), trace.info.dropped, trace.info.unfinished) == (200_000, 0, 1)
