@@ -94,6 +94,11 @@ static _Atomic int attached, finalizes, unfit_to_finalize;
 static pthread_t worker;
 static sem_t detached;
 
+static int setting(const char *name, int otherwise)
+{
+    return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
+
 static size_t size_of(const uint8_t *record)
 {
     uint32_t kind = *(const uint32_t *)record;
@@ -101,7 +106,7 @@ static size_t size_of(const uint8_t *record)
 }
 
 /* With FAKE_CUPTI_QUEUES, full buffers wait behind one that has unfinished work. */
-static struct { uint8_t *buffer; size_t used; } queue[1024];
+static struct { uint8_t *buffer; size_t used; } queue[4096];
 static size_t queued;
 
 static void hold_back(void)
@@ -135,6 +140,8 @@ static void append(const void *record, uint64_t end)
     if (!buffer)
         tool.request(&buffer, &capacity, &most);
     if (!buffer) {
+        if (setting("FAKE_CUPTI_VERSION", 130001) < 27) /* CUDA 12.9 */
+            abort();
         dropped++;
         return;
     }
@@ -287,11 +294,6 @@ static void attach(void)
     attached = 1;
     driver_call_hook = around_call;
     driver_node_hook = tell_of_node;
-}
-
-static int setting(const char *name, int otherwise)
-{
-    return getenv(name) ? atoi(getenv(name)) : otherwise;
 }
 
 static void need_subscription(void)

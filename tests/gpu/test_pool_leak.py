@@ -100,9 +100,27 @@ def test_a_leak_is_reported_in_just_the_releases_that_have_it(library, monkeypat
     with paused_jobs("rapid") as jobs:
         job = jobs["rapid"]
         job.order("resume")
-        is_reported = "leaks" in trace_of(job, "spin 6", seconds=0.1).info.lasting_cost
+        before = []
+
+        def begin_long_kernel():
+            before.extend(memory(job))
+            job.order("spin 6")
+
+        info = trace_of(job, during=begin_long_kernel, seconds=0.1).info
         job.order("wait")
-        before = memory(job)
         watch_live(job, 800_000)
-        assert (gpu_growth_kib(job, before) > BUFFER_KIB) == is_reported
+        assert (gpu_growth_kib(job, before) > BUFFER_KIB) == ("leaks" in info.lasting_cost)
+        assert info.dropped == 0
+        job.finish()
+
+
+@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+def test_a_long_kernel_in_a_long_window_drops_nothing(library, monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(library))
+    with paused_jobs("rapid") as jobs:
+        job = jobs["rapid"]
+        job.order("resume")
+        trace = trace_of(job, "spin 4", seconds=3.5)
+        print(len(trace), trace.info.warnings)
+        assert (len(trace) > 250_000, trace.info.dropped) == (True, 0)
         job.finish()

@@ -5,6 +5,7 @@
 
 #include "../cupti/cupti_abi.h"
 #include "../cupti/loader.h"
+#include "../record/buffers.h"
 #include "variable_snapshot.h"
 
 #define PROBE_BIT ((uintptr_t)1 << ABI_KIND_PROBE)
@@ -132,7 +133,7 @@ void activity_restore_callbacks(void)
 {
     /* The other tool would take a buffer of ours for its own, and free it. */
     if (ours_registered && previous_requested && previous_completed && !activity_was_taken_over()
-        && !recorder_buffers_pending())
+        && !buffers_are_pending())
         cupti.cuptiActivityRegisterCallbacks((__typeof__(recorder_buffer_requested) *)previous_requested,
                                              (__typeof__(recorder_buffer_completed) *)previous_completed);
     ours_registered = false;

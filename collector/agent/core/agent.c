@@ -19,6 +19,7 @@
 #include "../counters/launch_gate.h"
 #include "../cupti/session.h"
 #include "../graphs/graph_lines.h"
+#include "../record/buffers.h"
 #include "../record/entries.h"
 #include "../record/recorder.h"
 #include "../safety/buffer_pool.h"
@@ -138,7 +139,8 @@ static int64_t earlier(int64_t one, int64_t other)
     return one < other ? one : other;
 }
 
-static void wait_for_window_end(void)
+/* Returns true if a backlog has ended the window early. */
+static bool wait_for_window_end(void)
 {
     uint64_t requested = shared->header.duration_ns;
     int64_t began = monotonic_ns(), planned_end = began + (requested < MAX_WINDOW ? (int64_t)requested : MAX_WINDOW);
@@ -149,9 +151,11 @@ static void wait_for_window_end(void)
         int64_t next_sample = capture.options & OPTION_STACKS ? sampler_run() : INT64_MAX;
         int64_t time = monotonic_ns(), end = shared->header.hold_open ? began + MAX_WINDOW : planned_end;
         if (time >= end || iterations_are_over() || !window_may_continue())
-            return;
-        if (time >= next_flush) {
+            return false;
+        if (time >= next_flush || buffers_have_backlog()) {
             session_flush();
+            if (buffers_have_backlog())
+                return true;
             hook_late_pytorch();
             next_flush = monotonic_ns() + FLUSH_PERIOD;
         } else if (time < next_sample) {
@@ -173,7 +177,8 @@ static void wait_for_queued_kernels(void)
         int64_t timeout = brief ? SHORT_QUEUE_TIMEOUT : LONG_QUEUE_TIMEOUT;
         if ((iterations_are_over() && !should_abort_check()) || (must_finish && !must_leave_cupti()))
             timeout = LONGEST_QUEUE_TIMEOUT;
-        if (!recorder_buffers_pending() || monotonic_ns() - start > timeout)
+        if (!buffers_are_pending() || monotonic_ns() - start > timeout
+            || (session_is_tracing() && buffers_have_backlog()))
             return;
     }
 }
@@ -226,11 +231,13 @@ static void record_window(void)
     driver_list_devices(&shared->header);
     hook_late_pytorch();
 
-    wait_for_window_end();
+    bool had_backlog = wait_for_window_end();
     session_end_window(shared, should_abort_check);
     capture.outcome = interruption_outcome();
     if (capture.outcome == OUTCOME_OK && first_graph_came())
         capture.outcome = OUTCOME_FIRST_GRAPH;
+    if (capture.outcome == OUTCOME_OK && had_backlog)
+        capture.outcome = OUTCOME_BACKLOG;
     shared->header.state = STATE_FLUSHING;
     wait_for_queued_kernels();
     session_close_window(&shared->header);
@@ -259,8 +266,10 @@ static void finish_capture(void)
     for (uint32_t wake_word = header->wake_word; !is_abandoned(); wake_word = header->wake_word) {
         if (in_cupti && must_leave_cupti())
             leave_cupti();
-        if (in_cupti)
+        if (in_cupti) {
             other_profilers_hook();
+            session_clear_backlog(header);
+        }
         gate_serve_command();
         if (header->request != capture.number)
             return;

@@ -40,6 +40,7 @@ enum outcome {
     OUTCOME_FIRST_GRAPH, /* the window was cut short, as an old CUPTI must stop before the job makes one */
     OUTCOME_WOULD_STAY, /* with OPTION_MUST_DETACH: nothing was attached, and `detail` says why */
     OUTCOME_LEAK_LIMIT, /* see buffer_pool.h */
+    OUTCOME_BACKLOG, /* the window was cut short, as CUPTI held too many buffers; see buffers.h */
 };
 
 enum capture_option {

@@ -12,6 +12,7 @@
 #include "../counters/launch_gate.h"
 #include "../counters/range_profiler.h"
 #include "../graphs/capture_calls.h"
+#include "../record/buffers.h"
 #include "../record/ring.h"
 #include "../record/timestamps.h"
 #include "../safety/attach_checks.h"
@@ -50,7 +51,7 @@ static void *subscriber;
 static enum stay_attached_reason finalize_blocker; /* why this subscription cannot be finalized */
 static unsigned finalize_count;
 static int64_t deadline, leaving_since;
-static bool (*urgency_check)(void);
+static bool (*urgency_check)(void), (*drain_abort_check)(void);
 
 static enum stay_attached_reason find_finalize_blocker(const struct shm_header *header, bool attached_by_us)
 {
@@ -273,17 +274,22 @@ void session_flush(void)
     other_profilers_hook();
 }
 
-/* Returns false if running work was seen not to end. Where markers cannot be placed, the job is checked as
- * before an attach. If that cannot tell, this returns true, or tracing might never stop. */
+static bool should_abort_drain_check(void)
+{
+    return drain_abort_check() || buffers_have_backlog();
+}
+
+/* Returns false if running work was seen not to end, or has caused a backlog. Where markers cannot be placed, the
+ * job is checked as before an attach. If that cannot tell, this returns true, or tracing might never stop. */
 static bool wait_for_drain(struct shm_header *header, bool (*should_abort)(void))
 {
     drain_cancel_poll();
+    drain_abort_check = should_abort;
     if (!disable_pending && !header->primary_contexts)
-        return drain_check(header, should_abort) != OUTCOME_NOT_DRAINED;
+        return drain_check(header, should_abort_drain_check) != OUTCOME_NOT_DRAINED && !buffers_have_backlog();
     for (int64_t began = monotonic_ns(); !drain_poll(header); usleep(500)) {
-        /* Tracing is still on, and later records queue behind the unfinished one. */
-        bool is_patient = pool_is_at_risk(header) && !should_abort() && !recorder_is_half_full();
-        if (monotonic_ns() - began > (is_patient ? PATIENT_DISABLE_TIMEOUT : DISABLE_TIMEOUT))
+        bool is_patient = pool_is_at_risk(header) && !should_abort();
+        if (buffers_have_backlog() || monotonic_ns() - began > (is_patient ? PATIENT_DISABLE_TIMEOUT : DISABLE_TIMEOUT))
             return false;
     }
     return true;
@@ -313,7 +319,7 @@ void session_close_window(struct shm_header *header)
 {
     size_t dropped = 0;
     /* Where tracing can never stop, a stuck pool would leak without end. The last records are given up instead. */
-    bool is_forced = !(traces_for_good && pool_is_at_risk(header));
+    bool is_forced = !(traces_for_good && pool_is_at_risk(header)) || buffers_have_backlog();
     if (!activity_was_taken_over()) {
         if (is_forced)
             pool_force_flush(header);
@@ -321,7 +327,13 @@ void session_close_window(struct shm_header *header)
     }
     sites_close();
     recorder_close(dropped);
-    header->unfinished += !is_forced && recorder_buffers_pending();
+    header->unfinished += !is_forced && buffers_are_pending();
+}
+
+void session_clear_backlog(struct shm_header *header)
+{
+    if (disable_pending && buffers_have_backlog() && !activity_was_taken_over())
+        pool_force_flush(header);
 }
 
 static bool should_abort_finalize(void)
@@ -369,6 +381,7 @@ static enum stay_attached_reason try_finalize(struct shm_header *header, struct 
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
+    session_clear_backlog(header);
     pool_count_leak(header);
     bool has_stopped = !graphs_forbid_stopping(header) && drain_poll(header) && disable_kinds(header);
     header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;

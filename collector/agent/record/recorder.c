@@ -6,19 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../core/pages.h"
 #include "../cupti/cupti_abi.h"
 #include "../stacks/sites.h"
+#include "buffers.h"
 #include "ring.h"
 #include "timestamps.h"
 
-#define BUFFER_BYTES ((size_t)256 << 10)
-#define MAX_BUFFERS 256u
-
-/* The arena is never unmapped: a late write by CUPTI to a buffer that it has handed back must not fault. Its pages
- * are released instead, on unsubscribing; any sooner, and the job's threads would fault them in again. */
-static uint8_t *arena;
-static _Atomic bool held_by_cupti[MAX_BUFFERS];
 static _Atomic pid_t owner_pid;
 static _Atomic bool work_started;
 
@@ -105,21 +98,23 @@ static void add_activity_record(const uint8_t *source)
     if (kind != ABI_KIND_KERNEL && kind != ABI_KIND_COPY && kind != ABI_KIND_PEER_COPY
         && kind != ABI_KIND_MEMSET)
         return;
-    totals.records++;
-    if (!window.shm)
-        return;
 
     struct shm_record record = { 0 };
     READ(record.start, ABI_START);
     READ(record.end, ABI_END);
+    bool is_unfinished = record.start == 0 || record.end < record.start;
+    totals.records++;
+    totals.unfinished += is_unfinished;
+    if (!window.shm)
+        return;
+
     if (kind == ABI_KIND_KERNEL)
         read_kernel(source, &record);
     else
         read_memory(source, kind, &record);
     bool is_wanted = sites_fill_record(&record);
-    if (record.start == 0 || record.end < record.start) {
+    if (is_unfinished) {
         seen.unfinished = true;
-        totals.unfinished++;
         window.unfinished += is_wanted;
         return;
     }
@@ -132,25 +127,17 @@ static void add_activity_record(const uint8_t *source)
 
 void recorder_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records)
 {
-    /* With no buffer, CUPTI drops records and counts them. */
-    *buffer = NULL;
-    *size = *max_records = 0;
+    *buffer = buffers_lend();
+    *size = *buffer ? BUFFER_BYTES : 0;
+    *max_records = 0;
     work_started = true;
-    for (size_t index = 0; index < MAX_BUFFERS; index++) {
-        if (!atomic_exchange(&held_by_cupti[index], true)) {
-            *buffer = arena + index * BUFFER_BYTES;
-            *size = BUFFER_BYTES;
-            return;
-        }
-    }
 }
 
 void recorder_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used)
 {
     (void)context, (void)stream, (void)size;
-    size_t index = ((uintptr_t)buffer - (uintptr_t)arena) / BUFFER_BYTES;
-    /* The buffer may be an earlier profiler's; a forked child shares the ring but not the lock. */
-    if (index >= MAX_BUFFERS || getpid() != owner_pid)
+    /* A forked child shares the ring but not the lock. */
+    if (!buffers_include(buffer) || getpid() != owner_pid)
         return;
 
     pthread_mutex_lock(&lock);
@@ -163,25 +150,7 @@ void recorder_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, 
             window.unfinished++, seen.unfinished = true;
     }
     pthread_mutex_unlock(&lock);
-    held_by_cupti[index] = false;
-}
-
-static size_t count_held_buffers(void)
-{
-    size_t count = 0;
-    for (size_t index = 0; index < MAX_BUFFERS; index++)
-        count += held_by_cupti[index];
-    return count;
-}
-
-bool recorder_buffers_pending(void)
-{
-    return count_held_buffers() > 0;
-}
-
-bool recorder_is_half_full(void)
-{
-    return count_held_buffers() >= MAX_BUFFERS / 2;
+    buffers_take_back(buffer);
 }
 
 bool recorder_work_started(void)
@@ -207,9 +176,7 @@ struct record_totals recorder_totals(void)
 
 bool recorder_open(struct shared_memory *shm, next_record_fn next_record)
 {
-    if (!arena)
-        arena = pages_reserve(MAX_BUFFERS * BUFFER_BYTES);
-    if (!arena || !entries_open(shm))
+    if (!buffers_prepare() || !entries_open(shm))
         return false;
     owner_pid = getpid();
     pthread_mutex_lock(&lock);
@@ -233,16 +200,11 @@ void recorder_close(uint64_t dropped_by_cupti)
 
 struct work_seen recorder_release(void)
 {
-    for (size_t index = 0; arena && index < MAX_BUFFERS; index++) {
-        if (!atomic_exchange(&held_by_cupti[index], true)) {
-            madvise(arena + index * BUFFER_BYTES, BUFFER_BYTES, MADV_DONTNEED);
-            held_by_cupti[index] = false;
-        }
-    }
+    buffers_release();
     pthread_mutex_lock(&lock);
     struct work_seen all = seen;
     seen = (struct work_seen){ 0 };
     pthread_mutex_unlock(&lock);
-    all.unfinished |= recorder_buffers_pending();
+    all.unfinished |= buffers_are_pending();
     return all;
 }

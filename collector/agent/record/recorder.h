@@ -1,4 +1,4 @@
-/* Provides CUPTI's activity buffers, and copies their records into the ring in the shared memory. */
+/* Copies the records in CUPTI's activity buffers into the ring in the shared memory. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,8 +16,7 @@ struct work_seen {
 
 /* Counts of all the records of GPU work that CUPTI has ever handed over, wanted or not. */
 struct record_totals {
-    uint64_t records;
-    uint64_t unfinished; /* of those that came while a window was open */
+    uint64_t records, unfinished;
 };
 
 /* Starts accepting records. Returns false if there is no memory for buffers. */
@@ -33,10 +32,6 @@ bool recorder_work_started(void);
 bool recorder_has_records(void);
 /* Returns the totals so far. */
 struct record_totals recorder_totals(void);
-/* Returns whether CUPTI still holds any of our buffers. */
-bool recorder_buffers_pending(void);
-/* Returns whether it holds half of them. Once it holds all, it drops records. */
-bool recorder_is_half_full(void);
 
 /* Gives CUPTI an empty buffer. CUPTI calls this and the next, on its own thread and on the job's. */
 void recorder_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records);

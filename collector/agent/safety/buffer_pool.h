@@ -13,8 +13,7 @@
 bool pool_is_at_risk(const struct shm_header *header);
 /* Adds the records that have come since the last call to the leak, if there is one. */
 void pool_count_leak(struct shm_header *header);
-/* Takes the last records, complete or not, and adds them to the leak. Only while a window is open does it notice
- * that it has begun one. */
+/* Takes the last records, complete or not, and adds them to the leak, or notices that it has begun one. */
 void pool_force_flush(struct shm_header *header);
 /* Returns whether the leak has grown too large for another window. */
 bool pool_leak_is_at_limit(const struct shm_header *header);

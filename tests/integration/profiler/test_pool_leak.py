@@ -30,14 +30,6 @@ def test_a_kernel_of_seconds_is_waited_for_so_that_no_leak_begins(machine, versi
     job.finish()
 
 
-def test_the_wait_of_cupti_12_ends_before_records_are_dropped(machine):
-    job = machine.job(FAKE_CUPTI_VERSION="28", FAKE_CUPTI_QUEUES="1")
-    trace = trace_of(job, "long 4900", "burst 200000", seconds=0.1)  # over half of the buffers
-    assert (len(trace), trace.info.dropped, trace.info.unfinished) == (200_000, 0, 1)
-    assert "leaks" in trace.info.lasting_cost
-    job.finish()
-
-
 def test_live_kernels_wait_for_it_too(machine):
     job = machine.job()
     job.order("train")

@@ -77,7 +77,8 @@ COUNTER_FAILURES = {
         "Try again once it has finished starting up.",
     ),
     "counters_interrupted": (
-        "Process {pid} ended, or started a profiler of its own, before a kernel was measured.",
+        "Process {pid} ended, or began a long kernel or its own profiler, before a kernel was "
+        "measured.",
         "Capture it earlier in its run, or without that profiler. For a short script: "
         "gputop run --capture --counters -- COMMAND",
     ),

@@ -136,6 +136,8 @@ def preempted_failure(job: ProcessHandle, header: ChannelHeader) -> Failure:
     """Explain a window that gave way to the job before it had recorded anything."""
     if header.outcome == AgentOutcome.FIRST_GRAPH:
         return _graphs_failure(job)
+    if header.outcome == AgentOutcome.BACKLOG:
+        return make_failure("kernels_unfinished", pid=job.pid)
     return make_failure("profiler_busy", pid=job.pid)
 
 

@@ -60,6 +60,7 @@ class AgentOutcome(IntEnum):
     FIRST_GRAPH = 13
     WOULD_STAY = 14
     LEAK_LIMIT = 15
+    BACKLOG = 16
 
 
 class RequestFlag(IntFlag):

@@ -47,6 +47,10 @@ _PREEMPTED_WARNINGS = {
         "The capture ended early, as the job began its first CUDA graph. Graphs can be traced "
         "safely only from CUDA 13.0 Update 1."
     ),
+    AgentOutcome.BACKLOG: (
+        "The capture ended early to spare the job's memory: too many events were waiting behind "
+        "work that had not finished."
+    ),
 }
 
 
@@ -82,7 +86,7 @@ class CaptureWindow:
 
     @property
     def preempted(self) -> bool:
-        """Whether the agent ended the window to give way to something that the job began."""
+        """Whether the agent ended the window early, for the job's sake."""
         return self._header.outcome in _PREEMPTED_WARNINGS and not self.job_ended
 
     @property
