@@ -3,42 +3,11 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "cupti_buffers.h"
 #include "driver.h"
-
-struct kernel {
-    uint32_t kind;
-    uint16_t cache, registers;
-    uint64_t modes, start, end, completed;
-    uint32_t device, context, stream, grid[3], block[3], static_shared, dynamic_shared;
-    uint32_t local[2], correlation;
-    uint64_t grid_id;
-    const char *name;
-    uint64_t launch[4], node;
-    uint32_t shared_limit, graph;
-    uint8_t rest[56];
-};
-
-struct memory {
-    uint32_t kind;
-    uint8_t direction, source, destination, flags;
-    uint64_t bytes, start, end;
-    uint32_t device, context, stream, correlation, peer[3], peer_correlation;
-    uint64_t node;
-    uint64_t graph_or_peer_node;
-    uint64_t peer_graph;
-};
-
-struct external_id {
-    uint32_t kind, owner;
-    uint64_t id;
-    uint32_t correlation, unused;
-};
-
-enum { KIND_RUNTIME_CALL = 5, KIND_PROBE = 35, KIND_EXTERNAL_ID = 39 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -51,16 +20,10 @@ __attribute__((constructor)) static void hold_lock_across_forks(void)
     pthread_atfork(take_lock, release_lock, release_lock);
 }
 
-static struct {
-    void (*volatile request)(uint8_t **, size_t *, size_t *);
-    void (*volatile complete)(void *, uint32_t, uint8_t *, size_t, size_t);
-} tool;
 static uint64_t (*_Atomic own_clock)(void); /* taken to count 3 ticks a nanosecond */
-static _Atomic int longest_hold_ms, pool_is_stuck, leaked;
+static _Atomic int longest_hold_ms;
 static _Atomic int subscribed;
-static uint64_t kinds, latest_end;
-static uint8_t *buffer;
-static size_t capacity, used, dropped;
+static uint64_t kinds;
 static _Atomic uint32_t last_correlation;
 static __thread uint32_t correlation;
 static __thread int in_exit_callback, never_returned;
@@ -94,70 +57,13 @@ static _Atomic int attached, finalizes, unfit_to_finalize;
 static pthread_t worker;
 static sem_t detached;
 
-static int setting(const char *name, int otherwise)
-{
-    return getenv(name) ? atoi(getenv(name)) : otherwise;
-}
-
-static size_t size_of(const uint8_t *record)
-{
-    uint32_t kind = *(const uint32_t *)record;
-    return kind == WORK_KERNEL ? sizeof(struct kernel) : kind == KIND_EXTERNAL_ID ? sizeof(struct external_id) : sizeof(struct memory);
-}
-
-/* With FAKE_CUPTI_QUEUES, full buffers wait behind one that has unfinished work. */
-static struct { uint8_t *buffer; size_t used; } queue[4096];
-static size_t queued;
-
-static void hold_back(void)
-{
-    queue[queued].buffer = buffer;
-    queue[queued++].used = used;
-    buffer = NULL;
-    used = 0;
-}
-
-static void hand_back(void)
-{
-    for (size_t n = 0; n < queued; n++)
-        tool.complete(NULL, 0, queue[n].buffer, capacity, queue[n].used);
-    queued = 0;
-    if (buffer)
-        tool.complete(NULL, 0, buffer, capacity, used);
-    buffer = NULL;
-    used = latest_end = 0;
-}
-
-static void append(const void *record, uint64_t end)
-{
-    size_t most;
-    if (buffer && used + size_of(record) > capacity) {
-        if (getenv("FAKE_CUPTI_QUEUES") && latest_end > driver_now())
-            hold_back();
-        else
-            hand_back();
-    }
-    if (!buffer)
-        tool.request(&buffer, &capacity, &most);
-    if (!buffer) {
-        if (setting("FAKE_CUPTI_VERSION", 130001) < 27) /* CUDA 12.9 */
-            abort();
-        dropped++;
-        return;
-    }
-    memcpy(buffer + used, record, size_of(record));
-    used += size_of(record);
-    leaked += pool_is_stuck && end;
-    latest_end = end > latest_end ? end : latest_end;
-}
-
 static void observe(const struct work *work)
 {
     pthread_mutex_lock(&lock);
     uint64_t rate = own_clock ? 3 : 1, start = work->start * rate, end = work->end * rate;
     if (external_depth && kinds >> KIND_EXTERNAL_ID & 1 && kinds >> KIND_RUNTIME_CALL & 1) {
         external_ids[external_depth - 1].correlation = correlation;
-        append(&external_ids[external_depth - 1], 0);
+        buffers_append(&external_ids[external_depth - 1], 0);
     }
     if (kinds >> work->kind & 1) {
         struct kernel kernel = {
@@ -177,7 +83,7 @@ static void observe(const struct work *work)
             memory.direction = 10, memory.source = 3;
             memory.correlation = 0, memory.peer_correlation = correlation;
         }
-        append(work->kind == WORK_KERNEL ? (void *)&kernel : (void *)&memory, end);
+        buffers_append(work->kind == WORK_KERNEL ? (void *)&kernel : (void *)&memory, end);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -380,13 +286,11 @@ int cuptiEnableCallback(uint32_t on, void *handle, uint32_t domain, uint32_t id)
     return handle != &lock;
 }
 
-int cuptiActivityRegisterCallbacks(__typeof__(tool.request) request, __typeof__(tool.complete) complete)
+int cuptiActivityRegisterCallbacks(request_fn request, complete_fn complete)
 {
     attach();
     pthread_mutex_lock(&lock);
-    if (buffer && request != tool.request) /* it would go to the wrong tool */
-        abort();
-    tool.request = request, tool.complete = complete;
+    buffers_register(request, complete);
     pthread_mutex_unlock(&lock);
     return 0;
 }
@@ -436,45 +340,21 @@ int cuptiActivityGetEnabledKinds(void *subscriber, void *list, uint32_t *size, u
 }
 #endif
 
-static void blank_unfinished(uint8_t *records, size_t size, uint64_t now)
-{
-    for (size_t at = 0; at < size; at += size_of(records + at)) {
-        struct memory *record = (struct memory *)(records + at);
-        if (record->kind != KIND_EXTERNAL_ID && record->end > now) {
-            record->start = record->end = 0;
-            pool_is_stuck = setting("FAKE_CUPTI_VERSION", 130001) < 130200;
-        }
-    }
-}
-
 int cuptiActivityFlushAll(uint32_t forced)
 {
     pthread_mutex_lock(&lock);
     uint64_t now;
     cuptiGetTimestamp(&now);
-    if (forced) {
-        for (size_t n = 0; n < queued; n++)
-            blank_unfinished(queue[n].buffer, queue[n].used, now);
-        blank_unfinished(buffer, used, now);
-    }
-    if (forced || latest_end <= now)
-        hand_back();
+    buffers_flush(forced, now);
     pthread_mutex_unlock(&lock);
     return 0;
-}
-
-int cuptiActivityGetNextRecord(uint8_t *records, size_t size, uint8_t **record)
-{
-    *record = *record ? *record + size_of(*record) : records;
-    return *record < records + size ? 0 : 12;
 }
 
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count)
 {
     (void)context, (void)stream;
     pthread_mutex_lock(&lock);
-    *count = dropped + (size_t)setting("FAKE_CUPTI_DROPPED", 0);
-    dropped = 0;
+    *count = buffers_take_dropped() + (size_t)setting("FAKE_CUPTI_DROPPED", 0);
     pthread_mutex_unlock(&lock);
     return 0;
 }
@@ -483,7 +363,7 @@ int cuptiFinalize(void)
 {
     need_subscription();
     pthread_mutex_lock(&lock);
-    if (unfit_to_finalize || range_profiler_was_used() || !in_exit_callback || kinds || buffer
+    if (unfit_to_finalize || range_profiler_was_used() || !in_exit_callback || kinds || buffers_are_held()
         || driver_now() < driver_busy_until)
         abort();
     pthread_mutex_unlock(&lock);
@@ -508,12 +388,6 @@ int fake_cupti_finalizes(void)
 int fake_cupti_attached(void)
 {
     return attached;
-}
-
-/* Returns how many records have taken memory that the real one would never use again. */
-int fake_cupti_leaked(void)
-{
-    return leaked;
 }
 
 int fake_cupti_held(void)

@@ -39,7 +39,7 @@ extern __thread int driver_device;
 
 extern void (*_Atomic driver_hook)(const struct work *);
 uint64_t driver_now(void);
-/* Between the stand-in CUPTI's two files. */
+/* Between the stand-in CUPTI and its range profiler. */
 void range_profiler_sees(const struct work *work);
 void range_profiler_check_call(uint32_t id);
 int range_profiler_was_used(void);

@@ -48,13 +48,12 @@ def build(folder, compiler=CC):
 
     library("libcuda.so.1", "driver.c", "driver_calls.c")
     library("libnvperf_host.so", "-x", "c", "/dev/null")
-    library("libcupti.so.13", "cupti.c", "range_profiler.c", folder / "libcuda.so.1")
+    cupti = "cupti.c", "cupti_buffers.c", "range_profiler.c", folder / "libcuda.so.1"
+    library("libcupti.so.13", *cupti)
     for binding in ("lazy", "now"):
         linking = f"-Wl,-z,{binding},-z,relro", folder / "libcupti.so.13"
         library(f"libprofiler-{binding}.so", "profiler.c", *linking)
-    library(
-        "newer/libcupti.so.13", "-DNEWER", "cupti.c", "range_profiler.c", folder / "libcuda.so.1"
-    )
+    library("newer/libcupti.so.13", "-DNEWER", *cupti)
     linked = folder / "libcupti.so.13", folder / "libcuda.so.1"
     library("librecorder.so", "recorder.c", *linked)
     library("torch/lib/libtorch_cpu.so", "-DKINETO", "recorder.c", *linked)
