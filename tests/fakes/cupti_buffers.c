@@ -5,11 +5,14 @@
 
 #include "driver.h"
 
+enum { ATTRIBUTE_BUFFER_SIZE = 0, POOL_BUFFER_BYTES = 3200000 };
+
 static struct {
     volatile request_fn request;
     volatile complete_fn complete;
 } tool;
 static _Atomic int pool_is_stuck, leaked;
+static _Atomic size_t pool_buffer_bytes = POOL_BUFFER_BYTES;
 static uint64_t latest_end;
 static uint8_t *buffer;
 static size_t capacity, used, dropped;
@@ -69,7 +72,7 @@ void buffers_append(const void *record, uint64_t end)
     }
     memcpy(buffer + used, record, size_of(record));
     used += size_of(record);
-    leaked += pool_is_stuck && end;
+    leaked += pool_is_stuck && end && pool_buffer_bytes == POOL_BUFFER_BYTES;
     latest_end = end > latest_end ? end : latest_end;
 }
 
@@ -111,6 +114,25 @@ int cuptiActivityGetNextRecord(uint8_t *records, size_t size, uint8_t **record)
 {
     *record = *record ? *record + size_of(*record) : records;
     return *record < records + size ? 0 : 12;
+}
+
+int cuptiActivityGetAttribute(uint32_t attribute, size_t *size, size_t *value)
+{
+    *value = pool_buffer_bytes;
+    return attribute != ATTRIBUTE_BUFFER_SIZE || *size != sizeof *value;
+}
+
+int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, const size_t *value)
+{
+    if (attribute != ATTRIBUTE_BUFFER_SIZE || *size != sizeof *value)
+        abort();
+    pool_buffer_bytes = *value;
+    return 0;
+}
+
+int fake_cupti_capped(void)
+{
+    return pool_buffer_bytes != POOL_BUFFER_BYTES;
 }
 
 /* Returns how many records have taken memory that the real one would never use again. */

@@ -7,10 +7,11 @@ import time
 import pytest
 
 from gputop.errors.failure import GputopError
+from tests.fakes.machine import wait_for
 from tests.gpu.cupti import cupti_libraries, use_cupti_12
 from tests.gpu.memory import memory
 from tests.gpu.rig import paused_jobs
-from tests.support.tracing import header_of, trace_of
+from tests.support.tracing import failure_of, header_of, trace_of
 
 BUFFER_KIB = 4096  # for 100,000 records. CUPTI begins with three, and may add one at any time
 
@@ -91,6 +92,26 @@ def test_what_cupti_12_leaks_while_it_waits_to_stop_is_counted(monkeypatch):
         assert 0 < growth_kib <= (header_of(job).leaked_records / 100_000 + 1) * BUFFER_KIB
         trace = trace_of(job, seconds=0.1)
         assert (len(trace) > 0, trace.info.dropped) == (True, 0)
+        job.finish()
+
+
+@pytest.mark.parametrize(
+    "library", [path for path in cupti_libraries() if ".so.12" in path.name], ids=lambda p: p.name
+)
+def test_a_cupti_12_that_cannot_stop_leaks_no_more_than_the_limit(library, monkeypatch):
+    monkeypatch.setenv("GPUTOP_CUPTI", str(library))
+    with paused_jobs("rapid") as jobs:
+        job = jobs["rapid"]
+        job.order("resume")
+        kernels_end = time.monotonic() + 20
+        trace_of(job, *["spin 5"] * 4, seconds=0.1)
+        wait_for(lambda: header_of(job).leaked_records >= 2_000_000)
+        time.sleep(0.7)  # for the last large buffer to fill
+        before = memory(job)
+        time.sleep(1.5)
+        assert gpu_growth_kib(job, before) < BUFFER_KIB
+        assert time.monotonic() < kernels_end
+        assert failure_of(job).code == "cupti_leaks"
         job.finish()
 
 

@@ -268,7 +268,7 @@ static void finish_capture(void)
             leave_cupti();
         if (in_cupti) {
             other_profilers_hook();
-            session_clear_backlog(header);
+            session_limit_memory(header);
         }
         gate_serve_command();
         if (header->request != capture.number)

@@ -14,6 +14,7 @@ enum {
     ABI_NO_MORE_RECORDS = 12,
     ABI_OTHER_SUBSCRIBER = 39,
     ABI_FLUSH_FORCED = 1,
+    ABI_POOL_BUFFER_SIZE = 0,
     ABI_OLDEST_VERSION = 18, /* CUDA 11.8 */
     ABI_NEWEST_WITHOUT_RACE = 18, /* CUDA 11.8 and 12.0, whose callback tables are static */
     ABI_OLDEST_TO_DISABLE_AT_ONCE = 130001, /* earlier ones first wait for running kernels */

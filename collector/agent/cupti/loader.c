@@ -84,6 +84,8 @@ static enum outcome resolve_functions(struct shm_header *header, void *handle, c
     FIND(cuptiActivityEnable);
     FIND(cuptiActivityDisable);
     FIND(cuptiActivityFlushAll);
+    FIND(cuptiActivityGetAttribute);
+    FIND(cuptiActivitySetAttribute);
     FIND(cuptiActivityGetNumDroppedRecords);
     FIND(cuptiActivityGetNextRecord);
     FIND(cuptiActivityPushExternalCorrelationId);

@@ -21,6 +21,8 @@ extern struct cupti_api {
     int (*cuptiActivityEnable)(uint32_t);
     int (*cuptiActivityDisable)(uint32_t);
     int (*cuptiActivityFlushAll)(uint32_t);
+    int (*cuptiActivityGetAttribute)(uint32_t, size_t *size, void *value);
+    int (*cuptiActivitySetAttribute)(uint32_t, size_t *size, void *value);
     int (*cuptiActivityGetNumDroppedRecords)(void *, uint32_t, size_t *);
     int (*cuptiActivityPushExternalCorrelationId)(uint32_t kind, uint64_t id);
     int (*cuptiActivityPopExternalCorrelationId)(uint32_t kind, uint64_t *id);

@@ -330,10 +330,18 @@ void session_close_window(struct shm_header *header)
     header->unfinished += !is_forced && buffers_are_pending();
 }
 
-void session_clear_backlog(struct shm_header *header)
+void session_limit_memory(struct shm_header *header)
 {
-    if (disable_pending && buffers_have_backlog() && !activity_was_taken_over())
+    if (!disable_pending || activity_was_taken_over())
+        return;
+    if (buffers_have_backlog())
         pool_force_flush(header);
+    pool_count_leak(header);
+    /* Tiny buffers are not known to be safe for graph launches. */
+    if (pool_leak_is_at_limit(header) && !graphs_forbid_stopping(header))
+        pool_cap();
+    else
+        pool_uncap();
 }
 
 static bool should_abort_finalize(void)
@@ -381,8 +389,7 @@ static enum stay_attached_reason try_finalize(struct shm_header *header, struct 
 static bool stop_tracing(struct shm_header *header)
 {
     finalize_blocker = finalize_blocker ? finalize_blocker : STAY_UNFINISHED;
-    session_clear_backlog(header);
-    pool_count_leak(header);
+    session_limit_memory(header);
     bool has_stopped = !graphs_forbid_stopping(header) && drain_poll(header) && disable_kinds(header);
     header->stay_attached_reason = traces_for_good ? STAY_TRACING : finalize_blocker;
     if (!has_stopped && !urgency_check())
@@ -393,6 +400,7 @@ static bool stop_tracing(struct shm_header *header)
     disable_pending = traces_for_good = false;
     if (!activity_was_taken_over())
         pool_force_flush(header);
+    pool_uncap();
     return true;
 }
 

@@ -24,8 +24,8 @@ void session_end_window(struct shared_memory *shm, bool (*should_abort)(void));
 bool session_is_tracing(void);
 /* Collects the remaining records, complete or not, and counts the lost ones. */
 void session_close_window(struct shm_header *header);
-/* Ends a backlog that has built up since a window left tracing on. Call it periodically between windows. */
-void session_clear_backlog(struct shm_header *header);
+/* Limits the memory that CUPTI takes since a window left tracing on. Call it periodically between windows. */
+void session_limit_memory(struct shm_header *header);
 
 /* Unsubscribes if subscribed, and finalizes CUPTI if that is safe and `is_urgent` is false. Returns false if
  * that must wait for a running kernel to end, or for a thread to leave a call: call it again later. */

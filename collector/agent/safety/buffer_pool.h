@@ -17,3 +17,8 @@ void pool_count_leak(struct shm_header *header);
 void pool_force_flush(struct shm_header *header);
 /* Returns whether the leak has grown too large for another window. */
 bool pool_leak_is_at_limit(const struct shm_header *header);
+/* Lets a stuck pool add only tiny buffers. It soon has all that it may, and from then on CUPTI gives no times, to any
+ * tool. This is the last resort for a leak that is at its limit while tracing cannot stop. */
+void pool_cap(void);
+/* Gives new buffers their former size, for the sake of other contexts and tools. */
+void pool_uncap(void);

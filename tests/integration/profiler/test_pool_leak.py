@@ -7,6 +7,7 @@ import pytest
 from gputop.errors.failure import GputopError
 from gputop.model.capture import CaptureStage, CaptureTarget, RawCapture, Recipe
 from gputop.profiler.agent.live import capture_live
+from tests.fakes.machine import wait_for
 from tests.support.tracing import SHORT_WAITS, failure_of, header_of, trace_of
 
 
@@ -74,3 +75,21 @@ def test_a_cupti_without_the_leak_is_not_limited(machine):
     assert (trace.info.unfinished, "leaks" in trace.info.lasting_cost) == (1, False)
     assert len(trace_of(job, "burst 5", seconds=0.1)) == 5
     assert header_of(job).leaked_records == 0
+
+
+@pytest.mark.parametrize("order", ["begin", "profiler_start"])
+def test_a_cupti_12_that_cannot_stop_is_capped_until_a_graph_or_profiler_comes(machine, order):
+    job = machine.job(
+        FAKE_CUPTI_VERSION="28", FAKE_CUPTI_QUEUES="1", FAKE_PROFILER="libprofiler-now.so"
+    )
+    trace_of(job, "long 600000", "burst 400000", stop_after_orders=True)
+    job.order("burst 1500000")
+    assert not job.order("cupti_capped")
+    job.order("burst 600000")
+    wait_for(lambda: job.order("cupti_capped"))
+    leaked, counted = job.order("cupti_leaked"), header_of(job).leaked_records
+    job.order("burst 100000")
+    assert failure_of(job).code == "cupti_leaks"
+    assert (job.order("cupti_leaked"), header_of(job).leaked_records) == (leaked, counted)
+    job.order(order)
+    wait_for(lambda: not job.order("cupti_capped"))
