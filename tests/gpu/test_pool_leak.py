@@ -3,17 +3,26 @@
 import json
 import subprocess
 import time
+from contextlib import contextmanager
 
 import pytest
 
 from gputop.errors.failure import GputopError
 from tests.fakes.machine import wait_for
-from tests.gpu.cupti import cupti_libraries, use_cupti_12
+from tests.gpu.cupti import for_each_cupti, use_cupti_12
 from tests.gpu.memory import memory
 from tests.gpu.rig import paused_jobs
 from tests.support.tracing import failure_of, header_of, trace_of
 
 BUFFER_KIB = 4096  # for 100,000 records. CUPTI begins with three, and may add one at any time
+
+
+@contextmanager
+def launching(name):
+    """Start a job, and let it launch kernels."""
+    with paused_jobs(name) as jobs:
+        jobs[name].order("resume")
+        yield jobs[name]
 
 
 def watch_live(job, records):
@@ -47,9 +56,7 @@ def gpu_growth_kib(job, before):
 def test_a_kernel_of_seconds_begins_no_leak(name, orders, is_old, monkeypatch):
     if is_old:
         use_cupti_12(monkeypatch)
-    with paused_jobs(name) as jobs:
-        job = jobs[name]
-        job.order("resume")
+    with launching(name) as job:
         trace = trace_of(job, *orders, seconds=0.1)
         job.order("resume")
         print(trace.info.lasting_cost)
@@ -61,9 +68,7 @@ def test_a_kernel_of_seconds_begins_no_leak(name, orders, is_old, monkeypatch):
 
 
 def test_a_leak_that_has_begun_is_limited():
-    with paused_jobs("rapid") as jobs:
-        job = jobs["rapid"]
-        job.order("resume")
+    with launching("rapid") as job:
         assert "leaks" in trace_of(job, "spin 7", seconds=0.1).info.lasting_cost
         job.order("wait")
         before = memory(job)
@@ -80,9 +85,7 @@ def test_a_leak_that_has_begun_is_limited():
 
 def test_what_cupti_12_leaks_while_it_waits_to_stop_is_counted(monkeypatch):
     use_cupti_12(monkeypatch)
-    with paused_jobs("rapid") as jobs:
-        job = jobs["rapid"]
-        job.order("resume")
+    with launching("rapid") as job:
         trace = trace_of(job, "spin 7", seconds=0.1)  # too short to reach the limit on captures
         assert ("leaks" in trace.info.lasting_cost, trace.info.dropped) == (True, 0)
         before = memory(job)
@@ -95,14 +98,10 @@ def test_what_cupti_12_leaks_while_it_waits_to_stop_is_counted(monkeypatch):
         job.finish()
 
 
-@pytest.mark.parametrize(
-    "library", [path for path in cupti_libraries() if ".so.12" in path.name], ids=lambda p: p.name
-)
+@for_each_cupti(".so.12")
 def test_a_cupti_12_that_cannot_stop_leaks_no_more_than_the_limit(library, monkeypatch):
     monkeypatch.setenv("GPUTOP_CUPTI", str(library))
-    with paused_jobs("rapid") as jobs:
-        job = jobs["rapid"]
-        job.order("resume")
+    with launching("rapid") as job:
         kernels_end = time.monotonic() + 20
         trace_of(job, *["spin 5"] * 4, seconds=0.1)
         wait_for(lambda: header_of(job).leaked_records >= 2_000_000)
@@ -115,12 +114,10 @@ def test_a_cupti_12_that_cannot_stop_leaks_no_more_than_the_limit(library, monke
         job.finish()
 
 
-@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+@for_each_cupti()
 def test_a_leak_is_reported_in_just_the_releases_that_have_it(library, monkeypatch):
     monkeypatch.setenv("GPUTOP_CUPTI", str(library))
-    with paused_jobs("rapid") as jobs:
-        job = jobs["rapid"]
-        job.order("resume")
+    with launching("rapid") as job:
         before = []
 
         def begin_long_kernel():
@@ -135,12 +132,10 @@ def test_a_leak_is_reported_in_just_the_releases_that_have_it(library, monkeypat
         job.finish()
 
 
-@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+@for_each_cupti()
 def test_a_long_kernel_in_a_long_window_drops_nothing(library, monkeypatch):
     monkeypatch.setenv("GPUTOP_CUPTI", str(library))
-    with paused_jobs("rapid") as jobs:
-        job = jobs["rapid"]
-        job.order("resume")
+    with launching("rapid") as job:
         trace = trace_of(job, "spin 4", seconds=3.5)
         print(len(trace), trace.info.warnings)
         assert (len(trace) > 250_000, trace.info.dropped) == (True, 0)

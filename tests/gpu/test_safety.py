@@ -9,7 +9,7 @@ import pytest
 from gputop.profiler.inject import attach
 from tests.fakes.machine import wait_for
 from tests.gpu.commands import gputop_json, result, start
-from tests.gpu.cupti import cupti_libraries, use_cupti_12
+from tests.gpu.cupti import for_each_cupti, use_cupti_12
 from tests.gpu.rig import paused_jobs, pytorch_traces_safely
 from tests.support.tracing import failure_of, trace_of
 
@@ -164,7 +164,7 @@ def durations_us(trace):
     return (trace.end - trace.start) / 1000
 
 
-@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+@for_each_cupti()
 def test_a_tool_that_records_without_subscribing_keeps_its_records(library):
     with running("recorder", "env", f"RECORDER_CUPTI={library}") as jobs:
         job = jobs["recorder"]
@@ -185,7 +185,7 @@ def test_a_tool_that_records_without_subscribing_keeps_its_records(library):
         job.finish()
 
 
-@pytest.mark.parametrize("library", cupti_libraries(), ids=lambda path: path.name)
+@for_each_cupti()
 def test_each_cupti_serves_again_and_again(library, monkeypatch):
     monkeypatch.setenv("GPUTOP_CUPTI", str(library))
     with running("single") as jobs:
