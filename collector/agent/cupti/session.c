@@ -318,7 +318,7 @@ bool session_is_tracing(void)
 void session_close_window(struct shm_header *header)
 {
     size_t dropped = 0;
-    /* Where tracing can never stop, a stuck pool would leak without end. The last records are given up instead. */
+    /* Where tracing can never stop, give up the last records rather than begin a leak. But a backlog must end. */
     bool is_forced = !(traces_for_good && pool_is_at_risk(header)) || buffers_have_backlog();
     if (!activity_was_taken_over()) {
         if (is_forced)

@@ -1,8 +1,8 @@
 /* Lends CUPTI the buffers in which it writes its records.
  *
- * CUPTI hands them back in order, so all that are filled during a long kernel wait behind it. It cannot be refused
- * one: before 12.9 that crashes the job, and later it goes on using memory for each record that it drops. So there
- * are many more than the agent means to use, and the agent ends a backlog by other means. */
+ * Buffers that fill during a long kernel can wait behind it, which is a "backlog". Refusing CUPTI a buffer is no cure:
+ * before 12.9 that crashes the job, and 12.9 still uses memory for each record that it drops. So there are many spare
+ * buffers, and the agent ends a backlog by closing the window or forcing a flush. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,5 +25,5 @@ void buffers_release(void);
 
 /* Returns whether CUPTI still holds any. */
 bool buffers_are_pending(void);
-/* Returns whether it holds all that the agent means to use. */
+/* Returns whether it holds so many that the agent must end the backlog. */
 bool buffers_have_backlog(void);
