@@ -1,5 +1,6 @@
 """Decides how long a window stays open past its duration: for whole steps, or for iterations."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -14,8 +15,12 @@ _STEPS = 3.2  # a little over three, as the GPU lags its host
 _PASSES_WITHOUT_OPTIMIZER = 8
 _QUIET_TIMEOUT_S = 3.0
 _MAX_EVENTS = 200_000
-_LATE_START_S = 0.4  # a job whose first work comes later than this was in a stall
+_LATE_START_S = 0.1  # a job whose first work comes later than this was in a stall
 _MIN_LOOK_S = 0.2  # in less, a model's layers pass for steps
+
+
+def _mean_step_ns(header: ChannelHeader) -> float:
+    return float((header.last_step_end - header.first_step_end) / (header.steps - 1))
 
 
 class WholeSteps:
@@ -25,7 +30,19 @@ class WholeSteps:
         self._has_steps = has_steps
         self._found = False
         self._events = self._events_searched = 0
-        self._empty_until_s = self._last_event_s = self._next_search_s = 0.0
+        self._last_event_s = self._next_search_s = 0.0
+        self._first_event_ns = math.inf
+
+    def _opening_stall_s(self, header: ChannelHeader) -> float:
+        """Return for how long the job was stalled as the window opened, or 0.
+
+        Events arrive late, so the first step may show that work has begun before they do.
+        """
+        began_ns = self._first_event_ns
+        if header.steps > 1:
+            began_ns = min(began_ns, header.first_step_end - _mean_step_ns(header))
+        stall_s = float(began_ns - header.window_start) / SECOND
+        return stall_s if _LATE_START_S < stall_s < math.inf else 0
 
     def _kernels_show_steps(self, chunks: list[Chunk], open_s: float) -> bool:
         if self._events > self._events_searched and open_s >= max(_MIN_LOOK_S, self._next_search_s):
@@ -37,17 +54,19 @@ class WholeSteps:
     def needs_more(self, header: ChannelHeader, chunks: list[Chunk], open_s: float) -> bool:
         """Return whether to go on, given what has arrived and how long the window has been open."""
         if (events := sum(len(chunk.columns["kind"]) for chunk in chunks)) > self._events:
+            if not self._events:
+                starts = b"".join(chunk.columns["start"] for chunk in chunks)
+                self._first_event_ns = min(memoryview(starts).cast("q"))
             self._events, self._last_event_s = events, open_s
         if open_s * SECOND >= MAX_STEPS_WINDOW_NS:
             return False
         # A gap before the first work proves nothing, so wait for the stall to come again.
-        if not events:
-            self._empty_until_s = open_s
-        elif self._empty_until_s > max(_LATE_START_S, open_s - DEFAULT_WINDOW_NS / SECOND):
+        stall_s = self._opening_stall_s(header)
+        working_ns = (open_s - stall_s) * SECOND
+        if stall_s and working_ns < DEFAULT_WINDOW_NS:
             return True
         if header.steps > 1:
-            step_ns = (header.last_step_end - header.first_step_end) / (header.steps - 1)
-            return bool(open_s * SECOND < _STEPS * step_ns)
+            return working_ns < _STEPS * _mean_step_ns(header)
         if header.training_signs & TrainingSign.BACKWARD:
             return bool(header.backward_passes < _PASSES_WITHOUT_OPTIMIZER)
         if header.training_signs & TrainingSign.FORWARD and open_s < _QUIET_TIMEOUT_S:

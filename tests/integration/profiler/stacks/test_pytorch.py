@@ -235,6 +235,14 @@ def test_the_window_extends_to_three_of_the_optimizers_steps(job):
     assert len(sites_by_name(trace)["tanh"]) == 4
 
 
+def test_a_window_that_opens_in_a_stall_shows_the_stall_that_follows_a_burst_of_steps(job):
+    options = {"recipe": Recipe(whole_steps=True), "has_steps": lambda _: True}
+    burst = "time.sleep(0.3) or steps(4)"
+    trace = trace_of(job, during=lambda: job.send(burst), seconds=0.5, **options)
+    job.answer()
+    assert trace.info.end_ns - trace.start.min() > 0.45e9
+
+
 def test_the_hook_is_gone_afterwards_and_a_forked_child_is_unharmed(job):
     # There are then as many callbacks as before, and so a RecordFunction holds one.
     count = (

@@ -1,3 +1,4 @@
+import struct
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -13,20 +14,23 @@ from gputop.profiler.agent.window_length import Iterations, WholeSteps
 HOOKED = TrainingSign.HOOKED
 FORWARD = HOOKED | TrainingSign.FORWARD
 BACKWARD = FORWARD | TrainingSign.BACKWARD
+OPENED_NS = 1000 * SECOND
 
 
-def header(signs=0, steps=0, step_s=1, passes=0):
+def header(signs=0, steps=0, step_s=1, passes=0, stall_s=0):
     return SimpleNamespace(
+        window_start=OPENED_NS,
         training_signs=signs,
         steps=steps,
-        first_step_end=SECOND,
-        last_step_end=SECOND + (steps - 1) * step_s * SECOND,
+        first_step_end=OPENED_NS + (stall_s + step_s) * SECOND,
+        last_step_end=OPENED_NS + (stall_s + steps * step_s) * SECOND,
         backward_passes=passes,
     )
 
 
-def events(count):
-    return [Chunk([], {"kind": bytes(count)})]
+def events(count, start_s=0):
+    start = struct.pack("<q", OPENED_NS + int(start_s * SECOND))
+    return [Chunk([], {"kind": bytes(count), "start": start * count})]
 
 
 @pytest.fixture(autouse=True)
@@ -67,9 +71,30 @@ def test_with_no_steps_a_window_ends_once_the_job_is_quiet_or_has_sent_plenty():
         assert WholeSteps(lambda chunks: False).needs_more(header(), events(count), 1) is expected
 
 
-def test_a_window_that_opens_in_a_stall_has_half_a_second_after_it():
-    length, polls = WholeSteps(lambda chunks: True), ((0, 1.0), (9, 1.1), (9, 1.49), (9, 1.51))
-    assert [length.needs_more(header(), events(n), s) for n, s in polls] == [True] * 3 + [False]
+@pytest.mark.parametrize(
+    ("state", "arrived", "ends_s"),
+    [
+        (header(), events(9, 1), 1.5),
+        (header(), events(9, 0.2), 0.7),
+        (header(BACKWARD, steps=4, step_s=0.02, stall_s=0.4), events(0), 0.9),
+        (header(BACKWARD, steps=3, step_s=0.5, stall_s=2), events(9, 2), 3.6),
+    ],
+)
+def test_a_window_that_opens_in_a_stall_counts_from_the_first_work(state, arrived, ends_s):
+    length, times = WholeSteps(lambda chunks: True), (ends_s - 0.01, ends_s + 0.01)
+    assert [length.needs_more(state, arrived, s) for s in times] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("state", "arrived"),
+    [
+        (header(), events(9, 0.09)),
+        (header(BACKWARD, steps=9, step_s=0.05), events(0)),
+        (header(BACKWARD, steps=9, step_s=0.05), events(9, 0.3)),
+    ],
+)
+def test_a_queue_or_late_records_are_not_taken_for_a_stall(state, arrived):
+    assert not WholeSteps(lambda chunks: True).needs_more(state, arrived, 0.5)
 
 
 def test_a_search_waits_for_new_events_and_for_five_times_what_the_last_took(clock):
