@@ -67,7 +67,7 @@ class WholeSteps:
             return True
         if header.steps > 1:
             return working_ns < _STEPS * _mean_step_ns(header)
-        if header.training_signs & TrainingSign.BACKWARD:
+        if header.steps or header.training_signs & TrainingSign.BACKWARD:
             return bool(header.backward_passes < _PASSES_WITHOUT_OPTIMIZER)
         if header.training_signs & TrainingSign.FORWARD and open_s < _QUIET_TIMEOUT_S:
             return True  # a backward pass is likely to follow

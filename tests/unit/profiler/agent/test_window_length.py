@@ -48,6 +48,7 @@ def clock(monkeypatch):
         (header(BACKWARD, steps=2, step_s=6), 9.9, True),
         (header(BACKWARD, steps=2, step_s=6), 10, False),
         (header(BACKWARD, steps=1, passes=7), 5, True),
+        (header(HOOKED, steps=1), 0.5, True),
         (header(BACKWARD, passes=8), 0.5, False),
         (header(BACKWARD, steps=2, passes=16), 2, True),
         (header(FORWARD), 2.9, True),
