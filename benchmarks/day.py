@@ -3,7 +3,7 @@
     python -m benchmarks.day [--live SAMPLES] [--days N]
 
 The host is made up: 8 GPUs and 50 processes, one of which is replaced every minute, with an Xid
-error as often. With --live it is this machine, read that many times while its clock runs a day.
+error as often. With --live it is this machine, read that many times while its clocks run a day.
 The peer is the same run with every snapshot kept, as by a monitor whose history has no bound.
 """
 
@@ -14,6 +14,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import psutil
 from msgspec.structs import replace
@@ -55,7 +57,9 @@ class FastDay:
         if (hour := int(self._second // 3600)) in HOURS or (hour and hour % 12 == 0):
             self.mebibytes.setdefault(hour, round(psutil.Process().memory_info().rss / 2**20, 1))
         if self._live:
-            snapshot = replace(await self._live.sample(), time=START + self._second)
+            # Or what is kept for a few seconds would span hours of this day.
+            with patch("gputop.sources.local.monotonic", SimpleNamespace(now=lambda: self._second)):
+                snapshot = replace(await self._live.sample(), time=START + self._second)
         else:
             snapshot = self._made_up(round(self._second))
         if self._kept is not None:
