@@ -57,7 +57,7 @@ class FastDay:
         if (hour := int(self._second // 3600)) in HOURS or (hour and hour % 12 == 0):
             self.mebibytes.setdefault(hour, round(psutil.Process().memory_info().rss / 2**20, 1))
         if self._live:
-            # Or what is kept for a few seconds would span hours of this day.
+            # The monotonic clock must race too, or samples kept for seconds would stay for hours.
             with patch("gputop.sources.local.monotonic", SimpleNamespace(now=lambda: self._second)):
                 snapshot = replace(await self._live.sample(), time=START + self._second)
         else:
