@@ -175,7 +175,8 @@ int main(int, char **arguments)
             CHECK(cudaStreamSynchronize(own));
             __sync_fetch_and_add(&launched, 1);
         } else if (!strncmp(line, "spin ", 5)) { // for so many seconds
-            spin<<<1, 1, 0, own>>>(atoi(line + 5) * 1000000000ull);
+            // atoi would tie the program to glibc 2.38, and one test runs it on another.
+            spin<<<1, 1, 0, own>>>(atof(line + 5) * 1e9);
         } else if (!strcmp(line, "stall\n")) { // ahead of the first thread's work
             spin<<<1, 1, 0, streams[0]>>>(2500000000);
         } else if (!strcmp(line, "wait\n")) {
