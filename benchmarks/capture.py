@@ -1,10 +1,11 @@
-"""The wait from the key to the timeline, on a real GPU. Run by tests/gpu/check.sh.
+"""The wait for a capture, on screen and in a shell, on a real GPU. Run by tests/gpu/check.sh.
 
 The peer, torch.profiler with CUDA activity only, comes last because it keeps CUPTI for good.
 """
 
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 
@@ -12,6 +13,8 @@ from tests.gpu.rig import Job, Tmux, gpu_and_driver, paused_jobs
 
 TORCH_JOBS = ("llama", "train", "decode", "eager", "small-graph")
 REPEATS = 4
+SHELL_JOBS = ("train", "plain")
+COPIES = 3  # of each, since only a job's first capture attaches
 
 
 def waits(job: Job) -> tuple[str, float, list[float]]:
@@ -42,13 +45,36 @@ def measure(name: str, job: Job) -> str:
     return row
 
 
+def time_command(pid: int) -> float:
+    """Return the seconds from the start of a default `gputop capture` to its exit."""
+    began = time.monotonic()
+    subprocess.run(["gputop", "capture", str(pid)], check=True, capture_output=True)
+    return time.monotonic() - began
+
+
+def measure_command(name: str) -> str:
+    first, second = [], []
+    with paused_jobs(*(f"{name}#{copy}" for copy in range(COPIES))) as jobs:
+        for job in jobs.values():
+            job.order("resume")
+            time.sleep(1)
+            first.append(time_command(job.pid))
+            second.append(time_command(job.pid))
+            job.finish()
+    return f"| {name} | {statistics.median(first):.2f} | {statistics.median(second):.2f} |"
+
+
 def main() -> None:
     print(gpu_and_driver())
-    print("| job | kernels | first, s | later, median | later, worst | peer, s | first / peer |")
-    with tempfile.TemporaryDirectory() as data, paused_jobs(*TORCH_JOBS, "jax", "plain") as jobs:
+    with tempfile.TemporaryDirectory() as data:
         os.environ["XDG_DATA_HOME"] = data
-        for name, job in jobs.items():
-            print(measure(name, job), flush=True)
+        print("| job | first gputop capture, s | second |")
+        for name in SHELL_JOBS:
+            print(measure_command(name), flush=True)
+        print("| job | kernels | first, s | later, median | worst | peer, s | first / peer |")
+        with paused_jobs(*TORCH_JOBS, "jax", "plain") as jobs:
+            for name, job in jobs.items():
+                print(measure(name, job), flush=True)
 
 
 if __name__ == "__main__":
