@@ -5,10 +5,10 @@ The peer, torch.profiler with CUDA activity only, comes last because it keeps CU
 
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 
+from benchmarks.running import time_command
 from tests.gpu.rig import Job, Tmux, gpu_and_driver, paused_jobs
 
 TORCH_JOBS = ("llama", "train", "decode", "eager", "small-graph")
@@ -45,21 +45,15 @@ def measure(name: str, job: Job) -> str:
     return row
 
 
-def time_command(pid: int) -> float:
-    """Return the seconds from the start of a default `gputop capture` to its exit."""
-    began = time.monotonic()
-    subprocess.run(["gputop", "capture", str(pid)], check=True, capture_output=True)
-    return time.monotonic() - began
-
-
 def measure_command(name: str) -> str:
     first, second = [], []
     with paused_jobs(*(f"{name}#{copy}" for copy in range(COPIES))) as jobs:
         for job in jobs.values():
             job.order("resume")
             time.sleep(1)
-            first.append(time_command(job.pid))
-            second.append(time_command(job.pid))
+            command = "gputop", "capture", str(job.pid)
+            first.append(time_command(command, os.environ))
+            second.append(time_command(command, os.environ))
             job.finish()
     return f"| {name} | {statistics.median(first):.2f} | {statistics.median(second):.2f} |"
 

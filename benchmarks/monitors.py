@@ -2,14 +2,13 @@
 
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from benchmarks.running import Running
+from benchmarks.running import Running, time_command
 from benchmarks.targets import Result
 
 SCREEN, STREAM, SERVE, NVITOP = "gputop", "gputop --json", "gputop serve", "nvitop --interval 1"
@@ -71,9 +70,7 @@ def _costs(bench: Bench, seconds: float) -> dict[str, Cost]:
 
 
 def _printing_s(command: str, bench: Bench) -> float:
-    began = time.monotonic()
-    subprocess.run(command.split(), env=bench.environment, capture_output=True, check=True)
-    return time.monotonic() - began
+    return time_command(command.split(), bench.environment)
 
 
 def _first_screen_s(command: str, bench: Bench) -> float:

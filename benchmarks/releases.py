@@ -7,7 +7,6 @@ it runs on stand-ins.
 import argparse
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +15,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.running import Running
+from benchmarks.running import Running, time_command
 from benchmarks.stand_ins import busy_machine
 from tests.fakes.machine import Machine, build
 from tests.gpu.rig import Job, Tmux, gpu_and_driver, has_gpu, paused_jobs
@@ -51,9 +50,7 @@ def _print_row(name: str, figures: list[float]) -> None:
 
 
 def _time_once(program: str, environment: Mapping[str, str]) -> float:
-    began = time.monotonic()
-    subprocess.run([program, "--once", "--json"], env=environment, capture_output=True, check=True)
-    return time.monotonic() - began
+    return time_command([program, "--once", "--json"], environment)
 
 
 def _time_first_screen(program: str, environment: Mapping[str, str], word: str) -> float:
@@ -103,10 +100,7 @@ def _time_first_capture(program: str, pid: int, variables: Mapping[str, str]) ->
 
 def _time_capture_command(program: str, pid: int, variables: Mapping[str, str]) -> float:
     with _private_folders() as folders:
-        began, environment = time.monotonic(), {**os.environ, **variables, **folders}
-        command = [program, "capture", str(pid)]
-        subprocess.run(command, env=environment, capture_output=True, check=True)
-        return time.monotonic() - began
+        return time_command([program, "capture", str(pid)], {**os.environ, **variables, **folders})
 
 
 _CaptureTimer = Callable[[str, int, Mapping[str, str]], float]

@@ -1,4 +1,4 @@
-"""A program on a terminal of its own, and what it has cost so far."""
+"""Runs a program and measures it: to its exit, or as it goes on a terminal of its own."""
 
 import fcntl
 import os
@@ -15,6 +15,13 @@ from contextlib import suppress
 import psutil
 
 COLUMNS, ROWS = 160, 45
+
+
+def time_command(command: Sequence[str], environment: Mapping[str, str]) -> float:
+    """Return the seconds from a command's start to its exit."""
+    began = time.monotonic()
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+    return time.monotonic() - began
 
 
 class Running:
