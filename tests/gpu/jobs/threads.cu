@@ -175,7 +175,7 @@ int main(int, char **arguments)
             CHECK(cudaStreamSynchronize(own));
             __sync_fetch_and_add(&launched, 1);
         } else if (!strncmp(line, "spin ", 5)) { // for so many seconds
-            // atoi would tie the program to glibc 2.38, and one test runs it on another.
+            // atoi would need glibc 2.38, and one test may run this program on an older one.
             spin<<<1, 1, 0, own>>>(atof(line + 5) * 1e9);
         } else if (!strcmp(line, "stall\n")) { // ahead of the first thread's work
             spin<<<1, 1, 0, streams[0]>>>(2500000000);
