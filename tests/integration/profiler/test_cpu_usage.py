@@ -1,10 +1,15 @@
 import os
 import subprocess
 import sys
+import threading
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from gputop.formats.chrome.saved import load_capture
+from gputop.model.capture import MAX_WINDOW_NS
+from gputop.profiler.host import cpu_usage
 from gputop.profiler.host.cpu_usage import sample_host_cpu
 from tests.fakes.machine import wait_for
 
@@ -70,3 +75,29 @@ def test_a_job_that_shares_its_core_is_seen_to_wait_for_it(machine):
         assert wait_for(
             lambda: samples and samples[-1].main_queued_ns - samples[0].main_queued_ns > 10**8
         )
+
+
+@pytest.mark.parametrize(
+    ("window_ns", "cpu_s", "pause_s"),
+    [(10**8, 0, 0.01), (10**8, 0.02, 0.2), (10**10, 0, 0.01), (MAX_WINDOW_NS, 0, 0.03)],
+)
+def test_samples_are_dense_enough_to_show_throttling_unless_they_cost_much_cpu(
+    monkeypatch, window_ns, cpu_s, pause_s
+):
+    """A sample that waits for the GIL or for /proc takes long, and costs nothing."""
+    clock = SimpleNamespace(wall_s=0, cpu_s=0)
+    monkeypatch.setattr(
+        cpu_usage,
+        "time",
+        Mock(monotonic=lambda: clock.wall_s, thread_time=lambda: clock.cpu_s, time_ns=int),
+    )
+
+    def take_a_second(files):
+        clock.wall_s, clock.cpu_s = 1, cpu_s
+
+    done = Mock()
+    monkeypatch.setattr(cpu_usage, "threading", Mock(Thread=threading.Thread, Event=lambda: done))
+    monkeypatch.setattr(cpu_usage, "read_throttled_ns", take_a_second)
+    with sample_host_cpu(os.getpid(), window_ns):
+        wait_for(lambda: done.wait.called)
+    done.wait.assert_called_once_with(pytest.approx(pause_s))

@@ -13,8 +13,8 @@ from gputop.model.capture import HostSample
 
 _TICK_NS = SECOND // procfs.TICKS_PER_S
 _MIN_INTERVAL_NS = 10 * MILLISECOND
-_SAMPLES_PER_WINDOW = 250
-_MAX_SAMPLES = 2000
+_SAMPLES_PER_WINDOW = 2000  # throttling comes each 100 ms, and is hard to place from 50 ms apart
+_MAX_SAMPLES = 8000
 _MAX_WORKERS = 256
 _WORKER_SEARCH_INTERVAL_S = 0.05
 
@@ -66,10 +66,10 @@ def sample_host_cpu(pid: int, window_ns: int) -> Iterator[list[HostSample]]:
     def sample_until_done() -> None:
         sampler = _ProcessTreeSampler(pid)
         while len(samples) < _MAX_SAMPLES:
-            began = time.monotonic()
+            began = time.thread_time()  # not the wall clock: waiting for the GIL costs nothing
             samples.append(sampler.sample())
             # With many workers, slow down rather than take a core from them.
-            if done.wait(max(interval_s, 10 * (time.monotonic() - began))):
+            if done.wait(max(interval_s, 10 * (time.thread_time() - began))):
                 return
 
     threading.Thread(target=sample_until_done, name="host activity", daemon=True).start()
