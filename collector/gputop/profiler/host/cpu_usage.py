@@ -13,7 +13,8 @@ from gputop.model.capture import HostSample
 
 _TICK_NS = SECOND // procfs.TICKS_PER_S
 _MIN_INTERVAL_NS = 10 * MILLISECOND
-_SAMPLES_PER_WINDOW = 2000  # throttling comes each 100 ms, and is hard to place from 50 ms apart
+# At most 30 ms apart in the longest window. At 50 ms, a cgroup's throttling can be missed.
+_SAMPLES_PER_WINDOW = 2000
 _MAX_SAMPLES = 8000
 _MAX_WORKERS = 256
 _WORKER_SEARCH_INTERVAL_S = 0.05
