@@ -146,17 +146,22 @@ def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
     """Return when the job's cgroup held it still.
 
     The kernel counts that time only as it ends, and once for each CPU. So it is taken to reach
-    back no further than a period, and only over intervals in which the job used no CPU.
+    back no further than a period, nor past the job's last use of a CPU. Samples may be far apart,
+    so where a hold spans one, the CPU time on either side is placed outside the hold.
     """
     rows = [(each.job_cpu_ns + each.workers_cpu_ns, each.throttled_ns or 0) for each in samples]
     used, throttled = np.array(rows, float).reshape(-1, 2).T
     times_ns = np.array([sample.time_ns for sample in samples], np.int64)
+    interval = np.maximum(np.diff(times_ns, prepend=times_ns[:1]), 0)  # the clock may be set back
+    ran = np.minimum(np.abs(np.diff(used, prepend=used[:1])), interval).astype(np.int64)
+    idle = interval - ran
+    ran_until = np.maximum.accumulate(np.where(ran > 0, times_ns - idle, times_ns[:1]))
     ends = np.flatnonzero(np.diff(throttled) > 0) + 1
-    ran_until = np.maximum.accumulate(np.where(np.diff(used, prepend=-1) != 0, times_ns, 0))
     length = np.minimum(throttled[ends] - throttled[ends - 1], _CGROUP_PERIOD_NS).astype(np.int64)
-    start = np.maximum(times_ns[ends] - length, ran_until[ends - 1])
-    start = np.minimum(start, times_ns[ends])  # the clock may have been set back
-    return Episodes(start, times_ns[ends], np.full(len(ends), -1), np.zeros(len(ends), int))
+    released = times_ns[ends] - ran[ends] * (length > idle[ends])
+    start = np.minimum(np.maximum(released - length, ran_until[ends - 1]), released)
+    end = np.minimum(start + length, times_ns[ends])
+    return Episodes(start, end, np.full(len(ends), -1), np.zeros(len(ends), int))
 
 
 def launched_for_cause(index: TraceIndex, device: int, *causes: Cause) -> Array:

@@ -126,6 +126,20 @@ def test_a_gap_that_is_mostly_throttled_has_no_second_cause():
     assert [finding.cause for finding in sampled(job=1, throttled=0.7)] == ["cpu_throttling"]
 
 
+@pytest.mark.parametrize("first_ms", range(0, 40, 5))
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_throttling_explains_its_gaps_wherever_sparse_samples_fall(first_ms, cpus):
+    """The job runs for 40 of each 100 ms. Its cgroup counts the other 60 as they end."""
+    events = [("gemm_bwd", n * 100 * MS, 40 * MS) for n in range(6)]
+    samples = []
+    for ms in range(first_ms - 40, 600, 40):
+        periods, part_ms = divmod(ms + 100, 100)
+        used_ms, held_ms = 40 * periods + min(part_ms, 40), 60 * periods * cpus
+        samples.append(HostSample(EPOCH + ms * MS, used_ms * MS, 0, 0, 0, held_ms * MS))
+    (finding,) = analyse(trace(events, host_samples=tuple(samples))).findings
+    assert (finding.cause, finding.stake_pct) == ("cpu_throttling", pytest.approx(58, abs=3))
+
+
 def throttled_findings(step_events, throttled_ms):
     """Return the stakes of a job whose cgroup holds it for the end of each 40 ms."""
     events = [event for step in range(0, 400 * MS, 40 * MS) for event in step_events(step)]
