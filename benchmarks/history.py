@@ -21,6 +21,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
+from benchmarks.running import time_command
 from benchmarks.stand_ins import busy_machine
 from benchmarks.targets import Result
 from gputop.base.units import format_local_time
@@ -106,15 +107,6 @@ def _make_snapshots(days: int, end: float) -> Iterator[Snapshot]:
         yield replace(base, time=at, gpus=gpus, processes=rows, events=events)
 
 
-def _time_command(arguments: tuple[str, ...]) -> float:
-    def once() -> float:
-        began = time.monotonic()
-        subprocess.run([*GPUTOP, *arguments], check=True, stdout=subprocess.DEVNULL)
-        return time.monotonic() - began
-
-    return statistics.median(once() for _ in range(5))
-
-
 def measure_size() -> Iterator[Result]:
     times: dict[str, float] = {}
     for days in (14, 140):
@@ -125,7 +117,8 @@ def measure_size() -> Iterator[Result]:
             size = sum(path.stat().st_size for path in history_path().parent.iterdir())
             yield Result(f"{days} days, MB", size / 1e6, 200 if days == 14 else None)
             for name, arguments in _QUERIES.items():
-                seconds = _time_command(tuple(word.format(late=late) for word in arguments))
+                command = [*GPUTOP, *(word.format(late=late) for word in arguments)]
+                seconds = statistics.median(time_command(command, os.environ) for _ in range(5))
                 if days == 14:
                     times[name] = seconds
                     yield Result(f"{name}, s", seconds, 1)
