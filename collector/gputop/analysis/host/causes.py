@@ -146,8 +146,11 @@ def _throttled_episodes(samples: tuple[HostSample, ...]) -> Episodes:
     """Return when the job's cgroup held it still.
 
     The kernel counts that time only as it ends, and once for each CPU. So it is taken to reach
-    back no further than a period, nor past the job's last use of a CPU. Samples may be far apart,
-    so where a hold spans one, the CPU time on either side is placed outside the hold.
+    back no further than a period, nor past the job's last use of a CPU.
+
+    Samples do not say when, between two of them, the job ran. If a sample falls within a hold,
+    the job must have run first in the interval that begins the hold, and last in the one that
+    ends it.
     """
     rows = [(each.job_cpu_ns + each.workers_cpu_ns, each.throttled_ns or 0) for each in samples]
     used, throttled = np.array(rows, float).reshape(-1, 2).T
